@@ -1,0 +1,6 @@
+import opreg
+
+
+@opreg.hookimpl
+def opreg_kernels() -> list[opreg.Kernel]:
+    return []

@@ -1,0 +1,60 @@
+"""A deep-learning framework's convolutions for NumPy arrays, behind an operator registry."""
+
+from opreg import nd, when
+from opreg._bound import Bound, bind
+from opreg._conditions import Condition
+from opreg._config import cache_dir, config
+from opreg._describe import describe
+from opreg._errors import (
+    DTypeError,
+    NoKernelError,
+    OpregError,
+    ParamError,
+    PluginError,
+    ShapeError,
+    UnknownOperatorError,
+)
+from opreg._explain import Explanation, explain
+from opreg._inference import infer, restate
+from opreg._invoke import invoke
+from opreg._kernel import Kernel, Op
+from opreg._operator import Input, Operator, Rewrite
+from opreg._params import Param
+from opreg._problem import Problem, TensorSpec
+from opreg._registry import hookimpl, kernels, operators, register, unregister
+
+__all__ = [
+    "Bound",
+    "Condition",
+    "DTypeError",
+    "Explanation",
+    "Input",
+    "Kernel",
+    "NoKernelError",
+    "Op",
+    "Operator",
+    "OpregError",
+    "Param",
+    "ParamError",
+    "PluginError",
+    "Problem",
+    "Rewrite",
+    "ShapeError",
+    "TensorSpec",
+    "UnknownOperatorError",
+    "bind",
+    "cache_dir",
+    "config",
+    "describe",
+    "explain",
+    "hookimpl",
+    "infer",
+    "invoke",
+    "kernels",
+    "nd",
+    "operators",
+    "register",
+    "restate",
+    "unregister",
+    "when",
+]

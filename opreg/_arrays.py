@@ -1,0 +1,79 @@
+"""Turns what callers pass into what kernels are promised."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from opreg._errors import DTypeError, ParamError, ShapeError
+from opreg._problem import Array, TensorSpec, as_dtype
+
+
+def _is_masked(value: Any) -> bool:
+    masked = sys.modules.get("numpy.ma")  # not imported for this: then no such array exists
+    if masked is None:
+        return False
+    if isinstance(value, list | tuple) and value and not np.isscalar(value[0]):
+        return any(map(_is_masked, value))
+    return isinstance(value, masked.MaskedArray)
+
+
+def as_array(name: str, value: Any) -> Array:
+    """View any array-like as an ndarray."""
+    if type(value) is np.ndarray:
+        return value
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ShapeError(f"{name} is not a rectangular array: {error}") from None
+    except (TypeError, RuntimeError) as error:
+        raise DTypeError(f"{name} cannot be read as an array: {error}") from None
+    if _is_masked(value):
+        raise DTypeError(
+            f"{name} is a masked array, whose mask would be lost; pass {name}.filled()"
+        )
+    return array
+
+
+def as_spec(name: str, value: Any) -> TensorSpec:
+    """Describe an array, or take a shape or a `TensorSpec` as it is."""
+    if isinstance(value, TensorSpec):
+        return value
+    if isinstance(value, tuple | list) and not any(np.iterable(item) for item in value):
+        return TensorSpec(value)
+    if not isinstance(getattr(value, "dtype", None), np.dtype) or _is_masked(value):
+        value = as_array(name, value)
+    return TensorSpec(value.shape, value.dtype)
+
+
+def c_strides(spec: TensorSpec) -> tuple[int, ...]:
+    """Return the strides of a fresh array."""
+    strides, step = [], spec.dtype.itemsize
+    for size in reversed(spec.shape):
+        strides.append(step)
+        step *= size
+    return tuple(reversed(strides))
+
+
+def conform(array: Array, dtype: np.dtype[Any]) -> Array:
+    """Return the array aligned, C-contiguous and of this dtype, copying it only if need be."""
+    # NumPy calls an array contiguous whatever the strides of its unit axes; reshaping resets them.
+    return np.require(array, dtype, "CA").reshape(-1).reshape(array.shape)
+
+
+def check_out(out: Any, accumulate: Any, output: TensorSpec) -> None:
+    """Refuse an `out=` that cannot take the result."""
+    if not isinstance(accumulate, int | np.bool_):
+        raise ParamError(f"accumulate must be True or False, got {type(accumulate).__name__}")
+    if out is None:
+        raise ParamError("accumulate=True needs out=, the array to add the result to")
+    if not isinstance(out, np.ndarray) or _is_masked(out):
+        raise DTypeError(f"out must be a plain NumPy array, got {type(out).__name__}")
+    if out.shape != output.shape:
+        raise ShapeError(f"out has shape {out.shape}, but the result has shape {output.shape}")
+    if as_dtype(out.dtype) != output.dtype:
+        raise DTypeError(f"out has dtype {out.dtype}, but the result has dtype {output.dtype}")
+    if not out.flags.writeable:
+        raise ParamError("out is read-only")
+    if out.size and any(n > 1 and not step for n, step in zip(out.shape, out.strides, strict=True)):
+        raise ParamError("out is a broadcast view, whose elements share memory")

@@ -1,0 +1,141 @@
+"""An operator with its constant inputs and parameters fixed."""
+
+import copy
+from collections.abc import Hashable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from opreg import _registry
+from opreg._arrays import as_array, as_spec
+from opreg._config import Settings, settings
+from opreg._errors import OpregError, ParamError, naming
+from opreg._inference import make_problem, problem_of_call
+from opreg._locks import ForkSafeLock
+from opreg._operator import split_arguments
+from opreg._plan import Plan, make_plan
+from opreg._plan_cache import PlanCache
+from opreg._problem import Array
+
+
+class _Ready(NamedTuple):
+    """A plan and its arguments, with the constants packed and gaps at `slots` for the rest."""
+
+    plan: Plan
+    arguments: list[Any]
+    slots: list[int]
+
+
+class Bound:
+    """What `bind` returns. Call it with the inputs that are not constant.
+
+    Threads may share one, and it pickles.
+    """
+
+    def __init__(
+        self, operator: str, constants: dict[str, Array], params: dict[str, Any], chosen: Settings
+    ) -> None:
+        self._operator = operator
+        self._constants: dict[str, Array] | None = constants
+        self._params = params
+        self._settings = chosen
+        self._ready: PlanCache[_Ready] = PlanCache()
+        self._packed: dict[Hashable, dict[str, Any]] = {}
+        self._lock = ForkSafeLock()
+
+    def __call__(
+        self, /, *inputs: Any, out: Array | None = None, accumulate: bool = False, **named: Any
+    ) -> Array:
+        """Run the operator. `out` and `accumulate` are as in `invoke`."""
+        if len(inputs) == 1 and type(inputs[0]) is np.ndarray and not named:
+            ready = self._ready.get((inputs[0].shape, inputs[0].dtype))
+        else:
+            ready = None
+        if ready is None or ready.plan.registry is not _registry.current():
+            ready, inputs = self._prepare(inputs, named)
+        arguments = ready.arguments.copy()
+        for slot, array in zip(ready.slots, inputs, strict=False):
+            arguments[slot] = array
+        return ready.plan.run(arguments, out, accumulate)
+
+    def _live_constants(self) -> dict[str, Array]:
+        constants = self._constants
+        if constants is None:
+            raise OpregError(f"{self._operator}: this bound operator has been released")
+        return constants
+
+    def _prepare(
+        self, positional: tuple[Any, ...], named: dict[str, Any]
+    ) -> tuple[_Ready, tuple[Array, ...]]:
+        """Return the plan for these inputs, and the inputs as plain arrays in order."""
+        registry, constants = _registry.current(), self._live_constants()
+        operator = registry.operator(self._operator)
+        free = [name for name in operator._input_names if name not in constants]
+        with naming(operator.name):
+            if len(positional) > len(free) or not set(named) <= set(free[len(positional) :]):
+                raise ParamError(
+                    f"this bound operator takes only ({', '.join(free)}), got {len(positional)} "
+                    f"in order and {list(named)} by name; parameters and backend= go to bind"
+                )
+            given = dict(zip(free, positional, strict=False)) | named
+            arrays = {n: as_array(n, given[n]) for n in free if given.get(n) is not None}
+            key: tuple[Any, ...] = tuple(x for a in arrays.values() for x in (a.shape, a.dtype))
+            if list(arrays) != free[:1]:
+                key += tuple(arrays)
+            ready = self._ready.get(key)
+            if ready is not None and ready.plan.registry is registry:
+                return ready, tuple(arrays.values())
+            problem = problem_of_call(
+                operator, arrays | constants, self._params, self._settings, constants
+            )
+        plan = make_plan(problem, self._settings.backend)
+        with self._lock:
+            self._live_constants()  # a release meanwhile must not be undone by what is kept below
+            if plan.packing not in self._packed:
+                self._packed[plan.packing] = {n: plan.pack(n, a) for n, a in constants.items()}
+            arguments = list(map(self._packed[plan.packing].get, plan.argument_names))
+            ready = _Ready(plan, arguments, list(map(plan.argument_names.index, arrays)))
+            self._ready.put(key, ready, plan.nbytes)
+        return ready, tuple(arrays.values())
+
+    def release(self) -> None:
+        """Give back the constants, packed and not. Running calls finish; later ones raise."""
+        with self._lock:
+            self._constants = None
+            self._packed.clear()
+            self._ready.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Bound, (self._operator, self._live_constants(), self._params, self._settings)
+
+    def __repr__(self) -> str:
+        constants = self._constants
+        if constants is None:
+            return f"<bound {self._operator}, released>"
+        held = ", ".join(f"{name} {as_spec(name, array)}" for name, array in constants.items())
+        return f"<bound {self._operator}({held})>"
+
+
+def bind(operator: str, /, *, backend: str | None = None, **arguments: Any) -> Bound:
+    """Fix an operator's parameters and its constant inputs, such as weights, for many calls.
+
+    The constants are copied, and the `config` in force is kept. The result takes the other inputs
+    at any size. Each kernel packs the constants once, at its first use.
+
+    >>> with bind("Convolution", weight=np.ones((4, 3, 3, 3)), pad="same") as conv:
+    ...     conv(np.ones((1, 3, 8, 8))).shape
+    (1, 4, 8, 8)
+    """
+    declared, chosen = _registry.current().operator(operator), settings(backend)
+    with naming(declared.name):
+        given, params = split_arguments(declared, (), arguments)
+        constants = {name: as_array(name, value).copy() for name, value in given.items()}
+        specs = {name: as_spec(name, array) for name, array in constants.items()}
+        make_problem(declared, specs, params, chosen)  # refuses now what no input could mend
+        return Bound(declared.name, constants, copy.deepcopy(params), chosen)

@@ -1,0 +1,90 @@
+"""Settings: defaults from the environment, overridden within a thread or a task."""
+
+import functools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from opreg._cpus import usable_cpus
+from opreg._errors import ParamError
+from opreg._params import Param
+
+MAX_THREADS = 1024
+
+
+class Settings(NamedTuple):
+    backend: str | None
+    accuracy: str
+    num_threads: int
+
+
+_SETTINGS = (
+    Param("backend", str, "The backend or the kernel that must run."),
+    Param("accuracy", str, "Whether transforms may run.", choices=("standard", "strict")),
+    Param("num_threads", int, "The most threads in a call.", minimum=1, maximum=MAX_THREADS),
+)
+
+local_settings: ContextVar[Settings | None] = ContextVar("opreg_settings", default=None)
+
+
+@functools.cache
+def _defaults() -> Settings:
+    values: dict[str, Any] = {"backend": None, "accuracy": "standard", "num_threads": usable_cpus()}
+    for setting in _SETTINGS:
+        variable = f"OPREG_{setting.name.upper()}"
+        try:
+            values[setting.name] = (
+                setting.parse(os.getenv(variable) or None) or values[setting.name]
+            )
+        except ParamError as error:
+            raise ParamError(f"{variable}: {error}") from None
+    return Settings(**values)
+
+
+def settings(backend: str | None = None) -> Settings:
+    """Return the settings in force, with a call's own `backend=` on top."""
+    found = local_settings.get() or _defaults()
+    return found if backend is None else found._replace(backend=_SETTINGS[0].parse(backend) or None)
+
+
+@contextmanager
+def config(
+    *, backend: str | None = None, accuracy: str | None = None, num_threads: int | None = None
+) -> Iterator[None]:
+    """Change settings inside a `with` block, for this thread or asyncio task alone.
+
+    None leaves a setting as it is. `OPREG_BACKEND`, `OPREG_ACCURACY` and `OPREG_NUM_THREADS`
+    give the defaults, and are read once, at the first call.
+
+    Args:
+        backend: A backend ("numpy") or a kernel ("numba.direct") that must run every call.
+            The empty string lifts an outer choice.
+        accuracy: "standard" admits Winograd and FFT kernels; "strict" does not.
+        num_threads: The most threads in one call. The default follows the process's CPU
+            affinity and cgroup quota.
+    """
+    outer = settings(backend)
+    inner = outer._replace(
+        accuracy=_SETTINGS[1].parse(accuracy) or outer.accuracy,
+        num_threads=_SETTINGS[2].parse(num_threads) or outer.num_threads,
+    )
+    token = local_settings.set(inner)
+    try:
+        yield
+    finally:
+        local_settings.reset(token)
+
+
+def cache_dir() -> Path:
+    """Return the folder for what opreg and its backends store. It may not exist yet.
+
+    It is `OPREG_CACHE_DIR`, or else the user's cache folder.
+    """
+    if chosen := os.getenv("OPREG_CACHE_DIR"):
+        return Path(chosen).expanduser()
+    import platformdirs
+
+    return platformdirs.user_cache_path("opreg", appauthor=False)

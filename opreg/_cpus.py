@@ -1,0 +1,35 @@
+"""Counts the processors that this process may really use."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def usable_cpus(root: Path = Path("/")) -> int:
+    """Return the smaller of the CPU affinity and the cgroup quota, rounded up."""
+    affinity = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, min([affinity or 1, *map(math.ceil, _quotas(root))]))
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except (OSError, UnicodeError):
+        return []
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    """Yield the quota, in CPUs, of this process's cgroup and of each one above it."""
+    groups = {
+        Path(line.split(":", 2)[-1].lstrip("/")) for line in _words(root / "proc/self/cgroup")
+    }
+    for group in {Path(), *groups, *(parent for group in groups for parent in group.parents)}:
+        version2, version1 = root / "sys/fs/cgroup" / group, root / "sys/fs/cgroup/cpu" / group
+        for words in (
+            _words(version2 / "cpu.max"),
+            _words(version1 / "cpu.cfs_quota_us") + _words(version1 / "cpu.cfs_period_us"),
+        ):
+            # No limit is written "max" or "-1".
+            if len(words) == 2 and all(word.isdecimal() and int(word) for word in words):
+                yield int(words[0]) / int(words[1])

@@ -1,0 +1,75 @@
+"""The errors that opreg raises, and the helpers that word them."""
+
+import difflib
+import reprlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class OpregError(Exception):
+    """The base of every error that opreg raises."""
+
+
+class ParamError(OpregError, ValueError):
+    """A parameter or an argument is unknown, missing or out of range."""
+
+
+class ShapeError(OpregError, ValueError):
+    """The shapes disagree with each other or with the parameters."""
+
+
+class DTypeError(OpregError, TypeError):
+    """An array's type or dtype is not one that the operator takes."""
+
+
+class UnknownOperatorError(OpregError):
+    """No operator has this name."""
+
+
+class NoKernelError(OpregError):
+    """No kernel can run the problem, or the forced one cannot."""
+
+
+class PluginError(OpregError):
+    """A plugin raised, or broke the contract of a declaration or a kernel."""
+
+
+class _Brief(reprlib.Repr):
+    def repr_int(self, x: int, level: int) -> str:
+        # Python refuses to print integers of thousands of digits.
+        return repr(x) if x.bit_length() < 128 else f"<an integer of {x.bit_length()} bits>"
+
+
+_brief = _Brief()
+_brief.maxstring = _brief.maxother = 80
+_brief.maxtuple = _brief.maxlist = 14
+
+
+def brief(value: object) -> str:
+    """Show a user's value in a message, however large it is."""
+    return _brief.repr(value)
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """Word the end of a message about a misspelt name."""
+    by_folded = {option.lower(): option for option in sorted(known)}
+    typed = name[:100].lower() if isinstance(name, str) else ""
+    if nearest := difflib.get_close_matches(typed, by_folded, n=1):
+        return f"did you mean {by_folded[nearest[0]]!r}?"
+    return "choose from " + ", ".join(by_folded.values()) if by_folded else "there are none"
+
+
+@contextmanager
+def naming(operator: str) -> Iterator[None]:
+    """Put the operator's name before any complaint about its arguments, once."""
+    try:
+        yield
+    except (ParamError, ShapeError, DTypeError) as error:
+        if not str(error).startswith(f"{operator}: "):
+            error.args = (f"{operator}: {error}",)
+        raise
+
+
+def blame(culprit: str, error: Exception) -> PluginError:
+    """Restate an exception from a plugin's code so that it names the plugin."""
+    return PluginError(f"{culprit} raised {type(error).__name__}: {error}")

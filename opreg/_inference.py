@@ -1,0 +1,136 @@
+"""From a call's arguments to its `Problem`."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opreg import _registry
+from opreg._arrays import as_spec
+from opreg._config import Settings, settings
+from opreg._errors import OpregError, ParamError, PluginError, ShapeError, blame, brief, naming
+from opreg._operator import Operator, parse_params, split_arguments
+from opreg._problem import Problem, Record, TensorSpec
+
+
+def make_problem(
+    operator: Operator,
+    specs: Mapping[str, TensorSpec],
+    given_params: Mapping[str, Any],
+    chosen: Settings,
+    constants: Iterable[str] = (),
+) -> Problem:
+    """Parse the parameters, and infer all that follows from what is known."""
+    inputs, params = dict(specs), parse_params(operator, given_params)
+    try:
+        output = operator.infer(inputs, params)
+    except OpregError:
+        raise
+    except Exception as error:
+        raise blame(f"{operator.name}: its infer function", error) from error
+    if not isinstance(output, TensorSpec):
+        raise PluginError(f"{operator.name}: infer returned {brief(output)}, not a TensorSpec")
+    ordered = {name: inputs[name] for name in operator._input_names if name in inputs}
+    return Problem(
+        operator.name,
+        Record(ordered),
+        Record(params),
+        output,
+        chosen.accuracy,
+        chosen.num_threads,
+        tuple(name for name in ordered if name in constants),
+    )
+
+
+def as_kernels_see(problem: Problem) -> Problem:
+    """Cast a problem's inputs to its output dtype. Every size must be known."""
+    for name, spec in (*problem.inputs.items(), ("the output", problem.output)):
+        if spec.shape is None or None in spec.shape:
+            raise ShapeError(f"choosing a kernel takes every size, but {name} is {spec}")
+    dtype = problem.output.dtype
+    cast = {name: TensorSpec(spec.shape, dtype) for name, spec in problem.inputs.items()}
+    return replace(problem, inputs=Record(cast))
+
+
+def problem_of_call(
+    operator: Operator,
+    arrays: Mapping[str, Any],
+    params: Mapping[str, Any],
+    chosen: Settings,
+    constants: Iterable[str] = (),
+) -> Problem:
+    """Return the problem of a call that is about to run, and so must have all its inputs."""
+    for declared in operator.inputs:
+        if not declared.optional and declared.name not in arrays:
+            raise ParamError(f"the input {declared.name} is missing")
+    specs = {name: TensorSpec(array.shape, array.dtype) for name, array in arrays.items()}
+    problem = make_problem(operator, specs, params, chosen, constants)
+    for name in problem.inputs:
+        if name not in arrays:
+            raise ParamError(f"the parameters {brief(params)} call for {name}, but none was passed")
+    return as_kernels_see(problem)
+
+
+def problem_of_question(
+    operator: Operator,
+    inputs: Mapping[str, Any],
+    params: Mapping[str, Any],
+    chosen: Settings,
+    constants: Iterable[str],
+) -> Problem:
+    """Return the problem of a call that is described by arrays, specs or (float32) shapes."""
+    specs = {name: as_spec(name, value) for name, value in inputs.items()}
+    if all(spec.dtype is None for spec in specs.values()):
+        specs = {name: TensorSpec(spec.shape, np.float32) for name, spec in specs.items()}
+    names = (
+        list(constants) if np.iterable(constants) and type(constants) is not str else [constants]
+    )
+    for name in names:
+        if name not in operator._input_names:
+            known = ", ".join(operator._input_names)
+            raise ParamError(f"constants names {brief(name)}, but the inputs are {known}")
+    return as_kernels_see(make_problem(operator, specs, params, chosen, names))  # type: ignore[arg-type]
+
+
+def infer(operator: str, /, *inputs: Any, **params: Any) -> Problem:
+    """Work out a call's shapes, dtypes and normalised parameters without running it.
+
+    An input is an array, a `TensorSpec` or a shape, and None stands for an unknown size.
+    Inputs that are left out are filled in from the parameters.
+
+    >>> p = infer("Convolution", (None, 3, 224, 224), kernel=7, num_filter=64, stride=2, pad=3)
+    >>> p.output.shape, p.inputs["weight"].shape
+    ((None, 64, 112, 112), (64, 3, 7, 7))
+    """
+    declared = _registry.current().operator(operator)
+    with naming(declared.name):
+        given, params = split_arguments(declared, inputs, params)
+        specs = {name: as_spec(name, value) for name, value in given.items()}
+        return make_problem(declared, specs, params, settings())
+
+
+def restate(
+    problem: Problem,
+    *,
+    operator: str | None = None,
+    inputs: Mapping[str, TensorSpec] | None = None,
+    params: Mapping[str, Any] | None = None,
+    constants: Iterable[str] | None = None,
+) -> Problem:
+    """Infer a new problem with the settings of an old one, for a `Rewrite`.
+
+    What is not given stays as it is. `params` holds only the changes; for another operator, the
+    parameters that it lacks are dropped.
+    """
+    declared = _registry.current().operator(operator or problem.operator)
+    kept = {name: v for name, v in problem.params.items() if name in declared._param_by_spelling}
+    with naming(declared.name):
+        new = make_problem(
+            declared,
+            problem.inputs if inputs is None else inputs,
+            kept | dict(params or {}),
+            Settings(None, problem.accuracy, problem.num_threads),
+            problem.constants if constants is None else tuple(constants),
+        )
+        return as_kernels_see(new)

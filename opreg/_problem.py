@@ -1,0 +1,135 @@
+"""What a kernel is asked to compute: shapes, dtypes and parameters, but no data."""
+
+import math
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from opreg._errors import DTypeError, ShapeError, brief
+
+Array = NDArray[Any]
+Value = TypeVar("Value")
+
+MAX_ELEMENTS = 2**63
+MAX_AXES = 64
+
+
+def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """Resolve a dtype or its name to the native-endian dtype."""
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    try:
+        resolved = np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
+        raise DTypeError(f"{brief(dtype)} is not a dtype") from None
+    return resolved if resolved.isnative else resolved.newbyteorder("=")
+
+
+def _as_shape(shape: Iterable[Any]) -> tuple[int | None, ...]:
+    try:
+        sizes = tuple(None if size is None else operator.index(size) for size in shape)
+    except TypeError:
+        raise ShapeError(f"a shape holds integers or None, got {brief(shape)}") from None
+    if len(sizes) > MAX_AXES:
+        raise ShapeError(f"a shape has at most {MAX_AXES} axes, got {len(sizes)}")
+    if any(size is not None and size < 0 for size in sizes):
+        raise ShapeError(f"a size cannot be negative (None means unknown), got {brief(sizes)}")
+    if math.prod(size or 1 for size in sizes) > MAX_ELEMENTS:
+        raise ShapeError(f"shape {brief(sizes)} has more than 2**63 elements")
+    return sizes
+
+
+@dataclass(frozen=True, init=False)
+class TensorSpec:
+    """An array without its data. None stands for an unknown size, rank or dtype.
+
+    In the problem that a kernel is given, everything is known.
+    """
+
+    shape: Any
+    dtype: Any
+
+    def __init__(self, shape: Iterable[int | None] | None, dtype: DTypeLike | None = None) -> None:
+        object.__setattr__(self, "shape", None if shape is None else _as_shape(shape))
+        object.__setattr__(self, "dtype", None if dtype is None else as_dtype(dtype))
+
+    def __eq__(self, other: object) -> bool:
+        # NumPy holds float64 equal to None, so the dtypes cannot be compared alone.
+        return (
+            isinstance(other, TensorSpec)
+            and (self.dtype is None) == (other.dtype is None)
+            and (self.shape, self.dtype) == (other.shape, other.dtype)
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.dtype))
+
+    def __str__(self) -> str:
+        sizes = ("...",) if self.shape is None else self.shape
+        shape = "x".join("?" if size is None else str(size) for size in sizes) or "scalar"
+        return shape if self.dtype is None else f"{shape} {self.dtype}"
+
+
+class Record(Mapping[str, Value]):
+    """A frozen, hashable mapping whose keys are also attributes."""
+
+    def __init__(self, values: Mapping[str, Value]) -> None:
+        self.__dict__.update(values)
+
+    def __getitem__(self, name: str) -> Value:
+        value: Value = self.__dict__[name]
+        return value
+
+    def __getattr__(self, name: str) -> Value:
+        raise AttributeError(f"no {name!r} among {', '.join(self.__dict__)}")
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"cannot set {name!r}: a problem is frozen")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.__dict__)
+
+    def __len__(self) -> int:
+        return len(self.__dict__)
+
+    def __eq__(self, other: object) -> bool:
+        return self.__dict__ == (other.__dict__ if isinstance(other, Record) else other)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.__dict__.items()))
+
+    def __repr__(self) -> str:
+        return repr(self.__dict__)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One call of an operator, normalised, with its output inferred.
+
+    Attributes:
+        operator: The operator's name.
+        inputs: The `TensorSpec` of each input that is present, by name.
+        params: One attribute for each parameter. `**problem.params` is valid in a call.
+        output: The `TensorSpec` of the result.
+        accuracy: "standard" or "strict".
+        num_threads: The most threads that a kernel should use.
+        constants: The names of the inputs that are bound, and so can be packed once.
+    """
+
+    operator: str
+    inputs: Record[TensorSpec]
+    params: Record[Any]
+    output: TensorSpec
+    accuracy: str = "standard"
+    num_threads: int = 1
+    constants: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        inputs = ", ".join(f"{name} {spec}" for name, spec in self.inputs.items())
+        return f"{self.operator}({inputs}) -> {self.output}"

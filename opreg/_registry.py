@@ -1,0 +1,229 @@
+"""Finds plugins, and keeps the operators and kernels that they declare."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import pluggy
+
+from opreg._errors import OpregError, PluginError, UnknownOperatorError, blame, brief, suggestion
+from opreg._kernel import Kernel
+from opreg._locks import ForkSafeLock
+from opreg._operator import Operator
+
+hookimpl = pluggy.HookimplMarker("opreg")
+_hookspec = pluggy.HookspecMarker("opreg")
+
+
+class _Hooks:
+    @_hookspec
+    def opreg_operators(self) -> Iterable[Operator]:
+        """Return the operators that the plugin declares."""
+        raise NotImplementedError
+
+    @_hookspec
+    def opreg_kernels(self) -> Iterable[Kernel]:
+        """Return the kernels that the plugin offers."""
+        raise NotImplementedError
+
+
+class _Plugin(NamedTuple):
+    name: str
+    source: object
+    operators: list[Operator]
+    kernels: list[Kernel]
+
+
+@dataclass(frozen=True, eq=False)
+class Registry:
+    """A snapshot of what is registered. Every change makes a new one, which outdates all plans.
+
+    Attributes:
+        kernels: For each operator, from the highest priority down.
+        failures: Why each entry point that failed to load did so.
+        broken: Why each kernel whose library failed to import did so, by the kernel's name.
+    """
+
+    plugins: tuple[_Plugin, ...] = ()
+    operators: dict[str, Operator] = field(default_factory=dict)
+    kernels: dict[str, list[Kernel]] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    broken: dict[str, str] = field(default_factory=dict)
+
+    def operator(self, name: str) -> Operator:
+        if not isinstance(name, str) or name not in self.operators:
+            hint = suggestion(name, _listed(self.operators))
+            raise UnknownOperatorError(f"there is no operator {brief(name)}; {hint}")
+        return self.operators[name]
+
+    def with_plugins(self, plugins: Iterable[_Plugin]) -> "Registry":
+        """Index these plugins in place of the present ones, or raise `PluginError`."""
+        new = replace(self, plugins=tuple(plugins), operators={}, kernels={})
+        for plugin in new.plugins:
+            for operator in plugin.operators:
+                if operator.name in new.operators:
+                    raise PluginError(f"plugin {plugin.name} repeats the operator {operator.name}")
+                new.operators[operator.name], new.kernels[operator.name] = operator, []
+        for plugin in new.plugins:
+            for kernel in plugin.kernels:
+                new._add_kernel(plugin, kernel)
+        for ranked in new.kernels.values():
+            ranked.sort(key=lambda kernel: (-kernel.priority, kernel.name))
+        return new
+
+    def _add_kernel(self, plugin: _Plugin, kernel: Kernel) -> None:
+        try:
+            operator = self.operator(kernel.operator)
+            for condition in (*kernel.requires, *kernel.prefers):
+                for test in condition._tests():
+                    test.resolve(operator)
+        except OpregError as error:
+            raise PluginError(f"plugin {plugin.name}, kernel {kernel.name}: {error}") from error
+        if any(other.name == kernel.name for other in self.kernels[operator.name]):
+            raise PluginError(
+                f"plugin {plugin.name} repeats the kernel name {kernel.name} for {operator.name}"
+            )
+        self.kernels[operator.name].append(kernel)
+
+
+_lock = ForkSafeLock()
+_registry: Registry | None = None
+_so_far: Registry | None = None  # what a plugin sees if it calls opreg while it is being loaded
+_listeners: list[Callable[[], None]] = []
+
+
+def current() -> Registry:
+    """Return the registry, discovering the installed plugins at the first use."""
+    return _registry or _discover()
+
+
+def _publish(registry: Registry) -> None:
+    global _registry, _so_far
+    if _so_far is None:
+        _registry = registry
+    else:
+        _so_far = registry
+    for listener in _listeners:
+        listener()
+
+
+def on_change(listener: Callable[[], None]) -> None:
+    """Call this function whenever the cached plans go out of date."""
+    _listeners.append(listener)
+
+
+def _discover() -> Registry:
+    global _registry, _so_far
+    with _lock:
+        if known := _registry or _so_far:
+            return known
+        _so_far = Registry()
+        try:
+            failures = dict(_load_entry_points())
+            _registry = registry = replace(_so_far, failures=failures)
+        finally:
+            _so_far = None
+    for name, reason in failures.items():
+        warnings.warn(f"opreg skipped the plugin {name}: {reason}", RuntimeWarning, stacklevel=2)
+    return registry
+
+
+def _load_entry_points() -> Iterator[tuple[str, str]]:
+    """Register each entry point on its own, and yield the name and the reason of each failure."""
+    from importlib.metadata import entry_points
+
+    # Our own go first, so that a clash of names is laid at the newcomer's door.
+    ordered = sorted(
+        entry_points(group="opreg"),
+        key=lambda entry: (getattr(entry.dist, "name", None) != "opreg", entry.name, entry.value),
+    )
+    postponed = []
+    for entry in ordered:
+        name = f"{entry.name} ({entry.value})"
+        try:
+            plugin = _read_hooks(entry.load(), name)
+        except (Exception, SystemExit) as error:
+            yield name, f"{type(error).__name__}: {error}"
+            continue
+        try:
+            _add(plugin)
+        except PluginError:
+            postponed.append(plugin)  # a later plugin may declare the operator that it serves
+    for plugin in postponed:
+        try:
+            _add(plugin)
+        except PluginError as error:
+            yield plugin.name, str(error)
+
+
+def _read_hooks(source: object, name: str) -> _Plugin:
+    manager = pluggy.PluginManager("opreg")
+    manager.add_hookspecs(_Hooks)
+    try:
+        manager.register(source() if isinstance(source, type) else source)
+        manager.check_pending()
+        operators = [item for items in manager.hook.opreg_operators() for item in items]
+        kernels = [item for items in manager.hook.opreg_kernels() for item in items]
+    except Exception as error:
+        raise blame(f"plugin {name}", error) from error
+    if not any(hook.get_hookimpls() for hook in vars(manager.hook).values()):
+        raise PluginError(f"plugin {name} has no function marked with @opreg.hookimpl")
+    for items, expected in ((operators, Operator), (kernels, Kernel)):
+        for item in items:
+            if not isinstance(item, expected):
+                raise PluginError(f"plugin {name} gave {brief(item)} as a {expected.__name__}")
+    return _Plugin(name, source, operators, kernels)
+
+
+def _add(plugin: _Plugin) -> None:
+    with _lock:
+        registry = current()
+        if all(other.source is not plugin.source for other in registry.plugins):
+            _publish(registry.with_plugins((*registry.plugins, plugin)))
+
+
+def _listed(names: Iterable[str]) -> list[str]:
+    return sorted(name for name in names if not name.startswith("_"))
+
+
+def mark_broken(kernel: Kernel, error: ImportError) -> None:
+    """Take out of dispatch a kernel whose library cannot be imported. Warn once for a backend."""
+    reason = f"failed to import its library: {error}"
+    with _lock:
+        registry = current()
+        is_news = all(not name.startswith(f"{kernel.backend}.") for name in registry.broken)
+        _publish(replace(registry, broken={**registry.broken, kernel.name: reason}))
+    if is_news:
+        message = f"opreg kernel {kernel.name} {reason}; other kernels run in its place"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def register(plugin: Any) -> None:
+    """Add a module or an object that has `@opreg.hookimpl` functions, and clear the cached plans.
+
+    A plugin that is refused raises `PluginError` and changes nothing.
+    """
+    _add(_read_hooks(plugin, getattr(plugin, "__name__", type(plugin).__name__)))
+
+
+def unregister(plugin: Any) -> None:
+    """Remove a plugin that `register` added, and clear the cached plans."""
+    with _lock:
+        registry = current()
+        kept = [other for other in registry.plugins if other.source is not plugin]
+        if len(kept) == len(registry.plugins):
+            raise PluginError(f"{brief(plugin)} is not registered")
+        _publish(registry.with_plugins(kept))
+
+
+def operators() -> list[str]:
+    """Return the names of the operators, sorted. Helpers, whose names start with _, are left out."""
+    return _listed(current().operators)
+
+
+def kernels(operator: str | None = None) -> list[Kernel]:
+    """Return the kernels of one operator, or of all, from the highest priority down."""
+    registry = current()
+    names = operators() if operator is None else [registry.operator(operator).name]
+    return [kernel for name in names for kernel in registry.kernels[name]]

@@ -1,0 +1,15 @@
+"""The convolution family, declared through the hook that any plugin's operator uses.
+
+A backend's author needs one name from here: `Geometry.of(problem)`.
+"""
+
+import opreg
+from opreg.convolution._geometry import Geometry
+from opreg.convolution._operators import OPERATORS as _OPERATORS
+
+__all__ = ["Geometry"]
+
+
+@opreg.hookimpl
+def opreg_operators() -> list[opreg.Operator]:
+    return list(_OPERATORS)

@@ -1,0 +1,32 @@
+"""The family's rule for dtypes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from opreg import DTypeError, TensorSpec
+
+_INEXACT = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
+
+
+def output_dtype(inputs: Mapping[str, TensorSpec], activation: str | None) -> np.dtype[Any] | None:
+    """Return `numpy.result_type` of the known dtypes, or int64 if all are integer or bool."""
+    known = {name: spec.dtype for name, spec in inputs.items() if spec.dtype is not None}
+    for name, dtype in known.items():
+        if dtype.kind not in "biu" and dtype.name not in _INEXACT:
+            raise DTypeError(
+                f"{name} has dtype {dtype}, but must be bool, an integer, {', '.join(_INEXACT)}"
+            )
+    if not known:
+        return None
+    if all(dtype.kind in "biu" for dtype in known.values()):
+        return np.dtype(np.int64)
+    try:
+        result: np.dtype[Any] = np.result_type(*known.values())
+    except TypeError:
+        listed = ", ".join(f"{name} {dtype}" for name, dtype in known.items())
+        raise DTypeError(f"NumPy has no common dtype for {listed}; cast them to one") from None
+    if activation is not None and result.kind == "c":
+        raise DTypeError(f"activation {activation} needs real numbers, got {result}")
+    return result

@@ -1,0 +1,27 @@
+"""What conditions can ask of a convolution, beside its parameters."""
+
+from opreg import Problem
+from opreg.convolution._geometry import Geometry
+
+
+def rank(problem: Problem) -> int:
+    """The number of spatial axes."""
+    return Geometry.of(problem).rank
+
+
+def batch(problem: Problem) -> int:
+    """The number of images."""
+    return Geometry.of(problem).batch
+
+
+def group_channels(problem: Problem) -> int:
+    """The input channels in one group: 1 for a depthwise convolution."""
+    return Geometry.of(problem).channels
+
+
+def group_filters(problem: Problem) -> int:
+    """The filters in one group."""
+    return Geometry.of(problem).filters
+
+
+FACTS = {fact.__name__: fact for fact in (rank, batch, group_channels, group_filters)}

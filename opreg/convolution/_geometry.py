@@ -1,0 +1,72 @@
+"""One record of the sizes of a convolution, whichever operator states it."""
+
+import math
+from typing import NamedTuple
+
+from opreg import Problem
+from opreg.convolution._axes import dilated
+
+
+class Geometry(NamedTuple):
+    """The forward convolution behind a problem, apart from its layout.
+
+    It takes an image (batch, groups * channels, *image) and a weight (groups * filters, channels,
+    *kernel) to a result (batch, groups * filters, *result). On each spatial axis, tap t of result
+    element r reads position `r * stride + t * dilate - pad[0]` of the image after data dilation.
+
+    Attributes:
+        channels: The image's channels in one group.
+        filters: The result's channels in one group.
+        pad: A (before, after) pair for each axis. Either may be negative.
+    """
+
+    batch: int
+    groups: int
+    channels: int
+    filters: int
+    image: tuple[int, ...]
+    kernel: tuple[int, ...]
+    result: tuple[int, ...]
+    stride: tuple[int, ...]
+    dilate: tuple[int, ...]
+    data_dilate: tuple[int, ...]
+    pad: tuple[tuple[int, int], ...]
+    channels_last: bool
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Geometry":
+        """Read the geometry of a problem whose sizes are all known."""
+        params = problem.params
+        image, result = problem.inputs["data"].shape, problem.output.shape
+        channels_last = params.layout == "channels_last"
+        channel_axis, spatial = (-1, slice(1, -1)) if channels_last else (1, slice(2, None))
+        return cls(
+            batch=image[0],
+            groups=params.num_group,
+            channels=image[channel_axis] // params.num_group,
+            filters=result[channel_axis] // params.num_group,
+            image=image[spatial],
+            kernel=params.kernel,
+            result=result[spatial],
+            stride=params.stride,
+            dilate=params.dilate,
+            data_dilate=params.data_dilate,
+            pad=params.pad,
+            channels_last=channels_last,
+        )
+
+    @property
+    def rank(self) -> int:
+        """The number of spatial axes."""
+        return len(self.kernel)
+
+    @property
+    def span(self) -> tuple[int, ...]:
+        """The length that the dilated kernel covers on each axis."""
+        return tuple(map(dilated, self.kernel, self.dilate))
+
+    @property
+    def products(self) -> int:
+        """The number of multiplications in the direct sum, padding included."""
+        per_pixel = self.groups * self.filters * self.channels * math.prod(self.kernel)
+        return self.batch * math.prod(self.result) * per_pixel

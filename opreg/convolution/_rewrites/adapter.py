@@ -1,0 +1,52 @@
+"""The Op that most rewrites share: convert each input, run the inner Op, convert its result."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from opreg import Op, Problem
+from opreg._arrays import conform
+from opreg._problem import Array
+
+
+class Adapter(Op):
+    """Runs `outer` on an Op for `inner`, whose inputs are the same in number and order."""
+
+    def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
+        self.outer, self.inner, self.op = outer, inner, op
+        self._inner_name = dict(zip(outer.inputs, inner.inputs, strict=True))
+        self.workspace, self.nbytes = op.workspace, op.nbytes
+        self.packing: Hashable = op.packing
+
+    def convert(self, name: str, array: Array) -> Array:
+        """Turn one of the outer problem's inputs into the inner one's."""
+        return array
+
+    def finish(self, result: Array, out: Array) -> None:
+        """Turn the inner problem's result into the outer one's."""
+        out[...] = result
+
+    def inner_view(self, out: Array) -> Array | None:
+        """Return `out` as the inner result, if the two are the same memory."""
+        return out if self.inner.output == self.outer.output else None
+
+    def _converted(self, name: str, array: Array) -> Array:
+        return conform(self.convert(name, array), self.inner.output.dtype)
+
+    def pack(self, name: str, array: Array) -> Any:
+        return self.op.pack(self._inner_name[name], self._converted(name, array))
+
+    def compute(self, out: Array, *inputs: Any) -> None:
+        converted = [
+            value if name in self.outer.constants else self._converted(name, value)
+            for name, value in zip(self.outer.inputs, inputs, strict=True)
+        ]
+        view = self.inner_view(out)
+        result = (
+            np.empty(self.inner.output.shape, self.inner.output.dtype) if view is None else view
+        )
+        self.op.compute(result, *converted)
+        if view is None:
+            with np.errstate(all="ignore"):
+                self.finish(result, out)

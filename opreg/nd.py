@@ -1,0 +1,49 @@
+"""One function for each operator, made from its declaration: `nd.Convolution(x, w, stride=2)`."""
+
+import functools as _functools
+import inspect as _inspect
+import typing as _typing
+
+from opreg import _describe, _errors, _invoke, _operator, _problem, _registry
+
+
+def _signature(operator: _operator.Operator) -> _inspect.Signature:
+    make = _inspect.Parameter
+    inputs = [
+        make(each.name, make.POSITIONAL_OR_KEYWORD, default=None if each.optional else make.empty)
+        for each in operator.inputs
+    ]
+    defaults = {param.name: param.default for param in operator.params}
+    defaults |= {"out": None, "accumulate": False, "backend": None}
+    keywords = [make(name, make.KEYWORD_ONLY, default=value) for name, value in defaults.items()]
+    return _inspect.Signature(inputs + keywords)
+
+
+@_functools.lru_cache(maxsize=256)
+def _function(operator: _operator.Operator) -> _typing.Callable[..., _problem.Array]:
+    name, invoke = operator.name, _invoke.invoke
+
+    def call(*inputs: _typing.Any, **params: _typing.Any) -> _problem.Array:
+        return invoke(name, *inputs, **params)
+
+    call.__name__ = call.__qualname__ = name
+    call.__doc__ = _describe.docstring(operator)
+    call.__dict__["__signature__"] = _signature(operator)
+    return call
+
+
+class _NoSuchFunctionError(_errors.UnknownOperatorError, AttributeError):
+    """Lets `hasattr` work, and is still the error of a misspelt operator."""
+
+
+def __getattr__(name: str) -> _typing.Callable[..., _problem.Array]:
+    if name.startswith("_"):
+        raise AttributeError(name)  # tools probe for such names, which must not start discovery
+    try:
+        return _function(_registry.current().operator(name))
+    except _errors.UnknownOperatorError as error:
+        raise _NoSuchFunctionError(*error.args) from None
+
+
+def __dir__() -> list[str]:
+    return _registry.operators()

@@ -1,0 +1,47 @@
+"""Conditions for a kernel's `requires` and `prefers`.
+
+`when.NAME(*values, min=None, max=None)` tests the parameter or the fact called NAME:
+
+    when.dtype("float32", "float64")    # one of these
+    when.dilate(1)                      # on every axis
+    when.kernel((3, 3))                 # exactly this
+    when.stride(max=2)                  # a range, on every axis
+    when.activation()                   # any value: this is how a kernel opts in
+    when.batch(1) | when.stride(1)      # combined with &, | and ~
+
+Every operator has the facts `dtype` and `ndim` (of the output), `accuracy` and `num_threads`.
+`opreg.describe` lists the others.
+"""
+
+import typing as _typing
+
+from opreg import _conditions, _problem
+
+__all__ = ["that"]
+
+
+def that(
+    text: str,
+    test: _typing.Callable[[_problem.Problem], bool],
+    found: _typing.Callable[[_problem.Problem], object] | None = None,
+) -> _conditions.Condition:
+    """Make a condition from a function, such as a cost model.
+
+    Args:
+        text: What is wanted, to follow the word "needs": "an even width".
+        test: Says whether a problem meets it.
+        found: Says what a problem has instead, to follow the word "got".
+    """
+    return _conditions.Predicate(text, test, found)
+
+
+def __getattr__(name: str) -> _typing.Callable[..., _conditions.Condition]:
+    if name.startswith("_"):
+        raise AttributeError(name)
+
+    def condition(
+        *values: object, min: float | None = None, max: float | None = None
+    ) -> _conditions.Condition:
+        return _conditions.OneOf(name, values, min, max)
+
+    return condition
