@@ -1,0 +1,89 @@
+"""Cuts the six loops of a convolution into tiles that fit the cache and the workspace."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from opreg.convolution import Geometry
+
+Box = tuple[slice, ...]
+
+_CACHE_BYTES = 2 << 20
+_SMALLEST_TILE_BYTES = 32 << 10
+# A matrix product rereads the weights for each tile, so a tile keeps this many pixels if it can.
+_AMPLE_PIXELS = 1024
+_FEWEST_PIXELS = 32
+
+
+class Tile(NamedTuple):
+    """How far one step goes along each loop. The channels and the filters are those of a group."""
+
+    batch: int
+    groups: int
+    filters: int
+    channels: int
+    taps: tuple[int, ...]
+    pixels: tuple[int, ...]
+
+    @property
+    def width(self) -> int:
+        """The pixels of all the tile's images: the columns of the im2col matrix."""
+        return self.batch * math.prod(self.pixels)
+
+    @property
+    def depth(self) -> int:
+        """The terms of each sum: the rows of the im2col matrix."""
+        return self.channels * math.prod(self.taps)
+
+
+def boxes(sizes: Sequence[int], steps: Sequence[int]) -> Iterator[Box]:
+    """Cover an index space with boxes, lazily, as there may be millions."""
+    if not sizes:
+        yield ()
+        return
+    for start in range(0, sizes[0], steps[0]):
+        for rest in boxes(sizes[1:], steps[1:]):
+            yield (slice(start, min(start + steps[0], sizes[0])), *rest)
+
+
+def lengths(box: Box) -> tuple[int, ...]:
+    return tuple(part.stop - part.start for part in box)
+
+
+def _halved(tile: Tile, loop: str) -> Tile:
+    """Halve a loop. Of several axes the outermost goes first, which keeps the runs long."""
+    size = getattr(tile, loop)
+    if isinstance(size, int):
+        size = (size + 1) // 2
+    else:
+        axis = next((axis for axis, length in enumerate(size) if length > 1), 0)
+        size = (*size[:axis], (size[axis] + 1) // 2, *size[axis + 1 :])
+    return tile._replace(**{loop: size})
+
+
+def _shrunk(tile: Tile, loops: Sequence[str], too_big: Callable[[Tile], bool]) -> Tile:
+    for loop in loops:
+        while too_big(tile) and (smaller := _halved(tile, loop)) != tile:
+            tile = smaller
+    return tile
+
+
+def choose_tile(geometry: Geometry, workspace_mb: float, nbytes: Callable[[Tile], int]) -> Tile:
+    """Return the tile for a kernel whose temporary arrays take `nbytes(tile)`."""
+    g = geometry
+    # A quarter is left for NumPy's own buffers.
+    budget = max(workspace_mb * 0.75 * 2**20, _SMALLEST_TILE_BYTES)
+    cache = min(budget, _CACHE_BYTES)
+    # In channels-last the groups lie innermost, so splitting them would shorten every run.
+    outer = ("batch", "pixels", "groups") if g.channels_last else ("groups", "batch", "pixels")
+    reduction = ("taps", "channels") if g.channels_last else ("channels", "taps")
+    tile = Tile(g.batch, g.groups, g.filters, max(g.channels, 1), g.kernel, g.result)
+    tile = _shrunk(tile, outer, lambda t: nbytes(t) > cache and t.width * t.groups > _AMPLE_PIXELS)
+    tile = _shrunk(tile, outer, lambda t: nbytes(t) > budget and t.width > _FEWEST_PIXELS)
+    # Splitting a sum helps only while its results fit.
+    tile = _shrunk(
+        tile,
+        ("groups", "filters"),
+        lambda t: 2 * nbytes(t._replace(channels=1, taps=(1,) * g.rank)) > budget,
+    )
+    return _shrunk(tile, (*reduction, *outer), lambda t: nbytes(t) > budget)

@@ -1,0 +1,31 @@
+"""Keeps the run apart from the user's settings and cache, and makes property tests repeatable."""
+
+import os
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "opreg",
+    derandomize=True,
+    deadline=None,  # a kernel's first call may compile
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("opreg")
+
+
+def pytest_configure(config):
+    """Set the environment before any test module is imported. Subprocesses inherit it."""
+    patch = pytest.MonkeyPatch()
+    config.add_cleanup(patch.undo)
+    for name in list(os.environ):
+        if name.startswith("OPREG_") and name != "OPREG_TEST_CACHE_DIR":
+            patch.delenv(name)
+    cache = os.getenv("OPREG_TEST_CACHE_DIR")
+    if not cache:
+        folder = tempfile.TemporaryDirectory(prefix="opreg-tests-", ignore_cleanup_errors=True)
+        config.add_cleanup(folder.cleanup)
+        cache = folder.name
+    patch.setenv("OPREG_CACHE_DIR", cache)
