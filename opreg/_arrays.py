@@ -35,11 +35,17 @@ def as_array(name: str, value: Any) -> Array:
     return array
 
 
+def _is_shape(value: Any) -> bool:
+    if isinstance(value, list) and any(isinstance(item, float | np.inexact) for item in value):
+        return False  # a list of reals, such as a bias, can only be data
+    return isinstance(value, tuple | list) and not any(map(np.iterable, value))
+
+
 def as_spec(name: str, value: Any) -> TensorSpec:
     """Describe an array, or take a shape or a `TensorSpec` as it is."""
     if isinstance(value, TensorSpec):
         return value
-    if isinstance(value, tuple | list) and not any(np.iterable(item) for item in value):
+    if _is_shape(value):
         return TensorSpec(value)
     if not isinstance(getattr(value, "dtype", None), np.dtype) or _is_masked(value):
         value = as_array(name, value)
@@ -58,7 +64,7 @@ def c_strides(spec: TensorSpec) -> tuple[int, ...]:
 def conform(array: Array, dtype: np.dtype[Any]) -> Array:
     """Return the array aligned, C-contiguous and of this dtype, copying it only if need be."""
     # NumPy calls an array contiguous whatever the strides of its unit axes; reshaping resets them.
-    return np.require(array, dtype, "CA").reshape(-1).reshape(array.shape)
+    return np.require(array, dtype, ("C", "A")).reshape(-1).reshape(array.shape)
 
 
 def check_out(out: Any, accumulate: Any, output: TensorSpec) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from opreg import _registry
 from opreg._arrays import as_array, as_spec
 from opreg._config import Settings, settings
 from opreg._errors import OpregError, ParamError, naming
-from opreg._inference import make_problem, problem_of_call
+from opreg._inference import MissingInputError, make_problem, problem_of_call
 from opreg._locks import ForkSafeLock
 from opreg._operator import split_arguments
 from opreg._plan import Plan, make_plan
@@ -47,14 +48,15 @@ class Bound:
         self, /, *inputs: Any, out: Array | None = None, accumulate: bool = False, **named: Any
     ) -> Array:
         """Run the operator. `out` and `accumulate` are as in `invoke`."""
-        if len(inputs) == 1 and type(inputs[0]) is np.ndarray and not named:
-            ready = self._ready.get((inputs[0].shape, inputs[0].dtype))
-        else:
-            ready = None
-        if ready is None or ready.plan.registry is not _registry.current():
-            ready, inputs = self._prepare(inputs, named)
+        if len(inputs) == 1 and type(data := inputs[0]) is np.ndarray and not named:
+            ready = self._ready.get((data.shape, data.dtype))
+            if ready is not None and ready.plan.registry is _registry.current():
+                arguments = ready.arguments.copy()
+                arguments[ready.slots[0]] = data
+                return ready.plan.run(arguments, out, accumulate)
+        ready, inputs = self._prepare(inputs, named)
         arguments = ready.arguments.copy()
-        for slot, array in zip(ready.slots, inputs, strict=False):
+        for slot, array in zip(ready.slots, inputs, strict=True):
             arguments[slot] = array
         return ready.plan.run(arguments, out, accumulate)
 
@@ -132,10 +134,13 @@ def bind(operator: str, /, *, backend: str | None = None, **arguments: Any) -> B
     ...     conv(np.ones((1, 3, 8, 8))).shape
     (1, 4, 8, 8)
     """
-    declared, chosen = _registry.current().operator(operator), settings(backend)
+    registry, chosen = _registry.current(), settings(backend)
+    declared = registry.operator(operator)
+    registry.check_backend(declared.name, chosen.backend)
     with naming(declared.name):
         given, params = split_arguments(declared, (), arguments)
         constants = {name: as_array(name, value).copy() for name, value in given.items()}
         specs = {name: as_spec(name, array) for name, array in constants.items()}
-        make_problem(declared, specs, params, chosen)  # refuses now what no input could mend
+        with suppress(MissingInputError):
+            make_problem(declared, specs, params, chosen)  # refuses now what no input could mend
         return Bound(declared.name, constants, copy.deepcopy(params), chosen)

@@ -1,4 +1,4 @@
-"""Conditions on a problem. They are data: they combine, print themselves and say what they found."""
+"""Conditions on a problem. They are data: they combine, print and say what they found."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -80,7 +80,7 @@ class OneOf(Condition):
         if self.name == "dtype":
             return self.name, tuple(as_dtype(value).name for value in self.values)
         if self.name in operator.facts or self.name in _COMMON_FACTS:
-            return self.name, tuple(map(plain, self.values))
+            return self.name, tuple(v if isinstance(v, str) else plain(v) for v in self.values)
         known = [*operator._param_by_spelling, *operator.facts, *_COMMON_FACTS]
         raise ParamError(f"{operator.name} has no {self.name!r}; {suggestion(self.name, known)}")
 

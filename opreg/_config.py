@@ -47,7 +47,10 @@ def _defaults() -> Settings:
 def settings(backend: str | None = None) -> Settings:
     """Return the settings in force, with a call's own `backend=` on top."""
     found = local_settings.get() or _defaults()
-    return found if backend is None else found._replace(backend=_SETTINGS[0].parse(backend) or None)
+    if backend is None:
+        return found
+    name = backend if type(backend) is str else _SETTINGS[0].parse(backend)
+    return Settings(name or None, found.accuracy, found.num_threads)
 
 
 @contextmanager

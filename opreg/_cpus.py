@@ -24,7 +24,8 @@ def _quotas(root: Path) -> Iterator[float]:
     groups = {
         Path(line.split(":", 2)[-1].lstrip("/")) for line in _words(root / "proc/self/cgroup")
     }
-    for group in {Path(), *groups, *(parent for group in groups for parent in group.parents)}:
+    above = {parent for group in groups for parent in group.parents}
+    for group in {Path(), *groups, *above}:
         version2, version1 = root / "sys/fs/cgroup" / group, root / "sys/fs/cgroup/cpu" / group
         for words in (
             _words(version2 / "cpu.max"),

@@ -8,7 +8,7 @@ from opreg._operator import Operator
 from opreg._params import Param
 
 _WIDTH = 88
-_TYPE_NAMES = {tuple: "int or tuple of int"}
+_TYPE_NAMES: dict[type, str] = {tuple: "int or tuple of int"}
 _CALL_OPTIONS = (
     ("out : ndarray, optional", "Where to put the result. It may be strided or overlap an input."),
     ("accumulate : bool, default False", "Add the finished result to `out`."),
@@ -23,13 +23,16 @@ class Description(str):
         return str(self)
 
 
-def _param_entry(param: Param) -> tuple[str, str]:
+def type_name(param: Param) -> str:
+    """Say what values a parameter takes."""
     if param.choices:
-        kind = "{" + ", ".join(map(repr, param.choices)) + "}"
-    elif isinstance(param.type, type):
-        kind = _TYPE_NAMES.get(param.type, param.type.__name__)
-    else:
-        kind = (inspect.getdoc(param.type) or "object").splitlines()[0].rstrip(".")
+        return "{" + ", ".join(map(repr, param.choices)) + "}"
+    if isinstance(param.type, type):
+        return _TYPE_NAMES.get(param.type, param.type.__name__)
+    return (inspect.getdoc(param.type) or "object").splitlines()[0].rstrip(".")
+
+
+def _param_entry(param: Param) -> tuple[str, str]:
     default = "optional" if param.default is None else f"default {param.default!r}"
     notes = [inspect.cleandoc(param.doc)]
     if param.minimum is not None:
@@ -38,7 +41,7 @@ def _param_entry(param: Param) -> tuple[str, str]:
         notes.append(f"At most {param.maximum}.")
     if param.aliases:
         notes.append(f"Also spelt {' or '.join(f'`{alias}`' for alias in param.aliases)}.")
-    return f"{param.name} : {kind}, {default}", " ".join(notes)
+    return f"{param.name} : {type_name(param)}, {default}", " ".join(notes)
 
 
 def _section(title: str, entries: list[tuple[str, str]]) -> str:

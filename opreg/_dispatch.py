@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opreg._conditions import Condition, matches
-from opreg._errors import NoKernelError, ShapeError, blame, brief, suggestion
+from opreg._errors import NoKernelError, ShapeError, blame
 from opreg._kernel import Kernel
 from opreg._operator import Rewrite
 from opreg._problem import Problem
@@ -57,7 +57,10 @@ class Dispatch:
     def choose(self, backend: str | None) -> Verdict:
         """Return the verdict of the kernel that runs, or raise `NoKernelError`."""
         if backend is None:
-            chosen = self._unforced(self._kernels())
+            kernels = self._kernels()
+            # A kernel that would rather not is still better than an error.
+            able = (self._judge(namesakes, forced=False) for namesakes in kernels.values())
+            chosen = self._unforced(kernels) or next((v for v in able if v.route), None)
         else:
             forced = self._kernels(backend)
             chosen = self._unforced(forced) or min(
@@ -72,16 +75,6 @@ class Dispatch:
     def verdicts(self) -> list[Verdict]:
         """Judge every kernel that could bear on the problem, from the highest priority down."""
         return list(self._judge_all(self._kernels()))
-
-    def check_known(self, backend: str) -> None:
-        """Refuse a name that is no backend's and no kernel's."""
-        everything = [kernel for ranked in self._registry.kernels.values() for kernel in ranked]
-        known = {name for kernel in everything for name in (kernel.name, kernel.backend)}
-        if backend not in known:
-            raise NoKernelError(
-                f"{self._problem.operator}: there is no backend or kernel {brief(backend)}; "
-                + suggestion(backend, known)
-            )
 
     def _kernels(self, backend: str | None = None) -> dict[str, list[Kernel]]:
         """Group by name the kernels of the operator and of those that it can be rewritten to."""
@@ -185,8 +178,7 @@ class Dispatch:
         return unmet
 
     def _failure(self, backend: str | None) -> str:
-        if backend is not None:
-            self.check_known(backend)
+        self._registry.check_backend(self._problem.operator, backend)
         verdicts = self.verdicts()
         lines = [
             f"{backend} cannot run {self._problem}"

@@ -49,19 +49,29 @@ class Explanation:
     rewrites: tuple[str, ...]
     candidates: tuple[Candidate, ...]
 
-    def __repr__(self) -> str:
-        rows = [("", "kernel", "priority", "eligible", "reason")]
+    def _heading(self) -> str:
+        return f"{self.problem}\nchosen: {printable(self.chosen or 'none')}"
+
+    def _table(self) -> list[tuple[str, ...]]:
+        rows: list[tuple[str, ...]] = [("", "kernel", "priority", "eligible", "reason")]
         for row in self.candidates:
             mark, eligible = "*" * (row.kernel == self.chosen), "yes" if row.eligible else "no"
             rows.append((mark, row.kernel, str(row.priority), eligible, row.reason))
-        chosen = printable(self.chosen or "none")
-        return f"{self.problem}\nchosen: {chosen}\n{text_table(rows)}"
+        return rows
+
+    def __repr__(self) -> str:
+        return f"{self._heading()}\n{text_table(self._table())}"
 
 
 def _candidate(verdict: Verdict, winner: Verdict | None, backend: str | None) -> Candidate:
     kernel = verdict.kernel
     if winner is not None and kernel.name == winner.kernel.name:
-        reason = "forced" if backend else "chosen: the highest priority among those that apply"
+        why = (
+            "no other kernel is preferred"
+            if verdict.objection
+            else "the highest priority that applies"
+        )
+        reason = "forced" if backend else f"chosen: {why}"
     elif verdict.objection:
         reason = verdict.objection
     elif backend not in (None, kernel.backend) or winner is None:
@@ -97,8 +107,7 @@ def explain(
         given, params = split_arguments(declared, inputs, params)
         problem = problem_of_question(declared, given, params, chosen, constants)
     dispatch = Dispatch(registry, problem)
-    if chosen.backend is not None:
-        dispatch.check_known(chosen.backend)
+    registry.check_backend(declared.name, chosen.backend)
     try:
         winner = dispatch.choose(chosen.backend)
     except NoKernelError:

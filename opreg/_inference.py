@@ -1,6 +1,8 @@
 """From a call's arguments to its `Problem`."""
 
-from collections.abc import Iterable, Mapping
+import math
+import sys
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +14,16 @@ from opreg._config import Settings, settings
 from opreg._errors import OpregError, ParamError, PluginError, ShapeError, blame, brief, naming
 from opreg._operator import Operator, parse_params, split_arguments
 from opreg._problem import Problem, Record, TensorSpec
+
+
+class MissingInputError(ParamError):
+    """An input that is needed was not passed."""
+
+
+def _check_present(operator: Operator, given: Container[str]) -> None:
+    for declared in operator.inputs:
+        if not declared.optional and declared.name not in given:
+            raise MissingInputError(f"the input {declared.name} is missing")
 
 
 def make_problem(
@@ -28,9 +40,18 @@ def make_problem(
     except OpregError:
         raise
     except Exception as error:
+        # An infer function need not know how to fill in what is left out.
+        _check_present(operator, specs)
         raise blame(f"{operator.name}: its infer function", error) from error
     if not isinstance(output, TensorSpec):
         raise PluginError(f"{operator.name}: infer returned {brief(output)}, not a TensorSpec")
+    for name, value in params.items():
+        try:
+            hash(value)
+        except TypeError:
+            raise PluginError(
+                f"{operator.name}: its declaration makes {name} {brief(value)}, which is unhashable"
+            ) from None
     ordered = {name: inputs[name] for name in operator._input_names if name in inputs}
     return Problem(
         operator.name,
@@ -49,6 +70,8 @@ def as_kernels_see(problem: Problem) -> Problem:
         if spec.shape is None or None in spec.shape:
             raise ShapeError(f"choosing a kernel takes every size, but {name} is {spec}")
     dtype = problem.output.dtype
+    if dtype is None:
+        raise PluginError(f"{problem.operator}: infer gave the output no dtype")
     cast = {name: TensorSpec(spec.shape, dtype) for name, spec in problem.inputs.items()}
     return replace(problem, inputs=Record(cast))
 
@@ -61,15 +84,19 @@ def problem_of_call(
     constants: Iterable[str] = (),
 ) -> Problem:
     """Return the problem of a call that is about to run, and so must have all its inputs."""
-    for declared in operator.inputs:
-        if not declared.optional and declared.name not in arrays:
-            raise ParamError(f"the input {declared.name} is missing")
+    _check_present(operator, arrays)
     specs = {name: TensorSpec(array.shape, array.dtype) for name, array in arrays.items()}
     problem = make_problem(operator, specs, params, chosen, constants)
     for name in problem.inputs:
         if name not in arrays:
             raise ParamError(f"the parameters {brief(params)} call for {name}, but none was passed")
-    return as_kernels_see(problem)
+    problem = as_kernels_see(problem)
+    if (
+        math.prod(size or 1 for size in problem.output.shape) * problem.output.dtype.itemsize
+        > sys.maxsize
+    ):
+        raise ShapeError(f"the output would be {problem.output}, more than an array can hold")
+    return problem
 
 
 def problem_of_question(
@@ -81,16 +108,17 @@ def problem_of_question(
 ) -> Problem:
     """Return the problem of a call that is described by arrays, specs or (float32) shapes."""
     specs = {name: as_spec(name, value) for name, value in inputs.items()}
-    if all(spec.dtype is None for spec in specs.values()):
-        specs = {name: TensorSpec(spec.shape, np.float32) for name, spec in specs.items()}
-    names = (
-        list(constants) if np.iterable(constants) and type(constants) is not str else [constants]
-    )
+    dtype = next((spec.dtype for spec in specs.values() if spec.dtype is not None), np.float32)
+    specs |= {name: TensorSpec(s.shape, dtype) for name, s in specs.items() if s.dtype is None}
+    is_single = isinstance(constants, str) or not np.iterable(constants)
+    names: list[Any] = [constants] if is_single else list(constants)
     for name in names:
-        if name not in operator._input_names:
+        if not isinstance(name, str) or name not in operator._input_names:
             known = ", ".join(operator._input_names)
             raise ParamError(f"constants names {brief(name)}, but the inputs are {known}")
-    return as_kernels_see(make_problem(operator, specs, params, chosen, names))  # type: ignore[arg-type]
+    problem = make_problem(operator, specs, params, chosen, names)
+    _check_present(operator, problem.inputs)
+    return as_kernels_see(problem)
 
 
 def infer(operator: str, /, *inputs: Any, **params: Any) -> Problem:

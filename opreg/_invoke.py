@@ -53,7 +53,7 @@ def invoke(
     plan = _plans_by_call.get(key)
     if plan is None or plan.registry is not _registry.current():
         plan, inputs = _plan_call(operator, inputs, params, chosen)
-    return plan.run(inputs, out, accumulate)
+    return plan.run([*inputs], out, accumulate)
 
 
 def _key(

@@ -1,5 +1,6 @@
 """What a backend offers: a `Kernel`, and the `Op` that its factory makes."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -69,7 +70,7 @@ class Kernel:
             raise PluginError(f"a kernel is named 'backend.algorithm', got {brief(self.name)}")
         if not callable(self.create_op):
             raise PluginError(f"kernel {self.name}: create_op must be callable")
-        if not isinstance(self.priority, int | float):
+        if not isinstance(self.priority, int | float) or not math.isfinite(self.priority):
             raise PluginError(f"kernel {self.name}: priority {brief(self.priority)} is no number")
         for field in ("requires", "prefers"):
             given = getattr(self, field)

@@ -76,7 +76,7 @@ class Param:
         aliases: Other names that callers may use.
         minimum: The lowest value of each number.
         maximum: The highest value of each number.
-        choices: The values allowed. Words are in lower case, and match in any case.
+        choices: The values allowed. Words match in any letter case.
         opt_in: Hide every value but the default from kernels that do not name the parameter in
             `requires`. Set it on any parameter that is added after kernels were written.
     """
@@ -94,6 +94,10 @@ class Param:
 
     def parse(self, value: Any) -> Any:
         """Return the normal form of any spelling of a value, or raise `ParamError`."""
+        if isinstance(value, str):
+            for choice in self.choices:
+                if isinstance(choice, str) and choice.lower() == value.lower():
+                    return choice
         try:
             if self.type is not str or self.choices:
                 value = plain(value)
@@ -103,6 +107,8 @@ class Param:
             self._check(value)
         except ParamError as error:
             raise ParamError(f"{self.name} {error}") from None
+        except (TypeError, ValueError) as error:  # from a declaration's own function
+            raise ParamError(f"{self.name} cannot be {brief(value)}: {error}") from error
         return value
 
     def _check(self, value: Any) -> None:

@@ -1,7 +1,6 @@
 """A problem made ready to run: the chosen kernel's `Op`, and the checks around it."""
 
 import weakref
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,22 +24,22 @@ class Plan:
         self.registry = registry
         self.kernel = kernel
         self.problem = problem = route.problems[0]
-        self._output = problem.output
+        self._shape, self._dtype = problem.output.shape, problem.output.dtype
         self._is_empty = 0 in problem.output.shape
         # What a kernel itself invokes keeps the caller's accuracy, but is not forced back to it.
         self._inner_settings = Settings(None, problem.accuracy, problem.num_threads)
-        # One entry for each argument of `compute`: None marks a constant or an absent input.
         names = registry.operators[problem.operator]._input_names
         self.argument_names = names[: max(map(names.index, problem.inputs), default=-1) + 1]
-        self._strides = [
-            c_strides(problem.inputs[name])
-            if name in problem.inputs and name not in problem.constants
-            else None
-            for name in self.argument_names
+        # The place and the wanted strides of each input that comes afresh with every call.
+        self._fresh_strides = [
+            (names.index(name), c_strides(spec))
+            for name, spec in problem.inputs.items()
+            if name not in problem.constants
         ]
         self._op = self._create_op(route)
         self.nbytes = self._op.nbytes
-        self.packing = (kernel, route.names, problem.output.dtype, self._op.packing)
+        # An empty plan has no Op of the kernel's, so what it packs is of no use to one that has.
+        self.packing = (kernel, route.names, self._dtype, self._is_empty, self._op.packing)
 
     def _create_op(self, route: Route) -> Op:
         if self._is_empty:
@@ -53,7 +52,7 @@ class Plan:
         op = made if isinstance(made, Op) else FunctionOp(made, self.kernel)
         weakref.finalize(self, op.release)
         for step in reversed(range(len(route.rewrites))):
-            op = route.rewrites[step].wrap(route.problems[step], route.problems[step + 1], op)
+            op = self._guarded(route.rewrites[step].wrap, *route.problems[step : step + 2], op)
         return op
 
     @property
@@ -73,50 +72,54 @@ class Plan:
             local_settings.reset(token)
 
     def pack(self, name: str, constant: Array) -> Any:
-        return self._guarded(self._op.pack, name, conform(constant, self._output.dtype))
+        return self._guarded(self._op.pack, name, conform(constant, self._dtype))
 
-    def run(self, inputs: Sequence[Any], out: Any = None, accumulate: Any = False) -> Array:
-        """Compute the result from one value for each of `argument_names`, constants packed."""
-        dtype = self._output.dtype
+    def run(self, inputs: list[Any], out: Any = None, accumulate: Any = False) -> Array:
+        """Compute the result from a scratch list of the arguments, with the constants packed."""
         if out is not None or accumulate is not False:
             return self._run_into(inputs, out, accumulate)
-        result = np.empty(self._output.shape, dtype)
+        result = np.empty(self._shape, self._dtype)
         self._compute(result, inputs)
         return result
 
-    def _compute(self, result: Array, inputs: Sequence[Any]) -> None:
+    def _compute(self, result: Array, inputs: list[Any]) -> None:
         if self._is_empty:
             return
-        dtype = result.dtype
-        ready = [
-            value
-            if strides is None
-            or (value.strides == strides and value.dtype == dtype and value.flags.aligned)
-            else conform(value, dtype)
-            for value, strides in zip(inputs, self._strides, strict=False)
-        ]
-        self._guarded(self._op.compute, result, *ready)
+        dtype = self._dtype
+        del inputs[len(self.argument_names) :]  # optional inputs that were passed as None
+        for slot, strides in self._fresh_strides:
+            array = inputs[slot]
+            if array.strides != strides or array.dtype != dtype or not array.flags.aligned:
+                inputs[slot] = conform(array, dtype)
+        # This is `_guarded`, written out because a tiny call would feel the extra frame.
+        token = local_settings.set(self._inner_settings)
+        try:
+            self._op.compute(result, *inputs)
+        except (PluginError, MemoryError):
+            raise
+        except Exception as error:
+            raise blame(self._culprit, error) from error
+        finally:
+            local_settings.reset(token)
 
-    def _run_into(self, inputs: Sequence[Any], out: Any, accumulate: Any) -> Array:
+    def _run_into(self, inputs: list[Any], out: Any, accumulate: Any) -> Array:
         if out is None and isinstance(accumulate, int | np.bool_) and not accumulate:
             return self.run(inputs)
         with naming(self.problem.operator):
-            check_out(out, accumulate, self._output)
+            check_out(out, accumulate, self.problem.output)
         target = np.asarray(out)
         is_ready = target.flags.c_contiguous and target.flags.aligned and target.dtype.isnative
-        overlaps = any(
-            strides is not None and np.may_share_memory(target, value)
-            for value, strides in zip(inputs, self._strides, strict=False)
-        )
+        overlaps = any(np.may_share_memory(target, inputs[slot]) for slot, _ in self._fresh_strides)
         if accumulate:
+            result = self.run(inputs)
             with np.errstate(all="ignore"):
-                target += self.run(inputs)
+                target += result
         elif is_ready and not overlaps:
-            self._compute(conform(target, self._output.dtype), inputs)
+            self._compute(conform(target, self._dtype), inputs)
         else:
             target[...] = self.run(inputs)
-        result: Array = out
-        return result
+        filled: Array = out
+        return filled
 
 
 def make_plan(problem: Problem, backend: str | None) -> Plan:

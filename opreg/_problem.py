@@ -16,6 +16,7 @@ Value = TypeVar("Value")
 
 MAX_ELEMENTS = 2**63
 MAX_AXES = 64
+_METHODS = frozenset({"get", "items", "keys", "values"})
 
 
 def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
@@ -23,7 +24,7 @@ def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     if isinstance(dtype, str) and dtype == "bfloat16":
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        dtype = ml_dtypes.bfloat16
     try:
         resolved = np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError):
@@ -77,35 +78,38 @@ class TensorSpec:
 
 
 class Record(Mapping[str, Value]):
-    """A frozen, hashable mapping whose keys are also attributes."""
+    """A frozen, hashable mapping whose keys are also attributes, unless a method has the name."""
+
+    _values: dict[str, Value]
 
     def __init__(self, values: Mapping[str, Value]) -> None:
-        self.__dict__.update(values)
+        attributes = {name: value for name, value in values.items() if name not in _METHODS}
+        self.__dict__.update(attributes, _values=dict(values))
 
     def __getitem__(self, name: str) -> Value:
-        value: Value = self.__dict__[name]
-        return value
+        return self._values[name]
 
     def __getattr__(self, name: str) -> Value:
-        raise AttributeError(f"no {name!r} among {', '.join(self.__dict__)}")
+        # Unpickling asks for attributes before there are any values.
+        raise AttributeError(f"no {name!r} among {', '.join(self.__dict__.get('_values', ()))}")
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"cannot set {name!r}: a problem is frozen")
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.__dict__)
+        return iter(self._values)
 
     def __len__(self) -> int:
-        return len(self.__dict__)
+        return len(self._values)
 
     def __eq__(self, other: object) -> bool:
-        return self.__dict__ == (other.__dict__ if isinstance(other, Record) else other)
+        return self._values == (other._values if isinstance(other, Record) else other)
 
     def __hash__(self) -> int:
-        return hash(frozenset(self.__dict__.items()))
+        return hash(frozenset(self._values.items()))
 
     def __repr__(self) -> str:
-        return repr(self.__dict__)
+        return repr(self._values)
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,19 @@ from typing import Any, NamedTuple
 
 import pluggy
 
-from opreg._errors import OpregError, PluginError, UnknownOperatorError, blame, brief, suggestion
+from opreg._errors import (
+    NoKernelError,
+    OpregError,
+    PluginError,
+    UnknownOperatorError,
+    blame,
+    brief,
+    suggestion,
+)
 from opreg._kernel import Kernel
 from opreg._locks import ForkSafeLock
 from opreg._operator import Operator
+from opreg._tables import printable
 
 hookimpl = pluggy.HookimplMarker("opreg")
 _hookspec = pluggy.HookspecMarker("opreg")
@@ -57,9 +66,22 @@ class Registry:
             raise UnknownOperatorError(f"there is no operator {brief(name)}; {hint}")
         return self.operators[name]
 
+    def check_backend(self, operator: str, backend: str | None) -> None:
+        """Refuse a name that is no backend's and no kernel's."""
+        everything = [kernel for ranked in self.kernels.values() for kernel in ranked]
+        known = {name for kernel in everything for name in (kernel.name, kernel.backend)}
+        if backend is not None and backend not in known:
+            raise NoKernelError(
+                f"{operator}: there is no backend or kernel {brief(backend)}; "
+                + suggestion(backend, known)
+            )
+
     def with_plugins(self, plugins: Iterable[_Plugin]) -> "Registry":
         """Index these plugins in place of the present ones, or raise `PluginError`."""
-        new = replace(self, plugins=tuple(plugins), operators={}, kernels={})
+        plugins = tuple(plugins)
+        names = {kernel.name for plugin in plugins for kernel in plugin.kernels}
+        broken = {name: reason for name, reason in self.broken.items() if name in names}
+        new = replace(self, plugins=plugins, operators={}, kernels={}, broken=broken)
         for plugin in new.plugins:
             for operator in plugin.operators:
                 if operator.name in new.operators:
@@ -113,6 +135,10 @@ def on_change(listener: Callable[[], None]) -> None:
     _listeners.append(listener)
 
 
+def _warn(message: str) -> None:
+    warnings.warn(printable(message), RuntimeWarning, stacklevel=2)
+
+
 def _discover() -> Registry:
     global _registry, _so_far
     with _lock:
@@ -125,7 +151,7 @@ def _discover() -> Registry:
         finally:
             _so_far = None
     for name, reason in failures.items():
-        warnings.warn(f"opreg skipped the plugin {name}: {reason}", RuntimeWarning, stacklevel=2)
+        _warn(f"opreg skipped the plugin {name}: {reason}")
     return registry
 
 
@@ -138,23 +164,33 @@ def _load_entry_points() -> Iterator[tuple[str, str]]:
         entry_points(group="opreg"),
         key=lambda entry: (getattr(entry.dist, "name", None) != "opreg", entry.name, entry.value),
     )
-    postponed = []
+    loaded = []
     for entry in ordered:
         name = f"{entry.name} ({entry.value})"
         try:
-            plugin = _read_hooks(entry.load(), name)
+            loaded.append(_read_hooks(entry.load(), name))
         except (Exception, SystemExit) as error:
             yield name, f"{type(error).__name__}: {error}"
-            continue
-        try:
-            _add(plugin)
-        except PluginError:
-            postponed.append(plugin)  # a later plugin may declare the operator that it serves
-    for plugin in postponed:
+        else:
+            _add_those_ready(loaded)  # at once, since the next may call opreg as it is imported
+    yield from _add_those_ready(loaded).items()
+
+
+def _add_those_ready(waiting: list[_Plugin]) -> dict[str, str]:
+    """Move plugins into the registry, and say why the rest cannot go in yet.
+
+    A plugin waits for the one that declares the operator it serves.
+    """
+    refusals = {}
+    for index, plugin in enumerate(waiting):
         try:
             _add(plugin)
         except PluginError as error:
-            yield plugin.name, str(error)
+            refusals[plugin.name] = str(error)
+        else:
+            del waiting[index]
+            return _add_those_ready(waiting)
+    return refusals
 
 
 def _read_hooks(source: object, name: str) -> _Plugin:
@@ -195,8 +231,7 @@ def mark_broken(kernel: Kernel, error: ImportError) -> None:
         is_news = all(not name.startswith(f"{kernel.backend}.") for name in registry.broken)
         _publish(replace(registry, broken={**registry.broken, kernel.name: reason}))
     if is_news:
-        message = f"opreg kernel {kernel.name} {reason}; other kernels run in its place"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        _warn(f"opreg kernel {kernel.name} {reason}; other kernels run in its place")
 
 
 def register(plugin: Any) -> None:
@@ -218,7 +253,7 @@ def unregister(plugin: Any) -> None:
 
 
 def operators() -> list[str]:
-    """Return the names of the operators, sorted. Helpers, whose names start with _, are left out."""
+    """Return the operators' names, sorted. Helpers, whose names start with _, are left out."""
     return _listed(current().operators)
 
 

@@ -1,6 +1,5 @@
 """One function for each operator, made from its declaration: `nd.Convolution(x, w, stride=2)`."""
 
-import functools as _functools
 import inspect as _inspect
 import typing as _typing
 
@@ -19,7 +18,6 @@ def _signature(operator: _operator.Operator) -> _inspect.Signature:
     return _inspect.Signature(inputs + keywords)
 
 
-@_functools.lru_cache(maxsize=256)
 def _function(operator: _operator.Operator) -> _typing.Callable[..., _problem.Array]:
     name, invoke = operator.name, _invoke.invoke
 
@@ -40,9 +38,21 @@ def __getattr__(name: str) -> _typing.Callable[..., _problem.Array]:
     if name.startswith("_"):
         raise AttributeError(name)  # tools probe for such names, which must not start discovery
     try:
-        return _function(_registry.current().operator(name))
+        operator = _registry.current().operator(name)
     except _errors.UnknownOperatorError as error:
         raise _NoSuchFunctionError(*error.args) from None
+    # Kept as a global, since a module's __getattr__ is slow beside a tiny call.
+    function = globals()[name] = _function(operator)
+    return function
+
+
+def _forget_functions() -> None:
+    for name in list(globals()):
+        if not name.startswith("_"):
+            globals().pop(name, None)
+
+
+_registry.on_change(_forget_functions)
 
 
 def __dir__() -> list[str]:
