@@ -1,0 +1,36 @@
+"""The `opreg` command. Each subcommand has a module of its own."""
+
+import io
+import sys
+import warnings
+
+import typer
+
+from opreg._cli import describe, explain, listing
+from opreg._cli.call import TAKES_INPUT_FLAGS
+from opreg._cli.output import print_complaint
+from opreg._errors import OpregError
+
+app = typer.Typer(
+    help="Look into opreg's operators and kernels, and see which kernel runs a call.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # usage errors quote the user's words, which are not markup
+)
+app.command("list")(listing.run)
+app.command("describe")(describe.run)
+app.command("explain", context_settings=TAKES_INPUT_FLAGS)(explain.run)
+
+
+def main() -> None:
+    """Run the command line. A refusal is one message and the exit status 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a plugin's text may be in any script
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print_complaint("warning", str(message))
+        try:
+            app(prog_name="opreg")
+        except OpregError as error:
+            print_complaint("error", str(error))
+            raise SystemExit(1) from None

@@ -1,0 +1,98 @@
+"""Reads an operator's call from the command line, for every subcommand that takes one."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, NamedTuple
+
+import typer
+
+from opreg import _registry
+from opreg._errors import ParamError, ShapeError, brief, naming, suggestion
+from opreg._operator import RESERVED_NAMES, Operator
+from opreg._problem import TensorSpec
+
+# The flags for inputs depend on the operator, so they reach `read_call` unparsed.
+TAKES_INPUT_FLAGS = {"ignore_unknown_options": True}
+
+Words = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="CALL",
+        help="The operator, then --INPUT SHAPE for each input and NAME=VALUE for each parameter.",
+    ),
+]
+DType = Annotated[str, typer.Option(metavar="DTYPE", help="The inputs' dtype.")]
+Backend = Annotated[str | None, typer.Option(metavar="NAME", help="Force a backend or a kernel.")]
+Constants = Annotated[
+    str, typer.Option(metavar="NAMES", help="The bound inputs, such as weight,bias.")
+]
+IsBound = Annotated[bool, typer.Option("--bound", help="Every input but the first is bound.")]
+Accuracy = Annotated[str | None, typer.Option(metavar="standard|strict", help="As in config.")]
+Threads = Annotated[int | None, typer.Option(metavar="N", help="The most threads in the call.")]
+
+_SIZE = re.compile(r"[0-9]{1,20}")
+
+
+class Call(NamedTuple):
+    """`arguments` holds the inputs' specs and the parameters' text, by name."""
+
+    operator: str
+    arguments: dict[str, Any]
+    constants: tuple[str, ...]
+
+
+def read_shape(flag: str, text: str) -> tuple[int, ...]:
+    """Read "1x3x8x8", "1,3,8,8" or "(1, 3, 8, 8)"."""
+    sizes = [size.strip() for size in re.split("[x,]", text.lower().strip("()[] ").rstrip(","))]
+    if not all(map(_SIZE.fullmatch, sizes)):
+        raise ShapeError(f"{flag} takes a shape such as 1x3x224x224, got {brief(text)}")
+    return tuple(map(int, sizes))
+
+
+def _pairs(words: Sequence[str]) -> Iterator[tuple[str, str | None]]:
+    """Yield each `--flag value`, `--flag=value` and `name=value`. A bare word has no value."""
+    remaining = iter(words)
+    for word in remaining:
+        name, equals, value = word.partition("=")
+        if equals:
+            yield name, value
+        else:
+            yield name, next(remaining, "") if name.startswith("--") else None
+
+
+def _argument(operator: Operator, key: str, text: str, dtype: str) -> tuple[str, Any]:
+    name = key.removeprefix("--").replace("-", "_")
+    if name in operator._input_names:
+        return name, TensorSpec(read_shape(key, text), dtype)
+    if key.startswith("--") and name in operator._param_by_spelling:
+        raise ParamError(f"{name} is a parameter: write {name}={text}")
+    if key.startswith("--"):
+        hint = suggestion(key, [f"--{known}" for known in operator._input_names])
+        raise ParamError(f"has no input or option {brief(key)}; {hint}")
+    if name in RESERVED_NAMES:
+        raise ParamError(f"{name} is not a parameter; --help lists the options")
+    return name, text
+
+
+def read_call(words: Sequence[str], dtype: str, constants: str, is_bound: bool) -> Call:
+    """Sort the words into an operator, its inputs and its parameters."""
+    pairs = list(_pairs(words))
+    bare = [key for key, text in pairs if text is None]
+    if not bare:
+        raise ParamError(f"name an operator: {', '.join(_registry.operators())}")
+    operator = _registry.current().operator(bare[0])
+    arguments: dict[str, Any] = {}
+    with naming(operator.name):
+        if len(bare) > 1:
+            raise ParamError(f"expected --INPUT SHAPE or PARAM=VALUE, got {brief(bare[1])}")
+        for name, value in (_argument(operator, k, v, dtype) for k, v in pairs if v is not None):
+            if name in arguments:
+                raise ParamError(f"got {brief(name)} twice")
+            arguments[name] = value
+        for first in operator._input_names[:1]:
+            if first not in arguments:
+                raise ParamError(f"give the shape of {first}, as in --{first} 1x3x224x224")
+    bound = constants.replace(",", " ").split()
+    if is_bound:
+        bound += operator._input_names[1:]
+    return Call(operator.name, arguments, tuple(bound))

@@ -1,0 +1,60 @@
+"""Prints for a terminal, a pipe or a script. Whatever a plugin or a user wrote stays text."""
+
+import json
+import math
+import sys
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from opreg._tables import printable, text_table
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+
+
+def _printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def print_text(text: str) -> None:
+    print(_printable_lines(text))
+
+
+def print_complaint(kind: str, message: str) -> None:
+    print(f"{kind}: {_printable_lines(message)}", file=sys.stderr)
+
+
+def _json_ready(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _json_ready(item) for name, item in value.items()}
+    if isinstance(value, tuple | list):
+        return list(map(_json_ready, value))
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)  # JSON has no infinity
+    return value if isinstance(value, str | int | None) else str(value)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(_json_ready(value), indent=2))
+
+
+def print_table(
+    header: Sequence[str], rows: Sequence[Sequence[str]], highlight: int | None = None
+) -> None:
+    """Print a table: styled and wrapped on a terminal, and otherwise one plain line for a row."""
+    if not sys.stdout.isatty():
+        print(text_table([header, *rows]))
+        return
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for title in header:
+        table.add_column(title, overflow="fold")
+    for index, row in enumerate(rows):
+        style = "bold green" if index == highlight else None
+        table.add_row(*(Text(printable(cell)) for cell in row), style=style)
+    Console().print(table)
