@@ -75,11 +75,15 @@ class Im2col(_Tiled):
         super().__init__(problem)
         self._threads = problem.num_threads
 
+    @property
+    def _has_channel_runs(self) -> bool:
+        return self._geometry.channels_last and self._geometry.channels > 1
+
     def _is_matrix_already(self, tile: Tile) -> bool:
         """Say whether the windows are just the image's pixels, in an order that BLAS can read."""
         g = self._geometry
         is_pointwise = {*g.kernel, *g.stride} == {1} and set(g.pad) == {(0, 0)}
-        return is_pointwise and (g.channels_last or tile.batch == 1)
+        return is_pointwise and (self._has_channel_runs if g.channels_last else tile.batch == 1)
 
     def _tile_bytes(self, tile: Tile) -> int:
         columns = 0 if self._is_matrix_already(tile) else tile.groups * tile.depth * tile.width
@@ -95,8 +99,8 @@ class Im2col(_Tiled):
         taps, pixels = range(3, 3 + rank), range(3 + rank, 3 + 2 * rank)
         groups, filters = weight.shape[:2]
         depth, images = math.prod(weight.shape[2:]), (len(seen), *seen.shape[-rank:])
-        # Either way, the innermost axis of the image and of the result stays innermost.
-        if self._geometry.channels_last:
+        # Either way, the copy moves whole runs: of channels, or else of pixels.
+        if self._has_channel_runs:
             rows = self._matrix(seen.transpose(1, 0, *pixels, *taps, 2), (groups, -1, depth))
             weight = weight.transpose(0, *taps, 2, 1).reshape(groups, depth, filters)
             sums = _product(rows, weight).reshape(groups, *images, filters)
