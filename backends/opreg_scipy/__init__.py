@@ -1,6 +1,56 @@
+"""The SciPy backend: `scipy.signal.correlate`, and a blocked FFT for long kernels."""
+
 import opreg
+from opreg import when
+from opreg_scipy._cost import fft_speedup
+
+
+def _direct(problem: opreg.Problem) -> opreg.Op:
+    from opreg_scipy._direct import Direct
+
+    return Direct(problem)
+
+
+def _fft(problem: opreg.Problem) -> opreg.Op:
+    from opreg_scipy._fft import OverlapSave
+
+    return OverlapSave(problem)
 
 
 @opreg.hookimpl
 def opreg_kernels() -> list[opreg.Kernel]:
-    return []
+    return [
+        opreg.Kernel(
+            "scipy.direct",
+            "Convolution",
+            _direct,
+            priority=5,
+            requires=[
+                when.dtype("float32", "float64"),
+                when.dilate(1),
+                when.layout(),
+                when.activation(),
+            ],
+            rewrites=["pad explicitly"],
+        ),
+        opreg.Kernel(
+            "scipy.fft",
+            "Convolution",
+            _fft,
+            priority=45,
+            requires=[
+                when.dtype("float32", "float64", "complex64", "complex128"),
+                when.layout(),
+                when.activation(),
+            ],
+            prefers=[
+                when.that(
+                    "a kernel long enough to repay the transforms",
+                    lambda problem: fft_speedup(problem) > 1,
+                    lambda problem: f"kernel {problem.params.kernel}",
+                )
+            ],
+            transform=True,
+            rewrites=["pad explicitly"],
+        ),
+    ]

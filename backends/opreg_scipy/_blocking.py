@@ -1,0 +1,112 @@
+"""Chooses the blocks of the FFT kernel, by their estimated time. SciPy is not needed for this."""
+
+import bisect
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import opreg
+from opreg.convolution import Geometry
+from opreg_scipy._blocks import budget_bytes, parts, reach
+
+_FAST_LENGTHS = sorted(odd << power for odd in (1, 3, 5, 9) for power in range(80))
+_STEP_BYTES = 512 << 10  # blocks are transformed together up to this size, which stays in cache
+_GROWTHS = (2, 4, 8, 16)  # the lengths tried for a block, as multiples of the kernel's span
+_SHORTEST_POINTS = 2048  # a block is tried at no fewer points than this, where it can be
+
+# Nanoseconds on one core, for real float64.
+_TRANSFORM_NS = 0.26  # per point and bit of the block's size
+_COPY_NS = 1.0  # per point that enters or leaves a transform
+_PRODUCT_NS = 1.0  # per point, channel and filter
+_BLOCK_NS = 12_000  # the interpreter's time for a block
+_STEP_NS = 60_000  # and for a step
+
+
+class Blocking(NamedTuple):
+    """One step of the FFT kernel: `blocks` blocks of the image against one tile of the weight.
+
+    Attributes:
+        taps: The tile's part of the kernel. It is all of it, unless the workspace is too small.
+        pixels: The results that one block yields on each axis.
+        lengths: The block's size, and so the transform's.
+    """
+
+    taps: tuple[int, ...]
+    pixels: tuple[int, ...]
+    lengths: tuple[int, ...]
+    blocks: int = 1
+    groups: int = 1
+    filters: int = 1
+    channels: int = 1
+
+    def nbytes(self, dtype: np.dtype[Any]) -> int:
+        """Bound a step's memory: each plane lives as samples, as a spectrum and as a copy."""
+        planes = self.filters * self.channels + self.blocks * (self.channels + self.filters)
+        # A real transform has up to two more numbers in each row.
+        points = math.prod(self.lengths[:-1]) * (self.lengths[-1] + 2)
+        return 3 * self.groups * planes * points * dtype.itemsize
+
+
+def _blocks_in_all(g: Geometry, blocking: Blocking) -> int:
+    return g.batch * math.prod(map(parts, g.result, blocking.pixels))
+
+
+def nanoseconds(problem: opreg.Problem, blocking: Blocking) -> float:
+    """Estimate the time of a call on one core."""
+    g, b, dtype = Geometry.of(problem), blocking, problem.output.dtype
+    blocks, points = _blocks_in_all(g, b), math.prod(b.lengths)
+    filter_tiles, channel_tiles = parts(g.filters, b.filters), parts(g.channels, b.channels)
+    planes = g.filters * g.channels
+    transforms = planes + blocks * (g.channels * filter_tiles + g.filters * channel_tiles)
+    transform = _TRANSFORM_NS * math.log2(points) + _COPY_NS
+    if points * dtype.itemsize > _STEP_BYTES:
+        transform *= 1.4  # the block has left the cache
+    per_point = transforms * transform + blocks * planes * _PRODUCT_NS
+    arithmetic: float = g.groups * points * per_point * (dtype.itemsize + 2) / 10
+    tiles = parts(g.groups, b.groups) * filter_tiles * channel_tiles
+    overhead = tiles * (blocks * _BLOCK_NS + (1 + parts(blocks, b.blocks)) * _STEP_NS)
+    return math.prod(map(parts, g.kernel, b.taps)) * (arithmetic + overhead)
+
+
+def _one_plane(g: Geometry, taps: tuple[int, ...], growth: int, shortest: float = 0) -> Blocking:
+    """Split each axis evenly into blocks of about `growth` spans, of a fast length."""
+    spans = reach(taps, g.dilate, [1] * g.rank)
+    pixels, lengths = [], []
+    for size, stride, span in zip(g.result, g.stride, spans, strict=True):
+        wanted = max(growth * span, int(shortest ** (1 / g.rank)))
+        most = parts(size, parts(size, (wanted - span) // stride + 1))
+        length = _FAST_LENGTHS[bisect.bisect_left(_FAST_LENGTHS, (most - 1) * stride + span)]
+        lengths.append(length)
+        pixels.append(min(size, (length - span) // stride + 1))
+    return Blocking(taps, tuple(pixels), tuple(lengths))
+
+
+def _filled(g: Geometry, plane: Blocking, dtype: np.dtype[Any], budget: float) -> Blocking:
+    """Take all the channels and filters that fit, then groups and blocks while in cache."""
+    b = plane._replace(filters=max(g.filters, 1), channels=max(g.channels, 1))
+    while b.nbytes(dtype) > budget and b != plane:
+        if b.filters >= b.channels:
+            b = b._replace(filters=parts(b.filters, 2))
+        else:
+            b = b._replace(channels=parts(b.channels, 2))
+    room = int(budget // b.nbytes(dtype))
+    block_bytes = math.prod(b.lengths) * dtype.itemsize * max(b.filters, b.channels)
+    count = max(1, min(room, _STEP_BYTES // block_bytes))
+    blocks = max(1, min(count, _blocks_in_all(g, b)))
+    return b._replace(blocks=blocks, groups=min(g.groups, count // blocks))
+
+
+def choose_blocking(problem: opreg.Problem) -> Blocking:
+    """Return the fastest of a few blockings that fit the workspace."""
+    g, dtype = Geometry.of(problem), problem.output.dtype
+    budget, taps = budget_bytes(problem.params.workspace), list(g.kernel)
+    while (least := _one_plane(g, tuple(taps), _GROWTHS[0])).nbytes(dtype) > budget:
+        if max(taps) == 1:
+            break
+        longest = max(range(g.rank), key=lambda axis: (taps[axis] - 1) * g.dilate[axis])
+        taps[longest] = parts(taps[longest], 2)
+    roomy = (_one_plane(g, least.taps, n, _SHORTEST_POINTS * n // 2) for n in _GROWTHS)
+    planes = dict.fromkeys([least, *(plane for plane in roomy if plane.nbytes(dtype) <= budget)])
+    options = (_filled(g, plane, dtype, budget) for plane in planes)
+    return min(options, key=lambda blocking: nanoseconds(problem, blocking))

@@ -1,0 +1,37 @@
+"""Weighs the FFT kernel against the direct sum."""
+
+import math
+
+import opreg
+from opreg.convolution import Geometry
+from opreg_scipy._blocking import choose_blocking, nanoseconds
+
+# With fewer taps, one product of spectra per filter and channel already costs more than the sum.
+_FEWEST_TAPS = 32
+
+# Nanoseconds on one core for each multiplication, in real float64.
+_TUNED_NS = 2 / 40
+_TUNED_SIGNAL_NS = 2 / 28  # one channel and one filter, along one axis
+_BLAS_NS = 2 / 30
+_IM2COL_NS = 0.7  # for each element copied
+
+_FFT_PARALLEL_SHARE = 0.4  # only the transforms themselves use threads
+
+
+def _direct_nanoseconds(problem: opreg.Problem) -> float:
+    g, dtype = Geometry.of(problem), problem.output.dtype
+    is_complex, width = dtype.kind == "c", float(dtype.itemsize / 8)
+    if is_complex or g.rank > 3:  # no tuned kernel takes these
+        multiplying = g.products * _BLAS_NS * (2 if is_complex else 1) / problem.num_threads
+        return width * (multiplying + g.products / g.filters * _IM2COL_NS)
+    is_signal = g.rank == g.channels == g.filters == 1
+    return width * g.products * (_TUNED_SIGNAL_NS if is_signal else _TUNED_NS) / problem.num_threads
+
+
+def fft_speedup(problem: opreg.Problem) -> float:
+    """Estimate the time of the best direct kernel over that of the FFT kernel."""
+    g = Geometry.of(problem)
+    if g.products == 0 or math.prod(g.kernel) < _FEWEST_TAPS:
+        return 0
+    share = 1 - _FFT_PARALLEL_SHARE + _FFT_PARALLEL_SHARE / problem.num_threads
+    return _direct_nanoseconds(problem) / (share * nanoseconds(problem, choose_blocking(problem)))

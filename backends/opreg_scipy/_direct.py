@@ -1,0 +1,57 @@
+"""Convolution by `scipy.signal.correlate`, one filter and one block of pixels at a time."""
+
+import math
+
+import numpy as np
+from scipy import signal
+
+import opreg
+from opreg.convolution import Geometry
+from opreg_scipy._blocks import Array, budget_bytes, cover, finish, grouped, reach, read_block
+
+
+class Direct(opreg.Op):
+    def __init__(self, problem: opreg.Problem) -> None:
+        g = self._geometry = Geometry.of(problem)
+        self._activation = problem.params.activation
+        self._pixels = pixels = list(g.result)
+        while True:
+            lengths = reach(pixels, g.stride, g.kernel)
+            # A block of every channel, and SciPy's result at unit stride.
+            self.workspace = (g.channels + 1) * math.prod(lengths) * problem.output.dtype.itemsize
+            if self.workspace <= budget_bytes(problem.params.workspace) or max(pixels) == 1:
+                break
+            longest = max(range(g.rank), key=lambda axis: (pixels[axis] - 1) * g.stride[axis])
+            pixels[longest] = (pixels[longest] + 1) // 2
+
+    def compute(self, out: Array, *inputs: Array) -> None:
+        g = self._geometry
+        image, weight, result = grouped(g, inputs[0], inputs[1], out)
+        with np.errstate(all="ignore"):
+            if g.channels == 0:
+                out.fill(0)
+            else:
+                for index, group in np.ndindex(g.batch, g.groups):
+                    self._correlate(image[index, group], weight[group], result[index, group])
+            finish(out, g, self._activation, *inputs[2:])
+
+    def _correlate(self, channels: Array, filters: Array, result: Array) -> None:
+        g = self._geometry
+        kept = tuple(slice(None, None, stride) for stride in g.stride)
+        buffer = np.empty((g.channels, *reach(self._pixels, g.stride, g.kernel)), result.dtype)
+        for box in cover(g.result, self._pixels):
+            corner = [p.start * s - pad[0] for p, s, pad in zip(box, g.stride, g.pad, strict=True)]
+            read_block(channels, corner, buffer)
+            for taps, plane in zip(filters, result, strict=True):
+                target = plane[box]
+                target[...] = _valid_sums(buffer, taps)[kept][tuple(map(slice, target.shape))]
+
+
+def _valid_sums(block: Array, taps: Array) -> Array:
+    """Correlate over the channels too. A lone channel is dropped, for SciPy's fast 1-D path."""
+    sums: Array
+    if len(block) == 1:
+        sums = signal.correlate(block[0], taps[0], "valid", "direct")
+    else:
+        sums = signal.correlate(block, taps, "valid", "direct")[0]
+    return sums
