@@ -78,7 +78,7 @@ def _windows(
     for tap in np.ndindex(*kernel):
         axes = zip(tap, steps, spans, strides, image.shape[2:], strict=True)
         slices = (slice(t * d, t * d + size - span + 1, s) for t, d, span, s, size in axes)
-        yield tap, image[(..., *slices)]
+        yield tap, image[(slice(None), slice(None), *slices)]
 
 
 def _in_groups(array: _Array, axis: int, groups: int) -> _Array:
@@ -114,10 +114,9 @@ def convolution(
     x, w = _channels_first(x, layout), _channels_first(w, layout)
     groups = num_group or max(x.shape[1], 1)
     window.pop("kernel", None)
+    by_tap = np.moveaxis(_in_groups(w, 0, groups), (0, 1, 2), (-3, -2, -1))
     total: Any = sum(
-        np.einsum(
-            "ngc...,gfc->ngf...", _in_groups(read, 1, groups), _in_groups(w, 0, groups)[(..., *tap)]
-        )
+        np.einsum("ngc...,gfc->ngf...", _in_groups(read, 1, groups), by_tap[tap])
         for tap, read in _windows(x, w.shape[2:], **window)
     )
     return _finished(total, b, activation, layout)

@@ -1,5 +1,8 @@
 """Dilates and pads the image ahead of a kernel that does neither, or pads with zeros alone."""
 
+import math
+from collections.abc import Iterator
+
 import numpy as np
 
 import opreg
@@ -9,6 +12,11 @@ from opreg.convolution._axes import dilated
 from opreg.convolution._geometry import Geometry
 from opreg.convolution._inference import Parts
 from opreg.convolution._rewrites.adapter import Adapter
+
+# The elements gathered at once, so that they and their indices are small beside any workspace.
+_GATHER_SIZE = 1 << 13
+
+_Box = list[range]
 
 
 def _padded_size(geometry: Geometry) -> tuple[int, ...]:
@@ -23,12 +31,13 @@ def source_positions(positions: Array, length: int, mode: str) -> Array:
     if mode == "circular":
         return positions % length
     period = 2 * (length - 1)
-    return np.minimum(positions % period, -positions % period)
+    mirrored: Array = np.minimum(positions % period, -positions % period)
+    return mirrored
 
 
 def _place_image(image: Array, padded: Array, geometry: Geometry) -> None:
-    """Copy the image between the holes and the pads. The spatial axes come last in both."""
-    source, target = [], []
+    """Copy the image between the holes and the pads. Both are viewed channels-first."""
+    source, target = [slice(None)] * 2, [slice(None)] * 2
     for size, length, step, (before, _) in zip(
         geometry.image, _padded_size(geometry), geometry.data_dilate, geometry.pad, strict=True
     ):
@@ -37,18 +46,43 @@ def _place_image(image: Array, padded: Array, geometry: Geometry) -> None:
         start = before + first * step
         source.append(slice(first, first + count))
         target.append(slice(start, start + count * step, step))
-    padded[(..., *target)] = image[(..., *source)]
+    padded[tuple(target)] = image[tuple(source)]
 
 
-def _gather_axis(image: Array, axis: int, geometry: Geometry, mode: str) -> Array:
-    """Dilate and pad one spatial axis of an image in its own layout."""
-    step, before = geometry.data_dilate[axis], geometry.pad[axis][0]
-    positions = np.arange(_padded_size(geometry)[axis]) - before
-    sources = source_positions(positions, dilated(geometry.image[axis], step), mode)
-    axis += 1 if geometry.channels_last else 2
-    padded = image.take(sources // step, axis)
-    np.moveaxis(padded, axis, 0)[sources % step > 0] = 0
-    return padded
+def _borders(shape: tuple[int, ...], geometry: Geometry) -> Iterator[_Box]:
+    """Yield boxes that cover the padding of a channels-first image once."""
+    box = list(map(range, shape))
+    lengths = map(dilated, geometry.image, geometry.data_dilate)
+    for axis, (length, (before, _)) in enumerate(zip(lengths, geometry.pad, strict=True), 2):
+        whole, start, stop = box[axis], max(before, 0), max(before + length, 0)
+        for side in (whole[:start], whole[stop:]):
+            yield [*box[:axis], side, *box[axis + 1 :]]
+        box[axis] = whole[start:stop]
+
+
+def _gather(image: Array, padded: Array, box: _Box, geometry: Geometry, mode: str) -> None:
+    """Fill one box of the padding as the mode says, in halves while it is large."""
+    if math.prod(map(len, box)) > _GATHER_SIZE:
+        axis = max(range(len(box)), key=lambda axis: len(box[axis]))
+        middle = len(box[axis]) // 2
+        for half in (box[axis][:middle], box[axis][middle:]):
+            _gather(image, padded, [*box[:axis], half, *box[axis + 1 :]], geometry, mode)
+        return
+    if not all(box):
+        return
+    slices = tuple(slice(part.start, part.stop) for part in box)
+    indices, holes = [], []
+    for part, size, step, (before, _) in zip(
+        box[2:], geometry.image, geometry.data_dilate, geometry.pad, strict=True
+    ):
+        positions = np.arange(part.start, part.stop) - before
+        index, offset = np.divmod(source_positions(positions, dilated(size, step), mode), step)
+        indices.append(index)
+        holes.append(offset > 0)
+    target, planes = padded[slices], (slice(None),) * 2
+    target[...] = image[slices[:2]][planes + np.ix_(*indices)]
+    for axis, is_hole in enumerate(holes, 2):
+        target.swapaxes(0, axis)[is_hole] = 0
 
 
 class _PaddedImage(Adapter):
@@ -62,13 +96,13 @@ class _PaddedImage(Adapter):
         if name != "data":
             return array
         geometry, mode = self._geometry, self.outer.params.pad_mode
-        if mode != "zeros":
-            for axis in range(geometry.rank):
-                array = _gather_axis(array, axis, geometry, mode)
-            return array
         padded = np.zeros(self.inner.inputs[name].shape, array.dtype)
         channel_axis = -1 if geometry.channels_last else 1
-        _place_image(*(np.moveaxis(each, channel_axis, 1) for each in (array, padded)), geometry)
+        source, target = np.moveaxis(array, channel_axis, 1), np.moveaxis(padded, channel_axis, 1)
+        _place_image(source, target, geometry)
+        if mode != "zeros":
+            for box in _borders(target.shape, geometry):
+                _gather(source, target, box, geometry, mode)
         return padded
 
 
