@@ -1,0 +1,107 @@
+"""The NumPy backend's choice of path, its smallest tiles, and its hold on BLAS's threads."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from conv_cases import Case, assert_case, channels_last, random_arrays, temporary_bytes
+from threadpoolctl import ThreadpoolController
+
+import opreg
+from opreg_numpy import _forward
+
+
+@pytest.mark.parametrize(
+    ("weight", "params", "chosen"),
+    [
+        ((32, 3, 3, 1), {"groups": 32, "layout": "NHWC"}, "numpy.depthwise"),
+        ((32, 3, 3, 32), {"layout": "NHWC"}, "numpy.im2col"),
+        ((32, 1, 3, 3), {"groups": 32}, "numpy.im2col"),
+    ],
+)
+def test_the_depthwise_path_is_kept_for_channels_last(weight, params, chosen):
+    found = opreg.explain("Convolution", (1, 32, 32, 32), weight, backend="numpy", **params)
+    assert found.chosen == chosen
+
+
+def test_a_pointwise_kernel_reads_the_data_in_place():
+    x, w = random_arrays((1, 256, 32, 32), (2, 256, 1, 1))
+    assert temporary_bytes(x, w, backend="numpy")[1] < x.nbytes / 10
+    arrays = map(channels_last, (x, w))
+    assert temporary_bytes(*arrays, layout="NHWC", backend="numpy")[1] < x.nbytes / 10
+
+
+@pytest.mark.parametrize("kernel", ["numpy.im2col", "numpy.depthwise"])
+def test_a_kernel_larger_than_the_workspace_is_summed_in_parts(kernel):
+    case = Case(random_arrays((1, 1, 150, 151), (2, 1, 149, 147), (2,)), {"pad": 1, "workspace": 0})
+    result, held = temporary_bytes(*case.arrays, backend=kernel, **case.params)
+    assert_case(case, [(kernel, result)])
+    assert held < case.arrays[1].nbytes
+
+
+@pytest.fixture
+def blas_threads():
+    """Give BLAS four threads, and return a function that reads its lowest limit."""
+    blas = ThreadpoolController().select(user_api="blas")
+    if not blas.info():
+        pytest.skip("this BLAS has no limit that threadpoolctl can set")
+    with ThreadPoolExecutor(1) as pool:  # a thread that ends leaves the limit for any other to set
+        limiter = pool.submit(blas.limit, limits=4).result()
+    yield lambda: min(library["num_threads"] for library in blas.info())
+    with limiter:
+        pass  # leaving restores the limit
+
+
+def _convolve(threads, size):
+    with opreg.config(num_threads=threads, backend="numpy"):
+        opreg.invoke("Convolution", *random_arrays((1, size, size), (size, size, 1)))
+
+
+def _before_each_product(monkeypatch, action):
+    def product(left, right):
+        action()
+        return left @ right
+
+    monkeypatch.setattr(_forward, "_product", product)
+
+
+@pytest.mark.parametrize(("threads", "size", "during"), [(1, 128, 1), (9, 128, 4), (1, 8, 4)])
+def test_blas_is_lowered_only_around_large_products(
+    blas_threads, monkeypatch, threads, size, during
+):
+    seen = []
+    _before_each_product(monkeypatch, lambda: seen.append(blas_threads()))
+    _convolve(threads, size)
+    assert (seen, blas_threads()) == ([during], 4)
+
+
+def test_blas_is_restored_when_the_first_call_to_start_is_the_first_to_end(
+    blas_threads, monkeypatch
+):
+    gates = [(threading.Event(), threading.Event()) for _ in range(2)]
+    unused = iter(gates)
+
+    def pause():
+        arrived, released = next(unused)
+        arrived.set()
+        released.wait(60)
+
+    _before_each_product(monkeypatch, pause)
+    calls, seen = [], []
+    with ThreadPoolExecutor(2) as pool:
+        for threads, (arrived, _) in zip((1, 2), gates, strict=True):
+            calls.append(pool.submit(_convolve, threads, 128))
+            arrived.wait(60)
+        for call, (_, released) in zip(calls, gates, strict=True):
+            seen.append(blas_threads())
+            released.set()
+            call.result()
+    assert [*seen, blas_threads()] == [1, 4, 4]
+
+
+def test_strict_floating_point_settings_do_not_reach_the_kernel():
+    x = np.array([[[np.inf, -np.inf, 1e308, 1e308]]])
+    with np.errstate(all="raise"):
+        result = opreg.invoke("Convolution", x, np.ones((1, 1, 2)), backend="numpy")
+    np.testing.assert_array_equal(result, [[[np.nan, -np.inf, np.inf]]])

@@ -1,0 +1,170 @@
+"""Draws convolution problems, and runs them on every kernel that can take them."""
+
+import json
+import tracemalloc
+from pathlib import Path
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+from hypothesis import strategies as st
+
+import opreg
+from opreg.testing import reference
+
+FLOATS = ("float32", "float64")
+DTYPES = (*FLOATS, "float16", "bfloat16", "complex64", "complex128", "int64", "uint8", "bool")
+PAD_MODES = ("zeros", "reflect", "replicate", "circular")
+
+# The largest error allowed, over the largest output. The narrow types are rounded once.
+TOLERANCE = {
+    "float16": 2.0**-10,
+    "bfloat16": 2.0**-7,
+    "float32": 5e-5,
+    "complex64": 5e-5,
+    "float64": 1e-12,
+    "complex128": 1e-12,
+    "int64": 0,
+}
+
+
+class Case(NamedTuple):
+    """The arrays of a call, and its parameters as the reference takes them."""
+
+    arrays: list
+    params: dict
+
+    def expected(self):
+        return reference.convolution(*self.arrays, **self.params)
+
+    def __repr__(self):
+        return f"Case({[f'{a.dtype}{a.shape}' for a in self.arrays]}, {self.params})"
+
+
+def random_arrays(*shapes, dtype="float32", seed=0):
+    rng = np.random.default_rng(seed)
+    dtype = np.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+
+    def values(shape):
+        if dtype.kind in "biu":
+            return rng.integers(-9 if dtype.kind == "i" else 0, 3, shape)
+        real = rng.standard_normal(shape)
+        return real + 1j * rng.standard_normal(shape) if dtype.kind == "c" else real
+
+    return [values(shape).astype(dtype) for shape in shapes]
+
+
+def channels_last(array):
+    return np.ascontiguousarray(np.moveaxis(array, 1, -1)) if array.ndim > 1 else array
+
+
+def _mostly(usual, *others):
+    return st.sampled_from([usual] * (len(others) + 1) + list(others))
+
+
+@st.composite
+def _axes(draw, rank, plain):
+    """Draw the image, the kernel and the parameters of the window, so that the kernel fits."""
+    word = draw(_mostly(None, "same_upper", "same_lower"))
+    has_holes = not plain and rank <= 3 and draw(_mostly(False, True))
+    is_dilated = rank <= 4 and draw(st.booleans())
+    axes = []
+    for _ in range(rank):
+        taps = draw(st.integers(1, {1: 9, 2: 5, 3: 3}.get(rank, 2)))
+        stride = draw(_mostly(1, 2, 3))
+        dilate = draw(st.integers(1, 3)) if is_dilated else 1
+        holes = draw(st.integers(1, 3)) if has_holes else 1
+        side = st.integers(0 if plain else -2, 4 if rank <= 3 else 1)
+        pad = (draw(side), draw(side))
+        needed = 1 if word else (taps - 1) * dilate + 1 - sum(pad)
+        least = max(1, -(-(needed - 1) // holes) + 1)
+        size = least + draw(st.integers(0, {1: 40, 2: 12, 3: 4}.get(rank, 1)))
+        axes.append((size, taps, stride, dilate, holes, pad))
+    image, kernel, stride, dilate, holes, pad = zip(*axes, strict=True)
+    params = {"stride": stride, "dilate": dilate, "pad": word or pad}
+    if not plain:
+        params |= {"data_dilate": holes, "pad_mode": draw(_mostly(*PAD_MODES))}
+    return image, kernel, params
+
+
+@st.composite
+def cases(draw, ranks=(1, 2, 3), dtypes=FLOATS, plain=False):
+    """Draw a valid call. A plain one is channels-first and has only what every framework has."""
+    rank, dtype = draw(st.sampled_from(ranks)), draw(st.sampled_from(dtypes))
+    image, kernel, params = draw(_axes(rank, plain))
+    groups = params["num_group"] = draw(_mostly(1, 2, 3, 9) if rank <= 3 else st.integers(1, 2))
+    most = 3 if groups > 3 or rank > 3 else 18
+    batch, channels = draw(_mostly(1, 2, 3)), draw(st.integers(1, min(most, 5)))
+    filters = groups * draw(st.integers(1, 3) | st.integers(1, most))
+    shapes = [(batch, groups * channels, *image), (filters, channels, *kernel), (filters,)]
+    seed = draw(st.integers(0, 99))
+    arrays = random_arrays(*shapes[: draw(st.integers(2, 3))], dtype=dtype, seed=seed)
+    if not plain:
+        params["workspace"] = draw(_mostly(64, 0))
+        if not dtype.startswith("complex"):
+            params["activation"] = draw(_mostly(None, "relu", "relu6"))
+        if draw(st.booleans()):
+            params["layout"], arrays = "channels_last", list(map(channels_last, arrays))
+    return Case(arrays, params)
+
+
+def mxnet_cases(operator):
+    """Return the attributes, and the float32 arrays by name, of each case of an operator."""
+    with np.load(Path(__file__).parent / "data" / "mxnet_cases.npz") as stored:
+        listed = json.loads(str(stored["cases"]))
+        arrays = [{} for _ in listed]
+        for key in set(stored.files) - {"cases"}:
+            number, name = key.split(".")
+            arrays[int(number)][name] = stored[key].astype(np.float32)
+    return [(c["attrs"], a) for c, a in zip(listed, arrays, strict=True) if c["op"] == operator]
+
+
+def eligible_kernels(*arrays, **params):
+    candidates = opreg.explain("Convolution", *arrays, **params).candidates
+    names = [candidate.kernel for candidate in candidates if candidate.eligible]
+    assert "numpy.im2col" in names
+    return names
+
+
+def on_every_kernel(*arrays, **params):
+    """Yield the name and the result of each kernel that can run the call."""
+    for kernel in eligible_kernels(*map(np.asarray, arrays), **params):
+        yield kernel, opreg.invoke("Convolution", *arrays, backend=kernel, **params)
+
+
+def assert_close(result, expected, label="", scale=None):
+    """Hold a result to its dtype's tolerance, with non-finite values in the same places."""
+    assert result.shape == expected.shape, label
+    finite = np.isfinite(expected)
+    result, tolerance = result.astype(expected.dtype), TOLERANCE[result.dtype.name]
+    np.testing.assert_array_equal(np.isfinite(result), finite, err_msg=label)
+    if scale is None:
+        scale = np.abs(expected[finite]).max(initial=0)
+    if tolerance == 0:
+        np.testing.assert_array_equal(result, expected, err_msg=label)
+    else:
+        error = np.abs(result[finite] - expected[finite]).max(initial=0)
+        assert error <= tolerance * scale, f"{label}: off by {error} in outputs up to {scale}"
+
+
+def assert_case(case, results):
+    """Compare named results with the reference. An activation does not shrink the error."""
+    expected, linear = case.expected(), Case(case.arrays, case.params | {"activation": None})
+    scale = np.abs(np.nan_to_num(linear.expected(), posinf=0, neginf=0)).max(initial=0)
+    for kernel, result in results:
+        assert_close(result, expected, kernel, scale)
+
+
+def check_every_kernel(*arrays, **params):
+    assert_case(Case(list(arrays), params), on_every_kernel(*arrays, **params))
+
+
+def temporary_bytes(*arrays, **params):
+    """Return a call's result, and the most memory that it held beside it, once warm."""
+    opreg.invoke("Convolution", *arrays, **params)
+    tracemalloc.start()
+    try:
+        result = opreg.invoke("Convolution", *arrays, **params)
+        return result, tracemalloc.get_traced_memory()[1] - result.nbytes
+    finally:
+        tracemalloc.stop()
