@@ -1,0 +1,32 @@
+"""Says whether Numba can be used, without importing it."""
+
+import functools
+import importlib.util
+import os
+import sys
+
+
+@functools.cache
+def _is_installed() -> bool:
+    return importlib.util.find_spec("numba") is not None
+
+
+def obstacle() -> str | None:
+    """Return what keeps Numba from compiling, if anything does."""
+    if (sys.modules["numba"] is None) if "numba" in sys.modules else not _is_installed():
+        return "no numba package: it is not installed (pip install numba)"
+    if settings := sys.modules.get("numba.core.config"):
+        is_disabled = getattr(settings, "DISABLE_JIT", False)
+    else:
+        is_disabled = os.getenv("NUMBA_DISABLE_JIT", "").strip().strip("0")
+    return "its JIT disabled by NUMBA_DISABLE_JIT" if is_disabled else None
+
+
+def import_numba() -> None:
+    """Import Numba. However that fails, it is an ImportError, on which opreg dispatches again."""
+    try:
+        importlib.import_module("numba.core.codegen")
+    except ImportError:
+        raise
+    except Exception as error:
+        raise ImportError(f"numba raised {type(error).__name__}: {error}") from error

@@ -1,0 +1,1 @@
+"""Turns Python generators of vector code into machine code, and keeps it on disk."""

@@ -1,0 +1,383 @@
+"""A small language for vector code. It is the only module that emits LLVM IR.
+
+Python runs at generation time, so a Python loop unrolls. Arithmetic on `Int`, `Pointer` and
+`Vector`, `for i in loop(...)` and `with only_if(...)` are emitted, and run later. The IR uses plain
+vector types and no instruction of any one CPU.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Generic, TypeVar
+
+from llvmlite import ir
+
+_WORD = ir.IntType(64)
+_LANE = ir.IntType(32)
+_BYTE = ir.IntType(8)
+_FLOATS = {4: ir.FloatType(), 8: ir.DoubleType()}
+
+_builder: ContextVar[Any] = ContextVar("builder")
+
+
+def _emit() -> Any:
+    return _builder.get()
+
+
+def _word(value: "Word") -> Any:
+    if isinstance(value, Pointer):
+        return _emit().ptrtoint(value.ir, _WORD)
+    return value.ir if isinstance(value, Int) else ir.Constant(_WORD, int(value))
+
+
+class Flag:
+    """The outcome of a comparison."""
+
+    def __init__(self, value: Any) -> None:
+        self.ir = value
+
+    def __and__(self, other: "Flag") -> "Flag":
+        return Flag(_emit().and_(self.ir, other.ir))
+
+    def __or__(self, other: "Flag") -> "Flag":
+        return Flag(_emit().or_(self.ir, other.ir))
+
+    def __invert__(self) -> "Flag":
+        return Flag(_emit().not_(self.ir))
+
+    def __bool__(self) -> bool:
+        raise TypeError("a run-time flag needs only_if or select")
+
+
+class Int:
+    """A signed 64-bit integer. Division takes both sides to be positive."""
+
+    def __init__(self, value: Any) -> None:
+        self.ir = value
+
+    @staticmethod
+    def of(value: "Word") -> "Int":
+        return Int(_word(value))
+
+    def __add__(self, other: "Index") -> "Int":
+        return Int(_emit().add(self.ir, _word(other)))
+
+    def __sub__(self, other: "Index") -> "Int":
+        return Int(_emit().sub(self.ir, _word(other)))
+
+    def __rsub__(self, other: int) -> "Int":
+        return Int.of(other) - self
+
+    def __mul__(self, other: "Index") -> "Int":
+        return Int(_emit().mul(self.ir, _word(other)))
+
+    def __floordiv__(self, other: "Index") -> "Int":
+        return Int(_emit().udiv(self.ir, _word(other)))
+
+    def __mod__(self, other: "Index") -> "Int":
+        return Int(_emit().urem(self.ir, _word(other)))
+
+    def __or__(self, other: "Index") -> "Int":
+        return Int(_emit().or_(self.ir, _word(other)))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def _compare(self, relation: str, other: "Word") -> Flag:
+        return Flag(_emit().icmp_signed(relation, self.ir, _word(other)))
+
+    def __lt__(self, other: "Index") -> Flag:
+        return self._compare("<", other)
+
+    def __le__(self, other: "Index") -> Flag:
+        return self._compare("<=", other)
+
+    def __gt__(self, other: "Index") -> Flag:
+        return self._compare(">", other)
+
+    def __ge__(self, other: "Index") -> Flag:
+        return self._compare(">=", other)
+
+    def equals(self, other: "Word") -> Flag:
+        return self._compare("==", other)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a run-time integer needs only_if or select")
+
+
+class Vector:
+    """Floating-point lanes."""
+
+    def __init__(self, value: Any) -> None:
+        self.ir = value
+
+    @staticmethod
+    def full(value: float, itemsize: int, lanes: int) -> "Vector":
+        return Vector(ir.Constant(ir.VectorType(_FLOATS[itemsize], lanes), [float(value)] * lanes))
+
+    @property
+    def lanes(self) -> int:
+        return int(self.ir.type.count)
+
+    def like(self, value: "Vector | float") -> "Vector":
+        if isinstance(value, Vector):
+            return value
+        return Vector(ir.Constant(self.ir.type, [float(value)] * self.lanes))
+
+    def __add__(self, other: "Vector") -> "Vector":
+        return Vector(_emit().fadd(self.ir, other.ir))
+
+    def __sub__(self, other: "Vector") -> "Vector":
+        return Vector(_emit().fsub(self.ir, other.ir))
+
+    def __mul__(self, other: "Vector | float") -> "Vector":
+        return Vector(_emit().fmul(self.ir, self.like(other).ir))
+
+    def __abs__(self) -> "Vector":
+        return self._intrinsic("fabs")
+
+    def plus_product(self, left: "Vector", right: "Vector | float") -> "Vector":
+        """Return self + left * right, fused where the CPU can."""
+        return left._intrinsic("fmuladd", self.like(right), self)
+
+    def clamped(self, low: "Vector", high: "Vector") -> "Vector":
+        """Limit each lane to a range. NaN stays NaN."""
+        emit = _emit()
+        raised = emit.select(emit.fcmp_ordered(">", low.ir, self.ir), low.ir, self.ir)
+        return Vector(emit.select(emit.fcmp_ordered("<", high.ir, raised), high.ir, raised))
+
+    def has_nan(self) -> Flag:
+        emit, mask = _emit(), ir.IntType(self.lanes)
+        lanes = emit.bitcast(emit.fcmp_unordered("uno", self.ir, self.ir), mask)
+        return Flag(emit.icmp_unsigned("!=", lanes, mask(0)))
+
+    def shuffled(self, lanes: Sequence[int], other: "Vector | None" = None) -> "Vector":
+        """Pick lanes, counting on into a second vector."""
+        mask = ir.Constant(ir.VectorType(_LANE, len(lanes)), list(lanes))
+        return Vector(_emit().shuffle_vector(self.ir, (other or self).ir, mask))
+
+    def _intrinsic(self, name: str, *others: "Vector") -> "Vector":
+        kind = self.ir.type
+        symbol = f"llvm.{name}.v{self.lanes}{kind.element.intrinsic_name}"
+        return Vector(_call_intrinsic(symbol, kind, [each.ir for each in (self, *others)]))
+
+
+class Pointer:
+    """The address of floats. Offsets count elements."""
+
+    def __init__(self, value: Any, element: Any) -> None:
+        self.ir, self._element = value, element
+
+    @staticmethod
+    def at(address: "Word", itemsize: int) -> "Pointer":
+        element = _FLOATS[itemsize]
+        return Pointer(_emit().inttoptr(_word(address), element.as_pointer()), element)
+
+    @staticmethod
+    def on_stack(count: int, itemsize: int) -> "Pointer":
+        return Pointer(_allocate(_FLOATS[itemsize], count), _FLOATS[itemsize])
+
+    def __add__(self, offset: "Index") -> "Pointer":
+        return Pointer(_emit().gep(self.ir, [_word(offset)]), self._element)
+
+    def _as_vector(self, lanes: int) -> Any:
+        return _emit().bitcast(self.ir, ir.VectorType(self._element, lanes).as_pointer())
+
+    def load(self, lanes: int) -> Vector:
+        return Vector(_emit().load(self._as_vector(lanes), align=4))
+
+    def broadcast(self, lanes: int) -> Vector:
+        return self.load(1).shuffled([0] * lanes)
+
+    def store(self, value: Vector) -> None:
+        _emit().store(value.ir, self._as_vector(value.lanes), align=4)
+
+    def pinned(self) -> "Pointer":
+        """Hide how this was computed, so that LLVM keeps it in a register and indexes from it."""
+        signature = ir.FunctionType(self.ir.type, [self.ir.type])
+        return Pointer(_emit().asm(signature, "", "=r,0", [self.ir], False), self._element)
+
+
+class Words:
+    """The address of 64-bit integers."""
+
+    def __init__(self, address: "Word", is_constant: bool = False) -> None:
+        self.address, self._is_constant = Int.of(address), is_constant
+
+    @staticmethod
+    def on_stack(values: Sequence["Word"]) -> "Words":
+        words = Words(Int(_emit().ptrtoint(_allocate(_WORD, len(values)), _WORD)))
+        for index, value in enumerate(values):
+            words[index] = value
+        return words
+
+    def __add__(self, offset: "Index") -> "Words":
+        return Words(self.address + offset * 8, self._is_constant)
+
+    def _slot(self, index: "Index") -> Any:
+        return _emit().gep(_emit().inttoptr(self.address.ir, _WORD.as_pointer()), [_word(index)])
+
+    def __getitem__(self, index: "Index") -> Int:
+        value = _emit().load(self._slot(index), align=8)
+        if self._is_constant:
+            value.set_metadata("invariant.load", _emit().module.add_metadata([]))
+        return Int(value)
+
+    def __setitem__(self, index: "Index", value: "Word") -> None:
+        _emit().store(_word(value), self._slot(index), align=8)
+
+    def atomic_load(self, index: "Index") -> Int:
+        return Int(_emit().load_atomic(self._slot(index), "seq_cst", 8))
+
+    def atomic_update(self, operation: str, index: "Index", value: "Word") -> Int:
+        """Apply "add", "or" or "xchg", and return what was there before."""
+        return Int(_emit().atomic_rmw(operation, self._slot(index), _word(value), "seq_cst"))
+
+    def swap_if(self, index: "Index", expected: "Word", value: "Word") -> Flag:
+        outcome = _emit().cmpxchg(self._slot(index), _word(expected), _word(value), "seq_cst")
+        return Flag(_emit().extract_value(outcome, 1))
+
+
+Index = Int | int
+Word = Int | int | Pointer
+Held = TypeVar("Held", Int, Vector)
+Chosen = TypeVar("Chosen", Vector, Pointer)
+
+
+class Variable(Generic[Held]):
+    """A value that a loop or a branch may change. LLVM keeps it in a register."""
+
+    def __init__(self, initial: Held) -> None:
+        self._kind: type[Held] = type(initial)
+        self._slot = _allocate(initial.ir.type, 1)
+        self.value = initial
+
+    @property
+    def value(self) -> Held:
+        return self._kind(_emit().load(self._slot))
+
+    @value.setter
+    def value(self, new: Held) -> None:
+        _emit().store(new.ir, self._slot)
+
+
+def _allocate(kind: Any, count: int) -> Any:
+    emit = _emit()
+    entry = ir.IRBuilder()
+    entry.position_at_start(emit.function.entry_basic_block)
+    slot = entry.alloca(kind, None if count == 1 else count)
+    slot.align = 64 if count > 16 else None
+    return slot
+
+
+def _call_intrinsic(symbol: str, result: Any, arguments: list[Any]) -> Any:
+    module = _emit().module
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return _emit().call(
+        module.globals.get(symbol) or ir.Function(module, signature, symbol), arguments
+    )
+
+
+def select(flag: Flag, yes: Index, no: Index) -> Int:
+    return Int(_emit().select(flag.ir, _word(yes), _word(no)))
+
+
+def either(flag: Flag, yes: Chosen, no: Chosen) -> Chosen:
+    value = _emit().select(flag.ir, yes.ir, no.ir)
+    return Vector(value) if isinstance(yes, Vector) else Pointer(value, yes._element)
+
+
+def minimum(left: Index, right: Index) -> Int:
+    return select(Int.of(left) < right, left, right)
+
+
+def maximum(left: Index, right: Index) -> Int:
+    return select(Int.of(left) > right, left, right)
+
+
+def prefetch(address: Word) -> None:
+    """Ask for a line to be brought into the second-level cache. No address can fault."""
+    line = _emit().inttoptr(_word(address), _BYTE.as_pointer())
+    _call_intrinsic("llvm.prefetch.p0", ir.VoidType(), [line, _LANE(0), _LANE(2), _LANE(1)])
+
+
+def call(routine: Int, *arguments: Any) -> Int:
+    """Call the routine at an address. Records and tables are passed by their address."""
+    words = [_word(getattr(argument, "address", argument)) for argument in arguments]
+    signature = ir.FunctionType(_WORD, [_WORD] * len(words))
+    return Int(_emit().call(_emit().inttoptr(routine.ir, signature.as_pointer()), words))
+
+
+@contextmanager
+def only_if(flag: Flag) -> Iterator[None]:
+    with _emit().if_then(flag.ir):
+        yield
+
+
+def branches(flag: Flag) -> Iterator[bool]:
+    """Yield True while emitting the code for a set flag, then False for a clear one."""
+    with _emit().if_else(flag.ir) as (yes, no):
+        with yes:
+            yield True
+        with no:
+            yield False
+
+
+def loop(first: Index, stop: Index | None = None, step: Index = 1) -> Iterator[Int]:
+    """Emit a loop like `range`, with a positive step. The Python body runs once."""
+    if stop is None:
+        first, stop = 0, first
+    emit = _emit()
+    before, body, after = emit.block, emit.append_basic_block(), emit.append_basic_block()
+    emit.cbranch((Int.of(first) < stop).ir, body, after)
+    emit.position_at_end(body)
+    index = emit.phi(_WORD)
+    index.add_incoming(_word(first), before)
+    yield Int(index)
+    following = Int(index) + step
+    index.add_incoming(following.ir, emit.block)
+    _keep_rolled(emit.cbranch((following < stop).ir, body, after))
+    emit.position_at_end(after)
+
+
+def repeat() -> Iterator[Variable[Int]]:
+    """Emit a loop that runs again for as long as its body sets the variable to a nonzero value."""
+    emit = _emit()
+    body, after = emit.append_basic_block(), emit.append_basic_block()
+    emit.branch(body)
+    emit.position_at_end(body)
+    again = Variable(Int.of(0))
+    yield again
+    _keep_rolled(emit.cbranch(again.value.equals(0).ir, after, body))
+    emit.position_at_end(after)
+
+
+def _keep_rolled(back_edge: Any) -> None:
+    """Stop LLVM from unrolling or vectorising a loop: the generators have done both."""
+    module = _emit().module
+    hints = [
+        module.add_metadata(["llvm.loop.unroll.disable"]),
+        module.add_metadata(["llvm.loop.isvectorized", _LANE(1)]),
+    ]
+    identity = ir.values.MDValue(module, (), name=str(len(module.metadata)))
+    identity.operands = (identity, *hints)
+    back_edge.set_metadata("llvm.loop", identity)
+
+
+@contextmanager
+def function(symbol: str, arity: int) -> Iterator[tuple[Any, list[Int], Variable[Int]]]:
+    """Start a module of one function of words. Yield it, the arguments and the result."""
+    module = ir.Module(symbol)
+    defined = ir.Function(module, ir.FunctionType(_WORD, [_WORD] * arity), symbol)
+    defined.attributes.add("nounwind")
+    # Our rows are too short for a call to memset or memcpy to pay.
+    set.add(defined.attributes, '"no-builtins"')
+    entry, body = defined.append_basic_block(), defined.append_basic_block()
+    ir.IRBuilder(entry).branch(body)
+    token = _builder.set(ir.IRBuilder(body))
+    try:
+        result = Variable(Int.of(0))
+        yield module, [Int(argument) for argument in defined.args], result
+        _emit().ret(result.value.ir)
+    finally:
+        _builder.reset(token)

@@ -1,0 +1,112 @@
+"""What the Ops that pack their weights in panels share."""
+
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+import opreg
+from opreg_numba._jit.ir import Int, Pointer, call, either, only_if
+from opreg_numba._jit.records import Code, Size
+from opreg_numba._jit.routine import Routine
+from opreg_numba._ops.filters import Bank, Panel, panel_at
+from opreg_numba._planning.cpu import Vectors
+from opreg_numba._runtime import scratch
+from opreg_numba._runtime.job import Job, ScratchLayout
+
+_PACKING_CYCLES_PER_BYTE = 0.2
+
+
+class Packer(NamedTuple):
+    """Packs one panel, by `code(recipe, weight, filters, packed, spare)`.
+
+    Attributes:
+        size: The elements of a packed panel.
+        spare: Where in scratch the code may keep what it likes.
+        slot: Where in scratch a task packs each panel as it needs it. Null if all are packed ahead.
+    """
+
+    code: Code
+    recipe: Size
+    bank: Bank
+    size: Size
+    spare: Size
+    slot: Size
+
+
+def _pack(packer: Packer, panel: Panel, weight: Pointer, packed: Pointer, spare: Pointer) -> None:
+    call(packer.code, packer.recipe, weight + panel.weight_offset, panel.filters, packed, spare)
+
+
+def panel_weights(packer: Packer, panel: Panel, weight: Pointer, memory: Pointer) -> Pointer:
+    """Return a packed panel, packing it now if that was not done ahead."""
+    with only_if(packer.slot > 0):
+        _pack(packer, panel, weight, memory + packer.slot, memory + packer.spare)
+    return either(packer.slot > 0, memory + packer.slot, weight + panel.number * packer.size)
+
+
+@Routine
+def _packing_task(
+    _: Vectors,
+    packer: Packer,
+    source: Pointer,
+    weight: Pointer,
+    bias: Pointer,
+    packed: Pointer,
+    memory: Pointer,
+    task: Int,
+) -> None:
+    panel = panel_at(packer.bank, task // packer.bank.panels, task % packer.bank.panels)
+    _pack(packer, panel, weight, packed + task * packer.size, memory + packer.spare)
+
+
+class Packed(NamedTuple):
+    """A constant weight in panels, and as it was given."""
+
+    panels: NDArray[Any]
+    plain: NDArray[Any]
+
+
+class PanelOp(opreg.Op):
+    """Packs a constant weight once. Any other is packed at each call, ahead or inside the tasks."""
+
+    job: Job
+
+    def prepare_packing(
+        self, plan: Any, packer: Packer, spare_size: int, layout: ScratchLayout
+    ) -> Packer:
+        """Set up packing ahead if the plan calls for it, and return the packer for the tasks."""
+        work, count = plan.work, plan.panels.groups * plan.panels.count
+        self._is_bound, self._packing_job = work.is_bound, None
+        self._packed_bytes = count * packer.size * work.vectors.itemsize
+        if plan.packs_in_task:
+            return packer._replace(
+                spare=layout.reserve(spare_size), slot=layout.reserve(packer.size)
+            )
+        own = ScratchLayout(work.vectors.itemsize)
+        self._packing_job = Job(
+            _packing_task.compile(work.vectors),
+            packer._replace(spare=own.reserve(spare_size)),
+            *(count, plan.threads, own.nbytes, self._packed_bytes * _PACKING_CYCLES_PER_BYTE),
+        )
+        return packer
+
+    def adopt(self, job: Job) -> None:
+        self.job, self.workspace = job, job.scratch_bytes
+        self.nbytes = job.nbytes + (self._packing_job.nbytes if self._packing_job else 0)
+
+    def _panels(self, weight: NDArray[Any]) -> NDArray[Any]:
+        if self._packing_job is None:
+            return weight
+        panels = scratch.aligned_bytes(self._packed_bytes)
+        self._packing_job.run(weight, weight, weight, panels)
+        return panels
+
+    def pack(self, name: str, array: NDArray[Any]) -> Any:
+        return Packed(self._panels(array), array) if name == "weight" else array
+
+    def run(self, out: NDArray[Any], source: NDArray[Any], weight: Any, bias: Any) -> int:
+        panels = weight.panels if self._is_bound else self._panels(weight)
+        return self.job.run(source, panels, out if bias is None else bias, out)
+
+    def release(self) -> None:
+        scratch.release()

@@ -1,0 +1,95 @@
+"""The parts of the cost model that kernels share. Times are in cycles of one core."""
+
+import math
+from collections.abc import Iterable
+from typing import Protocol, TypeVar
+
+from opreg_numba._planning.buffers import Buffer, ceil_div, copy_mode
+from opreg_numba._planning.correlation import Correlation
+from opreg_numba._planning.cpu import Vectors
+
+TASK = 400
+HAND_OFF = 25_000
+FMA = 0.53  # two a cycle, less what the loop around them takes
+FMA_LATENCY = 4
+TILE = 22  # to enter a tile, and to store it
+SHARED_CACHE = 16 * 2**20
+SHARED_CACHE_BYTES_PER_CYCLE = 18
+MEMORY_BYTES_PER_CYCLE = 6
+
+
+class Costed(Protocol):
+    @property
+    def cycles(self) -> float: ...
+    @property
+    def scratch_bytes(self) -> int: ...
+
+
+Plan = TypeVar("Plan", bound=Costed)
+
+
+def cheapest(plans: Iterable[Plan], workspace: int) -> Plan:
+    """Return the fastest plan that fits the workspace, or else the smallest."""
+    return min(plans, key=lambda plan: (max(plan.scratch_bytes, workspace), plan.cycles))
+
+
+def copy(buffer: Buffer, vectors: Vectors) -> float:
+    """Estimate moving one window between a tensor and its buffer."""
+    if not buffer.size:
+        return 0.0
+    *outer, width = (
+        min(w.length, n) for w, n in zip(buffer.windows, buffer.tensor.sizes, strict=True)
+    )
+    return 60 + math.prod(outer) * copy_row(copy_mode(buffer), width, buffer.channels, vectors)
+
+
+def copy_row(mode: str, width: int, channels: int, vectors: Vectors) -> float:
+    def run(length: int) -> float:
+        return 2 + 1.5 * ceil_div(length, min(vectors.lanes, 1 << length.bit_length() >> 1) or 1)
+
+    if mode == "whole rows":
+        return run(width * channels)
+    if mode == "pixels":
+        return width * run(channels)
+    if mode == "rows":
+        return channels * run(width)
+    side = min(32 // vectors.itemsize, vectors.lanes, 1 << min(width, channels).bit_length() >> 1)
+    if mode == "elements" or side < 2:
+        return channels * (2 + 1.3 * width)
+    return ceil_div(channels, side) * (3 + ceil_div(width, side) * 2.8 * side)
+
+
+def products(rows: int, depth: float, tile: tuple[int, int], per_product: float = FMA) -> float:
+    """Estimate the gather tile on one panel."""
+    height, vectors = tile
+    tiles = ceil_div(rows, height)
+    per_step = max(
+        rows * vectors * per_product, tiles * FMA_LATENCY, (rows + tiles * (vectors + 1)) * 0.55
+    )
+    return depth * per_step + tiles * TILE + rows * vectors * 0.5
+
+
+def streamed(compute: float, nbytes: float, footprint: int, work: Correlation) -> float:
+    """Add to some arithmetic the wait for the bytes that it reads, from an array of this size."""
+    if footprint <= work.cpu.l2 // 2:
+        return compute
+    in_memory = min(1.0, max(0.0, footprint / SHARED_CACHE - 0.5) / 1.5)
+    wait = nbytes * (
+        in_memory / MEMORY_BYTES_PER_CYCLE + (1 - in_memory) / SHARED_CACHE_BYTES_PER_CYCLE
+    )
+    return max(compute, wait) + 0.3 * min(compute, wait)
+
+
+def spilled(nbytes: int, cache: int) -> float:
+    """Say how far a working set overflows a cache, from 0 to 1."""
+    return min(1.0, max(0.0, nbytes / cache - 0.5))
+
+
+def on_threads(cycles: float, tasks: int, work: Correlation, scratch: int) -> tuple[float, int]:
+    """Return the time of equal tasks and the number of threads that gives it."""
+    fitting = max(1, work.workspace // max(scratch, 1))
+    threads = max(1, min(work.threads, tasks, fitting, int(cycles // HAND_OFF)))
+    if threads == 1:
+        return cycles, 1
+    # Threads seldom finish together, so count on a part of a task more.
+    return cycles / tasks * (ceil_div(tasks, threads) + 0.05) + HAND_OFF / 2, threads

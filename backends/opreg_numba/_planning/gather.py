@@ -1,0 +1,128 @@
+"""Plans the direct kernel, which runs the gather tile on a staged box of the source."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from opreg_numba._planning import costs
+from opreg_numba._planning.boxes import Split, run_boxes, shares
+from opreg_numba._planning.buffers import (
+    Buffer,
+    Window,
+    in_place,
+    interleaved,
+    planar,
+    source_of,
+    target_of,
+)
+from opreg_numba._planning.correlation import Correlation
+from opreg_numba._planning.panels import Panels, group_chunks, packing_cycles, panels_of
+
+_BOX_PIXELS = (1, 12, 48, 96, 192, 384, 768)
+
+
+class GatherPlan(NamedTuple):
+    cycles: float
+    scratch_bytes: int
+    threads: int
+    work: Correlation
+    panels: Panels
+    split: Split
+    source: Buffer
+    target: Buffer
+    packs_in_task: bool
+
+
+def source_buffer(
+    work: Correlation,
+    panels: Panels,
+    reaches: list[tuple[int, int]],
+    box: tuple[int, ...],
+    groups: int,
+) -> Buffer:
+    """Lay out what a box of positions reads."""
+    tensor, vectors = source_of(work), work.vectors
+    windows = [
+        Window(axis.step, low, (size - 1) * axis.step + length)
+        for axis, (low, length), size in zip(work.axes, reaches, box, strict=True)
+    ]
+    channels = groups * panels.channels
+    is_inside = all(
+        low >= 0 and (axis.positions - 1) * axis.step + low + length <= axis.source
+        for axis, (low, length) in zip(work.axes, reaches, strict=True)
+    )
+    has_whole_vectors = panels.repeat == 1 and tensor.channels % panels.width == 0
+    if tensor.channel_stride == 1 and is_inside and (has_whole_vectors or not panels.is_depthwise):
+        return in_place(tensor, windows, channels)
+    if panels.is_depthwise:
+        return interleaved(tensor, windows, groups * panels.count * panels.width, vectors)._replace(
+            channels=channels
+        )
+    if tensor.channel_stride != 1 and channels < 2 * vectors.lanes:
+        return planar(tensor, windows, channels, vectors)
+    return interleaved(tensor, windows, channels, vectors, align=False)
+
+
+def _target_buffer(work: Correlation, panels: Panels, box: tuple[int, ...]) -> Buffer:
+    tensor = target_of(work)
+    windows = [
+        Window(axis.period, 0, size * axis.period)
+        for axis, size in zip(work.axes, box, strict=True)
+    ]
+    filters = tensor.channels if panels.is_depthwise else panels.filters
+    is_exact = filters % panels.width == 0 and all(a.target % a.period == 0 for a in work.axes)
+    if tensor.channel_stride == 1 and is_exact:
+        return in_place(tensor, windows, panels.width)
+    buffer = interleaved(tensor, windows, panels.width, work.vectors)
+    return buffer._replace(channels=min(panels.width, panels.filters))
+
+
+def _candidates(work: Correlation, panels: Panels, per_product: float) -> Iterator[GatherPlan]:
+    itemsize, cpu = work.vectors.itemsize, work.cpu
+    extents = tuple(axis.positions for axis in work.axes)
+    reaches = [axis.reach() for axis in work.axes]
+    depth = panels.depth * math.prod(sum(p.taps for p in axis.phases()) for axis in work.axes)
+    panel_bytes, all_panels = depth * panels.width * itemsize, panels.groups * panels.count
+    packing = 0.0 if work.is_bound else packing_cycles(work, panels)
+    for box in run_boxes(extents, _BOX_PIXELS, work.threads):
+        target = _target_buffer(work, panels, box)
+        boxes = Split(extents, box).boxes
+        packs_in_task = boxes == 1 and not work.is_bound
+        rows = -(-math.prod(extents) // boxes)
+        compute = work.phase_count * costs.products(
+            rows, depth / work.phase_count, panels.tile, per_product
+        )
+        if not packs_in_task:
+            compute = costs.streamed(compute, panel_bytes, panel_bytes * all_panels, work)
+        storing = costs.copy(target, work.vectors)
+        storing *= 1 + 0.5 * costs.spilled(target.size * itemsize, cpu.l1)
+        for groups, count in shares(
+            panels.groups, panels.count, boxes, work.threads, group_chunks(panels)
+        ):
+            split = Split((*extents, panels.groups, panels.count), (*box, groups, count))
+            source = source_buffer(work, panels, reaches, box, groups)
+            staged_bytes = source.pixels * source.channels * panels.repeat * itemsize
+            slowdown = 1 + 0.15 * costs.spilled(staged_bytes, cpu.l2)
+            staging = costs.copy(source, work.vectors) * (4 * panels.repeat - 3)
+            cycles = split.tasks * (costs.TASK + staging)
+            cycles += all_panels * (boxes * (100 + compute * slowdown + storing) + packing)
+            scratch = (source.size + target.size) * itemsize
+            cycles, threads = costs.on_threads(cycles, split.tasks, work, scratch)
+            yield GatherPlan(
+                cycles,
+                scratch * threads,
+                threads,
+                work,
+                panels,
+                split,
+                source,
+                target,
+                packs_in_task,
+            )
+
+
+def plan_gather(work: Correlation, is_depthwise: bool = False) -> GatherPlan:
+    per_product = 0.65 if is_depthwise else costs.FMA
+    return costs.cheapest(
+        _candidates(work, panels_of(work, is_depthwise), per_product), work.workspace
+    )

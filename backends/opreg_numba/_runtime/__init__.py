@@ -1,0 +1,1 @@
+"""Runs compiled tasks: threads and scratch memory."""

@@ -1,0 +1,83 @@
+"""A compiled task, its tables and its share of scratch, ready to run on arrays."""
+
+import ctypes
+import functools
+from typing import Any
+
+from numpy.typing import NDArray
+
+from opreg_numba._jit.records import Stored
+from opreg_numba._planning.buffers import round_up
+from opreg_numba._planning.cpu import CACHE_LINE
+from opreg_numba._runtime import scratch, threads
+from opreg_numba._runtime.launch import SCRATCH_HEADER_WORDS, Launch, lead
+
+_SLICE_CYCLES = 3e8  # Python gets to see a Ctrl-C about this often
+_CLAIM_CYCLES = 2e4
+
+
+class ScratchLayout:
+    """Deals out one thread's scratch. Offsets count elements, and each starts a cache line."""
+
+    def __init__(self, itemsize: int) -> None:
+        self._itemsize = itemsize
+        self.nbytes = 8 * SCRATCH_HEADER_WORDS
+
+    def reserve(self, elements: int) -> int:
+        offset = self.nbytes // self._itemsize
+        self.nbytes += round_up(elements * self._itemsize, CACHE_LINE)
+        return offset
+
+
+@functools.cache
+def _lead() -> Any:
+    words, arrays = [ctypes.c_int64] * 4, [ctypes.py_object] * 4
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *words, *arrays)(lead.compile())
+
+
+class Job:
+    """Runs tasks that write apart from each other, so any thread may take any of them.
+
+    Args:
+        cycles: The estimated time of the whole job on `thread_count` threads.
+    """
+
+    def __init__(
+        self,
+        task: int,
+        record: Any,
+        tasks: int,
+        thread_count: int,
+        scratch_bytes: int,
+        cycles: float,
+    ) -> None:
+        thread_count = min(thread_count, tasks, threads.MAX_THREADS)
+        per_task = max(cycles * thread_count / tasks, 1.0)
+        claim = max(1, int(_CLAIM_CYCLES / per_task), tasks // (thread_count * 16))
+        per_slice = thread_count * max(1, int(_SLICE_CYCLES / per_task))
+        claim = max(1, min(claim, min(tasks, per_slice) // (thread_count * 4)))
+        self._stored = Stored(
+            Launch(
+                task, record, claim, thread_count, scratch_bytes, threads.MAILBOXES, threads.PAUSE
+            )
+        )
+        self._firsts = range(0, tasks, per_slice)
+        self._helpers = thread_count - 1
+        self._lead = _lead()
+        self.scratch_bytes = scratch_bytes * thread_count
+        self.nbytes = self._stored.nbytes
+
+    def run(
+        self, source: NDArray[Any], weight: NDArray[Any], bias: NDArray[Any], target: NDArray[Any]
+    ) -> int:
+        """Run every task, and return their results, or-ed. An array that is unused may be any."""
+        block, firsts, flags = scratch.take(self.scratch_bytes), self._firsts, 0
+        for first in firsts:
+            if self._helpers:
+                threads.wake(self._helpers)
+            stop = min(first + firsts.step, firsts.stop)
+            flags |= self._lead(
+                self._stored.address, first, stop, block.address, source, weight, bias, target
+            )
+        scratch.give_back(block)
+        return flags

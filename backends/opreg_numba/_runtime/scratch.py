@@ -1,0 +1,49 @@
+"""Aligned memory. Scratch belongs to one call at a time, and a little is kept for the next."""
+
+from collections import deque
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opreg_numba._planning.cpu import CACHE_LINE
+
+MAX_KEPT_BLOCKS = 4
+MAX_KEPT_BYTES = 16 * 2**20
+
+
+def aligned_bytes(count: int) -> NDArray[Any]:
+    """Allocate memory that starts on a cache line."""
+    raw = np.empty(count + CACHE_LINE, np.uint8)
+    return raw[-raw.ctypes.data % CACHE_LINE :][:count]
+
+
+class Block(NamedTuple):
+    memory: NDArray[Any]
+    address: int
+    nbytes: int
+
+
+# Fresh pages fault at their first touch, which costs as much as a small layer does.
+_kept: deque[Block] = deque(maxlen=MAX_KEPT_BLOCKS)
+
+
+def take(nbytes: int) -> Block:
+    try:
+        block = _kept.pop()
+        if block.nbytes >= nbytes:
+            return block
+        del block  # before its successor is allocated
+    except IndexError:
+        pass
+    memory = aligned_bytes(nbytes)
+    return Block(memory, memory.ctypes.data, nbytes)
+
+
+def give_back(block: Block) -> None:
+    if block.nbytes <= MAX_KEPT_BYTES:
+        _kept.append(block)
+
+
+def release() -> None:
+    _kept.clear()

@@ -1,0 +1,14 @@
+"""The activations that ride in a tile's last store."""
+
+import math
+
+from opreg_numba._jit.ir import Int, Vector, either
+from opreg_numba._planning.cpu import Vectors
+
+ACTIVATION_CODES = {None: 0, "relu": 1, "relu6": 2}
+
+
+def limits(code: Int, vectors: Vectors) -> tuple[Vector, Vector]:
+    """Return the range to which an activation clamps."""
+    low, zero, six, high = (Vector.full(value, *vectors) for value in (-math.inf, 0, 6, math.inf))
+    return either(code > 0, zero, low), either(code.equals(ACTIVATION_CODES["relu6"]), six, high)

@@ -1,0 +1,188 @@
+"""The gather tile: C[outputs[m] + n] = the sum over k of A[rows[m] + columns[k]] * B[k][n].
+
+A is broadcast and B is loaded as vectors. Rank, stride, dilation and layout all live in the offset
+tables, so one tile serves convolutions, their gradients and Winograd's products.
+"""
+
+from typing import NamedTuple
+
+from opreg_numba._jit.ir import (
+    Flag,
+    Index,
+    Int,
+    Pointer,
+    Variable,
+    Vector,
+    Words,
+    branches,
+    loop,
+    maximum,
+    minimum,
+    only_if,
+    prefetch,
+    select,
+)
+from opreg_numba._jit.records import Code, Size, Table
+from opreg_numba._jit.routine import Routine
+from opreg_numba._planning.cpu import Vectors
+from opreg_numba._tiles.activation import limits
+
+_UNROLL = 4
+
+
+class TileVariant(NamedTuple):
+    """`height` rows by `breadth` vectors of accumulators.
+
+    Attributes:
+        term: "product"; or "lanewise", where A is loaded as vectors too, for depthwise layers.
+    """
+
+    vectors: Vectors
+    height: int
+    breadth: int
+    term: str
+
+
+class Product(NamedTuple):
+    """One matrix product: where its three matrices start, and its column table."""
+
+    a: Size
+    b: Size
+    c: Size
+    depth: Size
+    columns: Table
+
+
+class Products(NamedTuple):
+    """Matrix products that share their rows.
+
+    Attributes:
+        block: The most steps of k at a time, so that a block of B stays in the first cache.
+    """
+
+    code: Code
+    items: list[Product]
+    length: Size
+    rows: Table
+    outputs: Table
+    block: Size
+    activation: Size
+
+
+class _Block(NamedTuple):
+    """A range of k, and what is done with its sums."""
+
+    a: Pointer
+    b: Pointer
+    c: Pointer
+    columns: Words
+    depth: Int
+    adds_to_c: Flag
+    bias: Pointer
+    activation: Int
+    ahead: Variable[Int]
+    ahead_step: Int
+
+
+@Routine
+def multiply(
+    variant: TileVariant,
+    products: Products,
+    a: Pointer,
+    b: Pointer,
+    c: Pointer,
+    row_count: Int,
+    depth_limit: Int,
+    bias: Pointer,
+    accumulate: Int,
+) -> None:
+    """Compute each product on the first `row_count` rows. `bias` may be null."""
+    width = variant.breadth * variant.vectors.lanes
+    tiles = (row_count + (variant.height - 1)) // variant.height
+    # Tiles of near-equal height keep enough sums in flight; one short tile at the end would not.
+    short, taller = row_count // tiles, row_count % tiles
+    ahead_step = (tiles + (width * variant.vectors.itemsize - 1)) // tiles
+    for index in loop(products.length):
+        product = products.items[index]  # type: ignore[call-overload]
+        depth = minimum(product.depth, depth_limit)
+        # A block of B stays in the first cache while the rows of A stream from the second.
+        for first in loop(0, maximum(depth, 1), products.block):
+            steps = minimum(products.block, depth - first)
+            block_b = b + (product.b + first * width)
+            block = _Block(
+                *(a + product.a, block_b, c + product.c, product.columns + first, steps),
+                adds_to_c=(first > 0) | (accumulate > 0),
+                bias=bias,
+                activation=select(first + steps < depth, 0, products.activation),
+                ahead=Variable(Int.of(block_b + steps * width)),
+                ahead_step=ahead_step,
+            )
+            for height in range(variant.height, 0, -1):
+                is_taller = short.equals(height - 1)
+                start = select(is_taller, 0, taller * (short + 1))
+                count = select(is_taller, taller, select(short.equals(height), tiles - taller, 0))
+                for row in loop(start, start + count * height, height):
+                    _tile(variant, height, block, products.rows + row, products.outputs + row)
+
+
+def _tile(variant: TileVariant, height: int, block: _Block, rows: Words, outputs: Words) -> None:
+    lanes = variant.vectors.lanes
+    width = variant.breadth * lanes
+    starts = [(block.a + rows[row]).pinned() for row in range(height)]
+    zero = Vector.full(0, *variant.vectors)
+    sums = [[Variable(zero) for _ in range(variant.breadth)] for _ in starts]
+
+    def step(k: Index) -> None:
+        column = block.columns[k]
+        weights = [(block.b + (k * width + at)).load(lanes) for at in range(0, width, lanes)]
+        for start, row in zip(starts, sums, strict=True):
+            _add_terms(variant, start + column, weights, row)
+        if variant.term != "lanewise":
+            # Between them, the tiles of a block fetch the block of B that follows it.
+            prefetch(block.ahead.value)
+            block.ahead.value += block.ahead_step
+
+    unroll = _UNROLL if height > variant.height - 3 else 1
+    unrolled = block.depth - block.depth % unroll if unroll > 1 else Int.of(0)
+    if unroll > 1:
+        for first in loop(0, unrolled, unroll):
+            for k in range(unroll):
+                step(first + k)
+    for last in loop(unrolled, block.depth):
+        step(last)
+    _store(variant, block, sums, [block.c + outputs[row] for row in range(height)])
+
+
+def _add_terms(
+    variant: TileVariant, source: Pointer, weights: list[Vector], sums: list[Variable[Vector]]
+) -> None:
+    lanes = variant.vectors.lanes
+    shared = None if variant.term == "lanewise" else source.broadcast(lanes)
+    for index, (weight, total) in enumerate(zip(weights, sums, strict=True)):
+        value = shared or (source + index * lanes).load(lanes)
+        total.value = total.value.plus_product(value, weight)
+
+
+def _store(
+    variant: TileVariant, block: _Block, sums: list[list[Variable[Vector]]], targets: list[Pointer]
+) -> None:
+    lanes = variant.vectors.lanes
+    cells = [
+        (total, target, index * lanes)
+        for row, target in zip(sums, targets, strict=True)
+        for index, total in enumerate(row)
+    ]
+    for adds_to_c in branches(block.adds_to_c):
+        if adds_to_c:
+            for total, target, at in cells:
+                total.value += (target + at).load(lanes)
+        else:
+            with only_if(Int.of(block.bias) > 0):
+                for total, _, at in cells:
+                    total.value += (block.bias + at).load(lanes)
+    with only_if(block.activation > 0):
+        low, high = limits(block.activation, variant.vectors)
+        for total, _, _ in cells:
+            total.value = total.value.clamped(low, high)
+    for total, target, at in cells:
+        (target + at).store(total.value)
