@@ -21,7 +21,7 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 # One stamp for each extra in pyproject.toml.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
