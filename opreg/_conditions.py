@@ -1,8 +1,10 @@
 """Conditions on a problem. They are data: they combine, print and say what they found."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NoReturn
 
 from opreg._errors import ParamError, suggestion
@@ -11,9 +13,12 @@ from opreg._operator import Operator
 from opreg._params import leaves
 from opreg._problem import Problem, as_dtype
 
+# NumPy works a name out anew each time, which takes microseconds.
+_dtype_name = functools.lru_cache(maxsize=64)(attrgetter("name"))
+
 # What every problem can be asked, whatever its operator.
 _COMMON_FACTS: dict[str, Callable[[Problem], Any]] = {
-    "dtype": lambda problem: problem.output.dtype.name,
+    "dtype": lambda problem: _dtype_name(problem.output.dtype),
     "ndim": lambda problem: len(problem.output.shape),
     "accuracy": lambda problem: problem.accuracy,
     "num_threads": lambda problem: problem.num_threads,
@@ -78,7 +83,7 @@ class OneOf(Condition):
         if param := operator._param_by_spelling.get(self.name):
             return param.name, tuple(map(param.parse, self.values))
         if self.name == "dtype":
-            return self.name, tuple(as_dtype(value).name for value in self.values)
+            return self.name, tuple(_dtype_name(as_dtype(value)) for value in self.values)
         if self.name in operator.facts or self.name in _COMMON_FACTS:
             return self.name, tuple(v if isinstance(v, str) else plain(v) for v in self.values)
         known = [*operator._param_by_spelling, *operator.facts, *_COMMON_FACTS]

@@ -1,15 +1,19 @@
 """Holds each kernel's conditions against a problem, and chooses one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 from opreg._conditions import Condition, matches
-from opreg._errors import NoKernelError, ShapeError, blame
+from opreg._errors import NoKernelError, PluginError, ShapeError, blame
 from opreg._kernel import Kernel
-from opreg._operator import Rewrite
+from opreg._operator import Operator, Rewrite
 from opreg._problem import Problem
 from opreg._registry import Registry
+
+# Wording a reason can cost more than the choice itself, so it waits until someone asks.
+_Reason = Callable[[], str]
 
 
 class Route(NamedTuple):
@@ -56,25 +60,21 @@ class Dispatch:
 
     def choose(self, backend: str | None) -> Verdict:
         """Return the verdict of the kernel that runs, or raise `NoKernelError`."""
-        if backend is None:
-            kernels = self._kernels()
+        kernels = self._kernels(backend)
+        chosen = self._first_preferred(kernels)
+        if chosen is None:
             # A kernel that would rather not is still better than an error.
-            able = (self._judge(namesakes, forced=False) for namesakes in kernels.values())
-            chosen = self._unforced(kernels) or next((v for v in able if v.route), None)
-        else:
-            forced = self._kernels(backend)
-            chosen = self._unforced(forced) or min(
-                (verdict for verdict in self._judge_all(forced) if verdict.route),
-                key=lambda verdict: len(verdict.route.rewrites) if verdict.route else 0,
-                default=None,
-            )
+            able = [v for v in self._judge_all(kernels, forced=backend is not None) if v.route]
+            if backend is not None:
+                able.sort(key=lambda verdict: len(verdict.route.rewrites) if verdict.route else 0)
+            chosen = next(iter(able), None)
         if chosen is None:
             raise NoKernelError(self._failure(backend))
         return chosen
 
     def verdicts(self) -> list[Verdict]:
         """Judge every kernel that could bear on the problem, from the highest priority down."""
-        return list(self._judge_all(self._kernels()))
+        return list(self._judge_all(self._kernels(), forced=True))
 
     def _kernels(self, backend: str | None = None) -> dict[str, list[Kernel]]:
         """Group by name the kernels of the operator and of those that it can be rewritten to."""
@@ -89,41 +89,48 @@ class Dispatch:
                 by_name.setdefault(kernel.name, []).append(kernel)
         return dict(sorted(by_name.items(), key=lambda item: (-item[1][0].priority, item[0])))
 
-    def _unforced(self, kernels: dict[str, list[Kernel]]) -> Verdict | None:
+    def _first_preferred(self, kernels: dict[str, list[Kernel]]) -> Verdict | None:
         for namesakes in kernels.values():
-            verdict = self._judge(namesakes, forced=False)
-            if not verdict.objection:
-                return verdict
+            if found := self._shortest_route(namesakes, forced=False):
+                kernel, route = found
+                if not any(self._unmet(kernel, kernel.prefers, route.problems[-1])):
+                    return Verdict(kernel, route, "")
         return None
 
-    def _judge_all(self, kernels: dict[str, list[Kernel]]) -> Iterator[Verdict]:
+    def _judge_all(self, kernels: dict[str, list[Kernel]], forced: bool) -> Iterator[Verdict]:
         for namesakes in kernels.values():
-            verdict = self._judge(namesakes, forced=False)
-            if verdict.route is None:
-                forced = self._judge(namesakes, forced=True)
-                kernel, objection = forced.kernel, verdict.objection
-                verdict = Verdict(
-                    kernel, forced.route, objection if forced.route else forced.objection
-                )
-            yield verdict
+            if found := self._shortest_route(namesakes, forced=False):
+                kernel, route = found
+                doubts = self._unmet(kernel, kernel.prefers, route.problems[-1])
+                yield Verdict(kernel, route, "; ".join(f"prefers {doubt()}" for doubt in doubts))
+            elif forced and (found := self._shortest_route(namesakes, forced=True)):
+                yield Verdict(*found, self._nearest_miss(namesakes, forced=False))
+            else:
+                yield Verdict(namesakes[0], None, self._nearest_miss(namesakes, forced))
 
-    def _judge(self, namesakes: list[Kernel], forced: bool) -> Verdict:
-        """Find the shortest route to a kernel of this name. Failing that, give the nearest miss."""
+    def _attempts(self, namesakes: list[Kernel], forced: bool) -> Iterator[tuple[Kernel, Route]]:
+        """Pair the kernels of one name with the problems that could reach them, nearest first."""
         invited = {name for kernel in namesakes for name in kernel.rewrites}
-        nearest: list[str] = []
         for route in self._routes(None if forced else invited):
-            problem = route.problems[-1]
             for kernel in namesakes:
-                if kernel.operator != problem.operator:
-                    continue
-                unmet = self._unmet_requirements(kernel, problem)
-                if not unmet:
-                    doubts = self._unmet(kernel, kernel.prefers, problem)
-                    return Verdict(kernel, route, "; ".join(f"prefers {text}" for text in doubts))
-                if not nearest or len(unmet) < len(nearest):
-                    nearest = unmet
-        reason = "; ".join(nearest) or f"is a kernel of {namesakes[0].operator}"
-        return Verdict(namesakes[0], None, reason)
+                if kernel.operator == route.problems[-1].operator:
+                    yield kernel, route
+
+    def _shortest_route(self, namesakes: list[Kernel], forced: bool) -> tuple[Kernel, Route] | None:
+        for kernel, route in self._attempts(namesakes, forced):
+            if not any(self._unmet_requirements(kernel, route.problems[-1])):
+                return kernel, route
+        return None
+
+    def _nearest_miss(self, namesakes: list[Kernel], forced: bool) -> str:
+        misses = (
+            list(self._unmet_requirements(kernel, route.problems[-1]))
+            for kernel, route in self._attempts(namesakes, forced)
+        )
+        nearest = min(misses, key=len, default=[])
+        return (
+            "; ".join(reason() for reason in nearest) or f"is a kernel of {namesakes[0].operator}"
+        )
 
     def _routes(self, invited: set[str] | None) -> Iterator[Route]:
         """Yield each problem that rewrites can reach, nearest first. None invites them all."""
@@ -142,40 +149,46 @@ class Dispatch:
                     seen.add(simpler)
                     routes.append(Route((*route.problems, simpler), (*route.rewrites, rewrite)))
 
-    def _unmet_requirements(self, kernel: Kernel, problem: Problem) -> list[str]:
+    def _unmet_requirements(self, kernel: Kernel, problem: Problem) -> Iterator[_Reason]:
         if kernel.name in self._registry.broken:
-            return [self._registry.broken[kernel.name]]
-        operator = self._registry.operators[problem.operator]
-        unmet = self._unmet(kernel, kernel.requires, problem)
+            yield partial(str, self._registry.broken[kernel.name])
+            return
+        for refusal in self._unmet(kernel, kernel.requires, problem):
+            yield partial(lambda worded: f"needs {worded()}", refusal)
         named = {test.name for condition in kernel.requires for test in condition._tests()}
-        for param in operator.params:
+        for param in self._registry.operators[problem.operator].params:
             found = problem.params[param.name]
             is_hidden = param.opt_in and named.isdisjoint((param.name, *param.aliases))
             if is_hidden and not matches(param.default, found):
-                unmet.append(f"{param.name} {param.default}, got {found}")
+                yield partial(str, f"needs {param.name} {param.default}, got {found}")
+        dtype = problem.output.dtype
         if kernel.transform and problem.accuracy == "strict":
-            unmet.append("accuracy standard, as it is a transform, got strict")
-        if kernel.transform and problem.output.dtype.kind in "biu":
-            unmet.append(f"a floating dtype, as it is a transform, got {problem.output.dtype}")
-        return [f"needs {text}" for text in unmet]
+            yield partial(str, "needs accuracy standard, as it is a transform, got strict")
+        if kernel.transform and dtype.kind in "biu":
+            yield partial(str, f"needs a floating dtype, as it is a transform, got {dtype}")
 
     def _unmet(
         self, kernel: Kernel, conditions: Iterable[Condition], problem: Problem
-    ) -> list[str]:
-        operator = self._registry.operators[problem.operator]
-        unmet: list[str] = []
+    ) -> Iterator[_Reason]:
+        operator, is_first = self._registry.operators[problem.operator], True
+
+        def ask(question: Callable[[Operator, Problem], Any], condition: Condition) -> Any:
+            try:
+                return question(operator, problem)
+            except Exception as error:
+                culprit = f"{operator.name}: the condition '{condition}' of kernel {kernel.name}"
+                raise blame(culprit, error) from error
+
         for condition in conditions:
             try:
-                if not condition._holds(operator, problem):
-                    unmet.append(condition._refusal(operator, problem))
-            except Exception as error:
-                # A function may count on the conditions that stand before it.
-                if not unmet:
-                    culprit = (
-                        f"{operator.name}: the condition '{condition}' of kernel {kernel.name}"
-                    )
-                    raise blame(culprit, error) from error
-        return unmet
+                holds = ask(condition._holds, condition)
+            except PluginError:
+                if is_first:
+                    raise
+                continue  # a function may count on the conditions that stand before it
+            if not holds:
+                is_first = False
+                yield partial(ask, condition._refusal, condition)
 
     def _failure(self, backend: str | None) -> str:
         self._registry.check_backend(self._problem.operator, backend)

@@ -8,7 +8,7 @@ from opreg._problem import Array
 from opreg.convolution import _params as p
 from opreg.convolution._facts import FACTS
 from opreg.convolution._inference import infer_convolution
-from opreg.convolution._rewrites import PAD_EXPLICITLY, WIDEN
+from opreg.convolution._rewrites import PAD_BY_MODE, PAD_EXPLICITLY, WIDEN
 
 
 def _reference(name: str) -> Callable[..., Array]:
@@ -52,7 +52,7 @@ CONVOLUTION = Operator(
     infer_convolution,
     reference=_reference("convolution"),
     facts=FACTS,
-    rewrites=[WIDEN, PAD_EXPLICITLY],
+    rewrites=[WIDEN, PAD_EXPLICITLY, PAD_BY_MODE],
     ignored=p.MXNET_ONLY,
 )
 

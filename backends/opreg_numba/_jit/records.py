@@ -6,12 +6,15 @@ through a pointer.
 """
 
 import functools
-from typing import Annotated, Any, get_args, get_origin
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opreg_numba._jit.ir import Index, Int, Words
+from opreg_numba._jit.ir import Index, Int, Words, loop
+
+Record = TypeVar("Record")
 
 Size = Annotated[Any, "size"]
 Code = Annotated[Any, "code"]
@@ -23,7 +26,9 @@ class Stored:
 
     def __init__(self, record: Any) -> None:
         self._arrays: list[NDArray[np.int64]] = []
+        self._addresses: dict[int, int] = {}  # a table that many records share is counted once
         self.address = self._word(record)
+        self._addresses.clear()
         self.nbytes = sum(array.nbytes for array in self._arrays)
 
     def _word(self, value: Any) -> int:
@@ -35,8 +40,11 @@ class Stored:
             )
         if not isinstance(value, np.ndarray):
             return int(value or 0)
-        self._arrays.append(np.ascontiguousarray(value, np.int64))
-        return int(self._arrays[-1].ctypes.data)
+        if id(value) not in self._addresses:
+            self._arrays.append(np.ascontiguousarray(value, np.int64))
+            self._addresses[id(self._arrays[-1])] = self._arrays[-1].ctypes.data
+            return self._addresses[id(self._arrays[-1])]
+        return self._addresses[id(value)]
 
 
 @functools.cache
@@ -67,3 +75,9 @@ def read(annotation: Any, word: Int) -> Any:
     if annotation in (Table, Words):
         return Words(word, is_constant=annotation == Table)
     return _Reader(get_args(annotation)[0] if get_origin(annotation) is list else annotation, word)
+
+
+def each(records: Sequence[Record], count: Index) -> Iterator[Record]:
+    """Emit a loop over a list of records."""
+    for index in loop(count):
+        yield records[index]  # type: ignore[call-overload]

@@ -41,7 +41,7 @@ def lane_stride(work: Correlation, panels: Panels) -> int:
 def bank_of(work: Correlation, panels: Panels, channel_pitch: int) -> Bank:
     return Bank(
         width=panels.width,
-        panels=panels.count,
+        panels=panels.per_group,
         channels=panels.channels,
         filters=panels.filters,
         all_channels=work.groups * work.channels,
@@ -114,3 +114,41 @@ def weight_region(
     windows = tuple(Window(0, 0, size) for size in sizes)
     buffer = Buffer(tensor, windows, panels.width, tuple(pitches), 1, pitches[0] * sizes[0])
     return region_of(buffer, work.vectors, is_inward, is_padded=False)
+
+
+class TapBlock(NamedTuple):
+    """Moves all the taps of a block of channels, in the order of the weight's memory.
+
+    Its box starts at the block's first channel on every axis.
+    """
+
+    channels: int
+    region: Region
+    channel_pitch: int
+    tap_pitches: list[int]
+
+
+def tap_region(work: Correlation, panels: Panels, is_inward: bool) -> TapBlock:
+    width, taps, channel_stride = panels.width, work.taps, work.weight_strides[2]
+    fitting = work.cpu.l1 // 2 // (taps * width * work.vectors.itemsize)
+    block = min(work.channels, max(1, fitting // work.vectors.lanes) * work.vectors.lanes)
+    tap_stride = min(axis.weight_stride for axis in work.axes if axis.taps > 1)
+    # Each is (size, stride, scale, length): whichever is contiguous in the weight comes last.
+    across, along = (work.channels, channel_stride, 1, block), (taps, tap_stride, 0, taps)
+    if channel_stride == taps * tap_stride:
+        dimensions = [(1, 0, 0, 1), (work.channels * taps, tap_stride, taps, block * taps)]
+    else:
+        dimensions = [across, along] if channel_stride > tap_stride else [along, across]
+    channel_pitch, tap_pitch = (taps, 1) if channel_stride >= tap_stride else (1, block)
+    sizes, strides, scales, lengths = zip(*[(1, 0, 0, 1)] * 2, *dimensions, strict=True)
+    buffer = Buffer(
+        Tensor(sizes, strides, 0, lane_stride(work, panels)),
+        tuple(map(Window, scales, (0,) * 4, lengths)),
+        *(width, (0, 0, lengths[3] * width, width), 1, block * taps * width),
+    )
+    return TapBlock(
+        block,
+        region_of(buffer, work.vectors, is_inward, is_padded=False),
+        channel_pitch * width,
+        [axis.weight_stride // tap_stride * tap_pitch * width for axis in work.axes],
+    )

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from opreg import Problem
 from opreg_numba._jit.ir import Int, Pointer, Words, call, loop, only_if
-from opreg_numba._jit.records import Size
+from opreg_numba._jit.records import Size, each
 from opreg_numba._jit.routine import Routine
 from opreg_numba._ops import filters
 from opreg_numba._ops.filters import Bank
@@ -26,7 +26,7 @@ from opreg_numba._planning.gather import GatherPlan
 from opreg_numba._planning.panels import Panels
 from opreg_numba._runtime.job import Job, ScratchLayout
 from opreg_numba._tiles import staging
-from opreg_numba._tiles.activation import ACTIVATION_CODES
+from opreg_numba._tiles.activation import activation_code
 from opreg_numba._tiles.gather_tile import Product, Products, TileVariant, multiply
 from opreg_numba._tiles.staging import Region, region_of
 
@@ -56,8 +56,7 @@ def _pack_panel(
     with only_if(count < recipe.width):
         staging.fill_zeros(vectors, packed, recipe.size)
     origin = Words.on_stack([0] * 4)
-    for index in loop(recipe.length):
-        piece = recipe.pieces[index]  # type: ignore[call-overload]
+    for piece in each(recipe.pieces, recipe.length):
         staging.move(piece.region, origin, weight + piece.weight, packed + piece.packed, count)
 
 
@@ -193,7 +192,7 @@ class GatherOp(PanelOp):
                 rows=box_offsets(plan.split.box, plan.source),
                 outputs=box_offsets(plan.split.box, plan.target),
                 block=depth_block(work, panels.width, max(product.depth for product in items)),
-                activation=ACTIVATION_CODES[getattr(problem.params, "activation", None)],
+                activation=activation_code(problem),
             ),
             source=region_of(plan.source, vectors, True, panels.repeat),
             target=region_of(plan.target, vectors, False),
@@ -206,7 +205,7 @@ class GatherOp(PanelOp):
         self.adopt(Job(task, record, plan.split.tasks, plan.threads, layout.nbytes, plan.cycles))
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
-        self.run(out, inputs[0], inputs[1], inputs[2] if len(inputs) > 2 else None)
+        self.run(out, *inputs)
 
 
 def _without_units(terms: Terms) -> list[tuple[int, int]]:

@@ -4,14 +4,13 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-import opreg
 from opreg_numba._jit.ir import Int, Pointer, call, either, only_if
 from opreg_numba._jit.records import Code, Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._ops.filters import Bank, Panel, panel_at
 from opreg_numba._planning.cpu import Vectors
 from opreg_numba._runtime import scratch
-from opreg_numba._runtime.job import Job, ScratchLayout
+from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 
 _PACKING_CYCLES_PER_BYTE = 0.2
 
@@ -41,7 +40,8 @@ def panel_weights(packer: Packer, panel: Panel, weight: Pointer, memory: Pointer
     """Return a packed panel, packing it now if that was not done ahead."""
     with only_if(packer.slot > 0):
         _pack(packer, panel, weight, memory + packer.slot, memory + packer.spare)
-    return either(packer.slot > 0, memory + packer.slot, weight + panel.number * packer.size)
+    ahead: Pointer = weight + panel.number * packer.size
+    return either(packer.slot > 0, memory + Int.of(packer.slot), ahead)
 
 
 @Routine
@@ -66,16 +66,14 @@ class Packed(NamedTuple):
     plain: NDArray[Any]
 
 
-class PanelOp(opreg.Op):
+class PanelOp(JobOp):
     """Packs a constant weight once. Any other is packed at each call, ahead or inside the tasks."""
-
-    job: Job
 
     def prepare_packing(
         self, plan: Any, packer: Packer, spare_size: int, layout: ScratchLayout
     ) -> Packer:
         """Set up packing ahead if the plan calls for it, and return the packer for the tasks."""
-        work, count = plan.work, plan.panels.groups * plan.panels.count
+        work, count = plan.work, plan.panels.groups * plan.panels.per_group
         self._is_bound, self._packing_job = work.is_bound, None
         self._packed_bytes = count * packer.size * work.vectors.itemsize
         if plan.packs_in_task:
@@ -88,11 +86,8 @@ class PanelOp(opreg.Op):
             packer._replace(spare=own.reserve(spare_size)),
             *(count, plan.threads, own.nbytes, self._packed_bytes * _PACKING_CYCLES_PER_BYTE),
         )
+        self.nbytes = self._packing_job.nbytes
         return packer
-
-    def adopt(self, job: Job) -> None:
-        self.job, self.workspace = job, job.scratch_bytes
-        self.nbytes = job.nbytes + (self._packing_job.nbytes if self._packing_job else 0)
 
     def _panels(self, weight: NDArray[Any]) -> NDArray[Any]:
         if self._packing_job is None:
@@ -104,9 +99,6 @@ class PanelOp(opreg.Op):
     def pack(self, name: str, array: NDArray[Any]) -> Any:
         return Packed(self._panels(array), array) if name == "weight" else array
 
-    def run(self, out: NDArray[Any], source: NDArray[Any], weight: Any, bias: Any) -> int:
+    def run(self, out: NDArray[Any], source: NDArray[Any], weight: Any, bias: Any = None) -> int:
         panels = weight.panels if self._is_bound else self._panels(weight)
         return self.job.run(source, panels, out if bias is None else bias, out)
-
-    def release(self) -> None:
-        scratch.release()

@@ -13,9 +13,22 @@ HAND_OFF = 25_000
 FMA = 0.53  # two a cycle, less what the loop around them takes
 FMA_LATENCY = 4
 TILE = 22  # to enter a tile, and to store it
+PRODUCT = 30  # to start on one of Winograd's matrix products
+TRANSFORM_VALUE = 0.6  # for each value into or out of one line of a transform
+TRANSFORM_TERM = 0.08  # for each entry of its matrix
+ROW_FMA = 0.53
+UNALIGNED_LOAD = 0.75
+STRIP = 1.0
+ROW_STORE = 1.5
+# How much slower each kind of work gets when its data leaves the cache that it was planned for.
+SPILLED_MOVES = 0.5
+SPILLED_PRODUCTS = 0.1
+SPILLED_ROWS = 0.05
 SHARED_CACHE = 16 * 2**20
 SHARED_CACHE_BYTES_PER_CYCLE = 18
 MEMORY_BYTES_PER_CYCLE = 6
+UNHIDDEN = 0.3  # of a wait that overlaps with arithmetic
+WRITE = 1.5  # times a read
 
 
 class Costed(Protocol):
@@ -69,15 +82,22 @@ def products(rows: int, depth: float, tile: tuple[int, int], per_product: float 
     return depth * per_step + tiles * TILE + rows * vectors * 0.5
 
 
+def _transfer(nbytes: float, footprint: int, work: Correlation) -> float:
+    if footprint <= work.cpu.l2 // 2:
+        return 0.0
+    far = min(1.0, max(0.0, footprint / SHARED_CACHE - 0.5) / 1.5)
+    return nbytes * (far / MEMORY_BYTES_PER_CYCLE + (1 - far) / SHARED_CACHE_BYTES_PER_CYCLE)
+
+
 def streamed(compute: float, nbytes: float, footprint: int, work: Correlation) -> float:
     """Add to some arithmetic the wait for the bytes that it reads, from an array of this size."""
-    if footprint <= work.cpu.l2 // 2:
-        return compute
-    in_memory = min(1.0, max(0.0, footprint / SHARED_CACHE - 0.5) / 1.5)
-    wait = nbytes * (
-        in_memory / MEMORY_BYTES_PER_CYCLE + (1 - in_memory) / SHARED_CACHE_BYTES_PER_CYCLE
-    )
-    return max(compute, wait) + 0.3 * min(compute, wait)
+    wait = _transfer(nbytes, footprint, work)
+    return max(compute, wait) + UNHIDDEN * min(compute, wait)
+
+
+def written(nbytes: float, footprint: int, work: Correlation) -> float:
+    """Estimate the wait for writing a part of an array of this size."""
+    return WRITE * _transfer(nbytes, footprint, work)
 
 
 def spilled(nbytes: int, cache: int) -> float:

@@ -1,6 +1,7 @@
 """The table of CPUs. A port is one row, and any row runs anywhere: LLVM splits wide vectors."""
 
 import functools
+import importlib
 from typing import NamedTuple
 
 CACHE_LINE = 64
@@ -37,7 +38,7 @@ CPUS = (
 def host() -> Cpu:
     """Return the first row whose features this machine has."""
     # NumPy has already asked the processor; asking LLVM would load it for a mere `explain`.
-    from numpy._core._multiarray_umath import __cpu_features__ as present
+    present = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
 
     return next(cpu for cpu in CPUS if all(map(present.get, cpu.features)))
 

@@ -33,6 +33,22 @@ class GatherPlan(NamedTuple):
     packs_in_task: bool
 
 
+def source_windows(
+    work: Correlation, reaches: list[tuple[int, int]], box: tuple[int, ...]
+) -> list[Window]:
+    return [
+        Window(axis.step, low, (size - 1) * axis.step + length)
+        for axis, (low, length), size in zip(work.axes, reaches, box, strict=True)
+    ]
+
+
+def is_unpadded(work: Correlation, reaches: list[tuple[int, int]]) -> bool:
+    return all(
+        low >= 0 and (axis.positions - 1) * axis.step + low + length <= axis.source
+        for axis, (low, length) in zip(work.axes, reaches, strict=True)
+    )
+
+
 def source_buffer(
     work: Correlation,
     panels: Panels,
@@ -42,22 +58,15 @@ def source_buffer(
 ) -> Buffer:
     """Lay out what a box of positions reads."""
     tensor, vectors = source_of(work), work.vectors
-    windows = [
-        Window(axis.step, low, (size - 1) * axis.step + length)
-        for axis, (low, length), size in zip(work.axes, reaches, box, strict=True)
-    ]
-    channels = groups * panels.channels
-    is_inside = all(
-        low >= 0 and (axis.positions - 1) * axis.step + low + length <= axis.source
-        for axis, (low, length) in zip(work.axes, reaches, strict=True)
-    )
+    windows, channels = source_windows(work, reaches, box), groups * panels.channels
+    is_inside = is_unpadded(work, reaches)
     has_whole_vectors = panels.repeat == 1 and tensor.channels % panels.width == 0
     if tensor.channel_stride == 1 and is_inside and (has_whole_vectors or not panels.is_depthwise):
         return in_place(tensor, windows, channels)
     if panels.is_depthwise:
-        return interleaved(tensor, windows, groups * panels.count * panels.width, vectors)._replace(
-            channels=channels
-        )
+        return interleaved(
+            tensor, windows, groups * panels.per_group * panels.width, vectors
+        )._replace(channels=channels)
     if tensor.channel_stride != 1 and channels < 2 * vectors.lanes:
         return planar(tensor, windows, channels, vectors)
     return interleaved(tensor, windows, channels, vectors, align=False)
@@ -82,8 +91,8 @@ def _candidates(work: Correlation, panels: Panels, per_product: float) -> Iterat
     extents = tuple(axis.positions for axis in work.axes)
     reaches = [axis.reach() for axis in work.axes]
     depth = panels.depth * math.prod(sum(p.taps for p in axis.phases()) for axis in work.axes)
-    panel_bytes, all_panels = depth * panels.width * itemsize, panels.groups * panels.count
-    packing = 0.0 if work.is_bound else packing_cycles(work, panels)
+    panel_bytes, all_panels = depth * panels.width * itemsize, panels.groups * panels.per_group
+    packing = 0.0 if work.is_bound else packing_cycles(work, panels, work.phase_count > 1)
     for box in run_boxes(extents, _BOX_PIXELS, work.threads):
         target = _target_buffer(work, panels, box)
         boxes = Split(extents, box).boxes
@@ -97,9 +106,9 @@ def _candidates(work: Correlation, panels: Panels, per_product: float) -> Iterat
         storing = costs.copy(target, work.vectors)
         storing *= 1 + 0.5 * costs.spilled(target.size * itemsize, cpu.l1)
         for groups, count in shares(
-            panels.groups, panels.count, boxes, work.threads, group_chunks(panels)
+            panels.groups, panels.per_group, boxes, work.threads, group_chunks(panels)
         ):
-            split = Split((*extents, panels.groups, panels.count), (*box, groups, count))
+            split = Split((*extents, panels.groups, panels.per_group), (*box, groups, count))
             source = source_buffer(work, panels, reaches, box, groups)
             staged_bytes = source.pixels * source.channels * panels.repeat * itemsize
             slowdown = 1 + 0.15 * costs.spilled(staged_bytes, cpu.l2)
@@ -126,3 +135,9 @@ def plan_gather(work: Correlation, is_depthwise: bool = False) -> GatherPlan:
     return costs.cheapest(
         _candidates(work, panels_of(work, is_depthwise), per_product), work.workspace
     )
+
+
+def least_cycles(work: Correlation, is_depthwise: bool = False) -> float:
+    panels = panels_of(work, is_depthwise)
+    terms = math.prod(a.positions * sum(p.taps for p in a.phases()) for a in work.axes)
+    return terms * panels.depth * panels.groups * panels.per_group * panels.tile[1] * costs.FMA

@@ -15,7 +15,7 @@ class Panels(NamedTuple):
     Attributes:
         tile: The gather tile's (rows, vectors).
         width: The filters in a panel.
-        channels, filters, count: The source's channels, the filters and the panels in a group.
+        channels, filters, per_group: The source's channels, the filters and the panels in a group.
         repeat: How many times each channel is staged, so that each filter has it in its lane.
         depth: The channels that one filter sums over.
     """
@@ -26,7 +26,7 @@ class Panels(NamedTuple):
     groups: int
     channels: int
     filters: int
-    count: int
+    per_group: int
     repeat: int
     depth: int
 
@@ -51,14 +51,13 @@ def panels_of(work: Correlation, is_depthwise: bool) -> Panels:
     return Panels(False, tile, width, work.groups, work.channels, filters, count, 1, work.channels)
 
 
-def packing_cycles(work: Correlation, panels: Panels) -> float:
+def packing_cycles(work: Correlation, panels: Panels, is_scattered: bool) -> float:
     """Estimate gathering one panel of the weight, with its filters in the lanes."""
     _, filter_stride, channel_stride = work.weight_strides
     elements = panels.depth * work.taps * min(panels.width, panels.filters)
     if filter_stride == 1 and not panels.is_depthwise:
         return 100 + elements * 2 / work.vectors.lanes
     run = work.taps * (panels.depth if channel_stride <= work.taps else 1)
-    is_scattered = work.phase_count > 1
     mode = "elements" if is_scattered else "planar tensor"
     rows = panels.depth * work.taps / max(run, 1)
     per_row = costs.copy_row(mode, run, min(panels.width, panels.filters), work.vectors)

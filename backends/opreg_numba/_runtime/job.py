@@ -6,6 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+import opreg
 from opreg_numba._jit.records import Stored
 from opreg_numba._planning.buffers import round_up
 from opreg_numba._planning.cpu import CACHE_LINE
@@ -81,3 +82,14 @@ class Job:
             )
         scratch.give_back(block)
         return flags
+
+
+class JobOp(opreg.Op):
+    """An Op whose work is one job."""
+
+    def adopt(self, job: Job) -> None:
+        self.job, self.workspace = job, job.scratch_bytes
+        self.nbytes += job.nbytes
+
+    def release(self) -> None:
+        scratch.release()

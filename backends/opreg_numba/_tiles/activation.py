@@ -2,13 +2,18 @@
 
 import math
 
+from opreg import Problem
 from opreg_numba._jit.ir import Int, Vector, either
 from opreg_numba._planning.cpu import Vectors
 
-ACTIVATION_CODES = {None: 0, "relu": 1, "relu6": 2}
+_CODES = {None: 0, "relu": 1, "relu6": 2}
+
+
+def activation_code(problem: Problem) -> int:
+    return _CODES[problem.params.get("activation")]
 
 
 def limits(code: Int, vectors: Vectors) -> tuple[Vector, Vector]:
     """Return the range to which an activation clamps."""
     low, zero, six, high = (Vector.full(value, *vectors) for value in (-math.inf, 0, 6, math.inf))
-    return either(code > 0, zero, low), either(code.equals(ACTIVATION_CODES["relu6"]), six, high)
+    return either(code > 0, zero, low), either(code.equals(_CODES["relu6"]), six, high)

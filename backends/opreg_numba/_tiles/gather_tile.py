@@ -22,7 +22,7 @@ from opreg_numba._jit.ir import (
     prefetch,
     select,
 )
-from opreg_numba._jit.records import Code, Size, Table
+from opreg_numba._jit.records import Code, Size, Table, each
 from opreg_numba._jit.routine import Routine
 from opreg_numba._planning.cpu import Vectors
 from opreg_numba._tiles.activation import limits
@@ -102,8 +102,7 @@ def multiply(
     # Tiles of near-equal height keep enough sums in flight; one short tile at the end would not.
     short, taller = row_count // tiles, row_count % tiles
     ahead_step = (tiles + (width * variant.vectors.itemsize - 1)) // tiles
-    for index in loop(products.length):
-        product = products.items[index]  # type: ignore[call-overload]
+    for product in each(products.items, products.length):
         depth = minimum(product.depth, depth_limit)
         # A block of B stays in the first cache while the rows of A stream from the second.
         for first in loop(0, maximum(depth, 1), products.block):

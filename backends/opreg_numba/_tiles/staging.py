@@ -148,7 +148,7 @@ def fill_zeros(vectors: Vectors, start: Pointer, count: Index) -> None:
 
 @Routine
 def _clear(vectors: Vectors, region: Region, box: Words, buffer: Pointer, memo: Words) -> None:
-    """Zero the padding, unless the box that `memo` remembers had the same. A move must follow."""
+    """Zero the padding, unless the last box had the same. A move must follow."""
     _, *clips = _clips(region, box)
     batch, z, y, x = (region.axes[index] for index in range(4))
     shape = [value + 1 for clip in clips for value in (clip.in_buffer, clip.amount)]
@@ -172,7 +172,7 @@ def _clear(vectors: Vectors, region: Region, box: Words, buffer: Pointer, memo: 
 
 
 def locate(region: Region, box: Words, tensor: Pointer, buffer: Pointer) -> Pointer:
-    """Return where a box's window lies: in the buffer, or in the tensor if that is used in place."""
+    """Return where a box's window lies: in the buffer, or in a tensor that is used in place."""
     axes = [region.axes[index] for index in range(4)]
     offset: Index = sum(
         (box[i] * axis.scale + axis.offset) * axis.stride for i, axis in enumerate(axes)

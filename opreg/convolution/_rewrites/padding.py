@@ -106,10 +106,22 @@ class _PaddedImage(Adapter):
         return padded
 
 
+def _is_mostly_unread(geometry: Geometry) -> bool:
+    """Spot a huge stride or dilation over a huge pad, where no memory could hold the copy."""
+    read = math.prod(geometry.result) * math.prod(geometry.kernel) + math.prod(geometry.image)
+    return math.prod(_padded_size(geometry)) > max(64 * read, 2**22)
+
+
+def _restate_if_not_zeros(problem: Problem) -> Problem | None:
+    return None if problem.params.pad_mode == "zeros" else _restate(problem)
+
+
 def _restate(problem: Problem) -> Problem | None:
     geometry, params = Geometry.of(problem), problem.params
     is_plain = set(geometry.pad) == {(0, 0)} and set(geometry.data_dilate) == {1}
     if is_plain and params.pad_mode == "zeros":
+        return None
+    if params.pad_mode == "zeros" and _is_mostly_unread(geometry):
         return None
     padded = Parts(geometry.batch, geometry.groups * geometry.channels, _padded_size(geometry))
     return opreg.restate(
@@ -123,3 +135,5 @@ def _restate(problem: Problem) -> Problem | None:
 
 
 PAD_EXPLICITLY = Rewrite("pad explicitly", _restate, _PaddedImage)
+# For kernels that pad with zeros themselves, and want help with the other modes alone.
+PAD_BY_MODE = Rewrite("pad by mode", _restate_if_not_zeros, _PaddedImage)

@@ -1,0 +1,154 @@
+"""The row kernel: depthwise layers, narrow groups and image filters. It packs no weights."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opreg import Problem
+from opreg_numba._jit.ir import Int, Pointer, Vector, Words, call, either, loop, minimum
+from opreg_numba._jit.records import Size
+from opreg_numba._jit.routine import Routine
+from opreg_numba._ops.tasks import Digit, digits_of, offsets, share_of, steps
+from opreg_numba._planning.cpu import Vectors
+from opreg_numba._planning.rows import RowPlan
+from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._tiles import staging
+from opreg_numba._tiles.activation import activation_code
+from opreg_numba._tiles.row_tile import RowVariant, Sweep, sweep
+from opreg_numba._tiles.staging import Region, region_of
+
+
+class _Job(NamedTuple):
+    """Attributes:
+    sweeps: The most sweeps along y: 1, unless each row is folded and swept on its own.
+    """
+
+    digits: list[Digit]
+    sweep: Sweep
+    sweeps: Size
+    source: Region
+    target: Region
+    channels: Size
+    filters: Size
+    weight_group: Size
+    weight_filter: Size
+    has_bias: Size
+    staged: Size
+    results: Size
+
+
+@Routine
+def _row_task(
+    vectors: Vectors,
+    job: _Job,
+    source: Pointer,
+    weight: Pointer,
+    bias: Pointer,
+    target: Pointer,
+    memory: Pointer,
+    task: Int,
+) -> None:
+    share = share_of(job.digits, task)
+    groups, first_filter = (
+        share.groups[1] - share.groups[0],
+        share.groups[0] * job.filters + share.panels[0],
+    )
+    source += share.groups[0] * job.channels * job.source.channel_stride
+    target += first_filter * job.target.channel_stride
+    staged = staging.stage(
+        job.source, share.box, source, memory + job.staged, groups * job.channels, Words(memory)
+    )
+    results = staging.locate(job.target, share.box, target, memory + job.results)
+    zero = Pointer.on_stack(1, vectors.itemsize)
+    zero.store(Vector.full(0, vectors.itemsize, 1))
+    # A group's staged planes stay in the first cache while its filters pass over them.
+    for group in loop(*share.groups):
+        planes = staged + (group - share.groups[0]) * job.channels * job.source.channel_pitch
+        for index in loop(*share.panels):
+            number = group * job.filters + index
+            _sweep_box(
+                job,
+                [*share.amounts[:2], minimum(share.amounts[2], job.sweeps)],
+                planes,
+                weight + (group * job.weight_group + index * job.weight_filter),
+                either(job.has_bias > 0, bias + number, zero),
+                results + (number - first_filter) * job.target.channel_pitch,
+            )
+    filters = groups * (share.panels[1] - share.panels[0])
+    staging.move(job.target, share.box, target, results, filters)
+
+
+def _sweep_box(
+    job: _Job, counts: list[Int], source: Pointer, weight: Pointer, bias: Pointer, target: Pointer
+) -> None:
+    reading, writing = (
+        [region.axes[axis] for axis in range(3)] for region in (job.source, job.target)
+    )
+    for image in loop(counts[0]):
+        for sheet in loop(counts[1]):
+            for line in loop(counts[2]):
+                at = (image, sheet, line)
+                reader = source + sum(
+                    i * axis.scale * axis.pitch for i, axis in zip(at, reading, strict=True)
+                )
+                writer = target + sum(i * axis.pitch for i, axis in zip(at, writing, strict=True))
+                call(job.sweep.code, job.sweep, reader, weight, bias, writer)
+
+
+def _strip_tables(plan: RowPlan) -> list[NDArray[Any]]:
+    """Return the (source, weight) starts of the full strips, and of the short ones."""
+    work, (taps, last_taps) = plan.work, plan.tile.strips
+    in_source = [steps(work.channels, plan.source.channel_pitch)]
+    in_weight = [steps(work.channels, work.weight_strides[2])]
+    for axis, pitch in zip(work.axes[1:], plan.source.pitches[1:], strict=True):
+        in_source.append(steps(axis.taps, abs(axis.dilate) * pitch))
+        in_weight.append(steps(axis.taps, axis.weight_stride)[:: 1 if axis.dilate > 0 else -1])
+    full = work.axes[2].taps // taps * taps
+    return [
+        np.stack(
+            [offsets(*along[:2], along[2][rows], along[3]) for along in (in_source, in_weight)], 1
+        )
+        for rows in (slice(0, full, taps), slice(full, None, last_taps))
+    ]
+
+
+def _sweep_of(problem: Problem, plan: RowPlan) -> Sweep:
+    tile, (_, _, y, x), (_, _, rows, columns) = plan.tile, plan.work.axes, plan.split.box
+    source_pitch = plan.source.pitches[2] * y.step // tile.row_stride
+    target_pitch = plan.target.pitches[2]
+    if tile.is_folded:
+        rows, target_pitch = tile.height, columns // tile.height
+        source_pitch, columns = target_pitch * x.step, columns - (rows - 1) * target_pitch
+    strips, last_strips = _strip_tables(plan)
+    return Sweep(
+        sweep.compile(RowVariant(plan.work.vectors, tile._replace(is_folded=False))),
+        *(rows, max(columns, plan.work.vectors.lanes), source_pitch, target_pitch),
+        *(strips, len(strips), last_strips, len(last_strips)),
+        y.weight_stride if y.dilate > 0 else -y.weight_stride,
+        activation_code(problem),
+    )
+
+
+class RowOp(JobOp):
+    def __init__(self, problem: Problem, plan: RowPlan) -> None:
+        work, layout = plan.work, ScratchLayout(plan.work.vectors.itemsize)
+        record = _Job(
+            digits=digits_of(plan.split, work.source_channel_stride != 1, overlap=True),
+            sweep=_sweep_of(problem, plan),
+            sweeps=plan.split.box[2] if plan.tile.is_folded else 1,
+            source=region_of(plan.source, work.vectors, True),
+            target=region_of(plan.target, work.vectors, False),
+            channels=work.channels,
+            filters=work.filters,
+            weight_group=work.weight_strides[0],
+            weight_filter=work.weight_strides[1],
+            has_bias="bias" in problem.inputs,
+            staged=layout.reserve(plan.source.size),
+            results=layout.reserve(plan.target.size),
+        )
+        task = _row_task.compile(work.vectors)
+        self.adopt(Job(task, record, plan.split.tasks, plan.threads, layout.nbytes, plan.cycles))
+
+    def compute(self, out: NDArray[Any], *inputs: Any) -> None:
+        self.job.run(inputs[0], inputs[1], inputs[-1], out)

@@ -1,0 +1,73 @@
+"""Winograd's matrices for F(outputs, taps), generated from interpolation points.
+
+outputs = `result` @ ((`kernel` @ taps) * (`data` @ inputs)), with outputs + taps - 1 products.
+"""
+
+import functools
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+Matrix = tuple[tuple[float, ...], ...]
+
+# The finite points for each number of products; infinity is always the last. Each set gave the
+# least `growth` in a search over short binary fractions, which keep `data` and `result` exact.
+# A point and its negative share most of their additions.
+_POINTS = {
+    3: (1, -1),
+    4: (0, 1, -1),
+    5: (0.375, -0.375, 1.25, -1.25),
+    6: (0, 0.75, -0.75, 1.375, -1.375),
+    7: (0.25, -0.25, 0.875, -0.875, 1.75, -1.75),
+    8: (0, 0.5, -0.5, 1, -1, 2, -2),
+    9: (0.25, -0.25, 0.75, -0.75, 1, -1, 2.5, -2.5),
+    10: (0, 0.5, -0.5, 0.75, -0.75, 1.25, -1.25, 2.5, -2.5),
+}
+MAX_PRODUCTS = max(_POINTS)
+
+
+class Matrices(NamedTuple):
+    """Attributes:
+    growth: How many times a direct sum's rounding error the worst output has, on random data.
+    """
+
+    data: Matrix
+    kernel: Matrix
+    result: Matrix
+    growth: float
+
+
+def _polynomial(roots: Iterable[float]) -> list[float]:
+    """Return the coefficients, from the constant up."""
+    coefficients = [1.0]
+    for root in roots:
+        pairs = zip([0.0, *coefficients], [*coefficients, 0.0], strict=True)
+        coefficients = [shifted - root * kept for shifted, kept in pairs]
+    return coefficients
+
+
+def transposed(matrix: Matrix) -> Matrix:
+    return tuple(zip(*matrix, strict=True))
+
+
+@functools.cache
+def matrices(outputs: int, taps: int) -> Matrices:
+    if outputs == taps == 1:
+        return Matrices(((1.0,),), ((1.0,),), ((1.0,),), 1.0)
+    points = _POINTS[outputs + taps - 1]
+    data, kernel, spread = [], [], []
+    for point in points:
+        others = [other for other in points if other != point]
+        scale = math.prod(point - other for other in others)
+        data.append((*_polynomial(others), 0.0))
+        kernel.append(tuple(point**power / scale for power in range(taps)))
+        spread.append(tuple(float(point**power) for power in range(outputs)))
+    data.append(tuple(_polynomial(points)))
+    kernel.append((0.0,) * (taps - 1) + (1.0,))
+    spread.append((0.0,) * (outputs - 1) + (1.0,))
+    result = transposed(tuple(spread))
+    sizes = [math.hypot(*d) * math.hypot(*k) for d, k in zip(data, kernel, strict=True)]
+    worst = max(
+        math.hypot(*(a * size for a, size in zip(row, sizes, strict=True))) for row in result
+    )
+    return Matrices(tuple(data), tuple(kernel), result, worst / math.sqrt(taps))

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from conv_cases import assert_close, eligible_kernels, random_arrays
+
+import opreg
+from opreg.testing import reference
+
+
+def winograd_kernels(*arrays, **params):
+    names = [name for name in eligible_kernels(*arrays, **params) if "winograd" in name]
+    assert names
+    return names
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("data", "weight", "params"),
+    [
+        ((1, 1024, 12, 12), (16, 1024, 3, 3), {"pad": 1}),
+        ((1, 256, 12, 12), (16, 256, 5, 5), {}),
+        ((1, 512, 100), (16, 512, 3), {"dilate": 3}),
+        ((1, 128, 8, 8, 8), (16, 128, 3, 3, 3), {"pad": 1}),
+        ((1, 256, 25, 25), (16, 256, 3, 3), {"stride": 2}),
+    ],
+)
+def test_every_tile_is_accurate_on_long_sums(data, weight, params, dtype):
+    arrays = random_arrays(data, weight, dtype=dtype)
+    expected = reference.convolution(*arrays, **params)
+    for kernel in winograd_kernels(*arrays, **params):
+        assert_close(
+            opreg.invoke("Convolution", *arrays, backend=kernel, **params), expected, kernel
+        )
+
+
+def test_a_tile_that_would_round_too_much_is_refused():
+    explanation = opreg.explain("Convolution", (1, 8, 12, 12, 12), (8, 8, 3, 3, 3))
+    [refused] = [row for row in explanation.candidates if row.kernel == "numba.winograd6"]
+    assert not refused.eligible
+    assert "rounding error" in refused.reason
+
+
+@pytest.mark.parametrize("poison", [np.nan, np.inf, 3e38])
+def test_a_bound_kernel_recomputes_what_a_transform_would_spoil(poison):
+    data, weight = random_arrays((1, 8, 14, 14), (8, 8, 3, 3))
+    data[0, 3, 6, 7], weight = poison, weight / 10
+    conv = opreg.bind("Convolution", weight=weight, activation="relu", backend="numba.winograd6")
+    assert_close(conv(data), reference.convolution(data, weight, activation="relu"))
