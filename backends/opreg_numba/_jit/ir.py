@@ -98,6 +98,10 @@ class Int:
     def __ge__(self, other: "Index") -> Flag:
         return self._compare(">=", other)
 
+    def is_index_of(self, size: "Index") -> Flag:
+        """Test 0 <= self < size."""
+        return Flag(_emit().icmp_unsigned("<", self.ir, _word(size)))
+
     def equals(self, other: "Word") -> Flag:
         return self._compare("==", other)
 

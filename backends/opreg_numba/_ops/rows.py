@@ -80,7 +80,12 @@ def _row_task(
 
 
 def _sweep_box(
-    job: _Job, counts: list[Int], source: Pointer, weight: Pointer, bias: Pointer, target: Pointer
+    job: _Job,
+    counts: list[Int],
+    source: Pointer,
+    weight: Pointer,
+    bias: Pointer,
+    target: Pointer,
 ) -> None:
     reading, writing = (
         [region.axes[axis] for axis in range(3)] for region in (job.source, job.target)
@@ -98,7 +103,7 @@ def _sweep_box(
 
 def _strip_tables(plan: RowPlan) -> list[NDArray[Any]]:
     """Return the (source, weight) starts of the full strips, and of the short ones."""
-    work, (taps, last_taps) = plan.work, plan.tile.strips
+    work, (taps, last_taps) = plan.work, plan.tile.strips.lengths
     in_source = [steps(work.channels, plan.source.channel_pitch)]
     in_weight = [steps(work.channels, work.weight_strides[2])]
     for axis, pitch in zip(work.axes[1:], plan.source.pitches[1:], strict=True):
@@ -115,14 +120,14 @@ def _strip_tables(plan: RowPlan) -> list[NDArray[Any]]:
 
 def _sweep_of(problem: Problem, plan: RowPlan) -> Sweep:
     tile, (_, _, y, x), (_, _, rows, columns) = plan.tile, plan.work.axes, plan.split.box
-    source_pitch = plan.source.pitches[2] * y.step // tile.row_stride
+    source_pitch = plan.source.pitches[2] * y.step // tile.strips.stride
     target_pitch = plan.target.pitches[2]
     if tile.is_folded:
-        rows, target_pitch = tile.height, columns // tile.height
+        rows, target_pitch = tile.strips.height, columns // tile.strips.height
         source_pitch, columns = target_pitch * x.step, columns - (rows - 1) * target_pitch
     strips, last_strips = _strip_tables(plan)
     return Sweep(
-        sweep.compile(RowVariant(plan.work.vectors, tile._replace(is_folded=False))),
+        sweep.compile(RowVariant(plan.work.vectors, tile.strips, tile.lane_stride)),
         *(rows, max(columns, plan.work.vectors.lanes), source_pitch, target_pitch),
         *(strips, len(strips), last_strips, len(last_strips)),
         y.weight_stride if y.dilate > 0 else -y.weight_stride,

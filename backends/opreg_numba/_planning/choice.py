@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from opreg import Problem
-from opreg_numba._planning import gather, rows, tilings, winograd
+from opreg_numba._planning import gather, rows, strips, tilings, winograd
 from opreg_numba._planning.correlation import Correlation, correlation_of
 from opreg_numba._planning.cpu import Cpu
 
@@ -53,6 +53,13 @@ FORWARD = {
         rows.plan_rows,
         rows.least_cycles,
         "rows.RowOp",
+    ),
+    "strips": Algorithm(
+        "a channels-last depthwise layer with a vector of channels",
+        strips.obstacle,
+        strips.plan_strips,
+        strips.least_cycles,
+        "strips.StripOp",
     ),
     **{
         f"winograd{outputs}": Algorithm(

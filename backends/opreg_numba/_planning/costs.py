@@ -19,7 +19,11 @@ TRANSFORM_TERM = 0.08  # for each entry of its matrix
 ROW_FMA = 0.53
 UNALIGNED_LOAD = 0.75
 STRIP = 1.0
+SWEEP = 30
 ROW_STORE = 1.5
+STRIP_LOAD = 1.2
+STRIP_CONFLICTS = 0.7
+NUMPY_CALLS = 15_000
 # How much slower each kind of work gets when its data leaves the cache that it was planned for.
 SPILLED_MOVES = 0.5
 SPILLED_PRODUCTS = 0.1

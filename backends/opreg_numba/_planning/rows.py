@@ -15,7 +15,7 @@ from opreg_numba._planning.buffers import (
     source_of,
     target_of,
 )
-from opreg_numba._planning.correlation import Correlation
+from opreg_numba._planning.correlation import Axis, Correlation
 from opreg_numba._planning.gather import is_unpadded, source_windows
 
 MAX_LANE_STRIDE = 2
@@ -23,21 +23,55 @@ _HEIGHTS = (1, 2, 4, 7, 8, 10, 12)
 _MAX_STRIP = 7
 
 
-class RowTile(NamedTuple):
-    """`height` rows of one vector each.
+class Strips(NamedTuple):
+    """A tile of `height` outputs along one axis, each of them one vector.
 
-    A strip is a run of taps down a column of the kernel. Each loaded vector serves every tap of the
-    strip, for the output rows that it lies under.
+    A strip is a run of the kernel's taps along that axis. Each loaded vector serves every tap of
+    the strip, for the outputs that it lies under.
 
     Attributes:
-        strips: The taps in each strip but a column's last, and in the last.
-        row_stride, lane_stride: How far the source moves from one row, or lane, to the next.
-        is_folded: Whether the rows are consecutive parts of one long row, as for a signal.
+        lengths: The taps in each strip but the last, and in the last.
+        stride: The loads from one output to the next.
     """
 
     height: int
-    strips: tuple[int, int]
-    row_stride: int
+    lengths: tuple[int, int]
+    stride: int
+
+    @property
+    def loads(self) -> int:
+        return (self.height - 1) * self.stride + self.lengths[0]
+
+    def uses(self, length: int) -> list[list[tuple[int, int]]]:
+        """List, for each load of a strip, the (output, tap) pairs that it serves."""
+        return [
+            [
+                (output, load - output * self.stride)
+                for output in range(self.height)
+                if 0 <= load - output * self.stride < length
+            ]
+            for load in range((self.height - 1) * self.stride + length)
+        ]
+
+
+def strip_shapes(axis: Axis, outputs: int, registers: int) -> Iterator[Strips]:
+    """Yield the tiles whose sums and weights fit the registers, and that fit the outputs."""
+    is_shared = axis.taps > 1 and abs(axis.dilate) == 1 and axis.step <= 2
+    taps = balanced(axis.taps, _MAX_STRIP) if is_shared else 1
+    for height in _HEIGHTS:
+        if height <= min(outputs, registers - taps):
+            yield Strips(height, (taps, axis.taps % taps or taps), axis.step if is_shared else 1)
+
+
+class RowTile(NamedTuple):
+    """Strips that run down the image, with vectors along its rows.
+
+    Attributes:
+        lane_stride: How far the source moves from one lane to the next.
+        is_folded: Whether the rows are consecutive parts of one long row, as for a signal.
+    """
+
+    strips: Strips
     lane_stride: int
     is_folded: bool
 
@@ -61,38 +95,32 @@ def obstacle(work: Correlation) -> str | None:
     return None
 
 
-def _tile_cycles(work: Correlation, tile: RowTile) -> float:
-    taps = tile.strips[0]
-    loaded = (tile.height - 1) * min(tile.row_stride, taps) + taps
+def _tile_cycles(work: Correlation, strips: Strips) -> float:
+    taps = strips.lengths[0]
     per_strip = max(
-        tile.height * taps * costs.ROW_FMA,
-        loaded * tile.lane_stride * costs.UNALIGNED_LOAD + taps * 0.5,
+        strips.height * taps * costs.ROW_FMA,
+        strips.loads * work.axes[3].step * costs.UNALIGNED_LOAD + taps * 0.5,
         taps * costs.FMA_LATENCY,
     )
-    return (
-        work.channels * work.taps / taps * (per_strip + costs.STRIP)
-        + costs.ROW_STORE * tile.height
-        + 8
-    )
+    summing = work.channels * work.taps / taps * (per_strip + costs.STRIP)
+    return summing + costs.ROW_STORE * strips.height + 8
 
 
 def _best_tile(work: Correlation, rows: int, columns: int) -> tuple[float, RowTile]:
     """Return the cycles for one plane of a box, and the tile that gives them."""
     _, _, y, x = work.axes
-    lanes = work.vectors.lanes
-    is_stripped = y.taps > 1 and abs(y.dilate) == 1 and y.step <= 2
-    taps = balanced(y.taps, _MAX_STRIP) if is_stripped else 1
-    strips = (taps, y.taps % taps or taps)
-    options = []
-    for height in _HEIGHTS:
-        if height <= min(rows, work.cpu.registers - taps - x.step):
-            tile = RowTile(height, strips, y.step if is_stripped else 1, x.step, False)
-            tiles = ceil_div(rows, height) * ceil_div(columns, lanes)
-            options.append((30 + tiles * _tile_cycles(work, tile), tile))
-        if 1 < height <= 8 and height * lanes <= columns and rows < 8:
-            tile = RowTile(height, (1, 1), 1, x.step, True)
+    lanes, options = work.vectors.lanes, []
+    for strips in strip_shapes(y, rows, work.cpu.registers - x.step):
+        tiles = ceil_div(rows, strips.height) * ceil_div(columns, lanes)
+        options.append(
+            (costs.SWEEP + tiles * _tile_cycles(work, strips), RowTile(strips, x.step, False))
+        )
+    for height in (2, 4, 8):
+        if height * lanes <= columns and rows < 8:
+            strips = Strips(height, (1, 1), 1)
             tiles = ceil_div(columns - (height - 1) * (columns // height), lanes)
-            options.append((rows * (30 + tiles * _tile_cycles(work, tile)), tile))
+            cycles = rows * (costs.SWEEP + tiles * _tile_cycles(work, strips))
+            options.append((cycles, RowTile(strips, x.step, True)))
     return min(options)
 
 

@@ -7,7 +7,7 @@ and a run that is shorter than a vector takes narrower ones.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from opreg_numba._jit.ir import Index, Int, Pointer, Vector, loop, minimum, only_if
+from opreg_numba._jit.ir import Index, Int, Pointer, Vector, loop, minimum, only_if, prefetch
 from opreg_numba._planning.cpu import Vectors
 
 _MAX_TRANSPOSE_BYTES = 32  # wider rows would need shuffles across many lanes
@@ -53,6 +53,8 @@ def copy_runs(vectors: Vectors, source: Side, target: Side, counts: list[Int], a
         last = counts[along] - width
         for indices in _nest(counts, outer, {}):
             reader, writer = source.at(indices), target.at(indices)
+            if along == CHANNEL:
+                prefetch(writer + (counts[along] + (vectors.line - 1)))  # for the next panel
             for first in loop(0, last, width) if width == vectors.lanes else [0] * (width > 1):
                 (writer + first).store((reader + first).load(width))
             (writer + last).store((reader + last).load(width))

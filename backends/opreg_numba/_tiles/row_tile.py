@@ -15,7 +15,7 @@ from opreg_numba._jit.ir import (
 from opreg_numba._jit.records import Code, Size, Table
 from opreg_numba._jit.routine import Routine
 from opreg_numba._planning.cpu import Vectors
-from opreg_numba._planning.rows import RowTile
+from opreg_numba._planning.rows import Strips
 from opreg_numba._tiles.activation import limits
 
 _SHUFFLE_BYTES = 16  # a shuffle is cheapest within groups of this size
@@ -23,7 +23,8 @@ _SHUFFLE_BYTES = 16  # a shuffle is cheapest within groups of this size
 
 class RowVariant(NamedTuple):
     vectors: Vectors
-    tile: RowTile
+    strips: Strips
+    lane_stride: int
 
 
 class Sweep(NamedTuple):
@@ -57,7 +58,7 @@ def sweep(
     target: Pointer,
 ) -> None:
     """The last tile in each direction overlaps the one before, so nothing outside is touched."""
-    tile, lanes = variant.tile, variant.vectors.lanes
+    tile, lanes = variant.strips, variant.vectors.lanes
     low, high = limits(plane.activation, variant.vectors)
     for first_row in loop(0, plane.rows, tile.height):
         row = minimum(first_row, plane.rows - tile.height)
@@ -66,23 +67,23 @@ def sweep(
             start = bias.broadcast(lanes)
             sums = [Variable(start) for _ in range(tile.height)]
             corner = source + (
-                row * tile.row_stride * plane.source_pitch + column * tile.lane_stride
+                row * tile.stride * plane.source_pitch + column * variant.lane_stride
             )
             _add_strips(
                 variant,
                 plane,
-                tile.strips[0],
+                tile.lengths[0],
                 plane.strips,
                 plane.strip_count,
                 corner,
                 weight,
                 sums,
             )
-            if tile.strips[1] != tile.strips[0]:
+            if tile.lengths[1] != tile.lengths[0]:
                 _add_strips(
                     variant,
                     plane,
-                    tile.strips[1],
+                    tile.lengths[1],
                     plane.last_strips,
                     plane.last_strip_count,
                     corner,
@@ -108,16 +109,14 @@ def _add_strips(
     weight: Pointer,
     sums: list[Variable[Vector]],
 ) -> None:
-    stride, lanes = variant.tile.row_stride, variant.vectors.lanes
+    lanes = variant.vectors.lanes
     for strip in loop(count):
         reader, first = corner + table[2 * strip], weight + table[2 * strip + 1]
         weights = [(first + tap * plane.tap_step).broadcast(lanes) for tap in range(taps)]
-        for row in range((len(sums) - 1) * stride + taps):
-            users = [(total, row - index * stride) for index, total in enumerate(sums)]
-            if users := [(total, tap) for total, tap in users if 0 <= tap < taps]:
-                value = _load_lanes(variant, reader)
-                for total, tap in users:
-                    total.value = total.value.plus_product(value, weights[tap])
+        for users in variant.strips.uses(taps):
+            value = _load_lanes(variant, reader)
+            for output, tap in users:
+                sums[output].value = sums[output].value.plus_product(value, weights[tap])
             reader = (reader + plane.source_pitch).pinned()
 
 
@@ -134,7 +133,7 @@ def _lane_order(variant: RowVariant) -> list[int]:
 
 def _load_lanes(variant: RowVariant, reader: Pointer) -> Vector:
     lanes = variant.vectors.lanes
-    if variant.tile.lane_stride == 1:
+    if variant.lane_stride == 1:
         return reader.load(lanes)
     # The second load starts one early, so that it ends on the last element that is wanted.
     picks = [2 * column + (2 * column >= lanes) for column in _lane_order(variant)]
@@ -142,6 +141,6 @@ def _load_lanes(variant: RowVariant, reader: Pointer) -> Vector:
 
 
 def _in_order(variant: RowVariant, total: Vector) -> Vector:
-    if variant.tile.lane_stride == 1:
+    if variant.lane_stride == 1:
         return total
     return total.shuffled(list(map(_lane_order(variant).index, range(total.lanes))))

@@ -12,7 +12,7 @@ from opreg_numba._planning.cpu import Vectors
 from opreg_numba._planning.matrices import Matrix, transposed
 from opreg_numba._tiles.activation import limits
 
-_MAX_UNROLLED_VALUES = 36
+_MAX_UNROLLED_VALUES = 16
 
 
 class TransformVariant(NamedTuple):
