@@ -1,4 +1,8 @@
-"""The parts of the cost model that kernels share. Times are in cycles of one core."""
+"""The parts of the cost model that kernels share. Times are in cycles of one core.
+
+The constants were fitted by least squares to the times of every kernel on a few hundred random
+layers, on an AMD Zen 3. Only their ratios matter, and `make bench` reports how well they choose.
+"""
 
 import math
 from collections.abc import Iterable
@@ -8,31 +12,31 @@ from opreg_numba._planning.buffers import Buffer, ceil_div, copy_mode
 from opreg_numba._planning.correlation import Correlation
 from opreg_numba._planning.cpu import Vectors
 
-TASK = 400
+TASK = 200
 HAND_OFF = 25_000
 FMA = 0.53  # two a cycle, less what the loop around them takes
 FMA_LATENCY = 4
-TILE = 22  # to enter a tile, and to store it
-PRODUCT = 30  # to start on one of Winograd's matrix products
-TRANSFORM_VALUE = 0.6  # for each value into or out of one line of a transform
-TRANSFORM_TERM = 0.08  # for each entry of its matrix
+TILE = 27  # to enter a tile, and to store it
+PRODUCT = 20  # to start on one of Winograd's matrix products
+TRANSFORM_VALUE = 0.3  # for each value into or out of one line of a transform
+TRANSFORM_TERM = 0.3  # for each entry of its matrix
 ROW_FMA = 0.53
-UNALIGNED_LOAD = 0.75
+UNALIGNED_LOAD = 1.0
 STRIP = 1.0
 SWEEP = 30
 ROW_STORE = 1.5
-STRIP_LOAD = 1.2
-STRIP_CONFLICTS = 0.7
+STRIP_LOAD = 1.4
+STRIP_CONFLICTS = 0.55
 NUMPY_CALLS = 15_000
 # How much slower each kind of work gets when its data leaves the cache that it was planned for.
-SPILLED_MOVES = 0.5
-SPILLED_PRODUCTS = 0.1
-SPILLED_ROWS = 0.05
+SPILLED_MOVES = 0.2
+SPILLED_PRODUCTS = 0.07
+SPILLED_ROWS = 0.2
 SHARED_CACHE = 16 * 2**20
-SHARED_CACHE_BYTES_PER_CYCLE = 18
+SHARED_CACHE_BYTES_PER_CYCLE = 26
 MEMORY_BYTES_PER_CYCLE = 6
 UNHIDDEN = 0.3  # of a wait that overlaps with arithmetic
-WRITE = 1.5  # times a read
+WRITE = 1.4  # times a read
 
 
 class Costed(Protocol):

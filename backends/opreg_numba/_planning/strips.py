@@ -6,7 +6,7 @@ from typing import NamedTuple
 from opreg_numba._planning import costs
 from opreg_numba._planning.boxes import Split, balanced
 from opreg_numba._planning.buffers import ceil_div
-from opreg_numba._planning.correlation import Correlation
+from opreg_numba._planning.correlation import Axis, Correlation
 from opreg_numba._planning.rows import Strips, strip_shapes
 
 _BOX_BYTES = 2**17
@@ -31,6 +31,14 @@ def obstacle(work: Correlation) -> str | None:
     return "holes in the source" if any(a.spread > 1 for a in work.axes) else None
 
 
+def _share_on_data(axis: Axis) -> float:
+    """Estimate, from a few outputs, the share of an axis's taps that are not on padding."""
+    low, length = axis.reach()
+    starts = [low + axis.step * (axis.target * part // 16) for part in range(1, 16, 2)]
+    inside = sum(max(0, min(start + length, axis.source) - max(start, 0)) for start in starts)
+    return inside / (length * len(starts))
+
+
 def _tile_cycles(work: Correlation, tile: Strips) -> float:
     x, vectors = work.axes[3], work.vectors
     taps = tile.lengths[0]
@@ -42,12 +50,14 @@ def _tile_cycles(work: Correlation, tile: Strips) -> float:
     per_strip = max(
         tile.height * taps * costs.FMA, tile.loads * load + taps, taps * costs.FMA_LATENCY
     )
-    return work.taps / taps * (per_strip + 3 * costs.STRIP) + costs.ROW_STORE * tile.height + 8
+    strips = work.taps / taps * _share_on_data(work.axes[1]) * _share_on_data(work.axes[2])
+    per_strip *= (1 + _share_on_data(x)) / 2  # a skipped load still costs its test
+    return strips * (per_strip + 3 * costs.STRIP) + costs.ROW_STORE * tile.height + 8
 
 
 def least_cycles(work: Correlation) -> float:
     vectors = math.prod(axis.target for axis in work.axes) * work.groups / work.vectors.lanes
-    return vectors * work.taps * costs.FMA
+    return vectors * work.taps * costs.FMA * math.prod(map(_share_on_data, work.axes))
 
 
 def plan_strips(work: Correlation) -> StripPlan:
