@@ -30,6 +30,12 @@ def _word(value: "Word") -> Any:
     return value.ir if isinstance(value, Int) else ir.Constant(_WORD, int(value))
 
 
+def _pinned(value: Any) -> Any:
+    """Hide how a value was computed, so that LLVM does not spill a table of values like it."""
+    signature = ir.FunctionType(value.type, [value.type])
+    return _emit().asm(signature, "", "=r,0", [value], False)
+
+
 class Flag:
     """The outcome of a comparison."""
 
@@ -97,6 +103,9 @@ class Int:
 
     def __ge__(self, other: "Index") -> Flag:
         return self._compare(">=", other)
+
+    def pinned(self) -> "Int":
+        return Int(_pinned(self.ir))
 
     def is_index_of(self, size: "Index") -> Flag:
         """Test 0 <= self < size."""
@@ -197,9 +206,21 @@ class Pointer:
         _emit().store(value.ir, self._as_vector(value.lanes), align=4)
 
     def pinned(self) -> "Pointer":
-        """Hide how this was computed, so that LLVM keeps it in a register and indexes from it."""
-        signature = ir.FunctionType(self.ir.type, [self.ir.type])
-        return Pointer(_emit().asm(signature, "", "=r,0", [self.ir], False), self._element)
+        return Pointer(_pinned(self.ir), self._element)
+
+    def walk(self, step: "Stride") -> Iterator["Pointer"]:
+        """Yield this address and those that follow, each by one addition to the last."""
+        address = Int.of(self)
+        while True:
+            yield Pointer(_emit().inttoptr(address.ir, self.ir.type), self._element)
+            address = (address + step.nbytes).pinned()
+
+
+class Stride:
+    """A step for `Pointer.walk`. Make it outside the loops, so that it is worked out once."""
+
+    def __init__(self, elements: "Index", itemsize: int) -> None:
+        self.nbytes = Int.of(elements * itemsize).pinned()
 
 
 class Words:

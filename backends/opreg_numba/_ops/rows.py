@@ -1,5 +1,6 @@
 """The row kernel: depthwise layers, narrow groups and image filters. It packs no weights."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from opreg_numba._planning.rows import RowPlan
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._tiles import staging
 from opreg_numba._tiles.activation import activation_code
-from opreg_numba._tiles.row_tile import RowVariant, Sweep, sweep
+from opreg_numba._tiles.row_tile import RowVariant, StripList, Sweep, sweep
 from opreg_numba._tiles.staging import Region, region_of
 
 
@@ -101,21 +102,38 @@ def _sweep_box(
                 call(job.sweep.code, job.sweep, reader, weight, bias, writer)
 
 
-def _strip_tables(plan: RowPlan) -> list[NDArray[Any]]:
-    """Return the (source, weight) starts of the full strips, and of the short ones."""
-    work, (taps, last_taps) = plan.work, plan.tile.strips.lengths
-    in_source = [steps(work.channels, plan.source.channel_pitch)]
-    in_weight = [steps(work.channels, work.weight_strides[2])]
-    for axis, pitch in zip(work.axes[1:], plan.source.pitches[1:], strict=True):
-        in_source.append(steps(axis.taps, abs(axis.dilate) * pitch))
-        in_weight.append(steps(axis.taps, axis.weight_stride)[:: 1 if axis.dilate > 0 else -1])
-    full = work.axes[2].taps // taps * taps
-    return [
-        np.stack(
-            [offsets(*along[:2], along[2][rows], along[3]) for along in (in_source, in_weight)], 1
-        )
-        for rows in (slice(0, full, taps), slice(full, None, last_taps))
-    ]
+def _runs(taps: int, length: int, first: int = 0) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Cut taps into runs of a length, and yield each length that occurs with its runs' starts."""
+    whole = (taps - first) // length
+    for size, starts in (
+        (first, steps(1, 0)),
+        (length, steps(whole, length, first)),
+        ((taps - first) % length, steps(1, 0, first + whole * length)),
+    ):
+        if size and len(starts):
+            yield size, starts
+
+
+def _strip_lists(plan: RowPlan) -> dict[tuple[int, int], StripList]:
+    work, (_, z, y, x), pitches = plan.work, plan.work.axes, plan.source.pitches
+    across = plan.tile.across
+    # After an odd pad, it is the second tap that starts on an aligned element.
+    lone = x.taps % across if x.reach()[0] % 2 else 0
+    lists = {}
+    for length, y_taps in _runs(y.taps, plan.tile.strips.lengths[0]):
+        for width, x_taps in _runs(x.taps, across, lone):
+            in_source = [steps(work.channels, plan.source.channel_pitch)]
+            in_weight = [steps(work.channels, work.weight_strides[2])]
+            for axis, taps, pitch in zip(
+                (z, y, x), (steps(z.taps, 1), y_taps, x_taps), pitches[1:], strict=True
+            ):
+                in_source.append(taps * abs(axis.dilate) * pitch)
+                in_weight.append(
+                    (taps if axis.dilate > 0 else axis.taps - 1 - taps) * axis.weight_stride
+                )
+            starts = np.stack([offsets(*in_source), offsets(*in_weight)], 1)
+            lists[length, width] = StripList(starts, len(starts))
+    return dict(sorted(lists.items()))
 
 
 def _sweep_of(problem: Problem, plan: RowPlan) -> Sweep:
@@ -125,12 +143,12 @@ def _sweep_of(problem: Problem, plan: RowPlan) -> Sweep:
     if tile.is_folded:
         rows, target_pitch = tile.strips.height, columns // tile.strips.height
         source_pitch, columns = target_pitch * x.step, columns - (rows - 1) * target_pitch
-    strips, last_strips = _strip_tables(plan)
+    lists = _strip_lists(plan)
     return Sweep(
-        sweep.compile(RowVariant(plan.work.vectors, tile.strips, tile.lane_stride)),
+        sweep.compile(RowVariant(plan.work.vectors, tile.strips, tile.lane_stride, tuple(lists))),
         *(rows, max(columns, plan.work.vectors.lanes), source_pitch, target_pitch),
-        *(strips, len(strips), last_strips, len(last_strips)),
-        y.weight_stride if y.dilate > 0 else -y.weight_stride,
+        list(lists.values()),
+        *(axis.weight_stride if axis.dilate > 0 else -axis.weight_stride for axis in (y, x)),
         activation_code(problem),
     )
 
@@ -138,6 +156,7 @@ def _sweep_of(problem: Problem, plan: RowPlan) -> Sweep:
 class RowOp(JobOp):
     def __init__(self, problem: Problem, plan: RowPlan) -> None:
         work, layout = plan.work, ScratchLayout(plan.work.vectors.itemsize)
+        lanes = work.vectors.lanes
         record = _Job(
             digits=digits_of(plan.split, work.source_channel_stride != 1, overlap=True),
             sweep=_sweep_of(problem, plan),
@@ -149,11 +168,9 @@ class RowOp(JobOp):
             weight_group=work.weight_strides[0],
             weight_filter=work.weight_strides[1],
             has_bias="bias" in problem.inputs,
-            staged=layout.reserve(plan.source.size),
+            # The data after the padding starts on a vector, so that it is stored aligned.
+            staged=layout.reserve(plan.source.size + lanes) + plan.source.windows[3].offset % lanes,
             results=layout.reserve(plan.target.size),
         )
         task = _row_task.compile(work.vectors)
         self.adopt(Job(task, record, plan.split.tasks, plan.threads, layout.nbytes, plan.cycles))
-
-    def compute(self, out: NDArray[Any], *inputs: Any) -> None:
-        self.job.run(inputs[0], inputs[1], inputs[-1], out)

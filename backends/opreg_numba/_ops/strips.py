@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from opreg import Problem
-from opreg_numba._jit.ir import Int, Pointer, Variable, Words, call, loop, only_if, select
+from opreg_numba._jit.ir import Int, Pointer, Variable, Words, branches, call, loop, select
 from opreg_numba._jit.records import Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._ops.tasks import Digit, digits_of, share_of
@@ -14,11 +14,11 @@ from opreg_numba._planning.strips import StripPlan
 from opreg_numba._runtime import scratch
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._tiles.activation import activation_code
-from opreg_numba._tiles.strip_tile import Line, StripVariant, sweep_line
+from opreg_numba._tiles.strip_tile import STRIP_WORDS, Line, StripVariant, sweep_line
 
 
-class _Outer(NamedTuple):
-    """The batch, z or y. Tap t of output i reads `i * stride + t * dilate + offset`."""
+class _Axis(NamedTuple):
+    """Tap t of output i reads `i * stride + t * dilate + offset`."""
 
     size: Size
     source_stride: Size
@@ -31,11 +31,17 @@ class _Outer(NamedTuple):
 
 
 class _Job(NamedTuple):
+    """Attributes:
+    full, short: Where in scratch the strips of the row at hand are listed.
+    """
+
     digits: list[Digit]
-    axes: list[_Outer]
+    axes: list[_Axis]
+    strip_length: Size
     line: Line
     has_bias: Size
-    rows: Size
+    full: Size
+    short: Size
 
 
 @Routine
@@ -49,16 +55,20 @@ def _strip_task(
     memory: Pointer,
     task: Int,
 ) -> None:
-    share, rows = share_of(job.digits, task), Words(memory + job.rows)
+    share, full, short = (
+        share_of(job.digits, task),
+        Words(memory + job.full),
+        Words(memory + job.short),
+    )
     batch, z, y = (job.axes[axis] for axis in range(3))
     ranges = [(share.box[axis], share.box[axis] + share.amounts[axis]) for axis in range(4)]
     # The few rows of the source that one output row reads stay in cache for the next.
     for image in loop(*ranges[0]):
         for sheet in loop(*ranges[1]):
             for line in loop(*ranges[2]):
-                count = _list_rows(z, y, sheet, line, rows)
+                counts = _list_strips(job, sheet, line, full, short)
                 call(
-                    *(job.line.code, job.line, rows, count, *ranges[3]),
+                    *(job.line.code, job.line, full, counts[0], short, counts[1], *ranges[3]),
                     *(source + image * batch.source_stride, weight),
                     select(job.has_bias > 0, Int.of(bias), 0),
                     target
@@ -70,29 +80,39 @@ def _strip_task(
                 )
 
 
-def _list_rows(z: _Outer, y: _Outer, sheet: Int, line: Int, rows: Words) -> Int:
-    """Write down the rows of taps that meet data, and return their number."""
-    count = Variable(Int.of(0))
+def _list_strips(job: _Job, sheet: Int, line: Int, full: Words, short: Words) -> list[Int]:
+    """Write down the strips in the rows of taps that meet data, and return their numbers."""
+    z, y, x = (job.axes[axis] for axis in (1, 2, 3))
+    counts = [Variable(Int.of(0)), Variable(Int.of(0))]
     for z_tap in loop(z.taps):
         for y_tap in loop(y.taps):
             at_z = sheet * z.stride + z_tap * z.dilate + z.offset
             at_y = line * y.stride + y_tap * y.dilate + y.offset
-            with only_if(at_z.is_index_of(z.size) & at_y.is_index_of(y.size)):
-                rows[2 * count.value] = at_z * z.source_stride + at_y * y.source_stride
-                rows[2 * count.value + 1] = z_tap * z.weight_stride + y_tap * y.weight_stride
-                count.value += 1
-    return count.value
+            has_data = at_z.is_index_of(z.size) & at_y.is_index_of(y.size)
+            for x_tap in loop(0, select(has_data, x.taps, 0), job.strip_length):
+                for is_full in branches(x_tap + job.strip_length <= x.taps):
+                    count, at_x = counts[not is_full], x_tap * x.dilate
+                    strip = (full if is_full else short) + count.value * STRIP_WORDS
+                    strip[0] = (
+                        at_z * z.source_stride + at_y * y.source_stride + at_x * x.source_stride
+                    )
+                    strip[1] = (
+                        z_tap * z.weight_stride + y_tap * y.weight_stride + x_tap * x.weight_stride
+                    )
+                    strip[2] = at_x
+                    count.value += 1
+    return [count.value for count in counts]
 
 
 class StripOp(JobOp):
     def __init__(self, problem: Problem, plan: StripPlan) -> None:
         work, tile, layout = plan.work, plan.tile, ScratchLayout(plan.work.vectors.itemsize)
-        *outer, x = work.axes
+        x = work.axes[3]
         self._is_bound = work.is_bound
         # A flipped kernel is packed back to front, so that its taps walk forward.
         self._order = -1 if any(axis.dilate < 0 for axis in work.axes) else 1
         axes = [
-            _Outer(
+            _Axis(
                 *(
                     axis.source,
                     axis.source_stride,
@@ -101,19 +121,20 @@ class StripOp(JobOp):
                 ),
                 *(axis.taps, axis.stride, abs(axis.dilate), axis.reach()[0]),
             )
-            for axis in outer
+            for axis in work.axes
         ]
         line = Line(
             *(sweep_line.compile(StripVariant(work.vectors, tile)), work.groups, x.source),
-            *(x.source_stride, x.target_stride, x.step, abs(x.dilate), x.reach()[0]),
+            *(x.source_stride, x.target_stride, x.step, x.reach()[0]),
             load_step=x.step // tile.stride,
-            full_taps=x.taps - x.taps % tile.lengths[0],
+            reach=(tile.height - 1) * x.step + x.reach()[1] - 1,
             activation=activation_code(problem),
         )
-        rows = layout.reserve(16 // work.vectors.itemsize * work.taps // x.taps)
-        record = _Job(
-            digits_of(plan.split, False, overlap=True), axes, line, "bias" in problem.inputs, rows
+        full, short = (
+            layout.reserve(STRIP_WORDS * 8 // work.vectors.itemsize * work.taps) for _ in range(2)
         )
+        digits = digits_of(plan.split, False, overlap=True)
+        record = _Job(digits, axes, tile.lengths[0], line, "bias" in problem.inputs, full, short)
         task = _strip_task.compile(work.vectors)
         self.adopt(Job(task, record, plan.split.tasks, plan.threads, layout.nbytes, plan.cycles))
 

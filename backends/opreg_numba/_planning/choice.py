@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from opreg import Problem
-from opreg_numba._planning import gather, rows, strips, tilings, winograd
+from opreg_numba._planning import gather, pointwise, rows, strips, tilings, winograd
 from opreg_numba._planning.correlation import Correlation, correlation_of
 from opreg_numba._planning.cpu import Cpu
 
@@ -46,6 +46,13 @@ FORWARD = {
         functools.partial(gather.plan_gather, is_depthwise=True),
         functools.partial(gather.least_cycles, is_depthwise=True),
         "gather.GatherOp",
+    ),
+    "pointwise": Algorithm(
+        "a channels-first 1x1 layer with a vector of pixels",
+        pointwise.obstacle,
+        pointwise.plan_pointwise,
+        pointwise.least_cycles,
+        "pointwise.PointwiseOp",
     ),
     "rows": Algorithm(
         f"a stride of at most {rows.MAX_LANE_STRIDE} along the last axis",

@@ -24,6 +24,7 @@ ROW_FMA = 0.53
 UNALIGNED_LOAD = 1.0
 STRIP = 1.0
 SWEEP = 30
+PLANE = 20  # to start reading another plane of a tensor
 ROW_STORE = 1.5
 STRIP_LOAD = 1.4
 STRIP_CONFLICTS = 0.55

@@ -19,7 +19,7 @@ from opreg_numba._planning.correlation import Axis, Correlation
 from opreg_numba._planning.gather import is_unpadded, source_windows
 
 MAX_LANE_STRIDE = 2
-_HEIGHTS = (1, 2, 4, 7, 8, 10, 12)
+_HEIGHTS = (1, 2, 4, 6, 7, 8, 10, 12)
 _MAX_STRIP = 7
 
 
@@ -54,12 +54,12 @@ class Strips(NamedTuple):
         ]
 
 
-def strip_shapes(axis: Axis, outputs: int, registers: int) -> Iterator[Strips]:
+def strip_shapes(axis: Axis, outputs: int, registers: int, across: int = 1) -> Iterator[Strips]:
     """Yield the tiles whose sums and weights fit the registers, and that fit the outputs."""
     is_shared = axis.taps > 1 and abs(axis.dilate) == 1 and axis.step <= 2
-    taps = balanced(axis.taps, _MAX_STRIP) if is_shared else 1
+    taps = balanced(axis.taps, _MAX_STRIP // across) if is_shared else 1
     for height in _HEIGHTS:
-        if height <= min(outputs, registers - taps):
+        if height <= min(outputs, registers - taps * across):
             yield Strips(height, (taps, axis.taps % taps or taps), axis.step if is_shared else 1)
 
 
@@ -68,11 +68,13 @@ class RowTile(NamedTuple):
 
     Attributes:
         lane_stride: How far the source moves from one lane to the next.
+        across: The neighbouring columns of taps that share a strip's loads.
         is_folded: Whether the rows are consecutive parts of one long row, as for a signal.
     """
 
     strips: Strips
     lane_stride: int
+    across: int
     is_folded: bool
 
 
@@ -95,11 +97,11 @@ def obstacle(work: Correlation) -> str | None:
     return None
 
 
-def _tile_cycles(work: Correlation, strips: Strips) -> float:
+def _tile_cycles(work: Correlation, strips: Strips, across: int) -> float:
     taps = strips.lengths[0]
     per_strip = max(
         strips.height * taps * costs.ROW_FMA,
-        strips.loads * work.axes[3].step * costs.UNALIGNED_LOAD + taps * 0.5,
+        strips.loads * work.axes[3].step / across * costs.UNALIGNED_LOAD + taps * 0.5,
         taps * costs.FMA_LATENCY,
     )
     summing = work.channels * work.taps / taps * (per_strip + costs.STRIP)
@@ -110,17 +112,21 @@ def _best_tile(work: Correlation, rows: int, columns: int) -> tuple[float, RowTi
     """Return the cycles for one plane of a box, and the tile that gives them."""
     _, _, y, x = work.axes
     lanes, options = work.vectors.lanes, []
-    for strips in strip_shapes(y, rows, work.cpu.registers - x.step):
+    across = min(x.step, x.taps) if abs(x.dilate) == 1 else 1
+    for strips in strip_shapes(y, rows, work.cpu.registers - x.step * across, across):
         tiles = ceil_div(rows, strips.height) * ceil_div(columns, lanes)
         options.append(
-            (costs.SWEEP + tiles * _tile_cycles(work, strips), RowTile(strips, x.step, False))
+            (
+                costs.SWEEP + tiles * _tile_cycles(work, strips, across),
+                RowTile(strips, x.step, across, False),
+            )
         )
     for height in (2, 4, 8):
         if height * lanes <= columns and rows < 8:
             strips = Strips(height, (1, 1), 1)
             tiles = ceil_div(columns - (height - 1) * (columns // height), lanes)
-            cycles = rows * (costs.SWEEP + tiles * _tile_cycles(work, strips))
-            options.append((cycles, RowTile(strips, x.step, True)))
+            cycles = rows * (costs.SWEEP + tiles * _tile_cycles(work, strips, across))
+            options.append((cycles, RowTile(strips, x.step, across, True)))
     return min(options)
 
 

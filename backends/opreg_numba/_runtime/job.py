@@ -91,5 +91,8 @@ class JobOp(opreg.Op):
         self.job, self.workspace = job, job.scratch_bytes
         self.nbytes += job.nbytes
 
+    def compute(self, out: NDArray[Any], *inputs: Any) -> None:
+        self.job.run(inputs[0], inputs[1], inputs[-1], out)  # without a bias, any array will do
+
     def release(self) -> None:
         scratch.release()

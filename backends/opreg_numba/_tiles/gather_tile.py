@@ -4,11 +4,11 @@ A is broadcast and B is loaded as vectors. Rank, stride, dilation and layout all
 tables, so one tile serves convolutions, their gradients and Winograd's products.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from opreg_numba._jit.ir import (
     Flag,
-    Index,
     Int,
     Pointer,
     Variable,
@@ -25,7 +25,7 @@ from opreg_numba._jit.ir import (
 from opreg_numba._jit.records import Code, Size, Table, each
 from opreg_numba._jit.routine import Routine
 from opreg_numba._planning.cpu import Vectors
-from opreg_numba._tiles.activation import limits
+from opreg_numba._tiles.activation import activate
 
 _UNROLL = 4
 
@@ -99,8 +99,6 @@ def multiply(
     """Compute each product on the first `row_count` rows. `bias` may be null."""
     width = variant.breadth * variant.vectors.lanes
     tiles = (row_count + (variant.height - 1)) // variant.height
-    # Tiles of near-equal height keep enough sums in flight; one short tile at the end would not.
-    short, taller = row_count // tiles, row_count % tiles
     ahead_step = (tiles + (width * variant.vectors.itemsize - 1)) // tiles
     for product in each(products.items, products.length):
         depth = minimum(product.depth, depth_limit)
@@ -116,12 +114,33 @@ def multiply(
                 ahead=Variable(Int.of(block_b + steps * width)),
                 ahead_step=ahead_step,
             )
-            for height in range(variant.height, 0, -1):
-                is_taller = short.equals(height - 1)
-                start = select(is_taller, 0, taller * (short + 1))
-                count = select(is_taller, taller, select(short.equals(height), tiles - taller, 0))
-                for row in loop(start, start + count * height, height):
-                    _tile(variant, height, block, products.rows + row, products.outputs + row)
+            for height, row in tile_rows(variant, row_count):
+                _tile(variant, height, block, products.rows + row, products.outputs + row)
+
+
+def tile_rows(variant: TileVariant, row_count: Int) -> Iterator[tuple[int, Int]]:
+    """Emit the loops over tiles, and yield each tile's height and first row.
+
+    Tiles of near-equal height keep enough sums in flight; one short tile at the end would not.
+    """
+    tiles = (row_count + (variant.height - 1)) // variant.height
+    short, taller = row_count // tiles, row_count % tiles
+    for height in range(variant.height, 0, -1):
+        is_taller = short.equals(height - 1)
+        start = select(is_taller, 0, taller * (short + 1))
+        count = select(is_taller, taller, select(short.equals(height), tiles - taller, 0))
+        for row in loop(start, start + count * height, height):
+            yield height, row
+
+
+def unrolled(variant: TileVariant, height: int, depth: Int) -> Iterator[Int]:
+    """Emit the loop over k. Only the heights that do most of the work are worth unrolling."""
+    done = Int.of(0)
+    if height > variant.height - 3:
+        done = depth - depth % _UNROLL
+        for first in loop(0, done, _UNROLL):
+            yield from (first + k for k in range(_UNROLL))
+    yield from loop(done, depth)
 
 
 def _tile(variant: TileVariant, height: int, block: _Block, rows: Words, outputs: Words) -> None:
@@ -131,28 +150,19 @@ def _tile(variant: TileVariant, height: int, block: _Block, rows: Words, outputs
     zero = Vector.full(0, *variant.vectors)
     sums = [[Variable(zero) for _ in range(variant.breadth)] for _ in starts]
 
-    def step(k: Index) -> None:
+    for k in unrolled(variant, height, block.depth):
         column = block.columns[k]
         weights = [(block.b + (k * width + at)).load(lanes) for at in range(0, width, lanes)]
         for start, row in zip(starts, sums, strict=True):
-            _add_terms(variant, start + column, weights, row)
+            add_terms(variant, start + column, weights, row)
         if variant.term != "lanewise":
             # Between them, the tiles of a block fetch the block of B that follows it.
             prefetch(block.ahead.value)
             block.ahead.value += block.ahead_step
-
-    unroll = _UNROLL if height > variant.height - 3 else 1
-    unrolled = block.depth - block.depth % unroll if unroll > 1 else Int.of(0)
-    if unroll > 1:
-        for first in loop(0, unrolled, unroll):
-            for k in range(unroll):
-                step(first + k)
-    for last in loop(unrolled, block.depth):
-        step(last)
     _store(variant, block, sums, [block.c + outputs[row] for row in range(height)])
 
 
-def _add_terms(
+def add_terms(
     variant: TileVariant, source: Pointer, weights: list[Vector], sums: list[Variable[Vector]]
 ) -> None:
     lanes = variant.vectors.lanes
@@ -179,9 +189,6 @@ def _store(
             with only_if(Int.of(block.bias) > 0):
                 for total, _, at in cells:
                     total.value += (block.bias + at).load(lanes)
-    with only_if(block.activation > 0):
-        low, high = limits(block.activation, variant.vectors)
-        for total, _, _ in cells:
-            total.value = total.value.clamped(low, high)
+    activate(block.activation, variant.vectors, [total for total, _, _ in cells])
     for total, target, at in cells:
         (target + at).store(total.value)

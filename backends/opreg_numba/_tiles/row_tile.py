@@ -1,38 +1,43 @@
 """The row tile: one filter over one plane, with vectors along the rows."""
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
-from opreg_numba._jit.ir import (
-    Int,
-    Pointer,
-    Variable,
-    Vector,
-    Words,
-    loop,
-    minimum,
-    only_if,
-)
+from opreg_numba._jit.ir import Pointer, Stride, Variable, Vector, loop, minimum
 from opreg_numba._jit.records import Code, Size, Table
 from opreg_numba._jit.routine import Routine
 from opreg_numba._planning.cpu import Vectors
 from opreg_numba._planning.rows import Strips
-from opreg_numba._tiles.activation import limits
+from opreg_numba._tiles.activation import activate
 
 _SHUFFLE_BYTES = 16  # a shuffle is cheapest within groups of this size
 
 
 class RowVariant(NamedTuple):
+    """Attributes:
+    kinds: The (taps down, taps across) of each kind of strip that occurs. Under a lane stride
+        of 2, the even and the odd elements of two loads serve two neighbouring taps.
+    """
+
     vectors: Vectors
     strips: Strips
     lane_stride: int
+    kinds: tuple[tuple[int, int], ...]
+
+
+class StripList(NamedTuple):
+    """For each strip of one kind in turn, where it starts in the source and in the weight."""
+
+    starts: Table
+    length: Size
 
 
 class Sweep(NamedTuple):
     """One plane's work. It has at least a tile's rows and a vector's columns.
 
     Attributes:
-        strips, last_strips: For each strip in turn, where it starts in the source and the weight.
-        tap_step: The weight's stride along a strip.
+        tap_down, tap_across: The weight's strides.
     """
 
     code: Code
@@ -40,11 +45,9 @@ class Sweep(NamedTuple):
     columns: Size
     source_pitch: Size
     target_pitch: Size
-    strips: Table
-    strip_count: Size
-    last_strips: Table
-    last_strip_count: Size
-    tap_step: Size
+    lists: list[StripList]
+    tap_down: Size
+    tap_across: Size
     activation: Size
 
 
@@ -58,66 +61,45 @@ def sweep(
     target: Pointer,
 ) -> None:
     """The last tile in each direction overlaps the one before, so nothing outside is touched."""
-    tile, lanes = variant.strips, variant.vectors.lanes
-    low, high = limits(plane.activation, variant.vectors)
+    tile, (itemsize, lanes) = variant.strips, variant.vectors
+    down, source_down, target_down = (
+        Stride(pitch, itemsize)
+        for pitch in (plane.tap_down, plane.source_pitch, plane.target_pitch)
+    )
     for first_row in loop(0, plane.rows, tile.height):
         row = minimum(first_row, plane.rows - tile.height)
         for first_column in loop(0, plane.columns, lanes):
             column = minimum(first_column, plane.columns - lanes)
-            start = bias.broadcast(lanes)
-            sums = [Variable(start) for _ in range(tile.height)]
+            sums = [Variable(bias.broadcast(lanes)) for _ in range(tile.height)]
             corner = source + (
                 row * tile.stride * plane.source_pitch + column * variant.lane_stride
             )
-            _add_strips(
-                variant,
-                plane,
-                tile.lengths[0],
-                plane.strips,
-                plane.strip_count,
-                corner,
-                weight,
-                sums,
-            )
-            if tile.lengths[1] != tile.lengths[0]:
-                _add_strips(
-                    variant,
-                    plane,
-                    tile.lengths[1],
-                    plane.last_strips,
-                    plane.last_strip_count,
-                    corner,
-                    weight,
-                    sums,
-                )
-            with only_if(plane.activation > 0):
-                for total in sums:
-                    total.value = total.value.clamped(low, high)
-            writer = target + (row * plane.target_pitch + column)
-            for total in sums:
+            for (length, across), strips in zip(variant.kinds, plane.lists, strict=False):
+                for strip in loop(0, 2 * strips.length, 2):
+                    taps = islice((weight + strips.starts[strip + 1]).walk(down), length)
+                    weights = [
+                        [(tap + side * plane.tap_across).broadcast(lanes) for side in range(across)]
+                        for tap in taps
+                    ]
+                    _add_strip(
+                        variant, (corner + strips.starts[strip]).walk(source_down), weights, sums
+                    )
+            activate(plane.activation, variant.vectors, sums)
+            writers = (target + (row * plane.target_pitch + column)).walk(target_down)
+            for total, writer in zip(sums, writers, strict=False):
                 writer.store(_in_order(variant, total.value))
-                writer = (writer + plane.target_pitch).pinned()
 
 
-def _add_strips(
+def _add_strip(
     variant: RowVariant,
-    plane: Sweep,
-    taps: int,
-    table: Words,
-    count: Int,
-    corner: Pointer,
-    weight: Pointer,
+    readers: Iterator[Pointer],
+    weights: list[list[Vector]],
     sums: list[Variable[Vector]],
 ) -> None:
-    lanes = variant.vectors.lanes
-    for strip in loop(count):
-        reader, first = corner + table[2 * strip], weight + table[2 * strip + 1]
-        weights = [(first + tap * plane.tap_step).broadcast(lanes) for tap in range(taps)]
-        for users in variant.strips.uses(taps):
-            value = _load_lanes(variant, reader)
+    for users, reader in zip(variant.strips.uses(len(weights)), readers, strict=False):
+        for side, value in enumerate(_load_lanes(variant, reader, len(weights[0]))):
             for output, tap in users:
-                sums[output].value = sums[output].value.plus_product(value, weights[tap])
-            reader = (reader + plane.source_pitch).pinned()
+                sums[output].value = sums[output].value.plus_product(value, weights[tap][side])
 
 
 def _lane_order(variant: RowVariant) -> list[int]:
@@ -131,13 +113,17 @@ def _lane_order(variant: RowVariant) -> list[int]:
     ]
 
 
-def _load_lanes(variant: RowVariant, reader: Pointer) -> Vector:
+def _load_lanes(variant: RowVariant, reader: Pointer, across: int) -> Iterator[Vector]:
     lanes = variant.vectors.lanes
     if variant.lane_stride == 1:
-        return reader.load(lanes)
-    # The second load starts one early, so that it ends on the last element that is wanted.
-    picks = [2 * column + (2 * column >= lanes) for column in _lane_order(variant)]
-    return reader.load(lanes).shuffled(picks, (reader + (lanes - 1)).load(lanes))
+        yield reader.load(lanes)
+        return
+    # For one tap, the second load starts one early, so that it ends on the last element wanted.
+    early = 2 - across
+    left, right = reader.load(lanes), (reader + (lanes - early)).load(lanes)
+    for side in range(across):
+        picks = [2 * at + side + early * (2 * at >= lanes) for at in _lane_order(variant)]
+        yield left.shuffled(picks, right)
 
 
 def _in_order(variant: RowVariant, total: Vector) -> Vector:

@@ -3,11 +3,16 @@
 It reads the source in place, and skips the taps that fall on padding.
 """
 
+from collections.abc import Iterator
+from contextlib import nullcontext
+from itertools import islice
 from typing import NamedTuple
 
 from opreg_numba._jit.ir import (
+    Flag,
     Int,
     Pointer,
+    Stride,
     Variable,
     Vector,
     Words,
@@ -20,7 +25,7 @@ from opreg_numba._jit.records import Code, Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._planning.cpu import Vectors
 from opreg_numba._planning.rows import Strips
-from opreg_numba._tiles.activation import limits
+from opreg_numba._tiles.activation import activate
 
 
 class StripVariant(NamedTuple):
@@ -33,7 +38,7 @@ class Line(NamedTuple):
 
     Attributes:
         load_step: The pixels from one load of a strip to the next.
-        full_taps: The taps that lie in strips of full length.
+        reach: The pixels from a tile's first load to its last.
     """
 
     code: Code
@@ -42,19 +47,29 @@ class Line(NamedTuple):
     source_pitch: Size
     target_pitch: Size
     stride: Size
-    dilate: Size
     offset: Size
     load_step: Size
-    full_taps: Size
+    reach: Size
     activation: Size
+
+
+STRIP_WORDS = 3  # where a strip starts: in the source, in the weight, and in pixels along x
+
+
+class _Strides(NamedTuple):
+    source: Stride
+    weight: Stride
+    target: Stride
 
 
 @Routine
 def sweep_line(
     variant: StripVariant,
     line: Line,
-    rows: Words,
-    row_count: Int,
+    full: Words,
+    full_count: Int,
+    short: Words,
+    short_count: Int,
     first: Int,
     stop: Int,
     source: Pointer,
@@ -62,61 +77,59 @@ def sweep_line(
     bias: Pointer,
     target: Pointer,
 ) -> None:
-    """Compute outputs `first` to `stop`. `bias` may be null.
-
-    `rows` holds, for each row of taps that meets data, its start in the source and in the weight.
-    """
-    tile, lanes = variant.tile, variant.vectors.lanes
-    low, high = limits(line.activation, variant.vectors)
+    """Compute outputs `first` to `stop`, from the listed strips. `bias` may be null."""
+    tile, (itemsize, lanes) = variant.tile, variant.vectors
+    pitches = line.load_step * line.source_pitch, line.channels, line.target_pitch
+    strides = _Strides(*(Stride(pitch, itemsize) for pitch in pitches))
+    lists = {tile.lengths[1]: (short, short_count), tile.lengths[0]: (full, full_count)}
     for first_pixel in loop(first, stop, tile.height):
         pixel = minimum(first_pixel, stop - tile.height)
-        for first_channel in loop(0, line.channels, lanes):
-            channel = minimum(first_channel, line.channels - lanes)
-            sums = [Variable(Vector.full(0, *variant.vectors)) for _ in range(tile.height)]
-            for row in loop(row_count):
-                reader, taps = (
-                    source + (rows[2 * row] + channel),
-                    weight + (rows[2 * row + 1] + channel),
-                )
-                start = pixel * line.stride + line.offset
-                for tap in loop(0, line.full_taps, tile.lengths[0]):
-                    _add_strip(variant, line, tile.lengths[0], tap, start, reader, taps, sums)
-                if tile.lengths[1] != tile.lengths[0]:
-                    _add_strip(
-                        variant, line, tile.lengths[1], line.full_taps, start, reader, taps, sums
-                    )
-            with only_if(Int.of(bias) > 0):
-                for total in sums:
-                    total.value += (bias + channel).load(lanes)
-            with only_if(line.activation > 0):
-                for total in sums:
-                    total.value = total.value.clamped(low, high)
-            writer = target + (pixel * line.target_pitch + channel)
-            for total in sums:
-                writer.store(total.value)
-                writer = (writer + line.target_pitch).pinned()
+        start = pixel * line.stride + line.offset
+        for is_inside in branches((start >= 0) & (start + line.reach < line.size)):
+            for first_channel in loop(0, line.channels, lanes):
+                channel = minimum(first_channel, line.channels - lanes)
+                reader = (source + (start * line.source_pitch + channel)).pinned()
+                taps = (weight + channel).pinned()
+                sums = [Variable(Vector.full(0, itemsize, lanes)) for _ in range(tile.height)]
+                for length, (strips, count) in lists.items():
+                    for strip in loop(0, count * STRIP_WORDS, STRIP_WORDS):
+                        pixels = _pixels(line, start + strips[strip + 2])
+                        _add_strip(
+                            tile.uses(length),
+                            (reader + strips[strip]).walk(strides.source),
+                            [
+                                tap.load(lanes)
+                                for tap in islice(
+                                    (taps + strips[strip + 1]).walk(strides.weight), length
+                                )
+                            ],
+                            None if is_inside else (at.is_index_of(line.size) for at in pixels),
+                            sums,
+                        )
+                with only_if(Int.of(bias) > 0):
+                    for total in sums:
+                        total.value += (bias + channel).load(lanes)
+                activate(line.activation, variant.vectors, sums)
+                writers = (target + (pixel * line.target_pitch + channel)).walk(strides.target)
+                for total, writer in zip(sums, writers, strict=False):
+                    writer.store(total.value)
+
+
+def _pixels(line: Line, pixel: Int) -> Iterator[Int]:
+    while True:
+        yield pixel
+        pixel = (pixel + line.load_step).pinned()
 
 
 def _add_strip(
-    variant: StripVariant,
-    line: Line,
-    length: int,
-    first_tap: Int,
-    start: Int,
-    row: Pointer,
-    taps: Pointer,
+    uses: list[list[tuple[int, int]]],
+    readers: Iterator[Pointer],
+    weights: list[Vector],
+    on_data: Iterator[Flag] | None,
     sums: list[Variable[Vector]],
 ) -> None:
-    lanes, uses = variant.vectors.lanes, variant.tile.uses(length)
-    weights = [(taps + (first_tap + tap) * line.channels).load(lanes) for tap in range(length)]
-    first = start + first_tap * line.dilate
-    is_inside = (first >= 0) & (first + (len(uses) - 1) * line.load_step < line.size)
-    for is_whole in branches(is_inside):
-        reader = row + first * line.source_pitch
-        for load, users in enumerate(uses):
-            pixel = first + load * line.load_step
-            with only_if(Int.of(0).equals(0) if is_whole else pixel.is_index_of(line.size)):
-                value = reader.load(lanes)
-                for output, tap in users:
-                    sums[output].value = sums[output].value.plus_product(value, weights[tap])
-            reader = (reader + line.load_step * line.source_pitch).pinned()
+    for users, reader in zip(uses, readers, strict=False):
+        with nullcontext() if on_data is None else only_if(next(on_data)):
+            value = reader.load(weights[0].lanes)
+            for output, tap in users:
+                sums[output].value = sums[output].value.plus_product(value, weights[tap])

@@ -93,3 +93,28 @@ def test_the_largest_depthwise_kernel():
     for stride in (1, 2):
         shapes = (1, 2, 40, 45), (2, 1, 31, 31)
         check("numba.rows", "float32", *shapes, num_group=2, pad=15, stride=stride)
+
+
+def test_the_pointwise_tile_around_its_height_and_width(cpu, dtype):
+    lanes = cpu.vector_bytes // dtype.itemsize
+    for pixels, filters in itertools.product(around(2 * lanes, 12 * lanes), range(1, 10)):
+        arrays = small_integers((2, 10, pixels), (2 * filters, 5, 1), (2 * filters,), dtype=dtype)
+        result = opreg.invoke("Convolution", *arrays, num_group=2, backend="row.pointwise")
+        np.testing.assert_array_equal(result, reference.convolution(*arrays, num_group=2))
+
+
+def test_a_pointwise_layer_that_reads_only_the_first_row():
+    arrays = small_integers((2, 3, 2, 40), (4, 3, 1, 1))
+    result = opreg.invoke("Convolution", *arrays, stride=(2, 1), backend="numba.pointwise")
+    np.testing.assert_array_equal(result, reference.convolution(*arrays, stride=(2, 1)))
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(3, 1), (3, 2), (9, 1)])
+def test_the_strip_tile_around_its_height_and_a_vector(cpu, dtype, taps, stride):
+    lanes = cpu.vector_bytes // dtype.itemsize
+    params = {"num_group": 0, "stride": stride, "pad": "same_upper", "layout": "channels_last"}
+    for width, channels in itertools.product((3, 8, 9, 24), (lanes, lanes + 1, 3 * lanes - 1)):
+        shapes = (2, 4, width * stride, channels), (channels, 3, taps, 1), (channels,)
+        arrays = small_integers(*shapes, dtype=dtype)
+        result = opreg.invoke("Convolution", *arrays, backend="row.strips", **params)
+        np.testing.assert_array_equal(result, reference.convolution(*arrays, **params))

@@ -1,0 +1,112 @@
+"""The pointwise kernel: weights are broadcast from where they lie, and pixels are packed."""
+
+from typing import NamedTuple
+
+from opreg import Problem
+from opreg_numba._jit.ir import Int, Pointer, Variable, Vector, loop, minimum, only_if
+from opreg_numba._jit.records import Size
+from opreg_numba._jit.routine import Routine
+from opreg_numba._ops.tasks import Digit, digits_of, share_of
+from opreg_numba._planning.pointwise import PointwisePlan
+from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._tiles.activation import activate, activation_code
+from opreg_numba._tiles.gather_tile import TileVariant, add_terms, tile_rows, unrolled
+
+
+class _Job(NamedTuple):
+    digits: list[Digit]
+    pixels: Size
+    channels: Size
+    filters: Size
+    source_batch: Size
+    target_batch: Size
+    source_channel: Size
+    target_filter: Size
+    weight_group: Size
+    weight_filter: Size
+    weight_channel: Size
+    has_bias: Size
+    activation: Size
+    staged: Size
+
+
+@Routine
+def _pointwise_task(
+    variant: TileVariant,
+    job: _Job,
+    source: Pointer,
+    weight: Pointer,
+    bias: Pointer,
+    target: Pointer,
+    memory: Pointer,
+    task: Int,
+) -> None:
+    share, lanes = share_of(job.digits, task), variant.vectors.lanes
+    image, group, width = share.box[0], share.groups[0], variant.breadth * lanes
+    source += image * job.source_batch + group * job.channels * job.source_channel
+    target += image * job.target_batch + group * job.filters * job.target_filter
+    staged = memory + job.staged
+
+    def first_pixel(panel: Int) -> Int:
+        """The last panel overlaps the one before, so that all are whole."""
+        return minimum((share.box[3] + panel) * width, job.pixels - width)
+
+    for channel in loop(job.channels):
+        for panel in loop(share.amounts[3]):
+            reader = source + (channel * job.source_channel + first_pixel(panel))
+            writer = staged + (panel * job.channels + channel) * width
+            for at in range(0, width, lanes):
+                (writer + at).store((reader + at).load(lanes))
+    # A few filters stay in the first cache and are written in order, while the panels stream by.
+    for height, row in tile_rows(variant, share.panels[1] - share.panels[0]):
+        filters = [share.panels[0] + row + index for index in range(height)]
+        taps = [
+            (weight + (group * job.weight_group + f * job.weight_filter)).pinned() for f in filters
+        ]
+        for panel in loop(share.amounts[3]):
+            sums = _sums(variant, job, taps, staged + panel * job.channels * width)
+            with only_if(job.has_bias > 0):
+                for number, totals in zip(filters, sums, strict=True):
+                    for total in totals:
+                        total.value += (bias + (group * job.filters + number)).broadcast(lanes)
+            activate(
+                job.activation, variant.vectors, [total for totals in sums for total in totals]
+            )
+            writer = target + (filters[0] * job.target_filter + first_pixel(panel))
+            for totals in sums:
+                for index, total in enumerate(totals):
+                    (writer + index * lanes).store(total.value)
+                writer = (writer + job.target_filter).pinned()
+
+
+def _sums(
+    variant: TileVariant, job: _Job, taps: list[Pointer], panel: Pointer
+) -> list[list[Variable[Vector]]]:
+    lanes, zero = variant.vectors.lanes, Vector.full(0, *variant.vectors)
+    sums = [[Variable(zero) for _ in range(variant.breadth)] for _ in taps]
+    for channel in unrolled(variant, len(taps), job.channels):
+        values = [
+            (panel + (channel * variant.breadth + at) * lanes).load(lanes)
+            for at in range(variant.breadth)
+        ]
+        column = (channel * job.weight_channel).pinned()
+        for tap, totals in zip(taps, sums, strict=True):
+            add_terms(variant, tap + column, values, totals)
+    return sums
+
+
+class PointwiseOp(JobOp):
+    def __init__(self, problem: Problem, plan: PointwisePlan) -> None:
+        work, layout = plan.work, ScratchLayout(plan.work.vectors.itemsize)
+        batch, _, _, x = work.axes
+        staged = layout.reserve(
+            plan.split.box[3] * work.channels * plan.tile[1] * work.vectors.lanes
+        )
+        record = _Job(
+            *(digits_of(plan.split, True), x.target, work.channels, work.filters),
+            *(batch.source_stride, batch.target_stride),
+            *(work.source_channel_stride, work.target_channel_stride, *work.weight_strides),
+            *("bias" in problem.inputs, activation_code(problem), staged),
+        )
+        task = _pointwise_task.compile(TileVariant(work.vectors, *plan.tile, "product"))
+        self.adopt(Job(task, record, plan.split.tasks, plan.threads, layout.nbytes, plan.cycles))
