@@ -1,0 +1,116 @@
+"""float16 and bfloat16 run on float32 kernels, tile by tile when the workspace is small."""
+
+import numpy as np
+import pytest
+from conv_cases import (
+    Case,
+    assert_case,
+    cases,
+    channels_last,
+    random_arrays,
+    temporary_bytes,
+)
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import opreg
+from opreg.convolution._geometry import Geometry
+from opreg.convolution._windows import window
+from opreg.testing import reference
+
+WORKSPACE_MB = 1
+
+# In each, the float32 copies of the data and the result would take several times the workspace.
+LARGE = {
+    "a batch": ((301, 4, 20, 20), (5, 4, 3, 3), {"pad": 1}),
+    "an image": ((1, 2, 501, 500), (3, 2, 3, 3), {"pad": "same", "stride": (2, 1)}),
+    "a wide strip": ((1, 1, 3, 300_001), (2, 1, 3, 3), {}),
+    "a reflected signal": ((1, 1, 500_000), (1, 1, 3), {"pad": 70_000, "pad_mode": "reflect"}),
+    "a cropped signal": ((1, 1, 1_000_000), (1, 1, 3), {"pad": [(-500_000, -499_000)]}),
+    "a dilated image": ((1, 1, 400, 400), (2, 1, 2, 2), {"data_dilate": 2}),
+}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "layout"), [("float16", "channels_first"), ("bfloat16", "channels_last")]
+)
+@pytest.mark.parametrize("name", LARGE)
+def test_the_copies_stay_within_the_workspace(name, dtype, layout):
+    *shapes, params = LARGE[name]
+    arrays = random_arrays(*shapes, shapes[1][:1], dtype=dtype)
+    if layout == "channels_last":
+        arrays = list(map(channels_last, arrays))
+    params = params | {"layout": layout, "workspace": WORKSPACE_MB}
+    for backend in (None, "numpy"):
+        result, held = temporary_bytes(*arrays, backend=backend, **params)
+        assert held <= WORKSPACE_MB * 2**20, backend
+        assert_case(Case(arrays, params), [(str(backend), result)])
+
+
+@settings(max_examples=150)
+@given(
+    cases(dtypes=("float16", "bfloat16")),
+    st.sampled_from([0, 0.001, 0.004]),
+    st.sets(st.sampled_from(["data", "weight", "bias"])),
+)
+def test_tiles_give_the_whole_result(case, workspace, constants):
+    free = dict(zip(("data", "weight", "bias"), case.arrays, strict=False))
+    bound = {name: free.pop(name) for name in sorted(constants) if name in free}
+    params = case.params | {"workspace": workspace}
+    convolve = opreg.bind("Convolution", backend="numpy", **bound, **params)
+    assert_case(case, [("tiled", convolve(**free))])
+
+
+def test_bound_data_serves_both_a_tiled_call_and_a_whole_one():
+    data, few, many = random_arrays((1, 1, 500), (1, 1, 3), (40, 1, 3), dtype="float16")
+    convolve = opreg.bind("Convolution", data=data, backend="numpy", workspace=0.02)
+    for weight in (few, many, few):
+        assert_case(Case([data, weight], {}), [(str(weight.shape), convolve(weight))])
+
+
+def test_weights_are_packed_once_for_all_the_tiles(monkeypatch):
+    from opreg_numpy._forward import Im2col
+
+    events, compute = [], Im2col.compute
+    monkeypatch.setattr(Im2col, "pack", lambda _, name, array: events.append(name) or array)
+    monkeypatch.setattr(Im2col, "compute", lambda *args: events.append("tile") or compute(*args))
+    data, weight = random_arrays((3, 2, 100), (2, 2, 3), dtype="float16")
+    params = {"backend": "numpy.im2col", "workspace": 0.004}
+
+    opreg.invoke("Convolution", data, weight, **params)
+    assert events == ["weight", "tile", "tile", "tile"]
+
+    events.clear()
+    convolve = opreg.bind("Convolution", weight=weight, **params)
+    convolve(data)
+    convolve(data[:1])
+    assert events == ["weight", "tile", "tile", "tile", "tile"]
+
+
+@settings(max_examples=200)
+@given(cases(ranks=(1,), dtypes=("float64",)), st.data())
+def test_a_window_gives_exactly_its_outputs(case, draws):
+    geometry = Geometry.of(opreg.infer("Convolution", *case.arrays, **case.params))
+    start = draws.draw(st.integers(0, geometry.result[0] - 1))
+    outputs = range(start, draws.draw(st.integers(start + 1, geometry.result[0])))
+    source, pad = window(geometry, 0, outputs, case.params["pad_mode"])
+
+    axis = 1 if geometry.channels_last else 2
+    data, *others = case.arrays
+    part = reference.convolution(data.take(source, axis), *others, **case.params | {"pad": [pad]})
+    np.testing.assert_allclose(part, case.expected().take(outputs, axis), atol=1e-12, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("pad_mode", "outputs", "source", "pad"),
+    [
+        ("zeros", range(10, 12), range(17, 22), (0, 0)),
+        ("circular", range(10, 12), range(17, 22), (0, 0)),
+        ("zeros", range(2), range(2), (3, 0)),
+        ("reflect", range(2), range(4), (3, -2)),
+        ("circular", range(2), range(100), (3, -98)),
+    ],
+)
+def test_a_window_takes_no_more_than_it_needs(pad_mode, outputs, source, pad):
+    problem = opreg.infer("Convolution", (1, 1, 100), (1, 1, 3), stride=2, pad=3)
+    assert window(Geometry.of(problem), 0, outputs, pad_mode) == (source, pad)
