@@ -3,12 +3,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all lint
+.PHONY: bench demo test test-all lint
 .NOTPARALLEL:
 
 # make demo PHOTO=path/to/photo.jpg
 demo: $(VENV)/.has-demo
 	@$(BIN)/python examples/resnet18.py $(if $(PHOTO),"$$PHOTO")
+
+# Rewrites the figures of docs/performance.md. PEERS=1 installs the peers; ARGS=--help says more.
+bench: $(VENV)/.has-bench $(if $(PEERS),$(VENV)/.has-peers)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 test: $(VENV)/.has-dev
 	$(BIN)/python -m pytest -n auto --ignore=tests/peers --ignore=tests/demo

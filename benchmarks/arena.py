@@ -1,0 +1,90 @@
+"""Races libraries against each other, each in a process of its own."""
+
+import multiprocessing
+import os
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, NamedTuple, Self, TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from benchmarks.timing import Call, Results, check, median_seconds, wait_until_idle
+
+_TURN_SECONDS = 0.03
+
+_Value = TypeVar("_Value")
+
+# In a library's process, the calls of the race in progress.
+_calls: dict[str, Call] = {}
+
+
+class Entry(NamedTuple):
+    """One runner in a race. `prepare` is pickled, and makes the call in the library's process."""
+
+    library: str
+    prepare: Callable[[], Call]
+    expected: Results
+
+
+def environment(threads: int) -> dict[str, str]:
+    """Return the variables that set each library's threads, and leave opreg its own choice."""
+    pools = ("OPREG", "OMP", "OPENBLAS", "MKL")
+    counts = {f"{pool}_NUM_THREADS": str(threads) for pool in pools}
+    return counts | {"OPREG_BACKEND": "", "OPREG_ACCURACY": "", "ORT_DISABLE_TELEMETRY": "1"}
+
+
+def _start(threads: int) -> None:
+    os.environ.update(environment(threads))
+    threadpool_limits(threads)  # NumPy's BLAS has read the environment already
+
+
+def _enter(name: str, prepare: Callable[[], Call]) -> Results:
+    _calls[name] = prepare()
+    results = _calls[name]()
+    wait_until_idle()
+    return results
+
+
+def _take_turn(name: str) -> float:
+    seconds = median_seconds(_calls[name], _TURN_SECONDS)
+    wait_until_idle()
+    return seconds
+
+
+def _leave(name: str) -> None:
+    del _calls[name]
+
+
+class Arena:
+    """A process for each library, started at its first use. Only one of them works at a time."""
+
+    def __init__(self, threads: int, rounds: int) -> None:
+        self._threads, self._rounds = threads, rounds
+        self._processes: dict[str, ProcessPoolExecutor] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for process in self._processes.values():
+            process.shutdown()
+
+    def run(self, library: str, function: Callable[..., _Value], *arguments: Any) -> _Value:
+        if library not in self._processes:
+            fresh = multiprocessing.get_context("spawn")
+            self._processes[library] = ProcessPoolExecutor(1, fresh, _start, (self._threads,))
+        return self._processes[library].submit(function, *arguments).result()
+
+    def race(self, title: str, entries: Mapping[str, Entry]) -> dict[str, float]:
+        """Check each entry, and return its seconds: the lowest of its turns' medians."""
+        for name, entry in entries.items():
+            results = self.run(entry.library, _enter, name, entry.prepare)
+            check(f"{title}: {name}", results, entry.expected)
+        wait_until_idle()
+        rounds = [
+            {name: self.run(entry.library, _take_turn, name) for name, entry in entries.items()}
+            for _ in range(self._rounds)
+        ]
+        for name, entry in entries.items():
+            self.run(entry.library, _leave, name)
+        return {name: min(turns[name] for turns in rounds) for name in entries}

@@ -1,0 +1,134 @@
+"""How each library runs a layer, from NumPy arrays to NumPy arrays.
+
+A peer is imported only in its own process, and so only inside these functions.
+"""
+
+import functools
+import os
+import sys
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+import opreg
+from benchmarks.layers import Layer
+from benchmarks.timing import Call, Results
+from opreg.testing import reference
+
+OPREG, TORCH, ONNX_RUNTIME, OPENVINO = "opreg", "PyTorch", "ONNX Runtime", "OpenVINO"
+
+_MODULES = {
+    OPREG: ["opreg"],
+    TORCH: ["torch"],
+    ONNX_RUNTIME: ["onnxruntime", "onnx"],
+    OPENVINO: ["openvino", "onnx"],
+}
+
+
+def is_installed(library: str) -> bool:
+    return all(map(find_spec, _MODULES[library]))
+
+
+def _threads() -> int:
+    return int(os.environ["OMP_NUM_THREADS"])
+
+
+@functools.cache
+def reference_results(layer: Layer) -> Results:
+    compute = getattr(reference, layer.operator.lower())
+    return [compute(*layer.operands(), **layer.params)]
+
+
+def chosen_kernel(layer: Layer, is_bound: bool) -> str:
+    return str(explanation(layer, is_bound).chosen)
+
+
+def explanation(layer: Layer, is_bound: bool) -> opreg.Explanation:
+    constants = ("weight", "bias") if is_bound else ()
+    return opreg.explain(layer.operator, *layer.operands(), constants=constants, **layer.params)
+
+
+def opreg_bound(layer: Layer, backend: str | None = None) -> Call:
+    data, weight, bias = layer.operands()
+    bound = opreg.bind(layer.operator, weight=weight, bias=bias, backend=backend, **layer.params)
+    return lambda: [bound(data)]
+
+
+def opreg_invoked(layer: Layer, backend: str | None = None) -> Call:
+    operands, params = layer.operands(), layer.params
+    return lambda: [opreg.invoke(layer.operator, *operands, backend=backend, **params)]
+
+
+def torch_layer(layer: Layer) -> Call:
+    import torch
+
+    data, weight, bias = map(torch.from_numpy, layer.operands())
+    convolve = getattr(torch, f"conv{data.ndim - 2}d")
+    window = layer.stride, layer.pad, layer.dilate, layer.groups
+    if layer.layout == "channels_first":
+        return lambda: [convolve(data, weight, bias, *window).numpy()]
+    # PyTorch takes channels-last memory as a strided view, and mostly answers in kind.
+    data, weight = data.movedim(-1, 1), weight.movedim(-1, 1)
+    return lambda: [convolve(data, weight, bias, *window).movedim(1, -1).contiguous().numpy()]
+
+
+def onnx_model(nodes: list[Any], data: np.ndarray, constants: dict[str, np.ndarray]) -> bytes:
+    """Serialise a graph from the input "data" to the last node's output."""
+    from onnx import TensorProto, helper, numpy_helper
+
+    graph = helper.make_graph(
+        nodes,
+        "benchmark",
+        inputs=[helper.make_tensor_value_info("data", TensorProto.FLOAT, data.shape)],
+        outputs=[helper.make_tensor_value_info(nodes[-1].output[0], TensorProto.FLOAT, None)],
+        initializer=[numpy_helper.from_array(array, name) for name, array in constants.items()],
+    )
+    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 18)])
+    return bytes(model.SerializeToString())
+
+
+def onnx_runtime_model(model: bytes, data: np.ndarray) -> Call:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = _threads()
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return functools.partial(session.run, None, {"data": data})
+
+
+def openvino_model(model: bytes, data: np.ndarray) -> Call:
+    sys.modules["openvino_telemetry"] = None  # a failed import is how it is told to send nothing
+    import openvino
+
+    core = openvino.Core()
+    # Left alone, it would drop to bfloat16 on a processor that has it.
+    config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": _threads()}
+    request = core.compile_model(core.read_model(model, b""), "CPU", config).create_infer_request()
+    return lambda: [request.infer([data], share_inputs=True, share_outputs=True)[0]]
+
+
+def _layer_as_onnx(layer: Layer) -> tuple[bytes, np.ndarray]:
+    from onnx import helper
+
+    data, weight, bias = layer.operands()
+    rank = data.ndim - 2
+    node = helper.make_node(
+        {"Convolution": "Conv"}[layer.operator],
+        ["data", "weight", "bias"],
+        ["result"],
+        group=layer.groups,
+        dilations=[layer.dilate] * rank,
+        pads=[layer.pad] * 2 * rank,
+        strides=[layer.stride] * rank,
+    )
+    return onnx_model([node], data, {"weight": weight, "bias": bias}), data
+
+
+def onnx_runtime_layer(layer: Layer) -> Call:
+    return onnx_runtime_model(*_layer_as_onnx(layer))
+
+
+def openvino_layer(layer: Layer) -> Call:
+    return openvino_model(*_layer_as_onnx(layer))

@@ -1,0 +1,28 @@
+"""Describes the hardware and the software of a run."""
+
+import os
+import platform
+import re
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+from llvmlite import binding
+
+_DISTRIBUTIONS = ("opreg", "numpy", "numba", "scipy", "torch", "onnxruntime", "openvino")
+
+
+def _processor() -> str:
+    with suppress(OSError):
+        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return found[1]
+    return platform.processor() or platform.machine()
+
+
+def describe_machine() -> str:
+    versions = [f"Python {platform.python_version()}"]
+    for name in _DISTRIBUTIONS:
+        with suppress(metadata.PackageNotFoundError):
+            versions.append(f"{name} {metadata.version(name)}")
+    hardware = f"{_processor()} ({binding.get_host_cpu_name()}), {os.cpu_count()} CPUs"
+    return f"{hardware}, {platform.system()}; {', '.join(versions)}"

@@ -1,0 +1,37 @@
+"""The sections of the page. Each is a function from the run's options to a report."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from benchmarks.layers import Layer
+from benchmarks.timing import BenchmarkError
+
+
+class Options(NamedTuple):
+    """What every section is given.
+
+    Attributes:
+        match: Only layers whose name contains this are run.
+        problems: The number of random layers.
+        track: Iterates over a section's steps while showing its progress.
+    """
+
+    rounds: int
+    match: str
+    problems: int
+    track: Callable[[Sequence[Any]], Iterable[Any]]
+
+    def each(self, layers: Sequence[Layer]) -> Iterable[Layer]:
+        matching = [layer for layer in layers if self.match.lower() in layer.name.lower()]
+        if not matching:
+            names = "; ".join(dict.fromkeys(layer.name for layer in layers))
+            raise BenchmarkError(f"no layer's name contains {self.match!r}, among: {names}")
+        return self.track(matching)
+
+
+class Report(NamedTuple):
+    markdown: str
+    svg: str | None = None
+
+
+Section = Callable[[Options], Report]

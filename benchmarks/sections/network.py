@@ -1,0 +1,116 @@
+"""A whole ResNet-18 with random weights, on one image."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import opreg
+from benchmarks import contenders
+from benchmarks.arena import Arena, Entry
+from benchmarks.contenders import ONNX_RUNTIME, OPENVINO, OPREG, TORCH
+from benchmarks.page import milliseconds, table
+from benchmarks.sections import Options, Report
+from benchmarks.timing import Call
+from examples import resnet
+
+_NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
+
+
+def _image() -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)
+
+
+def _opreg() -> Call:
+    network, image = resnet.ResNet18(resnet.random_weights()), _image()
+    return lambda: [network(image)]
+
+
+def _torch(memory_format: str) -> Call:
+    import torch
+    from torch.nn import functional
+
+    weights = {name: torch.from_numpy(array) for name, array in resnet.random_weights().items()}
+    layout, image = getattr(torch, memory_format), torch.from_numpy(_image())
+
+    def layer(spec: resnet.LayerSpec) -> Any:
+        gain, shift, mean, variance = (weights[f"{spec.norm}.{part}"] for part in _NORM_PARTS)
+        norm = mean, variance, resnet.BATCH_NORM_EPSILON, gain, shift
+        weight, bias = torch.nn.utils.fuse_conv_bn_weights(
+            weights[f"{spec.name}.weight"], None, *norm
+        )
+        weight, pad = weight.contiguous(memory_format=layout), weight.shape[-1] // 2
+        return partial(torch.conv2d, weight=weight, bias=bias, stride=spec.stride, padding=pad)
+
+    stem, blocks = layer(resnet.STEM), [list(map(layer, block)) for block in resnet.block_specs()]
+
+    @torch.inference_mode()
+    def classify() -> list[np.ndarray]:
+        x = functional.max_pool2d(stem(image.contiguous(memory_format=layout)).relu_(), 3, 2, 1)
+        for first, second, *shortcut in blocks:
+            x = second(first(x).relu_()).add_(shortcut[0](x) if shortcut else x).relu_()
+        return [functional.linear(x.mean((2, 3)), weights["fc.weight"], weights["fc.bias"]).numpy()]
+
+    return classify
+
+
+def _as_onnx() -> bytes:
+    """Write the network with its batch norms, which both runtimes fold when they load it."""
+    from onnx import helper
+
+    nodes: list[Any] = []
+
+    def node(kind: str, *inputs: str, **attributes: Any) -> str:
+        output = f"{kind}{len(nodes)}"
+        nodes.append(helper.make_node(kind, inputs, [output], **attributes))
+        return output
+
+    def layer(spec: resnet.LayerSpec, x: str) -> str:
+        pads, strides = [spec.weight_shape[-1] // 2] * 4, [spec.stride] * 2
+        x = node("Conv", x, f"{spec.name}.weight", pads=pads, strides=strides)
+        norm = (f"{spec.norm}.{part}" for part in _NORM_PARTS)
+        x = node("BatchNormalization", x, *norm, epsilon=resnet.BATCH_NORM_EPSILON)
+        return node("Relu", x) if spec.activation else x
+
+    x = layer(resnet.STEM, "data")
+    x = node("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    for first, second, *shortcut in resnet.block_specs():
+        residual = layer(second, layer(first, x))
+        x = node("Relu", node("Add", residual, layer(shortcut[0], x) if shortcut else x))
+    node("Gemm", node("Flatten", node("GlobalAveragePool", x)), "fc.weight", "fc.bias", transB=1)
+    return contenders.onnx_model(nodes, _image(), resnet.random_weights())
+
+
+def _onnx_runtime() -> Call:
+    return contenders.onnx_runtime_model(_as_onnx(), _image())
+
+
+def _openvino() -> Call:
+    return contenders.openvino_model(_as_onnx(), _image())
+
+
+_RUNNERS = {
+    OPREG: (OPREG, _opreg),
+    TORCH: (TORCH, partial(_torch, "contiguous_format")),
+    f"{TORCH}, channels-last": (TORCH, partial(_torch, "channels_last")),
+    ONNX_RUNTIME: (ONNX_RUNTIME, _onnx_runtime),
+    OPENVINO: (OPENVINO, _openvino),
+}
+
+
+def whole_network(options: Options) -> Report:
+    with opreg.config(backend="numpy"):
+        expected = _opreg()()
+    entries = {
+        name: Entry(library, prepare, expected)
+        for name, (library, prepare) in _RUNNERS.items()
+        if contenders.is_installed(library)
+    }
+    rows = [[name] for name in entries]
+    for threads in options.track((1, 2)):
+        # A turn holds only a call or two of this length, so it takes more of them.
+        with Arena(threads, 3 * options.rounds) as arena:
+            seconds = arena.race("ResNet-18", entries)
+        for row, taken in zip(rows, seconds.values(), strict=True):
+            row += [milliseconds(taken), f"{taken / seconds[OPREG]:.2f}"]
+    return Report(table(["library", "one thread, ms", "ratio", "two threads, ms", "ratio"], rows))
