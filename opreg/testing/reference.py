@@ -3,16 +3,27 @@
 Floating inputs are computed in float64 or complex128, and integers in int64. Parameters take the
 values of `problem.params`, or an integer for all axes; `pad` may also be "same_upper" or
 "same_lower". Those that only restate the shapes, and `workspace`, are ignored.
+
+In einsum's subscripts, n is the batch, g the group, c and f a group's channels and filters, and p
+the pixels.
 """
 
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-__all__ = ["convolution"]
+__all__ = [
+    "adder",
+    "convolution",
+    "convolution_backward_data",
+    "convolution_backward_weight",
+    "deconvolution",
+    "group_convolution",
+]
 
 _Array = NDArray[Any]
 _NUMPY_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -81,6 +92,27 @@ def _windows(
         yield tap, image[(slice(None), slice(None), *slices)]
 
 
+def _sources(
+    image: tuple[int, ...], taps: tuple[int, ...], window: dict[str, Any]
+) -> Iterator[tuple[tuple[int, ...], _Array, _Array]]:
+    """Yield each tap, the output pixels where it meets data, and the pixels that it reads there.
+
+    Both are flat indices. They come from padding the pixels' numbers as the image would be.
+    """
+    numbers = np.arange(1, math.prod(image) + 1).reshape(1, 1, *image)
+    for tap, read in _windows(numbers, **(window | {"kernel": taps})):
+        outputs = np.flatnonzero(read)
+        yield tap, outputs, read.ravel()[outputs] - 1
+
+
+def _flat_pixels(array: _Array) -> _Array:
+    return array.reshape(*array.shape[:2], math.prod(array.shape[2:]))
+
+
+def _flat_weight(weight: _Array) -> _Array:
+    return weight.reshape(weight.shape[0] * weight.shape[1], *weight.shape[2:])
+
+
 def _in_groups(array: _Array, axis: int, groups: int) -> _Array:
     shape = array.shape
     return array.reshape(*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :])
@@ -99,24 +131,145 @@ def _finished(total: _Array, bias: _Array | None, activation: str | None, layout
 
 
 @np.errstate(all="ignore")
-def convolution(
-    data: ArrayLike,
-    weight: ArrayLike,
-    bias: ArrayLike | None = None,
-    *,
+def _slid(
+    term: Callable[[_Array, _Array], _Array],
+    arrays: list[Any],
     num_group: int = 1,
     layout: str = "channels_first",
     activation: str | None = None,
     **window: Any,
 ) -> _Array:
-    """Compute `Convolution`, one tap at a time."""
-    x, w, b = _widened(data, weight, bias)
+    """Sum a term of (n, g, c, *pixels) and (g, f, c) over the taps."""
+    x, w, b = _widened(*arrays)
     x, w = _channels_first(x, layout), _channels_first(w, layout)
     groups = num_group or max(x.shape[1], 1)
-    window.pop("kernel", None)
-    by_tap = np.moveaxis(_in_groups(w, 0, groups), (0, 1, 2), (-3, -2, -1))
     total: Any = sum(
-        np.einsum("ngc...,gfc->ngf...", _in_groups(read, 1, groups), by_tap[tap])
-        for tap, read in _windows(x, w.shape[2:], **window)
+        term(_in_groups(read, 1, groups), _in_groups(w, 0, groups)[..., *tap])
+        for tap, read in _windows(x, **(window | {"kernel": w.shape[2:]}))
     )
     return _finished(total, b, activation, layout)
+
+
+def _products(read: _Array, weight: _Array) -> _Array:
+    total: _Array = np.einsum("ngc...,gfc->ngf...", read, weight)
+    return total
+
+
+def _negated_distances(read: _Array, weight: _Array) -> _Array:
+    total = np.zeros((len(read), *weight.shape[:2], *read.shape[3:]), read.dtype)
+    weight = weight.reshape(*weight.shape, *[1] * (read.ndim - 3))
+    for channel in range(read.shape[2]):
+        total -= np.abs(read[:, :, None, channel] - weight[:, :, channel])
+    return total
+
+
+def convolution(
+    data: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, **params: Any
+) -> _Array:
+    """Compute `Convolution`, one tap at a time."""
+    return _slid(_products, [data, weight, bias], **params)
+
+
+def group_convolution(
+    data: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, **params: Any
+) -> _Array:
+    """Compute `GroupConvolution`, whose weight has the groups in its first axis."""
+    w = np.asarray(weight)
+    return convolution(data, _flat_weight(w), bias, **(params | {"num_group": len(w)}))
+
+
+def adder(
+    data: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, **params: Any
+) -> _Array:
+    """Compute `Adder`, one tap and one channel at a time."""
+    return _slid(_negated_distances, [data, weight, bias], **params)
+
+
+def _transposed_crop(full: int, same: int, pad: Any, adj: int, target: int) -> tuple[int, int]:
+    """Return what is cropped from the start of an axis of the full result, and the size left."""
+    if target or isinstance(pad, str):
+        size = target or same
+        return (max(full - size, 0) + (pad != "same_upper")) // 2, size
+    before, after = (pad, pad) if isinstance(pad, int) else pad
+    return before, full - before - after + adj
+
+
+@np.errstate(all="ignore")
+def deconvolution(
+    data: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    stride: Any = 1,
+    dilate: Any = 1,
+    pad: Any = 0,
+    adj: Any = 0,
+    target_shape: Any = None,
+    num_group: int = 1,
+    layout: str = "channels_first",
+    activation: str | None = None,
+    **_: Any,
+) -> _Array:
+    """Compute `Deconvolution`: each input pixel stamps the kernel on the output."""
+    x, w, b = _widened(data, weight, bias)
+    x, w = _channels_first(x, layout), _channels_first(w, layout)
+    groups, rank = num_group or max(x.shape[1], 1), x.ndim - 2
+    per_axis = (_per_axis(value, rank) for value in (stride, dilate, pad, adj, target_shape or 0))
+    sizes, places = [], []  # for each axis, where tap t of input pixel p lands, at [t, p]
+    for n, taps, s, d, *ends in zip(x.shape[2:], w.shape[2:], *per_axis, strict=True):
+        before, size = _transposed_crop(s * (n - 1) + d * (taps - 1) + 1, s * n, *ends)
+        sizes.append(size)
+        places.append(np.add.outer(np.arange(taps) * d, np.arange(n) * s) - before)
+    x, w = _in_groups(x, 1, groups), _in_groups(w, 0, groups)
+    total = np.zeros((len(x), groups, w.shape[2], *sizes), x.dtype)
+    for tap in np.ndindex(*w.shape[3:]):
+        landings = [place[t] for place, t in zip(places, tap, strict=True)]
+        kept = [(at >= 0) & (at < size) for at, size in zip(landings, sizes, strict=True)]
+        stamps = np.einsum("ngc...,gcf->ngf...", x[..., *np.ix_(*kept)], w[..., *tap])
+        total[..., *np.ix_(*map(np.extract, kept, landings))] += stamps
+    return _finished(total, b, activation, layout)
+
+
+@np.errstate(all="ignore")
+def convolution_backward_data(
+    grad: ArrayLike,
+    weight: ArrayLike,
+    *,
+    data_shape: tuple[int, ...],
+    num_group: int = 1,
+    layout: str = "channels_first",
+    **window: Any,
+) -> _Array:
+    """Compute `ConvolutionBackwardData`: each tap sends the gradient to the pixel that it read."""
+    dy, w = _widened(grad, weight)
+    if w.ndim > dy.ndim:
+        num_group, w = len(w), _flat_weight(w)
+    batch, channels, *image = _channels_first(np.broadcast_to(0, data_shape), layout).shape
+    groups = num_group or max(channels, 1)
+    dy = _in_groups(_flat_pixels(_channels_first(dy, layout)), 1, groups)
+    w = _in_groups(_channels_first(w, layout), 0, groups)
+    total = np.zeros((math.prod(image), batch, groups, channels // groups), dy.dtype)
+    for tap, outputs, pixels in _sources(tuple(image), w.shape[3:], window):
+        np.add.at(total, pixels, np.einsum("ngfp,gfc->pngc", dy[..., outputs], w[..., *tap]))
+    return _in_layout(np.moveaxis(total, 0, -1).reshape(batch, channels, *image), layout)
+
+
+@np.errstate(all="ignore")
+def convolution_backward_weight(
+    grad: ArrayLike,
+    data: ArrayLike,
+    *,
+    kernel: Any,
+    num_group: int = 1,
+    layout: str = "channels_first",
+    **window: Any,
+) -> _Array:
+    """Compute `ConvolutionBackwardWeight`: each tap sums the gradient times what it read."""
+    dy, x = (_channels_first(array, layout) for array in _widened(grad, data))
+    groups, image = num_group or max(x.shape[1], 1), x.shape[2:]
+    taps = tuple(_per_axis(kernel, len(image)))
+    dy, x = (_in_groups(_flat_pixels(array), 1, groups) for array in (dy, x))
+    total = np.zeros((groups, dy.shape[2], x.shape[2], *taps), x.dtype)
+    for tap, outputs, pixels in _sources(image, taps, window):
+        total[..., *tap] = np.einsum("ngfp,ngcp->gfc", dy[..., outputs], x[..., pixels])
+    return _in_layout(_flat_weight(total), layout)
