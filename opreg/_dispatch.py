@@ -136,18 +136,24 @@ class Dispatch:
         """Yield each problem that rewrites can reach, nearest first. None invites them all."""
         routes, seen = [Route((self._problem,))], {self._problem}
         for route in routes:
-            yield route
             problem = route.problems[-1]
-            for rewrite in self._registry.operators[problem.operator].rewrites:
+            rewrites = self._registry.operators[problem.operator].rewrites
+            due = [each for each in rewrites if each.compulsory and self._simpler(each, problem)]
+            if not due:
+                yield route
+            for rewrite in due or rewrites:
                 allowed = invited is None or rewrite.lossless or rewrite.name in invited
                 if not allowed or rewrite in route.rewrites:
                     continue
-                if (problem, rewrite.name) not in self._restated:
-                    self._restated[problem, rewrite.name] = _restated(rewrite, problem)
-                simpler = self._restated[problem, rewrite.name]
+                simpler = self._simpler(rewrite, problem)
                 if simpler is not None and simpler not in seen:
                     seen.add(simpler)
                     routes.append(Route((*route.problems, simpler), (*route.rewrites, rewrite)))
+
+    def _simpler(self, rewrite: Rewrite, problem: Problem) -> Problem | None:
+        if (problem, rewrite.name) not in self._restated:
+            self._restated[problem, rewrite.name] = _restated(rewrite, problem)
+        return self._restated[problem, rewrite.name]
 
     def _unmet_requirements(self, kernel: Kernel, problem: Problem) -> Iterator[_Reason]:
         if kernel.name in self._registry.broken:

@@ -37,6 +37,8 @@ class Rewrite:
             returns an `Op` for the original.
         lossless: Whether it counts in every dispatch. Other rewrites serve a kernel that is
             forced or tuned, or that names them in `Kernel.rewrites`.
+        compulsory: Whether it keeps every problem to which it applies from all kernels, so that
+            they need know only one of several forms of an input. It must be lossless.
         target: The operator of the simpler problem, if it is another one.
     """
 
@@ -45,7 +47,12 @@ class Rewrite:
     wrap: Callable[[Problem, Problem, "Op"], "Op"]
     _: KW_ONLY
     lossless: bool = False
+    compulsory: bool = False
     target: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.compulsory and not self.lossless:
+            raise PluginError(f"rewrite {brief(self.name)}: a compulsory one must be lossless")
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +108,11 @@ class Operator:
     @cached_property
     def _input_names(self) -> tuple[str, ...]:
         return tuple(declared.name for declared in self.inputs)
+
+    @cached_property
+    def _lossless_targets(self) -> tuple[str, ...]:
+        """The other operators whose kernels serve this one in every dispatch."""
+        return tuple(dict.fromkeys(r.target for r in self.rewrites if r.lossless and r.target))
 
     @cached_property
     def _param_by_spelling(self) -> dict[str, Param]:

@@ -44,6 +44,10 @@ class _Plugin(NamedTuple):
     kernels: list[Kernel]
 
 
+def _rank(kernel: Kernel) -> tuple[float, str]:
+    return -kernel.priority, kernel.name
+
+
 @dataclass(frozen=True, eq=False)
 class Registry:
     """A snapshot of what is registered. Every change makes a new one, which outdates all plans.
@@ -91,7 +95,7 @@ class Registry:
             for kernel in plugin.kernels:
                 new._add_kernel(plugin, kernel)
         for ranked in new.kernels.values():
-            ranked.sort(key=lambda kernel: (-kernel.priority, kernel.name))
+            ranked.sort(key=_rank)
         return new
 
     def _add_kernel(self, plugin: _Plugin, kernel: Kernel) -> None:
@@ -258,7 +262,13 @@ def operators() -> list[str]:
 
 
 def kernels(operator: str | None = None) -> list[Kernel]:
-    """Return the kernels of one operator, or of all, from the highest priority down."""
+    """Return the kernels of one operator, or of all, from the highest priority down.
+
+    An operator that a lossless rewrite turns into another has that one's kernels too.
+    """
     registry = current()
-    names = operators() if operator is None else [registry.operator(operator).name]
-    return [kernel for name in names for kernel in registry.kernels[name]]
+    if operator is None:
+        return [kernel for name in operators() for kernel in registry.kernels[name]]
+    declared = registry.operator(operator)
+    names = (declared.name, *declared._lossless_targets)
+    return sorted((kernel for name in names for kernel in registry.kernels[name]), key=_rank)

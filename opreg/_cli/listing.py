@@ -5,6 +5,15 @@ from typing import Any
 
 from opreg import _registry
 from opreg._cli.output import AsJson, print_json, print_table
+from opreg._operator import Operator
+
+
+def _operator_entry(operator: Operator) -> dict[str, Any]:
+    return {
+        "name": operator.name,
+        "summary": inspect.cleandoc(operator.doc).split("\n")[0],
+        "uses_kernels_of": list(operator._lossless_targets),
+    }
 
 
 def _inventory() -> dict[str, Any]:
@@ -21,12 +30,16 @@ def _inventory() -> dict[str, Any]:
                 "transform": kernel.transform,
             }
         )
-    docs = {name: inspect.cleandoc(registry.operator(name).doc) for name in _registry.operators()}
     return {
-        "operators": [{"name": name, "summary": doc.split("\n")[0]} for name, doc in docs.items()],
+        "operators": [_operator_entry(registry.operator(name)) for name in _registry.operators()],
         "backends": [{"name": name, "kernels": kernels} for name, kernels in backends.items()],
         "failed_plugins": [{"name": n, "reason": why} for n, why in registry.failures.items()],
     }
+
+
+def _operator_row(operator: dict[str, Any]) -> tuple[str, ...]:
+    notes = (f"Runs on the kernels of {name}." for name in operator["uses_kernels_of"])
+    return operator["name"], " ".join((operator["summary"], *notes))
 
 
 def _kernel_row(backend: str, kernel: dict[str, Any]) -> tuple[str, ...]:
@@ -40,7 +53,7 @@ def run(as_json: AsJson = False) -> None:
     if as_json:
         print_json(found)
         return
-    print_table(("operator", "summary"), [(o["name"], o["summary"]) for o in found["operators"]])
+    print_table(("operator", "summary"), list(map(_operator_row, found["operators"])))
     print()
     print_table(
         ("backend", "kernel", "operator", "priority", "requires"),

@@ -9,7 +9,7 @@ MAX_RANK = 6
 
 Sizes = tuple[int | None, ...]
 
-_PER_AXIS = ("kernel", "stride", "dilate", "data_dilate", "pad")
+_PER_AXIS = ("kernel", "stride", "dilate", "data_dilate", "pad", "adj", "target_shape")
 
 
 def agree(what: str, *claims: tuple[str, int | None]) -> int | None:
@@ -21,25 +21,32 @@ def agree(what: str, *claims: tuple[str, int | None]) -> int | None:
     return known[0][1] if known else None
 
 
-def spatial_rank(shapes: Mapping[str, Sizes | None], params: Mapping[str, Any]) -> int | None:
+def spatial_rank(
+    shapes: Mapping[str, Sizes | None], params: Mapping[str, Any], is_grouped: bool = False
+) -> int | None:
     """Return the number of spatial axes that the shapes and the parameters agree on."""
-    known = [(name, shape) for name, shape in shapes.items() if shape is not None]
-    for name, shape in known[1:]:
-        first, first_shape = known[0]
-        if len(shape) != len(first_shape):
-            hint = f"; if the batch axis is missing, pass x[None] as the {first}"
+    known = [
+        (name, shape, 3 if is_grouped and name == "weight" else 2)
+        for name, shape in shapes.items()
+        if shape is not None
+    ]
+    for name, shape, leading in known[1:]:
+        first, first_shape, _ = known[0]
+        if surplus := len(shape) - leading - (len(first_shape) - 2):
+            hint = "; a grouped weight has one axis more, for the groups" * (leading == 3)
+            hint += f"; if the batch axis is missing, pass x[None] as the {first}" * (surplus == 1)
             raise ShapeError(
                 f"{first} {first_shape} has rank {len(first_shape)}, but {name} {shape} has rank "
-                f"{len(shape)}{hint if len(first_shape) == len(shape) - 1 else ''}"
+                f"{len(shape)}{hint}"
             )
     claims = []
-    for name, shape in known[:1]:
-        if not 1 <= len(shape) - 2 <= MAX_RANK:
+    for name, shape, leading in known[:1]:
+        if not 1 <= len(shape) - leading <= MAX_RANK:
             raise ShapeError(
-                f"{name} needs two leading axes and 1 to {MAX_RANK} spatial axes, so rank 3 to "
-                f"{MAX_RANK + 2}, but {shape} has rank {len(shape)}"
+                f"{name} needs {leading} leading axes and 1 to {MAX_RANK} spatial axes, so rank "
+                f"{leading + 1} to {MAX_RANK + leading}, but {shape} has rank {len(shape)}"
             )
-        claims.append((f"{name} {shape}", len(shape) - 2))
+        claims.append((f"{name} {shape}", len(shape) - leading))
     if layout_rank := getattr(params["layout"], "rank", None):
         claims.append((f"layout {params['layout'].spelling}", layout_rank))
     for name in _PER_AXIS:
@@ -128,6 +135,66 @@ def convolved_size(params: dict[str, Any], image: Sizes, kernel: Sizes) -> Sizes
     if None not in pairs:
         params["pad"] = tuple(pairs)
     return tuple(result)
+
+
+def smallest_image(params: dict[str, Any], result: Sizes, kernel: Sizes) -> Sizes:
+    """Return the least size from which a convolution with explicit pads gives this much."""
+    sizes: list[int | None] = []
+    for axis, (count, taps) in enumerate(zip(result, kernel, strict=True)):
+        if count is None or taps is None:
+            sizes.append(None)
+            continue
+        padded = (count - 1) * params["stride"][axis] + dilated(taps, params["dilate"][axis])
+        length = padded - sum(params["pad"][axis])
+        sizes.append(max(1, -((1 - length) // params["data_dilate"][axis]) + 1))
+    return tuple(sizes)
+
+
+def deconvolved_size(params: dict[str, Any], data: Sizes, kernel: Sizes) -> Sizes:
+    """Return a Deconvolution's output size, and turn "same" and `target_shape` into pads."""
+    _check_deconvolution(params, data)
+    pad, target = params["pad"], params["target_shape"]
+    is_fitted = target is not None or isinstance(pad, str)
+    if is_fitted:
+        params["adj"] = (0,) * len(data)
+    pairs: list[tuple[int, int] | None] = []
+    result: list[int | None] = []
+    for axis, (size, taps) in enumerate(zip(data, kernel, strict=True)):
+        stride, adj = params["stride"][axis], params["adj"][axis]
+        span = None if taps is None else dilated(taps, params["dilate"][axis])
+        whole = None if size is None or span is None else (size - 1) * stride + span
+        if target is not None:
+            wanted = target[axis]
+            pair = None if whole is None else _crop(whole - wanted, pad)
+        elif is_fitted:
+            wanted = None if size is None else size * stride
+            pair = None if span is None else _crop(span - stride, pad)
+        else:
+            pair = pad[axis]
+            wanted = None if whole is None else whole - sum(pad[axis]) + adj
+        if wanted is not None and wanted < 1:
+            raise ShapeError(
+                f"on spatial axis {axis} pad {pair} crops the output from {whole} to {wanted} "
+                f"(size {size}, stride {stride}, kernel span {span}, adj {adj})"
+            )
+        pairs.append(pair)
+        result.append(wanted)
+    if None not in pairs:
+        params["pad"], params["target_shape"] = tuple(pairs), None
+    return tuple(result)
+
+
+def _check_deconvolution(params: dict[str, Any], data: Sizes) -> None:
+    adj, stride, dilate = params["adj"], params["stride"], params["dilate"]
+    if any(extra >= max(steps) for extra, *steps in zip(adj, stride, dilate, strict=True)):
+        raise ParamError(f"adj {adj} must be below the stride {stride} or the dilation {dilate}")
+    if 0 in data:
+        raise ShapeError(f"the data's spatial size must be at least 1, got {data}")
+
+
+def _crop(surplus: int, pad: Any) -> tuple[int, int]:
+    """Return the pad that drops a surplus evenly, or makes up a shortfall at the end."""
+    return (0, surplus) if surplus < 0 else split_evenly(surplus, pad == "same_upper")
 
 
 def _same_pad(

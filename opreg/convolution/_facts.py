@@ -16,12 +16,14 @@ def batch(problem: Problem) -> int:
 
 def group_channels(problem: Problem) -> int:
     """The input channels in one group: 1 for a depthwise convolution."""
-    return Geometry.of(problem).channels
+    geometry = Geometry.of(problem)
+    return geometry.filters if problem.operator == "Deconvolution" else geometry.channels
 
 
 def group_filters(problem: Problem) -> int:
     """The filters in one group."""
-    return Geometry.of(problem).filters
+    geometry = Geometry.of(problem)
+    return geometry.channels if problem.operator == "Deconvolution" else geometry.filters
 
 
 FACTS = {fact.__name__: fact for fact in (rank, batch, group_channels, group_filters)}

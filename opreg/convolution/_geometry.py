@@ -14,6 +14,15 @@ class Geometry(NamedTuple):
     *kernel) to a result (batch, groups * filters, *result). On each spatial axis, tap t of result
     element r reads position `r * stride + t * dilate - pad[0]` of the image after data dilation.
 
+    | operator                    | the image is | the result is |
+    | --------------------------- | ------------ | ------------- |
+    | (Group)Convolution, Adder   | data         | the output    |
+    | Deconvolution               | the output   | data          |
+    | ConvolutionBackwardData     | the output   | grad          |
+    | ConvolutionBackwardWeight   | data         | grad          |
+
+    So a Deconvolution's own filters are `channels` here, and its `adj` is taken off the last pad.
+
     Attributes:
         channels: The image's channels in one group.
         filters: The result's channels in one group.
@@ -37,7 +46,15 @@ class Geometry(NamedTuple):
     def of(cls, problem: Problem) -> "Geometry":
         """Read the geometry of a problem whose sizes are all known."""
         params = problem.params
-        image, result = problem.inputs["data"].shape, problem.output.shape
+        image = problem.inputs.get("data", problem.output).shape
+        result = problem.inputs.get("grad", problem.output).shape
+        if problem.operator == "Deconvolution":
+            image, result = result, image
+            data_dilate = (1,) * len(params.kernel)
+            sides = zip(params.pad, params.adj, strict=True)
+            pad = tuple((before, after - adj) for (before, after), adj in sides)
+        else:
+            data_dilate, pad = params.data_dilate, params.pad
         channels_last = params.layout == "channels_last"
         channel_axis, spatial = (-1, slice(1, -1)) if channels_last else (1, slice(2, None))
         return cls(
@@ -50,8 +67,8 @@ class Geometry(NamedTuple):
             result=result[spatial],
             stride=params.stride,
             dilate=params.dilate,
-            data_dilate=params.data_dilate,
-            pad=params.pad,
+            data_dilate=data_dilate,
+            pad=pad,
             channels_last=channels_last,
         )
 

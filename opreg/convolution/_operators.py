@@ -7,8 +7,20 @@ from opreg import Input, Operator
 from opreg._problem import Array
 from opreg.convolution import _params as p
 from opreg.convolution._facts import FACTS
-from opreg.convolution._inference import infer_convolution
-from opreg.convolution._rewrites import PAD_BY_MODE, PAD_EXPLICITLY, WIDEN
+from opreg.convolution._inference import (
+    infer_backward_data,
+    infer_backward_weight,
+    infer_convolution,
+    infer_deconvolution,
+    infer_group_convolution,
+)
+from opreg.convolution._rewrites import (
+    AS_CONVOLUTION,
+    FLATTEN_GROUPS,
+    PAD_BY_MODE,
+    PAD_EXPLICITLY,
+    WIDEN,
+)
 
 
 def _reference(name: str) -> Callable[..., Array]:
@@ -22,7 +34,14 @@ def _reference(name: str) -> Callable[..., Array]:
 
 
 _DATA = Input("data", "The images: (batch, channels, *spatial), with 1 to 6 spatial axes.")
+_WEIGHT = Input("weight", "The filters: (num_filter, channels / num_group, *kernel).")
 _BIAS = Input("bias", "One value per filter, added to its output.", optional=True)
+_GRAD = Input("grad", "The gradient of the convolution's output: (batch, num_filter, *spatial).")
+
+_WINDOW = (p.STRIDE, p.DILATE, p.DATA_DILATE, p.PAD, p.PAD_MODE)
+_LAYER = (p.LAYOUT, p.ACTIVATION, p.NO_BIAS, p.WORKSPACE)
+_CONVOLUTION_PARAMS = (p.KERNEL, p.NUM_FILTER, *_WINDOW, p.NUM_GROUP, *_LAYER)
+_REWRITES = (WIDEN, PAD_EXPLICITLY, PAD_BY_MODE)
 
 CONVOLUTION = Operator(
     "Convolution",
@@ -44,16 +63,155 @@ CONVOLUTION = Operator(
     >>> opreg.nd.Convolution([[[1.0, 2.0, 3.0, 4.0]]], [[[1.0, 10.0]]], stride=2)
     array([[[21., 43.]]])
     """,
-    [_DATA, Input("weight", "The filters: (num_filter, channels / num_group, *kernel)."), _BIAS],
-    [
-        *(p.KERNEL, p.NUM_FILTER, p.STRIDE, p.DILATE, p.DATA_DILATE, p.PAD, p.PAD_MODE),
-        *(p.NUM_GROUP, p.LAYOUT, p.ACTIVATION, p.NO_BIAS, p.WORKSPACE),
-    ],
+    [_DATA, _WEIGHT, _BIAS],
+    _CONVOLUTION_PARAMS,
     infer_convolution,
     reference=_reference("convolution"),
     facts=FACTS,
-    rewrites=[WIDEN, PAD_EXPLICITLY, PAD_BY_MODE],
+    rewrites=_REWRITES,
     ignored=p.MXNET_ONLY,
 )
 
-OPERATORS = (CONVOLUTION,)
+GROUP_CONVOLUTION = Operator(
+    "GroupConvolution",
+    """Convolve groups of channels apart, with the groups in the weight's first axis.
+
+    This is nGraph's and OpenVINO's form of `Convolution` with `num_group`. It runs on the kernels
+    of `Convolution`, which see the same weight with its first two axes merged. Channels-last
+    moves axis 2 of the weight to the end.
+
+    Examples
+    --------
+    >>> weight = [[[[1.0, 1.0]]], [[[1.0, -1.0]]]]  # one channel is summed, the other differenced
+    >>> opreg.nd.GroupConvolution([[[1.0, 2.0, 3.0], [9.0, 7.0, 4.0]]], weight)
+    array([[[3., 5.],
+            [2., 3.]]])
+    """,
+    [
+        _DATA,
+        Input("weight", "The filters: (groups, num_filter / groups, channels / groups, *kernel)."),
+        _BIAS,
+    ],
+    [p.KERNEL, p.NUM_FILTER, *_WINDOW, p.NUM_GROUP_BY_WEIGHT, *_LAYER],
+    infer_group_convolution,
+    reference=_reference("group_convolution"),
+    facts=FACTS,
+    rewrites=[AS_CONVOLUTION],
+    ignored=p.MXNET_ONLY,
+)
+
+DECONVOLUTION = Operator(
+    "Deconvolution",
+    """Spread each input element over a window of the output: the transposed convolution.
+
+    It is the adjoint of `Convolution` with the same weight, not its inverse. Nothing is flipped
+    or conjugated, and the weight's first axis is the input's channels.
+
+        out[n, f, i * stride + t * dilate - before] += data[n, c, i] * weight[c, f, t]
+
+    The output starts as the bias. On each axis the kernel spans K = dilate * (kernel - 1) + 1,
+    and the output's size is stride * (size - 1) + K - before - after + adj, so a positive pad
+    crops. The dtypes are as in `Convolution`.
+
+    Examples
+    --------
+    >>> opreg.nd.Deconvolution([[[1.0, 10.0]]], [[[1.0, 2.0, 3.0]]], stride=2)
+    array([[[ 1.,  2., 13., 20., 30.]]])
+    """,
+    [_DATA, Input("weight", "The filters: (channels, num_filter / num_group, *kernel)."), _BIAS],
+    [
+        *(p.KERNEL, p.NUM_FILTER, p.TRANSPOSED_STRIDE, p.DILATE, p.TRANSPOSED_PAD, p.ADJ),
+        *(p.TARGET_SHAPE, p.NUM_GROUP, *_LAYER),
+    ],
+    infer_deconvolution,
+    reference=_reference("deconvolution"),
+    facts=FACTS,
+    ignored=p.MXNET_ONLY,
+)
+
+BACKWARD_DATA = Operator(
+    "ConvolutionBackwardData",
+    """Carry the gradient of a convolution's output back to its data.
+
+    The parameters are those of the forward `Convolution`, and the output has the shape of its
+    data. What falls on the padding is dropped, or added to the element that `pad_mode` copied
+    there. This is the plain transpose: unlike `opreg.backward`, it conjugates nothing.
+
+    Examples
+    --------
+    >>> opreg.nd.ConvolutionBackwardData(
+    ...     [[[1.0, 2.0]]], [[[1.0, 10.0]]], stride=2, data_shape=(1, 1, 5)
+    ... )
+    array([[[ 1., 10.,  2., 20.,  0.]]])
+    """,
+    [
+        _GRAD,
+        Input(
+            "weight",
+            "The filters: (num_filter, channels / num_group, *kernel), or grouped as "
+            "(groups, num_filter / groups, channels / groups, *kernel). Kernels see the first.",
+        ),
+    ],
+    [
+        *(p.DATA_SHAPE, p.KERNEL, p.NUM_FILTER, *_WINDOW, p.NUM_GROUP_OF_EITHER_WEIGHT),
+        *(p.LAYOUT, p.WORKSPACE),
+    ],
+    infer_backward_data,
+    reference=_reference("convolution_backward_data"),
+    facts=FACTS,
+    rewrites=[FLATTEN_GROUPS],
+    ignored=p.MXNET_ONLY,
+)
+
+BACKWARD_WEIGHT = Operator(
+    "ConvolutionBackwardWeight",
+    """Carry the gradient of a convolution's output back to its weight.
+
+        out[f, c, t] = sum of grad[n, f, r] * data[n, c, r * stride + t * dilate]
+
+    The sum is over the images n and the pixels r, and the data is padded. The parameters are those
+    of the forward `Convolution`, and the output is (num_filter, channels / num_group, *kernel).
+    This is the plain transpose: unlike `opreg.backward`, it conjugates nothing.
+
+    Examples
+    --------
+    >>> opreg.nd.ConvolutionBackwardWeight(
+    ...     [[[1.0, 10.0]]], [[[1.0, 2.0, 3.0, 4.0]]], kernel=2, stride=2
+    ... )
+    array([[[31., 42.]]])
+    """,
+    [_GRAD, _DATA],
+    [p.WANTED_KERNEL, p.NUM_FILTER_BY_GRAD, *_WINDOW, p.NUM_GROUP, p.LAYOUT, p.WORKSPACE],
+    infer_backward_weight,
+    reference=_reference("convolution_backward_weight"),
+    facts=FACTS,
+    ignored=p.MXNET_ONLY,
+)
+
+ADDER = Operator(
+    "Adder",
+    """Slide a bank of filters over the data, and score each window by its negative L1 distance.
+
+    This is AdderNet's layer, which has no multiplications.
+
+        out[n, f, r] = bias[f] - sum of abs(data[n, c, r * stride + t * dilate] - weight[f, c, t])
+
+    The shapes, the parameters and the dtypes are those of `Convolution`. A tap on zero padding or
+    on a hole of `data_dilate` reads 0, so it still counts abs(weight). `opreg.backward` gives the
+    true gradient, which is 0 where the data equals the weight, not AdderNet's smoothed one.
+
+    Examples
+    --------
+    >>> opreg.nd.Adder([[[1.0, 2.0, 4.0, 8.0]]], [[[2.0, 3.0]]])
+    array([[[-2., -1., -7.]]])
+    """,
+    [_DATA, _WEIGHT, _BIAS],
+    _CONVOLUTION_PARAMS,
+    infer_convolution,
+    reference=_reference("adder"),
+    facts=FACTS,
+    rewrites=_REWRITES,
+    ignored=p.MXNET_ONLY,
+)
+
+OPERATORS = (CONVOLUTION, GROUP_CONVOLUTION, DECONVOLUTION, BACKWARD_DATA, BACKWARD_WEIGHT, ADDER)

@@ -1,5 +1,6 @@
 """The parameters that the family shares."""
 
+from dataclasses import replace
 from typing import Any
 
 from opreg import Param, ParamError
@@ -27,6 +28,24 @@ def _pad(value: Any) -> Any:
             f"got {brief(value)}"
         )
     return value
+
+
+def _target_shape(value: Any) -> Any:
+    """int or tuple of int."""
+    sizes = value if isinstance(value, tuple) else (value,)
+    if any(type(size) is not int for size in sizes):
+        raise ParamError(f"must be an integer or one integer per axis, got {brief(value)}")
+    if any(sizes) and not all(sizes):
+        raise ParamError(f"must be at least 1 on every axis, or 0 on all, got {brief(value)}")
+    return value if any(sizes) else None
+
+
+def _data_shape(value: Any) -> tuple[int | None, ...]:
+    """tuple of int."""
+    sizes = value if isinstance(value, tuple) else (value,)
+    if any(size is not None and type(size) is not int for size in sizes):
+        raise ParamError(f"must be a shape, got {brief(value)}")
+    return sizes
 
 
 class Layout(str):
@@ -138,6 +157,57 @@ WORKSPACE = Param(
     "A cap in MB on temporary memory beyond the output, the packed weights and one padded copy of "
     "the input. A kernel tiles its work to fit, down to its smallest tile.",
     default=64,
+    minimum=0,
+)
+
+NUM_GROUP_BY_WEIGHT = replace(
+    NUM_GROUP,
+    doc="The number of groups. It is taken from the weight when absent, and checked when given. "
+    "0 means one group per input channel.",
+    default=None,
+)
+NUM_GROUP_OF_EITHER_WEIGHT = replace(
+    NUM_GROUP,
+    doc="The number of groups. When absent it is the first axis of a grouped weight, or else 1. "
+    "0 means one group per channel of `data_shape`.",
+    default=None,
+)
+WANTED_KERNEL = replace(KERNEL, doc="The kernel's spatial size, which must be given.", minimum=1)
+NUM_FILTER_BY_GRAD = replace(
+    NUM_FILTER,
+    doc="The number of filters. It is taken from `grad` when absent, and checked when given.",
+)
+DATA_SHAPE = Param(
+    "data_shape",
+    _data_shape,
+    "The shape of the convolution's data, in its layout, or the spatial sizes alone. When absent, "
+    "it is the smallest that gives `grad`'s shape; 'same' pads need it.",
+    minimum=0,
+)
+TRANSPOSED_STRIDE = replace(
+    STRIDE, doc="The step in the output from one input element to the next."
+)
+TRANSPOSED_PAD = replace(
+    PAD,
+    doc="What is cropped from the start and the end of each spatial axis of the output. A negative "
+    "pad extends it. 'same' gives size * stride outputs, and crops an odd unit from the end, as "
+    "'same_upper' does; 'same_lower' crops it from the start.",
+)
+ADJ = Param(
+    "adj",
+    tuple,
+    "Extra output at the end of each axis, below the stride or the dilation. Under 'same' and "
+    "`target_shape` it is checked and then ignored.",
+    default=0,
+    aliases=("output_padding",),
+    minimum=0,
+)
+TARGET_SHAPE = Param(
+    "target_shape",
+    _target_shape,
+    "The output's spatial size, which overrides `pad` and `adj`. A surplus is cropped evenly, the "
+    "odd unit from the end under 'same_upper' and otherwise from the start. A shortfall is zeros, "
+    "plus the bias, at the end. All zeros means unset.",
     minimum=0,
 )
 

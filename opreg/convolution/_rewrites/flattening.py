@@ -1,0 +1,34 @@
+"""Views a weight (groups, filters, channels, *kernel) in the flat form that kernels take."""
+
+from functools import partial
+
+import opreg
+from opreg import Problem, Rewrite, TensorSpec
+from opreg._problem import Array
+from opreg.convolution._rewrites.adapter import Adapter
+
+
+class _FlatWeight(Adapter):
+    def _converted(self, name: str, array: Array) -> Array:
+        # The inputs conform already, and so does a reshaped view.
+        return array.reshape(self.inner.inputs[name].shape) if name == "weight" else array
+
+
+def _restate(problem: Problem, operator: str | None = None) -> Problem | None:
+    weight = problem.inputs["weight"]
+    if len(weight.shape) == len(problem.output.shape):
+        return None
+    groups, filters, *rest = weight.shape
+    flat = TensorSpec((groups * filters, *rest), weight.dtype)
+    return opreg.restate(problem, operator=operator, inputs={**problem.inputs, "weight": flat})
+
+
+_NAME = "flatten the weight's groups"
+FLATTEN_GROUPS = Rewrite(_NAME, _restate, _FlatWeight, lossless=True, compulsory=True)
+AS_CONVOLUTION = Rewrite(
+    _NAME,
+    partial(_restate, operator="Convolution"),
+    _FlatWeight,
+    lossless=True,
+    target="Convolution",
+)
