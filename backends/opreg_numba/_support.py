@@ -1,37 +1,54 @@
 """The support table: each kernel, and when it applies."""
 
 import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 import opreg
 from opreg import Problem, when
 from opreg_numba import _availability
-from opreg_numba._planning.choice import FORWARD, Algorithm, survey
+from opreg_numba._planning.algorithms import ALGORITHMS
+from opreg_numba._planning.choice import survey
 from opreg_numba._planning.correlation import MAX_RANK
 from opreg_numba._planning.cpu import Cpu
 
 PRIORITY = 40
-_MAX_HOLES = 32
 
+_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 _REQUIRES = [
     when.that("Numba", lambda _: not _availability.obstacle(), lambda _: _availability.obstacle()),
-    when.dtype("float32", "float64"),
+    when.dtype(*_DTYPES),
     when.rank(max=MAX_RANK),
     when.layout(),
-    when.activation(),
-    when.data_dilate(max=_MAX_HOLES),
 ]
+# For each operator, what its kernels opt in to, and the rewrite that gives them the rest.
+_OPTIONS = {
+    "Convolution": ([when.activation(), when.data_dilate()], ["pad by mode"]),
+    "Deconvolution": ([when.activation()], []),
+    "ConvolutionBackwardData": ([when.data_dilate()], ["pad by mode"]),
+    "ConvolutionBackwardWeight": ([], ["pad explicitly"]),
+    "Adder": ([when.activation()], ["pad explicitly"]),
+}
 
 
-def _kernel(cpu: Cpu, backend: str, name: str, algorithm: Algorithm) -> opreg.Kernel:
-    def create_op(problem: Problem) -> opreg.Op:
+def _kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg.Kernel:
+    algorithm, (options, rewrites) = ALGORITHMS[operator][name], _OPTIONS[operator]
+
+    def create_op(problem: Problem) -> opreg.Op | Callable[..., Any]:
         _availability.import_numba()
+        if survey(problem, cpu).is_void:
+            return lambda *_: np.zeros(problem.output.shape, problem.output.dtype)
         module, _, kind = algorithm.op.partition(".")
         make = getattr(importlib.import_module(f"opreg_numba._ops.{module}"), kind)
         op: opreg.Op = make(problem, survey(problem, cpu).plan(name))
         return op
 
     def obstacle(problem: Problem) -> str | None:
-        return survey(problem, cpu).obstacle(name) if _is_plannable(problem) else None
+        # The conditions above have their own words for what the planner cannot take.
+        is_plannable = problem.output.dtype in _DTYPES and len(problem.params.stride) <= MAX_RANK
+        return survey(problem, cpu).obstacle(name) if is_plannable else None
 
     def rival(problem: Problem) -> str:
         found = survey(problem, cpu)
@@ -40,36 +57,23 @@ def _kernel(cpu: Cpu, backend: str, name: str, algorithm: Algorithm) -> opreg.Ke
             return "more scratch than the workspace allows"
         return f"{ratio:.2f} times that of {backend}.{found.fastest}"
 
+    fits = when.that(algorithm.need, lambda problem: not obstacle(problem), obstacle)
+    wins = when.that("the lowest estimated time", lambda p: survey(p, cpu).fastest == name, rival)
     return opreg.Kernel(
         f"{backend}.{name}",
-        "Convolution",
+        operator,
         create_op,
         priority=PRIORITY,
-        requires=[
-            *_REQUIRES,
-            when.that(
-                algorithm.need or "a window that fits in memory",
-                lambda p: not obstacle(p),
-                obstacle,
-            ),
-        ],
-        prefers=[
-            when.that("the lowest estimated time", lambda p: survey(p, cpu).fastest == name, rival)
-        ],
+        requires=[*_REQUIRES, *options, fits],
+        prefers=[wins],
         transform=algorithm.is_transform,
-        rewrites=["pad by mode"],
-    )
-
-
-def _is_plannable(problem: Problem) -> bool:
-    """Say whether the conditions above hold, which the planner counts on."""
-    params = problem.params
-    return (
-        problem.output.dtype.name in ("float32", "float64")
-        and len(params.stride) <= MAX_RANK
-        and max(params.data_dilate) <= _MAX_HOLES
+        rewrites=rewrites,
     )
 
 
 def kernels_for(cpu: Cpu, backend: str) -> list[opreg.Kernel]:
-    return [_kernel(cpu, backend, name, algorithm) for name, algorithm in FORWARD.items()]
+    return [
+        _kernel(cpu, backend, operator, name)
+        for operator, algorithms in ALGORITHMS.items()
+        for name in algorithms
+    ]

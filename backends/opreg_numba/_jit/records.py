@@ -19,6 +19,7 @@ Record = TypeVar("Record")
 Size = Annotated[Any, "size"]
 Code = Annotated[Any, "code"]
 Table = Annotated[Any, "table"]
+NO_RECORDS: Any = 0
 
 
 class Stored:

@@ -1,10 +1,11 @@
 """Finds a panel's filters, channels, bias and weights."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from opreg_numba._jit.ir import Index, Int, Pointer, either, loop, maximum, minimum, only_if
+from opreg_numba._jit.ir import Int, Pointer, either, loop, maximum, minimum, only_if
 from opreg_numba._jit.records import Size
+from opreg_numba._ops.tasks import Share
 from opreg_numba._planning.buffers import Buffer, Tensor, Window
 from opreg_numba._planning.correlation import Correlation
 from opreg_numba._planning.cpu import Vectors
@@ -76,6 +77,15 @@ def panel_at(bank: Bank, group: Int, index: Int) -> Panel:
     return Panel(group * bank.panels + index, first, maximum(filters, 0), weight_offset)
 
 
+def each_panel(bank: Bank, share: Share) -> Iterator[tuple[Int, Panel, Int]]:
+    """Emit a loop over a task's panels. Yield the group, the panel, and its index in the group."""
+    for group in loop(*share.groups):
+        for index in loop(*share.panels):
+            panel = panel_at(bank, group, index)
+            with only_if(panel.filters > 0):
+                yield group, panel, index
+
+
 def panel_bias(
     vectors: Vectors, bank: Bank, panel: Panel, bias: Pointer, has_bias: Int, spare: Pointer
 ) -> Pointer:
@@ -86,14 +96,6 @@ def panel_bias(
         for lane in loop(panel.filters * has_bias):
             (spare + lane).store((bias + (panel.first_filter + lane)).load(1))
     return either(is_whole, bias + panel.first_filter, spare)
-
-
-def clear_if_partial(
-    vectors: Vectors, bank: Bank, panel: Panel, start: Pointer, size: Index
-) -> None:
-    """Zero a buffer of which a panel will not fill every lane, as stray values can be slow."""
-    with only_if(panel.filters < bank.width):
-        fill_zeros(vectors, start, size)
 
 
 def weight_region(

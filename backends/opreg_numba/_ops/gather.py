@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from opreg import Problem
-from opreg_numba._jit.ir import Int, Pointer, Words, call, loop, only_if
+from opreg_numba._jit.ir import Int, Pointer, Words, call, only_if
 from opreg_numba._jit.records import Size, each
 from opreg_numba._jit.routine import Routine
 from opreg_numba._ops import filters
@@ -91,24 +91,16 @@ def _gather_task(
         job.source, share.box, source, memory + job.staged, channels, Words(memory)
     )
     # The staged box stays in the second cache, and one panel's sums in the first.
-    for group in loop(*share.groups):
-        for index in loop(*share.panels):
-            panel = filters.panel_at(bank, group, index)
-            results = target + panel.first_filter * job.target.channel_stride
-            sums = staging.locate(job.target, share.box, results, memory + job.sums)
-            with only_if(panel.filters > 0):
-                call(
-                    *(job.products.code, job.products),
-                    staged
-                    + ((group - share.groups[0]) * bank.staged_group + index * bank.staged_panel),
-                    panel_weights(job.packer, panel, weight, memory),
-                    *(sums, share.rows, NO_LIMIT),
-                    filters.panel_bias(
-                        vectors, bank, panel, bias, job.has_bias, memory + job.spare_bias
-                    ),
-                    0,
-                )
-                staging.move(job.target, share.box, results, sums, panel.filters)
+    for group, panel, index in filters.each_panel(bank, share):
+        results = target + panel.first_filter * job.target.channel_stride
+        sums = staging.locate(job.target, share.box, results, memory + job.sums)
+        a = staged + ((group - share.groups[0]) * bank.staged_group + index * bank.staged_panel)
+        b = panel_weights(job.packer, panel, weight, memory)
+        biases = filters.panel_bias(
+            vectors, bank, panel, bias, job.has_bias, memory + job.spare_bias
+        )
+        call(job.products.code, job.products, a, b, sums, share.rows, NO_LIMIT, biases, 0)
+        staging.move(job.target, share.box, results, sums, panel.filters)
 
 
 class Terms(NamedTuple):
@@ -174,19 +166,19 @@ class GatherOp(PanelOp):
             for product, terms in phases
             if product.depth
         ]
-        self.packing = tuple((terms.weight, *_without_units(terms)) for _, terms in phases)
+        self.packing = panels, *((terms.weight, *_without_units(terms)) for _, terms in phases)
         size = sum(product.depth for product in items) * panels.width
         bank = filters.bank_of(work, panels, plan.source.channel_pitch)
         recipe = _Recipe(pieces, len(pieces), panels.width, size)
         layout = ScratchLayout(vectors.itemsize)
         packer = Packer(_pack_panel.compile(vectors), recipe, bank, size, 0, 0)
-        term = "lanewise" if panels.is_depthwise else "product"
+        tile = TileVariant(vectors, *panels.tile, panels.is_depthwise, work.is_distance)
         record = _Job(
             digits=digits_of(plan.split, work.source_channel_stride != 1),
             bank=bank,
             packer=self.prepare_packing(plan, packer, 0, layout),
             products=Products(
-                code=multiply.compile(TileVariant(vectors, *panels.tile, term)),
+                code=multiply.compile(tile),
                 items=items,
                 length=len(items),
                 rows=box_offsets(plan.split.box, plan.source),

@@ -108,5 +108,5 @@ class PointwiseOp(JobOp):
             *(work.source_channel_stride, work.target_channel_stride, *work.weight_strides),
             *("bias" in problem.inputs, activation_code(problem), staged),
         )
-        task = _pointwise_task.compile(TileVariant(work.vectors, *plan.tile, "product"))
+        task = _pointwise_task.compile(TileVariant(work.vectors, *plan.tile))
         self.adopt(Job(task, record, plan.split.tasks, plan.threads, layout.nbytes, plan.cycles))

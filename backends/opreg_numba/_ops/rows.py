@@ -144,11 +144,13 @@ def _sweep_of(problem: Problem, plan: RowPlan) -> Sweep:
         rows, target_pitch = tile.strips.height, columns // tile.strips.height
         source_pitch, columns = target_pitch * x.step, columns - (rows - 1) * target_pitch
     lists = _strip_lists(plan)
+    down, across = (axis.weight_stride * (1 if axis.dilate > 0 else -1) for axis in (y, x))
     return Sweep(
         sweep.compile(RowVariant(plan.work.vectors, tile.strips, tile.lane_stride, tuple(lists))),
         *(rows, max(columns, plan.work.vectors.lanes), source_pitch, target_pitch),
         list(lists.values()),
-        *(axis.weight_stride if axis.dilate > 0 else -axis.weight_stride for axis in (y, x)),
+        down,
+        across,
         activation_code(problem),
     )
 

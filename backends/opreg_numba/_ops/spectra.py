@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from opreg_numba._ops.tasks import offsets, steps
 from opreg_numba._planning.buffers import Buffer
 from opreg_numba._planning.tilings import Tiling
+from opreg_numba._planning.weight_gradient import GradientPlan
 from opreg_numba._planning.winograd import WinogradPlan
 from opreg_numba._tiles.transforms import Transform, compiled
 
@@ -25,7 +26,9 @@ class Place(NamedTuple):
     values: Offsets
 
 
-def _in_window(plan: WinogradPlan, buffer: Buffer, is_source: bool) -> Iterator[Place]:
+def _in_window(
+    plan: WinogradPlan | GradientPlan, buffer: Buffer, is_source: bool
+) -> Iterator[Place]:
     """Yield, for each phase, where the tiles lie in a staged window."""
     tiles, values, phases = [], [], []
     for tiling, units, pitch in zip(plan.tilings, plan.split.box, buffer.pitches, strict=True):
@@ -40,11 +43,11 @@ def _in_window(plan: WinogradPlan, buffer: Buffer, is_source: bool) -> Iterator[
         yield Place(start, offsets(*tiles), offsets(*values))
 
 
-def product_count(plan: WinogradPlan) -> int:
+def product_count(plan: WinogradPlan | GradientPlan) -> int:
     return math.prod(tiling.products for tiling in plan.tilings)
 
 
-def source_transforms(plan: WinogradPlan) -> list[Transform]:
+def source_transforms(plan: WinogradPlan | GradientPlan) -> list[Transform]:
     """From the staged source to its spectrum, one for each source phase."""
     code = compiled(plan.work.vectors, (tiling.matrices.data for tiling in plan.tilings))
     spectra, products = plan.spectra, steps(product_count(plan), plan.spectra.product_pitch)
@@ -57,7 +60,7 @@ def source_transforms(plan: WinogradPlan) -> list[Transform]:
     ]
 
 
-def target_places(plan: WinogradPlan) -> list[Place]:
+def target_places(plan: WinogradPlan | GradientPlan) -> list[Place]:
     return list(_in_window(plan, plan.target, False))
 
 

@@ -95,24 +95,17 @@ def _winograd_task(
     for forward in each(job.forward, job.source_phases):
         call(forward.code, forward, staged, spectrum, share.rows, channels, 0)
     # The source's spectrum stays in the second cache while the weights stream past it.
-    for group in loop(*share.groups):
-        for index in loop(*share.panels):
-            panel = filters.panel_at(bank, group, index)
-            call(
-                *(job.products.code, job.products),
-                spectrum + (group - share.groups[0]) * bank.staged_group,
-                panel_weights(job.packer, panel, weight, memory),
-                *(sums, share.rows, NO_LIMIT, 0, 0),
-            )
-            biases = filters.panel_bias(
-                vectors, bank, panel, bias, job.has_bias, memory + job.spare_bias
-            )
-            for back in each(job.back, job.target_phases):
-                flags.value |= call(
-                    back.code, back, sums, results, share.rows, panel.filters, biases
-                )
-            destination = target + panel.first_filter * job.target.channel_stride
-            staging.move(job.target, share.box, destination, results, panel.filters)
+    for group, panel, _ in filters.each_panel(bank, share):
+        a = spectrum + (group - share.groups[0]) * bank.staged_group
+        b = panel_weights(job.packer, panel, weight, memory)
+        call(job.products.code, job.products, a, b, sums, share.rows, NO_LIMIT, 0, 0)
+        biases = filters.panel_bias(
+            vectors, bank, panel, bias, job.has_bias, memory + job.spare_bias
+        )
+        for back in each(job.back, job.target_phases):
+            flags.value |= call(back.code, back, sums, results, share.rows, panel.filters, biases)
+        destination = target + panel.first_filter * job.target.channel_stride
+        staging.move(job.target, share.box, destination, results, panel.filters)
     return flags.value
 
 
@@ -190,6 +183,7 @@ class WinogradOp(PanelOp):
     def __init__(self, problem: Problem, plan: WinogradPlan) -> None:
         work, panels, vectors = plan.work, plan.panels, plan.work.vectors
         self._problem, self._work = problem, work
+        self.packing = panels
         pieces = list(spectra.pieces_of(plan.tilings))
         items, places = _products(plan, pieces)
         recipe = _recipe(plan, pieces, places)
@@ -204,7 +198,7 @@ class WinogradOp(PanelOp):
             bank=bank,
             packer=self.prepare_packing(plan, packer, recipe.spare_size, layout),
             products=Products(
-                code=multiply.compile(TileVariant(vectors, *panels.tile, "product")),
+                code=multiply.compile(TileVariant(vectors, *panels.tile)),
                 items=items,
                 length=len(items),
                 rows=forward[0].target_tiles,

@@ -1,85 +1,19 @@
-"""The algorithms, and the choice among them by estimated cost."""
+"""The choice among the algorithms, by estimated cost."""
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from opreg import Problem
-from opreg_numba._planning import gather, pointwise, rows, strips, tilings, winograd
-from opreg_numba._planning.correlation import Correlation, correlation_of
+from opreg.convolution import Geometry
+from opreg_numba._planning.algorithms import ALGORITHMS
+from opreg_numba._planning.correlation import correlation_of
 from opreg_numba._planning.cpu import Cpu
 
-WINOGRAD_TILES = (2, 3, 4, 5, 6, 8)
 # A transform must gain this much to be worth its rounding error and its longer compilation.
 _TRANSFORM_HANDICAP = (1.03, 5000)
 _MAX_OFFSET = 2**40
-
-
-class Algorithm(NamedTuple):
-    """Attributes:
-    need: What it takes of a problem, in words.
-    obstacle: Says what a problem has that it cannot take, if anything.
-    least_cycles: A quick lower bound, which spares planning what cannot win.
-    op: The module and the class that run a plan.
-    """
-
-    need: str
-    obstacle: Callable[[Correlation], str | None]
-    plan: Callable[[Correlation], Any]
-    least_cycles: Callable[[Correlation], float]
-    op: str
-    is_transform: bool = False
-
-
-def _not_depthwise(work: Correlation) -> str | None:
-    return None if work.channels == 1 else f"{work.channels} channels in a group"
-
-
-FORWARD = {
-    "direct": Algorithm(
-        "", lambda _: None, gather.plan_gather, gather.least_cycles, "gather.GatherOp"
-    ),
-    "depthwise": Algorithm(
-        "one channel in each group",
-        _not_depthwise,
-        functools.partial(gather.plan_gather, is_depthwise=True),
-        functools.partial(gather.least_cycles, is_depthwise=True),
-        "gather.GatherOp",
-    ),
-    "pointwise": Algorithm(
-        "a channels-first 1x1 layer with a vector of pixels",
-        pointwise.obstacle,
-        pointwise.plan_pointwise,
-        pointwise.least_cycles,
-        "pointwise.PointwiseOp",
-    ),
-    "rows": Algorithm(
-        f"a stride of at most {rows.MAX_LANE_STRIDE} along the last axis",
-        rows.obstacle,
-        rows.plan_rows,
-        rows.least_cycles,
-        "rows.RowOp",
-    ),
-    "strips": Algorithm(
-        "a channels-last depthwise layer with a vector of channels",
-        strips.obstacle,
-        strips.plan_strips,
-        strips.least_cycles,
-        "strips.StripOp",
-    ),
-    **{
-        f"winograd{outputs}": Algorithm(
-            f"a kernel that tiles of {outputs} can cover accurately",
-            functools.partial(tilings.obstacle, outputs=outputs),
-            functools.partial(winograd.plan_winograd, outputs=outputs),
-            functools.partial(winograd.least_cycles, outputs=outputs),
-            "winograd.WinogradOp",
-            is_transform=True,
-        )
-        for outputs in WINOGRAD_TILES
-    },
-}
+_MAX_PHASES = 4096
 
 
 class Survey:
@@ -88,7 +22,9 @@ class Survey:
     def __init__(self, problem: Problem, cpu: Cpu) -> None:
         self._problem = problem
         self._work = correlation_of(problem, cpu)
-        self._algorithms = FORWARD
+        self._algorithms = ALGORITHMS[problem.operator]
+        # With no output, or no image to sum over, there is nothing to plan.
+        self.is_void = 0 in problem.output.shape or Geometry.of(problem).batch == 0
         self._plans: dict[str, Any] = {}
         self._obstacles: dict[str, str | None] = {}
 
@@ -105,8 +41,10 @@ class Survey:
 
     def _find_obstacle(self, name: str) -> str | None:
         work = self._work
-        if 0 in self._problem.output.shape:
-            return None if name == "direct" else "an empty output"
+        if self.is_void:
+            return None if name == "direct" else "an empty array"
+        if work.phase_count > _MAX_PHASES:
+            return f"holes in {work.phase_count} phases, more than {_MAX_PHASES}"
         if found := self._algorithms[name].obstacle(work):
             return found
         if max(max(a.stride, abs(a.dilate), abs(a.pad)) for a in work.axes) > _MAX_OFFSET:
@@ -128,7 +66,7 @@ class Survey:
     @functools.cached_property
     def fastest(self) -> str:
         """The name of the cheapest algorithm that may run, among those that fit the workspace."""
-        if 0 in self._problem.output.shape:
+        if self.is_void:
             return "direct"
         work, is_strict = self._work, self._problem.accuracy == "strict"
         bounds = sorted(

@@ -9,6 +9,7 @@ from opreg.convolution import Geometry
 from opreg_numba._planning.cpu import Cpu, Vectors
 
 MAX_RANK = 3
+_TRANSPOSED = ("Deconvolution", "ConvolutionBackwardData")
 
 
 class Phase(NamedTuple):
@@ -97,6 +98,7 @@ class Correlation(NamedTuple):
         threads: The most that may be used.
         workspace: In bytes.
         is_bound: Whether the weight is a constant, which is packed once.
+        is_distance: Whether a term is minus a distance, as in Adder, instead of a product.
     """
 
     axes: tuple[Axis, ...]
@@ -111,6 +113,7 @@ class Correlation(NamedTuple):
     threads: int
     workspace: int
     is_bound: bool
+    is_distance: bool
 
     @property
     def taps(self) -> int:
@@ -145,8 +148,8 @@ def correlation_of(problem: Problem, cpu: Cpu) -> Correlation:
             strict=True,
         )
     ]
-    return Correlation(
-        axes=_simplified(axes),
+    forward = Correlation(
+        axes=tuple(axes),
         groups=shape.groups,
         channels=shape.channels,
         filters=shape.filters,
@@ -158,10 +161,33 @@ def correlation_of(problem: Problem, cpu: Cpu) -> Correlation:
         threads=problem.num_threads,
         workspace=int(problem.params.workspace * 2**20),
         is_bound="weight" in problem.constants,
+        is_distance=problem.operator == "Adder",
+    )
+    work = _transposed(forward) if problem.operator in _TRANSPOSED else forward
+    return work._replace(axes=_simplified(work.axes))
+
+
+def _transposed(work: Correlation) -> Correlation:
+    """Return the adjoint, in which the stride makes the holes and the taps walk backward."""
+    group, filter_, channel = work.weight_strides
+    axes = (
+        Axis(
+            *(axis.target, axis.source, axis.target_stride, axis.source_stride),
+            *(axis.weight_stride, axis.taps, axis.spread, -axis.dilate, axis.stride, -axis.pad),
+        )
+        for axis in work.axes
+    )
+    return work._replace(
+        axes=tuple(axes),
+        channels=work.filters,
+        filters=work.channels,
+        source_channel_stride=work.target_channel_stride,
+        target_channel_stride=work.source_channel_stride,
+        weight_strides=(group, channel, filter_),
     )
 
 
-def _simplified(axes: list[Axis]) -> tuple[Axis, ...]:
+def _simplified(axes: Sequence[Axis]) -> tuple[Axis, ...]:
     """Skip what a stride passes over, and merge the axes that a 1x1 kernel does not tell apart."""
     batch, *spatial = axes
     kept: list[Axis] = []

@@ -15,6 +15,8 @@ from opreg_numba._planning.cpu import Vectors
 TASK = 200
 HAND_OFF = 25_000
 FMA = 0.53  # two a cycle, less what the loop around them takes
+LANEWISE_FMA = 0.65  # which needs a load of its own
+DISTANCE = 0.8  # a difference, its magnitude and a sum
 FMA_LATENCY = 4
 TILE = 27  # to enter a tile, and to store it
 PRODUCT = 20  # to start on one of Winograd's matrix products
@@ -26,7 +28,7 @@ STRIP = 1.0
 SWEEP = 30
 PLANE = 20  # to start reading another plane of a tensor
 ROW_STORE = 1.5
-STRIP_LOAD = 1.4
+STRIP_LOAD = 1.1
 STRIP_CONFLICTS = 0.55
 NUMPY_CALLS = 15_000
 # How much slower each kind of work gets when its data leaves the cache that it was planned for.

@@ -131,7 +131,8 @@ def _candidates(work: Correlation, panels: Panels, per_product: float) -> Iterat
 
 
 def plan_gather(work: Correlation, is_depthwise: bool = False) -> GatherPlan:
-    per_product = 0.65 if is_depthwise else costs.FMA
+    per_product = costs.LANEWISE_FMA if is_depthwise else costs.FMA
+    per_product = costs.DISTANCE if work.is_distance else per_product
     return costs.cheapest(
         _candidates(work, panels_of(work, is_depthwise), per_product), work.workspace
     )

@@ -5,10 +5,12 @@ outputs = `result` @ ((`kernel` @ taps) * (`data` @ inputs)), with outputs + tap
 
 import functools
 import math
-from collections.abc import Iterable
+import operator
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-Matrix = tuple[tuple[float, ...], ...]
+Row = tuple[float, ...]
+Matrix = tuple[Row, ...]
 
 # The finite points for each number of products; infinity is always the last. Each set gave the
 # least `growth` in a search over short binary fractions, which keep `data` and `result` exact.
@@ -29,12 +31,14 @@ MAX_PRODUCTS = max(_POINTS)
 class Matrices(NamedTuple):
     """Attributes:
     growth: How many times a direct sum's rounding error the worst output has, on random data.
+    gradient_growth: The same, when the matrices are transposed to give the taps' gradient.
     """
 
     data: Matrix
     kernel: Matrix
     result: Matrix
     growth: float
+    gradient_growth: float
 
 
 def _polynomial(roots: Iterable[float]) -> list[float]:
@@ -53,7 +57,7 @@ def transposed(matrix: Matrix) -> Matrix:
 @functools.cache
 def matrices(outputs: int, taps: int) -> Matrices:
     if outputs == taps == 1:
-        return Matrices(((1.0,),), ((1.0,),), ((1.0,),), 1.0)
+        return Matrices(((1.0,),), ((1.0,),), ((1.0,),), 1.0, 1.0)
     points = _POINTS[outputs + taps - 1]
     data, kernel, spread = [], [], []
     for point in points:
@@ -66,8 +70,13 @@ def matrices(outputs: int, taps: int) -> Matrices:
     kernel.append((0.0,) * (taps - 1) + (1.0,))
     spread.append((0.0,) * (outputs - 1) + (1.0,))
     result = transposed(tuple(spread))
-    sizes = [math.hypot(*d) * math.hypot(*k) for d, k in zip(data, kernel, strict=True)]
-    worst = max(
-        math.hypot(*(a * size for a, size in zip(row, sizes, strict=True))) for row in result
-    )
-    return Matrices(tuple(data), tuple(kernel), result, worst / math.sqrt(taps))
+    growth = _growth(data, kernel, result), _growth(data, spread, transposed(tuple(kernel)))
+    return Matrices(tuple(data), tuple(kernel), result, *growth)
+
+
+def _growth(data: Sequence[Row], other: Sequence[Row], result: Matrix) -> float:
+    sizes = [
+        math.hypot(*left) * math.hypot(*right) for left, right in zip(data, other, strict=True)
+    ]
+    errors = (math.hypot(*map(operator.mul, row, sizes)) for row in result)
+    return max(errors) / math.sqrt(len(other[0]))

@@ -41,6 +41,8 @@ def panels_of(work: Correlation, is_depthwise: bool) -> Panels:
         return ceil_div(filters, tile[1] * lanes) * (tile[1] + 0.2 * (tile[1] == 1))
 
     tile = min(tiles, key=cost)
+    if work.is_distance:  # the difference and the mask of its sign take a register each
+        tile = min(tile[0], (work.cpu.registers - 3) // tile[1] - 1), tile[1]
     width = tile[1] * lanes
     if is_depthwise:
         groups, repeat = ceil_div(work.groups, width), work.filters

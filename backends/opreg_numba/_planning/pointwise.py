@@ -62,6 +62,8 @@ def _candidates(work: Correlation) -> Iterator[PointwisePlan]:
             compute = costs.streamed(
                 compute, weight_bytes / split.counts[5], weight_bytes * work.groups, work
             )
+            if work.weight_strides[2] > 1:  # each step along the channels takes a new cache line
+                compute *= 1 + costs.SPILLED_ROWS * costs.spilled(weight_bytes, work.cpu.l1)
             staging = work.channels * (costs.PLANE + per_task * tile[1] * 2.5)
             cycles = split.tasks * (costs.TASK + staging + compute)
             cycles, threads = costs.on_threads(cycles, split.tasks, work, chunk * panel_bytes)

@@ -85,7 +85,7 @@ def tiling_of(axis: Axis, outputs: int) -> Tiling:
     )
 
 
-def obstacle(work: Correlation, outputs: int) -> str | None:
+def obstacle(work: Correlation, outputs: int, is_gradient: bool = False) -> str | None:
     """Say what keeps tiles of this size from a problem, if anything does."""
     for axis in work.axes:
         if (axis.stride > 1) + (axis.spread > 1) + (abs(axis.dilate) > 1 and axis.taps > 1) > 1:
@@ -99,13 +99,17 @@ def obstacle(work: Correlation, outputs: int) -> str | None:
         return "no sum over taps to shorten"
     if (
         outputs + max(taps) - 1 > MAX_PRODUCTS
-        or growth(tilings) > _MAX_GROWTH[work.vectors.itemsize]
+        or growth(tilings, is_gradient) > _MAX_GROWTH[work.vectors.itemsize]
     ):
         return f"too much rounding error with {'x'.join(map(str, taps))} taps"
-    if math.prod(axis.target for axis in work.axes) * work.groups * work.filters < _MIN_OUTPUTS:
+    per_filter = (
+        work.channels * work.taps if is_gradient else math.prod(a.target for a in work.axes)
+    )
+    if per_filter * work.groups * work.filters < _MIN_OUTPUTS:
         return f"fewer than {_MIN_OUTPUTS} outputs"
     return None
 
 
-def growth(tilings: list[Tiling]) -> float:
-    return math.prod(tiling.matrices.growth for tiling in tilings)
+def growth(tilings: list[Tiling], is_gradient: bool = False) -> float:
+    found = (tiling.matrices for tiling in tilings)
+    return math.prod(each.gradient_growth if is_gradient else each.growth for each in found)

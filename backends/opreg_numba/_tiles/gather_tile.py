@@ -34,13 +34,15 @@ class TileVariant(NamedTuple):
     """`height` rows by `breadth` vectors of accumulators.
 
     Attributes:
-        term: "product"; or "lanewise", where A is loaded as vectors too, for depthwise layers.
+        is_lanewise: A is loaded as vectors too, for depthwise layers.
+        is_distance: A term is minus the distance between A and B, not their product.
     """
 
     vectors: Vectors
     height: int
     breadth: int
-    term: str
+    is_lanewise: bool = False
+    is_distance: bool = False
 
 
 class Product(NamedTuple):
@@ -155,7 +157,7 @@ def _tile(variant: TileVariant, height: int, block: _Block, rows: Words, outputs
         weights = [(block.b + (k * width + at)).load(lanes) for at in range(0, width, lanes)]
         for start, row in zip(starts, sums, strict=True):
             add_terms(variant, start + column, weights, row)
-        if variant.term != "lanewise":
+        if not variant.is_lanewise:
             # Between them, the tiles of a block fetch the block of B that follows it.
             prefetch(block.ahead.value)
             block.ahead.value += block.ahead_step
@@ -166,10 +168,13 @@ def add_terms(
     variant: TileVariant, source: Pointer, weights: list[Vector], sums: list[Variable[Vector]]
 ) -> None:
     lanes = variant.vectors.lanes
-    shared = None if variant.term == "lanewise" else source.broadcast(lanes)
+    shared = None if variant.is_lanewise else source.broadcast(lanes)
     for index, (weight, total) in enumerate(zip(weights, sums, strict=True)):
         value = shared or (source + index * lanes).load(lanes)
-        total.value = total.value.plus_product(value, weight)
+        if variant.is_distance:
+            total.value -= abs(value - weight)
+        else:
+            total.value = total.value.plus_product(value, weight)
 
 
 def _store(

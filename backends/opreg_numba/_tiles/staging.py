@@ -24,6 +24,8 @@ from opreg_numba._planning.cpu import Vectors
 from opreg_numba._tiles import copies
 from opreg_numba._tiles.copies import CHANNEL, Side, X
 
+MEMO_WORDS = 6
+
 
 class Extent(NamedTuple):
     """One axis of a tensor, of its window and of the buffer."""
@@ -189,7 +191,7 @@ def move(region: Region, box: Words, tensor: Pointer, buffer: Pointer, channels:
 def stage(
     region: Region, box: Words, tensor: Pointer, buffer: Pointer, channels: Index, memo: Words
 ) -> Pointer:
-    """Make a box's window readable, padding and all, and return it. `memo` has six words."""
+    """Make a box's window readable, padding and all, and return it."""
     with only_if(region.clear > 0):
         call(region.clear, region, box, buffer, memo)
     move(region, box, tensor, buffer, channels)

@@ -13,7 +13,7 @@ BOUND = {"constants": ("weight",)}
         ((2, 96, 40, 40), (96, 96, 3, 3), BOUND, "numba.winograd"),
         ((2, 16, 40, 40), (96, 16, 1, 1), BOUND, "numba.pointwise"),
         ((1, 48, 64, 64), (48, 1, 3, 3), {"num_group": 48}, "numba.rows"),
-        ((1, 64, 64, 48), (48, 3, 3, 1), {"num_group": 48, "layout": "NHWC"}, "numba.strips"),
+        ((1, 64, 64, 48), (48, 3, 3, 1), {"groups": 0, "pad": 1, "layout": "NHWC"}, "numba.strips"),
         ((1, 1, 300, 400), (1, 1, 7, 7), {}, "numba.rows"),
         ((1, 1, 100_000), (1, 1, 16), {}, "numba.rows"),
         ((1, 2, 6, 6), (2, 2, 3, 3), {}, ("numba.direct", "numba.rows")),

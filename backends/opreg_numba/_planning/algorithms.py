@@ -1,0 +1,121 @@
+"""The algorithms that each operator can run on, and what each asks of a problem."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from opreg_numba._planning import (
+    gather,
+    pointwise,
+    rows,
+    strips,
+    tilings,
+    weight_gradient,
+    winograd,
+)
+from opreg_numba._planning.correlation import Correlation
+
+_WINOGRAD_TILES = (2, 3, 4, 5, 6, 8)
+
+
+class Algorithm(NamedTuple):
+    """Attributes:
+    need: What it takes of a problem, in words.
+    obstacle: Says what a problem has that it cannot take, if anything.
+    least_cycles: A quick lower bound, which spares planning what cannot win.
+    op: The module and the class that run a plan.
+    """
+
+    need: str
+    obstacle: Callable[[Correlation], str | None]
+    least_cycles: Callable[[Correlation], float]
+    plan: Callable[[Correlation], Any]
+    op: str
+    is_transform: bool = False
+
+
+def _not_depthwise(work: Correlation) -> str | None:
+    group_stride, filter_stride, _ = work.weight_strides
+    if work.channels != 1:
+        return f"{work.channels} channels in a group"
+    is_even = work.filters == 1 or group_stride == work.filters * filter_stride
+    return None if is_even else "a weight whose filters are interleaved"
+
+
+_DIRECT = Algorithm(
+    "a window that fits in memory",
+    lambda _: None,
+    gather.least_cycles,
+    gather.plan_gather,
+    "gather.GatherOp",
+)
+_DEPTHWISE = Algorithm(
+    "one channel in each group",
+    _not_depthwise,
+    partial(gather.least_cycles, is_depthwise=True),
+    partial(gather.plan_gather, is_depthwise=True),
+    "gather.GatherOp",
+)
+
+
+def _winograd(outputs: int) -> Algorithm:
+    return Algorithm(
+        f"a kernel that tiles of {outputs} can cover accurately",
+        partial(tilings.obstacle, outputs=outputs),
+        partial(winograd.least_cycles, outputs=outputs),
+        partial(winograd.plan_winograd, outputs=outputs),
+        "winograd.WinogradOp",
+        is_transform=True,
+    )
+
+
+_FORWARD = {
+    "direct": _DIRECT,
+    "depthwise": _DEPTHWISE,
+    "pointwise": Algorithm(
+        "a channels-first 1x1 layer with a vector of pixels",
+        pointwise.obstacle,
+        pointwise.least_cycles,
+        pointwise.plan_pointwise,
+        "pointwise.PointwiseOp",
+    ),
+    "rows": Algorithm(
+        f"a stride of at most {rows.MAX_LANE_STRIDE} along the last axis",
+        rows.obstacle,
+        rows.least_cycles,
+        rows.plan_rows,
+        "rows.RowOp",
+    ),
+    "strips": Algorithm(
+        "a channels-last depthwise layer with a vector of channels",
+        strips.obstacle,
+        strips.least_cycles,
+        strips.plan_strips,
+        "strips.StripOp",
+    ),
+    **{f"winograd{outputs}": _winograd(outputs) for outputs in _WINOGRAD_TILES},
+}
+
+_GRADIENT_OP = "weight_gradient.WeightGradientOp"
+_WEIGHT_GRADIENT = {
+    "direct": _DIRECT._replace(plan=weight_gradient.plan_direct, op=_GRADIENT_OP),
+    "depthwise": _DEPTHWISE._replace(
+        plan=partial(weight_gradient.plan_direct, is_depthwise=True), op=_GRADIENT_OP
+    ),
+    **{
+        f"winograd{outputs}": _winograd(outputs)._replace(
+            obstacle=partial(tilings.obstacle, outputs=outputs, is_gradient=True),
+            plan=partial(weight_gradient.plan_winograd, outputs=outputs),
+            op=_GRADIENT_OP,
+        )
+        for outputs in _WINOGRAD_TILES
+    },
+}
+
+ALGORITHMS = {
+    "Convolution": _FORWARD,
+    "Deconvolution": _FORWARD,
+    "ConvolutionBackwardData": _FORWARD,
+    "ConvolutionBackwardWeight": _WEIGHT_GRADIENT,
+    "Adder": {"direct": _DIRECT, "depthwise": _DEPTHWISE},
+}
