@@ -1,4 +1,4 @@
-"""Draws convolution problems, and runs them on every kernel that can take them."""
+"""Draws problems of the convolution family, and runs them on every kernel that can take them."""
 
 import json
 import tracemalloc
@@ -15,6 +15,16 @@ from opreg.testing import reference
 FLOATS = ("float32", "float64")
 DTYPES = (*FLOATS, "float16", "bfloat16", "complex64", "complex128", "int64", "uint8", "bool")
 PAD_MODES = ("zeros", "reflect", "replicate", "circular")
+
+BACKWARD_DATA, BACKWARD_WEIGHT = "ConvolutionBackwardData", "ConvolutionBackwardWeight"
+REFERENCES = {
+    "Convolution": reference.convolution,
+    "GroupConvolution": reference.group_convolution,
+    "Deconvolution": reference.deconvolution,
+    BACKWARD_DATA: reference.convolution_backward_data,
+    BACKWARD_WEIGHT: reference.convolution_backward_weight,
+    "Adder": reference.adder,
+}
 
 # The largest error allowed, over the largest output. The narrow types are rounded once.
 TOLERANCE = {
@@ -33,12 +43,16 @@ class Case(NamedTuple):
 
     arrays: list
     params: dict
+    operator: str = "Convolution"
 
     def expected(self):
-        return reference.convolution(*self.arrays, **self.params)
+        return REFERENCES[self.operator](*self.arrays, **self.params)
+
+    def results(self):
+        return on_every_kernel(*self.arrays, operator=self.operator, **self.params)
 
     def __repr__(self):
-        return f"Case({[f'{a.dtype}{a.shape}' for a in self.arrays]}, {self.params})"
+        return f"{self.operator}({[f'{a.dtype}{a.shape}' for a in self.arrays]}, {self.params})"
 
 
 def random_arrays(*shapes, dtype="float32", seed=0):
@@ -63,10 +77,13 @@ def _mostly(usual, *others):
 
 
 @st.composite
-def _axes(draw, rank, plain):
-    """Draw the image, the kernel and the parameters of the window, so that the kernel fits."""
+def _axes(draw, rank, plain, has_fills):
+    """Draw the image, the kernel and the parameters of the window, so that the kernel fits.
+
+    The fills are `data_dilate` and `pad_mode`.
+    """
     word = draw(_mostly(None, "same_upper", "same_lower"))
-    has_holes = not plain and rank <= 3 and draw(_mostly(False, True))
+    has_holes = has_fills and rank <= 3 and draw(_mostly(False, True))
     is_dilated = rank <= 4 and draw(st.booleans())
     axes = []
     for _ in range(rank):
@@ -82,16 +99,15 @@ def _axes(draw, rank, plain):
         axes.append((size, taps, stride, dilate, holes, pad))
     image, kernel, stride, dilate, holes, pad = zip(*axes, strict=True)
     params = {"stride": stride, "dilate": dilate, "pad": word or pad}
-    if not plain:
+    if has_fills:
         params |= {"data_dilate": holes, "pad_mode": draw(_mostly(*PAD_MODES))}
     return image, kernel, params
 
 
 @st.composite
-def cases(draw, ranks=(1, 2, 3), dtypes=FLOATS, plain=False):
-    """Draw a valid call. A plain one is channels-first and has only what every framework has."""
+def _convolutions(draw, ranks, dtypes, plain, has_fills=True):
     rank, dtype = draw(st.sampled_from(ranks)), draw(st.sampled_from(dtypes))
-    image, kernel, params = draw(_axes(rank, plain))
+    image, kernel, params = draw(_axes(rank, plain, has_fills and not plain))
     groups = params["num_group"] = draw(_mostly(1, 2, 3, 9) if rank <= 3 else st.integers(1, 2))
     most = 3 if groups > 3 or rank > 3 else 18
     batch, channels = draw(_mostly(1, 2, 3)), draw(st.integers(1, min(most, 5)))
@@ -108,6 +124,69 @@ def cases(draw, ranks=(1, 2, 3), dtypes=FLOATS, plain=False):
     return Case(arrays, params)
 
 
+def as_operator(case, operator):
+    """Return another operator's case on the geometry of a Convolution, with a random gradient.
+
+    A Deconvolution gives the shape of the data, with `adj` for what the stride left over.
+    """
+    if operator in ("Convolution", "Adder"):
+        return case._replace(operator=operator)
+    x, w, *bias = case.arrays
+    params = dict(case.params)
+    if operator == "GroupConvolution":
+        return Case([x, in_groups(w, params.pop("num_group", 1)), *bias], params, operator)
+    forward = opreg.infer("Convolution", *case.arrays, **params)
+    is_last = forward.params.layout == "channels_last"
+    channels, *image = (x.shape[-1], *x.shape[1:-1]) if is_last else x.shape[1:]
+    dy, b = random_arrays(forward.output.shape, (channels,), dtype=x.dtype, seed=100)
+    if operator == "Deconvolution":
+        p = forward.params
+        axes = zip(image, p.pad, p.kernel, p.dilate, p.stride, strict=True)
+        adj = tuple((size + sum(pad) - (k - 1) * d - 1) % s for size, pad, k, d, s in axes)
+        params = without(params, "pad_mode", "data_dilate") | {"pad": p.pad, "adj": adj}
+        return Case([dy, w, *[b] * len(bias)], params, operator)
+    params = without(params, "activation")
+    if operator == BACKWARD_DATA:
+        return Case([dy, w], params | {"data_shape": x.shape}, operator)
+    return Case([dy, x], params | {"kernel": forward.params.kernel}, operator)
+
+
+def in_groups(weight, groups):
+    return weight.reshape(groups, len(weight) // groups, *weight.shape[1:])
+
+
+def without(params, *names):
+    return {name: value for name, value in params.items() if name not in names}
+
+
+@st.composite
+def _deconvolutions(draw, ranks, dtypes, plain):
+    """Draw the output's size in each of the ways that it can be asked for."""
+    forward = draw(_convolutions(ranks, dtypes, plain, has_fills=False))
+    case = as_operator(forward, "Deconvolution")
+    p = case.params
+    p["pad"] = forward.params["pad"]
+    if draw(st.booleans()):  # any more adj only lengthens the output
+        limits = map(max, p["stride"], p["dilate"])
+        p["adj"] = tuple(map(draw, map(st.integers, p["adj"], (limit - 1 for limit in limits))))
+    if not plain and draw(_mostly(False, True)):
+        x = forward.arrays[0]
+        image = x.shape[1:-1] if "layout" in p else x.shape[2:]
+        p["target_shape"] = tuple(draw(st.integers(max(1, size - 3), size + 3)) for size in image)
+    return case
+
+
+@st.composite
+def cases(draw, ranks=(1, 2, 3), dtypes=FLOATS, plain=False, operator="Convolution"):
+    """Draw a valid call. A plain one is channels-first and has only what every framework has."""
+    if operator == "Deconvolution":
+        return draw(_deconvolutions(ranks, dtypes, plain))
+    case = as_operator(draw(_convolutions(ranks, dtypes, plain)), operator)
+    if operator == BACKWARD_DATA and not plain and draw(_mostly(False, True)):
+        case.arrays[1] = in_groups(case.arrays[1], case.params.pop("num_group"))
+    return case
+
+
 def mxnet_cases(operator):
     """Return the attributes, and the float32 arrays by name, of each case of an operator."""
     with np.load(Path(__file__).parent / "data" / "mxnet_cases.npz") as stored:
@@ -119,17 +198,17 @@ def mxnet_cases(operator):
     return [(c["attrs"], a) for c, a in zip(listed, arrays, strict=True) if c["op"] == operator]
 
 
-def eligible_kernels(*arrays, **params):
-    candidates = opreg.explain("Convolution", *arrays, **params).candidates
+def eligible_kernels(*arrays, operator="Convolution", **params):
+    candidates = opreg.explain(operator, *arrays, **params).candidates
     names = [candidate.kernel for candidate in candidates if candidate.eligible]
     assert "numpy.im2col" in names
     return names
 
 
-def on_every_kernel(*arrays, **params):
+def on_every_kernel(*arrays, operator="Convolution", **params):
     """Yield the name and the result of each kernel that can run the call."""
-    for kernel in eligible_kernels(*map(np.asarray, arrays), **params):
-        yield kernel, opreg.invoke("Convolution", *arrays, backend=kernel, **params)
+    for kernel in eligible_kernels(*map(np.asarray, arrays), operator=operator, **params):
+        yield kernel, opreg.invoke(operator, *arrays, backend=kernel, **params)
 
 
 def assert_close(result, expected, label="", scale=None):
@@ -149,22 +228,30 @@ def assert_close(result, expected, label="", scale=None):
 
 def assert_case(case, results):
     """Compare named results with the reference. An activation does not shrink the error."""
-    expected, linear = case.expected(), Case(case.arrays, case.params | {"activation": None})
-    scale = np.abs(np.nan_to_num(linear.expected(), posinf=0, neginf=0)).max(initial=0)
+    expected = linear = case.expected()
+    if case.params.get("activation"):
+        linear = case._replace(params=without(case.params, "activation")).expected()
+    scale = np.abs(np.nan_to_num(linear, posinf=0, neginf=0)).max(initial=0)
     for kernel, result in results:
         assert_close(result, expected, kernel, scale)
 
 
-def check_every_kernel(*arrays, **params):
-    assert_case(Case(list(arrays), params), on_every_kernel(*arrays, **params))
+def check_every_kernel(*arrays, operator="Convolution", **params):
+    case = Case(list(arrays), params, operator)
+    assert_case(case, case.results())
 
 
-def temporary_bytes(*arrays, **params):
+def assert_all_give(expected, *arrays, **params):
+    for kernel, result in on_every_kernel(*arrays, **params):
+        assert_close(result, np.asarray(expected), kernel)
+
+
+def temporary_bytes(*arrays, operator="Convolution", **params):
     """Return a call's result, and the most memory that it held beside it, once warm."""
-    opreg.invoke("Convolution", *arrays, **params)
+    opreg.invoke(operator, *arrays, **params)
     tracemalloc.start()
     try:
-        result = opreg.invoke("Convolution", *arrays, **params)
+        result = opreg.invoke(operator, *arrays, **params)
         return result, tracemalloc.get_traced_memory()[1] - result.nbytes
     finally:
         tracemalloc.stop()

@@ -1,46 +1,64 @@
 """The NumPy backend. Between them and the rewrites, its kernels take every problem."""
 
+import importlib
+from collections.abc import Callable
+
 import opreg
 from opreg import when
 
 # float16 and bfloat16 arrive widened to float32.
-_ANY_PROBLEM = [
+_ANY_GRADIENT = [
     when.dtype("float32", "float64", "complex64", "complex128", "int64"),
     when.layout(),
-    when.activation(),
+]
+_ANY_PROBLEM = [*_ANY_GRADIENT, when.activation()]
+
+# Each operator that sums products, the module with its two kernels, and what they take.
+_SUMS_OF_PRODUCTS = [
+    ("Convolution", "_forward", _ANY_PROBLEM),
+    ("Deconvolution", "_transposed", _ANY_PROBLEM),
+    ("ConvolutionBackwardData", "_transposed", _ANY_GRADIENT),
+    ("ConvolutionBackwardWeight", "_weight_gradient", _ANY_GRADIENT),
 ]
 
 
-def _im2col(problem: opreg.Problem) -> opreg.Op:
-    from opreg_numpy._forward import Im2col
+def _lazily(module: str, name: str) -> Callable[[opreg.Problem], opreg.Op]:
+    def create_op(problem: opreg.Problem) -> opreg.Op:
+        op: opreg.Op = getattr(importlib.import_module(f"{__name__}.{module}"), name)(problem)
+        return op
 
-    return Im2col(problem)
-
-
-def _depthwise(problem: opreg.Problem) -> opreg.Op:
-    from opreg_numpy._forward import Depthwise
-
-    return Depthwise(problem)
+    return create_op
 
 
 @opreg.hookimpl
 def opreg_kernels() -> list[opreg.Kernel]:
-    return [
+    kernels = [
         opreg.Kernel(
             "numpy.im2col",
-            "Convolution",
-            _im2col,
+            "Adder",
+            _lazily("_forward", "Adder"),
             priority=10,
             requires=_ANY_PROBLEM,
             rewrites=["pad explicitly"],
-        ),
-        opreg.Kernel(
+        )
+    ]
+    for operator, module, requires in _SUMS_OF_PRODUCTS:
+        im2col = opreg.Kernel(
+            "numpy.im2col",
+            operator,
+            _lazily(module, "Im2col"),
+            priority=10,
+            requires=requires,
+            rewrites=["pad explicitly"],
+        )
+        depthwise = opreg.Kernel(
             "numpy.depthwise",
-            "Convolution",
-            _depthwise,
+            operator,
+            _lazily(module, "Depthwise"),
             priority=11,
-            requires=[*_ANY_PROBLEM, when.group_channels(1)],
+            requires=[*requires, when.group_channels(1)],
             prefers=[when.group_filters(1), when.layout("channels_last"), when.num_group(min=8)],
             rewrites=["pad explicitly"],
-        ),
-    ]
+        )
+        kernels += [im2col, depthwise]
+    return kernels

@@ -1,137 +1,91 @@
-"""Convolution, one tile of windows at a time."""
+"""Convolution and Adder: each tile of the result is a sum over the image's windows."""
 
-import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 
 import numpy as np
 
-import opreg
-from opreg.convolution import Geometry
-from opreg_numpy._blas import blas_threads
-from opreg_numpy._tiling import Box, Tile, boxes, choose_tile
-from opreg_numpy._windows import Array, channels_second, in_groups, patch_size, windows
+from opreg_numpy._depthwise import contract, groups_last
+from opreg_numpy._tiled import Tiled
+from opreg_numpy._tiling import Tile
+from opreg_numpy._windows import Array, patch_size, windows
+
+# Adder takes several terms at once while their differences number no more than this.
+_DIFFERENCES = 1 << 15
 
 
-class _Tiled(opreg.Op, ABC):
-    """The loops over tiles. A subclass sums the products within one."""
-
-    def __init__(self, problem: opreg.Problem) -> None:
-        self._geometry = Geometry.of(problem)
-        self._activation = problem.params.activation
-        self._itemsize: int = problem.output.dtype.itemsize
-        self._tile = choose_tile(self._geometry, problem.params.workspace, self._tile_bytes)
-        self.workspace = self._tile_bytes(self._tile)
-
+class _Forward(Tiled):
     @abstractmethod
-    def _sum(self, seen: Array, weight: Array) -> Array:
-        """Return (batch, groups, filters, *pixels) as a fresh array.
+    def _sum(self, seen: Array, weight: Array, shape: tuple[int, ...]) -> Array:
+        """Return one tile's part of the result, which has this shape."""
 
-        Args:
-            seen: (batch, groups, channels, *taps, *pixels), from `windows`.
-            weight: (groups, filters, channels, *taps).
-        """
+    def _held(self, tile: Tile) -> int:
+        return patch_size(self._geometry, tile) + tile.result_size
 
-    def _tile_bytes(self, tile: Tile) -> int:
-        sums = tile.groups * tile.filters * tile.width
-        return (patch_size(self._geometry, tile) + sums) * self._itemsize
-
-    def compute(self, out: Array, *inputs: Array) -> None:
-        g, tile = self._geometry, self._tile
-        data, weight, bias = inputs[0], inputs[1], inputs[2] if len(inputs) > 2 else None
-        image = in_groups(channels_second(data, g), 1, g.groups)
-        result = in_groups(channels_second(out, g), 1, g.groups)
-        weight = in_groups(channels_second(weight, g), 0, g.groups)
-        if bias is not None:
-            bias = bias.reshape(g.groups, g.filters, *(1,) * g.rank)
+    def _run(self, out: Array, *inputs: Array) -> None:
+        g, bias = self._geometry, self._biases(inputs[2:])
+        image, weight, result = self._images(inputs[0]), self._weights(inputs[1]), self._images(out)
         # A tile of the result stays in cache from its first partial sum to its activation.
-        with np.errstate(all="ignore"):
-            for box in boxes(result.shape, (tile.batch, tile.groups, tile.filters, *tile.pixels)):
-                images, filters, target = box[:2], box[1:3], result[box]
-                self._fill(target, image[images], weight[filters], box[3:])
-                if bias is not None:
-                    target += bias[filters]
-                if self._activation == "relu":
-                    np.maximum(target, 0, out=target)
-                elif self._activation == "relu6":
-                    np.clip(target, 0, 6, out=target)
-
-    def _fill(self, target: Array, image: Array, weight: Array, pixels: Box) -> None:
-        g, tile, every = self._geometry, self._tile, (slice(None),) * 2
-        if g.channels == 0:
-            target[...] = 0
-        for index, terms in enumerate(boxes(weight.shape[2:], (tile.channels, *tile.taps))):
-            seen = windows(image[every + terms[:1]], g, terms[1:], pixels)
-            if index == 0:
-                target[...] = self._sum(seen, weight[every + terms])
-            else:
-                target += self._sum(seen, weight[every + terms])
-            del seen  # or its patch would still be held while the next is made
+        for box in self._result_boxes():
+            target = result[box]
+            if g.channels == 0:
+                target[...] = 0
+            for index, step in enumerate(self._steps(box)):
+                seen = windows(image[step.planes], g, step.taps, step.pixels)
+                if index == 0:
+                    target[...] = self._sum(seen, weight[step.weight], target.shape)
+                else:
+                    target += self._sum(seen, weight[step.weight], target.shape)
+                del seen  # or its patch would still be held while the next is made
+            self._finish(target, None if bias is None else bias[box[1:3]])
 
 
-class Im2col(_Tiled):
+class Im2col(_Forward):
     """Copies a tile's windows into a matrix, and multiplies it by the weights."""
 
-    def __init__(self, problem: opreg.Problem) -> None:
-        super().__init__(problem)
-        self._threads = problem.num_threads
+    def _held(self, tile: Tile) -> int:
+        return super()._held(tile) + self._matrices.columns_size(tile)
 
-    @property
-    def _has_channel_runs(self) -> bool:
-        return self._geometry.channels_last and self._geometry.channels > 1
-
-    def _is_matrix_already(self, tile: Tile) -> bool:
-        """Say whether the windows are just the image's pixels, in an order that BLAS can read."""
-        g = self._geometry
-        is_pointwise = {*g.kernel, *g.stride} == {1} and set(g.pad) == {(0, 0)}
-        return is_pointwise and (self._has_channel_runs if g.channels_last else tile.batch == 1)
-
-    def _tile_bytes(self, tile: Tile) -> int:
-        columns = 0 if self._is_matrix_already(tile) else tile.groups * tile.depth * tile.width
-        return super()._tile_bytes(tile) + columns * self._itemsize
-
-    def compute(self, out: Array, *inputs: Array) -> None:
-        tile = self._tile
-        with blas_threads(self._threads, tile.filters * tile.depth * tile.width):
-            super().compute(out, *inputs)
-
-    def _sum(self, seen: Array, weight: Array) -> Array:
-        rank = self._geometry.rank
-        taps, pixels = range(3, 3 + rank), range(3 + rank, 3 + 2 * rank)
-        groups, filters = weight.shape[:2]
-        depth, images = math.prod(weight.shape[2:]), (len(seen), *seen.shape[-rank:])
-        # Either way, the copy moves whole runs: of channels, or else of pixels.
-        if self._has_channel_runs:
-            rows = self._matrix(seen.transpose(1, 0, *pixels, *taps, 2), (groups, -1, depth))
-            weight = weight.transpose(0, *taps, 2, 1).reshape(groups, depth, filters)
-            sums = _product(rows, weight).reshape(groups, *images, filters)
-            return sums.transpose(1, 0, -1, *range(2, 2 + rank))
-        columns = self._matrix(seen.transpose(1, 2, *taps, 0, *pixels), (groups, depth, -1))
-        sums = _product(weight.reshape(groups, filters, depth), columns)
-        return sums.reshape(groups, filters, *images).transpose(2, 0, 1, *range(3, 3 + rank))
-
-    def _matrix(self, seen: Array, shape: tuple[int, int, int]) -> Array:
-        # A reshape alone might give a view with overlapping rows, which BLAS cannot read.
-        is_ready = self._is_matrix_already(self._tile)
-        return (seen if is_ready else np.ascontiguousarray(seen)).reshape(shape)
+    def _sum(self, seen: Array, weight: Array, shape: tuple[int, ...]) -> Array:
+        m = self._matrices
+        return m.result.multiply(m.weight.of(weight), m.columns(seen, self._tile), shape)
 
 
-def _product(left: Array, right: Array) -> Array:
-    # BLAS has no integers, and einsum's loop for them is faster than matmul's.
-    is_integer = left.dtype.kind == "i"
-    product: Array = np.einsum("gik,gkj->gij", left, right) if is_integer else left @ right
-    return product
-
-
-class Depthwise(_Tiled):
+class Depthwise(_Forward):
     """Sums straight from the windows. With one filter to a channel, a copy would be read once."""
 
-    def _tile_bytes(self, tile: Tile) -> int:
-        return super()._tile_bytes(tile) + tile.groups * tile.filters * tile.depth * self._itemsize
+    _uses_blas = False
 
-    def _sum(self, seen: Array, weight: Array) -> Array:
-        rank = self._geometry.rank
-        taps, pixels = "ABCDEF"[:rank], "UVWXYZ"[:rank]
-        # With the groups innermost, the sum runs in vectors along channels-last data.
-        weight = np.ascontiguousarray(weight.transpose(1, 2, *range(3, 3 + rank), 0))
-        sums: Array = np.einsum(f"ngc{taps}{pixels},fc{taps}g->ngf{pixels}", seen, weight)
-        return sums
+    def _held(self, tile: Tile) -> int:
+        return super()._held(tile) + tile.weight_size
+
+    def _sum(self, seen: Array, weight: Array, shape: tuple[int, ...]) -> Array:
+        return contract("ngctp,fctg->ngfp", self._geometry.rank, seen, groups_last(weight))
+
+
+class Adder(_Forward):
+    """Copies a tile's windows into a matrix, and measures each column's distance to each filter."""
+
+    _uses_blas = False
+
+    @staticmethod
+    def _terms_at_once(tile: Tile) -> int:
+        return max(1, min(tile.depth, _DIFFERENCES // tile.result_size))
+
+    def _held(self, tile: Tile) -> int:
+        differences_and_their_sums = (self._terms_at_once(tile) + 1) * tile.result_size
+        return super()._held(tile) + tile.window_size + differences_and_their_sums
+
+    def _sum(self, seen: Array, weight: Array, shape: tuple[int, ...]) -> Array:
+        m, count = self._matrices, self._terms_at_once(self._tile)
+        columns = m.windows._replace(by_columns=False).of(seen, copy=True)
+        weight = m.weight.of(weight)
+        sums = np.zeros((*weight.shape[:2], columns.shape[2]), seen.dtype)
+        buffer = np.empty((count, *sums.shape), seen.dtype)
+        # Both become (terms, groups, filters, pixels).
+        columns, weight = columns.swapaxes(0, 1)[:, :, None], weight.transpose(2, 0, 1)[..., None]
+        for start in range(0, len(columns), count):
+            terms = slice(start, start + count)
+            distances = buffer[: len(columns) - start]
+            np.abs(np.subtract(columns[terms], weight[terms], out=distances), out=distances)
+            sums -= distances[0] if count == 1 else distances.sum(0)
+        return m.result.undo(sums, shape)

@@ -35,6 +35,18 @@ class Tile(NamedTuple):
         """The terms of each sum: the rows of the im2col matrix."""
         return self.channels * math.prod(self.taps)
 
+    @property
+    def window_size(self) -> int:
+        return self.groups * self.depth * self.width
+
+    @property
+    def weight_size(self) -> int:
+        return self.groups * self.filters * self.depth
+
+    @property
+    def result_size(self) -> int:
+        return self.groups * self.filters * self.width
+
 
 def boxes(sizes: Sequence[int], steps: Sequence[int]) -> Iterator[Box]:
     """Cover an index space with boxes, lazily, as there may be millions."""
@@ -77,7 +89,11 @@ def choose_tile(geometry: Geometry, workspace_mb: float, nbytes: Callable[[Tile]
     # In channels-last the groups lie innermost, so splitting them would shorten every run.
     outer = ("batch", "pixels", "groups") if g.channels_last else ("groups", "batch", "pixels")
     reduction = ("taps", "channels") if g.channels_last else ("channels", "taps")
-    tile = Tile(g.batch, g.groups, g.filters, max(g.channels, 1), g.kernel, g.result)
+    # A step is at least 1, even along a loop that is empty.
+    batch, filters, channels, *pixels = (
+        max(size, 1) for size in (g.batch, g.filters, g.channels, *g.result)
+    )
+    tile = Tile(batch, g.groups, filters, channels, g.kernel, tuple(pixels))
     tile = _shrunk(tile, outer, lambda t: nbytes(t) > cache and t.width * t.groups > _AMPLE_PIXELS)
     tile = _shrunk(tile, outer, lambda t: nbytes(t) > budget and t.width > _FEWEST_PIXELS)
     # Splitting a sum helps only while its results fit.

@@ -1,4 +1,6 @@
-"""Reads what a box of taps sees from a box of output pixels, padding only that much."""
+"""Reads what a box of taps sees from a box of output pixels, padding only that much; and the
+adjoint, which adds such windows back into the image.
+"""
 
 import itertools
 import math
@@ -26,6 +28,14 @@ def in_groups(array: Array, axis: int, groups: int) -> Array:
     """View one axis as (groups, members)."""
     shape = array.shape
     return array.reshape(*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :])
+
+
+def _overlap(start: int, step: int, count: int, size: int) -> tuple[slice, slice] | None:
+    """Of `count` positions, slice those that lie in an axis: out of the axis, and out of them."""
+    first, stop = max(0, -(start // step)), min(count, -((start - size) // step))
+    if first >= stop:
+        return None
+    return slice(start + first * step, start + (stop - 1) * step + 1, step), slice(first, stop)
 
 
 class _Axis(NamedTuple):
@@ -63,11 +73,36 @@ class _Axis(NamedTuple):
         is_stretch = self.patch_length == self.extent
         count, step = (self.extent, 1) if is_stretch else (self.pixels, self.stride)
         for run in range(1 if is_stretch else self.taps):
-            start = self.start + run * self.dilate
-            first, stop = max(0, -(start // step)), min(count, -((start - size) // step))
-            if first < stop:
-                source = slice(start + first * step, start + (stop - 1) * step + 1, step)
-                yield source, slice(run * count + first, run * count + stop)
+            if found := _overlap(self.start + run * self.dilate, step, count, size):
+                source, part = found
+                yield source, slice(run * count + part.start, run * count + part.stop)
+
+    def strands(self, size: int) -> Iterator[tuple[slice, int | slice, int | slice]]:
+        """Yield slices of the image, each with the taps and the pixels that read it once.
+
+        That is a run of pixels for each tap, or a run of taps for each pixel if those are fewer.
+        """
+        if self.taps <= self.pixels:
+            for tap in range(self.taps):
+                if found := _overlap(
+                    self.start + tap * self.dilate, self.stride, self.pixels, size
+                ):
+                    yield found[0], tap, found[1]
+        else:
+            for pixel in range(self.pixels):
+                if found := _overlap(
+                    self.start + pixel * self.stride, self.dilate, self.taps, size
+                ):
+                    yield found[0], found[1], pixel
+
+
+def _axes(geometry: Geometry, taps: Box, pixels: Box) -> list[_Axis]:
+    return [
+        _Axis(t.start * d + p.start * s - before, t.stop - t.start, d, p.stop - p.start, s)
+        for t, d, p, s, (before, _) in zip(
+            taps, geometry.dilate, pixels, geometry.stride, geometry.pad, strict=True
+        )
+    ]
 
 
 def patch_size(geometry: Geometry, tile: Tile) -> int:
@@ -80,12 +115,7 @@ def patch_size(geometry: Geometry, tile: Tile) -> int:
 
 def windows(image: Array, geometry: Geometry, taps: Box, pixels: Box) -> Array:
     """View (batch, groups, channels, *spatial) as (batch, groups, channels, *taps, *pixels)."""
-    axes = [
-        _Axis(t.start * d + p.start * s - before, t.stop - t.start, d, p.stop - p.start, s)
-        for t, d, p, s, (before, _) in zip(
-            taps, geometry.dilate, pixels, geometry.stride, geometry.pad, strict=True
-        )
-    ]
+    axes = _axes(geometry, taps, pixels)
     planes, whole = image.shape[:3], (slice(None),) * 3
     if all(0 <= a.start <= size - a.extent for a, size in zip(axes, geometry.image, strict=True)):
         source = image[(*whole, *(slice(axis.start, None) for axis in axes))]
@@ -104,3 +134,14 @@ def windows(image: Array, geometry: Geometry, taps: Box, pixels: Box) -> Array:
     ]
     shape = (*planes, *lengths(taps), *lengths(pixels))
     return as_strided(source, shape, (*source.strides[:3], *strides), writeable=False)
+
+
+def add_windows(image: Array, seen: Array, geometry: Geometry, taps: Box, pixels: Box) -> None:
+    """Add each element of `seen` to the one that `windows` reads for it, unless that is padding."""
+    rank, whole = geometry.rank, (slice(None),) * 3
+    # With each axis's taps beside its pixels, picking from either leaves the image's order.
+    seen = seen.transpose(0, 1, 2, *(3 + axis + at for axis in range(rank) for at in (0, rank)))
+    strands = map(_Axis.strands, _axes(geometry, taps, pixels), geometry.image)
+    for strand in itertools.product(*strands):
+        target = image[whole + tuple(part[0] for part in strand)]
+        target += seen[whole + tuple(index for part in strand for index in part[1:])]

@@ -26,6 +26,7 @@ __all__ = [
 ]
 
 _Array = NDArray[Any]
+_PLANES = (slice(None),) * 3  # the axes of an array in groups that come before the spatial ones
 _NUMPY_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
@@ -75,6 +76,7 @@ def _padded(
 def _windows(
     image: _Array,
     kernel: tuple[int, ...],
+    /,
     stride: Any = 1,
     dilate: Any = 1,
     data_dilate: Any = 1,
@@ -100,7 +102,7 @@ def _sources(
     Both are flat indices. They come from padding the pixels' numbers as the image would be.
     """
     numbers = np.arange(1, math.prod(image) + 1).reshape(1, 1, *image)
-    for tap, read in _windows(numbers, **(window | {"kernel": taps})):
+    for tap, read in _windows(numbers, taps, **window):
         outputs = np.flatnonzero(read)
         yield tap, outputs, read.ravel()[outputs] - 1
 
@@ -116,6 +118,11 @@ def _flat_weight(weight: _Array) -> _Array:
 def _in_groups(array: _Array, axis: int, groups: int) -> _Array:
     shape = array.shape
     return array.reshape(*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :])
+
+
+def _at(weight: _Array, tap: tuple[int, ...]) -> _Array:
+    """View one tap of a weight that is in groups."""
+    return weight[_PLANES + tap]
 
 
 def _finished(total: _Array, bias: _Array | None, activation: str | None, layout: str) -> _Array:
@@ -144,8 +151,8 @@ def _slid(
     x, w = _channels_first(x, layout), _channels_first(w, layout)
     groups = num_group or max(x.shape[1], 1)
     total: Any = sum(
-        term(_in_groups(read, 1, groups), _in_groups(w, 0, groups)[..., *tap])
-        for tap, read in _windows(x, **(window | {"kernel": w.shape[2:]}))
+        term(_in_groups(read, 1, groups), _at(_in_groups(w, 0, groups), tap))
+        for tap, read in _windows(x, w.shape[2:], **window)
     )
     return _finished(total, b, activation, layout)
 
@@ -225,8 +232,8 @@ def deconvolution(
     for tap in np.ndindex(*w.shape[3:]):
         landings = [place[t] for place, t in zip(places, tap, strict=True)]
         kept = [(at >= 0) & (at < size) for at, size in zip(landings, sizes, strict=True)]
-        stamps = np.einsum("ngc...,gcf->ngf...", x[..., *np.ix_(*kept)], w[..., *tap])
-        total[..., *np.ix_(*map(np.extract, kept, landings))] += stamps
+        source, target = np.ix_(*kept), np.ix_(*map(np.extract, kept, landings))
+        total[_PLANES + target] += np.einsum("ngc...,gcf->ngf...", x[_PLANES + source], _at(w, tap))
     return _finished(total, b, activation, layout)
 
 
@@ -250,7 +257,7 @@ def convolution_backward_data(
     w = _in_groups(_channels_first(w, layout), 0, groups)
     total = np.zeros((math.prod(image), batch, groups, channels // groups), dy.dtype)
     for tap, outputs, pixels in _sources(tuple(image), w.shape[3:], window):
-        np.add.at(total, pixels, np.einsum("ngfp,gfc->pngc", dy[..., outputs], w[..., *tap]))
+        np.add.at(total, pixels, np.einsum("ngfp,gfc->pngc", dy[..., outputs], _at(w, tap)))
     return _in_layout(np.moveaxis(total, 0, -1).reshape(batch, channels, *image), layout)
 
 
@@ -271,5 +278,5 @@ def convolution_backward_weight(
     dy, x = (_in_groups(_flat_pixels(array), 1, groups) for array in (dy, x))
     total = np.zeros((groups, dy.shape[2], x.shape[2], *taps), x.dtype)
     for tap, outputs, pixels in _sources(image, taps, window):
-        total[..., *tap] = np.einsum("ngfp,ngcp->gfc", dy[..., outputs], x[..., pixels])
+        _at(total, tap)[...] = np.einsum("ngfp,ngcp->gfc", dy[..., outputs], x[..., pixels])
     return _in_layout(_flat_weight(total), layout)

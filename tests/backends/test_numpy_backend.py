@@ -5,13 +5,25 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from conv_cases import Case, assert_case, channels_last, random_arrays, temporary_bytes
+from conv_cases import (
+    BACKWARD_DATA,
+    BACKWARD_WEIGHT,
+    Case,
+    as_operator,
+    assert_case,
+    channels_last,
+    random_arrays,
+    temporary_bytes,
+)
 from threadpoolctl import ThreadpoolController
 
 import opreg
-from opreg_numpy import _forward
+from opreg_numpy import _matrices
+
+SUMS_OF_PRODUCTS = ("Convolution", "Deconvolution", BACKWARD_DATA, BACKWARD_WEIGHT)
 
 
+@pytest.mark.parametrize("operator", SUMS_OF_PRODUCTS)
 @pytest.mark.parametrize(
     ("weight", "params", "chosen"),
     [
@@ -20,9 +32,9 @@ from opreg_numpy import _forward
         ((32, 1, 3, 3), {"groups": 32}, "numpy.im2col"),
     ],
 )
-def test_the_depthwise_path_is_kept_for_channels_last(weight, params, chosen):
-    found = opreg.explain("Convolution", (1, 32, 32, 32), weight, backend="numpy", **params)
-    assert found.chosen == chosen
+def test_the_depthwise_path_is_kept_for_channels_last(weight, params, chosen, operator):
+    case = as_operator(Case(random_arrays((1, 32, 32, 32), weight), params), operator)
+    assert opreg.explain(operator, *case.arrays, backend="numpy", **case.params).chosen == chosen
 
 
 def test_a_pointwise_kernel_reads_the_data_in_place():
@@ -32,12 +44,17 @@ def test_a_pointwise_kernel_reads_the_data_in_place():
     assert temporary_bytes(*arrays, layout="NHWC", backend="numpy")[1] < x.nbytes / 10
 
 
-@pytest.mark.parametrize("kernel", ["numpy.im2col", "numpy.depthwise"])
-def test_a_kernel_larger_than_the_workspace_is_summed_in_parts(kernel):
-    case = Case(random_arrays((1, 1, 150, 151), (2, 1, 149, 147), (2,)), {"pad": 1, "workspace": 0})
-    result, held = temporary_bytes(*case.arrays, backend=kernel, **case.params)
-    assert_case(case, [(kernel, result)])
-    assert held < case.arrays[1].nbytes
+@pytest.mark.parametrize("operator", [*SUMS_OF_PRODUCTS, "Adder"])
+def test_a_kernel_larger_than_the_workspace_is_summed_in_parts(operator):
+    _, weight, _ = arrays = random_arrays((1, 1, 100, 101), (1, 1, 99, 97), (1,), dtype="float64")
+    case = as_operator(Case(arrays, {"pad": 1, "workspace": 0}), operator)
+    results = []
+    for kernel in ["numpy.im2col"] + ["numpy.depthwise"] * (operator in SUMS_OF_PRODUCTS):
+        call = {"operator": operator, "backend": kernel}
+        result, held = temporary_bytes(*case.arrays, **call, **case.params)
+        assert held < weight.nbytes, kernel
+        results.append((kernel, result))
+    assert_case(case, results)
 
 
 @pytest.fixture
@@ -63,7 +80,7 @@ def _before_each_product(monkeypatch, action):
         action()
         return left @ right
 
-    monkeypatch.setattr(_forward, "_product", product)
+    monkeypatch.setattr(_matrices, "product", product)
 
 
 @pytest.mark.parametrize(("threads", "size", "during"), [(1, 128, 1), (9, 128, 4), (1, 8, 4)])

@@ -1,0 +1,20 @@
+"""Sums over a tile without matrices, for layers whose groups are too small to gain from them."""
+
+import numpy as np
+
+from opreg_numpy._windows import Array
+
+# n is the batch, g the groups, c and f the channels and the filters of one.
+_TAPS, _PIXELS = "ABCDEF", "UVWXYZ"
+
+
+def contract(subscripts: str, rank: int, left: Array, right: Array) -> Array:
+    """Run einsum, where t stands for all the axes of the taps and p for those of the pixels."""
+    subscripts = subscripts.replace("t", _TAPS[:rank]).replace("p", _PIXELS[:rank])
+    sums: Array = np.einsum(subscripts, left, right)
+    return sums
+
+
+def groups_last(weight: Array) -> Array:
+    """Copy a weight to (f, c, t, g), so that sums run in vectors along channels-last data."""
+    return np.ascontiguousarray(weight.transpose(*range(1, weight.ndim), 0))

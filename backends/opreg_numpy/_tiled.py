@@ -1,0 +1,97 @@
+"""What all the kernels share: a tile that fits the workspace, and the walk over the six loops."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+import opreg
+from opreg.convolution import Geometry
+from opreg_numpy._blas import blas_threads
+from opreg_numpy._matrices import Matrices
+from opreg_numpy._tiling import Box, Tile, boxes, choose_tile
+from opreg_numpy._windows import Array, channels_second, in_groups
+
+
+class Step(NamedTuple):
+    """One tile's place in the arrays, as `Tiled` views them."""
+
+    planes: Box  # of the image: batch, groups, channels
+    weight: Box  # groups, filters, channels, *taps
+    result: Box  # batch, groups, filters, *pixels
+
+    @property
+    def taps(self) -> Box:
+        return self.weight[3:]
+
+    @property
+    def pixels(self) -> Box:
+        return self.result[3:]
+
+
+class Tiled(opreg.Op, ABC):
+    """Computes one of the image, the weight and the result from the other two, tile by tile."""
+
+    _uses_blas: ClassVar[bool] = True
+
+    def __init__(self, problem: opreg.Problem) -> None:
+        self._geometry = Geometry.of(problem)
+        self._matrices = Matrices(self._geometry)
+        self._activation = problem.params.get("activation")
+        self._threads = problem.num_threads
+        itemsize: int = problem.output.dtype.itemsize
+        self._tile = choose_tile(
+            self._geometry, problem.params.workspace, lambda tile: self._held(tile) * itemsize
+        )
+        self.workspace = self._held(self._tile) * itemsize
+
+    @abstractmethod
+    def _held(self, tile: Tile) -> int:
+        """Return the most elements that one tile's temporary arrays hold at once."""
+
+    @abstractmethod
+    def _run(self, out: Array, *inputs: Array) -> None:
+        """Fill `out`."""
+
+    def compute(self, out: Array, *inputs: Array) -> None:
+        tile = self._tile
+        products = tile.filters * tile.depth * tile.width if self._uses_blas else 0
+        with blas_threads(self._threads, products), np.errstate(all="ignore"):
+            self._run(out, *inputs)
+
+    def _images(self, array: Array) -> Array:
+        """View an image or a result as (batch, groups, members, *spatial)."""
+        return in_groups(channels_second(array, self._geometry), 1, self._geometry.groups)
+
+    def _weights(self, array: Array) -> Array:
+        """View a weight as (groups, filters, channels, *kernel)."""
+        return in_groups(channels_second(array, self._geometry), 0, self._geometry.groups)
+
+    def _result_boxes(self) -> Iterator[Box]:
+        g, tile = self._geometry, self._tile
+        sizes = (g.batch, g.groups, g.filters, *g.result)
+        return boxes(sizes, (tile.batch, tile.groups, tile.filters, *tile.pixels))
+
+    def _steps(self, result: Box) -> Iterator[Step]:
+        """Yield the tiles whose sums make up one box of the result."""
+        g, tile = self._geometry, self._tile
+        for terms in boxes((g.channels, *g.kernel), (tile.channels, *tile.taps)):
+            yield Step(result[:2] + terms[:1], result[1:3] + terms, result)
+
+    def _all_steps(self) -> Iterator[Step]:
+        for result in self._result_boxes():
+            yield from self._steps(result)
+
+    def _biases(self, given: tuple[Array, ...]) -> Array | None:
+        """View the bias, if one was passed, so that it broadcasts over `_images`."""
+        g = self._geometry
+        return given[0].reshape(g.groups, -1, *(1,) * g.rank) if given else None
+
+    def _finish(self, target: Array, bias: Array | None) -> None:
+        if bias is not None:
+            target += bias
+        if self._activation == "relu":
+            np.maximum(target, 0, out=target)
+        elif self._activation == "relu6":
+            np.clip(target, 0, 6, out=target)
