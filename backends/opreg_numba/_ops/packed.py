@@ -62,7 +62,7 @@ def _packing_task(
 class Packed(NamedTuple):
     """A constant weight in panels, and as it was given."""
 
-    panels: NDArray[Any]
+    panels: Any
     plain: NDArray[Any]
 
 

@@ -9,6 +9,7 @@ from opreg_numba._planning import (
     pointwise,
     rows,
     strips,
+    subpixel,
     tilings,
     weight_gradient,
     winograd,
@@ -96,6 +97,22 @@ _FORWARD = {
     **{f"winograd{outputs}": _winograd(outputs) for outputs in _WINOGRAD_TILES},
 }
 
+
+def _subpixel(inner: Algorithm) -> Algorithm:
+    return inner._replace(
+        need="a stride whose phases can count as filters",
+        obstacle=partial(subpixel.obstacle, of_inner=inner.obstacle),
+        least_cycles=lambda work: inner.least_cycles(subpixel.folded(work)),
+        plan=partial(subpixel.plan_subpixel, plan_inner=inner.plan),
+        op="subpixel.SubpixelOp",
+    )
+
+
+_TRANSPOSED = _FORWARD | {
+    "subpixel": _subpixel(_DIRECT),
+    "subpixel_winograd": _subpixel(_winograd(4)),
+}
+
 _GRADIENT_OP = "weight_gradient.WeightGradientOp"
 _WEIGHT_GRADIENT = {
     "direct": _DIRECT._replace(plan=weight_gradient.plan_direct, op=_GRADIENT_OP),
@@ -114,8 +131,8 @@ _WEIGHT_GRADIENT = {
 
 ALGORITHMS = {
     "Convolution": _FORWARD,
-    "Deconvolution": _FORWARD,
-    "ConvolutionBackwardData": _FORWARD,
+    "Deconvolution": _TRANSPOSED,
+    "ConvolutionBackwardData": _TRANSPOSED,
     "ConvolutionBackwardWeight": _WEIGHT_GRADIENT,
     "Adder": {"direct": _DIRECT, "depthwise": _DEPTHWISE},
 }

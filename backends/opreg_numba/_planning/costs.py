@@ -31,6 +31,7 @@ ROW_STORE = 1.5
 STRIP_LOAD = 1.1
 STRIP_CONFLICTS = 0.55
 NUMPY_CALLS = 15_000
+NUMPY_ELEMENT = 3  # in a strided copy
 # How much slower each kind of work gets when its data leaves the cache that it was planned for.
 SPILLED_MOVES = 0.2
 SPILLED_PRODUCTS = 0.07

@@ -5,27 +5,10 @@ import itertools
 import numpy as np
 import pytest
 from conv_cases import assert_close
-from numba_rows import ROWS, registered, small_integers
+from tile_cases import LAYOUTS, around, small_integers
 
 import opreg
 from opreg.testing import reference
-
-LAYOUTS = ("channels_first", "channels_last")
-
-
-@pytest.fixture(params=ROWS, scope="module")
-def cpu(request):
-    with registered(ROWS[request.param]) as row:
-        yield row
-
-
-@pytest.fixture(params=["float32", "float64"])
-def dtype(request):
-    return np.dtype(request.param)
-
-
-def around(*sizes):
-    return sorted({size + step for size in sizes for step in (-1, 0, 1)} - {0})
 
 
 def check(kernel, dtype, data, weight, **params):
