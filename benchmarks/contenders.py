@@ -40,6 +40,25 @@ def reference_results(layer: Layer) -> Results:
     return [compute(*layer.operands(), **layer.params)]
 
 
+def reference_gradients(layer: Layer) -> Results:
+    (data, weight, _), grad, params = layer.operands(), layer.gradient(), layer.problem.params
+    return [
+        reference.convolution_backward_data(grad, weight, data_shape=data.shape, **params),
+        reference.convolution_backward_weight(grad, data, **params),
+        grad.sum((0, *range(2, grad.ndim)), np.float64),
+    ]
+
+
+def gradient_kernels(layer: Layer, is_bound: bool) -> str:
+    (data, weight, _), grad = layer.operands(), layer.gradient()
+    params = layer.params | {"kernel": layer.weight[2:]}
+    of_data = opreg.explain(
+        "ConvolutionBackwardData", grad, weight, data_shape=data.shape, **params
+    )
+    of_weight = opreg.explain("ConvolutionBackwardWeight", grad, data, **params)
+    return f"{of_data.chosen}, {of_weight.chosen}"
+
+
 def chosen_kernel(layer: Layer, is_bound: bool) -> str:
     return str(explanation(layer, is_bound).chosen)
 
@@ -60,12 +79,50 @@ def opreg_invoked(layer: Layer, backend: str | None = None) -> Call:
     return lambda: [opreg.invoke(layer.operator, *operands, backend=backend, **params)]
 
 
+def opreg_backward(layer: Layer) -> Call:
+    arrays, params = (layer.gradient(), *layer.operands()), layer.params
+    return lambda: list(opreg.backward(layer.operator, *arrays, **params).values())
+
+
+def torch_backward(layer: Layer) -> Call:
+    import torch
+
+    grad, data, weight, bias = map(torch.from_numpy, (layer.gradient(), *layer.operands()))
+    stride, pad, dilate, no_adj = (
+        [n] * (data.ndim - 2) for n in (layer.stride, layer.pad, layer.dilate, 0)
+    )
+    arguments = grad, data, weight, bias.shape, stride, pad, dilate, False, no_adj, layer.groups
+    return lambda: [g.numpy() for g in torch.ops.aten.convolution_backward(*arguments, [True] * 3)]
+
+
+def torch_adder(layer: Layer) -> Call:
+    """Take the L1 distance from each unfolded patch to each filter: PyTorch has no such layer."""
+    import torch
+
+    data, weight, bias = map(torch.from_numpy, layer.operands())
+    window, shape = (
+        (layer.weight[2:], layer.dilate, layer.pad, layer.stride),
+        layer.problem.output.shape,
+    )
+
+    def call() -> Results:
+        patches = torch.nn.functional.unfold(data, *window).transpose(1, 2)
+        distances = torch.cdist(patches, weight.flatten(1)[None], p=1)
+        return [(bias - distances).transpose(1, 2).reshape(shape).contiguous().numpy()]
+
+    return call
+
+
 def torch_layer(layer: Layer) -> Call:
     import torch
 
     data, weight, bias = map(torch.from_numpy, layer.operands())
-    convolve = getattr(torch, f"conv{data.ndim - 2}d")
-    window = layer.stride, layer.pad, layer.dilate, layer.groups
+    if layer.operator == "Deconvolution":
+        convolve = getattr(torch, f"conv_transpose{data.ndim - 2}d")
+        window = layer.stride, layer.pad, 0, layer.groups, layer.dilate
+    else:
+        convolve = getattr(torch, f"conv{data.ndim - 2}d")
+        window = layer.stride, layer.pad, layer.dilate, layer.groups
     if layer.layout == "channels_first":
         return lambda: [convolve(data, weight, bias, *window).numpy()]
     # PyTorch takes channels-last memory as a strided view, and mostly answers in kind.
@@ -115,7 +172,7 @@ def _layer_as_onnx(layer: Layer) -> tuple[bytes, np.ndarray]:
     data, weight, bias = layer.operands()
     rank = data.ndim - 2
     node = helper.make_node(
-        {"Convolution": "Conv"}[layer.operator],
+        {"Convolution": "Conv", "Deconvolution": "ConvTranspose"}[layer.operator],
         ["data", "weight", "bias"],
         ["result"],
         group=layer.groups,

@@ -1,11 +1,11 @@
 """The layers that are timed, taken from well-known networks."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import opreg
+from opreg.convolution import Geometry
 
 Shape = tuple[int, ...]
 
@@ -37,13 +37,19 @@ class Layer(NamedTuple):
     @property
     def flops(self) -> int:
         """The multiplications and additions of the direct sum, padding included."""
-        return 2 * math.prod(self.problem.output.shape) * math.prod(self.weight[1:])
+        return 2 * Geometry.of(self.problem).products
 
     def operands(self) -> list[np.ndarray]:
         """Return the data, the weight and the bias, which are the same in every process."""
         rng = np.random.default_rng(0)
         shapes = *map(self._in_layout, (self.data, self.weight)), self.problem.params.num_filter
         return [rng.random(shape, np.dtype(self.dtype)) - 0.5 for shape in shapes]
+
+    def gradient(self) -> np.ndarray:
+        """Return a gradient of the output, for the backward pass."""
+        return (
+            np.random.default_rng(1).random(self.problem.output.shape, np.dtype(self.dtype)) - 0.5
+        )
 
     def _in_layout(self, shape: Shape) -> Shape:
         return (shape[0], *shape[2:], shape[1]) if self.layout == "channels_last" else shape
@@ -70,6 +76,18 @@ CONVOLUTIONS = (
     Layer("Image filter 9x9", (1, 1, 512, 512), (1, 1, 9, 9), pad=4),
     Layer("LeNet 5x5", (1, 6, 14, 14), (16, 6, 5, 5)),
 )
+
+DECONVOLUTIONS = tuple(
+    layer._replace(operator="Deconvolution")
+    for layer in (
+        Layer("DCGAN 4x4/2", (8, 256, 8, 8), (256, 128, 4, 4), stride=2, pad=1),
+        Layer("DCGAN to RGB", (8, 64, 32, 32), (64, 3, 4, 4), stride=2, pad=1),
+        Layer("U-Net up 2x2/2", (1, 128, 64, 64), (128, 64, 2, 2), stride=2),
+        Layer("Vocoder 1-D 16/8", (1, 256, 200), (256, 128, 16), stride=8, pad=4),
+    )
+)
+
+ADDERS = (Layer("AdderNet 3x3 on 28", (8, 64, 28, 28), (64, 64, 3, 3), pad=1, operator="Adder"),)
 
 FILTERS = (
     *(

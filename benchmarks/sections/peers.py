@@ -8,7 +8,7 @@ from typing import NamedTuple
 from benchmarks import contenders
 from benchmarks.arena import Arena, Entry
 from benchmarks.contenders import ONNX_RUNTIME, OPENVINO, OPREG, TORCH
-from benchmarks.layers import CONVOLUTIONS, Layer
+from benchmarks.layers import ADDERS, CONVOLUTIONS, DECONVOLUTIONS, Layer
 from benchmarks.page import milliseconds, table
 from benchmarks.peak import peak_gflops
 from benchmarks.plot import ratio_plot
@@ -25,6 +25,8 @@ class Mode(NamedTuple):
     threads: int = 1
     is_bound: bool = True
     expected: Callable[[Layer], Results] = contenders.reference_results
+    kernel: Callable[[Layer, bool], str] = contenders.chosen_kernel
+    passes: int = 1
 
     def __call__(self, options: Options) -> Report:
         calls = {name: call for name, call in self.calls.items() if contenders.is_installed(name)}
@@ -34,13 +36,13 @@ class Mode(NamedTuple):
                 expected = self.expected(layer)
                 entries = {n: Entry(n, partial(call, layer), expected) for n, call in calls.items()}
                 seconds = arena.race(layer.name, entries)
-                kernel = arena.run(OPREG, contenders.chosen_kernel, layer, self.is_bound)
+                kernel = arena.run(OPREG, self.kernel, layer, self.is_bound)
                 row = [layer.name, kernel, *map(milliseconds, seconds.values())]
                 ours = seconds.pop(OPREG)
                 if seconds:
                     ratios[layer.name] = min(seconds.values()) / ours
                     row.append(f"{ratios[layer.name]:.2f}")
-                rows.append((row, layer.flops / ours / 1e9))
+                rows.append((row, self.passes * layer.flops / ours / 1e9))
         peak = peak_gflops()
         header = ["layer", "kernel", *(f"{name} ms" for name in calls), *["ratio"] * bool(ratios)]
         body = table(
@@ -50,7 +52,7 @@ class Mode(NamedTuple):
         )
         return Report(
             f"{summary(ratios)}\n\n{body}\n\nOne core's measured peak is {peak:.0f} GFLOP/s.",
-            ratio_plot(ratios, self.title) if ratios else None,
+            ratio_plot(ratios, self.title) if len(ratios) > 1 else None,
         )
 
 
@@ -86,5 +88,20 @@ MODES = {
         "Channels-last, one thread",
         {OPREG: contenders.opreg_bound, TORCH: contenders.torch_layer},
         [layer._replace(layout="channels_last") for layer in CONVOLUTIONS],
+    ),
+    "backward": Mode(
+        "Gradients of the data, the weight and the bias, one thread",
+        {OPREG: contenders.opreg_backward, TORCH: contenders.torch_backward},
+        is_bound=False,
+        expected=contenders.reference_gradients,
+        kernel=contenders.gradient_kernels,
+        passes=2,
+    ),
+    "deconvolution": Mode("Deconvolution with bound weights, one thread", _BOUND, DECONVOLUTIONS),
+    "adder": Mode(
+        "Adder, one thread",
+        {OPREG: contenders.opreg_invoked, TORCH: contenders.torch_adder},
+        ADDERS,
+        is_bound=False,
     ),
 }
