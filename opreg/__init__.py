@@ -1,6 +1,7 @@
 """A deep-learning framework's convolutions for NumPy arrays, behind an operator registry."""
 
 from opreg import nd, when
+from opreg._backward import backward
 from opreg._bound import Bound, bind
 from opreg._conditions import Condition
 from opreg._config import cache_dir, config
@@ -15,6 +16,7 @@ from opreg._errors import (
     UnknownOperatorError,
 )
 from opreg._explain import Explanation, explain
+from opreg._gradient import GradientContext
 from opreg._inference import infer, restate
 from opreg._invoke import invoke
 from opreg._kernel import Kernel, Op
@@ -28,6 +30,7 @@ __all__ = [
     "Condition",
     "DTypeError",
     "Explanation",
+    "GradientContext",
     "Input",
     "Kernel",
     "NoKernelError",
@@ -42,6 +45,7 @@ __all__ = [
     "ShapeError",
     "TensorSpec",
     "UnknownOperatorError",
+    "backward",
     "bind",
     "cache_dir",
     "config",

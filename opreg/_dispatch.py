@@ -68,6 +68,10 @@ class Dispatch:
             if backend is not None:
                 able.sort(key=lambda verdict: len(verdict.route.rewrites) if verdict.route else 0)
             chosen = next(iter(able), None)
+        if chosen is None and backend is not None and self._problem.operator.startswith("_"):
+            # No backend can be expected to know the helpers in another's gradient rule.
+            self._registry.check_backend(self._problem.operator, backend)
+            return self.choose(None)
         if chosen is None:
             raise NoKernelError(self._failure(backend))
         return chosen

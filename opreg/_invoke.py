@@ -13,7 +13,7 @@ from opreg._config import Settings, settings
 from opreg._errors import naming
 from opreg._inference import problem_of_call
 from opreg._literals import MAX_ITEMS
-from opreg._operator import split_arguments
+from opreg._operator import Operator, split_arguments
 from opreg._plan import Plan, make_plan
 from opreg._plan_cache import PlanCache
 from opreg._problem import Array
@@ -49,14 +49,14 @@ def invoke(
         `out`, or else a fresh C-contiguous array.
     """
     chosen = settings(backend)
-    key = _key(operator, inputs, params, chosen)
+    key = call_key(operator, inputs, params, chosen)
     plan = _plans_by_call.get(key)
     if plan is None or plan.registry is not _registry.current():
         plan, inputs = _plan_call(operator, inputs, params, chosen)
     return plan.run([*inputs], out, accumulate)
 
 
-def _key(
+def call_key(
     operator: str, inputs: tuple[Any, ...], params: dict[str, Any], chosen: Settings
 ) -> Hashable:
     """Identify a call of plain arrays in order, without parsing it. Other calls give None."""
@@ -86,6 +86,18 @@ def _unwrapped(value: Any) -> Any:
     return value.tolist() if is_small else value
 
 
+def plain_call(
+    operator: Operator, positional: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[dict[str, Array], tuple[Any, ...], dict[str, Any]]:
+    """Return a call's inputs as plain arrays, by name and then in order, and its parameters."""
+    given, params = split_arguments(operator, positional, keywords)
+    arrays = {name: as_array(name, value) for name, value in given.items()}
+    inputs = tuple(map(arrays.get, operator._input_names))
+    while len(inputs) > len(positional) and inputs[-1] is None:
+        inputs = inputs[:-1]
+    return arrays, inputs, {name: _unwrapped(value) for name, value in params.items()}
+
+
 def _plan_call(
     name: str, positional: tuple[Any, ...], keywords: dict[str, Any], chosen: Settings
 ) -> tuple[Plan, tuple[Any, ...]]:
@@ -93,13 +105,8 @@ def _plan_call(
     registry = _registry.current()
     operator = registry.operator(name)
     with naming(operator.name):
-        given, params = split_arguments(operator, positional, keywords)
-        arrays = {name: as_array(name, value) for name, value in given.items()}
-        inputs = tuple(map(arrays.get, operator._input_names))
-        while len(inputs) > len(positional) and inputs[-1] is None:
-            inputs = inputs[:-1]
-        params = {name: _unwrapped(value) for name, value in params.items()}
-        key = _key(operator.name, inputs, params, chosen)
+        arrays, inputs, params = plain_call(operator, positional, keywords)
+        key = call_key(operator.name, inputs, params, chosen)
         plan = _plans_by_call.get(key)
         if plan is not None and plan.registry is registry:
             return plan, inputs

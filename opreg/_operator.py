@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from opreg._errors import ParamError, PluginError, brief, suggestion
+from opreg._gradient import GradientContext
 from opreg._params import Param
 from opreg._problem import Array, Problem, TensorSpec
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from opreg._kernel import Op
 
 RESERVED_NAMES = frozenset({"out", "accumulate", "backend", "constants", "wrt"})
+
+GradientRule = Callable[[GradientContext], Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class Operator:
         infer: `infer(inputs, params)` returns the output's `TensorSpec`, or raises `ShapeError`,
             `DTypeError` or `ParamError`. It is given two dicts, the specs of the inputs that were
             passed and the parsed parameters, and completes both in place.
-        gradient: The rule behind `opreg.backward`.
+        gradient: `gradient(context)` is the rule behind `opreg.backward`: see `GradientContext`.
         reference: `reference(*arrays, **params)` computes the result plainly, for tests.
         facts: Functions of a problem that `when.NAME` can test, beside the parameters.
         rewrites: The ways to widen a narrow kernel.
@@ -79,7 +82,7 @@ class Operator:
     inputs: Sequence[Input]
     params: Sequence[Param]
     infer: Callable[[dict[str, TensorSpec], dict[str, Any]], TensorSpec]
-    gradient: Callable[..., Any] | None = None
+    gradient: GradientRule | None = None
     reference: Callable[..., Array] | None = None
     _: KW_ONLY
     facts: Mapping[str, Callable[[Problem], Any]] = field(default_factory=dict)

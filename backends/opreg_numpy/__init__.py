@@ -61,4 +61,15 @@ def opreg_kernels() -> list[opreg.Kernel]:
             rewrites=["pad explicitly"],
         )
         kernels += [im2col, depthwise]
+    kernels += [
+        opreg.Kernel(
+            "numpy.im2col",
+            f"_Adder{part}",
+            _lazily("_adder_gradient", part),
+            priority=10,
+            requires=_ANY_GRADIENT,
+            rewrites=["pad explicitly"],
+        )
+        for part in ("BackwardData", "BackwardWeight", "DataTangent", "WeightTangent")
+    ]
     return kernels

@@ -4,6 +4,7 @@ A backend's author needs one name from here: `Geometry.of(problem)`.
 """
 
 import opreg
+from opreg.convolution._adder_helpers import ADDER_HELPERS as _ADDER_HELPERS
 from opreg.convolution._geometry import Geometry
 from opreg.convolution._operators import OPERATORS as _OPERATORS
 
@@ -12,4 +13,4 @@ __all__ = ["Geometry"]
 
 @opreg.hookimpl
 def opreg_operators() -> list[opreg.Operator]:
-    return list(_OPERATORS)
+    return [*_OPERATORS, *_ADDER_HELPERS]

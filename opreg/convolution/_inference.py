@@ -15,6 +15,7 @@ from opreg.convolution._axes import (
     spread_over_axes,
 )
 from opreg.convolution._dtypes import output_dtype
+from opreg.convolution._roles import Roles
 
 Inputs = dict[str, TensorSpec]
 Params = dict[str, Any]
@@ -177,14 +178,25 @@ def _grouped_shape(weight: Parts, group: Parts, params: Params) -> Sizes | None:
     return None if shape is None else (groups, *shape)
 
 
-def _matched_grad(grad: Sizes | None, result: Sizes | None, source: str) -> Sizes | None:
-    """Return what is known of a gradient, which must have the shape of the forward result."""
+def _convolve_to(
+    grad: Sizes | None, data: Parts, weight: Parts, params: Params, shapes: Shapes
+) -> tuple[Parts, Parts, Sizes | None]:
+    """Do as `_convolve` does, where the result must have the shape of a gradient."""
+    name, shape = next(iter(shapes.items()))
+    refusal = f"grad has shape {grad}, which {name} {shape} cannot give"
+    try:
+        data, weight, parts = _convolve(data, weight, params, shapes)
+    except ShapeError as error:
+        if grad is None:
+            raise
+        raise ShapeError(f"{refusal}: {error}") from None
+    result = parts.shape(params["layout"])
     if grad is None or result is None:
-        return result or grad
+        return data, weight, result
     pairs = list(zip(grad, result, strict=True))
     if any(None not in pair and pair[0] != pair[1] for pair in pairs):
-        raise ShapeError(f"grad has shape {grad}, but the convolution of {source} gives {result}")
-    return tuple(_first_known(*pair) for pair in pairs)
+        raise ShapeError(f"{refusal}: with kernel {params['kernel']} it gives {result}")
+    return data, weight, tuple(_first_known(*pair) for pair in pairs)
 
 
 def infer_convolution(inputs: Inputs, params: Params) -> TensorSpec:
@@ -279,21 +291,18 @@ def infer_backward_data(inputs: Inputs, params: Params) -> TensorSpec:
     grad, group = _settle_rank(shapes, params, is_grouped)
     data = _stated_data(grad, group, params)
     weight = _flattened(group, shapes["weight"], data.inner, params) if is_grouped else group
-    if not is_grouped and shapes["weight"] is not None:
-        if params["num_group"] is None:
-            params["num_group"] = 1
-        if params["num_group"] == 0 and data.inner is None:
-            raise ParamError("num_group 0 needs the data's channels: give the whole data_shape")
-    elif params["num_group"] is None and "weight" not in inputs:
+    is_flat = not is_grouped and (shapes["weight"] is not None or "weight" not in inputs)
+    if is_flat and params["num_group"] is None:
         params["num_group"] = 1
+    if is_flat and params["num_group"] == 0 and data.inner is None and data.spatial is not None:
+        raise ParamError("num_group 0 needs the data's channels: give the whole data_shape")
     layout = params["layout"]
     data = data._replace(outer=_first_known(data.outer, grad.outer))
     weight = weight._replace(outer=_first_known(weight.outer, grad.inner))
     named = {"data_shape": params["data_shape"] or data.shape(layout), "weight": shapes["weight"]}
-    data, weight, result = _convolve(data, weight, params, named)
-    source = f"data_shape {named['data_shape']} by weight {shapes['weight']}"
+    data, weight, result = _convolve_to(shapes["grad"], data, weight, params, named)
     shapes = {
-        "grad": _matched_grad(shapes["grad"], result.shape(layout), source),
+        "grad": result,
         "weight": _grouped_shape(weight, group, params) if is_grouped else weight.shape(layout),
     }
     params["data_shape"] = data.shape(layout)
@@ -308,10 +317,19 @@ def infer_backward_weight(inputs: Inputs, params: Params) -> TensorSpec:
     data = data._replace(outer=_first_known(data.outer, grad.outer))
     weight = Parts(grad.inner, None, grad.spatial and (None,) * len(grad.spatial))
     named = {"data": shapes["data"], "grad": shapes["grad"]}
-    data, weight, result = _convolve(data, weight, params, named)
-    layout, source = params["layout"], f"data {shapes['data']} by kernel {params['kernel']}"
-    shapes = {
-        "grad": _matched_grad(shapes["grad"], result.shape(layout), source),
-        "data": data.shape(layout),
-    }
+    data, weight, result = _convolve_to(shapes["grad"], data, weight, params, named)
+    layout = params["layout"]
+    shapes = {"grad": result, "data": data.shape(layout)}
     return _complete(inputs, params, shapes, weight.shape(layout))
+
+
+def infer_derivative(roles: Roles, inputs: Inputs, params: Params) -> TensorSpec:
+    """Infer an operator that takes an array in some role, and then the forward call's inputs."""
+    shapes = {name: inputs[name].shape for name in ("data", "weight")}
+    data, weight = _settle_rank(shapes, params)
+    found = (parts.shape(params["layout"]) for parts in _convolve(data, weight, params, shapes))
+    by_role = dict(zip(("image", "weight", "result"), found, strict=True))
+    name, role = next(iter(roles.inputs.items()))
+    if inputs[name].shape != by_role[role]:
+        raise ShapeError(f"{name} has shape {inputs[name].shape}, but needs {by_role[role]}")
+    return TensorSpec(by_role[roles.output], output_dtype(inputs, None))

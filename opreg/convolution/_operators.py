@@ -7,6 +7,7 @@ from opreg import Input, Operator
 from opreg._problem import Array
 from opreg.convolution import _params as p
 from opreg.convolution._facts import FACTS
+from opreg.convolution._gradients import adder_gradient, product_gradient
 from opreg.convolution._inference import (
     infer_backward_data,
     infer_backward_weight,
@@ -20,6 +21,7 @@ from opreg.convolution._rewrites import (
     PAD_BY_MODE,
     PAD_EXPLICITLY,
     WIDEN,
+    WIDEN_BY_BATCH,
 )
 
 
@@ -38,9 +40,8 @@ _WEIGHT = Input("weight", "The filters: (num_filter, channels / num_group, *kern
 _BIAS = Input("bias", "One value per filter, added to its output.", optional=True)
 _GRAD = Input("grad", "The gradient of the convolution's output: (batch, num_filter, *spatial).")
 
-_WINDOW = (p.STRIDE, p.DILATE, p.DATA_DILATE, p.PAD, p.PAD_MODE)
 _LAYER = (p.LAYOUT, p.ACTIVATION, p.NO_BIAS, p.WORKSPACE)
-_CONVOLUTION_PARAMS = (p.KERNEL, p.NUM_FILTER, *_WINDOW, p.NUM_GROUP, *_LAYER)
+_CONVOLUTION_PARAMS = (p.KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP, *_LAYER)
 _REWRITES = (WIDEN, PAD_EXPLICITLY, PAD_BY_MODE)
 
 CONVOLUTION = Operator(
@@ -66,6 +67,7 @@ CONVOLUTION = Operator(
     [_DATA, _WEIGHT, _BIAS],
     _CONVOLUTION_PARAMS,
     infer_convolution,
+    gradient=product_gradient,
     reference=_reference("convolution"),
     facts=FACTS,
     rewrites=_REWRITES,
@@ -92,8 +94,9 @@ GROUP_CONVOLUTION = Operator(
         Input("weight", "The filters: (groups, num_filter / groups, channels / groups, *kernel)."),
         _BIAS,
     ],
-    [p.KERNEL, p.NUM_FILTER, *_WINDOW, p.NUM_GROUP_BY_WEIGHT, *_LAYER],
+    [p.KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP_BY_WEIGHT, *_LAYER],
     infer_group_convolution,
+    gradient=product_gradient,
     reference=_reference("group_convolution"),
     facts=FACTS,
     rewrites=[AS_CONVOLUTION],
@@ -124,8 +127,10 @@ DECONVOLUTION = Operator(
         *(p.TARGET_SHAPE, p.NUM_GROUP, *_LAYER),
     ],
     infer_deconvolution,
+    gradient=product_gradient,
     reference=_reference("deconvolution"),
     facts=FACTS,
+    rewrites=[WIDEN_BY_BATCH],
     ignored=p.MXNET_ONLY,
 )
 
@@ -153,13 +158,14 @@ BACKWARD_DATA = Operator(
         ),
     ],
     [
-        *(p.DATA_SHAPE, p.KERNEL, p.NUM_FILTER, *_WINDOW, p.NUM_GROUP_OF_EITHER_WEIGHT),
+        *(p.DATA_SHAPE, p.KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP_OF_EITHER_WEIGHT),
         *(p.LAYOUT, p.WORKSPACE),
     ],
     infer_backward_data,
+    gradient=product_gradient,
     reference=_reference("convolution_backward_data"),
     facts=FACTS,
-    rewrites=[FLATTEN_GROUPS],
+    rewrites=[FLATTEN_GROUPS, WIDEN_BY_BATCH, PAD_EXPLICITLY, PAD_BY_MODE],
     ignored=p.MXNET_ONLY,
 )
 
@@ -181,10 +187,12 @@ BACKWARD_WEIGHT = Operator(
     array([[[31., 42.]]])
     """,
     [_GRAD, _DATA],
-    [p.WANTED_KERNEL, p.NUM_FILTER_BY_GRAD, *_WINDOW, p.NUM_GROUP, p.LAYOUT, p.WORKSPACE],
+    [p.WANTED_KERNEL, p.NUM_FILTER_BY_GRAD, *p.WINDOW, p.NUM_GROUP, p.LAYOUT, p.WORKSPACE],
     infer_backward_weight,
+    gradient=product_gradient,
     reference=_reference("convolution_backward_weight"),
     facts=FACTS,
+    rewrites=[WIDEN_BY_BATCH, PAD_EXPLICITLY, PAD_BY_MODE],
     ignored=p.MXNET_ONLY,
 )
 
@@ -208,6 +216,7 @@ ADDER = Operator(
     [_DATA, _WEIGHT, _BIAS],
     _CONVOLUTION_PARAMS,
     infer_convolution,
+    gradient=adder_gradient,
     reference=_reference("adder"),
     facts=FACTS,
     rewrites=_REWRITES,

@@ -211,4 +211,5 @@ TARGET_SHAPE = Param(
     minimum=0,
 )
 
+WINDOW = (STRIDE, DILATE, DATA_DILATE, PAD, PAD_MODE)
 MXNET_ONLY = ("cudnn_tune", "cudnn_off")

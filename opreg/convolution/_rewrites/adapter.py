@@ -31,6 +31,10 @@ class Adapter(Op):
         """Return `out` as the inner result, if the two are the same memory."""
         return out if self.inner.output == self.outer.output else None
 
+    def channels_first(self, array: Array) -> Array:
+        """View an image or a result of either layout as channels-first."""
+        return np.moveaxis(array, -1, 1) if self.outer.params.layout == "channels_last" else array
+
     def _converted(self, name: str, array: Array) -> Array:
         return conform(self.convert(name, array), self.inner.output.dtype)
 

@@ -1,4 +1,7 @@
-"""Dilates and pads the image ahead of a kernel that does neither, or pads with zeros alone."""
+"""Dilates and pads the image ahead of a kernel that does neither, or pads with zeros alone.
+
+Where the image is the output, the kernel computes the padded one, which is then folded back.
+"""
 
 import math
 from collections.abc import Iterator
@@ -12,6 +15,8 @@ from opreg.convolution._axes import dilated
 from opreg.convolution._geometry import Geometry
 from opreg.convolution._inference import Parts
 from opreg.convolution._rewrites.adapter import Adapter
+from opreg.convolution._rewrites.folding import fold
+from opreg.convolution._roles import ROLES
 
 # The elements gathered at once, so that they and their indices are small beside any workspace.
 _GATHER_SIZE = 1 << 13
@@ -85,20 +90,31 @@ def _gather(image: Array, padded: Array, box: _Box, geometry: Geometry, mode: st
         target.swapaxes(0, axis)[is_hole] = 0
 
 
+def _image_inputs(problem: Problem) -> list[str]:
+    return [name for name, role in ROLES[problem.operator].inputs.items() if role == "image"]
+
+
 class _PaddedImage(Adapter):
     def __init__(self, outer: Problem, inner: Problem, op: opreg.Op) -> None:
         super().__init__(outer, inner, op)
         self._geometry = Geometry.of(outer)
-        if "data" in outer.constants:  # "same" pads by the size of the other input
+        self._images = _image_inputs(outer)
+        if set(self._images) & set(outer.constants):  # "same" pads by the size of the other input
             self.packing = (op.packing, self._geometry.pad)
 
+    def inner_view(self, out: Array) -> Array | None:
+        return None if ROLES[self.outer.operator].output == "image" else out
+
+    def finish(self, result: Array, out: Array) -> None:
+        padded, image = map(self.channels_first, (result, out))
+        fold(padded, image, self._geometry, self.outer.params.pad_mode)
+
     def convert(self, name: str, array: Array) -> Array:
-        if name != "data":
+        if name not in self._images:
             return array
         geometry, mode = self._geometry, self.outer.params.pad_mode
         padded = np.zeros(self.inner.inputs[name].shape, array.dtype)
-        channel_axis = -1 if geometry.channels_last else 1
-        source, target = np.moveaxis(array, channel_axis, 1), np.moveaxis(padded, channel_axis, 1)
+        source, target = map(self.channels_first, (array, padded))
         _place_image(source, target, geometry)
         if mode != "zeros":
             for box in _borders(target.shape, geometry):
@@ -124,14 +140,12 @@ def _restate(problem: Problem) -> Problem | None:
     if params.pad_mode == "zeros" and _is_mostly_unread(geometry):
         return None
     padded = Parts(geometry.batch, geometry.groups * geometry.channels, _padded_size(geometry))
-    return opreg.restate(
-        problem,
-        inputs={
-            **problem.inputs,
-            "data": TensorSpec(padded.shape(params.layout), problem.output.dtype),
-        },
-        params={"pad": 0, "pad_mode": "zeros", "data_dilate": 1},
-    )
+    spec = TensorSpec(padded.shape(params.layout), problem.output.dtype)
+    changes = {"pad": 0, "pad_mode": "zeros", "data_dilate": 1}
+    if "data_shape" in params:
+        changes["data_shape"] = spec.shape
+    inputs = {**problem.inputs, **dict.fromkeys(_image_inputs(problem), spec)}
+    return opreg.restate(problem, inputs=inputs, params=changes)
 
 
 PAD_EXPLICITLY = Rewrite("pad explicitly", _restate, _PaddedImage)

@@ -20,16 +20,20 @@ from opreg.convolution._rewrites.adapter import Adapter
 from opreg.convolution._rewrites.padding import _borders, _gather, _place_image
 from opreg.convolution._windows import window, window_length
 
-_WIDE = np.dtype(np.float32)
-_MB = 2**20
+WIDE = np.dtype(np.float32)
+MB = 2**20
 
 # The outputs that a tile takes along the batch, and then along each spatial axis.
 _Tile = tuple[int, ...]
 
 
+def is_narrow(problem: Problem) -> bool:
+    return problem.output.dtype.name in ("float16", "bfloat16")
+
+
 def _whole_bytes(problem: Problem) -> int:
     specs = problem.inputs["data"], problem.output
-    return sum(math.prod(spec.shape) for spec in specs) * _WIDE.itemsize
+    return sum(math.prod(spec.shape) for spec in specs) * WIDE.itemsize
 
 
 def _window_size(geometry: Geometry, tile: _Tile) -> tuple[int, ...]:
@@ -39,7 +43,7 @@ def _window_size(geometry: Geometry, tile: _Tile) -> tuple[int, ...]:
 def _tile_bytes(geometry: Geometry, tile: _Tile) -> int:
     data = geometry.channels * math.prod(_window_size(geometry, tile))
     result = geometry.filters * math.prod(tile[1:])
-    return tile[0] * geometry.groups * (data + result) * _WIDE.itemsize
+    return tile[0] * geometry.groups * (data + result) * WIDE.itemsize
 
 
 def _shrunk(geometry: Geometry, tile: _Tile, axis: int, budget: float) -> _Tile:
@@ -60,7 +64,7 @@ def _shrunk(geometry: Geometry, tile: _Tile, axis: int, budget: float) -> _Tile:
 
 def _choose_tile(problem: Problem) -> _Tile | None:
     """Return None where the problem is best widened whole."""
-    budget, whole = problem.params.workspace * _MB / 2, _whole_bytes(problem)
+    budget, whole = problem.params.workspace * MB / 2, _whole_bytes(problem)
     if whole <= budget:
         return None
     geometry = Geometry.of(problem)
@@ -71,21 +75,21 @@ def _choose_tile(problem: Problem) -> _Tile | None:
 
 
 def _restate(problem: Problem) -> Problem | None:
-    if problem.output.dtype.name not in ("float16", "bfloat16"):
+    if not is_narrow(problem):
         return None
-    wide = {name: TensorSpec(spec.shape, _WIDE) for name, spec in problem.inputs.items()}
+    wide = {name: TensorSpec(spec.shape, WIDE) for name, spec in problem.inputs.items()}
     tile, copies = _choose_tile(problem), _whole_bytes(problem)
     params: dict[str, Any] = {}
     constants = problem.constants
     if tile is not None:
         geometry = Geometry.of(problem)
         data = Parts(tile[0], geometry.groups * geometry.channels, _window_size(geometry, tile))
-        wide["data"] = TensorSpec(data.shape(problem.params.layout), _WIDE)
+        wide["data"] = TensorSpec(data.shape(problem.params.layout), WIDE)
         params = {"pad": 0, "pad_mode": "zeros", "data_dilate": 1}
         # Even weights that come with the call stay the same from tile to tile.
         constants = tuple(name for name in wide if name != "data")
         copies = _tile_bytes(geometry, tile)
-    params["workspace"] = max(0.0, problem.params.workspace - copies / _MB)
+    params["workspace"] = max(0.0, problem.params.workspace - copies / MB)
     return opreg.restate(problem, inputs=wide, params=params, constants=constants)
 
 
@@ -101,9 +105,6 @@ class _Tiled(Adapter):
 
     def pack(self, name: str, array: Array) -> Any:
         return array if name == "data" else super().pack(name, array)
-
-    def _channels_first(self, array: Array) -> Array:
-        return np.moveaxis(array, -1, 1) if self._geometry.channels_last else array
 
     def _fill(self, padded: Array, images: Array, outputs: list[range]) -> None:
         mode = self.outer.params.pad_mode
@@ -121,13 +122,13 @@ class _Tiled(Adapter):
 
     def compute(self, out: Array, *inputs: Any) -> None:
         given = dict(zip(self.outer.inputs, inputs, strict=True))
-        images, results = map(self._channels_first, (given.pop("data"), out))
+        images, results = map(self.channels_first, (given.pop("data"), out))
         packed = [
             value if name in self.outer.constants else self.pack(name, value)
             for name, value in given.items()
         ]
-        wide_data = np.empty(self.inner.inputs["data"].shape, _WIDE)
-        wide_result = np.empty(self.inner.output.shape, _WIDE)
+        wide_data = np.empty(self.inner.inputs["data"].shape, WIDE)
+        wide_result = np.empty(self.inner.output.shape, WIDE)
         sizes = (self._geometry.batch, *self._geometry.result)
         # The last tile of an axis steps back over its neighbour, so that all have one shape.
         starts = [
@@ -137,10 +138,10 @@ class _Tiled(Adapter):
         for corner in itertools.product(*starts):
             box = [range(at, at + count) for at, count in zip(corner, self._tile, strict=True)]
             batch, *pixels = (slice(part.start, part.stop) for part in box)
-            self._fill(self._channels_first(wide_data), images[batch], box[1:])
+            self._fill(self.channels_first(wide_data), images[batch], box[1:])
             self.op.compute(wide_result, wide_data, *packed)
             with np.errstate(all="ignore"):
-                results[batch, :, *pixels] = self._channels_first(wide_result)
+                results[batch, :, *pixels] = self.channels_first(wide_result)
 
 
 def _wrap(outer: Problem, inner: Problem, op: Op) -> Op:

@@ -1,0 +1,89 @@
+"""Adder's derivative and its transpose: sums weighted by the sign of data - weight."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+
+from opreg_numpy._tiled import Step, Tiled
+from opreg_numpy._tiling import Tile, lengths
+from opreg_numpy._windows import Array, add_windows, patch_size, windows
+
+
+class _Signed(Tiled):
+    """Works on matrices (batch, groups, terms, pixels), for one filter of a tile at a time."""
+
+    _uses_blas = False
+
+    def _held(self, tile: Tile) -> int:
+        # The windows, their signs, and a tangent's windows or the sums to add back.
+        matrices = 3 * tile.window_size + 2 * (tile.weight_size + tile.result_size)
+        return patch_size(self._geometry, tile) + matrices
+
+    @abstractmethod
+    def _add(self, out: Array, step: Step, operand: Array, data: Array, weight: Array, /) -> None:
+        """Add one tile's terms to `out`."""
+
+    def _run(self, out: Array, *inputs: Array) -> None:
+        out.fill(0)
+        for step in self._all_steps():
+            self._add(out, step, *inputs)
+
+    def _columns(self, image: Array, step: Step) -> Array:
+        seen = windows(self._images(image)[step.planes], self._geometry, step.taps, step.pixels)
+        pixels = math.prod(lengths(step.pixels))
+        return np.ascontiguousarray(seen).reshape(*seen.shape[:2], -1, pixels)
+
+    def _filters(self, weight: Array, step: Step) -> Array:
+        """Return a tile of a weight as (groups, filters, terms)."""
+        part = self._weights(weight)[step.weight]
+        return part.reshape(*part.shape[:2], -1)
+
+    def _grads(self, grad: Array, step: Step) -> Array:
+        """Return a tile of a gradient as (batch, groups, filters, pixels). A distance is real."""
+        part = self._images(grad)[step.result]
+        return part.real.reshape(*part.shape[:3], -1)
+
+    def _signs(self, data: Array, weight: Array, step: Step) -> Iterator[tuple[int, Array]]:
+        """Yield each filter's number in the tile and its signs, in a buffer that is reused."""
+        columns, filters = self._columns(data, step), self._filters(weight, step)
+        signs = np.empty_like(columns)
+        for number in range(filters.shape[1]):
+            np.sign(np.subtract(columns, filters[:, number, :, None], out=signs), out=signs)
+            yield number, np.conjugate(signs, out=signs) if signs.dtype.kind == "c" else signs
+
+
+class BackwardData(_Signed):
+    def _add(self, out: Array, step: Step, grad: Array, data: Array, weight: Array) -> None:
+        grads = self._grads(grad, step)
+        sums = np.zeros(lengths(step.planes + step.taps + step.pixels), out.dtype)
+        for number, signs in self._signs(data, weight, step):
+            signs *= grads[:, :, number, None]
+            sums -= signs.reshape(sums.shape)
+        add_windows(self._images(out)[step.planes], sums, self._geometry, step.taps, step.pixels)
+
+
+class BackwardWeight(_Signed):
+    def _add(self, out: Array, step: Step, grad: Array, data: Array, weight: Array) -> None:
+        grads = self._grads(grad, step)
+        for number, signs in self._signs(data, weight, step):
+            target = self._weights(out)[step.weight][:, number]
+            target += np.einsum("ngkp,ngp->gk", signs, grads[:, :, number]).reshape(target.shape)
+
+
+class DataTangent(_Signed):
+    def _add(self, out: Array, step: Step, tangent: Array, data: Array, weight: Array) -> None:
+        changes = self._columns(tangent, step)
+        for number, signs in self._signs(data, weight, step):
+            target = self._images(out)[step.result][:, :, number]
+            target -= np.einsum("ngkp,ngkp->ngp", signs, changes).real.reshape(target.shape)
+
+
+class WeightTangent(_Signed):
+    def _add(self, out: Array, step: Step, tangent: Array, data: Array, weight: Array) -> None:
+        changes = self._filters(tangent, step)
+        for number, signs in self._signs(data, weight, step):
+            target = self._images(out)[step.result][:, :, number]
+            total = np.einsum("ngkp,gk->ngp", signs, changes[:, number])
+            target += total.real.reshape(target.shape)

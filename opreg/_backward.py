@@ -1,0 +1,204 @@
+"""The gradients of a call, from the rule in its operator's declaration."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opreg import _registry
+from opreg._arrays import as_array
+from opreg._config import Settings, settings
+from opreg._errors import (
+    DTypeError,
+    OpregError,
+    ParamError,
+    PluginError,
+    ShapeError,
+    blame,
+    brief,
+    naming,
+)
+from opreg._gradient import GradientContext
+from opreg._inference import problem_of_call
+from opreg._invoke import call_key, invoke, plain_call
+from opreg._operator import GradientRule, Operator
+from opreg._plan_cache import PlanCache
+from opreg._problem import Array, Problem
+from opreg._sums import accurate_sum
+
+
+class _NumPy:
+    """NumPy's namespace, with a sum that suits a gradient's many terms."""
+
+    sum = staticmethod(accurate_sum)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np, name)
+
+
+class _Prepared(NamedTuple):
+    """What follows from a call's shapes, dtypes and parameters."""
+
+    registry: _registry.Registry
+    operator: Operator
+    rule: GradientRule
+    problem: Problem
+    grad_dtype: np.dtype[Any]
+
+
+_NUMPY = _NumPy()
+_prepared_by_call: PlanCache[_Prepared] = PlanCache()
+_registry.on_change(_prepared_by_call.clear)
+
+
+def backward(
+    operator: str,
+    grad: Any,
+    /,
+    *inputs: Any,
+    wrt: str | Iterable[str] | None = None,
+    backend: str | None = None,
+    **params: Any,
+) -> dict[str, Array]:
+    """Carry the gradient of a call's output back to its inputs.
+
+    Complex gradients are conjugated as PyTorch's are, and a real input gets the real part.
+
+    Args:
+        operator: The operator's name.
+        grad: The gradient of the output, which must have the output's shape.
+        *inputs: The forward call's arrays, in order or by name.
+        wrt: The names of the inputs whose gradients are wanted. The default is all those passed.
+        backend: The backend or the kernel that must run the operators that the gradient needs.
+        **params: The forward call's parameters.
+
+    Returns:
+        A fresh C-contiguous array for each name, with that input's shape, and with its dtype if
+        that is floating.
+
+    >>> backward("Convolution", [[[1.0, 10.0]]], [[[1.0, 2.0, 3.0]]], [[[4.0, 5.0]]])
+    {'data': array([[[ 4., 45., 50.]]]), 'weight': array([[[21., 32.]]])}
+    """
+    chosen = settings(backend)
+    prepared = _prepared_by_call.get(call_key(operator, (grad, *inputs), params, chosen))
+    if prepared is None or prepared.registry is not _registry.current():
+        prepared, grad, inputs = _prepare(operator, grad, inputs, params, chosen)
+    given = zip(prepared.operator._input_names, inputs, strict=False)
+    arrays = {name: array for name, array in given if array is not None}
+    names = tuple(arrays) if wrt is None else _wanted(prepared.operator, wrt, arrays)
+    if not names:
+        return {}
+    with np.errstate(all="ignore"):
+        context = GradientContext(
+            problem=prepared.problem,
+            grad=_conjugated(grad, prepared.grad_dtype),
+            inputs=arrays,
+            wrt=names,
+            call=invoke if backend is None else partial(invoke, backend=backend),
+            xp=_NUMPY,
+        )
+        return _finished(_apply(prepared.rule, context), context, grad)
+
+
+def _prepare(
+    name: str, grad: Any, positional: tuple[Any, ...], keywords: dict[str, Any], chosen: Settings
+) -> tuple[_Prepared, Array, tuple[Any, ...]]:
+    """Check a call, and return its gradient and its inputs as plain arrays."""
+    registry = _registry.current()
+    operator = registry.operator(name)
+    if operator.gradient is None:
+        raise OpregError(f"{operator.name}: its declaration has no gradient rule")
+    with naming(operator.name):
+        if grad is None:
+            raise ParamError("grad, the gradient of the output, is missing")
+        grad = as_array("grad", grad)
+        arrays, inputs, params = plain_call(operator, positional, keywords)
+        key = call_key(operator.name, (grad, *inputs), params, chosen)
+        prepared = _prepared_by_call.get(key)
+        if prepared is not None and prepared.registry is registry:
+            return prepared, grad, inputs
+        registry.check_backend(operator.name, chosen.backend)
+        problem = problem_of_call(operator, arrays, params, chosen)
+        if grad.shape != problem.output.shape:
+            raise ShapeError(
+                f"grad has shape {grad.shape}, but the output has shape {problem.output.shape}"
+            )
+        dtype = _working_dtype(grad.dtype, problem.output.dtype)
+    prepared = _Prepared(registry, operator, operator.gradient, problem, dtype)
+    if key is not None:
+        _prepared_by_call.put(key, prepared, 0)
+    return prepared, grad, inputs
+
+
+def _is_floating(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "fc" or dtype.name == "bfloat16"
+
+
+def _working_dtype(grad: np.dtype[Any], output: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the dtype of the rule's gradient: the output's, unless that would lose too much."""
+    if not _is_floating(grad) and grad.kind not in "biu":
+        raise DTypeError(f"grad has dtype {grad}, but must hold numbers")
+    if not _is_floating(output):
+        return np.dtype(np.float64 if _is_floating(grad) else np.int64)
+    return np.dtype(np.float32) if output.itemsize < 4 and grad.type != output.type else output
+
+
+def _wanted(operator: Operator, wrt: Any, arrays: Mapping[str, Array]) -> tuple[str, ...]:
+    names = [wrt] if isinstance(wrt, str) or not np.iterable(wrt) else list(wrt)
+    for name in names:
+        if not isinstance(name, str) or name not in arrays:
+            raise ParamError(
+                f"{operator.name}: wrt names {brief(name)}, but the inputs passed are "
+                + ", ".join(arrays)
+            )
+    return tuple(dict.fromkeys(names))
+
+
+def _conjugated(array: Array, dtype: np.dtype[Any]) -> Array:
+    """Return the conjugate as a C-contiguous array of this dtype, so its real part if need be."""
+    if array.dtype.kind == "c":
+        array = array.conj() if dtype.kind == "c" else array.real
+    return np.asarray(array, dtype, order="C")
+
+
+def _apply(rule: GradientRule, context: GradientContext) -> Mapping[str, Any]:
+    """Run a plugin's rule, so that a fault in it names it."""
+    try:
+        found = rule(context)
+    except (OpregError, MemoryError):
+        raise
+    except Exception as error:
+        raise blame(_culprit(context), error) from error
+    if not isinstance(found, Mapping):
+        raise PluginError(f"{_culprit(context)} returned {type(found).__name__}, not a dict")
+    for name in context.wrt:
+        if name not in found:
+            raise PluginError(f"{_culprit(context)} returned nothing for {name}")
+        gradient, shape = found[name], context.inputs[name].shape
+        if gradient is not None and getattr(gradient, "shape", None) != shape:
+            got = brief(getattr(gradient, "shape", gradient))
+            raise PluginError(f"{_culprit(context)} gave {got} for {name}, whose shape is {shape}")
+    return found
+
+
+def _culprit(context: GradientContext) -> str:
+    return f"{context.problem.operator}: its gradient rule"
+
+
+def _finished(found: Mapping[str, Any], context: GradientContext, grad: Array) -> dict[str, Array]:
+    """Conjugate and cast what a rule returned, and copy whatever is not its own memory."""
+    gradients, taken = {}, [grad, *context.inputs.values()]
+    for name in context.wrt:
+        array, gradient = context.inputs[name], found[name]
+        if gradient is None:
+            gradient = np.zeros(array.shape, context.grad.dtype)
+        dtype = array.dtype
+        if not _is_floating(dtype):
+            dtype = gradient.real.dtype
+        gradient = _conjugated(gradient, dtype if dtype.isnative else dtype.newbyteorder("="))
+        if not gradient.flags.writeable or any(np.may_share_memory(gradient, t) for t in taken):
+            gradient = gradient.copy()
+        gradients[name] = gradient
+        taken.append(gradient)
+    return gradients

@@ -1,0 +1,102 @@
+"""Padding and widening serve the transposed operators, the weight's gradient and Adder."""
+
+import numpy as np
+import pytest
+from conv_cases import (
+    BACKWARD_DATA,
+    BACKWARD_WEIGHT,
+    PAD_MODES,
+    REFERENCES,
+    Case,
+    as_operator,
+    assert_case,
+    cases,
+    random_arrays,
+    temporary_bytes,
+)
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import opreg
+from opreg import when
+
+PADDED = [BACKWARD_DATA, BACKWARD_WEIGHT, "Adder"]
+
+
+class Unpadded:
+    """Kernels that take float64 with no padding at all, so that every pad is rewritten."""
+
+    @opreg.hookimpl
+    def opreg_kernels(self):
+        def create_op(problem):
+            return lambda *arrays: REFERENCES[problem.operator](*arrays, **problem.params)
+
+        needs = [when.dtype("float64"), when.pad(0), when.layout()]
+        return [
+            opreg.Kernel(
+                "unpadded.plain",
+                name,
+                create_op,
+                requires=needs + [when.activation()] * (name == "Adder"),
+            )
+            for name in PADDED
+        ]
+
+
+@pytest.fixture(scope="module")
+def unpadded():
+    opreg.register(Unpadded)
+    yield "unpadded"
+    opreg.unregister(Unpadded)
+
+
+@pytest.mark.parametrize("operator", PADDED)
+@settings(max_examples=40)
+@given(drawn=st.data())
+def test_a_kernel_without_padding_serves_every_pad(unpadded, operator, drawn):
+    case = drawn.draw(cases(dtypes=("float64",), operator=operator))
+    result = opreg.invoke(operator, *case.arrays, backend=unpadded, **case.params)
+    assert_case(case, [(unpadded, result)])
+
+
+@pytest.mark.parametrize("mode", PAD_MODES)
+@pytest.mark.parametrize("size", [1, 2, 4])
+@pytest.mark.parametrize("holes", [1, 3])
+def test_folding_is_the_adjoint_of_padding_and_a_nan_goes_back_to_its_source(
+    unpadded, mode, size, holes
+):
+    one, numbers = np.ones((1, 1, 1)), np.arange(1.0, size + 1)
+    for pad in [(0, 0), (2, 1), (1, -1), (-2, 7), (9, -11), (-12, 15), (25, 31)]:
+        if (size - 1) * holes + 1 + sum(pad) < 1:
+            continue
+        params = {"pad": [pad], "pad_mode": mode, "data_dilate": holes}
+        sources = REFERENCES["Convolution"](numbers[None, None], one, **params).ravel()
+        # Each image has a NaN at one place, and a power of two at every other.
+        grad = np.where(np.eye(len(sources)), np.nan, 2.0 ** (np.arange(len(sources)) % 40))
+        expected = np.stack([grad[:, sources == number].sum(1) for number in numbers], 1)
+        found = opreg.invoke(
+            BACKWARD_DATA, grad[:, None], one, data_shape=[size], backend=unpadded, **params
+        )
+        np.testing.assert_array_equal(found[:, 0], expected, err_msg=str(pad))
+
+
+@pytest.mark.parametrize("operator", [*PADDED, "Deconvolution", "GroupConvolution"])
+@settings(max_examples=30)
+@given(st.data(), st.sampled_from([0, 0.004, 64]), st.sets(st.integers(0, 2)))
+def test_narrow_dtypes_are_widened_whichever_inputs_are_bound(operator, drawn, workspace, bound):
+    case = drawn.draw(cases(dtypes=("float16", "bfloat16"), operator=operator))
+    names = opreg.infer(operator, *case.arrays, **case.params).inputs
+    free = dict(zip(names, case.arrays, strict=True))
+    constants = {name: free.pop(name) for index, name in enumerate(names) if index in bound}
+    params = case.params | {"workspace": workspace}
+    run = opreg.bind(operator, backend="numpy", **constants, **params)
+    assert_case(case, [("widened", run(**free))])
+
+
+@pytest.mark.parametrize("operator", [*PADDED, "Deconvolution"])
+def test_the_wide_copies_of_a_batch_stay_within_the_workspace(operator):
+    arrays = random_arrays((301, 4, 20, 20), (5, 4, 3, 3), dtype="float16")
+    case = as_operator(Case(arrays, {"pad": 1, "workspace": 1}), operator)
+    result, held = temporary_bytes(*case.arrays, operator=operator, backend="numpy", **case.params)
+    assert held <= 2**20
+    assert_case(case, [(operator, result)])
