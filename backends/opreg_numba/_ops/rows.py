@@ -1,5 +1,6 @@
 """The row kernel: depthwise layers, narrow groups and image filters. It packs no weights."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opreg import Problem
-from opreg_numba._jit.ir import Int, Pointer, Vector, Words, call, either, loop, minimum
+from opreg_numba._jit.ir import Int, Pointer, Vector, Words, call, either, loop, minimum, only_if
 from opreg_numba._jit.records import Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._ops.tasks import Digit, digits_of, offsets, share_of, steps
@@ -55,6 +56,14 @@ def _row_task(
         share.groups[1] - share.groups[0],
         share.groups[0] * job.filters + share.panels[0],
     )
+    cursors = Words.on_stack([0, 0])
+    with only_if(job.sweep.fetches > 0):
+        following = share_of(job.digits, task + 1)
+        for index, (region, tensor, count) in enumerate(
+            [(job.source, source, job.channels), (job.target, target, job.filters)]
+        ):
+            first = tensor + following.groups[0] * count * region.channel_stride
+            cursors[index] = staging.corner(region, following.box, first)
     source += share.groups[0] * job.channels * job.source.channel_stride
     target += first_filter * job.target.channel_stride
     staged = staging.stage(
@@ -75,6 +84,7 @@ def _row_task(
                 weight + (group * job.weight_group + index * job.weight_filter),
                 either(job.has_bias > 0, bias + number, zero),
                 results + (number - first_filter) * job.target.channel_pitch,
+                cursors,
             )
     filters = groups * (share.panels[1] - share.panels[0])
     staging.move(job.target, share.box, target, results, filters)
@@ -87,6 +97,7 @@ def _sweep_box(
     weight: Pointer,
     bias: Pointer,
     target: Pointer,
+    cursors: Words,
 ) -> None:
     reading, writing = (
         [region.axes[axis] for axis in range(3)] for region in (job.source, job.target)
@@ -99,7 +110,7 @@ def _sweep_box(
                     i * axis.scale * axis.pitch for i, axis in zip(at, reading, strict=True)
                 )
                 writer = target + sum(i * axis.pitch for i, axis in zip(at, writing, strict=True))
-                call(job.sweep.code, job.sweep, reader, weight, bias, writer)
+                call(job.sweep.code, job.sweep, reader, weight, bias, writer, cursors)
 
 
 def _runs(taps: int, length: int, first: int = 0) -> Iterator[tuple[int, NDArray[Any]]]:
@@ -114,44 +125,61 @@ def _runs(taps: int, length: int, first: int = 0) -> Iterator[tuple[int, NDArray
             yield size, starts
 
 
-def _strip_lists(plan: RowPlan) -> dict[tuple[int, int], StripList]:
-    work, (_, z, y, x), pitches = plan.work, plan.work.axes, plan.source.pitches
-    across = plan.tile.across
+def _strip_starts(plan: RowPlan) -> Iterator[tuple[int, int, NDArray[Any], NDArray[Any]]]:
+    """Yield a strip's taps down and across, with the y and x taps where such strips start."""
+    tile, (_, _, y, x) = plan.tile, plan.work.axes
+    length = tile.strips.lengths[0]
+    if tile.is_folded:
+        period = plan.work.vectors.lanes * x.step if length > 1 else 1
+        for first in range(period):
+            for down, starts in _runs(len(range(first, x.taps, period)), length):
+                yield down, 1, steps(y.taps, 1), first + starts * period
+        return
     # After an odd pad, it is the second tap that starts on an aligned element.
-    lone = x.taps % across if x.reach()[0] % 2 else 0
-    lists = {}
-    for length, y_taps in _runs(y.taps, plan.tile.strips.lengths[0]):
-        for width, x_taps in _runs(x.taps, across, lone):
-            in_source = [steps(work.channels, plan.source.channel_pitch)]
-            in_weight = [steps(work.channels, work.weight_strides[2])]
-            for axis, taps, pitch in zip(
-                (z, y, x), (steps(z.taps, 1), y_taps, x_taps), pitches[1:], strict=True
-            ):
-                in_source.append(taps * abs(axis.dilate) * pitch)
-                in_weight.append(
-                    (taps if axis.dilate > 0 else axis.taps - 1 - taps) * axis.weight_stride
-                )
-            starts = np.stack([offsets(*in_source), offsets(*in_weight)], 1)
-            lists[length, width] = StripList(starts, len(starts))
-    return dict(sorted(lists.items()))
+    lone = x.taps % tile.across if x.reach()[0] % 2 else 0
+    for down, y_taps in _runs(y.taps, length):
+        for across, x_taps in _runs(x.taps, tile.across, lone):
+            yield down, across, y_taps, x_taps
+
+
+def _strip_lists(plan: RowPlan) -> dict[tuple[int, int], StripList]:
+    work, found = plan.work, defaultdict(list)
+    for down, across, *starts in _strip_starts(plan):
+        in_source = [steps(work.channels, plan.source.channel_pitch)]
+        in_weight = [steps(work.channels, work.weight_strides[2])]
+        along = (steps(work.axes[1].taps, 1), *starts)
+        for axis, taps, pitch in zip(work.axes[1:], along, plan.source.pitches[1:], strict=True):
+            in_source.append(taps * abs(axis.dilate) * pitch)
+            in_weight.append(
+                (taps if axis.dilate > 0 else axis.taps - 1 - taps) * axis.weight_stride
+            )
+        found[down, across].append(np.stack([offsets(*in_source), offsets(*in_weight)], 1))
+    tables = {kind: np.concatenate(found[kind]) for kind in sorted(found)}
+    return {kind: StripList(table, len(table)) for kind, table in tables.items()}
 
 
 def _sweep_of(problem: Problem, plan: RowPlan) -> Sweep:
     tile, (_, _, y, x), (_, _, rows, columns) = plan.tile, plan.work.axes, plan.split.box
-    source_pitch = plan.source.pitches[2] * y.step // tile.strips.stride
-    target_pitch = plan.target.pitches[2]
-    if tile.is_folded:
-        rows, target_pitch = tile.strips.height, columns // tile.strips.height
-        source_pitch, columns = target_pitch * x.step, columns - (rows - 1) * target_pitch
-    lists = _strip_lists(plan)
+    lanes, lists = plan.work.vectors.lanes, _strip_lists(plan)
     down, across = (axis.weight_stride * (1 if axis.dilate > 0 else -1) for axis in (y, x))
+    source_row, target_row, grain = plan.source.pitches[2] * y.step, plan.target.pitches[2], 1
+    if tile.is_folded:
+        rows, columns, grain, down = columns, lanes, lanes, across * lanes * x.step
+        source_row, target_row = x.step, 1
     return Sweep(
-        sweep.compile(RowVariant(plan.work.vectors, tile.strips, tile.lane_stride, tuple(lists))),
-        *(rows, max(columns, plan.work.vectors.lanes), source_pitch, target_pitch),
-        list(lists.values()),
-        down,
-        across,
-        activation_code(problem),
+        code=sweep.compile(
+            RowVariant(plan.work.vectors, tile.strips, tile.lane_stride, tuple(lists))
+        ),
+        rows=rows,
+        columns=max(columns, lanes),
+        grain=grain,
+        source_row=source_row,
+        target_row=target_row,
+        lists=list(lists.values()),
+        tap_down=down,
+        tap_across=across,
+        activation=activation_code(problem),
+        fetches=plan.fetches_ahead,
     )
 
 

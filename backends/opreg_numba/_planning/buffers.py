@@ -68,6 +68,13 @@ def off_the_same_sets(elements: int, vectors: Vectors) -> int:
     return (ceil_div(elements, vectors.line) | 1) * vectors.line
 
 
+def share_sets(pitch: int, vectors: Vectors) -> bool:
+    """Say whether rows this far apart crowd into a few sets of the first cache."""
+    return (
+        min(pitch % (16 * vectors.line), -pitch % (16 * vectors.line)) < vectors.line // 2 < pitch
+    )
+
+
 def _pitches(windows: Sequence[Window], x_pitch: int, row_pitch: int) -> tuple[int, ...]:
     _, z, y, _ = (window.length for window in windows)
     return (z * y * row_pitch, y * row_pitch, row_pitch, x_pitch)
@@ -87,7 +94,8 @@ def interleaved(
 
 def planar(tensor: Tensor, windows: Sequence[Window], channels: int, vectors: Vectors) -> Buffer:
     """Lay out [channel][batch][z][y][x], each row starting on a vector."""
-    pitches = _pitches(windows, 1, round_up(windows[3].length, vectors.lanes))
+    row = round_up(windows[3].length, vectors.lanes)
+    pitches = _pitches(windows, 1, row + vectors.line * share_sets(row, vectors))
     plane = off_the_same_sets(pitches[0] * windows[0].length, vectors)
     return Buffer(
         tensor, tuple(windows), channels, pitches, plane, plane * channels + vectors.lanes

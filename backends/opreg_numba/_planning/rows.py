@@ -12,6 +12,7 @@ from opreg_numba._planning.buffers import (
     ceil_div,
     in_place,
     planar,
+    share_sets,
     source_of,
     target_of,
 )
@@ -20,6 +21,7 @@ from opreg_numba._planning.gather import is_unpadded, source_windows
 
 MAX_LANE_STRIDE = 2
 _HEIGHTS = (1, 2, 4, 6, 7, 8, 10, 12)
+_FOLDED_HEIGHTS = (2, 4, 8)
 _MAX_STRIP = 7
 
 
@@ -69,7 +71,7 @@ class RowTile(NamedTuple):
     Attributes:
         lane_stride: How far the source moves from one lane to the next.
         across: The neighbouring columns of taps that share a strip's loads.
-        is_folded: Whether the rows are consecutive parts of one long row, as for a signal.
+        is_folded: Whether the rows are consecutive vectors of one long row, as for a signal.
     """
 
     strips: Strips
@@ -87,6 +89,14 @@ class RowPlan(NamedTuple):
     source: Buffer
     target: Buffer
     tile: RowTile
+
+    @property
+    def fetches_ahead(self) -> bool:
+        """Whether the tensors come from memory, and each task takes one stretch of them."""
+        tensors = self.source.tensor, self.target.tensor
+        elements = sum(math.prod(tensor.sizes) * tensor.channels for tensor in tensors)
+        is_large = elements * self.work.vectors.itemsize > 1.25 * costs.SHARED_CACHE
+        return is_large and self.split.counts[3] == 1 and self.source.tensor.strides[3] == 1
 
 
 def obstacle(work: Correlation) -> str | None:
@@ -121,12 +131,13 @@ def _best_tile(work: Correlation, rows: int, columns: int) -> tuple[float, RowTi
                 RowTile(strips, x.step, across, False),
             )
         )
-    for height in (2, 4, 8):
-        if height * lanes <= columns and rows < 8:
-            strips = Strips(height, (1, 1), 1)
-            tiles = ceil_div(columns - (height - 1) * (columns // height), lanes)
-            cycles = rows * (costs.SWEEP + tiles * _tile_cycles(work, strips, across))
-            options.append((cycles, RowTile(strips, x.step, across, True)))
+    # Folded, the taps that lie a vector apart make the columns of the kernel.
+    column = x._replace(taps=ceil_div(x.taps, lanes * x.step), stride=1)
+    for strips in strip_shapes(column, columns // lanes, work.cpu.registers - x.step):
+        if strips.height in _FOLDED_HEIGHTS:
+            tiles = ceil_div(columns, strips.height * lanes)
+            cycles = rows * (costs.SWEEP + tiles * _tile_cycles(work, strips, 1))
+            options.append((cycles, RowTile(strips, x.step, 1, True)))
     return min(options)
 
 
@@ -148,6 +159,8 @@ def _candidates(work: Correlation) -> Iterator[RowPlan]:
     vectors, reaches = work.vectors, [axis.reach() for axis in work.axes]
     extents = tuple(axis.target for axis in work.axes)
     image, result = source_of(work), target_of(work)
+    is_readable = image.strides[3] == 1 and is_unpadded(work, reaches)
+    is_aliased = work.axes[2].taps > 3 and share_sets(image.strides[2], vectors)
     for box in dict.fromkeys(_boxes(work, reaches)):
         per_plane, tile = _best_tile(work, box[2], box[3])
         is_wide = box[3] >= vectors.lanes
@@ -163,7 +176,7 @@ def _candidates(work: Correlation) -> Iterator[RowPlan]:
         if image.channel_stride == 1:
             chunks.add(ceil_div(vectors.line, max(work.channels, 1)))
         for groups in {balanced(work.groups, chunk) for chunk in chunks}:
-            if is_wide and image.strides[3] == 1 and is_unpadded(work, reaches):
+            if is_wide and is_readable and (tile.is_folded or not is_aliased):
                 source = in_place(image, windows, groups * work.channels)
             else:
                 source = planar(image, [*windows[:3], padded], groups * work.channels, vectors)

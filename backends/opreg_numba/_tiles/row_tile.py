@@ -4,10 +4,20 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from opreg_numba._jit.ir import Pointer, Stride, Variable, Vector, loop, minimum
+from opreg_numba._jit.ir import (
+    Pointer,
+    Stride,
+    Variable,
+    Vector,
+    Words,
+    loop,
+    minimum,
+    only_if,
+    prefetch,
+)
 from opreg_numba._jit.records import Code, Size, Table
 from opreg_numba._jit.routine import Routine
-from opreg_numba._planning.cpu import Vectors
+from opreg_numba._planning.cpu import CACHE_LINE, Vectors
 from opreg_numba._planning.rows import Strips
 from opreg_numba._tiles.activation import activate
 
@@ -37,18 +47,22 @@ class Sweep(NamedTuple):
     """One plane's work. It has at least a tile's rows and a vector's columns.
 
     Attributes:
+        grain: The rows from one of a tile's vectors to the next. When a long row is folded, each
+            of its elements counts as a row, so this is a vector.
         tap_down, tap_across: The weight's strides.
     """
 
     code: Code
     rows: Size
     columns: Size
-    source_pitch: Size
-    target_pitch: Size
+    grain: Size
+    source_row: Size
+    target_row: Size
     lists: list[StripList]
     tap_down: Size
     tap_across: Size
     activation: Size
+    fetches: Size
 
 
 @Routine
@@ -59,21 +73,26 @@ def sweep(
     weight: Pointer,
     bias: Pointer,
     target: Pointer,
+    cursors: Words,
 ) -> None:
     """The last tile in each direction overlaps the one before, so nothing outside is touched."""
     tile, (itemsize, lanes) = variant.strips, variant.vectors
     down, source_down, target_down = (
         Stride(pitch, itemsize)
-        for pitch in (plane.tap_down, plane.source_pitch, plane.target_pitch)
+        for pitch in (
+            plane.tap_down,
+            plane.grain * plane.source_row // tile.stride,
+            plane.grain * plane.target_row,
+        )
     )
-    for first_row in loop(0, plane.rows, tile.height):
-        row = minimum(first_row, plane.rows - tile.height)
+    for first_row in loop(0, plane.rows, tile.height * plane.grain):
+        row = minimum(first_row, plane.rows - tile.height * plane.grain)
         for first_column in loop(0, plane.columns, lanes):
             column = minimum(first_column, plane.columns - lanes)
+            with only_if(plane.fetches > 0):
+                _fetch_ahead(variant, cursors)
             sums = [Variable(bias.broadcast(lanes)) for _ in range(tile.height)]
-            corner = source + (
-                row * tile.stride * plane.source_pitch + column * variant.lane_stride
-            )
+            corner = source + (row * plane.source_row + column * variant.lane_stride)
             for (length, across), strips in zip(variant.kinds, plane.lists, strict=False):
                 for strip in loop(0, 2 * strips.length, 2):
                     taps = islice((weight + strips.starts[strip + 1]).walk(down), length)
@@ -85,9 +104,21 @@ def sweep(
                         variant, (corner + strips.starts[strip]).walk(source_down), weights, sums
                     )
             activate(plane.activation, variant.vectors, sums)
-            writers = (target + (row * plane.target_pitch + column)).walk(target_down)
+            writers = (target + (row * plane.target_row + column)).walk(target_down)
             for total, writer in zip(sums, writers, strict=False):
                 writer.store(_in_order(variant, total.value))
+
+
+def _fetch_ahead(variant: RowVariant, cursors: Words) -> None:
+    """Ask for as much of the next task's source and target as one tile takes of this one's."""
+    written = variant.strips.height * variant.vectors.lanes * variant.vectors.itemsize
+    for index, nbytes in enumerate(
+        (written * variant.strips.stride * variant.lane_stride, written)
+    ):
+        cursor = cursors[index]
+        for offset in range(0, nbytes, CACHE_LINE):
+            prefetch(cursor + offset)
+        cursors[index] = cursor + nbytes
 
 
 def _add_strip(

@@ -175,11 +175,16 @@ def _clear(vectors: Vectors, region: Region, box: Words, buffer: Pointer, memo: 
 
 def locate(region: Region, box: Words, tensor: Pointer, buffer: Pointer) -> Pointer:
     """Return where a box's window lies: in the buffer, or in a tensor that is used in place."""
+    return either(region.move > 0, buffer, corner(region, box, tensor))
+
+
+def corner(region: Region, box: Words, tensor: Pointer) -> Pointer:
+    """Return where a box's window starts in the tensor, which may be outside it."""
     axes = [region.axes[index] for index in range(4)]
     offset: Index = sum(
         (box[i] * axis.scale + axis.offset) * axis.stride for i, axis in enumerate(axes)
     )
-    return either(region.move > 0, buffer, tensor + offset)
+    return tensor + offset
 
 
 def move(region: Region, box: Words, tensor: Pointer, buffer: Pointer, channels: Index) -> None:
