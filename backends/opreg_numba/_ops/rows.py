@@ -59,11 +59,11 @@ def _row_task(
     cursors = Words.on_stack([0, 0])
     with only_if(job.sweep.fetches > 0):
         following = share_of(job.digits, task + 1)
-        for index, (region, tensor, count) in enumerate(
+        for side, (region, tensor, count) in enumerate(
             [(job.source, source, job.channels), (job.target, target, job.filters)]
         ):
             first = tensor + following.groups[0] * count * region.channel_stride
-            cursors[index] = staging.corner(region, following.box, first)
+            cursors[side] = staging.corner(region, following.box, first)
     source += share.groups[0] * job.channels * job.source.channel_stride
     target += first_filter * job.target.channel_stride
     staged = staging.stage(
