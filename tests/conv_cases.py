@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import opreg
 from opreg.testing import reference
+from opreg_numba._runtime import scratch
 
 FLOATS = ("float32", "float64")
 DTYPES = (*FLOATS, "float16", "bfloat16", "complex64", "complex128", "int64", "uint8", "bool")
@@ -246,12 +247,18 @@ def assert_all_give(expected, *arrays, **params):
         assert_close(result, np.asarray(expected), kernel)
 
 
-def temporary_bytes(*arrays, operator="Convolution", **params):
+def held_by(call, counts_scratch=True):
     """Return a call's result, and the most memory that it held beside it, once warm."""
-    opreg.invoke(operator, *arrays, **params)
+    call()
+    if counts_scratch:
+        scratch.release()  # Numba's kernels keep theirs from one call to the next
     tracemalloc.start()
     try:
-        result = opreg.invoke(operator, *arrays, **params)
+        result = call()
         return result, tracemalloc.get_traced_memory()[1] - result.nbytes
     finally:
         tracemalloc.stop()
+
+
+def temporary_bytes(*arrays, operator="Convolution", **params):
+    return held_by(lambda: opreg.invoke(operator, *arrays, **params))

@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from conv_cases import (
+    assert_all_give,
     assert_close,
     check_every_kernel,
     eligible_kernels,
@@ -15,11 +16,6 @@ from conv_cases import (
 )
 
 import opreg
-
-
-def assert_all_give(expected, *arrays, **params):
-    for kernel, result in on_every_kernel(*arrays, **params):
-        assert_close(result, np.asarray(expected), kernel)
 
 
 def test_same_allows_for_dilation():
@@ -136,7 +132,9 @@ def test_strict_accuracy_is_not_served_by_a_cached_transform():
             assert opreg.invoke("Convolution", x, w)[0, 0, 1:].tolist() == [4096] * 15_904
 
 
-def test_memory_levels_off_as_new_sizes_arrive():
+def test_memory_levels_off_as_new_sizes_arrive(monkeypatch):
+    # A smaller cache fills sooner, and hides less of a leak. The core tests its true size.
+    monkeypatch.setattr("opreg._plan_cache.MAX_PLANS", 16)
     w = np.ones((4, 4, 3, 3), np.float32)
 
     def held_after(widths):
@@ -145,10 +143,10 @@ def test_memory_levels_off_as_new_sizes_arrive():
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
-    held_after([8, 2000])
+    held_after(range(8, 2000, 11))  # compiles the code that these sizes share
     tracemalloc.start()
     try:
-        early, late = held_after(range(8, 2000, 3)), held_after(range(9, 2000, 6))
+        early, late = held_after(range(9, 2000, 66)), held_after(range(10, 2000, 22))
     finally:
         tracemalloc.stop()
     assert late < 1.25 * early

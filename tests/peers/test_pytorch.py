@@ -3,31 +3,130 @@
 import numpy as np
 import pytest
 import torch
-from conv_cases import PAD_MODES, assert_close, cases, on_every_kernel, random_arrays
+from conv_cases import (
+    BACKWARD_DATA,
+    BACKWARD_WEIGHT,
+    PAD_MODES,
+    Case,
+    as_operator,
+    assert_all_give,
+    assert_close,
+    cases,
+    random_arrays,
+)
 from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch.nn import functional
 
 import opreg
-from opreg.testing import reference
+
+DTYPES = ("float32", "float64", "complex128")
 
 
-def assert_all_match(expected, arrays, params):
-    assert_close(reference.convolution(*arrays, **params), expected.numpy(), "the reference")
-    for kernel, result in on_every_kernel(*arrays, **params):
-        assert_close(result, expected.numpy(), kernel)
+def assert_all_match(expected, arrays, params, operator="Convolution"):
+    expected = expected.detach().numpy()
+    assert_close(Case(arrays, params, operator).expected(), expected, "the reference")
+    assert_all_give(expected, *arrays, operator=operator, **params)
 
 
-@settings(max_examples=100)
-@given(cases(dtypes=("float32", "float64", "complex128"), plain=True))
-def test_drawn_problems(case):
+def padded(x, pairs):
+    """PyTorch has no uneven pad in a convolution. ONNX Runtime checks the pads of "same"."""
+    return functional.pad(x, [side for pair in reversed(pairs) for side in pair])
+
+
+def convolve(p, x, w):
+    function = getattr(functional, f"conv{x.ndim - 2}d")
+    return function(padded(x, p.pad), w, stride=p.stride, dilation=p.dilate, groups=p.num_group)
+
+
+def convolve_in_groups(p, x, w):
+    function = getattr(functional, f"conv{x.ndim - 2}d")
+    flat = w.flatten(0, 1)
+    return function(padded(x, p.pad), flat, stride=p.stride, dilation=p.dilate, groups=len(w))
+
+
+def deconvolve(p, x, w):
+    function = getattr(functional, f"conv_transpose{x.ndim - 2}d")
+    even = [max(min(pair), 0) for pair in p.pad]
+    y = function(x, w, None, p.stride, even, p.adj, p.num_group, p.dilate)
+    return padded(y, [(done - a, done - b) for done, (a, b) in zip(even, p.pad, strict=True)])
+
+
+def negated_distances(p, x, w):
+    x, rank = padded(x, p.pad), x.ndim - 2
+    for axis, (taps, stride, step) in enumerate(zip(p.kernel, p.stride, p.dilate, strict=True), 2):
+        x = x.unfold(axis, (taps - 1) * step + 1, stride)[..., ::step]
+    pixels, filters = x.shape[2 : 2 + rank], w.reshape(p.num_group, -1, w[0].numel())
+    patches = x.unflatten(1, (p.num_group, -1)).movedim(2, 2 + rank).flatten(2 + rank)
+    distances = torch.cdist(filters, patches.flatten(2, 1 + rank), p=1)
+    return -distances.reshape(len(x), -1, *pixels)
+
+
+FUNCTIONS = {
+    "Convolution": convolve,
+    "GroupConvolution": convolve_in_groups,
+    "Deconvolution": deconvolve,
+    "Adder": negated_distances,
+}
+
+
+def run_in_torch(case):
+    """Return the result in double precision, and the inputs that its gradients go to."""
     wide = np.result_type(case.arrays[0], np.float64)
-    x, *constants = (torch.from_numpy(array.astype(wide)) for array in case.arrays)
-    # PyTorch has no uneven pad in a convolution. ONNX Runtime checks the pads of "same".
-    p = opreg.infer("Convolution", *case.arrays, **case.params).params
-    x = functional.pad(x, [side for pair in reversed(p.pad) for side in pair])
-    convolve = getattr(functional, f"conv{x.ndim - 2}d")
-    expected = convolve(x, *constants, stride=p.stride, dilation=p.dilate, groups=p.num_group)
-    assert_all_match(expected, case.arrays, case.params)
+    x, w, *bias = leaves = [torch.from_numpy(a.astype(wide)).requires_grad_() for a in case.arrays]
+    params = opreg.infer(case.operator, *case.arrays, **case.params).params
+    y = FUNCTIONS[case.operator](params, x, w)
+    return y + sum(b.reshape(-1, *[1] * (y.ndim - 2)) for b in bias), leaves
+
+
+def draw_case(data, operator):
+    dtypes = DTYPES[:2] if operator == "Adder" else DTYPES  # cdist takes no complex numbers
+    return data.draw(cases(dtypes=dtypes, plain=True, operator=operator))
+
+
+@pytest.mark.parametrize("operator", FUNCTIONS)
+@settings(max_examples=60)
+@given(data=st.data())
+def test_drawn_problems(operator, data):
+    case = draw_case(data, operator)
+    assert_all_match(run_in_torch(case)[0], case.arrays, case.params, operator)
+
+
+@pytest.mark.parametrize("operator", FUNCTIONS)
+@settings(max_examples=40)
+@given(data=st.data())
+def test_backward_gives_what_autograd_does(operator, data):
+    case = draw_case(data, operator)
+    y, leaves = run_in_torch(case)
+    (dy,) = random_arrays(y.shape, dtype=case.arrays[0].dtype, seed=100)
+    expected = torch.autograd.grad(y, leaves, torch.from_numpy(dy).to(y.dtype))
+    gradients = opreg.backward(operator, dy, *case.arrays, **case.params)
+    for name, gradient in zip(("data", "weight", "bias"), expected, strict=False):
+        assert_close(gradients[name], gradient.resolve_conj().numpy(), name)
+
+
+def assert_gradient_operators_match(case, y, leaves):
+    for operator, leaf in zip((BACKWARD_DATA, BACKWARD_WEIGHT), leaves, strict=False):
+        arrays, params, _ = as_operator(case, operator)
+        dy = torch.from_numpy(arrays[0]).to(y.dtype)
+        (expected,) = torch.autograd.grad(y, leaf, dy, retain_graph=True)
+        assert_all_match(expected, arrays, params, operator)
+
+
+@settings(max_examples=60)
+@given(cases(plain=True))
+def test_the_gradient_operators_on_drawn_problems(case):
+    assert_gradient_operators_match(case, *run_in_torch(case))
+
+
+@pytest.mark.parametrize("mode", PAD_MODES)
+def test_the_gradient_operators_under_each_pad_mode(mode):
+    arrays = random_arrays((2, 4, 9, 8), (6, 2, 3, 3), dtype="float64")
+    x, w = leaves = [torch.from_numpy(array).requires_grad_() for array in arrays]
+    image = functional.pad(x, (0, 2, 3, 1), "constant" if mode == "zeros" else mode)
+    y = functional.conv2d(image, w, stride=(2, 1), groups=2)
+    params = {"pad": ((3, 1), (0, 2)), "pad_mode": mode, "stride": (2, 1), "num_group": 2}
+    assert_gradient_operators_match(Case(arrays, params), y, leaves)
 
 
 @pytest.mark.parametrize("mode", PAD_MODES)
