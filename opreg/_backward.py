@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opreg import _registry
+from opreg import _numpy_namespace, _registry
 from opreg._arrays import as_array
 from opreg._config import Settings, settings
 from opreg._errors import (
@@ -25,16 +25,6 @@ from opreg._invoke import call_key, invoke, plain_call
 from opreg._operator import GradientRule, Operator
 from opreg._plan_cache import PlanCache
 from opreg._problem import Array, Problem
-from opreg._sums import accurate_sum
-
-
-class _NumPy:
-    """NumPy's namespace, with a sum that suits a gradient's many terms."""
-
-    sum = staticmethod(accurate_sum)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(np, name)
 
 
 class _Prepared(NamedTuple):
@@ -47,7 +37,6 @@ class _Prepared(NamedTuple):
     grad_dtype: np.dtype[Any]
 
 
-_NUMPY = _NumPy()
 _prepared_by_call: PlanCache[_Prepared] = PlanCache()
 _registry.on_change(_prepared_by_call.clear)
 
@@ -96,7 +85,7 @@ def backward(
             inputs=arrays,
             wrt=names,
             call=invoke if backend is None else partial(invoke, backend=backend),
-            xp=_NUMPY,
+            xp=_numpy_namespace,
         )
         return _finished(_apply(prepared.rule, context), context, grad)
 
@@ -197,8 +186,16 @@ def _finished(found: Mapping[str, Any], context: GradientContext, grad: Array) -
         if not _is_floating(dtype):
             dtype = gradient.real.dtype
         gradient = _conjugated(gradient, dtype if dtype.isnative else dtype.newbyteorder("="))
-        if not gradient.flags.writeable or any(np.may_share_memory(gradient, t) for t in taken):
-            gradient = gradient.copy()
-        gradients[name] = gradient
-        taken.append(gradient)
+        gradients[name] = gradient if _is_fresh(gradient, taken) else gradient.copy()
+        taken.append(gradients[name])
     return gradients
+
+
+def _is_fresh(array: Array, others: list[Array]) -> bool:
+    flags = array.flags
+    for other in others:
+        # Two arrays that both own their memory are apart, which is far quicker to ask.
+        are_apart = flags.owndata and other.base is None and other is not array
+        if not are_apart and np.may_share_memory(array, other):
+            return False
+    return flags.writeable

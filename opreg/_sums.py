@@ -50,7 +50,7 @@ def _column_sums(matrix: Array) -> Array:
     partial = ones[:depth] @ matrix[:whole].reshape(-1, depth, abreast * width)
     total: Array = np.add.reduce(partial.reshape(-1, width), 0, np.float64)
     if whole < rows:
-        total += _column_sums(matrix[whole:]) if rows - whole > abreast else matrix[whole:].sum(0)
+        total += np.ones(rows - whole, matrix.dtype) @ matrix[whole:]
     return total
 
 
@@ -77,7 +77,8 @@ def _wide_sum(array: Array, axis: _Axes) -> Any:
     if after >= min(_SHORT_ROW, before + 1):
         by_row = _row_sums(array.reshape(-1, after)).reshape(before, *kept)
         return np.add.reduce(by_row, 0, np.float64)
-    return _column_sums(array.reshape(before, -1)).reshape(*kept, after).sum(-1)
+    by_column = _column_sums(array.reshape(before, -1)).reshape(*kept, after)
+    return by_column[..., 0] if after == 1 else by_column @ np.ones(after)
 
 
 def accurate_sum(array: Any, axis: _Axes = None, *, keepdims: bool = False) -> Any:
