@@ -6,7 +6,7 @@ import numpy as np
 
 from opreg_numpy._depthwise import contract, groups_last
 from opreg_numpy._tiled import Tiled
-from opreg_numpy._tiling import Tile
+from opreg_numpy._tiling import Tile, ufunc_buffers
 from opreg_numpy._windows import Array, patch_size, windows
 
 # Adder takes several terms at once while their differences number no more than this.
@@ -72,8 +72,9 @@ class Adder(_Forward):
         return max(1, min(tile.depth, _DIFFERENCES // tile.result_size))
 
     def _held(self, tile: Tile) -> int:
-        differences_and_their_sums = (self._terms_at_once(tile) + 1) * tile.result_size
-        return super()._held(tile) + tile.window_size + differences_and_their_sums
+        differences = self._terms_at_once(tile) * tile.result_size
+        step = differences + ufunc_buffers(2, differences) + tile.result_size
+        return super()._held(tile) + tile.window_size + step
 
     def _sum(self, seen: Array, weight: Array, shape: tuple[int, ...]) -> Array:
         m, count = self._matrices, self._terms_at_once(self._tile)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from opreg.convolution import Geometry
 
 Box = tuple[slice, ...]
@@ -56,6 +58,11 @@ def boxes(sizes: Sequence[int], steps: Sequence[int]) -> Iterator[Box]:
     for start in range(0, sizes[0], steps[0]):
         for rest in boxes(sizes[1:], steps[1:]):
             yield (slice(start, min(start + steps[0], sizes[0])), *rest)
+
+
+def ufunc_buffers(operands: int, size: int) -> int:
+    """Return the elements that a ufunc buffers for so many strided or broadcast operands."""
+    return operands * min(size, np.getbufsize())
 
 
 def lengths(box: Box) -> tuple[int, ...]:
