@@ -30,6 +30,8 @@ _OPTIONS = {
     "ConvolutionBackwardData": ([when.data_dilate()], ["pad by mode"]),
     "ConvolutionBackwardWeight": ([], ["pad explicitly"]),
     "Adder": ([when.activation()], ["pad explicitly"]),
+    "_AdderBackwardData": ([], ["pad explicitly"]),
+    "_AdderBackwardWeight": ([], ["pad explicitly"]),
 }
 
 

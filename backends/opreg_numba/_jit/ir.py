@@ -159,6 +159,13 @@ class Vector:
         raised = emit.select(emit.fcmp_ordered(">", low.ir, self.ir), low.ir, self.ir)
         return Vector(emit.select(emit.fcmp_ordered("<", high.ir, raised), high.ir, raised))
 
+    def sign(self) -> "Vector":
+        """Return -1, 0 or 1 in each lane. NaN stays NaN."""
+        emit, unit = _emit(), self.like(1)._intrinsic("copysign", self)
+        return Vector(
+            emit.select(emit.fcmp_ordered("!=", self.ir, self.like(0).ir), unit.ir, self.ir)
+        )
+
     def has_nan(self) -> Flag:
         emit, mask = _emit(), ir.IntType(self.lanes)
         lanes = emit.bitcast(emit.fcmp_unordered("uno", self.ir, self.ir), mask)

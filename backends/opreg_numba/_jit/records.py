@@ -12,7 +12,7 @@ from typing import Annotated, Any, TypeVar, get_args, get_origin
 import numpy as np
 from numpy.typing import NDArray
 
-from opreg_numba._jit.ir import Index, Int, Words, loop
+from opreg_numba._jit.ir import Flag, Index, Int, Words, loop
 
 Record = TypeVar("Record")
 
@@ -82,3 +82,8 @@ def each(records: Sequence[Record], count: Index) -> Iterator[Record]:
     """Emit a loop over a list of records."""
     for index in loop(count):
         yield records[index]  # type: ignore[call-overload]
+
+
+def is_present(record: Any) -> Flag:
+    """Test a field that may have been given `NO_RECORDS`."""
+    return Int.of(record.address) > 0

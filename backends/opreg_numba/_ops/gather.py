@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from opreg import Problem
 from opreg_numba._jit.ir import Int, Pointer, Words, call, only_if
-from opreg_numba._jit.records import Size, each
+from opreg_numba._jit.records import NO_RECORDS, Size, each, is_present
 from opreg_numba._jit.routine import Routine
 from opreg_numba._ops import filters
 from opreg_numba._ops.filters import Bank
@@ -61,6 +61,8 @@ def _pack_panel(
 
 
 class _Job(NamedTuple):
+    """For the gradient of Adder's data, the data comes in place of a bias, and `held` stages it."""
+
     digits: list[Digit]
     bank: Bank
     packer: Packer
@@ -71,6 +73,7 @@ class _Job(NamedTuple):
     staged: Size
     sums: Size
     spare_bias: Size
+    held: Region
 
 
 @Routine
@@ -99,6 +102,9 @@ def _gather_task(
         biases = filters.panel_bias(
             vectors, bank, panel, bias, job.has_bias, memory + job.spare_bias
         )
+        with only_if(is_present(job.held)):
+            data = bias + panel.first_filter * job.held.channel_stride
+            staging.move(job.held, share.box, data, biases, panel.filters)
         call(job.products.code, job.products, a, b, sums, share.rows, NO_LIMIT, biases, 0)
         staging.move(job.target, share.box, results, sums, panel.filters)
 
@@ -172,7 +178,8 @@ class GatherOp(PanelOp):
         recipe = _Recipe(pieces, len(pieces), panels.width, size)
         layout = ScratchLayout(vectors.itemsize)
         packer = Packer(_pack_panel.compile(vectors), recipe, bank, size, 0, 0)
-        tile = TileVariant(vectors, *panels.tile, panels.is_depthwise, work.is_distance)
+        tile = TileVariant(vectors, *panels.tile, panels.is_depthwise, work.term)
+        is_signed = work.term.is_signed
         record = _Job(
             digits=digits_of(plan.split, work.source_channel_stride != 1),
             bank=bank,
@@ -191,13 +198,22 @@ class GatherOp(PanelOp):
             has_bias="bias" in problem.inputs,
             staged=layout.reserve(plan.source.size),
             sums=layout.reserve(plan.target.size),
-            spare_bias=layout.reserve(panels.width),
+            spare_bias=layout.reserve(plan.target.size if is_signed else panels.width),
+            held=region_of(plan.target, vectors, True, is_padded=False)
+            if is_signed
+            else NO_RECORDS,
         )
         task = _gather_task.compile(vectors)
         self.adopt(Job(task, record, plan.split.tasks, plan.threads, layout.nbytes, plan.cycles))
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         self.run(out, *inputs)
+
+
+class AdderDataGradientOp(GatherOp):
+    def compute(self, out: NDArray[Any], *inputs: Any) -> None:
+        gradient, data, weight = inputs
+        self.run(out, gradient, weight, data)
 
 
 def _without_units(terms: Terms) -> list[tuple[int, int]]:

@@ -10,7 +10,7 @@ from opreg_numba._ops.tasks import Digit, digits_of, share_of
 from opreg_numba._planning.pointwise import PointwisePlan
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._tiles.activation import activate, activation_code
-from opreg_numba._tiles.gather_tile import TileVariant, add_terms, tile_rows, unrolled
+from opreg_numba._tiles.gather_tile import TileVariant, tile_rows, unrolled
 
 
 class _Job(NamedTuple):
@@ -91,7 +91,9 @@ def _sums(
         ]
         column = (channel * job.weight_channel).pinned()
         for tap, totals in zip(taps, sums, strict=True):
-            add_terms(variant, tap + column, values, totals)
+            factor = (tap + column).broadcast(lanes)
+            for total, value in zip(totals, values, strict=True):
+                total.value = total.value.plus_product(factor, value)
     return sums
 
 

@@ -20,7 +20,7 @@ from opreg_numba._jit.ir import (
     only_if,
     select,
 )
-from opreg_numba._jit.records import NO_RECORDS, Size, each
+from opreg_numba._jit.records import NO_RECORDS, Size, each, is_present
 from opreg_numba._jit.routine import Routine
 from opreg_numba._ops import filters, spectra
 from opreg_numba._ops.filters import Bank, Panel
@@ -42,6 +42,7 @@ class _Stages(NamedTuple):
 
     Attributes:
         a, b, taps: Where in scratch the two spectra lie, and the taps before they are unpacked.
+        pack, held: For Adder, what stages a panel of its weight, and where.
         block: The channels that are unpacked at a time.
     """
 
@@ -50,6 +51,8 @@ class _Stages(NamedTuple):
     unpack: Region
     block: Size
     taps: Size = 0
+    pack: Region = NO_RECORDS
+    held: Size = 0
     forward: list[Transform] = NO_RECORDS
     forward_count: Size = 0
     spread: list[Transform] = NO_RECORDS
@@ -90,14 +93,17 @@ def _gradient_task(
     job: _Job,
     source: Pointer,
     gradient: Pointer,
-    first_part: Words,
+    extras: Words,
     result: Pointer,
     memory: Pointer,
     task: Int,
 ) -> Int:
-    """Return 1 if a transform gave a value that is not finite."""
+    """Return 1 if a transform gave a value that is not finite.
+
+    `extras` holds the round's first part, and the address of Adder's weight.
+    """
     bank, stages, flags = job.bank, job.stages, Variable(Int.of(0))
-    part = first_part[0] + task // job.chunks
+    part = extras[0] + task // job.chunks
     first_box, stop_box = part * job.boxes // job.parts, (part + 1) * job.boxes // job.parts
     result += task // job.chunks * job.weight_size
     staging.fill_zeros(vectors, memory + job.zeros, bank.width)
@@ -114,11 +120,21 @@ def _gradient_task(
         a = either(stages.a > 0, memory + stages.a, staged)
         sums = Variable(Int.of(job.sums))
         for group, panel, index in filters.each_panel(bank, share):
+            with only_if(is_present(stages.pack)):
+                weight = Pointer.at(extras[1], vectors.itemsize) + panel.weight_offset
+                staging.move(
+                    stages.pack,
+                    Words.on_stack([0] * 4),
+                    weight,
+                    memory + stages.held,
+                    panel.filters,
+                )
+            held = select(is_present(stages.pack), Int.of(memory + stages.held), 0)
             call(
                 *(stages.products.code, stages.products),
                 a + ((group - share.groups[0]) * bank.staged_group + index * bank.staged_panel),
                 _stage_gradient(vectors, job, share, panel, gradient, memory),
-                *(memory + sums.value, stages.rows, share.rows, 0, box - first_box),
+                *(memory + sums.value, stages.rows, share.rows, held, box - first_box),
             )
             with only_if(box.equals(stop_box - 1)):
                 flags.value |= _unpack(
@@ -159,18 +175,22 @@ def _unpack(job: _Job, panel: Panel, sums: Pointer, result: Pointer, memory: Poi
 
 def _products(plan: GradientPlan, items: list[Product], rows: NDArray[Any]) -> Products:
     work, panels = plan.work, plan.panels
-    code = multiply.compile(TileVariant(work.vectors, *panels.tile, panels.is_depthwise))
+    code = multiply.compile(TileVariant(work.vectors, *panels.tile, panels.is_depthwise, work.term))
     block = depth_block(work, panels.width, items[0].depth)
     return Products(code, items, len(items), rows, steps(len(rows), panels.width), block, 0)
 
 
-def _direct_stages(plan: GradientPlan) -> _Stages:
+def _direct_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
     work = plan.work
     terms = terms_of(work, plan.panels, plan.source, tuple(axis.phases()[0] for axis in work.axes))
     pixels, rows = box_offsets(plan.split.box, plan.source), len(terms.columns)
     products = _products(plan, [Product(0, 0, 0, len(pixels), pixels)], terms.columns)
     unpack = filters.weight_region(work, plan.panels, terms.dimensions, False)
-    return _Stages(products, rows, unpack, block=rows)
+    stages = _Stages(products, rows, unpack, block=rows)
+    if not work.term.is_signed:
+        return stages
+    pack = filters.weight_region(work, plan.panels, terms.dimensions, True)
+    return stages._replace(pack=pack, held=layout.reserve(plan.panel_size))
 
 
 def _winograd_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
@@ -223,7 +243,7 @@ class WeightGradientOp(JobOp):
         record = _Job(
             digits=digits_of(split, False, [tiling.tiles for tiling in plan.tilings] or [1] * 4),
             bank=filters.bank_of(work, panels, plan.source.channel_pitch),
-            stages=_winograd_stages(plan, layout) if plan.tilings else _direct_stages(plan),
+            stages=_winograd_stages(plan, layout) if plan.tilings else _direct_stages(plan, layout),
             source=region_of(plan.source, vectors, True, panels.repeat),
             target=region_of(plan.target, vectors, True, is_padded=bool(plan.tilings)),
             boxes=split.boxes,
@@ -237,7 +257,6 @@ class WeightGradientOp(JobOp):
             sums=layout.reserve(max(plan.panel_size, slot * math.prod(split.sizes[4:]))),
             zeros=layout.reserve(panels.width),
         )
-        self._first_parts = [np.array([first]) for first in range(0, record.parts, plan.slabs)]
         task, tasks = _gradient_task.compile(vectors), record.chunks * plan.slabs
         self.adopt(Job(task, record, tasks, plan.threads, layout.nbytes, plan.cycles / plan.rounds))
         self.workspace = plan.scratch_bytes
@@ -246,13 +265,18 @@ class WeightGradientOp(JobOp):
     def _direct(self) -> "WeightGradientOp":
         return WeightGradientOp(self._problem, plan_direct(self._plan.work))
 
-    def _sum_parts(self, out: NDArray[Any], gradient: NDArray[Any], data: NDArray[Any]) -> int:
-        if self._plan.slabs * self._plan.rounds == 1:
-            return self.job.run(data, gradient, self._first_parts[0], out)
-        partials, flags = np.empty((self._plan.slabs, *out.shape), out.dtype), 0
+    def _sum_parts(
+        self, out: NDArray[Any], gradient: NDArray[Any], data: NDArray[Any], *weight: NDArray[Any]
+    ) -> int:
+        slabs, parts = self._plan.slabs, self._plan.slabs * self._plan.rounds
+        extras = np.array([0, *(array.ctypes.data for array in weight)], np.int64)
+        if parts == 1:
+            return self.job.run(data, gradient, extras, out)
+        partials, flags = np.empty((slabs, *out.shape), out.dtype), 0
         out.fill(0)
-        for first_part in self._first_parts:
-            flags |= self.job.run(data, gradient, first_part, partials)
+        for first_part in range(0, parts, slabs):
+            extras[0] = first_part
+            flags |= self.job.run(data, gradient, extras, partials)
             with np.errstate(all="ignore"):
                 for partial in partials:
                     out += partial

@@ -135,4 +135,6 @@ ALGORITHMS = {
     "ConvolutionBackwardData": _TRANSPOSED,
     "ConvolutionBackwardWeight": _WEIGHT_GRADIENT,
     "Adder": {"direct": _DIRECT, "depthwise": _DEPTHWISE},
+    "_AdderBackwardData": {"direct": _DIRECT._replace(op="gather.AdderDataGradientOp")},
+    "_AdderBackwardWeight": {"direct": _WEIGHT_GRADIENT["direct"]},
 }

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from enum import Enum
 from typing import NamedTuple
 
 from opreg import Problem
@@ -9,7 +10,27 @@ from opreg.convolution import Geometry
 from opreg_numba._planning.cpu import Cpu, Vectors
 
 MAX_RANK = 3
-_TRANSPOSED = ("Deconvolution", "ConvolutionBackwardData")
+_TRANSPOSED = ("Deconvolution", "ConvolutionBackwardData", "_AdderBackwardData")
+
+
+class Term(Enum):
+    """What the gather tile makes of A and B. H is the input whose gradient is being summed."""
+
+    PRODUCT = "a * b"
+    DISTANCE = "-abs(a - b)"
+    SIGNED_A = "a * sign(b - h)"
+    SIGNED_B = "b * sign(a - h)"
+
+    @property
+    def is_signed(self) -> bool:
+        return self in (Term.SIGNED_A, Term.SIGNED_B)
+
+
+_TERMS = {
+    "Adder": Term.DISTANCE,
+    "_AdderBackwardData": Term.SIGNED_A,
+    "_AdderBackwardWeight": Term.SIGNED_B,
+}
 
 
 class Phase(NamedTuple):
@@ -98,7 +119,7 @@ class Correlation(NamedTuple):
         threads: The most that may be used.
         workspace: In bytes.
         is_bound: Whether the weight is a constant, which is packed once.
-        is_distance: Whether a term is minus a distance, as in Adder, instead of a product.
+        term: What is summed.
     """
 
     axes: tuple[Axis, ...]
@@ -113,7 +134,7 @@ class Correlation(NamedTuple):
     threads: int
     workspace: int
     is_bound: bool
-    is_distance: bool
+    term: Term
 
     @property
     def taps(self) -> int:
@@ -161,7 +182,7 @@ def correlation_of(problem: Problem, cpu: Cpu) -> Correlation:
         threads=problem.num_threads,
         workspace=int(problem.params.workspace * 2**20),
         is_bound="weight" in problem.constants,
-        is_distance=problem.operator == "Adder",
+        term=_TERMS.get(problem.operator, Term.PRODUCT),
     )
     work = _transposed(forward) if problem.operator in _TRANSPOSED else forward
     return work._replace(axes=_simplified(work.axes))

@@ -17,6 +17,7 @@ HAND_OFF = 25_000
 FMA = 0.53  # two a cycle, less what the loop around them takes
 LANEWISE_FMA = 0.65  # which needs a load of its own
 DISTANCE = 0.8  # a difference, its magnitude and a sum
+SIGNED = 2.0  # a difference, its sign and a product
 FMA_LATENCY = 4
 TILE = 27  # to enter a tile, and to store it
 PRODUCT = 20  # to start on one of Winograd's matrix products

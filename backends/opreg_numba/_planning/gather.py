@@ -16,7 +16,13 @@ from opreg_numba._planning.buffers import (
     target_of,
 )
 from opreg_numba._planning.correlation import Correlation
-from opreg_numba._planning.panels import Panels, group_chunks, packing_cycles, panels_of
+from opreg_numba._planning.panels import (
+    Panels,
+    group_chunks,
+    packing_cycles,
+    panels_of,
+    term_cycles,
+)
 
 _BOX_PIXELS = (1, 12, 48, 96, 192, 384, 768)
 
@@ -80,13 +86,13 @@ def _target_buffer(work: Correlation, panels: Panels, box: tuple[int, ...]) -> B
     ]
     filters = tensor.channels if panels.is_depthwise else panels.filters
     is_exact = filters % panels.width == 0 and all(a.target % a.period == 0 for a in work.axes)
-    if tensor.channel_stride == 1 and is_exact:
+    if tensor.channel_stride == 1 and is_exact and not work.term.is_signed:
         return in_place(tensor, windows, panels.width)
     buffer = interleaved(tensor, windows, panels.width, work.vectors)
     return buffer._replace(channels=min(panels.width, panels.filters))
 
 
-def _candidates(work: Correlation, panels: Panels, per_product: float) -> Iterator[GatherPlan]:
+def _candidates(work: Correlation, panels: Panels) -> Iterator[GatherPlan]:
     itemsize, cpu = work.vectors.itemsize, work.cpu
     extents = tuple(axis.positions for axis in work.axes)
     reaches = [axis.reach() for axis in work.axes]
@@ -99,7 +105,7 @@ def _candidates(work: Correlation, panels: Panels, per_product: float) -> Iterat
         packs_in_task = boxes == 1 and not work.is_bound
         rows = -(-math.prod(extents) // boxes)
         compute = work.phase_count * costs.products(
-            rows, depth / work.phase_count, panels.tile, per_product
+            rows, depth / work.phase_count, panels.tile, term_cycles(work, panels)
         )
         if not packs_in_task:
             compute = costs.streamed(compute, panel_bytes, panel_bytes * all_panels, work)
@@ -115,7 +121,7 @@ def _candidates(work: Correlation, panels: Panels, per_product: float) -> Iterat
             staging = costs.copy(source, work.vectors) * (4 * panels.repeat - 3)
             cycles = split.tasks * (costs.TASK + staging)
             cycles += all_panels * (boxes * (100 + compute * slowdown + storing) + packing)
-            scratch = (source.size + target.size) * itemsize
+            scratch = (source.size + target.size * (1 + work.term.is_signed)) * itemsize
             cycles, threads = costs.on_threads(cycles, split.tasks, work, scratch)
             yield GatherPlan(
                 cycles,
@@ -131,11 +137,7 @@ def _candidates(work: Correlation, panels: Panels, per_product: float) -> Iterat
 
 
 def plan_gather(work: Correlation, is_depthwise: bool = False) -> GatherPlan:
-    per_product = costs.LANEWISE_FMA if is_depthwise else costs.FMA
-    per_product = costs.DISTANCE if work.is_distance else per_product
-    return costs.cheapest(
-        _candidates(work, panels_of(work, is_depthwise), per_product), work.workspace
-    )
+    return costs.cheapest(_candidates(work, panels_of(work, is_depthwise)), work.workspace)
 
 
 def least_cycles(work: Correlation, is_depthwise: bool = False) -> float:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from opreg_numba._planning import costs
 from opreg_numba._planning.buffers import ceil_div
-from opreg_numba._planning.correlation import Correlation
+from opreg_numba._planning.correlation import Correlation, Term
 
 
 class Panels(NamedTuple):
@@ -41,8 +41,11 @@ def panels_of(work: Correlation, is_depthwise: bool) -> Panels:
         return ceil_div(filters, tile[1] * lanes) * (tile[1] + 0.2 * (tile[1] == 1))
 
     tile = min(tiles, key=cost)
-    if work.is_distance:  # the difference and the mask of its sign take a register each
-        tile = min(tile[0], (work.cpu.registers - 3) // tile[1] - 1), tile[1]
+    if work.term != Term.PRODUCT:  # its intermediate values and its masks take registers
+        tile = (
+            min(tile[0], (work.cpu.registers - 3 - 3 * work.term.is_signed) // tile[1] - 1),
+            tile[1],
+        )
     width = tile[1] * lanes
     if is_depthwise:
         groups, repeat = ceil_div(work.groups, width), work.filters
@@ -51,6 +54,13 @@ def panels_of(work: Correlation, is_depthwise: bool) -> Panels:
         return Panels(True, tile, width, groups, channels, channels * repeat, count, repeat, 1)
     count = ceil_div(filters, width)
     return Panels(False, tile, width, work.groups, work.channels, filters, count, 1, work.channels)
+
+
+def term_cycles(work: Correlation, panels: Panels) -> float:
+    """Estimate one term of one vector in the gather tile."""
+    if work.term == Term.PRODUCT:
+        return costs.LANEWISE_FMA if panels.is_depthwise else costs.FMA
+    return costs.SIGNED if work.term.is_signed else costs.DISTANCE
 
 
 def packing_cycles(work: Correlation, panels: Panels, is_scattered: bool) -> float:

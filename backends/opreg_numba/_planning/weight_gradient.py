@@ -22,7 +22,13 @@ from opreg_numba._planning.buffers import (
     target_of,
 )
 from opreg_numba._planning.correlation import Correlation
-from opreg_numba._planning.panels import Panels, group_chunks, packing_cycles, panels_of
+from opreg_numba._planning.panels import (
+    Panels,
+    group_chunks,
+    packing_cycles,
+    panels_of,
+    term_cycles,
+)
 from opreg_numba._planning.tilings import Tiling, tiling_of
 from opreg_numba._planning.winograd import Spectra
 
@@ -96,8 +102,9 @@ def _direct_boxes(work: Correlation, panels: Panels) -> Iterator[_Box]:
     for box in run_boxes(extents, _BOX_PIXELS, work.threads):
         pixels = math.prod(extents) / Split(extents, box).boxes
         target = _gradient_buffer(work, panels, [Window(1, 0, size) for size in box])
-        per_product = costs.LANEWISE_FMA if panels.is_depthwise else costs.FMA
-        per_panel = costs.products(panels.depth * work.taps, pixels, panels.tile, per_product)
+        per_panel = costs.products(
+            panels.depth * work.taps, pixels, panels.tile, term_cycles(work, panels)
+        )
         per_panel *= 1 + costs.SPILLED_PRODUCTS * costs.spilled(
             target.size * work.vectors.itemsize, work.cpu.l1
         )
@@ -149,6 +156,7 @@ def _shared_out(
     buffers = (
         box.source.size + box.target.size + box.spectra.source_size + box.spectra.sums_size
     ) * itemsize
+    buffers += panel_bytes * work.term.is_signed
     weight_bytes = work.groups * work.filters * work.channels * work.taps * itemsize
     fitting = (work.workspace // work.threads - buffers) // max(panel_bytes, 1)
     counts = {panels.per_group}

@@ -24,6 +24,7 @@ from opreg_numba._jit.ir import (
 )
 from opreg_numba._jit.records import Code, Size, Table, each
 from opreg_numba._jit.routine import Routine
+from opreg_numba._planning.correlation import Term
 from opreg_numba._planning.cpu import Vectors
 from opreg_numba._tiles.activation import activate
 
@@ -35,14 +36,13 @@ class TileVariant(NamedTuple):
 
     Attributes:
         is_lanewise: A is loaded as vectors too, for depthwise layers.
-        is_distance: A term is minus the distance between A and B, not their product.
     """
 
     vectors: Vectors
     height: int
     breadth: int
     is_lanewise: bool = False
-    is_distance: bool = False
+    term: Term = Term.PRODUCT
 
 
 class Product(NamedTuple):
@@ -98,7 +98,10 @@ def multiply(
     bias: Pointer,
     accumulate: Int,
 ) -> None:
-    """Compute each product on the first `row_count` rows. `bias` may be null."""
+    """Compute each product on the first `row_count` rows.
+
+    `bias` may be null. For a signed term it is no bias, but the matrix H, laid out as C is.
+    """
     width = variant.breadth * variant.vectors.lanes
     tiles = (row_count + (variant.height - 1)) // variant.height
     ahead_step = (tiles + (width * variant.vectors.itemsize - 1)) // tiles
@@ -111,7 +114,7 @@ def multiply(
             block = _Block(
                 *(a + product.a, block_b, c + product.c, product.columns + first, steps),
                 adds_to_c=(first > 0) | (accumulate > 0),
-                bias=bias,
+                bias=bias + product.c if variant.term.is_signed else bias,
                 activation=select(first + steps < depth, 0, products.activation),
                 ahead=Variable(Int.of(block_b + steps * width)),
                 ahead_step=ahead_step,
@@ -155,8 +158,8 @@ def _tile(variant: TileVariant, height: int, block: _Block, rows: Words, outputs
     for k in unrolled(variant, height, block.depth):
         column = block.columns[k]
         weights = [(block.b + (k * width + at)).load(lanes) for at in range(0, width, lanes)]
-        for start, row in zip(starts, sums, strict=True):
-            add_terms(variant, start + column, weights, row)
+        for row, start in enumerate(starts):
+            _add_terms(variant, start + column, weights, sums[row], block.bias + outputs[row])
         if not variant.is_lanewise:
             # Between them, the tiles of a block fetch the block of B that follows it.
             prefetch(block.ahead.value)
@@ -164,14 +167,22 @@ def _tile(variant: TileVariant, height: int, block: _Block, rows: Words, outputs
     _store(variant, block, sums, [block.c + outputs[row] for row in range(height)])
 
 
-def add_terms(
-    variant: TileVariant, source: Pointer, weights: list[Vector], sums: list[Variable[Vector]]
+def _add_terms(
+    variant: TileVariant,
+    source: Pointer,
+    weights: list[Vector],
+    sums: list[Variable[Vector]],
+    held: Pointer,
 ) -> None:
     lanes = variant.vectors.lanes
     shared = None if variant.is_lanewise else source.broadcast(lanes)
     for index, (weight, total) in enumerate(zip(weights, sums, strict=True)):
         value = shared or (source + index * lanes).load(lanes)
-        if variant.is_distance:
+        if variant.term.is_signed:
+            factor, compared = (value, weight) if variant.term == Term.SIGNED_A else (weight, value)
+            sign = (compared - (held + index * lanes).load(lanes)).sign()
+            total.value = total.value.plus_product(factor, sign)
+        elif variant.term == Term.DISTANCE:
             total.value -= abs(value - weight)
         else:
             total.value = total.value.plus_product(value, weight)
@@ -190,7 +201,7 @@ def _store(
         if adds_to_c:
             for total, target, at in cells:
                 total.value += (target + at).load(lanes)
-        else:
+        elif not variant.term.is_signed:
             with only_if(Int.of(block.bias) > 0):
                 for total, _, at in cells:
                     total.value += (block.bias + at).load(lanes)

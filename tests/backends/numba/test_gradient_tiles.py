@@ -72,3 +72,19 @@ def test_a_short_phase_does_not_spread_an_infinity():
     data[0, 0, 4] = np.inf
     result = opreg.bind("Deconvolution", weight=weight, stride=2, backend="numba.subpixel")(data)
     np.testing.assert_array_equal(result, reference.deconvolution(data, weight, stride=2))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("stride", "pad", "groups"), [(1, 1, 1), (2, 0, 2), (3, 2, 1)])
+def test_adders_gradient_counts_signs_and_ties(dtype, layout, stride, pad, groups):
+    params = {"stride": stride, "pad": pad, "num_group": groups, "layout": layout}
+    shapes = (2, 19 * groups, 20, 17), (17 * groups, 19, 3, 2)
+    data, weight = small_integers(*shapes, dtype=dtype, layout=layout)
+    [grad] = small_integers(opreg.infer("Adder", data, weight, **params).output.shape, dtype=dtype)
+    with opreg.config(num_threads=3):
+        for helper in ("_AdderBackwardData", "_AdderBackwardWeight"):
+            assert opreg.explain(helper, grad, data, weight, **params).chosen == "numba.direct"
+        found = opreg.backward("Adder", grad, data, weight, **params)
+    expected = opreg.backward("Adder", grad, data, weight, backend="numpy", **params)
+    for name in ("data", "weight"):
+        np.testing.assert_array_equal(found[name], expected[name])
