@@ -1,0 +1,108 @@
+"""The cache of compiled code, in every state that a machine can leave it in."""
+
+import platform
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from processes import assert_quiet_success, finish, run, start
+
+import opreg_numba
+
+CALL = """
+import numpy as np, opreg
+result = opreg.invoke("Convolution", np.ones((1, 1, 40)), np.ones((1, 1, 4)), backend="numba.rows")
+assert (result == 4).all()
+"""
+FORBID_COMPILING = """
+import numba.core.codegen
+numba.core.codegen.CPUCodeLibrary.add_ir_module = lambda *_: 1 / 0
+"""
+AT_EACH_WRITE = """
+import errno, os, pathlib, signal
+def write_half(path, content):
+    with open(path, "wb") as file:
+        file.write(content[: len(content) // 2])
+    {}
+pathlib.Path.write_bytes = write_half
+"""
+
+
+@pytest.fixture(scope="module")
+def filled(tmp_path_factory):
+    """A cache that three processes filled at once."""
+    folder = tmp_path_factory.mktemp("cache")
+    for process in [start(CALL, OPREG_CACHE_DIR=folder) for _ in range(3)]:
+        assert_quiet_success(finish(process))
+    return folder
+
+
+@pytest.fixture
+def cache(filled, tmp_path):
+    return shutil.copytree(filled, tmp_path / "cache")
+
+
+def assert_is_warm(folder):
+    assert_quiet_success(run(FORBID_COMPILING + CALL, OPREG_CACHE_DIR=folder))
+
+
+def test_a_second_process_compiles_nothing(filled, tmp_path):
+    assert "ZeroDivisionError" in run(FORBID_COMPILING + CALL, OPREG_CACHE_DIR=tmp_path).stderr
+    assert_is_warm(filled)
+
+
+def test_damaged_files_are_compiled_again(cache):
+    files = sorted(cache.rglob("*.bin"))
+    contents = [file.read_bytes() for file in files]
+    flipped = contents[2][:200] + bytes([contents[2][200] ^ 1]) + contents[2][201:]
+    for file, damaged in zip(files, [contents[1], b"", flipped, contents[0][:100]], strict=False):
+        file.write_bytes(damaged)
+    assert_quiet_success(run(CALL, OPREG_CACHE_DIR=cache))
+    assert_is_warm(cache)
+
+
+def test_a_process_killed_while_writing_leaves_a_cache_that_works(tmp_path):
+    kill = AT_EACH_WRITE.format("os.kill(os.getpid(), signal.SIGKILL)")
+    assert run(kill + CALL, OPREG_CACHE_DIR=tmp_path).returncode == -signal.SIGKILL
+    assert_quiet_success(run(CALL, OPREG_CACHE_DIR=tmp_path))
+
+
+# Permissions do not stop root, so these errors are raised in the place of the system's.
+@pytest.mark.parametrize("code", ["ENOSPC", "EROFS"])
+def test_a_full_or_read_only_folder_gives_one_warning_and_keeps_no_scraps(tmp_path, code):
+    fail = AT_EACH_WRITE.format(f"raise OSError(errno.{code}, os.strerror(errno.{code}))")
+    process = run(fail + CALL, OPREG_CACHE_DIR=tmp_path, PYTHONWARNINGS="always")
+    assert process.returncode == 0
+    assert process.stderr.count("cannot store compiled code") == 1
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_a_folder_that_cannot_be_made(tmp_path):
+    (tmp_path / "file").touch()
+    process = run(CALL, OPREG_CACHE_DIR=tmp_path / "file" / "cache")
+    assert process.returncode == 0
+    assert process.stderr.count("cannot store compiled code") == 1
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 processor")
+def test_code_from_another_cpu_is_not_loaded(cache):
+    before = set(cache.rglob("*.bin"))
+    other = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": ""}
+    assert_quiet_success(run(CALL, OPREG_CACHE_DIR=cache, **other))
+    assert len(set(cache.rglob("*.bin"))) == 2 * len(before)
+
+
+def test_nothing_is_written_into_the_install_and_a_changed_generator_recompiles(cache, tmp_path):
+    site, ignored = tmp_path / "site", shutil.ignore_patterns("__pycache__")
+    package = shutil.copytree(
+        Path(opreg_numba.__file__).parent, site / "opreg_numba", ignore=ignored
+    )
+    with (package / "_tiles" / "row_tile.py").open("a") as file:
+        file.write("# changed\n")
+    installed, stored = set(site.rglob("*")), set(cache.rglob("*.bin"))
+    assert_quiet_success(
+        run(CALL, OPREG_CACHE_DIR=cache, PYTHONPATH=site, PYTHONDONTWRITEBYTECODE=1)
+    )
+    assert set(site.rglob("*")) == installed
+    assert len(set(cache.rglob("*.bin"))) == 2 * len(stored)

@@ -1,0 +1,29 @@
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+from processes import run
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+
+SCRIPT = Path(__file__).with_name("guarded_calls.py")
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [
+        "Convolution",
+        "Deconvolution",
+        "ConvolutionBackwardData",
+        "ConvolutionBackwardWeight",
+        "Adder",
+    ],
+)
+def test_no_kernel_strays_outside_its_arrays(operator):
+    process = run(SCRIPT, operator, 20)
+    assert process.returncode == 0, f"{process.stdout[-400:]}\n{process.stderr}"
+
+
+def test_the_guard_stops_a_read_of_one_byte_too_many():
+    assert -run(SCRIPT, "stray").returncode in (signal.SIGSEGV, signal.SIGBUS)

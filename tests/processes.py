@@ -1,0 +1,38 @@
+"""Runs Python in another process, for what one process cannot show or survive."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+
+def start(script, *arguments, **variables):
+    """Start a file or a string of code. It can import the tests' shared modules."""
+    paths = [variables.pop("PYTHONPATH", ""), Path(__file__).parent, os.getenv("PYTHONPATH", "")]
+    variables["PYTHONPATH"] = os.pathsep.join(str(path) for path in paths if path)
+    source = [script] if isinstance(script, Path) else ["-c", textwrap.dedent(script)]
+    return subprocess.Popen(
+        [sys.executable, *map(str, (*source, *arguments))],
+        env=os.environ | {name: str(value) for name, value in variables.items()},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process):
+    """Wait for a process. The timeout turns a deadlock into a failure."""
+    try:
+        output, errors = process.communicate(timeout=280)
+    finally:
+        process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
+
+
+def run(script, *arguments, **variables):
+    return finish(start(script, *arguments, **variables))
+
+
+def assert_quiet_success(process):
+    assert (process.returncode, process.stderr) == (0, "")
