@@ -1,17 +1,88 @@
-"""The Python examples of the README and the manual run, in order, page by page."""
+"""The manual's examples run, its links lead somewhere, and what is generated is current."""
 
+import doctest
+import os
 import re
+import subprocess
+import sys
+import tomllib
 from pathlib import Path
 
+import generate_docs
 import pytest
 
+import opreg
+
 ROOT = Path(__file__).parents[1]
+PAGES = {
+    path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+# A block whose first line is a comment with a file's name is that file.
+BLOCK = re.compile(r"^```(python|toml)\n(?:# (\w+\.\w+)\n)?(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/usage.md"])
-def test_the_examples_run(page):
-    blocks = re.findall(
-        r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE
+def install(folder):
+    """Publish a project's entry points as pip would, without needing the network."""
+    project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+    info = folder / f"{project['name'].replace('-', '_')}-{project['version']}.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text(f"Name: {project['name']}\nVersion: {project['version']}\n")
+    entries = (f"{name} = {module}" for name, module in project["entry-points"]["opreg"].items())
+    (info / "entry_points.txt").write_text("\n".join(["[opreg]", *entries]))
+
+
+def run_python(folder, *arguments):
+    done = subprocess.run(
+        [sys.executable, *arguments],
+        cwd=folder,
+        env={**os.environ, "OPREG_CACHE_DIR": str(folder / "cache")},
+        capture_output=True,
+        text=True,
     )
-    assert blocks
-    exec(compile("\n".join(blocks), page, "exec"), {"__name__": "example"})
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if "```python" in text])
+def test_the_examples_run(page, tmp_path):
+    """A page runs in order, in a process of its own, since it may register, tune or configure."""
+    script = []
+    for language, name, code in BLOCK.findall(PAGES[page]):
+        if name:
+            (tmp_path / name).write_text(code, encoding="utf-8")
+        elif language == "python":
+            script.append(code)
+    assert script
+    if (tmp_path / "pyproject.toml").exists():
+        install(tmp_path)
+    (tmp_path / "example.py").write_text("\n".join(script), encoding="utf-8")
+    run_python(tmp_path, "example.py")
+    if any(tmp_path.glob("test_*.py")):
+        run_python(tmp_path, "-m", "pytest")
+
+
+def test_the_operator_reference_shows_true_results():
+    text = PAGES["docs/operators.md"].replace("```", "")
+    examples = doctest.DocTestParser().get_doctest(text, {"opreg": opreg}, "operators", None, 0)
+    results = doctest.DocTestRunner().run(examples)
+    assert results.attempted
+    assert not results.failed
+
+
+def anchors(text):
+    headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", PAGES[page]):
+        target = (ROOT / page).parent / path if path else ROOT / page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target.read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("path", generate_docs.FILES)
+def test_a_generated_file_is_current(path):
+    found = (ROOT / path).read_text(encoding="utf-8")
+    assert found == generate_docs.FILES[path](), f"{path} is stale: run `make docs`"

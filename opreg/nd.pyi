@@ -1,0 +1,603 @@
+# Generated from the declarations by `make docs`. Do not edit.
+from collections.abc import Callable, Sequence
+from typing import Any, SupportsFloat, SupportsIndex, TypeAlias
+
+from numpy.typing import ArrayLike, NDArray
+
+# Any parameter may be a string in MXNet's form, or None for its default.
+_Int: TypeAlias = SupportsIndex | str | None
+_Float: TypeAlias = SupportsFloat | str | None
+_Ints: TypeAlias = _Int | Sequence[_Int]
+_Nested: TypeAlias = _Int | Sequence[_Ints]
+
+def Convolution(
+    data: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = 1,
+    groups: _Int = 1,
+    layout: _Nested = "channels_first",
+    activation: str | None = None,
+    no_bias: bool | _Int = None,
+    workspace: _Float = 64,
+    cudnn_tune: object = None,
+    cudnn_off: object = None,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Slide a bank of filters over a batch of signals, images or volumes.
+
+    This is cross-correlation, as in deep-learning frameworks: nothing is flipped or conjugated.
+
+        out[n, f, r] = bias[f] + sum of data[n, c, r * stride + t * dilate] * weight[f, c, t]
+
+    The sum is over the taps t and the channels c of the filter's group, and the data is padded.
+    On each axis the kernel spans K = dilate * (kernel - 1) + 1, and the output's size is
+    floor((size + before + after - K) / stride) + 1.
+
+    The output's dtype is `numpy.result_type` of the inputs, or int64 if they are all integer or
+    bool. float16 and bfloat16 are summed in float32.
+
+    Parameters
+    ----------
+    data : array_like
+        The images: (batch, channels, *spatial), with 1 to 6 spatial axes.
+    weight : array_like
+        The filters: (num_filter, channels / num_group, *kernel).
+    bias : array_like, optional
+        One value per filter, added to its output.
+    kernel : int or tuple of int, optional
+        The kernel's spatial size. It is taken from the weight when absent, or where an axis
+        is -1, and checked against the weight when given. At least -1.
+    num_filter : int, optional
+        The number of filters. It is taken from the weight when absent, and checked when
+        given. At least 0.
+    stride : int or tuple of int, default 1
+        The step from one window to the next. At least 1.
+    dilate : int or tuple of int, default 1
+        The step from one tap of the kernel to the next. At least 1. Also spelt `dilation`.
+    data_dilate : int or tuple of int, default 1
+        The step from one input element to the next: zeros fill the holes, before padding.
+        At least 1.
+    pad : int, tuple of int, tuple of (int, int) or {'valid', 'same', 'same_upper', 'same_lower'},
+            default 0
+        What is added before and after each spatial axis. A negative pad crops, after the
+        other side has been padded. 'same' gives ceil(size / stride) outputs, and puts an
+        odd unit last, as 'same_upper' does; 'same_lower' puts it first. Also spelt
+        `padding`.
+    pad_mode : {'zeros', 'reflect', 'replicate', 'circular'}, default 'zeros'
+        What fills the padding, as `numpy.pad`'s constant, reflect, edge and wrap do. Also
+        spelt `padding_mode`.
+    num_group : int, default 1
+        Splits the channels and the filters into groups that are convolved apart. 0 means
+        one group per input channel. At least 0. Also spelt `groups`.
+    layout : {'channels_first', 'channels_last', 'NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'},
+            default 'channels_first'
+        Channels-last moves the channel axis of the data, the weight and the output to the
+        end.
+    activation : {'relu', 'relu6'}, optional
+        Applied after the bias. NaN stays NaN.
+    no_bias : bool, optional
+        Follows from whether a bias is passed. A contradiction is an error.
+    workspace : float, default 64
+        A cap in MB on temporary memory beyond the output, the packed weights and one padded
+        copy of the input. A kernel tiles its work to fit, down to its smallest tile. At
+        least 0.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.Convolution([[[1.0, 2.0, 3.0, 4.0]]], [[[1.0, 10.0]]], stride=2)
+    array([[[21., 43.]]])
+    """
+
+def GroupConvolution(
+    data: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = None,
+    groups: _Int = None,
+    layout: _Nested = "channels_first",
+    activation: str | None = None,
+    no_bias: bool | _Int = None,
+    workspace: _Float = 64,
+    cudnn_tune: object = None,
+    cudnn_off: object = None,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Convolve groups of channels apart, with the groups in the weight's first axis.
+
+    This is nGraph's and OpenVINO's form of `Convolution` with `num_group`. It runs on the kernels
+    of `Convolution`, which see the same weight with its first two axes merged. Channels-last
+    moves axis 2 of the weight to the end.
+
+    Parameters
+    ----------
+    data : array_like
+        The images: (batch, channels, *spatial), with 1 to 6 spatial axes.
+    weight : array_like
+        The filters: (groups, num_filter / groups, channels / groups, *kernel).
+    bias : array_like, optional
+        One value per filter, added to its output.
+    kernel : int or tuple of int, optional
+        The kernel's spatial size. It is taken from the weight when absent, or where an axis
+        is -1, and checked against the weight when given. At least -1.
+    num_filter : int, optional
+        The number of filters. It is taken from the weight when absent, and checked when
+        given. At least 0.
+    stride : int or tuple of int, default 1
+        The step from one window to the next. At least 1.
+    dilate : int or tuple of int, default 1
+        The step from one tap of the kernel to the next. At least 1. Also spelt `dilation`.
+    data_dilate : int or tuple of int, default 1
+        The step from one input element to the next: zeros fill the holes, before padding.
+        At least 1.
+    pad : int, tuple of int, tuple of (int, int) or {'valid', 'same', 'same_upper', 'same_lower'},
+            default 0
+        What is added before and after each spatial axis. A negative pad crops, after the
+        other side has been padded. 'same' gives ceil(size / stride) outputs, and puts an
+        odd unit last, as 'same_upper' does; 'same_lower' puts it first. Also spelt
+        `padding`.
+    pad_mode : {'zeros', 'reflect', 'replicate', 'circular'}, default 'zeros'
+        What fills the padding, as `numpy.pad`'s constant, reflect, edge and wrap do. Also
+        spelt `padding_mode`.
+    num_group : int, optional
+        The number of groups. It is taken from the weight when absent, and checked when
+        given. 0 means one group per input channel. At least 0. Also spelt `groups`.
+    layout : {'channels_first', 'channels_last', 'NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'},
+            default 'channels_first'
+        Channels-last moves the channel axis of the data, the weight and the output to the
+        end.
+    activation : {'relu', 'relu6'}, optional
+        Applied after the bias. NaN stays NaN.
+    no_bias : bool, optional
+        Follows from whether a bias is passed. A contradiction is an error.
+    workspace : float, default 64
+        A cap in MB on temporary memory beyond the output, the packed weights and one padded
+        copy of the input. A kernel tiles its work to fit, down to its smallest tile. At
+        least 0.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> weight = [[[[1.0, 1.0]]], [[[1.0, -1.0]]]]  # one channel is summed, the other differenced
+    >>> opreg.nd.GroupConvolution([[[1.0, 2.0, 3.0], [9.0, 7.0, 4.0]]], weight)
+    array([[[3., 5.],
+            [2., 3.]]])
+    """
+
+def Deconvolution(
+    data: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    adj: _Ints = 0,
+    output_padding: _Ints = 0,
+    target_shape: _Nested = None,
+    num_group: _Int = 1,
+    groups: _Int = 1,
+    layout: _Nested = "channels_first",
+    activation: str | None = None,
+    no_bias: bool | _Int = None,
+    workspace: _Float = 64,
+    cudnn_tune: object = None,
+    cudnn_off: object = None,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Spread each input element over a window of the output: the transposed convolution.
+
+    It is the adjoint of `Convolution` with the same weight, not its inverse. Nothing is flipped
+    or conjugated, and the weight's first axis is the input's channels.
+
+        out[n, f, i * stride + t * dilate - before] += data[n, c, i] * weight[c, f, t]
+
+    The output starts as the bias. On each axis the kernel spans K = dilate * (kernel - 1) + 1,
+    and the output's size is stride * (size - 1) + K - before - after + adj, so a positive pad
+    crops. The dtypes are as in `Convolution`.
+
+    Parameters
+    ----------
+    data : array_like
+        The images: (batch, channels, *spatial), with 1 to 6 spatial axes.
+    weight : array_like
+        The filters: (channels, num_filter / num_group, *kernel).
+    bias : array_like, optional
+        One value per filter, added to its output.
+    kernel : int or tuple of int, optional
+        The kernel's spatial size. It is taken from the weight when absent, or where an axis
+        is -1, and checked against the weight when given. At least -1.
+    num_filter : int, optional
+        The number of filters. It is taken from the weight when absent, and checked when
+        given. At least 0.
+    stride : int or tuple of int, default 1
+        The step in the output from one input element to the next. At least 1.
+    dilate : int or tuple of int, default 1
+        The step from one tap of the kernel to the next. At least 1. Also spelt `dilation`.
+    pad : int, tuple of int, tuple of (int, int) or {'valid', 'same', 'same_upper', 'same_lower'},
+            default 0
+        What is cropped from the start and the end of each spatial axis of the output. A
+        negative pad extends it. 'same' gives size * stride outputs, and crops an odd unit
+        from the end, as 'same_upper' does; 'same_lower' crops it from the start. Also spelt
+        `padding`.
+    adj : int or tuple of int, default 0
+        Extra output at the end of each axis, below the stride or the dilation. Under 'same'
+        and `target_shape` it is checked and then ignored. At least 0. Also spelt
+        `output_padding`.
+    target_shape : int or tuple of int, optional
+        The output's spatial size, which overrides `pad` and `adj`. A surplus is cropped
+        evenly, the odd unit from the end under 'same_upper' and otherwise from the start. A
+        shortfall is zeros, plus the bias, at the end. All zeros means unset. At least 0.
+    num_group : int, default 1
+        Splits the channels and the filters into groups that are convolved apart. 0 means
+        one group per input channel. At least 0. Also spelt `groups`.
+    layout : {'channels_first', 'channels_last', 'NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'},
+            default 'channels_first'
+        Channels-last moves the channel axis of the data, the weight and the output to the
+        end.
+    activation : {'relu', 'relu6'}, optional
+        Applied after the bias. NaN stays NaN.
+    no_bias : bool, optional
+        Follows from whether a bias is passed. A contradiction is an error.
+    workspace : float, default 64
+        A cap in MB on temporary memory beyond the output, the packed weights and one padded
+        copy of the input. A kernel tiles its work to fit, down to its smallest tile. At
+        least 0.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.Deconvolution([[[1.0, 10.0]]], [[[1.0, 2.0, 3.0]]], stride=2)
+    array([[[ 1.,  2., 13., 20., 30.]]])
+    """
+
+def ConvolutionBackwardData(
+    grad: ArrayLike,
+    weight: ArrayLike,
+    *,
+    data_shape: _Nested = None,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = None,
+    groups: _Int = None,
+    layout: _Nested = "channels_first",
+    workspace: _Float = 64,
+    cudnn_tune: object = None,
+    cudnn_off: object = None,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Carry the gradient of a convolution's output back to its data.
+
+    The parameters are those of the forward `Convolution`, and the output has the shape of its
+    data. What falls on the padding is dropped, or added to the element that `pad_mode` copied
+    there. This is the plain transpose: unlike `opreg.backward`, it conjugates nothing.
+
+    Parameters
+    ----------
+    grad : array_like
+        The gradient of the convolution's output: (batch, num_filter, *spatial).
+    weight : array_like
+        The filters: (num_filter, channels / num_group, *kernel), or grouped as (groups,
+        num_filter / groups, channels / groups, *kernel). Kernels see the first.
+    data_shape : tuple of int, optional
+        The shape of the convolution's data, in its layout, or the spatial sizes alone. When
+        absent, it is the smallest that gives `grad`'s shape; 'same' pads need it. At least
+        0.
+    kernel : int or tuple of int, optional
+        The kernel's spatial size. It is taken from the weight when absent, or where an axis
+        is -1, and checked against the weight when given. At least -1.
+    num_filter : int, optional
+        The number of filters. It is taken from the weight when absent, and checked when
+        given. At least 0.
+    stride : int or tuple of int, default 1
+        The step from one window to the next. At least 1.
+    dilate : int or tuple of int, default 1
+        The step from one tap of the kernel to the next. At least 1. Also spelt `dilation`.
+    data_dilate : int or tuple of int, default 1
+        The step from one input element to the next: zeros fill the holes, before padding.
+        At least 1.
+    pad : int, tuple of int, tuple of (int, int) or {'valid', 'same', 'same_upper', 'same_lower'},
+            default 0
+        What is added before and after each spatial axis. A negative pad crops, after the
+        other side has been padded. 'same' gives ceil(size / stride) outputs, and puts an
+        odd unit last, as 'same_upper' does; 'same_lower' puts it first. Also spelt
+        `padding`.
+    pad_mode : {'zeros', 'reflect', 'replicate', 'circular'}, default 'zeros'
+        What fills the padding, as `numpy.pad`'s constant, reflect, edge and wrap do. Also
+        spelt `padding_mode`.
+    num_group : int, optional
+        The number of groups. When absent it is the first axis of a grouped weight, or else
+        1. 0 means one group per channel of `data_shape`. At least 0. Also spelt `groups`.
+    layout : {'channels_first', 'channels_last', 'NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'},
+            default 'channels_first'
+        Channels-last moves the channel axis of the data, the weight and the output to the
+        end.
+    workspace : float, default 64
+        A cap in MB on temporary memory beyond the output, the packed weights and one padded
+        copy of the input. A kernel tiles its work to fit, down to its smallest tile. At
+        least 0.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.ConvolutionBackwardData(
+    ...     [[[1.0, 2.0]]], [[[1.0, 10.0]]], stride=2, data_shape=(1, 1, 5)
+    ... )
+    array([[[ 1., 10.,  2., 20.,  0.]]])
+    """
+
+def ConvolutionBackwardWeight(
+    grad: ArrayLike,
+    data: ArrayLike,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = 1,
+    groups: _Int = 1,
+    layout: _Nested = "channels_first",
+    workspace: _Float = 64,
+    cudnn_tune: object = None,
+    cudnn_off: object = None,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Carry the gradient of a convolution's output back to its weight.
+
+        out[f, c, t] = sum of grad[n, f, r] * data[n, c, r * stride + t * dilate]
+
+    The sum is over the images n and the pixels r, and the data is padded. The parameters are those
+    of the forward `Convolution`, and the output is (num_filter, channels / num_group, *kernel).
+    This is the plain transpose: unlike `opreg.backward`, it conjugates nothing.
+
+    Parameters
+    ----------
+    grad : array_like
+        The gradient of the convolution's output: (batch, num_filter, *spatial).
+    data : array_like
+        The images: (batch, channels, *spatial), with 1 to 6 spatial axes.
+    kernel : int or tuple of int, optional
+        The kernel's spatial size, which must be given. At least 1.
+    num_filter : int, optional
+        The number of filters. It is taken from `grad` when absent, and checked when given.
+        At least 0.
+    stride : int or tuple of int, default 1
+        The step from one window to the next. At least 1.
+    dilate : int or tuple of int, default 1
+        The step from one tap of the kernel to the next. At least 1. Also spelt `dilation`.
+    data_dilate : int or tuple of int, default 1
+        The step from one input element to the next: zeros fill the holes, before padding.
+        At least 1.
+    pad : int, tuple of int, tuple of (int, int) or {'valid', 'same', 'same_upper', 'same_lower'},
+            default 0
+        What is added before and after each spatial axis. A negative pad crops, after the
+        other side has been padded. 'same' gives ceil(size / stride) outputs, and puts an
+        odd unit last, as 'same_upper' does; 'same_lower' puts it first. Also spelt
+        `padding`.
+    pad_mode : {'zeros', 'reflect', 'replicate', 'circular'}, default 'zeros'
+        What fills the padding, as `numpy.pad`'s constant, reflect, edge and wrap do. Also
+        spelt `padding_mode`.
+    num_group : int, default 1
+        Splits the channels and the filters into groups that are convolved apart. 0 means
+        one group per input channel. At least 0. Also spelt `groups`.
+    layout : {'channels_first', 'channels_last', 'NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'},
+            default 'channels_first'
+        Channels-last moves the channel axis of the data, the weight and the output to the
+        end.
+    workspace : float, default 64
+        A cap in MB on temporary memory beyond the output, the packed weights and one padded
+        copy of the input. A kernel tiles its work to fit, down to its smallest tile. At
+        least 0.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.ConvolutionBackwardWeight(
+    ...     [[[1.0, 10.0]]], [[[1.0, 2.0, 3.0, 4.0]]], kernel=2, stride=2
+    ... )
+    array([[[31., 42.]]])
+    """
+
+def Adder(
+    data: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = 1,
+    groups: _Int = 1,
+    layout: _Nested = "channels_first",
+    activation: str | None = None,
+    no_bias: bool | _Int = None,
+    workspace: _Float = 64,
+    cudnn_tune: object = None,
+    cudnn_off: object = None,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Slide a bank of filters over the data, and score each window by its negative L1 distance.
+
+    This is AdderNet's layer, which has no multiplications.
+
+        out[n, f, r] = bias[f] - sum of abs(data[n, c, r * stride + t * dilate] - weight[f, c, t])
+
+    The shapes, the parameters and the dtypes are those of `Convolution`. A tap on zero padding or
+    on a hole of `data_dilate` reads 0, so it still counts abs(weight). `opreg.backward` gives the
+    true gradient, which is 0 where the data equals the weight, not AdderNet's smoothed one.
+
+    Parameters
+    ----------
+    data : array_like
+        The images: (batch, channels, *spatial), with 1 to 6 spatial axes.
+    weight : array_like
+        The filters: (num_filter, channels / num_group, *kernel).
+    bias : array_like, optional
+        One value per filter, added to its output.
+    kernel : int or tuple of int, optional
+        The kernel's spatial size. It is taken from the weight when absent, or where an axis
+        is -1, and checked against the weight when given. At least -1.
+    num_filter : int, optional
+        The number of filters. It is taken from the weight when absent, and checked when
+        given. At least 0.
+    stride : int or tuple of int, default 1
+        The step from one window to the next. At least 1.
+    dilate : int or tuple of int, default 1
+        The step from one tap of the kernel to the next. At least 1. Also spelt `dilation`.
+    data_dilate : int or tuple of int, default 1
+        The step from one input element to the next: zeros fill the holes, before padding.
+        At least 1.
+    pad : int, tuple of int, tuple of (int, int) or {'valid', 'same', 'same_upper', 'same_lower'},
+            default 0
+        What is added before and after each spatial axis. A negative pad crops, after the
+        other side has been padded. 'same' gives ceil(size / stride) outputs, and puts an
+        odd unit last, as 'same_upper' does; 'same_lower' puts it first. Also spelt
+        `padding`.
+    pad_mode : {'zeros', 'reflect', 'replicate', 'circular'}, default 'zeros'
+        What fills the padding, as `numpy.pad`'s constant, reflect, edge and wrap do. Also
+        spelt `padding_mode`.
+    num_group : int, default 1
+        Splits the channels and the filters into groups that are convolved apart. 0 means
+        one group per input channel. At least 0. Also spelt `groups`.
+    layout : {'channels_first', 'channels_last', 'NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'},
+            default 'channels_first'
+        Channels-last moves the channel axis of the data, the weight and the output to the
+        end.
+    activation : {'relu', 'relu6'}, optional
+        Applied after the bias. NaN stays NaN.
+    no_bias : bool, optional
+        Follows from whether a bias is passed. A contradiction is an error.
+    workspace : float, default 64
+        A cap in MB on temporary memory beyond the output, the packed weights and one padded
+        copy of the input. A kernel tiles its work to fit, down to its smallest tile. At
+        least 0.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.Adder([[[1.0, 2.0, 4.0, 8.0]]], [[[2.0, 3.0]]])
+    array([[[-2., -1., -7.]]])
+    """
+
+# The operators of plugins.
+def __getattr__(name: str) -> Callable[..., NDArray[Any]]: ...

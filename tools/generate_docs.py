@@ -1,0 +1,208 @@
+"""Writes the operator reference, the support table and the `nd` stubs. Run it with `make docs`.
+
+It reads the built-in packages' hooks, not the registry, so installed plugins change nothing.
+"""
+
+import inspect
+import re
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import opreg.convolution
+import opreg_numba
+import opreg_numpy
+import opreg_scipy
+from opreg import Condition, Kernel, Operator, Param
+from opreg._describe import docstring, type_name
+
+ROOT = Path(__file__).parents[1]
+NOTICE = "Generated from the declarations by `make docs`. Do not edit."
+
+OPERATORS = [each for each in opreg.convolution.opreg_operators() if not each.name.startswith("_")]
+BACKENDS = {"numba": opreg_numba, "numpy": opreg_numpy, "scipy": opreg_scipy}
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    def cell(text: str) -> str:
+        return re.sub(r"([|*])", r"\\\1", " ".join(text.split()))
+
+    lines = (" | ".join(map(cell, row)) for row in (header, ["---"] * len(header), *rows))
+    return "\n".join(f"| {line} |" for line in lines)
+
+
+def _page(title: str, *parts: str) -> str:
+    return "\n\n".join(filter(None, (f"<!-- {NOTICE} -->", f"# {title}", *parts))) + "\n"
+
+
+def _codes(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _param_row(param: Param) -> list[str]:
+    values = type_name(param)
+    if param.minimum is not None:
+        values += f", at least {param.minimum}"
+    if param.maximum is not None:
+        values += f", at most {param.maximum}"
+    default = "" if param.default is None else f"`{param.default!r}`"
+    meaning = param.doc + " Opt-in for kernels." * param.opt_in
+    return [_codes([param.name, *param.aliases]), values, default, meaning]
+
+
+def _operator_section(operator: Operator) -> list[str]:
+    prose, _, example = inspect.cleandoc(operator.doc).partition("Examples\n--------\n")
+    inputs = [
+        (f"`{each.name}`{' (optional)' * each.optional}", each.doc) for each in operator.inputs
+    ]
+    first = OPERATORS[0]
+    shared = [] if operator is first else [p for p in operator.params if p in first.params]
+    own = [_param_row(param) for param in operator.params if param not in shared]
+    rewrites = dict.fromkeys(r.name + " (lossless)" * r.lossless for r in operator.rewrites)
+    return [
+        f"## {operator.name}",
+        prose.strip(),
+        example and f"```text\n{example}\n```",
+        _table(("input", "meaning"), inputs),
+        _table(("parameter", "values", "default", "meaning"), own) if own else "",
+        f"As in `{first.name}`: {_codes(param.name for param in shared)}." if shared else "",
+        f"[Rewrites](dispatch.md#rewrites): {', '.join(rewrites)}." if rewrites else "",
+    ]
+
+
+def operator_reference() -> str:
+    facts = {name: fact for operator in OPERATORS for name, fact in operator.facts.items()}
+    return _page(
+        "Operator reference",
+        "Every operator also takes `out`, `accumulate` and `backend`: see [Usage](usage.md).",
+        *(part for operator in OPERATORS for part in _operator_section(operator)),
+        "## Facts",
+        "A kernel's [conditions](dispatch.md#conditions) can test these, beside the parameters.",
+        _table(
+            ("fact", "meaning"),
+            [(f"`when.{name}`", inspect.getdoc(fact) or "") for name, fact in facts.items()],
+        ),
+    )
+
+
+def _texts(conditions: Iterable[Condition]) -> list[str]:
+    return list(map(str, conditions))
+
+
+def _shared(kernels: Sequence[Kernel]) -> list[str]:
+    """Return the requirements that all these kernels have."""
+    first, *others = (_texts(kernel.requires) for kernel in kernels)
+    return [text for text in first if all(text in other for other in others)]
+
+
+def _without(texts: Sequence[str], said: Sequence[str]) -> str:
+    return "; ".join(text for text in texts if text not in said)
+
+
+def _backend_section(backend: str, kernels: Sequence[Kernel]) -> list[str]:
+    """State each requirement once: for the backend, for an operator, or else for a kernel."""
+    groups = {each.name: [k for k in kernels if k.operator == each.name] for each in OPERATORS}
+    groups = {operator: group for operator, group in groups.items() if group}
+    by_name = defaultdict(list)
+    for kernel in (kernel for group in groups.values() for kernel in group):
+        by_name[kernel.name].append(kernel)
+    common = _shared([kernel for group in groups.values() for kernel in group])
+    own = {name: _shared(namesakes) for name, namesakes in by_name.items()}
+
+    operator_rows = []
+    for operator, group in groups.items():
+        by_rest = defaultdict(list)
+        for kernel in group:
+            rest = _without(_texts(kernel.requires), own[kernel.name])
+            by_rest[rest, ", ".join(kernel.rewrites)].append(kernel.name.partition(".")[2])
+        operator_rows += [(operator, _codes(names), *rest) for rest, names in by_rest.items()]
+    kernel_rows = [
+        (
+            f"`{name}`{' (transform)' * namesakes[0].transform}",
+            ", ".join(dict.fromkeys(str(kernel.priority) for kernel in namesakes)),
+            _without(own[name], common),
+            "; ".join(dict.fromkeys(text for k in namesakes for text in _texts(k.prefers))),
+        )
+        for name, namesakes in sorted(by_name.items())
+    ]
+    return [
+        f"## {backend}",
+        f"Every kernel requires: {'; '.join(common)}." if common else "",
+        _table(("kernel", "priority", "also requires", "prefers"), kernel_rows),
+        _table(("operator", "kernels", "also require", "rewrites invited"), operator_rows),
+    ]
+
+
+def support_table() -> str:
+    sections = (_backend_section(name, each.opreg_kernels()) for name, each in BACKENDS.items())
+    return _page(
+        "What each kernel supports",
+        "These are the built-in kernels' own conditions, which [rewrites](dispatch.md#rewrites)\n"
+        'widen. "Any" marks an [opt-in parameter](dispatch.md#opt-in-parameters) that a kernel\n'
+        "takes. `opreg list` shows the installed plugins' kernels too.",
+        *(part for section in sections for part in section),
+    )
+
+
+_STUB_HEAD = f"""\
+# {NOTICE}
+from collections.abc import Callable, Sequence
+from typing import Any, SupportsFloat, SupportsIndex, TypeAlias
+
+from numpy.typing import ArrayLike, NDArray
+
+# Any parameter may be a string in MXNet's form, or None for its default.
+_Int: TypeAlias = SupportsIndex | str | None
+_Float: TypeAlias = SupportsFloat | str | None
+_Ints: TypeAlias = _Int | Sequence[_Int]
+_Nested: TypeAlias = _Int | Sequence[_Ints]
+"""
+_STUB_TAIL = """\
+# The operators of plugins.
+def __getattr__(name: str) -> Callable[..., NDArray[Any]]: ...
+"""
+_ANNOTATIONS: dict[object, str] = {
+    int: "_Int",
+    float: "_Float",
+    bool: "bool | _Int",
+    str: "str | None",
+    tuple: "_Ints",
+}
+
+
+def _stub(operator: Operator) -> str:
+    arguments = [
+        f"{each.name}: ArrayLike{' | None = None' * each.optional}" for each in operator.inputs
+    ]
+    arguments.append("*")
+    for param in operator.params:
+        annotation = _ANNOTATIONS.get(param.type, "_Nested")
+        default = f'"{param.default}"' if isinstance(param.default, str) else param.default
+        arguments += [f"{name}: {annotation} = {default}" for name in (param.name, *param.aliases)]
+    arguments += [f"{name}: object = None" for name in operator.ignored]
+    arguments += ["out: NDArray[Any] | None = None", "accumulate: bool = False"]
+    arguments.append("backend: str | None = None")
+    signature = "".join(f"    {argument},\n" for argument in arguments)
+    # Only a list of choices is too long for a line.
+    doc = "\n".join(
+        textwrap.fill(line, 96, subsequent_indent="        ")
+        for line in docstring(operator).splitlines()
+    )
+    body = textwrap.indent(f'"""{doc}\n"""', "    ")
+    return f"def {operator.name}(\n{signature}) -> NDArray[Any]:\n{body}\n"
+
+
+def nd_stubs() -> str:
+    return "\n".join([_STUB_HEAD, *map(_stub, OPERATORS), _STUB_TAIL])
+
+
+FILES = {
+    "docs/operators.md": operator_reference,
+    "docs/support.md": support_table,
+    "opreg/nd.pyi": nd_stubs,
+}
+
+if __name__ == "__main__":
+    for path, generate in FILES.items():
+        (ROOT / path).write_text(generate(), encoding="utf-8")
