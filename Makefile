@@ -2,8 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PLUGIN_VENV ?= $(VENV)-plugins
+PLUGIN_PIP := $(PLUGIN_VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: bench demo test test-all lint
+.PHONY: bench demo docs test test-all test-plugins test-slow lint
 .NOTPARALLEL:
 
 # make demo PHOTO=path/to/photo.jpg
@@ -14,18 +16,41 @@ demo: $(VENV)/.has-demo
 bench: $(VENV)/.has-bench $(if $(PEERS),$(VENV)/.has-peers)
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# Rewrites the operator reference, the support table and the stubs of opreg.nd.
+docs: $(VENV)/.has-dev
+	$(BIN)/python tools/generate_docs.py
+
 test: $(VENV)/.has-dev
-	$(BIN)/python -m pytest -n auto --ignore=tests/peers --ignore=tests/demo
+	$(BIN)/python -m pytest -n auto --ignore=tests/peers --ignore=tests/demo --ignore=tests/slow
 
 # Adds the comparisons with PyTorch and the other peers, and the demo, which downloads its weights.
 test-all: $(VENV)/.has-dev $(VENV)/.has-demo $(VENV)/.has-peers
-	$(BIN)/python -m pytest -n auto
+	$(BIN)/python -m pytest -n auto --ignore=tests/slow
+
+# Arrays of more than 2**31 elements, which take about 9 GB, so one test at a time.
+test-slow: $(VENV)/.has-dev
+	$(BIN)/python -m pytest tests/slow
+
+# The plugins get an environment of their own, where they change no other test's registry.
+test-plugins: $(PLUGIN_VENV)/.ready
+	$(PLUGIN_PIP) ./plugins/opreg-pooling ./plugins/opreg-torch
+	$(PLUGIN_VENV)/bin/pytest plugins/opreg-pooling/tests
+	$(PLUGIN_VENV)/bin/pytest plugins/opreg-torch/tests
+	$(PLUGIN_VENV)/bin/opreg check pooling
+	$(PLUGIN_VENV)/bin/opreg check torch
+
+$(PLUGIN_VENV)/.ready: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m venv $(PLUGIN_VENV)
+	$(PLUGIN_PIP) torch==2.13.0
+	$(PLUGIN_PIP) --editable . pytest
+	@touch $@
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports --no-logo
+	$(BIN)/mypy opreg/nd.py  # its stub hides it from the run above
+	PYTHONPATH=plugins/opreg-pooling:plugins/opreg-torch $(BIN)/lint-imports --no-logo
 
 # One stamp for each extra in pyproject.toml.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip

@@ -4,7 +4,6 @@ A tap is one place in the window. It reads a strided slice of the data, so the l
 taps, never over pixels, and nothing is padded.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -97,5 +96,11 @@ def taps_backward(problem: opreg.Problem) -> Callable[[Array, Array], Array]:
 def reduce(problem: opreg.Problem) -> Callable[[Array], Array]:
     """Pool whole images in one NumPy reduction."""
     spatial = tuple(range(2, len(problem.output.shape)))
-    combine = np.max if problem.params.pool_type == "max" else np.mean
-    return np.errstate(all="ignore")(functools.partial(combine, axis=spatial, keepdims=True))
+    is_max = problem.params.pool_type == "max"
+
+    @np.errstate(all="ignore")
+    def pool(data: Array) -> Array:
+        pooled = data.max(spatial) if is_max else data.mean(spatial)
+        return np.reshape(pooled, problem.output.shape)
+
+    return pool
