@@ -9,6 +9,8 @@ import opreg
 from opreg.convolution import Geometry
 from opreg_scipy._blocks import Array, budget_bytes, cover, finish, grouped, reach, read_block
 
+_MAX_PRODUCTS = 20_000_000  # in one call of SciPy, which does not stop for Ctrl-C
+
 
 class Direct(opreg.Op):
     def __init__(self, problem: opreg.Problem) -> None:
@@ -19,7 +21,9 @@ class Direct(opreg.Op):
             lengths = reach(pixels, g.stride, g.kernel)
             # A block of every channel, and SciPy's result at unit stride.
             self.workspace = (g.channels + 1) * math.prod(lengths) * problem.output.dtype.itemsize
-            if self.workspace <= budget_bytes(problem.params.workspace) or max(pixels) == 1:
+            products = g.channels * math.prod(g.kernel) * math.prod(pixels) * math.prod(g.stride)
+            fits = self.workspace <= budget_bytes(problem.params.workspace)
+            if (fits and products <= _MAX_PRODUCTS) or max(pixels) == 1:
                 break
             longest = max(range(g.rank), key=lambda axis: (pixels[axis] - 1) * g.stride[axis])
             pixels[longest] = (pixels[longest] + 1) // 2
