@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from opreg._cli import describe, explain, listing
+from opreg._cli import check, describe, explain, listing, measure, stored
 from opreg._cli.call import TAKES_INPUT_FLAGS
 from opreg._cli.output import print_complaint
 from opreg._errors import OpregError
@@ -20,7 +20,11 @@ app = typer.Typer(
 )
 app.command("list")(listing.run)
 app.command("describe")(describe.run)
+app.command("check")(check.run)
 app.command("explain", context_settings=TAKES_INPUT_FLAGS)(explain.run)
+app.command("compare", context_settings=TAKES_INPUT_FLAGS)(measure.run_compare)
+app.command("tune", context_settings=TAKES_INPUT_FLAGS)(measure.run_tune)
+app.add_typer(stored.app, name="tunings")
 
 
 def main() -> None:

@@ -1,1 +1,5 @@
-"""Tools for testing kernels: `reference` holds plain float64 versions of the operators."""
+"""Tools for testing kernels: the conformance kit, and the operators' plain `reference`."""
+
+from opreg.testing._kit import check, check_case
+
+__all__ = ["check", "check_case"]

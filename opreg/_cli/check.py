@@ -1,0 +1,53 @@
+"""`opreg check`."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from opreg._cli.output import AsJson, print_json, print_text
+from opreg._kernel import Kernel
+from opreg._tables import printable
+from opreg.testing._kit import DEFAULT_CASES, examine, select
+from opreg.testing._report import Outcome, summary
+
+
+def _examined(kernels: list[Kernel], seed: int, cases: int) -> Iterator[Outcome]:
+    """Yield each kernel's outcome. A terminal is told meanwhile which kernel is running."""
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(stderr=True, quiet=not sys.stderr.isatty())
+    for number, kernel in enumerate(kernels, 1):
+        label = printable(f"{number}/{len(kernels)} {kernel.name} on {kernel.operator}")
+        with console.status(Text(label)):
+            outcome = examine(kernel, seed, cases)
+        yield outcome
+
+
+def run(
+    backend: Annotated[str, typer.Argument(help="A backend, or one kernel.")],
+    operator: Annotated[str | None, typer.Option(help="Check only this operator.")] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Decides the cases and their data.")] = 0,
+    cases: Annotated[
+        int, typer.Option(min=1, help="Cases for each kernel, beside those at its boundaries.")
+    ] = DEFAULT_CASES,
+    as_json: AsJson = False,
+) -> None:
+    """Hold a backend's kernels to the reference and to the rules of a call."""
+    outcomes = []
+    for outcome in _examined(select(backend, operator), seed, cases):
+        outcomes.append(outcome)
+        if not as_json:
+            print_text(str(outcome))
+            sys.stdout.flush()
+    is_ok = all(outcome.failure is None for outcome in outcomes)
+    if as_json:
+        kernels = list(map(asdict, outcomes))
+        print_json({"backend": backend, "seed": seed, "ok": is_ok, "kernels": kernels})
+    else:
+        print_text(summary(outcomes, seed))
+    if not is_ok:
+        raise typer.Exit(1)

@@ -1,0 +1,46 @@
+"""One call to test, and how a kernel stands with it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from opreg import _registry
+from opreg._config import Settings
+from opreg._dispatch import Dispatch
+from opreg._inference import as_kernels_see, make_problem
+from opreg._kernel import Kernel
+from opreg._problem import Problem, TensorSpec
+
+
+@dataclass(frozen=True)
+class Case:
+    """A call without its data. The fields are the arguments of `check_case`."""
+
+    operator: str
+    shapes: dict[str, tuple[int, ...]]
+    params: dict[str, Any]
+    dtype: str
+    accuracy: str
+    num_threads: int
+
+    def infer(self, constants: Iterable[str] = ()) -> Problem:
+        """Infer the call, filling in the inputs that are left out, or raise `OpregError`."""
+        specs = {name: TensorSpec(shape, self.dtype) for name, shape in self.shapes.items()}
+        declared = _registry.current().operator(self.operator)
+        chosen = Settings(None, self.accuracy, self.num_threads)
+        return make_problem(declared, specs, self.params, chosen, constants)
+
+    @cached_property
+    def problem(self) -> Problem:
+        return as_kernels_see(self.infer())
+
+
+def objections(kernel: Kernel, problem: Problem) -> list[Any]:
+    """Return a function that words each requirement which the problem, as it is, does not meet."""
+    return list(Dispatch(_registry.current(), problem)._unmet_requirements(kernel, problem))
+
+
+def can_run(kernel: Kernel, problem: Problem) -> bool:
+    """Say whether the kernel would run if forced, by rewrites if need be."""
+    return Dispatch(_registry.current(), problem)._shortest_route([kernel], forced=True) is not None

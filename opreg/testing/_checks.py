@@ -1,0 +1,241 @@
+"""The rules that a kernel is held to on one case."""
+
+import math
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import opreg
+from opreg import _registry
+from opreg._inference import as_kernels_see
+from opreg._problem import Array
+from opreg.testing._case import Case, can_run
+from opreg.testing._family import FAMILY, space_of, terms
+from opreg.testing._operands import ODD_FORMS, Arrays, expected, operands, widened
+
+# As a share of the largest output. The two short formats are allowed their own rounding.
+_TOLERANCES = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 5e-5, "complex64": 5e-5}
+_DOUBLE_TOLERANCE = 1e-12
+_MAX_SHOWN = 24
+_THREADS, _ROUNDS = 3, 4
+
+
+class Fault(NamedTuple):
+    check: str
+    message: str
+
+
+class _MismatchError(Exception):
+    """The kernel broke a rule."""
+
+
+class _Trial:
+    """The checks of one kernel on one case."""
+
+    def __init__(self, kernel: opreg.Kernel, case: Case, seed: int) -> None:
+        self._kernel, self._case = kernel, case
+        self._random = np.random.default_rng(seed)
+        self._arrays = operands(case, self._random)
+        self._result: Array = np.empty(0)  # of `values`, which runs first
+
+    def _invoke(self, arrays: Arrays, **options: Any) -> Array:
+        case, before = self._case, {name: array.tobytes() for name, array in arrays.items()}
+        keywords = case.params | options
+        result = opreg.invoke(case.operator, *map(arrays.get, self._slots()), **keywords)
+        for name, array in arrays.items():
+            if array.tobytes() != before[name]:
+                raise _MismatchError(f"the kernel wrote to its input {name}")
+        return result
+
+    def _slots(self) -> tuple[str, ...]:
+        return _registry.current().operator(self._case.operator)._input_names
+
+    def _tolerance(self, case: Case, arrays: Arrays, want: Array, is_whole: bool) -> float:
+        dtype = case.problem.output.dtype
+        if dtype.kind in "biu":
+            return 0
+        least = 1.0
+        if case.operator in FAMILY:
+            takes_roots = case.operator == "Adder" and dtype.kind == "c"
+            if is_whole and not self._kernel.transform and not takes_roots:
+                return 0
+            # A few outputs may all be small by chance: this is the size of a typical one.
+            least = math.sqrt(terms(case) or 1)
+            if case.params.get("activation"):
+                want = expected(case, arrays, activation=None)
+        largest = np.abs(want[np.isfinite(want)]).max(initial=least)
+        return float(largest * _TOLERANCES.get(dtype.name, _DOUBLE_TOLERANCE))
+
+    def _judge(
+        self, got: Array, arrays: Arrays, what: str, is_whole: bool = True, case: Case | None = None
+    ) -> None:
+        case = case or self._case
+        output, want = case.problem.output, expected(case, arrays)
+        if (got.shape, got.dtype) != (output.shape, output.dtype):
+            raise _MismatchError(f"{what}: got {got.shape} {got.dtype}, expected {output}")
+        tolerance = self._tolerance(case, arrays, want, is_whole)
+        got, rounded = widened(got), widened(want.astype(output.dtype))
+        is_close = got == rounded
+        if tolerance:
+            is_close |= np.abs(got - want) <= tolerance
+        is_right = np.where(np.isfinite(rounded), is_close, ~np.isfinite(got))
+        if is_right.all():
+            return
+        wrong = np.argwhere(~is_right)
+        first = tuple(wrong[0].tolist())
+        lines = [
+            f"{what}: {len(wrong)} of {got.size} outputs are wrong; at {first} got {got[first]}, "
+            f"expected {rounded[first]}" + (f" within {tolerance:.2g}" if tolerance else "")
+        ]
+        shown = {name: widened(a) for name, a in arrays.items()} | {"got": got, "expected": rounded}
+        if all(array.size <= _MAX_SHOWN for array in shown.values()):
+            lines += [f"{name} = {array.tolist()}" for name, array in shown.items()]
+        raise _MismatchError("\n".join(lines))
+
+    def _same(self, got: Array, want: Array, complaint: str) -> None:
+        if got.tobytes() != want.tobytes():
+            raise _MismatchError(complaint)
+
+    def values(self) -> None:
+        self._result = self._invoke(self._arrays)
+        self._judge(self._result, self._arrays, "on small integers")
+
+    def changed_inputs(self) -> None:
+        arrays = {name: array.copy() for name, array in self._arrays.items()}
+        first = self._invoke(arrays)
+        kept = first.copy()
+        for name, array in operands(self._case, self._random).items():
+            # A few small integers could be drawn the same again.
+            arrays[name][...] = array + array if np.array_equal(array, arrays[name]) else array
+        second = self._invoke(arrays)
+        self._judge(second, arrays, "after the inputs were changed in place")
+        self._same(first, kept, "a later call changed an earlier result")
+
+    def bind(self) -> None:
+        case = self._case
+        free, *constants = case.shapes
+        sizes = [each for each in self._resized(free) if self._can_bind(each, constants)][:2]
+        if not self._can_bind(case, constants):
+            return
+        draws = [self._arrays, operands(case, self._random)]
+        held = [{name: arrays[name] for name in constants} for arrays in draws]
+        bounds = [opreg.bind(case.operator, **each, **case.params) for each in held]
+        calls = [(0, case), (1, case), *((0, size) for size in sizes), (0, case)]
+        with bounds[0], bounds[1]:
+            for index, size in calls:
+                data = operands(size, self._random)[free]
+                given = data.copy()
+                got = bounds[index](given)
+                self._same(given, data, f"the bound kernel wrote to its input {free}")
+                what = f"bound operator {index + 1} of 2, on {free} of shape {data.shape}"
+                self._judge(got, {free: data} | held[index], what, case=size)
+
+    def _resized(self, free: str) -> Iterator[Case]:
+        case, shape = self._case, self._case.shapes[free]
+        space = space_of(_registry.current().operator(case.operator))
+        for axis in reversed(range(len(shape))):
+            grown = (*shape[:axis], shape[axis] + (5 if axis else 1), *shape[axis + 1 :])
+            other = replace(case, shapes=case.shapes | {free: grown})
+            if axis in (0, max(len(shape) - 2, 1)) or len(shape) == 3:
+                with suppress(opreg.OpregError):
+                    space.vet(other)
+                    if other.problem.inputs.keys() == case.shapes.keys():
+                        yield other
+
+    def _can_bind(self, case: Case, constants: list[str]) -> bool:
+        return can_run(self._kernel, as_kernels_see(case.infer(constants)))
+
+    def random_operands(self) -> None:
+        arrays = operands(self._case, self._random, is_whole=False)
+        got = self._invoke(arrays)
+        self._judge(got, arrays, "on random operands", is_whole=False)
+        self._same(self._invoke(arrays), got, "the same call gave other bits the second time")
+
+    def out(self) -> None:
+        want = self._result
+        poison = np.full_like(want, 77 if want.dtype.kind in "biu" else np.nan)
+        for out in (poison.copy(), ODD_FORMS["strided"](poison)):
+            self._invoke(self._arrays, out=out)
+            self._same(out, want, "the result depends on what out= held before")
+        total = np.ones_like(want)
+        self._invoke(self._arrays, out=total, accumulate=True)
+        self._same(total, want + np.ones_like(want), "accumulate=True did not add the result")
+
+    def odd_arrays(self) -> None:
+        for form, make in ODD_FORMS.items():
+            odd = {name: make(array) for name, array in self._arrays.items()}
+            plain = {
+                name: np.array(odd[name], a.dtype, order="C") for name, a in self._arrays.items()
+            }
+            complaint = f"{form} inputs give another result than their plain copies"
+            self._same(self._invoke(odd), self._invoke(plain), complaint)
+
+    def non_finite(self) -> None:
+        case = self._case
+        if case.operator not in FAMILY or case.problem.output.dtype.kind in "biu":
+            return
+        data = "data" if "data" in case.shapes else "grad"
+        is_activated = bool(case.params.get("activation"))
+        for value in (np.nan,) if is_activated else (np.nan, np.inf):
+            arrays = self._spoilt(data, value)
+            self._judge(self._invoke(arrays), arrays, f"with {value} in {data}")
+        if "weight" in case.shapes and case.operator != "Adder":
+            arrays = self._spoilt("weight", np.nan)
+            marks = {data: np.ones(case.shapes[data]), "weight": np.isnan(arrays["weight"]) * 1.0}
+            meets_data = expected(case, marks, activation=None) != 0
+            if np.isfinite(self._invoke(arrays)[meets_data]).any():
+                raise _MismatchError("a nan in weight is missing from outputs where it meets data")
+
+    def _spoilt(self, name: str, value: float) -> Arrays:
+        array = self._arrays[name].copy()
+        if array.size:
+            array.flat[self._random.integers(array.size)] = value
+        return self._arrays | {name: array}
+
+    def threads(self) -> None:
+        draws = [operands(self._case, self._random) for _ in range(_THREADS)]
+        alone = [self._invoke(arrays) for arrays in draws]
+
+        def repeat(arrays: Arrays, want: Array) -> None:
+            with np.errstate(all="ignore"):
+                for _ in range(_ROUNDS):
+                    complaint = "calls from several threads at once give other results than alone"
+                    self._same(self._invoke(arrays), want, complaint)
+
+        with ThreadPoolExecutor(_THREADS) as pool:
+            pairs = zip(draws, alone, strict=True)
+            for call in [pool.submit(copy_context().run, repeat, *pair) for pair in pairs]:
+                call.result()
+
+
+_CHECKS: dict[str, Callable[[_Trial], None]] = {
+    "values": _Trial.values,
+    "changed inputs": _Trial.changed_inputs,
+    "out=": _Trial.out,
+    "random operands": _Trial.random_operands,
+    "NaN and Inf": _Trial.non_finite,
+    "bind": _Trial.bind,
+    "odd arrays": _Trial.odd_arrays,
+    "threads": _Trial.threads,
+}
+QUICK, ALL = "out=", "threads"
+
+
+def find_fault(kernel: opreg.Kernel, case: Case, seed: int, last: str = ALL) -> Fault | None:
+    """Run the checks in order, up to the one named `last`, and return the first fault."""
+    trial = _Trial(kernel, case, seed)
+    forced = opreg.config(backend=kernel.name, accuracy=case.accuracy, num_threads=case.num_threads)
+    with forced, np.errstate(all="ignore"):
+        for name, check in _CHECKS.items():
+            try:
+                check(trial)
+            except (_MismatchError, opreg.OpregError) as error:
+                return Fault(name, str(error))
+            if name == last:
+                break
+    return None

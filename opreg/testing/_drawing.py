@@ -1,0 +1,147 @@
+"""Draws cases for one kernel, on both sides of its conditions."""
+
+import math
+from collections.abc import Iterator
+from random import Random
+from typing import Any
+
+from opreg._conditions import OneOf
+from opreg._errors import OpregError
+from opreg._kernel import Kernel
+from opreg._params import leaves
+from opreg.testing._case import Case, objections
+from opreg.testing._shrinking import shrink
+from opreg.testing._space import Knobs, Space
+
+_RESTARTS, _STEPS = 300, 12
+_MAX_COST = 200  # for a kernel that takes only large problems
+
+
+class NoCaseError(Exception):
+    """Nothing that was drawn meets a kernel's conditions."""
+
+
+def _neighbours(value: Any) -> Iterator[Any]:
+    if type(value) is int:
+        yield from (value - 1, value + 1)
+    elif isinstance(value, tuple) and value:
+        yield from ((*value[:-1], last) for last in _neighbours(value[-1]))
+
+
+class Drawer:
+    """Finds one case that the kernel takes as it is, and walks from there to the others."""
+
+    def __init__(self, kernel: Kernel, space: Space, seed: int) -> None:
+        self._kernel, self._space = kernel, space
+        self._random = Random(f"{seed} {kernel.operator} {kernel.name}")
+        self._allowance = 1.0
+        self._last_refusal = ""
+        self._named: list[Knobs] = []  # the values that the conditions name
+        self._beside: list[Knobs] = []  # and the values next to those
+        self._outside: list[Knobs] = []  # steps of the walk that crossed a boundary
+        for condition in kernel.requires:
+            for test in condition._tests():
+                self._read(test)
+
+    def _read(self, test: OneOf) -> None:
+        space = self._space
+        name, values = test.resolve(space.operator)
+        limits = [x for x in (test.minimum, test.maximum) if x is not None and math.isfinite(x)]
+        named = [*values, *limits]
+        beside = [other for value in named for other in _neighbours(value)]
+        if name in space.knobs and not beside:
+            beside = list(space.knobs[name].values)
+        beside = [value for value in dict.fromkeys(beside) if value not in named]
+        if name == "rank":
+            beside = [value for value in beside if min(leaves(value)) > 0]
+        self._named += filter(None, (space.setting(name, value) for value in named))
+        self._beside += filter(None, (space.setting(name, value) for value in beside))
+
+    def case(self, knobs: Knobs) -> Case | None:
+        """Return the case, if it is a valid call that is quick enough to check."""
+        try:
+            case = self._space.build(knobs)
+            if self._space.cost(case) > self._allowance:
+                return None
+            self._space.vet(case)
+        except OpregError as error:
+            self._last_refusal = str(error)
+            return None
+        return case
+
+    def is_inside(self, knobs: Knobs) -> bool:
+        return self._distance(knobs) == 0
+
+    def _distance(self, knobs: Knobs) -> float:
+        case = self.case(knobs)
+        return len(objections(self._kernel, case.problem)) if case else math.inf
+
+    def _redrawn(self, knobs: Knobs, name: str, plainness: float) -> Knobs:
+        named = [setting for setting in self._named if name in setting]
+        if named and self._random.random() < 0.4:
+            return knobs | self._random.choice(named)
+        if self._random.random() < plainness:
+            return knobs | {name: self._space.knobs[name].values[0]}
+        return knobs | {name: self._space.draw(self._random, name, knobs)}
+
+    def _first(self) -> Knobs:
+        random, names = self._random, list(self._space.knobs)
+        nearest: tuple[float, Knobs] = (math.inf, {})
+        for restart in range(_RESTARTS):
+            self._allowance = _MAX_COST ** max(2 * restart / _RESTARTS - 1, 0)
+            knobs, plainness = self._space.simplest(), random.uniform(0.3, 0.9)
+            for name in names:
+                knobs = self._redrawn(knobs, name, plainness)
+            for setting in random.sample(self._named, len(self._named)):
+                knobs |= setting if random.random() < 0.8 else {}
+            distance = self._distance(knobs)
+            for _ in range(_STEPS):
+                step = self._redrawn(knobs, random.choice(names), plainness)
+                if distance and (found := self._distance(step)) <= distance:
+                    knobs, distance = step, found
+            if distance == 0:
+                return knobs
+            if distance < nearest[0]:
+                nearest = (distance, knobs)
+        if nearest[1] and (case := self.case(nearest[1])):
+            reasons = "; ".join(word() for word in objections(self._kernel, case.problem))
+            raise NoCaseError(f"the nearest was {case.problem}, where the kernel {reasons}")
+        raise NoCaseError(f"no call was valid; the last was refused: {self._last_refusal}")
+
+    def _walk(self, knobs: Knobs) -> Knobs:
+        """Draw every knob again, keeping each change that the kernel takes."""
+        for name in self._random.sample(list(knobs), len(knobs)):
+            step = self._redrawn(knobs, name, plainness=0.1)
+            distance = 0 if step == knobs else self._distance(step)
+            if distance == 0:
+                knobs = step
+            elif distance < math.inf:
+                self._outside.append(step)
+        return knobs
+
+    def draw(self, count: int) -> list[Knobs]:
+        """Return `count` cases that the kernel takes, then some on both sides of its boundaries.
+
+        Raises:
+            NoCaseError: If no case meets the kernel's conditions.
+        """
+        random, space, knobs = self._random, self._space, self._first()
+        smallest = shrink(knobs, space.simplest(), self.is_inside)
+        if self._allowance > 1:
+            self._allowance *= 2
+        inside = []
+        for index in range(count):
+            # Starting small again gives other knobs their turn at being large.
+            knobs = self._walk(smallest if index % 2 else knobs)
+            inside.append(knobs)
+        boundaries = [smallest]
+        edges = [{name: value} for name, value in space.edges]
+        # What is only beside a named value comes last, since it seldom reaches the kernel.
+        for setting in (*edges, *self._named, *self._beside):
+            bases = (*random.sample(inside, count), smallest)
+            moved = [base | setting for base in bases]
+            is_due = not any(base == base | setting for base in inside)
+            if is_due and (valid := next(filter(self.case, moved), None)):
+                boundaries.append(next(filter(self.is_inside, moved), valid))
+        crossed = random.sample(self._outside, min(len(self._outside), math.ceil(count / 4)))
+        return [*inside, *boundaries[: 2 * count], *crossed]

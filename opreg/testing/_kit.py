@@ -1,0 +1,151 @@
+"""Holds a backend's kernels to their operators' references."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from opreg import _registry
+from opreg._errors import NoKernelError, ParamError, PluginError, brief, naming, suggestion
+from opreg._kernel import Kernel
+from opreg._params import Param
+from opreg._problem import as_dtype
+from opreg.testing._case import Case, can_run, objections
+from opreg.testing._checks import ALL, QUICK, Fault, find_fault
+from opreg.testing._drawing import Drawer, NoCaseError
+from opreg.testing._family import space_of
+from opreg.testing._report import Failure, Outcome, snippet, summary
+from opreg.testing._shrinking import shrink
+from opreg.testing._space import Knobs
+
+DEFAULT_CASES = 12
+_SEED = Param("seed", int, "Decides the cases and their data.", default=0, minimum=0)
+_CASES = Param("cases", int, "How many to draw for a kernel.", default=DEFAULT_CASES, minimum=1)
+
+
+def select(backend: str, operator: str | None) -> list[Kernel]:
+    """Return the kernels that a backend's or a kernel's name stands for."""
+    everything = _registry.kernels()
+    known = {name for kernel in everything for name in (kernel.name, kernel.backend)}
+    if not isinstance(backend, str) or backend not in known:
+        failures = _registry.current().failures.items()
+        raise NoKernelError(
+            f"there is no backend or kernel {brief(backend)}; {suggestion(backend, known)}"
+            + "".join(f"\nthe plugin {name} failed to load: {why}" for name, why in failures)
+        )
+    found = [k for k in _registry.kernels(operator) if backend in (k.name, k.backend)]
+    if not found:
+        raise NoKernelError(f"{backend} has no kernel for {operator}")
+    return found
+
+
+def _shrunk(kernel: Kernel, drawer: Drawer, knobs: Knobs, fault: Fault, seed: int) -> Failure:
+    simplest = space_of(_registry.current().operator(kernel.operator)).simplest()
+    is_native = drawer.is_inside(knobs)
+
+    def reached(candidate: Knobs) -> Case | None:
+        # A fault of the kernel's own is not traded for one that involves rewrites.
+        case = drawer.case(candidate)
+        if case is None or (is_native and objections(kernel, case.problem)):
+            return None
+        return case if can_run(kernel, case.problem) else None
+
+    def fails(candidate: Knobs) -> bool:
+        nonlocal fault
+        case = reached(candidate)
+        found = case and find_fault(kernel, case, seed, fault.check)
+        fault = found or fault
+        return bool(found)
+
+    knobs = shrink(knobs, simplest, fails)
+    matters = {
+        name: value
+        for name, value in knobs.items()
+        if value != simplest[name] and reached(knobs | {name: simplest[name]})
+    }
+    case = drawer.case(knobs)
+    assert case is not None
+    return Failure(*fault, str(case.problem), matters, snippet(kernel.name, case, seed))
+
+
+def examine(kernel: Kernel, seed: int, cases: int) -> Outcome:
+    """Check one kernel, up to its first fault."""
+    seed, cases = _SEED.parse(seed), _CASES.parse(cases)
+    operator = _registry.current().operator(kernel.operator)
+    outcome = Outcome(kernel.name, kernel.operator)
+    if operator.reference is None:
+        outcome.failure = Failure("no reference", f"{operator.name} declares none to compare with")
+        return outcome
+    drawer = Drawer(kernel, space_of(operator), seed)
+    try:
+        for index, knobs in enumerate(drawer.draw(cases)):
+            case = drawer.case(knobs)
+            assert case is not None
+            if not can_run(kernel, case.problem):
+                outcome.refused += 1
+            elif fault := find_fault(kernel, case, seed, ALL if index < cases else QUICK):
+                outcome.failure = _shrunk(kernel, drawer, knobs, fault, seed)
+                break
+            elif objections(kernel, case.problem):
+                outcome.rewritten += 1
+            else:
+                outcome.native += 1
+    except NoCaseError as error:
+        outcome.failure = Failure("no case could be drawn", str(error))
+    except PluginError as error:
+        outcome.failure = Failure("conditions", str(error))
+    return outcome
+
+
+def check(
+    backend: str, *, operator: str | None = None, seed: int = 0, cases: int = DEFAULT_CASES
+) -> None:
+    """Hold a backend, or one kernel, to the reference and to the rules of a call.
+
+    Args:
+        backend: The name of a backend or of a kernel.
+        operator: Check only the kernels of this operator.
+        seed: Decides the cases and their data.
+        cases: How many cases to draw inside each kernel's conditions. Those at the boundaries
+            come on top.
+
+    Raises:
+        AssertionError: With each faulty kernel's smallest failing case, and code to reproduce it.
+    """
+    __tracebackhide__ = True  # pytest then shows the report alone
+    outcomes = [examine(kernel, seed, cases) for kernel in select(backend, operator)]
+    if failed := [str(outcome) for outcome in outcomes if outcome.failure]:
+        raise AssertionError("\n".join([f"{backend}: {summary(outcomes, seed)}", *failed]))
+
+
+def check_case(
+    kernel: str,
+    operator: str,
+    shapes: Mapping[str, Sequence[int]],
+    *,
+    params: Mapping[str, Any] | None = None,
+    dtype: Any = "float32",
+    accuracy: str = "standard",
+    num_threads: int = 1,
+    seed: int = 0,
+) -> None:
+    """Run every check of `check` on one call, given the shape of each input by name.
+
+    Raises:
+        AssertionError: If the kernel fails one.
+        NoKernelError: If it refuses the call.
+    """
+    __tracebackhide__ = True
+    declared = _registry.current().operator(operator)
+    with naming(operator):
+        if declared.reference is None:
+            raise ParamError("declares no reference to compare with")
+        if unknown := set(shapes) - set(declared._input_names):
+            raise ParamError(f"has no input {brief(min(unknown))}")
+        ordered = {name: tuple(shapes[name]) for name in declared._input_names if name in shapes}
+        name = as_dtype(dtype).name
+        case = Case(operator, ordered, dict(params or {}), name, accuracy, num_threads)
+        able = [each for each in select(kernel, operator) if can_run(each, case.problem)]
+    if not able:
+        raise NoKernelError(f"{kernel} cannot run {case.problem}; opreg.explain says why")
+    for each in able:
+        if fault := find_fault(each, case, _SEED.parse(seed)):
+            raise AssertionError(f"{each.name} on {case.problem}: {fault.check}\n{fault.message}")

@@ -1,0 +1,78 @@
+"""Data for a case, and what the reference makes of it."""
+
+from typing import Any
+
+import numpy as np
+
+from opreg import _registry
+from opreg._problem import Array, as_dtype
+from opreg.testing._case import Case
+
+Arrays = dict[str, Array]
+
+# Without zero, which would hide a product that is dropped.
+_SMALL_INTEGERS = (-3, -2, -1, 1, 2, 3)
+
+
+def operands(case: Case, random: np.random.Generator, is_whole: bool = True) -> Arrays:
+    """Draw small integers, whose sums are exact in any order, or else normal numbers."""
+    dtype = as_dtype(case.dtype)
+
+    def part(shape: tuple[int, ...]) -> Any:
+        if dtype.kind in "bu":
+            return random.integers(0, 4, shape)
+        if is_whole or dtype.kind == "i":
+            return random.choice(_SMALL_INTEGERS, shape)
+        return random.standard_normal(shape)
+
+    return {
+        name: np.array(part(shape) + 1j * part(shape) if dtype.kind == "c" else part(shape), dtype)
+        for name, shape in case.shapes.items()
+    }
+
+
+def widened(array: Array) -> Array:
+    if array.dtype.kind in "biu":
+        return array.copy()
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
+def expected(case: Case, arrays: Arrays, **changes: Any) -> Array:
+    """Run the operator's reference in double precision."""
+    declared = _registry.current().operator(case.operator)
+    assert declared.reference is not None
+    inputs = [widened(arrays[name]) if name in arrays else None for name in declared._input_names]
+    while inputs[-1] is None:
+        inputs.pop()
+    with np.errstate(all="ignore"):
+        return np.asarray(declared.reference(*inputs, **{**case.problem.params, **changes}))
+
+
+def _strided(array: Array) -> Array:
+    return np.stack([array, np.zeros_like(array)], axis=-1)[..., 0]
+
+
+def _read_only(array: Array) -> Array:
+    copy = array.copy()
+    copy.flags.writeable = False
+    return copy
+
+
+def _unaligned(array: Array) -> Array:
+    view = np.empty(array.nbytes + 1, np.uint8)[1:].view(array.dtype).reshape(array.shape)
+    view[...] = array
+    return view
+
+
+def _big_endian(array: Array) -> Array:
+    return array.astype(array.dtype.newbyteorder(">")) if array.dtype.kind in "iufc" else array
+
+
+ODD_FORMS = {
+    "strided": _strided,
+    "reversed": lambda array: np.flip(np.flip(array).copy()),
+    "broadcast": lambda array: np.broadcast_to(array[:1] if array.ndim else array, array.shape),
+    "read-only": _read_only,
+    "unaligned": _unaligned,
+    "big-endian": _big_endian,
+}

@@ -1,0 +1,41 @@
+"""Makes a case as small as it can be while it keeps some property."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from opreg.testing._space import Knobs
+
+_MAX_TRIES = 400
+
+
+def _simpler(value: Any, simplest: Any) -> Iterator[Any]:
+    if value == simplest:
+        return
+    yield simplest
+    if isinstance(value, tuple):
+        yield from (item for item in value if not isinstance(item, tuple))
+        for index, item in enumerate(value):
+            for smaller in _simpler(item, 1 if simplest is None else simplest):
+                yield (*value[:index], smaller, *value[index + 1 :])
+    elif type(value) is int:
+        floor = simplest if type(simplest) is int and simplest < value else 0
+        steps = dict.fromkeys((floor + 1, floor + 2, value // 2, value * 3 // 4, value - 1))
+        yield from (step for step in steps if floor < step < value)
+
+
+def shrink(knobs: Knobs, simplest: Knobs, keeps: Callable[[Knobs], bool]) -> Knobs:
+    """Simplify one knob at a time, until none can be simplified."""
+    tried = {repr(knobs)}
+    before = None
+    while knobs is not before:
+        before = knobs
+        for name in simplest:
+            for value in _simpler(knobs[name], simplest[name]):
+                candidate = knobs | {name: value}
+                if repr(candidate) in tried or len(tried) > _MAX_TRIES:
+                    continue
+                tried.add(repr(candidate))
+                if keeps(candidate):
+                    knobs = candidate
+                    break
+    return knobs
