@@ -34,8 +34,8 @@ test-slow: $(VENV)/.has-dev
 # The plugins get an environment of their own, where they change no other test's registry.
 test-plugins: $(PLUGIN_VENV)/.ready
 	$(PLUGIN_PIP) ./plugins/opreg-pooling ./plugins/opreg-torch
-	$(PLUGIN_VENV)/bin/pytest plugins/opreg-pooling/tests
-	$(PLUGIN_VENV)/bin/pytest plugins/opreg-torch/tests
+	$(PLUGIN_VENV)/bin/python -m pytest plugins/opreg-pooling/tests
+	$(PLUGIN_VENV)/bin/python -m pytest plugins/opreg-torch/tests
 	$(PLUGIN_VENV)/bin/opreg check pooling
 	$(PLUGIN_VENV)/bin/opreg check torch
 

@@ -6,6 +6,7 @@ import pytest
 
 import opreg
 import opreg.testing
+from opreg_pooling import POOLING
 
 ROW = [[[-1.0, -5.0, -3.0, -7.0]]]
 
@@ -34,6 +35,21 @@ def test_the_readme_runs():
 )
 def test_known_values(params, expected):
     assert opreg.nd.Pooling(ROW, **params).tolist() == [[expected]]
+
+
+@pytest.mark.parametrize("pool_type", ["max", "avg"])
+@pytest.mark.parametrize("count_include_pad", [False, True])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_padded_windows_match_the_reference(rank, count_include_pad, pool_type):
+    random = np.random.default_rng(rank)
+    for _ in range(20):
+        kernel, stride = random.integers(1, 5, (2, rank))
+        params = {"kernel": kernel, "stride": stride, "pad": random.integers(kernel)}
+        params |= {"pool_type": pool_type, "count_include_pad": count_include_pad}
+        data = random.normal(size=(2, 2, *random.integers(kernel, 8)))
+        data.flat[random.integers(data.size, size=2)] = np.nan, -np.inf
+        expected = POOLING.reference(data, **opreg.infer("Pooling", data, **params).params)
+        np.testing.assert_allclose(opreg.nd.Pooling(data, **params), expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("pool_type", ["max", "avg"])
