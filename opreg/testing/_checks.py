@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -123,8 +124,10 @@ class _Trial:
         if not self._can_bind(case, constants):
             return
         draws = [self._arrays, operands(case, self._random)]
-        held = [{name: arrays[name] for name in constants} for arrays in draws]
-        bounds = [opreg.bind(case.operator, **each, **case.params) for each in held]
+        held: list[dict[str, Any]] = [
+            {name: arrays[name] for name in constants} for arrays in draws
+        ]
+        bounds = [opreg.bind(case.operator, **(case.params | each)) for each in held]
         calls = [(0, case), (1, case), *((0, size) for size in sizes), (0, case)]
         with bounds[0], bounds[1]:
             for index, size in calls:
@@ -209,7 +212,7 @@ class _Trial:
 
         with ThreadPoolExecutor(_THREADS) as pool:
             pairs = zip(draws, alone, strict=True)
-            for call in [pool.submit(copy_context().run, repeat, *pair) for pair in pairs]:
+            for call in [pool.submit(copy_context().run, partial(repeat, *pair)) for pair in pairs]:
                 call.result()
 
 

@@ -17,6 +17,7 @@ from opreg.testing._shrinking import shrink
 from opreg.testing._space import Knobs
 
 DEFAULT_CASES = 12
+_DRAWS = 3
 _SEED = Param("seed", int, "Decides the cases and their data.", default=0, minimum=0)
 _CASES = Param("cases", int, "How many to draw for a kernel.", default=DEFAULT_CASES, minimum=1)
 
@@ -39,7 +40,7 @@ def select(backend: str, operator: str | None) -> list[Kernel]:
 
 def _shrunk(kernel: Kernel, drawer: Drawer, knobs: Knobs, fault: Fault, seed: int) -> Failure:
     simplest = space_of(_registry.current().operator(kernel.operator)).simplest()
-    is_native = drawer.is_inside(knobs)
+    is_native, failing_seed = drawer.is_inside(knobs), seed
 
     def reached(candidate: Knobs) -> Case | None:
         # A fault of the kernel's own is not traded for one that involves rewrites.
@@ -49,11 +50,15 @@ def _shrunk(kernel: Kernel, drawer: Drawer, knobs: Knobs, fault: Fault, seed: in
         return case if can_run(kernel, case.problem) else None
 
     def fails(candidate: Knobs) -> bool:
-        nonlocal fault
+        nonlocal fault, failing_seed
         case = reached(candidate)
-        found = case and find_fault(kernel, case, seed, fault.check)
-        fault = found or fault
-        return bool(found)
+        # On one draw of data, a tiny case can come out right by chance.
+        for other in range(seed, seed + _DRAWS):
+            found = case and find_fault(kernel, case, other, fault.check)
+            if found:
+                fault, failing_seed = found, other
+                return True
+        return False
 
     knobs = shrink(knobs, simplest, fails)
     matters = {
@@ -63,7 +68,7 @@ def _shrunk(kernel: Kernel, drawer: Drawer, knobs: Knobs, fault: Fault, seed: in
     }
     case = drawer.case(knobs)
     assert case is not None
-    return Failure(*fault, str(case.problem), matters, snippet(kernel.name, case, seed))
+    return Failure(*fault, str(case.problem), matters, snippet(kernel.name, case, failing_seed))
 
 
 def examine(kernel: Kernel, seed: int, cases: int) -> Outcome:

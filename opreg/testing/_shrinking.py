@@ -6,6 +6,7 @@ from typing import Any
 from opreg.testing._space import Knobs
 
 _MAX_TRIES = 400
+_LADDER = (1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65)  # faults gather at the edges of tiles
 
 
 def _simpler(value: Any, simplest: Any) -> Iterator[Any]:
@@ -19,7 +20,7 @@ def _simpler(value: Any, simplest: Any) -> Iterator[Any]:
                 yield (*value[:index], smaller, *value[index + 1 :])
     elif type(value) is int:
         floor = simplest if type(simplest) is int and simplest < value else 0
-        steps = dict.fromkeys((floor + 1, floor + 2, value // 2, value * 3 // 4, value - 1))
+        steps = sorted({*_LADDER, value // 2, value * 3 // 4, value - 1})
         yield from (step for step in steps if floor < step < value)
 
 

@@ -1,0 +1,145 @@
+"""Each kind of fault is caught, shrunk, and reproduced by the snippet in the report."""
+
+import textwrap
+import time
+
+import numpy as np
+import pytest
+
+import opreg
+from opreg import when
+from opreg.testing import check
+
+
+def right(problem, data, weight, bias=None, **changes):
+    params = {**problem.params, "no_bias": None, **changes}
+    return opreg.invoke("Convolution", data, weight, bias, backend="numpy", **params)
+
+
+def ignored_dilation(problem):
+    corner = tuple(map(slice, problem.output.shape))
+    return lambda *inputs: right(problem, *inputs, dilate=1)[corner]
+
+
+def flipped_weights(problem):
+    return lambda x, w, b=None: right(problem, x, np.flip(w, tuple(range(2, w.ndim))), b)
+
+
+def dropped_bias(problem):
+    return lambda x, w, b=None: right(problem, x, w)
+
+
+def wrong_last_column(problem):
+    def compute(*inputs):
+        result = right(problem, *inputs)
+        if result.shape[-1] > 16 and result.shape[-1] % 16:  # what is left after whole vectors
+            result[..., -1] = result[..., -2]
+        return result
+
+    return compute
+
+
+def swapped_groups(problem):
+    groups = problem.params.num_group
+    return lambda x, w, b=None: right(
+        problem, np.concatenate(np.split(x, groups, 1)[::-1], 1), w, b
+    )
+
+
+def stale_weights(problem):
+    packed = {}
+    return lambda x, w, b=None: right(problem, x, packed.setdefault("weight", w.copy()), b)
+
+
+def stale_between_binds(problem, packed={}):  # noqa: B006
+    def compute(x, w, b=None):
+        kept = packed.setdefault(problem, w.copy()) if problem.constants else w
+        return right(problem, x, kept, b)
+
+    return compute
+
+
+def written_input(problem):
+    def compute(x, *others):
+        result = right(problem, x, *others)
+        x[...] = 0
+        return result
+
+    return compute
+
+
+def swallowed_nan(problem):
+    return lambda x, *others: right(problem, np.nan_to_num(x, posinf=0), *others)
+
+
+def rounded_operands(problem):
+    return lambda x, *others: right(problem, x.astype(np.float16).astype(x.dtype), *others)
+
+
+def refused_empty_channels(problem):
+    return lambda x, *others: right(problem, x, *others) * (x.shape[1] // x.shape[1])
+
+
+def shared_scratch(problem):
+    scratch = np.empty(problem.inputs["data"].shape, problem.output.dtype)
+
+    def compute(x, *others):
+        scratch[...] = x
+        time.sleep(0.002)  # lets another thread in
+        return right(problem, scratch, *others)
+
+    return compute
+
+
+class ReadsOut(opreg.Op):
+    def __init__(self, problem):
+        self.problem = problem
+
+    def compute(self, out, *inputs):
+        out[...] = out * 0 + right(self.problem, *inputs)
+
+
+def report_on(install, create_op):
+    requires = [when.dtype("float32", "float64")]
+    install(opreg.Kernel("mine.direct", "Convolution", create_op, requires=requires))
+    with pytest.raises(AssertionError) as caught:
+        check("mine")
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("create_op", "failed_check", "matters"),
+    [
+        (ignored_dilation, "values", "dilate=2"),
+        (flipped_weights, "values", "kernel=2"),
+        (dropped_bias, "values", "matters: no_bias=False\n"),
+        (wrong_last_column, "values", "-> 1x1x17 float32"),
+        (swapped_groups, "values", "matters: num_group=2\n"),
+        (stale_weights, "changed inputs", "the simplest case fails"),
+        (stale_between_binds, "bind", "the simplest case fails"),
+        (written_input, "values", "wrote to its input data"),
+        (swallowed_nan, "NaN and Inf", "with nan in data"),
+        (rounded_operands, "random operands", "within"),
+        (refused_empty_channels, "values", "matters: group_channels=0\n"),
+        (shared_scratch, "threads", "several threads"),
+    ],
+)
+def test_a_fault_is_caught_and_its_snippet_reproduces_it(install, create_op, failed_check, matters):
+    report = report_on(install, create_op)
+    assert f"FAIL  mine.direct on Convolution: {failed_check}\n" in report
+    assert matters in report
+    snippet = textwrap.dedent(report.partition("to reproduce:\n")[2])
+    with pytest.raises(AssertionError, match=f": {failed_check}\n"):
+        exec(snippet, {})
+    exec(snippet.replace("mine.direct", "numpy.im2col"), {})
+
+
+def test_a_kernel_that_reads_out_is_caught(install):
+    assert "FAIL" in report_on(install, ReadsOut)
+
+
+def test_the_seed_decides_the_report(install):
+    first = report_on(install, flipped_weights)
+    with pytest.raises(AssertionError) as again:
+        check("mine")
+    assert str(again.value) == first
