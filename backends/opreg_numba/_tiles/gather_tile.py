@@ -29,6 +29,8 @@ from opreg_numba._planning.cpu import Vectors
 from opreg_numba._tiles.activation import activate
 
 _UNROLL = 4
+# A larger tile hides its loop's overhead anyway, and unrolled, LLVM hoists and spills its loads.
+_MAX_UNROLLED_SUMS = 12
 
 
 class TileVariant(NamedTuple):
@@ -141,7 +143,7 @@ def tile_rows(variant: TileVariant, row_count: Int) -> Iterator[tuple[int, Int]]
 def unrolled(variant: TileVariant, height: int, depth: Int) -> Iterator[Int]:
     """Emit the loop over k. Only the heights that do most of the work are worth unrolling."""
     done = Int.of(0)
-    if height > variant.height - 3:
+    if height > variant.height - 3 and variant.height * variant.breadth <= _MAX_UNROLLED_SUMS:
         done = depth - depth % _UNROLL
         for first in loop(0, done, _UNROLL):
             yield from (first + k for k in range(_UNROLL))
