@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from opreg._conditions import Condition, matches
@@ -26,6 +26,11 @@ class Route(NamedTuple):
     def names(self) -> tuple[str, ...]:
         return tuple(rewrite.name for rewrite in self.rewrites)
 
+    @property
+    def distance(self) -> tuple[bool, int]:
+        """Ranks an operator's own kernels before those that it borrows, then by rewrites."""
+        return any(r.target and not r.lossless for r in self.rewrites), len(self.rewrites)
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -39,6 +44,12 @@ class Verdict:
     kernel: Kernel
     route: Route | None
     objection: str
+
+
+def _remoteness(miss: tuple[list[_Reason], Route]) -> tuple[bool, int, int]:
+    """Of two equal misses, the one after the lossless rewrites names the real obstacle."""
+    reasons, route = miss
+    return route.distance[0], len(reasons), -sum(rewrite.lossless for rewrite in route.rewrites)
 
 
 def _restated(rewrite: Rewrite, problem: Problem) -> Problem | None:
@@ -66,7 +77,7 @@ class Dispatch:
             # A kernel that would rather not is still better than an error.
             able = [v for v in self._judge_all(kernels, forced=backend is not None) if v.route]
             if backend is not None:
-                able.sort(key=lambda verdict: len(verdict.route.rewrites) if verdict.route else 0)
+                able.sort(key=lambda verdict: verdict.route.distance if verdict.route else ())
             chosen = next(iter(able), None)
         if chosen is None and backend is not None and self._problem.operator.startswith("_"):
             # No backend can be expected to know the helpers in another's gradient rule.
@@ -75,6 +86,14 @@ class Dispatch:
         if chosen is None:
             raise NoKernelError(self._failure(backend))
         return chosen
+
+    def insist_on(self, name: str) -> Verdict | None:
+        """Return how the kernel of this name runs when forced, if it exists and can."""
+        namesakes = self._kernels(name).get(name, [])
+        for forced in (False, True):
+            if found := self._shortest_route(namesakes, forced):
+                return Verdict(*found, "")
+        return None
 
     def verdicts(self) -> list[Verdict]:
         """Judge every kernel that could bear on the problem, from the highest priority down."""
@@ -115,7 +134,7 @@ class Dispatch:
     def _attempts(self, namesakes: list[Kernel], forced: bool) -> Iterator[tuple[Kernel, Route]]:
         """Pair the kernels of one name with the problems that could reach them, nearest first."""
         invited = {name for kernel in namesakes for name in kernel.rewrites}
-        for route in self._routes(None if forced else invited):
+        for route in self._forced_routes if forced else self._routes(invited):
             for kernel in namesakes:
                 if kernel.operator == route.problems[-1].operator:
                     yield kernel, route
@@ -128,13 +147,19 @@ class Dispatch:
 
     def _nearest_miss(self, namesakes: list[Kernel], forced: bool) -> str:
         misses = (
-            list(self._unmet_requirements(kernel, route.problems[-1]))
+            (list(self._unmet_requirements(kernel, route.problems[-1])), route)
             for kernel, route in self._attempts(namesakes, forced)
         )
-        nearest = min(misses, key=len, default=[])
-        return (
-            "; ".join(reason() for reason in nearest) or f"is a kernel of {namesakes[0].operator}"
-        )
+        nearest = min(misses, key=_remoteness, default=None)
+        if nearest is None:
+            return f"is a kernel of {namesakes[0].operator}"
+        reasons, route = nearest
+        borrowed = f"as a {route.problems[-1].operator}, " if route.distance[0] else ""
+        return borrowed + "; ".join(reason() for reason in reasons)
+
+    @cached_property
+    def _forced_routes(self) -> list[Route]:
+        return sorted(self._routes(None), key=lambda route: route.distance)
 
     def _routes(self, invited: set[str] | None) -> Iterator[Route]:
         """Yield each problem that rewrites can reach, nearest first. None invites them all."""
@@ -145,9 +170,14 @@ class Dispatch:
             due = [each for each in rewrites if each.compulsory and self._simpler(each, problem)]
             if not due:
                 yield route
+            last = route.rewrites[-1] if route.rewrites else None
+            if last and not last.target and not last.compulsory:
+                # Chains keep the declared order, or their number would grow as a factorial.
+                rewrites = rewrites[rewrites.index(last) + 1 :]
             for rewrite in due or rewrites:
                 allowed = invited is None or rewrite.lossless or rewrite.name in invited
-                if not allowed or rewrite in route.rewrites:
+                may_recur = rewrite.target is None and not rewrite.compulsory
+                if not allowed or (not may_recur and rewrite in route.rewrites):
                     continue
                 simpler = self._simpler(rewrite, problem)
                 if simpler is not None and simpler not in seen:

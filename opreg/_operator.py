@@ -1,7 +1,7 @@
 """The declaration of an operator."""
 
 import keyword
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -73,7 +73,7 @@ class Operator:
         gradient: `gradient(context)` is the rule behind `opreg.backward`: see `GradientContext`.
         reference: `reference(*arrays, **params)` computes the result plainly, for tests.
         facts: Functions of a problem that `when.NAME` can test, beside the parameters.
-        rewrites: The ways to widen a narrow kernel.
+        rewrites: The ways to widen a narrow kernel, in the order in which they may be chained.
         ignored: Keywords that are accepted and dropped.
     """
 
@@ -111,6 +111,10 @@ class Operator:
     @cached_property
     def _input_names(self) -> tuple[str, ...]:
         return tuple(declared.name for declared in self.inputs)
+
+    def _argument_names(self, present: Iterable[str]) -> tuple[str, ...]:
+        """Return the inputs' names, up to the last that is present."""
+        return self._input_names[: max(map(self._input_names.index, present), default=-1) + 1]
 
     @cached_property
     def _lossless_targets(self) -> tuple[str, ...]:

@@ -27,6 +27,14 @@ REFERENCES = {
     "Adder": reference.adder,
 }
 
+# These let most kernels run most problems. Numba's would compile anew for each, so are spared.
+REARRANGING = {
+    "crop explicitly",
+    "split the groups",
+    "state as a forward convolution",
+    "transpose the layout",
+}
+
 # The largest error allowed, over the largest output. The narrow types are rounded once.
 TOLERANCE = {
     "float16": 2.0**-10,
@@ -201,7 +209,14 @@ def mxnet_cases(operator):
 
 def eligible_kernels(*arrays, operator="Convolution", **params):
     candidates = opreg.explain(operator, *arrays, **params).candidates
-    names = [candidate.kernel for candidate in candidates if candidate.eligible]
+    names = [
+        candidate.kernel
+        for candidate in candidates
+        if candidate.eligible
+        and (
+            REARRANGING.isdisjoint(candidate.rewrites) or not candidate.kernel.startswith("numba.")
+        )
+    ]
     assert "numpy.im2col" in names
     return names
 

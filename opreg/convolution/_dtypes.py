@@ -5,9 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from opreg import DTypeError, TensorSpec
+from opreg import DTypeError, Problem, TensorSpec
 
 _INEXACT = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
+
+
+def is_narrow(problem: Problem) -> bool:
+    return problem.output.dtype.name in ("float16", "bfloat16")
 
 
 def output_dtype(inputs: Mapping[str, TensorSpec], activation: str | None) -> np.dtype[Any] | None:

@@ -17,9 +17,14 @@ from opreg.convolution._inference import (
 )
 from opreg.convolution._rewrites import (
     AS_CONVOLUTION,
+    CROP_EXPLICITLY,
     FLATTEN_GROUPS,
+    IMAGE_BY_FORWARD,
     PAD_BY_MODE,
     PAD_EXPLICITLY,
+    SPLIT_GROUPS,
+    TRANSPOSE_LAYOUT,
+    WEIGHT_BY_FORWARD,
     WIDEN,
     WIDEN_BY_BATCH,
 )
@@ -42,7 +47,11 @@ _GRAD = Input("grad", "The gradient of the convolution's output: (batch, num_fil
 
 _LAYER = (p.LAYOUT, p.ACTIVATION, p.NO_BIAS, p.WORKSPACE)
 _CONVOLUTION_PARAMS = (p.KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP, *_LAYER)
-_REWRITES = (WIDEN, PAD_EXPLICITLY, PAD_BY_MODE)
+
+# Rewrites chain in the order listed. Widening leads, so that whatever the others sum is float32.
+_PAD = (PAD_EXPLICITLY, PAD_BY_MODE)
+_REARRANGE = (TRANSPOSE_LAYOUT, SPLIT_GROUPS)
+_REWRITES = (WIDEN, *_PAD, *_REARRANGE)
 
 CONVOLUTION = Operator(
     "Convolution",
@@ -130,7 +139,7 @@ DECONVOLUTION = Operator(
     gradient=product_gradient,
     reference=_reference("deconvolution"),
     facts=FACTS,
-    rewrites=[WIDEN_BY_BATCH],
+    rewrites=[WIDEN_BY_BATCH, IMAGE_BY_FORWARD, CROP_EXPLICITLY, *_REARRANGE],
     ignored=p.MXNET_ONLY,
 )
 
@@ -165,7 +174,7 @@ BACKWARD_DATA = Operator(
     gradient=product_gradient,
     reference=_reference("convolution_backward_data"),
     facts=FACTS,
-    rewrites=[FLATTEN_GROUPS, WIDEN_BY_BATCH, PAD_EXPLICITLY, PAD_BY_MODE],
+    rewrites=[FLATTEN_GROUPS, WIDEN_BY_BATCH, *_PAD, IMAGE_BY_FORWARD, *_REARRANGE],
     ignored=p.MXNET_ONLY,
 )
 
@@ -192,7 +201,7 @@ BACKWARD_WEIGHT = Operator(
     gradient=product_gradient,
     reference=_reference("convolution_backward_weight"),
     facts=FACTS,
-    rewrites=[WIDEN_BY_BATCH, PAD_EXPLICITLY, PAD_BY_MODE],
+    rewrites=[WIDEN_BY_BATCH, *_PAD, WEIGHT_BY_FORWARD, *_REARRANGE],
     ignored=p.MXNET_ONLY,
 )
 

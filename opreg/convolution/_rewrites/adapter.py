@@ -1,5 +1,6 @@
 """The Op that most rewrites share: convert each input, run the inner Op, convert its result."""
 
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -10,12 +11,21 @@ from opreg._arrays import conform
 from opreg._problem import Array
 
 
+def bytes_per_call(problem: Problem) -> int:
+    """Return the size of the output and of the inputs that are not constant."""
+    fresh = [spec for name, spec in problem.inputs.items() if name not in problem.constants]
+    return sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in (*fresh, problem.output))
+
+
 class Adapter(Op):
-    """Runs `outer` on an Op for `inner`, whose inputs are the same in number and order."""
+    """Runs `outer` on an Op for `inner`, whose inputs are the same in number.
+
+    They are paired in order, unless a subclass sets `inner_name` otherwise.
+    """
 
     def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
         self.outer, self.inner, self.op = outer, inner, op
-        self._inner_name = dict(zip(outer.inputs, inner.inputs, strict=True))
+        self.inner_name = dict(zip(outer.inputs, inner.inputs, strict=True))
         self.workspace, self.nbytes = op.workspace, op.nbytes
         self.packing: Hashable = op.packing
 
@@ -39,18 +49,31 @@ class Adapter(Op):
         return conform(self.convert(name, array), self.inner.output.dtype)
 
     def pack(self, name: str, array: Array) -> Any:
-        return self.op.pack(self._inner_name[name], self._converted(name, array))
+        return self.op.pack(self.inner_name[name], self._converted(name, array))
 
     def compute(self, out: Array, *inputs: Any) -> None:
-        converted = [
-            value if name in self.outer.constants else self._converted(name, value)
+        converted = {
+            self.inner_name[name]: (
+                value if name in self.outer.constants else self._converted(name, value)
+            )
             for name, value in zip(self.outer.inputs, inputs, strict=True)
-        ]
+        }
         view = self.inner_view(out)
         result = (
             np.empty(self.inner.output.shape, self.inner.output.dtype) if view is None else view
         )
-        self.op.compute(result, *converted)
+        self.op.compute(result, *map(converted.get, self.inner.inputs))
         if view is None:
             with np.errstate(all="ignore"):
                 self.finish(result, out)
+
+
+class Copying(Adapter):
+    """An adapter that rearranges the inputs and the result, even where their shapes stay."""
+
+    def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
+        super().__init__(outer, inner, op)
+        self.workspace += bytes_per_call(inner)
+
+    def inner_view(self, out: Array) -> None:
+        return None

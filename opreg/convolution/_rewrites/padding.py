@@ -12,6 +12,7 @@ import opreg
 from opreg import Problem, Rewrite, TensorSpec
 from opreg._problem import Array
 from opreg.convolution._axes import dilated
+from opreg.convolution._dtypes import is_narrow
 from opreg.convolution._geometry import Geometry
 from opreg.convolution._inference import Parts
 from opreg.convolution._rewrites.adapter import Adapter
@@ -122,7 +123,7 @@ class _PaddedImage(Adapter):
         return padded
 
 
-def _is_mostly_unread(geometry: Geometry) -> bool:
+def is_mostly_unread(geometry: Geometry) -> bool:
     """Spot a huge stride or dilation over a huge pad, where no memory could hold the copy."""
     read = math.prod(geometry.result) * math.prod(geometry.kernel) + math.prod(geometry.image)
     return math.prod(_padded_size(geometry)) > max(64 * read, 2**22)
@@ -137,8 +138,11 @@ def _restate(problem: Problem) -> Problem | None:
     is_plain = set(geometry.pad) == {(0, 0)} and set(geometry.data_dilate) == {1}
     if is_plain and params.pad_mode == "zeros":
         return None
-    if params.pad_mode == "zeros" and _is_mostly_unread(geometry):
+    if params.pad_mode == "zeros" and is_mostly_unread(geometry):
         return None
+    is_folded = params.pad_mode != "zeros" and ROLES[problem.operator].output == "image"
+    if is_folded and is_narrow(problem):
+        return None  # folding sums, so widening comes first
     padded = Parts(geometry.batch, geometry.groups * geometry.channels, _padded_size(geometry))
     spec = TensorSpec(padded.shape(params.layout), problem.output.dtype)
     changes = {"pad": 0, "pad_mode": "zeros", "data_dilate": 1}

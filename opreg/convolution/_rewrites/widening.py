@@ -14,6 +14,7 @@ import numpy as np
 import opreg
 from opreg import Op, Problem, Rewrite, TensorSpec
 from opreg._problem import Array
+from opreg.convolution._dtypes import is_narrow
 from opreg.convolution._geometry import Geometry
 from opreg.convolution._inference import Parts
 from opreg.convolution._rewrites.adapter import Adapter
@@ -25,10 +26,6 @@ MB = 2**20
 
 # The outputs that a tile takes along the batch, and then along each spatial axis.
 _Tile = tuple[int, ...]
-
-
-def is_narrow(problem: Problem) -> bool:
-    return problem.output.dtype.name in ("float16", "bfloat16")
 
 
 def _whole_bytes(problem: Problem) -> int:

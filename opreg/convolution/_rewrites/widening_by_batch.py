@@ -12,9 +12,10 @@ import numpy as np
 import opreg
 from opreg import Op, Problem, Rewrite, TensorSpec
 from opreg._problem import Array
+from opreg.convolution._dtypes import is_narrow
 from opreg.convolution._geometry import Geometry
 from opreg.convolution._rewrites.adapter import Adapter
-from opreg.convolution._rewrites.widening import MB, WIDE, WIDEN, is_narrow
+from opreg.convolution._rewrites.widening import MB, WIDE, WIDEN
 from opreg.convolution._roles import ROLES
 
 

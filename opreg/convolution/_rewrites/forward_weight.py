@@ -1,0 +1,111 @@
+"""States the weight's gradient as a forward convolution of the data with the gradient.
+
+The batch and the channels change places. The stride would become a dilation, which many kernels
+lack, so the data is dealt into phases: the taps that read the same elements, a whole number of
+strides apart, make one phase. Each phase is another image of the forward batch. Where the phases
+are of unequal length the surplus outputs are dropped, so a NaN reaches only the taps that read it.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+import opreg
+from opreg import Op, Problem, Rewrite, TensorSpec
+from opreg._problem import Array
+from opreg.convolution._geometry import Geometry
+from opreg.convolution._rewrites.adapter import Copying
+from opreg.convolution._rewrites.forward_image import IMAGE_BY_FORWARD
+from opreg.convolution._rewrites.padding import is_mostly_unread
+
+
+class _Phases(NamedTuple):
+    """The phases of one axis. Phase p has the taps p, p + number, p + 2 * number and so on.
+
+    Attributes:
+        step: How far apart the windows of those taps start, in the phase's elements.
+        length: The elements of the padded data in each phase, which lie a stride apart.
+    """
+
+    number: int
+    step: int
+    length: int
+
+    @classmethod
+    def of(cls, geometry: Geometry, axis: int) -> "_Phases":
+        stride, dilate, taps = geometry.stride[axis], geometry.dilate[axis], geometry.kernel[axis]
+        common = math.gcd(stride, dilate)
+        number = min(taps, stride // common)
+        step = dilate // common if taps > number else 1
+        return cls(number, step, (taps - 1) // number * step + geometry.result[axis])
+
+
+def _restate(problem: Problem) -> Problem | None:
+    geometry, dtype = Geometry.of(problem), problem.output.dtype
+    if problem.params.pad_mode != "zeros" or set(geometry.data_dilate) != {1}:
+        return None  # padding explicitly comes first
+    if is_mostly_unread(geometry):
+        return None
+    axes = (_Phases.of(geometry, axis) for axis in range(geometry.rank))
+    numbers, steps, lengths = zip(*axes, strict=True)
+    data = (math.prod(numbers) * geometry.channels, geometry.groups * geometry.batch, *lengths)
+    weight = (geometry.groups * geometry.filters, geometry.batch, *geometry.result)
+    return opreg.restate(
+        problem,
+        operator="Convolution",
+        inputs={"data": TensorSpec(data, dtype), "weight": TensorSpec(weight, dtype)},
+        params={"kernel": None, "stride": steps, "dilate": 1, "pad": 0, "layout": "channels_first"},
+        constants=["weight" if name == "grad" else name for name in problem.constants],
+    )
+
+
+class _ByPhase(Copying):
+    def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
+        super().__init__(outer, inner, op)
+        self.inner_name = {"grad": "weight", "data": "data"}
+        self._geometry = geometry = Geometry.of(outer)
+        self._axes = [_Phases.of(geometry, axis) for axis in range(geometry.rank)]
+        self._numbers = tuple(axis.number for axis in self._axes)
+        if "data" in outer.constants:
+            self.packing = (op.packing, geometry.groups, geometry.pad, *self._axes)
+
+    def _phases(self) -> Iterator[tuple[int, ...]]:
+        return itertools.product(*map(range, self._numbers))
+
+    def _overlap(self, axis: int, phase: int) -> tuple[slice, slice]:
+        """Return the elements of the data that a phase holds, and where it holds them."""
+        geometry = self._geometry
+        stride, size = geometry.stride[axis], geometry.image[axis]
+        origin = phase * geometry.dilate[axis] - geometry.pad[axis][0]
+        first = max(0, -(origin // stride))
+        count = max(0, min(self._axes[axis].length, -((origin - size) // stride)) - first)
+        start = origin + first * stride
+        return slice(start, start + count * stride, stride), slice(first, first + count)
+
+    def convert(self, name: str, array: Array) -> Array:
+        geometry, images = self._geometry, self.channels_first(array)
+        if name == "grad":
+            return images.swapaxes(0, 1)
+        groups = (geometry.groups, geometry.channels)
+        source = images.reshape(geometry.batch, *groups, *geometry.image).swapaxes(0, 2)
+        shape = self.inner.inputs["data"].shape
+        dealt = np.zeros((*self._numbers, *source.shape[:3], *shape[2:]), array.dtype)
+        for phase in self._phases():
+            taken, placed = zip(*itertools.starmap(self._overlap, enumerate(phase)), strict=True)
+            dealt[phase][..., *placed] = source[..., *taken]
+        return dealt.reshape(shape)
+
+    def finish(self, result: Array, out: Array) -> None:
+        by_phase = result.reshape(*self._numbers, self._geometry.channels, *result.shape[1:])
+        weight = self.channels_first(out).swapaxes(0, 1)
+        for phase in self._phases():
+            taps = weight[
+                ..., *(slice(p, None, n) for p, n in zip(phase, self._numbers, strict=True))
+            ]
+            taps[...] = by_phase[phase][tuple(map(slice, taps.shape))]
+
+
+WEIGHT_BY_FORWARD = Rewrite(IMAGE_BY_FORWARD.name, _restate, _ByPhase, target="Convolution")

@@ -1,0 +1,40 @@
+"""Runs a call of either layout on a kernel that takes only the other."""
+
+from typing import Any
+
+import numpy as np
+
+import opreg
+from opreg import Problem, Rewrite, TensorSpec
+from opreg._problem import Array
+from opreg.convolution._inference import Parts
+from opreg.convolution._rewrites.adapter import Copying
+
+
+def _restate(problem: Problem) -> Problem:
+    layout = problem.params.layout
+    other = "channels_first" if layout == "channels_last" else "channels_last"
+
+    def moved(spec: TensorSpec) -> TensorSpec:
+        return TensorSpec(Parts.of(spec.shape, layout, None).shape(other), spec.dtype)
+
+    inputs = {n: spec if n == "bias" else moved(spec) for n, spec in problem.inputs.items()}
+    params: dict[str, Any] = {"layout": other}
+    if "data_shape" in problem.params:
+        params["data_shape"] = moved(problem.output).shape
+    return opreg.restate(problem, inputs=inputs, params=params)
+
+
+class _Transposed(Copying):
+    def _in_inner_layout(self, array: Array) -> Array:
+        is_last = self.outer.params.layout == "channels_last"
+        return np.moveaxis(array, -1, 1) if is_last else np.moveaxis(array, 1, -1)
+
+    def convert(self, name: str, array: Array) -> Array:
+        return array if name == "bias" else self._in_inner_layout(array)
+
+    def finish(self, result: Array, out: Array) -> None:
+        self._in_inner_layout(out)[...] = result
+
+
+TRANSPOSE_LAYOUT = Rewrite("transpose the layout", _restate, _Transposed)
