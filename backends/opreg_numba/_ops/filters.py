@@ -146,7 +146,10 @@ def tap_region(work: Correlation, panels: Panels, is_inward: bool) -> TapBlock:
     buffer = Buffer(
         Tensor(sizes, strides, 0, lane_stride(work, panels)),
         tuple(map(Window, scales, (0,) * 4, lengths)),
-        *(width, (0, 0, lengths[3] * width, width), 1, block * taps * width),
+        channels=width,
+        pitches=(0, 0, lengths[3] * width, width),
+        channel_pitch=1,
+        size=block * taps * width,
     )
     return TapBlock(
         block,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from opreg import Problem
-from opreg_numba._jit.ir import Int, Pointer, Words, call, only_if
+from opreg_numba._jit.ir import Int, Pointer, Words, only_if
 from opreg_numba._jit.records import NO_RECORDS, Size, each, is_present
 from opreg_numba._jit.routine import Routine
 from opreg_numba._ops import filters
@@ -25,12 +25,11 @@ from opreg_numba._planning.cpu import Vectors
 from opreg_numba._planning.gather import GatherPlan
 from opreg_numba._planning.panels import Panels
 from opreg_numba._runtime.job import Job, ScratchLayout
+from opreg_numba._runtime.launch import operands_at
 from opreg_numba._tiles import staging
 from opreg_numba._tiles.activation import activation_code
-from opreg_numba._tiles.gather_tile import Product, Products, TileVariant, multiply
+from opreg_numba._tiles.gather_tile import Product, Products, TileVariant, compute, multiply
 from opreg_numba._tiles.staging import Region, region_of
-
-NO_LIMIT = 2**62
 
 
 class _Piece(NamedTuple):
@@ -77,16 +76,8 @@ class _Job(NamedTuple):
 
 
 @Routine
-def _gather_task(
-    vectors: Vectors,
-    job: _Job,
-    source: Pointer,
-    weight: Pointer,
-    bias: Pointer,
-    target: Pointer,
-    memory: Pointer,
-    task: Int,
-) -> None:
+def _gather_task(vectors: Vectors, job: _Job, operands: Words, task: Int) -> None:
+    source, weight, bias, target, memory = operands_at(operands, vectors)
     share, bank = share_of(job.digits, task), job.bank
     first_channel, channels = filters.channel_range(bank, share.groups)
     source += first_channel * job.source.channel_stride
@@ -105,7 +96,7 @@ def _gather_task(
         with only_if(is_present(job.held)):
             data = bias + panel.first_filter * job.held.channel_stride
             staging.move(job.held, share.box, data, biases, panel.filters)
-        call(job.products.code, job.products, a, b, sums, share.rows, NO_LIMIT, biases, 0)
+        compute(job.products, a, b, sums, share.rows, bias=biases)
         staging.move(job.target, share.box, results, sums, panel.filters)
 
 

@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from opreg_numba._jit.ir import Int, Pointer, call, either, only_if
+from opreg_numba._jit.ir import Int, Pointer, Words, call, either, only_if
 from opreg_numba._jit.records import Code, Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._ops.filters import Bank, Panel, panel_at
 from opreg_numba._planning.cpu import Vectors
 from opreg_numba._runtime import scratch
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._runtime.launch import operands_at
 
 _PACKING_CYCLES_PER_BYTE = 0.2
 
@@ -45,16 +46,8 @@ def panel_weights(packer: Packer, panel: Panel, weight: Pointer, memory: Pointer
 
 
 @Routine
-def _packing_task(
-    _: Vectors,
-    packer: Packer,
-    source: Pointer,
-    weight: Pointer,
-    bias: Pointer,
-    packed: Pointer,
-    memory: Pointer,
-    task: Int,
-) -> None:
+def _packing_task(vectors: Vectors, packer: Packer, operands: Words, task: Int) -> None:
+    _, weight, _, packed, memory = operands_at(operands, vectors)
     panel = panel_at(packer.bank, task // packer.bank.panels, task % packer.bank.panels)
     _pack(packer, panel, weight, packed + task * packer.size, memory + packer.spare)
 
@@ -84,7 +77,10 @@ class PanelOp(JobOp):
         self._packing_job = Job(
             _packing_task.compile(work.vectors),
             packer._replace(spare=own.reserve(spare_size)),
-            *(count, plan.threads, own.nbytes, self._packed_bytes * _PACKING_CYCLES_PER_BYTE),
+            tasks=count,
+            thread_count=plan.threads,
+            scratch_bytes=own.nbytes,
+            cycles=self._packed_bytes * _PACKING_CYCLES_PER_BYTE,
         )
         self.nbytes = self._packing_job.nbytes
         return packer

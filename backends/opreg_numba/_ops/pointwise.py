@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 from opreg import Problem
-from opreg_numba._jit.ir import Int, Pointer, Variable, Vector, loop, minimum, only_if
+from opreg_numba._jit.ir import Int, Pointer, Variable, Vector, Words, loop, minimum, only_if
 from opreg_numba._jit.records import Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._ops.tasks import Digit, digits_of, share_of
 from opreg_numba._planning.pointwise import PointwisePlan
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._runtime.launch import operands_at
 from opreg_numba._tiles.activation import activate, activation_code
 from opreg_numba._tiles.gather_tile import TileVariant, tile_rows, unrolled
 
@@ -31,16 +32,8 @@ class _Job(NamedTuple):
 
 
 @Routine
-def _pointwise_task(
-    variant: TileVariant,
-    job: _Job,
-    source: Pointer,
-    weight: Pointer,
-    bias: Pointer,
-    target: Pointer,
-    memory: Pointer,
-    task: Int,
-) -> None:
+def _pointwise_task(variant: TileVariant, job: _Job, operands: Words, task: Int) -> None:
+    source, weight, bias, target, memory = operands_at(operands, variant.vectors)
     share, lanes = share_of(job.digits, task), variant.vectors.lanes
     image, group, width = share.box[0], share.groups[0], variant.breadth * lanes
     source += image * job.source_batch + group * job.channels * job.source_channel
@@ -105,10 +98,20 @@ class PointwiseOp(JobOp):
             plan.split.box[3] * work.channels * plan.tile[1] * work.vectors.lanes
         )
         record = _Job(
-            *(digits_of(plan.split, True), x.target, work.channels, work.filters),
-            *(batch.source_stride, batch.target_stride),
-            *(work.source_channel_stride, work.target_channel_stride, *work.weight_strides),
-            *("bias" in problem.inputs, activation_code(problem), staged),
+            digits=digits_of(plan.split, True),
+            pixels=x.target,
+            channels=work.channels,
+            filters=work.filters,
+            source_batch=batch.source_stride,
+            target_batch=batch.target_stride,
+            source_channel=work.source_channel_stride,
+            target_filter=work.target_channel_stride,
+            weight_group=work.weight_strides[0],
+            weight_filter=work.weight_strides[1],
+            weight_channel=work.weight_strides[2],
+            has_bias="bias" in problem.inputs,
+            activation=activation_code(problem),
+            staged=staged,
         )
         task = _pointwise_task.compile(TileVariant(work.vectors, *plan.tile))
         self.adopt(Job(task, record, plan.split.tasks, plan.threads, layout.nbytes, plan.cycles))

@@ -15,6 +15,7 @@ from opreg_numba._ops.tasks import Digit, digits_of, offsets, share_of, steps
 from opreg_numba._planning.cpu import Vectors
 from opreg_numba._planning.rows import RowPlan
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._runtime.launch import operands_at
 from opreg_numba._tiles import staging
 from opreg_numba._tiles.activation import activation_code
 from opreg_numba._tiles.row_tile import RowVariant, StripList, Sweep, sweep
@@ -22,8 +23,10 @@ from opreg_numba._tiles.staging import Region, region_of
 
 
 class _Job(NamedTuple):
-    """Attributes:
-    sweeps: The most sweeps along y: 1, unless each row is folded and swept on its own.
+    """What a task reads.
+
+    Attributes:
+        sweeps: The most sweeps along y: 1, unless each row is folded and swept on its own.
     """
 
     digits: list[Digit]
@@ -41,16 +44,8 @@ class _Job(NamedTuple):
 
 
 @Routine
-def _row_task(
-    vectors: Vectors,
-    job: _Job,
-    source: Pointer,
-    weight: Pointer,
-    bias: Pointer,
-    target: Pointer,
-    memory: Pointer,
-    task: Int,
-) -> None:
+def _row_task(vectors: Vectors, job: _Job, operands: Words, task: Int) -> None:
+    source, weight, bias, target, memory = operands_at(operands, vectors)
     share = share_of(job.digits, task)
     groups, first_filter = (
         share.groups[1] - share.groups[0],

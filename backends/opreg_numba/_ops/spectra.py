@@ -13,17 +13,9 @@ from opreg_numba._planning.buffers import Buffer
 from opreg_numba._planning.tilings import Tiling
 from opreg_numba._planning.weight_gradient import GradientPlan
 from opreg_numba._planning.winograd import WinogradPlan
-from opreg_numba._tiles.transforms import Transform, compiled
+from opreg_numba._tiles.transforms import Place, Transform, compiled
 
 Offsets = NDArray[Any]
-
-
-class Place(NamedTuple):
-    """One end of a transform: a start, each tile's offset from it, and each value's from that."""
-
-    start: int
-    tiles: Offsets
-    values: Offsets
 
 
 def _in_window(
@@ -53,8 +45,11 @@ def source_transforms(plan: WinogradPlan | GradientPlan) -> list[Transform]:
     spectra, products = plan.spectra, steps(product_count(plan), plan.spectra.product_pitch)
     return [
         Transform(
-            *(code, *place, phase * spectra.phase_pitch),
-            *(steps(len(place.tiles), spectra.tile_pitch), products, 0),
+            code,
+            place,
+            Place(
+                phase * spectra.phase_pitch, steps(len(place.tiles), spectra.tile_pitch), products
+            ),
         )
         for phase, place in enumerate(_in_window(plan, plan.source, True))
     ]

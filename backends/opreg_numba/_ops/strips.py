@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from opreg import Problem
-from opreg_numba._jit.ir import Int, Pointer, Variable, Words, branches, call, loop, select
+from opreg_numba._jit.ir import Int, Variable, Words, branches, call, loop, select
 from opreg_numba._jit.records import Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._ops.tasks import Digit, digits_of, share_of
@@ -13,6 +13,7 @@ from opreg_numba._planning.cpu import Vectors
 from opreg_numba._planning.strips import StripPlan
 from opreg_numba._runtime import scratch
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._runtime.launch import operands_at
 from opreg_numba._tiles.activation import activation_code
 from opreg_numba._tiles.strip_tile import STRIP_WORDS, Line, StripVariant, sweep_line
 
@@ -31,8 +32,10 @@ class _Axis(NamedTuple):
 
 
 class _Job(NamedTuple):
-    """Attributes:
-    full, short: Where in scratch the strips of the row at hand are listed.
+    """What a task reads.
+
+    Attributes:
+        full, short: Where in scratch the strips of the row at hand are listed.
     """
 
     digits: list[Digit]
@@ -45,16 +48,8 @@ class _Job(NamedTuple):
 
 
 @Routine
-def _strip_task(
-    _: Vectors,
-    job: _Job,
-    source: Pointer,
-    weight: Pointer,
-    bias: Pointer,
-    target: Pointer,
-    memory: Pointer,
-    task: Int,
-) -> None:
+def _strip_task(vectors: Vectors, job: _Job, operands: Words, task: Int) -> None:
+    source, weight, bias, target, memory = operands_at(operands, vectors)
     share, full, short = (
         share_of(job.digits, task),
         Words(memory + job.full),
@@ -62,22 +57,21 @@ def _strip_task(
     )
     batch, z, y = (job.axes[axis] for axis in range(3))
     ranges = [(share.box[axis], share.box[axis] + share.amounts[axis]) for axis in range(4)]
+    biases = select(job.has_bias > 0, Int.of(bias), 0)
     # The few rows of the source that one output row reads stay in cache for the next.
     for image in loop(*ranges[0]):
         for sheet in loop(*ranges[1]):
             for line in loop(*ranges[2]):
                 counts = _list_strips(job, sheet, line, full, short)
-                call(
-                    *(job.line.code, job.line, full, counts[0], short, counts[1], *ranges[3]),
-                    *(source + image * batch.source_stride, weight),
-                    select(job.has_bias > 0, Int.of(bias), 0),
+                reader = source + image * batch.source_stride
+                writer = (
                     target
-                    + (
-                        image * batch.target_stride
-                        + sheet * z.target_stride
-                        + line * y.target_stride
-                    ),
+                    + image * batch.target_stride
+                    + sheet * z.target_stride
+                    + line * y.target_stride
                 )
+                strips = full, counts[0], short, counts[1]
+                call(job.line.code, job.line, *strips, *ranges[3], reader, weight, biases, writer)
 
 
 def _list_strips(job: _Job, sheet: Int, line: Int, full: Words, short: Words) -> list[Int]:
@@ -113,19 +107,25 @@ class StripOp(JobOp):
         self._order = -1 if any(axis.dilate < 0 for axis in work.axes) else 1
         axes = [
             _Axis(
-                *(
-                    axis.source,
-                    axis.source_stride,
-                    axis.target_stride,
-                    axis.weight_stride * work.groups,
-                ),
-                *(axis.taps, axis.stride, abs(axis.dilate), axis.reach()[0]),
+                size=axis.source,
+                source_stride=axis.source_stride,
+                target_stride=axis.target_stride,
+                weight_stride=axis.weight_stride * work.groups,
+                taps=axis.taps,
+                stride=axis.stride,
+                dilate=abs(axis.dilate),
+                offset=axis.reach()[0],
             )
             for axis in work.axes
         ]
         line = Line(
-            *(sweep_line.compile(StripVariant(work.vectors, tile)), work.groups, x.source),
-            *(x.source_stride, x.target_stride, x.step, x.reach()[0]),
+            code=sweep_line.compile(StripVariant(work.vectors, tile)),
+            channels=work.groups,
+            size=x.source,
+            source_pitch=x.source_stride,
+            target_pitch=x.target_stride,
+            stride=x.step,
+            offset=x.reach()[0],
             load_step=x.step // tile.stride,
             reach=(tile.height - 1) * x.step + x.reach()[1] - 1,
             activation=activation_code(problem),

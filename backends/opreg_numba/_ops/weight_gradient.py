@@ -13,7 +13,6 @@ from opreg_numba._jit.ir import (
     Pointer,
     Variable,
     Words,
-    call,
     either,
     loop,
     minimum,
@@ -31,10 +30,11 @@ from opreg_numba._planning.cpu import Vectors
 from opreg_numba._planning.matrices import transposed
 from opreg_numba._planning.weight_gradient import GradientPlan, plan_direct
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._runtime.launch import operands_at
 from opreg_numba._tiles import staging
-from opreg_numba._tiles.gather_tile import Product, Products, TileVariant, multiply
+from opreg_numba._tiles.gather_tile import Product, Products, TileVariant, compute, multiply
 from opreg_numba._tiles.staging import Region, region_of
-from opreg_numba._tiles.transforms import Transform, compiled
+from opreg_numba._tiles.transforms import Place, Transform, apply, compiled
 
 
 class _Stages(NamedTuple):
@@ -64,10 +64,12 @@ class _Stages(NamedTuple):
 
 
 class _Job(NamedTuple):
-    """Attributes:
-    chunks: The tasks of one slab.
-    parts: The slabs of all the rounds.
-    slot: How far apart the sums of a task's panels lie. Zero if each is unpacked at once.
+    """What a task reads.
+
+    Attributes:
+        chunks: The tasks of one slab.
+        parts: The slabs of all the rounds.
+        slot: How far apart the sums of a task's panels lie. Zero if each is unpacked at once.
     """
 
     digits: list[Digit]
@@ -88,20 +90,13 @@ class _Job(NamedTuple):
 
 
 @Routine
-def _gradient_task(
-    vectors: Vectors,
-    job: _Job,
-    source: Pointer,
-    gradient: Pointer,
-    extras: Words,
-    result: Pointer,
-    memory: Pointer,
-    task: Int,
-) -> Int:
+def _gradient_task(vectors: Vectors, job: _Job, operands: Words, task: Int) -> Int:
     """Return 1 if a transform gave a value that is not finite.
 
-    `extras` holds the round's first part, and the address of Adder's weight.
+    In the place of a bias come the round's first part, and the address of Adder's weight.
     """
+    source, gradient, third, result, memory = operands_at(operands, vectors)
+    extras = Words(third)
     bank, stages, flags = job.bank, job.stages, Variable(Int.of(0))
     part = extras[0] + task // job.chunks
     first_box, stop_box = part * job.boxes // job.parts, (part + 1) * job.boxes // job.parts
@@ -116,7 +111,7 @@ def _gradient_task(
             job.source, share.box, tensor, memory + job.staged, channels, Words(memory)
         )
         for forward in each(stages.forward, stages.forward_count):
-            call(forward.code, forward, staged, memory + stages.a, share.rows, channels, 0)
+            apply(forward, staged, memory + stages.a, share.rows, channels)
         a = either(stages.a > 0, memory + stages.a, staged)
         sums = Variable(Int.of(job.sums))
         for group, panel, index in filters.each_panel(bank, share):
@@ -130,11 +125,15 @@ def _gradient_task(
                     panel.filters,
                 )
             held = select(is_present(stages.pack), Int.of(memory + stages.held), 0)
-            call(
-                *(stages.products.code, stages.products),
+            compute(
+                stages.products,
                 a + ((group - share.groups[0]) * bank.staged_group + index * bank.staged_panel),
                 _stage_gradient(vectors, job, share, panel, gradient, memory),
-                *(memory + sums.value, stages.rows, share.rows, held, box - first_box),
+                memory + sums.value,
+                stages.rows,
+                depth=share.rows,
+                bias=held,
+                accumulate=box - first_box,
             )
             with only_if(box.equals(stop_box - 1)):
                 flags.value |= _unpack(
@@ -155,7 +154,7 @@ def _stage_gradient(
         job.target, share.box, tensor, buffer, panel.filters, Words(memory) + staging.MEMO_WORDS
     )
     for spread in each(job.stages.spread, job.stages.spread_count):
-        call(spread.code, spread, buffer, memory + job.stages.b, share.rows, job.bank.width, 0)
+        apply(spread, buffer, memory + job.stages.b, share.rows, job.bank.width)
     return memory + select(job.stages.b > 0, job.stages.b, job.gradient)
 
 
@@ -166,9 +165,7 @@ def _unpack(job: _Job, panel: Panel, sums: Pointer, result: Pointer, memory: Poi
         channels = minimum(stages.block, stages.rows - first)
         for back in each(stages.back, stages.back_count):
             block = sums + first * job.bank.width
-            flags.value |= call(
-                back.code, back, block, taps, channels, panel.filters, memory + job.zeros
-            )
+            flags.value |= apply(back, block, taps, channels, panel.filters, memory + job.zeros)
         staging.move(stages.unpack, Words.on_stack([first] * 4), result, taps, panel.filters)
     return flags.value
 
@@ -199,11 +196,13 @@ def _winograd_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
     forward, [place] = spectra.source_transforms(plan), spectra.target_places(plan)
     spread = Transform(
         compiled(work.vectors, (transposed(tiling.matrices.result) for tiling in plan.tilings)),
-        *(*place, 0, steps(len(place.tiles), width)),
-        *(steps(spectra.product_count(plan), where.sums_pitch), 0),
+        place,
+        Place(
+            0, steps(len(place.tiles), width), steps(spectra.product_count(plan), where.sums_pitch)
+        ),
     )
     block, unpack, channel_pitch, tap_pitches = filters.tap_region(work, plan.panels, False)
-    pitch, tiles = off_the_same_sets(work.channels * width, work.vectors), forward[0].target_tiles
+    pitch, tiles = off_the_same_sets(work.channels * width, work.vectors), forward[0].target.tiles
     items: list[Product] = []
     back = []
     for piece in spectra.pieces_of(plan.tilings):
@@ -216,7 +215,11 @@ def _winograd_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
         )
         taps = offsets(*map(np.multiply, piece.taps, tap_pitches))
         back.append(
-            Transform(code, 0, steps(block, width), sums, 0, steps(block, channel_pitch), taps, 0)
+            Transform(
+                code,
+                Place(0, steps(block, width), sums),
+                Place(0, steps(block, channel_pitch), taps),
+            )
         )
     return _Stages(
         products=_products(plan, items, steps(work.channels, 1)),

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opreg import Problem
-from opreg_numba._jit.ir import Int, Pointer, Variable, Words, call, loop, minimum, only_if
+from opreg_numba._jit.ir import Int, Pointer, Variable, Words, loop, minimum, only_if
 from opreg_numba._jit.records import Size, each
 from opreg_numba._jit.routine import Routine
 from opreg_numba._ops import filters, spectra
 from opreg_numba._ops.filters import Bank
-from opreg_numba._ops.gather import NO_LIMIT, GatherOp, depth_block
+from opreg_numba._ops.gather import GatherOp, depth_block
 from opreg_numba._ops.packed import Packer, PanelOp, panel_weights
 from opreg_numba._ops.tasks import Digit, digits_of, offsets, share_of, steps
 from opreg_numba._planning.boxes import balanced
@@ -22,11 +22,12 @@ from opreg_numba._planning.gather import plan_gather
 from opreg_numba._planning.tilings import growth
 from opreg_numba._planning.winograd import WinogradPlan
 from opreg_numba._runtime.job import Job, ScratchLayout
+from opreg_numba._runtime.launch import operands_at
 from opreg_numba._tiles import staging
 from opreg_numba._tiles.activation import activation_code
-from opreg_numba._tiles.gather_tile import Product, Products, TileVariant, multiply
+from opreg_numba._tiles.gather_tile import Product, Products, TileVariant, compute, multiply
 from opreg_numba._tiles.staging import Region, region_of
-from opreg_numba._tiles.transforms import Transform, compiled
+from opreg_numba._tiles.transforms import Place, Transform, apply, compiled
 
 
 class _Recipe(NamedTuple):
@@ -51,7 +52,7 @@ def _pack_panel(
         staging.move(recipe.region, Words.on_stack([first] * 4), weight, taps, count)
         channels = minimum(recipe.block, recipe.channels - first)
         for piece in each(recipe.pieces, recipe.length):
-            call(piece.code, piece, taps, packed + first * recipe.width, channels, recipe.width, 0)
+            apply(piece, taps, packed + first * recipe.width, channels, recipe.width)
 
 
 class _Job(NamedTuple):
@@ -74,17 +75,9 @@ class _Job(NamedTuple):
 
 
 @Routine
-def _winograd_task(
-    vectors: Vectors,
-    job: _Job,
-    source: Pointer,
-    weight: Pointer,
-    bias: Pointer,
-    target: Pointer,
-    memory: Pointer,
-    task: Int,
-) -> Int:
+def _winograd_task(vectors: Vectors, job: _Job, operands: Words, task: Int) -> Int:
     """Return 1 if a result is not finite."""
+    source, weight, bias, target, memory = operands_at(operands, vectors)
     share, bank, flags = share_of(job.digits, task), job.bank, Variable(Int.of(0))
     spectrum, sums, results = memory + job.spectrum, memory + job.sums, memory + job.results
     first_channel, channels = filters.channel_range(bank, share.groups)
@@ -93,17 +86,17 @@ def _winograd_task(
         job.source, share.box, source, memory + job.staged, channels, Words(memory)
     )
     for forward in each(job.forward, job.source_phases):
-        call(forward.code, forward, staged, spectrum, share.rows, channels, 0)
+        apply(forward, staged, spectrum, share.rows, channels)
     # The source's spectrum stays in the second cache while the weights stream past it.
     for group, panel, _ in filters.each_panel(bank, share):
         a = spectrum + (group - share.groups[0]) * bank.staged_group
         b = panel_weights(job.packer, panel, weight, memory)
-        call(job.products.code, job.products, a, b, sums, share.rows, NO_LIMIT, 0, 0)
+        compute(job.products, a, b, sums, share.rows)
         biases = filters.panel_bias(
             vectors, bank, panel, bias, job.has_bias, memory + job.spare_bias
         )
         for back in each(job.back, job.target_phases):
-            flags.value |= call(back.code, back, sums, results, share.rows, panel.filters, biases)
+            flags.value |= apply(back, sums, results, share.rows, panel.filters, biases)
         destination = target + panel.first_filter * job.target.channel_stride
         staging.move(job.target, share.box, destination, results, panel.filters)
     return flags.value
@@ -152,8 +145,10 @@ def _recipe(plan: WinogradPlan, pieces: list[spectra.Piece], places: list[NDArra
     transforms = [
         Transform(
             compiled(work.vectors, piece.kernel_matrices(plan.tilings)),
-            *(0, steps(block, channel_pitch), offsets(*map(np.multiply, piece.taps, tap_pitches))),
-            *(0, steps(block, width), place, 0),
+            Place(
+                0, steps(block, channel_pitch), offsets(*map(np.multiply, piece.taps, tap_pitches))
+            ),
+            Place(0, steps(block, width), place),
         )
         for piece, place in zip(pieces, places, strict=True)
     ]
@@ -166,8 +161,14 @@ def _back_transforms(problem: Problem, plan: WinogradPlan) -> list[Transform]:
     count, width = spectra.product_count(plan), plan.panels.width
     return [
         Transform(
-            *(code, phase * count * width, steps(len(place.tiles), plan.spectra.sums_pitch)),
-            *(steps(count, width), *place, activation_code(problem)),
+            code,
+            Place(
+                phase * count * width,
+                steps(len(place.tiles), plan.spectra.sums_pitch),
+                steps(count, width),
+            ),
+            place,
+            activation_code(problem),
         )
         for phase, place in enumerate(spectra.target_places(plan))
     ]
@@ -201,8 +202,8 @@ class WinogradOp(PanelOp):
                 code=multiply.compile(TileVariant(vectors, *panels.tile)),
                 items=items,
                 length=len(items),
-                rows=forward[0].target_tiles,
-                outputs=back[0].source_tiles,
+                rows=forward[0].target.tiles,
+                outputs=back[0].source.tiles,
                 block=accurate_block(plan, max(product.depth for product in items)),
                 activation=0,
             ),

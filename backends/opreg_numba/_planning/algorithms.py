@@ -20,11 +20,13 @@ _WINOGRAD_TILES = (2, 3, 4, 5, 6, 8)
 
 
 class Algorithm(NamedTuple):
-    """Attributes:
-    need: What it takes of a problem, in words.
-    obstacle: Says what a problem has that it cannot take, if anything.
-    least_cycles: A quick lower bound, which spares planning what cannot win.
-    op: The module and the class that run a plan.
+    """One way to run an operator, which becomes one kernel.
+
+    Attributes:
+        need: What it takes of a problem, in words.
+        obstacle: Says what a problem has that it cannot take, if anything.
+        least_cycles: A quick lower bound, which spares planning what cannot win.
+        op: The module and the class that run a plan.
     """
 
     need: str

@@ -162,12 +162,19 @@ def correlation_of(problem: Problem, cpu: Cpu) -> Correlation:
     weight_filter, weight_channel, weight = _strides(shape.channels, shape.kernel, last)
     axes = [Axis(shape.batch, shape.batch, image_batch, result_batch)]
     axes += [
-        Axis(*fields)
-        for fields in zip(
-            *(shape.image, shape.result, image, result, weight, shape.kernel),
-            *(shape.stride, shape.dilate, shape.data_dilate, (pad[0] for pad in shape.pad)),
-            strict=True,
+        Axis(
+            source=shape.image[axis],
+            target=shape.result[axis],
+            source_stride=image[axis],
+            target_stride=result[axis],
+            weight_stride=weight[axis],
+            taps=shape.kernel[axis],
+            stride=shape.stride[axis],
+            dilate=shape.dilate[axis],
+            spread=shape.data_dilate[axis],
+            pad=shape.pad[axis][0],
         )
+        for axis in range(shape.rank)
     ]
     forward = Correlation(
         axes=tuple(axes),
@@ -192,9 +199,15 @@ def _transposed(work: Correlation) -> Correlation:
     """Return the adjoint, in which the stride makes the holes and the taps walk backward."""
     group, filter_, channel = work.weight_strides
     axes = (
-        Axis(
-            *(axis.target, axis.source, axis.target_stride, axis.source_stride),
-            *(axis.weight_stride, axis.taps, axis.spread, -axis.dilate, axis.stride, -axis.pad),
+        axis._replace(
+            source=axis.target,
+            target=axis.source,
+            source_stride=axis.target_stride,
+            target_stride=axis.source_stride,
+            stride=axis.spread,
+            spread=axis.stride,
+            dilate=-axis.dilate,
+            pad=-axis.pad,
         )
         for axis in work.axes
     )

@@ -29,9 +29,11 @@ MAX_PRODUCTS = max(_POINTS)
 
 
 class Matrices(NamedTuple):
-    """Attributes:
-    growth: How many times a direct sum's rounding error the worst output has, on random data.
-    gradient_growth: The same, when the matrices are transposed to give the taps' gradient.
+    """The three transforms of one tile size.
+
+    Attributes:
+        growth: How many times a direct sum's rounding error the worst output has, on random data.
+        gradient_growth: The same, when the matrices are transposed to give the taps' gradient.
     """
 
     data: Matrix

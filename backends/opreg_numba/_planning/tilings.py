@@ -79,9 +79,17 @@ def tiling_of(axis: Axis, outputs: int) -> Tiling:
         positions, offsets = axis.target, (-pad, 0)
         kernel_taps = tuple(order[phase::phases] for phase in range(min(phases, axis.taps)))
     return Tiling(
-        *(outputs, taps, kernel_taps, min(axis.stride, axis.taps), axis.spread, axis.stride),
-        *(interleave, min(interleave, positions), ceil_div(positions, outputs * interleave)),
-        *offsets,
+        outputs=outputs,
+        taps=taps,
+        kernel_taps=kernel_taps,
+        source_phases=min(axis.stride, axis.taps),
+        target_phases=axis.spread,
+        stride=axis.stride,
+        interleave=interleave,
+        tiles=min(interleave, positions),
+        units=ceil_div(positions, outputs * interleave),
+        source_offset=offsets[0],
+        target_offset=offsets[1],
     )
 
 

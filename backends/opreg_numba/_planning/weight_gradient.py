@@ -39,11 +39,13 @@ _MAX_BOXES_IN_A_SUM = 128  # of a transform, which magnifies the rounding error 
 
 
 class GradientPlan(NamedTuple):
-    """Attributes:
-    slabs: The runs of boxes that are summed side by side, each into its own partial result.
-    rounds: How many times that is done, to cover all the boxes.
-    panel_size: The elements of one panel's sums.
-    tilings, spectra: Only for Winograd.
+    """How the sum over the boxes is shared out.
+
+    Attributes:
+        slabs: The runs of boxes that are summed side by side, each into its own partial result.
+        rounds: How many times that is done, to cover all the boxes.
+        panel_size: The elements of one panel's sums.
+        tilings, spectra: Only for Winograd.
     """
 
     cycles: float

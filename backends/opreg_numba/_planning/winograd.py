@@ -146,8 +146,17 @@ def _candidates(work: Correlation, tilings: list[Tiling]) -> Iterator[WinogradPl
             )
             cycles, threads = costs.on_threads(cycles, split.tasks, work, scratch)
             yield WinogradPlan(
-                *(cycles, scratch * threads, threads, work, panels, split, source, target),
-                *(packs_in_task, tilings, spectra),
+                cycles,
+                scratch * threads,
+                threads,
+                work,
+                panels,
+                split,
+                source,
+                target,
+                packs_in_task,
+                tilings,
+                spectra,
             )
 
 

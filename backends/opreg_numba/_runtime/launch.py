@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from opreg_numba._jit.ir import (
     Int,
+    Pointer,
     Variable,
     Words,
     call,
@@ -22,6 +23,7 @@ from opreg_numba._jit.ir import (
 )
 from opreg_numba._jit.records import Code, Size, read
 from opreg_numba._jit.routine import Routine
+from opreg_numba._planning.cpu import Vectors
 
 MAILBOX_WORDS = 16  # a mailbox has its cache lines to itself
 SCRATCH_HEADER_WORDS = 16  # zeroed for each call, so that a task can leave notes for the next
@@ -31,7 +33,7 @@ _DATA_POINTER = object.__basicsize__ // 8  # the first word of an ndarray after 
 
 
 class Launch(NamedTuple):
-    """What a call runs: `task(job, source, weight, bias, target, scratch, index)` for each index.
+    """What a call runs: `task(job, operands, index)` for each index.
 
     Attributes:
         claim: The tasks that a thread takes at a time.
@@ -46,6 +48,22 @@ class Launch(NamedTuple):
     scratch_bytes: Size
     mailboxes: Size
     pause: Code
+
+
+class Operands(NamedTuple):
+    """A call's four arrays, and this thread's scratch."""
+
+    source: Pointer
+    weight: Pointer
+    bias: Pointer
+    target: Pointer
+    memory: Pointer
+
+
+def operands_at(addresses: Words, vectors: Vectors) -> Operands:
+    return Operands(
+        *(Pointer.at(addresses[i], vectors.itemsize) for i in range(len(Operands._fields)))
+    )
 
 
 class _Frame(IntEnum):
@@ -65,12 +83,15 @@ def _work(frame: Words, thread: Int) -> None:
     scratch = Words(frame[_Frame.SCRATCH] + thread * launch.scratch_bytes)
     for word in range(SCRATCH_HEADER_WORDS):
         scratch[word] = 0
-    arrays, stop = [frame[_Frame.ARRAYS + index] for index in range(4)], frame[_Frame.STOP]
+    operands = Words.on_stack(
+        [*(frame[_Frame.ARRAYS + index] for index in range(4)), scratch.address]
+    )
+    stop = frame[_Frame.STOP]
     flags = Variable(Int.of(0))
     for again in repeat():
         first = frame.atomic_update("add", _Frame.NEXT, launch.claim)
         for index in loop(first, minimum(first + launch.claim, stop)):
-            flags.value |= call(launch.task, launch.job, *arrays, scratch, index)
+            flags.value |= call(launch.task, launch.job, operands, index)
         again.value = select(first + launch.claim < stop, 1, 0)
     frame.atomic_update("or", _Frame.FLAGS, flags.value)
 

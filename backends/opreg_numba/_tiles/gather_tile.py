@@ -9,12 +9,15 @@ from typing import NamedTuple
 
 from opreg_numba._jit.ir import (
     Flag,
+    Index,
     Int,
     Pointer,
     Variable,
     Vector,
+    Word,
     Words,
     branches,
+    call,
     loop,
     maximum,
     minimum,
@@ -88,6 +91,21 @@ class _Block(NamedTuple):
     ahead_step: Int
 
 
+def compute(
+    products: Products,
+    a: Pointer,
+    b: Pointer,
+    c: Pointer,
+    rows: Int,
+    *,
+    depth: Index = 2**62,
+    bias: Word = 0,
+    accumulate: Index = 0,
+) -> None:
+    """Emit a call of the compiled `multiply`."""
+    call(products.code, products, a, b, c, rows, depth, bias, accumulate)
+
+
 @Routine
 def multiply(
     variant: TileVariant,
@@ -114,7 +132,11 @@ def multiply(
             steps = minimum(products.block, depth - first)
             block_b = b + (product.b + first * width)
             block = _Block(
-                *(a + product.a, block_b, c + product.c, product.columns + first, steps),
+                a=a + product.a,
+                b=block_b,
+                c=c + product.c,
+                columns=product.columns + first,
+                depth=steps,
                 adds_to_c=(first > 0) | (accumulate > 0),
                 bias=bias + product.c if variant.term.is_signed else bias,
                 activation=select(first + steps < depth, 0, products.activation),

@@ -25,9 +25,11 @@ _SHUFFLE_BYTES = 16  # a shuffle is cheapest within groups of this size
 
 
 class RowVariant(NamedTuple):
-    """Attributes:
-    kinds: The (taps down, taps across) of each kind of strip that occurs. Under a lane stride
-        of 2, the even and the odd elements of two loads serve two neighbouring taps.
+    """What a sweep is compiled for.
+
+    Attributes:
+        kinds: The (taps down, taps across) of each kind of strip that occurs. Under a lane stride
+            of 2, the even and the odd elements of two loads serve two neighbouring taps.
     """
 
     vectors: Vectors

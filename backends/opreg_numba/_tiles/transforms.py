@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from opreg_numba._jit.ir import Index, Int, Pointer, Variable, Vector, loop, select
+from opreg_numba._jit.ir import Index, Int, Pointer, Variable, Vector, Word, call, loop, select
 from opreg_numba._jit.records import Code, Size, Table
 from opreg_numba._jit.routine import Routine
 from opreg_numba._planning.cpu import Vectors
@@ -16,8 +16,10 @@ _MAX_UNROLLED_VALUES = 16
 
 
 class TransformVariant(NamedTuple):
-    """Attributes:
-    finishes: Whether the results are final: watched for NaN and Inf, biased and activated.
+    """One matrix for each axis that is transformed.
+
+    Attributes:
+        finishes: Whether the results are final: watched for NaN and Inf, biased and activated.
     """
 
     vectors: Vectors
@@ -25,26 +27,40 @@ class TransformVariant(NamedTuple):
     finishes: bool
 
 
-class Transform(NamedTuple):
-    """Where the tiles start in the source and the target, and where a tile's values lie."""
+class Place(NamedTuple):
+    """One end of a transform: a start, each tile's offset from it, and each value's from that."""
 
+    start: Size
+    tiles: Table
+    values: Table
+
+
+class Transform(NamedTuple):
     code: Code
-    source: Size
-    source_tiles: Table
-    source_values: Table
-    target: Size
-    target_tiles: Table
-    target_values: Table
-    activation: Size
+    source: Place
+    target: Place
+    activation: Size = 0
+
+
+def apply(
+    where: Transform,
+    source: Pointer,
+    target: Pointer,
+    tiles: Index,
+    channels: Index,
+    bias: Word = 0,
+) -> Int:
+    """Emit a call of a compiled transform."""
+    return call(where.code, where, source, target, tiles, channels, bias)
 
 
 def compiled(vectors: Vectors, matrices: Iterable[Matrix], finishes: bool = False) -> int:
     kept = tuple(matrix for matrix in matrices if matrix != ((1.0,),)) or (((1.0,),),)
-    return transform.compile(TransformVariant(vectors, kept, finishes))
+    return _transform.compile(TransformVariant(vectors, kept, finishes))
 
 
 @Routine
-def transform(
+def _transform(
     variant: TransformVariant,
     where: Transform,
     source: Pointer,
@@ -59,13 +75,13 @@ def transform(
     # Zero times a value is NaN just when the value is not finite.
     watch = [Variable(Vector.full(0, *variant.vectors)) for _ in range(2)]
     for tile in loop(tiles):
-        reader = source + (where.source + where.source_tiles[tile])
-        writer = target + (where.target + where.target_tiles[tile])
+        reader = source + (where.source.start + where.source.tiles[tile])
+        writer = target + (where.target.start + where.target.tiles[tile])
         for channel in loop(0, channels, lanes):
             reading, writing = (reader + channel).pinned(), (writer + channel).pinned()
 
             def load(index: Index, reading: Pointer = reading) -> Vector:
-                offset: Int = where.source_values[index]
+                offset: Int = where.source.values[index]
                 return (reading + offset).load(lanes)
 
             for index, value in _passes(variant, load):
@@ -73,7 +89,7 @@ def transform(
                     watch.reverse()
                     watch[0].value = watch[0].value.plus_product(value, 0)
                     value = (value + (bias + channel).load(lanes)).clamped(low, high)
-                (writing + where.target_values[index]).store(value)
+                (writing + where.target.values[index]).store(value)
     return select((watch[0].value + watch[1].value).has_nan(), 1, 0)
 
 
