@@ -27,7 +27,7 @@ REFERENCES = {
     "Adder": reference.adder,
 }
 
-# These let most kernels run most problems. Numba's would compile anew for each, so are spared.
+# These let most kernels run most problems, slowly, so test_narrow_kernels.py tests them apart.
 REARRANGING = {
     "crop explicitly",
     "split the groups",
@@ -212,10 +212,7 @@ def eligible_kernels(*arrays, operator="Convolution", **params):
     names = [
         candidate.kernel
         for candidate in candidates
-        if candidate.eligible
-        and (
-            REARRANGING.isdisjoint(candidate.rewrites) or not candidate.kernel.startswith("numba.")
-        )
+        if candidate.eligible and REARRANGING.isdisjoint(candidate.rewrites)
     ]
     assert "numpy.im2col" in names
     return names

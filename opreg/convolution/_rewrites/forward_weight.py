@@ -102,9 +102,9 @@ class _ByPhase(Copying):
         by_phase = result.reshape(*self._numbers, self._geometry.channels, *result.shape[1:])
         weight = self.channels_first(out).swapaxes(0, 1)
         for phase in self._phases():
-            taps = weight[
-                ..., *(slice(p, None, n) for p, n in zip(phase, self._numbers, strict=True))
-            ]
+            starts = zip(phase, self._numbers, strict=True)
+            index = [slice(None)] * 2 + [slice(start, None, step) for start, step in starts]
+            taps = weight[tuple(index)]
             taps[...] = by_phase[phase][tuple(map(slice, taps.shape))]
 
 
