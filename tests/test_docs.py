@@ -86,3 +86,8 @@ def test_the_links_lead_somewhere(page):
 def test_a_generated_file_is_current(path):
     found = (ROOT / path).read_text(encoding="utf-8")
     assert found == generate_docs.FILES[path](), f"{path} is stale: run `make docs`"
+
+
+def test_every_rewrite_is_described():
+    names = {rewrite.name for each in generate_docs.OPERATORS for rewrite in each.rewrites}
+    assert {name for name in names if f"| {name} " not in PAGES["docs/dispatch.md"]} == set()
