@@ -10,11 +10,11 @@ import typer
 from opreg._cli.output import AsJson, print_json, print_text
 from opreg._kernel import Kernel
 from opreg._tables import printable
-from opreg.testing._kit import DEFAULT_CASES, examine, select
+from opreg.testing._kit import cases_each, examine, select
 from opreg.testing._report import Outcome, summary
 
 
-def _examined(kernels: list[Kernel], seed: int, cases: int) -> Iterator[Outcome]:
+def _examined(kernels: list[Kernel], seed: int, cases: int | None) -> Iterator[Outcome]:
     """Yield each kernel's outcome. A terminal is told meanwhile which kernel is running."""
     from rich.console import Console
     from rich.text import Text
@@ -23,7 +23,7 @@ def _examined(kernels: list[Kernel], seed: int, cases: int) -> Iterator[Outcome]
     for number, kernel in enumerate(kernels, 1):
         label = printable(f"{number}/{len(kernels)} {kernel.name} on {kernel.operator}")
         with console.status(Text(label)):
-            outcome = examine(kernel, seed, cases)
+            outcome = examine(kernel, seed, cases_each(cases, kernels))
         yield outcome
 
 
@@ -32,8 +32,9 @@ def run(
     operator: Annotated[str | None, typer.Option(help="Check only this operator.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="Decides the cases and their data.")] = 0,
     cases: Annotated[
-        int, typer.Option(min=1, help="Cases for each kernel, beside those at its boundaries.")
-    ] = DEFAULT_CASES,
+        int | None,
+        typer.Option(min=1, help="Cases for each kernel, beside those at its boundaries."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Hold a backend's kernels to the reference and to the rules of a call."""

@@ -12,6 +12,7 @@ from opreg._params import leaves
 from opreg.testing._case import Case, objections
 from opreg.testing._shrinking import shrink
 from opreg.testing._space import Knobs, Space
+from opreg.testing._variety import most_varied
 
 _RESTARTS, _STEPS = 300, 12
 _MAX_COST = 200  # for a kernel that takes only large problems
@@ -57,13 +58,14 @@ class Drawer:
         self._named += filter(None, (space.setting(name, value) for value in named))
         self._beside += filter(None, (space.setting(name, value) for value in beside))
 
-    def case(self, knobs: Knobs) -> Case | None:
+    def case(self, knobs: Knobs, vets: bool = True) -> Case | None:
         """Return the case, if it is a valid call that is quick enough to check."""
         try:
             case = self._space.build(knobs)
             if self._space.cost(case) > self._allowance:
                 return None
-            self._space.vet(case)
+            if vets:
+                self._space.vet(case)
         except OpregError as error:
             self._last_refusal = str(error)
             return None
@@ -72,8 +74,8 @@ class Drawer:
     def is_inside(self, knobs: Knobs) -> bool:
         return self._distance(knobs) == 0
 
-    def _distance(self, knobs: Knobs) -> float:
-        case = self.case(knobs)
+    def _distance(self, knobs: Knobs, vets: bool = True) -> float:
+        case = self.case(knobs, vets)
         return len(objections(self._kernel, case.problem)) if case else math.inf
 
     def _redrawn(self, knobs: Knobs, name: str, plainness: float) -> Knobs:
@@ -108,11 +110,12 @@ class Drawer:
             raise NoCaseError(f"the nearest was {case.problem}, where the kernel {reasons}")
         raise NoCaseError(f"no call was valid; the last was refused: {self._last_refusal}")
 
-    def _walk(self, knobs: Knobs) -> Knobs:
+    def _walk(self, knobs: Knobs, vets: bool) -> Knobs:
         """Draw every knob again, keeping each change that the kernel takes."""
-        for name in self._random.sample(list(knobs), len(knobs)):
+        names = list(knobs) * self._space.passes
+        for name in self._random.sample(names, len(names)):
             step = self._redrawn(knobs, name, plainness=0.1)
-            distance = 0 if step == knobs else self._distance(step)
+            distance = 0 if step == knobs else self._distance(step, vets)
             if distance == 0:
                 knobs = step
             elif distance < math.inf:
@@ -129,11 +132,17 @@ class Drawer:
         smallest = shrink(knobs, space.simplest(), self.is_inside)
         if self._allowance > 1:
             self._allowance *= 2
-        inside = []
-        for index in range(count):
+        pool = []
+        for index in range(count * space.surplus):
             # Starting small again gives other knobs their turn at being large.
-            knobs = self._walk(smallest if index % 2 else knobs)
-            inside.append(knobs)
+            start = smallest if index % 2 else knobs
+            knobs = self._walk(start, vets=False)
+            if not (case := self.case(knobs)):
+                knobs = self._walk(start, vets=True)
+                case = self.case(knobs)
+            assert case is not None
+            pool.append((knobs, case.problem))
+        inside = most_varied(pool, count)
         boundaries = [smallest]
         edges = [{name: value} for name, value in space.edges]
         # What is only beside a named value comes last, since it seldom reaches the kernel.
@@ -144,4 +153,4 @@ class Drawer:
             if is_due and (valid := next(filter(self.case, moved), None)):
                 boundaries.append(next(filter(self.is_inside, moved), valid))
         crossed = random.sample(self._outside, min(len(self._outside), math.ceil(count / 4)))
-        return [*inside, *boundaries[: 2 * count], *crossed]
+        return [*inside, *boundaries[: 2 * count], *filter(self.case, crossed)]

@@ -58,6 +58,7 @@ def terms(case: Case) -> int:
 
 
 class FamilySpace(Space):
+    passes, surplus = 1, 1
     edges = (("batch", 0), ("group_channels", 0), ("size", 67), ("group_filters", 67))
 
     def _own_knobs(self) -> dict[str, Knob]:
@@ -73,7 +74,7 @@ class FamilySpace(Space):
             return {name: value, "rank": len(value)}
         return super().setting(name, value)
 
-    def _axes(self, random: Random, name: str, knobs: Knobs) -> int:
+    def _axes(self, random: Random, knobs: Knobs) -> int:
         return int(knobs["rank"])
 
     def build(self, knobs: Knobs) -> Case:

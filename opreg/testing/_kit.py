@@ -16,10 +16,10 @@ from opreg.testing._report import Failure, Outcome, snippet, summary
 from opreg.testing._shrinking import shrink
 from opreg.testing._space import Knobs
 
-DEFAULT_CASES = 12
+_CASES_IN_ALL, _FEWEST_CASES, _MOST_CASES = 280, 6, 16
 _DRAWS = 3
 _SEED = Param("seed", int, "Decides the cases and their data.", default=0, minimum=0)
-_CASES = Param("cases", int, "How many to draw for a kernel.", default=DEFAULT_CASES, minimum=1)
+_CASES = Param("cases", int, "How many to draw for a kernel.", minimum=1)
 
 
 def select(backend: str, operator: str | None) -> list[Kernel]:
@@ -32,10 +32,21 @@ def select(backend: str, operator: str | None) -> list[Kernel]:
             f"there is no backend or kernel {brief(backend)}; {suggestion(backend, known)}"
             + "".join(f"\nthe plugin {name} failed to load: {why}" for name, why in failures)
         )
-    found = [k for k in _registry.kernels(operator) if backend in (k.name, k.backend)]
+    offered = _registry.kernels(operator)
+    if operator is None:
+        # Helpers, such as a gradient's, are not listed, and are checked if they have a reference.
+        for name, declared in _registry.current().operators.items():
+            offered += _registry.kernels(name) if name[0] == "_" and declared.reference else []
+    found = [kernel for kernel in offered if backend in (kernel.name, kernel.backend)]
     if not found:
         raise NoKernelError(f"{backend} has no kernel for {operator}")
     return found
+
+
+def cases_each(cases: int | None, kernels: list[Kernel]) -> int:
+    """Return the number asked for, or else one that keeps a large backend's check short."""
+    share = min(max(_CASES_IN_ALL // len(kernels), _FEWEST_CASES), _MOST_CASES)
+    return int(_CASES.parse(cases) or share)
 
 
 def _shrunk(kernel: Kernel, drawer: Drawer, knobs: Knobs, fault: Fault, seed: int) -> Failure:
@@ -73,7 +84,7 @@ def _shrunk(kernel: Kernel, drawer: Drawer, knobs: Knobs, fault: Fault, seed: in
 
 def examine(kernel: Kernel, seed: int, cases: int) -> Outcome:
     """Check one kernel, up to its first fault."""
-    seed, cases = _SEED.parse(seed), _CASES.parse(cases)
+    seed = _SEED.parse(seed)
     operator = _registry.current().operator(kernel.operator)
     outcome = Outcome(kernel.name, kernel.operator)
     if operator.reference is None:
@@ -101,7 +112,7 @@ def examine(kernel: Kernel, seed: int, cases: int) -> Outcome:
 
 
 def check(
-    backend: str, *, operator: str | None = None, seed: int = 0, cases: int = DEFAULT_CASES
+    backend: str, *, operator: str | None = None, seed: int = 0, cases: int | None = None
 ) -> None:
     """Hold a backend, or one kernel, to the reference and to the rules of a call.
 
@@ -110,13 +121,14 @@ def check(
         operator: Check only the kernels of this operator.
         seed: Decides the cases and their data.
         cases: How many cases to draw inside each kernel's conditions. Those at the boundaries
-            come on top.
+            come on top. The default is 16, or down to 6 for a backend with many kernels.
 
     Raises:
         AssertionError: With each faulty kernel's smallest failing case, and code to reproduce it.
     """
     __tracebackhide__ = True  # pytest then shows the report alone
-    outcomes = [examine(kernel, seed, cases) for kernel in select(backend, operator)]
+    kernels = select(backend, operator)
+    outcomes = [examine(kernel, seed, cases_each(cases, kernels)) for kernel in kernels]
     if failed := [str(outcome) for outcome in outcomes if outcome.failure]:
         raise AssertionError("\n".join([f"{backend}: {summary(outcomes, seed)}", *failed]))
 

@@ -22,7 +22,7 @@ from opreg.testing._operands import expected, operands
 Knobs = dict[str, Any]
 
 SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 23, 33, 67)
-_ELEMENTS = 20_000
+_ELEMENTS, _MAX_AXES = 20_000, 5
 _ALIKE = "alike"
 
 
@@ -63,8 +63,11 @@ class Space:
 
     Attributes:
         edges: Values that deserve a case of their own, whatever the kernel.
+        passes: How often each knob is drawn between two cases. Blind draws are often refused.
+        surplus: How many cases are drawn for each one kept. Blind draws are often trivial.
     """
 
+    passes, surplus = 3, 10
     edges: Sequence[tuple[str, Any]] = (("data size", 0),)
 
     def __init__(self, operator: Operator) -> None:
@@ -78,7 +81,7 @@ class Space:
 
     def _own_knobs(self) -> dict[str, Knob]:
         # The space in a name keeps it apart from the parameters.
-        knobs = {"data axes": Knob((1, 2, 3, 4, 4, 5)), "data size": Knob(SIZES, True)}
+        knobs = {"data axes": Knob((1, 2, 3, 4, 4, _MAX_AXES)), "data size": Knob(SIZES)}
         for declared in self.operator.inputs[1:]:
             # A number stands for that axis of the first input, or if negative for a size.
             knobs[f"{declared.name} shape"] = Knob((None, _ALIKE, 0, 1, 2, 3, -1, -3), True)
@@ -95,14 +98,16 @@ class Space:
 
     def draw(self, random: Random, name: str, knobs: Knobs) -> Any:
         knob = self.knobs[name]
+        if name == "data size":
+            return tuple(random.choices(SIZES, k=_MAX_AXES))
         numbers = [value for value in knob.values if isinstance(value, int | tuple)]
         if knob.is_per_axis and numbers and random.random() < 0.5:
-            return tuple(random.choices(numbers, k=self._axes(random, name, knobs)))
+            return tuple(random.choices(numbers, k=self._axes(random, knobs)))
         return random.choice(knob.values)
 
-    def _axes(self, random: Random, name: str, knobs: Knobs) -> int:
+    def _axes(self, random: Random, knobs: Knobs) -> int:
         axes: int = knobs["data axes"]
-        return axes if name == "data size" else max(axes - random.choice((0, 1, 2, 2)), 1)
+        return max(axes - random.choice((0, 1, 2, 2)), 1)
 
     def build(self, knobs: Knobs) -> Case:
         """Return the case, or raise `OpregError` if the knobs make no valid call."""

@@ -71,6 +71,14 @@ def test_a_fault_in_one_mode_is_named(install):
         exec(failure["snippet"], {})
 
 
+def test_a_hidden_operator_with_a_reference_is_checked_too(install):
+    right, wrong = rolling({"max": np.max, "mean": np.mean}), rolling({})
+    hidden = replace(ROLLING, name="_Rolling")
+    install(right, replace(wrong, operator="_Rolling"), operators=[ROLLING, hidden])
+    with pytest.raises(AssertionError, match=r"FAIL  mine\.rolling on _Rolling"):
+        check("mine", cases=2)
+
+
 def test_an_operator_without_a_reference_cannot_pass(install):
     install(rolling({}), operators=[replace(ROLLING, reference=None)])
     with pytest.raises(AssertionError, match="no reference"):
