@@ -1,6 +1,6 @@
 """A deep-learning framework's convolutions for NumPy arrays, behind an operator registry."""
 
-from opreg import nd, when
+from opreg import nd, tunings, when
 from opreg._backward import backward
 from opreg._bound import Bound, bind
 from opreg._conditions import Condition
@@ -24,6 +24,9 @@ from opreg._operator import Input, Operator, Rewrite
 from opreg._params import Param
 from opreg._problem import Problem, TensorSpec
 from opreg._registry import hookimpl, kernels, operators, register, unregister
+from opreg._trace import trace
+from opreg._tuning.comparison import compare
+from opreg._tuning.tuner import tune
 
 __all__ = [
     "Bound",
@@ -48,6 +51,7 @@ __all__ = [
     "backward",
     "bind",
     "cache_dir",
+    "compare",
     "config",
     "describe",
     "explain",
@@ -59,6 +63,9 @@ __all__ = [
     "operators",
     "register",
     "restate",
+    "trace",
+    "tune",
+    "tunings",
     "unregister",
     "when",
 ]

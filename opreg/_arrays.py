@@ -41,6 +41,11 @@ def _is_shape(value: Any) -> bool:
     return isinstance(value, tuple | list) and not any(map(np.iterable, value))
 
 
+def is_description(value: Any) -> bool:
+    """Tell a shape or a `TensorSpec` from data."""
+    return isinstance(value, TensorSpec) or _is_shape(value)
+
+
 def as_spec(name: str, value: Any) -> TensorSpec:
     """Describe an array, or take a shape or a `TensorSpec` as it is."""
     if isinstance(value, TensorSpec):

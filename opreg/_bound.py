@@ -90,7 +90,7 @@ class Bound:
             problem = problem_of_call(
                 operator, arrays | constants, self._params, self._settings, constants
             )
-        plan = make_plan(problem, self._settings.backend)
+        plan = make_plan(problem, self._settings)
         with self._lock:
             self._live_constants()  # a release meanwhile must not be undone by what is kept below
             if plan.packing not in self._packed:

@@ -19,6 +19,7 @@ class Settings(NamedTuple):
     backend: str | None
     accuracy: str
     num_threads: int
+    follows_tunings: bool = True
 
 
 _SETTINGS = (
@@ -50,7 +51,7 @@ def settings(backend: str | None = None) -> Settings:
     if backend is None:
         return found
     name = backend if type(backend) is str else _SETTINGS[0].parse(backend)
-    return Settings(name or None, found.accuracy, found.num_threads)
+    return Settings(name or None, found.accuracy, found.num_threads, found.follows_tunings)
 
 
 @contextmanager

@@ -1,8 +1,12 @@
-"""Counts the processors that this process may really use."""
+"""The processors that this process may really use: how many, and of what model."""
 
+import functools
+import itertools
 import math
 import os
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -34,3 +38,25 @@ def _quotas(root: Path) -> Iterator[float]:
             # No limit is written "max" or "-1".
             if len(words) == 2 and all(word.isdecimal() and int(word) for word in words):
                 yield int(words[0]) / int(words[1])
+
+
+@functools.cache
+def cpu_model() -> str:
+    """Name the processor, alike on all machines that have the same one."""
+    import platform
+
+    fields = {}
+    with suppress(OSError), open("/proc/cpuinfo", errors="replace") as lines:
+        for line in itertools.takewhile(str.strip, lines):  # the first core
+            name, _, value = line.partition(":")
+            fields[name.strip()] = " ".join(value.split())
+    # Virtual machines give several generations one name, so the numbers count too.
+    numbers = ("cpu family", "model", "CPU implementer", "CPU part")
+    parts = [fields.get("model name"), "/".join(filter(None, map(fields.get, numbers)))]
+    if sys.platform == "darwin":
+        import subprocess
+
+        with suppress(OSError, subprocess.CalledProcessError):
+            command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+            parts = [subprocess.check_output(command, text=True).strip()]
+    return f"{' '.join(filter(None, parts)) or platform.processor()} {platform.machine()}".strip()

@@ -1,17 +1,18 @@
 """Says which kernel would run, and why the others would not."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from opreg import _registry
-from opreg._config import settings
-from opreg._dispatch import Dispatch, Verdict
-from opreg._errors import NoKernelError, naming
+from opreg._choice import Choice, choose
+from opreg._config import Settings, settings
+from opreg._dispatch import Verdict
+from opreg._errors import naming
 from opreg._inference import problem_of_question
 from opreg._operator import split_arguments
 from opreg._problem import Problem
-from opreg._tables import printable, text_table
+from opreg._tables import Table, Tabular
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Candidate:
 
 
 @dataclass(frozen=True, repr=False)
-class Explanation:
+class Explanation(Tabular):
     """What `explain` returns. It prints as a table.
 
     Attributes:
@@ -42,30 +43,36 @@ class Explanation:
         chosen: The name of the kernel that would run. None if the call would fail.
         rewrites: The names of the rewrites by which it would run.
         candidates: Every kernel, with its `.kernel`, `.eligible` and `.reason`.
+        tuned: Whether the choice came from the tuning store.
+        skipped_tuning: Which kernel the store names and why it is passed over, if it is.
     """
 
     problem: Problem
     chosen: str | None
     rewrites: tuple[str, ...]
     candidates: tuple[Candidate, ...]
+    tuned: bool
+    skipped_tuning: str | None
 
-    def _heading(self) -> str:
-        return f"{self.problem}\nchosen: {printable(self.chosen or 'none')}"
-
-    def _table(self) -> list[tuple[str, ...]]:
-        rows: list[tuple[str, ...]] = [("", "kernel", "priority", "eligible", "reason")]
+    def _table(self) -> Table:
+        heading = [str(self.problem), f"chosen: {self.chosen or 'none'}{' (tuned)' * self.tuned}"]
+        if self.skipped_tuning:
+            heading.append(f"stored choice skipped: {self.skipped_tuning}")
+        rows = []
         for row in self.candidates:
             mark, eligible = "*" * (row.kernel == self.chosen), "yes" if row.eligible else "no"
             rows.append((mark, row.kernel, str(row.priority), eligible, row.reason))
-        return rows
-
-    def __repr__(self) -> str:
-        return f"{self._heading()}\n{text_table(self._table())}"
+        return Table(heading, ("", "kernel", "priority", "eligible", "reason"), rows)
 
 
-def _candidate(verdict: Verdict, winner: Verdict | None, backend: str | None) -> Candidate:
+def _candidate(
+    verdict: Verdict, winner: Verdict | None, backend: str | None, is_tuned: bool
+) -> Candidate:
     kernel = verdict.kernel
-    if winner is not None and kernel.name == winner.kernel.name:
+    is_winner = winner is not None and kernel.name == winner.kernel.name
+    if is_winner and is_tuned:
+        reason = "chosen: tuned, from the store"
+    elif is_winner:
         why = (
             "no other kernel is preferred"
             if verdict.objection
@@ -76,12 +83,51 @@ def _candidate(verdict: Verdict, winner: Verdict | None, backend: str | None) ->
         reason = verdict.objection
     elif backend not in (None, kernel.backend) or winner is None:
         reason = f"{backend} is forced"
+    elif is_tuned:
+        reason = f"the store names {winner.kernel.name}"
     else:
         reason = f"ranks below {winner.kernel.name}"
     rewrites = verdict.route.names if verdict.route else ()
     if rewrites:
         reason += f"; can run by the rewrites: {', '.join(rewrites)}"
     return Candidate(kernel.name, verdict.route is not None, reason, kernel.priority, rewrites)
+
+
+def _skipped_tuning(choice: Choice, verdicts: list[Verdict], backend: str | None) -> str | None:
+    if choice.stored is None or choice.is_tuned or choice.stored == backend:
+        return None
+    verdict = next((each for each in verdicts if each.kernel.name == choice.stored), None)
+    if verdict is None:
+        return f"{choice.stored} is not installed"
+    why = f"gives way to {backend}, which is forced" if verdict.route else verdict.objection
+    return f"{choice.stored} {why}"
+
+
+def explanation_of(problem: Problem, backend: str | None, choice: Choice) -> Explanation:
+    winner = choice.outcome if isinstance(choice.outcome, Verdict) else None
+    verdicts = choice.dispatch.verdicts()
+    return Explanation(
+        problem,
+        winner.kernel.name if winner else None,
+        winner.route.names if winner and winner.route else (),
+        tuple(_candidate(verdict, winner, backend, choice.is_tuned) for verdict in verdicts),
+        choice.is_tuned,
+        _skipped_tuning(choice, verdicts, backend),
+    )
+
+
+def read_question(
+    name: str,
+    positional: tuple[Any, ...],
+    keywords: Mapping[str, Any],
+    chosen: Settings,
+    constants: Iterable[str],
+) -> tuple[Problem, dict[str, Any]]:
+    """Return the problem that is asked about, and its inputs as they were given, by name."""
+    operator = _registry.current().operator(name)
+    with naming(operator.name):
+        given, params = split_arguments(operator, positional, keywords)
+        return problem_of_question(operator, given, params, chosen, constants), given
 
 
 def explain(
@@ -101,17 +147,7 @@ def explain(
         constants: The names of the inputs that are bound, to ask about a call through `bind`.
         **params: The operator's parameters.
     """
-    registry, chosen = _registry.current(), settings(backend)
-    declared = registry.operator(operator)
-    with naming(declared.name):
-        given, params = split_arguments(declared, inputs, params)
-        problem = problem_of_question(declared, given, params, chosen, constants)
-    dispatch = Dispatch(registry, problem)
-    registry.check_backend(declared.name, chosen.backend)
-    try:
-        winner = dispatch.choose(chosen.backend)
-    except NoKernelError:
-        winner = None
-    candidates = (_candidate(verdict, winner, chosen.backend) for verdict in dispatch.verdicts())
-    rewrites = winner.route.names if winner and winner.route else ()
-    return Explanation(problem, winner.kernel.name if winner else None, rewrites, tuple(candidates))
+    chosen = settings(backend)
+    problem, _ = read_question(operator, inputs, params, chosen, constants)
+    _registry.current().check_backend(problem.operator, chosen.backend)
+    return explanation_of(problem, chosen.backend, choose(problem, chosen))

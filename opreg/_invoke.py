@@ -111,8 +111,8 @@ def _plan_call(
         if plan is not None and plan.registry is registry:
             return plan, inputs
         problem = problem_of_call(operator, arrays, params, chosen)
-    plan = _plans_by_problem.get((problem, chosen.backend))
+    plan = _plans_by_problem.get((problem, chosen))
     if plan is None or plan.registry is not registry:
-        plan = _plans_by_problem[problem, chosen.backend] = make_plan(problem, chosen.backend)
-    _plans_by_call.put(key or (problem, chosen.backend), plan, plan.nbytes)
+        plan = _plans_by_problem[problem, chosen] = make_plan(problem, chosen)
+    _plans_by_call.put(key or (problem, chosen), plan, plan.nbytes)
     return plan, inputs

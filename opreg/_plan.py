@@ -1,17 +1,21 @@
 """A problem made ready to run: the chosen kernel's `Op`, and the checks around it."""
 
 import weakref
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opreg import _registry
 from opreg._arrays import c_strides, check_out, conform
+from opreg._choice import choose
 from opreg._config import Settings, local_settings
-from opreg._dispatch import Dispatch, Route
+from opreg._dispatch import Route
 from opreg._errors import NoKernelError, PluginError, blame, brief, naming
 from opreg._kernel import FunctionOp, Kernel, Op
+from opreg._log import log_choice
 from opreg._problem import Array, Problem
+from opreg._trace import open_traces, record
 
 
 class Plan:
@@ -23,13 +27,17 @@ class Plan:
     def __init__(self, registry: _registry.Registry, kernel: Kernel, route: Route) -> None:
         self.registry = registry
         self.kernel = kernel
+        self._rewrites = route.names
         self.problem = problem = route.problems[0]
         self._shape, self._dtype = problem.output.shape, problem.output.dtype
         self._is_empty = 0 in problem.output.shape
-        # What a kernel itself invokes keeps the caller's accuracy, but is not forced back to it.
-        self._inner_settings = Settings(None, problem.accuracy, problem.num_threads)
-        names = registry.operators[problem.operator]._input_names
-        self.argument_names = names[: max(map(names.index, problem.inputs), default=-1) + 1]
+        # What a kernel itself invokes keeps the caller's accuracy, but is neither forced nor
+        # tuned back to it.
+        self._inner_settings = Settings(
+            None, problem.accuracy, problem.num_threads, follows_tunings=False
+        )
+        names = registry.operators[problem.operator]._argument_names(problem.inputs)
+        self.argument_names = names
         # The place and the wanted strides of each input that comes afresh with every call.
         self._fresh_strides = [
             (names.index(name), c_strides(spec))
@@ -76,6 +84,9 @@ class Plan:
 
     def run(self, inputs: list[Any], out: Any = None, accumulate: Any = False) -> Array:
         """Compute the result from a scratch list of the arguments, with the constants packed."""
+        if open_traces.get():
+            run = partial(self._run_into, inputs, out, accumulate)
+            return record(self.problem, self.kernel.name, self._rewrites, run)
         if out is not None or accumulate is not False:
             return self._run_into(inputs, out, accumulate)
         result = np.empty(self._shape, self._dtype)
@@ -102,36 +113,44 @@ class Plan:
         finally:
             local_settings.reset(token)
 
+    def _run_fresh(self, inputs: list[Any]) -> Array:
+        result = np.empty(self._shape, self._dtype)
+        self._compute(result, inputs)
+        return result
+
     def _run_into(self, inputs: list[Any], out: Any, accumulate: Any) -> Array:
         if out is None and isinstance(accumulate, int | np.bool_) and not accumulate:
-            return self.run(inputs)
+            return self._run_fresh(inputs)
         with naming(self.problem.operator):
             check_out(out, accumulate, self.problem.output)
         target = np.asarray(out)
         is_ready = target.flags.c_contiguous and target.flags.aligned and target.dtype.isnative
         overlaps = any(np.may_share_memory(target, inputs[slot]) for slot, _ in self._fresh_strides)
         if accumulate:
-            result = self.run(inputs)
+            result = self._run_fresh(inputs)
             with np.errstate(all="ignore"):
                 target += result
         elif is_ready and not overlaps:
             self._compute(conform(target, self._dtype), inputs)
         else:
-            target[...] = self.run(inputs)
+            target[...] = self._run_fresh(inputs)
         filled: Array = out
         return filled
 
 
-def make_plan(problem: Problem, backend: str | None) -> Plan:
+def make_plan(problem: Problem, chosen: Settings) -> Plan:
     """Choose a kernel and create its `Op`, choosing again if its library cannot be imported."""
     while True:
-        registry = _registry.current()
-        verdict = Dispatch(registry, problem).choose(backend)
+        choice = choose(problem, chosen)
+        log_choice(problem, chosen, choice)
+        verdict = choice.outcome
+        if isinstance(verdict, NoKernelError):
+            raise verdict
         assert verdict.route is not None
         try:
-            return Plan(registry, verdict.kernel, verdict.route)
+            return Plan(choice.registry, verdict.kernel, verdict.route)
         except ImportError as error:
-            if backend is not None:
+            if chosen.backend is not None:
                 raise NoKernelError(
                     f"{problem.operator}: kernel {verdict.kernel.name} was forced, "
                     f"but failed to import its library: {error}"

@@ -134,6 +134,9 @@ class Problem:
     num_threads: int = 1
     constants: tuple[str, ...] = ()
 
-    def __str__(self) -> str:
+    def _signature(self) -> str:
         inputs = ", ".join(f"{name} {spec}" for name, spec in self.inputs.items())
-        return f"{self.operator}({inputs}) -> {self.output}"
+        return f"({inputs}) -> {self.output}"
+
+    def __str__(self) -> str:
+        return self.operator + self._signature()

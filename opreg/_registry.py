@@ -134,6 +134,12 @@ def _publish(registry: Registry) -> None:
         listener()
 
 
+def outdate_plans() -> None:
+    """Make every call, bound ones too, choose its kernel again."""
+    with _lock:
+        _publish(replace(current()))
+
+
 def on_change(listener: Callable[[], None]) -> None:
     """Call this function whenever the cached plans go out of date."""
     _listeners.append(listener)

@@ -4,28 +4,17 @@ from dataclasses import asdict
 from typing import Any
 
 from opreg._cli import call
-from opreg._cli.output import AsJson, print_json, print_table, print_text
+from opreg._cli.output import AsJson, print_json, print_report, problem_fields
 from opreg._config import config
 from opreg._errors import NoKernelError
 from opreg._explain import Explanation, explain
-from opreg._problem import TensorSpec
-
-
-def _spec(spec: TensorSpec) -> dict[str, Any]:
-    return {"shape": spec.shape, "dtype": spec.dtype.name}
 
 
 def _report(explanation: Explanation) -> dict[str, Any]:
-    problem = explanation.problem
-    return {
-        "operator": problem.operator,
-        "inputs": {name: _spec(spec) for name, spec in problem.inputs.items()},
-        "params": dict(problem.params),
-        "output": _spec(problem.output),
-        "accuracy": problem.accuracy,
-        "num_threads": problem.num_threads,
-        "constants": problem.constants,
+    return problem_fields(explanation.problem) | {
         "chosen": explanation.chosen,
+        "tuned": explanation.tuned,
+        "skipped_tuning": explanation.skipped_tuning,
         "rewrites": explanation.rewrites,
         "candidates": list(map(asdict, explanation.candidates)),
     }
@@ -52,9 +41,7 @@ def run(
     if as_json:
         print_json(_report(explanation))
     else:
-        header, *rows = explanation._table()
         chosen = [i for i, c in enumerate(explanation.candidates) if c.kernel == explanation.chosen]
-        print_text(explanation._heading())
-        print_table(header, rows, highlight=chosen[0] if chosen else None)
+        print_report(explanation._table(), highlight=chosen[0] if chosen else None)
     if explanation.chosen is None:
         raise NoKernelError(f"{asked.operator}: this call would fail, for the reasons given")

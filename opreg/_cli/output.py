@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from opreg._tables import printable, text_table
+from opreg._problem import Problem, TensorSpec
+from opreg._tables import Table, printable, text_table
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
@@ -35,6 +36,22 @@ def _json_ready(value: Any) -> Any:
     return value if isinstance(value, str | int | None) else str(value)
 
 
+def _spec_fields(spec: TensorSpec) -> dict[str, Any]:
+    return {"shape": spec.shape, "dtype": spec.dtype.name}
+
+
+def problem_fields(problem: Problem) -> dict[str, Any]:
+    return {
+        "operator": problem.operator,
+        "inputs": {name: _spec_fields(spec) for name, spec in problem.inputs.items()},
+        "params": dict(problem.params),
+        "output": _spec_fields(problem.output),
+        "accuracy": problem.accuracy,
+        "num_threads": problem.num_threads,
+        "constants": problem.constants,
+    }
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(_json_ready(value), indent=2))
 
@@ -48,13 +65,18 @@ def print_table(
         return
     from rich import box
     from rich.console import Console
-    from rich.table import Table
+    from rich.table import Table as StyledTable
     from rich.text import Text
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table = StyledTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for title in header:
         table.add_column(title, overflow="fold")
     for index, row in enumerate(rows):
         style = "bold green" if index == highlight else None
         table.add_row(*(Text(printable(cell)) for cell in row), style=style)
     Console().print(table)
+
+
+def print_report(table: Table, highlight: int | None = None) -> None:
+    print(*map(printable, table.heading), sep="\n")
+    print_table(table.header, table.rows, highlight)

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 import opreg
 from opreg import Input, Param, TensorSpec
+from opreg._cli import main
 
 
 def infer_affine(inputs, params):
@@ -48,6 +50,9 @@ AFFINE = opreg.Operator(
         ),
     ],
     infer_affine,
+    reference=lambda data, gain, shift=0, *, power, sign: (
+        (data**power * gain + shift) * (-1 if sign == "Minus" else 1)
+    ),
     facts={"width": lambda problem: problem.output.shape[-1]},
 )
 
@@ -146,3 +151,49 @@ def run_python(tmp_path):
         )
 
     return run
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Run a command line in this process, and return its status, output and complaints."""
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["opreg", *line.split()])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    """Give the test a tuning store of its own, and return its path."""
+    monkeypatch.setenv("OPREG_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "tunings.json"
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Measure by a clock that only kernels move. `clock.taking(seconds)` makes such a kernel."""
+    state = SimpleNamespace(now=0.0, calls=[])
+    for module in ("opreg._tuning.trials", "opreg._trace"):
+        monkeypatch.setattr(f"{module}.perf_counter", lambda: state.now)
+
+    def taking(seconds, spoil=lambda result: result):
+        def compute(problem, *inputs):
+            state.now += seconds
+            state.calls.append(seconds)
+            return spoil(plain_affine(problem)(*inputs))
+
+        return lambda problem: partial(compute, problem)
+
+    state.taking = taking
+    return state
+
+
+@pytest.fixture
+def rivals(offer, clock, store):
+    """Offer a slow kernel that priority chooses, and a fast one that would rather not run."""
+    offer("usual.slow", clock.taking(2), priority=9)
+    offer("shy.fast", clock.taking(1), prefers=[opreg.when.power(8)])

@@ -8,24 +8,10 @@ import pytest
 
 import opreg
 from opreg import when
-from opreg._cli import main
 
 LAYER = "explain Convolution --data 1x64x56x56 --weight 64x64x3x3"
 AWKWARD = "[bold]x[/nothing]\x1b[2J"
 ESCAPED = r"[bold]x[/nothing]\x1b[2J"
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys):
-    """Run a command line in this process, and return its status, output and complaints."""
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["opreg", *line.split()])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_list_shows_every_operator_and_kernel(cli, offer):

@@ -50,7 +50,7 @@ def judge(plug):
 def test_mxnets_nnpack_rule(judge, inputs, params, objection):
     is_chosen, reason = judge(NNPACK, *inputs, **params)
     assert is_chosen == (objection is None)
-    assert is_chosen or reason == objection
+    assert is_chosen or reason.partition("; can run by")[0] == objection
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,63 @@
+"""`opreg tunings`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from opreg import tunings
+from opreg._cli.output import AsJson, print_json, print_report
+from opreg._tables import Table, duration
+from opreg._tuning.store import location
+
+app = typer.Typer(
+    help="Show, clear, export or load the tuned choices.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+File = Annotated[str, typer.Argument(metavar="FILE", help="A JSON file of tuned choices.")]
+
+
+def _row(entry: dict[str, Any]) -> tuple[str, ...]:
+    inputs = [
+        f"{'bound ' * (name in entry['constants'])}{name} {spec}"
+        for name, spec in entry["inputs"].items()
+    ]
+    params = [f"{name}={value}" for name, value in entry["params"].items()]
+    return (
+        entry["kernel"],
+        duration(entry["seconds"]),
+        str(entry["num_threads"]),
+        entry["accuracy"],
+        f"{entry['operator']}({', '.join(inputs + params)})",
+        entry["cpu"],
+    )
+
+
+@app.command()
+def show(as_json: AsJson = False) -> None:
+    """List the stored choices."""
+    entries = tunings.show()
+    if as_json:
+        print_json(entries)
+    else:
+        header = ("kernel", "time", "threads", "accuracy", "call", "cpu")
+        print_report(Table((f"{len(entries)} in {location()}",), header, list(map(_row, entries))))
+
+
+@app.command()
+def clear() -> None:
+    """Forget every choice."""
+    tunings.clear()
+
+
+@app.command()
+def export(file: File) -> None:
+    """Write every choice to a file."""
+    tunings.export(file)
+
+
+@app.command()
+def load(file: File) -> None:
+    """Add the choices of an exported file."""
+    tunings.load(file)

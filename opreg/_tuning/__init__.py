@@ -1,0 +1,1 @@
+"""Measures kernels against each other, and remembers the winners."""

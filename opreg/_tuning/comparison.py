@@ -1,0 +1,136 @@
+"""Holds every kernel of a call to the reference, and to the clock."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from opreg import _registry
+from opreg._config import settings
+from opreg._dispatch import Dispatch
+from opreg._errors import naming
+from opreg._explain import read_question
+from opreg._problem import Problem
+from opreg._tables import Rows, Table, duration
+from opreg._trace import untraced
+from opreg._tuning.judging import relative_error, tolerance, truth_of
+from opreg._tuning.operands import operands_of
+from opreg._tuning.trials import Trial, race, start_all
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """How one eligible kernel did.
+
+    Attributes:
+        kernel: The kernel's name.
+        ok: Whether it ran and its result is right.
+        error: Its largest error over the largest expected value. Infinite if it gave no result.
+        seconds: Its shortest call. Infinite if it raised or was stopped.
+        reason: Why it is not ok, such as the text of its exception. Empty if it is.
+        rewrites: The names of the rewrites by which it ran.
+    """
+
+    kernel: str
+    ok: bool
+    error: float
+    seconds: float
+    reason: str
+    rewrites: tuple[str, ...]
+
+    def _cells(self) -> tuple[str, ...]:
+        rewrites = f"by the rewrites: {', '.join(self.rewrites)}" if self.rewrites else ""
+        return (
+            self.kernel,
+            "ok" if self.ok else "FAILED",
+            f"{self.error:.1e}" if math.isfinite(self.error) else "-",
+            duration(self.seconds) if math.isfinite(self.seconds) else "-",
+            "; ".join(filter(None, (self.reason, rewrites))),
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Rows[Measurement]):
+    """What `compare` returns: a row for each eligible kernel, right ones first, fastest first.
+
+    Attributes:
+        problem: The call, as a kernel sees it.
+        against: What the errors were measured against.
+        ineligible: Why each other kernel cannot run the call, by its name.
+    """
+
+    problem: Problem
+    against: str
+    ineligible: Mapping[str, str]
+    _rows: tuple[Measurement, ...]
+
+    def _table(self) -> Table:
+        return Table(
+            (str(self.problem), f"errors against: {self.against}"),
+            ("kernel", "result", "error", "time", "notes"),
+            [row._cells() for row in self]
+            + [(kernel, "ineligible", "", "", why) for kernel, why in self.ineligible.items()],
+        )
+
+
+def _judge(trials: list[Trial], expected: Any) -> dict[Trial, float]:
+    """Return the error of each result, and fault the trials in which it is too large."""
+    errors = {}
+    for trial in trials:
+        if trial.result is not None:
+            errors[trial] = error = relative_error(trial.result, expected)
+            limit, trial.result = tolerance(trial.result.dtype), None
+            if not trial.fault and not error <= limit:
+                trial.fault = f"wrong result: the error is {error:.1e}, and the limit {limit:.1e}"
+    return errors
+
+
+def _measurement(trial: Trial, error: float) -> Measurement:
+    kernel, route = trial.verdict.kernel.name, trial.verdict.route
+    rewrites = route.names if route else ()
+    return Measurement(kernel, not trial.fault, error, trial.seconds, trial.fault, rewrites)
+
+
+def measure(problem: Problem, given: Mapping[str, Any]) -> Comparison:
+    """Compare the kernels on the arrays given, and on random ones for the other inputs."""
+    registry = _registry.current()
+    with naming(problem.operator):
+        operands = operands_of(problem, given)
+    verdicts = Dispatch(registry, problem).verdicts()
+    trials = [Trial(registry, verdict) for verdict in verdicts if verdict.route]
+    against, errors = "nothing, as no kernel ran", {}
+    with untraced():
+        start_all(trials, operands)
+        # A tie in a vote goes to the earlier, and so to the kernel that priority would choose.
+        voters = sorted(trials, key=lambda trial: bool(trial.verdict.objection))
+        if results := {t.verdict.kernel.name: t.result for t in voters if t.result is not None}:
+            expected, against = truth_of(
+                registry.operators[problem.operator], problem, operands, results
+            )
+            errors = _judge(trials, expected)
+        race(trials)
+    rows = (_measurement(trial, errors.get(trial, math.inf)) for trial in trials)
+    return Comparison(
+        problem,
+        against,
+        {verdict.kernel.name: verdict.objection for verdict in verdicts if not verdict.route},
+        tuple(sorted(rows, key=lambda row: (not row.ok, row.seconds))),
+    )
+
+
+def compare(
+    operator: str, /, *inputs: Any, constants: Iterable[str] = (), **params: Any
+) -> Comparison:
+    """Run a call on every eligible kernel, whichever is forced or tuned. Nothing is stored.
+
+    Args:
+        operator: The operator's name.
+        *inputs: Arrays, `TensorSpec`s or shapes. Random operands stand in for the last two.
+        constants: The names of the inputs that are bound, to measure a call through `bind`.
+        **params: The operator's parameters.
+
+    Returns:
+        A sequence of rows with `.kernel`, `.ok`, `.error`, `.seconds` and `.reason`. It prints as
+        a table, which also says why each other kernel is not eligible.
+    """
+    return measure(*read_question(operator, inputs, params, settings(), constants))

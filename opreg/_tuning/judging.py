@@ -1,0 +1,90 @@
+"""What the right result of a problem is, and how far another is from it."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opreg._errors import PluginError, blame
+from opreg._operator import Operator
+from opreg._problem import Array, Problem
+from opreg._tuning.deadline import finished_within
+
+REFERENCE_SECONDS = 10.0
+
+# The half-precision limits are two roundings of the result.
+_TOLERANCES = {"float16": 2**-9, "bfloat16": 2**-6, "float32": 5e-5, "complex64": 5e-5}
+_DOUBLE_TOLERANCE = 1e-12
+
+
+class Truth(NamedTuple):
+    result: Array
+    source: str
+
+
+def tolerance(dtype: np.dtype[Any]) -> float:
+    return 0 if dtype.kind in "biu" else _TOLERANCES.get(dtype.name, _DOUBLE_TOLERANCE)
+
+
+def _in_double(array: Array) -> Array:
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
+@np.errstate(all="ignore")
+def relative_error(result: Array, expected: Array) -> float:
+    """Return the largest error over the largest expected value. A misplaced NaN or Inf is inf."""
+    if np.array_equal(result, expected):
+        return 0.0
+    is_finite = np.isfinite(expected.astype(result.dtype))
+    if not np.array_equal(np.isfinite(result), is_finite):
+        return math.inf
+    found, wanted = _in_double(result[is_finite]), _in_double(expected[is_finite])
+    largest = float(np.abs(found - wanted).max(initial=0))
+    if result.dtype.kind in "biu":
+        largest = max(largest, 1)  # they differ, even if by less than a double can tell
+    return largest / (float(np.abs(wanted).max(initial=0)) or 1)
+
+
+def _from_reference(
+    operator: Operator, problem: Problem, operands: Mapping[str, Array]
+) -> Array | None:
+    reference, culprit = operator.reference, f"{operator.name}: its reference"
+    if reference is None:
+        return None
+    wide = {n: a.copy() if a.dtype.kind in "biu" else _in_double(a) for n, a in operands.items()}
+    arrays = list(map(wide.get, operator._argument_names(wide)))
+    try:
+        with np.errstate(all="ignore"):
+            result = finished_within(
+                REFERENCE_SECONDS, lambda: np.asarray(reference(*arrays, **problem.params))
+            )
+    except Exception as error:
+        raise blame(culprit, error) from error
+    if result is not None and result.shape != problem.output.shape:
+        raise PluginError(f"{culprit} returned shape {result.shape}, not {problem.output.shape}")
+    return result
+
+
+def truth_of(
+    operator: Operator,
+    problem: Problem,
+    operands: Mapping[str, Array],
+    results: Mapping[str, Array],
+) -> Truth:
+    """Ask the reference. Failing that, take the first of the results that most agree with."""
+    expected = _from_reference(operator, problem, operands)
+    if expected is not None:
+        return Truth(expected, "the operator's reference")
+    limit = tolerance(problem.output.dtype)
+
+    def votes(name: str) -> int:
+        return sum(relative_error(other, results[name]) <= limit for other in results.values())
+
+    elected = max(results, key=votes)
+    why = (
+        "the operator has no reference"
+        if operator.reference is None
+        else f"the reference takes over {REFERENCE_SECONDS:g} s"
+    )
+    return Truth(results[elected], f"{elected}, with which most kernels agree ({why})")

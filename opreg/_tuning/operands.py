@@ -1,0 +1,52 @@
+"""The arrays on which kernels are measured."""
+
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from opreg._arrays import as_array, conform, is_description
+from opreg._errors import ShapeError
+from opreg._problem import Array, Problem, TensorSpec
+
+# Each array is held twice, and once more in double precision for the reference.
+_BYTES_PER_ELEMENT = 16
+
+
+def _check_memory(problem: Problem) -> None:
+    if not hasattr(os, "sysconf"):
+        return
+    specs = (*problem.inputs.values(), problem.output)
+    needed = _BYTES_PER_ELEMENT * sum(math.prod(spec.shape) for spec in specs)
+    present = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if needed > present:
+        raise ShapeError(
+            f"measuring {problem} takes over {needed / 1e9:.3g} GB, "
+            f"but this machine has {present / 1e9:.3g} GB"
+        )
+
+
+def _random(spec: TensorSpec, is_first: bool, generator: "np.random.Generator") -> Array:
+    if spec.dtype.kind in "biu":
+        lowest = -4 if spec.dtype.kind == "i" else 0
+        return np.asarray(generator.integers(lowest, 5, spec.shape), spec.dtype)
+    values: Any = generator.standard_normal(spec.shape)
+    if spec.dtype.kind == "c":
+        values = values + 1j * generator.standard_normal(spec.shape)
+    # Scaled as a layer's weights are, so that the result neither overflows nor is all clipped.
+    fan_in = 1 if is_first else max(math.prod(spec.shape[1:]), 1)
+    return np.asarray(values / math.sqrt(fan_in), spec.dtype)
+
+
+def operands_of(problem: Problem, given: Mapping[str, Any]) -> dict[str, Array]:
+    """Return each input as a kernel gets it: the array given, or else a seeded random one."""
+    _check_memory(problem)
+    generator = np.random.default_rng(0)
+    return {
+        name: _random(spec, place == 0, generator)
+        if name not in given or is_description(given[name])
+        else conform(as_array(name, given[name]), spec.dtype)
+        for place, (name, spec) in enumerate(problem.inputs.items())
+    }

@@ -1,0 +1,106 @@
+"""Runs and times the kernels of one problem."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from opreg._dispatch import Verdict
+from opreg._plan import Plan
+from opreg._problem import Array
+from opreg._registry import Registry
+from opreg._tuning.deadline import finished_within
+
+# A first call may compile, so it gets long; a second shows whether that was why it was slow.
+FIRST_CALL_SECONDS = 20.0
+SECOND_CALL_SECONDS = 1.0
+HOPELESS_RATIO = 20
+CONTENDER_RATIO = 3
+CHEAP_SECONDS = 0.005  # one such sample is too noisy to drop a kernel for
+MIN_ROUNDS, MAX_ROUNDS = 3, 25
+ROUNDS_SECONDS = 0.5
+
+
+class Trial:
+    """One kernel on one problem, with operands of its own.
+
+    Attributes:
+        result: What its first call gave, if it finished.
+        seconds: Its shortest call so far.
+        fault: Why it is out of the running. Empty while it is in.
+    """
+
+    def __init__(self, registry: Registry, verdict: Verdict) -> None:
+        self._registry = registry
+        self.verdict = verdict
+        self.result: Array | None = None
+        self.seconds = math.inf
+        self.fault = ""
+
+    @contextmanager
+    def _catching(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.fault, self.seconds = str(error) or type(error).__name__, math.inf
+
+    def start(self, operands: Mapping[str, Array], limit: float) -> None:
+        """Plan, pack and make the first call."""
+        assert self.verdict.route is not None
+        with self._catching():
+            self._plan = plan = Plan(self._registry, self.verdict.kernel, self.verdict.route)
+            copies = {name: array.copy() for name, array in operands.items()}
+            packed = {name: plan.pack(name, copies[name]) for name in plan.problem.constants}
+            self._arguments: list[Any] = list(map((copies | packed).get, plan.argument_names))
+            # Fresh memory may still hold another kernel's answer where this one writes nothing.
+            out = np.full(plan.problem.output.shape, 113, plan.problem.output.dtype)
+            self.result = finished_within(limit, lambda: self._call(out))
+            if self.result is None:
+                self.fault = f"stopped after {limit:.3g} s, far behind the fastest"
+            for name, array in operands.items():
+                if copies[name].tobytes() != array.tobytes():
+                    self.fault = f"wrote to its input {name}"
+
+    def _call(self, out: Array | None = None) -> Array:
+        arguments = self._arguments.copy()
+        start = perf_counter()
+        result = self._plan.run(arguments, out)
+        self.seconds = min(self.seconds, perf_counter() - start)
+        return result
+
+    def warm_up(self, limit: float) -> None:
+        with self._catching():
+            finished_within(limit, self._call)
+
+    def take_turn(self) -> None:
+        with self._catching():
+            self._call()  # finds the caches and the threads as the last kernel left them
+            self._call()
+
+
+def _best(trials: Sequence[Trial]) -> float:
+    return min((trial.seconds for trial in trials if not trial.fault), default=math.inf)
+
+
+def start_all(trials: Sequence[Trial], operands: Mapping[str, Array]) -> None:
+    for trial in trials:
+        trial.start(operands, max(FIRST_CALL_SECONDS, HOPELESS_RATIO * _best(trials)))
+
+
+def race(trials: Sequence[Trial]) -> None:
+    """Time the contenders in turns, so that a busy spell of the machine falls on all alike."""
+    for trial in sorted(trials, key=lambda trial: trial.seconds):
+        if not trial.fault:
+            trial.warm_up(max(SECOND_CALL_SECONDS, CONTENDER_RATIO * _best(trials)))
+    end = perf_counter() + ROUNDS_SECONDS
+    for done in range(MAX_ROUNDS):
+        is_enough = done >= MIN_ROUNDS or (done > 0 and _best(trials) > ROUNDS_SECONDS)
+        if is_enough and perf_counter() > end:
+            return
+        cut = max(CHEAP_SECONDS, CONTENDER_RATIO * _best(trials))
+        for trial in trials:
+            if not trial.fault and trial.seconds <= cut:
+                trial.take_turn()

@@ -1,0 +1,56 @@
+"""Finds the fastest right kernel for a call, and puts it in force."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from opreg import _registry
+from opreg._config import settings
+from opreg._errors import NoKernelError
+from opreg._explain import read_question
+from opreg._tables import Table, Tabular
+from opreg._tuning import store
+from opreg._tuning.comparison import Comparison, measure
+from opreg._tuning.entries import Winner, key_of
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning(Tabular):
+    """What `tune` returns. It prints as a table.
+
+    Attributes:
+        chosen: The name of the kernel that won.
+        stored: Whether the choice reached the disk. If not, it holds for this process alone.
+        comparison: The measurements, as `compare` gives them.
+    """
+
+    chosen: str
+    stored: bool
+    comparison: Comparison
+
+    def _table(self) -> Table:
+        table = self.comparison._table()
+        fate = "stored" if self.stored else "not stored, so for this process alone"
+        return table._replace(heading=(*table.heading, f"chosen: {self.chosen} ({fate})"))
+
+
+def tune(operator: str, /, *inputs: Any, constants: Iterable[str] = (), **params: Any) -> Tuning:
+    """Compare the kernels of a call, and store the fastest right one as its choice.
+
+    The choice holds at once, and in later processes, for these shapes, dtypes, parameters and
+    constants, on this model of CPU, under the thread count and the accuracy in force.
+
+    Args:
+        operator: The operator's name.
+        *inputs: Arrays, `TensorSpec`s or shapes. The operands are always random, since arrays
+            such as zeros would let a wrong kernel pass.
+        constants: The names of the inputs that are bound, to tune a call through `bind`.
+        **params: The operator's parameters.
+    """
+    problem, _ = read_question(operator, inputs, params, settings(), constants)
+    comparison = measure(problem, {})
+    best = next((row for row in comparison if row.ok), None)
+    if best is None:
+        raise NoKernelError(f"{problem.operator}: no kernel gave a right result for {comparison}")
+    key = key_of(_registry.current().operator(problem.operator), problem)
+    return Tuning(best.kernel, store.remember(key, Winner(best.kernel, best.seconds)), comparison)

@@ -1,0 +1,80 @@
+"""`trace` and the logger."""
+
+import asyncio
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+import opreg
+from opreg import when
+
+DATA, GAIN = np.ones((2, 3)), np.ones(3)
+
+
+def call():
+    return opreg.invoke("Affine", DATA, GAIN)
+
+
+def test_every_way_of_calling_is_recorded_once(rivals):
+    with opreg.trace() as calls:
+        call()
+        opreg.nd.Affine(DATA, GAIN, out=np.zeros((2, 3)), accumulate=True)
+        with opreg.trace() as inner:
+            opreg.bind("Affine", gain=GAIN, backend="shy")(DATA)
+        opreg.compare("Affine", DATA, GAIN)
+    call()
+    assert [(c.kernel, c.seconds) for c in calls] == [("usual.slow", 2)] * 2 + [("shy.fast", 1)]
+    assert (calls[0].operator, calls[0].shapes) == ("Affine", ((2, 3), (3,)))
+    assert list(inner) == calls[2:]
+    profile = [" ".join(line.split()) for line in str(calls).splitlines()]
+    assert profile[0] == "3 calls in 5.00 s"
+    assert profile[2].startswith("Affine usual.slow 2 4.00 s 2.00 s 80%")
+
+
+def test_backward_shows_the_operators_that_it_runs():
+    ones = np.ones((1, 1, 1))
+    with opreg.trace() as calls:
+        opreg.backward("Convolution", ones, ones, ones, backend="numpy")
+    assert {c.operator for c in calls} == {"ConvolutionBackwardData", "ConvolutionBackwardWeight"}
+
+
+def test_a_kernels_own_calls_are_nested(rivals, offer):
+    offer("a.wrapper", lambda problem: lambda *inputs: call())
+    with opreg.trace() as calls:
+        opreg.invoke("Affine", DATA, GAIN, backend="a")
+    assert [(c.kernel, c.nested[0].kernel) for c in calls] == [("a.wrapper", "usual.slow")]
+
+
+def test_a_trace_is_local_to_its_thread_and_task(rivals):
+    async def traced(count):
+        with opreg.trace() as calls:
+            for _ in range(count):
+                call()
+                await asyncio.sleep(0)
+            with ThreadPoolExecutor() as pool:
+                pool.submit(call).result()
+        return len(calls)
+
+    async def both():
+        return await asyncio.gather(traced(2), traced(3))
+
+    assert asyncio.run(both()) == [2, 3]
+
+
+def test_the_log_explains_each_new_problem_once(rivals, offer, caplog):
+    offer("a.narrow", priority=20, requires=[when.power(2)])
+    with caplog.at_level(logging.DEBUG, "opreg"):
+        for _ in range(2):
+            call()
+            opreg.bind("Affine", gain=GAIN)(DATA)
+    assert len(caplog.messages) == 2
+    assert all("needs power 2, got 1" in message for message in caplog.messages)
+
+
+def test_no_reason_is_worded_without_debug(rivals, offer, monkeypatch):
+    worded, condition = [], when.power(2)
+    monkeypatch.setattr(type(condition), "_refusal", lambda *arguments: worded.append(arguments))
+    offer("a.narrow", priority=20, requires=[condition])
+    call()
+    assert not worded
