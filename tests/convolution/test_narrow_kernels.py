@@ -57,7 +57,7 @@ class Plugin:
             ("first.plain", "Convolution", NARROW),
             ("last.plain", "Convolution", last),
             ("undilated.plain", "Convolution", [*NARROW, when.dilate(1)]),
-            ("both.forward", "Convolution", [when.layout()]),
+            ("both.forward", "Convolution", [when.layout(), when.activation()]),
             *(("both.native", op, NARROW) for op in [BACKWARD_DATA, BACKWARD_WEIGHT, "Adder"]),
             ("both.native", "Deconvolution", [*NARROW, when.adj(0), when.activation()]),
         ]
@@ -105,6 +105,17 @@ def test_a_nan_reaches_only_its_taps(operator, drawn, value):
     data = case.arrays[operator == BACKWARD_WEIGHT]
     data.flat[drawn.draw(st.integers(0, data.size - 1))] = value
     assert_case(case, [("first", run_bound(case, "first", ()))])
+
+
+@pytest.mark.parametrize("bound", [(), (0, 1, 2)])
+@pytest.mark.parametrize("activation", [None, "relu6"])
+def test_an_infinite_weight_meets_none_of_the_strides_holes(activation, bound):
+    x, w, b = random_arrays((2, 4, 3, 5), (4, 3, 2, 3), (6,))
+    w[1, 2, 0, 1], w[3, 0, 1, 2] = np.inf, np.nan
+    params = {"stride": (3, 2), "dilate": (1, 2), "pad": ((1, 0), (2, 3)), "num_group": 2}
+    params |= {"layout": "channels_last", "activation": activation}
+    case = Case(list(map(channels_last, (x, w, b))), params, "Deconvolution")
+    assert_case(case, [("forward", run_bound(case, "both.forward", bound))])
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])

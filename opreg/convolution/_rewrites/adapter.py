@@ -10,11 +10,18 @@ from opreg import Op, Problem
 from opreg._arrays import conform
 from opreg._problem import Array
 
+_CEILINGS = {"relu": None, "relu6": 6}
+
 
 def bytes_per_call(problem: Problem) -> int:
     """Return the size of the output and of the inputs that are not constant."""
     fresh = [spec for name, spec in problem.inputs.items() if name not in problem.constants]
     return sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in (*fresh, problem.output))
+
+
+def activated(values: Any, activation: str | None) -> Any:
+    """Apply a fused activation, for the values that a rewrite works out itself."""
+    return values if activation is None else np.clip(values, 0, _CEILINGS[activation])
 
 
 class Adapter(Op):

@@ -8,10 +8,8 @@ import opreg
 from opreg import Problem, Rewrite
 from opreg._problem import Array
 from opreg.convolution._geometry import Geometry
-from opreg.convolution._rewrites.adapter import Copying
+from opreg.convolution._rewrites.adapter import Copying, activated
 from opreg.convolution._rewrites.padding import _place_image, is_mostly_unread
-
-_CEILINGS = {"relu": None, "relu6": 6}
 
 
 def _restate(problem: Problem) -> Problem | None:
@@ -32,9 +30,9 @@ class _Cropped(Copying):
         fill = bias[0] if bias else 0
         if "bias" in self.outer.constants:
             bias[0], fill = bias[0]
-        if activation := self.outer.params.activation:
-            fill = np.clip(fill, 0, _CEILINGS[activation])
-        np.moveaxis(self.channels_first(out), 1, -1)[...] = fill
+        np.moveaxis(self.channels_first(out), 1, -1)[...] = activated(
+            fill, self.outer.params.activation
+        )
         super().compute(out, data, weight, *bias)
 
     def finish(self, result: Array, out: Array) -> None:
