@@ -16,6 +16,7 @@ from opreg._errors import (
     UnknownOperatorError,
 )
 from opreg._explain import Explanation, explain
+from opreg._foreign import ArrayHandler, ForeignCall
 from opreg._gradient import GradientContext
 from opreg._inference import infer, restate
 from opreg._invoke import invoke
@@ -29,10 +30,12 @@ from opreg._tuning.comparison import compare
 from opreg._tuning.tuner import tune
 
 __all__ = [
+    "ArrayHandler",
     "Bound",
     "Condition",
     "DTypeError",
     "Explanation",
+    "ForeignCall",
     "GradientContext",
     "Input",
     "Kernel",

@@ -19,7 +19,9 @@ from opreg._errors import (
     brief,
     naming,
 )
+from opreg._foreign import ArrayHandler
 from opreg._gradient import GradientContext
+from opreg._handover import as_any_array, find_handler, foreign_call
 from opreg._inference import problem_of_call
 from opreg._invoke import call_key, invoke, plain_call
 from opreg._operator import GradientRule, Operator
@@ -72,6 +74,8 @@ def backward(
     chosen = settings(backend)
     prepared = _prepared_by_call.get(call_key(operator, (grad, *inputs), params, chosen))
     if prepared is None or prepared.registry is not _registry.current():
+        if handler := find_handler((grad, *inputs), params):
+            return _foreign_backward(handler, operator, grad, inputs, params, wrt, backend)
         prepared, grad, inputs = _prepare(operator, grad, inputs, params, chosen)
     given = zip(prepared.operator._input_names, inputs, strict=False)
     arrays = {name: array for name, array in given if array is not None}
@@ -96,11 +100,8 @@ def _prepare(
     """Check a call, and return its gradient and its inputs as plain arrays."""
     registry = _registry.current()
     operator = registry.operator(name)
-    if operator.gradient is None:
-        raise OpregError(f"{operator.name}: its declaration has no gradient rule")
+    rule = _rule(operator, grad)
     with naming(operator.name):
-        if grad is None:
-            raise ParamError("grad, the gradient of the output, is missing")
         grad = as_array("grad", grad)
         arrays, inputs, params = plain_call(operator, positional, keywords)
         key = call_key(operator.name, (grad, *inputs), params, chosen)
@@ -109,15 +110,78 @@ def _prepare(
             return prepared, grad, inputs
         registry.check_backend(operator.name, chosen.backend)
         problem = problem_of_call(operator, arrays, params, chosen)
-        if grad.shape != problem.output.shape:
-            raise ShapeError(
-                f"grad has shape {grad.shape}, but the output has shape {problem.output.shape}"
-            )
+        _check_shape(grad, problem)
         dtype = _working_dtype(grad.dtype, problem.output.dtype)
-    prepared = _Prepared(registry, operator, operator.gradient, problem, dtype)
+    prepared = _Prepared(registry, operator, rule, problem, dtype)
     if key is not None:
         _prepared_by_call.put(key, prepared, 0)
     return prepared, grad, inputs
+
+
+def _foreign_backward(
+    handler: ArrayHandler,
+    name: str,
+    grad: Any,
+    positional: tuple[Any, ...],
+    keywords: dict[str, Any],
+    wrt: Any,
+    backend: str | None,
+) -> dict[str, Any]:
+    """Do as `backward` does, in the namespace of a handler's arrays."""
+    operator = _registry.current().operator(name)
+    rule = _rule(operator, grad)
+    call = foreign_call(name, positional, keywords, settings(backend))
+    with naming(operator.name):
+        if handler.namespace is None:
+            raise DTypeError(f"backward does not take a {handler.array_type}")
+        grad = as_any_array("grad", grad)
+        _check_shape(grad, call.problem)
+        grad_dtype = _working_dtype(grad.dtype, call.problem.output.dtype)
+    names = tuple(call.inputs) if wrt is None else _wanted(operator, wrt, call.inputs)
+    if not names:
+        return {}
+    xp = handler.namespace()
+
+    def conjugated(array: Any, dtype: np.dtype[Any]) -> Any:
+        if array.dtype.kind == "c":
+            array = xp.conj(array) if dtype.kind == "c" else xp.real(array)
+        return xp.astype(array, dtype)
+
+    context = GradientContext(
+        problem=call.problem,
+        grad=conjugated(xp.asarray(grad), grad_dtype),
+        inputs={name: xp.asarray(array) for name, array in call.inputs.items()},
+        wrt=names,
+        call=partial(invoke, backend=backend),
+        xp=xp,
+    )
+    found, gradients = _apply(rule, context), {}
+    for name in names:
+        array, gradient = context.inputs[name], found[name]
+        if gradient is None:
+            gradient = xp.zeros_like(array, dtype=grad_dtype)
+        gradients[name] = conjugated(gradient, _gradient_dtype(array.dtype, gradient.dtype))
+    return gradients
+
+
+def _rule(operator: Operator, grad: Any) -> GradientRule:
+    if operator.gradient is None:
+        raise OpregError(f"{operator.name}: its declaration has no gradient rule")
+    if grad is None:
+        raise ParamError(f"{operator.name}: grad, the gradient of the output, is missing")
+    return operator.gradient
+
+
+def _check_shape(grad: Any, problem: Problem) -> None:
+    if grad.shape != problem.output.shape:
+        raise ShapeError(
+            f"grad has shape {grad.shape}, but the output has shape {problem.output.shape}"
+        )
+
+
+def _gradient_dtype(of_input: np.dtype[Any], found: np.dtype[Any]) -> np.dtype[Any]:
+    dtype = of_input if _is_floating(of_input) else np.empty(0, found).real.dtype
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 def _is_floating(dtype: np.dtype[Any]) -> bool:
@@ -182,10 +246,7 @@ def _finished(found: Mapping[str, Any], context: GradientContext, grad: Array) -
         array, gradient = context.inputs[name], found[name]
         if gradient is None:
             gradient = np.zeros(array.shape, context.grad.dtype)
-        dtype = array.dtype
-        if not _is_floating(dtype):
-            dtype = gradient.real.dtype
-        gradient = _conjugated(gradient, dtype if dtype.isnative else dtype.newbyteorder("="))
+        gradient = _conjugated(gradient, _gradient_dtype(array.dtype, gradient.dtype))
         gradients[name] = gradient if _is_fresh(gradient, taken) else gradient.copy()
         taken.append(gradients[name])
     return gradients

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Hashable
 from contextlib import suppress
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from opreg import _registry
 from opreg._arrays import as_array, as_spec
 from opreg._config import Settings, settings
 from opreg._errors import OpregError, ParamError, naming
+from opreg._handover import find_handler, foreign_call, hand_over
 from opreg._inference import MissingInputError, make_problem, problem_of_call
 from opreg._locks import ForkSafeLock
 from opreg._operator import split_arguments
@@ -54,7 +55,12 @@ class Bound:
                 arguments = ready.arguments.copy()
                 arguments[ready.slots[0]] = data
                 return ready.plan.run(arguments, out, accumulate)
-        ready, inputs = self._prepare(inputs, named)
+        given = self._by_name(inputs, named)
+        if handler := find_handler((), given):
+            arguments_by_name = given | self._live_constants() | self._params
+            call = foreign_call(self._operator, (), arguments_by_name, self._settings)
+            return cast(Array, hand_over(handler, call, out, accumulate))
+        ready, inputs = self._prepare(given)
         arguments = ready.arguments.copy()
         for slot, array in zip(ready.slots, inputs, strict=True):
             arguments[slot] = array
@@ -66,23 +72,27 @@ class Bound:
             raise OpregError(f"{self._operator}: this bound operator has been released")
         return constants
 
-    def _prepare(
-        self, positional: tuple[Any, ...], named: dict[str, Any]
-    ) -> tuple[_Ready, tuple[Array, ...]]:
+    def _by_name(self, positional: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
+        """Return each input that is not constant, in order, with None for those left out."""
+        constants = self._live_constants()
+        operator = _registry.current().operator(self._operator)
+        free = [name for name in operator._input_names if name not in constants]
+        if len(positional) > len(free) or not set(named) <= set(free[len(positional) :]):
+            raise ParamError(
+                f"{operator.name}: this bound operator takes only ({', '.join(free)}), got "
+                f"{len(positional)} in order and {list(named)} by name; parameters and backend= "
+                "go to bind"
+            )
+        return dict.fromkeys(free) | dict(zip(free, positional, strict=False)) | named
+
+    def _prepare(self, given: dict[str, Any]) -> tuple[_Ready, tuple[Array, ...]]:
         """Return the plan for these inputs, and the inputs as plain arrays in order."""
         registry, constants = _registry.current(), self._live_constants()
         operator = registry.operator(self._operator)
-        free = [name for name in operator._input_names if name not in constants]
         with naming(operator.name):
-            if len(positional) > len(free) or not set(named) <= set(free[len(positional) :]):
-                raise ParamError(
-                    f"this bound operator takes only ({', '.join(free)}), got {len(positional)} "
-                    f"in order and {list(named)} by name; parameters and backend= go to bind"
-                )
-            given = dict(zip(free, positional, strict=False)) | named
-            arrays = {n: as_array(n, given[n]) for n in free if given.get(n) is not None}
+            arrays = {n: as_array(n, value) for n, value in given.items() if value is not None}
             key: tuple[Any, ...] = tuple(x for a in arrays.values() for x in (a.shape, a.dtype))
-            if list(arrays) != free[:1]:
+            if list(arrays) != list(given)[:1]:
                 key += tuple(arrays)
             ready = self._ready.get(key)
             if ready is not None and ready.plan.registry is registry:

@@ -20,6 +20,7 @@ class Settings(NamedTuple):
     accuracy: str
     num_threads: int
     follows_tunings: bool = True
+    threads_are_set: bool = False  # by the user, and not by the number of CPUs
 
 
 _SETTINGS = (
@@ -42,7 +43,7 @@ def _defaults() -> Settings:
             )
         except ParamError as error:
             raise ParamError(f"{variable}: {error}") from None
-    return Settings(**values)
+    return Settings(**values, threads_are_set=bool(os.getenv("OPREG_NUM_THREADS")))
 
 
 def settings(backend: str | None = None) -> Settings:
@@ -51,7 +52,7 @@ def settings(backend: str | None = None) -> Settings:
     if backend is None:
         return found
     name = backend if type(backend) is str else _SETTINGS[0].parse(backend)
-    return Settings(name or None, found.accuracy, found.num_threads, found.follows_tunings)
+    return Settings(name or None, *found[1:])
 
 
 @contextmanager
@@ -74,6 +75,7 @@ def config(
     inner = outer._replace(
         accuracy=_SETTINGS[1].parse(accuracy) or outer.accuracy,
         num_threads=_SETTINGS[2].parse(num_threads) or outer.num_threads,
+        threads_are_set=outer.threads_are_set or num_threads is not None,
     )
     token = local_settings.set(inner)
     try:

@@ -3,7 +3,7 @@
 import pickle
 import weakref
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, cast
 
 from numpy import generic, ndarray
 
@@ -11,6 +11,7 @@ from opreg import _registry
 from opreg._arrays import as_array
 from opreg._config import Settings, settings
 from opreg._errors import naming
+from opreg._handover import find_handler, foreign_call, hand_over
 from opreg._inference import problem_of_call
 from opreg._literals import MAX_ITEMS
 from opreg._operator import Operator, split_arguments
@@ -46,12 +47,16 @@ def invoke(
         **params: The operator's parameters: see `describe(operator)`.
 
     Returns:
-        `out`, or else a fresh C-contiguous array.
+        `out`, or else a fresh C-contiguous array. An input of a type that has an `ArrayHandler`,
+        such as a Dask array, gives an array of that type.
     """
     chosen = settings(backend)
     key = call_key(operator, inputs, params, chosen)
     plan = _plans_by_call.get(key)
     if plan is None or plan.registry is not _registry.current():
+        if handler := find_handler(inputs, params):
+            call = foreign_call(operator, inputs, params, chosen)
+            return cast(Array, hand_over(handler, call, out, accumulate))
         plan, inputs = _plan_call(operator, inputs, params, chosen)
     return plan.run([*inputs], out, accumulate)
 

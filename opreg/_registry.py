@@ -16,6 +16,7 @@ from opreg._errors import (
     brief,
     suggestion,
 )
+from opreg._foreign import ArrayHandler
 from opreg._kernel import Kernel
 from opreg._locks import ForkSafeLock
 from opreg._operator import Operator
@@ -36,12 +37,18 @@ class _Hooks:
         """Return the kernels that the plugin offers."""
         raise NotImplementedError
 
+    @_hookspec
+    def opreg_array_handlers(self) -> Iterable[ArrayHandler]:
+        """Return the plugin's handlers of other libraries' arrays."""
+        raise NotImplementedError
+
 
 class _Plugin(NamedTuple):
     name: str
     source: object
     operators: list[Operator]
     kernels: list[Kernel]
+    handlers: list[ArrayHandler]
 
 
 def _rank(kernel: Kernel) -> tuple[float, str]:
@@ -56,6 +63,7 @@ class Registry:
         kernels: For each operator, from the highest priority down.
         failures: Why each entry point that failed to load did so.
         broken: Why each kernel whose library failed to import did so, by the kernel's name.
+        handlers: By the name of the array type that each takes.
     """
 
     plugins: tuple[_Plugin, ...] = ()
@@ -63,6 +71,7 @@ class Registry:
     kernels: dict[str, list[Kernel]] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     broken: dict[str, str] = field(default_factory=dict)
+    handlers: dict[str, ArrayHandler] = field(default_factory=dict)
 
     def operator(self, name: str) -> Operator:
         if not isinstance(name, str) or name not in self.operators:
@@ -85,12 +94,18 @@ class Registry:
         plugins = tuple(plugins)
         names = {kernel.name for plugin in plugins for kernel in plugin.kernels}
         broken = {name: reason for name, reason in self.broken.items() if name in names}
-        new = replace(self, plugins=plugins, operators={}, kernels={}, broken=broken)
+        new = replace(self, plugins=plugins, operators={}, kernels={}, broken=broken, handlers={})
         for plugin in new.plugins:
             for operator in plugin.operators:
                 if operator.name in new.operators:
                     raise PluginError(f"plugin {plugin.name} repeats the operator {operator.name}")
                 new.operators[operator.name], new.kernels[operator.name] = operator, []
+            for handler in plugin.handlers:
+                if handler.array_type in new.handlers:
+                    raise PluginError(
+                        f"plugin {plugin.name} repeats the handler of {handler.array_type}"
+                    )
+                new.handlers[handler.array_type] = handler
         for plugin in new.plugins:
             for kernel in plugin.kernels:
                 new._add_kernel(plugin, kernel)
@@ -211,15 +226,16 @@ def _read_hooks(source: object, name: str) -> _Plugin:
         manager.check_pending()
         operators = [item for items in manager.hook.opreg_operators() for item in items]
         kernels = [item for items in manager.hook.opreg_kernels() for item in items]
+        handlers = [item for items in manager.hook.opreg_array_handlers() for item in items]
     except Exception as error:
         raise blame(f"plugin {name}", error) from error
     if not any(hook.get_hookimpls() for hook in vars(manager.hook).values()):
         raise PluginError(f"plugin {name} has no function marked with @opreg.hookimpl")
-    for items, expected in ((operators, Operator), (kernels, Kernel)):
+    for items, expected in ((operators, Operator), (kernels, Kernel), (handlers, ArrayHandler)):
         for item in items:
             if not isinstance(item, expected):
                 raise PluginError(f"plugin {name} gave {brief(item)} as a {expected.__name__}")
-    return _Plugin(name, source, operators, kernels)
+    return _Plugin(name, source, operators, kernels, handlers)
 
 
 def _add(plugin: _Plugin) -> None:
