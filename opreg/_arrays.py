@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opreg._errors import DTypeError, ParamError, ShapeError
-from opreg._problem import Array, TensorSpec, as_dtype
+from opreg._problem import MAX_AXES, Array, TensorSpec, as_dtype
 
 
 def _is_masked(value: Any) -> bool:
@@ -36,9 +36,11 @@ def as_array(name: str, value: Any) -> Array:
 
 
 def _is_shape(value: Any) -> bool:
+    if isinstance(value, range):
+        return True
     if isinstance(value, list) and any(isinstance(item, float | np.inexact) for item in value):
         return False  # a list of reals, such as a bias, can only be data
-    return isinstance(value, tuple | list) and not any(map(np.iterable, value))
+    return isinstance(value, tuple | list) and not any(map(np.iterable, value[: MAX_AXES + 1]))
 
 
 def is_description(value: Any) -> bool:

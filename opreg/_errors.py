@@ -34,6 +34,16 @@ class PluginError(OpregError):
     """A plugin raised, or broke the contract of a declaration or a kernel."""
 
 
+class TooLargeError(ShapeError, MemoryError):
+    """An array that a call needs does not fit in memory."""
+
+
+def too_large(what: object, error: MemoryError) -> TooLargeError:
+    if isinstance(error, TooLargeError):
+        return error
+    return TooLargeError(f"{what} needs more memory than there is. {error}".rstrip())
+
+
 class _Brief(reprlib.Repr):
     def repr_int(self, x: int, level: int) -> str:
         # Python refuses to print integers of thousands of digits.
@@ -68,6 +78,8 @@ def naming(operator: str) -> Iterator[None]:
         if not str(error).startswith(f"{operator}: "):
             error.args = (f"{operator}: {error}",)
         raise
+    except MemoryError as error:
+        raise too_large(f"{operator}: an input", error) from None
 
 
 def blame(culprit: str, error: Exception) -> PluginError:

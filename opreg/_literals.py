@@ -1,7 +1,9 @@
 """Reads MXNet's string form of a value, such as "(3L, 3L)" or "True". Nothing is evaluated."""
 
+import itertools
 import re
 from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,8 +21,14 @@ _CONSTANTS = {"true": True, "false": False, "none": None}
 _CLOSER = {"(": ")", "[": "]"}
 
 
-def plain(value: Any, depth: int = 0) -> Any:
+def plain(value: Any) -> Any:
     """Reduce any spelling of a value to None, a bool, a number, a lower-case word or a tuple."""
+    return _plain(value, 0, itertools.count())
+
+
+def _plain(value: Any, depth: int, seen: Iterator[int]) -> Any:
+    if next(seen) > MAX_ITEMS:
+        raise ParamError(f"has more than {MAX_ITEMS} items")
     if isinstance(value, str):
         return _read_text(value, depth)
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.ndim == 0):
@@ -28,9 +36,7 @@ def plain(value: Any, depth: int = 0) -> Any:
     if not isinstance(value, tuple | list | range | np.ndarray):
         return value
     _check_nesting(depth)
-    if len(value[: MAX_ITEMS + 1]) > MAX_ITEMS:
-        raise ParamError(f"has more than {MAX_ITEMS} items")
-    return tuple(plain(item, depth + 1) for item in value)
+    return tuple(_plain(item, depth + 1, seen) for item in value)
 
 
 def _check_nesting(depth: int) -> None:

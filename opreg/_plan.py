@@ -11,7 +11,7 @@ from opreg._arrays import c_strides, check_out, conform
 from opreg._choice import choose
 from opreg._config import Settings, local_settings
 from opreg._dispatch import Route
-from opreg._errors import NoKernelError, PluginError, blame, brief, naming
+from opreg._errors import NoKernelError, PluginError, blame, brief, naming, too_large
 from opreg._kernel import FunctionOp, Kernel, Op
 from opreg._log import log_choice
 from opreg._problem import Array, Problem
@@ -67,31 +67,36 @@ class Plan:
     def _culprit(self) -> str:
         return f"{self.problem.operator}: kernel {self.kernel.name}"
 
-    def _guarded(self, call: Any, *arguments: Any, passing: type[Exception] = MemoryError) -> Any:
+    def _guarded(self, call: Any, *arguments: Any, passing: type[Exception] = PluginError) -> Any:
         """Run a plugin's code, so that whatever it raises names it."""
         token = local_settings.set(self._inner_settings)
         try:
             return call(*arguments)
-        except (PluginError, MemoryError, passing):
+        except (PluginError, passing):
             raise
+        except MemoryError as error:
+            raise too_large(self.problem, error) from None
         except Exception as error:
             raise blame(self._culprit, error) from error
         finally:
             local_settings.reset(token)
 
     def pack(self, name: str, constant: Array) -> Any:
-        return self._guarded(self._op.pack, name, conform(constant, self._dtype))
+        return self._guarded(lambda: self._op.pack(name, conform(constant, self._dtype)))
 
     def run(self, inputs: list[Any], out: Any = None, accumulate: Any = False) -> Array:
         """Compute the result from a scratch list of the arguments, with the constants packed."""
-        if open_traces.get():
-            run = partial(self._run_into, inputs, out, accumulate)
-            return record(self.problem, self.kernel.name, self._rewrites, run)
-        if out is not None or accumulate is not False:
-            return self._run_into(inputs, out, accumulate)
-        result = np.empty(self._shape, self._dtype)
-        self._compute(result, inputs)
-        return result
+        try:
+            if open_traces.get():
+                run = partial(self._run_into, inputs, out, accumulate)
+                return record(self.problem, self.kernel.name, self._rewrites, run)
+            if out is not None or accumulate is not False:
+                return self._run_into(inputs, out, accumulate)
+            result = np.empty(self._shape, self._dtype)
+            self._compute(result, inputs)
+            return result
+        except MemoryError as error:
+            raise too_large(self.problem, error) from None
 
     def _compute(self, result: Array, inputs: list[Any]) -> None:
         if self._is_empty:

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -34,11 +35,13 @@ def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 
 def _as_shape(shape: Iterable[Any]) -> tuple[int | None, ...]:
     try:
-        sizes = tuple(None if size is None else operator.index(size) for size in shape)
+        sizes = tuple(
+            None if size is None else operator.index(size) for size in islice(shape, MAX_AXES + 1)
+        )
     except TypeError:
         raise ShapeError(f"a shape holds integers or None, got {brief(shape)}") from None
     if len(sizes) > MAX_AXES:
-        raise ShapeError(f"a shape has at most {MAX_AXES} axes, got {len(sizes)}")
+        raise ShapeError(f"a shape has at most {MAX_AXES} axes, got {brief(shape)}")
     if any(size is not None and size < 0 for size in sizes):
         raise ShapeError(f"a size cannot be negative (None means unknown), got {brief(sizes)}")
     if math.prod(size or 1 for size in sizes) > MAX_ELEMENTS:

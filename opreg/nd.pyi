@@ -94,7 +94,7 @@ def Convolution(
     workspace : float, default 64
         A cap in MB on temporary memory beyond the output, the packed weights and one padded
         copy of the input. A kernel tiles its work to fit, down to its smallest tile. At
-        least 0.
+        least 0. At most 1000000000.
     out : ndarray, optional
         Where to put the result. It may be strided or overlap an input.
     accumulate : bool, default False
@@ -190,7 +190,7 @@ def GroupConvolution(
     workspace : float, default 64
         A cap in MB on temporary memory beyond the output, the packed weights and one padded
         copy of the input. A kernel tiles its work to fit, down to its smallest tile. At
-        least 0.
+        least 0. At most 1000000000.
     out : ndarray, optional
         Where to put the result. It may be strided or overlap an input.
     accumulate : bool, default False
@@ -295,7 +295,7 @@ def Deconvolution(
     workspace : float, default 64
         A cap in MB on temporary memory beyond the output, the packed weights and one padded
         copy of the input. A kernel tiles its work to fit, down to its smallest tile. At
-        least 0.
+        least 0. At most 1000000000.
     out : ndarray, optional
         Where to put the result. It may be strided or overlap an input.
     accumulate : bool, default False
@@ -388,7 +388,7 @@ def ConvolutionBackwardData(
     workspace : float, default 64
         A cap in MB on temporary memory beyond the output, the packed weights and one padded
         copy of the input. A kernel tiles its work to fit, down to its smallest tile. At
-        least 0.
+        least 0. At most 1000000000.
     out : ndarray, optional
         Where to put the result. It may be strided or overlap an input.
     accumulate : bool, default False
@@ -478,7 +478,7 @@ def ConvolutionBackwardWeight(
     workspace : float, default 64
         A cap in MB on temporary memory beyond the output, the packed weights and one padded
         copy of the input. A kernel tiles its work to fit, down to its smallest tile. At
-        least 0.
+        least 0. At most 1000000000.
     out : ndarray, optional
         Where to put the result. It may be strided or overlap an input.
     accumulate : bool, default False
@@ -580,7 +580,7 @@ def Adder(
     workspace : float, default 64
         A cap in MB on temporary memory beyond the output, the packed weights and one padded
         copy of the input. A kernel tiles its work to fit, down to its smallest tile. At
-        least 0.
+        least 0. At most 1000000000.
     out : ndarray, optional
         Where to put the result. It may be strided or overlap an input.
     accumulate : bool, default False

@@ -158,6 +158,7 @@ WORKSPACE = Param(
     "the input. A kernel tiles its work to fit, down to its smallest tile.",
     default=64,
     minimum=0,
+    maximum=10**9,
 )
 
 NUM_GROUP_BY_WEIGHT = replace(

@@ -180,7 +180,12 @@ class _Trial:
 
     def non_finite(self) -> None:
         case = self._case
-        if case.operator not in FAMILY or case.problem.output.dtype.kind in "biu":
+        if case.problem.output.dtype.kind in "biu" or not case.shapes:
+            return
+        if case.operator not in FAMILY:
+            first = next(iter(case.shapes))
+            arrays = self._spoilt(first, np.nan)
+            self._judge(self._invoke(arrays), arrays, f"with nan in {first}")
             return
         data = "data" if "data" in case.shapes else "grad"
         is_activated = bool(case.params.get("activation"))

@@ -6,6 +6,7 @@ from random import Random
 from typing import Any
 
 from opreg._operator import Operator
+from opreg.convolution import Geometry
 from opreg.testing._case import Case
 from opreg.testing._space import SIZES, Knob, Knobs, Space, per_axis
 
@@ -116,7 +117,12 @@ class FamilySpace(Space):
 
     def cost(self, case: Case) -> float:
         output = math.prod(case.problem.output.shape)
-        elements = max(output, *map(math.prod, case.shapes.values()))
+        shape = Geometry.of(case.problem)
+        axes = zip(shape.image, shape.data_dilate, shape.pad, strict=True)
+        padded = math.prod(size * step + sum(map(abs, pad)) for size, step, pad in axes)
+        # The reference builds the padded image, however little of it a large stride reads.
+        padded *= shape.batch * shape.groups * shape.channels
+        elements = max(output, padded / 16, *map(math.prod, case.shapes.values()))
         taps = math.prod(case.problem.params.kernel)
         return float(max(output * terms(case) / _PRODUCTS, elements / _ELEMENTS, taps / _TAPS))
 
