@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PLUGIN_VENV ?= $(VENV)-plugins
 PLUGIN_PIP := $(PLUGIN_VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: bench demo docs test test-all test-plugins test-slow lint
+.PHONY: bench demo docs test test-all test-oldest test-plugins test-slow lint
 .NOTPARALLEL:
 
 # make demo PHOTO=path/to/photo.jpg
@@ -31,6 +31,11 @@ test-all: $(VENV)/.has-dev $(VENV)/.has-demo $(VENV)/.has-peers
 test-slow: $(VENV)/.has-dev
 	$(BIN)/python -m pytest tests/slow
 
+# The same tests on the lowest NumPy, Numba and SciPy that pyproject.toml admits.
+test-oldest: | $(BIN)/pip
+	sed -nE 's/^ *"(numba|numpy|scipy)>=(.*)",$$/\1==\2/p' pyproject.toml >$(VENV)/oldest.txt
+	$(MAKE) test VENV=$(VENV)-oldest PIP_OPTIONS="--constraint $(VENV)/oldest.txt"
+
 # The plugins get an environment of their own, where they change no other test's registry.
 test-plugins: $(PLUGIN_VENV)/.ready
 	$(PLUGIN_PIP) ./plugins/opreg-pooling ./plugins/opreg-torch
@@ -54,7 +59,7 @@ lint: $(VENV)/.has-dev
 
 # One stamp for each extra in pyproject.toml.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_OPTIONS) --editable ".[$*]"
 	@touch $@
 
 $(BIN)/pip:
