@@ -1,0 +1,72 @@
+"""The one autograd primitive behind every operator.
+
+Its derivatives come from `backward`. That takes autograd's arrays too, and then runs the operator's
+rule on this same primitive, which gives every higher order.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import autograd.builtins
+import autograd.numpy as anp
+import numpy as np
+from autograd.core import make_vjp
+from autograd.extend import defjvp_argnums, defvjp_argnums, primitive
+
+import opreg
+from opreg.interop._autograd_namespace import astype
+
+
+def _config_of(call: opreg.ForeignCall) -> AbstractContextManager[None]:
+    """Restore the settings of the forward call, whose `with` block may have ended."""
+    return opreg.config(**{**call.config, "num_threads": call.problem.num_threads})
+
+
+def _keywords(call: opreg.ForeignCall, arrays: Sequence[Any]) -> dict[str, Any]:
+    return dict(zip(call.inputs, arrays, strict=True), **call.problem.params)
+
+
+def _run(call: opreg.ForeignCall, *arrays: Any) -> Any:
+    with _config_of(call):
+        return opreg.invoke(call.problem.operator, **_keywords(call, arrays))
+
+
+def _conjugated(array: Any) -> Any:
+    return anp.conj(array) if anp.iscomplexobj(array) else array
+
+
+def _make_pull_back(
+    argnums: Sequence[int], _output: Any, arguments: Sequence[Any], _options: Any
+) -> Callable[[Any], list[Any]]:
+    call, *arrays = arguments
+    wrt = [list(call.inputs)[number - 1] for number in argnums]
+    keywords = _keywords(call, arrays)
+
+    def pull_back(grad: Any) -> list[Any]:
+        # autograd wants the plain transpose, so undo the conjugations of `backward`.
+        with _config_of(call):
+            found = opreg.backward(call.problem.operator, _conjugated(grad), wrt=wrt, **keywords)
+        return [_conjugated(found[name]) for name in wrt]
+
+    return pull_back
+
+
+def _push_forward(
+    argnums: Sequence[int],
+    tangents: Sequence[Any],
+    output: Any,
+    arguments: Sequence[Any],
+    options: Any,
+) -> Any:
+    """Transpose the pull-back. It is linear, so its own pull-back is the same at any point."""
+    pull_back = _make_pull_back(argnums, output, arguments, options)
+    zeros = np.zeros(output.shape, output.dtype)
+    # `grad` rides along with no weight, or autograd would warn when all the gradients are zero.
+    transpose, _ = make_vjp(lambda grad: autograd.builtins.tuple([grad, *pull_back(grad)]), zeros)
+    return astype(transpose((zeros, *tangents)), output.dtype)
+
+
+run = primitive(_run)
+defvjp_argnums(run, _make_pull_back)
+defjvp_argnums(run, _push_forward)
