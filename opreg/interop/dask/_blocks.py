@@ -1,0 +1,74 @@
+"""Takes inputs as Dask arrays, and finds the blocks that hold a part of one."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, product
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+from dask.array.utils import meta_from_array
+
+from opreg import DTypeError, ShapeError
+from opreg.convolution._reach import Copy, Part
+
+
+def check(name: str, array: Any) -> None:
+    if any(map(math.isnan, array.shape)):
+        raise ShapeError(
+            f"{name} has unknown chunk sizes, so its shape is {array.shape}; "
+            f"call {name}.compute_chunk_sizes() first"
+        )
+    chunk = meta_from_array(array)
+    if isinstance(chunk, np.ma.MaskedArray):
+        raise DTypeError(
+            f"{name} has masked chunks, whose mask would be lost; pass dask.array.ma.filled({name})"
+        )
+    if not isinstance(chunk, np.ndarray | np.generic):
+        raise DTypeError(f"{name} has chunks of type {type(chunk).__name__}, not NumPy arrays")
+
+
+def as_blocks(array: Any) -> Any:
+    """Return a Dask array with no needless empty chunk. A NumPy array is copied, as one block."""
+    if not isinstance(array, da.Array):
+        return da.from_array(array, chunks=-1)
+    # Dask's own broadcasting and reshaping, which gradient rules use, trip over empty chunks.
+    for axis, sizes in enumerate(array.chunks):
+        kept = [at for at, size in enumerate(sizes) if size] or [0]
+        if len(kept) < len(sizes):
+            array = array.blocks[(*[slice(None)] * axis, kept)]
+    return array
+
+
+class Piece(NamedTuple):
+    """A box within one block, and the places in a window that it fills."""
+
+    block: tuple[Any, ...]
+    box: tuple[range, ...]
+    places: tuple[range, ...]
+    is_whole: bool
+
+
+class Grid:
+    """The blocks of one array."""
+
+    def __init__(self, array: Any) -> None:
+        self._name, self._chunks = array.name, array.chunks
+        self._edges = [[0, *accumulate(sizes)] for sizes in array.chunks]
+
+    def pieces(self, parts: Sequence[Part]) -> Iterator[Piece]:
+        for found in product(*map(_by_block, parts, self._edges)):
+            index = tuple(at for at, _ in found)
+            box = tuple(copy.source for _, copy in found)
+            places = tuple(copy.places for _, copy in found)
+            sizes = zip(box, self._chunks, index, strict=True)
+            is_whole = all(len(taken) == along[at] for taken, along, at in sizes)
+            yield Piece((self._name, *index), box, places, is_whole)
+
+
+def _by_block(part: Part, edges: list[int]) -> Iterator[tuple[int, Copy]]:
+    for copy in part.copies:
+        first = bisect_right(edges, copy.source.start) - 1
+        for at in range(first, bisect_left(edges, copy.source.stop)):
+            yield at, copy.within(range(edges[at], edges[at + 1]))

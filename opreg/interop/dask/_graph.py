@@ -1,0 +1,121 @@
+"""Builds the task graph of one call."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
+
+from opreg import ForeignCall
+from opreg.convolution._dtypes import is_narrow
+from opreg.convolution._reach import Part
+from opreg.convolution._roles import ROLES
+from opreg.convolution._tiling import Tile, Tiling
+from opreg.interop.dask import _tasks
+from opreg.interop.dask._blocks import Grid, Piece, as_blocks
+
+_Key = tuple[Any, ...]
+_Reads = Mapping[str, Sequence[Part]]
+
+# The partial sums that one task adds. Each may be as large as a chunk.
+_FAN_IN = 4
+
+
+def invoke_lazily(call: ForeignCall) -> Any:
+    graph = _Graph(call)
+    return graph.tiled() if call.problem.operator in ROLES else graph.whole()
+
+
+class _Graph:
+    def __init__(self, call: ForeignCall) -> None:
+        self._problem = problem = call.problem
+        self._arrays = {name: as_blocks(array) for name, array in call.inputs.items()}
+        self._grids = {name: Grid(array) for name, array in self._arrays.items()}
+        self._config = {**call.config, "num_threads": call.config["num_threads"] or 1}
+        names = {name: array.name for name, array in self._arrays.items()}
+        self._token = tokenize(problem.operator, names, dict(problem.params), self._config)
+        self._name = f"{problem.operator.lstrip('_')}-{self._token}"
+        self._tasks: dict[_Key, Any] = {}
+        self._cut_out: dict[tuple[_Key, tuple[range, ...]], _Key] = {}
+
+    def whole(self) -> Any:
+        """Run an operator that has no window rule as a single task."""
+        shape = self._problem.output.shape
+        reads = {
+            name: [Part.of(range(size)) for size in array.shape]
+            for name, array in self._arrays.items()
+        }
+        dtypes = {name: array.dtype for name, array in self._arrays.items()}
+        self._call((self._name, *[0] * len(shape)), reads, dict(self._problem.params), dtypes)
+        return self._array([[size] for size in shape])
+
+    def tiled(self) -> Any:
+        tiling = Tiling(self._problem, {name: each.chunks for name, each in self._arrays.items()})
+        for index, tile in tiling.tiles().items():
+            self._add_tile((self._name, *index), tile, tiling.channel_axis)
+        return self._array([list(map(len, ranges)) for ranges in tiling.axes])
+
+    def _array(self, chunks: list[list[int]]) -> Any:
+        graph = HighLevelGraph.from_collections(self._name, self._tasks, [*self._arrays.values()])
+        meta = np.empty((0,) * len(chunks), self._problem.output.dtype)
+        return da.Array(graph, self._name, tuple(map(tuple, chunks)), meta=meta)
+
+    def _add_tile(self, key: _Key, tile: Tile, channel_axis: int) -> None:
+        dtype, activation = self._problem.output.dtype, self._problem.params.get("activation")
+        bias = {"bias": [Part.of(tile.box[channel_axis])]} if "bias" in self._arrays else {}
+        if len(tile.terms) == 1 and tile.terms[0].folds is None:
+            reads, params, _ = tile.terms[0]
+            fused = params | {"activation": activation} if activation else params
+            self._call(key, {**reads, **bias}, fused, dict.fromkeys(self._arrays, dtype))
+            return
+        total = self._sum(tile, np.dtype(np.float32) if is_narrow(self._problem) else dtype)
+        pieces = self._grids["bias"].pieces(bias["bias"]) if bias else ()
+        finish = partial(_tasks.finish, dtype, activation, channel_axis)
+        self._add(key, finish, total, *map(self._key_of, pieces))
+
+    def _sum(self, tile: Tile, dtype: np.dtype[Any]) -> _Key:
+        """Add up a tile's terms in a tree."""
+        shape, keys = tuple(map(len, tile.box)), []
+        for reads, params, folds in tile.terms:
+            key = self._call(self._new_key("term"), reads, params, dict.fromkeys(reads, dtype))
+            if folds is not None:
+                key = self._add(self._new_key("fold"), partial(_tasks.fold, folds, shape), key)
+            keys.append(key)
+        while len(keys) > 1:
+            keys = [
+                self._add(self._new_key("sum"), _tasks.add, *keys[at : at + _FAN_IN])
+                for at in range(0, len(keys), _FAN_IN)
+            ]
+        return keys[0] if keys else self._add(self._new_key("sum"), partial(np.zeros, shape, dtype))
+
+    def _call(
+        self, key: _Key, reads: _Reads, params: dict[str, Any], dtypes: dict[str, np.dtype[Any]]
+    ) -> _Key:
+        windows, keys = {}, []
+        for name, parts in reads.items():
+            pieces = list(self._grids[name].pieces(parts))
+            shape = tuple(part.length for part in parts)
+            windows[name] = _tasks.Window(shape, tuple(piece.places for piece in pieces))
+            keys += [self._key_of(piece) for piece in pieces]
+        call = _tasks.Call(self._problem.operator, windows, params, self._config, dtypes)
+        return self._add(key, call, *keys)
+
+    def _key_of(self, piece: Piece) -> _Key:
+        """Cut a piece out in a task of its own, so that no more than that goes to a neighbour."""
+        if piece.is_whole:
+            return piece.block
+        if (piece.block, piece.box) not in self._cut_out:
+            key = self._add(self._new_key("piece"), partial(_tasks.cut_out, piece.box), piece.block)
+            self._cut_out[piece.block, piece.box] = key
+        return self._cut_out[piece.block, piece.box]
+
+    def _new_key(self, kind: str) -> _Key:
+        return f"{kind}-{self._token}", len(self._tasks)
+
+    def _add(self, key: _Key, function: Callable[..., Any], *needs: _Key) -> _Key:
+        self._tasks[key] = Task(key, function, *map(TaskRef, needs))
+        return key

@@ -1,0 +1,94 @@
+"""What the workers run. No task writes to its arguments, so any can be run again."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice, product
+from typing import Any
+
+import numpy as np
+
+import opreg
+from opreg._problem import Array
+from opreg.convolution._reach import Part
+
+_CEILINGS = {"relu": None, "relu6": 6}
+
+
+def _slices(ranges: Iterable[range]) -> tuple[slice, ...]:
+    return tuple(
+        slice(each.start, None if each.stop < 0 else each.stop, each.step) for each in ranges
+    )
+
+
+def cut_out(box: tuple[range, ...], block: Array) -> Array:
+    """Copy a box out of a block, as a view would keep all of the block in memory."""
+    return np.array(block[_slices(box)])
+
+
+@dataclass(frozen=True)
+class Window:
+    """How one input of a call is put together: the places that each of its pieces fills."""
+
+    shape: tuple[int, ...]
+    places: tuple[tuple[range, ...], ...]
+
+    def join(self, pieces: list[Array], dtype: np.dtype[Any]) -> Array:
+        if self.places == (tuple(map(range, self.shape)),) and pieces[0].shape == self.shape:
+            return np.asarray(pieces[0], dtype)
+        joined = np.zeros(self.shape, dtype)
+        for places, piece in zip(self.places, pieces, strict=True):
+            joined[_slices(places)] = piece
+        return joined
+
+
+@dataclass(frozen=True)
+class Call:
+    """Runs an operator on windows, given all their pieces in order."""
+
+    operator: str
+    windows: dict[str, Window]
+    params: dict[str, Any]
+    config: dict[str, Any]
+    dtypes: dict[str, np.dtype[Any]]
+
+    def __call__(self, *pieces: Array) -> Array:
+        rest = iter(pieces)
+        inputs = {
+            name: window.join(list(islice(rest, len(window.places))), self.dtypes[name])
+            for name, window in self.windows.items()
+        }
+        with opreg.config(**self.config):
+            return opreg.invoke(self.operator, **inputs, **self.params)
+
+
+def fold(parts: tuple[Part, ...], shape: tuple[int, ...], padded: Array) -> Array:
+    """Add each place of a padded tile to the element of which it is a copy."""
+    tile = np.zeros(shape, padded.dtype)
+    with np.errstate(all="ignore"):
+        for copies in product(*(part.copies for part in parts)):
+            places, source = zip(*copies, strict=True)
+            repeated = tuple(at for at, each in enumerate(places) if len(each) > len(source[at]))
+            found = padded[_slices(places)]
+            tile[_slices(source)] += found.sum(repeated, keepdims=True) if repeated else found
+    return tile
+
+
+def add(first: Array, *others: Array) -> Array:
+    total = first.copy()
+    with np.errstate(all="ignore"):
+        for other in others:
+            total += other
+    return total
+
+
+def finish(
+    dtype: np.dtype[Any], activation: str | None, axis: int, total: Array, *bias: Array
+) -> Array:
+    """Add the bias, given in pieces, to a whole sum. Then apply the activation, and round once."""
+    with np.errstate(all="ignore"):
+        if bias:
+            along = np.concatenate(bias).astype(total.dtype)
+            total = total + along.reshape(-1, *[1] * (total.ndim - axis - 1))
+        if activation is not None:
+            total = np.clip(total, 0, _CEILINGS[activation])
+        return total.astype(dtype, copy=False)
