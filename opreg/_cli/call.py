@@ -74,9 +74,14 @@ def _argument(operator: Operator, key: str, text: str, dtype: str) -> tuple[str,
     return name, text
 
 
-def read_call(words: Sequence[str], dtype: str, constants: str, is_bound: bool) -> Call:
-    """Sort the words into an operator, its inputs and its parameters."""
-    pairs = list(_pairs(words))
+def read_call(
+    words: Sequence[str], dtype: str, constants: str, is_bound: bool, shapes: Sequence[str] = ()
+) -> Call:
+    """Sort the words into an operator, its inputs and its parameters.
+
+    `shapes` holds the values of --shape, which here can only be an input of that name.
+    """
+    pairs = [*_pairs(words), *(("--shape", shape) for shape in shapes)]
     bare = [key for key, text in pairs if text is None]
     if not bare:
         raise ParamError(f"name an operator: {', '.join(_registry.operators())}")

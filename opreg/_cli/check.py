@@ -7,22 +7,16 @@ from typing import Annotated
 
 import typer
 
-from opreg._cli.output import AsJson, print_json, print_text
+from opreg._cli.output import AsJson, print_json, print_text, working_on
 from opreg._kernel import Kernel
-from opreg._tables import printable
 from opreg.testing._kit import cases_each, examine, select
 from opreg.testing._report import Outcome, summary
 
 
 def _examined(kernels: list[Kernel], seed: int, cases: int | None) -> Iterator[Outcome]:
     """Yield each kernel's outcome. A terminal is told meanwhile which kernel is running."""
-    from rich.console import Console
-    from rich.text import Text
-
-    console = Console(stderr=True, quiet=not sys.stderr.isatty())
     for number, kernel in enumerate(kernels, 1):
-        label = printable(f"{number}/{len(kernels)} {kernel.name} on {kernel.operator}")
-        with console.status(Text(label)):
+        with working_on(f"{number}/{len(kernels)} {kernel.name} on {kernel.operator}"):
             outcome = examine(kernel, seed, cases_each(cases, kernels))
         yield outcome
 

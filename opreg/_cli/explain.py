@@ -3,11 +3,12 @@
 from dataclasses import asdict
 from typing import Any
 
-from opreg._cli import call
+from opreg._cli import call, model
 from opreg._cli.output import AsJson, print_json, print_report, problem_fields
-from opreg._config import config
+from opreg._config import config, settings
 from opreg._errors import NoKernelError
 from opreg._explain import Explanation, explain
+from opreg._problem import Problem
 
 
 def _report(explanation: Explanation) -> dict[str, Any]:
@@ -20,6 +21,20 @@ def _report(explanation: Explanation) -> dict[str, Any]:
     }
 
 
+def _finding(problem: Problem) -> model.Finding:
+    arguments: dict[str, Any] = {**problem.inputs, **problem.params}
+    found = explain(problem.operator, constants=problem.constants, **arguments)
+    if found.chosen is None:
+        forced = settings().backend
+        refusals = (
+            c for c in found.candidates if forced in (None, c.kernel, c.kernel.split(".")[0])
+        )
+        note = "; ".join(f"{each.kernel} {each.reason}" for each in refusals)
+        return model.Finding(_report(found), "none", note, "it would fail, for the reasons given")
+    note = next(each.reason for each in found.candidates if each.kernel == found.chosen)
+    return model.Finding(_report(found), found.chosen, note.removeprefix("chosen: "), None)
+
+
 def run(
     words: call.Words,
     dtype: call.DType = "float32",
@@ -28,14 +43,21 @@ def run(
     is_bound: call.IsBound = False,
     accuracy: call.Accuracy = None,
     threads: call.Threads = None,
+    shapes: model.Shapes = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say which kernel would run a call, and why.
+    """Say which kernel would run a call or a model's layers, and why.
 
     \b
     opreg explain Convolution --data 1x64x56x56 --weight 64x64x3x3 dilate=2
+    opreg explain model.onnx --shape x=1x3x224x224
     """
-    asked = call.read_call(words, dtype, constants, is_bound)
+    if model.is_named_in(words):
+        model.refuse_call_options(words, dtype, constants, is_bound)
+        with config(backend=backend, accuracy=accuracy, num_threads=threads):
+            model.go_through(words[0], shapes or (), _finding, as_json)
+        return
+    asked = call.read_call(words, dtype, constants, is_bound, shapes or ())
     with config(backend=backend, accuracy=accuracy, num_threads=threads):
         explanation = explain(asked.operator, constants=asked.constants, **asked.arguments)
     if as_json:

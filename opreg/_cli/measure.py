@@ -3,12 +3,14 @@
 from dataclasses import asdict
 from typing import Any
 
-from opreg._cli import call
+from opreg._cli import call, model
 from opreg._cli.output import AsJson, print_json, print_report, problem_fields
 from opreg._config import config
 from opreg._errors import OpregError
+from opreg._problem import Problem
+from opreg._tables import duration
 from opreg._tuning.comparison import Comparison, compare
-from opreg._tuning.tuner import tune
+from opreg._tuning.tuner import Tuning, tune
 
 
 def _report(comparison: Comparison) -> dict[str, Any]:
@@ -17,6 +19,20 @@ def _report(comparison: Comparison) -> dict[str, Any]:
         "kernels": list(map(asdict, comparison)),
         "ineligible": dict(comparison.ineligible),
     }
+
+
+def _tuning_report(tuning: Tuning) -> dict[str, Any]:
+    return _report(tuning.comparison) | {"chosen": tuning.chosen, "stored": tuning.stored}
+
+
+def _finding(problem: Problem) -> model.Finding:
+    arguments: dict[str, Any] = {**problem.inputs, **problem.params}
+    tuning = tune(problem.operator, constants=problem.constants, **arguments)
+    note = (
+        f"{duration(tuning.comparison[0].seconds)}, {'stored' if tuning.stored else 'not stored'}"
+    )
+    fault = None if tuning.stored else "the choice could not be stored"
+    return model.Finding(_tuning_report(tuning), tuning.chosen, note, fault)
 
 
 def run_compare(
@@ -51,18 +67,25 @@ def run_tune(
     is_bound: call.IsBound = False,
     accuracy: call.Accuracy = None,
     threads: call.Threads = None,
+    shapes: model.Shapes = None,
     as_json: AsJson = False,
 ) -> None:
-    """Store the fastest right kernel for a call.
+    """Store the fastest right kernel for a call or a model's layers.
 
     \b
     opreg tune Convolution --data 1x64x56x56 --weight 64x64x3x3 pad=1 --bound
+    opreg tune model.onnx --shape x=1x3x224x224
     """
-    asked = call.read_call(words, dtype, constants, is_bound)
+    if model.is_named_in(words):
+        model.refuse_call_options(words, dtype, constants, is_bound)
+        with config(accuracy=accuracy, num_threads=threads):
+            model.go_through(words[0], shapes or (), _finding, as_json)
+        return
+    asked = call.read_call(words, dtype, constants, is_bound, shapes or ())
     with config(accuracy=accuracy, num_threads=threads):
         tuning = tune(asked.operator, constants=asked.constants, **asked.arguments)
     if as_json:
-        print_json(_report(tuning.comparison) | {"chosen": tuning.chosen, "stored": tuning.stored})
+        print_json(_tuning_report(tuning))
     else:
         print_report(tuning._table(), highlight=0)
     if not tuning.stored:

@@ -3,7 +3,8 @@
 import json
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
@@ -24,6 +25,16 @@ def print_text(text: str) -> None:
 
 def print_complaint(kind: str, message: str) -> None:
     print(f"{kind}: {_printable_lines(message)}", file=sys.stderr)
+
+
+@contextmanager
+def working_on(label: str) -> Iterator[None]:
+    """Tell a terminal what is running, for as long as it runs."""
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(stderr=True, quiet=not sys.stderr.isatty()).status(Text(printable(label))):
+        yield
 
 
 def _json_ready(value: Any) -> Any:

@@ -1,0 +1,120 @@
+"""States an ONNX node as a bound call. The evaluator and `tune` share it, so their keys agree."""
+
+import math
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opreg._config import config
+from opreg._errors import DTypeError, ParamError, ShapeError, brief
+from opreg._problem import TensorSpec
+
+OPERATORS = {"Conv": "Convolution", "ConvTranspose": "Deconvolution", "ConvInteger": "Convolution"}
+
+_AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
+_BYTES = ("int8", "uint8")
+# Less its zero point a byte is within 255 of zero, and float32 holds every integer up to 2**24.
+# float64 would hold the sums of a filter of 138 GB.
+_MOST_TAPS_IN_FLOAT32 = 2**24 // 255**2
+
+
+class Call(NamedTuple):
+    """`dtype` is what the inputs are cast to. `accuracy` overrides the caller's, unless None."""
+
+    operator: str
+    params: dict[str, Any]
+    dtype: np.dtype[Any]
+    accuracy: str | None
+
+    def configured(self) -> AbstractContextManager[None]:
+        return config(accuracy=self.accuracy)
+
+
+def _integers(
+    attributes: Mapping[str, Any], name: str, counts: tuple[int, ...], least: int
+) -> tuple[int, ...]:
+    """Read a list attribute. An absent one is empty."""
+    given = attributes.get(name)
+    values = () if given is None else tuple(np.ravel(given).tolist())
+    is_in_range = all(isinstance(value, int) and value >= least for value in values)
+    if values and not (is_in_range and len(values) in counts):
+        wanted = " or ".join(map(str, counts))
+        raise ParamError(f"{name} takes {wanted} integers of {least} or more, got {brief(given)}")
+    return values
+
+
+def _auto_pad(attributes: Mapping[str, Any]) -> str:
+    mode = attributes.get("auto_pad") or "NOTSET"
+    if isinstance(mode, bytes):
+        mode = mode.decode(errors="replace")
+    if mode not in _AUTO_PADS:
+        raise ParamError(f"auto_pad is one of {', '.join(_AUTO_PADS)}, got {brief(mode)}")
+    return str(mode)
+
+
+def _crop(surplus: int, auto_pad: str) -> tuple[int, int]:
+    """Split the surplus over a wanted size as the specification does. A shortfall goes last."""
+    if surplus < 0:
+        return 0, surplus
+    half = surplus // 2
+    return (half, surplus - half) if auto_pad == "SAME_UPPER" else (surplus - half, half)
+
+
+def _transposed_params(
+    attributes: Mapping[str, Any], params: dict[str, Any], data: TensorSpec, weight: TensorSpec
+) -> dict[str, Any]:
+    # `target_shape` and "same" ignore `adj`, which ONNX counts in the padding that it splits.
+    sizes, taps, auto_pad = data.shape[2:], weight.shape[2:], _auto_pad(attributes)
+    rank, filters = len(sizes), weight.shape[1] * params["num_group"]
+    adj = _integers(attributes, "output_padding", (rank,), 0) or (0,) * rank
+    wanted = _integers(attributes, "output_shape", (rank, rank + 2), 1)
+    if len(wanted) > rank and wanted[1] != filters:
+        raise ShapeError(f"output_shape {wanted} disagrees with the weight's {filters} filters")
+    if not wanted and auto_pad.startswith("SAME"):
+        wanted = tuple(size * step for size, step in zip(sizes, params["stride"], strict=True))
+    if not wanted:
+        return params | {"adj": adj}
+    axes = zip(sizes, taps, params["stride"], params["dilate"], adj, wanted[-rank:], strict=True)
+    pad = tuple(
+        _crop(stride * (size - 1) + dilate * (kernel - 1) + 1 + extra - target, auto_pad)
+        for size, kernel, stride, dilate, extra, target in axes
+    )
+    return params | {"adj": adj, "pad": pad}
+
+
+def _params(attributes: Mapping[str, Any], weight: TensorSpec) -> dict[str, Any]:
+    rank, auto_pad = len(weight.shape) - 2, _auto_pad(attributes)
+    kernel = _integers(attributes, "kernel_shape", (rank,), 1)
+    if kernel and kernel != weight.shape[2:]:
+        raise ShapeError(f"kernel_shape {kernel} disagrees with the weight, {weight}")
+    pads = _integers(attributes, "pads", (2 * rank,), 0) or (0,) * 2 * rank
+    if auto_pad != "NOTSET" and any(pads):
+        raise ParamError(f"pads {pads} cannot go with auto_pad {auto_pad}")
+    pairs = tuple(zip(pads[:rank], pads[rank:], strict=True))
+    return {
+        "stride": _integers(attributes, "strides", (rank,), 1) or (1,) * rank,
+        "dilate": _integers(attributes, "dilations", (rank,), 1) or (1,) * rank,
+        "num_group": (_integers(attributes, "group", (1,), 1) or (1,))[0],
+        "pad": auto_pad.lower() if auto_pad.startswith("SAME") else pairs,
+    }
+
+
+def call_of(
+    op_type: str, attributes: Mapping[str, Any], data: TensorSpec, weight: TensorSpec
+) -> Call:
+    """Translate a node whose data and weight are fully known."""
+    allowed = _BYTES if op_type == "ConvInteger" else _FLOATS
+    if data.dtype.name not in allowed or weight.dtype.name not in allowed:
+        raise DTypeError(f"takes {', '.join(allowed)}, got data {data} and weight {weight}")
+    if len(data.shape) != len(weight.shape) or len(data.shape) < 3:
+        raise ShapeError(f"data and weight need one rank, of 3 or more, got {data} and {weight}")
+    operator, params = OPERATORS[op_type], _params(attributes, weight)
+    if op_type == "ConvInteger":
+        is_short = math.prod(weight.shape[1:]) <= _MOST_TAPS_IN_FLOAT32
+        return Call(operator, params, np.dtype("float32" if is_short else "float64"), "strict")
+    if op_type == "ConvTranspose":
+        params = _transposed_params(attributes, params, data, weight)
+    return Call(operator, params, data.dtype, None)

@@ -1,0 +1,120 @@
+"""Conv, ConvTranspose and ConvInteger for ONNX's reference evaluator."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx.reference.op_run import OpRun
+
+from opreg._arrays import as_array, as_spec
+from opreg._bound import Bound, bind
+from opreg._config import Settings, settings
+from opreg._errors import DTypeError, OpregError, ParamError, ShapeError, brief, naming
+from opreg._problem import Array
+from opreg.interop.onnx._calls import Call, call_of
+from opreg.interop.onnx._snapshot import Snapshot
+
+
+class _Binding(NamedTuple):
+    """A bound call, and all that it was made from."""
+
+    call: Call
+    chosen: Settings
+    sources: dict[str, Snapshot]
+    bound: Bound
+
+    def serves(self, call: Call, sources: dict[str, Array]) -> bool:
+        return (
+            (self.call, self.chosen) == (call, settings())
+            and self.sources.keys() == sources.keys()
+            and all(self.sources[name].matches(array) for name, array in sources.items())
+        )
+
+
+class _Node(OpRun):
+    """A node that binds its weights, and binds again only if they or the settings change."""
+
+    op_domain = ""
+    _binding: _Binding | None = None
+
+    def run(self, *inputs: Any, **context: Any) -> Any:
+        node = self.onnx_node
+        with naming(f"{node.op_type} node {brief(node.name or node.output[0])}"):
+            try:
+                return super().run(*inputs, **context)  # type: ignore[no-untyped-call]
+            except TypeError as error:
+                if isinstance(error.__cause__, OpregError):  # OpRun has replaced its message
+                    raise error.__cause__ from None
+                raise
+
+    def _constants(self, sources: dict[str, Array], dtype: np.dtype[Any]) -> dict[str, Any]:
+        return {name: array.astype(dtype, copy=False) for name, array in sources.items()}
+
+    def _bound(self, data: Array, attributes: dict[str, Any], **given: Any) -> tuple[Bound, Call]:
+        sources = {name: as_array(name, each) for name, each in given.items() if each is not None}
+        specs = as_spec("data", data), as_spec("weight", sources["weight"])
+        call = call_of(type(self).__name__, attributes, *specs)
+        binding = self._binding  # read once, since threads may share an evaluator
+        if binding is None or not binding.serves(call, sources):
+            with call.configured():
+                bound = bind(call.operator, **self._constants(sources, call.dtype), **call.params)
+            snapshots = {name: Snapshot(array) for name, array in sources.items()}
+            binding = self._binding = _Binding(call, settings(), snapshots, bound)
+        return binding.bound, call
+
+
+class _FloatNode(_Node):
+    def _run(self, data: Any, weight: Any, bias: Any = None, **attributes: Any) -> tuple[Array]:
+        data = as_array("data", data)
+        bound, _ = self._bound(data, attributes, weight=weight, bias=bias)
+        return (bound(data),)
+
+
+class Conv(_FloatNode):
+    """ONNX's Conv, as `Convolution`."""
+
+
+class ConvTranspose(_FloatNode):
+    """ONNX's ConvTranspose, as `Deconvolution`."""
+
+
+def _centred(array: Array, name: str, given: Any, count: int, dtype: np.dtype[Any]) -> Array:
+    """Subtract one zero point, or `count` of them along the first axis."""
+    if given is None:
+        return array.astype(dtype)
+    zero = as_array(name, given)
+    if zero.dtype.kind not in "iu":
+        raise DTypeError(f"{name} takes {array.dtype}, got {zero.dtype}")
+    if zero.size not in (1, count):
+        counts = "one value" if count == 1 else f"one value, or one for each of {count} filters"
+        raise ShapeError(f"{name} takes {counts}, got shape {zero.shape}")
+    if np.any(zero.astype(array.dtype) != zero):
+        raise ParamError(f"{name} must fit {array.dtype}, got {brief(zero.tolist())}")
+    centred: Array = np.subtract(array, zero.reshape(-1, *[1] * (array.ndim - 1)), dtype=dtype)
+    return centred
+
+
+class ConvInteger(_Node):
+    """ONNX's ConvInteger, as a direct `Convolution` in a float type that holds every sum."""
+
+    def _constants(self, sources: dict[str, Array], dtype: np.dtype[Any]) -> dict[str, Any]:
+        weight, zero = sources["weight"], sources.get("w_zero_point")
+        return {"weight": _centred(weight, "w_zero_point", zero, len(weight), dtype)}
+
+    def _run(
+        self,
+        data: Any,
+        weight: Any,
+        x_zero_point: Any = None,
+        w_zero_point: Any = None,
+        **attributes: Any,
+    ) -> tuple[Array]:
+        data = as_array("data", data)
+        bound, call = self._bound(data, attributes, weight=weight, w_zero_point=w_zero_point)
+        # The zero point comes off before the padding goes on, so padding counts as the zero point.
+        sums = bound(_centred(data, "x_zero_point", x_zero_point, 1, call.dtype))
+        if sums.dtype == np.float64:
+            sums = sums.astype(np.int64)  # from here a sum past int32 wraps, as in an accumulator
+        return (sums.astype(np.int32),)
+
+
+OPS: list[type[OpRun]] = [Conv, ConvTranspose, ConvInteger]

@@ -1,0 +1,34 @@
+"""Reads what a model declares of its tensors."""
+
+import onnx
+
+from opreg._problem import TensorSpec
+
+
+def _spec(shape: list[int | None] | None, element_type: int) -> TensorSpec:
+    is_known = element_type in onnx.helper.get_all_tensor_dtypes()
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(element_type) if is_known else None
+    return TensorSpec(shape, dtype)
+
+
+def spec_of(value: onnx.ValueInfoProto | onnx.TensorProto) -> TensorSpec:
+    if isinstance(value, onnx.TensorProto):
+        return _spec(list(value.dims), value.data_type)
+    tensor = value.type.tensor_type
+    sizes = [dim.dim_value if dim.HasField("dim_value") else None for dim in tensor.shape.dim]
+    return _spec(sizes if tensor.HasField("shape") else None, tensor.elem_type)
+
+
+def is_sized(spec: TensorSpec) -> bool:
+    return spec.shape is not None and None not in spec.shape and spec.dtype is not None
+
+
+def inputs_of(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """The tensors that must be fed."""
+    defaults = {tensor.name for tensor in model.graph.initializer}
+    inputs = model.graph.input
+    return [v for v in inputs if v.name not in defaults and v.type.HasField("tensor_type")]
+
+
+def values_of(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    return [*graph.value_info, *graph.output, *graph.input]

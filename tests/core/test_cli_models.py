@@ -1,0 +1,153 @@
+"""`opreg explain` and `opreg tune` on ONNX models."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx.helper import make_node
+from onnx_models import declared, evaluator_of, floats, model_of, nested_model, one_node
+
+import opreg
+from opreg._tuning.trials import start_all
+
+CONSTANTS = {"w": floats(2, 2, 3), "b": floats(2)}
+
+
+@pytest.fixture(autouse=True)
+def model(tmp_path, monkeypatch):
+    """Save m.onnx, which has two equal layers and a transposed one."""
+    monkeypatch.chdir(tmp_path)
+    nodes = [
+        make_node("Conv", ["x", "w", "b"], ["h"], name="[bold]a\x1b[2J", pads=[1, 1]),
+        make_node("Conv", ["h", "w", "b"], ["i"], auto_pad="SAME_UPPER"),
+        make_node("ConvTranspose", ["i", "w", ""], ["y"], strides=[2], output_shape=[16]),
+    ]
+    model = model_of(nodes, [declared("x", ("batch", 2, -1))], CONSTANTS)
+    onnx.save(model, "m.onnx")
+    return model
+
+
+def rows(cli, line):
+    status, output, complaints = cli(f"{line} --json")
+    assert status == 0, complaints
+    return json.loads(output)["convolutions"]
+
+
+def refusal(cli, line):
+    status, output, complaints = cli(line)
+    assert (status, output, complaints.count("\n")) == (1, "", 1)
+    return complaints
+
+
+@pytest.mark.parametrize("shape", ["x=1x2x8", "1x2x8"])
+def test_explain_gives_a_row_for_each_convolution(cli, shape):
+    status, output, complaints = cli(f"explain m.onnx --shape {shape} --backend numpy")
+    heading, _, *lines = output.splitlines()
+    assert (status, complaints) == (0, "")
+    assert heading == "m.onnx: convolutions: 3, distinct problems: 2"
+    assert [line.split()[0] for line in lines] == [r"[bold]a\x1b[2J", "i", "y"]
+    assert all("1x2x8 float32" in line and "numpy." in line for line in lines)
+
+
+@pytest.mark.parametrize("is_integer", [False, True])
+def test_a_tuning_takes_effect_in_the_evaluator(cli, store, model, monkeypatch, is_integer):
+    feeds = {"x": floats(1, 2, 8)}
+    if is_integer:
+        model, feeds = one_node("ConvInteger", [np.ones((1, 2, n), np.uint8) for n in (8, 3)])
+        onnx.save(model, "m.onnx")
+
+    def start_numpy_alone(trials, operands):  # so nothing compiles, and the default choice loses
+        trials[:] = [trial for trial in trials if trial.verdict.kernel.backend == "numpy"]
+        start_all(trials, operands)
+
+    monkeypatch.setattr("opreg._tuning.comparison.start_all", start_numpy_alone)
+    before = [row["chosen"] for row in rows(cli, "explain m.onnx --shape x=1x2x8")]
+    tuned = [row["chosen"] for row in rows(cli, "tune m.onnx --shape x=1x2x8")]
+    with opreg.trace() as calls:
+        evaluator_of(model).run(None, feeds)
+    assert [call.kernel for call in calls] == tuned != before
+    assert len(opreg.tunings.show()) == (1 if is_integer else 2)
+
+
+def test_subgraphs_and_functions_are_gone_through(cli):
+    onnx.save(nested_model(), "epoch=3.onnx")
+    shapes = [row["output"]["shape"] for row in rows(cli, "explain epoch=3.onnx")]
+    assert shapes == [[1, 2, 3], [1, 2, 2], [1, 2, 2]]
+
+
+def test_sizes_that_the_graph_computes_are_found(cli):
+    nodes = [
+        make_node("Shape", ["x"], ["sizes"]),
+        make_node("Max", ["sizes", "least"], ["wanted"]),
+        make_node("Expand", ["x", "wanted"], ["h"]),
+        make_node("Conv", ["h", "w"], ["y"]),
+    ]
+    constants = CONSTANTS | {"least": np.int64([5, 1, 1])}
+    onnx.save(model_of(nodes, [declared("x", (1, 2, 8))], constants), "m.onnx")
+    assert rows(cli, "explain m.onnx")[0]["output"]["shape"] == [5, 2, 6]
+
+
+def test_a_size_that_cannot_be_found_can_be_given(cli):
+    nodes = [
+        make_node("Conv", ["x", "w"], ["h"]),
+        make_node("Compress", ["h", "kept"], ["some"], axis=2),
+        make_node("Conv", ["some", "w"], ["y"]),
+    ]
+    inputs = [declared("x", (1, 2, 8)), declared("kept", (6,), bool)]
+    onnx.save(model_of(nodes, inputs, CONSTANTS), "m.onnx")
+    status, output, complaints = cli("explain m.onnx")
+    assert status == 0
+    assert output.endswith("unknown size: some\n")
+    assert "--shape some=SHAPE" in complaints
+    assert rows(cli, "explain m.onnx --shape some=1x2x4")[1]["output"]["shape"] == [1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("explain absent.onnx", "No such file"),
+        ("explain m.onnx", "--shape x=SHAPE"),
+        ("tune m.onnx", "--shape x=SHAPE"),
+        ("explain m.onnx --shape xx=1x2x8", "did you mean 'x'"),
+        ("explain m.onnx --shape 1x3x8", "does not fit 'x'"),
+        ("explain m.onnx --shape 1x2x8 --shape x=1x2x8", "twice"),
+        ("explain m.onnx --shape x=big", "takes a shape"),
+        ("explain m.onnx --shape 1x2x8 pad=1", "expected one model"),
+        ("explain m.onnx --dtype float64", "its own dtypes"),
+    ],
+)
+def test_a_bad_request_gets_one_line(cli, line, message):
+    assert message in refusal(cli, line)
+
+
+def test_a_file_that_is_no_model_gets_one_line(cli, model):
+    whole = model.SerializeToString()
+    for content in (b"", b"a,b\n1,2\n", *(whole[:size] for size in range(1, len(whole) - 15, 29))):
+        Path("m.onnx").write_bytes(content)
+        assert ("truncated" if content else "empty") in refusal(cli, "explain m.onnx")
+
+
+@pytest.mark.parametrize("fault", ["opset 999", "'Unheard'", "strides takes", "external data"])
+def test_an_unsupported_model_gets_one_line(cli, model, fault):
+    if fault == "opset 999":
+        model.opset_import[0].version = 999
+    elif fault == "'Unheard'":
+        model.graph.node[1].op_type = "Unheard"
+    elif fault == "strides takes":
+        model.graph.node[0].attribute.append(onnx.helper.make_attribute("strides", [0]))
+    is_split = fault == "external data"
+    onnx.save(model, "m.onnx", save_as_external_data=is_split, location="data", size_threshold=0)
+    if is_split:
+        assert len(rows(cli, "explain m.onnx --shape 1x2x8")) == 3
+        Path("data").unlink()
+    assert fault in refusal(cli, "explain m.onnx --shape 1x2x8")
+
+
+def test_without_onnx_it_says_what_to_install(cli, monkeypatch):
+    for name in [name for name in sys.modules if name.startswith("opreg.interop.onnx")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    assert "opreg[onnx]" in refusal(cli, "explain m.onnx")
