@@ -24,7 +24,7 @@ test: $(VENV)/.has-dev
 	$(BIN)/python -m pytest -n auto --ignore=tests/peers --ignore=tests/demo --ignore=tests/slow
 
 # Adds the comparisons with PyTorch and the other peers, and the demo, which downloads its weights.
-test-all: $(VENV)/.has-dev $(VENV)/.has-demo $(VENV)/.has-peers
+test-all: $(VENV)/.has-dev $(VENV)/.has-demo $(VENV)/.has-peers $(VENV)/.has-autograd
 	$(BIN)/python -m pytest -n auto --ignore=tests/slow
 
 # Arrays of more than 2**31 elements, which take about 9 GB, so one test at a time.

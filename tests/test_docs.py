@@ -18,6 +18,7 @@ PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
+NEEDS_PEERS = "docs/coming-from-elsewhere.md"  # so tests/peers runs it
 # A block whose first line is a comment with a file's name is that file.
 BLOCK = re.compile(r"^```(python|toml)\n(?:# (\w+\.\w+)\n)?(.*?)^```", re.DOTALL | re.MULTILINE)
 
@@ -43,8 +44,7 @@ def run_python(folder, *arguments):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if "```python" in text])
-def test_the_examples_run(page, tmp_path):
+def run_examples(page, tmp_path):
     """A page runs in order, in a process of its own, since it may register, tune or configure."""
     script = []
     for language, name, code in BLOCK.findall(PAGES[page]):
@@ -59,6 +59,13 @@ def test_the_examples_run(page, tmp_path):
     run_python(tmp_path, "example.py")
     if any(tmp_path.glob("test_*.py")):
         run_python(tmp_path, "-m", "pytest")
+
+
+@pytest.mark.parametrize(
+    "page", [page for page, text in PAGES.items() if "```python" in text and page != NEEDS_PEERS]
+)
+def test_the_examples_run(page, tmp_path):
+    run_examples(page, tmp_path)
 
 
 def test_the_operator_reference_shows_true_results():

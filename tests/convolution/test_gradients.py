@@ -1,12 +1,9 @@
 """`backward` on the family, against finite differences of the reference and to second order."""
 
-from functools import partial
-
 import autograd
 import autograd.numpy as anp
 import numpy as np
 import pytest
-from autograd.extend import defvjp_argnums, primitive
 from conv_cases import (
     REFERENCES,
     assert_close,
@@ -19,11 +16,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import opreg
-from opreg.convolution import opreg_operators
+from opreg.interop.autograd import invoke
 
 # Small enough that no random operand crosses a kink of Adder or of an activation.
 STEP = 1e-7
-DECLARED = {operator.name: operator for operator in opreg_operators()}
 
 
 @pytest.fixture(autouse=True)
@@ -61,29 +57,6 @@ def test_gradients_are_the_slopes_of_the_reference(operator, drawn):
         assert_is_slope(gradient, loss, case.arrays, index)
 
 
-@primitive
-def traced(operator, *arrays, **params):
-    return opreg.invoke(operator, *arrays, **params)
-
-
-def traced_rule(argnums, _, arguments, params):
-    """Hand autograd an operator's own rule, to be run on autograd's arrays."""
-    operator, *arrays = arguments
-    problem = opreg.infer(operator, *(opreg.TensorSpec(a.shape, a.dtype) for a in arrays), **params)
-    inputs = dict(zip(problem.inputs, arrays, strict=True))
-    wrt = tuple(list(inputs)[number - 1] for number in argnums)
-    context = partial(opreg.GradientContext, problem=problem, inputs=inputs, call=traced, xp=anp)
-
-    def pull_back(grad):
-        found = DECLARED[operator].gradient(context(grad=grad, wrt=wrt))
-        return [np.zeros(inputs[n].shape) if found[n] is None else found[n] for n in wrt]
-
-    return pull_back
-
-
-defvjp_argnums(traced, traced_rule)
-
-
 @pytest.mark.parametrize("operator", REFERENCES)
 @settings(max_examples=15)
 @given(st.data())
@@ -93,7 +66,7 @@ def test_a_rule_can_be_differentiated_again_and_again(operator, drawn):
     every = tuple(range(len(case.arrays)))
 
     def loss(*arrays):
-        return anp.sum(anp.sin(traced(operator, *arrays, **case.params) / 4))
+        return anp.sum(anp.sin(invoke(operator, *arrays, **case.params) / 4))
 
     def weighted_gradient(function):
         gradient = autograd.grad(function, every)
