@@ -1,7 +1,6 @@
 """The command line, on a pipe and on a terminal."""
 
 import json
-import os
 import sys
 
 import pytest
@@ -97,7 +96,10 @@ def test_a_refusal_is_one_line(cli, line, message):
 def test_a_plugins_text_stays_text(cli, offer, monkeypatch, line, is_terminal):
     offer(f"mine.{AWKWARD}", requires=[when.that(AWKWARD, lambda problem: False)])
     monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
-    monkeypatch.setattr(os, "environ", {"TERM": "xterm", "COLUMNS": "500"})
+    for name in ("NO_COLOR", "FORCE_COLOR", "TTY_COMPATIBLE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "500")
     output = cli(line)[1]
     assert output.count(ESCAPED) == 2
     assert "\x1b[2J" not in output
