@@ -2,11 +2,20 @@
 
 import os
 
+import dask
 import dask.array as da
 import distributed
+import pytest
 from conv_cases import assert_close, random_arrays
 
 import opreg
+
+
+@pytest.fixture(autouse=True)
+def _short_patience():
+    """By default the survivor spends 30 s trying to fetch from the dead."""
+    with dask.config.set({"distributed.comm.timeouts.connect": "3s"}):
+        yield
 
 
 def test_a_worker_dies_mid_run(tmp_path):

@@ -53,7 +53,7 @@ class Call:
 
     def __call__(self, *pieces: Array) -> Array:
         rest = iter(pieces)
-        inputs = {
+        inputs: dict[str, Any] = {
             name: window.join(list(islice(rest, len(window.places))), self.dtypes[name])
             for name, window in self.windows.items()
         }
