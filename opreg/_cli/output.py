@@ -30,10 +30,13 @@ def print_complaint(kind: str, message: str) -> None:
 @contextmanager
 def working_on(label: str) -> Iterator[None]:
     """Tell a terminal what is running, for as long as it runs."""
+    if not sys.stderr.isatty():
+        yield
+        return
     from rich.console import Console
     from rich.text import Text
 
-    with Console(stderr=True, quiet=not sys.stderr.isatty()).status(Text(printable(label))):
+    with Console(stderr=True).status(Text(printable(label))):
         yield
 
 
