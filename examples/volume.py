@@ -13,14 +13,14 @@ import numpy as np
 from scipy import ndimage
 
 import opreg
-from opreg.interop import require
 
 try:
-    da, distributed, psutil, zarr = (
-        require(name, "dask") for name in ("dask.array", "distributed", "psutil", "zarr")
-    )
-except ModuleNotFoundError as error:
-    raise SystemExit(error) from None
+    import dask.array as da
+    import distributed
+    import psutil
+    import zarr
+except ImportError as error:
+    raise SystemExit(f'This example needs {error.name}: run `pip install ".[dask]"`.') from None
 
 CHUNK = (32, 256, 256)
 CHUNK_BYTES = 4 * math.prod(CHUNK)

@@ -9,7 +9,11 @@ from opreg._config import Settings
 from opreg._errors import ParamError, naming
 from opreg._foreign import ArrayHandler, ForeignCall, handler_of
 from opreg._inference import problem_of_call
-from opreg._operator import split_arguments
+from opreg._operator import Operator, split_arguments
+from opreg._plan_cache import PlanCache, params_key
+from opreg._problem import Problem
+
+_problems: PlanCache[Problem] = PlanCache()
 
 
 def find_handler(positional: tuple[Any, ...], keywords: Mapping[str, Any]) -> ArrayHandler | None:
@@ -26,6 +30,20 @@ def as_any_array(name: str, value: Any) -> Any:
     return value
 
 
+def _problem(
+    operator: Operator, arrays: Mapping[str, Any], params: dict[str, Any], chosen: Settings
+) -> Problem:
+    """Infer once for each call's shapes, as a training loop repeats the same few."""
+    spelling = params_key(params)
+    key = (operator, chosen, spelling, *((n, a.shape, a.dtype) for n, a in arrays.items()))
+    problem = _problems.get(key)
+    if problem is None:
+        problem = problem_of_call(operator, arrays, params, chosen)
+        if spelling is not None:
+            _problems.put(key, problem, 0)
+    return problem
+
+
 def foreign_call(
     name: str, positional: tuple[Any, ...], keywords: Mapping[str, Any], chosen: Settings
 ) -> ForeignCall:
@@ -35,7 +53,7 @@ def foreign_call(
     with naming(operator.name):
         given, params = split_arguments(operator, positional, keywords)
         arrays = {name: as_any_array(name, value) for name, value in given.items()}
-        problem = problem_of_call(operator, arrays, params, chosen)
+        problem = _problem(operator, arrays, params, chosen)
     config = {
         "backend": chosen.backend or "",
         "accuracy": chosen.accuracy,

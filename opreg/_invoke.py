@@ -1,6 +1,5 @@
 """The call by name."""
 
-import pickle
 import weakref
 from collections.abc import Hashable
 from typing import Any, cast
@@ -16,10 +15,8 @@ from opreg._inference import problem_of_call
 from opreg._literals import MAX_ITEMS
 from opreg._operator import Operator, split_arguments
 from opreg._plan import Plan, make_plan
-from opreg._plan_cache import PlanCache
+from opreg._plan_cache import PlanCache, params_key
 from opreg._problem import Array
-
-_PLAIN_TYPES = frozenset({int, float, bool, str, tuple, list, type(None)})
 
 _plans_by_call: PlanCache[Plan] = PlanCache()
 # Calls that spell one problem in different ways share a plan.
@@ -74,14 +71,9 @@ def call_key(
         else:
             return None
     if params:
-        for value in params.values():
-            if type(value) not in _PLAIN_TYPES:
-                return None
-        # A pickle takes lists, and tells 1 from 1.0 and True, where a hash does neither.
-        try:
-            key.append(pickle.dumps(params))
-        except Exception:
+        if (spelling := params_key(params)) is None:
             return None
+        key.append(spelling)
     return tuple(key) if type(operator) is str else None
 
 

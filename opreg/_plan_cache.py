@@ -1,14 +1,29 @@
 """A cache of plans that is bounded in number and in bytes."""
 
+import pickle
 from collections.abc import Hashable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from opreg._locks import ForkSafeLock
 
 MAX_PLANS = 512
 MAX_BYTES = 32 * 2**20
 
+_PLAIN_TYPES = frozenset({int, float, bool, str, tuple, list, type(None)})
+
 Entry = TypeVar("Entry")
+
+
+def params_key(params: dict[str, Any]) -> bytes | None:
+    """Identify parameters without parsing them. Values of other than plain types give None."""
+    for value in params.values():
+        if type(value) not in _PLAIN_TYPES:
+            return None
+    # A pickle takes lists, and tells 1 from 1.0 and True, where a hash does neither.
+    try:
+        return pickle.dumps(params)
+    except Exception:
+        return None
 
 
 class PlanCache(Generic[Entry]):

@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -37,14 +38,18 @@ _OPTIONS = {
 
 def _kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg.Kernel:
     algorithm, (options, rewrites) = ALGORITHMS[operator][name], _OPTIONS[operator]
+    # An Op holds no weights, so a network's equal layers can share one.
+    made: WeakValueDictionary[Problem, opreg.Op] = WeakValueDictionary()
 
     def create_op(problem: Problem) -> opreg.Op | Callable[..., Any]:
         _availability.import_numba()
         if survey(problem, cpu).is_void:
             return lambda *_: np.zeros(problem.output.shape, problem.output.dtype)
-        module, _, kind = algorithm.op.partition(".")
-        make = getattr(importlib.import_module(f"opreg_numba._ops.{module}"), kind)
-        op: opreg.Op = make(problem, survey(problem, cpu).plan(name))
+        op = made.get(problem)
+        if op is None:
+            module, _, kind = algorithm.op.partition(".")
+            make = getattr(importlib.import_module(f"opreg_numba._ops.{module}"), kind)
+            op = made[problem] = make(problem, survey(problem, cpu).plan(name))
         return op
 
     def obstacle(problem: Problem) -> str | None:

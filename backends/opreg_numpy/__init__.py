@@ -6,6 +6,8 @@ from collections.abc import Callable
 import opreg
 from opreg import when
 
+__all__ = ["opreg_kernels"]
+
 # float16 and bfloat16 arrive widened to float32.
 _ANY_GRADIENT = [
     when.dtype("float32", "float64", "complex64", "complex128", "int64"),

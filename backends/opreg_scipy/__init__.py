@@ -4,6 +4,8 @@ import opreg
 from opreg import when
 from opreg_scipy._cost import fft_speedup
 
+__all__ = ["opreg_kernels"]
+
 
 def _direct(problem: opreg.Problem) -> opreg.Op:
     from opreg_scipy._direct import Direct

@@ -1,3 +1,1 @@
 """Bridges to other libraries: `onnx`, `dask` and `autograd`. Each is imported only when used."""
-
-from opreg.interop._extras import require as require

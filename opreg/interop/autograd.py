@@ -13,7 +13,7 @@ import typing as _typing
 from opreg import _registry
 from opreg import invoke as invoke
 from opreg import nd as _nd
-from opreg.interop import require as _require
+from opreg.interop._extras import require as _require
 
 _require("autograd", "autograd")
 

@@ -9,11 +9,13 @@ from opreg.convolution import Geometry
 from opreg_numba._planning.algorithms import ALGORITHMS
 from opreg_numba._planning.correlation import correlation_of
 from opreg_numba._planning.cpu import Cpu
+from opreg_numba._planning.matrices import MAX_PRODUCTS
 
 # A transform must gain this much to be worth its rounding error and its longer compilation.
 _TRANSFORM_HANDICAP = (1.03, 5000)
 _MAX_OFFSET = 2**40
 _MAX_PHASES = 4096
+_SMALL_WINDOW = 2**20  # elements that any algorithm can stage, with no need to plan and see
 
 
 class Survey:
@@ -49,9 +51,13 @@ class Survey:
             return found
         if max(max(a.stride, abs(a.dilate), abs(a.pad)) for a in work.axes) > _MAX_OFFSET:
             return f"a stride, dilation or pad above {_MAX_OFFSET}"
-        if all(abs(axis.dilate) == 1 and axis.stride <= axis.taps for axis in work.axes):
-            return None
         # A huge dilation over a huge pad would stage far more zeros than there is data.
+        spans = (
+            (a.taps + MAX_PRODUCTS) * abs(a.dilate) * a.stride for a in work.axes if a.taps > 1
+        )
+        is_gapless = all(abs(a.dilate) == 1 and a.stride <= a.taps for a in work.axes)
+        if is_gapless or math.prod(spans) * max(work.channels, 64) < _SMALL_WINDOW:
+            return None
         arrays = (*self._problem.inputs.values(), self._problem.output)
         room = 4 * sum(math.prod(spec.shape) for spec in arrays) * work.vectors.itemsize
         needed = self.plan(name).scratch_bytes
@@ -82,4 +88,4 @@ class Survey:
         return best[2]
 
 
-survey = functools.lru_cache(maxsize=16)(Survey)
+survey = functools.lru_cache(maxsize=32)(Survey)

@@ -1,6 +1,6 @@
 """Runs the convolutions of an ONNX model: `ReferenceEvaluator(model, new_ops=OPS)`."""
 
-from opreg.interop import require as _require
+from opreg.interop._extras import require as _require
 
 _require("onnx", "onnx")
 
