@@ -106,9 +106,11 @@ def in_place(tensor: Tensor, windows: Sequence[Window], channels: int) -> Buffer
     return Buffer(tensor, tuple(windows), channels, tensor.strides, tensor.channel_stride, 0)
 
 
-def copy_mode(buffer: Buffer) -> str:
+def copy_mode(buffer: Buffer, repeat: int = 1) -> str:
     """Name the loop that moves data between a buffer and its tensor."""
     tensor = buffer.tensor
+    if repeat > 1:
+        return "elements"
     if buffer.channel_pitch == 1:
         is_dense = tensor.strides[3] == buffer.pitches[3] == tensor.channels == buffer.channels
         if tensor.channel_stride == 1 and buffer.channels > 1:

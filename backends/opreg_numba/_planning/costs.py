@@ -59,14 +59,15 @@ def cheapest(plans: Iterable[Plan], workspace: int) -> Plan:
     return min(plans, key=lambda plan: (max(plan.scratch_bytes, workspace), plan.cycles))
 
 
-def copy(buffer: Buffer, vectors: Vectors) -> float:
+def copy(buffer: Buffer, vectors: Vectors, repeat: int = 1) -> float:
     """Estimate moving one window between a tensor and its buffer."""
     if not buffer.size:
         return 0.0
     *outer, width = (
         min(w.length, n) for w, n in zip(buffer.windows, buffer.tensor.sizes, strict=True)
     )
-    return 60 + math.prod(outer) * copy_row(copy_mode(buffer), width, buffer.channels, vectors)
+    per_row = copy_row(copy_mode(buffer, repeat), width, buffer.channels, vectors)
+    return 60 + repeat * math.prod(outer) * per_row
 
 
 def copy_row(mode: str, width: int, channels: int, vectors: Vectors) -> float:

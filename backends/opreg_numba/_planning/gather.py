@@ -118,7 +118,7 @@ def _candidates(work: Correlation, panels: Panels) -> Iterator[GatherPlan]:
             source = source_buffer(work, panels, reaches, box, groups)
             staged_bytes = source.pixels * source.channels * panels.repeat * itemsize
             slowdown = 1 + 0.15 * costs.spilled(staged_bytes, cpu.l2)
-            staging = costs.copy(source, work.vectors) * (4 * panels.repeat - 3)
+            staging = costs.copy(source, work.vectors, panels.repeat)
             cycles = split.tasks * (costs.TASK + staging)
             cycles += all_panels * (boxes * (100 + compute * slowdown + storing) + packing)
             scratch = (source.size + target.size * (1 + work.term.is_signed)) * itemsize

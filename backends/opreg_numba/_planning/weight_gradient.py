@@ -113,7 +113,7 @@ def _direct_boxes(work: Correlation, panels: Panels) -> Iterator[_Box]:
         per_panel += costs.copy(target, work.vectors)
         for groups in {balanced(panels.groups, chunk) for chunk in group_chunks(panels)}:
             source = _direct_source(work, panels, box, groups)
-            staging = costs.copy(source, work.vectors) * (4 * panels.repeat - 3)
+            staging = costs.copy(source, work.vectors, panels.repeat)
             yield _Box(extents, box, groups, source, target, _NO_SPECTRA, staging, per_panel)
 
 

@@ -74,7 +74,7 @@ def region_of(
             tensor.sizes, tensor.strides, buffer.windows, buffer.pitches, strict=True
         )
     ]
-    mode, most_channels = copy_mode(buffer) if repeat == 1 else "elements", buffer.channels
+    mode, most_channels = copy_mode(buffer, repeat), buffer.channels
     if mode == "whole rows" and buffer.size:
         size, _, scale, offset, length, _ = (value * tensor.channels for value in axes[X])
         axes[X], mode, most_channels = Extent(size, 1, scale, offset, length, 1), "rows", 1
