@@ -11,8 +11,8 @@ from functools import partial
 from opreg import Input, Operator
 from opreg.convolution import _params as p
 from opreg.convolution._facts import FACTS
+from opreg.convolution._gradient_inference import infer_derivative
 from opreg.convolution._gradients import adder_derivative_gradient
-from opreg.convolution._inference import infer_derivative
 from opreg.convolution._rewrites import PAD_BY_MODE, PAD_EXPLICITLY, WIDEN_BY_BATCH
 from opreg.convolution._roles import ROLES
 

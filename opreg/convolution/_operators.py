@@ -7,10 +7,9 @@ from opreg import Input, Operator
 from opreg._problem import Array
 from opreg.convolution import _params as p
 from opreg.convolution._facts import FACTS
+from opreg.convolution._gradient_inference import infer_backward_data, infer_backward_weight
 from opreg.convolution._gradients import adder_gradient, product_gradient
 from opreg.convolution._inference import (
-    infer_backward_data,
-    infer_backward_weight,
     infer_convolution,
     infer_deconvolution,
     infer_group_convolution,

@@ -9,7 +9,7 @@ from opreg import Problem, Rewrite
 from opreg._problem import Array
 from opreg.convolution._geometry import Geometry
 from opreg.convolution._rewrites.adapter import Copying, activated
-from opreg.convolution._rewrites.padding import _place_image, is_mostly_unread
+from opreg.convolution._rewrites.padded_copy import fill_padded, is_mostly_unread
 
 
 def _restate(problem: Problem) -> Problem | None:
@@ -39,7 +39,7 @@ class _Cropped(Copying):
         geometry, whole = Geometry.of(self.outer), self.channels_first(result)
         crop = tuple((-before, -after) for before, after in geometry.pad)
         cropped = geometry._replace(image=whole.shape[2:], pad=crop)
-        _place_image(whole, self.channels_first(out), cropped)
+        fill_padded(whole, self.channels_first(out), cropped, "zeros")
 
 
 CROP_EXPLICITLY = Rewrite("crop explicitly", _restate, _Cropped)

@@ -13,9 +13,9 @@ from opreg import Op, Problem, Rewrite, TensorSpec
 from opreg._problem import Array
 from opreg.convolution._axes import dilated
 from opreg.convolution._geometry import Geometry
-from opreg.convolution._inference import Parts
+from opreg.convolution._parts import Parts
 from opreg.convolution._rewrites.adapter import Adapter, activated
-from opreg.convolution._rewrites.padding import _place_image
+from opreg.convolution._rewrites.padded_copy import fill_padded
 
 
 def _restate(problem: Problem) -> Problem | None:
@@ -112,7 +112,7 @@ class _Strided(_FlippedWeight):
                 image=geometry.result, data_dilate=geometry.stride, pad=tuple(pad)
             )
             placed = np.zeros((*out.shape[:2], *lengths), out.dtype)
-            _place_image(products.reshape(*out.shape[:2], *geometry.result), placed, spread)
+            fill_padded(products.reshape(*out.shape[:2], *geometry.result), placed, spread, "zeros")
             out += placed[tuple(elements)]
 
 

@@ -19,7 +19,7 @@ from opreg._problem import Array
 from opreg.convolution._geometry import Geometry
 from opreg.convolution._rewrites.adapter import Copying
 from opreg.convolution._rewrites.forward_image import IMAGE_BY_FORWARD
-from opreg.convolution._rewrites.padding import is_mostly_unread
+from opreg.convolution._rewrites.padded_copy import is_mostly_unread
 
 
 class _Phases(NamedTuple):

@@ -16,9 +16,9 @@ from opreg import Op, Problem, Rewrite, TensorSpec
 from opreg._problem import Array
 from opreg.convolution._dtypes import is_narrow
 from opreg.convolution._geometry import Geometry
-from opreg.convolution._inference import Parts
+from opreg.convolution._parts import Parts
 from opreg.convolution._rewrites.adapter import Adapter
-from opreg.convolution._rewrites.padding import _borders, _gather, _place_image
+from opreg.convolution._rewrites.padded_copy import fill_padded
 from opreg.convolution._windows import window, window_length
 
 WIDE = np.dtype(np.float32)
@@ -112,10 +112,7 @@ class _Tiled(Adapter):
             image=source.shape[2:], pad=tuple(w.pad for w in windows)
         )
         padded.fill(0)
-        _place_image(source, padded, geometry)
-        if mode != "zeros":
-            for box in _borders(padded.shape, geometry):
-                _gather(source, padded, box, geometry, mode)
+        fill_padded(source, padded, geometry, mode)
 
     def compute(self, out: Array, *inputs: Any) -> None:
         given = dict(zip(self.outer.inputs, inputs, strict=True))

@@ -1,0 +1,152 @@
+"""The steps that the operators' inference rules share. Each settles `params` in place."""
+
+from typing import Any
+
+from opreg import ParamError, ShapeError, TensorSpec
+from opreg.convolution._axes import (
+    Sizes,
+    agree,
+    convolved_size,
+    kernel_size,
+    spatial_rank,
+    spread_over_axes,
+)
+from opreg.convolution._dtypes import output_dtype
+from opreg.convolution._parts import Parts
+
+Inputs = dict[str, TensorSpec]
+Params = dict[str, Any]
+Shapes = dict[str, Sizes | None]
+
+
+def shape_of(inputs: Inputs, name: str) -> Sizes | None:
+    shape: Sizes | None = inputs[name].shape if name in inputs else None
+    return shape
+
+
+def settle_rank(shapes: Shapes, params: Params, is_grouped: bool = False) -> list[Parts]:
+    """Normalise the layout and the per-axis parameters, and take the shapes apart.
+
+    A grouped weight comes back without its first axis, as the weight of one group.
+    """
+    rank = spatial_rank(shapes, params, is_grouped)
+    params["layout"] = str(params["layout"])
+    if rank is not None:
+        spread_over_axes(params, rank)
+    if is_grouped and (weight := shapes["weight"]) is not None:
+        shapes = shapes | {"weight": weight[1:]}
+    return [Parts.of(shape, params["layout"], rank) for shape in shapes.values()]
+
+
+def settle_bias(inputs: Inputs, params: Params) -> int | None:
+    """Settle `no_bias`, and return the length of the bias if that is known."""
+    if params["no_bias"] and "bias" in inputs:
+        raise ParamError("no_bias is True, but a bias was passed")
+    if params["no_bias"] is None:
+        # Where the weight is left to be filled in, so is the bias.
+        params["no_bias"] = "bias" not in inputs and "weight" in inputs
+    shape = shape_of(inputs, "bias")
+    if shape is not None and len(shape) != 1:
+        raise ShapeError(f"bias must have one axis, with a value per filter, got shape {shape}")
+    return None if shape is None else shape[0]
+
+
+def settle_groups(params: Params, channels: int | None) -> int | None:
+    if params["num_group"] == 0 and channels is not None:
+        params["num_group"] = max(channels, 1)
+    groups: int | None = params["num_group"]
+    return groups or None
+
+
+def per_group(what: str, total: int | None, groups: int | None) -> int | None:
+    if total is None or groups is None:
+        return None
+    if total % groups:
+        raise ShapeError(f"num_group {groups} does not divide the {total} {what}")
+    return total // groups
+
+
+def in_all_groups(size: int | None, groups: int | None) -> int | None:
+    return None if size is None or groups is None else size * groups
+
+
+def write_back(inputs: Inputs, params: Params, shapes: Shapes, output: Sizes | None) -> TensorSpec:
+    """Write the inferred shapes back, fill in unknown dtypes, and return the output."""
+    dtype = output_dtype(inputs, params.get("activation"))
+    if params.get("no_bias") is False:
+        shapes = shapes | {"bias": (params["num_filter"],)}
+    for name, shape in shapes.items():
+        own = inputs[name].dtype if name in inputs else None
+        inputs[name] = TensorSpec(shape, dtype if own is None else own)
+    return TensorSpec(output, dtype)
+
+
+def _quotient(total: int | None, part: int | None) -> int | None:
+    return total // part if total and part and total % part == 0 else None
+
+
+def first_known(*sizes: int | None) -> int | None:
+    return next((size for size in sizes if size is not None), None)
+
+
+def settle_convolution(
+    data: Parts, weight: Parts, params: Params, shapes: Shapes, bias: int | None = None
+) -> tuple[Parts, Parts, Parts]:
+    """Complete the data and the flat weight, and return them with the result.
+
+    `shapes` holds the two as the caller gave and named them, for the messages.
+    """
+    of_data, of_weight = (f"{name} {shape}" for name, shape in shapes.items())
+    groups = settle_groups(params, data.inner)
+    per_group(f"channels of {of_data}", data.inner, groups)
+    channels = agree(
+        "the number of input channels",
+        (of_data, data.inner),
+        (f"{of_weight} with num_group {groups}", in_all_groups(weight.inner, groups)),
+    )
+    filters = params["num_filter"] = agree(
+        "the number of filters",
+        (of_weight, weight.outer),
+        ("num_filter", params["num_filter"]),
+        ("the length of bias", bias),
+    )
+    per_group("filters", filters, groups)
+    kernel = result = None
+    if data.spatial is not None and weight.spatial is not None:
+        kernel = kernel_size(params, weight.spatial)
+        result = convolved_size(params, data.spatial, kernel)
+    depth = first_known(weight.inner, per_group("channels", channels, groups))
+    return (
+        Parts(data.outer, channels, data.spatial),
+        Parts(filters, depth, kernel),
+        Parts(data.outer, filters, result),
+    )
+
+
+def flat_weight(group: Parts, shape: Sizes | None, channels: int | None, params: Params) -> Parts:
+    """Settle `num_group` for a grouped weight, and return the weight's flat form."""
+    if shape is not None and shape[0] == 0:
+        raise ShapeError(f"a grouped weight needs at least one group, got shape {shape}")
+    if shape is not None and params["num_group"] == 0:
+        agree("a group's channels", ("num_group 0", 1), (f"weight {shape}", group.inner))
+    groups = agree(
+        "the number of groups",
+        (f"weight {shape}", None if shape is None else shape[0]),
+        ("num_group", settle_groups(params, channels)),
+    )
+    groups = groups or _quotient(channels, group.inner)
+    groups = groups or _quotient(params["num_filter"], group.outer)
+    if groups is None and channels and group.inner:
+        raise ShapeError(
+            f"weight {shape} takes {group.inner} channels in each group, which does not divide "
+            f"the data's {channels}"
+        )
+    params["num_group"] = groups or params["num_group"]
+    return group._replace(outer=in_all_groups(group.outer, groups))
+
+
+def grouped_shape(weight: Parts, group: Parts, params: Params) -> Sizes | None:
+    groups = params["num_group"] or None
+    filters = first_known(group.outer, per_group("filters", weight.outer, groups))
+    shape = weight._replace(outer=filters).shape(params["layout"])
+    return None if shape is None else (groups, *shape)
