@@ -18,13 +18,14 @@ from opreg._errors import (
 from opreg._explain import Explanation, explain
 from opreg._foreign import ArrayHandler, ForeignCall
 from opreg._gradient import GradientContext
+from opreg._hooks import hookimpl
 from opreg._inference import infer, restate
 from opreg._invoke import invoke
 from opreg._kernel import Kernel, Op
 from opreg._operator import Input, Operator, Rewrite
 from opreg._params import Param
 from opreg._problem import Problem, TensorSpec
-from opreg._registry import hookimpl, kernels, operators, register, unregister
+from opreg._registry import kernels, operators, register, unregister
 from opreg._trace import trace
 from opreg._tuning.comparison import compare
 from opreg._tuning.tuner import tune

@@ -1,54 +1,25 @@
-"""Finds plugins, and keeps the operators and kernels that they declare."""
+"""What is registered: the current snapshot, and the calls that read or replace it."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
-import pluggy
-
+from opreg._discovery import load_entry_points
 from opreg._errors import (
     NoKernelError,
     OpregError,
     PluginError,
     UnknownOperatorError,
-    blame,
     brief,
     suggestion,
 )
 from opreg._foreign import ArrayHandler
+from opreg._hooks import Plugin, read_hooks
 from opreg._kernel import Kernel
 from opreg._locks import ForkSafeLock
 from opreg._operator import Operator
 from opreg._tables import printable
-
-hookimpl = pluggy.HookimplMarker("opreg")
-_hookspec = pluggy.HookspecMarker("opreg")
-
-
-class _Hooks:
-    @_hookspec
-    def opreg_operators(self) -> Iterable[Operator]:
-        """Return the operators that the plugin declares."""
-        raise NotImplementedError
-
-    @_hookspec
-    def opreg_kernels(self) -> Iterable[Kernel]:
-        """Return the kernels that the plugin offers."""
-        raise NotImplementedError
-
-    @_hookspec
-    def opreg_array_handlers(self) -> Iterable[ArrayHandler]:
-        """Return the plugin's handlers of other libraries' arrays."""
-        raise NotImplementedError
-
-
-class _Plugin(NamedTuple):
-    name: str
-    source: object
-    operators: list[Operator]
-    kernels: list[Kernel]
-    handlers: list[ArrayHandler]
 
 
 def _rank(kernel: Kernel) -> tuple[float, str]:
@@ -66,7 +37,7 @@ class Registry:
         handlers: By the name of the array type that each takes.
     """
 
-    plugins: tuple[_Plugin, ...] = ()
+    plugins: tuple[Plugin, ...] = ()
     operators: dict[str, Operator] = field(default_factory=dict)
     kernels: dict[str, list[Kernel]] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
@@ -89,7 +60,7 @@ class Registry:
                 + suggestion(backend, known)
             )
 
-    def with_plugins(self, plugins: Iterable[_Plugin]) -> "Registry":
+    def with_plugins(self, plugins: Iterable[Plugin]) -> "Registry":
         """Index these plugins in place of the present ones, or raise `PluginError`."""
         plugins = tuple(plugins)
         names = {kernel.name for plugin in plugins for kernel in plugin.kernels}
@@ -113,7 +84,7 @@ class Registry:
             ranked.sort(key=_rank)
         return new
 
-    def _add_kernel(self, plugin: _Plugin, kernel: Kernel) -> None:
+    def _add_kernel(self, plugin: Plugin, kernel: Kernel) -> None:
         try:
             operator = self.operator(kernel.operator)
             for condition in (*kernel.requires, *kernel.prefers):
@@ -171,7 +142,7 @@ def _discover() -> Registry:
             return known
         _so_far = Registry()
         try:
-            failures = dict(_load_entry_points())
+            failures = dict(load_entry_points(_add))
             _registry = registry = replace(_so_far, failures=failures)
         finally:
             _so_far = None
@@ -180,65 +151,7 @@ def _discover() -> Registry:
     return registry
 
 
-def _load_entry_points() -> Iterator[tuple[str, str]]:
-    """Register each entry point on its own, and yield the name and the reason of each failure."""
-    from importlib.metadata import entry_points
-
-    # Our own go first, so that a clash of names is laid at the newcomer's door.
-    ordered = sorted(
-        entry_points(group="opreg"),
-        key=lambda entry: (getattr(entry.dist, "name", None) != "opreg", entry.name, entry.value),
-    )
-    loaded = []
-    for entry in ordered:
-        name = f"{entry.name} ({entry.value})"
-        try:
-            loaded.append(_read_hooks(entry.load(), name))
-        except (Exception, SystemExit) as error:
-            yield name, f"{type(error).__name__}: {error}"
-        else:
-            _add_those_ready(loaded)  # at once, since the next may call opreg as it is imported
-    yield from _add_those_ready(loaded).items()
-
-
-def _add_those_ready(waiting: list[_Plugin]) -> dict[str, str]:
-    """Move plugins into the registry, and say why the rest cannot go in yet.
-
-    A plugin waits for the one that declares the operator it serves.
-    """
-    refusals = {}
-    for index, plugin in enumerate(waiting):
-        try:
-            _add(plugin)
-        except PluginError as error:
-            refusals[plugin.name] = str(error)
-        else:
-            del waiting[index]
-            return _add_those_ready(waiting)
-    return refusals
-
-
-def _read_hooks(source: object, name: str) -> _Plugin:
-    manager = pluggy.PluginManager("opreg")
-    manager.add_hookspecs(_Hooks)
-    try:
-        manager.register(source() if isinstance(source, type) else source)
-        manager.check_pending()
-        operators = [item for items in manager.hook.opreg_operators() for item in items]
-        kernels = [item for items in manager.hook.opreg_kernels() for item in items]
-        handlers = [item for items in manager.hook.opreg_array_handlers() for item in items]
-    except Exception as error:
-        raise blame(f"plugin {name}", error) from error
-    if not any(hook.get_hookimpls() for hook in vars(manager.hook).values()):
-        raise PluginError(f"plugin {name} has no function marked with @opreg.hookimpl")
-    for items, expected in ((operators, Operator), (kernels, Kernel), (handlers, ArrayHandler)):
-        for item in items:
-            if not isinstance(item, expected):
-                raise PluginError(f"plugin {name} gave {brief(item)} as a {expected.__name__}")
-    return _Plugin(name, source, operators, kernels, handlers)
-
-
-def _add(plugin: _Plugin) -> None:
+def _add(plugin: Plugin) -> None:
     with _lock:
         registry = current()
         if all(other.source is not plugin.source for other in registry.plugins):
@@ -265,7 +178,7 @@ def register(plugin: Any) -> None:
 
     A plugin that is refused raises `PluginError` and changes nothing.
     """
-    _add(_read_hooks(plugin, getattr(plugin, "__name__", type(plugin).__name__)))
+    _add(read_hooks(plugin, getattr(plugin, "__name__", type(plugin).__name__)))
 
 
 def unregister(plugin: Any) -> None:
