@@ -95,6 +95,10 @@ class Dispatch:
                 return Verdict(*found, "")
         return None
 
+    def can_run(self, kernel: Kernel) -> bool:
+        """Say whether the kernel would run if forced, by rewrites if need be."""
+        return self._shortest_route([kernel], forced=True) is not None
+
     def verdicts(self) -> list[Verdict]:
         """Judge every kernel that could bear on the problem, from the highest priority down."""
         return list(self._judge_all(self._kernels(), forced=True))
@@ -141,13 +145,13 @@ class Dispatch:
 
     def _shortest_route(self, namesakes: list[Kernel], forced: bool) -> tuple[Kernel, Route] | None:
         for kernel, route in self._attempts(namesakes, forced):
-            if not any(self._unmet_requirements(kernel, route.problems[-1])):
+            if not any(self.unmet_requirements(kernel, route.problems[-1])):
                 return kernel, route
         return None
 
     def _nearest_miss(self, namesakes: list[Kernel], forced: bool) -> str:
         misses = (
-            (list(self._unmet_requirements(kernel, route.problems[-1])), route)
+            (list(self.unmet_requirements(kernel, route.problems[-1])), route)
             for kernel, route in self._attempts(namesakes, forced)
         )
         nearest = min(misses, key=_remoteness, default=None)
@@ -189,7 +193,8 @@ class Dispatch:
             self._restated[problem, rewrite.name] = _restated(rewrite, problem)
         return self._restated[problem, rewrite.name]
 
-    def _unmet_requirements(self, kernel: Kernel, problem: Problem) -> Iterator[_Reason]:
+    def unmet_requirements(self, kernel: Kernel, problem: Problem) -> Iterator[_Reason]:
+        """Yield a function that words each requirement which the problem does not meet."""
         if kernel.name in self._registry.broken:
             yield partial(str, self._registry.broken[kernel.name])
             return

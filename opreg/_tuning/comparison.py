@@ -13,7 +13,7 @@ from opreg._explain import read_question
 from opreg._problem import Problem
 from opreg._tables import Rows, Table, duration
 from opreg._trace import untraced
-from opreg._tuning.judging import relative_error, tolerance, truth_of
+from opreg._tuning.judging import error_limit, relative_error, truth_of
 from opreg._tuning.operands import operands_of
 from opreg._tuning.trials import Trial, race, start_all
 
@@ -79,7 +79,7 @@ def _judge(trials: list[Trial], expected: Any) -> dict[Trial, float]:
     for trial in trials:
         if trial.result is not None:
             errors[trial] = error = relative_error(trial.result, expected)
-            limit, trial.result = tolerance(trial.result.dtype), None
+            limit, trial.result = error_limit(trial.result.dtype), None
             if not trial.fault and not error <= limit:
                 trial.fault = f"wrong result: the error is {error:.1e}, and the limit {limit:.1e}"
     return errors

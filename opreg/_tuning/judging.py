@@ -8,14 +8,11 @@ import numpy as np
 
 from opreg._errors import PluginError, blame
 from opreg._operator import Operator
+from opreg._precision import in_double, reference_inputs, tolerance
 from opreg._problem import Array, Problem
 from opreg._tuning.deadline import finished_within
 
 REFERENCE_SECONDS = 10.0
-
-# The half-precision limits are two roundings of the result.
-_TOLERANCES = {"float16": 2**-9, "bfloat16": 2**-6, "float32": 5e-5, "complex64": 5e-5}
-_DOUBLE_TOLERANCE = 1e-12
 
 
 class Truth(NamedTuple):
@@ -23,12 +20,8 @@ class Truth(NamedTuple):
     source: str
 
 
-def tolerance(dtype: np.dtype[Any]) -> float:
-    return 0 if dtype.kind in "biu" else _TOLERANCES.get(dtype.name, _DOUBLE_TOLERANCE)
-
-
-def _in_double(array: Array) -> Array:
-    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+def error_limit(dtype: np.dtype[Any]) -> float:
+    return tolerance(dtype, roundings=2)
 
 
 @np.errstate(all="ignore")
@@ -39,7 +32,7 @@ def relative_error(result: Array, expected: Array) -> float:
     is_finite = np.isfinite(expected.astype(result.dtype))
     if not np.array_equal(np.isfinite(result), is_finite):
         return math.inf
-    found, wanted = _in_double(result[is_finite]), _in_double(expected[is_finite])
+    found, wanted = in_double(result[is_finite]), in_double(expected[is_finite])
     largest = float(np.abs(found - wanted).max(initial=0))
     if result.dtype.kind in "biu":
         largest = max(largest, 1)  # they differ, even if by less than a double can tell
@@ -52,8 +45,7 @@ def _from_reference(
     reference, culprit = operator.reference, f"{operator.name}: its reference"
     if reference is None:
         return None
-    wide = {n: a.copy() if a.dtype.kind in "biu" else _in_double(a) for n, a in operands.items()}
-    arrays = list(map(wide.get, operator._argument_names(wide)))
+    arrays = reference_inputs(operator, operands)
     try:
         with np.errstate(all="ignore"):
             result = finished_within(
@@ -76,7 +68,7 @@ def truth_of(
     expected = _from_reference(operator, problem, operands)
     if expected is not None:
         return Truth(expected, "the operator's reference")
-    limit = tolerance(problem.output.dtype)
+    limit = error_limit(problem.output.dtype)
 
     def votes(name: str) -> int:
         return sum(relative_error(other, results[name]) <= limit for other in results.values())

@@ -1,6 +1,6 @@
 """One call to test, and how a kernel stands with it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -36,11 +36,11 @@ class Case:
         return as_kernels_see(self.infer())
 
 
-def objections(kernel: Kernel, problem: Problem) -> list[Any]:
+def objections(kernel: Kernel, problem: Problem) -> list[Callable[[], str]]:
     """Return a function that words each requirement which the problem, as it is, does not meet."""
-    return list(Dispatch(_registry.current(), problem)._unmet_requirements(kernel, problem))
+    return list(Dispatch(_registry.current(), problem).unmet_requirements(kernel, problem))
 
 
 def can_run(kernel: Kernel, problem: Problem) -> bool:
     """Say whether the kernel would run if forced, by rewrites if need be."""
-    return Dispatch(_registry.current(), problem)._shortest_route([kernel], forced=True) is not None
+    return Dispatch(_registry.current(), problem).can_run(kernel)

@@ -14,14 +14,12 @@ import numpy as np
 import opreg
 from opreg import _registry
 from opreg._inference import as_kernels_see
+from opreg._precision import tolerance, widened
 from opreg._problem import Array
 from opreg.testing._case import Case, can_run
 from opreg.testing._family import FAMILY, space_of, terms
-from opreg.testing._operands import ODD_FORMS, Arrays, expected, operands, widened
+from opreg.testing._operands import ODD_FORMS, Arrays, expected, operands
 
-# As a share of the largest output. The two short formats are allowed their own rounding.
-_TOLERANCES = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 5e-5, "complex64": 5e-5}
-_DOUBLE_TOLERANCE = 1e-12
 _MAX_SHOWN = 24
 _THREADS, _ROUNDS = 3, 4
 
@@ -56,7 +54,7 @@ class _Trial:
     def _slots(self) -> tuple[str, ...]:
         return _registry.current().operator(self._case.operator)._input_names
 
-    def _tolerance(self, case: Case, arrays: Arrays, want: Array, is_whole: bool) -> float:
+    def _allowed_error(self, case: Case, arrays: Arrays, want: Array, is_whole: bool) -> float:
         dtype = case.problem.output.dtype
         if dtype.kind in "biu":
             return 0
@@ -70,7 +68,7 @@ class _Trial:
             if case.params.get("activation"):
                 want = expected(case, arrays, activation=None)
         largest = np.abs(want[np.isfinite(want)]).max(initial=least)
-        return float(largest * _TOLERANCES.get(dtype.name, _DOUBLE_TOLERANCE))
+        return float(largest * tolerance(dtype, roundings=1))
 
     def _judge(
         self, got: Array, arrays: Arrays, what: str, is_whole: bool = True, case: Case | None = None
@@ -79,11 +77,11 @@ class _Trial:
         output, want = case.problem.output, expected(case, arrays)
         if (got.shape, got.dtype) != (output.shape, output.dtype):
             raise _MismatchError(f"{what}: got {got.shape} {got.dtype}, expected {output}")
-        tolerance = self._tolerance(case, arrays, want, is_whole)
+        allowed = self._allowed_error(case, arrays, want, is_whole)
         got, rounded = widened(got), widened(want.astype(output.dtype))
         is_close = got == rounded
-        if tolerance:
-            is_close |= np.abs(got - want) <= tolerance
+        if allowed:
+            is_close |= np.abs(got - want) <= allowed
         is_right = np.where(np.isfinite(rounded), is_close, ~np.isfinite(got))
         if is_right.all():
             return
@@ -91,7 +89,7 @@ class _Trial:
         first = tuple(wrong[0].tolist())
         lines = [
             f"{what}: {len(wrong)} of {got.size} outputs are wrong; at {first} got {got[first]}, "
-            f"expected {rounded[first]}" + (f" within {tolerance:.2g}" if tolerance else "")
+            f"expected {rounded[first]}" + (f" within {allowed:.2g}" if allowed else "")
         ]
         shown = {name: widened(a) for name, a in arrays.items()} | {"got": got, "expected": rounded}
         if all(array.size <= _MAX_SHOWN for array in shown.values()):

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from opreg import _registry
+from opreg._precision import reference_inputs
 from opreg._problem import Array, as_dtype
 from opreg.testing._case import Case
 
@@ -31,19 +32,11 @@ def operands(case: Case, random: np.random.Generator, is_whole: bool = True) -> 
     }
 
 
-def widened(array: Array) -> Array:
-    if array.dtype.kind in "biu":
-        return array.copy()
-    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
-
-
 def expected(case: Case, arrays: Arrays, **changes: Any) -> Array:
     """Run the operator's reference in double precision."""
     declared = _registry.current().operator(case.operator)
     assert declared.reference is not None
-    inputs = [widened(arrays[name]) if name in arrays else None for name in declared._input_names]
-    while inputs[-1] is None:
-        inputs.pop()
+    inputs = reference_inputs(declared, arrays)
     with np.errstate(all="ignore"):
         return np.asarray(declared.reference(*inputs, **{**case.problem.params, **changes}))
 
