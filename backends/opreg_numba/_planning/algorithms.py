@@ -124,6 +124,7 @@ _WEIGHT_GRADIENT = {
     **{
         f"winograd{outputs}": _winograd(outputs)._replace(
             obstacle=partial(tilings.obstacle, outputs=outputs, is_gradient=True),
+            least_cycles=partial(weight_gradient.least_winograd_cycles, outputs=outputs),
             plan=partial(weight_gradient.plan_winograd, outputs=outputs),
             op=_GRADIENT_OP,
         )

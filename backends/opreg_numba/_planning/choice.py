@@ -6,6 +6,7 @@ from typing import Any
 
 from opreg import Problem
 from opreg.convolution import Geometry
+from opreg_numba._planning import costs
 from opreg_numba._planning.algorithms import ALGORITHMS
 from opreg_numba._planning.correlation import correlation_of
 from opreg_numba._planning.cpu import Cpu
@@ -65,9 +66,12 @@ class Survey:
             return f"a smallest tile of {needed >> 20} MB"
         return None
 
-    def cycles(self, name: str) -> float:
+    def _handicapped(self, name: str, cycles: float) -> float:
         factor, extra = _TRANSFORM_HANDICAP if self._algorithms[name].is_transform else (1, 0)
-        return float(self.plan(name).cycles * factor + extra)
+        return cycles * factor + extra
+
+    def cycles(self, name: str) -> float:
+        return self._handicapped(name, self.plan(name).cycles)
 
     @functools.cached_property
     def fastest(self) -> str:
@@ -76,7 +80,10 @@ class Survey:
             return "direct"
         work, is_strict = self._work, self._problem.accuracy == "strict"
         bounds = sorted(
-            (algorithm.least_cycles(work) / work.threads, name)
+            (
+                self._handicapped(name, costs.shared_at_best(algorithm.least_cycles(work), work)),
+                name,
+            )
             for name, algorithm in self._algorithms.items()
             if not (is_strict and algorithm.is_transform) and not self.obstacle(name)
         )

@@ -127,3 +127,8 @@ def on_threads(cycles: float, tasks: int, work: Correlation, scratch: int) -> tu
         return cycles, 1
     # Threads seldom finish together, so count on a part of a task more.
     return cycles / tasks * (ceil_div(tasks, threads) + 0.05) + HAND_OFF / 2, threads
+
+
+def shared_at_best(cycles: float, work: Correlation) -> float:
+    """Return a lower bound on what `on_threads` makes of this many cycles, or more."""
+    return min(cycles, cycles / work.threads + HAND_OFF / 2)

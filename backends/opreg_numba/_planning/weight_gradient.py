@@ -224,3 +224,8 @@ def plan_winograd(work: Correlation, outputs: int) -> GradientPlan:
     boxes = _winograd_boxes(work, panels, tilings)
     options = (_shared_out(work, panels, box, size, storing, tilings) for box in boxes)
     return costs.cheapest((plan for plans in options for plan in plans), work.workspace)
+
+
+def least_winograd_cycles(work: Correlation, outputs: int) -> float:
+    # The forward pass's bound counts the tile's stores, of which a long sum has fewer.
+    return 0.8 * winograd.least_cycles(work, outputs)

@@ -167,8 +167,11 @@ def plan_winograd(work: Correlation, outputs: int) -> WinogradPlan:
 
 def least_cycles(work: Correlation, outputs: int) -> float:
     tilings, panels = [tiling_of(axis, outputs) for axis in work.axes], panels_of(work, False)
-    sizes = [tiling.products for tiling in tilings]
+    sizes, (height, breadth) = [tiling.products for tiling in tilings], panels.tile
     per_vector = nonzero_products(tilings) * work.channels * costs.FMA
     per_vector += transform_cycles(sizes, [tiling.outputs for tiling in tilings])
+    per_panel = per_vector * breadth + math.prod(sizes) * costs.TILE / height
+    forward = transform_cycles(sizes, sizes) * math.prod(t.source_phases for t in tilings)
     tiles = math.prod(tiling.units * tiling.tiles for tiling in tilings)
-    return tiles * per_vector * panels.groups * panels.per_group * panels.tile[1]
+    source_vectors = ceil_div(work.groups * work.channels, work.vectors.lanes)
+    return tiles * (per_panel * panels.groups * panels.per_group + forward * source_vectors)
