@@ -7,14 +7,20 @@ import textwrap
 from pathlib import Path
 
 
-def start(script, *arguments, **variables):
-    """Start a file or a string of code. It can import the tests' shared modules."""
+def start(script, *arguments, cwd=None, **variables):
+    """Start a string of code, a file, or a list of Python's own arguments.
+
+    It can import the tests' shared modules. Other keywords are environment variables.
+    """
     paths = [variables.pop("PYTHONPATH", ""), Path(__file__).parent, os.getenv("PYTHONPATH", "")]
     variables["PYTHONPATH"] = os.pathsep.join(str(path) for path in paths if path)
-    source = [script] if isinstance(script, Path) else ["-c", textwrap.dedent(script)]
+    if isinstance(script, str):
+        script = ["-c", textwrap.dedent(script)]
+    source = [script] if isinstance(script, Path) else script
     return subprocess.Popen(
         [sys.executable, *map(str, (*source, *arguments))],
         env=os.environ | {name: str(value) for name, value in variables.items()},
+        cwd=cwd,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -1,15 +1,13 @@
 """The manual's examples run, its links lead somewhere, and what is generated is current."""
 
 import doctest
-import os
 import re
-import subprocess
-import sys
 import tomllib
 from pathlib import Path
 
 import generate_docs
 import pytest
+from processes import run
 
 import opreg
 
@@ -33,14 +31,16 @@ def install(folder):
     (info / "entry_points.txt").write_text("\n".join(["[opreg]", *entries]))
 
 
+def make_cache(folder):
+    """Give a page tunings of its own, but the compiled code of the whole run."""
+    compiled = opreg.cache_dir() / "numba"
+    compiled.mkdir(parents=True, exist_ok=True)
+    (folder / "cache").mkdir()
+    (folder / "cache" / "numba").symlink_to(compiled.resolve(), target_is_directory=True)
+
+
 def run_python(folder, *arguments):
-    done = subprocess.run(
-        [sys.executable, *arguments],
-        cwd=folder,
-        env={**os.environ, "OPREG_CACHE_DIR": str(folder / "cache")},
-        capture_output=True,
-        text=True,
-    )
+    done = run(arguments, cwd=folder, OPREG_CACHE_DIR=folder / "cache")
     assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -56,6 +56,7 @@ def run_examples(page, tmp_path):
     if (tmp_path / "pyproject.toml").exists():
         install(tmp_path)
     (tmp_path / "example.py").write_text("\n".join(script), encoding="utf-8")
+    make_cache(tmp_path)
     run_python(tmp_path, "example.py")
     if any(tmp_path.glob("test_*.py")):
         run_python(tmp_path, "-m", "pytest")

@@ -1,12 +1,10 @@
 """Where the SciPy kernels apply, and the FFT kernel across its blocks."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import scipy.fft
 from conv_cases import Case, assert_case, eligible_kernels, random_arrays, temporary_bytes
+from processes import assert_quiet_success, run
 
 import opreg
 from opreg import TensorSpec
@@ -90,5 +88,6 @@ with opreg.config(num_threads=1):
     opreg.invoke("Convolution", x, w)
 print("scipy.fft" in sys.modules, "scipy.signal" in sys.modules)
 """
-    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert printed.split() == ["scipy.fft", "False", "True", "False"]
+    process = run(script)
+    assert_quiet_success(process)
+    assert process.stdout.split() == ["scipy.fft", "False", "True", "False"]

@@ -1,12 +1,11 @@
 """A stranger's operator, and ways to register or install plugins for the length of one test."""
 
-import os
-import subprocess
 import sys
 from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
+import processes
 import pytest
 
 import opreg
@@ -139,18 +138,7 @@ def install(tmp_path):
 @pytest.fixture
 def run_python(tmp_path):
     """Run a script, or Python with a list of arguments, in a new process."""
-
-    def run(script, **variables):
-        return subprocess.run(
-            [sys.executable, *(["-c", script] if isinstance(script, str) else script)],
-            cwd=tmp_path,
-            env=os.environ | variables,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-
-    return run
+    return partial(processes.run, cwd=tmp_path)
 
 
 @pytest.fixture

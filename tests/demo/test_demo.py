@@ -1,28 +1,20 @@
 """The demo as a user runs it. It needs the `demo` extra, and downloads the weights."""
 
-import os
 import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import skimage.data
 from PIL import Image
+from processes import run
 
 SCRIPT = Path(__file__).parents[2] / "examples" / "resnet18.py"
 EGYPTIAN_CAT, ESPRESSO = 285, 967
 
 
 def demo(*arguments, **variables):
-    return subprocess.run(
-        [sys.executable, SCRIPT, *arguments],
-        env=os.environ | variables,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
+    return run(SCRIPT, *arguments, **variables)
 
 
 def top_five(done):

@@ -1,21 +1,19 @@
 """The speech example. It needs the `onnx` and `peers` extras, and downloads the voice."""
 
 import json
-import os
 import socket
-import subprocess
-import sys
 import wave
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
+from processes import run
 
 import speech
 
 
 def speak(*arguments, **variables):
-    command = [sys.executable, speech.__file__, *arguments]
-    return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    return run(Path(speech.__file__), *arguments, **variables)
 
 
 def test_the_wav_matches_onnx_runtime(tmp_path):

@@ -2,7 +2,6 @@
 
 import math
 import pickle
-import subprocess
 import sys
 from itertools import pairwise
 
@@ -14,6 +13,7 @@ from conv_cases import DTYPES, REFERENCES, Case, assert_case, assert_close, case
 from dask.callbacks import Callback
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from processes import assert_quiet_success, run
 
 import opreg
 
@@ -295,4 +295,4 @@ def test_dask_is_not_imported_for_numpy_arrays():
         "import sys, opreg; opreg.invoke('Convolution', [[[1]]], [[[1]]], backend='numpy');"
         "sys.exit('dask' in sys.modules)"
     )
-    subprocess.run([sys.executable, "-c", code], check=True)
+    assert_quiet_success(run(code))
