@@ -46,7 +46,8 @@ def test_a_pointwise_kernel_reads_the_data_in_place():
 
 @pytest.mark.parametrize("operator", [*SUMS_OF_PRODUCTS, "Adder"])
 def test_a_kernel_larger_than_the_workspace_is_summed_in_parts(operator):
-    _, weight, _ = arrays = random_arrays((1, 1, 100, 101), (1, 1, 99, 97), (1,), dtype="float64")
+    # The weight must outweigh the 200 KB of buffers that einsum always takes in NumPy 2.0.
+    _, weight, _ = arrays = random_arrays((1, 1, 200, 201), (1, 1, 199, 197), (1,), dtype="float64")
     case = as_operator(Case(arrays, {"pad": 1, "workspace": 0}), operator)
     results = []
     for kernel in ["numpy.im2col"] + ["numpy.depthwise"] * (operator in SUMS_OF_PRODUCTS):
