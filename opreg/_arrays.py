@@ -18,12 +18,24 @@ def _is_masked(value: Any) -> bool:
     return isinstance(value, masked.MaskedArray)
 
 
+def _read(value: Any) -> Array:
+    """Do as `numpy.asarray`, and also take the PyTorch tensors that it cannot spell."""
+    torch = sys.modules.get("torch")  # not imported for this: then no tensor exists
+    tensor_type: Any = getattr(torch, "Tensor", ())
+    if not isinstance(value, tensor_type):
+        return np.asarray(value)
+    tensor = value.resolve_conj().resolve_neg()
+    if str(tensor.dtype) == "torch.bfloat16":
+        return np.asarray(tensor.float()).astype(as_dtype("bfloat16"))
+    return np.asarray(tensor)
+
+
 def as_array(name: str, value: Any) -> Array:
     """View any array-like as an ndarray."""
     if type(value) is np.ndarray:
         return value
     try:
-        array = np.asarray(value)
+        array = _read(value)
     except ValueError as error:
         raise ShapeError(f"{name} is not a rectangular array: {error}") from None
     except (TypeError, RuntimeError) as error:

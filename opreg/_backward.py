@@ -18,6 +18,7 @@ from opreg._errors import (
     blame,
     brief,
     naming,
+    suggestion,
 )
 from opreg._foreign import ArrayHandler
 from opreg._gradient import GradientContext
@@ -202,8 +203,8 @@ def _wanted(operator: Operator, wrt: Any, arrays: Mapping[str, Array]) -> tuple[
     for name in names:
         if not isinstance(name, str) or name not in arrays:
             raise ParamError(
-                f"{operator.name}: wrt names {brief(name)}, but the inputs passed are "
-                + ", ".join(arrays)
+                f"{operator.name}: wrt names {brief(name)}, which is not among the inputs passed; "
+                + suggestion(name, arrays)
             )
     return tuple(dict.fromkeys(names))
 

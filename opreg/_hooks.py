@@ -1,7 +1,8 @@
 """The hooks that a plugin implements, and what calling them gives."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from inspect import signature
+from typing import NamedTuple, TypeGuard
 
 import pluggy
 
@@ -43,11 +44,19 @@ class Plugin(NamedTuple):
     handlers: list[ArrayHandler]
 
 
+def _needs_instance(source: object) -> TypeGuard[type]:
+    """Say whether this is a class, other than a mere namespace of hooks that take no `self`."""
+    if not isinstance(source, type):
+        return False
+    names = [name for name in vars(_Hooks) if name.startswith("opreg_") and hasattr(source, name)]
+    return not names or any(signature(getattr(source, name)).parameters for name in names)
+
+
 def read_hooks(source: object, name: str) -> Plugin:
     manager = pluggy.PluginManager("opreg")
     manager.add_hookspecs(_Hooks)
     try:
-        manager.register(source() if isinstance(source, type) else source)
+        manager.register(source() if _needs_instance(source) else source)
         manager.check_pending()
         operators = [item for items in manager.hook.opreg_operators() for item in items]
         kernels = [item for items in manager.hook.opreg_kernels() for item in items]

@@ -11,9 +11,18 @@ import numpy as np
 from opreg import _registry
 from opreg._arrays import as_spec
 from opreg._config import Settings, settings
-from opreg._errors import OpregError, ParamError, PluginError, ShapeError, blame, brief, naming
+from opreg._errors import (
+    OpregError,
+    ParamError,
+    PluginError,
+    ShapeError,
+    blame,
+    brief,
+    naming,
+    suggestion,
+)
 from opreg._operator import Operator, parse_params, split_arguments
-from opreg._problem import Problem, Record, TensorSpec
+from opreg._problem import MAX_AXES, Problem, Record, TensorSpec
 
 
 class MissingInputError(ParamError):
@@ -114,17 +123,31 @@ def problem_of_question(
     names: list[Any] = [constants] if is_single else list(constants)
     for name in names:
         if not isinstance(name, str) or name not in operator._input_names:
-            known = ", ".join(operator._input_names)
-            raise ParamError(f"constants names {brief(name)}, but the inputs are {known}")
+            hint = suggestion(name, operator._input_names)
+            raise ParamError(f"constants names {brief(name)}, which is no input; {hint}")
     problem = make_problem(operator, specs, params, chosen, names)
     _check_present(operator, problem.inputs)
     return as_kernels_see(problem)
+
+
+def _shapes_in_vectors(operator: Operator, given: Mapping[str, Any]) -> dict[str, TensorSpec]:
+    """Read integer vectors as shapes. An optional input, such as a bias, may truly be one."""
+    return {
+        declared.name: TensorSpec(value.tolist())
+        for declared in operator.inputs
+        if isinstance(value := given.get(declared.name), np.ndarray)
+        and not declared.optional
+        and value.ndim == 1
+        and value.dtype.kind in "iu"
+        and value.size <= MAX_AXES
+    }
 
 
 def infer(operator: str, /, *inputs: Any, **params: Any) -> Problem:
     """Work out a call's shapes, dtypes and normalised parameters without running it.
 
     An input is an array, a `TensorSpec` or a shape, and None stands for an unknown size.
+    An integer vector counts as a shape where the operator cannot take it as an array.
     Inputs that are left out are filled in from the parameters.
 
     >>> p = infer("Convolution", (None, 3, 224, 224), kernel=7, num_filter=64, stride=2, pad=3)
@@ -135,7 +158,13 @@ def infer(operator: str, /, *inputs: Any, **params: Any) -> Problem:
     with naming(declared.name):
         given, params = split_arguments(declared, inputs, params)
         specs = {name: as_spec(name, value) for name, value in given.items()}
-        return make_problem(declared, specs, params, settings())
+        try:
+            return make_problem(declared, specs, params, settings())
+        except ShapeError:
+            shapes = _shapes_in_vectors(declared, given)
+            if not shapes:
+                raise
+        return make_problem(declared, specs | shapes, params, settings())
 
 
 def restate(

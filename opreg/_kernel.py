@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -70,8 +71,10 @@ class Kernel:
             raise PluginError(f"a kernel is named 'backend.algorithm', got {brief(self.name)}")
         if not callable(self.create_op):
             raise PluginError(f"kernel {self.name}: create_op must be callable")
-        if not isinstance(self.priority, int | float) or not math.isfinite(self.priority):
+        if not isinstance(self.priority, Real) or not math.isfinite(self.priority):
             raise PluginError(f"kernel {self.name}: priority {brief(self.priority)} is no number")
+        if isinstance(self.priority, np.generic):
+            object.__setattr__(self, "priority", self.priority.item())
         for field in ("requires", "prefers"):
             given = getattr(self, field)
             conditions = tuple(given) if isinstance(given, list | tuple) else (given,)

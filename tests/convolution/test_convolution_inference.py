@@ -143,3 +143,10 @@ def test_a_dtype_that_is_not_a_number_is_refused(dtype):
 def test_an_activation_needs_real_numbers():
     with pytest.raises(DTypeError, match="relu needs real numbers, got complex64"):
         infer(TensorSpec(DATA, "complex64"), WEIGHT, activation="relu")
+
+
+def test_an_integer_vector_is_a_shape_unless_it_can_be_the_bias():
+    data, weight = np.int32([1, 32, 512, 512, 256]), np.int32([2, 32, 3, 3, 3])
+    problem = infer(data, weight, np.int32([7, 7]))
+    assert problem.output.shape == (1, 2, 510, 510, 254)
+    assert problem.inputs["bias"].shape == (2,)

@@ -136,6 +136,7 @@ def test_a_helper_runs_elsewhere_if_the_forced_backend_lacks_it(scale):
         (np.ma.array(GRAD), {}, opreg.DTypeError, "grad is a masked array"),
         (None, {}, opreg.ParamError, "grad.* is missing"),
         (GRAD, {"wrt": "offset"}, opreg.ParamError, "wrt names 'offset'.* data, gain"),
+        (GRAD, {"wrt": "gian"}, opreg.ParamError, "wrt names 'gian'.* did you mean 'gain'"),
         (GRAD, {"wrt": 0}, opreg.ParamError, "wrt names 0"),
         (GRAD, {"time": 2}, opreg.ParamError, "has no parameter .*'times'"),
         (GRAD, {"wrt": "gain", "backend": "bets"}, opreg.NoKernelError, "there is no .*'best'"),

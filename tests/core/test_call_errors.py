@@ -51,7 +51,7 @@ def test_a_misspelt_operator_gets_the_nearest(call):
         (((2,),), {}, "gain is missing"),
         (((None, 2), (2,)), {}, "takes every size"),
         (((-1, 2), (2,)), {}, "negative"),
-        (((2,), (2,)), {"constants": ["gian"]}, "'gian', but the inputs are data, gain, shift"),
+        (((2,), (2,)), {"constants": ["gian"]}, "'gian'.* did you mean 'gain'"),
     ],
 )
 def test_a_bad_question(log, inputs, options, message):

@@ -152,3 +152,10 @@ def test_cpu_tensors_are_taken_as_arrays():
     x, w = map(torch.from_numpy, random_arrays((2, 3, 6, 5), (4, 3, 3, 3)))
     result = opreg.invoke("Convolution", x.to(memory_format=torch.channels_last), w)
     assert_close(result, functional.conv2d(x, w).numpy())
+
+
+def test_bfloat16_and_lazily_conjugated_tensors_are_taken():
+    x, w = torch.tensor([[[1.5, 2.0]]]), torch.tensor([[[2.0]]])
+    narrow = opreg.invoke("Convolution", x.bfloat16(), w.bfloat16(), backend="numpy")
+    assert (narrow.dtype.name, narrow.tolist()) == ("bfloat16", [[[3, 4]]])
+    assert opreg.invoke("Convolution", (x * 1j).conj(), w).tolist() == [[[-3j, -4j]]]
