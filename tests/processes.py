@@ -42,3 +42,12 @@ def run(script, *arguments, **variables):
 
 def assert_quiet_success(process):
     assert (process.returncode, process.stderr) == (0, "")
+
+
+def publish_entry_points(folder, name, modules):
+    """Write what pip would, so that a process in this folder finds the modules as plugins."""
+    info = folder / f"{name.replace('-', '_')}-1.0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
+    entries = (f"{entry} = {module}" for entry, module in modules.items())
+    (info / "entry_points.txt").write_text("\n".join(["[opreg]", *entries]))

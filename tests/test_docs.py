@@ -7,7 +7,7 @@ from pathlib import Path
 
 import generate_docs
 import pytest
-from processes import run
+from processes import publish_entry_points, run
 
 import opreg
 
@@ -22,13 +22,8 @@ BLOCK = re.compile(r"^```(python|toml)\n(?:# (\w+\.\w+)\n)?(.*?)^```", re.DOTALL
 
 
 def install(folder):
-    """Publish a project's entry points as pip would, without needing the network."""
     project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
-    info = folder / f"{project['name'].replace('-', '_')}-{project['version']}.dist-info"
-    info.mkdir()
-    (info / "METADATA").write_text(f"Name: {project['name']}\nVersion: {project['version']}\n")
-    entries = (f"{name} = {module}" for name, module in project["entry-points"]["opreg"].items())
-    (info / "entry_points.txt").write_text("\n".join(["[opreg]", *entries]))
+    publish_entry_points(folder, project["name"], project["entry-points"]["opreg"])
 
 
 def make_cache(folder):

@@ -127,10 +127,7 @@ def install(tmp_path):
     def write(**modules):
         for name, source in modules.items():
             (tmp_path / f"{name}.py").write_text(source)
-            info = tmp_path / f"{name}-1.0.dist-info"
-            info.mkdir()
-            (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
-            (info / "entry_points.txt").write_text(f"[opreg]\n{name} = {name}\n")
+            processes.publish_entry_points(tmp_path, name, {name: name})
 
     return write
 
