@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NoReturn
 
-from opreg._errors import ParamError, suggestion
+from opreg._errors import ParamError, ShapeError, suggestion
 from opreg._literals import plain
 from opreg._operator import Operator
 from opreg._params import leaves
@@ -100,11 +100,12 @@ class OneOf(Condition):
             return False
         if self.maximum is not None and any(x is None or x > self.maximum for x in leaves(found)):
             return False
-        _, values = self.resolve(operator)
+        name, values = self.resolve(operator)
         return (
             not values
             or all(leaf in values for leaf in leaves(found))
             or any(matches(value, found) for value in values)
+            or any(_stands_for(value, name, operator, problem) for value in values)
         )
 
     def _found(self, operator: Operator, problem: Problem) -> list[str]:
@@ -116,7 +117,7 @@ class OneOf(Condition):
     def _refusal(self, operator: Operator, problem: Problem) -> str:
         found = self._read(operator, problem)
         name, values = self.resolve(operator)
-        if len(values) == 1 and isinstance(found, tuple) and not isinstance(values[0], tuple):
+        if len(values) == 1 and isinstance(found, tuple) and not isinstance(values[0], tuple | str):
             values = (_spread(values[0], found),)
         return f"{OneOf(name, values, self.minimum, self.maximum)}, got {found}"
 
@@ -130,6 +131,18 @@ class OneOf(Condition):
         elif self.maximum is not None:
             parts.append(f"at most {self.maximum}")
         return f"{self.name} {', '.join(parts)}" if parts else f"any {self.name}"
+
+
+def _stands_for(word: Any, name: str, operator: Operator, problem: Problem) -> bool:
+    """Say whether inference turns a word, such as pad's "same", into the problem's numbers."""
+    if not isinstance(word, str) or not isinstance(problem.params.get(name), tuple):
+        return False
+    params = {**problem.params, name: word}
+    try:
+        operator.infer(dict(problem.inputs), params)
+    except (ParamError, ShapeError):
+        return False
+    return bool(params[name] == problem.params[name])
 
 
 def _spread(scalar: Any, like: Any) -> Any:

@@ -112,3 +112,11 @@ def test_opt_in_parameters_are_hidden_unless_named(judge, name, value, opts_in):
     is_chosen, reason = judge(requires, (1, 3, 3, 3), (2, 3, 3, 3), pad=1, **{name: value})
     assert is_chosen == opts_in
     assert opts_in or f"needs {name}" in reason
+
+
+@pytest.mark.parametrize(
+    ("pad", "holds"), [("same", True), (((1, 2),), True), ("same_lower", False), (0, False)]
+)
+def test_a_word_holds_for_the_numbers_that_it_stands_for(plug, pad, holds):
+    plug(opreg.Kernel("mine.k", "Convolution", print, priority=200, requires=[when.pad("same")]))
+    assert (opreg.explain("Convolution", (1, 1, 8), (1, 1, 4), pad=pad).chosen == "mine.k") == holds
