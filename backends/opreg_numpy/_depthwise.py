@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from opreg_numpy._tiling import Tile, ufunc_buffers
 from opreg_numpy._windows import Array
 
 # n is the batch, g the groups, c and f the channels and the filters of one.
@@ -13,6 +14,11 @@ def contract(subscripts: str, rank: int, left: Array, right: Array) -> Array:
     subscripts = subscripts.replace("t", _TAPS[:rank]).replace("p", _PIXELS[:rank])
     sums: Array = np.einsum(subscripts, left, right)
     return sums
+
+
+def buffered(tile: Tile) -> int:
+    """Return the elements that einsum may buffer. NumPy 2.0 does for every operand."""
+    return ufunc_buffers(3, tile.window_size)
 
 
 def groups_last(weight: Array) -> Array:

@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 import numpy as np
 
-from opreg_numpy._depthwise import contract, groups_last
+from opreg_numpy._depthwise import buffered, contract, groups_last
 from opreg_numpy._tiled import Tiled
 from opreg_numpy._tiling import Tile, ufunc_buffers
 from opreg_numpy._windows import Array, patch_size, windows
@@ -56,7 +56,7 @@ class Depthwise(_Forward):
     _uses_blas = False
 
     def _held(self, tile: Tile) -> int:
-        return super()._held(tile) + tile.weight_size
+        return super()._held(tile) + tile.weight_size + buffered(tile)
 
     def _sum(self, seen: Array, weight: Array, shape: tuple[int, ...]) -> Array:
         return contract("ngctp,fctg->ngfp", self._geometry.rank, seen, groups_last(weight))

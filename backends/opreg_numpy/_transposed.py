@@ -6,7 +6,7 @@ Only real elements are multiplied, so a stride costs nothing and a NaN goes only
 import math
 from abc import abstractmethod
 
-from opreg_numpy._depthwise import contract, groups_last
+from opreg_numpy._depthwise import buffered, contract, groups_last
 from opreg_numpy._tiled import Tiled
 from opreg_numpy._tiling import Tile, ufunc_buffers
 from opreg_numpy._windows import Array, add_windows
@@ -50,7 +50,7 @@ class Depthwise(_Transposed):
     _uses_blas = False
 
     def _held(self, tile: Tile) -> int:
-        return super()._held(tile) + tile.weight_size
+        return super()._held(tile) + tile.weight_size + buffered(tile)
 
     def _spread(self, result: Array, weight: Array) -> Array:
         return contract("ngfp,fctg->ngctp", self._geometry.rank, result, groups_last(weight))

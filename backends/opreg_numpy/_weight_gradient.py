@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 
-from opreg_numpy._depthwise import contract
+from opreg_numpy._depthwise import buffered, contract
 from opreg_numpy._tiled import Tiled
 from opreg_numpy._tiling import Tile
 from opreg_numpy._windows import Array, patch_size, windows
@@ -41,6 +41,9 @@ class Depthwise(_WeightGradient):
     """Sums straight from the windows. With one filter to a channel, a copy would be read once."""
 
     _uses_blas = False
+
+    def _held(self, tile: Tile) -> int:
+        return super()._held(tile) + buffered(tile)
 
     def _sum(self, result: Array, seen: Array, shape: tuple[int, ...]) -> Array:
         return contract("ngfp,ngctp->gfct", self._geometry.rank, result, seen)

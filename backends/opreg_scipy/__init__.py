@@ -7,13 +7,13 @@ from opreg_scipy._cost import fft_speedup
 __all__ = ["opreg_kernels"]
 
 
-def _direct(problem: opreg.Problem) -> opreg.Op:
+def _create_direct(problem: opreg.Problem) -> opreg.Op:
     from opreg_scipy._direct import Direct
 
     return Direct(problem)
 
 
-def _fft(problem: opreg.Problem) -> opreg.Op:
+def _create_fft(problem: opreg.Problem) -> opreg.Op:
     from opreg_scipy._fft import OverlapSave
 
     return OverlapSave(problem)
@@ -25,7 +25,7 @@ def opreg_kernels() -> list[opreg.Kernel]:
         opreg.Kernel(
             "scipy.direct",
             "Convolution",
-            _direct,
+            _create_direct,
             priority=5,
             requires=[
                 when.dtype("float32", "float64"),
@@ -38,7 +38,7 @@ def opreg_kernels() -> list[opreg.Kernel]:
         opreg.Kernel(
             "scipy.fft",
             "Convolution",
-            _fft,
+            _create_fft,
             priority=45,
             requires=[
                 when.dtype("float32", "float64", "complex64", "complex128"),
