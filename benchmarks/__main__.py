@@ -42,7 +42,7 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; the default is all")
-    add("--rounds", type=_positive, default=5, help="the turns that each library takes on a layer")
+    add("--rounds", type=_positive, default=10, help="the turns that each library takes on a layer")
     add("--problems", type=_positive, default=200, help="the random layers of the section 'choice'")
     add("--match", default="", help="run only layers whose name contains this, and write nothing")
     add("--page", type=Path, default=PAGE, help="the page whose marked sections are rewritten")

@@ -1,5 +1,6 @@
 """Races libraries against each other, each in a process of its own."""
 
+import itertools
 import multiprocessing
 import os
 from collections.abc import Callable, Mapping
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from threadpoolctl import threadpool_limits
 
+from benchmarks.contenders import OPREG
 from benchmarks.timing import Call, Results, check, median_seconds, wait_until_idle
 
 _TURN_SECONDS = 0.03
@@ -45,7 +47,9 @@ def _enter(name: str, prepare: Callable[[], Call]) -> Results:
     return results
 
 
-def _take_turn(name: str) -> float:
+def _take_turn(name: str, core: int | None) -> float:
+    if core is not None:
+        os.sched_setaffinity(0, {core})
     seconds = median_seconds(_calls[name], _TURN_SECONDS)
     wait_until_idle()
     return seconds
@@ -60,6 +64,9 @@ class Arena:
 
     def __init__(self, threads: int, rounds: int) -> None:
         self._threads, self._rounds = threads, rounds
+        # Cores differ from moment to moment, so all the turns of a round use the same one.
+        can_pin = threads == 1 and hasattr(os, "sched_getaffinity")
+        self._cores: list[int | None] = [*sorted(os.sched_getaffinity(0))] if can_pin else [None]
         self._processes: dict[str, ProcessPoolExecutor] = {}
 
     def __enter__(self) -> Self:
@@ -79,11 +86,14 @@ class Arena:
         """Check each entry, and return its seconds: the lowest of its turns' medians."""
         for name, entry in entries.items():
             results = self.run(entry.library, _enter, name, entry.prepare)
-            check(f"{title}: {name}", results, entry.expected)
+            check(f"{title}: {name}", results, entry.expected, is_peer=entry.library != OPREG)
         wait_until_idle()
         rounds = [
-            {name: self.run(entry.library, _take_turn, name) for name, entry in entries.items()}
-            for _ in range(self._rounds)
+            {
+                name: self.run(entry.library, _take_turn, name, core)
+                for name, entry in entries.items()
+            }
+            for core in itertools.islice(itertools.cycle(self._cores), self._rounds)
         ]
         for name, entry in entries.items():
             self.run(entry.library, _leave, name)

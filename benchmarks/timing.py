@@ -11,6 +11,9 @@ Call = Callable[[], Results]
 
 # The largest error allowed, over the largest output. These are opreg's documented bounds.
 _TOLERANCE = {"float32": 5e-5, "float64": 1e-12}
+# A peer makes no such promise: PyTorch's weight gradient over a large image is off by 6e-4. Its
+# check only shows that it was asked for the same function.
+_SAME_FUNCTION = 1e-2
 
 _NAP_SECONDS = 0.005
 _MAX_NAPS = 100
@@ -20,12 +23,13 @@ class BenchmarkError(Exception):
     """The run cannot go on, for a reason that needs no traceback."""
 
 
-def check(label: str, results: Results, expected: Results) -> None:
+def check(label: str, results: Results, expected: Results, is_peer: bool = False) -> None:
     for result, right in zip(results, expected, strict=True):
         if result.shape != right.shape:
             raise BenchmarkError(f"{label} gave shape {result.shape}, not {right.shape}")
         error = np.abs(result - right).max() / np.abs(right).max()
-        if not error <= _TOLERANCE[result.dtype.name]:  # written so that NaN fails
+        # Written so that NaN fails.
+        if not error <= (_SAME_FUNCTION if is_peer else _TOLERANCE[result.dtype.name]):
             raise BenchmarkError(f"{label} is wrong by {error:.1e} of the largest output")
 
 
