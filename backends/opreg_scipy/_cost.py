@@ -11,7 +11,6 @@ _FEWEST_TAPS = 32
 
 # Nanoseconds on one core for each multiplication, in real float64.
 _TUNED_NS = 2 / 40
-_TUNED_SIGNAL_NS = 2 / 28  # one channel and one filter, along one axis
 _BLAS_NS = 2 / 30
 _IM2COL_NS = 0.7  # for each element copied
 
@@ -24,8 +23,7 @@ def _direct_nanoseconds(problem: opreg.Problem) -> float:
     if is_complex or g.rank > 3:  # no tuned kernel takes these
         multiplying = g.products * _BLAS_NS * (2 if is_complex else 1) / problem.num_threads
         return width * (multiplying + g.products / g.filters * _IM2COL_NS)
-    is_signal = g.rank == g.channels == g.filters == 1
-    return width * g.products * (_TUNED_SIGNAL_NS if is_signal else _TUNED_NS) / problem.num_threads
+    return width * g.products * _TUNED_NS / problem.num_threads
 
 
 def fft_speedup(problem: opreg.Problem) -> float:

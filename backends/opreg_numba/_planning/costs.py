@@ -18,6 +18,8 @@ FMA = 0.53  # two a cycle, less what the loop around them takes
 LANEWISE_FMA = 0.65  # which needs a load of its own
 DISTANCE = 0.8  # a difference, its magnitude and a sum
 SIGNED = 2.0  # a difference, its sign and a product
+POINTWISE_FMA = 0.51  # with no table to read
+TRANSPOSED_VECTOR = 3.5
 FMA_LATENCY = 4
 TILE = 27  # to enter a tile, and to store it
 PRODUCT = 20  # to start on one of Winograd's matrix products
@@ -83,7 +85,7 @@ def copy_row(mode: str, width: int, channels: int, vectors: Vectors) -> float:
     side = min(32 // vectors.itemsize, vectors.lanes, 1 << min(width, channels).bit_length() >> 1)
     if mode == "elements" or side < 2:
         return channels * (2 + 1.3 * width)
-    return ceil_div(channels, side) * (3 + ceil_div(width, side) * 2.8 * side)
+    return ceil_div(channels, side) * (3 + ceil_div(width, side) * TRANSPOSED_VECTOR * side)
 
 
 def products(rows: int, depth: float, tile: tuple[int, int], per_product: float = FMA) -> float:

@@ -35,7 +35,7 @@ def obstacle(work: Correlation) -> str | None:
 
 def least_cycles(work: Correlation) -> float:
     vectors = work.axes[0].target * work.axes[3].target / work.vectors.lanes
-    return vectors * work.groups * work.filters * work.channels * costs.FMA
+    return vectors * work.groups * work.filters * work.channels * costs.POINTWISE_FMA
 
 
 def _candidates(work: Correlation) -> Iterator[PointwisePlan]:
@@ -58,7 +58,7 @@ def _candidates(work: Correlation) -> Iterator[PointwisePlan]:
                 (1, 1, 1, chunk, 1, filters),
             )
             per_task = panels / split.counts[3]
-            compute = per_task * costs.products(filters, work.channels, tile)
+            compute = per_task * costs.products(filters, work.channels, tile, costs.POINTWISE_FMA)
             compute = costs.streamed(
                 compute, weight_bytes / split.counts[5], weight_bytes * work.groups, work
             )
