@@ -36,9 +36,12 @@ class Stored:
         if isinstance(value, tuple):
             value = [value]
         if isinstance(value, list):
-            value = np.array(
-                [[self._word(field) for field in record] for record in value], np.int64
-            )
+            words = [
+                field if type(field) is int else self._word(field)
+                for record in value
+                for field in record
+            ]
+            value = np.array(words, np.int64)
         if not isinstance(value, np.ndarray):
             return int(value or 0)
         if id(value) not in self._addresses:

@@ -4,6 +4,7 @@ With holes in the source (data dilation, or the stride of a transposed convoluti
 phase is a product of its own over the taps that meet data, so no zero is ever multiplied.
 """
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -22,8 +23,9 @@ from opreg_numba._planning.boxes import balanced
 from opreg_numba._planning.buffers import Buffer
 from opreg_numba._planning.correlation import Correlation, Phase
 from opreg_numba._planning.cpu import Vectors
-from opreg_numba._planning.gather import GatherPlan
+from opreg_numba._planning.gather import plan_gather
 from opreg_numba._planning.panels import Panels
+from opreg_numba._planning.plans import PanelPlan
 from opreg_numba._runtime.job import Job, ScratchLayout
 from opreg_numba._runtime.launch import operands_at
 from opreg_numba._tiles import staging
@@ -141,7 +143,7 @@ def depth_block(work: Correlation, width: int, depth: int) -> int:
     )
 
 
-def _phase_products(plan: GatherPlan) -> Iterator[tuple[Product, Terms]]:
+def _phase_products(plan: PanelPlan) -> Iterator[tuple[Product, Terms]]:
     work, packed = plan.work, 0
     for numbered in itertools.product(*(enumerate(axis.phases()) for axis in work.axes)):
         remainders, phases = zip(*numbered, strict=True)
@@ -152,7 +154,7 @@ def _phase_products(plan: GatherPlan) -> Iterator[tuple[Product, Terms]]:
 
 
 class GatherOp(PanelOp):
-    def __init__(self, problem: Problem, plan: GatherPlan) -> None:
+    def __init__(self, problem: Problem, plan: PanelPlan) -> None:
         work, panels, vectors = plan.work, plan.panels, plan.work.vectors
         phases = list(_phase_products(plan))
         items = [product for product, _ in phases]
@@ -199,6 +201,20 @@ class GatherOp(PanelOp):
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         self.run(out, *inputs)
+
+
+class Recomputation:
+    """The direct kernel, for a call in which another has spread a NaN or an Inf too far."""
+
+    def __init__(self, problem: Problem, work: Correlation) -> None:
+        self._problem, self._work = problem, work
+
+    @functools.cached_property
+    def _op(self) -> GatherOp:
+        return GatherOp(self._problem, plan_gather(self._work._replace(is_bound=False)))
+
+    def compute(self, out: NDArray[Any], source: NDArray[Any], weight: Any, *bias: Any) -> None:
+        self._op.compute(out, source, weight.plain if self._work.is_bound else weight, *bias)
 
 
 class AdderDataGradientOp(GatherOp):

@@ -9,6 +9,7 @@ from opreg_numba._jit.records import Code, Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._ops.filters import Bank, Panel, panel_at
 from opreg_numba._planning.cpu import Vectors
+from opreg_numba._planning.plans import PanelPlan
 from opreg_numba._runtime import scratch
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._runtime.launch import operands_at
@@ -63,7 +64,7 @@ class PanelOp(JobOp):
     """Packs a constant weight once. Any other is packed at each call, ahead or inside the tasks."""
 
     def prepare_packing(
-        self, plan: Any, packer: Packer, spare_size: int, layout: ScratchLayout
+        self, plan: PanelPlan, packer: Packer, spare_size: int, layout: ScratchLayout
     ) -> Packer:
         """Set up packing ahead if the plan calls for it, and return the packer for the tasks."""
         work, count = plan.work, plan.panels.groups * plan.panels.per_group

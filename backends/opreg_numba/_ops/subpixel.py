@@ -1,6 +1,5 @@
 """The subpixel kernels: one correlation over all the phases, whose planes are then interleaved."""
 
-import functools
 import itertools
 from typing import Any
 
@@ -9,14 +8,14 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 import opreg
-from opreg_numba._ops.gather import GatherOp
+from opreg_numba._ops.gather import GatherOp, Recomputation
 from opreg_numba._ops.packed import Packed
 from opreg_numba._ops.winograd import WinogradOp
 from opreg_numba._planning.buffers import ceil_div
 from opreg_numba._planning.correlation import Axis
-from opreg_numba._planning.gather import GatherPlan, plan_gather
 from opreg_numba._planning.subpixel import SubpixelPlan
 from opreg_numba._planning.tilings import Tiling
+from opreg_numba._planning.winograd import WinogradPlan
 
 _ALL = slice(None)
 
@@ -47,8 +46,9 @@ def _view(array: NDArray[Any], shape: list[int], strides: list[int]) -> NDArray[
 
 class SubpixelOp(opreg.Op):
     def __init__(self, problem: opreg.Problem, plan: SubpixelPlan) -> None:
-        self._problem, self._work, self._folded = problem, plan.work, plan.inner.work
-        kind = GatherOp if isinstance(plan.inner, GatherPlan) else WinogradOp
+        self._work, self._folded = plan.work, plan.inner.work
+        self._direct = Recomputation(problem, plan.work)
+        kind = WinogradOp if isinstance(plan.inner, WinogradPlan) else GatherOp
         self._inner: opreg.Op = kind(problem, plan.inner)
         along = map(_slices, plan.work.axes, plan.tilings)
         self._phases = [list(zip(*axes, strict=True)) for axes in itertools.product(*along)]
@@ -74,19 +74,15 @@ class SubpixelOp(opreg.Op):
             return array
         return Packed(self._inner.pack(name, self._fold(name, array)), array)
 
-    @functools.cached_property
-    def _direct(self) -> GatherOp:
-        return GatherOp(self._problem, plan_gather(self._work._replace(is_bound=False)))
-
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         (source, weight, *bias), work = inputs, self._work
-        folded, plain = weight if work.is_bound else (self._fold("weight", weight), weight)
+        folded = weight.panels if work.is_bound else self._fold("weight", weight)
         sizes = [axis.target for axis in self._folded.axes]
         planes = np.empty([work.groups, len(self._phases), work.filters, *sizes], out.dtype)
         self._inner.compute(planes, source, folded, *(self._fold("bias", each) for each in bias))
         if self._has_zero_taps and np.isnan(planes.max()):
             # A phase that is a tap short has a zero there, which must not meet a NaN or an Inf.
-            self._direct.compute(out, source, plain, *bias)
+            self._direct.compute(out, *inputs)
             return
         step = work.target_channel_stride
         target = _view(

@@ -81,11 +81,16 @@ def share_of(digits: list[Digit], task: Int) -> Share:
 
 def offsets(*axes: Any) -> NDArray[np.int64]:
     """Return every sum of one offset from each axis, the last axis running fastest."""
-    table = np.zeros(1, np.int64)
+    table, shift = np.zeros(1, np.int64), 0
     for along in axes:
-        table = np.add.outer(table, np.asarray(along, np.int64)).ravel()
-    return table
+        if len(along) == 1:  # as most are, which need not cost a call of NumPy
+            shift += int(along[0])
+        else:
+            table = np.add.outer(table, np.asarray(along, np.int64)).ravel()
+    return table + shift
 
 
 def steps(count: int, step: int, first: int = 0) -> NDArray[np.int64]:
-    return np.arange(count, dtype=np.int64) * (step if count > 1 else 0) + (first if count else 0)
+    if count > 1 and step:
+        return np.arange(first, first + count * step, step, dtype=np.int64)
+    return np.array([first] * count, np.int64)

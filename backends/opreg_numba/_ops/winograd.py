@@ -13,12 +13,11 @@ from opreg_numba._jit.records import Size, each
 from opreg_numba._jit.routine import Routine
 from opreg_numba._ops import filters, spectra
 from opreg_numba._ops.filters import Bank
-from opreg_numba._ops.gather import GatherOp, depth_block
+from opreg_numba._ops.gather import Recomputation, depth_block
 from opreg_numba._ops.packed import Packer, PanelOp, panel_weights
 from opreg_numba._ops.tasks import Digit, digits_of, offsets, share_of, steps
 from opreg_numba._planning.boxes import balanced
 from opreg_numba._planning.cpu import Vectors
-from opreg_numba._planning.gather import plan_gather
 from opreg_numba._planning.tilings import growth
 from opreg_numba._planning.winograd import WinogradPlan
 from opreg_numba._runtime.job import Job, ScratchLayout
@@ -183,7 +182,7 @@ def accurate_block(plan: WinogradPlan, depth: int) -> int:
 class WinogradOp(PanelOp):
     def __init__(self, problem: Problem, plan: WinogradPlan) -> None:
         work, panels, vectors = plan.work, plan.panels, plan.work.vectors
-        self._problem, self._work = problem, work
+        self._direct = Recomputation(problem, work)
         self.packing = panels
         pieces = list(spectra.pieces_of(plan.tilings))
         items, places = _products(plan, pieces)
@@ -223,14 +222,7 @@ class WinogradOp(PanelOp):
         task = _winograd_task.compile(vectors)
         self.adopt(Job(task, record, plan.split.tasks, plan.threads, layout.nbytes, plan.cycles))
 
-    @functools.cached_property
-    def _direct(self) -> GatherOp:
-        return GatherOp(self._problem, plan_gather(self._work._replace(is_bound=False)))
-
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
-        source, weight, *bias = inputs
         if self.run(out, *inputs):
             # A transform smears a NaN or an Inf over its whole tile.
-            self._direct.compute(
-                out, source, weight.plain if self._work.is_bound else weight, *bias
-            )
+            self._direct.compute(out, *inputs)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable
 from typing import Protocol, TypeVar
 
-from opreg_numba._planning.buffers import Buffer, ceil_div, copy_mode
+from opreg_numba._planning.buffers import Buffer, Tensor, ceil_div, copy_mode
 from opreg_numba._planning.correlation import Correlation
 from opreg_numba._planning.cpu import Vectors
 
@@ -19,9 +19,13 @@ LANEWISE_FMA = 0.65  # which needs a load of its own
 DISTANCE = 0.8  # a difference, its magnitude and a sum
 SIGNED = 2.0  # a difference, its sign and a product
 POINTWISE_FMA = 0.51  # with no table to read
+COPIED_ELEMENT = 1.3
+COPIED_VECTOR = 1.5
 TRANSPOSED_VECTOR = 3.5
 FMA_LATENCY = 4
 TILE = 27  # to enter a tile, and to store it
+TILE_VECTOR = 0.5  # for each vector that a tile stores
+PANEL = 100  # to start on a panel
 PRODUCT = 20  # to start on one of Winograd's matrix products
 TRANSFORM_VALUE = 0.3  # for each value into or out of one line of a transform
 TRANSFORM_TERM = 0.3  # for each entry of its matrix
@@ -39,6 +43,8 @@ NUMPY_ELEMENT = 3  # in a strided copy
 SPILLED_MOVES = 0.2
 SPILLED_PRODUCTS = 0.07
 SPILLED_ROWS = 0.2
+SPILLED_SOURCE = 0.15
+SPILLED_SUMS = 0.5
 SHARED_CACHE = 16 * 2**20
 SHARED_CACHE_BYTES_PER_CYCLE = 26
 MEMORY_BYTES_PER_CYCLE = 6
@@ -72,9 +78,18 @@ def copy(buffer: Buffer, vectors: Vectors, repeat: int = 1) -> float:
     return 60 + repeat * math.prod(outer) * per_row
 
 
+def least_copy(tensor: Tensor, vectors: Vectors) -> float:
+    """Return a lower bound on moving a whole tensor to or from interleaved buffers."""
+    elements = tensor.channels * math.prod(tensor.sizes)
+    if tensor.channel_stride == 1:
+        return elements * COPIED_VECTOR / vectors.lanes
+    return elements * min(TRANSPOSED_VECTOR / vectors.transposed, COPIED_ELEMENT)
+
+
 def copy_row(mode: str, width: int, channels: int, vectors: Vectors) -> float:
     def run(length: int) -> float:
-        return 2 + 1.5 * ceil_div(length, min(vectors.lanes, 1 << length.bit_length() >> 1) or 1)
+        lanes = min(vectors.lanes, 1 << length.bit_length() >> 1) or 1
+        return 2 + COPIED_VECTOR * ceil_div(length, lanes)
 
     if mode == "whole rows":
         return run(width * channels)
@@ -82,9 +97,9 @@ def copy_row(mode: str, width: int, channels: int, vectors: Vectors) -> float:
         return width * run(channels)
     if mode == "rows":
         return channels * run(width)
-    side = min(32 // vectors.itemsize, vectors.lanes, 1 << min(width, channels).bit_length() >> 1)
+    side = min(vectors.transposed, 1 << min(width, channels).bit_length() >> 1)
     if mode == "elements" or side < 2:
-        return channels * (2 + 1.3 * width)
+        return channels * (2 + COPIED_ELEMENT * width)
     return ceil_div(channels, side) * (3 + ceil_div(width, side) * TRANSPOSED_VECTOR * side)
 
 
@@ -95,7 +110,7 @@ def products(rows: int, depth: float, tile: tuple[int, int], per_product: float 
     per_step = max(
         rows * vectors * per_product, tiles * FMA_LATENCY, (rows + tiles * (vectors + 1)) * 0.55
     )
-    return depth * per_step + tiles * TILE + rows * vectors * 0.5
+    return depth * per_step + tiles * TILE + rows * vectors * TILE_VECTOR
 
 
 def _transfer(nbytes: float, footprint: int, work: Correlation) -> float:

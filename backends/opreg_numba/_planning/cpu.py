@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 CACHE_LINE = 64
 KIB = 1024
+_MAX_TRANSPOSE_BYTES = 32  # wider rows would need shuffles across many lanes
 
 
 class Cpu(NamedTuple):
@@ -57,3 +58,8 @@ class Vectors(NamedTuple):
     def line(self) -> int:
         """The elements in a cache line."""
         return CACHE_LINE // self.itemsize
+
+    @property
+    def transposed(self) -> int:
+        """The side of the largest square that is transposed in registers."""
+        return min(self.lanes, _MAX_TRANSPOSE_BYTES // self.itemsize)

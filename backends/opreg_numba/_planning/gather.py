@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from opreg_numba._planning import costs
 from opreg_numba._planning.boxes import Split, run_boxes, shares
 from opreg_numba._planning.buffers import (
     Buffer,
     Window,
+    ceil_div,
     in_place,
     interleaved,
     planar,
@@ -23,20 +23,9 @@ from opreg_numba._planning.panels import (
     panels_of,
     term_cycles,
 )
+from opreg_numba._planning.plans import PanelPlan
 
 _BOX_PIXELS = (1, 12, 48, 96, 192, 384, 768)
-
-
-class GatherPlan(NamedTuple):
-    cycles: float
-    scratch_bytes: int
-    threads: int
-    work: Correlation
-    panels: Panels
-    split: Split
-    source: Buffer
-    target: Buffer
-    packs_in_task: bool
 
 
 def source_windows(
@@ -92,7 +81,7 @@ def _target_buffer(work: Correlation, panels: Panels, box: tuple[int, ...]) -> B
     return buffer._replace(channels=min(panels.width, panels.filters))
 
 
-def _candidates(work: Correlation, panels: Panels) -> Iterator[GatherPlan]:
+def _candidates(work: Correlation, panels: Panels) -> Iterator[PanelPlan]:
     itemsize, cpu = work.vectors.itemsize, work.cpu
     extents = tuple(axis.positions for axis in work.axes)
     reaches = [axis.reach() for axis in work.axes]
@@ -103,27 +92,27 @@ def _candidates(work: Correlation, panels: Panels) -> Iterator[GatherPlan]:
         target = _target_buffer(work, panels, box)
         boxes = Split(extents, box).boxes
         packs_in_task = boxes == 1 and not work.is_bound
-        rows = -(-math.prod(extents) // boxes)
+        rows = ceil_div(math.prod(extents), boxes)
         compute = work.phase_count * costs.products(
             rows, depth / work.phase_count, panels.tile, term_cycles(work, panels)
         )
         if not packs_in_task:
             compute = costs.streamed(compute, panel_bytes, panel_bytes * all_panels, work)
         storing = costs.copy(target, work.vectors)
-        storing *= 1 + 0.5 * costs.spilled(target.size * itemsize, cpu.l1)
+        storing *= 1 + costs.SPILLED_SUMS * costs.spilled(target.size * itemsize, cpu.l1)
         for groups, count in shares(
             panels.groups, panels.per_group, boxes, work.threads, group_chunks(panels)
         ):
             split = Split((*extents, panels.groups, panels.per_group), (*box, groups, count))
             source = source_buffer(work, panels, reaches, box, groups)
             staged_bytes = source.pixels * source.channels * panels.repeat * itemsize
-            slowdown = 1 + 0.15 * costs.spilled(staged_bytes, cpu.l2)
+            slowdown = 1 + costs.SPILLED_SOURCE * costs.spilled(staged_bytes, cpu.l2)
             staging = costs.copy(source, work.vectors, panels.repeat)
             cycles = split.tasks * (costs.TASK + staging)
-            cycles += all_panels * (boxes * (100 + compute * slowdown + storing) + packing)
+            cycles += all_panels * (boxes * (costs.PANEL + compute * slowdown + storing) + packing)
             scratch = (source.size + target.size * (1 + work.term.is_signed)) * itemsize
             cycles, threads = costs.on_threads(cycles, split.tasks, work, scratch)
-            yield GatherPlan(
+            yield PanelPlan(
                 cycles,
                 scratch * threads,
                 threads,
@@ -136,7 +125,7 @@ def _candidates(work: Correlation, panels: Panels) -> Iterator[GatherPlan]:
             )
 
 
-def plan_gather(work: Correlation, is_depthwise: bool = False) -> GatherPlan:
+def plan_gather(work: Correlation, is_depthwise: bool = False) -> PanelPlan:
     return costs.cheapest(_candidates(work, panels_of(work, is_depthwise)), work.workspace)
 
 

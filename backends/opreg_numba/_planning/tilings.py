@@ -5,6 +5,7 @@
 - An axis with holes has a target of several phases, which count as more filters.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -63,6 +64,7 @@ class Tiling(NamedTuple):
         return Window(scale, self.target_offset, units * scale)
 
 
+@functools.lru_cache(maxsize=256)
 def tiling_of(axis: Axis, outputs: int) -> Tiling:
     order, pad = range(axis.taps), axis.pad
     if axis.dilate < 0:

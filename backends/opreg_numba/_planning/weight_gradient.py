@@ -6,6 +6,7 @@ the result.
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from opreg_numba._planning import costs, gather, winograd
@@ -29,6 +30,7 @@ from opreg_numba._planning.panels import (
     panels_of,
     term_cycles,
 )
+from opreg_numba._planning.plans import BoxPlan
 from opreg_numba._planning.tilings import Tiling, tiling_of
 from opreg_numba._planning.winograd import Spectra
 
@@ -38,7 +40,8 @@ _MAX_TASK_CYCLES = 3e8
 _MAX_BOXES_IN_A_SUM = 128  # of a transform, which magnifies the rounding error of a long sum
 
 
-class GradientPlan(NamedTuple):
+@dataclass
+class GradientPlan(BoxPlan):
     """How the sum over the boxes is shared out.
 
     Attributes:
@@ -48,14 +51,6 @@ class GradientPlan(NamedTuple):
         tilings, spectra: Only for Winograd.
     """
 
-    cycles: float
-    scratch_bytes: int
-    threads: int
-    work: Correlation
-    panels: Panels
-    split: Split
-    source: Buffer
-    target: Buffer
     slabs: int
     rounds: int
     panel_size: int
@@ -117,11 +112,17 @@ def _direct_boxes(work: Correlation, panels: Panels) -> Iterator[_Box]:
             yield _Box(extents, box, groups, source, target, _NO_SPECTRA, staging, per_panel)
 
 
+def _spreading(panels: Panels, tilings: list[Tiling]) -> float:
+    """Estimate taking one tile of a panel's target into the transformed domain."""
+    outputs, products = [t.outputs for t in tilings], [t.products for t in tilings]
+    return winograd.transform_cycles(outputs, products) * panels.tile[1]
+
+
 def _winograd_boxes(work: Correlation, panels: Panels, tilings: list[Tiling]) -> Iterator[_Box]:
     vectors, extents = work.vectors, tuple(tiling.units for tiling in tilings)
     per_unit, sizes = math.prod(t.tiles for t in tilings), [t.products for t in tilings]
     forward = winograd.transform_cycles(sizes, sizes) * math.prod(t.source_phases for t in tilings)
-    spreading = winograd.transform_cycles([t.outputs for t in tilings], sizes) * panels.tile[1]
+    spreading = _spreading(panels, tilings)
     for box in run_boxes(extents, [ceil_div(n, per_unit) for n in _BOX_TILES], work.threads):
         tiles, most = (
             math.prod(extents) * per_unit / Split(extents, box).boxes,
@@ -227,5 +228,5 @@ def plan_winograd(work: Correlation, outputs: int) -> GradientPlan:
 
 
 def least_winograd_cycles(work: Correlation, outputs: int) -> float:
-    # The forward pass's bound counts the tile's stores, of which a long sum has fewer.
-    return 0.8 * winograd.least_cycles(work, outputs)
+    tilings = [tiling_of(axis, outputs) for axis in work.axes]
+    return winograd.least_cycles_with(work, tilings, _spreading(panels_of(work, False), tilings))

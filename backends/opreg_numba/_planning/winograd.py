@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from opreg_numba._planning import costs
 from opreg_numba._planning.boxes import Split, run_boxes, shares
 from opreg_numba._planning.buffers import (
-    Buffer,
     ceil_div,
     interleaved,
     off_the_same_sets,
@@ -15,7 +15,8 @@ from opreg_numba._planning.buffers import (
     target_of,
 )
 from opreg_numba._planning.correlation import Correlation
-from opreg_numba._planning.panels import Panels, group_chunks, packing_cycles, panels_of
+from opreg_numba._planning.panels import group_chunks, packing_cycles, panels_of
+from opreg_numba._planning.plans import PanelPlan
 from opreg_numba._planning.tilings import Tiling, tiling_of
 
 _BOX_TILES = (1, 6, 12, 18, 24, 36, 50, 72, 144)
@@ -36,16 +37,8 @@ class Spectra(NamedTuple):
     sums_size: int
 
 
-class WinogradPlan(NamedTuple):
-    cycles: float
-    scratch_bytes: int
-    threads: int
-    work: Correlation
-    panels: Panels
-    split: Split
-    source: Buffer
-    target: Buffer
-    packs_in_task: bool
+@dataclass
+class WinogradPlan(PanelPlan):
     tilings: list[Tiling]
     spectra: Spectra
 
@@ -165,13 +158,27 @@ def plan_winograd(work: Correlation, outputs: int) -> WinogradPlan:
     return costs.cheapest(_candidates(work, tilings), work.workspace)
 
 
-def least_cycles(work: Correlation, outputs: int) -> float:
-    tilings, panels = [tiling_of(axis, outputs) for axis in work.axes], panels_of(work, False)
-    sizes, (height, breadth) = [tiling.products for tiling in tilings], panels.tile
-    per_vector = nonzero_products(tilings) * work.channels * costs.FMA
-    per_vector += transform_cycles(sizes, [tiling.outputs for tiling in tilings])
-    per_panel = per_vector * breadth + math.prod(sizes) * costs.TILE / height
+def least_cycles_with(work: Correlation, tilings: list[Tiling], per_panel: float) -> float:
+    """Bound a kernel that, beside its products and moves, spends `per_panel` on each tile."""
+    vectors, panels, source = work.vectors, panels_of(work, False), source_of(work)
+    sizes = [tiling.products for tiling in tilings]
+    per_panel += nonzero_products(tilings) * work.channels * panels.tile[1] * costs.FMA
     forward = transform_cycles(sizes, sizes) * math.prod(t.source_phases for t in tilings)
-    tiles = math.prod(tiling.units * tiling.tiles for tiling in tilings)
-    source_vectors = ceil_div(work.groups * work.channels, work.vectors.lanes)
-    return tiles * (per_panel * panels.groups * panels.per_group + forward * source_vectors)
+    per_tile = per_panel * panels.groups * panels.per_group
+    per_tile += forward * ceil_div(source.channels, vectors.lanes)
+    # A stride may skip a part of the source.
+    read = map(min, source.sizes, (t.units * t.outputs * t.interleave for t in tilings))
+    return (
+        per_tile * math.prod(tiling.units * tiling.tiles for tiling in tilings)
+        + costs.least_copy(source._replace(sizes=tuple(read)), vectors)
+        + costs.least_copy(target_of(work), vectors)
+    )
+
+
+def least_cycles(work: Correlation, outputs: int) -> float:
+    tilings = [tiling_of(axis, outputs) for axis in work.axes]
+    sizes, (height, breadth) = [t.products for t in tilings], panels_of(work, False).tile
+    back = breadth * transform_cycles(sizes, [tiling.outputs for tiling in tilings])
+    stores = math.prod(sizes) * (costs.TILE / height + breadth * costs.TILE_VECTOR)
+    phases = math.prod(tiling.target_phases for tiling in tilings)
+    return least_cycles_with(work, tilings, phases * (back + stores))

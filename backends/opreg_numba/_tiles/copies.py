@@ -10,7 +10,6 @@ from typing import NamedTuple
 from opreg_numba._jit.ir import Index, Int, Pointer, Vector, loop, minimum, only_if, prefetch
 from opreg_numba._planning.cpu import Vectors
 
-_MAX_TRANSPOSE_BYTES = 32  # wider rows would need shuffles across many lanes
 BATCH, Z, Y, X, CHANNEL = range(5)
 
 
@@ -70,7 +69,6 @@ def copy_transposed(
 ) -> None:
     """Copy from a layout that is contiguous `along` x or the channels, to the other kind."""
     across = X + CHANNEL - along
-    widest = min(vectors.lanes, _MAX_TRANSPOSE_BYTES // vectors.itemsize)
     one = Int.of(1)
     source = Side(
         source.start, [one if axis == along else s for axis, s in enumerate(source.strides)]
@@ -78,7 +76,7 @@ def copy_transposed(
     target = Side(
         target.start, [one if axis == across else s for axis, s in enumerate(target.strides)]
     )
-    for side in _widths(widest, minimum(counts[X], counts[CHANNEL])):
+    for side in _widths(vectors.transposed, minimum(counts[X], counts[CHANNEL])):
         # The planar end is swept a few planes at a time, so that each is read or written in order.
         for indices in _nest(counts, [BATCH, CHANNEL, Z, Y, X], {X: side, CHANNEL: side}):
             reader, writer = source.at(indices), target.at(indices)

@@ -1,5 +1,7 @@
 """The cost model, on layers where one kind of kernel is far ahead."""
 
+import random
+
 import pytest
 
 import opreg
@@ -42,3 +44,26 @@ def test_a_kernel_that_is_passed_over_names_the_faster_one():
     [direct] = [row for row in explanation.candidates if row.kernel == "numba.direct"]
     assert direct.eligible
     assert "times that of numba.rows" in direct.reason
+
+
+@pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
+@pytest.mark.parametrize("operator", ["Convolution", "Deconvolution", "ConvolutionBackwardWeight"])
+def test_no_kernel_that_was_ruled_out_unplanned_is_cheaper(operator, layout):
+    def shape(outer, channels, sizes):
+        return (outer, *sizes, channels) if layout == "channels_last" else (outer, channels, *sizes)
+
+    draw = random.Random(0).choice
+    for _ in range(25):
+        rank, channels, filters = draw([1, 2]), draw([3, 8, 64]), draw([3, 32, 64])
+        kernel, sizes = [draw([2, 3, 5, 7])] * rank, [draw([20, 90, 500])] * rank
+        params = {"stride": draw([1, 1, 2]), "layout": layout, "workspace": 10**6}
+        data, weight = shape(2, channels, sizes), shape(filters, channels, kernel)
+        result = opreg.infer("Convolution", data, weight, **params).output.shape
+        inputs = {
+            "Convolution": {"data": data, "weight": weight},
+            "Deconvolution": {"data": result, "weight": weight},
+            "ConvolutionBackwardWeight": {"grad": result, "data": data, "kernel": kernel},
+        }
+        explanation = opreg.explain(operator, **inputs[operator], **params)
+        # This is the reason given for a kernel that loses in spite of a lower estimate.
+        assert "more scratch" not in str([row.reason for row in explanation.candidates])
