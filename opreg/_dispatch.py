@@ -68,6 +68,8 @@ class Dispatch:
         self._registry = registry
         self._problem = problem
         self._restated: dict[tuple[Problem, str], Problem | None] = {}
+        # A backend's kernels share most of their conditions.
+        self._passed: dict[Problem, set[int]] = {}
 
     def choose(self, backend: str | None) -> Verdict:
         """Return the verdict of the kernel that runs, or raise `NoKernelError`."""
@@ -216,6 +218,7 @@ class Dispatch:
         self, kernel: Kernel, conditions: Iterable[Condition], problem: Problem
     ) -> Iterator[_Reason]:
         operator, is_first = self._registry.operators[problem.operator], True
+        passed = self._passed.setdefault(problem, set())
 
         def ask(question: Callable[[Operator, Problem], Any], condition: Condition) -> Any:
             try:
@@ -225,13 +228,17 @@ class Dispatch:
                 raise blame(culprit, error) from error
 
         for condition in conditions:
+            if id(condition) in passed:
+                continue
             try:
                 holds = ask(condition._holds, condition)
             except PluginError:
                 if is_first:
                     raise
                 continue  # a function may count on the conditions that stand before it
-            if not holds:
+            if holds:
+                passed.add(id(condition))
+            else:
                 is_first = False
                 yield partial(ask, condition._refusal, condition)
 

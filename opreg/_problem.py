@@ -89,6 +89,9 @@ class Record(Mapping[str, Value]):
         attributes = {name: value for name, value in values.items() if name not in _METHODS}
         self.__dict__.update(attributes, _values=dict(values))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Record, (self._values,)  # without the hash, which differs in another process
+
     def __getitem__(self, name: str) -> Value:
         return self._values[name]
 
@@ -109,7 +112,10 @@ class Record(Mapping[str, Value]):
         return self._values == (other._values if isinstance(other, Record) else other)
 
     def __hash__(self) -> int:
-        return hash(frozenset(self._values.items()))
+        known: int | None = self.__dict__.get("_hash")
+        if known is None:
+            known = self.__dict__["_hash"] = hash(frozenset(self._values.items()))
+        return known
 
     def __repr__(self) -> str:
         return repr(self._values)

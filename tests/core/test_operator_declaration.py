@@ -45,6 +45,16 @@ def test_a_problem_is_frozen_hashable_and_has_one_spelling(offer):
         problem.params.power = 1
 
 
+def test_a_pickled_problem_hashes_like_its_equal_in_another_process(run_python):
+    problem = opreg.infer("Convolution", (1, 2, 9), (4, 2, 3))
+    hash(problem)
+    run_python(f"""
+        import pickle, opreg
+        loaded = pickle.loads({pickle.dumps(problem)})
+        assert hash(loaded) == hash(opreg.infer("Convolution", (1, 2, 9), (4, 2, 3)))
+    """)
+
+
 def test_inputs_may_be_named_like_a_mappings_methods(plug):
     attend = declare(inputs=("keys", "values", "items"))
     plug(attend, Kernel("mine.sum", "Mine", lambda problem: lambda a, b, c: a + b + c))
