@@ -95,7 +95,7 @@ def test_integers_never_meet_a_transform():
 def test_constant_weights_are_bound_once(kind, monkeypatch):
     binds, w = [], floats(2, 2, 3)
     monkeypatch.setattr(
-        "opreg.interop.onnx._ops.bind", lambda *a, **k: binds.append(a) or opreg.bind(*a, **k)
+        "opreg.interop.onnx._ops.Bound", lambda *a: binds.append(a) or opreg.Bound(*a)
     )
     model = model_of([helper.make_node("Conv", ["x", "w"], ["y"])], [declared("x")])
     tensor = numpy_helper.from_array(w, "w")
@@ -119,6 +119,46 @@ def test_weights_never_go_stale():
         fed[1, 1, 1] += 1
         expected = reference.convolution(x, feeds.get("w", w), feeds.get("b", b))
         assert_close(evaluator.run(None, {"x": x} | feeds)[0], expected, str(list(feeds)))
+
+
+def test_a_binding_keeps_its_own_copy_of_a_fed_weight():
+    x, w = floats(1, 2, 5), floats(2, 2, 3)
+    model, feeds = one_node("Conv", [x, w.copy()])
+    evaluator = evaluator_of(model)
+    evaluator.run(None, feeds)
+    feeds["w"][...] = 0
+    wider = x.repeat(2, axis=2)
+    assert_close(evaluator.run(None, {"x": wider, "w": w})[0], reference.convolution(wider, w))
+
+
+def test_a_stored_weight_is_not_copied():
+    seen = []
+
+    class Plugin:
+        @opreg.hookimpl
+        def opreg_kernels(self):
+            def run(data, weight):
+                seen.append(weight)
+                return reference.convolution(data, weight).astype(data.dtype)
+
+            return [opreg.Kernel("spy.conv", "Convolution", lambda _: run)]
+
+    node = helper.make_node("Conv", ["x", "w"], ["y"])
+    evaluator = evaluator_of(model_of([node], [declared("x")], {"w": floats(2, 2, 3)}))
+    opreg.register(plugin := Plugin())
+    try:
+        with opreg.config(backend="spy"):
+            evaluator.run(None, {"x": floats(1, 2, 5)})
+    finally:
+        opreg.unregister(plugin)
+    assert np.shares_memory(*seen, evaluator.rt_inits_["w"])
+
+
+def test_a_node_in_a_function_follows_the_attributes_of_each_call():
+    x, w, layer = floats(1, 2, 8), floats(2, 2, 3), evaluator_of(nested_model().functions[0])
+    for stride in (2, 3, 2):
+        (y,) = layer.run(None, {"data": x, "weight": w}, attributes={"strides": [stride]})
+        assert_close(y, reference.convolution(x, w, stride=stride))
 
 
 def test_each_run_follows_the_settings_in_force():

@@ -1,17 +1,19 @@
 """Conv, ConvTranspose and ConvInteger for ONNX's reference evaluator."""
 
+import functools
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx.reference.op_run import OpRun
 
 from opreg._arrays import as_array, as_spec
-from opreg._bound import Bound, bind
+from opreg._bound import Bound
 from opreg._config import Settings, settings
 from opreg._errors import DTypeError, OpregError, ParamError, ShapeError, brief, naming
 from opreg._problem import Array
 from opreg.interop.onnx._calls import Call, call_of
-from opreg.interop.onnx._snapshot import Snapshot
+from opreg.interop.onnx._snapshot import Snapshot, is_immutable
 
 
 class _Binding(NamedTuple):
@@ -31,14 +33,22 @@ class _Binding(NamedTuple):
 
 
 class _Node(OpRun):
-    """A node that binds its weights, and binds again only if they or the settings change."""
+    """A node that binds its weights, and binds again only if they or the settings change.
+
+    Threads may share an evaluator, so what a node keeps is read once and replaced whole.
+    """
 
     op_domain = ""
     _binding: _Binding | None = None
+    _last_call: tuple[Hashable, Call] | None = None
+
+    @functools.cached_property
+    def _label(self) -> str:
+        node = self.onnx_node
+        return f"{node.op_type} node {brief(node.name or node.output[0])}"
 
     def run(self, *inputs: Any, **context: Any) -> Any:
-        node = self.onnx_node
-        with naming(f"{node.op_type} node {brief(node.name or node.output[0])}"):
+        with naming(self._label):
             try:
                 return super().run(*inputs, **context)  # type: ignore[no-untyped-call]
             except TypeError as error:
@@ -46,17 +56,29 @@ class _Node(OpRun):
                     raise error.__cause__ from None
                 raise
 
+    def _call(self, data: Array, weight: Array, attributes: dict[str, Any]) -> Call:
+        # Inside a function, even the attributes may differ from one run to the next.
+        key = data.shape, data.dtype, weight.shape, weight.dtype, repr(attributes)
+        last = self._last_call
+        if last is None or last[0] != key:
+            specs = as_spec("data", data), as_spec("weight", weight)
+            last = self._last_call = key, call_of(type(self).__name__, attributes, *specs)
+        return last[1]
+
     def _constants(self, sources: dict[str, Array], dtype: np.dtype[Any]) -> dict[str, Any]:
-        return {name: array.astype(dtype, copy=False) for name, array in sources.items()}
+        """Return the inputs to bind, as arrays that nobody else can change."""
+        return {
+            name: array.astype(dtype, "C", copy=not is_immutable(array))
+            for name, array in sources.items()
+        }
 
     def _bound(self, data: Array, attributes: dict[str, Any], **given: Any) -> tuple[Bound, Call]:
         sources = {name: as_array(name, each) for name, each in given.items() if each is not None}
-        specs = as_spec("data", data), as_spec("weight", sources["weight"])
-        call = call_of(type(self).__name__, attributes, *specs)
-        binding = self._binding  # read once, since threads may share an evaluator
+        call, binding = self._call(data, sources["weight"], attributes), self._binding
         if binding is None or not binding.serves(call, sources):
+            constants = self._constants(sources, call.dtype)
             with call.configured():
-                bound = bind(call.operator, **self._constants(sources, call.dtype), **call.params)
+                bound = Bound(call.operator, constants, call.params, settings())
             snapshots = {name: Snapshot(array) for name, array in sources.items()}
             binding = self._binding = _Binding(call, settings(), snapshots, bound)
         return binding.bound, call

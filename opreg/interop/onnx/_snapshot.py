@@ -9,7 +9,7 @@ import numpy as np
 from opreg._problem import Array
 
 
-def _is_immutable(array: Array) -> bool:
+def is_immutable(array: Array) -> bool:
     """Whether it is a read-only view of `bytes`, as a tensor stored in `raw_data` is."""
     owner: object = array
     while isinstance(owner, np.ndarray) and not owner.flags.writeable:
@@ -20,7 +20,7 @@ def _is_immutable(array: Array) -> bool:
 class Snapshot:
     def __init__(self, array: Array) -> None:
         self._shape, self._dtype = array.shape, array.dtype
-        self._held: Array | bytes = array if _is_immutable(array) else array.tobytes()
+        self._held: Array | bytes = array if is_immutable(array) else array.tobytes()
 
     def matches(self, array: Array) -> bool:
         if (array.shape, array.dtype) != (self._shape, self._dtype):
