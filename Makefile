@@ -31,9 +31,9 @@ test-all: $(VENV)/.has-dev $(VENV)/.has-demo $(VENV)/.has-peers $(VENV)/.has-aut
 test-slow: $(VENV)/.has-dev
 	$(BIN)/python -m pytest tests/slow
 
-# The same tests on the lowest NumPy, Numba and SciPy that pyproject.toml admits.
+# The same tests on the lowest NumPy, Numba, SciPy, ONNX and Dask that pyproject.toml admits.
 test-oldest: | $(BIN)/pip
-	sed -nE 's/^ *"(numba|numpy|scipy)>=(.*)",$$/\1==\2/p' pyproject.toml >$(VENV)/oldest.txt
+	sed -nE 's/.*"(numba|numpy|scipy|onnx|dask)[^">]*>=([^"]*)".*/\1==\2/p' pyproject.toml >$(VENV)/oldest.txt
 	$(MAKE) test VENV=$(VENV)-oldest PIP_OPTIONS="--constraint $(VENV)/oldest.txt"
 
 # The plugins get an environment of their own, where they change no other test's registry.

@@ -46,7 +46,7 @@ def run_node(op_type, *arrays, **attributes):
 def nested_model():
     """x (1, 2, 8) passes a Conv inside a function, and then one in either branch of an If."""
     inner = helper.make_node("Conv", ["data", "weight"], ["result"], name="in_function")
-    inner.attribute.append(helper.make_attribute_ref("strides", 7))
+    inner.attribute.add(name="strides", ref_attr_name="strides", type="INTS")
     body = helper.make_function(
         "local", "Layer", ["data", "weight"], ["result"], [inner], OPSETS, ["strides"]
     )

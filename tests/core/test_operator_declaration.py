@@ -7,6 +7,7 @@ import pydoc
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from processes import assert_quiet_success
 
 import opreg
 from opreg import Input, Kernel, Operator, Param, TensorSpec
@@ -48,11 +49,12 @@ def test_a_problem_is_frozen_hashable_and_has_one_spelling(offer):
 def test_a_pickled_problem_hashes_like_its_equal_in_another_process(run_python):
     problem = opreg.infer("Convolution", (1, 2, 9), (4, 2, 3))
     hash(problem)
-    run_python(f"""
+    process = run_python(f"""
         import pickle, opreg
         loaded = pickle.loads({pickle.dumps(problem)})
         assert hash(loaded) == hash(opreg.infer("Convolution", (1, 2, 9), (4, 2, 3)))
     """)
+    assert_quiet_success(process)
 
 
 def test_inputs_may_be_named_like_a_mappings_methods(plug):

@@ -13,7 +13,14 @@ from opreg._explain import read_question
 from opreg._problem import Problem, TensorSpec
 from opreg._tables import printable
 from opreg.interop.onnx._calls import OPERATORS, call_of
-from opreg.interop.onnx._model import ModelError, is_standard, read_model, subgraphs_of
+from opreg.interop.onnx._model import (
+    ModelError,
+    is_standard,
+    label_of,
+    name_of,
+    read_model,
+    subgraphs_of,
+)
 from opreg.interop.onnx._shapes import Shapes, with_shapes
 from opreg.interop.onnx._specs import inputs_of, is_sized, spec_of, values_of
 
@@ -30,8 +37,8 @@ class Layer(NamedTuple):
 
 
 def _layer(node: onnx.NodeProto, tensors: ChainMap[str, Any]) -> Layer:
-    name = str(node.name or next(iter(node.output), ""))
-    with naming(f"{node.op_type} node {brief(name)}"):
+    name = name_of(node)
+    with naming(label_of(node)):
         if len(node.input) < 2 or not all(node.input[:2]):
             raise ParamError(f"needs data and a weight, got the inputs {brief(list(node.input))}")
         data, weight = (

@@ -34,6 +34,14 @@ def is_standard(part: onnx.NodeProto | onnx.OperatorSetIdProto) -> bool:
     return part.domain in ("", "ai.onnx")
 
 
+def name_of(node: onnx.NodeProto) -> str:
+    return str(node.name or next(iter(node.output), ""))
+
+
+def label_of(node: onnx.NodeProto) -> str:
+    return f"{node.op_type} node {brief(name_of(node))}"
+
+
 def _parse(path: Path) -> onnx.ModelProto:
     try:
         content = path.read_bytes()
@@ -63,6 +71,16 @@ def _check_support(model: onnx.ModelProto) -> None:
             raise ModelError(f"the operator {brief(op_type)} is unsupported: {installed} lacks it")
 
 
+def _check_strides(model: onnx.ModelProto) -> None:
+    """Inference in older releases of onnx divides by a stride of 0, which kills the process."""
+    for node in (node for graph in graphs_in(model.graph) for node in graph.node):
+        strides = [size for each in node.attribute if each.name == "strides" for size in each.ints]
+        if is_standard(node) and 0 in strides:
+            raise ModelError(
+                f"{label_of(node)}: strides takes integers of 1 or more, got {brief(strides)}"
+            )
+
+
 def _drop_weights(model: onnx.ModelProto) -> None:
     """Inference reads only short lists, but copies the whole model and refuses one over 2 GB."""
     for graph in graphs_in(model.graph):
@@ -86,4 +104,5 @@ def read_model(path: Path) -> onnx.ModelProto:
         except Exception as error:
             raise ModelError(f"its functions cannot be inlined: {one_line(error)}") from None
     _check_support(model)
+    _check_strides(model)
     return model

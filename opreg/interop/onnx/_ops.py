@@ -13,6 +13,7 @@ from opreg._config import Settings, settings
 from opreg._errors import DTypeError, OpregError, ParamError, ShapeError, brief, naming
 from opreg._problem import Array
 from opreg.interop.onnx._calls import Call, call_of
+from opreg.interop.onnx._model import label_of
 from opreg.interop.onnx._snapshot import Snapshot, is_immutable
 
 
@@ -44,8 +45,7 @@ class _Node(OpRun):
 
     @functools.cached_property
     def _label(self) -> str:
-        node = self.onnx_node
-        return f"{node.op_type} node {brief(node.name or node.output[0])}"
+        return label_of(self.onnx_node)
 
     def run(self, *inputs: Any, **context: Any) -> Any:
         with naming(self._label):
