@@ -15,7 +15,7 @@ from opreg._problem import Problem
 from opreg._tables import Table, printable
 
 if TYPE_CHECKING:
-    from opreg.interop.onnx._layers import Layer
+    from opreg.interop.onnx._layer import Layer
 
 Shapes = Annotated[
     list[str] | None,

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import onnx
+import onnx.parser
 import pytest
 from onnx.helper import make_node
 from onnx_models import declared, evaluator_of, floats, model_of, nested_model, one_node
@@ -105,6 +105,104 @@ def test_a_size_that_cannot_be_found_can_be_given(cli):
     assert rows(cli, "explain m.onnx --shape some=1x2x4")[1]["output"]["shape"] == [1, 2, 2]
 
 
+def parsed(body, inputs="float[N,2,8] x", functions=""):
+    """Save a model from its text, with the weight w, and return it."""
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 9, opset_import: ["" : 19, "local" : 1]>
+        graph ({inputs}) => (float[?,?,?] y) {{ {body} }} {functions}
+    """)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(CONSTANTS["w"], "w"))
+    onnx.save(model, "m.onnx")
+    return model
+
+
+def result_shapes(cli, options):
+    return [tuple(row["output"]["shape"]) for row in rows(cli, f"explain m.onnx {options}")]
+
+
+def test_shapes_stored_for_another_batch_are_found_anew(cli):
+    model = parsed("h = Conv(x, w) y = Conv(h, w)", "float[1,2,8] x")
+    model = onnx.shape_inference.infer_shapes(model)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "N"
+    onnx.save(model, "m.onnx")
+    assert result_shapes(cli, "--shape 5x2x8") == [(5, 2, 6), (5, 2, 4)]
+
+
+def test_once_a_stored_shape_proves_wrong_none_is_trusted(cli):
+    model = parsed("h = Conv(x, w) i = local.Custom(h) y = Conv(i, w)")
+    model.graph.value_info.extend(declared(name, (1, 2, 6)) for name in "hi")
+    onnx.save(model, "m.onnx")
+    for batch, unsized in ((1, None), (5, "i")):
+        assert rows(cli, f"explain m.onnx --shape {batch}x2x8")[1]["unsized"] == unsized
+
+
+@pytest.mark.parametrize("node", ["local.Custom(x)", "Compress<axis=2>(x, kept)"])
+def test_a_stored_shape_serves_where_none_is_found_or_given(cli, node):
+    model = parsed(f"h = {node} i = Conv(h, w) y = Conv(i, w)", "float[1,2,8] x, bool[8] kept")
+    model.graph.value_info.append(declared("h", (1, 2, 7)))
+    onnx.save(model, "m.onnx")
+    assert result_shapes(cli, "") == [(1, 2, 5), (1, 2, 3)]
+    assert result_shapes(cli, "--shape h=1x2x6") == [(1, 2, 4), (1, 2, 2)]
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        'strides=[2], auto_pad="SAME_UPPER", output_padding=[1]',
+        'strides=[4], auto_pad="SAME_LOWER"',
+        "strides=[2], output_shape=[7]",
+        "strides=[2], output_shape=[1, 2, 16]",
+    ],
+)
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_sizes_after_a_transposed_node_are_those_of_the_evaluator(cli, attributes, is_nested):
+    body = f"""
+        a = ConvTranspose<{attributes}>(x, w) b = Relu(a)
+        c = ConvTranspose<{attributes}>(b, w) d = Conv(c, w)
+    """
+    if is_nested:
+        branch = f"branch () => (float[?,?,?] d) {{ {body} }}"
+        other = "other () => (float[?,?,?] e) { e = Identity(x) }"
+        body = f"""yes = Constant<value = bool {{1}}>()
+            y = If<then_branch = {branch}, else_branch = {other}>(yes)"""
+    model = parsed(body if is_nested else f"{body} y = Relu(d)")
+    with opreg.config(backend="numpy"), opreg.trace() as calls:
+        evaluator_of(model).run(None, {"x": floats(1, 2, 8)})
+    assert result_shapes(cli, "--shape 1x2x8") == [call.problem.output.shape for call in calls]
+
+
+def test_the_result_of_a_custom_node_can_be_sized(cli):
+    parsed("h = local.Custom(x) i = Conv(h, w) j = Relu(i) y = Conv(j, w)", "float[1,2,8] x")
+    assert "--shape h=SHAPE" in cli("explain m.onnx")[2]
+    assert result_shapes(cli, "--shape h=1x2x9") == [(1, 2, 7), (1, 2, 5)]
+
+
+def test_a_tensor_that_a_loop_carries_can_be_sized(cli):
+    step = """step (int64 i, bool go, float[?,?,?] s) => (bool again, float[?,?,?] t) {
+        again = Identity(go) t = Conv<pads=[1, 1]>(s, w)
+    }"""
+    parsed(f"y = Loop<body = {step}>(n, on, x)", "float[1,2,8] x, int64 n, bool on")
+    assert "--shape s=SHAPE" in cli("explain m.onnx")[2]
+    assert result_shapes(cli, "--shape s=1x2x8") == [(1, 2, 8)]
+
+
+def test_a_sparse_weight_has_its_size(cli):
+    model = parsed("h = Conv(x, v) y = Conv(h, w)")
+    parts = map(onnx.numpy_helper.from_array, (np.float32([1]), np.int64([0])), ("v", "at"))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [2, 2, 2]))
+    onnx.save(model, "m.onnx")
+    assert result_shapes(cli, "--shape 1x2x8") == [(1, 2, 7), (1, 2, 5)]
+
+
+def test_a_function_has_its_default_attributes(cli):
+    function = """
+        <domain: "local", opset_import: ["" : 19]>
+        Layer <s: ints = [2]> (a, b) => (c) { c = Conv<strides: ints = @s>(a, b) }
+    """
+    parsed("h = local.Layer(x, w) y = local.Layer<s = [1]>(h, w)", functions=function)
+    assert result_shapes(cli, "--shape 1x2x8") == [(1, 2, 3), (1, 2, 1)]
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -114,6 +212,7 @@ def test_a_size_that_cannot_be_found_can_be_given(cli):
         ("explain m.onnx --shape xx=1x2x8", "did you mean 'x'"),
         ("explain m.onnx --shape 1x3x8", "does not fit 'x'"),
         ("explain m.onnx --shape 1x2x8 --shape x=1x2x8", "twice"),
+        (f"explain m.onnx --shape 1x2x{2**63}", "2**63 elements"),
         ("explain m.onnx --shape x=big", "takes a shape"),
         ("explain m.onnx --shape 1x2x8 pad=1", "expected one model"),
         ("explain m.onnx --dtype float64", "its own dtypes"),

@@ -200,3 +200,13 @@ def test_nodes_in_subgraphs_and_functions(way, flag):
 def test_a_bad_node_is_named(op_type, attributes, message):
     with pytest.raises(opreg.OpregError, match=f"{op_type} node 'y': .*{message}"):
         run_node(op_type, floats(1, 2, 5), floats(2, 2, 3), **attributes)
+
+
+def test_a_missing_weight_is_named():
+    with pytest.raises(opreg.ParamError, match="Conv node 'y': needs a weight"):
+        run_node("Conv", floats(1, 2, 5), None)
+
+
+def test_a_misspelt_attribute_gets_a_warning():
+    with pytest.warns(RuntimeWarning, match="no attribute 'stride'.*did you mean 'strides'"):
+        run_node("Conv", floats(1, 2, 5), floats(2, 2, 3), stride=[2])

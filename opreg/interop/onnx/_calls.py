@@ -1,6 +1,7 @@
 """States an ONNX node as a bound call. The evaluator and `tune` share it, so their keys agree."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
@@ -8,11 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opreg._config import config
-from opreg._errors import DTypeError, ParamError, ShapeError, brief
+from opreg._errors import DTypeError, ParamError, ShapeError, brief, suggestion
 from opreg._problem import TensorSpec
 
 OPERATORS = {"Conv": "Convolution", "ConvTranspose": "Deconvolution", "ConvInteger": "Convolution"}
 
+_ATTRIBUTES = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
+_TRANSPOSED_ATTRIBUTES = (*_ATTRIBUTES, "output_padding", "output_shape")
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _BYTES = ("int8", "uint8")
@@ -102,6 +105,13 @@ def _params(attributes: Mapping[str, Any], weight: TensorSpec) -> dict[str, Any]
     }
 
 
+def _warn_of_unknown(op_type: str, attributes: Mapping[str, Any]) -> None:
+    known = _TRANSPOSED_ATTRIBUTES if op_type == "ConvTranspose" else _ATTRIBUTES
+    for name in attributes.keys() - known:
+        message = f"{op_type} has no attribute {brief(name)}, which is ignored"
+        warnings.warn(f"{message}; {suggestion(name, known)}", RuntimeWarning, stacklevel=2)
+
+
 def call_of(
     op_type: str, attributes: Mapping[str, Any], data: TensorSpec, weight: TensorSpec
 ) -> Call:
@@ -111,6 +121,7 @@ def call_of(
         raise DTypeError(f"takes {', '.join(allowed)}, got data {data} and weight {weight}")
     if len(data.shape) != len(weight.shape) or len(data.shape) < 3:
         raise ShapeError(f"data and weight need one rank, of 3 or more, got {data} and {weight}")
+    _warn_of_unknown(op_type, attributes)
     operator, params = OPERATORS[op_type], _params(attributes, weight)
     if op_type == "ConvInteger":
         is_short = math.prod(weight.shape[1:]) <= _MOST_TAPS_IN_FLOAT32

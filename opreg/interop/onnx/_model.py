@@ -8,6 +8,7 @@ import onnx
 import onnx.inliner
 
 from opreg._errors import OpregError, brief
+from opreg.interop.onnx._calls import OPERATORS
 
 
 class ModelError(OpregError):
@@ -26,12 +27,20 @@ def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
             yield from graphs_in(subgraph)
 
 
+def nodes_in(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    return [node for each in graphs_in(graph) for node in each.node]
+
+
 def subgraphs_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
 def is_standard(part: onnx.NodeProto | onnx.OperatorSetIdProto) -> bool:
     return part.domain in ("", "ai.onnx")
+
+
+def is_convolution(node: onnx.NodeProto) -> bool:
+    return is_standard(node) and node.op_type in OPERATORS
 
 
 def name_of(node: onnx.NodeProto) -> str:
@@ -65,7 +74,7 @@ def _check_support(model: onnx.ModelProto) -> None:
     for opset in model.opset_import:
         if is_standard(opset) and not 1 <= opset.version <= newest:
             raise ModelError(f"opset {opset.version} is unsupported: {installed} has 1 to {newest}")
-    used = {n.op_type for graph in graphs_in(model.graph) for n in graph.node if is_standard(n)}
+    used = {node.op_type for node in nodes_in(model.graph) if is_standard(node)}
     for op_type in sorted(used, key=str):
         if not (isinstance(op_type, str) and onnx.defs.has(op_type)):
             raise ModelError(f"the operator {brief(op_type)} is unsupported: {installed} lacks it")
@@ -73,7 +82,7 @@ def _check_support(model: onnx.ModelProto) -> None:
 
 def _check_strides(model: onnx.ModelProto) -> None:
     """Inference in older releases of onnx divides by a stride of 0, which kills the process."""
-    for node in (node for graph in graphs_in(model.graph) for node in graph.node):
+    for node in nodes_in(model.graph):
         strides = [size for each in node.attribute if each.name == "strides" for size in each.ints]
         if is_standard(node) and 0 in strides:
             raise ModelError(
@@ -87,6 +96,23 @@ def _drop_weights(model: onnx.ModelProto) -> None:
         for tensor in graph.initializer:
             if len(tensor.dims) > 1 and math.prod(tensor.dims) > 1024:
                 tensor.ClearField("raw_data")
+        for sparse in graph.sparse_initializer:  # inference takes no sparse weight
+            values = sparse.values
+            graph.initializer.add(name=values.name, data_type=values.data_type, dims=sparse.dims)
+        graph.ClearField("sparse_initializer")
+
+
+def _spell_out_defaults(model: onnx.ModelProto) -> None:
+    """Give each call of a function the attributes that it leaves out, which the inliner drops."""
+    defaults = {
+        (each.domain, each.name, each.overload): each.attribute_proto for each in model.functions
+    }
+    pending = [node for body in (model.graph, *model.functions) for node in body.node]
+    for node in pending:
+        pending += (inner for subgraph in subgraphs_of(node) for inner in subgraph.node)
+        given = {attribute.name for attribute in node.attribute}
+        known = defaults.get((node.domain, node.op_type, node.overload), ())
+        node.attribute.extend(each for each in known if each.name not in given)
 
 
 def read_model(path: Path) -> onnx.ModelProto:
@@ -99,6 +125,7 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise ModelError(f"its external data cannot be read: {one_line(error)}") from None
     _drop_weights(model)
     if model.functions:
+        _spell_out_defaults(model)
         try:
             model = onnx.inliner.inline_local_functions(model)
         except Exception as error:

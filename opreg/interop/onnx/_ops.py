@@ -74,6 +74,8 @@ class _Node(OpRun):
 
     def _bound(self, data: Array, attributes: dict[str, Any], **given: Any) -> tuple[Bound, Call]:
         sources = {name: as_array(name, each) for name, each in given.items() if each is not None}
+        if "weight" not in sources:
+            raise ParamError("needs a weight, but its second input is left out")
         call, binding = self._call(data, sources["weight"], attributes), self._binding
         if binding is None or not binding.serves(call, sources):
             constants = self._constants(sources, call.dtype)

@@ -1,53 +1,55 @@
 """Finds the sizes of a model's tensors from those that the user gives."""
 
+import math
 from collections.abc import Mapping
 
 import onnx
 
 from opreg._errors import brief, suggestion
-from opreg._problem import TensorSpec
-from opreg.interop.onnx._folding import fold_sizes
-from opreg.interop.onnx._model import ModelError, graphs_in, one_line
-from opreg.interop.onnx._specs import inputs_of, spec_of, values_of
+from opreg._problem import MAX_ELEMENTS, TensorSpec
+from opreg.interop.onnx._model import ModelError, graphs_in, is_convolution, nodes_in
+from opreg.interop.onnx._propagation import propagated
+from opreg.interop.onnx._specs import all_values, inputs_of, is_sized, scoped_nodes, spec_of
 
 # By a tensor's name. None stands for the model's only input.
 Shapes = Mapping[str | None, tuple[int, ...]]
+_Sizes = tuple[int | None, ...]
 
 
-def _inferred(model: onnx.ModelProto) -> onnx.ModelProto:
-    try:
-        return onnx.shape_inference.infer_shapes(model, data_prop=True)
-    except Exception as error:  # ONNX's C++ errors reach Python as several unrelated types
-        raise ModelError(f"ONNX's shape inference refuses it: {one_line(error)}") from None
+def _fits(value: onnx.ValueInfoProto, shape: _Sizes) -> bool:
+    known = spec_of(value).shape
+    return known is None or (
+        len(known) == len(shape)
+        and all(None in pair or pair[0] == pair[1] for pair in zip(known, shape, strict=True))
+    )
 
 
-def _all_values(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
-    return [value for graph in graphs_in(model.graph) for value in values_of(graph)]
+def _write(value: onnx.ValueInfoProto, shape: _Sizes) -> None:
+    dims = value.type.tensor_type.shape.dim
+    dims.extend(onnx.TensorShapeProto.Dimension() for _ in shape[len(dims) :])
+    for dim, size in zip(dims, shape, strict=True):
+        if size is not None:
+            dim.dim_value = size
 
 
 def _fix(
     value: onnx.ValueInfoProto, shape: tuple[int, ...], symbols: dict[str, int | None]
 ) -> None:
     """Set a tensor's shape, and note in `symbols` what its named axes stand for."""
-    declared, dims = spec_of(value), value.type.tensor_type.shape.dim
-    if declared.shape is None:
-        dims.extend(onnx.TensorShapeProto.Dimension() for _ in shape)
-    elif len(dims) != len(shape) or any(
-        known not in (None, size) for known, size in zip(declared.shape, shape, strict=True)
-    ):
-        given = TensorSpec(shape)
+    if not _fits(value, shape):
+        given, declared = TensorSpec(shape), spec_of(value)
         raise ModelError(f"--shape {given} does not fit {brief(value.name)}, which is {declared}")
-    for dim, size in zip(dims, shape, strict=True):
+    for dim, size in zip(value.type.tensor_type.shape.dim, shape, strict=False):
         # Some exporters call every open axis "?", or give unequal axes one name.
         symbol = dim.dim_param
         if str(symbol).isidentifier() and symbols.setdefault(symbol, size) != size:
             symbols[symbol] = None
-        dim.dim_value = size
+    _write(value, shape)
 
 
 def _fix_all(model: onnx.ModelProto, shapes: Shapes) -> None:
     symbols: dict[str, int | None] = {}
-    values = _all_values(model)
+    values = all_values(model)
     for value in values:
         if value.name in shapes:
             _fix(value, shapes[value.name], symbols)
@@ -65,28 +67,69 @@ def _named(model: onnx.ModelProto, shapes: Shapes) -> dict[str | None, tuple[int
         if inputs[0] in named:
             raise ModelError(f"got the shape of {brief(inputs[0])} twice")
         named[inputs[0]] = named.pop(None)
-    made = {name for graph in graphs_in(model.graph) for node in graph.node for name in node.output}
-    for name in named:
-        if name not in inputs and name not in made:
+    _, *subgraphs = graphs_in(model.graph)
+    inner = {name for node in nodes_in(model.graph) for name in node.output}
+    inner |= {value.name for graph in subgraphs for value in graph.input}
+    for name, shape in named.items():
+        if name not in inputs and name not in inner:
             raise ModelError(f"it has no input {brief(name)}; {suggestion(name, inputs)}")
+        if math.prod(size or 1 for size in shape) >= MAX_ELEMENTS:
+            raise ModelError(f"the shape of {brief(name)} has 2**63 elements or more")
     return named
+
+
+def _fix_inner(model: onnx.ModelProto, shapes: Shapes) -> None:
+    for graph, node, scope in scoped_nodes(model.graph):
+        graph.value_info.extend(
+            onnx.ValueInfoProto(name=name)
+            for name in node.output
+            if name in shapes and name not in scope
+        )
+    _fix_all(model, shapes)
+    # A custom node hides its result's type too, but data and weight have the same.
+    for _, node, scope in scoped_nodes(model.graph):
+        pair = [scope[name] for name in node.input[:2] if name in scope]
+        if is_convolution(node) and len(pair) == 2:
+            for value, other in (pair, pair[::-1]):
+                dtype = spec_of(other).dtype
+                if value.name in shapes and spec_of(value).dtype is None and dtype is not None:
+                    value.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+
+
+def _set_aside_stored(model: onnx.ModelProto) -> dict[str, _Sizes]:
+    """Take out the shapes that the file has for results, as they may be those of another input."""
+    results = {name for node in nodes_in(model.graph) for name in node.output}
+    stored = {}
+    for value in all_values(model):
+        if value.name in results and (shape := spec_of(value).shape) is not None:
+            stored[value.name] = shape
+            value.type.tensor_type.ClearField("shape")
+    return stored
+
+
+def _fall_back(model: onnx.ModelProto, stored: dict[str, _Sizes]) -> bool:
+    """Fill the gaps from the stored shapes unless any has proved wrong. Say whether it did."""
+    values = [value for value in all_values(model) if value.name in stored]
+    if not all(_fits(value, stored[value.name]) for value in values):
+        return False
+    gaps = [value for value in values if not is_sized(spec_of(value))]
+    for value in gaps:
+        _write(value, stored[value.name])
+    return bool(gaps)
 
 
 def with_shapes(model: onnx.ModelProto, shapes: Shapes) -> onnx.ModelProto:
     """Return the model with every size that follows from `shapes`. The argument is changed."""
-    for value in _all_values(model):
+    for value in all_values(model):
         for dim in value.type.tensor_type.shape.dim:
             if dim.dim_value < 0:  # some exporters' way to leave a size open
                 dim.ClearField("dim_value")
     named = _named(model, shapes)
+    stored = _set_aside_stored(model)
     fed = {value.name for value in inputs_of(model)}
     _fix_all(model, {name: shape for name, shape in named.items() if name in fed})
-    model = _inferred(model)
+    model = propagated(model)
     if inner := {name: shape for name, shape in named.items() if name not in fed}:
-        described = {value.name for value in _all_values(model)}
-        for graph in graphs_in(model.graph):
-            bare = {name for node in graph.node for name in node.output} - described
-            graph.value_info.extend(onnx.ValueInfoProto(name=n) for n in inner if n in bare)
-        _fix_all(model, inner)
-    fold_sizes(model)
-    return _inferred(model)
+        _fix_inner(model, inner)
+        model = propagated(model)
+    return propagated(model) if _fall_back(model, stored) else model

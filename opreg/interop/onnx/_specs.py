@@ -1,8 +1,16 @@
 """Reads what a model declares of its tensors."""
 
+from collections import ChainMap
+from collections.abc import Iterator
+from typing import Any
+
 import onnx
 
 from opreg._problem import TensorSpec
+from opreg.interop.onnx._model import graphs_in, subgraphs_of
+
+# What describes each tensor that a node can see, by name.
+Scope = ChainMap[str, Any]
 
 
 def _spec(shape: list[int | None] | None, element_type: int) -> TensorSpec:
@@ -32,3 +40,24 @@ def inputs_of(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
 
 def values_of(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     return [*graph.value_info, *graph.output, *graph.input]
+
+
+def all_values(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    return [value for graph in graphs_in(model.graph) for value in values_of(graph)]
+
+
+def described(graph: onnx.GraphProto, name: str) -> list[onnx.ValueInfoProto]:
+    """Return the graph's entries for a tensor, adding one if there is none."""
+    return [v for v in values_of(graph) if v.name == name] or [graph.value_info.add(name=name)]
+
+
+def scoped_nodes(
+    graph: onnx.GraphProto, outer: Scope | None = None
+) -> Iterator[tuple[onnx.GraphProto, onnx.NodeProto, Scope]]:
+    """Yield the nodes in order, those of subgraphs too, each with its graph and its scope."""
+    tensors: list[Any] = [*values_of(graph), *graph.initializer]
+    scope = (outer or ChainMap()).new_child({each.name: each for each in tensors})
+    for node in graph.node:
+        yield graph, node, scope
+        for subgraph in subgraphs_of(node):
+            yield from scoped_nodes(subgraph, scope)
