@@ -10,7 +10,7 @@ import numpy as np
 from opreg import _registry
 from opreg._arrays import as_array, as_spec
 from opreg._config import Settings, settings
-from opreg._errors import OpregError, ParamError, naming
+from opreg._errors import DTypeError, OpregError, ParamError, naming
 from opreg._handover import find_handler, foreign_call, hand_over
 from opreg._inference import MissingInputError, make_problem, problem_of_call
 from opreg._locks import ForkSafeLock
@@ -134,6 +134,16 @@ class Bound:
         return f"<bound {self._operator}({held})>"
 
 
+def _constant(name: str, value: Any) -> Array:
+    array = as_array(name, value)
+    if array.dtype == object and (handler := find_handler((value,), {})):
+        raise DTypeError(
+            f"bind cannot hold {name}, of type {handler.array_type}, as a constant; "
+            "pass it with each call"
+        )
+    return array.copy()
+
+
 def bind(operator: str, /, *, backend: str | None = None, **arguments: Any) -> Bound:
     """Fix an operator's parameters and its constant inputs, such as weights, for many calls.
 
@@ -149,7 +159,7 @@ def bind(operator: str, /, *, backend: str | None = None, **arguments: Any) -> B
     registry.check_backend(declared.name, chosen.backend)
     with naming(declared.name):
         given, params = split_arguments(declared, (), arguments)
-        constants = {name: as_array(name, value).copy() for name, value in given.items()}
+        constants = {name: _constant(name, value) for name, value in given.items()}
         specs = {name: as_spec(name, array) for name, array in constants.items()}
         with suppress(MissingInputError):
             make_problem(declared, specs, params, chosen)  # refuses now what no input could mend

@@ -66,7 +66,7 @@ def hand_over(handler: ArrayHandler, call: ForeignCall, out: Any, accumulate: An
     with naming(call.problem.operator):
         if out is not None or accumulate:
             raise ParamError(
-                f"out= and accumulate= are for NumPy arrays, but an input is a "
+                f"out= and accumulate= are for NumPy arrays, but an input is of type "
                 f"{handler.array_type}; use the array that the call returns"
             )
         return handler.invoke(call)

@@ -18,10 +18,12 @@ from opreg.interop._extras import require as _require
 _require("autograd", "autograd")
 
 
-def __getattr__(name: str) -> _typing.Callable[..., _typing.Any]:
+def __getattr__(name: str) -> _typing.Any:
+    if name == "__all__":
+        return __dir__()
     if name.startswith("_"):
         raise AttributeError(name)  # or tools that probe this module would be told of `nd`
-    function: _typing.Callable[..., _typing.Any] = getattr(_nd, name)
+    function = getattr(_nd, name)
     if name not in __dir__():
         raise AttributeError(f"{name}: its declaration has no gradient rule")
     return function

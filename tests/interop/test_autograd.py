@@ -2,6 +2,7 @@
 
 import autograd
 import autograd.numpy as anp
+import dask.array as da
 import numpy as np
 import pytest
 from autograd.test_util import check_grads
@@ -104,6 +105,20 @@ def test_only_the_wanted_gradient_runs_and_under_the_forward_config(backend):
     (call,) = calls
     assert (call.operator, call.kernel.split(".")[0]) == ("ConvolutionBackwardWeight", "numpy")
     assert (call.problem.accuracy, call.problem.num_threads) == ("strict", 3)
+
+
+def test_what_cannot_be_differentiated_is_named():
+    x, w = np.ones((1, 1, 5)), np.ones((1, 1, 3))
+    with pytest.raises(opreg.DTypeError, match=r"data is of type dask.*opreg\.backward"):
+        autograd.grad(lambda w: opreg.invoke("Convolution", da.from_array(x), w).sum())(w)
+    with pytest.raises(opreg.DTypeError, match="bind cannot hold weight"):
+        autograd.grad(lambda w: opreg.bind("Convolution", weight=w)(x).sum())(w)
+
+
+def test_a_star_import_brings_the_operators():
+    names = {}
+    exec("from opreg.interop.autograd import *", names)
+    assert {"invoke", "Convolution", "Deconvolution"} <= set(names)
 
 
 def test_out_is_refused_and_left_untouched():

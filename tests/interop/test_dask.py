@@ -179,6 +179,27 @@ def test_errors_come_at_once(data, keywords, error, words):
         )
 
 
+@pytest.mark.parametrize("chunks", [-1, 2])
+@pytest.mark.parametrize(
+    ("block", "words"),
+    [
+        (np.ma.masked_greater([[[1, 999, 1, 1]]], 5), "masked"),
+        (np.full((1, 1, 4), 0.5), "declares"),
+    ],
+)
+def test_a_chunk_that_is_not_as_declared_is_refused_at_compute(block, words, chunks):
+    data = da.from_delayed(dask.delayed(block), block.shape, np.int64).rechunk(chunks)
+    lazy = opreg.invoke(CONV, data, np.ones((1, 1, 2), np.int64))
+    with pytest.raises(opreg.DTypeError, match=f"data .*{words}"):
+        lazy.compute()
+
+
+def test_groups_of_no_filters_have_an_empty_bias_gradient():
+    inputs = da.ones((1, 4, 1, 1), chunks=1), np.ones((0, 2, 1, 1)), np.ones(0)
+    found = opreg.backward(CONV, np.ones((1, 0, 1, 1)), *inputs, num_group=2, activation="relu")
+    assert computed(found["bias"]).shape == (0,)
+
+
 def test_a_bound_operator_is_lazy_and_outlives_its_release():
     case = Case(random_arrays((1, 2, 20), (3, 2, 3), (3,)), {"stride": 2})
     x, w, b = case.arrays

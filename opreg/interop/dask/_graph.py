@@ -27,7 +27,7 @@ _FAN_IN = 4
 
 def invoke_lazily(call: ForeignCall) -> Any:
     graph = _Graph(call)
-    return graph.tiled() if call.problem.operator in ROLES else graph.whole()
+    return as_blocks(graph.tiled()) if call.problem.operator in ROLES else graph.whole()
 
 
 class _Graph:

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 import opreg
+from opreg import DTypeError
+from opreg._arrays import as_array
 from opreg._problem import Array
 from opreg.convolution._reach import Part
 
 _CEILINGS = {"relu": None, "relu6": 6}
+_LOSSY_KINDS = {*product("fc", "biu"), ("c", "f")}
 
 
 def _slices(ranges: Iterable[range]) -> tuple[slice, ...]:
@@ -22,7 +25,15 @@ def _slices(ranges: Iterable[range]) -> tuple[slice, ...]:
 
 def cut_out(box: tuple[range, ...], block: Array) -> Array:
     """Copy a box out of a block, as a view would keep all of the block in memory."""
-    return np.array(block[_slices(box)])
+    return np.array(block[_slices(box)], subok=True)
+
+
+def _checked(name: str, piece: Any, dtype: np.dtype[Any]) -> Array:
+    """Refuse a chunk that is not what its array declared, if something would be lost."""
+    array = as_array(name, piece)
+    if (array.dtype.kind, dtype.kind) in _LOSSY_KINDS:
+        raise DTypeError(f"{name} has a chunk of {array.dtype}, which is not the dtype it declares")
+    return array
 
 
 @dataclass(frozen=True)
@@ -32,7 +43,8 @@ class Window:
     shape: tuple[int, ...]
     places: tuple[tuple[range, ...], ...]
 
-    def join(self, pieces: list[Array], dtype: np.dtype[Any]) -> Array:
+    def join(self, name: str, given: Iterable[Any], dtype: np.dtype[Any]) -> Array:
+        pieces = [_checked(name, piece, dtype) for piece in given]
         if self.places == (tuple(map(range, self.shape)),) and pieces[0].shape == self.shape:
             return np.asarray(pieces[0], dtype)
         joined = np.zeros(self.shape, dtype)
@@ -54,7 +66,7 @@ class Call:
     def __call__(self, *pieces: Array) -> Array:
         rest = iter(pieces)
         inputs: dict[str, Any] = {
-            name: window.join(list(islice(rest, len(window.places))), self.dtypes[name])
+            name: window.join(name, islice(rest, len(window.places)), self.dtypes[name])
             for name, window in self.windows.items()
         }
         with opreg.config(**self.config):
@@ -87,7 +99,9 @@ def finish(
     """Add the bias, given in pieces, to a whole sum. Then apply the activation, and round once."""
     with np.errstate(all="ignore"):
         if bias:
-            along = np.concatenate(bias).astype(total.dtype)
+            along = np.concatenate([_checked("bias", each, dtype) for each in bias]).astype(
+                total.dtype
+            )
             total = total + along.reshape(-1, *[1] * (total.ndim - axis - 1))
         if activation is not None:
             total = np.clip(total, 0, _CEILINGS[activation])
