@@ -67,8 +67,9 @@ class Survey:
         return None
 
     def _handicapped(self, name: str, cycles: float) -> float:
-        factor, extra = _TRANSFORM_HANDICAP if self._algorithms[name].is_transform else (1, 0)
-        return cycles * factor + extra
+        algorithm = self._algorithms[name]
+        factor, extra = _TRANSFORM_HANDICAP if algorithm.is_transform else (1, 0)
+        return cycles * factor * algorithm.handicap + extra
 
     def cycles(self, name: str) -> float:
         return self._handicapped(name, self.plan(name).cycles)

@@ -32,6 +32,12 @@ def test_transforming_the_weights_counts_only_when_they_are_not_bound():
     assert tiles[0] != tiles[1]
 
 
+@pytest.mark.parametrize("length", [100, 800, 20_000])
+def test_the_tile_that_rounds_most_is_not_taken_for_a_small_gain(length):
+    explanation = opreg.explain("Convolution", (1, 192, length), (768, 192, 3), **BOUND)
+    assert explanation.chosen in ("numba.winograd4", "numba.winograd5", "numba.winograd6")
+
+
 def test_strict_accuracy_takes_the_best_of_the_rest():
     with opreg.config(accuracy="strict"):
         explanation = opreg.explain("Convolution", (2, 96, 40, 40), (96, 96, 3, 3))
