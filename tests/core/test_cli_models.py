@@ -245,6 +245,12 @@ def test_an_unsupported_model_gets_one_line(cli, model, fault):
     assert fault in refusal(cli, "explain m.onnx --shape 1x2x8")
 
 
+def test_a_name_that_is_no_text_gets_one_line(cli):
+    model = parsed("damaged = ConvTranspose<output_shape=[9]>(x, w) y = Relu(damaged)")
+    Path("m.onnx").write_bytes(model.SerializeToString().replace(b"damaged", b"\xffamaged"))
+    assert "not UTF-8" in refusal(cli, "explain m.onnx --shape 1x2x8")
+
+
 def test_without_onnx_it_says_what_to_install(cli, monkeypatch):
     for name in [name for name in sys.modules if name.startswith("opreg.interop.onnx")]:
         monkeypatch.delitem(sys.modules, name)

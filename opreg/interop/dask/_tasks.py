@@ -99,9 +99,8 @@ def finish(
     """Add the bias, given in pieces, to a whole sum. Then apply the activation, and round once."""
     with np.errstate(all="ignore"):
         if bias:
-            along = np.concatenate([_checked("bias", each, dtype) for each in bias]).astype(
-                total.dtype
-            )
+            pieces = [_checked("bias", each, dtype) for each in bias]
+            along = np.concatenate(pieces).astype(total.dtype)
             total = total + along.reshape(-1, *[1] * (total.ndim - axis - 1))
         if activation is not None:
             total = np.clip(total, 0, _CEILINGS[activation])
