@@ -18,6 +18,7 @@ from benchmarks.sections.first_call import first_calls
 from benchmarks.sections.network import whole_network
 from benchmarks.sections.peers import MODES
 from benchmarks.sections.scaling import scaling
+from benchmarks.sections.speech import beside_the_stock_evaluator
 from benchmarks.timing import BenchmarkError
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
@@ -29,7 +30,10 @@ SECTIONS: dict[str, Section] = {
     "first-call": first_calls,
     "scaling": scaling,
     "choice": quality_of_choice,
+    "speech": beside_the_stock_evaluator,
 }
+# The others download nothing.
+BY_NAME_ONLY = ("speech",)
 
 
 def _positive(text: str) -> int:
@@ -41,7 +45,8 @@ def _positive(text: str) -> int:
 def _parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; the default is all")
+    default = f"the default is all but {', '.join(BY_NAME_ONLY)}"
+    add("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; {default}")
     add("--rounds", type=_positive, default=10, help="the turns that each library takes on a layer")
     add("--problems", type=_positive, default=200, help="the random layers of the section 'choice'")
     add("--match", default="", help="run only layers whose name contains this, and write nothing")
@@ -67,7 +72,7 @@ def _publish(page: Path, name: str, report: Report) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     parsed, console = _parse(arguments), Console()
-    names = parsed.sections or list(SECTIONS)
+    names = parsed.sections or [name for name in SECTIONS if name not in BY_NAME_ONLY]
     try:
         for name in names:
             split_page(parsed.page, name)  # fails now rather than after minutes of timing
