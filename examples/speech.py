@@ -10,6 +10,7 @@ import wave
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 try:
     import huggingface_hub as hub
@@ -89,7 +90,9 @@ def main() -> None:
 
     print(f"Speaking {len(ids)} phoneme ids. A first run also compiles kernels...", flush=True)
     start = time.perf_counter()
-    (audio,) = evaluator.run(None, feeds_of(ids, arguments.scales or own_scales))
+    # The voice's matrix products are small, and BLAS's threads would spin on the cores after each.
+    with threadpool_limits(1, "blas"):
+        (audio,) = evaluator.run(None, feeds_of(ids, arguments.scales or own_scales))
     seconds, rate = time.perf_counter() - start, voice["audio"]["sample_rate"]
     try:
         arguments.output.write_bytes(as_wav(audio.ravel(), rate))
