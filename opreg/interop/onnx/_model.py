@@ -27,8 +27,10 @@ def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
             yield from graphs_in(subgraph)
 
 
-def nodes_in(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    return [node for each in graphs_in(graph) for node in each.node]
+def nodes_in(body: onnx.GraphProto | onnx.FunctionProto) -> list[onnx.NodeProto]:
+    """Return the nodes of a graph or a function, and then those of its subgraphs."""
+    subgraphs = (subgraph for node in body.node for subgraph in subgraphs_of(node))
+    return [*body.node, *(node for subgraph in subgraphs for node in nodes_in(subgraph))]
 
 
 def subgraphs_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
@@ -107,9 +109,7 @@ def _spell_out_defaults(model: onnx.ModelProto) -> None:
     defaults = {
         (each.domain, each.name, each.overload): each.attribute_proto for each in model.functions
     }
-    pending = [node for body in (model.graph, *model.functions) for node in body.node]
-    for node in pending:
-        pending += (inner for subgraph in subgraphs_of(node) for inner in subgraph.node)
+    for node in (node for body in (model.graph, *model.functions) for node in nodes_in(body)):
         given = {attribute.name for attribute in node.attribute}
         known = defaults.get((node.domain, node.op_type, node.overload), ())
         node.attribute.extend(each for each in known if each.name not in given)

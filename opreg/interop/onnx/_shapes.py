@@ -9,7 +9,14 @@ from opreg._errors import brief, suggestion
 from opreg._problem import MAX_ELEMENTS, TensorSpec
 from opreg.interop.onnx._model import ModelError, graphs_in, is_convolution, nodes_in
 from opreg.interop.onnx._propagation import propagated
-from opreg.interop.onnx._specs import all_values, inputs_of, is_sized, scoped_nodes, spec_of
+from opreg.interop.onnx._specs import (
+    all_values,
+    described,
+    inputs_of,
+    is_sized,
+    scoped_nodes,
+    spec_of,
+)
 
 # By a tensor's name. None stands for the model's only input.
 Shapes = Mapping[str | None, tuple[int, ...]]
@@ -79,12 +86,9 @@ def _named(model: onnx.ModelProto, shapes: Shapes) -> dict[str | None, tuple[int
 
 
 def _fix_inner(model: onnx.ModelProto, shapes: Shapes) -> None:
-    for graph, node, scope in scoped_nodes(model.graph):
-        graph.value_info.extend(
-            onnx.ValueInfoProto(name=name)
-            for name in node.output
-            if name in shapes and name not in scope
-        )
+    for graph, node, _ in scoped_nodes(model.graph):
+        for name in filter(shapes.__contains__, node.output):
+            described(graph, name)
     _fix_all(model, shapes)
     # A custom node hides its result's type too, but data and weight have the same.
     for _, node, scope in scoped_nodes(model.graph):
@@ -113,9 +117,10 @@ def _fall_back(model: onnx.ModelProto, stored: dict[str, _Sizes]) -> bool:
     if not all(_fits(value, stored[value.name]) for value in values):
         return False
     gaps = [value for value in values if not is_sized(spec_of(value))]
+    before = list(map(spec_of, gaps))
     for value in gaps:
         _write(value, stored[value.name])
-    return bool(gaps)
+    return list(map(spec_of, gaps)) != before
 
 
 def with_shapes(model: onnx.ModelProto, shapes: Shapes) -> onnx.ModelProto:
