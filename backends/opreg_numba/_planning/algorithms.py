@@ -17,8 +17,10 @@ from opreg_numba._planning import (
 from opreg_numba._planning.correlation import Correlation
 
 _WINOGRAD_TILES = (2, 3, 4, 5, 6, 8)
+# A transform must gain this much to be worth its rounding error and its longer compilation.
+_TRANSFORM_FACTOR, _TRANSFORM_CYCLES = 1.03, 5000
 # Tiles of 8 round about three times as much as tiles of 6, which a deep network compounds.
-_TILE_HANDICAPS = {8: 1.1}
+_TILE_FACTORS = {8: 1.1}
 
 
 class Algorithm(NamedTuple):
@@ -29,7 +31,7 @@ class Algorithm(NamedTuple):
         obstacle: Says what a problem has that it cannot take, if anything.
         least_cycles: A quick lower bound, which spares planning what cannot win.
         op: The module and the class that run a plan.
-        handicap: How many times faster than another of its kind it must be, to be chosen.
+        handicap: A factor on its estimate, and cycles added to that, when it is weighed.
     """
 
     need: str
@@ -38,7 +40,7 @@ class Algorithm(NamedTuple):
     plan: Callable[[Correlation], Any]
     op: str
     is_transform: bool = False
-    handicap: float = 1.0
+    handicap: tuple[float, float] = (1, 0)
 
 
 def _not_depthwise(work: Correlation) -> str | None:
@@ -73,7 +75,7 @@ def _winograd(outputs: int) -> Algorithm:
         partial(winograd.plan_winograd, outputs=outputs),
         "winograd.WinogradOp",
         is_transform=True,
-        handicap=_TILE_HANDICAPS.get(outputs, 1.0),
+        handicap=(_TRANSFORM_FACTOR * _TILE_FACTORS.get(outputs, 1.0), _TRANSFORM_CYCLES),
     )
 
 

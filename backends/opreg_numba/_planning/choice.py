@@ -12,8 +12,6 @@ from opreg_numba._planning.correlation import correlation_of
 from opreg_numba._planning.cpu import Cpu
 from opreg_numba._planning.matrices import MAX_PRODUCTS
 
-# A transform must gain this much to be worth its rounding error and its longer compilation.
-_TRANSFORM_HANDICAP = (1.03, 5000)
 _MAX_OFFSET = 2**40
 _MAX_PHASES = 4096
 _SMALL_WINDOW = 2**20  # elements that any algorithm can stage, with no need to plan and see
@@ -67,9 +65,8 @@ class Survey:
         return None
 
     def _handicapped(self, name: str, cycles: float) -> float:
-        algorithm = self._algorithms[name]
-        factor, extra = _TRANSFORM_HANDICAP if algorithm.is_transform else (1, 0)
-        return cycles * factor * algorithm.handicap + extra
+        factor, extra = self._algorithms[name].handicap
+        return cycles * factor + extra
 
     def cycles(self, name: str) -> float:
         return self._handicapped(name, self.plan(name).cycles)
