@@ -1,11 +1,18 @@
 """A deep-learning framework's convolutions for NumPy arrays, behind an operator registry."""
 
 from opreg import nd, tunings, when
-from opreg._backward import backward
+from opreg._autodiff.backward import backward
 from opreg._bound import Bound, bind
-from opreg._conditions import Condition
 from opreg._config import cache_dir, config
-from opreg._describe import describe
+from opreg._declare.array_handler import ArrayHandler, ForeignCall
+from opreg._declare.conditions import Condition
+from opreg._declare.gradient import GradientContext
+from opreg._declare.hooks import hookimpl
+from opreg._declare.kernel import Kernel, Op
+from opreg._declare.operator import Input, Operator, Rewrite
+from opreg._declare.params import Param
+from opreg._dispatch.explain import Explanation, explain
+from opreg._dispatch.inference import infer, restate
 from opreg._errors import (
     DTypeError,
     NoKernelError,
@@ -15,18 +22,11 @@ from opreg._errors import (
     ShapeError,
     UnknownOperatorError,
 )
-from opreg._explain import Explanation, explain
-from opreg._foreign import ArrayHandler, ForeignCall
-from opreg._gradient import GradientContext
-from opreg._hooks import hookimpl
-from opreg._inference import infer, restate
-from opreg._invoke import invoke
-from opreg._kernel import Kernel, Op
-from opreg._operator import Input, Operator, Rewrite
-from opreg._params import Param
+from opreg._execute.invoke import invoke
+from opreg._execute.trace import trace
 from opreg._problem import Problem, TensorSpec
 from opreg._registry import kernels, operators, register, unregister
-from opreg._trace import trace
+from opreg._registry.describe import describe
 from opreg._tuning.comparison import compare
 from opreg._tuning.tuner import tune
 

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 
 from opreg import _registry
-from opreg._arrays import as_array, as_spec
 from opreg._config import Settings, settings
+from opreg._declare.operator import split_arguments
+from opreg._dispatch.inference import MissingInputError, make_problem, problem_of_call
 from opreg._errors import DTypeError, OpregError, ParamError, naming
-from opreg._handover import find_handler, foreign_call, hand_over
-from opreg._inference import MissingInputError, make_problem, problem_of_call
-from opreg._locks import ForkSafeLock
-from opreg._operator import split_arguments
-from opreg._plan import Plan, make_plan
-from opreg._plan_cache import PlanCache
+from opreg._execute.foreign_calls import find_handler, foreign_call, hand_over
+from opreg._execute.plan import Plan, make_plan
 from opreg._problem import Array
+from opreg._util.arrays import as_array, as_spec
+from opreg._util.locks import ForkSafeLock
+from opreg._util.plan_cache import PlanCache
 
 
 class _Ready(NamedTuple):

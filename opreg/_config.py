@@ -8,9 +8,9 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from opreg._cpus import usable_cpus
+from opreg._declare.params import Param
 from opreg._errors import ParamError
-from opreg._params import Param
+from opreg._util.cpus import usable_cpus
 
 MAX_THREADS = 1024
 

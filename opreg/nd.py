@@ -3,7 +3,10 @@
 import inspect as _inspect
 import typing as _typing
 
-from opreg import _describe, _errors, _invoke, _operator, _problem, _registry
+from opreg import _errors, _problem, _registry
+from opreg._declare import operator as _operator
+from opreg._execute import invoke as _invoke
+from opreg._registry import describe as _describe
 
 
 def _signature(operator: _operator.Operator) -> _inspect.Signature:

@@ -9,9 +9,9 @@ import pathlib as _pathlib
 import typing as _typing
 
 from opreg import _errors
-from opreg._tuning import entries as _entries
-from opreg._tuning import files as _files
-from opreg._tuning import store as _store
+from opreg._dispatch.stored import entries as _entries
+from opreg._dispatch.stored import files as _files
+from opreg._dispatch.stored import store as _store
 
 __all__ = ["clear", "export", "load", "show"]
 

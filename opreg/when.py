@@ -15,7 +15,8 @@ Every operator has the facts `dtype` and `ndim` (of the output), `accuracy` and 
 
 import typing as _typing
 
-from opreg import _conditions, _problem
+from opreg import _problem
+from opreg._declare import conditions as _conditions
 
 __all__ = ["that"]
 

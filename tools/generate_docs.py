@@ -15,7 +15,7 @@ import opreg_numba
 import opreg_numpy
 import opreg_scipy
 from opreg import Condition, Kernel, Operator, Param
-from opreg._describe import docstring, type_name
+from opreg._registry.describe import docstring, type_name
 
 ROOT = Path(__file__).parents[1]
 NOTICE = "Generated from the declarations by `make docs`. Do not edit."

@@ -1,8 +1,8 @@
 """The tuned backend: vector code that is generated for this CPU and compiled by Numba."""
 
 import opreg
-from opreg_numba._planning.cpu import host
-from opreg_numba._support import kernels_for
+from opreg_numba._select.kernels import kernels_for
+from opreg_numba._target.cpu import host
 
 __all__ = ["opreg_kernels"]
 

@@ -7,8 +7,8 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from opreg import _registry
+from opreg._declare.operator import RESERVED_NAMES, Operator
 from opreg._errors import ParamError, ShapeError, brief, naming, suggestion
-from opreg._operator import RESERVED_NAMES, Operator
 from opreg._problem import TensorSpec
 
 # The flags for inputs depend on the operator, so they reach `read_call` unparsed.

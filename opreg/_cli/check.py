@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from opreg._cli.output import AsJson, print_json, print_text, working_on
-from opreg._kernel import Kernel
+from opreg._declare.kernel import Kernel
 from opreg.testing._kit import cases_each, examine, select
 from opreg.testing._report import Outcome, summary
 

@@ -8,8 +8,8 @@ import typer
 
 from opreg import _registry
 from opreg._cli.output import AsJson, print_json, print_text
-from opreg._describe import describe, type_name
-from opreg._operator import Operator
+from opreg._declare.operator import Operator
+from opreg._registry.describe import describe, type_name
 
 
 def _declaration(operator: Operator) -> dict[str, Any]:

@@ -6,8 +6,8 @@ from typing import Any
 from opreg._cli import call, model
 from opreg._cli.output import AsJson, print_json, print_report, problem_fields
 from opreg._config import config, settings
+from opreg._dispatch.explain import Explanation, explain
 from opreg._errors import NoKernelError
-from opreg._explain import Explanation, explain
 from opreg._problem import Problem
 
 

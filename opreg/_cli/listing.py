@@ -5,7 +5,7 @@ from typing import Any
 
 from opreg import _registry
 from opreg._cli.output import AsJson, print_json, print_table
-from opreg._operator import Operator
+from opreg._declare.operator import Operator
 
 
 def _operator_entry(operator: Operator) -> dict[str, Any]:

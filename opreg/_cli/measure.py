@@ -8,9 +8,9 @@ from opreg._cli.output import AsJson, print_json, print_report, problem_fields
 from opreg._config import config
 from opreg._errors import OpregError
 from opreg._problem import Problem
-from opreg._tables import duration
 from opreg._tuning.comparison import Comparison, compare
 from opreg._tuning.tuner import Tuning, tune
+from opreg._util.tables import duration
 
 
 def _report(comparison: Comparison) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from opreg._cli.output import print_complaint, print_json, print_report, problem
 from opreg._config import config
 from opreg._errors import OpregError, ParamError, brief
 from opreg._problem import Problem
-from opreg._tables import Table, printable
+from opreg._util.tables import Table, printable
 
 if TYPE_CHECKING:
     from opreg.interop.onnx._layer import Layer

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from opreg._problem import Problem, TensorSpec
-from opreg._tables import Table, printable, text_table
+from opreg._util.tables import Table, printable, text_table
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 

@@ -6,8 +6,8 @@ import typer
 
 from opreg import tunings
 from opreg._cli.output import AsJson, print_json, print_report
-from opreg._tables import Table, duration
-from opreg._tuning.store import location
+from opreg._dispatch.stored.store import location
+from opreg._util.tables import Table, duration
 
 app = typer.Typer(
     help="Show, clear, export or load the tuned choices.",

@@ -7,15 +7,15 @@ from typing import Any
 
 from opreg import _registry
 from opreg._config import settings
-from opreg._dispatch import Dispatch
+from opreg._dispatch.explain import read_question
+from opreg._dispatch.search import Dispatch
 from opreg._errors import naming
-from opreg._explain import read_question
+from opreg._execute.trace import untraced
 from opreg._problem import Problem
-from opreg._tables import Rows, Table, duration
-from opreg._trace import untraced
 from opreg._tuning.judging import error_limit, relative_error, truth_of
 from opreg._tuning.operands import operands_of
 from opreg._tuning.trials import Trial, race, start_all
+from opreg._util.tables import Rows, Table, duration
 
 
 @dataclass(frozen=True)

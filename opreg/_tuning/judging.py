@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opreg._declare.operator import Operator
 from opreg._errors import PluginError, blame
-from opreg._operator import Operator
-from opreg._precision import in_double, reference_inputs, tolerance
 from opreg._problem import Array, Problem
 from opreg._tuning.deadline import finished_within
+from opreg._tuning.precision import in_double, reference_inputs, tolerance
 
 REFERENCE_SECONDS = 10.0
 

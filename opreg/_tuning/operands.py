@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from opreg._arrays import as_array, conform, is_description
 from opreg._errors import ShapeError
 from opreg._problem import Array, Problem, TensorSpec
+from opreg._util.arrays import as_array, conform, is_description
 
 # Each array is held twice, and once more in double precision for the reference.
 _BYTES_PER_ELEMENT = 16

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from opreg._dispatch import Verdict
-from opreg._plan import Plan
+from opreg._dispatch.search import Verdict
+from opreg._execute.plan import Plan
 from opreg._problem import Array
 from opreg._registry import Registry
 from opreg._tuning.deadline import finished_within

@@ -6,12 +6,12 @@ from typing import Any
 
 from opreg import _registry
 from opreg._config import settings
+from opreg._dispatch.explain import read_question
+from opreg._dispatch.stored import store
+from opreg._dispatch.stored.entries import Winner, key_of
 from opreg._errors import NoKernelError
-from opreg._explain import read_question
-from opreg._tables import Table, Tabular
-from opreg._tuning import store
 from opreg._tuning.comparison import Comparison, measure
-from opreg._tuning.entries import Winner, key_of
+from opreg._util.tables import Table, Tabular
 
 
 @dataclass(frozen=True, repr=False)

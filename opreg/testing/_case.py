@@ -7,9 +7,9 @@ from typing import Any
 
 from opreg import _registry
 from opreg._config import Settings
-from opreg._dispatch import Dispatch
-from opreg._inference import as_kernels_see, make_problem
-from opreg._kernel import Kernel
+from opreg._declare.kernel import Kernel
+from opreg._dispatch.inference import as_kernels_see, make_problem
+from opreg._dispatch.search import Dispatch
 from opreg._problem import Problem, TensorSpec
 
 

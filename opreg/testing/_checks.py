@@ -13,9 +13,9 @@ import numpy as np
 
 import opreg
 from opreg import _registry
-from opreg._inference import as_kernels_see
-from opreg._precision import tolerance, widened
+from opreg._dispatch.inference import as_kernels_see
 from opreg._problem import Array
+from opreg._tuning.precision import tolerance, widened
 from opreg.testing._case import Case, can_run
 from opreg.testing._family import FAMILY, space_of, terms
 from opreg.testing._operands import ODD_FORMS, Arrays, expected, operands

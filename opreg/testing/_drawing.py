@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from random import Random
 from typing import Any
 
-from opreg._conditions import OneOf
+from opreg._declare.conditions import OneOf
+from opreg._declare.kernel import Kernel
+from opreg._declare.params import leaves
 from opreg._errors import OpregError
-from opreg._kernel import Kernel
-from opreg._params import leaves
 from opreg.testing._case import Case, objections
 from opreg.testing._shrinking import shrink
 from opreg.testing._space import Knobs, Space

@@ -5,7 +5,7 @@ from dataclasses import replace
 from random import Random
 from typing import Any
 
-from opreg._operator import Operator
+from opreg._declare.operator import Operator
 from opreg.convolution import Geometry
 from opreg.testing._case import Case
 from opreg.testing._space import SIZES, Knob, Knobs, Space, per_axis

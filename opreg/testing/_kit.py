@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opreg import _registry
+from opreg._declare.kernel import Kernel
+from opreg._declare.params import Param
 from opreg._errors import NoKernelError, ParamError, PluginError, brief, naming, suggestion
-from opreg._kernel import Kernel
-from opreg._params import Param
 from opreg._problem import as_dtype
 from opreg.testing._case import Case, can_run, objections
 from opreg.testing._checks import ALL, QUICK, Fault, find_fault

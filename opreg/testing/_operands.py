@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from opreg import _registry
-from opreg._precision import reference_inputs
 from opreg._problem import Array, as_dtype
+from opreg._tuning.precision import reference_inputs
 from opreg.testing._case import Case
 
 Arrays = dict[str, Array]

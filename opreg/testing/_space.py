@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opreg._declare.operator import Operator
+from opreg._declare.params import Param
 from opreg._errors import OpregError, ParamError, ShapeError
-from opreg._operator import Operator
-from opreg._params import Param
 from opreg.testing._case import Case
 from opreg.testing._operands import expected, operands
 

@@ -3,7 +3,7 @@
 from itertools import combinations
 from typing import Any
 
-from opreg._params import leaves
+from opreg._declare.params import leaves
 from opreg._problem import Problem
 from opreg.testing._space import Knobs
 

@@ -134,7 +134,7 @@ def test_strict_accuracy_is_not_served_by_a_cached_transform():
 
 def test_memory_levels_off_as_new_sizes_arrive(monkeypatch):
     # A smaller cache fills sooner, and hides less of a leak. The core tests its true size.
-    monkeypatch.setattr("opreg._plan_cache.MAX_PLANS", 16)
+    monkeypatch.setattr("opreg._util.plan_cache.MAX_PLANS", 16)
     w = np.ones((4, 4, 3, 3), np.float32)
 
     def held_after(widths):

@@ -162,7 +162,7 @@ def store(tmp_path, monkeypatch):
 def clock(monkeypatch):
     """Measure by a clock that only kernels move. `clock.taking(seconds)` makes such a kernel."""
     state = SimpleNamespace(now=0.0, calls=[])
-    for module in ("opreg._tuning.trials", "opreg._trace"):
+    for module in ("opreg._tuning.trials", "opreg._execute.trace"):
         monkeypatch.setattr(f"{module}.perf_counter", lambda: state.now)
 
     def taking(seconds, spoil=lambda result: result):

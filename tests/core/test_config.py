@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import opreg
-from opreg._cpus import usable_cpus
+from opreg._util.cpus import usable_cpus
 
 
 def in_force():

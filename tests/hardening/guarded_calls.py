@@ -10,7 +10,7 @@ from conv_cases import Case, assert_case, cases, channels_last, random_arrays
 from hypothesis import Phase, given, settings
 
 import opreg
-from opreg_numba._planning.algorithms import ALGORITHMS
+from opreg_numba._conv.algorithms import ALGORITHMS
 from opreg_numba._runtime import scratch
 
 _protect = ctypes.CDLL(None).mprotect

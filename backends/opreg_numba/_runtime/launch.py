@@ -23,7 +23,7 @@ from opreg_numba._jit.ir import (
 )
 from opreg_numba._jit.records import Code, Size, read
 from opreg_numba._jit.routine import Routine
-from opreg_numba._planning.cpu import Vectors
+from opreg_numba._target.cpu import Vectors
 
 MAILBOX_WORDS = 16  # a mailbox has its cache lines to itself
 SCRATCH_HEADER_WORDS = 16  # zeroed for each call, so that a task can leave notes for the next

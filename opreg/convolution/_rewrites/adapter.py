@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from opreg import Op, Problem
-from opreg._arrays import conform
 from opreg._problem import Array
+from opreg._util.arrays import conform
 
 _CEILINGS = {"relu": None, "relu6": 6}
 

@@ -6,8 +6,8 @@ import numpy as np
 
 import opreg
 from opreg import Op, Problem, Rewrite, TensorSpec
-from opreg._arrays import conform
 from opreg._problem import Array
+from opreg._util.arrays import conform
 from opreg.convolution._rewrites.adapter import bytes_per_call
 from opreg.convolution._roles import ROLES, Role
 

@@ -9,8 +9,8 @@ import numpy as np
 
 import opreg
 from opreg import DTypeError
-from opreg._arrays import as_array
 from opreg._problem import Array
+from opreg._util.arrays import as_array
 from opreg.convolution._reach import Part
 
 _CEILINGS = {"relu": None, "relu6": 6}

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import onnx
 
 from opreg._config import settings
+from opreg._dispatch.explain import read_question
 from opreg._errors import ParamError, brief, naming
-from opreg._explain import read_question
 from opreg._problem import Problem, TensorSpec
 from opreg.interop.onnx._calls import call_of
 from opreg.interop.onnx._model import label_of, name_of

@@ -5,7 +5,7 @@ from pathlib import Path
 import onnx
 
 from opreg._errors import OpregError, brief
-from opreg._tables import printable
+from opreg._util.tables import printable
 from opreg.interop.onnx._calls import OPERATORS
 from opreg.interop.onnx._layer import Layer, layer_of
 from opreg.interop.onnx._model import ModelError, is_convolution, read_model

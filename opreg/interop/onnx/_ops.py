@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx.reference.op_run import OpRun
 
-from opreg._arrays import as_array, as_spec
 from opreg._bound import Bound
 from opreg._config import Settings, settings
 from opreg._errors import DTypeError, OpregError, ParamError, ShapeError, brief, naming
 from opreg._problem import Array
+from opreg._util.arrays import as_array, as_spec
 from opreg.interop.onnx._calls import Call, call_of
 from opreg.interop.onnx._model import label_of
 from opreg.interop.onnx._snapshot import Snapshot, is_immutable

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import opreg
-from opreg_numba._planning.cpu import CPUS
-from opreg_numba._support import kernels_for
+from opreg_numba._select.kernels import kernels_for
+from opreg_numba._target.cpu import CPUS
 
 
 @pytest.fixture(params=CPUS, ids=lambda cpu: cpu.name, scope="module")

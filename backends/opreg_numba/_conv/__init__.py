@@ -1,0 +1,1 @@
+"""The convolution algorithms, one folder each."""

@@ -1,0 +1,255 @@
+"""Restates a problem as one correlation between strided views, with exactly three spatial axes."""
+
+import math
+from collections.abc import Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from opreg import Problem
+from opreg.convolution import Geometry
+from opreg_numba._target.cpu import Cpu, Vectors
+
+MAX_RANK = 3
+_TRANSPOSED = ("Deconvolution", "ConvolutionBackwardData", "_AdderBackwardData")
+
+
+class Term(Enum):
+    """What the gather tile makes of A and B. H is the input whose gradient is being summed."""
+
+    PRODUCT = "a * b"
+    DISTANCE = "-abs(a - b)"
+    SIGNED_A = "a * sign(b - h)"
+    SIGNED_B = "b * sign(a - h)"
+
+    @property
+    def is_signed(self) -> bool:
+        return self in (Term.SIGNED_A, Term.SIGNED_B)
+
+
+_TERMS = {
+    "Adder": Term.DISTANCE,
+    "_AdderBackwardData": Term.SIGNED_A,
+    "_AdderBackwardWeight": Term.SIGNED_B,
+}
+
+
+class Phase(NamedTuple):
+    """The taps that meet data, not holes, for the outputs at one remainder of an axis's period.
+
+    Its tap j is tap `first_tap + j * tap_step` of the kernel, and for output `q * period + phase`
+    it reads the source at `q * step + offset + j * offset_step`.
+    """
+
+    taps: int
+    first_tap: int
+    tap_step: int
+    offset: int
+    offset_step: int
+
+
+class Axis(NamedTuple):
+    """Tap t of target element i reads position `i * stride + t * dilate - pad` of the source,
+    whose elements lie `spread` positions apart. The batch is an axis with one tap.
+    """
+
+    source: int
+    target: int
+    source_stride: int
+    target_stride: int
+    weight_stride: int = 0
+    taps: int = 1
+    stride: int = 1
+    dilate: int = 1
+    spread: int = 1
+    pad: int = 0
+
+    @property
+    def period(self) -> int:
+        """The number of phases: the outputs after which the pattern of holes repeats."""
+        return min(self.spread // math.gcd(self.stride, self.spread), self.target)
+
+    @property
+    def step(self) -> int:
+        """How far the source moves in one period."""
+        return self.stride // math.gcd(self.stride, self.spread) if self.positions > 1 else 1
+
+    @property
+    def positions(self) -> int:
+        """The number of periods, the last of which may be cut short."""
+        return -(-self.target // self.period)
+
+    @property
+    def is_pointwise(self) -> bool:
+        untouched = (self.taps, self.stride, self.spread, self.pad) == (1, 1, 1, 0)
+        return untouched and self.source == self.target
+
+    def phases(self) -> list[Phase]:
+        common = math.gcd(self.dilate, self.spread)
+        tap_step, offset_step = self.spread // common, self.dilate // common
+        phases = []
+        for remainder in range(self.period):
+            start = remainder * self.stride - self.pad
+            first = -(start // common) * pow(offset_step, -1, tap_step) % tap_step
+            taps = 0 if start % common else len(range(first, self.taps, tap_step))
+            offset = (start + first * self.dilate) // self.spread
+            if taps > 1:
+                phases.append(Phase(taps, first, tap_step, offset, offset_step))
+            else:
+                phases.append(Phase(taps, first * taps, 1, offset * taps, 1))
+        return phases
+
+    def reach(self) -> tuple[int, int]:
+        """Return the lowest offset that any tap reads, and the length up to the highest."""
+        ends = [
+            phase.offset + tap * phase.offset_step
+            for phase in self.phases()
+            if phase.taps
+            for tap in (0, phase.taps - 1)
+        ] or [0]
+        return min(ends), max(ends) - min(ends) + 1
+
+
+class Correlation(NamedTuple):
+    """target[group, filter] = the sum over channels and taps of source[group, channel] * weight.
+
+    Attributes:
+        axes: The batch, z, y and x.
+        channels, filters: Of the source and of the target, in one group.
+        weight_strides: Along the groups, the filters and the channels.
+        threads: The most that may be used.
+        workspace: In bytes.
+        is_bound: Whether the weight is a constant, which is packed once.
+        term: What is summed.
+    """
+
+    axes: tuple[Axis, ...]
+    groups: int
+    channels: int
+    filters: int
+    source_channel_stride: int
+    target_channel_stride: int
+    weight_strides: tuple[int, int, int]
+    cpu: Cpu
+    vectors: Vectors
+    threads: int
+    workspace: int
+    is_bound: bool
+    term: Term
+
+    @property
+    def taps(self) -> int:
+        return math.prod(axis.taps for axis in self.axes)
+
+    @property
+    def phase_count(self) -> int:
+        return math.prod(axis.period for axis in self.axes)
+
+
+def _strides(
+    outer_size: int, sizes: Sequence[int], channels_last: bool
+) -> tuple[int, int, list[int]]:
+    """Return the strides of the first axis, of the channel axis and of each spatial axis."""
+    unit = outer_size if channels_last else 1
+    spatial = [unit * math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+    return outer_size * math.prod(sizes), 1 if channels_last else math.prod(sizes), spatial
+
+
+def correlation_of(problem: Problem, cpu: Cpu) -> Correlation:
+    shape = Geometry.of(problem)
+    last = shape.channels_last
+    image_batch, image_channel, image = _strides(shape.groups * shape.channels, shape.image, last)
+    result_batch, result_filter, result = _strides(shape.groups * shape.filters, shape.result, last)
+    weight_filter, weight_channel, weight = _strides(shape.channels, shape.kernel, last)
+    axes = [Axis(shape.batch, shape.batch, image_batch, result_batch)]
+    axes += [
+        Axis(
+            source=shape.image[axis],
+            target=shape.result[axis],
+            source_stride=image[axis],
+            target_stride=result[axis],
+            weight_stride=weight[axis],
+            taps=shape.kernel[axis],
+            stride=shape.stride[axis],
+            dilate=shape.dilate[axis],
+            spread=shape.data_dilate[axis],
+            pad=shape.pad[axis][0],
+        )
+        for axis in range(shape.rank)
+    ]
+    forward = Correlation(
+        axes=tuple(axes),
+        groups=shape.groups,
+        channels=shape.channels,
+        filters=shape.filters,
+        source_channel_stride=image_channel,
+        target_channel_stride=result_filter,
+        weight_strides=(shape.filters * weight_filter, weight_filter, weight_channel),
+        cpu=cpu,
+        vectors=Vectors.of(cpu, problem.output.dtype.itemsize),
+        threads=problem.num_threads,
+        workspace=int(problem.params.workspace * 2**20),
+        is_bound="weight" in problem.constants,
+        term=_TERMS.get(problem.operator, Term.PRODUCT),
+    )
+    work = _transposed(forward) if problem.operator in _TRANSPOSED else forward
+    return work._replace(axes=_simplified(work.axes))
+
+
+def _transposed(work: Correlation) -> Correlation:
+    """Return the adjoint, in which the stride makes the holes and the taps walk backward."""
+    group, filter_, channel = work.weight_strides
+    axes = (
+        axis._replace(
+            source=axis.target,
+            target=axis.source,
+            source_stride=axis.target_stride,
+            target_stride=axis.source_stride,
+            stride=axis.spread,
+            spread=axis.stride,
+            dilate=-axis.dilate,
+            pad=-axis.pad,
+        )
+        for axis in work.axes
+    )
+    return work._replace(
+        axes=tuple(axes),
+        channels=work.filters,
+        filters=work.channels,
+        source_channel_stride=work.target_channel_stride,
+        target_channel_stride=work.source_channel_stride,
+        weight_strides=(group, channel, filter_),
+    )
+
+
+def _simplified(axes: Sequence[Axis]) -> tuple[Axis, ...]:
+    """Skip what a stride passes over, and merge the axes that a 1x1 kernel does not tell apart."""
+    batch, *spatial = axes
+    kept: list[Axis] = []
+    for axis in map(_subsampled, spatial):
+        if kept and (merged := _merged(kept[-1], axis)):
+            kept[-1] = merged
+        elif not (axis.is_pointwise and axis.target == 1):
+            kept.append(axis)
+    unit = Axis(1, 1, 0, 0)
+    if len(kept) == 1 and (merged := _merged(batch, kept[0])):
+        batch, kept = unit, [merged]
+    return (batch, *[unit] * (MAX_RANK - len(kept)), *kept)
+
+
+def _subsampled(axis: Axis) -> Axis:
+    # Along a contiguous axis, copying every other element costs more than copying them all.
+    is_cheaper_whole = axis.source_stride == 1 and axis.stride == 2
+    if (axis.taps, axis.spread, axis.pad) != (1, 1, 0) or is_cheaper_whole:
+        return axis
+    kept = min(-(-axis.source // axis.stride), axis.target)
+    step = axis.source_stride * (axis.stride if kept > 1 else 1)
+    return axis._replace(source=kept, source_stride=step, stride=1)
+
+
+def _merged(outer: Axis, inner: Axis) -> Axis | None:
+    size = inner.target
+    follows = outer.source_stride == size * inner.source_stride
+    follows &= outer.target_stride == size * inner.target_stride
+    if not (outer.is_pointwise and inner.is_pointwise and follows):
+        return None
+    return inner._replace(source=outer.source * size, target=outer.target * size)

@@ -1,0 +1,101 @@
+"""What the Ops that pack their weights in panels share."""
+
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from opreg_numba._conv.common.filters import Bank, Panel, panel_at
+from opreg_numba._conv.common.plans import PanelPlan
+from opreg_numba._jit.ir import Int, Pointer, Words, call, either, only_if
+from opreg_numba._jit.records import Code, Size
+from opreg_numba._jit.routine import Routine
+from opreg_numba._runtime import scratch
+from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._runtime.launch import operands_at
+from opreg_numba._target.cpu import Vectors
+
+_PACKING_CYCLES_PER_BYTE = 0.2
+
+
+class Packer(NamedTuple):
+    """Packs one panel, by `code(recipe, weight, filters, packed, spare)`.
+
+    Attributes:
+        size: The elements of a packed panel.
+        spare: Where in scratch the code may keep what it likes.
+        slot: Where in scratch a task packs each panel as it needs it. Null if all are packed ahead.
+    """
+
+    code: Code
+    recipe: Size
+    bank: Bank
+    size: Size
+    spare: Size
+    slot: Size
+
+
+def _pack(packer: Packer, panel: Panel, weight: Pointer, packed: Pointer, spare: Pointer) -> None:
+    call(packer.code, packer.recipe, weight + panel.weight_offset, panel.filters, packed, spare)
+
+
+def panel_weights(packer: Packer, panel: Panel, weight: Pointer, memory: Pointer) -> Pointer:
+    """Return a packed panel, packing it now if that was not done ahead."""
+    with only_if(packer.slot > 0):
+        _pack(packer, panel, weight, memory + packer.slot, memory + packer.spare)
+    ahead: Pointer = weight + panel.number * packer.size
+    return either(packer.slot > 0, memory + Int.of(packer.slot), ahead)
+
+
+@Routine
+def _packing_task(vectors: Vectors, packer: Packer, operands: Words, task: Int) -> None:
+    _, weight, _, packed, memory = operands_at(operands, vectors)
+    panel = panel_at(packer.bank, task // packer.bank.panels, task % packer.bank.panels)
+    _pack(packer, panel, weight, packed + task * packer.size, memory + packer.spare)
+
+
+class Packed(NamedTuple):
+    """A constant weight in panels, and as it was given."""
+
+    panels: Any
+    plain: NDArray[Any]
+
+
+class PanelOp(JobOp):
+    """Packs a constant weight once. Any other is packed at each call, ahead or inside the tasks."""
+
+    def prepare_packing(
+        self, plan: PanelPlan, packer: Packer, spare_size: int, layout: ScratchLayout
+    ) -> Packer:
+        """Set up packing ahead if the plan calls for it, and return the packer for the tasks."""
+        work, count = plan.work, plan.panels.groups * plan.panels.per_group
+        self._is_bound, self._packing_job = work.is_bound, None
+        self._packed_bytes = count * packer.size * work.vectors.itemsize
+        if plan.packs_in_task:
+            return packer._replace(
+                spare=layout.reserve(spare_size), slot=layout.reserve(packer.size)
+            )
+        own = ScratchLayout(work.vectors.itemsize)
+        self._packing_job = Job(
+            _packing_task.compile(work.vectors),
+            packer._replace(spare=own.reserve(spare_size)),
+            tasks=count,
+            thread_count=plan.threads,
+            scratch_bytes=own.nbytes,
+            cycles=self._packed_bytes * _PACKING_CYCLES_PER_BYTE,
+        )
+        self.nbytes = self._packing_job.nbytes
+        return packer
+
+    def _panels(self, weight: NDArray[Any]) -> NDArray[Any]:
+        if self._packing_job is None:
+            return weight
+        panels = scratch.aligned_bytes(self._packed_bytes)
+        self._packing_job.run(weight, weight, weight, panels)
+        return panels
+
+    def pack(self, name: str, array: NDArray[Any]) -> Any:
+        return Packed(self._panels(array), array) if name == "weight" else array
+
+    def run(self, out: NDArray[Any], source: NDArray[Any], weight: Any, bias: Any = None) -> int:
+        panels = weight.panels if self._is_bound else self._panels(weight)
+        return self.job.run(source, panels, out if bias is None else bias, out)

@@ -1,0 +1,81 @@
+"""How the filters are dealt into the panels that the gather tile loads as vectors."""
+
+from typing import NamedTuple
+
+from opreg_numba._conv.common import costs
+from opreg_numba._conv.common.correlation import Correlation, Term
+from opreg_numba._micro.buffers import ceil_div
+
+
+class Panels(NamedTuple):
+    """The panels of a problem. They follow from the weight alone, so its packing does too.
+
+    A depthwise problem is bundled: `width` channels, each in its own lane, count as one group.
+
+    Attributes:
+        tile: The gather tile's (rows, vectors).
+        width: The filters in a panel.
+        channels, filters, per_group: The source's channels, the filters and the panels in a group.
+        repeat: How many times each channel is staged, so that each filter has it in its lane.
+        depth: The channels that one filter sums over.
+    """
+
+    is_depthwise: bool
+    tile: tuple[int, int]
+    width: int
+    groups: int
+    channels: int
+    filters: int
+    per_group: int
+    repeat: int
+    depth: int
+
+
+def panels_of(work: Correlation, is_depthwise: bool) -> Panels:
+    lanes = work.vectors.lanes
+    filters = work.groups * work.filters if is_depthwise else work.filters
+    tiles = [tile for tile in work.cpu.gather_tiles if not is_depthwise or tile[1] <= 2]
+
+    def cost(tile: tuple[int, int]) -> float:
+        # A wider tile loads less for each product, which settles a tie.
+        return ceil_div(filters, tile[1] * lanes) * (tile[1] + 0.2 * (tile[1] == 1))
+
+    tile = min(tiles, key=cost)
+    if work.term != Term.PRODUCT:  # its intermediate values and its masks take registers
+        tile = (
+            min(tile[0], (work.cpu.registers - 3 - 3 * work.term.is_signed) // tile[1] - 1),
+            tile[1],
+        )
+    width = tile[1] * lanes
+    if is_depthwise:
+        groups, repeat = ceil_div(work.groups, width), work.filters
+        channels = min(width, work.groups)
+        count = ceil_div(channels * repeat, width)
+        return Panels(True, tile, width, groups, channels, channels * repeat, count, repeat, 1)
+    count = ceil_div(filters, width)
+    return Panels(False, tile, width, work.groups, work.channels, filters, count, 1, work.channels)
+
+
+def term_cycles(work: Correlation, panels: Panels) -> float:
+    """Estimate one term of one vector in the gather tile."""
+    if work.term == Term.PRODUCT:
+        return costs.LANEWISE_FMA if panels.is_depthwise else costs.FMA
+    return costs.SIGNED if work.term.is_signed else costs.DISTANCE
+
+
+def packing_cycles(work: Correlation, panels: Panels, is_scattered: bool) -> float:
+    """Estimate gathering one panel of the weight, with its filters in the lanes."""
+    _, filter_stride, channel_stride = work.weight_strides
+    elements = panels.depth * work.taps * min(panels.width, panels.filters)
+    if filter_stride == 1 and not panels.is_depthwise:
+        return 100 + elements * 2 / work.vectors.lanes
+    run = work.taps * (panels.depth if channel_stride <= work.taps else 1)
+    mode = "elements" if is_scattered else "planar tensor"
+    rows = panels.depth * work.taps / max(run, 1)
+    per_row = costs.copy_row(mode, run, min(panels.width, panels.filters), work.vectors)
+    return 100 + rows * per_row + elements * work.vectors.itemsize / 20
+
+
+def group_chunks(panels: Panels) -> tuple[int, ...]:
+    """List how many groups a task might stage together."""
+    return tuple(ceil_div(staged, max(panels.channels, 1)) for staged in (1, 32, 256))

@@ -1,0 +1,135 @@
+"""Plans the direct kernel, which runs the gather tile on a staged box of the source."""
+
+import math
+from collections.abc import Iterator
+
+from opreg_numba._conv.common import costs
+from opreg_numba._conv.common.correlation import Correlation
+from opreg_numba._conv.common.panels import (
+    Panels,
+    group_chunks,
+    packing_cycles,
+    panels_of,
+    term_cycles,
+)
+from opreg_numba._conv.common.plans import PanelPlan
+from opreg_numba._micro.buffers import (
+    Buffer,
+    Window,
+    ceil_div,
+    in_place,
+    interleaved,
+    planar,
+    source_of,
+    target_of,
+)
+from opreg_numba._runtime.boxes import Split, run_boxes, shares
+
+_BOX_PIXELS = (1, 12, 48, 96, 192, 384, 768)
+
+
+def source_windows(
+    work: Correlation, reaches: list[tuple[int, int]], box: tuple[int, ...]
+) -> list[Window]:
+    return [
+        Window(axis.step, low, (size - 1) * axis.step + length)
+        for axis, (low, length), size in zip(work.axes, reaches, box, strict=True)
+    ]
+
+
+def is_unpadded(work: Correlation, reaches: list[tuple[int, int]]) -> bool:
+    return all(
+        low >= 0 and (axis.positions - 1) * axis.step + low + length <= axis.source
+        for axis, (low, length) in zip(work.axes, reaches, strict=True)
+    )
+
+
+def source_buffer(
+    work: Correlation,
+    panels: Panels,
+    reaches: list[tuple[int, int]],
+    box: tuple[int, ...],
+    groups: int,
+) -> Buffer:
+    """Lay out what a box of positions reads."""
+    tensor, vectors = source_of(work), work.vectors
+    windows, channels = source_windows(work, reaches, box), groups * panels.channels
+    is_inside = is_unpadded(work, reaches)
+    has_whole_vectors = panels.repeat == 1 and tensor.channels % panels.width == 0
+    if tensor.channel_stride == 1 and is_inside and (has_whole_vectors or not panels.is_depthwise):
+        return in_place(tensor, windows, channels)
+    if panels.is_depthwise:
+        return interleaved(
+            tensor, windows, groups * panels.per_group * panels.width, vectors
+        )._replace(channels=channels)
+    if tensor.channel_stride != 1 and channels < 2 * vectors.lanes:
+        return planar(tensor, windows, channels, vectors)
+    return interleaved(tensor, windows, channels, vectors, align=False)
+
+
+def _target_buffer(work: Correlation, panels: Panels, box: tuple[int, ...]) -> Buffer:
+    tensor = target_of(work)
+    windows = [
+        Window(axis.period, 0, size * axis.period)
+        for axis, size in zip(work.axes, box, strict=True)
+    ]
+    filters = tensor.channels if panels.is_depthwise else panels.filters
+    is_exact = filters % panels.width == 0 and all(a.target % a.period == 0 for a in work.axes)
+    if tensor.channel_stride == 1 and is_exact and not work.term.is_signed:
+        return in_place(tensor, windows, panels.width)
+    buffer = interleaved(tensor, windows, panels.width, work.vectors)
+    return buffer._replace(channels=min(panels.width, panels.filters))
+
+
+def _candidates(work: Correlation, panels: Panels) -> Iterator[PanelPlan]:
+    itemsize, cpu = work.vectors.itemsize, work.cpu
+    extents = tuple(axis.positions for axis in work.axes)
+    reaches = [axis.reach() for axis in work.axes]
+    depth = panels.depth * math.prod(sum(p.taps for p in axis.phases()) for axis in work.axes)
+    panel_bytes, all_panels = depth * panels.width * itemsize, panels.groups * panels.per_group
+    packing = 0.0 if work.is_bound else packing_cycles(work, panels, work.phase_count > 1)
+    for box in run_boxes(extents, _BOX_PIXELS, work.threads):
+        target = _target_buffer(work, panels, box)
+        boxes = Split(extents, box).boxes
+        packs_in_task = boxes == 1 and not work.is_bound
+        rows = ceil_div(math.prod(extents), boxes)
+        compute = work.phase_count * costs.products(
+            rows, depth / work.phase_count, panels.tile, term_cycles(work, panels)
+        )
+        if not packs_in_task:
+            compute = costs.streamed(compute, panel_bytes, panel_bytes * all_panels, work)
+        storing = costs.copy(target, work.vectors)
+        storing *= 1 + costs.SPILLED_SUMS * costs.spilled(target.size * itemsize, cpu.l1)
+        for groups, count in shares(
+            panels.groups, panels.per_group, boxes, work.threads, group_chunks(panels)
+        ):
+            split = Split((*extents, panels.groups, panels.per_group), (*box, groups, count))
+            source = source_buffer(work, panels, reaches, box, groups)
+            staged_bytes = source.pixels * source.channels * panels.repeat * itemsize
+            slowdown = 1 + costs.SPILLED_SOURCE * costs.spilled(staged_bytes, cpu.l2)
+            staging = costs.copy(source, work.vectors, panels.repeat)
+            cycles = split.tasks * (costs.TASK + staging)
+            cycles += all_panels * (boxes * (costs.PANEL + compute * slowdown + storing) + packing)
+            scratch = (source.size + target.size * (1 + work.term.is_signed)) * itemsize
+            cycles, threads = costs.on_threads(cycles, split.tasks, work, scratch)
+            yield PanelPlan(
+                cycles,
+                scratch * threads,
+                threads,
+                work,
+                panels,
+                split,
+                source,
+                target,
+                packs_in_task,
+            )
+
+
+def plan_gather(work: Correlation, is_depthwise: bool = False) -> PanelPlan:
+    return costs.cheapest(_candidates(work, panels_of(work, is_depthwise)), work.workspace)
+
+
+def least_cycles(work: Correlation, is_depthwise: bool = False) -> float:
+    panels = panels_of(work, is_depthwise)
+    terms = math.prod(a.positions * sum(p.taps for p in a.phases()) for a in work.axes)
+    return terms * panels.depth * panels.groups * panels.per_group * panels.tile[1] * costs.FMA

@@ -1,0 +1,208 @@
+"""Plans the row kernel, whose vectors run along the image and whose weights are broadcast."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from opreg_numba._conv.common import costs
+from opreg_numba._conv.common.correlation import Axis, Correlation
+from opreg_numba._conv.direct.plan import is_unpadded, source_windows
+from opreg_numba._micro.buffers import (
+    Buffer,
+    Window,
+    ceil_div,
+    in_place,
+    planar,
+    share_sets,
+    source_of,
+    target_of,
+)
+from opreg_numba._runtime.boxes import Split, balanced
+
+MAX_LANE_STRIDE = 2
+_HEIGHTS = (1, 2, 4, 6, 7, 8, 10, 12)
+_FOLDED_HEIGHTS = (2, 4, 8)
+_MAX_STRIP = 7
+
+
+class Strips(NamedTuple):
+    """A tile of `height` outputs along one axis, each of them one vector.
+
+    A strip is a run of the kernel's taps along that axis. Each loaded vector serves every tap of
+    the strip, for the outputs that it lies under.
+
+    Attributes:
+        lengths: The taps in each strip but the last, and in the last.
+        stride: The loads from one output to the next.
+    """
+
+    height: int
+    lengths: tuple[int, int]
+    stride: int
+
+    @property
+    def loads(self) -> int:
+        return (self.height - 1) * self.stride + self.lengths[0]
+
+    def uses(self, length: int) -> list[list[tuple[int, int]]]:
+        """List, for each load of a strip, the (output, tap) pairs that it serves."""
+        return [
+            [
+                (output, load - output * self.stride)
+                for output in range(self.height)
+                if 0 <= load - output * self.stride < length
+            ]
+            for load in range((self.height - 1) * self.stride + length)
+        ]
+
+
+def strip_shapes(axis: Axis, outputs: int, registers: int, across: int = 1) -> Iterator[Strips]:
+    """Yield the tiles whose sums and weights fit the registers, and that fit the outputs."""
+    is_shared = axis.taps > 1 and abs(axis.dilate) == 1 and axis.step <= 2
+    taps = balanced(axis.taps, _MAX_STRIP // across) if is_shared else 1
+    for height in _HEIGHTS:
+        if height <= min(outputs, registers - taps * across):
+            yield Strips(height, (taps, axis.taps % taps or taps), axis.step if is_shared else 1)
+
+
+class RowTile(NamedTuple):
+    """Strips that run down the image, with vectors along its rows.
+
+    Attributes:
+        lane_stride: How far the source moves from one lane to the next.
+        across: The neighbouring columns of taps that share a strip's loads.
+        is_folded: Whether the rows are consecutive vectors of one long row, as for a signal.
+    """
+
+    strips: Strips
+    lane_stride: int
+    across: int
+    is_folded: bool
+
+
+class RowPlan(NamedTuple):
+    cycles: float
+    scratch_bytes: int
+    threads: int
+    work: Correlation
+    split: Split
+    source: Buffer
+    target: Buffer
+    tile: RowTile
+
+    @property
+    def fetches_ahead(self) -> bool:
+        """Whether the tensors come from memory, and each task takes one stretch of them."""
+        tensors = self.source.tensor, self.target.tensor
+        elements = sum(math.prod(tensor.sizes) * tensor.channels for tensor in tensors)
+        is_large = elements * self.work.vectors.itemsize > 1.25 * costs.SHARED_CACHE
+        return is_large and self.split.counts[3] == 1 and self.source.tensor.strides[3] == 1
+
+
+def obstacle(work: Correlation) -> str | None:
+    if any(axis.spread > 1 for axis in work.axes):
+        return "holes in the source"
+    if work.axes[3].step > MAX_LANE_STRIDE:
+        return f"a stride of {work.axes[3].step} along the last axis"
+    return None
+
+
+def _tile_cycles(work: Correlation, strips: Strips, across: int) -> float:
+    taps = strips.lengths[0]
+    per_strip = max(
+        strips.height * taps * costs.ROW_FMA,
+        strips.loads * work.axes[3].step / across * costs.UNALIGNED_LOAD + taps * 0.5,
+        taps * costs.FMA_LATENCY,
+    )
+    summing = work.channels * work.taps / taps * (per_strip + costs.STRIP)
+    return summing + costs.ROW_STORE * strips.height + 8
+
+
+def _best_tile(work: Correlation, rows: int, columns: int) -> tuple[float, RowTile]:
+    """Return the cycles for one plane of a box, and the tile that gives them."""
+    _, _, y, x = work.axes
+    lanes, options = work.vectors.lanes, []
+    across = min(x.step, x.taps) if abs(x.dilate) == 1 else 1
+    for strips in strip_shapes(y, rows, work.cpu.registers - x.step * across, across):
+        tiles = ceil_div(rows, strips.height) * ceil_div(columns, lanes)
+        options.append(
+            (
+                costs.SWEEP + tiles * _tile_cycles(work, strips, across),
+                RowTile(strips, x.step, across, False),
+            )
+        )
+    # Folded, the taps that lie a vector apart make the columns of the kernel.
+    column = x._replace(taps=ceil_div(x.taps, lanes * x.step), stride=1)
+    for strips in strip_shapes(column, columns // lanes, work.cpu.registers - x.step):
+        if strips.height in _FOLDED_HEIGHTS:
+            tiles = ceil_div(columns, strips.height * lanes)
+            cycles = rows * (costs.SWEEP + tiles * _tile_cycles(work, strips, 1))
+            options.append((cycles, RowTile(strips, x.step, 1, True)))
+    return min(options)
+
+
+def _boxes(work: Correlation, reaches: list[tuple[int, int]]) -> Iterator[tuple[int, ...]]:
+    """Yield boxes whose source fills about the first cache, and a part of the second."""
+    batch, z, y, x = (axis.target for axis in work.axes)
+    per_pixel = max(work.channels, 1) * reaches[1][1] * work.axes[2].step * work.axes[3].step
+    per_pixel *= work.vectors.itemsize
+    yield 1, 1, 1, min(x, 8 * work.vectors.lanes)
+    for budget in (work.cpu.l1 // 2, work.cpu.l2 // 8, work.cpu.l2 // 3):
+        pixels = max(budget // per_pixel, 256)
+        columns = balanced(x, max(pixels // min(y, 16), 8 * work.vectors.lanes))
+        rows = balanced(y, max(pixels // columns, 8))
+        sheets = balanced(z, pixels // (x * y))
+        yield balanced(batch, pixels // (x * y * z) // work.groups), sheets, rows, columns
+
+
+def _candidates(work: Correlation) -> Iterator[RowPlan]:
+    vectors, reaches = work.vectors, [axis.reach() for axis in work.axes]
+    extents = tuple(axis.target for axis in work.axes)
+    image, result = source_of(work), target_of(work)
+    is_readable = image.strides[3] == 1 and is_unpadded(work, reaches)
+    is_aliased = work.axes[2].taps > 3 and share_sets(image.strides[2], vectors)
+    for box in dict.fromkeys(_boxes(work, reaches)):
+        per_plane, tile = _best_tile(work, box[2], box[3])
+        is_wide = box[3] >= vectors.lanes
+        windows = source_windows(work, reaches, box)
+        # Even a row that is narrower than a vector is read as a whole one.
+        padded = windows[3]._replace(
+            length=windows[3].length + max(vectors.lanes - box[3], 0) * tile.lane_stride
+        )
+        group_bytes = (
+            math.prod(w.length for w in windows) * max(work.channels, 1) * vectors.itemsize
+        )
+        chunks = {1, work.cpu.l1 // 2 // group_bytes}
+        if image.channel_stride == 1:
+            chunks.add(ceil_div(vectors.line, max(work.channels, 1)))
+        for groups in {balanced(work.groups, chunk) for chunk in chunks}:
+            if is_wide and is_readable and (tile.is_folded or not is_aliased):
+                source = in_place(image, windows, groups * work.channels)
+            else:
+                source = planar(image, [*windows[:3], padded], groups * work.channels, vectors)
+            outputs = [Window(1, 0, size) for size in box]
+            filters = balanced(work.filters, 4 * vectors.line)
+            groups = groups if filters == work.filters else 1
+            if is_wide and result.strides[3] == 1:
+                target = in_place(result, outputs, groups * filters)
+            else:
+                target = planar(result, outputs, groups * filters, vectors)
+            split = Split((*extents, work.groups, work.filters), (*box, groups, filters))
+            compute = per_plane * box[0] * box[1] * work.groups * work.filters * split.boxes
+            compute *= 1 + costs.SPILLED_ROWS * costs.spilled(group_bytes, work.cpu.l1)
+            moving = costs.TASK + costs.copy(source, vectors) + costs.copy(target, vectors)
+            scratch = (source.size + target.size) * vectors.itemsize
+            cycles, threads = costs.on_threads(
+                compute + split.tasks * moving, split.tasks, work, scratch
+            )
+            yield RowPlan(cycles, scratch * threads, threads, work, split, source, target, tile)
+
+
+def plan_rows(work: Correlation) -> RowPlan:
+    return costs.cheapest(_candidates(work), work.workspace)
+
+
+def least_cycles(work: Correlation) -> float:
+    *outer, width = (axis.target for axis in work.axes)
+    vectors = math.prod(outer) * ceil_div(width, work.vectors.lanes) * work.groups * work.filters
+    return vectors * work.channels * work.taps * costs.ROW_FMA

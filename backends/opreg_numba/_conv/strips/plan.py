@@ -1,0 +1,77 @@
+"""Plans the strip kernel: channels-last depthwise layers, read in place, padding and all."""
+
+import math
+from typing import NamedTuple
+
+from opreg_numba._conv.common import costs
+from opreg_numba._conv.common.correlation import Axis, Correlation
+from opreg_numba._conv.rows.plan import Strips, strip_shapes
+from opreg_numba._micro.buffers import ceil_div
+from opreg_numba._runtime.boxes import Split, balanced
+
+_BOX_BYTES = 2**17
+
+
+class StripPlan(NamedTuple):
+    cycles: float
+    scratch_bytes: int
+    threads: int
+    work: Correlation
+    split: Split
+    tile: Strips
+
+
+def obstacle(work: Correlation) -> str | None:
+    if (work.channels, work.filters) != (1, 1):
+        return f"{work.channels} channels and {work.filters} filters in a group"
+    if (work.source_channel_stride, work.target_channel_stride) != (1, 1):
+        return "channels first"
+    if work.groups < work.vectors.lanes:
+        return f"{work.groups} channels"
+    return "holes in the source" if any(a.spread > 1 for a in work.axes) else None
+
+
+def _share_on_data(axis: Axis) -> float:
+    """Estimate, from a few outputs, the share of an axis's taps that are not on padding."""
+    low, length = axis.reach()
+    starts = [low + axis.step * (axis.target * part // 16) for part in range(1, 16, 2)]
+    inside = sum(max(0, min(start + length, axis.source) - max(start, 0)) for start in starts)
+    return inside / (length * len(starts))
+
+
+def _tile_cycles(work: Correlation, tile: Strips) -> float:
+    x, vectors = work.axes[3], work.vectors
+    taps = tile.lengths[0]
+    # Pixels that lie a large power of two apart compete for a few sets of the first cache.
+    sets = 4096 // math.gcd(4096, max(x.source_stride * vectors.itemsize, 64))
+    load = costs.STRIP_LOAD * (
+        1 + costs.STRIP_CONFLICTS * costs.spilled(tile.loads * work.taps // taps, 8 * sets)
+    )
+    per_strip = max(
+        tile.height * taps * costs.FMA, tile.loads * load + taps, taps * costs.FMA_LATENCY
+    )
+    strips = work.taps / taps * _share_on_data(work.axes[1]) * _share_on_data(work.axes[2])
+    per_strip *= (1 + _share_on_data(x)) / 2  # a skipped load still costs its test
+    return strips * (per_strip + 3 * costs.STRIP) + costs.ROW_STORE * tile.height + 8
+
+
+def least_cycles(work: Correlation) -> float:
+    vectors = math.prod(axis.target for axis in work.axes) * work.groups / work.vectors.lanes
+    return vectors * work.taps * costs.FMA * math.prod(map(_share_on_data, work.axes))
+
+
+def plan_strips(work: Correlation) -> StripPlan:
+    extents = batch, z, y, x = tuple(axis.target for axis in work.axes)
+    pixels = max(_BOX_BYTES // (work.groups * work.vectors.itemsize), 1)
+    columns = balanced(x, max(pixels, 256))
+    rows = balanced(y, min(pixels // columns, ceil_div(y * z * batch, 4 * work.threads)))
+    box = balanced(batch, pixels // (x * y * z) // 4), 1, rows, columns
+    per_row, tile = min(
+        (ceil_div(columns, tile.height) * _tile_cycles(work, tile), tile)
+        for tile in strip_shapes(work.axes[3], columns, work.cpu.registers - 1)
+    )
+    split = Split((*extents, 1, 1), (*box, 1, 1))
+    cycles = per_row * split.counts[3] * batch * z * y * ceil_div(work.groups, work.vectors.lanes)
+    cycles += 0 if work.is_bound else costs.NUMPY_CALLS + 3 * work.groups * work.taps
+    cycles, threads = costs.on_threads(cycles + split.tasks * costs.TASK, split.tasks, work, 0)
+    return StripPlan(cycles, 0, threads, work, split, tile)

@@ -1,0 +1,97 @@
+"""The subpixel kernels: one correlation over all the phases, whose planes are then interleaved."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+import opreg
+from opreg_numba._conv.common.correlation import Axis
+from opreg_numba._conv.common.packed import Packed
+from opreg_numba._conv.direct.op import GatherOp, Recomputation
+from opreg_numba._conv.subpixel.plan import SubpixelPlan
+from opreg_numba._conv.winograd.op import WinogradOp
+from opreg_numba._conv.winograd.plan import WinogradPlan
+from opreg_numba._conv.winograd.tilings import Tiling
+from opreg_numba._micro.buffers import ceil_div
+
+_ALL = slice(None)
+
+
+def _slices(axis: Axis, tiling: Tiling | None) -> list[tuple[slice, slice, slice, slice]]:
+    """For each phase, pair its taps with the kernel's, and its positions with the target's."""
+    if tiling is None:
+        return [(_ALL,) * 4]
+    pairs = []
+    for phase, taps in enumerate(tiling.kernel_taps):
+        first = ceil_div(max(0, -tiling.target_offset - phase), axis.spread)
+        outputs = range(
+            first * axis.spread + tiling.target_offset + phase, axis.target, axis.spread
+        )
+        kernel = (
+            slice(taps.start, taps.stop if taps.stop >= 0 else None, taps.step)
+            if taps
+            else slice(0)
+        )
+        positions = slice(first, first + len(outputs))
+        pairs.append((slice(len(taps)), kernel, positions, slice(outputs.start, None, axis.spread)))
+    return pairs
+
+
+def _view(array: NDArray[Any], shape: list[int], strides: list[int]) -> NDArray[Any]:
+    return as_strided(array, shape, [stride * array.itemsize for stride in strides])
+
+
+class SubpixelOp(opreg.Op):
+    def __init__(self, problem: opreg.Problem, plan: SubpixelPlan) -> None:
+        self._work, self._folded = plan.work, plan.inner.work
+        self._direct = Recomputation(problem, plan.work)
+        kind = WinogradOp if isinstance(plan.inner, WinogradPlan) else GatherOp
+        self._inner: opreg.Op = kind(problem, plan.inner)
+        along = map(_slices, plan.work.axes, plan.tilings)
+        self._phases = [list(zip(*axes, strict=True)) for axes in itertools.product(*along)]
+        self._has_zero_taps = any(axis.taps % axis.spread for axis in plan.work.axes)
+        self.workspace, self.nbytes = plan.scratch_bytes, self._inner.nbytes
+        self.packing = self._inner.packing
+
+    def _fold(self, name: str, array: NDArray[Any]) -> NDArray[Any]:
+        work, phases = self._work, len(self._phases)
+        if name == "bias":
+            return np.tile(array.reshape(work.groups, -1), phases).ravel()
+        outer = [work.groups, work.filters, work.channels]
+        strides = [*work.weight_strides, *(axis.weight_stride for axis in work.axes)]
+        weight = _view(array, [*outer, *(axis.taps for axis in work.axes)], strides)
+        taps = [axis.taps for axis in self._folded.axes]
+        result = np.zeros([work.groups, phases, *outer[1:], *taps], array.dtype)
+        for phase, (own, kernel, _, _) in enumerate(self._phases):
+            result[:, phase][..., *own] = weight[..., *kernel]
+        return result
+
+    def pack(self, name: str, array: NDArray[Any]) -> Any:
+        if name != "weight":
+            return array
+        return Packed(self._inner.pack(name, self._fold(name, array)), array)
+
+    def compute(self, out: NDArray[Any], *inputs: Any) -> None:
+        (source, weight, *bias), work = inputs, self._work
+        folded = weight.panels if work.is_bound else self._fold("weight", weight)
+        sizes = [axis.target for axis in self._folded.axes]
+        planes = np.empty([work.groups, len(self._phases), work.filters, *sizes], out.dtype)
+        self._inner.compute(planes, source, folded, *(self._fold("bias", each) for each in bias))
+        if self._has_zero_taps and np.isnan(planes.max()):
+            # A phase that is a tap short has a zero there, which must not meet a NaN or an Inf.
+            self._direct.compute(out, *inputs)
+            return
+        step = work.target_channel_stride
+        target = _view(
+            out,
+            [work.groups, work.filters, *(axis.target for axis in work.axes)],
+            [work.filters * step, step, *(axis.target_stride for axis in work.axes)],
+        )
+        for phase, (_, _, positions, outputs) in enumerate(self._phases):
+            target[..., *outputs] = planes[:, phase][..., *positions]
+
+    def release(self) -> None:
+        self._inner.release()

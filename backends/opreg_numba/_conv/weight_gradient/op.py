@@ -1,0 +1,291 @@
+"""The weight's gradient, direct or by Winograd: sum over boxes in panels, then unpack them."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opreg import Problem
+from opreg_numba._conv.common import filters
+from opreg_numba._conv.common.filters import Bank, Panel
+from opreg_numba._conv.direct.op import box_offsets, depth_block, terms_of
+from opreg_numba._conv.weight_gradient.plan import GradientPlan, plan_direct
+from opreg_numba._conv.winograd import spectra
+from opreg_numba._conv.winograd.matrices import transposed
+from opreg_numba._conv.winograd.transforms import Place, Transform, apply, compiled
+from opreg_numba._jit.ir import (
+    Int,
+    Pointer,
+    Variable,
+    Words,
+    either,
+    loop,
+    minimum,
+    only_if,
+    select,
+)
+from opreg_numba._jit.records import NO_RECORDS, Size, each, is_present
+from opreg_numba._jit.routine import Routine
+from opreg_numba._micro import staging
+from opreg_numba._micro.buffers import off_the_same_sets
+from opreg_numba._micro.gather_tile import Product, Products, TileVariant, compute, multiply
+from opreg_numba._micro.staging import Region, region_of
+from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._runtime.launch import operands_at
+from opreg_numba._runtime.tasks import Digit, Share, digits_of, offsets, share_of, steps
+from opreg_numba._target.cpu import Vectors
+
+
+class _Stages(NamedTuple):
+    """What differs between the direct kernel, which has no transforms, and Winograd's.
+
+    Attributes:
+        a, b, taps: Where in scratch the two spectra lie, and the taps before they are unpacked.
+        pack, held: For Adder, what stages a panel of its weight, and where.
+        block: The channels that are unpacked at a time.
+    """
+
+    products: Products
+    rows: Size
+    unpack: Region
+    block: Size
+    taps: Size = 0
+    pack: Region = NO_RECORDS
+    held: Size = 0
+    forward: list[Transform] = NO_RECORDS
+    forward_count: Size = 0
+    spread: list[Transform] = NO_RECORDS
+    spread_count: Size = 0
+    back: list[Transform] = NO_RECORDS
+    back_count: Size = 0
+    a: Size = 0
+    b: Size = 0
+
+
+class _Job(NamedTuple):
+    """What a task reads.
+
+    Attributes:
+        chunks: The tasks of one slab.
+        parts: The slabs of all the rounds.
+        slot: How far apart the sums of a task's panels lie. Zero if each is unpacked at once.
+    """
+
+    digits: list[Digit]
+    bank: Bank
+    stages: _Stages
+    source: Region
+    target: Region
+    boxes: Size
+    chunks: Size
+    parts: Size
+    weight_size: Size
+    slot: Size
+    staged: Size
+    gradient: Size
+    gradient_size: Size
+    sums: Size
+    zeros: Size
+
+
+@Routine
+def _gradient_task(vectors: Vectors, job: _Job, operands: Words, task: Int) -> Int:
+    """Return 1 if a transform gave a value that is not finite.
+
+    In the place of a bias come the round's first part, and the address of Adder's weight.
+    """
+    source, gradient, third, result, memory = operands_at(operands, vectors)
+    extras = Words(third)
+    bank, stages, flags = job.bank, job.stages, Variable(Int.of(0))
+    part = extras[0] + task // job.chunks
+    first_box, stop_box = part * job.boxes // job.parts, (part + 1) * job.boxes // job.parts
+    result += task // job.chunks * job.weight_size
+    staging.fill_zeros(vectors, memory + job.zeros, bank.width)
+    # One panel of the box's gradient stays in the first cache while the source's rows pass it.
+    for box in loop(first_box, stop_box):
+        share = share_of(job.digits, box * job.chunks + task % job.chunks)
+        first_channel, channels = filters.channel_range(bank, share.groups)
+        tensor = source + first_channel * job.source.channel_stride
+        staged = staging.stage(
+            job.source, share.box, tensor, memory + job.staged, channels, Words(memory)
+        )
+        for forward in each(stages.forward, stages.forward_count):
+            apply(forward, staged, memory + stages.a, share.rows, channels)
+        a = either(stages.a > 0, memory + stages.a, staged)
+        sums = Variable(Int.of(job.sums))
+        for group, panel, index in filters.each_panel(bank, share):
+            with only_if(is_present(stages.pack)):
+                weight = Pointer.at(extras[1], vectors.itemsize) + panel.weight_offset
+                staging.move(
+                    stages.pack,
+                    Words.on_stack([0] * 4),
+                    weight,
+                    memory + stages.held,
+                    panel.filters,
+                )
+            held = select(is_present(stages.pack), Int.of(memory + stages.held), 0)
+            compute(
+                stages.products,
+                a + ((group - share.groups[0]) * bank.staged_group + index * bank.staged_panel),
+                _stage_gradient(vectors, job, share, panel, gradient, memory),
+                memory + sums.value,
+                stages.rows,
+                depth=share.rows,
+                bias=held,
+                accumulate=box - first_box,
+            )
+            with only_if(box.equals(stop_box - 1)):
+                flags.value |= _unpack(
+                    job, panel, memory + sums.value, result + panel.weight_offset, memory
+                )
+            sums.value += job.slot
+    return flags.value
+
+
+def _stage_gradient(
+    vectors: Vectors, job: _Job, share: Share, panel: Panel, gradient: Pointer, memory: Pointer
+) -> Pointer:
+    buffer: Pointer = memory + job.gradient
+    with only_if(panel.filters < job.bank.width):
+        staging.fill_zeros(vectors, buffer, job.gradient_size)
+    tensor = gradient + panel.first_filter * job.target.channel_stride
+    staging.stage(
+        job.target, share.box, tensor, buffer, panel.filters, Words(memory) + staging.MEMO_WORDS
+    )
+    for spread in each(job.stages.spread, job.stages.spread_count):
+        apply(spread, buffer, memory + job.stages.b, share.rows, job.bank.width)
+    return memory + select(job.stages.b > 0, job.stages.b, job.gradient)
+
+
+def _unpack(job: _Job, panel: Panel, sums: Pointer, result: Pointer, memory: Pointer) -> Int:
+    stages, flags = job.stages, Variable(Int.of(0))
+    taps = either(stages.taps > 0, memory + stages.taps, sums)
+    for first in loop(0, stages.rows, stages.block):
+        channels = minimum(stages.block, stages.rows - first)
+        for back in each(stages.back, stages.back_count):
+            block = sums + first * job.bank.width
+            flags.value |= apply(back, block, taps, channels, panel.filters, memory + job.zeros)
+        staging.move(stages.unpack, Words.on_stack([first] * 4), result, taps, panel.filters)
+    return flags.value
+
+
+def _products(plan: GradientPlan, items: list[Product], rows: NDArray[Any]) -> Products:
+    work, panels = plan.work, plan.panels
+    code = multiply.compile(TileVariant(work.vectors, *panels.tile, panels.is_depthwise, work.term))
+    block = depth_block(work, panels.width, items[0].depth)
+    return Products(code, items, len(items), rows, steps(len(rows), panels.width), block, 0)
+
+
+def _direct_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
+    work = plan.work
+    terms = terms_of(work, plan.panels, plan.source, tuple(axis.phases()[0] for axis in work.axes))
+    pixels, rows = box_offsets(plan.split.box, plan.source), len(terms.columns)
+    products = _products(plan, [Product(0, 0, 0, len(pixels), pixels)], terms.columns)
+    unpack = filters.weight_region(work, plan.panels, terms.dimensions, False)
+    stages = _Stages(products, rows, unpack, block=rows)
+    if not work.term.is_signed:
+        return stages
+    pack = filters.weight_region(work, plan.panels, terms.dimensions, True)
+    return stages._replace(pack=pack, held=layout.reserve(plan.panel_size))
+
+
+def _winograd_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
+    """The forward pass, transposed: sums are [source phase][product][channel][filter]."""
+    work, width, where = plan.work, plan.panels.width, plan.spectra
+    forward, [place] = spectra.source_transforms(plan), spectra.target_places(plan)
+    spread = Transform(
+        compiled(work.vectors, (transposed(tiling.matrices.result) for tiling in plan.tilings)),
+        place,
+        Place(
+            0, steps(len(place.tiles), width), steps(spectra.product_count(plan), where.sums_pitch)
+        ),
+    )
+    block, unpack, channel_pitch, tap_pitches = filters.tap_region(work, plan.panels, False)
+    pitch, tiles = off_the_same_sets(work.channels * width, work.vectors), forward[0].target.tiles
+    items: list[Product] = []
+    back = []
+    for piece in spectra.pieces_of(plan.tilings):
+        sums = steps(len(piece.products), pitch, len(items) * pitch)
+        for product, c in zip(piece.products, sums, strict=True):
+            a = product * where.product_pitch + piece.source_phase * where.phase_pitch
+            items.append(Product(a, product * where.sums_pitch, c, len(tiles), tiles))
+        code = compiled(
+            work.vectors, map(transposed, piece.kernel_matrices(plan.tilings)), finishes=True
+        )
+        taps = offsets(*map(np.multiply, piece.taps, tap_pitches))
+        back.append(
+            Transform(
+                code,
+                Place(0, steps(block, width), sums),
+                Place(0, steps(block, channel_pitch), taps),
+            )
+        )
+    return _Stages(
+        products=_products(plan, items, steps(work.channels, 1)),
+        rows=work.channels,
+        unpack=unpack,
+        block=block,
+        taps=layout.reserve(block * work.taps * width),
+        forward=forward,
+        forward_count=len(forward),
+        spread=[spread],
+        spread_count=1,
+        back=back,
+        back_count=len(back),
+        a=layout.reserve(where.source_size),
+        b=layout.reserve(where.sums_size),
+    )
+
+
+class WeightGradientOp(JobOp):
+    def __init__(self, problem: Problem, plan: GradientPlan) -> None:
+        work, panels, split, vectors = plan.work, plan.panels, plan.split, plan.work.vectors
+        self._problem, self._plan, layout = problem, plan, ScratchLayout(vectors.itemsize)
+        slot = plan.panel_size if split.boxes > 1 else 0
+        record = _Job(
+            digits=digits_of(split, False, [tiling.tiles for tiling in plan.tilings] or [1] * 4),
+            bank=filters.bank_of(work, panels, plan.source.channel_pitch),
+            stages=_winograd_stages(plan, layout) if plan.tilings else _direct_stages(plan, layout),
+            source=region_of(plan.source, vectors, True, panels.repeat),
+            target=region_of(plan.target, vectors, True, is_padded=bool(plan.tilings)),
+            boxes=split.boxes,
+            chunks=split.tasks // split.boxes,
+            parts=plan.slabs * plan.rounds,
+            weight_size=math.prod(problem.output.shape),
+            slot=slot,
+            staged=layout.reserve(plan.source.size),
+            gradient=layout.reserve(plan.target.size),
+            gradient_size=plan.target.size - vectors.lanes,
+            sums=layout.reserve(max(plan.panel_size, slot * math.prod(split.sizes[4:]))),
+            zeros=layout.reserve(panels.width),
+        )
+        task, tasks = _gradient_task.compile(vectors), record.chunks * plan.slabs
+        self.adopt(Job(task, record, tasks, plan.threads, layout.nbytes, plan.cycles / plan.rounds))
+        self.workspace = plan.scratch_bytes
+
+    @functools.cached_property
+    def _direct(self) -> "WeightGradientOp":
+        return WeightGradientOp(self._problem, plan_direct(self._plan.work))
+
+    def _sum_parts(
+        self, out: NDArray[Any], gradient: NDArray[Any], data: NDArray[Any], *weight: NDArray[Any]
+    ) -> int:
+        slabs, parts = self._plan.slabs, self._plan.slabs * self._plan.rounds
+        extras = np.array([0, *(array.ctypes.data for array in weight)], np.int64)
+        if parts == 1:
+            return self.job.run(data, gradient, extras, out)
+        partials, flags = np.empty((slabs, *out.shape), out.dtype), 0
+        out.fill(0)
+        for first_part in range(0, parts, slabs):
+            extras[0] = first_part
+            flags |= self.job.run(data, gradient, extras, partials)
+            with np.errstate(all="ignore"):
+                for partial in partials:
+                    out += partial
+        return flags
+
+    def compute(self, out: NDArray[Any], *inputs: Any) -> None:
+        if self._sum_parts(out, *inputs):
+            self._direct.compute(out, *inputs)

@@ -1,0 +1,234 @@
+"""Plans the weight's gradient: the gather tile with its tables swapped, summing over the pixels.
+
+The work is the forward correlation's. Its source and its target are both read, and its weight is
+the result.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from opreg_numba._conv.common import costs
+from opreg_numba._conv.common.correlation import Correlation
+from opreg_numba._conv.common.panels import (
+    Panels,
+    group_chunks,
+    packing_cycles,
+    panels_of,
+    term_cycles,
+)
+from opreg_numba._conv.common.plans import BoxPlan
+from opreg_numba._conv.direct import plan as gather
+from opreg_numba._conv.winograd import plan as winograd
+from opreg_numba._conv.winograd.plan import Spectra
+from opreg_numba._conv.winograd.tilings import Tiling, tiling_of
+from opreg_numba._micro.buffers import (
+    Buffer,
+    Window,
+    ceil_div,
+    in_place,
+    interleaved,
+    off_the_same_sets,
+    planar,
+    source_of,
+    target_of,
+)
+from opreg_numba._runtime.boxes import Split, balanced, run_boxes
+
+_BOX_PIXELS = (1, 32, 128, 256, 512)
+_BOX_TILES = (1, 16, 36, 64, 128)
+_MAX_TASK_CYCLES = 3e8
+_MAX_BOXES_IN_A_SUM = 128  # of a transform, which magnifies the rounding error of a long sum
+
+
+@dataclass
+class GradientPlan(BoxPlan):
+    """How the sum over the boxes is shared out.
+
+    Attributes:
+        slabs: The runs of boxes that are summed side by side, each into its own partial result.
+        rounds: How many times that is done, to cover all the boxes.
+        panel_size: The elements of one panel's sums.
+        tilings, spectra: Only for Winograd.
+    """
+
+    slabs: int
+    rounds: int
+    panel_size: int
+    tilings: list[Tiling]
+    spectra: Spectra
+
+
+class _Box(NamedTuple):
+    """A size of box, its buffers, and its cycles: once for a task, and once for each panel."""
+
+    extents: tuple[int, ...]
+    box: tuple[int, ...]
+    groups: int
+    source: Buffer
+    target: Buffer
+    spectra: Spectra
+    per_task: float
+    per_panel: float
+
+
+_NO_SPECTRA = Spectra(0, 0, 0, 0, 0, 0)
+
+
+def _gradient_buffer(work: Correlation, panels: Panels, windows: list[Window]) -> Buffer:
+    """Lay out [pixel][filter] with no gaps, as the gather tile reads B."""
+    pitches = [panels.width * math.prod(w.length for w in windows[axis + 1 :]) for axis in range(4)]
+    size = pitches[0] * windows[0].length + work.vectors.lanes
+    channels = min(panels.width, panels.filters)
+    return Buffer(target_of(work), tuple(windows), channels, tuple(pitches), 1, size)
+
+
+def _direct_source(work: Correlation, panels: Panels, box: tuple[int, ...], groups: int) -> Buffer:
+    reaches, tensor = [axis.reach() for axis in work.axes], source_of(work)
+    if panels.is_depthwise:
+        return gather.source_buffer(work, panels, reaches, box, groups)
+    windows, channels = gather.source_windows(work, reaches, box), groups * panels.channels
+    if tensor.channel_stride == 1:
+        return interleaved(tensor, windows, channels, work.vectors, align=False)
+    if gather.is_unpadded(work, reaches):
+        return in_place(tensor, windows, channels)
+    return planar(tensor, windows, channels, work.vectors)
+
+
+def _direct_boxes(work: Correlation, panels: Panels) -> Iterator[_Box]:
+    extents = tuple(axis.target for axis in work.axes)
+    for box in run_boxes(extents, _BOX_PIXELS, work.threads):
+        pixels = math.prod(extents) / Split(extents, box).boxes
+        target = _gradient_buffer(work, panels, [Window(1, 0, size) for size in box])
+        per_panel = costs.products(
+            panels.depth * work.taps, pixels, panels.tile, term_cycles(work, panels)
+        )
+        per_panel *= 1 + costs.SPILLED_PRODUCTS * costs.spilled(
+            target.size * work.vectors.itemsize, work.cpu.l1
+        )
+        per_panel += costs.copy(target, work.vectors)
+        for groups in {balanced(panels.groups, chunk) for chunk in group_chunks(panels)}:
+            source = _direct_source(work, panels, box, groups)
+            staging = costs.copy(source, work.vectors, panels.repeat)
+            yield _Box(extents, box, groups, source, target, _NO_SPECTRA, staging, per_panel)
+
+
+def _spreading(panels: Panels, tilings: list[Tiling]) -> float:
+    """Estimate taking one tile of a panel's target into the transformed domain."""
+    outputs, products = [t.outputs for t in tilings], [t.products for t in tilings]
+    return winograd.transform_cycles(outputs, products) * panels.tile[1]
+
+
+def _winograd_boxes(work: Correlation, panels: Panels, tilings: list[Tiling]) -> Iterator[_Box]:
+    vectors, extents = work.vectors, tuple(tiling.units for tiling in tilings)
+    per_unit, sizes = math.prod(t.tiles for t in tilings), [t.products for t in tilings]
+    forward = winograd.transform_cycles(sizes, sizes) * math.prod(t.source_phases for t in tilings)
+    spreading = _spreading(panels, tilings)
+    for box in run_boxes(extents, [ceil_div(n, per_unit) for n in _BOX_TILES], work.threads):
+        tiles, most = (
+            math.prod(extents) * per_unit / Split(extents, box).boxes,
+            math.prod(box) * per_unit,
+        )
+        target = _gradient_buffer(work, panels, list(map(Tiling.target_window, tilings, box)))
+        per_panel = costs.PRODUCT + costs.products(work.channels, tiles, panels.tile)
+        per_panel = per_panel * winograd.nonzero_products(tilings) + tiles * spreading
+        per_panel += costs.copy(target, vectors)
+        windows = list(map(Tiling.source_window, tilings, box))
+        for groups in {balanced(panels.groups, chunk) for chunk in group_chunks(panels)}:
+            source = interleaved(source_of(work), windows, groups * panels.channels, vectors)
+            # Here the target's spectrum is [product][tile][filter], and `sums_pitch` a product's.
+            pitch = off_the_same_sets(most * panels.width, vectors)
+            spectra = winograd.spectra_of(work, tilings, most, source.channels, panels.width)
+            spectra = spectra._replace(sums_pitch=pitch, sums_size=pitch * math.prod(sizes))
+            staging = (
+                costs.copy(source, vectors) + tiles * forward * spectra.phase_pitch / vectors.lanes
+            )
+            yield _Box(extents, box, groups, source, target, spectra, staging, per_panel)
+
+
+def _shared_out(
+    work: Correlation,
+    panels: Panels,
+    box: _Box,
+    panel_size: int,
+    storing: float,
+    tilings: list[Tiling],
+) -> Iterator[GradientPlan]:
+    """Yield the ways to share a box's work between threads: by panels, or by slabs of boxes."""
+    itemsize, all_panels = work.vectors.itemsize, panels.groups * panels.per_group
+    boxes, panel_bytes = Split(box.extents, box.box).boxes, panel_size * itemsize
+    buffers = (
+        box.source.size + box.target.size + box.spectra.source_size + box.spectra.sums_size
+    ) * itemsize
+    buffers += panel_bytes * work.term.is_signed
+    weight_bytes = work.groups * work.filters * work.channels * work.taps * itemsize
+    fitting = (work.workspace // work.threads - buffers) // max(panel_bytes, 1)
+    counts = {panels.per_group}
+    if box.groups == 1:
+        most = min(fitting, costs.SHARED_CACHE // 4 // max(panel_bytes, 1))
+        counts = {
+            balanced(panels.per_group, n) for n in (most, ceil_div(panels.per_group, work.threads))
+        } | counts
+    slowdown = 1 + costs.SPILLED_PRODUCTS * costs.spilled(buffers, work.cpu.l2)
+    for count in counts:
+        split = Split(
+            (*box.extents, panels.groups, panels.per_group), (*box.box, box.groups, count)
+        )
+        chunks = split.tasks // boxes
+        held = panel_bytes * (box.groups * count if boxes > 1 else 1)
+        per_panel = costs.streamed(box.per_panel * slowdown, 2 * panel_bytes, held, work)
+        summing = split.tasks * (costs.TASK + box.per_task) + all_panels * boxes * per_panel
+        for slabs in {1, min(boxes, work.threads)}:
+            rounds = math.ceil(summing / (chunks * slabs * _MAX_TASK_CYCLES))
+            if tilings:
+                rounds = max(rounds, ceil_div(boxes, slabs * _MAX_BOXES_IN_A_SUM))
+            rounds = min(rounds, boxes // slabs)
+            partials = 0 if slabs * rounds == 1 else slabs * weight_bytes
+            cycles = summing + slabs * rounds * all_panels * storing
+            cycles, threads = costs.on_threads(cycles, chunks * slabs, work, buffers + held)
+            cycles += rounds * (partials and costs.NUMPY_CALLS + partials / 4)
+            yield GradientPlan(
+                cycles=cycles,
+                scratch_bytes=(buffers + held) * threads + partials,
+                threads=threads,
+                work=work,
+                panels=panels,
+                split=split,
+                source=box.source,
+                target=box.target,
+                slabs=slabs,
+                rounds=rounds,
+                panel_size=panel_size,
+                tilings=tilings,
+                spectra=box.spectra,
+            )
+
+
+def plan_direct(work: Correlation, is_depthwise: bool = False) -> GradientPlan:
+    panels = panels_of(work, is_depthwise)
+    size, storing = panels.depth * work.taps * panels.width, packing_cycles(work, panels, False)
+    options = (
+        _shared_out(work, panels, box, size, storing, []) for box in _direct_boxes(work, panels)
+    )
+    return costs.cheapest((plan for plans in options for plan in plans), work.workspace)
+
+
+def plan_winograd(work: Correlation, outputs: int) -> GradientPlan:
+    panels, tilings = panels_of(work, False), [tiling_of(axis, outputs) for axis in work.axes]
+    size = winograd.nonzero_products(tilings) * off_the_same_sets(
+        work.channels * panels.width, work.vectors
+    )
+    per_channel = winograd.transform_cycles(
+        [t.products for t in tilings], [t.taps for t in tilings]
+    )
+    per_channel *= math.prod(tiling.source_phases for tiling in tilings) * panels.tile[1]
+    storing = packing_cycles(work, panels, False) + per_channel * work.channels
+    boxes = _winograd_boxes(work, panels, tilings)
+    options = (_shared_out(work, panels, box, size, storing, tilings) for box in boxes)
+    return costs.cheapest((plan for plans in options for plan in plans), work.workspace)
+
+
+def least_winograd_cycles(work: Correlation, outputs: int) -> float:
+    tilings = [tiling_of(axis, outputs) for axis in work.axes]
+    return winograd.least_cycles_with(work, tilings, _spreading(panels_of(work, False), tilings))

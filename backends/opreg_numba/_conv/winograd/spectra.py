@@ -1,0 +1,94 @@
+"""The tables that take a box of tiles into Winograd's domain and out of it."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opreg_numba._conv.weight_gradient.plan import GradientPlan
+from opreg_numba._conv.winograd.plan import WinogradPlan
+from opreg_numba._conv.winograd.tilings import Tiling
+from opreg_numba._conv.winograd.transforms import Place, Transform, compiled
+from opreg_numba._micro.buffers import Buffer
+from opreg_numba._runtime.tasks import offsets, steps
+
+Offsets = NDArray[Any]
+
+
+def _in_window(
+    plan: WinogradPlan | GradientPlan, buffer: Buffer, is_source: bool
+) -> Iterator[Place]:
+    """Yield, for each phase, where the tiles lie in a staged window."""
+    tiles, values, phases = [], [], []
+    for tiling, units, pitch in zip(plan.tilings, plan.split.box, buffer.pitches, strict=True):
+        step = pitch * (tiling.stride if is_source else tiling.target_phases)
+        unit = tiling.outputs * tiling.interleave * step
+        tiles.append(offsets(steps(units, unit), steps(tiling.tiles, step)))
+        values.append(
+            steps(tiling.products if is_source else tiling.outputs, tiling.interleave * step)
+        )
+        phases.append(steps(tiling.source_phases if is_source else tiling.target_phases, pitch))
+    for start in offsets(*phases):
+        yield Place(start, offsets(*tiles), offsets(*values))
+
+
+def product_count(plan: WinogradPlan | GradientPlan) -> int:
+    return math.prod(tiling.products for tiling in plan.tilings)
+
+
+def source_transforms(plan: WinogradPlan | GradientPlan) -> list[Transform]:
+    """From the staged source to its spectrum, one for each source phase."""
+    code = compiled(plan.work.vectors, (tiling.matrices.data for tiling in plan.tilings))
+    spectra, products = plan.spectra, steps(product_count(plan), plan.spectra.product_pitch)
+    return [
+        Transform(
+            code,
+            place,
+            Place(
+                phase * spectra.phase_pitch, steps(len(place.tiles), spectra.tile_pitch), products
+            ),
+        )
+        for phase, place in enumerate(_in_window(plan, plan.source, True))
+    ]
+
+
+def target_places(plan: WinogradPlan | GradientPlan) -> list[Place]:
+    return list(_in_window(plan, plan.target, False))
+
+
+class Piece(NamedTuple):
+    """The part of the kernel that joins one source phase to one target phase.
+
+    Attributes:
+        taps: For each axis, its taps of the kernel.
+        products: The numbers of the products in which it is not zero.
+    """
+
+    source_phase: int
+    target_phase: int
+    taps: tuple[range, ...]
+    products: Offsets
+
+    def kernel_matrices(self, tilings: list[Tiling]) -> Iterator[tuple[tuple[float, ...], ...]]:
+        for tiling, taps in zip(tilings, self.taps, strict=True):
+            rows = tiling.matrices.kernel[: tiling.products - (len(taps) < tiling.taps)]
+            yield tuple(row[: len(taps)] for row in rows)
+
+
+def pieces_of(tilings: list[Tiling]) -> Iterator[Piece]:
+    sources = [tiling.source_phases for tiling in tilings]
+    targets = [tiling.target_phases for tiling in tilings]
+    for phases in itertools.product(*(range(len(tiling.kernel_taps)) for tiling in tilings)):
+        taps = tuple(t.kernel_taps[phase] for t, phase in zip(tilings, phases, strict=True))
+        if not all(taps):
+            continue
+        products = [
+            steps(tiling.products_of(phase), math.prod(t.products for t in tilings[axis + 1 :]))
+            for axis, (tiling, phase) in enumerate(zip(tilings, phases, strict=True))
+        ]
+        # An axis has phases at one end at most, and clipping drops its phase at the other.
+        source, target = (int(np.ravel_multi_index(phases, n, "clip")) for n in (sources, targets))
+        yield Piece(source, target, taps, offsets(*products))

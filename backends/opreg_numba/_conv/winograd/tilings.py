@@ -1,0 +1,125 @@
+"""Restates each axis as undilated, unit-stride correlations that Winograd's tiles can cover.
+
+- A dilated axis is `interleave` undilated ones, element by element.
+- A strided axis is a sum over the phases of its source, which count as more channels.
+- An axis with holes has a target of several phases, which count as more filters.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+from opreg_numba._conv.common.correlation import Axis, Correlation
+from opreg_numba._conv.winograd.matrices import MAX_PRODUCTS, Matrices, matrices
+from opreg_numba._micro.buffers import Window, ceil_div
+
+# By the size of an element. These keep the largest error under 5e-5 of the largest output in
+# float32, and under 1e-12 in float64, with a margin of more than two.
+_MAX_GROWTH = {4: 50, 8: 250}
+# Among a few outputs, the largest may be small by chance, and the bound is relative to it.
+_MIN_OUTPUTS = 24
+_MAX_PHASES = 16
+
+
+class Tiling(NamedTuple):
+    """One axis, in units of `interleave` tiles of F(outputs, taps).
+
+    Attributes:
+        kernel_taps: For each phase, the kernel's taps that it has. The last may be missing.
+        tiles: The tiles of a unit that are needed.
+    """
+
+    outputs: int
+    taps: int
+    kernel_taps: tuple[range, ...]
+    source_phases: int
+    target_phases: int
+    stride: int
+    interleave: int
+    tiles: int
+    units: int
+    source_offset: int
+    target_offset: int
+
+    @property
+    def products(self) -> int:
+        return self.outputs + self.taps - 1
+
+    @property
+    def matrices(self) -> Matrices:
+        return matrices(self.outputs, self.taps)
+
+    def products_of(self, phase: int) -> int:
+        """A phase that lacks its last tap has a zero for the last product, which is skipped."""
+        taps = len(self.kernel_taps[phase])
+        return self.products - (taps < self.taps) if taps else 0
+
+    def source_window(self, units: int) -> Window:
+        reach = (units * self.outputs + self.taps - 1) * self.interleave - 1
+        scale = self.outputs * self.interleave * self.stride
+        return Window(scale, self.source_offset, reach * self.stride + self.source_phases)
+
+    def target_window(self, units: int) -> Window:
+        scale = self.outputs * self.interleave * self.target_phases
+        return Window(scale, self.target_offset, units * scale)
+
+
+@functools.lru_cache(maxsize=256)
+def tiling_of(axis: Axis, outputs: int) -> Tiling:
+    order, pad = range(axis.taps), axis.pad
+    if axis.dilate < 0:
+        order, pad = order[::-1], pad - (axis.taps - 1) * axis.dilate
+    phases = max(axis.stride, axis.spread)
+    taps, interleave = ceil_div(axis.taps, phases), abs(axis.dilate) if axis.taps > 1 else 1
+    outputs = outputs if taps > 1 else 1
+    if axis.spread > 1:
+        first = ceil_div(-pad, phases)
+        positions = ceil_div(axis.target - 1 - pad, phases) - first + 1
+        kernel_taps = tuple(order[phase::phases] for phase in reversed(range(phases)))
+        offsets = first, first * phases + pad - (phases - 1)
+    else:
+        positions, offsets = axis.target, (-pad, 0)
+        kernel_taps = tuple(order[phase::phases] for phase in range(min(phases, axis.taps)))
+    return Tiling(
+        outputs=outputs,
+        taps=taps,
+        kernel_taps=kernel_taps,
+        source_phases=min(axis.stride, axis.taps),
+        target_phases=axis.spread,
+        stride=axis.stride,
+        interleave=interleave,
+        tiles=min(interleave, positions),
+        units=ceil_div(positions, outputs * interleave),
+        source_offset=offsets[0],
+        target_offset=offsets[1],
+    )
+
+
+def obstacle(work: Correlation, outputs: int, is_gradient: bool = False) -> str | None:
+    """Say what keeps tiles of this size from a problem, if anything does."""
+    for axis in work.axes:
+        if (axis.stride > 1) + (axis.spread > 1) + (abs(axis.dilate) > 1 and axis.taps > 1) > 1:
+            return "an axis with more than one of stride, dilation and data dilation"
+    phases = math.prod(min(axis.stride, axis.taps) * axis.spread for axis in work.axes)
+    if phases > _MAX_PHASES:
+        return f"strides with {phases} phases, more than {_MAX_PHASES}"
+    tilings = [tiling_of(axis, outputs) for axis in work.axes]
+    taps = tuple(tiling.taps for tiling in tilings if tiling.taps > 1)
+    if not taps or not work.channels:
+        return "no sum over taps to shorten"
+    if (
+        outputs + max(taps) - 1 > MAX_PRODUCTS
+        or growth(tilings, is_gradient) > _MAX_GROWTH[work.vectors.itemsize]
+    ):
+        return f"too much rounding error with {'x'.join(map(str, taps))} taps"
+    per_filter = (
+        work.channels * work.taps if is_gradient else math.prod(a.target for a in work.axes)
+    )
+    if per_filter * work.groups * work.filters < _MIN_OUTPUTS:
+        return f"fewer than {_MIN_OUTPUTS} outputs"
+    return None
+
+
+def growth(tilings: list[Tiling], is_gradient: bool = False) -> float:
+    found = (tiling.matrices for tiling in tilings)
+    return math.prod(each.gradient_growth if is_gradient else each.growth for each in found)

@@ -1,0 +1,181 @@
+"""Applies one small constant matrix along each axis of a tile, a vector of channels at a time."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from opreg_numba._conv.winograd.matrices import Matrix, transposed
+from opreg_numba._jit.ir import Index, Int, Pointer, Variable, Vector, Word, call, loop, select
+from opreg_numba._jit.records import Code, Size, Table
+from opreg_numba._jit.routine import Routine
+from opreg_numba._micro.epilogue import limits
+from opreg_numba._target.cpu import Vectors
+
+_MAX_UNROLLED_VALUES = 16
+
+
+class TransformVariant(NamedTuple):
+    """One matrix for each axis that is transformed.
+
+    Attributes:
+        finishes: Whether the results are final: watched for NaN and Inf, biased and activated.
+    """
+
+    vectors: Vectors
+    matrices: tuple[Matrix, ...]
+    finishes: bool
+
+
+class Place(NamedTuple):
+    """One end of a transform: a start, each tile's offset from it, and each value's from that."""
+
+    start: Size
+    tiles: Table
+    values: Table
+
+
+class Transform(NamedTuple):
+    code: Code
+    source: Place
+    target: Place
+    activation: Size = 0
+
+
+def apply(
+    where: Transform,
+    source: Pointer,
+    target: Pointer,
+    tiles: Index,
+    channels: Index,
+    bias: Word = 0,
+) -> Int:
+    """Emit a call of a compiled transform."""
+    return call(where.code, where, source, target, tiles, channels, bias)
+
+
+def compiled(vectors: Vectors, matrices: Iterable[Matrix], finishes: bool = False) -> int:
+    kept = tuple(matrix for matrix in matrices if matrix != ((1.0,),)) or (((1.0,),),)
+    return _transform.compile(TransformVariant(vectors, kept, finishes))
+
+
+@Routine
+def _transform(
+    variant: TransformVariant,
+    where: Transform,
+    source: Pointer,
+    target: Pointer,
+    tiles: Int,
+    channels: Int,
+    bias: Pointer,
+) -> Int:
+    """Return 1 if the transform `finishes` and met a value that is not finite."""
+    lanes = variant.vectors.lanes
+    low, high = limits(where.activation, variant.vectors)
+    # Zero times a value is NaN just when the value is not finite.
+    watch = [Variable(Vector.full(0, *variant.vectors)) for _ in range(2)]
+    for tile in loop(tiles):
+        reader = source + (where.source.start + where.source.tiles[tile])
+        writer = target + (where.target.start + where.target.tiles[tile])
+        for channel in loop(0, channels, lanes):
+            reading, writing = (reader + channel).pinned(), (writer + channel).pinned()
+
+            def load(index: Index, reading: Pointer = reading) -> Vector:
+                offset: Int = where.source.values[index]
+                return (reading + offset).load(lanes)
+
+            for index, value in _passes(variant, load):
+                if variant.finishes:
+                    watch.reverse()
+                    watch[0].value = watch[0].value.plus_product(value, 0)
+                    value = (value + (bias + channel).load(lanes)).clamped(low, high)
+                (writing + where.target.values[index]).store(value)
+    return select((watch[0].value + watch[1].value).has_nan(), 1, 0)
+
+
+def _passes(
+    variant: TransformVariant, load: Callable[[Index], Vector]
+) -> Iterable[tuple[Index, Vector]]:
+    """Yield each result with its index. Between the axes, the tile waits on the stack."""
+    itemsize, lanes = variant.vectors
+    sizes = [len(matrix[0]) for matrix in variant.matrices]
+    is_small = math.prod(max(len(m), len(m[0])) for m in variant.matrices) <= _MAX_UNROLLED_VALUES
+
+    def each(count: int) -> Iterable[Index]:
+        return range(count) if is_small or count == 1 else loop(count)
+
+    for axis, matrix in enumerate(variant.matrices):
+        outer, inner = math.prod(sizes[:axis]), math.prod(sizes[axis + 1 :])
+        is_last = axis == len(sizes) - 1
+        stack = Pointer.on_stack(outer * len(matrix) * inner * lanes, itemsize)
+        for before in each(outer):
+            for after in each(inner):
+                line = [
+                    load((before * sizes[axis] + at) * inner + after) for at in range(sizes[axis])
+                ]
+                for at, value in enumerate(_times(matrix, line)):
+                    index = (before * len(matrix) + at) * inner + after
+                    if is_last:
+                        yield index, value
+                    else:
+                        (stack + index * lanes).store(value)
+        sizes[axis] = len(matrix)
+        load = functools.partial(_from_stack, stack, lanes)
+
+
+def _from_stack(stack: Pointer, lanes: int, index: Index) -> Vector:
+    return (stack + index * lanes).load(lanes)
+
+
+def _twins(rows: Matrix) -> dict[int, int]:
+    """Pair the neighbouring rows that differ only in signs, as a point's and its negative's do."""
+    pairs: dict[int, int] = {}
+    for index in range(len(rows) - 1):
+        this, following = rows[index], rows[index + 1]
+        is_twin = list(map(abs, this)) == list(map(abs, following))
+        is_mixed = this != following and any(
+            a == b != 0 for a, b in zip(this, following, strict=True)
+        )
+        if is_twin and is_mixed and index - 1 not in pairs:
+            pairs[index] = index + 1
+    return pairs
+
+
+def _times(matrix: Matrix, values: list[Vector]) -> list[Vector]:
+    """Multiply, sharing the sums and differences that twin rows or twin columns have in common."""
+    row_twins, column_twins = _twins(matrix), _twins(transposed(matrix))
+    if len(column_twins) > len(row_twins):
+        rows, values = [list(row) for row in matrix], list(values)
+        for left, right in column_twins.items():
+            values[left], values[right] = values[left] + values[right], values[left] - values[right]
+            for row in rows:
+                row[left], row[right] = (row[left] + row[right]) / 2, (row[left] - row[right]) / 2
+        return [_combination(row, values) for row in rows]
+    results: list[Vector] = []
+    while (index := len(results)) < len(matrix):
+        if index not in row_twins:
+            results.append(_combination(matrix[index], values))
+            continue
+        pairs = list(zip(matrix[index], matrix[index + 1], strict=True))
+        even = _combination([(a + b) / 2 for a, b in pairs], values)
+        odd_weights = [(a - b) / 2 for a, b in pairs]
+        scale = [weight for weight in odd_weights if weight][-1]
+        odd = _combination([weight / scale for weight in odd_weights], values)
+        results += [_plus(even, odd, scale), _plus(even, odd, -scale)]
+    return results
+
+
+def _combination(weights: Sequence[float], values: list[Vector]) -> Vector:
+    terms = [(weight, value) for weight, value in zip(weights, values, strict=True) if weight]
+    terms.sort(key=lambda term: term[0] != 1)  # starting from a weight of 1 saves a product
+    (weight, total), *rest = terms
+    total = total if weight == 1 else total * weight
+    for weight, value in rest:
+        total = _plus(total, value, weight)
+    return total
+
+
+def _plus(total: Vector, value: Vector, weight: float) -> Vector:
+    if abs(weight) == 1:
+        return total + value if weight > 0 else total - value
+    return total.plus_product(value, weight)

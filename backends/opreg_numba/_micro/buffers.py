@@ -1,0 +1,124 @@
+"""The shapes of the per-thread buffers into which boxes of a tensor are staged."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from opreg_numba._conv.common.correlation import Correlation
+from opreg_numba._target.cpu import Vectors
+
+
+def ceil_div(total: int, part: int) -> int:
+    return -(-total // part)
+
+
+def round_up(total: int, part: int) -> int:
+    return ceil_div(total, part) * part
+
+
+class Tensor(NamedTuple):
+    """An array in memory: its batch, z, y and x axes, and its channels."""
+
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+    channels: int
+    channel_stride: int
+
+
+def source_of(work: Correlation) -> Tensor:
+    sizes, strides = zip(*((axis.source, axis.source_stride) for axis in work.axes), strict=True)
+    return Tensor(sizes, strides, work.groups * work.channels, work.source_channel_stride)
+
+
+def target_of(work: Correlation) -> Tensor:
+    sizes, strides = zip(*((axis.target, axis.target_stride) for axis in work.axes), strict=True)
+    return Tensor(sizes, strides, work.groups * work.filters, work.target_channel_stride)
+
+
+class Window(NamedTuple):
+    """On one axis, a box that starts at q covers `length` elements from `q * scale + offset`."""
+
+    scale: int
+    offset: int
+    length: int
+
+
+class Buffer(NamedTuple):
+    """Where one box's window of a tensor lies while it is worked on.
+
+    Attributes:
+        pitches: The buffer's strides along the batch, z, y and x.
+        size: Its elements. Zero means that the tensor is used in place.
+    """
+
+    tensor: Tensor
+    windows: tuple[Window, ...]
+    channels: int
+    pitches: tuple[int, ...]
+    channel_pitch: int
+    size: int
+
+    @property
+    def pixels(self) -> int:
+        return math.prod(window.length for window in self.windows)
+
+
+def off_the_same_sets(elements: int, vectors: Vectors) -> int:
+    """Round a pitch up to an odd number of cache lines, so that its multiples use every set."""
+    return (ceil_div(elements, vectors.line) | 1) * vectors.line
+
+
+def share_sets(pitch: int, vectors: Vectors) -> bool:
+    """Say whether rows this far apart crowd into a few sets of the first cache."""
+    return (
+        min(pitch % (16 * vectors.line), -pitch % (16 * vectors.line)) < vectors.line // 2 < pitch
+    )
+
+
+def _pitches(windows: Sequence[Window], x_pitch: int, row_pitch: int) -> tuple[int, ...]:
+    _, z, y, _ = (window.length for window in windows)
+    return (z * y * row_pitch, y * row_pitch, row_pitch, x_pitch)
+
+
+def interleaved(
+    tensor: Tensor, windows: Sequence[Window], channels: int, vectors: Vectors, align: bool = True
+) -> Buffer:
+    """Lay out [batch][z][y][x][channel]. If `align`, each pixel holds whole, aligned vectors."""
+    pitch = round_up(channels, vectors.lanes) if align else channels
+    if pitch % (4 * vectors.line) == 0:
+        pitch += vectors.line
+    pitches = _pitches(windows, pitch, pitch * windows[3].length)
+    size = pitches[0] * windows[0].length + vectors.lanes
+    return Buffer(tensor, tuple(windows), channels, pitches, 1, size)
+
+
+def planar(tensor: Tensor, windows: Sequence[Window], channels: int, vectors: Vectors) -> Buffer:
+    """Lay out [channel][batch][z][y][x], each row starting on a vector."""
+    row = round_up(windows[3].length, vectors.lanes)
+    pitches = _pitches(windows, 1, row + vectors.line * share_sets(row, vectors))
+    plane = off_the_same_sets(pitches[0] * windows[0].length, vectors)
+    return Buffer(
+        tensor, tuple(windows), channels, pitches, plane, plane * channels + vectors.lanes
+    )
+
+
+def in_place(tensor: Tensor, windows: Sequence[Window], channels: int) -> Buffer:
+    return Buffer(tensor, tuple(windows), channels, tensor.strides, tensor.channel_stride, 0)
+
+
+def copy_mode(buffer: Buffer, repeat: int = 1) -> str:
+    """Name the loop that moves data between a buffer and its tensor."""
+    tensor = buffer.tensor
+    if repeat > 1:
+        return "elements"
+    if buffer.channel_pitch == 1:
+        is_dense = tensor.strides[3] == buffer.pitches[3] == tensor.channels == buffer.channels
+        if tensor.channel_stride == 1 and buffer.channels > 1:
+            return "whole rows" if is_dense else "pixels"
+        if tensor.strides[3] == 1:
+            return "rows" if buffer.pitches[3] == 1 else "planar tensor"
+    elif buffer.pitches[3] == 1 and tensor.strides[3] == 1:
+        return "rows"
+    elif buffer.pitches[3] == 1 and tensor.channel_stride == 1:
+        return "planar buffer"
+    return "elements"

@@ -1,0 +1,120 @@
+"""Copies a box between two strided layouts, transposing in registers where they differ.
+
+Nothing outside the box is read or written: the last vector of a run overlaps the one before it,
+and a run that is shorter than a vector takes narrower ones.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from opreg_numba._jit.ir import Index, Int, Pointer, Vector, loop, minimum, only_if, prefetch
+from opreg_numba._target.cpu import Vectors
+
+BATCH, Z, Y, X, CHANNEL = range(5)
+
+
+class Side(NamedTuple):
+    """One end of a copy, with its strides along the batch, z, y, x and the channels."""
+
+    start: Pointer
+    strides: list[Int]
+
+    def at(self, indices: dict[int, Int]) -> Pointer:
+        offset: Index = sum(index * self.strides[axis] for axis, index in indices.items())
+        return self.start + offset
+
+
+def _nest(counts: list[Int], axes: list[int], steps: dict[int, int]) -> Iterator[dict[int, Int]]:
+    """Emit nested loops. An axis that has a step ends on a step that overlaps the one before."""
+    if not axes:
+        yield {}
+        return
+    count, step = counts[axes[0]], steps.get(axes[0], 1)
+    for index in loop(0, count, step):
+        shifted = minimum(index, count - step) if step > 1 else index
+        for inner in _nest(counts, axes[1:], steps):
+            yield {axes[0]: shifted, **inner}
+
+
+def _widths(widest: int, run: Int) -> Iterator[int]:
+    """Emit one branch for each vector width, taken when it is the widest that fits the run."""
+    width = widest
+    while width:
+        with only_if((run >= width) if width == widest else (run >= width) & (run < 2 * width)):
+            yield width
+        width //= 2
+
+
+def copy_runs(vectors: Vectors, source: Side, target: Side, counts: list[Int], along: int) -> None:
+    """Copy between layouts that are both contiguous along x, or both along the channels."""
+    outer = [BATCH, Z, Y, X] if along == CHANNEL else [CHANNEL, BATCH, Z, Y]
+    for width in _widths(vectors.lanes, counts[along]):
+        last = counts[along] - width
+        for indices in _nest(counts, outer, {}):
+            reader, writer = source.at(indices), target.at(indices)
+            if along == CHANNEL:
+                prefetch(writer + (counts[along] + (vectors.line - 1)))  # for the next panel
+            for first in loop(0, last, width) if width == vectors.lanes else [0] * (width > 1):
+                (writer + first).store((reader + first).load(width))
+            (writer + last).store((reader + last).load(width))
+
+
+def copy_elements(source: Side, target: Side, counts: list[Int]) -> None:
+    for indices in _nest(counts, [BATCH, Z, Y, CHANNEL, X], {}):
+        target.at(indices).store(source.at(indices).load(1))
+
+
+def copy_transposed(
+    vectors: Vectors, source: Side, target: Side, counts: list[Int], along: int
+) -> None:
+    """Copy from a layout that is contiguous `along` x or the channels, to the other kind."""
+    across = X + CHANNEL - along
+    one = Int.of(1)
+    source = Side(
+        source.start, [one if axis == along else s for axis, s in enumerate(source.strides)]
+    )
+    target = Side(
+        target.start, [one if axis == across else s for axis, s in enumerate(target.strides)]
+    )
+    for side in _widths(vectors.transposed, minimum(counts[X], counts[CHANNEL])):
+        # The planar end is swept a few planes at a time, so that each is read or written in order.
+        for indices in _nest(counts, [BATCH, CHANNEL, Z, Y, X], {X: side, CHANNEL: side}):
+            reader, writer = source.at(indices), target.at(indices)
+            rows = [reader + row * source.strides[across] for row in range(side)]
+            for index, column in enumerate(_columns(rows)):
+                (writer + index * target.strides[along]).store(column)
+
+
+def _columns(rows: list[Pointer]) -> Iterator[Vector]:
+    """Load a square block and yield its columns.
+
+    Each vector is loaded as two halves, from rows half a block apart, so that the shuffles that
+    follow never cross between the halves.
+    """
+    side = len(rows)
+    half = side // 2
+    if not half:
+        yield rows[0].load(1)
+        return
+    for first in (0, half):
+        block = [
+            (upper + first).load(half).shuffled(range(side), (lower + first).load(half))
+            for upper, lower in zip(rows[:half], rows[half:], strict=True)
+        ]
+        for _ in range(half.bit_length() - 1):
+            block = [
+                left.shuffled(_zip_lanes(side, start), right)
+                for left, right in zip(block[: half // 2], block[half // 2 :], strict=True)
+                for start in (0, half // 2)
+            ]
+        yield from block
+
+
+def _zip_lanes(side: int, start: int) -> list[int]:
+    """Interleave two vectors from `start` of each half."""
+    return [
+        base + start + lane + operand
+        for base in (0, side // 2)
+        for lane in range(side // 4)
+        for operand in (0, side)
+    ]

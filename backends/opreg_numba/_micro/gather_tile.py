@@ -1,0 +1,234 @@
+"""The gather tile: C[outputs[m] + n] = the sum over k of A[rows[m] + columns[k]] * B[k][n].
+
+A is broadcast and B is loaded as vectors. Rank, stride, dilation and layout all live in the offset
+tables, so one tile serves convolutions, their gradients and Winograd's products.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from opreg_numba._conv.common.correlation import Term
+from opreg_numba._jit.ir import (
+    Flag,
+    Index,
+    Int,
+    Pointer,
+    Variable,
+    Vector,
+    Word,
+    Words,
+    branches,
+    call,
+    loop,
+    maximum,
+    minimum,
+    only_if,
+    prefetch,
+    select,
+)
+from opreg_numba._jit.records import Code, Size, Table, each
+from opreg_numba._jit.routine import Routine
+from opreg_numba._micro.epilogue import activate
+from opreg_numba._target.cpu import Vectors
+
+_UNROLL = 4
+# A larger tile hides its loop's overhead anyway, and unrolled, LLVM hoists and spills its loads.
+_MAX_UNROLLED_SUMS = 12
+
+
+class TileVariant(NamedTuple):
+    """`height` rows by `breadth` vectors of accumulators.
+
+    Attributes:
+        is_lanewise: A is loaded as vectors too, for depthwise layers.
+    """
+
+    vectors: Vectors
+    height: int
+    breadth: int
+    is_lanewise: bool = False
+    term: Term = Term.PRODUCT
+
+
+class Product(NamedTuple):
+    """One matrix product: where its three matrices start, and its column table."""
+
+    a: Size
+    b: Size
+    c: Size
+    depth: Size
+    columns: Table
+
+
+class Products(NamedTuple):
+    """Matrix products that share their rows.
+
+    Attributes:
+        block: The most steps of k at a time, so that a block of B stays in the first cache.
+    """
+
+    code: Code
+    items: list[Product]
+    length: Size
+    rows: Table
+    outputs: Table
+    block: Size
+    activation: Size
+
+
+class _Block(NamedTuple):
+    """A range of k, and what is done with its sums."""
+
+    a: Pointer
+    b: Pointer
+    c: Pointer
+    columns: Words
+    depth: Int
+    adds_to_c: Flag
+    bias: Pointer
+    activation: Int
+    ahead: Variable[Int]
+    ahead_step: Int
+
+
+def compute(
+    products: Products,
+    a: Pointer,
+    b: Pointer,
+    c: Pointer,
+    rows: Int,
+    *,
+    depth: Index = 2**62,
+    bias: Word = 0,
+    accumulate: Index = 0,
+) -> None:
+    """Emit a call of the compiled `multiply`."""
+    call(products.code, products, a, b, c, rows, depth, bias, accumulate)
+
+
+@Routine
+def multiply(
+    variant: TileVariant,
+    products: Products,
+    a: Pointer,
+    b: Pointer,
+    c: Pointer,
+    row_count: Int,
+    depth_limit: Int,
+    bias: Pointer,
+    accumulate: Int,
+) -> None:
+    """Compute each product on the first `row_count` rows.
+
+    `bias` may be null. For a signed term it is no bias, but the matrix H, laid out as C is.
+    """
+    width = variant.breadth * variant.vectors.lanes
+    tiles = (row_count + (variant.height - 1)) // variant.height
+    ahead_step = (tiles + (width * variant.vectors.itemsize - 1)) // tiles
+    for product in each(products.items, products.length):
+        depth = minimum(product.depth, depth_limit)
+        # A block of B stays in the first cache while the rows of A stream from the second.
+        for first in loop(0, maximum(depth, 1), products.block):
+            steps = minimum(products.block, depth - first)
+            block_b = b + (product.b + first * width)
+            block = _Block(
+                a=a + product.a,
+                b=block_b,
+                c=c + product.c,
+                columns=product.columns + first,
+                depth=steps,
+                adds_to_c=(first > 0) | (accumulate > 0),
+                bias=bias + product.c if variant.term.is_signed else bias,
+                activation=select(first + steps < depth, 0, products.activation),
+                ahead=Variable(Int.of(block_b + steps * width)),
+                ahead_step=ahead_step,
+            )
+            for height, row in tile_rows(variant, row_count):
+                _tile(variant, height, block, products.rows + row, products.outputs + row)
+
+
+def tile_rows(variant: TileVariant, row_count: Int) -> Iterator[tuple[int, Int]]:
+    """Emit the loops over tiles, and yield each tile's height and first row.
+
+    Tiles of near-equal height keep enough sums in flight; one short tile at the end would not.
+    """
+    tiles = (row_count + (variant.height - 1)) // variant.height
+    short, taller = row_count // tiles, row_count % tiles
+    for height in range(variant.height, 0, -1):
+        is_taller = short.equals(height - 1)
+        start = select(is_taller, 0, taller * (short + 1))
+        count = select(is_taller, taller, select(short.equals(height), tiles - taller, 0))
+        for row in loop(start, start + count * height, height):
+            yield height, row
+
+
+def unrolled(variant: TileVariant, height: int, depth: Int) -> Iterator[Int]:
+    """Emit the loop over k. Only the heights that do most of the work are worth unrolling."""
+    done = Int.of(0)
+    if height > variant.height - 3 and variant.height * variant.breadth <= _MAX_UNROLLED_SUMS:
+        done = depth - depth % _UNROLL
+        for first in loop(0, done, _UNROLL):
+            yield from (first + k for k in range(_UNROLL))
+    yield from loop(done, depth)
+
+
+def _tile(variant: TileVariant, height: int, block: _Block, rows: Words, outputs: Words) -> None:
+    lanes = variant.vectors.lanes
+    width = variant.breadth * lanes
+    starts = [(block.a + rows[row]).pinned() for row in range(height)]
+    zero = Vector.full(0, *variant.vectors)
+    sums = [[Variable(zero) for _ in range(variant.breadth)] for _ in starts]
+
+    for k in unrolled(variant, height, block.depth):
+        column = block.columns[k]
+        weights = [(block.b + (k * width + at)).load(lanes) for at in range(0, width, lanes)]
+        for row, start in enumerate(starts):
+            _add_terms(variant, start + column, weights, sums[row], block.bias + outputs[row])
+        if not variant.is_lanewise:
+            # Between them, the tiles of a block fetch the block of B that follows it.
+            prefetch(block.ahead.value)
+            block.ahead.value += block.ahead_step
+    _store(variant, block, sums, [block.c + outputs[row] for row in range(height)])
+
+
+def _add_terms(
+    variant: TileVariant,
+    source: Pointer,
+    weights: list[Vector],
+    sums: list[Variable[Vector]],
+    held: Pointer,
+) -> None:
+    lanes = variant.vectors.lanes
+    shared = None if variant.is_lanewise else source.broadcast(lanes)
+    for index, (weight, total) in enumerate(zip(weights, sums, strict=True)):
+        value = shared or (source + index * lanes).load(lanes)
+        if variant.term.is_signed:
+            factor, compared = (value, weight) if variant.term == Term.SIGNED_A else (weight, value)
+            sign = (compared - (held + index * lanes).load(lanes)).sign()
+            total.value = total.value.plus_product(factor, sign)
+        elif variant.term == Term.DISTANCE:
+            total.value -= abs(value - weight)
+        else:
+            total.value = total.value.plus_product(value, weight)
+
+
+def _store(
+    variant: TileVariant, block: _Block, sums: list[list[Variable[Vector]]], targets: list[Pointer]
+) -> None:
+    lanes = variant.vectors.lanes
+    cells = [
+        (total, target, index * lanes)
+        for row, target in zip(sums, targets, strict=True)
+        for index, total in enumerate(row)
+    ]
+    for adds_to_c in branches(block.adds_to_c):
+        if adds_to_c:
+            for total, target, at in cells:
+                total.value += (target + at).load(lanes)
+        elif not variant.term.is_signed:
+            with only_if(Int.of(block.bias) > 0):
+                for total, _, at in cells:
+                    total.value += (block.bias + at).load(lanes)
+    activate(block.activation, variant.vectors, [total for total, _, _ in cells])
+    for total, target, at in cells:
+        (target + at).store(total.value)

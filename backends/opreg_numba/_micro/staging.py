@@ -1,0 +1,203 @@
+"""Moves the window of one box between a tensor and a buffer. Outside the tensor, it is zero."""
+
+from typing import NamedTuple
+
+from opreg_numba._jit.ir import (
+    Flag,
+    Index,
+    Int,
+    Pointer,
+    Vector,
+    Words,
+    call,
+    either,
+    loop,
+    maximum,
+    minimum,
+    only_if,
+    select,
+)
+from opreg_numba._jit.records import Code, Size
+from opreg_numba._jit.routine import Routine
+from opreg_numba._micro import copies
+from opreg_numba._micro.buffers import Buffer, copy_mode
+from opreg_numba._micro.copies import CHANNEL, Side, X
+from opreg_numba._target.cpu import Vectors
+
+MEMO_WORDS = 6
+
+
+class Extent(NamedTuple):
+    """One axis of a tensor, of its window and of the buffer."""
+
+    size: Size
+    stride: Size
+    scale: Size
+    offset: Size
+    length: Size
+    pitch: Size
+
+
+class Region(NamedTuple):
+    """A `Buffer` as compiled code reads it.
+
+    Attributes:
+        move: Null if the tensor is used in place.
+        most_channels: 1 where a row's pixels and channels are copied as one run.
+        repeat: The copies of each channel that lie side by side in the buffer.
+        planes: How many times the rows occur in the buffer, `channel_pitch` apart.
+    """
+
+    move: Code
+    clear: Code
+    axes: list[Extent]
+    channel_stride: Size
+    channel_pitch: Size
+    most_channels: Size
+    repeat: Size
+    planes: Size
+
+
+class _MoveVariant(NamedTuple):
+    vectors: Vectors
+    mode: str
+    is_inward: bool
+
+
+def region_of(
+    buffer: Buffer, vectors: Vectors, is_inward: bool, repeat: int = 1, is_padded: bool = True
+) -> Region:
+    tensor = buffer.tensor
+    axes = [
+        Extent(size, stride, *window, pitch)
+        for size, stride, window, pitch in zip(
+            tensor.sizes, tensor.strides, buffer.windows, buffer.pitches, strict=True
+        )
+    ]
+    mode, most_channels = copy_mode(buffer, repeat), buffer.channels
+    if mode == "whole rows" and buffer.size:
+        size, _, scale, offset, length, _ = (value * tensor.channels for value in axes[X])
+        axes[X], mode, most_channels = Extent(size, 1, scale, offset, length, 1), "rows", 1
+    return Region(
+        move=_move.compile(_MoveVariant(vectors, mode, is_inward)) if buffer.size else 0,
+        clear=_clear.compile(vectors) if buffer.size and is_inward and is_padded else 0,
+        axes=axes,
+        channel_stride=tensor.channel_stride,
+        channel_pitch=buffer.channel_pitch * repeat,
+        most_channels=most_channels,
+        repeat=repeat,
+        planes=1 if buffer.channel_pitch == 1 else buffer.channels,
+    )
+
+
+class _Clip(NamedTuple):
+    """The part of a window that lies inside the tensor."""
+
+    in_tensor: Int
+    in_buffer: Int
+    amount: Int
+
+    def covers(self, index: Int) -> Flag:
+        return (index >= self.in_buffer) & (index < self.in_buffer + self.amount)
+
+
+def _clips(region: Region, box: Words) -> list[_Clip]:
+    clips = []
+    for index in range(4):
+        axis = region.axes[index]
+        start = box[index] * axis.scale + axis.offset
+        skipped = minimum(maximum(0 - start, 0), axis.length)
+        amount = maximum(minimum(axis.length, axis.size - start) - skipped, 0)
+        clips.append(_Clip(start + skipped, skipped, amount))
+    return clips
+
+
+@Routine
+def _move(
+    variant: _MoveVariant,
+    region: Region,
+    box: Words,
+    tensor: Pointer,
+    buffer: Pointer,
+    channels: Int,
+) -> None:
+    clips, axes = _clips(region, box), [region.axes[index] for index in range(4)]
+    outside = Side(tensor, [*(axis.stride for axis in axes), region.channel_stride])
+    inside = Side(buffer, [*(axis.pitch for axis in axes), region.channel_pitch])
+    outside = outside._replace(
+        start=outside.at({i: clip.in_tensor for i, clip in enumerate(clips)})
+    )
+    inside = inside._replace(start=inside.at({i: clip.in_buffer for i, clip in enumerate(clips)}))
+    counts = [*(clip.amount for clip in clips), minimum(channels, region.most_channels)]
+    source, target = (outside, inside) if variant.is_inward else (inside, outside)
+    if variant.mode == "elements":
+        for copy in loop(region.repeat):
+            copies.copy_elements(source, target._replace(start=target.start + copy), counts)
+    elif variant.mode in ("rows", "pixels"):
+        along = X if variant.mode == "rows" else CHANNEL
+        copies.copy_runs(variant.vectors, source, target, counts, along)
+    else:
+        is_source_planar = (variant.mode == "planar tensor") == variant.is_inward
+        along = X if is_source_planar else CHANNEL
+        copies.copy_transposed(variant.vectors, source, target, counts, along)
+
+
+def fill_zeros(vectors: Vectors, start: Pointer, count: Index) -> None:
+    """Zero whole vectors, so up to a vector more than `count`."""
+    for first in loop(0, count, vectors.lanes):
+        (start + first).store(Vector.full(0, *vectors))
+
+
+@Routine
+def _clear(vectors: Vectors, region: Region, box: Words, buffer: Pointer, memo: Words) -> None:
+    """Zero the padding, unless the last box had the same. A move must follow."""
+    _, *clips = _clips(region, box)
+    batch, z, y, x = (region.axes[index] for index in range(4))
+    shape = [value + 1 for clip in clips for value in (clip.in_buffer, clip.amount)]
+    is_known = Int.of(0).equals(0)
+    for index, value in enumerate(shape):
+        is_known &= memo[index].equals(value)
+        memo[index] = value
+
+    with only_if(~is_known):
+        for plane in loop(region.planes):
+            for image in loop(batch.length):
+                start = buffer + (plane * region.channel_pitch + image * batch.pitch)
+                for sheet in loop(z.length):
+                    for line in loop(y.length):
+                        row = start + (sheet * z.pitch + line * y.pitch)
+                        has_data = clips[0].covers(sheet) & clips[1].covers(line)
+                        left = select(has_data, clips[2].in_buffer, 0)
+                        right = select(has_data, clips[2].in_buffer + clips[2].amount, 0)
+                        fill_zeros(vectors, row, left * x.pitch)
+                        fill_zeros(vectors, row + right * x.pitch, (x.length - right) * x.pitch)
+
+
+def locate(region: Region, box: Words, tensor: Pointer, buffer: Pointer) -> Pointer:
+    """Return where a box's window lies: in the buffer, or in a tensor that is used in place."""
+    return either(region.move > 0, buffer, corner(region, box, tensor))
+
+
+def corner(region: Region, box: Words, tensor: Pointer) -> Pointer:
+    """Return where a box's window starts in the tensor, which may be outside it."""
+    axes = [region.axes[index] for index in range(4)]
+    offset: Index = sum(
+        (box[i] * axis.scale + axis.offset) * axis.stride for i, axis in enumerate(axes)
+    )
+    return tensor + offset
+
+
+def move(region: Region, box: Words, tensor: Pointer, buffer: Pointer, channels: Index) -> None:
+    """Copy a box's window, in the region's direction. `tensor` points at the first channel."""
+    with only_if(region.move > 0):
+        call(region.move, region, box, tensor, buffer, channels)
+
+
+def stage(
+    region: Region, box: Words, tensor: Pointer, buffer: Pointer, channels: Index, memo: Words
+) -> Pointer:
+    """Make a box's window readable, padding and all, and return it."""
+    with only_if(region.clear > 0):
+        call(region.clear, region, box, buffer, memo)
+    move(region, box, tensor, buffer, channels)
+    return locate(region, box, tensor, buffer)

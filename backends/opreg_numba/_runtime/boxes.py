@@ -1,0 +1,66 @@
+"""The ways to cut a problem into tasks."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from opreg_numba._micro.buffers import ceil_div
+
+
+class Split(NamedTuple):
+    """A task takes one box of positions, some groups, and some of each group's filter panels.
+
+    Both fields run over the batch, z, y, x, the groups and the panels.
+    """
+
+    extents: tuple[int, ...]
+    sizes: tuple[int, ...]
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return tuple(map(ceil_div, self.extents, self.sizes))
+
+    @property
+    def box(self) -> tuple[int, ...]:
+        return self.sizes[:4]
+
+    @property
+    def boxes(self) -> int:
+        return math.prod(self.counts[:4])
+
+    @property
+    def tasks(self) -> int:
+        return math.prod(self.counts)
+
+
+def balanced(extent: int, most: int) -> int:
+    """Return the smallest part that cuts an extent into as few parts as `most` does."""
+    return ceil_div(extent, ceil_div(extent, max(1, min(most, extent))))
+
+
+def run_boxes(
+    extents: Sequence[int], volumes: Iterable[int], threads: int
+) -> list[tuple[int, ...]]:
+    """List boxes of about these volumes that are whole inside one axis and one thick outside it.
+
+    At an edge, such a box is only cut short at its end, so nothing is computed in vain.
+    """
+    total = math.prod(extents)
+    boxes = []
+    for volume in (*volumes, min(max(volumes), ceil_div(total, threads))):
+        box = []
+        for extent in reversed(extents):
+            box.append(balanced(extent, volume))
+            volume = volume // extent
+        boxes.append(tuple(reversed(box)))
+    return list(dict.fromkeys(boxes))
+
+
+def shares(
+    groups: int, panels: int, boxes: int, threads: int, chunks: Iterable[int]
+) -> Iterator[tuple[int, int]]:
+    """Yield the (groups, panels) of one task: a chunk of whole groups, or a part of one group."""
+    for chunk in dict.fromkeys(balanced(groups, chunk) for chunk in chunks):
+        yield chunk, panels
+    if panels > 1 and boxes * groups % threads and boxes * groups < 8 * threads:
+        yield 1, ceil_div(panels, threads // math.gcd(boxes * groups, threads))

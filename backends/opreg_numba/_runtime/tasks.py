@@ -1,0 +1,96 @@
+"""From a task's number to its box, its groups and its panels."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opreg_numba._jit.ir import Int, Words, minimum
+from opreg_numba._jit.records import Size
+from opreg_numba._runtime.boxes import Split
+
+# From the slowest digit to the fastest, so that consecutive tasks walk along memory.
+_PLANAR_ORDER = (0, 4, 1, 2, 3, 5)
+_INTERLEAVED_ORDER = (0, 1, 2, 3, 4, 5)
+
+
+class Digit(NamedTuple):
+    """One axis of the grid of tasks.
+
+    Attributes:
+        last_start: Holds the last box back, where boxes overlap instead of being cut short.
+        points: The rows of the offset tables that one position on this axis stands for.
+        row_step: How far apart those rows are.
+    """
+
+    divisor: Size
+    boxes: Size
+    size: Size
+    extent: Size
+    last_start: Size
+    points: Size
+    row_step: Size
+
+
+def digits_of(
+    split: Split, is_planar: bool, points: Sequence[int] = (1, 1, 1, 1), overlap: bool = False
+) -> list[Digit]:
+    order, counts = _PLANAR_ORDER if is_planar else _INTERLEAVED_ORDER, split.counts
+    rows = [size * each for size, each in zip(split.box, points, strict=True)]
+    return [
+        Digit(
+            divisor=math.prod(counts[faster] for faster in order[order.index(axis) + 1 :]),
+            boxes=counts[axis],
+            size=size,
+            extent=extent,
+            last_start=max(extent - size, 0) if overlap and axis in (2, 3) else extent,
+            points=points[axis] if axis < 4 else 0,
+            row_step=math.prod(rows[axis + 1 :]) if axis < 4 else 0,
+        )
+        for axis, (extent, size) in enumerate(zip(split.extents, split.sizes, strict=True))
+    ]
+
+
+class Share(NamedTuple):
+    """One task's part of the work.
+
+    Attributes:
+        box: Where it starts on the batch, z, y and x.
+        amounts: How many positions it has on each.
+        rows: The rows of the offset tables, up to the last that it needs.
+    """
+
+    box: Words
+    amounts: list[Int]
+    rows: Int
+    groups: tuple[Int, Int]
+    panels: tuple[Int, Int]
+
+
+def share_of(digits: list[Digit], task: Int) -> Share:
+    starts, amounts, rows = [], [], Int.of(1)
+    for digit in (digits[axis] for axis in range(6)):
+        starts.append(minimum(task // digit.divisor % digit.boxes * digit.size, digit.last_start))
+        amounts.append(minimum(digit.size, digit.extent - starts[-1]))
+        rows += (amounts[-1] * digit.points - 1) * digit.row_step
+    groups, panels = ((starts[axis], starts[axis] + amounts[axis]) for axis in (4, 5))
+    return Share(Words.on_stack(starts[:4]), amounts[:4], rows, groups, panels)
+
+
+def offsets(*axes: Any) -> NDArray[np.int64]:
+    """Return every sum of one offset from each axis, the last axis running fastest."""
+    table, shift = np.zeros(1, np.int64), 0
+    for along in axes:
+        if len(along) == 1:  # as most are, which need not cost a call of NumPy
+            shift += int(along[0])
+        else:
+            table = np.add.outer(table, np.asarray(along, np.int64)).ravel()
+    return table + shift
+
+
+def steps(count: int, step: int, first: int = 0) -> NDArray[np.int64]:
+    if count > 1 and step:
+        return np.arange(first, first + count * step, step, dtype=np.int64)
+    return np.array([first] * count, np.int64)

@@ -1,0 +1,1 @@
+"""Turns the algorithms into kernels, and chooses among them by estimated time."""

@@ -1,0 +1,86 @@
+"""The support table: each kernel, and when it applies."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+import opreg
+from opreg import Problem, when
+from opreg_numba._conv.algorithms import ALGORITHMS
+from opreg_numba._conv.common.correlation import MAX_RANK
+from opreg_numba._select import availability
+from opreg_numba._select.survey import survey
+from opreg_numba._target.cpu import Cpu
+
+PRIORITY = 40
+
+_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
+_REQUIRES = [
+    when.that("Numba", lambda _: not availability.obstacle(), lambda _: availability.obstacle()),
+    when.dtype(*_DTYPES),
+    when.rank(max=MAX_RANK),
+    when.layout(),
+]
+# For each operator, what its kernels opt in to, and the rewrite that gives them the rest.
+_OPTIONS = {
+    "Convolution": ([when.activation(), when.data_dilate()], ["pad by mode"]),
+    "Deconvolution": ([when.activation()], []),
+    "ConvolutionBackwardData": ([when.data_dilate()], ["pad by mode"]),
+    "ConvolutionBackwardWeight": ([], ["pad explicitly"]),
+    "Adder": ([when.activation()], ["pad explicitly"]),
+    "_AdderBackwardData": ([], ["pad explicitly"]),
+    "_AdderBackwardWeight": ([], ["pad explicitly"]),
+}
+
+
+def _kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg.Kernel:
+    algorithm, (options, rewrites) = ALGORITHMS[operator][name], _OPTIONS[operator]
+    # An Op holds no weights, so a network's equal layers can share one.
+    made: WeakValueDictionary[Problem, opreg.Op] = WeakValueDictionary()
+
+    def create_op(problem: Problem) -> opreg.Op | Callable[..., Any]:
+        availability.import_numba()
+        if survey(problem, cpu).is_void:
+            return lambda *_: np.zeros(problem.output.shape, problem.output.dtype)
+        op = made.get(problem)
+        if op is None:
+            module, _, kind = algorithm.op.partition(".")
+            make = getattr(importlib.import_module(f"opreg_numba._conv.{module}.op"), kind)
+            op = made[problem] = make(problem, survey(problem, cpu).plan(name))
+        return op
+
+    def obstacle(problem: Problem) -> str | None:
+        # The conditions above have their own words for what the planner cannot take.
+        is_plannable = problem.output.dtype in _DTYPES and len(problem.params.stride) <= MAX_RANK
+        return survey(problem, cpu).obstacle(name) if is_plannable else None
+
+    def rival(problem: Problem) -> str:
+        found = survey(problem, cpu)
+        ratio = found.cycles(name) / found.cycles(found.fastest)
+        if ratio < 1:
+            return "more scratch than the workspace allows"
+        return f"{ratio:.2f} times that of {backend}.{found.fastest}"
+
+    fits = when.that(algorithm.need, lambda problem: not obstacle(problem), obstacle)
+    wins = when.that("the lowest estimated time", lambda p: survey(p, cpu).fastest == name, rival)
+    return opreg.Kernel(
+        f"{backend}.{name}",
+        operator,
+        create_op,
+        priority=PRIORITY,
+        requires=[*_REQUIRES, *options, fits],
+        prefers=[wins],
+        transform=algorithm.is_transform,
+        rewrites=rewrites,
+    )
+
+
+def kernels_for(cpu: Cpu, backend: str) -> list[opreg.Kernel]:
+    return [
+        _kernel(cpu, backend, operator, name)
+        for operator, algorithms in ALGORITHMS.items()
+        for name in algorithms
+    ]

@@ -1,0 +1,96 @@
+"""The choice among the algorithms, by estimated cost."""
+
+import functools
+import math
+from typing import Any
+
+from opreg import Problem
+from opreg.convolution import Geometry
+from opreg_numba._conv.algorithms import ALGORITHMS
+from opreg_numba._conv.common import costs
+from opreg_numba._conv.common.correlation import correlation_of
+from opreg_numba._conv.winograd.matrices import MAX_PRODUCTS
+from opreg_numba._target.cpu import Cpu
+
+_MAX_OFFSET = 2**40
+_MAX_PHASES = 4096
+_SMALL_WINDOW = 2**20  # elements that any algorithm can stage, with no need to plan and see
+
+
+class Survey:
+    """What each algorithm makes of one problem, worked out when first asked for."""
+
+    def __init__(self, problem: Problem, cpu: Cpu) -> None:
+        self._problem = problem
+        self._work = correlation_of(problem, cpu)
+        self._algorithms = ALGORITHMS[problem.operator]
+        # With no output, or no image to sum over, there is nothing to plan.
+        self.is_void = 0 in problem.output.shape or Geometry.of(problem).batch == 0
+        self._plans: dict[str, Any] = {}
+        self._obstacles: dict[str, str | None] = {}
+
+    def plan(self, name: str) -> Any:
+        if name not in self._plans:
+            self._plans[name] = self._algorithms[name].plan(self._work)
+        return self._plans[name]
+
+    def obstacle(self, name: str) -> str | None:
+        """Say why an algorithm cannot run the problem, if it cannot."""
+        if name not in self._obstacles:
+            self._obstacles[name] = self._find_obstacle(name)
+        return self._obstacles[name]
+
+    def _find_obstacle(self, name: str) -> str | None:
+        work = self._work
+        if self.is_void:
+            return None if name == "direct" else "an empty array"
+        if work.phase_count > _MAX_PHASES:
+            return f"holes in {work.phase_count} phases, more than {_MAX_PHASES}"
+        if found := self._algorithms[name].obstacle(work):
+            return found
+        if max(max(a.stride, abs(a.dilate), abs(a.pad)) for a in work.axes) > _MAX_OFFSET:
+            return f"a stride, dilation or pad above {_MAX_OFFSET}"
+        # A huge dilation over a huge pad would stage far more zeros than there is data.
+        spans = (
+            (a.taps + MAX_PRODUCTS) * abs(a.dilate) * a.stride for a in work.axes if a.taps > 1
+        )
+        is_gapless = all(abs(a.dilate) == 1 and a.stride <= a.taps for a in work.axes)
+        if is_gapless or math.prod(spans) * max(work.channels, 64) < _SMALL_WINDOW:
+            return None
+        arrays = (*self._problem.inputs.values(), self._problem.output)
+        room = 4 * sum(math.prod(spec.shape) for spec in arrays) * work.vectors.itemsize
+        needed = self.plan(name).scratch_bytes
+        if needed > max(work.workspace, room, 2**26):
+            return f"a smallest tile of {needed >> 20} MB"
+        return None
+
+    def _handicapped(self, name: str, cycles: float) -> float:
+        factor, extra = self._algorithms[name].handicap
+        return cycles * factor + extra
+
+    def cycles(self, name: str) -> float:
+        return self._handicapped(name, self.plan(name).cycles)
+
+    @functools.cached_property
+    def fastest(self) -> str:
+        """The name of the cheapest algorithm that may run, among those that fit the workspace."""
+        if self.is_void:
+            return "direct"
+        work, is_strict = self._work, self._problem.accuracy == "strict"
+        bounds = sorted(
+            (
+                self._handicapped(name, costs.shared_at_best(algorithm.least_cycles(work), work)),
+                name,
+            )
+            for name, algorithm in self._algorithms.items()
+            if not (is_strict and algorithm.is_transform) and not self.obstacle(name)
+        )
+        best = (math.inf, math.inf, "")
+        for bound, name in bounds:
+            if (work.workspace, bound) < best[:2]:
+                scratch = max(self.plan(name).scratch_bytes, work.workspace)
+                best = min(best, (scratch, self.cycles(name), name))
+        return best[2]
+
+
+survey = functools.lru_cache(maxsize=32)(Survey)

@@ -1,0 +1,1 @@
+"""What the generators know of the processor and of the number types."""

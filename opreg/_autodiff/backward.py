@@ -1,0 +1,264 @@
+"""The gradients of a call, from the rule in its operator's declaration."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opreg import _registry
+from opreg._autodiff import numpy_namespace
+from opreg._config import Settings, settings
+from opreg._declare.array_handler import ArrayHandler
+from opreg._declare.gradient import GradientContext
+from opreg._declare.operator import GradientRule, Operator
+from opreg._dispatch.inference import problem_of_call
+from opreg._errors import (
+    DTypeError,
+    OpregError,
+    ParamError,
+    PluginError,
+    ShapeError,
+    blame,
+    brief,
+    naming,
+    suggestion,
+)
+from opreg._execute.foreign_calls import as_any_array, find_handler, foreign_call
+from opreg._execute.invoke import call_key, invoke, plain_call
+from opreg._problem import Array, Problem
+from opreg._util.arrays import as_array
+from opreg._util.plan_cache import PlanCache
+
+
+class _Prepared(NamedTuple):
+    """What follows from a call's shapes, dtypes and parameters."""
+
+    registry: _registry.Registry
+    operator: Operator
+    rule: GradientRule
+    problem: Problem
+    grad_dtype: np.dtype[Any]
+
+
+_prepared_by_call: PlanCache[_Prepared] = PlanCache()
+_registry.on_change(_prepared_by_call.clear)
+
+
+def backward(
+    operator: str,
+    grad: Any,
+    /,
+    *inputs: Any,
+    wrt: str | Iterable[str] | None = None,
+    backend: str | None = None,
+    **params: Any,
+) -> dict[str, Array]:
+    """Carry the gradient of a call's output back to its inputs.
+
+    Complex gradients are conjugated as PyTorch's are, and a real input gets the real part.
+
+    Args:
+        operator: The operator's name.
+        grad: The gradient of the output, which must have the output's shape.
+        *inputs: The forward call's arrays, in order or by name.
+        wrt: The names of the inputs whose gradients are wanted. The default is all those passed.
+        backend: The backend or the kernel that must run the operators that the gradient needs.
+        **params: The forward call's parameters.
+
+    Returns:
+        A fresh C-contiguous array for each name, with that input's shape, and with its dtype if
+        that is floating.
+
+    >>> backward("Convolution", [[[1.0, 10.0]]], [[[1.0, 2.0, 3.0]]], [[[4.0, 5.0]]])
+    {'data': array([[[ 4., 45., 50.]]]), 'weight': array([[[21., 32.]]])}
+    """
+    chosen = settings(backend)
+    prepared = _prepared_by_call.get(call_key(operator, (grad, *inputs), params, chosen))
+    if prepared is None or prepared.registry is not _registry.current():
+        if handler := find_handler((grad, *inputs), params):
+            return _foreign_backward(handler, operator, grad, inputs, params, wrt, backend)
+        prepared, grad, inputs = _prepare(operator, grad, inputs, params, chosen)
+    given = zip(prepared.operator._input_names, inputs, strict=False)
+    arrays = {name: array for name, array in given if array is not None}
+    names = tuple(arrays) if wrt is None else _wanted(prepared.operator, wrt, arrays)
+    if not names:
+        return {}
+    with np.errstate(all="ignore"):
+        context = GradientContext(
+            problem=prepared.problem,
+            grad=_conjugated(grad, prepared.grad_dtype),
+            inputs=arrays,
+            wrt=names,
+            call=invoke if backend is None else partial(invoke, backend=backend),
+            xp=numpy_namespace,
+        )
+        return _finished(_apply(prepared.rule, context), context, grad)
+
+
+def _prepare(
+    name: str, grad: Any, positional: tuple[Any, ...], keywords: dict[str, Any], chosen: Settings
+) -> tuple[_Prepared, Array, tuple[Any, ...]]:
+    """Check a call, and return its gradient and its inputs as plain arrays."""
+    registry = _registry.current()
+    operator = registry.operator(name)
+    rule = _rule(operator, grad)
+    with naming(operator.name):
+        grad = as_array("grad", grad)
+        arrays, inputs, params = plain_call(operator, positional, keywords)
+        key = call_key(operator.name, (grad, *inputs), params, chosen)
+        prepared = _prepared_by_call.get(key)
+        if prepared is not None and prepared.registry is registry:
+            return prepared, grad, inputs
+        registry.check_backend(operator.name, chosen.backend)
+        problem = problem_of_call(operator, arrays, params, chosen)
+        _check_shape(grad, problem)
+        dtype = _working_dtype(grad.dtype, problem.output.dtype)
+    prepared = _Prepared(registry, operator, rule, problem, dtype)
+    if key is not None:
+        _prepared_by_call.put(key, prepared, 0)
+    return prepared, grad, inputs
+
+
+def _foreign_backward(
+    handler: ArrayHandler,
+    name: str,
+    grad: Any,
+    positional: tuple[Any, ...],
+    keywords: dict[str, Any],
+    wrt: Any,
+    backend: str | None,
+) -> dict[str, Any]:
+    """Do as `backward` does, in the namespace of a handler's arrays."""
+    operator = _registry.current().operator(name)
+    rule = _rule(operator, grad)
+    call = foreign_call(name, positional, keywords, settings(backend))
+    with naming(operator.name):
+        if handler.namespace is None:
+            raise DTypeError(f"backward does not take a {handler.array_type}")
+        grad = as_any_array("grad", grad)
+        _check_shape(grad, call.problem)
+        grad_dtype = _working_dtype(grad.dtype, call.problem.output.dtype)
+    names = tuple(call.inputs) if wrt is None else _wanted(operator, wrt, call.inputs)
+    if not names:
+        return {}
+    xp = handler.namespace()
+
+    def conjugated(array: Any, dtype: np.dtype[Any]) -> Any:
+        if array.dtype.kind == "c":
+            array = xp.conj(array) if dtype.kind == "c" else xp.real(array)
+        return xp.astype(array, dtype)
+
+    context = GradientContext(
+        problem=call.problem,
+        grad=conjugated(xp.asarray(grad), grad_dtype),
+        inputs={name: xp.asarray(array) for name, array in call.inputs.items()},
+        wrt=names,
+        call=partial(invoke, backend=backend),
+        xp=xp,
+    )
+    found, gradients = _apply(rule, context), {}
+    for name in names:
+        array, gradient = context.inputs[name], found[name]
+        if gradient is None:
+            gradient = xp.zeros_like(array, dtype=grad_dtype)
+        gradients[name] = conjugated(gradient, _gradient_dtype(array.dtype, gradient.dtype))
+    return gradients
+
+
+def _rule(operator: Operator, grad: Any) -> GradientRule:
+    if operator.gradient is None:
+        raise OpregError(f"{operator.name}: its declaration has no gradient rule")
+    if grad is None:
+        raise ParamError(f"{operator.name}: grad, the gradient of the output, is missing")
+    return operator.gradient
+
+
+def _check_shape(grad: Any, problem: Problem) -> None:
+    if grad.shape != problem.output.shape:
+        raise ShapeError(
+            f"grad has shape {grad.shape}, but the output has shape {problem.output.shape}"
+        )
+
+
+def _gradient_dtype(of_input: np.dtype[Any], found: np.dtype[Any]) -> np.dtype[Any]:
+    dtype = of_input if _is_floating(of_input) else np.empty(0, found).real.dtype
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def _is_floating(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "fc" or dtype.name == "bfloat16"
+
+
+def _working_dtype(grad: np.dtype[Any], output: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the dtype of the rule's gradient: the output's, unless that would lose too much."""
+    if not _is_floating(grad) and grad.kind not in "biu":
+        raise DTypeError(f"grad has dtype {grad}, but must hold numbers")
+    if not _is_floating(output):
+        return np.dtype(np.float64 if _is_floating(grad) else np.int64)
+    return np.dtype(np.float32) if output.itemsize < 4 and grad.type != output.type else output
+
+
+def _wanted(operator: Operator, wrt: Any, arrays: Mapping[str, Array]) -> tuple[str, ...]:
+    names = [wrt] if isinstance(wrt, str) or not np.iterable(wrt) else list(wrt)
+    for name in names:
+        if not isinstance(name, str) or name not in arrays:
+            raise ParamError(
+                f"{operator.name}: wrt names {brief(name)}, which is not among the inputs passed; "
+                + suggestion(name, arrays)
+            )
+    return tuple(dict.fromkeys(names))
+
+
+def _conjugated(array: Array, dtype: np.dtype[Any]) -> Array:
+    """Return the conjugate as a C-contiguous array of this dtype, so its real part if need be."""
+    if array.dtype.kind == "c":
+        array = array.conj() if dtype.kind == "c" else array.real
+    return np.asarray(array, dtype, order="C")
+
+
+def _apply(rule: GradientRule, context: GradientContext) -> Mapping[str, Any]:
+    """Run a plugin's rule, so that a fault in it names it."""
+    try:
+        found = rule(context)
+    except (OpregError, MemoryError):
+        raise
+    except Exception as error:
+        raise blame(_culprit(context), error) from error
+    if not isinstance(found, Mapping):
+        raise PluginError(f"{_culprit(context)} returned {type(found).__name__}, not a dict")
+    for name in context.wrt:
+        if name not in found:
+            raise PluginError(f"{_culprit(context)} returned nothing for {name}")
+        gradient, shape = found[name], context.inputs[name].shape
+        if gradient is not None and getattr(gradient, "shape", None) != shape:
+            got = brief(getattr(gradient, "shape", gradient))
+            raise PluginError(f"{_culprit(context)} gave {got} for {name}, whose shape is {shape}")
+    return found
+
+
+def _culprit(context: GradientContext) -> str:
+    return f"{context.problem.operator}: its gradient rule"
+
+
+def _finished(found: Mapping[str, Any], context: GradientContext, grad: Array) -> dict[str, Array]:
+    """Conjugate and cast what a rule returned, and copy whatever is not its own memory."""
+    gradients, taken = {}, [grad, *context.inputs.values()]
+    for name in context.wrt:
+        array, gradient = context.inputs[name], found[name]
+        if gradient is None:
+            gradient = np.zeros(array.shape, context.grad.dtype)
+        gradient = _conjugated(gradient, _gradient_dtype(array.dtype, gradient.dtype))
+        gradients[name] = gradient if _is_fresh(gradient, taken) else gradient.copy()
+        taken.append(gradients[name])
+    return gradients
+
+
+def _is_fresh(array: Array, others: list[Array]) -> bool:
+    flags = array.flags
+    for other in others:
+        # Two arrays that both own their memory are apart, which is far quicker to ask.
+        are_apart = flags.owndata and other.base is None and other is not array
+        if not are_apart and np.may_share_memory(array, other):
+            return False
+    return flags.writeable

@@ -1,0 +1,1 @@
+"""What a plugin declares: operators, parameters, kernels and their conditions."""

@@ -1,0 +1,211 @@
+"""Conditions on a problem. They are data: they combine, print and say what they found."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, NoReturn
+
+from opreg._declare.operator import Operator
+from opreg._declare.params import leaves
+from opreg._errors import ParamError, ShapeError, suggestion
+from opreg._problem import Problem, as_dtype
+from opreg._util.literals import plain
+
+# NumPy works a name out anew each time, which takes microseconds.
+_dtype_name = functools.lru_cache(maxsize=64)(attrgetter("name"))
+
+# What every problem can be asked, whatever its operator.
+_COMMON_FACTS: dict[str, Callable[[Problem], Any]] = {
+    "dtype": lambda problem: _dtype_name(problem.output.dtype),
+    "ndim": lambda problem: len(problem.output.shape),
+    "accuracy": lambda problem: problem.accuracy,
+    "num_threads": lambda problem: problem.num_threads,
+}
+
+
+class Condition(ABC):
+    """A statement about a problem, made by `opreg.when`. Combine them with `&`, `|` and `~`."""
+
+    @abstractmethod
+    def _holds(self, operator: Operator, problem: Problem) -> bool: ...
+
+    @abstractmethod
+    def _found(self, operator: Operator, problem: Problem) -> list[str]:
+        """Say what the problem has in place of each thing that is tested."""
+
+    def _tests(self) -> Iterator["OneOf"]:
+        """Yield the tests of named values inside this condition."""
+        return iter(())
+
+    def _refusal(self, operator: Operator, problem: Problem) -> str:
+        """Say what is wanted and what was found."""
+        found = ", ".join(dict.fromkeys(self._found(operator, problem)))
+        return f"{self}, got {found}" if found else str(self)
+
+    def __and__(self, other: "Condition") -> "Condition":
+        return Joined("and", (self, other)) if isinstance(other, Condition) else NotImplemented
+
+    def __or__(self, other: "Condition") -> "Condition":
+        return Joined("or", (self, other)) if isinstance(other, Condition) else NotImplemented
+
+    def __invert__(self) -> "Condition":
+        return Not(self)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("combine conditions with &, | and ~, not with 'and', 'or' and 'not'")
+
+    def __repr__(self) -> str:
+        return f"<when {self}>"
+
+
+def matches(wanted: Any, found: Any) -> bool:
+    """Compare two values, letting a scalar stand for every item of a tuple."""
+    if not isinstance(found, tuple):
+        return bool(wanted == found)
+    if not isinstance(wanted, tuple):
+        return all(matches(wanted, item) for item in found)
+    return len(wanted) == len(found) and all(map(matches, wanted, found))
+
+
+@dataclass(frozen=True, repr=False)
+class OneOf(Condition):
+    """A parameter or a fact has one of some values, or lies in a range."""
+
+    name: str
+    values: tuple[Any, ...]
+    minimum: float | None = None
+    maximum: float | None = None
+
+    def resolve(self, operator: Operator) -> tuple[str, tuple[Any, ...]]:
+        """Return the declared name and the normal form of the values, or raise `ParamError`."""
+        if param := operator._param_by_spelling.get(self.name):
+            return param.name, tuple(map(param.parse, self.values))
+        if self.name == "dtype":
+            return self.name, tuple(_dtype_name(as_dtype(value)) for value in self.values)
+        if self.name in operator.facts or self.name in _COMMON_FACTS:
+            return self.name, tuple(v if isinstance(v, str) else plain(v) for v in self.values)
+        known = [*operator._param_by_spelling, *operator.facts, *_COMMON_FACTS]
+        raise ParamError(f"{operator.name} has no {self.name!r}; {suggestion(self.name, known)}")
+
+    def _read(self, operator: Operator, problem: Problem) -> Any:
+        if param := operator._param_by_spelling.get(self.name):
+            return problem.params[param.name]
+        return (operator.facts.get(self.name) or _COMMON_FACTS[self.name])(problem)
+
+    def _holds(self, operator: Operator, problem: Problem) -> bool:
+        found = self._read(operator, problem)
+        if self.minimum is not None and any(x is None or x < self.minimum for x in leaves(found)):
+            return False
+        if self.maximum is not None and any(x is None or x > self.maximum for x in leaves(found)):
+            return False
+        name, values = self.resolve(operator)
+        return (
+            not values
+            or all(leaf in values for leaf in leaves(found))
+            or any(matches(value, found) for value in values)
+            or any(_stands_for(value, name, operator, problem) for value in values)
+        )
+
+    def _found(self, operator: Operator, problem: Problem) -> list[str]:
+        return [f"{self.name} {self._read(operator, problem)}"]
+
+    def _tests(self) -> Iterator["OneOf"]:
+        yield self
+
+    def _refusal(self, operator: Operator, problem: Problem) -> str:
+        found = self._read(operator, problem)
+        name, values = self.resolve(operator)
+        if len(values) == 1 and isinstance(found, tuple) and not isinstance(values[0], tuple | str):
+            values = (_spread(values[0], found),)
+        return f"{OneOf(name, values, self.minimum, self.maximum)}, got {found}"
+
+    def __str__(self) -> str:
+        show = (lambda value: as_dtype(value).name) if self.name == "dtype" else str
+        parts = [" or ".join(map(show, self.values))] if self.values else []
+        if self.minimum is not None and self.maximum is not None:
+            parts.append(f"from {self.minimum} to {self.maximum}")
+        elif self.minimum is not None:
+            parts.append(f"at least {self.minimum}")
+        elif self.maximum is not None:
+            parts.append(f"at most {self.maximum}")
+        return f"{self.name} {', '.join(parts)}" if parts else f"any {self.name}"
+
+
+def _stands_for(word: Any, name: str, operator: Operator, problem: Problem) -> bool:
+    """Say whether inference turns a word, such as pad's "same", into the problem's numbers."""
+    if not isinstance(word, str) or not isinstance(problem.params.get(name), tuple):
+        return False
+    params = {**problem.params, name: word}
+    try:
+        operator.infer(dict(problem.inputs), params)
+    except (ParamError, ShapeError):
+        return False
+    return bool(params[name] == problem.params[name])
+
+
+def _spread(scalar: Any, like: Any) -> Any:
+    return tuple(_spread(scalar, item) for item in like) if isinstance(like, tuple) else scalar
+
+
+@dataclass(frozen=True, repr=False)
+class Predicate(Condition):
+    """A function of the problem returns true."""
+
+    text: str
+    test: Callable[[Problem], bool]
+    found: Callable[[Problem], object] | None
+
+    def _holds(self, operator: Operator, problem: Problem) -> bool:
+        return bool(self.test(problem))
+
+    def _found(self, operator: Operator, problem: Problem) -> list[str]:
+        return [str(self.found(problem))] if self.found else []
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, repr=False)
+class Joined(Condition):
+    """All ("and") or any ("or") of the parts hold."""
+
+    word: str
+    parts: tuple[Condition, ...]
+
+    def _holds(self, operator: Operator, problem: Problem) -> bool:
+        combine = all if self.word == "and" else any
+        return combine(part._holds(operator, problem) for part in self.parts)
+
+    def _found(self, operator: Operator, problem: Problem) -> list[str]:
+        return [found for part in self.parts for found in part._found(operator, problem)]
+
+    def _tests(self) -> Iterator[OneOf]:
+        for part in self.parts:
+            yield from part._tests()
+
+    def __str__(self) -> str:
+        return f" {self.word} ".join(
+            f"({part})" if isinstance(part, Joined) and part.word != self.word else str(part)
+            for part in self.parts
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Not(Condition):
+    """The part does not hold."""
+
+    part: Condition
+
+    def _holds(self, operator: Operator, problem: Problem) -> bool:
+        return not self.part._holds(operator, problem)
+
+    def _found(self, operator: Operator, problem: Problem) -> list[str]:
+        return self.part._found(operator, problem)
+
+    def _tests(self) -> Iterator[OneOf]:
+        return self.part._tests()
+
+    def __str__(self) -> str:
+        return f"not ({self.part})"

@@ -1,0 +1,110 @@
+"""What a backend offers: a `Kernel`, and the `Op` that its factory makes."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from opreg._declare.conditions import Condition
+from opreg._errors import PluginError, brief
+from opreg._problem import Array, Problem
+
+
+class Op:
+    """A kernel's plan for one problem. Several threads may call `compute` at once.
+
+    Attributes:
+        workspace: The bytes of temporary memory that one call takes.
+        nbytes: The bytes that the plan itself keeps, which count against the plan cache.
+        packing: Tells apart the formats of `pack`. A bound operator packs a constant once for all
+            the Ops of a kernel that have equal `packing`, whatever the size of the other inputs.
+    """
+
+    workspace: int = 0
+    nbytes: int = 0
+    packing: Hashable = None
+
+    def pack(self, name: str, array: Array) -> Any:
+        """Return what `compute` is given in place of an input that is in `problem.constants`."""
+        return array
+
+    def compute(self, out: Array, *inputs: Any) -> None:
+        """Fill `out`, which is C-contiguous, holds anything, and overlaps no input."""
+        raise NotImplementedError("an Op must define compute(out, *inputs)")
+
+    def release(self) -> None:
+        """Free what the plan holds. It is called once, after the last `compute` has returned."""
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """One way to compute an operator, and the conditions under which it applies.
+
+    Attributes:
+        name: "backend.algorithm". Kernels of different operators may share a name.
+        operator: The operator's name.
+        create_op: Given a `Problem`, returns an `Op` or a plain function of the inputs. Import
+            heavy libraries here, not at the top of the plugin.
+        priority: The highest wins, and ties go by name. Built-in kernels stay under 100.
+        requires: What the kernel can do.
+        prefers: Where it is worth using. This is skipped when the kernel is forced or tuned.
+        transform: Marks Winograd and FFT kernels, which `accuracy="strict"` excludes.
+        rewrites: The names of rewrites that may serve this kernel even when it is not forced.
+    """
+
+    name: str
+    operator: str
+    create_op: Callable[[Problem], Op | Callable[..., Array]]
+    _: KW_ONLY
+    priority: float = 0
+    requires: Sequence[Condition] = ()
+    prefers: Sequence[Condition] = ()
+    transform: bool = False
+    rewrites: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        parts = self.name.split(".") if isinstance(self.name, str) else []
+        if len(parts) < 2 or not all(parts):
+            raise PluginError(f"a kernel is named 'backend.algorithm', got {brief(self.name)}")
+        if not callable(self.create_op):
+            raise PluginError(f"kernel {self.name}: create_op must be callable")
+        if not isinstance(self.priority, Real) or not math.isfinite(self.priority):
+            raise PluginError(f"kernel {self.name}: priority {brief(self.priority)} is no number")
+        if isinstance(self.priority, np.generic):
+            object.__setattr__(self, "priority", self.priority.item())
+        for field in ("requires", "prefers"):
+            given = getattr(self, field)
+            conditions = tuple(given) if isinstance(given, list | tuple) else (given,)
+            if not all(isinstance(condition, Condition) for condition in conditions):
+                raise PluginError(
+                    f"kernel {self.name}: {field} takes conditions from opreg.when, such as "
+                    f"when.dilate(1) or when.that(text, function), got {brief(given)}"
+                )
+            object.__setattr__(self, field, conditions)
+
+    @property
+    def backend(self) -> str:
+        """The part of the name before the dot."""
+        return self.name.partition(".")[0]
+
+
+class FunctionOp(Op):
+    """Adapts a plain function of the inputs, and checks what it returns."""
+
+    def __init__(self, function: Callable[..., Array], kernel: Kernel) -> None:
+        self._function = function
+        self._culprit = f"{kernel.operator}: kernel {kernel.name}"
+
+    def compute(self, out: Array, *inputs: Any) -> None:
+        result = self._function(*inputs)
+        if not isinstance(result, np.ndarray | np.generic):
+            raise PluginError(f"{self._culprit} returned {type(result).__name__}, not an array")
+        if result.shape != out.shape:
+            raise PluginError(f"{self._culprit} returned shape {result.shape}, not {out.shape}")
+        if result.dtype != out.dtype:
+            raise PluginError(f"{self._culprit} returned dtype {result.dtype}, not {out.dtype}")
+        # The copy keeps the result fresh even if the function returns an input or its own buffer.
+        out[...] = result

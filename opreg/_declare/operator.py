@@ -1,0 +1,166 @@
+"""The declaration of an operator."""
+
+import keyword
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from opreg._declare.gradient import GradientContext
+from opreg._declare.params import Param
+from opreg._errors import ParamError, PluginError, brief, suggestion
+from opreg._problem import Array, Problem, TensorSpec
+
+if TYPE_CHECKING:
+    from opreg._declare.kernel import Op
+
+RESERVED_NAMES = frozenset({"out", "accumulate", "backend", "constants", "wrt"})
+
+GradientRule = Callable[[GradientContext], Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Input:
+    """One array that an operator takes. Optional inputs come last."""
+
+    name: str
+    doc: str
+    _: KW_ONLY
+    optional: bool = False
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """A way to run a problem on a kernel that takes only a simpler one.
+
+    Attributes:
+        name: What `explain` calls it.
+        restate: Returns the simpler problem, or None where the rewrite does not apply.
+        wrap: Given the original problem, the simpler one and an `Op` for the simpler one,
+            returns an `Op` for the original.
+        lossless: Whether it counts in every dispatch. Other rewrites serve a kernel that is
+            forced or tuned, or that names them in `Kernel.rewrites`.
+        compulsory: Whether it keeps every problem to which it applies from all kernels, so that
+            they need know only one of several forms of an input. It must be lossless.
+        target: The operator of the simpler problem, if it is another one.
+    """
+
+    name: str
+    restate: Callable[[Problem], Problem | None]
+    wrap: Callable[[Problem, Problem, "Op"], "Op"]
+    _: KW_ONLY
+    lossless: bool = False
+    compulsory: bool = False
+    target: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.compulsory and not self.lossless:
+            raise PluginError(f"rewrite {brief(self.name)}: a compulsory one must be lossless")
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """All that is said of an operator once, for every backend.
+
+    Attributes:
+        name: The name that callers use.
+        doc: A summary line, a blank line, and the details.
+        inputs: The arrays, in the order of a call.
+        params: The parameters.
+        infer: `infer(inputs, params)` returns the output's `TensorSpec`, or raises `ShapeError`,
+            `DTypeError` or `ParamError`. It is given two dicts, the specs of the inputs that were
+            passed and the parsed parameters, and completes both in place.
+        gradient: `gradient(context)` is the rule behind `opreg.backward`: see `GradientContext`.
+        reference: `reference(*arrays, **params)` computes the result plainly, for tests.
+        facts: Functions of a problem that `when.NAME` can test, beside the parameters.
+        rewrites: The ways to widen a narrow kernel, in the order in which they may be chained.
+        ignored: Keywords that are accepted and dropped.
+    """
+
+    name: str
+    doc: str
+    inputs: Sequence[Input]
+    params: Sequence[Param]
+    infer: Callable[[dict[str, TensorSpec], dict[str, Any]], TensorSpec]
+    gradient: GradientRule | None = None
+    reference: Callable[..., Array] | None = None
+    _: KW_ONLY
+    facts: Mapping[str, Callable[[Problem], Any]] = field(default_factory=dict)
+    rewrites: Sequence[Rewrite] = ()
+    ignored: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        names = [*self._input_names]
+        names += [name for param in self.params for name in (param.name, *param.aliases)]
+        for name in (self.name, *names):
+            if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
+                raise PluginError(f"operator {brief(self.name)}: {brief(name)} is not a valid name")
+        for name in names:
+            if name in RESERVED_NAMES:
+                raise PluginError(f"operator {self.name}: the name {name!r} is reserved")
+            if names.count(name) > 1:
+                raise PluginError(f"operator {self.name}: the name {name!r} is declared twice")
+        parts: list[Operator | Input | Param] = [self, *self.inputs, *self.params]
+        for part in parts:
+            if not isinstance(part.doc, str) or not part.doc.strip():
+                raise PluginError(f"operator {self.name}: {part.name} needs a doc")
+        optional = [declared.optional for declared in self.inputs]
+        if optional != sorted(optional):
+            raise PluginError(f"operator {self.name}: optional inputs must come last")
+
+    @cached_property
+    def _input_names(self) -> tuple[str, ...]:
+        return tuple(declared.name for declared in self.inputs)
+
+    def _argument_names(self, present: Iterable[str]) -> tuple[str, ...]:
+        """Return the inputs' names, up to the last that is present."""
+        return self._input_names[: max(map(self._input_names.index, present), default=-1) + 1]
+
+    @cached_property
+    def _lossless_targets(self) -> tuple[str, ...]:
+        """The other operators whose kernels serve this one in every dispatch."""
+        return tuple(dict.fromkeys(r.target for r in self.rewrites if r.lossless and r.target))
+
+    @cached_property
+    def _param_by_spelling(self) -> dict[str, Param]:
+        return {name: param for param in self.params for name in (param.name, *param.aliases)}
+
+
+def split_arguments(
+    operator: Operator, positional: Sequence[Any], keywords: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Sort a call's arguments into the inputs that are present, in order, and the parameters."""
+    names = operator._input_names
+    if len(positional) > len(names):
+        raise ParamError(
+            f"takes at most {len(names)} inputs ({', '.join(names)}), got {len(positional)}; "
+            "parameters go by keyword"
+        )
+    given, params = dict(zip(names, positional, strict=False)), {}
+    for name, value in keywords.items():
+        if name not in names:
+            params[name] = value
+        elif name in given:
+            raise ParamError(f"got the input {name} twice")
+        else:
+            given[name] = value
+    return {name: given[name] for name in names if given.get(name) is not None}, params
+
+
+def parse_params(operator: Operator, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Resolve aliases, parse values and fill in defaults."""
+    parsed = {param.name: param.default for param in operator.params}
+    spelt_as: dict[str, str] = {}
+    for name, value in given.items():
+        # MXNet's symbol files keep annotations, such as __lr_mult__, among the attributes.
+        if name in operator.ignored or (name.startswith("__") and name.endswith("__")):
+            continue
+        param = operator._param_by_spelling.get(name)
+        if param is None:
+            known = [*operator._param_by_spelling, *operator._input_names]
+            raise ParamError(f"has no parameter {brief(name)}; {suggestion(name, known)}")
+        if param.name in spelt_as:
+            raise ParamError(f"got both {spelt_as[param.name]} and {name}, which mean the same")
+        spelt_as[param.name] = name
+        parsed[param.name] = param.parse(value)
+    return parsed

@@ -1,0 +1,52 @@
+"""The order of precedence: a forced kernel, then a tuned one, then priority."""
+
+from typing import NamedTuple
+
+from opreg import _registry
+from opreg._config import Settings
+from opreg._dispatch.search import Dispatch, Verdict
+from opreg._dispatch.stored import store
+from opreg._dispatch.stored.entries import key_of
+from opreg._errors import NoKernelError
+from opreg._problem import Problem
+
+
+class Choice(NamedTuple):
+    """The outcome of dispatch.
+
+    Attributes:
+        outcome: The verdict of the kernel that runs, or the error that the call raises.
+        stored: The kernel that the tuning store names for the problem, whether or not it runs.
+        is_tuned: Whether the kernel runs because the store names it.
+    """
+
+    registry: _registry.Registry
+    dispatch: Dispatch
+    outcome: Verdict | NoKernelError
+    stored: str | None
+    is_tuned: bool
+
+
+def _stored_kernel(problem: Problem) -> str | None:
+    entries = store.in_force()
+    if not entries:
+        return None
+    winner = entries.get(key_of(_registry.current().operator(problem.operator), problem))
+    return winner.kernel if winner else None
+
+
+def choose(problem: Problem, chosen: Settings) -> Choice:
+    registry, stored = _registry.current(), None
+    if chosen.follows_tunings:
+        stored = _stored_kernel(problem)
+        if registry is not _registry.current():  # the store has changed, which outdates plans
+            return choose(problem, chosen)
+    dispatch = Dispatch(registry, problem)
+    # Forcing a backend leaves the choice among its kernels open.
+    is_open = stored is not None and chosen.backend in (None, stored.partition(".")[0])
+    if stored and is_open and (verdict := dispatch.insist_on(stored)):
+        return Choice(registry, dispatch, verdict, stored, is_tuned=True)
+    try:
+        return Choice(registry, dispatch, dispatch.choose(chosen.backend), stored, is_tuned=False)
+    except NoKernelError as error:
+        return Choice(registry, dispatch, error, stored, is_tuned=False)

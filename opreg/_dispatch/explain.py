@@ -1,0 +1,153 @@
+"""Says which kernel would run, and why the others would not."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from opreg import _registry
+from opreg._config import Settings, settings
+from opreg._declare.operator import split_arguments
+from opreg._dispatch.choice import Choice, choose
+from opreg._dispatch.inference import problem_of_question
+from opreg._dispatch.search import Verdict
+from opreg._errors import naming
+from opreg._problem import Problem
+from opreg._util.tables import Table, Tabular
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """How one kernel stands with a problem.
+
+    Attributes:
+        kernel: The kernel's name.
+        eligible: Whether forcing it would run.
+        reason: Why it is chosen, or why it is not.
+        priority: The kernel's priority.
+        rewrites: The names of the rewrites by which it would run.
+    """
+
+    kernel: str
+    eligible: bool
+    reason: str
+    priority: float
+    rewrites: tuple[str, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation(Tabular):
+    """What `explain` returns. It prints as a table.
+
+    Attributes:
+        problem: The call, as a kernel sees it.
+        chosen: The name of the kernel that would run. None if the call would fail.
+        rewrites: The names of the rewrites by which it would run.
+        candidates: Every kernel, with its `.kernel`, `.eligible` and `.reason`.
+        tuned: Whether the choice came from the tuning store.
+        skipped_tuning: Which kernel the store names and why it is passed over, if it is.
+    """
+
+    problem: Problem
+    chosen: str | None
+    rewrites: tuple[str, ...]
+    candidates: tuple[Candidate, ...]
+    tuned: bool
+    skipped_tuning: str | None
+
+    def _table(self) -> Table:
+        heading = [str(self.problem), f"chosen: {self.chosen or 'none'}{' (tuned)' * self.tuned}"]
+        if self.skipped_tuning:
+            heading.append(f"stored choice skipped: {self.skipped_tuning}")
+        rows = []
+        for row in self.candidates:
+            mark, eligible = "*" * (row.kernel == self.chosen), "yes" if row.eligible else "no"
+            rows.append((mark, row.kernel, str(row.priority), eligible, row.reason))
+        return Table(heading, ("", "kernel", "priority", "eligible", "reason"), rows)
+
+
+def _candidate(
+    verdict: Verdict, winner: Verdict | None, backend: str | None, is_tuned: bool
+) -> Candidate:
+    kernel = verdict.kernel
+    is_winner = winner is not None and kernel.name == winner.kernel.name
+    if is_winner and is_tuned:
+        reason = "chosen: tuned, from the store"
+    elif is_winner:
+        why = (
+            "no other kernel is preferred"
+            if verdict.objection
+            else "the highest priority that applies"
+        )
+        reason = "forced" if backend else f"chosen: {why}"
+    elif verdict.objection:
+        reason = verdict.objection
+    elif backend not in (None, kernel.backend) or winner is None:
+        reason = f"{backend} is forced"
+    elif is_tuned:
+        reason = f"the store names {winner.kernel.name}"
+    else:
+        reason = f"ranks below {winner.kernel.name}"
+    rewrites = verdict.route.names if verdict.route else ()
+    if rewrites:
+        reason += f"; can run by the rewrites: {', '.join(rewrites)}"
+    return Candidate(kernel.name, verdict.route is not None, reason, kernel.priority, rewrites)
+
+
+def _skipped_tuning(choice: Choice, verdicts: list[Verdict], backend: str | None) -> str | None:
+    if choice.stored is None or choice.is_tuned or choice.stored == backend:
+        return None
+    verdict = next((each for each in verdicts if each.kernel.name == choice.stored), None)
+    if verdict is None:
+        return f"{choice.stored} is not installed"
+    why = f"gives way to {backend}, which is forced" if verdict.route else verdict.objection
+    return f"{choice.stored} {why}"
+
+
+def explanation_of(problem: Problem, backend: str | None, choice: Choice) -> Explanation:
+    winner = choice.outcome if isinstance(choice.outcome, Verdict) else None
+    verdicts = choice.dispatch.verdicts()
+    return Explanation(
+        problem,
+        winner.kernel.name if winner else None,
+        winner.route.names if winner and winner.route else (),
+        tuple(_candidate(verdict, winner, backend, choice.is_tuned) for verdict in verdicts),
+        choice.is_tuned,
+        _skipped_tuning(choice, verdicts, backend),
+    )
+
+
+def read_question(
+    name: str,
+    positional: tuple[Any, ...],
+    keywords: Mapping[str, Any],
+    chosen: Settings,
+    constants: Iterable[str],
+) -> tuple[Problem, dict[str, Any]]:
+    """Return the problem that is asked about, and its inputs as they were given, by name."""
+    operator = _registry.current().operator(name)
+    with naming(operator.name):
+        given, params = split_arguments(operator, positional, keywords)
+        return problem_of_question(operator, given, params, chosen, constants), given
+
+
+def explain(
+    operator: str,
+    /,
+    *inputs: Any,
+    backend: str | None = None,
+    constants: Iterable[str] = (),
+    **params: Any,
+) -> Explanation:
+    """Say which kernel would run a call, and why. Nothing is run or compiled.
+
+    Args:
+        operator: The operator's name.
+        *inputs: Arrays, `TensorSpec`s or shapes. Shapes alone are taken as float32.
+        backend: A backend or a kernel to force, as in `invoke`.
+        constants: The names of the inputs that are bound, to ask about a call through `bind`.
+        **params: The operator's parameters.
+    """
+    chosen = settings(backend)
+    problem, _ = read_question(operator, inputs, params, chosen, constants)
+    _registry.current().check_backend(problem.operator, chosen.backend)
+    return explanation_of(problem, chosen.backend, choose(problem, chosen))

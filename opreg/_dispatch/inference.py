@@ -1,0 +1,193 @@
+"""From a call's arguments to its `Problem`."""
+
+import math
+import sys
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opreg import _registry
+from opreg._config import Settings, settings
+from opreg._declare.operator import Operator, parse_params, split_arguments
+from opreg._errors import (
+    OpregError,
+    ParamError,
+    PluginError,
+    ShapeError,
+    blame,
+    brief,
+    naming,
+    suggestion,
+)
+from opreg._problem import MAX_AXES, Problem, Record, TensorSpec
+from opreg._util.arrays import as_spec
+
+
+class MissingInputError(ParamError):
+    """An input that is needed was not passed."""
+
+
+def _check_present(operator: Operator, given: Container[str]) -> None:
+    for declared in operator.inputs:
+        if not declared.optional and declared.name not in given:
+            raise MissingInputError(f"the input {declared.name} is missing")
+
+
+def make_problem(
+    operator: Operator,
+    specs: Mapping[str, TensorSpec],
+    given_params: Mapping[str, Any],
+    chosen: Settings,
+    constants: Iterable[str] = (),
+) -> Problem:
+    """Parse the parameters, and infer all that follows from what is known."""
+    inputs, params = dict(specs), parse_params(operator, given_params)
+    try:
+        output = operator.infer(inputs, params)
+    except OpregError:
+        raise
+    except Exception as error:
+        # An infer function need not know how to fill in what is left out.
+        _check_present(operator, specs)
+        raise blame(f"{operator.name}: its infer function", error) from error
+    if not isinstance(output, TensorSpec):
+        raise PluginError(f"{operator.name}: infer returned {brief(output)}, not a TensorSpec")
+    for name, value in params.items():
+        try:
+            hash(value)
+        except TypeError:
+            raise PluginError(
+                f"{operator.name}: its declaration makes {name} {brief(value)}, which is unhashable"
+            ) from None
+    ordered = {name: inputs[name] for name in operator._input_names if name in inputs}
+    return Problem(
+        operator.name,
+        Record(ordered),
+        Record(params),
+        output,
+        chosen.accuracy,
+        chosen.num_threads,
+        tuple(name for name in ordered if name in constants),
+    )
+
+
+def as_kernels_see(problem: Problem) -> Problem:
+    """Cast a problem's inputs to its output dtype. Every size must be known."""
+    for name, spec in (*problem.inputs.items(), ("the output", problem.output)):
+        if spec.shape is None or None in spec.shape:
+            raise ShapeError(f"choosing a kernel takes every size, but {name} is {spec}")
+    dtype = problem.output.dtype
+    if dtype is None:
+        raise PluginError(f"{problem.operator}: infer gave the output no dtype")
+    cast = {name: TensorSpec(spec.shape, dtype) for name, spec in problem.inputs.items()}
+    return replace(problem, inputs=Record(cast))
+
+
+def problem_of_call(
+    operator: Operator,
+    arrays: Mapping[str, Any],
+    params: Mapping[str, Any],
+    chosen: Settings,
+    constants: Iterable[str] = (),
+) -> Problem:
+    """Return the problem of a call that is about to run, and so must have all its inputs."""
+    _check_present(operator, arrays)
+    specs = {name: TensorSpec(array.shape, array.dtype) for name, array in arrays.items()}
+    problem = make_problem(operator, specs, params, chosen, constants)
+    for name in problem.inputs:
+        if name not in arrays:
+            raise ParamError(f"the parameters {brief(params)} call for {name}, but none was passed")
+    problem = as_kernels_see(problem)
+    if (
+        math.prod(size or 1 for size in problem.output.shape) * problem.output.dtype.itemsize
+        > sys.maxsize
+    ):
+        raise ShapeError(f"the output would be {problem.output}, more than an array can hold")
+    return problem
+
+
+def problem_of_question(
+    operator: Operator,
+    inputs: Mapping[str, Any],
+    params: Mapping[str, Any],
+    chosen: Settings,
+    constants: Iterable[str],
+) -> Problem:
+    """Return the problem of a call that is described by arrays, specs or (float32) shapes."""
+    specs = {name: as_spec(name, value) for name, value in inputs.items()}
+    dtype = next((spec.dtype for spec in specs.values() if spec.dtype is not None), np.float32)
+    specs |= {name: TensorSpec(s.shape, dtype) for name, s in specs.items() if s.dtype is None}
+    is_single = isinstance(constants, str) or not np.iterable(constants)
+    names: list[Any] = [constants] if is_single else list(constants)
+    for name in names:
+        if not isinstance(name, str) or name not in operator._input_names:
+            hint = suggestion(name, operator._input_names)
+            raise ParamError(f"constants names {brief(name)}, which is no input; {hint}")
+    problem = make_problem(operator, specs, params, chosen, names)
+    _check_present(operator, problem.inputs)
+    return as_kernels_see(problem)
+
+
+def _shapes_in_vectors(operator: Operator, given: Mapping[str, Any]) -> dict[str, TensorSpec]:
+    """Read integer vectors as shapes. An optional input, such as a bias, may truly be one."""
+    return {
+        declared.name: TensorSpec(value.tolist())
+        for declared in operator.inputs
+        if isinstance(value := given.get(declared.name), np.ndarray)
+        and not declared.optional
+        and value.ndim == 1
+        and value.dtype.kind in "iu"
+        and value.size <= MAX_AXES
+    }
+
+
+def infer(operator: str, /, *inputs: Any, **params: Any) -> Problem:
+    """Work out a call's shapes, dtypes and normalised parameters without running it.
+
+    An input is an array, a `TensorSpec` or a shape, and None stands for an unknown size.
+    An integer vector counts as a shape where the operator cannot take it as an array.
+    Inputs that are left out are filled in from the parameters.
+
+    >>> p = infer("Convolution", (None, 3, 224, 224), kernel=7, num_filter=64, stride=2, pad=3)
+    >>> p.output.shape, p.inputs["weight"].shape
+    ((None, 64, 112, 112), (64, 3, 7, 7))
+    """
+    declared = _registry.current().operator(operator)
+    with naming(declared.name):
+        given, params = split_arguments(declared, inputs, params)
+        specs = {name: as_spec(name, value) for name, value in given.items()}
+        try:
+            return make_problem(declared, specs, params, settings())
+        except ShapeError:
+            shapes = _shapes_in_vectors(declared, given)
+            if not shapes:
+                raise
+        return make_problem(declared, specs | shapes, params, settings())
+
+
+def restate(
+    problem: Problem,
+    *,
+    operator: str | None = None,
+    inputs: Mapping[str, TensorSpec] | None = None,
+    params: Mapping[str, Any] | None = None,
+    constants: Iterable[str] | None = None,
+) -> Problem:
+    """Infer a new problem with the settings of an old one, for a `Rewrite`.
+
+    What is not given stays as it is. `params` holds only the changes; for another operator, the
+    parameters that it lacks are dropped.
+    """
+    declared = _registry.current().operator(operator or problem.operator)
+    kept = {name: v for name, v in problem.params.items() if name in declared._param_by_spelling}
+    with naming(declared.name):
+        new = make_problem(
+            declared,
+            problem.inputs if inputs is None else inputs,
+            kept | dict(params or {}),
+            Settings(None, problem.accuracy, problem.num_threads),
+            problem.constants if constants is None else tuple(constants),
+        )
+        return as_kernels_see(new)

@@ -1,0 +1,260 @@
+"""Holds each kernel's conditions against a problem, and chooses one."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+from opreg._declare.conditions import Condition, matches
+from opreg._declare.kernel import Kernel
+from opreg._declare.operator import Operator, Rewrite
+from opreg._errors import NoKernelError, PluginError, ShapeError, blame
+from opreg._problem import Problem
+from opreg._registry import Registry
+
+# Wording a reason can cost more than the choice itself, so it waits until someone asks.
+_Reason = Callable[[], str]
+
+
+class Route(NamedTuple):
+    """A chain of rewrites. `problems` starts with the caller's and ends with the kernel's."""
+
+    problems: tuple[Problem, ...]
+    rewrites: tuple[Rewrite, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(rewrite.name for rewrite in self.rewrites)
+
+    @property
+    def distance(self) -> tuple[bool, int]:
+        """Ranks an operator's own kernels before those that it borrows, then by rewrites."""
+        return any(r.target and not r.lossless for r in self.rewrites), len(self.rewrites)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """How one kernel stands with one problem.
+
+    Attributes:
+        route: The shortest way by which the kernel can run it, if there is one.
+        objection: Why it would not run unless forced. Empty if it would.
+    """
+
+    kernel: Kernel
+    route: Route | None
+    objection: str
+
+
+def _remoteness(miss: tuple[list[_Reason], Route]) -> tuple[bool, int, int]:
+    """Of two equal misses, the one after the lossless rewrites names the real obstacle."""
+    reasons, route = miss
+    return route.distance[0], len(reasons), -sum(rewrite.lossless for rewrite in route.rewrites)
+
+
+def _restated(rewrite: Rewrite, problem: Problem) -> Problem | None:
+    try:
+        return rewrite.restate(problem)
+    except ShapeError:
+        return None  # the simpler problem would pass a limit, as a padded copy of 2**63 elements
+    except Exception as error:
+        raise blame(f"{problem.operator}: the rewrite '{rewrite.name}'", error) from error
+
+
+class Dispatch:
+    """The choice of a kernel for one problem. Kernels are judged only as far as it takes."""
+
+    def __init__(self, registry: Registry, problem: Problem) -> None:
+        self._registry = registry
+        self._problem = problem
+        self._restated: dict[tuple[Problem, str], Problem | None] = {}
+        # A backend's kernels share most of their conditions.
+        self._passed: dict[Problem, set[int]] = {}
+
+    def choose(self, backend: str | None) -> Verdict:
+        """Return the verdict of the kernel that runs, or raise `NoKernelError`."""
+        kernels = self._kernels(backend)
+        chosen = self._first_preferred(kernels)
+        if chosen is None:
+            # A kernel that would rather not is still better than an error.
+            able = [v for v in self._judge_all(kernels, forced=backend is not None) if v.route]
+            if backend is not None:
+                able.sort(key=lambda verdict: verdict.route.distance if verdict.route else ())
+            chosen = next(iter(able), None)
+        if chosen is None and backend is not None and self._problem.operator.startswith("_"):
+            # No backend can be expected to know the helpers in another's gradient rule.
+            self._registry.check_backend(self._problem.operator, backend)
+            return self.choose(None)
+        if chosen is None:
+            raise NoKernelError(self._failure(backend))
+        return chosen
+
+    def insist_on(self, name: str) -> Verdict | None:
+        """Return how the kernel of this name runs when forced, if it exists and can."""
+        namesakes = self._kernels(name).get(name, [])
+        for forced in (False, True):
+            if found := self._shortest_route(namesakes, forced):
+                return Verdict(*found, "")
+        return None
+
+    def can_run(self, kernel: Kernel) -> bool:
+        """Say whether the kernel would run if forced, by rewrites if need be."""
+        return self._shortest_route([kernel], forced=True) is not None
+
+    def verdicts(self) -> list[Verdict]:
+        """Judge every kernel that could bear on the problem, from the highest priority down."""
+        return list(self._judge_all(self._kernels(), forced=True))
+
+    def _kernels(self, backend: str | None = None) -> dict[str, list[Kernel]]:
+        """Group by name the kernels of the operator and of those that it can be rewritten to."""
+        operators = [self._problem.operator]
+        for name in operators:
+            for rewrite in self._registry.operators[name].rewrites:
+                if rewrite.target is not None and rewrite.target not in operators:
+                    operators.append(rewrite.target)
+        by_name: dict[str, list[Kernel]] = {}
+        for kernel in (kernel for name in operators for kernel in self._registry.kernels[name]):
+            if backend in (None, kernel.name, kernel.backend):
+                by_name.setdefault(kernel.name, []).append(kernel)
+        return dict(sorted(by_name.items(), key=lambda item: (-item[1][0].priority, item[0])))
+
+    def _first_preferred(self, kernels: dict[str, list[Kernel]]) -> Verdict | None:
+        for namesakes in kernels.values():
+            if found := self._shortest_route(namesakes, forced=False):
+                kernel, route = found
+                if not any(self._unmet(kernel, kernel.prefers, route.problems[-1])):
+                    return Verdict(kernel, route, "")
+        return None
+
+    def _judge_all(self, kernels: dict[str, list[Kernel]], forced: bool) -> Iterator[Verdict]:
+        for namesakes in kernels.values():
+            if found := self._shortest_route(namesakes, forced=False):
+                kernel, route = found
+                doubts = self._unmet(kernel, kernel.prefers, route.problems[-1])
+                yield Verdict(kernel, route, "; ".join(f"prefers {doubt()}" for doubt in doubts))
+            elif forced and (found := self._shortest_route(namesakes, forced=True)):
+                yield Verdict(*found, self._nearest_miss(namesakes, forced=False))
+            else:
+                yield Verdict(namesakes[0], None, self._nearest_miss(namesakes, forced))
+
+    def _attempts(self, namesakes: list[Kernel], forced: bool) -> Iterator[tuple[Kernel, Route]]:
+        """Pair the kernels of one name with the problems that could reach them, nearest first."""
+        invited = {name for kernel in namesakes for name in kernel.rewrites}
+        for route in self._forced_routes if forced else self._routes(invited):
+            for kernel in namesakes:
+                if kernel.operator == route.problems[-1].operator:
+                    yield kernel, route
+
+    def _shortest_route(self, namesakes: list[Kernel], forced: bool) -> tuple[Kernel, Route] | None:
+        for kernel, route in self._attempts(namesakes, forced):
+            if not any(self.unmet_requirements(kernel, route.problems[-1])):
+                return kernel, route
+        return None
+
+    def _nearest_miss(self, namesakes: list[Kernel], forced: bool) -> str:
+        misses = (
+            (list(self.unmet_requirements(kernel, route.problems[-1])), route)
+            for kernel, route in self._attempts(namesakes, forced)
+        )
+        nearest = min(misses, key=_remoteness, default=None)
+        if nearest is None:
+            return f"is a kernel of {namesakes[0].operator}"
+        reasons, route = nearest
+        borrowed = f"as a {route.problems[-1].operator}, " if route.distance[0] else ""
+        return borrowed + "; ".join(reason() for reason in reasons)
+
+    @cached_property
+    def _forced_routes(self) -> list[Route]:
+        return sorted(self._routes(None), key=lambda route: route.distance)
+
+    def _routes(self, invited: set[str] | None) -> Iterator[Route]:
+        """Yield each problem that rewrites can reach, nearest first. None invites them all."""
+        routes, seen = [Route((self._problem,))], {self._problem}
+        for route in routes:
+            problem = route.problems[-1]
+            rewrites = self._registry.operators[problem.operator].rewrites
+            due = [each for each in rewrites if each.compulsory and self._simpler(each, problem)]
+            if not due:
+                yield route
+            last = route.rewrites[-1] if route.rewrites else None
+            if last and not last.target and not last.compulsory:
+                # Chains keep the declared order, or their number would grow as a factorial.
+                rewrites = rewrites[rewrites.index(last) + 1 :]
+            for rewrite in due or rewrites:
+                allowed = invited is None or rewrite.lossless or rewrite.name in invited
+                may_recur = rewrite.target is None and not rewrite.compulsory
+                if not allowed or (not may_recur and rewrite in route.rewrites):
+                    continue
+                simpler = self._simpler(rewrite, problem)
+                if simpler is not None and simpler not in seen:
+                    seen.add(simpler)
+                    routes.append(Route((*route.problems, simpler), (*route.rewrites, rewrite)))
+
+    def _simpler(self, rewrite: Rewrite, problem: Problem) -> Problem | None:
+        if (problem, rewrite.name) not in self._restated:
+            self._restated[problem, rewrite.name] = _restated(rewrite, problem)
+        return self._restated[problem, rewrite.name]
+
+    def unmet_requirements(self, kernel: Kernel, problem: Problem) -> Iterator[_Reason]:
+        """Yield a function that words each requirement which the problem does not meet."""
+        if kernel.name in self._registry.broken:
+            yield partial(str, self._registry.broken[kernel.name])
+            return
+        for refusal in self._unmet(kernel, kernel.requires, problem):
+            yield partial(lambda worded: f"needs {worded()}", refusal)
+        named = {test.name for condition in kernel.requires for test in condition._tests()}
+        for param in self._registry.operators[problem.operator].params:
+            found = problem.params[param.name]
+            is_hidden = param.opt_in and named.isdisjoint((param.name, *param.aliases))
+            if is_hidden and not matches(param.default, found):
+                yield partial(str, f"needs {param.name} {param.default}, got {found}")
+        dtype = problem.output.dtype
+        if kernel.transform and problem.accuracy == "strict":
+            yield partial(str, "needs accuracy standard, as it is a transform, got strict")
+        if kernel.transform and dtype.kind in "biu":
+            yield partial(str, f"needs a floating dtype, as it is a transform, got {dtype}")
+
+    def _unmet(
+        self, kernel: Kernel, conditions: Iterable[Condition], problem: Problem
+    ) -> Iterator[_Reason]:
+        operator, is_first = self._registry.operators[problem.operator], True
+        passed = self._passed.setdefault(problem, set())
+
+        def ask(question: Callable[[Operator, Problem], Any], condition: Condition) -> Any:
+            try:
+                return question(operator, problem)
+            except Exception as error:
+                culprit = f"{operator.name}: the condition '{condition}' of kernel {kernel.name}"
+                raise blame(culprit, error) from error
+
+        for condition in conditions:
+            if id(condition) in passed:
+                continue
+            try:
+                holds = ask(condition._holds, condition)
+            except PluginError:
+                if is_first:
+                    raise
+                continue  # a function may count on the conditions that stand before it
+            if holds:
+                passed.add(id(condition))
+            else:
+                is_first = False
+                yield partial(ask, condition._refusal, condition)
+
+    def _failure(self, backend: str | None) -> str:
+        self._registry.check_backend(self._problem.operator, backend)
+        verdicts = self.verdicts()
+        lines = [
+            f"{backend} cannot run {self._problem}"
+            if backend
+            else f"no kernel is chosen for {self._problem}"
+        ]
+        lines += [
+            f"  {verdict.kernel.name} {verdict.objection}"
+            for verdict in verdicts
+            if backend in (None, verdict.kernel.name, verdict.kernel.backend)
+        ] or [f"  {backend or 'the registry'} has no kernel for this operator"]
+        able = [verdict.kernel.name for verdict in verdicts if verdict.route]
+        lines.append(f"Kernels that can run it: {', '.join(able) or 'none'}")
+        return "\n".join(lines)

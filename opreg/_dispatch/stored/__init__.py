@@ -1,0 +1,1 @@
+"""The kernel choices that tuning has stored on disk."""

@@ -1,0 +1,117 @@
+"""A tuned choice, and the versioned JSON that holds a list of them."""
+
+import json
+import sys
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from opreg._declare.conditions import matches
+from opreg._declare.operator import Operator
+from opreg._errors import brief
+from opreg._problem import Problem, Record
+from opreg._util.cpus import cpu_model
+
+VERSION = 1
+
+
+class Key(NamedTuple):
+    """What a choice holds for. It is all text, so it outlives the plugin of its operator."""
+
+    operator: str
+    inputs: Record[str]
+    params: Record[str]
+    constants: tuple[str, ...]
+    accuracy: str
+    num_threads: int
+    cpu: str
+
+
+class Winner(NamedTuple):
+    kernel: str
+    seconds: float
+
+
+Entries = dict[Key, Winner]
+
+
+class FormatError(Exception):
+    """The text is not a list of tunings that this version can read."""
+
+
+def key_of(operator: Operator, problem: Problem) -> Key:
+    # Defaults are left out, so that a parameter added later does not orphan what is stored.
+    params = {
+        param.name: repr(problem.params[param.name])
+        for param in operator.params
+        if not matches(param.default, problem.params[param.name])
+    }
+    return Key(
+        problem.operator,
+        Record({name: str(spec) for name, spec in problem.inputs.items()}),
+        Record(params),
+        problem.constants,
+        problem.accuracy,
+        problem.num_threads,
+        cpu_model(),
+    )
+
+
+def as_dicts(entries: Entries) -> list[dict[str, Any]]:
+    return [
+        key._asdict()
+        | {"inputs": dict(key.inputs), "params": dict(key.params), "constants": [*key.constants]}
+        | winner._asdict()
+        for key, winner in entries.items()
+    ]
+
+
+def encode(entries: Entries) -> bytes:
+    """Write one entry a line, so that a file under version control diffs well."""
+    lines = ",\n".join(map(json.dumps, as_dicts(entries)))
+    return f'{{"version": {VERSION}, "entries": [\n{lines}\n]}}\n'.encode()
+
+
+def _are_texts(values: Iterable[Any]) -> bool:
+    return all(isinstance(value, str) for value in values)
+
+
+def _is_valid(field: str, value: Any) -> bool:
+    match field:
+        case "inputs" | "params":
+            return isinstance(value, dict) and _are_texts(value.values())
+        case "constants":
+            return isinstance(value, list) and _are_texts(value)
+        case "num_threads":
+            return type(value) is int and value > 0
+        case "seconds":
+            return type(value) in (int, float) and 0 <= value <= sys.float_info.max
+    return isinstance(value, str)
+
+
+def _decode_entry(number: int, entry: Any) -> tuple[Key, Winner]:
+    fields = (*Key._fields, *Winner._fields)
+    if not isinstance(entry, dict) or set(entry) != set(fields):
+        raise FormatError(f"is damaged: entry {number} must have just {', '.join(fields)}")
+    for field in fields:
+        if not _is_valid(field, entry[field]):
+            raise FormatError(f"is damaged: entry {number} has {field} {brief(entry[field])}")
+    operator, inputs, params, constants, *rest = (entry[field] for field in Key._fields)
+    key = Key(operator, Record(inputs), Record(params), tuple(constants), *rest)
+    return key, Winner(entry["kernel"], float(entry["seconds"]))
+
+
+def decode(content: bytes) -> Entries:
+    try:
+        document = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"is damaged: it is not JSON ({error})") from None
+    version = document.get("version") if isinstance(document, dict) else None
+    if type(version) is not int or version < 1:
+        raise FormatError("is damaged: it has no valid version")
+    if version > VERSION:
+        raise FormatError(
+            f"is from a newer opreg: it has version {brief(version)}, and this one reads {VERSION}"
+        )
+    if not isinstance(document.get("entries"), list):
+        raise FormatError("is damaged: it has no list of entries")
+    return dict(_decode_entry(n, entry) for n, entry in enumerate(document["entries"], 1))

@@ -1,0 +1,1 @@
+"""Runs a call on the chosen kernel."""

@@ -1,0 +1,72 @@
+"""Checks a call on foreign arrays, without reading their data, on its way to their handler."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from opreg import _registry
+from opreg._config import Settings
+from opreg._declare.array_handler import ArrayHandler, ForeignCall, handler_of
+from opreg._declare.operator import Operator, split_arguments
+from opreg._dispatch.inference import problem_of_call
+from opreg._errors import ParamError, naming
+from opreg._problem import Problem
+from opreg._util.arrays import as_array
+from opreg._util.plan_cache import PlanCache, params_key
+
+_problems: PlanCache[Problem] = PlanCache()
+
+
+def find_handler(positional: tuple[Any, ...], keywords: Mapping[str, Any]) -> ArrayHandler | None:
+    return handler_of(_registry.current().handlers.values(), (*positional, *keywords.values()))
+
+
+def as_any_array(name: str, value: Any) -> Any:
+    """Leave a foreign array as it is, and view anything else as an ndarray."""
+    handler = find_handler((value,), {})
+    if handler is None:
+        return as_array(name, value)
+    if handler.check is not None:
+        handler.check(name, value)
+    return value
+
+
+def _problem(
+    operator: Operator, arrays: Mapping[str, Any], params: dict[str, Any], chosen: Settings
+) -> Problem:
+    """Infer once for each call's shapes, as a training loop repeats the same few."""
+    spelling = params_key(params)
+    key = (operator, chosen, spelling, *((n, a.shape, a.dtype) for n, a in arrays.items()))
+    problem = _problems.get(key)
+    if problem is None:
+        problem = problem_of_call(operator, arrays, params, chosen)
+        if spelling is not None:
+            _problems.put(key, problem, 0)
+    return problem
+
+
+def foreign_call(
+    name: str, positional: tuple[Any, ...], keywords: Mapping[str, Any], chosen: Settings
+) -> ForeignCall:
+    registry = _registry.current()
+    operator = registry.operator(name)
+    registry.check_backend(operator.name, chosen.backend)
+    with naming(operator.name):
+        given, params = split_arguments(operator, positional, keywords)
+        arrays = {name: as_any_array(name, value) for name, value in given.items()}
+        problem = _problem(operator, arrays, params, chosen)
+    config = {
+        "backend": chosen.backend or "",
+        "accuracy": chosen.accuracy,
+        "num_threads": chosen.num_threads if chosen.threads_are_set else None,
+    }
+    return ForeignCall(problem=problem, inputs=arrays, config=config)
+
+
+def hand_over(handler: ArrayHandler, call: ForeignCall, out: Any, accumulate: Any) -> Any:
+    with naming(call.problem.operator):
+        if out is not None or accumulate:
+            raise ParamError(
+                f"out= and accumulate= are for NumPy arrays, but an input is of type "
+                f"{handler.array_type}; use the array that the call returns"
+            )
+        return handler.invoke(call)

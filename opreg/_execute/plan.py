@@ -1,0 +1,163 @@
+"""A problem made ready to run: the chosen kernel's `Op`, and the checks around it."""
+
+import weakref
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opreg import _registry
+from opreg._config import Settings, local_settings
+from opreg._declare.kernel import FunctionOp, Kernel, Op
+from opreg._dispatch.choice import choose
+from opreg._dispatch.log import log_choice
+from opreg._dispatch.search import Route
+from opreg._errors import NoKernelError, PluginError, blame, brief, naming, too_large
+from opreg._execute.trace import open_traces, record
+from opreg._problem import Array, Problem
+from opreg._util.arrays import c_strides, check_out, conform
+
+
+class Plan:
+    """Runs one problem on one kernel.
+
+    Its `Op` is released when the last reference to the plan goes, so never during a call.
+    """
+
+    def __init__(self, registry: _registry.Registry, kernel: Kernel, route: Route) -> None:
+        self.registry = registry
+        self.kernel = kernel
+        self._rewrites = route.names
+        self.problem = problem = route.problems[0]
+        self._shape, self._dtype = problem.output.shape, problem.output.dtype
+        self._is_empty = 0 in problem.output.shape
+        # What a kernel itself invokes keeps the caller's accuracy, but is neither forced nor
+        # tuned back to it.
+        self._inner_settings = Settings(
+            None, problem.accuracy, problem.num_threads, follows_tunings=False
+        )
+        names = registry.operators[problem.operator]._argument_names(problem.inputs)
+        self.argument_names = names
+        # The place and the wanted strides of each input that comes afresh with every call.
+        self._fresh_strides = [
+            (names.index(name), c_strides(spec))
+            for name, spec in problem.inputs.items()
+            if name not in problem.constants
+        ]
+        self._op = self._create_op(route)
+        self.nbytes = self._op.nbytes
+        # An empty plan has no Op of the kernel's, so what it packs is of no use to one that has.
+        self.packing = (kernel, route.names, self._dtype, self._is_empty, self._op.packing)
+
+    def _create_op(self, route: Route) -> Op:
+        if self._is_empty:
+            return Op()
+        made = self._guarded(self.kernel.create_op, route.problems[-1], passing=ImportError)
+        if not isinstance(made, Op) and not callable(made):
+            raise PluginError(
+                f"{self._culprit}: create_op gave {brief(made)}, not an Op or function"
+            )
+        op = made if isinstance(made, Op) else FunctionOp(made, self.kernel)
+        weakref.finalize(self, op.release)
+        for step in reversed(range(len(route.rewrites))):
+            op = self._guarded(route.rewrites[step].wrap, *route.problems[step : step + 2], op)
+        return op
+
+    @property
+    def _culprit(self) -> str:
+        return f"{self.problem.operator}: kernel {self.kernel.name}"
+
+    def _guarded(self, call: Any, *arguments: Any, passing: type[Exception] = PluginError) -> Any:
+        """Run a plugin's code, so that whatever it raises names it."""
+        token = local_settings.set(self._inner_settings)
+        try:
+            return call(*arguments)
+        except (PluginError, passing):
+            raise
+        except MemoryError as error:
+            raise too_large(self.problem, error) from None
+        except Exception as error:
+            raise blame(self._culprit, error) from error
+        finally:
+            local_settings.reset(token)
+
+    def pack(self, name: str, constant: Array) -> Any:
+        return self._guarded(lambda: self._op.pack(name, conform(constant, self._dtype)))
+
+    def run(self, inputs: list[Any], out: Any = None, accumulate: Any = False) -> Array:
+        """Compute the result from a scratch list of the arguments, with the constants packed."""
+        try:
+            if open_traces.get():
+                run = partial(self._run_into, inputs, out, accumulate)
+                return record(self.problem, self.kernel.name, self._rewrites, run)
+            if out is not None or accumulate is not False:
+                return self._run_into(inputs, out, accumulate)
+            result = np.empty(self._shape, self._dtype)
+            self._compute(result, inputs)
+            return result
+        except MemoryError as error:
+            raise too_large(self.problem, error) from None
+
+    def _compute(self, result: Array, inputs: list[Any]) -> None:
+        if self._is_empty:
+            return
+        dtype = self._dtype
+        del inputs[len(self.argument_names) :]  # optional inputs that were passed as None
+        for slot, strides in self._fresh_strides:
+            array = inputs[slot]
+            if array.strides != strides or array.dtype != dtype or not array.flags.aligned:
+                inputs[slot] = conform(array, dtype)
+        # This is `_guarded`, written out because a tiny call would feel the extra frame.
+        token = local_settings.set(self._inner_settings)
+        try:
+            self._op.compute(result, *inputs)
+        except (PluginError, MemoryError):
+            raise
+        except Exception as error:
+            raise blame(self._culprit, error) from error
+        finally:
+            local_settings.reset(token)
+
+    def _run_fresh(self, inputs: list[Any]) -> Array:
+        result = np.empty(self._shape, self._dtype)
+        self._compute(result, inputs)
+        return result
+
+    def _run_into(self, inputs: list[Any], out: Any, accumulate: Any) -> Array:
+        if out is None and isinstance(accumulate, int | np.bool_) and not accumulate:
+            return self._run_fresh(inputs)
+        with naming(self.problem.operator):
+            check_out(out, accumulate, self.problem.output)
+        target = np.asarray(out)
+        is_ready = target.flags.c_contiguous and target.flags.aligned and target.dtype.isnative
+        overlaps = any(np.may_share_memory(target, inputs[slot]) for slot, _ in self._fresh_strides)
+        if accumulate:
+            result = self._run_fresh(inputs)
+            with np.errstate(all="ignore"):
+                target += result
+        elif is_ready and not overlaps:
+            self._compute(conform(target, self._dtype), inputs)
+        else:
+            target[...] = self._run_fresh(inputs)
+        filled: Array = out
+        return filled
+
+
+def make_plan(problem: Problem, chosen: Settings) -> Plan:
+    """Choose a kernel and create its `Op`, choosing again if its library cannot be imported."""
+    while True:
+        choice = choose(problem, chosen)
+        log_choice(problem, chosen, choice)
+        verdict = choice.outcome
+        if isinstance(verdict, NoKernelError):
+            raise verdict
+        assert verdict.route is not None
+        try:
+            return Plan(choice.registry, verdict.kernel, verdict.route)
+        except ImportError as error:
+            if chosen.backend is not None:
+                raise NoKernelError(
+                    f"{problem.operator}: kernel {verdict.kernel.name} was forced, "
+                    f"but failed to import its library: {error}"
+                ) from error
+            _registry.mark_broken(verdict.kernel, error)

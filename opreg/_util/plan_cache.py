@@ -1,0 +1,51 @@
+"""A cache of plans that is bounded in number and in bytes."""
+
+import pickle
+from collections.abc import Hashable
+from typing import Any, Generic, TypeVar
+
+from opreg._util.locks import ForkSafeLock
+
+MAX_PLANS = 512
+MAX_BYTES = 32 * 2**20
+
+_PLAIN_TYPES = frozenset({int, float, bool, str, tuple, list, type(None)})
+
+Entry = TypeVar("Entry")
+
+
+def params_key(params: dict[str, Any]) -> bytes | None:
+    """Identify parameters without parsing them. Values of other than plain types give None."""
+    for value in params.values():
+        if type(value) not in _PLAIN_TYPES:
+            return None
+    # A pickle takes lists, and tells 1 from 1.0 and True, where a hash does neither.
+    try:
+        return pickle.dumps(params)
+    except Exception:
+        return None
+
+
+class PlanCache(Generic[Entry]):
+    """Drops its oldest entries first, so that a hit is one dict look-up and takes no lock."""
+
+    def __init__(self) -> None:
+        self._entries: dict[Hashable, Entry] = {}
+        self._sizes: dict[Hashable, int] = {}
+        self._lock = ForkSafeLock()
+        self.get = self._entries.get
+
+    def put(self, key: Hashable, entry: Entry, nbytes: int) -> None:
+        with self._lock:
+            self._entries[key], self._sizes[key] = entry, nbytes
+            while len(self._sizes) > 1 and (
+                len(self._sizes) > MAX_PLANS or sum(self._sizes.values()) > MAX_BYTES
+            ):
+                oldest = next(iter(self._sizes))
+                del self._sizes[oldest]
+                self._entries.pop(oldest, None)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._sizes.clear()
+            self._entries.clear()
