@@ -11,8 +11,8 @@ from opreg_numba._conv.rows import plan as rows
 from opreg_numba._conv.strips import plan as strips
 from opreg_numba._conv.subpixel import plan as subpixel
 from opreg_numba._conv.weight_gradient import plan as weight_gradient
+from opreg_numba._conv.winograd import axes
 from opreg_numba._conv.winograd import plan as winograd
-from opreg_numba._conv.winograd import tilings
 
 _WINOGRAD_TILES = (2, 3, 4, 5, 6, 8)
 # A transform must gain this much to be worth its rounding error and its longer compilation.
@@ -26,14 +26,14 @@ class Algorithm(NamedTuple):
 
     Attributes:
         need: What it takes of a problem, in words.
-        obstacle: Says what a problem has that it cannot take, if anything.
+        why_unsupported: Says what a problem has that it cannot take, if anything.
         least_cycles: A quick lower bound, which spares planning what cannot win.
         op: The module and the class that run a plan.
         handicap: A factor on its estimate, and cycles added to that, when it is weighed.
     """
 
     need: str
-    obstacle: Callable[[Correlation], str | None]
+    why_unsupported: Callable[[Correlation], str | None]
     least_cycles: Callable[[Correlation], float]
     plan: Callable[[Correlation], Any]
     op: str
@@ -53,14 +53,14 @@ _DIRECT = Algorithm(
     "a window that fits in memory",
     lambda _: None,
     gather.least_cycles,
-    gather.plan_gather,
+    gather.plan_direct,
     "direct.GatherOp",
 )
 _DEPTHWISE = Algorithm(
     "one channel in each group",
     _not_depthwise,
     partial(gather.least_cycles, is_depthwise=True),
-    partial(gather.plan_gather, is_depthwise=True),
+    partial(gather.plan_direct, is_depthwise=True),
     "direct.GatherOp",
 )
 
@@ -68,7 +68,7 @@ _DEPTHWISE = Algorithm(
 def _winograd(outputs: int) -> Algorithm:
     return Algorithm(
         f"a kernel that tiles of {outputs} can cover accurately",
-        partial(tilings.obstacle, outputs=outputs),
+        partial(axes.why_unsupported, outputs=outputs),
         partial(winograd.least_cycles, outputs=outputs),
         partial(winograd.plan_winograd, outputs=outputs),
         "winograd.WinogradOp",
@@ -82,21 +82,21 @@ _FORWARD = {
     "depthwise": _DEPTHWISE,
     "pointwise": Algorithm(
         "a channels-first 1x1 layer with a vector of pixels",
-        pointwise.obstacle,
+        pointwise.why_unsupported,
         pointwise.least_cycles,
         pointwise.plan_pointwise,
         "pointwise.PointwiseOp",
     ),
     "rows": Algorithm(
         f"a stride of at most {rows.MAX_LANE_STRIDE} along the last axis",
-        rows.obstacle,
+        rows.why_unsupported,
         rows.least_cycles,
         rows.plan_rows,
         "rows.RowOp",
     ),
     "strips": Algorithm(
         "a channels-last depthwise layer with a vector of channels",
-        strips.obstacle,
+        strips.why_unsupported,
         strips.least_cycles,
         strips.plan_strips,
         "strips.StripOp",
@@ -108,7 +108,7 @@ _FORWARD = {
 def _subpixel(inner: Algorithm) -> Algorithm:
     return inner._replace(
         need="a stride whose phases can count as filters",
-        obstacle=partial(subpixel.obstacle, of_inner=inner.obstacle),
+        why_unsupported=partial(subpixel.why_unsupported, of_inner=inner.why_unsupported),
         least_cycles=lambda work: inner.least_cycles(subpixel.folded(work)),
         plan=partial(subpixel.plan_subpixel, plan_inner=inner.plan),
         op="subpixel.SubpixelOp",
@@ -122,15 +122,15 @@ _TRANSPOSED = _FORWARD | {
 
 _GRADIENT_OP = "weight_gradient.WeightGradientOp"
 _WEIGHT_GRADIENT = {
-    "direct": _DIRECT._replace(plan=weight_gradient.plan_direct, op=_GRADIENT_OP),
+    "direct": _DIRECT._replace(plan=weight_gradient.plan_direct_gradient, op=_GRADIENT_OP),
     "depthwise": _DEPTHWISE._replace(
-        plan=partial(weight_gradient.plan_direct, is_depthwise=True), op=_GRADIENT_OP
+        plan=partial(weight_gradient.plan_direct_gradient, is_depthwise=True), op=_GRADIENT_OP
     ),
     **{
         f"winograd{outputs}": _winograd(outputs)._replace(
-            obstacle=partial(tilings.obstacle, outputs=outputs, is_gradient=True),
+            why_unsupported=partial(axes.why_unsupported, outputs=outputs, is_gradient=True),
             least_cycles=partial(weight_gradient.least_winograd_cycles, outputs=outputs),
-            plan=partial(weight_gradient.plan_winograd, outputs=outputs),
+            plan=partial(weight_gradient.plan_winograd_gradient, outputs=outputs),
             op=_GRADIENT_OP,
         )
         for outputs in _WINOGRAD_TILES

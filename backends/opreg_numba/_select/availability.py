@@ -11,7 +11,7 @@ def _is_installed() -> bool:
     return importlib.util.find_spec("numba") is not None
 
 
-def obstacle() -> str | None:
+def why_unavailable() -> str | None:
     """Return what keeps Numba from compiling, if anything does."""
     if (sys.modules["numba"] is None) if "numba" in sys.modules else not _is_installed():
         return "no numba package: it is not installed (pip install numba)"

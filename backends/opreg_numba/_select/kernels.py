@@ -19,7 +19,11 @@ PRIORITY = 40
 
 _DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 _REQUIRES = [
-    when.that("Numba", lambda _: not availability.obstacle(), lambda _: availability.obstacle()),
+    when.that(
+        "Numba",
+        lambda _: not availability.why_unavailable(),
+        lambda _: availability.why_unavailable(),
+    ),
     when.dtype(*_DTYPES),
     when.rank(max=MAX_RANK),
     when.layout(),
@@ -52,10 +56,10 @@ def _kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg.Kernel:
             op = made[problem] = make(problem, survey(problem, cpu).plan(name))
         return op
 
-    def obstacle(problem: Problem) -> str | None:
+    def why_unsupported(problem: Problem) -> str | None:
         # The conditions above have their own words for what the planner cannot take.
         is_plannable = problem.output.dtype in _DTYPES and len(problem.params.stride) <= MAX_RANK
-        return survey(problem, cpu).obstacle(name) if is_plannable else None
+        return survey(problem, cpu).why_unsupported(name) if is_plannable else None
 
     def rival(problem: Problem) -> str:
         found = survey(problem, cpu)
@@ -64,7 +68,7 @@ def _kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg.Kernel:
             return "more scratch than the workspace allows"
         return f"{ratio:.2f} times that of {backend}.{found.fastest}"
 
-    fits = when.that(algorithm.need, lambda problem: not obstacle(problem), obstacle)
+    fits = when.that(algorithm.need, lambda problem: not why_unsupported(problem), why_unsupported)
     wins = when.that("the lowest estimated time", lambda p: survey(p, cpu).fastest == name, rival)
     return opreg.Kernel(
         f"{backend}.{name}",

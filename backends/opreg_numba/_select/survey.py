@@ -27,26 +27,26 @@ class Survey:
         # With no output, or no image to sum over, there is nothing to plan.
         self.is_void = 0 in problem.output.shape or Geometry.of(problem).batch == 0
         self._plans: dict[str, Any] = {}
-        self._obstacles: dict[str, str | None] = {}
+        self._reasons: dict[str, str | None] = {}
 
     def plan(self, name: str) -> Any:
         if name not in self._plans:
             self._plans[name] = self._algorithms[name].plan(self._work)
         return self._plans[name]
 
-    def obstacle(self, name: str) -> str | None:
+    def why_unsupported(self, name: str) -> str | None:
         """Say why an algorithm cannot run the problem, if it cannot."""
-        if name not in self._obstacles:
-            self._obstacles[name] = self._find_obstacle(name)
-        return self._obstacles[name]
+        if name not in self._reasons:
+            self._reasons[name] = self._find_reason(name)
+        return self._reasons[name]
 
-    def _find_obstacle(self, name: str) -> str | None:
+    def _find_reason(self, name: str) -> str | None:
         work = self._work
         if self.is_void:
             return None if name == "direct" else "an empty array"
         if work.phase_count > _MAX_PHASES:
             return f"holes in {work.phase_count} phases, more than {_MAX_PHASES}"
-        if found := self._algorithms[name].obstacle(work):
+        if found := self._algorithms[name].why_unsupported(work):
             return found
         if max(max(a.stride, abs(a.dilate), abs(a.pad)) for a in work.axes) > _MAX_OFFSET:
             return f"a stride, dilation or pad above {_MAX_OFFSET}"
@@ -83,7 +83,7 @@ class Survey:
                 name,
             )
             for name, algorithm in self._algorithms.items()
-            if not (is_strict and algorithm.is_transform) and not self.obstacle(name)
+            if not (is_strict and algorithm.is_transform) and not self.why_unsupported(name)
         )
         best = (math.inf, math.inf, "")
         for bound, name in bounds:

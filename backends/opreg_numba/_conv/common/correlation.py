@@ -49,7 +49,7 @@ class Phase(NamedTuple):
 
 class Axis(NamedTuple):
     """Tap t of target element i reads position `i * stride + t * dilate - pad` of the source,
-    whose elements lie `spread` positions apart. The batch is an axis with one tap.
+    whose elements lie `source_dilate` positions apart. The batch is an axis with one tap.
     """
 
     source: int
@@ -60,18 +60,18 @@ class Axis(NamedTuple):
     taps: int = 1
     stride: int = 1
     dilate: int = 1
-    spread: int = 1
+    source_dilate: int = 1
     pad: int = 0
 
     @property
     def period(self) -> int:
         """The number of phases: the outputs after which the pattern of holes repeats."""
-        return min(self.spread // math.gcd(self.stride, self.spread), self.target)
+        return min(self.source_dilate // math.gcd(self.stride, self.source_dilate), self.target)
 
     @property
     def step(self) -> int:
         """How far the source moves in one period."""
-        return self.stride // math.gcd(self.stride, self.spread) if self.positions > 1 else 1
+        return self.stride // math.gcd(self.stride, self.source_dilate) if self.positions > 1 else 1
 
     @property
     def positions(self) -> int:
@@ -80,25 +80,25 @@ class Axis(NamedTuple):
 
     @property
     def is_pointwise(self) -> bool:
-        untouched = (self.taps, self.stride, self.spread, self.pad) == (1, 1, 1, 0)
+        untouched = (self.taps, self.stride, self.source_dilate, self.pad) == (1, 1, 1, 0)
         return untouched and self.source == self.target
 
     def phases(self) -> list[Phase]:
-        common = math.gcd(self.dilate, self.spread)
-        tap_step, offset_step = self.spread // common, self.dilate // common
+        common = math.gcd(self.dilate, self.source_dilate)
+        tap_step, offset_step = self.source_dilate // common, self.dilate // common
         phases = []
         for remainder in range(self.period):
             start = remainder * self.stride - self.pad
             first = -(start // common) * pow(offset_step, -1, tap_step) % tap_step
             taps = 0 if start % common else len(range(first, self.taps, tap_step))
-            offset = (start + first * self.dilate) // self.spread
+            offset = (start + first * self.dilate) // self.source_dilate
             if taps > 1:
                 phases.append(Phase(taps, first, tap_step, offset, offset_step))
             else:
                 phases.append(Phase(taps, first * taps, 1, offset * taps, 1))
         return phases
 
-    def reach(self) -> tuple[int, int]:
+    def receptive_field(self) -> tuple[int, int]:
         """Return the lowest offset that any tap reads, and the length up to the highest."""
         ends = [
             phase.offset + tap * phase.offset_step
@@ -171,7 +171,7 @@ def correlation_of(problem: Problem, cpu: Cpu) -> Correlation:
             taps=shape.kernel[axis],
             stride=shape.stride[axis],
             dilate=shape.dilate[axis],
-            spread=shape.data_dilate[axis],
+            source_dilate=shape.data_dilate[axis],
             pad=shape.pad[axis][0],
         )
         for axis in range(shape.rank)
@@ -204,8 +204,8 @@ def _transposed(work: Correlation) -> Correlation:
             target=axis.source,
             source_stride=axis.target_stride,
             target_stride=axis.source_stride,
-            stride=axis.spread,
-            spread=axis.stride,
+            stride=axis.source_dilate,
+            source_dilate=axis.stride,
             dilate=-axis.dilate,
             pad=-axis.pad,
         )
@@ -239,7 +239,7 @@ def _simplified(axes: Sequence[Axis]) -> tuple[Axis, ...]:
 def _subsampled(axis: Axis) -> Axis:
     # Along a contiguous axis, copying every other element costs more than copying them all.
     is_cheaper_whole = axis.source_stride == 1 and axis.stride == 2
-    if (axis.taps, axis.spread, axis.pad) != (1, 1, 0) or is_cheaper_whole:
+    if (axis.taps, axis.source_dilate, axis.pad) != (1, 1, 0) or is_cheaper_whole:
         return axis
     kept = min(-(-axis.source // axis.stride), axis.target)
     step = axis.source_stride * (axis.stride if kept > 1 else 1)

@@ -18,7 +18,7 @@ from opreg_numba._conv.common.filters import Bank
 from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights
 from opreg_numba._conv.common.panels import Panels
 from opreg_numba._conv.common.plans import PanelPlan
-from opreg_numba._conv.direct.plan import plan_gather
+from opreg_numba._conv.direct.plan import plan_direct
 from opreg_numba._jit.ir import Int, Pointer, Words, only_if
 from opreg_numba._jit.records import NO_RECORDS, Size, each, is_present
 from opreg_numba._jit.routine import Routine
@@ -211,7 +211,7 @@ class Recomputation:
 
     @functools.cached_property
     def _op(self) -> GatherOp:
-        return GatherOp(self._problem, plan_gather(self._work._replace(is_bound=False)))
+        return GatherOp(self._problem, plan_direct(self._work._replace(is_bound=False)))
 
     def compute(self, out: NDArray[Any], source: NDArray[Any], weight: Any, *bias: Any) -> None:
         self._op.compute(out, source, weight.plain if self._work.is_bound else weight, *bias)

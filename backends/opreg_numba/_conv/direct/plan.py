@@ -29,32 +29,32 @@ _BOX_PIXELS = (1, 12, 48, 96, 192, 384, 768)
 
 
 def source_windows(
-    work: Correlation, reaches: list[tuple[int, int]], box: tuple[int, ...]
+    work: Correlation, fields: list[tuple[int, int]], box: tuple[int, ...]
 ) -> list[Window]:
     return [
         Window(axis.step, low, (size - 1) * axis.step + length)
-        for axis, (low, length), size in zip(work.axes, reaches, box, strict=True)
+        for axis, (low, length), size in zip(work.axes, fields, box, strict=True)
     ]
 
 
-def is_unpadded(work: Correlation, reaches: list[tuple[int, int]]) -> bool:
+def is_unpadded(work: Correlation, fields: list[tuple[int, int]]) -> bool:
     return all(
         low >= 0 and (axis.positions - 1) * axis.step + low + length <= axis.source
-        for axis, (low, length) in zip(work.axes, reaches, strict=True)
+        for axis, (low, length) in zip(work.axes, fields, strict=True)
     )
 
 
 def source_buffer(
     work: Correlation,
     panels: Panels,
-    reaches: list[tuple[int, int]],
+    fields: list[tuple[int, int]],
     box: tuple[int, ...],
     groups: int,
 ) -> Buffer:
     """Lay out what a box of positions reads."""
     tensor, vectors = source_of(work), work.vectors
-    windows, channels = source_windows(work, reaches, box), groups * panels.channels
-    is_inside = is_unpadded(work, reaches)
+    windows, channels = source_windows(work, fields, box), groups * panels.channels
+    is_inside = is_unpadded(work, fields)
     has_whole_vectors = panels.repeat == 1 and tensor.channels % panels.width == 0
     if tensor.channel_stride == 1 and is_inside and (has_whole_vectors or not panels.is_depthwise):
         return in_place(tensor, windows, channels)
@@ -84,7 +84,7 @@ def _target_buffer(work: Correlation, panels: Panels, box: tuple[int, ...]) -> B
 def _candidates(work: Correlation, panels: Panels) -> Iterator[PanelPlan]:
     itemsize, cpu = work.vectors.itemsize, work.cpu
     extents = tuple(axis.positions for axis in work.axes)
-    reaches = [axis.reach() for axis in work.axes]
+    fields = [axis.receptive_field() for axis in work.axes]
     depth = panels.depth * math.prod(sum(p.taps for p in axis.phases()) for axis in work.axes)
     panel_bytes, all_panels = depth * panels.width * itemsize, panels.groups * panels.per_group
     packing = 0.0 if work.is_bound else packing_cycles(work, panels, work.phase_count > 1)
@@ -104,7 +104,7 @@ def _candidates(work: Correlation, panels: Panels) -> Iterator[PanelPlan]:
             panels.groups, panels.per_group, boxes, work.threads, group_chunks(panels)
         ):
             split = Split((*extents, panels.groups, panels.per_group), (*box, groups, count))
-            source = source_buffer(work, panels, reaches, box, groups)
+            source = source_buffer(work, panels, fields, box, groups)
             staged_bytes = source.pixels * source.channels * panels.repeat * itemsize
             slowdown = 1 + costs.SPILLED_SOURCE * costs.spilled(staged_bytes, cpu.l2)
             staging = costs.copy(source, work.vectors, panels.repeat)
@@ -125,7 +125,7 @@ def _candidates(work: Correlation, panels: Panels) -> Iterator[PanelPlan]:
             )
 
 
-def plan_gather(work: Correlation, is_depthwise: bool = False) -> PanelPlan:
+def plan_direct(work: Correlation, is_depthwise: bool = False) -> PanelPlan:
     return costs.cheapest(_candidates(work, panels_of(work, is_depthwise)), work.workspace)
 
 

@@ -24,7 +24,7 @@ class PointwisePlan(NamedTuple):
     tile: tuple[int, int]
 
 
-def obstacle(work: Correlation) -> str | None:
+def why_unsupported(work: Correlation) -> str | None:
     _, z, y, x = work.axes
     if not all(axis.is_pointwise for axis in work.axes) or z.target * y.target > 1:
         return "a larger kernel, a stride or a pad"

@@ -131,7 +131,7 @@ def _strip_starts(plan: RowPlan) -> Iterator[tuple[int, int, NDArray[Any], NDArr
                 yield down, 1, steps(y.taps, 1), first + starts * period
         return
     # After an odd pad, it is the second tap that starts on an aligned element.
-    lone = x.taps % tile.across if x.reach()[0] % 2 else 0
+    lone = x.taps % tile.across if x.receptive_field()[0] % 2 else 0
     for down, y_taps in _runs(y.taps, length):
         for across, x_taps in _runs(x.taps, tile.across, lone):
             yield down, across, y_taps, x_taps

@@ -99,8 +99,8 @@ class RowPlan(NamedTuple):
         return is_large and self.split.counts[3] == 1 and self.source.tensor.strides[3] == 1
 
 
-def obstacle(work: Correlation) -> str | None:
-    if any(axis.spread > 1 for axis in work.axes):
+def why_unsupported(work: Correlation) -> str | None:
+    if any(axis.source_dilate > 1 for axis in work.axes):
         return "holes in the source"
     if work.axes[3].step > MAX_LANE_STRIDE:
         return f"a stride of {work.axes[3].step} along the last axis"
@@ -141,10 +141,10 @@ def _best_tile(work: Correlation, rows: int, columns: int) -> tuple[float, RowTi
     return min(options)
 
 
-def _boxes(work: Correlation, reaches: list[tuple[int, int]]) -> Iterator[tuple[int, ...]]:
+def _boxes(work: Correlation, fields: list[tuple[int, int]]) -> Iterator[tuple[int, ...]]:
     """Yield boxes whose source fills about the first cache, and a part of the second."""
     batch, z, y, x = (axis.target for axis in work.axes)
-    per_pixel = max(work.channels, 1) * reaches[1][1] * work.axes[2].step * work.axes[3].step
+    per_pixel = max(work.channels, 1) * fields[1][1] * work.axes[2].step * work.axes[3].step
     per_pixel *= work.vectors.itemsize
     yield 1, 1, 1, min(x, 8 * work.vectors.lanes)
     for budget in (work.cpu.l1 // 2, work.cpu.l2 // 8, work.cpu.l2 // 3):
@@ -156,15 +156,15 @@ def _boxes(work: Correlation, reaches: list[tuple[int, int]]) -> Iterator[tuple[
 
 
 def _candidates(work: Correlation) -> Iterator[RowPlan]:
-    vectors, reaches = work.vectors, [axis.reach() for axis in work.axes]
+    vectors, fields = work.vectors, [axis.receptive_field() for axis in work.axes]
     extents = tuple(axis.target for axis in work.axes)
     image, result = source_of(work), target_of(work)
-    is_readable = image.strides[3] == 1 and is_unpadded(work, reaches)
+    is_readable = image.strides[3] == 1 and is_unpadded(work, fields)
     is_aliased = work.axes[2].taps > 3 and share_sets(image.strides[2], vectors)
-    for box in dict.fromkeys(_boxes(work, reaches)):
+    for box in dict.fromkeys(_boxes(work, fields)):
         per_plane, tile = _best_tile(work, box[2], box[3])
         is_wide = box[3] >= vectors.lanes
-        windows = source_windows(work, reaches, box)
+        windows = source_windows(work, fields, box)
         # Even a row that is narrower than a vector is read as a whole one.
         padded = windows[3]._replace(
             length=windows[3].length + max(vectors.lanes - box[3], 0) * tile.lane_stride

@@ -114,7 +114,7 @@ class StripOp(JobOp):
                 taps=axis.taps,
                 stride=axis.stride,
                 dilate=abs(axis.dilate),
-                offset=axis.reach()[0],
+                offset=axis.receptive_field()[0],
             )
             for axis in work.axes
         ]
@@ -125,9 +125,9 @@ class StripOp(JobOp):
             source_pitch=x.source_stride,
             target_pitch=x.target_stride,
             stride=x.step,
-            offset=x.reach()[0],
+            offset=x.receptive_field()[0],
             load_step=x.step // tile.stride,
-            reach=(tile.height - 1) * x.step + x.reach()[1] - 1,
+            reach=(tile.height - 1) * x.step + x.receptive_field()[1] - 1,
             activation=activation_code(problem),
         )
         full, short = (

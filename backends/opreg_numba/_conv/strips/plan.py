@@ -21,19 +21,19 @@ class StripPlan(NamedTuple):
     tile: Strips
 
 
-def obstacle(work: Correlation) -> str | None:
+def why_unsupported(work: Correlation) -> str | None:
     if (work.channels, work.filters) != (1, 1):
         return f"{work.channels} channels and {work.filters} filters in a group"
     if (work.source_channel_stride, work.target_channel_stride) != (1, 1):
         return "channels first"
     if work.groups < work.vectors.lanes:
         return f"{work.groups} channels"
-    return "holes in the source" if any(a.spread > 1 for a in work.axes) else None
+    return "holes in the source" if any(a.source_dilate > 1 for a in work.axes) else None
 
 
 def _share_on_data(axis: Axis) -> float:
     """Estimate, from a few outputs, the share of an axis's taps that are not on padding."""
-    low, length = axis.reach()
+    low, length = axis.receptive_field()
     starts = [low + axis.step * (axis.target * part // 16) for part in range(1, 16, 2)]
     inside = sum(max(0, min(start + length, axis.source) - max(start, 0)) for start in starts)
     return inside / (length * len(starts))

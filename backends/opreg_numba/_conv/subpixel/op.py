@@ -12,23 +12,25 @@ from opreg_numba._conv.common.correlation import Axis
 from opreg_numba._conv.common.packed import Packed
 from opreg_numba._conv.direct.op import GatherOp, Recomputation
 from opreg_numba._conv.subpixel.plan import SubpixelPlan
+from opreg_numba._conv.winograd.axes import TiledAxis
 from opreg_numba._conv.winograd.op import WinogradOp
 from opreg_numba._conv.winograd.plan import WinogradPlan
-from opreg_numba._conv.winograd.tilings import Tiling
 from opreg_numba._micro.buffers import ceil_div
 
 _ALL = slice(None)
 
 
-def _slices(axis: Axis, tiling: Tiling | None) -> list[tuple[slice, slice, slice, slice]]:
+def _slices(axis: Axis, tiled: TiledAxis | None) -> list[tuple[slice, slice, slice, slice]]:
     """For each phase, pair its taps with the kernel's, and its positions with the target's."""
-    if tiling is None:
+    if tiled is None:
         return [(_ALL,) * 4]
     pairs = []
-    for phase, taps in enumerate(tiling.kernel_taps):
-        first = ceil_div(max(0, -tiling.target_offset - phase), axis.spread)
+    for phase, taps in enumerate(tiled.kernel_taps):
+        first = ceil_div(max(0, -tiled.target_offset - phase), axis.source_dilate)
         outputs = range(
-            first * axis.spread + tiling.target_offset + phase, axis.target, axis.spread
+            first * axis.source_dilate + tiled.target_offset + phase,
+            axis.target,
+            axis.source_dilate,
         )
         kernel = (
             slice(taps.start, taps.stop if taps.stop >= 0 else None, taps.step)
@@ -36,7 +38,9 @@ def _slices(axis: Axis, tiling: Tiling | None) -> list[tuple[slice, slice, slice
             else slice(0)
         )
         positions = slice(first, first + len(outputs))
-        pairs.append((slice(len(taps)), kernel, positions, slice(outputs.start, None, axis.spread)))
+        pairs.append(
+            (slice(len(taps)), kernel, positions, slice(outputs.start, None, axis.source_dilate))
+        )
     return pairs
 
 
@@ -50,9 +54,9 @@ class SubpixelOp(opreg.Op):
         self._direct = Recomputation(problem, plan.work)
         kind = WinogradOp if isinstance(plan.inner, WinogradPlan) else GatherOp
         self._inner: opreg.Op = kind(problem, plan.inner)
-        along = map(_slices, plan.work.axes, plan.tilings)
+        along = map(_slices, plan.work.axes, plan.tiled_axes)
         self._phases = [list(zip(*axes, strict=True)) for axes in itertools.product(*along)]
-        self._has_zero_taps = any(axis.taps % axis.spread for axis in plan.work.axes)
+        self._has_zero_taps = any(axis.taps % axis.source_dilate for axis in plan.work.axes)
         self.workspace, self.nbytes = plan.scratch_bytes, self._inner.nbytes
         self.packing = self._inner.packing
 

@@ -10,36 +10,40 @@ from typing import Any, NamedTuple
 
 from opreg_numba._conv.common import costs
 from opreg_numba._conv.common.correlation import Correlation
-from opreg_numba._conv.winograd.tilings import Tiling, tiling_of
+from opreg_numba._conv.winograd.axes import TiledAxis, tiled_axis
 
 _MAX_PHASES = 256
 
 
 class SubpixelPlan(NamedTuple):
-    """`tilings` has None for each axis without holes, which stays as it is."""
+    """`tiled_axes` has None for each axis without holes, which stays as it is."""
 
     cycles: float
     scratch_bytes: int
     work: Correlation
-    tilings: list[Tiling | None]
+    tiled_axes: list[TiledAxis | None]
     inner: Any
 
 
-def _tilings(work: Correlation) -> list[Tiling | None]:
-    return [tiling_of(axis, 1) if axis.spread > 1 else None for axis in work.axes]
+def _tiled_axes(work: Correlation) -> list[TiledAxis | None]:
+    return [tiled_axis(axis, 1) if axis.source_dilate > 1 else None for axis in work.axes]
 
 
 def _phases(work: Correlation) -> int:
-    return math.prod(axis.spread for axis in work.axes)
+    return math.prod(axis.source_dilate for axis in work.axes)
 
 
 def folded(work: Correlation) -> Correlation:
     """Restate with the weight [group][phase][filter][channel][tap], and planes for a target."""
     axes, taps, pixels = [], 1, 1
-    for axis, tiling in reversed(list(zip(work.axes, _tilings(work), strict=True))):
-        if tiling is not None:
+    for axis, tiled in reversed(list(zip(work.axes, _tiled_axes(work), strict=True))):
+        if tiled is not None:
             axis = axis._replace(
-                target=tiling.units, taps=tiling.taps, dilate=1, spread=1, pad=-tiling.source_offset
+                target=tiled.units,
+                taps=tiled.taps,
+                dilate=1,
+                source_dilate=1,
+                pad=-tiled.source_offset,
             )
         axes.append(axis._replace(target_stride=pixels, weight_stride=taps))
         taps, pixels = taps * axis.taps, pixels * axis.target
@@ -56,10 +60,12 @@ def _planes_bytes(inner: Correlation) -> int:
     return inner.groups * inner.filters * inner.target_channel_stride * inner.vectors.itemsize
 
 
-def obstacle(work: Correlation, of_inner: Callable[[Correlation], str | None]) -> str | None:
+def why_unsupported(work: Correlation, of_inner: Callable[[Correlation], str | None]) -> str | None:
     if not 1 < _phases(work) <= _MAX_PHASES:
         return f"{_phases(work)} phases"
-    if any(axis.spread > 1 and (axis.stride, abs(axis.dilate)) != (1, 1) for axis in work.axes):
+    if any(
+        axis.source_dilate > 1 and (axis.stride, abs(axis.dilate)) != (1, 1) for axis in work.axes
+    ):
         return "dilation on a strided axis"
     inner = folded(work)
     if _planes_bytes(inner) > work.workspace:
@@ -76,5 +82,5 @@ def plan_subpixel(work: Correlation, plan_inner: Callable[[Correlation], Any]) -
         elements += inner.groups * inner.weight_strides[0]
     shuffling = costs.NUMPY_ELEMENT * elements + costs.NUMPY_CALLS * (1 + _phases(work) / 3)
     return SubpixelPlan(
-        plan.cycles + shuffling, plan.scratch_bytes + planes, work, _tilings(work), plan
+        plan.cycles + shuffling, plan.scratch_bytes + planes, work, _tiled_axes(work), plan
     )

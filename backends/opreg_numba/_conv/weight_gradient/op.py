@@ -11,7 +11,7 @@ from opreg import Problem
 from opreg_numba._conv.common import filters
 from opreg_numba._conv.common.filters import Bank, Panel
 from opreg_numba._conv.direct.op import box_offsets, depth_block, terms_of
-from opreg_numba._conv.weight_gradient.plan import GradientPlan, plan_direct
+from opreg_numba._conv.weight_gradient.plan import GradientPlan, plan_direct_gradient
 from opreg_numba._conv.winograd import spectra
 from opreg_numba._conv.winograd.matrices import transposed
 from opreg_numba._conv.winograd.transforms import Place, Transform, apply, compiled
@@ -196,7 +196,7 @@ def _winograd_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
     work, width, where = plan.work, plan.panels.width, plan.spectra
     forward, [place] = spectra.source_transforms(plan), spectra.target_places(plan)
     spread = Transform(
-        compiled(work.vectors, (transposed(tiling.matrices.result) for tiling in plan.tilings)),
+        compiled(work.vectors, (transposed(tiled.matrices.result) for tiled in plan.tiled_axes)),
         place,
         Place(
             0, steps(len(place.tiles), width), steps(spectra.product_count(plan), where.sums_pitch)
@@ -206,13 +206,13 @@ def _winograd_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
     pitch, tiles = off_the_same_sets(work.channels * width, work.vectors), forward[0].target.tiles
     items: list[Product] = []
     back = []
-    for piece in spectra.pieces_of(plan.tilings):
+    for piece in spectra.pieces_of(plan.tiled_axes):
         sums = steps(len(piece.products), pitch, len(items) * pitch)
         for product, c in zip(piece.products, sums, strict=True):
             a = product * where.product_pitch + piece.source_phase * where.phase_pitch
             items.append(Product(a, product * where.sums_pitch, c, len(tiles), tiles))
         code = compiled(
-            work.vectors, map(transposed, piece.kernel_matrices(plan.tilings)), finishes=True
+            work.vectors, map(transposed, piece.kernel_matrices(plan.tiled_axes)), finishes=True
         )
         taps = offsets(*map(np.multiply, piece.taps, tap_pitches))
         back.append(
@@ -245,11 +245,13 @@ class WeightGradientOp(JobOp):
         self._problem, self._plan, layout = problem, plan, ScratchLayout(vectors.itemsize)
         slot = plan.panel_size if split.boxes > 1 else 0
         record = _Job(
-            digits=digits_of(split, False, [tiling.tiles for tiling in plan.tilings] or [1] * 4),
+            digits=digits_of(split, False, [tiled.tiles for tiled in plan.tiled_axes] or [1] * 4),
             bank=filters.bank_of(work, panels, plan.source.channel_pitch),
-            stages=_winograd_stages(plan, layout) if plan.tilings else _direct_stages(plan, layout),
+            stages=_winograd_stages(plan, layout)
+            if plan.tiled_axes
+            else _direct_stages(plan, layout),
             source=region_of(plan.source, vectors, True, panels.repeat),
-            target=region_of(plan.target, vectors, True, is_padded=bool(plan.tilings)),
+            target=region_of(plan.target, vectors, True, is_padded=bool(plan.tiled_axes)),
             boxes=split.boxes,
             chunks=split.tasks // split.boxes,
             parts=plan.slabs * plan.rounds,
@@ -267,7 +269,7 @@ class WeightGradientOp(JobOp):
 
     @functools.cached_property
     def _direct(self) -> "WeightGradientOp":
-        return WeightGradientOp(self._problem, plan_direct(self._plan.work))
+        return WeightGradientOp(self._problem, plan_direct_gradient(self._plan.work))
 
     def _sum_parts(
         self, out: NDArray[Any], gradient: NDArray[Any], data: NDArray[Any], *weight: NDArray[Any]

@@ -21,8 +21,8 @@ from opreg_numba._conv.common.panels import (
 from opreg_numba._conv.common.plans import BoxPlan
 from opreg_numba._conv.direct import plan as gather
 from opreg_numba._conv.winograd import plan as winograd
+from opreg_numba._conv.winograd.axes import TiledAxis, tiled_axis
 from opreg_numba._conv.winograd.plan import Spectra
-from opreg_numba._conv.winograd.tilings import Tiling, tiling_of
 from opreg_numba._micro.buffers import (
     Buffer,
     Window,
@@ -50,13 +50,13 @@ class GradientPlan(BoxPlan):
         slabs: The runs of boxes that are summed side by side, each into its own partial result.
         rounds: How many times that is done, to cover all the boxes.
         panel_size: The elements of one panel's sums.
-        tilings, spectra: Only for Winograd.
+        tiled_axes, spectra: Only for Winograd.
     """
 
     slabs: int
     rounds: int
     panel_size: int
-    tilings: list[Tiling]
+    tiled_axes: list[TiledAxis]
     spectra: Spectra
 
 
@@ -85,13 +85,13 @@ def _gradient_buffer(work: Correlation, panels: Panels, windows: list[Window]) -
 
 
 def _direct_source(work: Correlation, panels: Panels, box: tuple[int, ...], groups: int) -> Buffer:
-    reaches, tensor = [axis.reach() for axis in work.axes], source_of(work)
+    fields, tensor = [axis.receptive_field() for axis in work.axes], source_of(work)
     if panels.is_depthwise:
-        return gather.source_buffer(work, panels, reaches, box, groups)
-    windows, channels = gather.source_windows(work, reaches, box), groups * panels.channels
+        return gather.source_buffer(work, panels, fields, box, groups)
+    windows, channels = gather.source_windows(work, fields, box), groups * panels.channels
     if tensor.channel_stride == 1:
         return interleaved(tensor, windows, channels, work.vectors, align=False)
-    if gather.is_unpadded(work, reaches):
+    if gather.is_unpadded(work, fields):
         return in_place(tensor, windows, channels)
     return planar(tensor, windows, channels, work.vectors)
 
@@ -114,32 +114,36 @@ def _direct_boxes(work: Correlation, panels: Panels) -> Iterator[_Box]:
             yield _Box(extents, box, groups, source, target, _NO_SPECTRA, staging, per_panel)
 
 
-def _spreading(panels: Panels, tilings: list[Tiling]) -> float:
+def _spreading(panels: Panels, tiled_axes: list[TiledAxis]) -> float:
     """Estimate taking one tile of a panel's target into the transformed domain."""
-    outputs, products = [t.outputs for t in tilings], [t.products for t in tilings]
+    outputs, products = [t.outputs for t in tiled_axes], [t.products for t in tiled_axes]
     return winograd.transform_cycles(outputs, products) * panels.tile[1]
 
 
-def _winograd_boxes(work: Correlation, panels: Panels, tilings: list[Tiling]) -> Iterator[_Box]:
-    vectors, extents = work.vectors, tuple(tiling.units for tiling in tilings)
-    per_unit, sizes = math.prod(t.tiles for t in tilings), [t.products for t in tilings]
-    forward = winograd.transform_cycles(sizes, sizes) * math.prod(t.source_phases for t in tilings)
-    spreading = _spreading(panels, tilings)
+def _winograd_boxes(
+    work: Correlation, panels: Panels, tiled_axes: list[TiledAxis]
+) -> Iterator[_Box]:
+    vectors, extents = work.vectors, tuple(tiled.units for tiled in tiled_axes)
+    per_unit, sizes = math.prod(t.tiles for t in tiled_axes), [t.products for t in tiled_axes]
+    forward = winograd.transform_cycles(sizes, sizes) * math.prod(
+        t.source_phases for t in tiled_axes
+    )
+    spreading = _spreading(panels, tiled_axes)
     for box in run_boxes(extents, [ceil_div(n, per_unit) for n in _BOX_TILES], work.threads):
         tiles, most = (
             math.prod(extents) * per_unit / Split(extents, box).boxes,
             math.prod(box) * per_unit,
         )
-        target = _gradient_buffer(work, panels, list(map(Tiling.target_window, tilings, box)))
+        target = _gradient_buffer(work, panels, list(map(TiledAxis.target_window, tiled_axes, box)))
         per_panel = costs.PRODUCT + costs.products(work.channels, tiles, panels.tile)
-        per_panel = per_panel * winograd.nonzero_products(tilings) + tiles * spreading
+        per_panel = per_panel * winograd.nonzero_products(tiled_axes) + tiles * spreading
         per_panel += costs.copy(target, vectors)
-        windows = list(map(Tiling.source_window, tilings, box))
+        windows = list(map(TiledAxis.source_window, tiled_axes, box))
         for groups in {balanced(panels.groups, chunk) for chunk in group_chunks(panels)}:
             source = interleaved(source_of(work), windows, groups * panels.channels, vectors)
             # Here the target's spectrum is [product][tile][filter], and `sums_pitch` a product's.
             pitch = off_the_same_sets(most * panels.width, vectors)
-            spectra = winograd.spectra_of(work, tilings, most, source.channels, panels.width)
+            spectra = winograd.spectra_of(work, tiled_axes, most, source.channels, panels.width)
             spectra = spectra._replace(sums_pitch=pitch, sums_size=pitch * math.prod(sizes))
             staging = (
                 costs.copy(source, vectors) + tiles * forward * spectra.phase_pitch / vectors.lanes
@@ -153,7 +157,7 @@ def _shared_out(
     box: _Box,
     panel_size: int,
     storing: float,
-    tilings: list[Tiling],
+    tiled_axes: list[TiledAxis],
 ) -> Iterator[GradientPlan]:
     """Yield the ways to share a box's work between threads: by panels, or by slabs of boxes."""
     itemsize, all_panels = work.vectors.itemsize, panels.groups * panels.per_group
@@ -181,7 +185,7 @@ def _shared_out(
         summing = split.tasks * (costs.TASK + box.per_task) + all_panels * boxes * per_panel
         for slabs in {1, min(boxes, work.threads)}:
             rounds = math.ceil(summing / (chunks * slabs * _MAX_TASK_CYCLES))
-            if tilings:
+            if tiled_axes:
                 rounds = max(rounds, ceil_div(boxes, slabs * _MAX_BOXES_IN_A_SUM))
             rounds = min(rounds, boxes // slabs)
             partials = 0 if slabs * rounds == 1 else slabs * weight_bytes
@@ -200,12 +204,12 @@ def _shared_out(
                 slabs=slabs,
                 rounds=rounds,
                 panel_size=panel_size,
-                tilings=tilings,
+                tiled_axes=tiled_axes,
                 spectra=box.spectra,
             )
 
 
-def plan_direct(work: Correlation, is_depthwise: bool = False) -> GradientPlan:
+def plan_direct_gradient(work: Correlation, is_depthwise: bool = False) -> GradientPlan:
     panels = panels_of(work, is_depthwise)
     size, storing = panels.depth * work.taps * panels.width, packing_cycles(work, panels, False)
     options = (
@@ -214,21 +218,23 @@ def plan_direct(work: Correlation, is_depthwise: bool = False) -> GradientPlan:
     return costs.cheapest((plan for plans in options for plan in plans), work.workspace)
 
 
-def plan_winograd(work: Correlation, outputs: int) -> GradientPlan:
-    panels, tilings = panels_of(work, False), [tiling_of(axis, outputs) for axis in work.axes]
-    size = winograd.nonzero_products(tilings) * off_the_same_sets(
+def plan_winograd_gradient(work: Correlation, outputs: int) -> GradientPlan:
+    panels, tiled_axes = panels_of(work, False), [tiled_axis(axis, outputs) for axis in work.axes]
+    size = winograd.nonzero_products(tiled_axes) * off_the_same_sets(
         work.channels * panels.width, work.vectors
     )
     per_channel = winograd.transform_cycles(
-        [t.products for t in tilings], [t.taps for t in tilings]
+        [t.products for t in tiled_axes], [t.taps for t in tiled_axes]
     )
-    per_channel *= math.prod(tiling.source_phases for tiling in tilings) * panels.tile[1]
+    per_channel *= math.prod(tiled.source_phases for tiled in tiled_axes) * panels.tile[1]
     storing = packing_cycles(work, panels, False) + per_channel * work.channels
-    boxes = _winograd_boxes(work, panels, tilings)
-    options = (_shared_out(work, panels, box, size, storing, tilings) for box in boxes)
+    boxes = _winograd_boxes(work, panels, tiled_axes)
+    options = (_shared_out(work, panels, box, size, storing, tiled_axes) for box in boxes)
     return costs.cheapest((plan for plans in options for plan in plans), work.workspace)
 
 
 def least_winograd_cycles(work: Correlation, outputs: int) -> float:
-    tilings = [tiling_of(axis, outputs) for axis in work.axes]
-    return winograd.least_cycles_with(work, tilings, _spreading(panels_of(work, False), tilings))
+    tiled_axes = [tiled_axis(axis, outputs) for axis in work.axes]
+    return winograd.least_cycles_with(
+        work, tiled_axes, _spreading(panels_of(work, False), tiled_axes)
+    )

@@ -63,18 +63,18 @@ def matrices(outputs: int, taps: int) -> Matrices:
     if outputs == taps == 1:
         return Matrices(((1.0,),), ((1.0,),), ((1.0,),), 1.0, 1.0)
     points = _POINTS[outputs + taps - 1]
-    data, kernel, spread = [], [], []
+    data, kernel, powers = [], [], []
     for point in points:
         others = [other for other in points if other != point]
         scale = math.prod(point - other for other in others)
         data.append((*_polynomial(others), 0.0))
         kernel.append(tuple(point**power / scale for power in range(taps)))
-        spread.append(tuple(float(point**power) for power in range(outputs)))
+        powers.append(tuple(float(point**power) for power in range(outputs)))
     data.append(tuple(_polynomial(points)))
     kernel.append((0.0,) * (taps - 1) + (1.0,))
-    spread.append((0.0,) * (outputs - 1) + (1.0,))
-    result = transposed(tuple(spread))
-    growth = _growth(data, kernel, result), _growth(data, spread, transposed(tuple(kernel)))
+    powers.append((0.0,) * (outputs - 1) + (1.0,))
+    result = transposed(tuple(powers))
+    growth = _growth(data, kernel, result), _growth(data, powers, transposed(tuple(kernel)))
     return Matrices(tuple(data), tuple(kernel), result, *growth)
 
 

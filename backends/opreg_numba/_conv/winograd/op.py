@@ -13,8 +13,8 @@ from opreg_numba._conv.common.filters import Bank
 from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights
 from opreg_numba._conv.direct.op import Recomputation, depth_block
 from opreg_numba._conv.winograd import spectra
+from opreg_numba._conv.winograd.axes import growth
 from opreg_numba._conv.winograd.plan import WinogradPlan
-from opreg_numba._conv.winograd.tilings import growth
 from opreg_numba._conv.winograd.transforms import Place, Transform, apply, compiled
 from opreg_numba._jit.ir import Int, Pointer, Variable, Words, loop, minimum, only_if
 from opreg_numba._jit.records import Size, each
@@ -110,7 +110,7 @@ def _products(
     Return the matrix products, and for each piece, where its products' weights lie.
     """
     width, channels, count = plan.panels.width, plan.work.channels, spectra.product_count(plan)
-    target_phases = math.prod(tiling.target_phases for tiling in plan.tilings)
+    target_phases = math.prod(tiled.target_phases for tiled in plan.tiled_axes)
     members: list[list[int]] = [[] for _ in range(target_phases * count)]
     for number, piece in enumerate(pieces):
         for product in piece.products:
@@ -144,7 +144,7 @@ def _recipe(plan: WinogradPlan, pieces: list[spectra.Piece], places: list[NDArra
     block, region, channel_pitch, tap_pitches = filters.tap_region(work, plan.panels, True)
     transforms = [
         Transform(
-            compiled(work.vectors, piece.kernel_matrices(plan.tilings)),
+            compiled(work.vectors, piece.kernel_matrices(plan.tiled_axes)),
             Place(
                 0, steps(block, channel_pitch), offsets(*map(np.multiply, piece.taps, tap_pitches))
             ),
@@ -157,7 +157,7 @@ def _recipe(plan: WinogradPlan, pieces: list[spectra.Piece], places: list[NDArra
 
 
 def _back_transforms(problem: Problem, plan: WinogradPlan) -> list[Transform]:
-    code = compiled(plan.work.vectors, (t.matrices.result for t in plan.tilings), finishes=True)
+    code = compiled(plan.work.vectors, (t.matrices.result for t in plan.tiled_axes), finishes=True)
     count, width = spectra.product_count(plan), plan.panels.width
     return [
         Transform(
@@ -177,7 +177,7 @@ def _back_transforms(problem: Problem, plan: WinogradPlan) -> list[Transform]:
 def accurate_block(plan: WinogradPlan, depth: int) -> int:
     """Shorten the runs of a sum where the transforms magnify its rounding error most."""
     block = depth_block(plan.work, plan.panels.width, depth)
-    return balanced(max(depth, 1), min(block, 128)) if growth(plan.tilings) > 20 else block
+    return balanced(max(depth, 1), min(block, 128)) if growth(plan.tiled_axes) > 20 else block
 
 
 class WinogradOp(PanelOp):
@@ -185,7 +185,7 @@ class WinogradOp(PanelOp):
         work, panels, vectors = plan.work, plan.panels, plan.work.vectors
         self._direct = Recomputation(problem, work)
         self.packing = panels
-        pieces = list(spectra.pieces_of(plan.tilings))
+        pieces = list(spectra.pieces_of(plan.tiled_axes))
         items, places = _products(plan, pieces)
         recipe = _recipe(plan, pieces, places)
         forward, back = spectra.source_transforms(plan), _back_transforms(problem, plan)
@@ -194,7 +194,7 @@ class WinogradOp(PanelOp):
         packer = Packer(_pack_panel.compile(vectors), recipe, bank, size, 0, 0)
         record = _Job(
             digits=digits_of(
-                plan.split, work.source_channel_stride != 1, [t.tiles for t in plan.tilings]
+                plan.split, work.source_channel_stride != 1, [t.tiles for t in plan.tiled_axes]
             ),
             bank=bank,
             packer=self.prepare_packing(plan, packer, recipe.spare_size, layout),

@@ -9,7 +9,7 @@ from opreg_numba._conv.common import costs
 from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.common.panels import group_chunks, packing_cycles, panels_of
 from opreg_numba._conv.common.plans import PanelPlan
-from opreg_numba._conv.winograd.tilings import Tiling, tiling_of
+from opreg_numba._conv.winograd.axes import TiledAxis, tiled_axis
 from opreg_numba._micro.buffers import (
     ceil_div,
     interleaved,
@@ -39,20 +39,20 @@ class Spectra(NamedTuple):
 
 @dataclass
 class WinogradPlan(PanelPlan):
-    tilings: list[Tiling]
+    tiled_axes: list[TiledAxis]
     spectra: Spectra
 
 
 def spectra_of(
-    work: Correlation, tilings: list[Tiling], tiles: int, channels: int, width: int
+    work: Correlation, tiled_axes: list[TiledAxis], tiles: int, channels: int, width: int
 ) -> Spectra:
-    vectors, products = work.vectors, math.prod(tiling.products for tiling in tilings)
+    vectors, products = work.vectors, math.prod(tiled.products for tiled in tiled_axes)
     phase_pitch = ceil_div(channels, vectors.lanes) * vectors.lanes
-    tile_pitch = phase_pitch * math.prod(tiling.source_phases for tiling in tilings)
+    tile_pitch = phase_pitch * math.prod(tiled.source_phases for tiled in tiled_axes)
     if tile_pitch % (16 * vectors.line) == 0:
         tile_pitch += vectors.line
     product_pitch = off_the_same_sets(tiles * tile_pitch, vectors)
-    target_phases = math.prod(tiling.target_phases for tiling in tilings)
+    target_phases = math.prod(tiled.target_phases for tiled in tiled_axes)
     sums_pitch = off_the_same_sets(target_phases * products * width, vectors)
     return Spectra(
         phase_pitch,
@@ -77,34 +77,34 @@ def transform_cycles(sizes_in: Sequence[int], sizes_out: Sequence[int]) -> float
     return cycles
 
 
-def nonzero_products(tilings: list[Tiling]) -> int:
+def nonzero_products(tiled_axes: list[TiledAxis]) -> int:
     """Count the products of one tile, channel and filter, over all the phases."""
-    return math.prod(sum(map(t.products_of, range(len(t.kernel_taps)))) for t in tilings)
+    return math.prod(sum(map(t.products_of, range(len(t.kernel_taps)))) for t in tiled_axes)
 
 
-def _candidates(work: Correlation, tilings: list[Tiling]) -> Iterator[WinogradPlan]:
+def _candidates(work: Correlation, tiled_axes: list[TiledAxis]) -> Iterator[WinogradPlan]:
     vectors, cpu, panels = work.vectors, work.cpu, panels_of(work, False)
     itemsize, breadth = vectors.itemsize, panels.tile[1]
-    extents = tuple(tiling.units for tiling in tilings)
-    per_unit = math.prod(tiling.tiles for tiling in tilings)
-    sizes = [tiling.products for tiling in tilings]
-    source_phases = math.prod(tiling.source_phases for tiling in tilings)
-    target_phases = math.prod(tiling.target_phases for tiling in tilings)
-    products, depth = math.prod(sizes) * target_phases, nonzero_products(tilings) * work.channels
+    extents = tuple(tiled.units for tiled in tiled_axes)
+    per_unit = math.prod(tiled.tiles for tiled in tiled_axes)
+    sizes = [tiled.products for tiled in tiled_axes]
+    source_phases = math.prod(tiled.source_phases for tiled in tiled_axes)
+    target_phases = math.prod(tiled.target_phases for tiled in tiled_axes)
+    products, depth = math.prod(sizes) * target_phases, nonzero_products(tiled_axes) * work.channels
     panel_bytes, all_panels = depth * panels.width * itemsize, panels.groups * panels.per_group
     forward = source_phases * transform_cycles(sizes, sizes)
-    back = target_phases * breadth * transform_cycles(sizes, [t.outputs for t in tilings])
+    back = target_phases * breadth * transform_cycles(sizes, [t.outputs for t in tiled_axes])
     packing = 0.0
     if not work.is_bound:
         per_channel = (
-            transform_cycles([t.taps for t in tilings], sizes) * source_phases * target_phases
+            transform_cycles([t.taps for t in tiled_axes], sizes) * source_phases * target_phases
         )
         packing = packing_cycles(work, panels, False) + per_channel * work.channels * breadth
     for box in run_boxes(extents, [ceil_div(n, per_unit) for n in _BOX_TILES], work.threads):
-        windows = [tiling.target_window(units) for tiling, units in zip(tilings, box, strict=True)]
+        windows = [tiled.target_window(units) for tiled, units in zip(tiled_axes, box, strict=True)]
         target = interleaved(target_of(work), windows, panels.width, vectors)
         target = target._replace(channels=min(panels.width, panels.filters))
-        windows = [tiling.source_window(units) for tiling, units in zip(tilings, box, strict=True)]
+        windows = [tiled.source_window(units) for tiled, units in zip(tiled_axes, box, strict=True)]
         boxes = Split(extents, box).boxes
         packs_in_task = boxes == 1 and not work.is_bound
         tiles = ceil_div(math.prod(extents), boxes) * per_unit
@@ -118,7 +118,7 @@ def _candidates(work: Correlation, tilings: list[Tiling]) -> Iterator[WinogradPl
             split = Split((*extents, panels.groups, panels.per_group), (*box, groups, count))
             source = interleaved(source_of(work), windows, groups * panels.channels, vectors)
             spectra = spectra_of(
-                work, tilings, math.prod(box) * per_unit, source.channels, panels.width
+                work, tiled_axes, math.prod(box) * per_unit, source.channels, panels.width
             )
             scratch = (
                 source.size + spectra.source_size + spectra.sums_size + target.size
@@ -148,37 +148,37 @@ def _candidates(work: Correlation, tilings: list[Tiling]) -> Iterator[WinogradPl
                 source,
                 target,
                 packs_in_task,
-                tilings,
+                tiled_axes,
                 spectra,
             )
 
 
 def plan_winograd(work: Correlation, outputs: int) -> WinogradPlan:
-    tilings = [tiling_of(axis, outputs) for axis in work.axes]
-    return costs.cheapest(_candidates(work, tilings), work.workspace)
+    tiled_axes = [tiled_axis(axis, outputs) for axis in work.axes]
+    return costs.cheapest(_candidates(work, tiled_axes), work.workspace)
 
 
-def least_cycles_with(work: Correlation, tilings: list[Tiling], per_panel: float) -> float:
+def least_cycles_with(work: Correlation, tiled_axes: list[TiledAxis], per_panel: float) -> float:
     """Bound a kernel that, beside its products and moves, spends `per_panel` on each tile."""
     vectors, panels, source = work.vectors, panels_of(work, False), source_of(work)
-    sizes = [tiling.products for tiling in tilings]
-    per_panel += nonzero_products(tilings) * work.channels * panels.tile[1] * costs.FMA
-    forward = transform_cycles(sizes, sizes) * math.prod(t.source_phases for t in tilings)
+    sizes = [tiled.products for tiled in tiled_axes]
+    per_panel += nonzero_products(tiled_axes) * work.channels * panels.tile[1] * costs.FMA
+    forward = transform_cycles(sizes, sizes) * math.prod(t.source_phases for t in tiled_axes)
     per_tile = per_panel * panels.groups * panels.per_group
     per_tile += forward * ceil_div(source.channels, vectors.lanes)
     # A stride may skip a part of the source.
-    read = map(min, source.sizes, (t.units * t.outputs * t.interleave for t in tilings))
+    read = map(min, source.sizes, (t.units * t.outputs * t.interleave for t in tiled_axes))
     return (
-        per_tile * math.prod(tiling.units * tiling.tiles for tiling in tilings)
+        per_tile * math.prod(tiled.units * tiled.tiles for tiled in tiled_axes)
         + costs.least_copy(source._replace(sizes=tuple(read)), vectors)
         + costs.least_copy(target_of(work), vectors)
     )
 
 
 def least_cycles(work: Correlation, outputs: int) -> float:
-    tilings = [tiling_of(axis, outputs) for axis in work.axes]
-    sizes, (height, breadth) = [t.products for t in tilings], panels_of(work, False).tile
-    back = breadth * transform_cycles(sizes, [tiling.outputs for tiling in tilings])
+    tiled_axes = [tiled_axis(axis, outputs) for axis in work.axes]
+    sizes, (height, breadth) = [t.products for t in tiled_axes], panels_of(work, False).tile
+    back = breadth * transform_cycles(sizes, [tiled.outputs for tiled in tiled_axes])
     stores = math.prod(sizes) * (costs.TILE / height + breadth * costs.TILE_VECTOR)
-    phases = math.prod(tiling.target_phases for tiling in tilings)
-    return least_cycles_with(work, tilings, phases * (back + stores))
+    phases = math.prod(tiled.target_phases for tiled in tiled_axes)
+    return least_cycles_with(work, tiled_axes, phases * (back + stores))

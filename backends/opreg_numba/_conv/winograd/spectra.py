@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opreg_numba._conv.weight_gradient.plan import GradientPlan
+from opreg_numba._conv.winograd.axes import TiledAxis
 from opreg_numba._conv.winograd.plan import WinogradPlan
-from opreg_numba._conv.winograd.tilings import Tiling
 from opreg_numba._conv.winograd.transforms import Place, Transform, compiled
 from opreg_numba._micro.buffers import Buffer
 from opreg_numba._runtime.tasks import offsets, steps
@@ -23,25 +23,25 @@ def _in_window(
 ) -> Iterator[Place]:
     """Yield, for each phase, where the tiles lie in a staged window."""
     tiles, values, phases = [], [], []
-    for tiling, units, pitch in zip(plan.tilings, plan.split.box, buffer.pitches, strict=True):
-        step = pitch * (tiling.stride if is_source else tiling.target_phases)
-        unit = tiling.outputs * tiling.interleave * step
-        tiles.append(offsets(steps(units, unit), steps(tiling.tiles, step)))
+    for tiled, units, pitch in zip(plan.tiled_axes, plan.split.box, buffer.pitches, strict=True):
+        step = pitch * (tiled.stride if is_source else tiled.target_phases)
+        unit = tiled.outputs * tiled.interleave * step
+        tiles.append(offsets(steps(units, unit), steps(tiled.tiles, step)))
         values.append(
-            steps(tiling.products if is_source else tiling.outputs, tiling.interleave * step)
+            steps(tiled.products if is_source else tiled.outputs, tiled.interleave * step)
         )
-        phases.append(steps(tiling.source_phases if is_source else tiling.target_phases, pitch))
+        phases.append(steps(tiled.source_phases if is_source else tiled.target_phases, pitch))
     for start in offsets(*phases):
         yield Place(start, offsets(*tiles), offsets(*values))
 
 
 def product_count(plan: WinogradPlan | GradientPlan) -> int:
-    return math.prod(tiling.products for tiling in plan.tilings)
+    return math.prod(tiled.products for tiled in plan.tiled_axes)
 
 
 def source_transforms(plan: WinogradPlan | GradientPlan) -> list[Transform]:
     """From the staged source to its spectrum, one for each source phase."""
-    code = compiled(plan.work.vectors, (tiling.matrices.data for tiling in plan.tilings))
+    code = compiled(plan.work.vectors, (tiled.matrices.data for tiled in plan.tiled_axes))
     spectra, products = plan.spectra, steps(product_count(plan), plan.spectra.product_pitch)
     return [
         Transform(
@@ -72,22 +72,24 @@ class Piece(NamedTuple):
     taps: tuple[range, ...]
     products: Offsets
 
-    def kernel_matrices(self, tilings: list[Tiling]) -> Iterator[tuple[tuple[float, ...], ...]]:
-        for tiling, taps in zip(tilings, self.taps, strict=True):
-            rows = tiling.matrices.kernel[: tiling.products - (len(taps) < tiling.taps)]
+    def kernel_matrices(
+        self, tiled_axes: list[TiledAxis]
+    ) -> Iterator[tuple[tuple[float, ...], ...]]:
+        for tiled, taps in zip(tiled_axes, self.taps, strict=True):
+            rows = tiled.matrices.kernel[: tiled.products - (len(taps) < tiled.taps)]
             yield tuple(row[: len(taps)] for row in rows)
 
 
-def pieces_of(tilings: list[Tiling]) -> Iterator[Piece]:
-    sources = [tiling.source_phases for tiling in tilings]
-    targets = [tiling.target_phases for tiling in tilings]
-    for phases in itertools.product(*(range(len(tiling.kernel_taps)) for tiling in tilings)):
-        taps = tuple(t.kernel_taps[phase] for t, phase in zip(tilings, phases, strict=True))
+def pieces_of(tiled_axes: list[TiledAxis]) -> Iterator[Piece]:
+    sources = [tiled.source_phases for tiled in tiled_axes]
+    targets = [tiled.target_phases for tiled in tiled_axes]
+    for phases in itertools.product(*(range(len(tiled.kernel_taps)) for tiled in tiled_axes)):
+        taps = tuple(t.kernel_taps[phase] for t, phase in zip(tiled_axes, phases, strict=True))
         if not all(taps):
             continue
         products = [
-            steps(tiling.products_of(phase), math.prod(t.products for t in tilings[axis + 1 :]))
-            for axis, (tiling, phase) in enumerate(zip(tilings, phases, strict=True))
+            steps(tiled.products_of(phase), math.prod(t.products for t in tiled_axes[axis + 1 :]))
+            for axis, (tiled, phase) in enumerate(zip(tiled_axes, phases, strict=True))
         ]
         # An axis has phases at one end at most, and clipping drops its phase at the other.
         source, target = (int(np.ravel_multi_index(phases, n, "clip")) for n in (sources, targets))

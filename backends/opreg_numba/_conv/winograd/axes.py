@@ -21,7 +21,7 @@ _MIN_OUTPUTS = 24
 _MAX_PHASES = 16
 
 
-class Tiling(NamedTuple):
+class TiledAxis(NamedTuple):
     """One axis, in units of `interleave` tiles of F(outputs, taps).
 
     Attributes:
@@ -55,9 +55,9 @@ class Tiling(NamedTuple):
         return self.products - (taps < self.taps) if taps else 0
 
     def source_window(self, units: int) -> Window:
-        reach = (units * self.outputs + self.taps - 1) * self.interleave - 1
+        last = (units * self.outputs + self.taps - 1) * self.interleave - 1
         scale = self.outputs * self.interleave * self.stride
-        return Window(scale, self.source_offset, reach * self.stride + self.source_phases)
+        return Window(scale, self.source_offset, last * self.stride + self.source_phases)
 
     def target_window(self, units: int) -> Window:
         scale = self.outputs * self.interleave * self.target_phases
@@ -65,14 +65,14 @@ class Tiling(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def tiling_of(axis: Axis, outputs: int) -> Tiling:
+def tiled_axis(axis: Axis, outputs: int) -> TiledAxis:
     order, pad = range(axis.taps), axis.pad
     if axis.dilate < 0:
         order, pad = order[::-1], pad - (axis.taps - 1) * axis.dilate
-    phases = max(axis.stride, axis.spread)
+    phases = max(axis.stride, axis.source_dilate)
     taps, interleave = ceil_div(axis.taps, phases), abs(axis.dilate) if axis.taps > 1 else 1
     outputs = outputs if taps > 1 else 1
-    if axis.spread > 1:
+    if axis.source_dilate > 1:
         first = ceil_div(-pad, phases)
         positions = ceil_div(axis.target - 1 - pad, phases) - first + 1
         kernel_taps = tuple(order[phase::phases] for phase in reversed(range(phases)))
@@ -80,12 +80,12 @@ def tiling_of(axis: Axis, outputs: int) -> Tiling:
     else:
         positions, offsets = axis.target, (-pad, 0)
         kernel_taps = tuple(order[phase::phases] for phase in range(min(phases, axis.taps)))
-    return Tiling(
+    return TiledAxis(
         outputs=outputs,
         taps=taps,
         kernel_taps=kernel_taps,
         source_phases=min(axis.stride, axis.taps),
-        target_phases=axis.spread,
+        target_phases=axis.source_dilate,
         stride=axis.stride,
         interleave=interleave,
         tiles=min(interleave, positions),
@@ -95,21 +95,23 @@ def tiling_of(axis: Axis, outputs: int) -> Tiling:
     )
 
 
-def obstacle(work: Correlation, outputs: int, is_gradient: bool = False) -> str | None:
+def why_unsupported(work: Correlation, outputs: int, is_gradient: bool = False) -> str | None:
     """Say what keeps tiles of this size from a problem, if anything does."""
     for axis in work.axes:
-        if (axis.stride > 1) + (axis.spread > 1) + (abs(axis.dilate) > 1 and axis.taps > 1) > 1:
+        if (axis.stride > 1) + (axis.source_dilate > 1) + (
+            abs(axis.dilate) > 1 and axis.taps > 1
+        ) > 1:
             return "an axis with more than one of stride, dilation and data dilation"
-    phases = math.prod(min(axis.stride, axis.taps) * axis.spread for axis in work.axes)
+    phases = math.prod(min(axis.stride, axis.taps) * axis.source_dilate for axis in work.axes)
     if phases > _MAX_PHASES:
         return f"strides with {phases} phases, more than {_MAX_PHASES}"
-    tilings = [tiling_of(axis, outputs) for axis in work.axes]
-    taps = tuple(tiling.taps for tiling in tilings if tiling.taps > 1)
+    tiled_axes = [tiled_axis(axis, outputs) for axis in work.axes]
+    taps = tuple(tiled.taps for tiled in tiled_axes if tiled.taps > 1)
     if not taps or not work.channels:
         return "no sum over taps to shorten"
     if (
         outputs + max(taps) - 1 > MAX_PRODUCTS
-        or growth(tilings, is_gradient) > _MAX_GROWTH[work.vectors.itemsize]
+        or growth(tiled_axes, is_gradient) > _MAX_GROWTH[work.vectors.itemsize]
     ):
         return f"too much rounding error with {'x'.join(map(str, taps))} taps"
     per_filter = (
@@ -120,6 +122,6 @@ def obstacle(work: Correlation, outputs: int, is_gradient: bool = False) -> str 
     return None
 
 
-def growth(tilings: list[Tiling], is_gradient: bool = False) -> float:
-    found = (tiling.matrices for tiling in tilings)
+def growth(tiled_axes: list[TiledAxis], is_gradient: bool = False) -> float:
+    found = (tiled.matrices for tiled in tiled_axes)
     return math.prod(each.gradient_growth if is_gradient else each.growth for each in found)
