@@ -88,7 +88,8 @@ def Convolution(
         Channels-last moves the channel axis of the data, the weight and the output to the
         end.
     activation : {'relu', 'relu6'}, optional
-        Applied after the bias. NaN stays NaN.
+        Applied after the bias: 'relu' is max(x, 0); 'relu6' is min(max(x, 0), 6). NaN stays
+        NaN.
     no_bias : bool, optional
         Follows from whether a bias is passed. A contradiction is an error.
     workspace : float, default 64
@@ -184,7 +185,8 @@ def GroupConvolution(
         Channels-last moves the channel axis of the data, the weight and the output to the
         end.
     activation : {'relu', 'relu6'}, optional
-        Applied after the bias. NaN stays NaN.
+        Applied after the bias: 'relu' is max(x, 0); 'relu6' is min(max(x, 0), 6). NaN stays
+        NaN.
     no_bias : bool, optional
         Follows from whether a bias is passed. A contradiction is an error.
     workspace : float, default 64
@@ -289,7 +291,8 @@ def Deconvolution(
         Channels-last moves the channel axis of the data, the weight and the output to the
         end.
     activation : {'relu', 'relu6'}, optional
-        Applied after the bias. NaN stays NaN.
+        Applied after the bias: 'relu' is max(x, 0); 'relu6' is min(max(x, 0), 6). NaN stays
+        NaN.
     no_bias : bool, optional
         Follows from whether a bias is passed. A contradiction is an error.
     workspace : float, default 64
@@ -574,7 +577,8 @@ def Adder(
         Channels-last moves the channel axis of the data, the weight and the output to the
         end.
     activation : {'relu', 'relu6'}, optional
-        Applied after the bias. NaN stays NaN.
+        Applied after the bias: 'relu' is max(x, 0); 'relu6' is min(max(x, 0), 6). NaN stays
+        NaN.
     no_bias : bool, optional
         Follows from whether a bias is passed. A contradiction is an error.
     workspace : float, default 64

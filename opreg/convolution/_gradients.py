@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opreg import DTypeError, GradientContext, Problem
+from opreg.activation import ACTIVATIONS
 from opreg.convolution._geometry import Geometry
 from opreg.convolution._roles import ROLES, Role
 
@@ -24,15 +25,15 @@ def _window(problem: Problem) -> dict[str, Any]:
 
 
 def _before_activation(context: GradientContext) -> Any:
-    """Carry the gradient through the fused activation: it is 0 at and beyond the clamps."""
+    """Return the gradient of the activation's input, which is computed again for that."""
     problem = context.problem
     activation = problem.params.get("activation")
     if activation is None:
         return context.grad
     params = {**problem.params, "activation": None}
     linear = context.call(problem.operator, *context.inputs.values(), **params)
-    is_clamped = linear <= 0 if activation == "relu" else (linear <= 0) | (linear >= 6)
-    return context.xp.where(is_clamped, 0, context.grad)
+    rule = ACTIVATIONS[activation].gradient
+    return rule(context.xp, linear, context.grad, problem.params.get("slope"))
 
 
 def _by_input(

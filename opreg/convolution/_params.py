@@ -5,6 +5,7 @@ from typing import Any
 
 from opreg import Param, ParamError
 from opreg._errors import brief, suggestion
+from opreg.activation import ACTIVATIONS
 
 _PAD_WORDS: dict[str, int | str] = {
     "valid": 0,
@@ -144,8 +145,10 @@ LAYOUT = Param(
 ACTIVATION = Param(
     "activation",
     str,
-    "Applied after the bias. NaN stays NaN.",
-    choices=("relu", "relu6"),
+    "Applied after the bias: "
+    + "; ".join(f"'{each.name}' is {each.definition}" for each in ACTIVATIONS.values())
+    + ". NaN stays NaN.",
+    choices=tuple(ACTIVATIONS),
     opt_in=True,
 )
 NO_BIAS = Param(

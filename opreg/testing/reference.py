@@ -125,16 +125,23 @@ def _at(weight: _Array, tap: tuple[int, ...]) -> _Array:
     return weight[_PLANES + tap]
 
 
+def _activated(x: _Array, activation: str | None) -> _Array:
+    match activation:
+        case None:
+            return x
+        case "relu":
+            return np.where(x < 0, 0, x)
+        case "relu6":
+            return np.where(x < 0, 0, np.where(x > 6, 6, x))
+    raise ValueError(f"the reference has no activation {activation!r}")
+
+
 def _finished(total: _Array, bias: _Array | None, activation: str | None, layout: str) -> _Array:
     """Merge the groups of (batch, group, filter, *spatial), then add the bias and activate."""
     total = total.reshape(len(total), total.shape[1] * total.shape[2], *total.shape[3:])
     if bias is not None:
         total = total + bias.reshape(-1, *[1] * (total.ndim - 2))
-    if activation is not None:
-        total = np.where(total < 0, 0, total)
-    if activation == "relu6":
-        total = np.where(total > 6, 6, total)
-    return _in_layout(total, layout)
+    return _in_layout(_activated(total, activation), layout)
 
 
 @np.errstate(all="ignore")
