@@ -12,10 +12,12 @@ from typing import Any, Generic, TypeVar
 
 from llvmlite import ir
 
+from opreg_numba._target.types import FLOAT32, FLOAT64, Element, Vectors
+
 _WORD = ir.IntType(64)
 _LANE = ir.IntType(32)
 _BYTE = ir.IntType(8)
-_FLOATS = {4: ir.FloatType(), 8: ir.DoubleType()}
+_ELEMENTS = {FLOAT32: ir.FloatType(), FLOAT64: ir.DoubleType()}
 
 _builder: ContextVar[Any] = ContextVar("builder")
 
@@ -125,8 +127,9 @@ class Vector:
         self.ir = value
 
     @staticmethod
-    def full(value: float, itemsize: int, lanes: int) -> "Vector":
-        return Vector(ir.Constant(ir.VectorType(_FLOATS[itemsize], lanes), [float(value)] * lanes))
+    def full(value: float, vectors: Vectors) -> "Vector":
+        kind = ir.VectorType(_ELEMENTS[vectors.element], vectors.lanes)
+        return Vector(ir.Constant(kind, [float(value)] * vectors.lanes))
 
     @property
     def lanes(self) -> int:
@@ -189,13 +192,13 @@ class Pointer:
         self.ir, self._element = value, element
 
     @staticmethod
-    def at(address: "Word", itemsize: int) -> "Pointer":
-        element = _FLOATS[itemsize]
-        return Pointer(_emit().inttoptr(_word(address), element.as_pointer()), element)
+    def at(address: "Word", element: Element) -> "Pointer":
+        kind = _ELEMENTS[element]
+        return Pointer(_emit().inttoptr(_word(address), kind.as_pointer()), kind)
 
     @staticmethod
-    def on_stack(count: int, itemsize: int) -> "Pointer":
-        return Pointer(_allocate(_FLOATS[itemsize], count), _FLOATS[itemsize])
+    def on_stack(count: int, element: Element) -> "Pointer":
+        return Pointer(_allocate(_ELEMENTS[element], count), _ELEMENTS[element])
 
     def __add__(self, offset: "Index") -> "Pointer":
         return Pointer(_emit().gep(self.ir, [_word(offset)]), self._element)
@@ -226,8 +229,8 @@ class Pointer:
 class Stride:
     """A step for `Pointer.walk`. Make it outside the loops, so that it is worked out once."""
 
-    def __init__(self, elements: "Index", itemsize: int) -> None:
-        self.nbytes = Int.of(elements * itemsize).pinned()
+    def __init__(self, elements: "Index", element: Element) -> None:
+        self.nbytes = Int.of(elements * element.itemsize).pinned()
 
 
 class Words:

@@ -85,7 +85,7 @@ class Routine:
         parameters = list(inspect.signature(self._emit).parameters.values())[1:]
         with ir.function(symbol, len(parameters)) as (module, words, result):
             arguments = [
-                ir.Pointer.at(word, getattr(variant, "vectors", variant).itemsize)
+                ir.Pointer.at(word, getattr(variant, "vectors", variant).element)
                 if parameter.annotation is ir.Pointer
                 else records.read(parameter.annotation, word)
                 for parameter, word in zip(parameters, words, strict=True)

@@ -4,16 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opreg_numba._conv.common.correlation import Correlation
-from opreg_numba._target.cpu import Vectors
-
-
-def ceil_div(total: int, part: int) -> int:
-    return -(-total // part)
-
-
-def round_up(total: int, part: int) -> int:
-    return ceil_div(total, part) * part
+from opreg_numba._target.sizes import ceil_div, round_up
+from opreg_numba._target.types import Vectors
 
 
 class Tensor(NamedTuple):
@@ -25,17 +17,7 @@ class Tensor(NamedTuple):
     channel_stride: int
 
 
-def source_of(work: Correlation) -> Tensor:
-    sizes, strides = zip(*((axis.source, axis.source_stride) for axis in work.axes), strict=True)
-    return Tensor(sizes, strides, work.groups * work.channels, work.source_channel_stride)
-
-
-def target_of(work: Correlation) -> Tensor:
-    sizes, strides = zip(*((axis.target, axis.target_stride) for axis in work.axes), strict=True)
-    return Tensor(sizes, strides, work.groups * work.filters, work.target_channel_stride)
-
-
-class Window(NamedTuple):
+class Span(NamedTuple):
     """On one axis, a box that starts at q covers `length` elements from `q * scale + offset`."""
 
     scale: int
@@ -52,7 +34,7 @@ class Buffer(NamedTuple):
     """
 
     tensor: Tensor
-    windows: tuple[Window, ...]
+    windows: tuple[Span, ...]
     channels: int
     pitches: tuple[int, ...]
     channel_pitch: int
@@ -75,13 +57,13 @@ def share_sets(pitch: int, vectors: Vectors) -> bool:
     )
 
 
-def _pitches(windows: Sequence[Window], x_pitch: int, row_pitch: int) -> tuple[int, ...]:
+def _pitches(windows: Sequence[Span], x_pitch: int, row_pitch: int) -> tuple[int, ...]:
     _, z, y, _ = (window.length for window in windows)
     return (z * y * row_pitch, y * row_pitch, row_pitch, x_pitch)
 
 
 def interleaved(
-    tensor: Tensor, windows: Sequence[Window], channels: int, vectors: Vectors, align: bool = True
+    tensor: Tensor, windows: Sequence[Span], channels: int, vectors: Vectors, align: bool = True
 ) -> Buffer:
     """Lay out [batch][z][y][x][channel]. If `align`, each pixel holds whole, aligned vectors."""
     pitch = round_up(channels, vectors.lanes) if align else channels
@@ -92,7 +74,7 @@ def interleaved(
     return Buffer(tensor, tuple(windows), channels, pitches, 1, size)
 
 
-def planar(tensor: Tensor, windows: Sequence[Window], channels: int, vectors: Vectors) -> Buffer:
+def planar(tensor: Tensor, windows: Sequence[Span], channels: int, vectors: Vectors) -> Buffer:
     """Lay out [channel][batch][z][y][x], each row starting on a vector."""
     row = round_up(windows[3].length, vectors.lanes)
     pitches = _pitches(windows, 1, row + vectors.line * share_sets(row, vectors))
@@ -102,7 +84,7 @@ def planar(tensor: Tensor, windows: Sequence[Window], channels: int, vectors: Ve
     )
 
 
-def in_place(tensor: Tensor, windows: Sequence[Window], channels: int) -> Buffer:
+def in_place(tensor: Tensor, windows: Sequence[Span], channels: int) -> Buffer:
     return Buffer(tensor, tuple(windows), channels, tensor.strides, tensor.channel_stride, 0)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from opreg_numba._jit.ir import Index, Int, Pointer, Vector, loop, minimum, only_if, prefetch
-from opreg_numba._target.cpu import Vectors
+from opreg_numba._target.types import Vectors
 
 BATCH, Z, Y, X, CHANNEL = range(5)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from opreg import Problem
 from opreg_numba._jit.ir import Int, Variable, Vector, either, only_if
-from opreg_numba._target.cpu import Vectors
+from opreg_numba._target.types import Vectors
 
 _CODES = {None: 0, "relu": 1, "relu6": 2}
 
@@ -16,7 +16,7 @@ def activation_code(problem: Problem) -> int:
 
 def limits(code: Int, vectors: Vectors) -> tuple[Vector, Vector]:
     """Return the range to which an activation clamps."""
-    low, zero, six, high = (Vector.full(value, *vectors) for value in (-math.inf, 0, 6, math.inf))
+    low, zero, six, high = (Vector.full(value, vectors) for value in (-math.inf, 0, 6, math.inf))
     return either(code > 0, zero, low), either(code.equals(_CODES["relu6"]), six, high)
 
 

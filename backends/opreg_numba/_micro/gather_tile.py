@@ -7,7 +7,6 @@ tables, so one tile serves convolutions, their gradients and Winograd's products
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from opreg_numba._conv.common.correlation import Term
 from opreg_numba._jit.ir import (
     Flag,
     Index,
@@ -29,7 +28,8 @@ from opreg_numba._jit.ir import (
 from opreg_numba._jit.records import Code, Size, Table, each
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.epilogue import activate
-from opreg_numba._target.cpu import Vectors
+from opreg_numba._micro.terms import Term
+from opreg_numba._target.types import Vectors
 
 _UNROLL = 4
 # A larger tile hides its loop's overhead anyway, and unrolled, LLVM hoists and spills its loads.
@@ -176,7 +176,7 @@ def _tile(variant: TileVariant, height: int, block: _Block, rows: Words, outputs
     lanes = variant.vectors.lanes
     width = variant.breadth * lanes
     starts = [(block.a + rows[row]).pinned() for row in range(height)]
-    zero = Vector.full(0, *variant.vectors)
+    zero = Vector.full(0, variant.vectors)
     sums = [[Variable(zero) for _ in range(variant.breadth)] for _ in starts]
 
     for k in unrolled(variant, height, block.depth):

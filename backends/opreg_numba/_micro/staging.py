@@ -22,7 +22,7 @@ from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import copies
 from opreg_numba._micro.buffers import Buffer, copy_mode
 from opreg_numba._micro.copies import CHANNEL, Side, X
-from opreg_numba._target.cpu import Vectors
+from opreg_numba._target.types import Vectors
 
 MEMO_WORDS = 6
 
@@ -145,7 +145,7 @@ def _move(
 def fill_zeros(vectors: Vectors, start: Pointer, count: Index) -> None:
     """Zero whole vectors, so up to a vector more than `count`."""
     for first in loop(0, count, vectors.lanes):
-        (start + first).store(Vector.full(0, *vectors))
+        (start + first).store(Vector.full(0, vectors))
 
 
 @Routine

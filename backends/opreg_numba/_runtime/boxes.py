@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from opreg_numba._micro.buffers import ceil_div
+from opreg_numba._target.sizes import ceil_div
 
 
 class Split(NamedTuple):

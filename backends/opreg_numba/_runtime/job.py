@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 import opreg
 from opreg_numba._jit.records import Stored
-from opreg_numba._micro.buffers import round_up
 from opreg_numba._runtime import scratch, threads
 from opreg_numba._runtime.launch import SCRATCH_HEADER_WORDS, Launch, lead
-from opreg_numba._target.cpu import CACHE_LINE
+from opreg_numba._target.sizes import CACHE_LINE, round_up
 
 _SLICE_CYCLES = 3e8  # Python gets to see a Ctrl-C about this often
 _CLAIM_CYCLES = 2e4

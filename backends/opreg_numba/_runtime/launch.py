@@ -23,7 +23,7 @@ from opreg_numba._jit.ir import (
 )
 from opreg_numba._jit.records import Code, Size, read
 from opreg_numba._jit.routine import Routine
-from opreg_numba._target.cpu import Vectors
+from opreg_numba._target.types import Vectors
 
 MAILBOX_WORDS = 16  # a mailbox has its cache lines to itself
 SCRATCH_HEADER_WORDS = 16  # zeroed for each call, so that a task can leave notes for the next
@@ -62,7 +62,7 @@ class Operands(NamedTuple):
 
 def operands_at(addresses: Words, vectors: Vectors) -> Operands:
     return Operands(
-        *(Pointer.at(addresses[i], vectors.itemsize) for i in range(len(Operands._fields)))
+        *(Pointer.at(addresses[i], vectors.element) for i in range(len(Operands._fields)))
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from opreg_numba._target.cpu import CACHE_LINE
+from opreg_numba._target.sizes import CACHE_LINE
 
 MAX_KEPT_BLOCKS = 4
 MAX_KEPT_BYTES = 16 * 2**20

@@ -4,9 +4,7 @@ import functools
 import importlib
 from typing import NamedTuple
 
-CACHE_LINE = 64
 KIB = 1024
-_MAX_TRANSPOSE_BYTES = 32  # wider rows would need shuffles across many lanes
 
 
 class Cpu(NamedTuple):
@@ -42,24 +40,3 @@ def host() -> Cpu:
     present = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
 
     return next(cpu for cpu in CPUS if all(map(present.get, cpu.features)))
-
-
-class Vectors(NamedTuple):
-    """The vector type of a kernel."""
-
-    itemsize: int
-    lanes: int
-
-    @classmethod
-    def of(cls, cpu: Cpu, itemsize: int) -> "Vectors":
-        return cls(itemsize, cpu.vector_bytes // itemsize)
-
-    @property
-    def line(self) -> int:
-        """The elements in a cache line."""
-        return CACHE_LINE // self.itemsize
-
-    @property
-    def transposed(self) -> int:
-        """The side of the largest square that is transposed in registers."""
-        return min(self.lanes, _MAX_TRANSPOSE_BYTES // self.itemsize)

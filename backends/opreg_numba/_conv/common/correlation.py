@@ -2,28 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from enum import Enum
 from typing import NamedTuple
 
 from opreg import Problem
 from opreg.convolution import Geometry
-from opreg_numba._target.cpu import Cpu, Vectors
+from opreg_numba._micro.buffers import Tensor
+from opreg_numba._micro.terms import Term
+from opreg_numba._target.cpu import Cpu
+from opreg_numba._target.types import Vectors
 
 MAX_RANK = 3
 _TRANSPOSED = ("Deconvolution", "ConvolutionBackwardData", "_AdderBackwardData")
-
-
-class Term(Enum):
-    """What the gather tile makes of A and B. H is the input whose gradient is being summed."""
-
-    PRODUCT = "a * b"
-    DISTANCE = "-abs(a - b)"
-    SIGNED_A = "a * sign(b - h)"
-    SIGNED_B = "b * sign(a - h)"
-
-    @property
-    def is_signed(self) -> bool:
-        return self in (Term.SIGNED_A, Term.SIGNED_B)
 
 
 _TERMS = {
@@ -145,6 +134,16 @@ class Correlation(NamedTuple):
         return math.prod(axis.period for axis in self.axes)
 
 
+def source_of(work: Correlation) -> Tensor:
+    sizes, strides = zip(*((axis.source, axis.source_stride) for axis in work.axes), strict=True)
+    return Tensor(sizes, strides, work.groups * work.channels, work.source_channel_stride)
+
+
+def target_of(work: Correlation) -> Tensor:
+    sizes, strides = zip(*((axis.target, axis.target_stride) for axis in work.axes), strict=True)
+    return Tensor(sizes, strides, work.groups * work.filters, work.target_channel_stride)
+
+
 def _strides(
     outer_size: int, sizes: Sequence[int], channels_last: bool
 ) -> tuple[int, int, list[int]]:
@@ -185,7 +184,7 @@ def correlation_of(problem: Problem, cpu: Cpu) -> Correlation:
         target_channel_stride=result_filter,
         weight_strides=(shape.filters * weight_filter, weight_filter, weight_channel),
         cpu=cpu,
-        vectors=Vectors.of(cpu, problem.output.dtype.itemsize),
+        vectors=Vectors.of(cpu, problem.output.dtype),
         threads=problem.num_threads,
         workspace=int(problem.params.workspace * 2**20),
         is_bound="weight" in problem.constants,

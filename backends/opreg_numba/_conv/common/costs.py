@@ -9,8 +9,9 @@ from collections.abc import Iterable
 from typing import Protocol, TypeVar
 
 from opreg_numba._conv.common.correlation import Correlation
-from opreg_numba._micro.buffers import Buffer, Tensor, ceil_div, copy_mode
-from opreg_numba._target.cpu import Vectors
+from opreg_numba._micro.buffers import Buffer, Tensor, copy_mode
+from opreg_numba._target.sizes import ceil_div
+from opreg_numba._target.types import Vectors
 
 TASK = 200
 HAND_OFF = 25_000

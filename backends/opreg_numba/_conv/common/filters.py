@@ -7,10 +7,10 @@ from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.common.panels import Panels
 from opreg_numba._jit.ir import Int, Pointer, either, loop, maximum, minimum, only_if
 from opreg_numba._jit.records import Size
-from opreg_numba._micro.buffers import Buffer, Tensor, Window
+from opreg_numba._micro.buffers import Buffer, Span, Tensor
 from opreg_numba._micro.staging import Region, fill_zeros, region_of
 from opreg_numba._runtime.tasks import Share
-from opreg_numba._target.cpu import Vectors
+from opreg_numba._target.types import Vectors
 
 
 class Bank(NamedTuple):
@@ -113,7 +113,7 @@ def weight_region(
     for size in sizes[:0:-1]:
         pitches.insert(0, pitches[0] * size)
     tensor = Tensor(sizes, strides, 0, lane_stride(work, panels))
-    windows = tuple(Window(0, 0, size) for size in sizes)
+    windows = tuple(Span(0, 0, size) for size in sizes)
     buffer = Buffer(tensor, windows, panels.width, tuple(pitches), 1, pitches[0] * sizes[0])
     return region_of(buffer, work.vectors, is_inward, is_padded=False)
 
@@ -145,7 +145,7 @@ def tap_region(work: Correlation, panels: Panels, is_inward: bool) -> TapBlock:
     sizes, strides, scales, lengths = zip(*[(1, 0, 0, 1)] * 2, *dimensions, strict=True)
     buffer = Buffer(
         Tensor(sizes, strides, 0, lane_stride(work, panels)),
-        tuple(map(Window, scales, (0,) * 4, lengths)),
+        tuple(map(Span, scales, (0,) * 4, lengths)),
         channels=width,
         pitches=(0, 0, lengths[3] * width, width),
         channel_pitch=1,

@@ -12,7 +12,7 @@ from opreg_numba._jit.routine import Routine
 from opreg_numba._runtime import scratch
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._runtime.launch import operands_at
-from opreg_numba._target.cpu import Vectors
+from opreg_numba._target.types import Vectors
 
 _PACKING_CYCLES_PER_BYTE = 0.2
 

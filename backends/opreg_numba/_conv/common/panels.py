@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from opreg_numba._conv.common import costs
-from opreg_numba._conv.common.correlation import Correlation, Term
-from opreg_numba._micro.buffers import ceil_div
+from opreg_numba._conv.common.correlation import Correlation
+from opreg_numba._micro.terms import Term
+from opreg_numba._target.sizes import ceil_div
 
 
 class Panels(NamedTuple):

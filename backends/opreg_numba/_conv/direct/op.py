@@ -31,7 +31,7 @@ from opreg_numba._runtime.boxes import balanced
 from opreg_numba._runtime.job import Job, ScratchLayout
 from opreg_numba._runtime.launch import operands_at
 from opreg_numba._runtime.tasks import Digit, digits_of, offsets, share_of, steps
-from opreg_numba._target.cpu import Vectors
+from opreg_numba._target.types import Vectors
 
 
 class _Piece(NamedTuple):

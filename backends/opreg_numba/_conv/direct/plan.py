@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from opreg_numba._conv.common import costs
-from opreg_numba._conv.common.correlation import Correlation
+from opreg_numba._conv.common.correlation import Correlation, source_of, target_of
 from opreg_numba._conv.common.panels import (
     Panels,
     group_chunks,
@@ -13,26 +13,18 @@ from opreg_numba._conv.common.panels import (
     term_cycles,
 )
 from opreg_numba._conv.common.plans import PanelPlan
-from opreg_numba._micro.buffers import (
-    Buffer,
-    Window,
-    ceil_div,
-    in_place,
-    interleaved,
-    planar,
-    source_of,
-    target_of,
-)
+from opreg_numba._micro.buffers import Buffer, Span, in_place, interleaved, planar
 from opreg_numba._runtime.boxes import Split, run_boxes, shares
+from opreg_numba._target.sizes import ceil_div
 
 _BOX_PIXELS = (1, 12, 48, 96, 192, 384, 768)
 
 
 def source_windows(
     work: Correlation, fields: list[tuple[int, int]], box: tuple[int, ...]
-) -> list[Window]:
+) -> list[Span]:
     return [
-        Window(axis.step, low, (size - 1) * axis.step + length)
+        Span(axis.step, low, (size - 1) * axis.step + length)
         for axis, (low, length), size in zip(work.axes, fields, box, strict=True)
     ]
 
@@ -70,8 +62,7 @@ def source_buffer(
 def _target_buffer(work: Correlation, panels: Panels, box: tuple[int, ...]) -> Buffer:
     tensor = target_of(work)
     windows = [
-        Window(axis.period, 0, size * axis.period)
-        for axis, size in zip(work.axes, box, strict=True)
+        Span(axis.period, 0, size * axis.period) for axis, size in zip(work.axes, box, strict=True)
     ]
     filters = tensor.channels if panels.is_depthwise else panels.filters
     is_exact = filters % panels.width == 0 and all(a.target % a.period == 0 for a in work.axes)

@@ -75,7 +75,7 @@ def _pointwise_task(variant: TileVariant, job: _Job, operands: Words, task: Int)
 def _sums(
     variant: TileVariant, job: _Job, taps: list[Pointer], panel: Pointer
 ) -> list[list[Variable[Vector]]]:
-    lanes, zero = variant.vectors.lanes, Vector.full(0, *variant.vectors)
+    lanes, zero = variant.vectors.lanes, Vector.full(0, variant.vectors)
     sums = [[Variable(zero) for _ in range(variant.breadth)] for _ in taps]
     for channel in unrolled(variant, len(taps), job.channels):
         values = [

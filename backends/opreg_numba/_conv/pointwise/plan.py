@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from opreg_numba._conv.common import costs
 from opreg_numba._conv.common.correlation import Correlation
-from opreg_numba._micro.buffers import ceil_div
 from opreg_numba._runtime.boxes import Split, balanced
+from opreg_numba._target.sizes import ceil_div
 
 
 class PointwisePlan(NamedTuple):
@@ -39,7 +39,7 @@ def least_cycles(work: Correlation) -> float:
 
 
 def _candidates(work: Correlation) -> Iterator[PointwisePlan]:
-    (batch, _, _, x), (itemsize, lanes) = work.axes, work.vectors
+    (batch, _, _, x), itemsize, lanes = work.axes, work.vectors.itemsize, work.vectors.lanes
     weight_bytes = work.filters * work.channels * itemsize
     for tile in work.cpu.gather_tiles:
         width = tile[1] * lanes

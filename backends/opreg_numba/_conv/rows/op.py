@@ -19,7 +19,7 @@ from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._runtime.launch import operands_at
 from opreg_numba._runtime.tasks import Digit, digits_of, offsets, share_of, steps
-from opreg_numba._target.cpu import Vectors
+from opreg_numba._target.types import Vectors
 
 
 class _Job(NamedTuple):
@@ -65,8 +65,8 @@ def _row_task(vectors: Vectors, job: _Job, operands: Words, task: Int) -> None:
         job.source, share.box, source, memory + job.staged, groups * job.channels, Words(memory)
     )
     results = staging.locate(job.target, share.box, target, memory + job.results)
-    zero = Pointer.on_stack(1, vectors.itemsize)
-    zero.store(Vector.full(0, vectors.itemsize, 1))
+    zero = Pointer.on_stack(1, vectors.element)
+    zero.store(Vector.full(0, vectors._replace(lanes=1)))
     # A group's staged planes stay in the first cache while its filters pass over them.
     for group in loop(*share.groups):
         planes = staged + (group - share.groups[0]) * job.channels * job.source.channel_pitch

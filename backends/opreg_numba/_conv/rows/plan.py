@@ -5,19 +5,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from opreg_numba._conv.common import costs
-from opreg_numba._conv.common.correlation import Axis, Correlation
+from opreg_numba._conv.common.correlation import Axis, Correlation, source_of, target_of
 from opreg_numba._conv.direct.plan import is_unpadded, source_windows
-from opreg_numba._micro.buffers import (
-    Buffer,
-    Window,
-    ceil_div,
-    in_place,
-    planar,
-    share_sets,
-    source_of,
-    target_of,
-)
+from opreg_numba._micro.buffers import Buffer, Span, in_place, planar, share_sets
 from opreg_numba._runtime.boxes import Split, balanced
+from opreg_numba._target.sizes import ceil_div
 
 MAX_LANE_STRIDE = 2
 _HEIGHTS = (1, 2, 4, 6, 7, 8, 10, 12)
@@ -180,7 +172,7 @@ def _candidates(work: Correlation) -> Iterator[RowPlan]:
                 source = in_place(image, windows, groups * work.channels)
             else:
                 source = planar(image, [*windows[:3], padded], groups * work.channels, vectors)
-            outputs = [Window(1, 0, size) for size in box]
+            outputs = [Span(1, 0, size) for size in box]
             filters = balanced(work.filters, 4 * vectors.line)
             groups = groups if filters == work.filters else 1
             if is_wide and result.strides[3] == 1:

@@ -19,7 +19,8 @@ from opreg_numba._jit.ir import (
 from opreg_numba._jit.records import Code, Size, Table
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.epilogue import activate
-from opreg_numba._target.cpu import CACHE_LINE, Vectors
+from opreg_numba._target.sizes import CACHE_LINE
+from opreg_numba._target.types import Vectors
 
 _SHUFFLE_BYTES = 16  # a shuffle is cheapest within groups of this size
 
@@ -78,9 +79,9 @@ def sweep(
     cursors: Words,
 ) -> None:
     """The last tile in each direction overlaps the one before, so nothing outside is touched."""
-    tile, (itemsize, lanes) = variant.strips, variant.vectors
+    tile, element, lanes = variant.strips, variant.vectors.element, variant.vectors.lanes
     down, source_down, target_down = (
-        Stride(pitch, itemsize)
+        Stride(pitch, element)
         for pitch in (
             plane.tap_down,
             plane.grain * plane.source_row // tile.stride,

@@ -15,7 +15,7 @@ from opreg_numba._runtime import scratch
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._runtime.launch import operands_at
 from opreg_numba._runtime.tasks import Digit, digits_of, share_of
-from opreg_numba._target.cpu import Vectors
+from opreg_numba._target.types import Vectors
 
 
 class _Axis(NamedTuple):

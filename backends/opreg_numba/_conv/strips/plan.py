@@ -6,8 +6,8 @@ from typing import NamedTuple
 from opreg_numba._conv.common import costs
 from opreg_numba._conv.common.correlation import Axis, Correlation
 from opreg_numba._conv.rows.plan import Strips, strip_shapes
-from opreg_numba._micro.buffers import ceil_div
 from opreg_numba._runtime.boxes import Split, balanced
+from opreg_numba._target.sizes import ceil_div
 
 _BOX_BYTES = 2**17
 

@@ -25,7 +25,7 @@ from opreg_numba._jit.ir import (
 from opreg_numba._jit.records import Code, Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.epilogue import activate
-from opreg_numba._target.cpu import Vectors
+from opreg_numba._target.types import Vectors
 
 
 class StripVariant(NamedTuple):
@@ -78,9 +78,9 @@ def sweep_line(
     target: Pointer,
 ) -> None:
     """Compute outputs `first` to `stop`, from the listed strips. `bias` may be null."""
-    tile, (itemsize, lanes) = variant.tile, variant.vectors
+    tile, element, lanes = variant.tile, variant.vectors.element, variant.vectors.lanes
     pitches = line.load_step * line.source_pitch, line.channels, line.target_pitch
-    strides = _Strides(*(Stride(pitch, itemsize) for pitch in pitches))
+    strides = _Strides(*(Stride(pitch, element) for pitch in pitches))
     lists = {tile.lengths[1]: (short, short_count), tile.lengths[0]: (full, full_count)}
     for first_pixel in loop(first, stop, tile.height):
         pixel = minimum(first_pixel, stop - tile.height)
@@ -90,7 +90,7 @@ def sweep_line(
                 channel = minimum(first_channel, line.channels - lanes)
                 reader = (source + (start * line.source_pitch + channel)).pinned()
                 taps = (weight + channel).pinned()
-                sums = [Variable(Vector.full(0, itemsize, lanes)) for _ in range(tile.height)]
+                sums = [Variable(Vector.full(0, variant.vectors)) for _ in range(tile.height)]
                 for length, (strips, count) in lists.items():
                     for strip in loop(0, count * STRIP_WORDS, STRIP_WORDS):
                         pixels = _pixels(line, start + strips[strip + 2])

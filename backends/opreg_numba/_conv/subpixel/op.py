@@ -15,7 +15,7 @@ from opreg_numba._conv.subpixel.plan import SubpixelPlan
 from opreg_numba._conv.winograd.axes import TiledAxis
 from opreg_numba._conv.winograd.op import WinogradOp
 from opreg_numba._conv.winograd.plan import WinogradPlan
-from opreg_numba._micro.buffers import ceil_div
+from opreg_numba._target.sizes import ceil_div
 
 _ALL = slice(None)
 

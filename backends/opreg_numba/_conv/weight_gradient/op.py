@@ -35,7 +35,7 @@ from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._runtime.launch import operands_at
 from opreg_numba._runtime.tasks import Digit, Share, digits_of, offsets, share_of, steps
-from opreg_numba._target.cpu import Vectors
+from opreg_numba._target.types import Vectors
 
 
 class _Stages(NamedTuple):
@@ -117,7 +117,7 @@ def _gradient_task(vectors: Vectors, job: _Job, operands: Words, task: Int) -> I
         sums = Variable(Int.of(job.sums))
         for group, panel, index in filters.each_panel(bank, share):
             with only_if(is_present(stages.pack)):
-                weight = Pointer.at(extras[1], vectors.itemsize) + panel.weight_offset
+                weight = Pointer.at(extras[1], vectors.element) + panel.weight_offset
                 staging.move(
                     stages.pack,
                     Words.on_stack([0] * 4),

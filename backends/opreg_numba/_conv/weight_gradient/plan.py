@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opreg_numba._conv.common import costs
-from opreg_numba._conv.common.correlation import Correlation
+from opreg_numba._conv.common.correlation import Correlation, source_of, target_of
 from opreg_numba._conv.common.panels import (
     Panels,
     group_chunks,
@@ -25,16 +25,14 @@ from opreg_numba._conv.winograd.axes import TiledAxis, tiled_axis
 from opreg_numba._conv.winograd.plan import Spectra
 from opreg_numba._micro.buffers import (
     Buffer,
-    Window,
-    ceil_div,
+    Span,
     in_place,
     interleaved,
     off_the_same_sets,
     planar,
-    source_of,
-    target_of,
 )
 from opreg_numba._runtime.boxes import Split, balanced, run_boxes
+from opreg_numba._target.sizes import ceil_div
 
 _BOX_PIXELS = (1, 32, 128, 256, 512)
 _BOX_TILES = (1, 16, 36, 64, 128)
@@ -76,7 +74,7 @@ class _Box(NamedTuple):
 _NO_SPECTRA = Spectra(0, 0, 0, 0, 0, 0)
 
 
-def _gradient_buffer(work: Correlation, panels: Panels, windows: list[Window]) -> Buffer:
+def _gradient_buffer(work: Correlation, panels: Panels, windows: list[Span]) -> Buffer:
     """Lay out [pixel][filter] with no gaps, as the gather tile reads B."""
     pitches = [panels.width * math.prod(w.length for w in windows[axis + 1 :]) for axis in range(4)]
     size = pitches[0] * windows[0].length + work.vectors.lanes
@@ -100,7 +98,7 @@ def _direct_boxes(work: Correlation, panels: Panels) -> Iterator[_Box]:
     extents = tuple(axis.target for axis in work.axes)
     for box in run_boxes(extents, _BOX_PIXELS, work.threads):
         pixels = math.prod(extents) / Split(extents, box).boxes
-        target = _gradient_buffer(work, panels, [Window(1, 0, size) for size in box])
+        target = _gradient_buffer(work, panels, [Span(1, 0, size) for size in box])
         per_panel = costs.products(
             panels.depth * work.taps, pixels, panels.tile, term_cycles(work, panels)
         )

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from opreg_numba._conv.common.correlation import Axis, Correlation
 from opreg_numba._conv.winograd.matrices import MAX_PRODUCTS, Matrices, matrices
-from opreg_numba._micro.buffers import Window, ceil_div
+from opreg_numba._micro.buffers import Span
+from opreg_numba._target.sizes import ceil_div
 
 # By the size of an element. These keep the largest error under 5e-5 of the largest output in
 # float32, and under 1e-12 in float64, with a margin of more than two.
@@ -54,14 +55,14 @@ class TiledAxis(NamedTuple):
         taps = len(self.kernel_taps[phase])
         return self.products - (taps < self.taps) if taps else 0
 
-    def source_window(self, units: int) -> Window:
+    def source_window(self, units: int) -> Span:
         last = (units * self.outputs + self.taps - 1) * self.interleave - 1
         scale = self.outputs * self.interleave * self.stride
-        return Window(scale, self.source_offset, last * self.stride + self.source_phases)
+        return Span(scale, self.source_offset, last * self.stride + self.source_phases)
 
-    def target_window(self, units: int) -> Window:
+    def target_window(self, units: int) -> Span:
         scale = self.outputs * self.interleave * self.target_phases
-        return Window(scale, self.target_offset, units * scale)
+        return Span(scale, self.target_offset, units * scale)
 
 
 @functools.lru_cache(maxsize=256)

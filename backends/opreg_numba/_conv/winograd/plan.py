@@ -6,18 +6,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opreg_numba._conv.common import costs
-from opreg_numba._conv.common.correlation import Correlation
+from opreg_numba._conv.common.correlation import Correlation, source_of, target_of
 from opreg_numba._conv.common.panels import group_chunks, packing_cycles, panels_of
 from opreg_numba._conv.common.plans import PanelPlan
 from opreg_numba._conv.winograd.axes import TiledAxis, tiled_axis
-from opreg_numba._micro.buffers import (
-    ceil_div,
-    interleaved,
-    off_the_same_sets,
-    source_of,
-    target_of,
-)
+from opreg_numba._micro.buffers import interleaved, off_the_same_sets
 from opreg_numba._runtime.boxes import Split, run_boxes, shares
+from opreg_numba._target.sizes import ceil_div
 
 _BOX_TILES = (1, 6, 12, 18, 24, 36, 50, 72, 144)
 

@@ -10,7 +10,7 @@ from opreg_numba._jit.ir import Index, Int, Pointer, Variable, Vector, Word, cal
 from opreg_numba._jit.records import Code, Size, Table
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.epilogue import limits
-from opreg_numba._target.cpu import Vectors
+from opreg_numba._target.types import Vectors
 
 _MAX_UNROLLED_VALUES = 16
 
@@ -73,7 +73,7 @@ def _transform(
     lanes = variant.vectors.lanes
     low, high = limits(where.activation, variant.vectors)
     # Zero times a value is NaN just when the value is not finite.
-    watch = [Variable(Vector.full(0, *variant.vectors)) for _ in range(2)]
+    watch = [Variable(Vector.full(0, variant.vectors)) for _ in range(2)]
     for tile in loop(tiles):
         reader = source + (where.source.start + where.source.tiles[tile])
         writer = target + (where.target.start + where.target.tiles[tile])
@@ -97,7 +97,7 @@ def _passes(
     variant: TransformVariant, load: Callable[[Index], Vector]
 ) -> Iterable[tuple[Index, Vector]]:
     """Yield each result with its index. Between the axes, the tile waits on the stack."""
-    itemsize, lanes = variant.vectors
+    element, lanes = variant.vectors.element, variant.vectors.lanes
     sizes = [len(matrix[0]) for matrix in variant.matrices]
     is_small = math.prod(max(len(m), len(m[0])) for m in variant.matrices) <= _MAX_UNROLLED_VALUES
 
@@ -107,7 +107,7 @@ def _passes(
     for axis, matrix in enumerate(variant.matrices):
         outer, inner = math.prod(sizes[:axis]), math.prod(sizes[axis + 1 :])
         is_last = axis == len(sizes) - 1
-        stack = Pointer.on_stack(outer * len(matrix) * inner * lanes, itemsize)
+        stack = Pointer.on_stack(outer * len(matrix) * inner * lanes, element)
         for before in each(outer):
             for after in each(inner):
                 line = [
