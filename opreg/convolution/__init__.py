@@ -1,4 +1,4 @@
-"""The convolution family, declared through the hook that any plugin's operator uses.
+"""The convolution operators, declared through the same hook as any plugin's operators.
 
 A backend's author needs one name from here: `Geometry.of(problem)`.
 """

@@ -1,4 +1,4 @@
-"""The hidden operators in which Adder's gradient is stated.
+"""Four unlisted operators that compute Adder's gradients, of any order.
 
 With s = sign(data - weight) for each tap of each window, Adder's derivative is the sum of
 s * (the change in the weight - the change in the data). The two tangent operators take one of those
@@ -9,10 +9,13 @@ is another of the four. For complex inputs s is conjugated, and the output's par
 from functools import partial
 
 from opreg import Input, Operator
+from opreg._builtin.operator import BuiltinOperator
+from opreg._spatial.params import KERNEL, LAYOUT
 from opreg.convolution import _params as p
+from opreg.convolution._chunking.plan import plan_chunks
 from opreg.convolution._facts import FACTS
-from opreg.convolution._gradient_inference import infer_derivative
 from opreg.convolution._gradients import adder_derivative_gradient
+from opreg.convolution._inference.backward import infer_derivative
 from opreg.convolution._rewrites import PAD_BY_MODE, PAD_EXPLICITLY, WIDEN_BY_BATCH
 from opreg.convolution._roles import ROLES
 
@@ -20,7 +23,7 @@ from opreg.convolution._roles import ROLES
 def _declare(name: str, doc: str) -> Operator:
     roles = ROLES[name]
     operand = next(iter(roles.inputs))
-    return Operator(
+    return BuiltinOperator(
         name,
         doc,
         [
@@ -28,11 +31,12 @@ def _declare(name: str, doc: str) -> Operator:
             Input("data", "Adder's data."),
             Input("weight", "Adder's weight."),
         ],
-        [p.KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP, p.LAYOUT, p.WORKSPACE],
+        [KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP, LAYOUT, p.WORKSPACE],
         partial(infer_derivative, roles),
         adder_derivative_gradient,
         facts=FACTS,
         rewrites=[WIDEN_BY_BATCH, PAD_EXPLICITLY, PAD_BY_MODE],
+        chunking=plan_chunks,
     )
 
 

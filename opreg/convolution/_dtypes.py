@@ -1,4 +1,4 @@
-"""The family's rule for dtypes."""
+"""The dtype of a convolution's output."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +11,7 @@ _INEXACT = ("float16", "bfloat16", "float32", "float64", "complex64", "complex12
 
 
 def is_narrow(problem: Problem) -> bool:
+    """Say whether the output is a 16-bit float, whose sums are made in float32."""
     return problem.output.dtype.name in ("float16", "bfloat16")
 
 

@@ -1,4 +1,4 @@
-"""What conditions can ask of a convolution, beside its parameters."""
+"""Sizes that a kernel's conditions can test beside the parameters, as in `when.rank(2)`."""
 
 from opreg import Problem
 from opreg.convolution._geometry import Geometry

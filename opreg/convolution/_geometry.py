@@ -1,14 +1,14 @@
-"""One record of the sizes of a convolution, whichever operator states it."""
+"""The sizes of a convolution, in one form for all the operators and both layouts."""
 
 import math
 from typing import NamedTuple
 
 from opreg import Problem
-from opreg.convolution._axes import dilated
+from opreg._spatial.axes import dilated
 
 
 class Geometry(NamedTuple):
-    """The forward convolution behind a problem, apart from its layout.
+    """The sizes of the forward convolution that a problem computes, or is a gradient of.
 
     It takes an image (batch, groups * channels, *image) and a weight (groups * filters, channels,
     *kernel) to a result (batch, groups * filters, *result). On each spatial axis, tap t of result

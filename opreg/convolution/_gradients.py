@@ -1,4 +1,7 @@
-"""The family's gradient rules. Each is stated in operators that have a rule themselves."""
+"""The convolutions' gradient rules.
+
+A rule calls only operators that have a rule themselves, so gradients of any order work.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +20,7 @@ _ADDER_TANGENT = {"image": "_AdderDataTangent", "weight": "_AdderWeightTangent"}
 
 
 def _window(problem: Problem) -> dict[str, Any]:
-    """Return the parameters of the forward convolution behind a problem."""
+    """Return the parameters of the forward convolution that the problem is or transposes."""
     params = problem.params
     if problem.operator == "Deconvolution":
         return {name: params[name] for name in _WINDOW} | {"pad": Geometry.of(problem).pad}
@@ -39,7 +42,7 @@ def _before_activation(context: GradientContext) -> Any:
 def _by_input(
     context: GradientContext, grad: Any, of_role: Callable[[Role], Any]
 ) -> dict[str, Any]:
-    """Collect the wanted gradients. That of the bias is the same sum for every operator."""
+    """Return the wanted gradients: `of_role` gives each, except the bias's, which is a sum."""
     problem, roles = context.problem, ROLES[context.problem.operator].inputs
     gradients = {name: of_role(roles[name]) for name in context.wrt if name != "bias"}
     if "bias" in context.wrt:
@@ -53,8 +56,9 @@ def _by_input(
 def product_gradient(context: GradientContext) -> dict[str, Any]:
     """The rule of every operator but Adder.
 
-    Each computes one of the image, the weight and the result from the other two. With the gradient
-    in the place of its output, the gradient of an input is the operator that computes that one.
+    Each operator computes one of the image, the weight and the result from the other two. To get
+    an input's gradient, put `grad` in the output's place, and call the operator that computes that
+    input. For example, Convolution's weight gets ConvolutionBackwardWeight(grad, data).
     """
     problem, call, xp = context.problem, context.call, context.xp
     grad, roles, window = _before_activation(context), ROLES[problem.operator], _window(problem)
@@ -89,7 +93,7 @@ def adder_gradient(context: GradientContext) -> dict[str, Any]:
 def adder_derivative_gradient(context: GradientContext) -> dict[str, Any]:
     """The rule of Adder's helpers, which are linear in their first input.
 
-    They see the data and the weight only through signs, whose gradient is zero.
+    They depend on the data and the weight only through sign(data - weight), whose gradient is 0.
     """
     (name, _), (_, data), (_, weight) = context.inputs.items()
     gradients: dict[str, Any] = dict.fromkeys(context.wrt)

@@ -1,15 +1,18 @@
-"""The declarations of the family's operators."""
+"""The declarations of the convolution operators."""
 
-from collections.abc import Callable
-from typing import Any
+from functools import partial
 
-from opreg import Input, Operator
-from opreg._problem import Array
+from opreg import Input
+from opreg._builtin.operator import BuiltinOperator
+from opreg._spatial.params import DILATE, KERNEL, LAYOUT
 from opreg.convolution import _params as p
+from opreg.convolution import _reference
+from opreg.convolution._cases import ConvolutionGuide
+from opreg.convolution._chunking.plan import plan_chunks
 from opreg.convolution._facts import FACTS
-from opreg.convolution._gradient_inference import infer_backward_data, infer_backward_weight
 from opreg.convolution._gradients import adder_gradient, product_gradient
-from opreg.convolution._inference import (
+from opreg.convolution._inference.backward import infer_backward_data, infer_backward_weight
+from opreg.convolution._inference.forward import (
     infer_convolution,
     infer_deconvolution,
     infer_group_convolution,
@@ -28,31 +31,28 @@ from opreg.convolution._rewrites import (
     WIDEN_BY_BATCH,
 )
 
-
-def _reference(name: str) -> Callable[..., Array]:
-    def compute(*arrays: Array, **params: Any) -> Array:
-        from opreg.testing import reference
-
-        result: Array = getattr(reference, name)(*arrays, **params)
-        return result
-
-    return compute
-
+_declare = partial(
+    BuiltinOperator,
+    facts=FACTS,
+    ignored=p.MXNET_ONLY,
+    case_guide=ConvolutionGuide,
+    chunking=plan_chunks,
+)
 
 _DATA = Input("data", "The images: (batch, channels, *spatial), with 1 to 6 spatial axes.")
 _WEIGHT = Input("weight", "The filters: (num_filter, channels / num_group, *kernel).")
 _BIAS = Input("bias", "One value per filter, added to its output.", optional=True)
 _GRAD = Input("grad", "The gradient of the convolution's output: (batch, num_filter, *spatial).")
 
-_LAYER = (p.LAYOUT, p.ACTIVATION, p.NO_BIAS, p.WORKSPACE)
-_CONVOLUTION_PARAMS = (p.KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP, *_LAYER)
+_LAYER = (LAYOUT, p.ACTIVATION, p.NO_BIAS, p.WORKSPACE)
+_CONVOLUTION_PARAMS = (KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP, *_LAYER)
 
-# Rewrites chain in the order listed. Widening leads, so that whatever the others sum is float32.
+# Rewrites chain in the order listed. Widening comes first, so that the others sum in float32.
 _PAD = (PAD_EXPLICITLY, PAD_BY_MODE)
 _REARRANGE = (TRANSPOSE_LAYOUT, SPLIT_GROUPS)
 _REWRITES = (WIDEN, *_PAD, *_REARRANGE)
 
-CONVOLUTION = Operator(
+CONVOLUTION = _declare(
     "Convolution",
     """Slide a bank of filters over a batch of signals, images or volumes.
 
@@ -76,13 +76,11 @@ CONVOLUTION = Operator(
     _CONVOLUTION_PARAMS,
     infer_convolution,
     gradient=product_gradient,
-    reference=_reference("convolution"),
-    facts=FACTS,
+    reference=_reference.convolution,
     rewrites=_REWRITES,
-    ignored=p.MXNET_ONLY,
 )
 
-GROUP_CONVOLUTION = Operator(
+GROUP_CONVOLUTION = _declare(
     "GroupConvolution",
     """Convolve groups of channels apart, with the groups in the weight's first axis.
 
@@ -102,16 +100,14 @@ GROUP_CONVOLUTION = Operator(
         Input("weight", "The filters: (groups, num_filter / groups, channels / groups, *kernel)."),
         _BIAS,
     ],
-    [p.KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP_BY_WEIGHT, *_LAYER],
+    [KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP_BY_WEIGHT, *_LAYER],
     infer_group_convolution,
     gradient=product_gradient,
-    reference=_reference("group_convolution"),
-    facts=FACTS,
+    reference=_reference.group_convolution,
     rewrites=[AS_CONVOLUTION],
-    ignored=p.MXNET_ONLY,
 )
 
-DECONVOLUTION = Operator(
+DECONVOLUTION = _declare(
     "Deconvolution",
     """Spread each input element over a window of the output: the transposed convolution.
 
@@ -131,18 +127,16 @@ DECONVOLUTION = Operator(
     """,
     [_DATA, Input("weight", "The filters: (channels, num_filter / num_group, *kernel)."), _BIAS],
     [
-        *(p.KERNEL, p.NUM_FILTER, p.TRANSPOSED_STRIDE, p.DILATE, p.TRANSPOSED_PAD, p.ADJ),
+        *(KERNEL, p.NUM_FILTER, p.TRANSPOSED_STRIDE, DILATE, p.TRANSPOSED_PAD, p.ADJ),
         *(p.TARGET_SHAPE, p.NUM_GROUP, *_LAYER),
     ],
     infer_deconvolution,
     gradient=product_gradient,
-    reference=_reference("deconvolution"),
-    facts=FACTS,
+    reference=_reference.deconvolution,
     rewrites=[WIDEN_BY_BATCH, IMAGE_BY_FORWARD, CROP_EXPLICITLY, *_REARRANGE],
-    ignored=p.MXNET_ONLY,
 )
 
-BACKWARD_DATA = Operator(
+BACKWARD_DATA = _declare(
     "ConvolutionBackwardData",
     """Carry the gradient of a convolution's output back to its data.
 
@@ -166,18 +160,16 @@ BACKWARD_DATA = Operator(
         ),
     ],
     [
-        *(p.DATA_SHAPE, p.KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP_OF_EITHER_WEIGHT),
-        *(p.LAYOUT, p.WORKSPACE),
+        *(p.DATA_SHAPE, KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP_OF_EITHER_WEIGHT),
+        *(LAYOUT, p.WORKSPACE),
     ],
     infer_backward_data,
     gradient=product_gradient,
-    reference=_reference("convolution_backward_data"),
-    facts=FACTS,
+    reference=_reference.convolution_backward_data,
     rewrites=[FLATTEN_GROUPS, WIDEN_BY_BATCH, *_PAD, IMAGE_BY_FORWARD, *_REARRANGE],
-    ignored=p.MXNET_ONLY,
 )
 
-BACKWARD_WEIGHT = Operator(
+BACKWARD_WEIGHT = _declare(
     "ConvolutionBackwardWeight",
     """Carry the gradient of a convolution's output back to its weight.
 
@@ -195,16 +187,14 @@ BACKWARD_WEIGHT = Operator(
     array([[[31., 42.]]])
     """,
     [_GRAD, _DATA],
-    [p.WANTED_KERNEL, p.NUM_FILTER_BY_GRAD, *p.WINDOW, p.NUM_GROUP, p.LAYOUT, p.WORKSPACE],
+    [p.WANTED_KERNEL, p.NUM_FILTER_BY_GRAD, *p.WINDOW, p.NUM_GROUP, LAYOUT, p.WORKSPACE],
     infer_backward_weight,
     gradient=product_gradient,
-    reference=_reference("convolution_backward_weight"),
-    facts=FACTS,
+    reference=_reference.convolution_backward_weight,
     rewrites=[WIDEN_BY_BATCH, *_PAD, WEIGHT_BY_FORWARD, *_REARRANGE],
-    ignored=p.MXNET_ONLY,
 )
 
-ADDER = Operator(
+ADDER = _declare(
     "Adder",
     """Slide a bank of filters over the data, and score each window by its negative L1 distance.
 
@@ -225,10 +215,8 @@ ADDER = Operator(
     _CONVOLUTION_PARAMS,
     infer_convolution,
     gradient=adder_gradient,
-    reference=_reference("adder"),
-    facts=FACTS,
+    reference=_reference.adder,
     rewrites=_REWRITES,
-    ignored=p.MXNET_ONLY,
 )
 
 OPERATORS = (CONVOLUTION, GROUP_CONVOLUTION, DECONVOLUTION, BACKWARD_DATA, BACKWARD_WEIGHT, ADDER)

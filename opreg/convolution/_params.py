@@ -1,34 +1,16 @@
-"""The parameters that the family shares."""
+"""The convolutions' parameters.
+
+A parser's docstring is the type that the operator's docs show for its parameter.
+"""
 
 from dataclasses import replace
 from typing import Any
 
 from opreg import Param, ParamError
-from opreg._errors import brief, suggestion
+from opreg._errors import brief
+from opreg._spatial.params import DILATE, KERNEL, PAD, STRIDE
+from opreg._spatial.params import Layout as Layout  # Release 0.1's pickles look for it here.
 from opreg.activation import ACTIVATIONS
-
-_PAD_WORDS: dict[str, int | str] = {
-    "valid": 0,
-    "same": "same_upper",
-    "same_upper": "same_upper",
-    "same_lower": "same_lower",
-}
-
-
-def _pad(value: Any) -> Any:
-    """int, tuple of int, tuple of (int, int) or {'valid', 'same', 'same_upper', 'same_lower'}."""
-    if isinstance(value, str):
-        if value not in _PAD_WORDS:
-            raise ParamError(f"cannot be {brief(value)}; {suggestion(value, _PAD_WORDS)}")
-        return _PAD_WORDS[value]
-    axes = value if isinstance(value, tuple) else (value,)
-    pairs = tuple(axis if isinstance(axis, tuple) else (axis, axis) for axis in axes)
-    if any(len(pair) != 2 or any(type(side) is not int for side in pair) for pair in pairs):
-        raise ParamError(
-            "must be an integer, one per axis, a (before, after) pair per axis, 'valid' or 'same', "
-            f"got {brief(value)}"
-        )
-    return value
 
 
 def _target_shape(value: Any) -> Any:
@@ -49,56 +31,11 @@ def _data_shape(value: Any) -> tuple[int | None, ...]:
     return sizes
 
 
-class Layout(str):
-    """ "channels_first" or "channels_last", which remembers the rank of a spelling like NCHW."""
-
-    spelling: str
-    rank: int | None
-
-
-_LAYOUTS = {
-    "channels_first": ("channels_first", None),
-    "channels_last": ("channels_last", None),
-    "NCW": ("channels_first", 1),
-    "NCHW": ("channels_first", 2),
-    "NCDHW": ("channels_first", 3),
-    "NWC": ("channels_last", 1),
-    "NHWC": ("channels_last", 2),
-    "NDHWC": ("channels_last", 3),
-}
-
-
-def _layout(value: Any) -> Layout:
-    """{'channels_first', 'channels_last', 'NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'}."""
-    for spelling, (name, rank) in _LAYOUTS.items():
-        if isinstance(value, str) and value == spelling.lower():
-            layout = Layout(name)
-            layout.spelling, layout.rank = spelling, rank
-            return layout
-    raise ParamError(f"cannot be {brief(value)}; {suggestion(value, _LAYOUTS)}")
-
-
-KERNEL = Param(
-    "kernel",
-    tuple,
-    "The kernel's spatial size. It is taken from the weight when absent, or where an axis is -1, "
-    "and checked against the weight when given.",
-    minimum=-1,
-)
 NUM_FILTER = Param(
     "num_filter",
     int,
     "The number of filters. It is taken from the weight when absent, and checked when given.",
     minimum=0,
-)
-STRIDE = Param("stride", tuple, "The step from one window to the next.", default=1, minimum=1)
-DILATE = Param(
-    "dilate",
-    tuple,
-    "The step from one tap of the kernel to the next.",
-    default=1,
-    aliases=("dilation",),
-    minimum=1,
 )
 DATA_DILATE = Param(
     "data_dilate",
@@ -107,15 +44,6 @@ DATA_DILATE = Param(
     default=1,
     minimum=1,
     opt_in=True,
-)
-PAD = Param(
-    "pad",
-    _pad,
-    "What is added before and after each spatial axis. A negative pad crops, after the other side "
-    "has been padded. 'same' gives ceil(size / stride) outputs, and puts an odd unit last, as "
-    "'same_upper' does; 'same_lower' puts it first.",
-    default=0,
-    aliases=("padding",),
 )
 PAD_MODE = Param(
     "pad_mode",
@@ -134,13 +62,6 @@ NUM_GROUP = Param(
     default=1,
     aliases=("groups",),
     minimum=0,
-)
-LAYOUT = Param(
-    "layout",
-    _layout,
-    "Channels-last moves the channel axis of the data, the weight and the output to the end.",
-    default="channels_first",
-    opt_in=True,
 )
 ACTIVATION = Param(
     "activation",

@@ -1,4 +1,8 @@
-"""Which array of the forward convolution each operator's inputs and output are shaped like."""
+"""Relates each operator's arrays to those of the forward convolution.
+
+A forward convolution takes an image and a weight to a result. An array's role is the one of those
+three whose shape it has: a Deconvolution's data has the role "result", and its output "image".
+"""
 
 from typing import Literal, NamedTuple
 
@@ -6,7 +10,7 @@ Role = Literal["image", "weight", "result"]
 
 
 class Roles(NamedTuple):
-    """A bias has no role, and is left out of `inputs`."""
+    """The roles of an operator's inputs, by name, and of its output. A bias has none."""
 
     inputs: dict[str, Role]
     output: Role

@@ -1,4 +1,4 @@
-"""One call to test, and how a kernel stands with it."""
+"""One call to test, and whether a kernel can run it."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -28,8 +28,8 @@ class Case:
         """Infer the call, filling in the inputs that are left out, or raise `OpregError`."""
         specs = {name: TensorSpec(shape, self.dtype) for name, shape in self.shapes.items()}
         declared = _registry.current().operator(self.operator)
-        chosen = Settings(None, self.accuracy, self.num_threads)
-        return make_problem(declared, specs, self.params, chosen, constants)
+        settings = Settings(None, self.accuracy, self.num_threads)
+        return make_problem(declared, specs, self.params, settings, constants)
 
     @cached_property
     def problem(self) -> Problem:
@@ -37,7 +37,7 @@ class Case:
 
 
 def objections(kernel: Kernel, problem: Problem) -> list[Callable[[], str]]:
-    """Return a function that words each requirement which the problem, as it is, does not meet."""
+    """For each requirement that the problem does not meet, return a function that says why."""
     return list(Dispatch(_registry.current(), problem).unmet_requirements(kernel, problem))
 
 

@@ -1,4 +1,4 @@
-"""The rules that a kernel is held to on one case."""
+"""The checks that a kernel must pass on one case."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ from opreg._dispatch.inference import as_kernels_see
 from opreg._problem import Array
 from opreg._tuning.precision import tolerance, widened
 from opreg.testing._case import Case, can_run
-from opreg.testing._family import FAMILY, space_of, terms
+from opreg.testing._guided_space import space_of
 from opreg.testing._operands import ODD_FORMS, Arrays, expected, operands
 
 _MAX_SHOWN = 24
@@ -38,9 +38,10 @@ class _Trial:
 
     def __init__(self, kernel: opreg.Kernel, case: Case, seed: int) -> None:
         self._kernel, self._case = kernel, case
+        self._space = space_of(_registry.current().operator(case.operator))
         self._random = np.random.default_rng(seed)
         self._arrays = operands(case, self._random)
-        self._result: Array = np.empty(0)  # of `values`, which runs first
+        self._result: Array = np.empty(0)  # set by `values`, which runs first
 
     def _invoke(self, arrays: Arrays, **options: Any) -> Array:
         case, before = self._case, {name: array.tobytes() for name, array in arrays.items()}
@@ -52,21 +53,19 @@ class _Trial:
         return result
 
     def _slots(self) -> tuple[str, ...]:
-        return _registry.current().operator(self._case.operator)._input_names
+        return self._space.operator._input_names
 
     def _allowed_error(self, case: Case, arrays: Arrays, want: Array, is_whole: bool) -> float:
         dtype = case.problem.output.dtype
         if dtype.kind in "biu":
             return 0
-        least = 1.0
-        if case.operator in FAMILY:
-            takes_roots = case.operator == "Adder" and dtype.kind == "c"
-            if is_whole and not self._kernel.transform and not takes_roots:
-                return 0
-            # A few outputs may all be small by chance: this is the size of a typical one.
-            least = math.sqrt(terms(case) or 1)
-            if case.params.get("activation"):
-                want = expected(case, arrays, activation=None)
+        expectations = self._space.expectations(case)
+        if is_whole and expectations.is_exact and not self._kernel.transform:
+            return 0
+        if expectations.without_activation:
+            want = expected(case, arrays, **expectations.without_activation)
+        # The outputs may all be small by chance, so the scale is at least that of a typical sum.
+        least = math.sqrt(expectations.terms or 1)
         largest = np.abs(want[np.isfinite(want)]).max(initial=least)
         return float(largest * tolerance(dtype, roundings=1))
 
@@ -137,14 +136,14 @@ class _Trial:
                 self._judge(got, {free: data} | held[index], what, case=size)
 
     def _resized(self, free: str) -> Iterator[Case]:
+        """Yield valid cases in which the input `free`, which is not bound, has another shape."""
         case, shape = self._case, self._case.shapes[free]
-        space = space_of(_registry.current().operator(case.operator))
         for axis in reversed(range(len(shape))):
             grown = (*shape[:axis], shape[axis] + (5 if axis else 1), *shape[axis + 1 :])
             other = replace(case, shapes=case.shapes | {free: grown})
             if axis in (0, max(len(shape) - 2, 1)) or len(shape) == 3:
                 with suppress(opreg.OpregError):
-                    space.vet(other)
+                    self._space.try_reference(other)
                     if other.problem.inputs.keys() == case.shapes.keys():
                         yield other
 
@@ -180,24 +179,21 @@ class _Trial:
         case = self._case
         if case.problem.output.dtype.kind in "biu" or not case.shapes:
             return
-        if case.operator not in FAMILY:
-            first = next(iter(case.shapes))
-            arrays = self._spoilt(first, np.nan)
-            self._judge(self._invoke(arrays), arrays, f"with nan in {first}")
-            return
-        data = "data" if "data" in case.shapes else "grad"
-        is_activated = bool(case.params.get("activation"))
-        for value in (np.nan,) if is_activated else (np.nan, np.inf):
-            arrays = self._spoilt(data, value)
-            self._judge(self._invoke(arrays), arrays, f"with {value} in {data}")
-        if "weight" in case.shapes and case.operator != "Adder":
-            arrays = self._spoilt("weight", np.nan)
-            marks = {data: np.ones(case.shapes[data]), "weight": np.isnan(arrays["weight"]) * 1.0}
-            meets_data = expected(case, marks, activation=None) != 0
+        expectations = self._space.expectations(case)
+        for name, value in expectations.non_finite or [(next(iter(case.shapes)), np.nan)]:
+            arrays = self._with_one_element(name, value)
+            self._judge(self._invoke(arrays), arrays, f"with {value} in {name}")
+        if expectations.factors:
+            data, weight = expectations.factors
+            arrays = self._with_one_element(weight, np.nan)
+            marks = {data: np.ones(case.shapes[data]), weight: np.isnan(arrays[weight]) * 1.0}
+            meets_data = expected(case, marks, **expectations.without_activation) != 0
             if np.isfinite(self._invoke(arrays)[meets_data]).any():
-                raise _MismatchError("a nan in weight is missing from outputs where it meets data")
+                raise _MismatchError(
+                    f"a nan in {weight} is missing from outputs where it meets data"
+                )
 
-    def _spoilt(self, name: str, value: float) -> Arrays:
+    def _with_one_element(self, name: str, value: float) -> Arrays:
         array = self._arrays[name].copy()
         if array.size:
             array.flat[self._random.integers(array.size)] = value
@@ -229,6 +225,7 @@ _CHECKS: dict[str, Callable[[_Trial], None]] = {
     "odd arrays": _Trial.odd_arrays,
     "threads": _Trial.threads,
 }
+# The last check of a quick run, and of a full one.
 QUICK, ALL = "out=", "threads"
 
 

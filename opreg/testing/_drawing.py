@@ -1,17 +1,17 @@
-"""Draws cases for one kernel, on both sides of its conditions."""
+"""Draws cases for one kernel: some that meet its conditions, and some that just miss them."""
 
 import math
 from collections.abc import Iterator
 from random import Random
 from typing import Any
 
+from opreg._builtin.cases import Knobs
 from opreg._declare.conditions import OneOf
 from opreg._declare.kernel import Kernel
-from opreg._declare.params import leaves
 from opreg._errors import OpregError
 from opreg.testing._case import Case, objections
 from opreg.testing._shrinking import shrink
-from opreg.testing._space import Knobs, Space
+from opreg.testing._space import Space
 from opreg.testing._variety import most_varied
 
 _RESTARTS, _STEPS = 300, 12
@@ -30,12 +30,15 @@ def _neighbours(value: Any) -> Iterator[Any]:
 
 
 class Drawer:
-    """Finds one case that the kernel takes as it is, and walks from there to the others."""
+    """Finds one case that meets the kernel's conditions, and varies it one knob at a time.
+
+    A case is inside if it meets the conditions without a rewrite.
+    """
 
     def __init__(self, kernel: Kernel, space: Space, seed: int) -> None:
         self._kernel, self._space = kernel, space
         self._random = Random(f"{seed} {kernel.operator} {kernel.name}")
-        self._allowance = 1.0
+        self._allowance = 1.0  # the highest `Space.cost` that a case may have
         self._last_refusal = ""
         self._named: list[Knobs] = []  # the values that the conditions name
         self._beside: list[Knobs] = []  # and the values next to those
@@ -45,6 +48,7 @@ class Drawer:
                 self._read(test)
 
     def _read(self, test: OneOf) -> None:
+        """Note the values that one test of a condition names, and their neighbours."""
         space = self._space
         name, values = test.resolve(space.operator)
         limits = [x for x in (test.minimum, test.maximum) if x is not None and math.isfinite(x)]
@@ -53,19 +57,17 @@ class Drawer:
         if name in space.knobs and not beside:
             beside = list(space.knobs[name].values)
         beside = [value for value in dict.fromkeys(beside) if value not in named]
-        if name == "rank":
-            beside = [value for value in beside if min(leaves(value)) > 0]
         self._named += filter(None, (space.setting(name, value) for value in named))
         self._beside += filter(None, (space.setting(name, value) for value in beside))
 
-    def case(self, knobs: Knobs, vets: bool = True) -> Case | None:
+    def case(self, knobs: Knobs, tries_reference: bool = True) -> Case | None:
         """Return the case, if it is a valid call that is quick enough to check."""
         try:
             case = self._space.build(knobs)
             if self._space.cost(case) > self._allowance:
                 return None
-            if vets:
-                self._space.vet(case)
+            if tries_reference:
+                self._space.try_reference(case)
         except OpregError as error:
             self._last_refusal = str(error)
             return None
@@ -74,11 +76,13 @@ class Drawer:
     def is_inside(self, knobs: Knobs) -> bool:
         return self._distance(knobs) == 0
 
-    def _distance(self, knobs: Knobs, vets: bool = True) -> float:
-        case = self.case(knobs, vets)
+    def _distance(self, knobs: Knobs, tries_reference: bool = True) -> float:
+        """Count the conditions that the case does not meet. An invalid call is infinitely far."""
+        case = self.case(knobs, tries_reference)
         return len(objections(self._kernel, case.problem)) if case else math.inf
 
     def _redrawn(self, knobs: Knobs, name: str, plainness: float) -> Knobs:
+        """Draw one knob again. `plainness` is the chance that it gets its simplest value."""
         named = [setting for setting in self._named if name in setting]
         if named and self._random.random() < 0.4:
             return knobs | self._random.choice(named)
@@ -87,6 +91,7 @@ class Drawer:
         return knobs | {name: self._space.draw(self._random, name, knobs)}
 
     def _first(self) -> Knobs:
+        """Search for a case that is inside, allowing slower ones as the search goes on."""
         random, names = self._random, list(self._space.knobs)
         nearest: tuple[float, Knobs] = (math.inf, {})
         for restart in range(_RESTARTS):
@@ -110,12 +115,12 @@ class Drawer:
             raise NoCaseError(f"the nearest was {case.problem}, where the kernel {reasons}")
         raise NoCaseError(f"no call was valid; the last was refused: {self._last_refusal}")
 
-    def _walk(self, knobs: Knobs, vets: bool) -> Knobs:
+    def _walk(self, knobs: Knobs, tries_reference: bool) -> Knobs:
         """Draw every knob again, keeping each change that the kernel takes."""
         names = list(knobs) * self._space.passes
         for name in self._random.sample(names, len(names)):
             step = self._redrawn(knobs, name, plainness=0.1)
-            distance = 0 if step == knobs else self._distance(step, vets)
+            distance = 0 if step == knobs else self._distance(step, tries_reference)
             if distance == 0:
                 knobs = step
             elif distance < math.inf:
@@ -134,18 +139,18 @@ class Drawer:
             self._allowance *= 2
         pool = []
         for index in range(count * space.surplus):
-            # Starting small again gives other knobs their turn at being large.
+            # The cost limit lets only a few knobs be large. A restart lets other ones be.
             start = smallest if index % 2 else knobs
-            knobs = self._walk(start, vets=False)
+            knobs = self._walk(start, tries_reference=False)
             if not (case := self.case(knobs)):
-                knobs = self._walk(start, vets=True)
+                knobs = self._walk(start, tries_reference=True)
                 case = self.case(knobs)
             assert case is not None
             pool.append((knobs, case.problem))
         inside = most_varied(pool, count)
         boundaries = [smallest]
         edges = [{name: value} for name, value in space.edges]
-        # What is only beside a named value comes last, since it seldom reaches the kernel.
+        # The neighbours of named values come last, since the kernel usually refuses them.
         for setting in (*edges, *self._named, *self._beside):
             bases = (*random.sample(inside, count), smallest)
             moved = [base | setting for base in bases]

@@ -1,9 +1,10 @@
-"""Holds a backend's kernels to their operators' references."""
+"""Checks a backend's kernels against their operators' references."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opreg import _registry
+from opreg._builtin.cases import Knobs
 from opreg._declare.kernel import Kernel
 from opreg._declare.params import Param
 from opreg._errors import NoKernelError, ParamError, PluginError, brief, naming, suggestion
@@ -11,10 +12,9 @@ from opreg._problem import as_dtype
 from opreg.testing._case import Case, can_run, objections
 from opreg.testing._checks import ALL, QUICK, Fault, find_fault
 from opreg.testing._drawing import Drawer, NoCaseError
-from opreg.testing._family import space_of
+from opreg.testing._guided_space import space_of
 from opreg.testing._report import Failure, Outcome, snippet, summary
 from opreg.testing._shrinking import shrink
-from opreg.testing._space import Knobs
 
 _CASES_IN_ALL, _FEWEST_CASES, _MOST_CASES = 280, 6, 16
 _DRAWS = 3
@@ -50,11 +50,12 @@ def cases_each(cases: int | None, kernels: list[Kernel]) -> int:
 
 
 def _shrunk(kernel: Kernel, drawer: Drawer, knobs: Knobs, fault: Fault, seed: int) -> Failure:
+    """Simplify a failing case for as long as it still fails, and report what is left."""
     simplest = space_of(_registry.current().operator(kernel.operator)).simplest()
     is_native, failing_seed = drawer.is_inside(knobs), seed
 
-    def reached(candidate: Knobs) -> Case | None:
-        # A fault of the kernel's own is not traded for one that involves rewrites.
+    def runnable(candidate: Knobs) -> Case | None:
+        # If the failing case needed no rewrite, the smaller one must need none either.
         case = drawer.case(candidate)
         if case is None or (is_native and objections(kernel, case.problem)):
             return None
@@ -62,7 +63,7 @@ def _shrunk(kernel: Kernel, drawer: Drawer, knobs: Knobs, fault: Fault, seed: in
 
     def fails(candidate: Knobs) -> bool:
         nonlocal fault, failing_seed
-        case = reached(candidate)
+        case = runnable(candidate)
         # On one draw of data, a tiny case can come out right by chance.
         for other in range(seed, seed + _DRAWS):
             found = case and find_fault(kernel, case, other, fault.check)
@@ -75,7 +76,7 @@ def _shrunk(kernel: Kernel, drawer: Drawer, knobs: Knobs, fault: Fault, seed: in
     matters = {
         name: value
         for name, value in knobs.items()
-        if value != simplest[name] and reached(knobs | {name: simplest[name]})
+        if value != simplest[name] and runnable(knobs | {name: simplest[name]})
     }
     case = drawer.case(knobs)
     assert case is not None
@@ -114,7 +115,9 @@ def examine(kernel: Kernel, seed: int, cases: int) -> Outcome:
 def check(
     backend: str, *, operator: str | None = None, seed: int = 0, cases: int | None = None
 ) -> None:
-    """Hold a backend, or one kernel, to the reference and to the rules of a call.
+    """Check that a backend, or one kernel, gives the reference's results and behaves well.
+
+    It must not write to its inputs, for example, and must work from several threads at once.
 
     Args:
         backend: The name of a backend or of a kernel.

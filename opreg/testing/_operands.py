@@ -1,4 +1,4 @@
-"""Data for a case, and what the reference makes of it."""
+"""Random inputs for a case, and the reference's result for them."""
 
 from typing import Any
 
@@ -61,6 +61,7 @@ def _big_endian(array: Array) -> Array:
     return array.astype(array.dtype.newbyteorder(">")) if array.dtype.kind in "iufc" else array
 
 
+# Ways to store an array that a kernel may not expect. Only "broadcast" changes the values.
 ODD_FORMS = {
     "strided": _strided,
     "reversed": lambda array: np.flip(np.flip(array).copy()),

@@ -9,9 +9,11 @@ from opreg.testing._case import Case
 
 @dataclass(frozen=True)
 class Failure:
-    """Attributes:
-    matters: What the smallest case cannot do without and still fail.
-    snippet: Python that fails in the same way. Empty if there is no case to run.
+    """The first check that a kernel failed, on the smallest case that was found.
+
+    Attributes:
+        matters: The knobs that the failure depends on: with any at its simplest, the case passes.
+        snippet: Python that fails in the same way. Empty if there is no case to run.
     """
 
     check: str

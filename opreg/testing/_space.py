@@ -1,7 +1,6 @@
 """The cases of any operator, drawn from its declaration alone.
 
-A case is built from knobs: named values that can be drawn, and shrunk, one at a time. A knob has
-the name by which `when` tests it, so a kernel's conditions say which values to try.
+A space is the set of calls that can be tried. `opreg._builtin.cases` explains its knobs.
 """
 
 import math
@@ -9,37 +8,23 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from opreg._builtin.cases import SIZES, Expectations, Knob, Knobs, per_axis
 from opreg._declare.operator import Operator
 from opreg._declare.params import Param
 from opreg._errors import OpregError, ParamError, ShapeError
 from opreg.testing._case import Case
 from opreg.testing._operands import expected, operands
 
-Knobs = dict[str, Any]
-
-SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 23, 33, 67)
 _ELEMENTS, _MAX_AXES = 20_000, 5
 _ALIKE = "alike"
 
 
-class Knob(NamedTuple):
-    """The values worth trying, from the simplest on."""
-
-    values: Sequence[Any]
-    is_per_axis: bool = False
-
-
-def per_axis(value: Any, rank: int) -> tuple[Any, ...]:
-    """Repeat or cut a value to one item for each axis."""
-    items = value if isinstance(value, tuple) else (value,)
-    return tuple(items[axis % len(items)] for axis in range(rank))
-
-
 def _knob_of(param: Param) -> Knob:
+    """Return the default, and some values of the parameter's type that it accepts."""
     pools: dict[Any, Sequence[Any]] = {
         bool: (False, True),
         float: (1.0, 0.0, 0.5, 2.0, -1.5),
@@ -63,8 +48,8 @@ class Space:
 
     Attributes:
         edges: Values that deserve a case of their own, whatever the kernel.
-        passes: How often each knob is drawn between two cases. Blind draws are often refused.
-        surplus: How many cases are drawn for each one kept. Blind draws are often trivial.
+        passes: How often each knob is drawn between two cases. A random call is often invalid.
+        surplus: How many cases are drawn for each one kept. A random call is often trivial.
     """
 
     passes, surplus = 3, 10
@@ -80,10 +65,11 @@ class Space:
         self.knobs |= self._own_knobs()
 
     def _own_knobs(self) -> dict[str, Knob]:
-        # The space in a name keeps it apart from the parameters.
+        # These names contain a space, so that no parameter can have them.
         knobs = {"data axes": Knob((1, 2, 3, 4, 4, _MAX_AXES)), "data size": Knob(SIZES)}
         for declared in self.operator.inputs[1:]:
-            # A number stands for that axis of the first input, or if negative for a size.
+            # None leaves the shape to `infer`. 2 means the size of the first input's axis 2, and
+            # -3 means the size 3.
             knobs[f"{declared.name} shape"] = Knob((None, _ALIKE, 0, 1, 2, 3, -1, -3), True)
         return knobs | {param.name: _knob_of(param) for param in self.operator.params}
 
@@ -144,7 +130,10 @@ class Space:
         shapes = (*case.shapes.values(), case.problem.output.shape)
         return float(max(map(math.prod, shapes)) / _ELEMENTS)
 
-    def vet(self, case: Case) -> None:
+    def expectations(self, case: Case) -> Expectations:
+        return Expectations()
+
+    def try_reference(self, case: Case) -> None:
         """Raise `OpregError` for a call that `infer` let through but the reference cannot take."""
         try:
             shape = expected(case, operands(case, np.random.default_rng(0))).shape

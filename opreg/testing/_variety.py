@@ -3,9 +3,9 @@
 from itertools import combinations
 from typing import Any
 
+from opreg._builtin.cases import Knobs
 from opreg._declare.params import leaves
 from opreg._problem import Problem
-from opreg.testing._space import Knobs
 
 _VECTOR = 16
 
@@ -19,7 +19,7 @@ def _kind(value: Any) -> Any:
 
 
 def _traits(problem: Problem) -> set[Any]:
-    """Describe the normalised problem, in which a parameter that has no effect does not show."""
+    """Return the pairs of traits, such as its dtype and its kind of stride, that a problem has."""
     shape = problem.output.shape
     traits = [(name, _kind(value)) for name, value in problem.params.items()]
     traits += [("dtype", problem.output.dtype), ("inputs", tuple(problem.inputs))]
@@ -29,12 +29,12 @@ def _traits(problem: Problem) -> set[Any]:
 
 
 def most_varied(pool: list[tuple[Knobs, Problem]], count: int) -> list[Knobs]:
-    """Take each time the case with the most pairs of traits that are not covered yet."""
+    """Pick `count` cases, each time the one that has the most pairs of traits not seen yet."""
     left = [(knobs, _traits(problem)) for knobs, problem in pool]
-    chosen: list[Knobs] = []
+    picked: list[Knobs] = []
     covered: set[Any] = set()
-    while left and len(chosen) < count:
+    while left and len(picked) < count:
         knobs, traits = left.pop(max(range(len(left)), key=lambda i: len(left[i][1] - covered)))
-        chosen.append(knobs)
+        picked.append(knobs)
         covered |= traits
-    return chosen
+    return picked

@@ -14,8 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import opreg
+from opreg._spatial.windows import window
 from opreg.convolution._geometry import Geometry
-from opreg.convolution._windows import window
 from opreg.testing import reference
 
 WORKSPACE_MB = 1

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator
 
 from opreg._problem import Array
-from opreg.convolution._axes import dilated
+from opreg._spatial.axes import dilated
 from opreg.convolution._geometry import Geometry
 
 

@@ -11,9 +11,9 @@ import numpy as np
 import opreg
 from opreg import Op, Problem, Rewrite, TensorSpec
 from opreg._problem import Array
-from opreg.convolution._axes import dilated
+from opreg._spatial.axes import dilated
+from opreg._spatial.shapes import Parts
 from opreg.convolution._geometry import Geometry
-from opreg.convolution._parts import Parts
 from opreg.convolution._rewrites.adapter import Adapter, activated
 from opreg.convolution._rewrites.padded_copy import fill_padded
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from opreg._problem import Array
-from opreg.convolution._axes import dilated
+from opreg._spatial.axes import dilated
 from opreg.convolution._geometry import Geometry
 
 # The elements gathered at once, so that they and their indices are small beside any workspace.

@@ -8,9 +8,9 @@ import numpy as np
 import opreg
 from opreg import Problem, Rewrite, TensorSpec
 from opreg._problem import Array
+from opreg._spatial.shapes import Parts
 from opreg.convolution._dtypes import is_narrow
 from opreg.convolution._geometry import Geometry
-from opreg.convolution._parts import Parts
 from opreg.convolution._rewrites.adapter import Adapter
 from opreg.convolution._rewrites.folding import fold
 from opreg.convolution._rewrites.padded_copy import fill_padded, is_mostly_unread, padded_size

@@ -7,7 +7,7 @@ import numpy as np
 import opreg
 from opreg import Problem, Rewrite, TensorSpec
 from opreg._problem import Array
-from opreg.convolution._parts import Parts
+from opreg._spatial.shapes import Parts
 from opreg.convolution._rewrites.adapter import Copying
 
 

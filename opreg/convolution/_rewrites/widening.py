@@ -14,12 +14,12 @@ import numpy as np
 import opreg
 from opreg import Op, Problem, Rewrite, TensorSpec
 from opreg._problem import Array
+from opreg._spatial.shapes import Parts
+from opreg._spatial.windows import window, window_length
 from opreg.convolution._dtypes import is_narrow
 from opreg.convolution._geometry import Geometry
-from opreg.convolution._parts import Parts
 from opreg.convolution._rewrites.adapter import Adapter
 from opreg.convolution._rewrites.padded_copy import fill_padded
-from opreg.convolution._windows import window, window_length
 
 WIDE = np.dtype(np.float32)
 MB = 2**20

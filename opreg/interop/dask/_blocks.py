@@ -1,4 +1,4 @@
-"""Takes inputs as Dask arrays, and finds the blocks that hold a part of one."""
+"""Turns inputs into Dask arrays, and finds which of their blocks hold the selected elements."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -11,10 +11,11 @@ import numpy as np
 from dask.array.utils import meta_from_array
 
 from opreg import DTypeError, ShapeError
-from opreg.convolution._reach import Copy, Part
+from opreg._builtin.chunking import Copy, Selection
 
 
 def check(name: str, array: Any) -> None:
+    """Refuse a Dask array whose shape is unknown, or whose chunks are not plain NumPy arrays."""
     if any(map(math.isnan, array.shape)):
         raise ShapeError(
             f"{name} has unknown chunk sizes, so its shape is {array.shape}; "
@@ -42,7 +43,14 @@ def as_blocks(array: Any) -> Any:
 
 
 class Piece(NamedTuple):
-    """A box within one block, and the places in a window that it fills."""
+    """What one block contributes to an input of a small call.
+
+    Attributes:
+        block: The block's key in the graph.
+        box: The range that is taken from the block on each axis.
+        places: Where that goes in the input.
+        is_whole: Whether the box is the whole block.
+    """
 
     block: tuple[Any, ...]
     box: tuple[range, ...]
@@ -57,8 +65,8 @@ class Grid:
         self._name, self._chunks = array.name, array.chunks
         self._edges = [[0, *accumulate(sizes)] for sizes in array.chunks]
 
-    def pieces(self, parts: Sequence[Part]) -> Iterator[Piece]:
-        for found in product(*map(_by_block, parts, self._edges)):
+    def pieces(self, selections: Sequence[Selection]) -> Iterator[Piece]:
+        for found in product(*map(_by_block, selections, self._edges)):
             index = tuple(at for at, _ in found)
             box = tuple(copy.source for _, copy in found)
             places = tuple(copy.places for _, copy in found)
@@ -67,8 +75,8 @@ class Grid:
             yield Piece((self._name, *index), box, places, is_whole)
 
 
-def _by_block(part: Part, edges: list[int]) -> Iterator[tuple[int, Copy]]:
-    for copy in part.copies:
+def _by_block(selection: Selection, edges: list[int]) -> Iterator[tuple[int, Copy]]:
+    for copy in selection.copies:
         first = bisect_right(edges, copy.source.start) - 1
         for at in range(first, bisect_left(edges, copy.source.stop)):
             yield at, copy.within(range(edges[at], edges[at + 1]))

@@ -10,24 +10,25 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
-from opreg import ForeignCall
-from opreg.convolution._dtypes import is_narrow
-from opreg.convolution._reach import Part
-from opreg.convolution._roles import ROLES
-from opreg.convolution._tiling import Tile, Tiling
+from opreg import ForeignCall, _registry
+from opreg._builtin.chunking import ChunkingRule, ChunkPlan, OutputChunk, Selection
+from opreg._builtin.operator import BuiltinOperator
 from opreg.interop.dask import _tasks
 from opreg.interop.dask._blocks import Grid, Piece, as_blocks
 
 _Key = tuple[Any, ...]
-_Reads = Mapping[str, Sequence[Part]]
+_Reads = Mapping[str, Sequence[Selection]]
 
 # The partial sums that one task adds. Each may be as large as a chunk.
 _FAN_IN = 4
 
 
 def invoke_lazily(call: ForeignCall) -> Any:
-    graph = _Graph(call)
-    return as_blocks(graph.tiled()) if call.problem.operator in ROLES else graph.whole()
+    """Return the call's result as a Dask array, of which nothing is computed yet."""
+    declared = _registry.current().operator(call.problem.operator)
+    if isinstance(declared, BuiltinOperator) and declared.chunking:
+        return as_blocks(_Graph(call).chunked(declared.chunking))
+    return _Graph(call).whole()
 
 
 class _Graph:
@@ -40,47 +41,50 @@ class _Graph:
         self._token = tokenize(problem.operator, names, dict(problem.params), self._config)
         self._name = f"{problem.operator.lstrip('_')}-{self._token}"
         self._tasks: dict[_Key, Any] = {}
-        self._cut_out: dict[tuple[_Key, tuple[range, ...]], _Key] = {}
+        self._piece_keys: dict[tuple[_Key, tuple[range, ...]], _Key] = {}
 
     def whole(self) -> Any:
-        """Run an operator that has no window rule as a single task."""
+        """Run an operator that has no chunking rule as a single task."""
         shape = self._problem.output.shape
         reads = {
-            name: [Part.of(range(size)) for size in array.shape]
+            name: [Selection.of(range(size)) for size in array.shape]
             for name, array in self._arrays.items()
         }
         dtypes = {name: array.dtype for name, array in self._arrays.items()}
         self._call((self._name, *[0] * len(shape)), reads, dict(self._problem.params), dtypes)
         return self._array([[size] for size in shape])
 
-    def tiled(self) -> Any:
-        tiling = Tiling(self._problem, {name: each.chunks for name, each in self._arrays.items()})
-        for index, tile in tiling.tiles().items():
-            self._add_tile((self._name, *index), tile, tiling.channel_axis)
-        return self._array([list(map(len, ranges)) for ranges in tiling.axes])
+    def chunked(self, rule: ChunkingRule) -> Any:
+        plan = rule(self._problem, {name: each.chunks for name, each in self._arrays.items()})
+        for index, chunk in plan.chunks.items():
+            self._add_chunk((self._name, *index), chunk, plan)
+        return self._array([list(map(len, ranges)) for ranges in plan.axes])
 
     def _array(self, chunks: list[list[int]]) -> Any:
         graph = HighLevelGraph.from_collections(self._name, self._tasks, [*self._arrays.values()])
         meta = np.empty((0,) * len(chunks), self._problem.output.dtype)
         return da.Array(graph, self._name, tuple(map(tuple, chunks)), meta=meta)
 
-    def _add_tile(self, key: _Key, tile: Tile, channel_axis: int) -> None:
+    def _add_chunk(self, key: _Key, chunk: OutputChunk, plan: ChunkPlan) -> None:
         dtype, activation = self._problem.output.dtype, self._problem.params.get("activation")
-        bias = {"bias": [Part.of(tile.box[channel_axis])]} if "bias" in self._arrays else {}
-        if len(tile.terms) == 1 and tile.terms[0].folds is None:
-            reads, params, _ = tile.terms[0]
+        bias = (
+            {"bias": [Selection.of(chunk.box[plan.channel_axis])]} if "bias" in self._arrays else {}
+        )
+        if len(chunk.terms) == 1 and chunk.terms[0].folds is None:
+            # A single call gives the whole chunk, so its kernel can add the bias and activate.
+            reads, params, _ = chunk.terms[0]
             fused = params | {"activation": activation} if activation else params
             self._call(key, {**reads, **bias}, fused, dict.fromkeys(self._arrays, dtype))
             return
-        total = self._sum(tile, np.dtype(np.float32) if is_narrow(self._problem) else dtype)
+        total = self._sum(chunk, plan.sum_dtype)
         pieces = self._grids["bias"].pieces(bias["bias"]) if bias else ()
-        finish = partial(_tasks.finish, dtype, activation, channel_axis)
+        finish = partial(_tasks.finish, dtype, dict(self._problem.params), plan.channel_axis)
         self._add(key, finish, total, *map(self._key_of, pieces))
 
-    def _sum(self, tile: Tile, dtype: np.dtype[Any]) -> _Key:
-        """Add up a tile's terms in a tree."""
-        shape, keys = tuple(map(len, tile.box)), []
-        for reads, params, folds in tile.terms:
+    def _sum(self, chunk: OutputChunk, dtype: np.dtype[Any]) -> _Key:
+        """Add up a chunk's terms in a tree."""
+        shape, keys = tuple(map(len, chunk.box)), []
+        for reads, params, folds in chunk.terms:
             key = self._call(self._new_key("term"), reads, params, dict.fromkeys(reads, dtype))
             if folds is not None:
                 key = self._add(self._new_key("fold"), partial(_tasks.fold, folds, shape), key)
@@ -95,23 +99,28 @@ class _Graph:
     def _call(
         self, key: _Key, reads: _Reads, params: dict[str, Any], dtypes: dict[str, np.dtype[Any]]
     ) -> _Key:
-        windows, keys = {}, []
-        for name, parts in reads.items():
-            pieces = list(self._grids[name].pieces(parts))
-            shape = tuple(part.length for part in parts)
-            windows[name] = _tasks.Window(shape, tuple(piece.places for piece in pieces))
+        assemblies, keys = {}, []
+        for name, selections in reads.items():
+            pieces = list(self._grids[name].pieces(selections))
+            shape = tuple(selection.length for selection in selections)
+            assemblies[name] = _tasks.Assembly(shape, tuple(piece.places for piece in pieces))
             keys += [self._key_of(piece) for piece in pieces]
-        call = _tasks.Call(self._problem.operator, windows, params, self._config, dtypes)
+        call = _tasks.Call(self._problem.operator, assemblies, params, self._config, dtypes)
         return self._add(key, call, *keys)
 
     def _key_of(self, piece: Piece) -> _Key:
-        """Cut a piece out in a task of its own, so that no more than that goes to a neighbour."""
+        """Return the key of a piece.
+
+        Part of a block gets a task of its own, so that another worker is sent only that part.
+        """
         if piece.is_whole:
             return piece.block
-        if (piece.block, piece.box) not in self._cut_out:
-            key = self._add(self._new_key("piece"), partial(_tasks.cut_out, piece.box), piece.block)
-            self._cut_out[piece.block, piece.box] = key
-        return self._cut_out[piece.block, piece.box]
+        if (piece.block, piece.box) not in self._piece_keys:
+            key = self._add(
+                self._new_key("piece"), partial(_tasks.copy_box, piece.box), piece.block
+            )
+            self._piece_keys[piece.block, piece.box] = key
+        return self._piece_keys[piece.block, piece.box]
 
     def _new_key(self, kind: str) -> _Key:
         return f"{kind}-{self._token}", len(self._tasks)

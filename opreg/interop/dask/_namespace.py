@@ -15,7 +15,7 @@ def astype(array: Any, dtype: np.dtype[Any]) -> Any:
 
 
 def reshape(array: Any, shape: tuple[int, ...]) -> Any:
-    # Dask's own divides by the sizes.
+    # Dask's reshape divides by the sizes, so it fails on an empty array.
     return da.reshape(array, shape) if array.size else as_blocks(np.empty(shape, array.dtype))
 
 

@@ -1,6 +1,6 @@
 """What the workers run. No task writes to its arguments, so any can be run again."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice, product
 from typing import Any
@@ -9,11 +9,11 @@ import numpy as np
 
 import opreg
 from opreg import DTypeError
+from opreg._builtin.chunking import Selection
 from opreg._problem import Array
 from opreg._util.arrays import as_array
-from opreg.convolution._reach import Part
+from opreg.activation import activate
 
-_CEILINGS = {"relu": None, "relu6": 6}
 _LOSSY_KINDS = {*product("fc", "biu"), ("c", "f")}
 
 
@@ -23,13 +23,13 @@ def _slices(ranges: Iterable[range]) -> tuple[slice, ...]:
     )
 
 
-def cut_out(box: tuple[range, ...], block: Array) -> Array:
+def copy_box(box: tuple[range, ...], block: Array) -> Array:
     """Copy a box out of a block, as a view would keep all of the block in memory."""
     return np.array(block[_slices(box)], subok=True)
 
 
 def _checked(name: str, piece: Any, dtype: np.dtype[Any]) -> Array:
-    """Refuse a chunk that is not what its array declared, if something would be lost."""
+    """Refuse a chunk that would lose something when cast to the dtype that its array declares."""
     array = as_array(name, piece)
     if (array.dtype.kind, dtype.kind) in _LOSSY_KINDS:
         raise DTypeError(f"{name} has a chunk of {array.dtype}, which is not the dtype it declares")
@@ -37,7 +37,7 @@ def _checked(name: str, piece: Any, dtype: np.dtype[Any]) -> Array:
 
 
 @dataclass(frozen=True)
-class Window:
+class Assembly:
     """How one input of a call is put together: the places that each of its pieces fills."""
 
     shape: tuple[int, ...]
@@ -55,10 +55,10 @@ class Window:
 
 @dataclass(frozen=True)
 class Call:
-    """Runs an operator on windows, given all their pieces in order."""
+    """Runs an operator on inputs that it joins from pieces, which it is given in order."""
 
     operator: str
-    windows: dict[str, Window]
+    assemblies: dict[str, Assembly]
     params: dict[str, Any]
     config: dict[str, Any]
     dtypes: dict[str, np.dtype[Any]]
@@ -66,23 +66,23 @@ class Call:
     def __call__(self, *pieces: Array) -> Array:
         rest = iter(pieces)
         inputs: dict[str, Any] = {
-            name: window.join(name, islice(rest, len(window.places)), self.dtypes[name])
-            for name, window in self.windows.items()
+            name: assembly.join(name, islice(rest, len(assembly.places)), self.dtypes[name])
+            for name, assembly in self.assemblies.items()
         }
         with opreg.config(**self.config):
             return opreg.invoke(self.operator, **inputs, **self.params)
 
 
-def fold(parts: tuple[Part, ...], shape: tuple[int, ...], padded: Array) -> Array:
-    """Add each place of a padded tile to the element of which it is a copy."""
-    tile = np.zeros(shape, padded.dtype)
+def fold(selections: tuple[Selection, ...], shape: tuple[int, ...], padded: Array) -> Array:
+    """Undo padding in a gradient: add each place of `padded` to the element that it copied."""
+    chunk = np.zeros(shape, padded.dtype)
     with np.errstate(all="ignore"):
-        for copies in product(*(part.copies for part in parts)):
+        for copies in product(*(selection.copies for selection in selections)):
             places, source = zip(*copies, strict=True)
             repeated = tuple(at for at, each in enumerate(places) if len(each) > len(source[at]))
             found = padded[_slices(places)]
-            tile[_slices(source)] += found.sum(repeated, keepdims=True) if repeated else found
-    return tile
+            chunk[_slices(source)] += found.sum(repeated, keepdims=True) if repeated else found
+    return chunk
 
 
 def add(first: Array, *others: Array) -> Array:
@@ -94,14 +94,15 @@ def add(first: Array, *others: Array) -> Array:
 
 
 def finish(
-    dtype: np.dtype[Any], activation: str | None, axis: int, total: Array, *bias: Array
+    dtype: np.dtype[Any], params: Mapping[str, Any], axis: int, total: Array, *bias: Array
 ) -> Array:
-    """Add the bias, given in pieces, to a whole sum. Then apply the activation, and round once."""
+    """Add the bias, given in pieces, to a finished sum, activate it, and round it to `dtype`."""
     with np.errstate(all="ignore"):
         if bias:
             pieces = [_checked("bias", each, dtype) for each in bias]
             along = np.concatenate(pieces).astype(total.dtype)
             total = total + along.reshape(-1, *[1] * (total.ndim - axis - 1))
-        if activation is not None:
-            total = np.clip(total, 0, _CEILINGS[activation])
+        elif params.get("activation"):
+            total = total.copy()  # `activate` works in place
+        activate(total, params)
         return total.astype(dtype, copy=False)

@@ -1,12 +1,17 @@
-"""A shape taken apart, so that no other rule need know the layout."""
+"""Splits a shape into batch, channels and spatial sizes, so that other code ignores layout."""
 
 from typing import NamedTuple
 
-from opreg.convolution._axes import Sizes
+Sizes = tuple[int | None, ...]  # None is a size that is not known
 
 
 class Parts(NamedTuple):
-    """A shape apart from its layout: (batch, channels, *spatial), or a weight's likewise."""
+    """The parts of a shape. NCHW (8, 3, 5, 7) and NHWC (8, 5, 7, 3) both have (8, 3, (5, 7)).
+
+    Attributes:
+        outer: The first axis: the batch, or a weight's filters.
+        inner: The channels.
+    """
 
     outer: int | None
     inner: int | None

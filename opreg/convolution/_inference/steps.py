@@ -1,22 +1,29 @@
-"""The steps that the operators' inference rules share. Each settles `params` in place."""
+"""The steps that the inference rules share.
+
+To settle a parameter is to check it against the shapes, and store its final value in `params`.
+"""
 
 from typing import Any
 
 from opreg import ParamError, ShapeError, TensorSpec
-from opreg.convolution._axes import (
-    Sizes,
-    agree,
-    convolved_size,
-    kernel_size,
-    spatial_rank,
-    spread_over_axes,
-)
+from opreg._spatial.axes import result_size
+from opreg._spatial.rank import repeat_per_axis
+from opreg._spatial.shapes import Parts, Sizes
 from opreg.convolution._dtypes import output_dtype
-from opreg.convolution._parts import Parts
+from opreg.convolution._inference.sizes import PER_AXIS, kernel_size, spatial_rank
 
 Inputs = dict[str, TensorSpec]
 Params = dict[str, Any]
 Shapes = dict[str, Sizes | None]
+
+
+def agree(what: str, *claims: tuple[str, int | None]) -> int | None:
+    """Return the size that the (source, size) pairs give, or raise `ShapeError` if two differ."""
+    known = [(source, size) for source, size in claims if size is not None]
+    for source, size in known[1:]:
+        if size != known[0][1]:
+            raise ShapeError(f"{what} is {known[0][1]} by {known[0][0]}, but {size} by {source}")
+    return known[0][1] if known else None
 
 
 def shape_of(inputs: Inputs, name: str) -> Sizes | None:
@@ -32,7 +39,7 @@ def settle_rank(shapes: Shapes, params: Params, is_grouped: bool = False) -> lis
     rank = spatial_rank(shapes, params, is_grouped)
     params["layout"] = str(params["layout"])
     if rank is not None:
-        spread_over_axes(params, rank)
+        repeat_per_axis(params, PER_AXIS, rank)
     if is_grouped and (weight := shapes["weight"]) is not None:
         shapes = shapes | {"weight": weight[1:]}
     return [Parts.of(shape, params["layout"], rank) for shape in shapes.values()]
@@ -43,7 +50,7 @@ def settle_bias(inputs: Inputs, params: Params) -> int | None:
     if params["no_bias"] and "bias" in inputs:
         raise ParamError("no_bias is True, but a bias was passed")
     if params["no_bias"] is None:
-        # Where the weight is left to be filled in, so is the bias.
+        # A caller who leaves out the weight, to have it inferred, gets a bias inferred too.
         params["no_bias"] = "bias" not in inputs and "weight" in inputs
     shape = shape_of(inputs, "bias")
     if shape is not None and len(shape) != 1:
@@ -52,6 +59,7 @@ def settle_bias(inputs: Inputs, params: Params) -> int | None:
 
 
 def settle_groups(params: Params, channels: int | None) -> int | None:
+    """Settle a `num_group` of 0, one group per channel, and return the number if it is known."""
     if params["num_group"] == 0 and channels is not None:
         params["num_group"] = max(channels, 1)
     groups: int | None = params["num_group"]
@@ -92,9 +100,10 @@ def first_known(*sizes: int | None) -> int | None:
 def settle_convolution(
     data: Parts, weight: Parts, params: Params, shapes: Shapes, bias: int | None = None
 ) -> tuple[Parts, Parts, Parts]:
-    """Complete the data and the flat weight, and return them with the result.
+    """Fill in the unknown sizes of the data and the weight, and return both with the result.
 
-    `shapes` holds the two as the caller gave and named them, for the messages.
+    The weight is flat: it has no axis for the groups. `shapes` holds the caller's names and shapes
+    for the two arrays, which error messages quote.
     """
     of_data, of_weight = (f"{name} {shape}" for name, shape in shapes.items())
     groups = settle_groups(params, data.inner)
@@ -114,7 +123,7 @@ def settle_convolution(
     kernel = result = None
     if data.spatial is not None and weight.spatial is not None:
         kernel = kernel_size(params, weight.spatial)
-        result = convolved_size(params, data.spatial, kernel)
+        result = result_size(params, data.spatial, kernel)
     depth = first_known(weight.inner, per_group("channels", channels, groups))
     return (
         Parts(data.outer, channels, data.spatial),
@@ -124,7 +133,7 @@ def settle_convolution(
 
 
 def flat_weight(group: Parts, shape: Sizes | None, channels: int | None, params: Params) -> Parts:
-    """Settle `num_group` for a grouped weight, and return the weight's flat form."""
+    """Settle `num_group` for a grouped weight, and return it with the groups' axis merged away."""
     if shape is not None and shape[0] == 0:
         raise ShapeError(f"a grouped weight needs at least one group, got shape {shape}")
     if shape is not None and params["num_group"] == 0:
@@ -146,6 +155,7 @@ def flat_weight(group: Parts, shape: Sizes | None, channels: int | None, params:
 
 
 def grouped_shape(weight: Parts, group: Parts, params: Params) -> Sizes | None:
+    """Undo `flat_weight`: return the shape of the weight with its axis for the groups."""
     groups = params["num_group"] or None
     filters = first_known(group.outer, per_group("filters", weight.outer, groups))
     shape = weight._replace(outer=filters).shape(params["layout"])

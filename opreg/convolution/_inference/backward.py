@@ -1,15 +1,11 @@
 """Shape and type inference for the operators that compute a gradient."""
 
 from opreg import ParamError, ShapeError, TensorSpec
-from opreg.convolution._axes import (
-    MAX_RANK,
-    Sizes,
-    kernel_size,
-    smallest_image,
-    spatial_rank,
-)
+from opreg._spatial.rank import MAX_RANK
+from opreg._spatial.shapes import Parts, Sizes
 from opreg.convolution._dtypes import output_dtype
-from opreg.convolution._inference_steps import (
+from opreg.convolution._inference.sizes import kernel_size, smallest_image, spatial_rank
+from opreg.convolution._inference.steps import (
     Inputs,
     Params,
     Shapes,
@@ -21,14 +17,13 @@ from opreg.convolution._inference_steps import (
     shape_of,
     write_back,
 )
-from opreg.convolution._parts import Parts
 from opreg.convolution._roles import Roles
 
 
 def _settle_against_grad(
     grad: Sizes | None, data: Parts, weight: Parts, params: Params, shapes: Shapes
 ) -> tuple[Parts, Parts, Sizes | None]:
-    """Do as `settle_convolution` does, where the result must have the shape of a gradient."""
+    """Run `settle_convolution`, and check that its result has the shape `grad`."""
     name, shape = next(iter(shapes.items()))
     refusal = f"grad has shape {grad}, which {name} {shape} cannot give"
     try:
@@ -47,12 +42,16 @@ def _settle_against_grad(
 
 
 def _backward_data_ranks(shapes: Shapes, params: Params) -> set[int]:
-    """Return the spatial ranks that are possible, as the weight and `data_shape` have two forms."""
+    """Return the spatial ranks that the call could have.
+
+    There may be several: the weight may be grouped or flat, and `data_shape` may be the whole shape
+    or the spatial sizes alone.
+    """
     rank = spatial_rank({"grad": shapes["grad"]}, params)
     weight, data_shape = shapes["weight"], params["data_shape"]
     ranks = set(range(1, MAX_RANK + 1)) if rank is None else {rank}
     if weight is not None:
-        # A weight that fits no rank is left for `settle_rank` to word.
+        # If the weight fits no rank, `settle_rank` raises the error later.
         ranks = ranks & {len(weight) - 2, len(weight) - 3} or ranks
     if data_shape is None:
         return ranks
@@ -123,7 +122,7 @@ def infer_backward_weight(inputs: Inputs, params: Params) -> TensorSpec:
 
 
 def infer_derivative(roles: Roles, inputs: Inputs, params: Params) -> TensorSpec:
-    """Infer an operator that takes an array in some role, and then the forward call's inputs."""
+    """Infer a helper of Adder's gradient, whose inputs are one array, the data and the weight."""
     shapes = {name: inputs[name].shape for name in ("data", "weight")}
     data, weight = settle_rank(shapes, params)
     found = (

@@ -1,14 +1,12 @@
-"""Inference for the forward operators. Any size, the rank and any dtype may be unknown."""
+"""Inference for the forward operators."""
 
 from opreg import TensorSpec
-from opreg.convolution._axes import (
-    agree,
-    deconvolved_size,
-    kernel_size,
-)
-from opreg.convolution._inference_steps import (
+from opreg._spatial.shapes import Parts
+from opreg.convolution._inference.sizes import deconvolved_size, kernel_size
+from opreg.convolution._inference.steps import (
     Inputs,
     Params,
+    agree,
     first_known,
     flat_weight,
     grouped_shape,
@@ -21,7 +19,6 @@ from opreg.convolution._inference_steps import (
     shape_of,
     write_back,
 )
-from opreg.convolution._parts import Parts
 
 
 def infer_convolution(inputs: Inputs, params: Params) -> TensorSpec:

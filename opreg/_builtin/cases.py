@@ -1,0 +1,89 @@
+"""How an operator tells the conformance kit which calls to try, and how to judge them.
+
+The kit builds each call from knobs: named values, such as `stride` or `batch`, that it draws and
+later simplifies one at a time. A knob has the name by which `when` tests it, so a kernel's
+conditions tell the kit which values to try.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from opreg._problem import Problem
+
+Knobs = dict[str, Any]  # one value for each knob
+Shapes = dict[str, tuple[int, ...]]
+
+# Sizes for an axis, on both sides of the usual vector widths.
+SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 23, 33, 67)
+
+
+class Knob(NamedTuple):
+    """The values worth trying, the simplest first. One that is listed twice is drawn more often."""
+
+    values: Sequence[Any]
+    is_per_axis: bool = False
+
+
+def per_axis(value: Any, rank: int) -> tuple[Any, ...]:
+    """Repeat or shorten a value to one item for each axis: (1, 2) at rank 3 gives (1, 2, 1)."""
+    items = value if isinstance(value, tuple) else (value,)
+    return tuple(items[axis % len(items)] for axis in range(rank))
+
+
+class Expectations(NamedTuple):
+    """What the kit may demand of a kernel on one problem. The defaults suit any operator.
+
+    Attributes:
+        terms: The most terms in the sum for one output. The allowed error grows with it.
+        is_exact: Whether inputs of small whole numbers must give the exact result.
+        without_activation: The changes to the parameters that turn off a fused activation. The
+            allowed error is relative to the values before the activation.
+        non_finite: Pairs of an input and NaN or Inf. With that value in one element, exactly the
+            reference's outputs must be non-finite. None means a NaN in the first input.
+        factors: The names of the data and the weight, if each term is a product of the two. A NaN
+            in the weight must then show in every output where it meets the data. It may or may not
+            show where it meets only padding.
+    """
+
+    terms: int = 1
+    is_exact: bool = False
+    without_activation: Mapping[str, Any] = {}
+    non_finite: Sequence[tuple[str, float]] | None = None
+    factors: tuple[str, str] | None = None
+
+
+class CaseGuide(ABC):
+    """Builds valid calls of one operator, whose shapes random draws would seldom get right.
+
+    Attributes:
+        knobs: The knobs for the shapes and the parameters. The kit adds `dtype`, unless it is
+            here, and `accuracy` and `num_threads`.
+        edges: Pairs of a knob and a value that get a case of their own, whatever the kernel.
+    """
+
+    knobs: Mapping[str, Knob]
+    edges: Sequence[tuple[str, Any]] = ()
+
+    @abstractmethod
+    def rank(self, knobs: Knobs) -> int:
+        """Return how many values to draw for a knob that has one for each axis."""
+
+    @abstractmethod
+    def setting(self, name: str, value: Any) -> Knobs | None:
+        """Return the knobs that make `when.<name>(value)` true, or None for the knob `name`."""
+
+    @abstractmethod
+    def call(self, knobs: Knobs, params: dict[str, Any]) -> tuple[Shapes, dict[str, Any]]:
+        """Return the inputs' shapes and the parameters, or raise `OpregError` if there are none.
+
+        `params` holds the knobs that are parameters and differ from their defaults.
+        """
+
+    @abstractmethod
+    def cost(self, problem: Problem) -> float:
+        """Say how slow a problem is to check, where 1 is as slow as is usually allowed."""
+
+    @abstractmethod
+    def expectations(self, problem: Problem) -> Expectations:
+        """Say what a kernel's results on this problem must satisfy."""

@@ -1,0 +1,1 @@
+"""Splits a convolution of chunked arrays, such as Dask's, into small convolutions."""

@@ -1,0 +1,48 @@
+"""The cases of an operator that has a `CaseGuide`."""
+
+from random import Random
+from typing import Any
+
+from opreg._builtin.cases import CaseGuide, Expectations, Knob, Knobs
+from opreg._builtin.operator import BuiltinOperator
+from opreg._declare.operator import Operator
+from opreg.testing._case import Case
+from opreg.testing._space import Space
+
+
+class GuidedSpace(Space):
+    """Leaves the knobs and the shapes to the guide. Its draws are good, so few are wasted."""
+
+    passes, surplus = 1, 1
+
+    def __init__(self, operator: Operator, guide: CaseGuide) -> None:
+        self._guide, self.edges = guide, guide.edges
+        super().__init__(operator)
+
+    def _own_knobs(self) -> dict[str, Knob]:
+        return dict(self._guide.knobs)
+
+    def setting(self, name: str, value: Any) -> Knobs:
+        knobs = self._guide.setting(name, value)
+        return super().setting(name, value) if knobs is None else knobs
+
+    def _axes(self, random: Random, knobs: Knobs) -> int:
+        return self._guide.rank(knobs)
+
+    def build(self, knobs: Knobs) -> Case:
+        return self._case(knobs, *self._guide.call(knobs, self._params(knobs)))
+
+    def cost(self, case: Case) -> float:
+        return self._guide.cost(case.problem)
+
+    def expectations(self, case: Case) -> Expectations:
+        return self._guide.expectations(case.problem)
+
+    def try_reference(self, case: Case) -> None:
+        """Do nothing: a built-in operator's reference takes every call that `infer` does."""
+
+
+def space_of(operator: Operator) -> Space:
+    if isinstance(operator, BuiltinOperator) and operator.case_guide:
+        return GuidedSpace(operator, operator.case_guide(operator))
+    return Space(operator)
