@@ -186,7 +186,7 @@ class Vector:
 
 
 class Pointer:
-    """The address of floats. Offsets count elements."""
+    """The address of numbers of one type. Offsets count elements."""
 
     def __init__(self, value: Any, element: Any) -> None:
         self.ir, self._element = value, element
@@ -202,6 +202,18 @@ class Pointer:
 
     def __add__(self, offset: "Index") -> "Pointer":
         return Pointer(_emit().gep(self.ir, [_word(offset)]), self._element)
+
+    def is_present(self) -> Flag:
+        """Test that the pointer is not null, which stands for an array that was left out."""
+        return ~Int.of(self).equals(0)
+
+    def skip(self, offset: "Index") -> "Pointer":
+        """Add an offset to a pointer that may be null, and then stays null."""
+        return self + select(self.is_present(), offset, 0)
+
+    def unless(self, flag: Flag) -> "Pointer":
+        """Return this pointer, or null if the flag is set."""
+        return either(flag, Pointer(self.ir.type(None), self._element), self)
 
     def _as_vector(self, lanes: int) -> Any:
         return _emit().bitcast(self.ir, ir.VectorType(self._element, lanes).as_pointer())
@@ -245,6 +257,11 @@ class Words:
         for index, value in enumerate(values):
             words[index] = value
         return words
+
+    @staticmethod
+    def reserve(count: Int) -> "Words":
+        """Take stack space whose size is known only at run time. Never do so inside a loop."""
+        return Words(Int(_emit().ptrtoint(_emit().alloca(_WORD, count.ir), _WORD)))
 
     def __add__(self, offset: "Index") -> "Words":
         return Words(self.address + offset * 8, self._is_constant)

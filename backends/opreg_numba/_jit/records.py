@@ -1,25 +1,38 @@
 """Named tuples that a plan fills in Python and generated code reads at run time.
 
-A record is stored as one word per field. The field's annotation says how to read it back: a `Size`
-or a `Code` address as an `Int`, a `Table` as `Words`, and another record, or a list of records,
-through a pointer.
+A record is stored as one 64-bit word per field. The field's annotation says what generated code
+gets when it reads the field:
+
+| annotation                              | is read as                                      |
+| --------------------------------------- | ----------------------------------------------- |
+| `Size`, or `Code` (a routine's address) | an `Int`                                        |
+| `Table` (an array of integers)          | `Words`                                         |
+| `Source`, `Weights`, `Output`           | a `Pointer` to that type of the kernel's `Types` |
+| `Pointer`                               | a `Pointer` to accumulators                     |
+| another record, or a list of them       | a record, through its address                   |
 """
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, TypeVar, get_args, get_origin
+from typing import Annotated, Any, TypeVar, cast, get_args, get_origin
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opreg_numba._jit.ir import Flag, Index, Int, Words, loop
+from opreg_numba._jit.ir import Flag, Index, Int, Pointer, Words, loop, select
+from opreg_numba._target.types import Types
 
 Record = TypeVar("Record")
 
 Size = Annotated[Any, "size"]
 Code = Annotated[Any, "code"]
 Table = Annotated[Any, "table"]
+Source = Annotated[Pointer, "source"]
+Weights = Annotated[Pointer, "weight"]
+Output = Annotated[Pointer, "output"]
 NO_RECORDS: Any = 0
+
+_POINTEES = {Source: "source", Weights: "weight", Output: "output", Pointer: "accumulator"}
 
 
 class Stored:
@@ -61,24 +74,28 @@ def _fields(record_type: Any) -> dict[str, tuple[int, Any]]:
 class _Reader:
     """Emits a load for each field that is asked for. Indexing moves along a list of records."""
 
-    def __init__(self, record_type: Any, address: Int) -> None:
-        self._type, self.address = record_type, address
+    def __init__(self, record_type: Any, address: Int, types: Types | None) -> None:
+        self._type, self.address, self._types = record_type, address, types
 
     def __getattr__(self, name: str) -> Any:
         index, annotation = _fields(self._type)[name]
-        return read(annotation, Words(self.address, is_constant=True)[index])
+        return read(annotation, Words(self.address, is_constant=True)[index], self._types)
 
     def __getitem__(self, index: Index) -> "_Reader":
-        return _Reader(self._type, self.address + index * (8 * len(_fields(self._type))))
+        address = self.address + index * (8 * len(_fields(self._type)))
+        return _Reader(self._type, address, self._types)
 
 
-def read(annotation: Any, word: Int) -> Any:
+def read(annotation: Any, word: Int, types: Types | None = None) -> Any:
     """Interpret a word as its annotation says."""
     if annotation in (Size, Code, Int):
         return word
     if annotation in (Table, Words):
         return Words(word, is_constant=annotation == Table)
-    return _Reader(get_args(annotation)[0] if get_origin(annotation) is list else annotation, word)
+    if annotation in _POINTEES:
+        return Pointer.at(word, getattr(types, _POINTEES[annotation]))
+    record_type = get_args(annotation)[0] if get_origin(annotation) is list else annotation
+    return _Reader(record_type, word, types)
 
 
 def each(records: Sequence[Record], count: Index) -> Iterator[Record]:
@@ -87,6 +104,16 @@ def each(records: Sequence[Record], count: Index) -> Iterator[Record]:
         yield records[index]  # type: ignore[call-overload]
 
 
+def address_of(record: Any) -> Int:
+    return Int.of(record.address)
+
+
 def is_present(record: Any) -> Flag:
     """Test a field that may have been given `NO_RECORDS`."""
-    return Int.of(record.address) > 0
+    return address_of(record) > 0
+
+
+def unless(flag: Flag, record: Record) -> Record:
+    """Return a record, or `NO_RECORDS` if the flag is set."""
+    found: Any = record
+    return cast(Record, _Reader(found._type, select(flag, 0, found.address), found._types))

@@ -49,10 +49,11 @@ def _environment() -> str:
 
 
 class Routine:
-    """Decorates a generator `emit(variant, *arguments)`, which may return an `Int`.
+    """Turns a function `emit(variant, *arguments)` that emits IR into a compiled function.
 
-    The variant is a named tuple of plain values with an `itemsize`, or with `vectors` that have
-    one. The arguments' annotations say how to read them, as a record's do.
+    The variant holds what is known at compile time: it is `Vectors`, a named tuple of plain values
+    that has `vectors`, or None. The other arguments exist at run time, and their annotations say
+    how to read them, as a record's do. `emit` may return an `Int`.
     """
 
     def __init__(self, emit: Callable[..., Any]) -> None:
@@ -83,11 +84,10 @@ class Routine:
 
     def _module(self, symbol: str, variant: Any) -> Any:
         parameters = list(inspect.signature(self._emit).parameters.values())[1:]
+        types = variant and getattr(variant, "vectors", variant).types
         with ir.function(symbol, len(parameters)) as (module, words, result):
             arguments = [
-                ir.Pointer.at(word, getattr(variant, "vectors", variant).element)
-                if parameter.annotation is ir.Pointer
-                else records.read(parameter.annotation, word)
+                records.read(parameter.annotation, word, types)
                 for parameter, word in zip(parameters, words, strict=True)
             ]
             returned = self._emit(variant, *arguments)

@@ -1,27 +1,92 @@
-"""The activations that ride in a tile's last store."""
+"""The epilogue: the last step of every tile, which turns its sums into stored results.
+
+    result = activation(sum + bias + addend)
+
+The sums are still in registers, so the whole step costs no further pass over the output.
+"""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
+from typing import NamedTuple
+
+import numpy as np
 
 from opreg import Problem
-from opreg_numba._jit.ir import Int, Variable, Vector, either, only_if
+from opreg.activation import ACTIVATIONS
+from opreg_numba._jit.ir import Int, Pointer, Stride, Variable, Vector, only_if
+from opreg_numba._jit.records import NO_RECORDS, Table, is_present
 from opreg_numba._target.types import Vectors
 
-_CODES = {None: 0, "relu": 1, "relu6": 2}
+
+class Activation(NamedTuple):
+    """An activation as compiled code reads it.
+
+    Attributes:
+        bounds: The lowest and the highest result, in the accumulator's type.
+    """
+
+    bounds: Table
 
 
-def activation_code(problem: Problem) -> int:
-    return _CODES[problem.params.get("activation")]
+def activation_of(problem: Problem, vectors: Vectors) -> Activation:
+    """Return a problem's activation, or `NO_RECORDS` if it has none."""
+    name = problem.params.get("activation")
+    if name is None:
+        return NO_RECORDS  # type: ignore[no-any-return]
+    low, high = ACTIVATIONS[name].bounds or (None, None)
+    bounds = np.array([low, math.inf if high is None else high], vectors.element.name)
+    return Activation(bounds.view(np.int64))
 
 
-def limits(code: Int, vectors: Vectors) -> tuple[Vector, Vector]:
-    """Return the range to which an activation clamps."""
-    low, zero, six, high = (Vector.full(value, vectors) for value in (-math.inf, 0, 6, math.inf))
-    return either(code > 0, zero, low), either(code.equals(_CODES["relu6"]), six, high)
+class Bias(NamedTuple):
+    """A bias, which may be null, and a function that loads its value for each sum of a tile."""
+
+    start: Pointer
+    values: Callable[[Pointer], Iterable[Vector]]
 
 
-def activate(code: Int, vectors: Vectors, sums: Iterable[Variable[Vector]]) -> None:
-    with only_if(code > 0):
-        low, high = limits(code, vectors)
-        for total in sums:
-            total.value = total.value.clamped(low, high)
+def lanewise_bias(vectors: Vectors, bias: Pointer, first_filter: Int) -> Bias:
+    """Describe the bias of a tile whose sums all hold the same filters, one in each lane."""
+    return Bias(bias, lambda start: repeat((start + first_filter).load(vectors.lanes)))
+
+
+def walk_from(offset: Int, step: Stride) -> Callable[[Pointer], Iterable[Pointer]]:
+    """Describe the places of sums that lie evenly apart."""
+    return lambda array: (array + offset).walk(step)
+
+
+def finish(
+    vectors: Vectors,
+    sums: Sequence[Variable[Vector]],
+    target: Pointer,
+    places: Callable[[Pointer], Iterable[Pointer]],
+    activation: Activation,
+    bias: Bias | None = None,
+    addend: Pointer | None = None,
+) -> None:
+    """Emit the end of a tile.
+
+    Args:
+        places: Given an array that is laid out as the target is, yields each sum's address in it.
+        addend: Such an array, to add to the sums. It may be null, or the target itself.
+    """
+    if bias is not None:
+        with only_if(bias.start.is_present()):
+            for total, value in zip(sums, bias.values(bias.start), strict=False):
+                total.value += value
+    if addend is not None:
+        with only_if(addend.is_present()):
+            for total, place in zip(sums, places(addend), strict=False):
+                total.value += place.load(vectors.lanes)
+    with only_if(is_present(activation)):
+        _activate(vectors, activation, sums)
+    for total, place in zip(sums, places(target), strict=False):
+        place.store(total.value)
+
+
+def _activate(vectors: Vectors, activation: Activation, sums: Sequence[Variable[Vector]]) -> None:
+    bounds = Pointer.at(activation.bounds.address, vectors.element)
+    low, high = ((bounds + side).broadcast(vectors.lanes) for side in range(2))
+    for total in sums:
+        total.value = total.value.clamped(low, high)

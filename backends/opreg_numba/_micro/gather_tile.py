@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from opreg_numba._jit.ir import (
-    Flag,
     Index,
     Int,
     Pointer,
@@ -16,18 +15,17 @@ from opreg_numba._jit.ir import (
     Vector,
     Word,
     Words,
-    branches,
     call,
+    either,
     loop,
     maximum,
     minimum,
-    only_if,
     prefetch,
     select,
 )
-from opreg_numba._jit.records import Code, Size, Table, each
+from opreg_numba._jit.records import Code, Size, Source, Table, Weights, each, unless
 from opreg_numba._jit.routine import Routine
-from opreg_numba._micro.epilogue import activate
+from opreg_numba._micro.epilogue import Activation, Bias, finish
 from opreg_numba._micro.terms import Term
 from opreg_numba._target.types import Vectors
 
@@ -73,20 +71,21 @@ class Products(NamedTuple):
     rows: Table
     outputs: Table
     block: Size
-    activation: Size
+    activation: Activation
 
 
 class _Block(NamedTuple):
-    """A range of k, and what is done with its sums."""
+    """A range of k, and what the epilogue does with its sums."""
 
     a: Pointer
     b: Pointer
     c: Pointer
     columns: Words
     depth: Int
-    adds_to_c: Flag
     bias: Pointer
-    activation: Int
+    addend: Pointer
+    activation: Activation
+    compared: Pointer
     ahead: Variable[Int]
     ahead_step: Int
 
@@ -100,27 +99,32 @@ def compute(
     *,
     depth: Index = 2**62,
     bias: Word = 0,
-    accumulate: Index = 0,
+    addend: Word = 0,
+    compared: Word = 0,
 ) -> None:
     """Emit a call of the compiled `multiply`."""
-    call(products.code, products, a, b, c, rows, depth, bias, accumulate)
+    call(products.code, products, a, b, c, rows, depth, bias, addend, compared)
 
 
 @Routine
 def multiply(
     variant: TileVariant,
     products: Products,
-    a: Pointer,
-    b: Pointer,
+    a: Source,
+    b: Weights,
     c: Pointer,
     row_count: Int,
     depth_limit: Int,
     bias: Pointer,
-    accumulate: Int,
+    addend: Pointer,
+    compared: Source,
 ) -> None:
     """Compute each product on the first `row_count` rows.
 
-    `bias` may be null. For a signed term it is no bias, but the matrix H, laid out as C is.
+    Args:
+        bias: One value for each column of C, or null.
+        addend: A matrix to add, laid out as C is. It may be null, or C itself.
+        compared: For a signed term, the matrix H, laid out as C is.
     """
     width = variant.breadth * variant.vectors.lanes
     tiles = (row_count + (variant.height - 1)) // variant.height
@@ -137,9 +141,10 @@ def multiply(
                 c=c + product.c,
                 columns=product.columns + first,
                 depth=steps,
-                adds_to_c=(first > 0) | (accumulate > 0),
-                bias=bias + product.c if variant.term.is_signed else bias,
-                activation=select(first + steps < depth, 0, products.activation),
+                bias=bias.unless(first > 0),
+                addend=either(first > 0, c, addend).skip(product.c),
+                activation=unless(first + steps < depth, products.activation),
+                compared=compared + product.c,
                 ahead=Variable(Int.of(block_b + steps * width)),
                 ahead_step=ahead_step,
             )
@@ -183,12 +188,22 @@ def _tile(variant: TileVariant, height: int, block: _Block, rows: Words, outputs
         column = block.columns[k]
         weights = [(block.b + (k * width + at)).load(lanes) for at in range(0, width, lanes)]
         for row, start in enumerate(starts):
-            _add_terms(variant, start + column, weights, sums[row], block.bias + outputs[row])
+            _add_terms(variant, start + column, weights, sums[row], block.compared + outputs[row])
         if not variant.is_lanewise:
             # Between them, the tiles of a block fetch the block of B that follows it.
             prefetch(block.ahead.value)
             block.ahead.value += block.ahead_step
-    _store(variant, block, sums, [block.c + outputs[row] for row in range(height)])
+
+    offsets, columns = [outputs[row] for row in range(height)], range(0, width, lanes)
+    finish(
+        variant.vectors,
+        [total for row in sums for total in row],
+        block.c,
+        lambda matrix: (matrix + offset + at for offset in offsets for at in columns),
+        block.activation,
+        Bias(block.bias, lambda bias: [(bias + at).load(lanes) for at in columns] * height),
+        block.addend,
+    )
 
 
 def _add_terms(
@@ -196,39 +211,17 @@ def _add_terms(
     source: Pointer,
     weights: list[Vector],
     sums: list[Variable[Vector]],
-    held: Pointer,
+    compared: Pointer,
 ) -> None:
     lanes = variant.vectors.lanes
     shared = None if variant.is_lanewise else source.broadcast(lanes)
     for index, (weight, total) in enumerate(zip(weights, sums, strict=True)):
         value = shared or (source + index * lanes).load(lanes)
         if variant.term.is_signed:
-            factor, compared = (value, weight) if variant.term == Term.SIGNED_A else (weight, value)
-            sign = (compared - (held + index * lanes).load(lanes)).sign()
+            factor, other = (value, weight) if variant.term == Term.SIGNED_A else (weight, value)
+            sign = (other - (compared + index * lanes).load(lanes)).sign()
             total.value = total.value.plus_product(factor, sign)
         elif variant.term == Term.DISTANCE:
             total.value -= abs(value - weight)
         else:
             total.value = total.value.plus_product(value, weight)
-
-
-def _store(
-    variant: TileVariant, block: _Block, sums: list[list[Variable[Vector]]], targets: list[Pointer]
-) -> None:
-    lanes = variant.vectors.lanes
-    cells = [
-        (total, target, index * lanes)
-        for row, target in zip(sums, targets, strict=True)
-        for index, total in enumerate(row)
-    ]
-    for adds_to_c in branches(block.adds_to_c):
-        if adds_to_c:
-            for total, target, at in cells:
-                total.value += (target + at).load(lanes)
-        elif not variant.term.is_signed:
-            with only_if(Int.of(block.bias) > 0):
-                for total, _, at in cells:
-                    total.value += (block.bias + at).load(lanes)
-    activate(block.activation, variant.vectors, [total for total, _, _ in cells])
-    for total, target, at in cells:
-        (target + at).store(total.value)

@@ -31,14 +31,16 @@ class ScratchLayout:
 
 @functools.cache
 def _lead() -> Any:
-    words, arrays = [ctypes.c_int64] * 4, [ctypes.py_object] * 4
-    return ctypes.CFUNCTYPE(ctypes.c_int64, *words, *arrays)(lead.compile())
+    words = [ctypes.c_int64] * 4
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *words, ctypes.py_object)(lead.compile())
 
 
 class Job:
     """Runs tasks that write apart from each other, so any thread may take any of them.
 
     Args:
+        task: The address of a routine `task(record, operands, scratch, index)`.
+        operands: How many arrays that routine reads or writes.
         cycles: The estimated time of the whole job on `thread_count` threads.
     """
 
@@ -46,6 +48,7 @@ class Job:
         self,
         task: int,
         record: Any,
+        operands: int,
         tasks: int,
         thread_count: int,
         scratch_bytes: int,
@@ -58,7 +61,15 @@ class Job:
         claim = max(1, min(claim, min(tasks, per_slice) // (thread_count * 4)))
         self._stored = Stored(
             Launch(
-                task, record, claim, thread_count, scratch_bytes, threads.MAILBOXES, threads.PAUSE
+                task=task,
+                job=record,
+                operands=operands,
+                none=id(None),
+                claim=claim,
+                threads=thread_count,
+                scratch_bytes=scratch_bytes,
+                mailboxes=threads.MAILBOXES,
+                pause=threads.PAUSE,
             )
         )
         self._firsts = range(0, tasks, per_slice)
@@ -67,31 +78,30 @@ class Job:
         self.scratch_bytes = scratch_bytes * thread_count
         self.nbytes = self._stored.nbytes
 
-    def run(
-        self, source: NDArray[Any], weight: NDArray[Any], bias: NDArray[Any], target: NDArray[Any]
-    ) -> int:
-        """Run every task, and return their results, or-ed. An array that is unused may be any."""
+    def run(self, *arrays: NDArray[Any] | None) -> int:
+        """Run every task, and return their results, or-ed.
+
+        A task sees a null pointer for an array that is None, or that is left off the end.
+        """
         block, firsts, flags = scratch.take(self.scratch_bytes), self._firsts, 0
         for first in firsts:
             if self._helpers:
                 threads.wake(self._helpers)
             stop = min(first + firsts.step, firsts.stop)
-            flags |= self._lead(
-                self._stored.address, first, stop, block.address, source, weight, bias, target
-            )
+            flags |= self._lead(self._stored.address, first, stop, block.address, arrays)
         scratch.give_back(block)
         return flags
 
 
 class JobOp(opreg.Op):
-    """An Op whose work is one job."""
+    """An Op whose work is one job, with the output and then the inputs for operands."""
 
     def adopt(self, job: Job) -> None:
         self.job, self.workspace = job, job.scratch_bytes
         self.nbytes += job.nbytes
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
-        self.job.run(inputs[0], inputs[1], inputs[-1], out)  # without a bias, any array will do
+        self.job.run(out, *inputs)
 
     def release(self) -> None:
         scratch.release()

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from opreg_numba._jit.ir import (
     Int,
-    Pointer,
     Variable,
     Words,
     call,
@@ -21,21 +20,24 @@ from opreg_numba._jit.ir import (
     repeat,
     select,
 )
-from opreg_numba._jit.records import Code, Size, read
+from opreg_numba._jit.records import Code, Size, address_of, read
 from opreg_numba._jit.routine import Routine
-from opreg_numba._target.types import Vectors
 
 MAILBOX_WORDS = 16  # a mailbox has its cache lines to itself
 SCRATCH_HEADER_WORDS = 16  # zeroed for each call, so that a task can leave notes for the next
 _FREE, _BUSY = 0, 1
 _IDLE_POLLS = 1000  # about half a millisecond, which spans the gap between a network's layers
-_DATA_POINTER = object.__basicsize__ // 8  # the first word of an ndarray after the object header
+# Where CPython keeps an ndarray's data pointer, and a tuple's length and items, in words.
+_ARRAY_DATA = _TUPLE_LENGTH = object.__basicsize__ // 8
+_TUPLE_ITEMS = tuple.__basicsize__ // 8
 
 
 class Launch(NamedTuple):
-    """What a call runs: `task(job, operands, index)` for each index.
+    """What a call runs: `task(job, operands, scratch, index)` for each index.
 
     Attributes:
+        operands: How many addresses of arrays a task may read from its `operands`.
+        none: The address of Python's None, which stands for an array that is left out.
         claim: The tasks that a thread takes at a time.
         scratch_bytes: For each thread.
         pause: The C function that yields the processor.
@@ -43,27 +45,13 @@ class Launch(NamedTuple):
 
     task: Code
     job: Size
+    operands: Size
+    none: Size
     claim: Size
     threads: Size
     scratch_bytes: Size
     mailboxes: Size
     pause: Code
-
-
-class Operands(NamedTuple):
-    """A call's four arrays, and this thread's scratch."""
-
-    source: Pointer
-    weight: Pointer
-    bias: Pointer
-    target: Pointer
-    memory: Pointer
-
-
-def operands_at(addresses: Words, vectors: Vectors) -> Operands:
-    return Operands(
-        *(Pointer.at(addresses[i], vectors.element) for i in range(len(Operands._fields)))
-    )
 
 
 class _Frame(IntEnum):
@@ -72,10 +60,10 @@ class _Frame(IntEnum):
     LAUNCH = 0
     SCRATCH = 1
     STOP = 2
-    ARRAYS = 3
-    NEXT = 7
-    HELPERS = 8
-    FLAGS = 9
+    OPERANDS = 3
+    NEXT = 4
+    HELPERS = 5
+    FLAGS = 6
 
 
 def _work(frame: Words, thread: Int) -> None:
@@ -83,35 +71,33 @@ def _work(frame: Words, thread: Int) -> None:
     scratch = Words(frame[_Frame.SCRATCH] + thread * launch.scratch_bytes)
     for word in range(SCRATCH_HEADER_WORDS):
         scratch[word] = 0
-    operands = Words.on_stack(
-        [*(frame[_Frame.ARRAYS + index] for index in range(4)), scratch.address]
-    )
-    stop = frame[_Frame.STOP]
+    operands, stop = frame[_Frame.OPERANDS], frame[_Frame.STOP]
     flags = Variable(Int.of(0))
     for again in repeat():
         first = frame.atomic_update("add", _Frame.NEXT, launch.claim)
         for index in loop(first, minimum(first + launch.claim, stop)):
-            flags.value |= call(launch.task, launch.job, operands, index)
+            flags.value |= call(launch.task, launch.job, operands, scratch, index)
         again.value = select(first + launch.claim < stop, 1, 0)
     frame.atomic_update("or", _Frame.FLAGS, flags.value)
 
 
+def _addresses(launch: Launch, arrays: Words) -> Words:
+    """List the data pointers of a tuple of ndarrays. One that is None or missing gives null."""
+    addresses = Words.reserve(launch.operands)
+    for index in loop(launch.operands):
+        addresses[index] = 0
+        with only_if(index < arrays[_TUPLE_LENGTH]):
+            array = arrays[index + _TUPLE_ITEMS]
+            with only_if(~array.equals(launch.none)):
+                addresses[index] = Words(array)[_ARRAY_DATA]
+    return addresses
+
+
 @Routine
-def lead(
-    _: None,
-    address: Int,
-    first: Int,
-    stop: Int,
-    scratch: Int,
-    source: Words,
-    weight: Words,
-    bias: Words,
-    target: Words,
-) -> Int:
-    """Run a range of tasks on four ndarray objects, and return the tasks' results, or-ed."""
-    launch = read(Launch, address)
-    arrays = [array[_DATA_POINTER] for array in (source, weight, bias, target)]
-    frame = Words.on_stack([address, scratch, stop, *arrays, first, launch.threads - 1, 0])
+def lead(_: None, launch: Launch, first: Int, stop: Int, scratch: Int, arrays: Words) -> Int:
+    """Run a range of tasks on a tuple of ndarrays, and return the tasks' results, or-ed."""
+    operands, helpers = _addresses(launch, arrays).address, launch.threads - 1
+    frame = Words.on_stack([address_of(launch), scratch, stop, operands, first, helpers, 0])
     mailboxes = Words(launch.mailboxes)
     for thread in loop(1, launch.threads):
         with only_if(~mailboxes.swap_if(thread * MAILBOX_WORDS, _FREE, frame.address)):

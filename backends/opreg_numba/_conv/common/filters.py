@@ -87,15 +87,18 @@ def each_panel(bank: Bank, share: Share) -> Iterator[tuple[Int, Panel, Int]]:
 
 
 def panel_bias(
-    vectors: Vectors, bank: Bank, panel: Panel, bias: Pointer, has_bias: Int, spare: Pointer
+    vectors: Vectors, bank: Bank, panel: Panel, bias: Pointer, spare: Pointer
 ) -> Pointer:
-    """Return a whole panel of bias values: in place, or in `spare` with zeros after them."""
-    is_whole = (has_bias > 0) & panel.filters.equals(bank.width)
-    with only_if(~is_whole):
+    """Return a whole panel of bias values, or null if there is no bias.
+
+    A panel that is short of filters is copied to `spare`, with zeros after it.
+    """
+    is_short = bias.is_present() & (panel.filters < bank.width)
+    with only_if(is_short):
         fill_zeros(vectors, spare, bank.width)
-        for lane in loop(panel.filters * has_bias):
+        for lane in loop(panel.filters):
             (spare + lane).store((bias + (panel.first_filter + lane)).load(1))
-    return either(is_whole, bias + panel.first_filter, spare)
+    return either(is_short, spare, bias.skip(panel.first_filter))
 
 
 def weight_region(

@@ -6,12 +6,11 @@ from numpy.typing import NDArray
 
 from opreg_numba._conv.common.filters import Bank, Panel, panel_at
 from opreg_numba._conv.common.plans import PanelPlan
-from opreg_numba._jit.ir import Int, Pointer, Words, call, either, only_if
-from opreg_numba._jit.records import Code, Size
+from opreg_numba._jit.ir import Int, Pointer, call, either, only_if
+from opreg_numba._jit.records import Code, Size, Weights
 from opreg_numba._jit.routine import Routine
 from opreg_numba._runtime import scratch
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
-from opreg_numba._runtime.launch import operands_at
 from opreg_numba._target.types import Vectors
 
 _PACKING_CYCLES_PER_BYTE = 0.2
@@ -46,11 +45,17 @@ def panel_weights(packer: Packer, panel: Panel, weight: Pointer, memory: Pointer
     return either(packer.slot > 0, memory + Int.of(packer.slot), ahead)
 
 
+class _Operands(NamedTuple):
+    packed: Weights
+    weight: Weights
+
+
 @Routine
-def _packing_task(vectors: Vectors, packer: Packer, operands: Words, task: Int) -> None:
-    _, weight, _, packed, memory = operands_at(operands, vectors)
+def _packing_task(
+    vectors: Vectors, packer: Packer, arrays: _Operands, memory: Pointer, task: Int
+) -> None:
     panel = panel_at(packer.bank, task // packer.bank.panels, task % packer.bank.panels)
-    _pack(packer, panel, weight, packed + task * packer.size, memory + packer.spare)
+    _pack(packer, panel, arrays.weight, arrays.packed + task * packer.size, memory + packer.spare)
 
 
 class Packed(NamedTuple):
@@ -78,6 +83,7 @@ class PanelOp(JobOp):
         self._packing_job = Job(
             _packing_task.compile(work.vectors),
             packer._replace(spare=own.reserve(spare_size)),
+            operands=len(_Operands._fields),
             tasks=count,
             thread_count=plan.threads,
             scratch_bytes=own.nbytes,
@@ -90,12 +96,12 @@ class PanelOp(JobOp):
         if self._packing_job is None:
             return weight
         panels = scratch.aligned_bytes(self._packed_bytes)
-        self._packing_job.run(weight, weight, weight, panels)
+        self._packing_job.run(panels, weight)
         return panels
 
     def pack(self, name: str, array: NDArray[Any]) -> Any:
         return Packed(self._panels(array), array) if name == "weight" else array
 
-    def run(self, out: NDArray[Any], source: NDArray[Any], weight: Any, bias: Any = None) -> int:
+    def run(self, out: NDArray[Any], source: NDArray[Any], weight: Any, *others: Any) -> int:
         panels = weight.panels if self._is_bound else self._panels(weight)
-        return self.job.run(source, panels, out if bias is None else bias, out)
+        return self.job.run(out, source, panels, *others)

@@ -1,4 +1,4 @@
-"""What the plans of the kernels that run the gather tile have in common."""
+"""What the plans of all algorithms have in common. Each algorithm adds fields of its own."""
 
 from dataclasses import dataclass
 
@@ -9,17 +9,33 @@ from opreg_numba._runtime.boxes import Split
 
 
 @dataclass
-class BoxPlan:
-    """How the work is cut into tasks, where a task stages its box, and what that costs."""
+class Plan:
+    """How a problem is cut into tasks, and what running them is estimated to take.
+
+    Attributes:
+        scratch_bytes: The temporary memory of all the threads together.
+    """
 
     cycles: float
     scratch_bytes: int
     threads: int
     work: Correlation
-    panels: Panels
     split: Split
+
+
+@dataclass
+class StagedPlan(Plan):
+    """A plan whose tasks each work on a box of the source and of the target, in these buffers."""
+
     source: Buffer
     target: Buffer
+
+
+@dataclass
+class BoxPlan(StagedPlan):
+    """A plan that runs the gather tile on each box, one panel of filters at a time."""
+
+    panels: Panels
 
 
 @dataclass

@@ -108,10 +108,10 @@ def _candidates(work: Correlation, panels: Panels) -> Iterator[PanelPlan]:
                 scratch * threads,
                 threads,
                 work,
-                panels,
                 split,
                 source,
                 target,
+                panels,
                 packs_in_task,
             )
 

@@ -1,16 +1,19 @@
 """The pointwise kernel: weights are broadcast from where they lie, and pixels are packed."""
 
+from collections.abc import Iterator
+from functools import partial
+from itertools import count
 from typing import NamedTuple
 
 from opreg import Problem
+from opreg_numba._conv.common.operands import Operands, job_of
 from opreg_numba._conv.pointwise.plan import PointwisePlan
-from opreg_numba._jit.ir import Int, Pointer, Variable, Vector, Words, loop, minimum, only_if
+from opreg_numba._jit.ir import Int, Pointer, Variable, Vector, loop, minimum
 from opreg_numba._jit.records import Size
 from opreg_numba._jit.routine import Routine
-from opreg_numba._micro.epilogue import activate, activation_code
+from opreg_numba._micro.epilogue import Activation, Bias, activation_of, finish
 from opreg_numba._micro.gather_tile import TileVariant, tile_rows, unrolled
-from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
-from opreg_numba._runtime.launch import operands_at
+from opreg_numba._runtime.job import JobOp, ScratchLayout
 from opreg_numba._runtime.tasks import Digit, digits_of, share_of
 
 
@@ -26,18 +29,18 @@ class _Job(NamedTuple):
     weight_group: Size
     weight_filter: Size
     weight_channel: Size
-    has_bias: Size
-    activation: Size
+    activation: Activation
     staged: Size
 
 
 @Routine
-def _pointwise_task(variant: TileVariant, job: _Job, operands: Words, task: Int) -> None:
-    source, weight, bias, target, memory = operands_at(operands, variant.vectors)
+def _pointwise_task(
+    variant: TileVariant, job: _Job, arrays: Operands, memory: Pointer, task: Int
+) -> None:
     share, lanes = share_of(job.digits, task), variant.vectors.lanes
     image, group, width = share.box[0], share.groups[0], variant.breadth * lanes
-    source += image * job.source_batch + group * job.channels * job.source_channel
-    target += image * job.target_batch + group * job.filters * job.target_filter
+    source = arrays.source + image * job.source_batch + group * job.channels * job.source_channel
+    first_output = image * job.target_batch + group * job.filters * job.target_filter
     staged = memory + job.staged
 
     def first_pixel(panel: Int) -> Int:
@@ -54,22 +57,35 @@ def _pointwise_task(variant: TileVariant, job: _Job, operands: Words, task: Int)
     for height, row in tile_rows(variant, share.panels[1] - share.panels[0]):
         filters = [share.panels[0] + row + index for index in range(height)]
         taps = [
-            (weight + (group * job.weight_group + f * job.weight_filter)).pinned() for f in filters
+            (arrays.weight + (group * job.weight_group + f * job.weight_filter)).pinned()
+            for f in filters
         ]
         for panel in loop(share.amounts[3]):
             sums = _sums(variant, job, taps, staged + panel * job.channels * width)
-            with only_if(job.has_bias > 0):
-                for number, totals in zip(filters, sums, strict=True):
-                    for total in totals:
-                        total.value += (bias + (group * job.filters + number)).broadcast(lanes)
-            activate(
-                job.activation, variant.vectors, [total for totals in sums for total in totals]
+            corner = first_output + filters[0] * job.target_filter + first_pixel(panel)
+            finish(
+                variant.vectors,
+                [total for totals in sums for total in totals],
+                arrays.target,
+                partial(_places, variant, job, corner),
+                job.activation,
+                Bias(arrays.bias, partial(_biases, variant, group * job.filters + filters[0])),
             )
-            writer = target + (filters[0] * job.target_filter + first_pixel(panel))
-            for totals in sums:
-                for index, total in enumerate(totals):
-                    (writer + index * lanes).store(total.value)
-                writer = (writer + job.target_filter).pinned()
+
+
+def _places(variant: TileVariant, job: _Job, corner: Int, array: Pointer) -> Iterator[Pointer]:
+    """Yield where a tile's vectors lie in an array of the target's shape, filter by filter."""
+    row = array + corner
+    while True:
+        yield from (row + index * variant.vectors.lanes for index in range(variant.breadth))
+        row = (row + job.target_filter).pinned()
+
+
+def _biases(variant: TileVariant, first_filter: Int, bias: Pointer) -> Iterator[Vector]:
+    for row in count():
+        yield from [
+            (bias + (first_filter + row)).broadcast(variant.vectors.lanes)
+        ] * variant.breadth
 
 
 def _sums(
@@ -109,9 +125,8 @@ class PointwiseOp(JobOp):
             weight_group=work.weight_strides[0],
             weight_filter=work.weight_strides[1],
             weight_channel=work.weight_strides[2],
-            has_bias="bias" in problem.inputs,
-            activation=activation_code(problem),
+            activation=activation_of(problem, plan.work.vectors),
             staged=staged,
         )
         task = _pointwise_task.compile(TileVariant(work.vectors, *plan.tile))
-        self.adopt(Job(task, record, plan.split.tasks, plan.threads, layout.nbytes, plan.cycles))
+        self.adopt(job_of(task, record, plan, layout))

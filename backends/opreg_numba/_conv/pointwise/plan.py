@@ -5,22 +5,19 @@ sums do when a layer has few channels.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from opreg_numba._conv.common import costs
 from opreg_numba._conv.common.correlation import Correlation
+from opreg_numba._conv.common.plans import Plan
 from opreg_numba._runtime.boxes import Split, balanced
 from opreg_numba._target.sizes import ceil_div
 
 
-class PointwisePlan(NamedTuple):
+@dataclass
+class PointwisePlan(Plan):
     """The split's x axis counts panels of pixels, and its last counts filters."""
 
-    cycles: float
-    scratch_bytes: int
-    threads: int
-    work: Correlation
-    split: Split
     tile: tuple[int, int]
 
 

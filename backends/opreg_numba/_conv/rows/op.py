@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opreg import Problem
+from opreg_numba._conv.common.operands import Operands, job_of
 from opreg_numba._conv.rows.plan import RowPlan
 from opreg_numba._conv.rows.tile import RowVariant, StripList, Sweep, sweep
 from opreg_numba._jit.ir import Int, Pointer, Vector, Words, call, either, loop, minimum, only_if
 from opreg_numba._jit.records import Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
-from opreg_numba._micro.epilogue import activation_code
+from opreg_numba._micro.epilogue import activation_of
 from opreg_numba._micro.staging import Region, region_of
-from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
-from opreg_numba._runtime.launch import operands_at
+from opreg_numba._runtime.job import JobOp, ScratchLayout
 from opreg_numba._runtime.tasks import Digit, digits_of, offsets, share_of, steps
 from opreg_numba._target.types import Vectors
 
@@ -38,14 +38,13 @@ class _Job(NamedTuple):
     filters: Size
     weight_group: Size
     weight_filter: Size
-    has_bias: Size
     staged: Size
     results: Size
 
 
 @Routine
-def _row_task(vectors: Vectors, job: _Job, operands: Words, task: Int) -> None:
-    source, weight, bias, target, memory = operands_at(operands, vectors)
+def _row_task(vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, task: Int) -> None:
+    source, target = arrays.source, arrays.target
     share = share_of(job.digits, task)
     groups, first_filter = (
         share.groups[1] - share.groups[0],
@@ -76,8 +75,8 @@ def _row_task(vectors: Vectors, job: _Job, operands: Words, task: Int) -> None:
                 job,
                 [*share.amounts[:2], minimum(share.amounts[2], job.sweeps)],
                 planes,
-                weight + (group * job.weight_group + index * job.weight_filter),
-                either(job.has_bias > 0, bias + number, zero),
+                arrays.weight + (group * job.weight_group + index * job.weight_filter),
+                either(arrays.bias.is_present(), arrays.bias + number, zero),
                 results + (number - first_filter) * job.target.channel_pitch,
                 cursors,
             )
@@ -173,7 +172,7 @@ def _sweep_of(problem: Problem, plan: RowPlan) -> Sweep:
         lists=list(lists.values()),
         tap_down=down,
         tap_across=across,
-        activation=activation_code(problem),
+        activation=activation_of(problem, plan.work.vectors),
         fetches=plan.fetches_ahead,
     )
 
@@ -192,10 +191,9 @@ class RowOp(JobOp):
             filters=work.filters,
             weight_group=work.weight_strides[0],
             weight_filter=work.weight_strides[1],
-            has_bias="bias" in problem.inputs,
             # The data after the padding starts on a vector, so that it is stored aligned.
             staged=layout.reserve(plan.source.size + lanes) + plan.source.windows[3].offset % lanes,
             results=layout.reserve(plan.target.size),
         )
         task = _row_task.compile(work.vectors)
-        self.adopt(Job(task, record, plan.split.tasks, plan.threads, layout.nbytes, plan.cycles))
+        self.adopt(job_of(task, record, plan, layout))

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from opreg_numba._conv.common import costs
 from opreg_numba._conv.common.correlation import Axis, Correlation, source_of, target_of
+from opreg_numba._conv.common.plans import StagedPlan
 from opreg_numba._conv.direct.plan import is_unpadded, source_windows
-from opreg_numba._micro.buffers import Buffer, Span, in_place, planar, share_sets
+from opreg_numba._micro.buffers import Span, in_place, planar, share_sets
 from opreg_numba._runtime.boxes import Split, balanced
 from opreg_numba._target.sizes import ceil_div
 
@@ -72,14 +74,8 @@ class RowTile(NamedTuple):
     is_folded: bool
 
 
-class RowPlan(NamedTuple):
-    cycles: float
-    scratch_bytes: int
-    threads: int
-    work: Correlation
-    split: Split
-    source: Buffer
-    target: Buffer
+@dataclass
+class RowPlan(StagedPlan):
     tile: RowTile
 
     @property

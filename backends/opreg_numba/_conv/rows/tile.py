@@ -16,9 +16,9 @@ from opreg_numba._jit.ir import (
     only_if,
     prefetch,
 )
-from opreg_numba._jit.records import Code, Size, Table
+from opreg_numba._jit.records import Code, Output, Size, Source, Table, Weights
 from opreg_numba._jit.routine import Routine
-from opreg_numba._micro.epilogue import activate
+from opreg_numba._micro.epilogue import Activation, finish, walk_from
 from opreg_numba._target.sizes import CACHE_LINE
 from opreg_numba._target.types import Vectors
 
@@ -64,7 +64,7 @@ class Sweep(NamedTuple):
     lists: list[StripList]
     tap_down: Size
     tap_across: Size
-    activation: Size
+    activation: Activation
     fetches: Size
 
 
@@ -72,10 +72,10 @@ class Sweep(NamedTuple):
 def sweep(
     variant: RowVariant,
     plane: Sweep,
-    source: Pointer,
-    weight: Pointer,
+    source: Source,
+    weight: Weights,
     bias: Pointer,
-    target: Pointer,
+    target: Output,
     cursors: Words,
 ) -> None:
     """The last tile in each direction overlaps the one before, so nothing outside is touched."""
@@ -106,10 +106,10 @@ def sweep(
                     _add_strip(
                         variant, (corner + strips.starts[strip]).walk(source_down), weights, sums
                     )
-            activate(plane.activation, variant.vectors, sums)
-            writers = (target + (row * plane.target_row + column)).walk(target_down)
-            for total, writer in zip(sums, writers, strict=False):
-                writer.store(_in_order(variant, total.value))
+            for total in sums:
+                total.value = _in_order(variant, total.value)
+            places = walk_from(row * plane.target_row + column, target_down)
+            finish(variant.vectors, sums, target, places, plane.activation)
 
 
 def _fetch_ahead(variant: RowVariant, cursors: Words) -> None:

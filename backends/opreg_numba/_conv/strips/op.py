@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from opreg import Problem
+from opreg_numba._conv.common.operands import Operands, job_of
 from opreg_numba._conv.strips.plan import StripPlan
 from opreg_numba._conv.strips.tile import STRIP_WORDS, Line, StripVariant, sweep_line
-from opreg_numba._jit.ir import Int, Variable, Words, branches, call, loop, select
+from opreg_numba._jit.ir import Int, Pointer, Variable, Words, branches, call, loop, select
 from opreg_numba._jit.records import Size
 from opreg_numba._jit.routine import Routine
-from opreg_numba._micro.epilogue import activation_code
+from opreg_numba._micro.epilogue import activation_of
 from opreg_numba._runtime import scratch
-from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
-from opreg_numba._runtime.launch import operands_at
+from opreg_numba._runtime.job import JobOp, ScratchLayout
 from opreg_numba._runtime.tasks import Digit, digits_of, share_of
 from opreg_numba._target.types import Vectors
 
@@ -42,14 +42,12 @@ class _Job(NamedTuple):
     axes: list[_Axis]
     strip_length: Size
     line: Line
-    has_bias: Size
     full: Size
     short: Size
 
 
 @Routine
-def _strip_task(vectors: Vectors, job: _Job, operands: Words, task: Int) -> None:
-    source, weight, bias, target, memory = operands_at(operands, vectors)
+def _strip_task(vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, task: Int) -> None:
     share, full, short = (
         share_of(job.digits, task),
         Words(memory + job.full),
@@ -57,21 +55,29 @@ def _strip_task(vectors: Vectors, job: _Job, operands: Words, task: Int) -> None
     )
     batch, z, y = (job.axes[axis] for axis in range(3))
     ranges = [(share.box[axis], share.box[axis] + share.amounts[axis]) for axis in range(4)]
-    biases = select(job.has_bias > 0, Int.of(bias), 0)
     # The few rows of the source that one output row reads stay in cache for the next.
     for image in loop(*ranges[0]):
         for sheet in loop(*ranges[1]):
             for line in loop(*ranges[2]):
                 counts = _list_strips(job, sheet, line, full, short)
-                reader = source + image * batch.source_stride
+                reader = arrays.source + image * batch.source_stride
                 writer = (
-                    target
+                    arrays.target
                     + image * batch.target_stride
                     + sheet * z.target_stride
                     + line * y.target_stride
                 )
                 strips = full, counts[0], short, counts[1]
-                call(job.line.code, job.line, *strips, *ranges[3], reader, weight, biases, writer)
+                call(
+                    job.line.code,
+                    job.line,
+                    *strips,
+                    *ranges[3],
+                    reader,
+                    arrays.weight,
+                    arrays.bias,
+                    writer,
+                )
 
 
 def _list_strips(job: _Job, sheet: Int, line: Int, full: Words, short: Words) -> list[Int]:
@@ -127,16 +133,16 @@ class StripOp(JobOp):
             stride=x.step,
             offset=x.receptive_field()[0],
             load_step=x.step // tile.stride,
-            reach=(tile.height - 1) * x.step + x.receptive_field()[1] - 1,
-            activation=activation_code(problem),
+            receptive_field=(tile.height - 1) * x.step + x.receptive_field()[1] - 1,
+            activation=activation_of(problem, plan.work.vectors),
         )
         full, short = (
             layout.reserve(STRIP_WORDS * 8 // work.vectors.itemsize * work.taps) for _ in range(2)
         )
         digits = digits_of(plan.split, False, overlap=True)
-        record = _Job(digits, axes, tile.lengths[0], line, "bias" in problem.inputs, full, short)
+        record = _Job(digits, axes, tile.lengths[0], line, full, short)
         task = _strip_task.compile(work.vectors)
-        self.adopt(Job(task, record, plan.split.tasks, plan.threads, layout.nbytes, plan.cycles))
+        self.adopt(job_of(task, record, plan, layout))
 
     def _by_tap(self, weight: NDArray[Any]) -> NDArray[Any]:
         """Lay out [tap][channel]."""
@@ -150,4 +156,4 @@ class StripOp(JobOp):
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         weight = inputs[1] if self._is_bound else self._by_tap(inputs[1])
-        self.job.run(inputs[0], weight, inputs[-1], out)
+        self.job.run(out, inputs[0], weight, *inputs[2:])

@@ -1,10 +1,11 @@
 """Plans the strip kernel: channels-last depthwise layers, read in place, padding and all."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from opreg_numba._conv.common import costs
 from opreg_numba._conv.common.correlation import Axis, Correlation
+from opreg_numba._conv.common.plans import Plan
 from opreg_numba._conv.rows.plan import Strips, strip_shapes
 from opreg_numba._runtime.boxes import Split, balanced
 from opreg_numba._target.sizes import ceil_div
@@ -12,12 +13,8 @@ from opreg_numba._target.sizes import ceil_div
 _BOX_BYTES = 2**17
 
 
-class StripPlan(NamedTuple):
-    cycles: float
-    scratch_bytes: int
-    threads: int
-    work: Correlation
-    split: Split
+@dataclass
+class StripPlan(Plan):
     tile: Strips
 
 

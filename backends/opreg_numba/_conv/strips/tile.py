@@ -22,9 +22,9 @@ from opreg_numba._jit.ir import (
     minimum,
     only_if,
 )
-from opreg_numba._jit.records import Code, Size
+from opreg_numba._jit.records import Code, Output, Size, Source, Weights
 from opreg_numba._jit.routine import Routine
-from opreg_numba._micro.epilogue import activate
+from opreg_numba._micro.epilogue import Activation, finish, lanewise_bias, walk_from
 from opreg_numba._target.types import Vectors
 
 
@@ -38,7 +38,7 @@ class Line(NamedTuple):
 
     Attributes:
         load_step: The pixels from one load of a strip to the next.
-        reach: The pixels from a tile's first load to its last.
+        receptive_field: The pixels from a tile's first load to its last.
     """
 
     code: Code
@@ -49,8 +49,8 @@ class Line(NamedTuple):
     stride: Size
     offset: Size
     load_step: Size
-    reach: Size
-    activation: Size
+    receptive_field: Size
+    activation: Activation
 
 
 STRIP_WORDS = 3  # where a strip starts: in the source, in the weight, and in pixels along x
@@ -72,10 +72,10 @@ def sweep_line(
     short_count: Int,
     first: Int,
     stop: Int,
-    source: Pointer,
-    weight: Pointer,
+    source: Source,
+    weight: Weights,
     bias: Pointer,
-    target: Pointer,
+    target: Output,
 ) -> None:
     """Compute outputs `first` to `stop`, from the listed strips. `bias` may be null."""
     tile, element, lanes = variant.tile, variant.vectors.element, variant.vectors.lanes
@@ -85,7 +85,7 @@ def sweep_line(
     for first_pixel in loop(first, stop, tile.height):
         pixel = minimum(first_pixel, stop - tile.height)
         start = pixel * line.stride + line.offset
-        for is_inside in branches((start >= 0) & (start + line.reach < line.size)):
+        for is_inside in branches((start >= 0) & (start + line.receptive_field < line.size)):
             for first_channel in loop(0, line.channels, lanes):
                 channel = minimum(first_channel, line.channels - lanes)
                 reader = (source + (start * line.source_pitch + channel)).pinned()
@@ -106,13 +106,9 @@ def sweep_line(
                             None if is_inside else (at.is_index_of(line.size) for at in pixels),
                             sums,
                         )
-                with only_if(Int.of(bias) > 0):
-                    for total in sums:
-                        total.value += (bias + channel).load(lanes)
-                activate(line.activation, variant.vectors, sums)
-                writers = (target + (pixel * line.target_pitch + channel)).walk(strides.target)
-                for total, writer in zip(sums, writers, strict=False):
-                    writer.store(total.value)
+                places = walk_from(pixel * line.target_pitch + channel, strides.target)
+                biases = lanewise_bias(variant.vectors, bias, channel)
+                finish(variant.vectors, sums, target, places, line.activation, biases)
 
 
 def _pixels(line: Line, pixel: Int) -> Iterator[Int]:

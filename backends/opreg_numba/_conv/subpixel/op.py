@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 import opreg
 from opreg_numba._conv.common.correlation import Axis
 from opreg_numba._conv.common.packed import Packed
-from opreg_numba._conv.direct.op import GatherOp, Recomputation
+from opreg_numba._conv.common.recomputation import Recomputation
+from opreg_numba._conv.direct.op import GatherOp
+from opreg_numba._conv.direct.plan import plan_direct
 from opreg_numba._conv.subpixel.plan import SubpixelPlan
 from opreg_numba._conv.winograd.axes import TiledAxis
 from opreg_numba._conv.winograd.op import WinogradOp
@@ -51,7 +53,7 @@ def _view(array: NDArray[Any], shape: list[int], strides: list[int]) -> NDArray[
 class SubpixelOp(opreg.Op):
     def __init__(self, problem: opreg.Problem, plan: SubpixelPlan) -> None:
         self._work, self._folded = plan.work, plan.inner.work
-        self._direct = Recomputation(problem, plan.work)
+        self._recomputation = Recomputation(problem, plan.work, plan_direct, GatherOp)
         kind = WinogradOp if isinstance(plan.inner, WinogradPlan) else GatherOp
         self._inner: opreg.Op = kind(problem, plan.inner)
         along = map(_slices, plan.work.axes, plan.tiled_axes)
@@ -86,7 +88,7 @@ class SubpixelOp(opreg.Op):
         self._inner.compute(planes, source, folded, *(self._fold("bias", each) for each in bias))
         if self._has_zero_taps and np.isnan(planes.max()):
             # A phase that is a tap short has a zero there, which must not meet a NaN or an Inf.
-            self._direct.compute(out, *inputs)
+            self._recomputation.compute(out, *inputs)
             return
         step = work.target_channel_stride
         target = _view(

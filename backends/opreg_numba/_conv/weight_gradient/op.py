@@ -1,6 +1,5 @@
 """The weight's gradient, direct or by Winograd: sum over boxes in panels, then unpack them."""
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -10,7 +9,8 @@ from numpy.typing import NDArray
 from opreg import Problem
 from opreg_numba._conv.common import filters
 from opreg_numba._conv.common.filters import Bank, Panel
-from opreg_numba._conv.direct.op import box_offsets, depth_block, terms_of
+from opreg_numba._conv.common.recomputation import Recomputation
+from opreg_numba._conv.common.tables import box_offsets, depth_block, terms_of
 from opreg_numba._conv.weight_gradient.plan import GradientPlan, plan_direct_gradient
 from opreg_numba._conv.winograd import spectra
 from opreg_numba._conv.winograd.matrices import transposed
@@ -26,14 +26,22 @@ from opreg_numba._jit.ir import (
     only_if,
     select,
 )
-from opreg_numba._jit.records import NO_RECORDS, Size, each, is_present
+from opreg_numba._jit.records import (
+    NO_RECORDS,
+    Output,
+    Size,
+    Source,
+    Table,
+    Weights,
+    each,
+    is_present,
+)
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
 from opreg_numba._micro.buffers import off_the_same_sets
 from opreg_numba._micro.gather_tile import Product, Products, TileVariant, compute, multiply
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
-from opreg_numba._runtime.launch import operands_at
 from opreg_numba._runtime.tasks import Digit, Share, digits_of, offsets, share_of, steps
 from opreg_numba._target.types import Vectors
 
@@ -42,8 +50,9 @@ class _Stages(NamedTuple):
     """What differs between the direct kernel, which has no transforms, and Winograd's.
 
     Attributes:
+        forward, to_spectrum, back: The transforms of the source, of the gradient and of the sums.
         a, b, taps: Where in scratch the two spectra lie, and the taps before they are unpacked.
-        pack, held: For Adder, what stages a panel of its weight, and where.
+        pack, compared: For Adder, what stages a panel of its weight, and where.
         block: The channels that are unpacked at a time.
     """
 
@@ -53,11 +62,11 @@ class _Stages(NamedTuple):
     block: Size
     taps: Size = 0
     pack: Region = NO_RECORDS
-    held: Size = 0
+    compared: Size = 0
     forward: list[Transform] = NO_RECORDS
     forward_count: Size = 0
-    spread: list[Transform] = NO_RECORDS
-    spread_count: Size = 0
+    to_spectrum: list[Transform] = NO_RECORDS
+    to_spectrum_count: Size = 0
     back: list[Transform] = NO_RECORDS
     back_count: Size = 0
     a: Size = 0
@@ -87,27 +96,37 @@ class _Job(NamedTuple):
     gradient: Size
     gradient_size: Size
     sums: Size
-    zeros: Size
+
+
+class _Operands(NamedTuple):
+    """The arrays of one round.
+
+    Attributes:
+        first_part: Holds one number, that of the round's first slab among all the parts.
+        weight: Only for Adder, whose gradient depends on it.
+    """
+
+    result: Output
+    first_part: Table
+    gradient: Weights
+    source: Source
+    weight: Source
 
 
 @Routine
-def _gradient_task(vectors: Vectors, job: _Job, operands: Words, task: Int) -> Int:
-    """Return 1 if a transform gave a value that is not finite.
-
-    In the place of a bias come the round's first part, and the address of Adder's weight.
-    """
-    source, gradient, third, result, memory = operands_at(operands, vectors)
-    extras = Words(third)
+def _gradient_task(
+    vectors: Vectors, job: _Job, arrays: _Operands, memory: Pointer, task: Int
+) -> Int:
+    """Return 1 if a transform gave a value that is not finite."""
     bank, stages, flags = job.bank, job.stages, Variable(Int.of(0))
-    part = extras[0] + task // job.chunks
+    part = arrays.first_part[0] + task // job.chunks
     first_box, stop_box = part * job.boxes // job.parts, (part + 1) * job.boxes // job.parts
-    result += task // job.chunks * job.weight_size
-    staging.fill_zeros(vectors, memory + job.zeros, bank.width)
+    result = arrays.result + task // job.chunks * job.weight_size
     # One panel of the box's gradient stays in the first cache while the source's rows pass it.
     for box in loop(first_box, stop_box):
         share = share_of(job.digits, box * job.chunks + task % job.chunks)
         first_channel, channels = filters.channel_range(bank, share.groups)
-        tensor = source + first_channel * job.source.channel_stride
+        tensor = arrays.source + first_channel * job.source.channel_stride
         staged = staging.stage(
             job.source, share.box, tensor, memory + job.staged, channels, Words(memory)
         )
@@ -117,24 +136,23 @@ def _gradient_task(vectors: Vectors, job: _Job, operands: Words, task: Int) -> I
         sums = Variable(Int.of(job.sums))
         for group, panel, index in filters.each_panel(bank, share):
             with only_if(is_present(stages.pack)):
-                weight = Pointer.at(extras[1], vectors.element) + panel.weight_offset
+                weight = arrays.weight + panel.weight_offset
                 staging.move(
                     stages.pack,
                     Words.on_stack([0] * 4),
                     weight,
-                    memory + stages.held,
+                    memory + stages.compared,
                     panel.filters,
                 )
-            held = select(is_present(stages.pack), Int.of(memory + stages.held), 0)
             compute(
                 stages.products,
                 a + ((group - share.groups[0]) * bank.staged_group + index * bank.staged_panel),
-                _stage_gradient(vectors, job, share, panel, gradient, memory),
+                _stage_gradient(vectors, job, share, panel, arrays.gradient, memory),
                 memory + sums.value,
                 stages.rows,
                 depth=share.rows,
-                bias=held,
-                accumulate=box - first_box,
+                addend=(memory + sums.value).unless(box.equals(first_box)),
+                compared=memory + stages.compared,
             )
             with only_if(box.equals(stop_box - 1)):
                 flags.value |= _unpack(
@@ -154,8 +172,8 @@ def _stage_gradient(
     staging.stage(
         job.target, share.box, tensor, buffer, panel.filters, Words(memory) + staging.MEMO_WORDS
     )
-    for spread in each(job.stages.spread, job.stages.spread_count):
-        apply(spread, buffer, memory + job.stages.b, share.rows, job.bank.width)
+    for transform in each(job.stages.to_spectrum, job.stages.to_spectrum_count):
+        apply(transform, buffer, memory + job.stages.b, share.rows, job.bank.width)
     return memory + select(job.stages.b > 0, job.stages.b, job.gradient)
 
 
@@ -166,7 +184,7 @@ def _unpack(job: _Job, panel: Panel, sums: Pointer, result: Pointer, memory: Poi
         channels = minimum(stages.block, stages.rows - first)
         for back in each(stages.back, stages.back_count):
             block = sums + first * job.bank.width
-            flags.value |= apply(back, block, taps, channels, panel.filters, memory + job.zeros)
+            flags.value |= apply(back, block, taps, channels, panel.filters)
         staging.move(stages.unpack, Words.on_stack([first] * 4), result, taps, panel.filters)
     return flags.value
 
@@ -175,7 +193,9 @@ def _products(plan: GradientPlan, items: list[Product], rows: NDArray[Any]) -> P
     work, panels = plan.work, plan.panels
     code = multiply.compile(TileVariant(work.vectors, *panels.tile, panels.is_depthwise, work.term))
     block = depth_block(work, panels.width, items[0].depth)
-    return Products(code, items, len(items), rows, steps(len(rows), panels.width), block, 0)
+    return Products(
+        code, items, len(items), rows, steps(len(rows), panels.width), block, NO_RECORDS
+    )
 
 
 def _direct_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
@@ -188,14 +208,14 @@ def _direct_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
     if not work.term.is_signed:
         return stages
     pack = filters.weight_region(work, plan.panels, terms.dimensions, True)
-    return stages._replace(pack=pack, held=layout.reserve(plan.panel_size))
+    return stages._replace(pack=pack, compared=layout.reserve(plan.panel_size))
 
 
 def _winograd_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
     """The forward pass, transposed: sums are [source phase][product][channel][filter]."""
     work, width, where = plan.work, plan.panels.width, plan.spectra
     forward, [place] = spectra.source_transforms(plan), spectra.target_places(plan)
-    spread = Transform(
+    to_spectrum = Transform(
         compiled(work.vectors, (transposed(tiled.matrices.result) for tiled in plan.tiled_axes)),
         place,
         Place(
@@ -230,8 +250,8 @@ def _winograd_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
         taps=layout.reserve(block * work.taps * width),
         forward=forward,
         forward_count=len(forward),
-        spread=[spread],
-        spread_count=1,
+        to_spectrum=[to_spectrum],
+        to_spectrum_count=1,
         back=back,
         back_count=len(back),
         a=layout.reserve(where.source_size),
@@ -242,7 +262,8 @@ def _winograd_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
 class WeightGradientOp(JobOp):
     def __init__(self, problem: Problem, plan: GradientPlan) -> None:
         work, panels, split, vectors = plan.work, plan.panels, plan.split, plan.work.vectors
-        self._problem, self._plan, layout = problem, plan, ScratchLayout(vectors.itemsize)
+        self._plan, layout = plan, ScratchLayout(vectors.itemsize)
+        self._recomputation = Recomputation(problem, work, plan_direct_gradient, WeightGradientOp)
         slot = plan.panel_size if split.boxes > 1 else 0
         record = _Job(
             digits=digits_of(split, False, [tiled.tiles for tiled in plan.tiled_axes] or [1] * 4),
@@ -261,28 +282,22 @@ class WeightGradientOp(JobOp):
             gradient=layout.reserve(plan.target.size),
             gradient_size=plan.target.size - vectors.lanes,
             sums=layout.reserve(max(plan.panel_size, slot * math.prod(split.sizes[4:]))),
-            zeros=layout.reserve(panels.width),
         )
         task, tasks = _gradient_task.compile(vectors), record.chunks * plan.slabs
-        self.adopt(Job(task, record, tasks, plan.threads, layout.nbytes, plan.cycles / plan.rounds))
+        operands, cycles = len(_Operands._fields), plan.cycles / plan.rounds
+        self.adopt(Job(task, record, operands, tasks, plan.threads, layout.nbytes, cycles))
         self.workspace = plan.scratch_bytes
 
-    @functools.cached_property
-    def _direct(self) -> "WeightGradientOp":
-        return WeightGradientOp(self._problem, plan_direct_gradient(self._plan.work))
-
-    def _sum_parts(
-        self, out: NDArray[Any], gradient: NDArray[Any], data: NDArray[Any], *weight: NDArray[Any]
-    ) -> int:
+    def _sum_parts(self, out: NDArray[Any], *inputs: Any) -> int:
         slabs, parts = self._plan.slabs, self._plan.slabs * self._plan.rounds
-        extras = np.array([0, *(array.ctypes.data for array in weight)], np.int64)
+        first_part = np.zeros(1, np.int64)
         if parts == 1:
-            return self.job.run(data, gradient, extras, out)
+            return self.job.run(out, first_part, *inputs)
         partials, flags = np.empty((slabs, *out.shape), out.dtype), 0
         out.fill(0)
-        for first_part in range(0, parts, slabs):
-            extras[0] = first_part
-            flags |= self.job.run(data, gradient, extras, partials)
+        for first in range(0, parts, slabs):
+            first_part[0] = first
+            flags |= self.job.run(partials, first_part, *inputs)
             with np.errstate(all="ignore"):
                 for partial in partials:
                     out += partial
@@ -290,4 +305,4 @@ class WeightGradientOp(JobOp):
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         if self._sum_parts(out, *inputs):
-            self._direct.compute(out, *inputs)
+            self._recomputation.compute(out, *inputs)

@@ -10,22 +10,25 @@ from numpy.typing import NDArray
 from opreg import Problem
 from opreg_numba._conv.common import filters
 from opreg_numba._conv.common.filters import Bank
+from opreg_numba._conv.common.operands import Operands, job_of
 from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights
-from opreg_numba._conv.direct.op import Recomputation, depth_block
+from opreg_numba._conv.common.recomputation import Recomputation
+from opreg_numba._conv.common.tables import depth_block
+from opreg_numba._conv.direct.op import GatherOp
+from opreg_numba._conv.direct.plan import plan_direct
 from opreg_numba._conv.winograd import spectra
 from opreg_numba._conv.winograd.axes import growth
 from opreg_numba._conv.winograd.plan import WinogradPlan
 from opreg_numba._conv.winograd.transforms import Place, Transform, apply, compiled
 from opreg_numba._jit.ir import Int, Pointer, Variable, Words, loop, minimum, only_if
-from opreg_numba._jit.records import Size, each
+from opreg_numba._jit.records import NO_RECORDS, Size, each
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
-from opreg_numba._micro.epilogue import activation_code
+from opreg_numba._micro.epilogue import activation_of
 from opreg_numba._micro.gather_tile import Product, Products, TileVariant, compute, multiply
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.boxes import balanced
-from opreg_numba._runtime.job import Job, ScratchLayout
-from opreg_numba._runtime.launch import operands_at
+from opreg_numba._runtime.job import ScratchLayout
 from opreg_numba._runtime.tasks import Digit, digits_of, offsets, share_of, steps
 from opreg_numba._target.types import Vectors
 
@@ -66,7 +69,6 @@ class _Job(NamedTuple):
     source_phases: Size
     back: list[Transform]
     target_phases: Size
-    has_bias: Size
     staged: Size
     spectrum: Size
     sums: Size
@@ -75,13 +77,14 @@ class _Job(NamedTuple):
 
 
 @Routine
-def _winograd_task(vectors: Vectors, job: _Job, operands: Words, task: Int) -> Int:
+def _winograd_task(
+    vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, task: Int
+) -> Int:
     """Return 1 if a result is not finite."""
-    source, weight, bias, target, memory = operands_at(operands, vectors)
     share, bank, flags = share_of(job.digits, task), job.bank, Variable(Int.of(0))
     spectrum, sums, results = memory + job.spectrum, memory + job.sums, memory + job.results
     first_channel, channels = filters.channel_range(bank, share.groups)
-    source += first_channel * job.source.channel_stride
+    source = arrays.source + first_channel * job.source.channel_stride
     staged = staging.stage(
         job.source, share.box, source, memory + job.staged, channels, Words(memory)
     )
@@ -90,14 +93,12 @@ def _winograd_task(vectors: Vectors, job: _Job, operands: Words, task: Int) -> I
     # The source's spectrum stays in the second cache while the weights stream past it.
     for group, panel, _ in filters.each_panel(bank, share):
         a = spectrum + (group - share.groups[0]) * bank.staged_group
-        b = panel_weights(job.packer, panel, weight, memory)
+        b = panel_weights(job.packer, panel, arrays.weight, memory)
         compute(job.products, a, b, sums, share.rows)
-        biases = filters.panel_bias(
-            vectors, bank, panel, bias, job.has_bias, memory + job.spare_bias
-        )
+        biases = filters.panel_bias(vectors, bank, panel, arrays.bias, memory + job.spare_bias)
         for back in each(job.back, job.target_phases):
             flags.value |= apply(back, sums, results, share.rows, panel.filters, biases)
-        destination = target + panel.first_filter * job.target.channel_stride
+        destination = arrays.target + panel.first_filter * job.target.channel_stride
         staging.move(job.target, share.box, destination, results, panel.filters)
     return flags.value
 
@@ -168,7 +169,7 @@ def _back_transforms(problem: Problem, plan: WinogradPlan) -> list[Transform]:
                 steps(count, width),
             ),
             place,
-            activation_code(problem),
+            activation_of(problem, plan.work.vectors),
         )
         for phase, place in enumerate(spectra.target_places(plan))
     ]
@@ -183,7 +184,7 @@ def accurate_block(plan: WinogradPlan, depth: int) -> int:
 class WinogradOp(PanelOp):
     def __init__(self, problem: Problem, plan: WinogradPlan) -> None:
         work, panels, vectors = plan.work, plan.panels, plan.work.vectors
-        self._direct = Recomputation(problem, work)
+        self._recomputation = Recomputation(problem, work, plan_direct, GatherOp)
         self.packing = panels
         pieces = list(spectra.pieces_of(plan.tiled_axes))
         items, places = _products(plan, pieces)
@@ -205,7 +206,7 @@ class WinogradOp(PanelOp):
                 rows=forward[0].target.tiles,
                 outputs=back[0].source.tiles,
                 block=accurate_block(plan, max(product.depth for product in items)),
-                activation=0,
+                activation=NO_RECORDS,
             ),
             source=region_of(plan.source, vectors, True),
             target=region_of(plan.target, vectors, False),
@@ -213,7 +214,6 @@ class WinogradOp(PanelOp):
             source_phases=len(forward),
             back=back,
             target_phases=len(back),
-            has_bias="bias" in problem.inputs,
             staged=layout.reserve(plan.source.size),
             spectrum=layout.reserve(plan.spectra.source_size),
             sums=layout.reserve(plan.spectra.sums_size),
@@ -221,9 +221,9 @@ class WinogradOp(PanelOp):
             spare_bias=layout.reserve(panels.width),
         )
         task = _winograd_task.compile(vectors)
-        self.adopt(Job(task, record, plan.split.tasks, plan.threads, layout.nbytes, plan.cycles))
+        self.adopt(job_of(task, record, plan, layout))
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         if self.run(out, *inputs):
             # A transform smears a NaN or an Inf over its whole tile.
-            self._direct.compute(out, *inputs)
+            self._recomputation.compute(out, *inputs)

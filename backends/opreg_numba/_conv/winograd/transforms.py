@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from opreg_numba._conv.winograd.matrices import Matrix, transposed
 from opreg_numba._jit.ir import Index, Int, Pointer, Variable, Vector, Word, call, loop, select
-from opreg_numba._jit.records import Code, Size, Table
+from opreg_numba._jit.records import NO_RECORDS, Code, Size, Table
 from opreg_numba._jit.routine import Routine
-from opreg_numba._micro.epilogue import limits
+from opreg_numba._micro.epilogue import Activation, finish, lanewise_bias
 from opreg_numba._target.types import Vectors
 
 _MAX_UNROLLED_VALUES = 16
@@ -39,7 +39,7 @@ class Transform(NamedTuple):
     code: Code
     source: Place
     target: Place
-    activation: Size = 0
+    activation: Activation = NO_RECORDS
 
 
 def apply(
@@ -71,7 +71,6 @@ def _transform(
 ) -> Int:
     """Return 1 if the transform `finishes` and met a value that is not finite."""
     lanes = variant.vectors.lanes
-    low, high = limits(where.activation, variant.vectors)
     # Zero times a value is NaN just when the value is not finite.
     watch = [Variable(Vector.full(0, variant.vectors)) for _ in range(2)]
     for tile in loop(tiles):
@@ -84,19 +83,32 @@ def _transform(
                 offset: Int = where.source.values[index]
                 return (reading + offset).load(lanes)
 
-            for index, value in _passes(variant, load):
-                if variant.finishes:
+            def places(start: Pointer, indices: Sequence[Index]) -> Iterable[Pointer]:
+                return (start + where.target.values[index] for index in indices)
+
+            for indices, values in _passes(variant, load):
+                if not variant.finishes:
+                    for place, value in zip(places(writing, indices), values, strict=True):
+                        place.store(value)
+                    continue
+                for value in values:
                     watch.reverse()
                     watch[0].value = watch[0].value.plus_product(value, 0)
-                    value = (value + (bias + channel).load(lanes)).clamped(low, high)
-                (writing + where.target.values[index]).store(value)
+                finish(
+                    variant.vectors,
+                    [Variable(value) for value in values],
+                    writing,
+                    functools.partial(places, indices=indices),
+                    where.activation,
+                    lanewise_bias(variant.vectors, bias, channel),
+                )
     return select((watch[0].value + watch[1].value).has_nan(), 1, 0)
 
 
 def _passes(
     variant: TransformVariant, load: Callable[[Index], Vector]
-) -> Iterable[tuple[Index, Vector]]:
-    """Yield each result with its index. Between the axes, the tile waits on the stack."""
+) -> Iterable[tuple[list[Index], list[Vector]]]:
+    """Yield the results line by line, with their indices. Between axes, they wait on the stack."""
     element, lanes = variant.vectors.element, variant.vectors.lanes
     sizes = [len(matrix[0]) for matrix in variant.matrices]
     is_small = math.prod(max(len(m), len(m[0])) for m in variant.matrices) <= _MAX_UNROLLED_VALUES
@@ -113,12 +125,13 @@ def _passes(
                 line = [
                     load((before * sizes[axis] + at) * inner + after) for at in range(sizes[axis])
                 ]
-                for at, value in enumerate(_times(matrix, line)):
-                    index = (before * len(matrix) + at) * inner + after
-                    if is_last:
-                        yield index, value
-                    else:
-                        (stack + index * lanes).store(value)
+                results = _times(matrix, line)
+                indices = [(before * len(matrix) + at) * inner + after for at in range(len(matrix))]
+                if is_last:
+                    yield indices, results
+                    continue
+                for index, value in zip(indices, results, strict=True):
+                    (stack + index * lanes).store(value)
         sizes[axis] = len(matrix)
         load = functools.partial(_from_stack, stack, lanes)
 
