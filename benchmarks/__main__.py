@@ -32,7 +32,7 @@ SECTIONS: dict[str, Section] = {
     "choice": quality_of_choice,
     "speech": beside_the_stock_evaluator,
 }
-# The others download nothing.
+# This section downloads a model, so it runs only when asked for by name.
 BY_NAME_ONLY = ("speech",)
 
 

@@ -16,12 +16,16 @@ _TURN_SECONDS = 0.03
 
 _Value = TypeVar("_Value")
 
-# In a library's process, the calls of the race in progress.
+# The calls being timed, by entry name. Each library's process has its own copy.
 _calls: dict[str, Call] = {}
 
 
 class Entry(NamedTuple):
-    """One runner in a race. `prepare` is pickled, and makes the call in the library's process."""
+    """One library's part in a race.
+
+    `prepare` is pickled and run in the library's process, where it returns the call to time.
+    `expected` is what that call must return.
+    """
 
     library: str
     prepare: Callable[[], Call]
@@ -29,7 +33,7 @@ class Entry(NamedTuple):
 
 
 def environment(threads: int) -> dict[str, str]:
-    """Return the variables that set each library's threads, and leave opreg its own choice."""
+    """Return variables that set every library's thread count and clear opreg's other settings."""
     pools = ("OPREG", "OMP", "OPENBLAS", "MKL")
     counts = {f"{pool}_NUM_THREADS": str(threads) for pool in pools}
     return counts | {"OPREG_BACKEND": "", "OPREG_ACCURACY": "", "ORT_DISABLE_TELEMETRY": "1"}
@@ -64,7 +68,7 @@ class Arena:
 
     def __init__(self, threads: int, rounds: int) -> None:
         self._threads, self._rounds = threads, rounds
-        # Cores differ from moment to moment, so all the turns of a round use the same one.
+        # One core may be slower than another for a while, so all of a round runs on the same core.
         can_pin = threads == 1 and hasattr(os, "sched_getaffinity")
         self._cores: list[int | None] = [*sorted(os.sched_getaffinity(0))] if can_pin else [None]
         self._processes: dict[str, ProcessPoolExecutor] = {}
@@ -83,7 +87,10 @@ class Arena:
         return self._processes[library].submit(function, *arguments).result()
 
     def race(self, title: str, entries: Mapping[str, Entry]) -> dict[str, float]:
-        """Check each entry, and return its seconds: the lowest of its turns' medians."""
+        """Check each entry's result, time the entries in turns, and return each one's seconds.
+
+        An entry's time is the median call of its best turn.
+        """
         for name, entry in entries.items():
             results = self.run(entry.library, _enter, name, entry.prepare)
             check(f"{title}: {name}", results, entry.expected, is_peer=entry.library != OPREG)

@@ -125,7 +125,7 @@ def torch_layer(layer: Layer) -> Call:
         window = layer.stride, layer.pad, layer.dilate, layer.groups
     if layer.layout == "channels_first":
         return lambda: [convolve(data, weight, bias, *window).numpy()]
-    # PyTorch takes channels-last memory as a strided view, and mostly answers in kind.
+    # PyTorch takes channels-last data as a strided view, and usually returns that layout too.
     data, weight = data.movedim(-1, 1), weight.movedim(-1, 1)
     return lambda: [convolve(data, weight, bias, *window).movedim(1, -1).contiguous().numpy()]
 
@@ -156,11 +156,11 @@ def onnx_runtime_model(model: bytes, data: np.ndarray) -> Call:
 
 
 def openvino_model(model: bytes, data: np.ndarray) -> Call:
-    sys.modules["openvino_telemetry"] = None  # a failed import is how it is told to send nothing
+    sys.modules["openvino_telemetry"] = None  # making this import fail turns telemetry off
     import openvino
 
     core = openvino.Core()
-    # Left alone, it would drop to bfloat16 on a processor that has it.
+    # By default OpenVINO computes in bfloat16 on a processor that supports it.
     config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": _threads()}
     request = core.compile_model(core.read_model(model, b""), "CPU", config).create_infer_request()
     return lambda: [request.infer([data], share_inputs=True, share_outputs=True)[0]]

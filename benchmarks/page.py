@@ -19,7 +19,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1)
 
 
 def split_page(page: Path, section: str) -> tuple[str, str]:
-    """Return the text up to a section's opening marker, and that from its closing one."""
+    """Return the page's text before and after a generated section, with the markers kept."""
     opening, closing = f"<!-- bench {section} -->", "<!-- end -->"
     # A section that has lost its closing marker must not swallow the prose up to the next one's.
     pattern = f"(.*{re.escape(opening)})(?:(?!<!-- bench ).)*?({closing}.*)"

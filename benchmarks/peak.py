@@ -10,7 +10,8 @@ from llvmlite import binding, ir
 _STEPS = 200_000
 _TRIALS = 30
 
-# Too few chains wait on latency, and too many or too wide spill, so the best pair is the peak.
+# A chain is a running sum in one vector. With too few, each step waits for the one before. With too
+# many, or too wide, they no longer fit the registers. So every pair is tried, and the best counts.
 _LANES = (4, 8, 16)
 _CHAINS = (12, 24)
 

@@ -8,7 +8,7 @@ _AHEAD, _BEHIND = "#2b6cb0", "#dd6b20"
 
 def ratio_plot(ratios: Mapping[str, float], title: str) -> str:
     """Return an SVG bar chart."""
-    # Imported here, so that whatever draws nothing runs without the `bench` extra.
+    # Imported here, so that a run that draws no plot does not need the `bench` extra.
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -22,7 +22,7 @@ def ratio_plot(ratios: Mapping[str, float], title: str) -> str:
     axes.spines[["top", "right"]].set_visible(False)
     axes.set(title=title, xlabel="the fastest peer's time over opreg's")
     svg = io.StringIO()
-    # Text stays text, and nothing but the figures differs from run to run.
+    # Keep labels as SVG text, and fix the ids and the date, so that equal figures give equal files.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "opreg"}):
         figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     return svg.getvalue()

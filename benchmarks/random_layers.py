@@ -114,7 +114,10 @@ def _is_moderate(layer: Layer) -> bool:
 
 
 def random_layers(count: int, seed: int = 0) -> list[Layer]:
-    """Draw layers of both layouts, each named after its family. A longer list extends a shorter."""
+    """Draw layers of both layouts, each named after its family.
+
+    The draws are seeded, so asking for more layers gives the same first ones.
+    """
     rng, layers = random.Random(seed), []
     for _ in range(count):
         [family] = rng.choices(list(_FAMILIES), list(_FAMILIES.values()))

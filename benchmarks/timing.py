@@ -9,7 +9,7 @@ import numpy as np
 Results = Sequence[np.ndarray]
 Call = Callable[[], Results]
 
-# The largest error allowed, over the largest output. These are opreg's documented bounds.
+# The largest error allowed, as a fraction of the largest output: opreg's documented bounds.
 _TOLERANCE = {"float32": 5e-5, "float64": 1e-12}
 # A peer makes no such promise: PyTorch's weight gradient over a large image is off by 6e-4. Its
 # check only shows that it was asked for the same function.

@@ -40,7 +40,7 @@ def download(filename: str) -> Path:
 
 
 def phoneme_ids(phonemes: str, voice: dict) -> list[int]:
-    """Piper's form: a start, the phonemes and an end, with a gap between each two."""
+    """Encode phonemes as Piper expects: a start id, their ids and an end id, with gaps between."""
     table = voice["phoneme_id_map"]
     if unknown := sorted(set(phonemes) - set(table)):
         sys.exit(f"The voice has no phonemes {unknown}: give IPA, as `espeak-ng --ipa` prints it.")

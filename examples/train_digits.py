@@ -59,7 +59,7 @@ def scores(params: list[Array], images: Array, layer: Layer = opreg_layer) -> Ar
 
 def cross_entropy(params: list[Array], images: Array, labels: Array, layer: Layer) -> Array:
     logits = scores(params, images, layer)
-    logits = logits - getval(logits).max(axis=1, keepdims=True)  # or exp could overflow
+    logits = logits - getval(logits).max(axis=1, keepdims=True)  # so that exp cannot overflow
     log_totals = anp.log(anp.sum(anp.exp(logits), axis=1))
     return anp.mean(log_totals - logits[np.arange(len(labels)), labels])
 

@@ -27,7 +27,7 @@ CHUNK_BYTES = 4 * math.prod(CHUNK)
 CELL = 16
 MB = 10**6
 
-# The 27-point Laplacian: each voxel's neighbours, less 26 times itself.
+# The 27-point Laplacian: the sum of a voxel's 26 neighbours, minus 26 times the voxel.
 KERNEL = np.ones((3, 3, 3), np.float32)
 KERNEL[1, 1, 1] = -26
 
@@ -90,7 +90,7 @@ def filter_volume(source, target, workers, memory, folder):
 
 
 def check(source, target):
-    """Hold the seam between two chunks in the middle against SciPy."""
+    """Compare the result with SciPy's around a boundary between two chunks."""
     seam = source.shape[0] // CHUNK[0] // 2 * CHUNK[0]
     expected = ndimage.correlate(source[seam - 3 : seam + 3], KERNEL, mode="nearest")[1:-1]
     np.testing.assert_allclose(target[seam - 2 : seam + 2], expected, atol=0.1)

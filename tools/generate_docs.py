@@ -130,7 +130,7 @@ def _backend_section(backend: str, kernels: Sequence[Kernel]) -> list[str]:
         f"## {backend}",
         f"Every kernel requires: {'; '.join(common)}." if common else "",
         _table(("kernel", "priority", "also requires", "prefers"), kernel_rows),
-        _table(("operator", "kernels", "also require", "rewrites invited"), operator_rows),
+        _table(("operator", "kernels", "also require", "asks for rewrites"), operator_rows),
     ]
 
 
@@ -138,9 +138,12 @@ def support_table() -> str:
     sections = (_backend_section(name, each.opreg_kernels()) for name, each in BACKENDS.items())
     return _page(
         "What each kernel supports",
-        "These are the built-in kernels' own conditions, which [rewrites](dispatch.md#rewrites)\n"
-        'widen. "Any" marks an [opt-in parameter](dispatch.md#opt-in-parameters) that a kernel\n'
-        "takes. `opreg list` shows the installed plugins' kernels too.",
+        "This page lists each built-in kernel's [conditions](dispatch.md#conditions). A kernel\n"
+        "can also run other calls through [rewrites](dispatch.md#rewrites). Those that it asks\n"
+        "for by name apply even when it is not forced or tuned.",
+        'A condition such as "any layout" means that the kernel takes that\n'
+        "[opt-in parameter](dispatch.md#opt-in-parameters). `opreg list` shows the kernels of\n"
+        "installed plugins too.",
         *(part for section in sections for part in section),
     )
 

@@ -20,7 +20,7 @@ _MISSES_SHOWN = 5
 
 
 class Outcome(NamedTuple):
-    """`slowdown` is the chosen kernel's time over the fastest one's."""
+    """The result for one layer. `slowdown` is the chosen kernel's time divided by the best."""
 
     layer: Layer
     is_bound: bool

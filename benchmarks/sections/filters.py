@@ -14,7 +14,7 @@ from benchmarks.timing import Call
 
 _METHODS = ("direct", "fft")
 
-# The direct method's time grows with the taps, so once this far behind it cannot come back.
+# The direct method only gets slower as filters grow, so once this far behind it is not timed again.
 _HOPELESS = 2
 
 

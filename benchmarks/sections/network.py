@@ -108,7 +108,7 @@ def whole_network(options: Options) -> Report:
     }
     rows = [[name] for name in entries]
     for threads in options.track((1, 2)):
-        # A turn holds only a call or two of this length, so it takes more of them.
+        # Only one or two calls this long fit in a turn, so run more turns than usual.
         with Arena(threads, 3 * options.rounds) as arena:
             seconds = arena.race("ResNet-18", entries)
         for row, taken in zip(rows, seconds.values(), strict=True):

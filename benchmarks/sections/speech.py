@@ -47,7 +47,7 @@ def _speak(library: str, length: int) -> tuple[float, np.ndarray]:
 
 
 def _race(arena: Arena, lengths: list[int]) -> list[str]:
-    """Take turns on each length, and return the two median times and their ratio."""
+    """Time both evaluators in turns on each length. Return their median times and the ratio."""
     turns = []
     for length in lengths:
         ours, audio = arena.run(OPREG, _speak, OPREG, length)

@@ -28,7 +28,7 @@ app.add_typer(stored.app, name="tunings")
 
 
 def main() -> None:
-    """Run the command line. A refusal is one message and the exit status 1."""
+    """Run the command line. An `OpregError` is printed as one message, with exit status 1."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a plugin's text may be in any script
     with warnings.catch_warnings():

@@ -34,7 +34,11 @@ _SIZE = re.compile(r"[0-9]{1,20}")
 
 
 class Call(NamedTuple):
-    """`arguments` holds the inputs' specs and the parameters' text, by name."""
+    """An operator's call, as typed on the command line.
+
+    `arguments` maps each input's name to its `TensorSpec`, and each parameter's name to its
+    unparsed text. `constants` names the inputs that count as bound.
+    """
 
     operator: str
     arguments: dict[str, Any]
@@ -50,7 +54,10 @@ def read_shape(flag: str, text: str) -> tuple[int, ...]:
 
 
 def _pairs(words: Sequence[str]) -> Iterator[tuple[str, str | None]]:
-    """Yield each `--flag value`, `--flag=value` and `name=value`. A bare word has no value."""
+    """Yield (name, value) for each `--flag value`, `--flag=value` and `name=value`.
+
+    Any other word, such as the operator's name, is yielded with the value None.
+    """
     remaining = iter(words)
     for word in remaining:
         name, equals, value = word.partition("=")
@@ -77,9 +84,10 @@ def _argument(operator: Operator, key: str, text: str, dtype: str) -> tuple[str,
 def read_call(
     words: Sequence[str], dtype: str, constants: str, is_bound: bool, shapes: Sequence[str] = ()
 ) -> Call:
-    """Sort the words into an operator, its inputs and its parameters.
+    """Parse words such as `Convolution --data 1x3x8x8 pad=1` into a `Call`.
 
-    `shapes` holds the values of --shape, which here can only be an input of that name.
+    `shapes` holds the values of --shape. That option is meant for ONNX models, so here it is valid
+    only if the operator has an input called `shape`.
     """
     pairs = [*_pairs(words), *(("--shape", shape) for shape in shapes)]
     bare = [key for key, text in pairs if text is None]

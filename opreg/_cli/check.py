@@ -1,4 +1,4 @@
-"""`opreg check`."""
+"""`opreg check`: runs the conformance kit on a backend or a kernel."""
 
 import sys
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from opreg.testing._report import Outcome, summary
 
 
 def _examined(kernels: list[Kernel], seed: int, cases: int | None) -> Iterator[Outcome]:
-    """Yield each kernel's outcome. A terminal is told meanwhile which kernel is running."""
+    """Check each kernel and yield its outcome, showing progress on a terminal."""
     for number, kernel in enumerate(kernels, 1):
         with working_on(f"{number}/{len(kernels)} {kernel.name} on {kernel.operator}"):
             outcome = examine(kernel, seed, cases_each(cases, kernels))
@@ -31,7 +31,7 @@ def run(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Hold a backend's kernels to the reference and to the rules of a call."""
+    """Test a backend's kernels against the reference, with the conformance kit."""
     outcomes = []
     for outcome in _examined(select(backend, operator), seed, cases):
         outcomes.append(outcome)

@@ -1,4 +1,4 @@
-"""`opreg describe`."""
+"""`opreg describe`: prints an operator's documentation."""
 
 import inspect
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""`opreg explain`."""
+"""`opreg explain`: says which kernel a call would get, without running it."""
 
 from dataclasses import asdict
 from typing import Any

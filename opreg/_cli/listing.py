@@ -1,4 +1,4 @@
-"""`opreg list`."""
+"""`opreg list`: prints what is registered."""
 
 import inspect
 from typing import Any

@@ -1,4 +1,4 @@
-"""`opreg compare` and `opreg tune`."""
+"""`opreg compare` and `opreg tune`: time the kernels on a call, and store the fastest."""
 
 from dataclasses import asdict
 from typing import Any

@@ -26,7 +26,11 @@ Shapes = Annotated[
 
 
 class Finding(NamedTuple):
-    """What a command found for one problem: for JSON, for the table, and why it failed, if so."""
+    """What `explain` or `tune` found for one of a model's problems.
+
+    `fields` goes into the JSON output, and `kernel` and `note` into the table. `fault` says why the
+    command failed on this problem, or is None.
+    """
 
     fields: dict[str, Any]
     kernel: str
@@ -88,7 +92,7 @@ def _row(layer: "Layer", findings: dict[Problem, Finding]) -> tuple[str, ...]:
 def go_through(
     path: str, shapes: Sequence[str], examine: Callable[[Problem], Finding], as_json: bool
 ) -> None:
-    """Examine each distinct problem once, and print a row for each convolution."""
+    """Print a row for each convolution of a model, calling `examine` once per distinct problem."""
     layers = _read_layers(path, shapes)
     problems = dict.fromkeys(layer.problem for layer in layers if layer.problem is not None)
     findings = {}

@@ -1,4 +1,8 @@
-"""Prints for a terminal, a pipe or a script. Whatever a plugin or a user wrote stays text."""
+"""Prints tables, messages and JSON for the subcommands.
+
+Text from a user or a plugin is printed literally, and is never read as markup or as terminal
+control codes.
+"""
 
 import json
 import math
@@ -29,7 +33,7 @@ def print_complaint(kind: str, message: str) -> None:
 
 @contextmanager
 def working_on(label: str) -> Iterator[None]:
-    """Tell a terminal what is running, for as long as it runs."""
+    """Show a status line while the block runs, if the output is a terminal."""
     if not sys.stderr.isatty():
         yield
         return
@@ -73,7 +77,7 @@ def print_json(value: Any) -> None:
 def print_table(
     header: Sequence[str], rows: Sequence[Sequence[str]], highlight: int | None = None
 ) -> None:
-    """Print a table: styled and wrapped on a terminal, and otherwise one plain line for a row."""
+    """Print a table: styled and wrapped on a terminal, and one plain line per row elsewhere."""
     if not sys.stdout.isatty():
         print(text_table([header, *rows]))
         return

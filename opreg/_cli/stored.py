@@ -1,4 +1,4 @@
-"""`opreg tunings`."""
+"""`opreg tunings`: lists, clears, exports and loads the choices that `tune` stored."""
 
 from typing import Annotated, Any
 

@@ -1,4 +1,8 @@
-"""States an ONNX node as a bound call. The evaluator and `tune` share it, so their keys agree."""
+"""Translates an ONNX convolution node into an opreg operator and its parameters.
+
+For example, Conv with `strides=[2, 2]` becomes `Convolution` with `stride=(2, 2)`. The evaluator
+and `opreg tune` both use this translation, so a stored tuning matches the call that later runs.
+"""
 
 import math
 import warnings
@@ -19,13 +23,17 @@ _TRANSPOSED_ATTRIBUTES = (*_ATTRIBUTES, "output_padding", "output_shape")
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _BYTES = ("int8", "uint8")
-# Less its zero point a byte is within 255 of zero, and float32 holds every integer up to 2**24.
-# float64 would hold the sums of a filter of 138 GB.
+# ConvInteger is summed in floats, and must stay exact. A byte minus its zero point is at most 255
+# in size, so a product is at most 255**2, and float32 holds every integer up to 2**24. Longer
+# filters use float64, which is exact up to a filter of 138 GB.
 _MOST_TAPS_IN_FLOAT32 = 2**24 // 255**2
 
 
 class Call(NamedTuple):
-    """`dtype` is what the inputs are cast to. `accuracy` overrides the caller's, unless None."""
+    """The opreg call that runs a node.
+
+    The inputs are cast to `dtype`. `accuracy` overrides the caller's setting, unless it is None.
+    """
 
     operator: str
     params: dict[str, Any]
@@ -39,7 +47,7 @@ class Call(NamedTuple):
 def _integers(
     attributes: Mapping[str, Any], name: str, counts: tuple[int, ...], least: int
 ) -> tuple[int, ...]:
-    """Read a list attribute. An absent one is empty."""
+    """Read an attribute that is a list of integers, or return () if the node lacks it."""
     given = attributes.get(name)
     values = () if given is None else tuple(np.ravel(given).tolist())
     is_in_range = all(isinstance(value, int) and value >= least for value in values)
@@ -59,7 +67,11 @@ def _auto_pad(attributes: Mapping[str, Any]) -> str:
 
 
 def _crop(surplus: int, auto_pad: str) -> tuple[int, int]:
-    """Split the surplus over a wanted size as the specification does. A shortfall goes last."""
+    """Return how much to crop (before, after) from a ConvTranspose output that is too long.
+
+    A surplus of 3 gives (1, 2) under SAME_UPPER and (2, 1) otherwise, as ONNX specifies. A negative
+    surplus means that the output is too short, and it is extended at the end.
+    """
     if surplus < 0:
         return 0, surplus
     half = surplus // 2
@@ -69,7 +81,8 @@ def _crop(surplus: int, auto_pad: str) -> tuple[int, int]:
 def _transposed_params(
     attributes: Mapping[str, Any], params: dict[str, Any], data: TensorSpec, weight: TensorSpec
 ) -> dict[str, Any]:
-    # `target_shape` and "same" ignore `adj`, which ONNX counts in the padding that it splits.
+    # The pads are worked out here, because Deconvolution's own `target_shape` and "same" ignore
+    # `adj`, while ONNX adds it to the output before cropping.
     sizes, taps, auto_pad = data.shape[2:], weight.shape[2:], _auto_pad(attributes)
     rank, filters = len(sizes), weight.shape[1] * params["num_group"]
     adj = _integers(attributes, "output_padding", (rank,), 0) or (0,) * rank
@@ -115,7 +128,7 @@ def _warn_of_unknown(op_type: str, attributes: Mapping[str, Any]) -> None:
 def call_of(
     op_type: str, attributes: Mapping[str, Any], data: TensorSpec, weight: TensorSpec
 ) -> Call:
-    """Translate a node whose data and weight are fully known."""
+    """Translate a node, given the full shapes and dtypes of its data and weight."""
     allowed = _BYTES if op_type == "ConvInteger" else _FLOATS
     if data.dtype.name not in allowed or weight.dtype.name not in allowed:
         raise DTypeError(f"takes {', '.join(allowed)}, got data {data} and weight {weight}")

@@ -1,7 +1,9 @@
-"""Finds sizes that hang on a graph's own arithmetic, such as the pads that PyTorch exports.
+"""Finds the sizes that a graph computes for itself, by constant folding.
 
-ONNX infers through few operators' values. Here short tensors are computed as they are met, and
-each node is inferred again with them. A size that depends on the data stays unknown.
+PyTorch, for example, exports a Pad whose amounts are computed by other nodes. ONNX's shape
+inference follows such values through only a few operators. So this module evaluates each small
+tensor that it can, and infers the later nodes again with those values. A size that depends on the
+data stays unknown.
 """
 
 import math
@@ -20,7 +22,7 @@ _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 
 class _Walk:
-    """What is known of each tensor so far."""
+    """Visits the nodes in order, recording each tensor's type and, if it is small, its value."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self._graph = graph = model.graph
@@ -88,6 +90,6 @@ def fold_sizes(model: onnx.ModelProto) -> None:
         return
     walk = _Walk(model)
     for node in nodes:
-        # Whatever ONNX raises for a node leaves its outputs unknown, and they are reported so.
+        # If ONNX fails on a node, its outputs stay unsized, and the caller reports that.
         with suppress(Exception):
             walk.visit(node)

@@ -1,4 +1,4 @@
-"""States one node of a model as the problem that `OPS` would run."""
+"""Works out the `Problem` that `OPS` would run for one node, without running the model."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,11 @@ from opreg.interop.onnx._specs import Scope, is_sized, spec_of
 
 
 class Layer(NamedTuple):
-    """A node. Either `problem` is known, or `unsized` names the tensor whose size is not."""
+    """One convolution node of a model.
+
+    If its sizes are known, `problem` is set. Otherwise `unsized` names the tensor whose size is
+    missing.
+    """
 
     name: str
     op_type: str

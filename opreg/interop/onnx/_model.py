@@ -83,7 +83,7 @@ def _check_support(model: onnx.ModelProto) -> None:
 
 
 def _check_strides(model: onnx.ModelProto) -> None:
-    """Inference in older releases of onnx divides by a stride of 0, which kills the process."""
+    """Refuse a stride of 0: inference in older onnx divides by it, which kills the process."""
     for node in nodes_in(model.graph):
         strides = [size for each in node.attribute if each.name == "strides" for size in each.ints]
         if is_standard(node) and 0 in strides:
@@ -93,7 +93,11 @@ def _check_strides(model: onnx.ModelProto) -> None:
 
 
 def _drop_weights(model: onnx.ModelProto) -> None:
-    """Inference reads only short lists, but copies the whole model and refuses one over 2 GB."""
+    """Remove the values of large weights, keeping their shapes.
+
+    ONNX's shape inference never reads them, but it copies the whole model, and refuses one over 2
+    GB.
+    """
     for graph in graphs_in(model.graph):
         for tensor in graph.initializer:
             if len(tensor.dims) > 1 and math.prod(tensor.dims) > 1024:
@@ -105,7 +109,7 @@ def _drop_weights(model: onnx.ModelProto) -> None:
 
 
 def _spell_out_defaults(model: onnx.ModelProto) -> None:
-    """Give each call of a function the attributes that it leaves out, which the inliner drops."""
+    """Write each function's default attributes into its calls, since the inliner drops them."""
     defaults = {
         (each.domain, each.name, each.overload): each.attribute_proto for each in model.functions
     }

@@ -18,16 +18,16 @@ from opreg.interop.onnx._snapshot import Snapshot, is_immutable
 
 
 class _Binding(NamedTuple):
-    """A bound call, and all that it was made from."""
+    """A node's bound operator, with what is needed to tell whether it is still up to date."""
 
     call: Call
-    chosen: Settings
+    settings: Settings
     sources: dict[str, Snapshot]
     bound: Bound
 
     def serves(self, call: Call, sources: dict[str, Array]) -> bool:
         return (
-            (self.call, self.chosen) == (call, settings())
+            (self.call, self.settings) == (call, settings())
             and self.sources.keys() == sources.keys()
             and all(self.sources[name].matches(array) for name, array in sources.items())
         )
@@ -36,7 +36,8 @@ class _Binding(NamedTuple):
 class _Node(OpRun):
     """A node that binds its weights, and binds again only if they or the settings change.
 
-    Threads may share an evaluator, so what a node keeps is read once and replaced whole.
+    Threads may share an evaluator. To need no lock, a run reads each cached tuple only once, and
+    replaces it with a new one instead of changing it.
     """
 
     op_domain = ""

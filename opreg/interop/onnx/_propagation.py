@@ -1,4 +1,8 @@
-"""Carries the sizes that are known through a model's graph."""
+"""Works out the size of each tensor in a model from the sizes that are already known.
+
+It repeats three steps until nothing new is found: ONNX's shape inference, constant folding, and
+opreg's own inference for the ConvTranspose nodes that ONNX may size wrongly.
+"""
 
 import onnx
 
@@ -7,7 +11,7 @@ from opreg.interop.onnx._layer import layer_of
 from opreg.interop.onnx._model import ModelError, is_standard, nodes_in, one_line
 from opreg.interop.onnx._specs import described, is_sized, scoped_nodes, spec_of
 
-# ONNX passes over the nodes of a domain that it does not know.
+# ONNX's inference skips nodes of an unknown domain, so moving a node here hides it from ONNX.
 _OWN_DOMAIN = "opreg.sized"
 
 
@@ -19,7 +23,7 @@ def _inferred(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _is_misjudged(node: onnx.NodeProto) -> bool:
-    """Whether ONNX's inference may disagree with its own specification of the node's result."""
+    """Whether ONNX's inference may give this node a size that contradicts ONNX's specification."""
     return (
         is_standard(node)
         and node.op_type == "ConvTranspose"
@@ -28,7 +32,7 @@ def _is_misjudged(node: onnx.NodeProto) -> bool:
 
 
 def _size_own_nodes(model: onnx.ModelProto) -> bool:
-    """Size the results of those whose inputs are known, and say whether there were any."""
+    """Size the outputs of the hidden nodes whose inputs are sized. Return whether any changed."""
     has_changed = False
     for graph, node, scope in scoped_nodes(model.graph):
         if node.domain != _OWN_DOMAIN or not any(node.output[:1]):
@@ -46,7 +50,7 @@ def _size_own_nodes(model: onnx.ModelProto) -> bool:
 
 
 def propagated(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Return the model with every size that follows from those in it. The argument is changed."""
+    """Return the model with every size filled in that can be. This may modify the argument."""
     for node in filter(_is_misjudged, nodes_in(model.graph)):
         node.domain = _OWN_DOMAIN
     model.opset_import.add(domain=_OWN_DOMAIN, version=1)

@@ -18,7 +18,7 @@ from opreg.interop.onnx._specs import (
     spec_of,
 )
 
-# By a tensor's name. None stands for the model's only input.
+# Maps a tensor's name to its shape. The name None stands for the model's only input.
 Shapes = Mapping[str | None, tuple[int, ...]]
 _Sizes = tuple[int | None, ...]
 
@@ -42,7 +42,10 @@ def _write(value: onnx.ValueInfoProto, shape: _Sizes) -> None:
 def _fix(
     value: onnx.ValueInfoProto, shape: tuple[int, ...], symbols: dict[str, int | None]
 ) -> None:
-    """Set a tensor's shape, and note in `symbols` what its named axes stand for."""
+    """Set a tensor's shape, and record the size of each named axis, such as "N", in `symbols`.
+
+    A name that turns out to have two different sizes is recorded as None.
+    """
     if not _fits(value, shape):
         given, declared = TensorSpec(shape), spec_of(value)
         raise ModelError(f"--shape {given} does not fit {brief(value.name)}, which is {declared}")
@@ -90,7 +93,8 @@ def _fix_inner(model: onnx.ModelProto, shapes: Shapes) -> None:
         for name in filter(shapes.__contains__, node.output):
             described(graph, name)
     _fix_all(model, shapes)
-    # A custom node hides its result's type too, but data and weight have the same.
+    # The dtype of a custom node's output is unknown too. If that output is a convolution's data or
+    # weight, take the dtype from the other of the two.
     for _, node, scope in scoped_nodes(model.graph):
         pair = [scope[name] for name in node.input[:2] if name in scope]
         if is_convolution(node) and len(pair) == 2:
@@ -101,7 +105,10 @@ def _fix_inner(model: onnx.ModelProto, shapes: Shapes) -> None:
 
 
 def _set_aside_stored(model: onnx.ModelProto) -> dict[str, _Sizes]:
-    """Take out the shapes that the file has for results, as they may be those of another input."""
+    """Remove and return the shapes that the file stores for nodes' outputs.
+
+    The exporter may have recorded them for another size of input than the user now gives.
+    """
     results = {name for node in nodes_in(model.graph) for name in node.output}
     stored = {}
     for value in all_values(model):
@@ -112,7 +119,10 @@ def _set_aside_stored(model: onnx.ModelProto) -> dict[str, _Sizes]:
 
 
 def _fall_back(model: onnx.ModelProto, stored: dict[str, _Sizes]) -> bool:
-    """Fill the gaps from the stored shapes unless any has proved wrong. Say whether it did."""
+    """Use the file's stored shapes for sizes that are still unknown. Return whether any changed.
+
+    If even one stored shape contradicts what was inferred, none of them is trusted.
+    """
     values = [value for value in all_values(model) if value.name in stored]
     if not all(_fits(value, stored[value.name]) for value in values):
         return False
@@ -124,7 +134,7 @@ def _fall_back(model: onnx.ModelProto, stored: dict[str, _Sizes]) -> bool:
 
 
 def with_shapes(model: onnx.ModelProto, shapes: Shapes) -> onnx.ModelProto:
-    """Return the model with every size that follows from `shapes`. The argument is changed."""
+    """Return the model with every size that follows from `shapes`. This modifies the argument."""
     for value in all_values(model):
         for dim in value.type.tensor_type.shape.dim:
             if dim.dim_value < 0:  # some exporters' way to leave a size open

@@ -1,7 +1,8 @@
-"""Tells whether an array still holds what it held.
+"""Detects whether a weight has changed since it was bound.
 
-The evaluator does not tell a node which of its inputs are constant, and a feed may override an
-initializer or be changed in place, so identity alone proves nothing.
+The evaluator does not tell a node which of its inputs are constant. A feed may override an
+initializer, or be changed in place, so getting the same array object again does not prove that the
+values are the same.
 """
 
 import numpy as np
@@ -10,7 +11,7 @@ from opreg._problem import Array
 
 
 def is_immutable(array: Array) -> bool:
-    """Whether it is a read-only view of `bytes`, as a tensor stored in `raw_data` is."""
+    """Whether the array can never change: it is a read-only view of `bytes`, like `raw_data`."""
     owner: object = array
     while isinstance(owner, np.ndarray) and not owner.flags.writeable:
         owner = owner.base
@@ -18,6 +19,8 @@ def is_immutable(array: Array) -> bool:
 
 
 class Snapshot:
+    """An array's values at one moment. They are copied unless the array is immutable."""
+
     def __init__(self, array: Array) -> None:
         self._shape, self._dtype = array.shape, array.dtype
         self._held: Array | bytes = array if is_immutable(array) else array.tobytes()

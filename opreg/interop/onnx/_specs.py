@@ -1,4 +1,4 @@
-"""Reads what a model declares of its tensors."""
+"""Reads the shapes and dtypes that a model declares for its tensors."""
 
 from collections import ChainMap
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import onnx
 from opreg._problem import TensorSpec
 from opreg.interop.onnx._model import graphs_in, subgraphs_of
 
-# What describes each tensor that a node can see, by name.
+# Maps the name of each tensor that a node can see to its ValueInfoProto or TensorProto.
 Scope = ChainMap[str, Any]
 
 
