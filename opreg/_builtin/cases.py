@@ -69,9 +69,12 @@ class CaseGuide(ABC):
     def rank(self, knobs: Knobs) -> int:
         """Return how many values to draw for a knob that has one for each axis."""
 
-    @abstractmethod
     def setting(self, name: str, value: Any) -> Knobs | None:
-        """Return the knobs that make `when.<name>(value)` true, or None for the knob `name`."""
+        """Return the knobs that make `when.<name>(value)` true.
+
+        For example, `when.ndim(4)` may need {"rank": 2}. None means to set the knob called `name`.
+        """
+        return None
 
     @abstractmethod
     def call(self, knobs: Knobs, params: dict[str, Any]) -> tuple[Shapes, dict[str, Any]]:

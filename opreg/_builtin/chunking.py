@@ -1,8 +1,11 @@
 """How an operator says that its output can be computed chunk by chunk.
 
 A chunking rule returns a `ChunkPlan`. Each chunk of the output is a sum of terms, and each term is
-a small call of the same operator on elements selected from the inputs. Whoever runs the plan adds
-the input named `bias`, if there is one, to each finished sum, and then applies the activation.
+a small call of the same operator on elements selected from the inputs. For example, a convolution
+whose channels lie in two chunks has two terms in each output chunk.
+
+Whoever runs the plan adds the plan's addends, such as a bias, to each finished sum, and then
+applies the activation that the parameter `activation` names, if there is one.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -52,7 +55,7 @@ class Selection(NamedTuple):
 
 
 class Term(NamedTuple):
-    """One small call, without the bias and the activation.
+    """One small call, without the addends and the activation.
 
     Attributes:
         reads: For each input, what is selected on each of its axes.
@@ -79,13 +82,14 @@ class ChunkPlan(NamedTuple):
     Attributes:
         axes: The chunks' ranges on each axis of the output.
         chunks: The chunks, by their index in that grid.
-        channel_axis: The axis of the output along which a bias lies.
+        addends: The inputs that are added once to each sum, with the output's axes that each has,
+            in order. A bias in NCHW has (1,), and an input of the output's shape has them all.
         sum_dtype: The dtype in which a chunk's terms are computed, if they must be added up.
     """
 
     axes: Sequence[Sequence[range]]
     chunks: dict[tuple[int, ...], OutputChunk]
-    channel_axis: int
+    addends: Mapping[str, tuple[int, ...]]
     sum_dtype: np.dtype[Any]
 
 

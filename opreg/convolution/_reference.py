@@ -88,7 +88,7 @@ def _sources(
 ) -> Iterator[tuple[tuple[int, ...], _Array, _Array]]:
     """Yield each tap, the output pixels where it meets data, and the pixels that it reads there.
 
-    Both are flat indices. They come from padding the pixels' numbers as the image would be.
+    Both are flat indices. They are found by numbering the pixels, and padding those numbers.
     """
     numbers = np.arange(1, math.prod(image) + 1).reshape(1, 1, *image)
     for tap, read in _windows(numbers, taps, **window):

@@ -1,4 +1,4 @@
-"""Claims autograd's arrays. Discovery loads this, so autograd is imported only once one is seen."""
+"""Registers the handler of autograd's arrays. autograd is imported only by those who pass one."""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""`autograd.numpy` as a gradient rule gets it, with the functions that lack a derivative there."""
+"""The array functions that a gradient rule gets as `xp` when autograd differentiates it.
+
+They are those of `autograd.numpy`, except for three that it cannot differentiate as they are.
+"""
 
 from typing import Any
 

@@ -1,7 +1,8 @@
-"""The one autograd primitive behind every operator.
+"""Teaches autograd to differentiate any operator, in reverse and in forward mode.
 
-Its derivatives come from `backward`. That takes autograd's arrays too, and then runs the operator's
-rule on this same primitive, which gives every higher order.
+`run` calls an operator, and autograd treats it as a primitive: one step with a known derivative.
+That derivative comes from `opreg.backward`, whose rules call operators again. Those calls come back
+through `run`, so derivatives of any order work.
 """
 
 from collections.abc import Callable, Sequence
@@ -39,6 +40,7 @@ def _conjugated(array: Any) -> Any:
 def _make_pull_back(
     argnums: Sequence[int], _output: Any, arguments: Sequence[Any], _options: Any
 ) -> Callable[[Any], list[Any]]:
+    """Reverse mode: return a function from the output's gradient to the inputs' gradients."""
     call, *arrays = arguments
     wrt = [list(call.inputs)[number - 1] for number in argnums]
     keywords = _keywords(call, arrays)
@@ -59,10 +61,14 @@ def _push_forward(
     arguments: Sequence[Any],
     options: Any,
 ) -> Any:
-    """Transpose the pull-back. It is linear, so its own pull-back is the same at any point."""
+    """Forward mode: return the change in the output, given `tangents`, the changes in the inputs.
+
+    This is the transpose of the pull-back, so it is found by differentiating that. The pull-back is
+    linear, so any point will do, and zeros are used.
+    """
     pull_back = _make_pull_back(argnums, output, arguments, options)
     zeros = np.zeros(output.shape, output.dtype)
-    # `grad` rides along with no weight, or autograd would warn when all the gradients are zero.
+    # Returning `grad` too, with a tangent of 0, stops autograd warning if all gradients are 0.
     transpose, _ = make_vjp(lambda grad: autograd.builtins.tuple([grad, *pull_back(grad)]), zeros)
     return astype(transpose((zeros, *tangents)), output.dtype)
 

@@ -1,4 +1,4 @@
-"""Imports the packages of an extra."""
+"""Imports an optional dependency, such as Dask, with a helpful error if it is missing."""
 
 import importlib
 from types import ModuleType

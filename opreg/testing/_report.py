@@ -25,7 +25,7 @@ class Failure:
 
 @dataclass
 class Outcome:
-    """How many cases one kernel passed as they are and by rewrites, and how many it refused."""
+    """How many cases one kernel passed without a rewrite and with one, and how many it refused."""
 
     kernel: str
     operator: str

@@ -1,4 +1,4 @@
-"""Makes a case as small as it can be while it keeps some property."""
+"""Makes a case as small as possible while something stays true of it, such as that it fails."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -6,10 +6,11 @@ from typing import Any
 from opreg._builtin.cases import Knobs
 
 _MAX_TRIES = 400
-_LADDER = (1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65)  # faults gather at the edges of tiles
+_LADDER = (1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65)  # sizes at which tiles often end
 
 
 def _simpler(value: Any, simplest: Any) -> Iterator[Any]:
+    """Yield values to try in the place of `value`, the boldest simplification first."""
     if value == simplest:
         return
     yield simplest

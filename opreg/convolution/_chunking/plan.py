@@ -18,6 +18,7 @@ _Item = TypeVar("_Item")
 
 
 def plan_chunks(problem: Problem, chunks: Mapping[str, ChunkSizes]) -> ChunkPlan:
+    """Split the output along the chunks of the inputs, and list the small calls of each chunk."""
     return _Planner(problem, chunks).plan()
 
 
@@ -56,8 +57,9 @@ class _Planner:
         for index, loops, fields in self._steps():
             chunks[index].terms.append(self._term(chunks[index].box, loops, fields))
         channel_axis = self._geometry.rank + 1 if self._geometry.channels_last else 1
+        addends = {"bias": (channel_axis,)} if "bias" in self._problem.inputs else {}
         dtype = np.dtype(np.float32) if is_narrow(self._problem) else self._problem.output.dtype
-        return ChunkPlan(self._axes, chunks, channel_axis, dtype)
+        return ChunkPlan(self._axes, chunks, addends, dtype)
 
     def _laid_out(self, outer: _Item, inner: _Item, spatial: Sequence[_Item]) -> tuple[_Item, ...]:
         is_last = self._geometry.channels_last
@@ -88,6 +90,7 @@ class _Planner:
     def _term(
         self, box: tuple[range, ...], loops: tuple[range, ...], fields: tuple[ReceptiveField, ...]
     ) -> Term:
+        """Return the small call for one step of the loops, which adds to the chunk at `box`."""
         problem, geometry = self._problem, self._geometry
         batch, groups, filters, channels = loops
         flat_filters = Selection.of(_flat(groups, filters, geometry.filters))
@@ -112,7 +115,7 @@ class _Planner:
             "no_bias": None,
             "activation": None,
         }
-        if self._pad_mode != "zeros":
+        if self._pad_mode != "zeros":  # the selections already hold the padding and the holes
             changes |= {"pad_mode": "zeros", "data_dilate": 1}
         params = {name: changes.get(name, value) for name, value in problem.params.items()}
         if self._roles.output != "image" or image == tuple(map(Selection.of, box)):

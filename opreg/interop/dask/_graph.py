@@ -66,20 +66,21 @@ class _Graph:
         return da.Array(graph, self._name, tuple(map(tuple, chunks)), meta=meta)
 
     def _add_chunk(self, key: _Key, chunk: OutputChunk, plan: ChunkPlan) -> None:
-        dtype, activation = self._problem.output.dtype, self._problem.params.get("activation")
-        bias = (
-            {"bias": [Selection.of(chunk.box[plan.channel_axis])]} if "bias" in self._arrays else {}
-        )
+        dtype, params = self._problem.output.dtype, dict(self._problem.params)
+        addends = {
+            name: [Selection.of(chunk.box[axis]) for axis in axes]
+            for name, axes in plan.addends.items()
+        }
         if len(chunk.terms) == 1 and chunk.terms[0].folds is None:
-            # A single call gives the whole chunk, so its kernel can add the bias and activate.
-            reads, params, _ = chunk.terms[0]
-            fused = params | {"activation": activation} if activation else params
-            self._call(key, {**reads, **bias}, fused, dict.fromkeys(self._arrays, dtype))
+            # A single call gives the whole chunk, so its kernel can take the addends and activate.
+            reads, of_term, _ = chunk.terms[0]
+            if activation := params.get("activation"):
+                of_term = of_term | {"activation": activation}
+            self._call(key, {**reads, **addends}, of_term, dict.fromkeys(self._arrays, dtype))
             return
         total = self._sum(chunk, plan.sum_dtype)
-        pieces = self._grids["bias"].pieces(bias["bias"]) if bias else ()
-        finish = partial(_tasks.finish, dtype, dict(self._problem.params), plan.channel_axis)
-        self._add(key, finish, total, *map(self._key_of, pieces))
+        assemblies, keys = self._assemble(addends)
+        self._add(key, _tasks.Finish(assemblies, plan.addends, params, dtype), total, *keys)
 
     def _sum(self, chunk: OutputChunk, dtype: np.dtype[Any]) -> _Key:
         """Add up a chunk's terms in a tree."""
@@ -99,14 +100,19 @@ class _Graph:
     def _call(
         self, key: _Key, reads: _Reads, params: dict[str, Any], dtypes: dict[str, np.dtype[Any]]
     ) -> _Key:
+        assemblies, keys = self._assemble(reads)
+        call = _tasks.Call(self._problem.operator, assemblies, params, self._config, dtypes)
+        return self._add(key, call, *keys)
+
+    def _assemble(self, reads: _Reads) -> tuple[dict[str, _tasks.Assembly], list[_Key]]:
+        """Return how to put each selected input together, and the keys of all their pieces."""
         assemblies, keys = {}, []
         for name, selections in reads.items():
             pieces = list(self._grids[name].pieces(selections))
             shape = tuple(selection.length for selection in selections)
             assemblies[name] = _tasks.Assembly(shape, tuple(piece.places for piece in pieces))
             keys += [self._key_of(piece) for piece in pieces]
-        call = _tasks.Call(self._problem.operator, assemblies, params, self._config, dtypes)
-        return self._add(key, call, *keys)
+        return assemblies, keys
 
     def _key_of(self, piece: Piece) -> _Key:
         """Return the key of a piece.

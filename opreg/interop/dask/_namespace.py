@@ -1,4 +1,4 @@
-"""Dask's namespace as `backward` hands it to a gradient rule."""
+"""The array functions that a gradient rule gets as `xp` for Dask arrays: mostly Dask's own."""
 
 from typing import Any
 

@@ -93,16 +93,27 @@ def add(first: Array, *others: Array) -> Array:
     return total
 
 
-def finish(
-    dtype: np.dtype[Any], params: Mapping[str, Any], axis: int, total: Array, *bias: Array
-) -> Array:
-    """Add the bias, given in pieces, to a finished sum, activate it, and round it to `dtype`."""
-    with np.errstate(all="ignore"):
-        if bias:
-            pieces = [_checked("bias", each, dtype) for each in bias]
-            along = np.concatenate(pieces).astype(total.dtype)
-            total = total + along.reshape(-1, *[1] * (total.ndim - axis - 1))
-        elif params.get("activation"):
-            total = total.copy()  # `activate` works in place
-        activate(total, params)
-        return total.astype(dtype, copy=False)
+@dataclass(frozen=True)
+class Finish:
+    """Adds inputs such as the bias to a finished sum, activates it, and rounds it to `dtype`.
+
+    Attributes:
+        axes: The axes of the sum that each of those inputs has.
+    """
+
+    assemblies: dict[str, Assembly]
+    axes: Mapping[str, tuple[int, ...]]
+    params: dict[str, Any]
+    dtype: np.dtype[Any]
+
+    def __call__(self, total: Array, *pieces: Array) -> Array:
+        rest = iter(pieces)
+        with np.errstate(all="ignore"):
+            for name, assembly in self.assemblies.items():
+                addend = assembly.join(name, islice(rest, len(assembly.places)), total.dtype)
+                missing = [axis for axis in range(total.ndim) if axis not in self.axes[name]]
+                total = total + np.expand_dims(addend, missing)
+            if self.params.get("activation") and not self.assemblies:
+                total = total.copy()  # `activate` works in place
+            activate(total, self.params)
+            return total.astype(self.dtype, copy=False)
