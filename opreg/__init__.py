@@ -8,7 +8,8 @@ from opreg._declare.array_handler import ArrayHandler, ForeignCall
 from opreg._declare.conditions import Condition
 from opreg._declare.gradient import GradientContext
 from opreg._declare.hooks import hookimpl
-from opreg._declare.kernel import Kernel, Op
+from opreg._declare.kernel import Kernel
+from opreg._declare.op import Op
 from opreg._declare.operator import Input, Operator, Rewrite
 from opreg._declare.params import Param
 from opreg._dispatch.explain import Explanation, explain

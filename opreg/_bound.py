@@ -163,4 +163,4 @@ def bind(operator: str, /, *, backend: str | None = None, **arguments: Any) -> B
         specs = {name: as_spec(name, array) for name, array in constants.items()}
         with suppress(MissingInputError):
             make_problem(declared, specs, params, chosen)  # refuses now what no input could mend
-        return Bound(declared.name, constants, copy.deepcopy(params), chosen)
+        return Bound(operator, constants, copy.deepcopy(params), chosen)

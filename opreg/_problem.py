@@ -81,19 +81,27 @@ class TensorSpec:
 
 
 class Record(Mapping[str, Value]):
-    """A frozen, hashable mapping whose keys are also attributes, unless a method has the name."""
+    """A frozen, hashable mapping whose keys are also attributes, unless a method has the name.
+
+    Its `unlisted` items can be read by name, but iteration, equality and the hash leave them out.
+    """
 
     _values: dict[str, Value]
+    _unlisted: dict[str, Value]
 
-    def __init__(self, values: Mapping[str, Value]) -> None:
-        attributes = {name: value for name, value in values.items() if name not in _METHODS}
-        self.__dict__.update(attributes, _values=dict(values))
+    def __init__(
+        self, values: Mapping[str, Value], unlisted: Mapping[str, Value] | None = None
+    ) -> None:
+        readable = {**unlisted, **values} if unlisted else values
+        attributes = {name: value for name, value in readable.items() if name not in _METHODS}
+        self.__dict__.update(attributes, _values=dict(values), _unlisted=dict(unlisted or ()))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Record, (self._values,)  # without the hash, which differs in another process
+        # The hash is left behind, as it differs in another process.
+        return Record, (self._values, self._unlisted)
 
     def __getitem__(self, name: str) -> Value:
-        return self._values[name]
+        return self._values[name] if name in self._values else self._unlisted[name]
 
     def __getattr__(self, name: str) -> Value:
         # Unpickling asks for attributes before there are any values.
@@ -121,6 +129,14 @@ class Record(Mapping[str, Value]):
         return repr(self._values)
 
 
+def later_defaults(operator: str) -> Mapping[str, Any]:
+    """Return the defaults of an operator's `added_later` parameters.
+
+    This module lies below the registry, so the registry puts its own look-up in this one's place.
+    """
+    return {}
+
+
 @dataclass(frozen=True)
 class Problem:
     """One call of an operator, normalised, with its output inferred.
@@ -142,6 +158,13 @@ class Problem:
     accuracy: str = "standard"
     num_threads: int = 1
     constants: tuple[str, ...] = ()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Give a problem that an older release pickled the parameters that were added since."""
+        stored = state["params"]
+        if added := {n: v for n, v in later_defaults(state["operator"]).items() if n not in stored}:
+            state = state | {"params": Record(stored, stored._unlisted | added)}
+        self.__dict__.update(state)
 
     def _signature(self) -> str:
         inputs = ", ".join(f"{name} {spec}" for name, spec in self.inputs.items())

@@ -1,12 +1,15 @@
 """Conditions for a kernel's `requires` and `prefers`.
 
-`when.NAME(*values, min=None, max=None)` tests the parameter or the fact called NAME:
+`when.NAME(*values, min=None, max=None)` tests the parameter, the fact or the input called NAME:
 
     when.dtype("float32", "float64")    # one of these
     when.dilate(1)                      # on every axis
     when.kernel((3, 3))                 # exactly this
     when.stride(max=2)                  # a range, on every axis
-    when.activation()                   # any value: this is how a kernel opts in
+    when.activation()                   # opts in to the parameter, but not to its opt-in values
+    when.bias()                         # with or without this input: it opts in to an input
+    when.bias(False)                    # only without it
+    when.weight_dtype("int8")           # an input's dtype, which is None if it is absent
     when.batch(1) | when.stride(1)      # combined with &, | and ~
 
 Every operator has the facts `dtype` and `ndim` (of the output), `accuracy` and `num_threads`.

@@ -25,6 +25,22 @@ _COMMON_FACTS: dict[str, Callable[[Problem], Any]] = {
 }
 
 
+def _input_test(operator: Operator, name: str) -> Callable[[Problem], Any] | None:
+    """Return what `when.bias` (is it there?) or `when.bias_dtype` reads, for any input."""
+    if name in operator._input_names:
+        return lambda problem: name in problem.inputs
+    stem = name.removesuffix("_dtype")
+    if stem not in operator._input_names:
+        return None
+    return lambda problem: (
+        _dtype_name(problem.inputs[stem].dtype) if stem in problem.inputs else None
+    )
+
+
+def _fact(operator: Operator, name: str) -> Callable[[Problem], Any] | None:
+    return operator.facts.get(name) or _COMMON_FACTS.get(name) or _input_test(operator, name)
+
+
 class Condition(ABC):
     """A statement about a problem, made by `opreg.when`. Combine them with `&`, `|` and `~`."""
 
@@ -71,7 +87,7 @@ def matches(wanted: Any, found: Any) -> bool:
 
 @dataclass(frozen=True, repr=False)
 class OneOf(Condition):
-    """A parameter or a fact has one of some values, or lies in a range."""
+    """A parameter, a fact or an input has one of some values, or lies in a range."""
 
     name: str
     values: tuple[Any, ...]
@@ -86,13 +102,23 @@ class OneOf(Condition):
             return self.name, tuple(_dtype_name(as_dtype(value)) for value in self.values)
         if self.name in operator.facts or self.name in _COMMON_FACTS:
             return self.name, tuple(v if isinstance(v, str) else plain(v) for v in self.values)
+        if self.name in operator._input_names:
+            if not all(isinstance(value, bool) for value in self.values):
+                raise ParamError(f"when.{self.name} tests an input, so it takes True or False")
+            return self.name, self.values
+        if _input_test(operator, self.name):
+            names = (None if v is None else _dtype_name(as_dtype(v)) for v in self.values)
+            return self.name, tuple(names)
         known = [*operator._param_by_spelling, *operator.facts, *_COMMON_FACTS]
+        known += [name + suffix for name in operator._input_names for suffix in ("", "_dtype")]
         raise ParamError(f"{operator.name} has no {self.name!r}; {suggestion(self.name, known)}")
 
     def _read(self, operator: Operator, problem: Problem) -> Any:
         if param := operator._param_by_spelling.get(self.name):
             return problem.params[param.name]
-        return (operator.facts.get(self.name) or _COMMON_FACTS[self.name])(problem)
+        fact = _fact(operator, self.name)
+        assert fact is not None  # `resolve` passed when the kernel was registered
+        return fact(problem)
 
     def _holds(self, operator: Operator, problem: Problem) -> bool:
         found = self._read(operator, problem)
@@ -121,9 +147,12 @@ class OneOf(Condition):
             values = (_spread(values[0], found),)
         return f"{OneOf(name, values, self.minimum, self.maximum)}, got {found}"
 
+    def _show(self, value: Any) -> str:
+        is_dtype = self.name == "dtype" or (self.name.endswith("_dtype") and type(value) is type)
+        return as_dtype(value).name if is_dtype else str(value)
+
     def __str__(self) -> str:
-        show = (lambda value: as_dtype(value).name) if self.name == "dtype" else str
-        parts = [" or ".join(map(show, self.values))] if self.values else []
+        parts = [" or ".join(map(self._show, self.values))] if self.values else []
         if self.minimum is not None and self.maximum is not None:
             parts.append(f"from {self.minimum} to {self.maximum}")
         elif self.minimum is not None:
@@ -137,7 +166,7 @@ def _stands_for(word: Any, name: str, operator: Operator, problem: Problem) -> b
     """Say whether inference turns a word, such as pad's "same", into the problem's numbers."""
     if not isinstance(word, str) or not isinstance(problem.params.get(name), tuple):
         return False
-    params = {**problem.params, name: word}
+    params = {**operator._later_defaults, **problem.params, name: word}
     try:
         operator.infer(dict(problem.inputs), params)
     except (ParamError, ShapeError):

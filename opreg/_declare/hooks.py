@@ -9,11 +9,7 @@ import pluggy
 from opreg._declare.array_handler import ArrayHandler
 from opreg._declare.kernel import Kernel
 from opreg._declare.operator import Operator
-from opreg._errors import (
-    PluginError,
-    blame,
-    brief,
-)
+from opreg._errors import PluginError, blame, brief
 
 hookimpl = pluggy.HookimplMarker("opreg")
 _hookspec = pluggy.HookspecMarker("opreg")
@@ -37,11 +33,14 @@ class _Hooks:
 
 
 class Plugin(NamedTuple):
+    """What one plugin's hooks returned. `is_builtin` marks those that opreg itself installs."""
+
     name: str
     source: object
     operators: list[Operator]
     kernels: list[Kernel]
     handlers: list[ArrayHandler]
+    is_builtin: bool = False
 
 
 def _needs_instance(source: object) -> TypeGuard[type]:

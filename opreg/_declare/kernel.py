@@ -1,7 +1,7 @@
-"""What a backend offers: a `Kernel`, and the `Op` that its factory makes."""
+"""`Kernel`: one way to compute an operator, as a backend registers it."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any
@@ -9,34 +9,9 @@ from typing import Any
 import numpy as np
 
 from opreg._declare.conditions import Condition
+from opreg._declare.op import Op
 from opreg._errors import PluginError, brief
 from opreg._problem import Array, Problem
-
-
-class Op:
-    """A kernel's plan for one problem. Several threads may call `compute` at once.
-
-    Attributes:
-        workspace: The bytes of temporary memory that one call takes.
-        nbytes: The bytes that the plan itself keeps, which count against the plan cache.
-        packing: Tells apart the formats of `pack`. A bound operator packs a constant once for all
-            the Ops of a kernel that have equal `packing`, whatever the size of the other inputs.
-    """
-
-    workspace: int = 0
-    nbytes: int = 0
-    packing: Hashable = None
-
-    def pack(self, name: str, array: Array) -> Any:
-        """Return what `compute` is given in place of an input that is in `problem.constants`."""
-        return array
-
-    def compute(self, out: Array, *inputs: Any) -> None:
-        """Fill `out`, which is C-contiguous, holds anything, and overlaps no input."""
-        raise NotImplementedError("an Op must define compute(out, *inputs)")
-
-    def release(self) -> None:
-        """Free what the plan holds. It is called once, after the last `compute` has returned."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,15 +4,13 @@ import keyword
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opreg._declare.gradient import GradientContext
+from opreg._declare.op import Op
 from opreg._declare.params import Param
 from opreg._errors import ParamError, PluginError, brief, suggestion
 from opreg._problem import Array, Problem, TensorSpec
-
-if TYPE_CHECKING:
-    from opreg._declare.kernel import Op
 
 RESERVED_NAMES = frozenset({"out", "accumulate", "backend", "constants", "wrt"})
 
@@ -21,12 +19,29 @@ GradientRule = Callable[[GradientContext], Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class Input:
-    """One array that an operator takes. Optional inputs come last."""
+    """One array that an operator takes.
+
+    Attributes:
+        name: The keyword by which it can be passed, and its key in `Problem.inputs`.
+        doc: What the array means.
+        optional: Whether a call may leave it out. Optional inputs come last.
+        opt_in: Give a call that has this input only to kernels with `when.NAME()` in `requires`.
+            Set it on an optional input that is added after kernels were written.
+        keeps_dtype: Give it to kernels in its own dtype, such as int8 weights or integer indices.
+            Other inputs are cast to the output's dtype. `infer` may set another dtype in its
+            spec, and it is then cast to that one.
+    """
 
     name: str
     doc: str
     _: KW_ONLY
     optional: bool = False
+    opt_in: bool = False
+    keeps_dtype: bool = False
+
+    def __post_init__(self) -> None:
+        if self.opt_in and not self.optional:
+            raise PluginError(f"input {brief(self.name)}: an opt-in one must be optional")
 
 
 @dataclass(frozen=True)
@@ -47,7 +62,7 @@ class Rewrite:
 
     name: str
     restate: Callable[[Problem], Problem | None]
-    wrap: Callable[[Problem, Problem, "Op"], "Op"]
+    wrap: Callable[[Problem, Problem, Op], Op]
     _: KW_ONLY
     lossless: bool = False
     compulsory: bool = False
@@ -111,6 +126,15 @@ class Operator:
     @cached_property
     def _input_names(self) -> tuple[str, ...]:
         return tuple(declared.name for declared in self.inputs)
+
+    @cached_property
+    def _own_dtype_inputs(self) -> frozenset[str]:
+        return frozenset(declared.name for declared in self.inputs if declared.keeps_dtype)
+
+    @cached_property
+    def _later_defaults(self) -> dict[str, Any]:
+        """The default of each parameter that was added after the operator's first release."""
+        return {param.name: param.default for param in self.params if param.added_later}
 
     def _argument_names(self, present: Iterable[str]) -> tuple[str, ...]:
         """Return the inputs' names, up to the last that is present."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from opreg._errors import ParamError, brief, suggestion
+from opreg._errors import ParamError, PluginError, brief, suggestion
 from opreg._util.literals import plain
 
 MAX_INTEGER = 2**63 - 1
@@ -78,7 +78,12 @@ class Param:
         maximum: The highest value of each number.
         choices: The values allowed. Words match in any letter case.
         opt_in: Hide every value but the default from kernels that do not name the parameter in
-            `requires`. Set it on any parameter that is added after kernels were written.
+            `requires`.
+        opt_in_values: Choices that a kernel gets only if its `requires` names the value itself,
+            as in `when.activation("gelu")`. List each choice that is added after a release.
+        added_later: Set it on a parameter that is added after a release. It implies `opt_in`.
+            While the parameter has its default, `problem.params.NAME` reads it, but
+            `**problem.params` leaves it out, so older functions and stored problems still fit.
     """
 
     name: str
@@ -91,6 +96,18 @@ class Param:
     maximum: float | None = None
     choices: Sequence[Any] = ()
     opt_in: bool = False
+    opt_in_values: Sequence[Any] = ()
+    added_later: bool = False
+
+    def __post_init__(self) -> None:
+        if self.added_later:
+            object.__setattr__(self, "opt_in", True)
+        for value in self.opt_in_values:
+            if value not in self.choices or value == self.default:
+                raise PluginError(
+                    f"parameter {brief(self.name)}: the opt-in value {brief(value)} must be one of "
+                    "its choices, and not its default"
+                )
 
     def parse(self, value: Any) -> Any:
         """Return the normal form of any spelling of a value, or raise `ParamError`."""

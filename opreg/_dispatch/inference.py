@@ -10,6 +10,7 @@ import numpy as np
 
 from opreg import _registry
 from opreg._config import Settings, settings
+from opreg._declare.conditions import matches
 from opreg._declare.operator import Operator, parse_params, split_arguments
 from opreg._errors import (
     OpregError,
@@ -33,6 +34,13 @@ def _check_present(operator: Operator, given: Container[str]) -> None:
     for declared in operator.inputs:
         if not declared.optional and declared.name not in given:
             raise MissingInputError(f"the input {declared.name} is missing")
+
+
+def _params_record(operator: Operator, params: dict[str, Any]) -> Record[Any]:
+    """Freeze the parameters. Those that were added later are unlisted while at their default."""
+    later = operator._later_defaults
+    unlisted = {name: params[name] for name in later if matches(later[name], params[name])}
+    return Record({n: value for n, value in params.items() if n not in unlisted}, unlisted)
 
 
 def make_problem(
@@ -65,7 +73,7 @@ def make_problem(
     return Problem(
         operator.name,
         Record(ordered),
-        Record(params),
+        _params_record(operator, params),
         output,
         chosen.accuracy,
         chosen.num_threads,
@@ -74,14 +82,18 @@ def make_problem(
 
 
 def as_kernels_see(problem: Problem) -> Problem:
-    """Cast a problem's inputs to its output dtype. Every size must be known."""
+    """Give the inputs the output's dtype, except those that keep theirs. Sizes must be known."""
     for name, spec in (*problem.inputs.items(), ("the output", problem.output)):
         if spec.shape is None or None in spec.shape:
             raise ShapeError(f"choosing a kernel takes every size, but {name} is {spec}")
     dtype = problem.output.dtype
     if dtype is None:
         raise PluginError(f"{problem.operator}: infer gave the output no dtype")
-    cast = {name: TensorSpec(spec.shape, dtype) for name, spec in problem.inputs.items()}
+    kept = _registry.current().operator(problem.operator)._own_dtype_inputs
+    cast = {
+        name: spec if name in kept and spec.dtype is not None else TensorSpec(spec.shape, dtype)
+        for name, spec in problem.inputs.items()
+    }
     return replace(problem, inputs=Record(cast))
 
 
@@ -115,10 +127,17 @@ def problem_of_question(
     chosen: Settings,
     constants: Iterable[str],
 ) -> Problem:
-    """Return the problem of a call that is described by arrays, specs or (float32) shapes."""
+    """Return the problem of a call that is described by arrays, specs or shapes.
+
+    A shape gets the dtype of the other inputs, or else float32. For an input that keeps its own
+    dtype, the operator's `infer` is first given the chance to choose one.
+    """
     specs = {name: as_spec(name, value) for name, value in inputs.items()}
-    dtype = next((spec.dtype for spec in specs.values() if spec.dtype is not None), np.float32)
-    specs |= {name: TensorSpec(s.shape, dtype) for name, s in specs.items() if s.dtype is None}
+    kept = operator._own_dtype_inputs
+    shared = (s.dtype for name, s in specs.items() if s.dtype is not None and name not in kept)
+    dtype = next(shared, np.float32)
+    untyped = {name: TensorSpec(s.shape, dtype) for name, s in specs.items() if s.dtype is None}
+    specs |= {name: spec for name, spec in untyped.items() if name not in kept}
     is_single = isinstance(constants, str) or not np.iterable(constants)
     names: list[Any] = [constants] if is_single else list(constants)
     for name in names:
@@ -126,6 +145,10 @@ def problem_of_question(
             hint = suggestion(name, operator._input_names)
             raise ParamError(f"constants names {brief(name)}, which is no input; {hint}")
     problem = make_problem(operator, specs, params, chosen, names)
+    if left := {
+        name: s for name, s in untyped.items() if problem.inputs.get(name, s).dtype is None
+    }:
+        problem = make_problem(operator, {**problem.inputs, **left}, params, chosen, names)
     _check_present(operator, problem.inputs)
     return as_kernels_see(problem)
 

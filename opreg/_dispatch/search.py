@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from opreg._declare.conditions import Condition, matches
+from opreg._declare.conditions import Condition
 from opreg._declare.kernel import Kernel
 from opreg._declare.operator import Operator, Rewrite
+from opreg._declare.opt_in import missing_opt_ins
 from opreg._errors import NoKernelError, PluginError, ShapeError, blame
 from opreg._problem import Problem
 from opreg._registry import Registry
+from opreg._registry.names import is_helper
 
 # Wording a reason can cost more than the choice itself, so it waits until someone asks.
 _Reason = Callable[[], str]
@@ -81,7 +83,7 @@ class Dispatch:
             if backend is not None:
                 able.sort(key=lambda verdict: verdict.route.distance if verdict.route else ())
             chosen = next(iter(able), None)
-        if chosen is None and backend is not None and self._problem.operator.startswith("_"):
+        if chosen is None and backend is not None and is_helper(self._problem.operator):
             # No backend can be expected to know the helpers in another's gradient rule.
             self._registry.check_backend(self._problem.operator, backend)
             return self.choose(None)
@@ -110,8 +112,9 @@ class Dispatch:
         operators = [self._problem.operator]
         for name in operators:
             for rewrite in self._registry.operators[name].rewrites:
-                if rewrite.target is not None and rewrite.target not in operators:
-                    operators.append(rewrite.target)
+                target = self._registry.operator(rewrite.target or name).name
+                if target not in operators:
+                    operators.append(target)
         by_name: dict[str, list[Kernel]] = {}
         for kernel in (kernel for name in operators for kernel in self._registry.kernels[name]):
             if backend in (None, kernel.name, kernel.backend):
@@ -202,12 +205,8 @@ class Dispatch:
             return
         for refusal in self._unmet(kernel, kernel.requires, problem):
             yield partial(lambda worded: f"needs {worded()}", refusal)
-        named = {test.name for condition in kernel.requires for test in condition._tests()}
-        for param in self._registry.operators[problem.operator].params:
-            found = problem.params[param.name]
-            is_hidden = param.opt_in and named.isdisjoint((param.name, *param.aliases))
-            if is_hidden and not matches(param.default, found):
-                yield partial(str, f"needs {param.name} {param.default}, got {found}")
+        for reason in missing_opt_ins(self._registry.operators[problem.operator], kernel, problem):
+            yield partial(str, reason)
         dtype = problem.output.dtype
         if kernel.transform and problem.accuracy == "strict":
             yield partial(str, "needs accuracy standard, as it is a transform, got strict")

@@ -8,7 +8,8 @@ import numpy as np
 
 from opreg import _registry
 from opreg._config import Settings, local_settings
-from opreg._declare.kernel import FunctionOp, Kernel, Op
+from opreg._declare.kernel import FunctionOp, Kernel
+from opreg._declare.op import Op
 from opreg._dispatch.choice import choose
 from opreg._dispatch.log import log_choice
 from opreg._dispatch.search import Route
@@ -38,16 +39,18 @@ class Plan:
         )
         names = registry.operators[problem.operator]._argument_names(problem.inputs)
         self.argument_names = names
-        # The place and the wanted strides of each input that comes afresh with every call.
-        self._fresh_strides = [
-            (names.index(name), c_strides(spec))
+        # The place, strides and dtype of each input that comes afresh with every call.
+        self._fresh_inputs = [
+            (names.index(name), c_strides(spec), spec.dtype)
             for name, spec in problem.inputs.items()
             if name not in problem.constants
         ]
         self._op = self._create_op(route)
         self.nbytes = self._op.nbytes
+        own_dtypes = [(n, s.dtype) for n, s in problem.inputs.items() if s.dtype != self._dtype]
+        dtypes = (self._dtype, *own_dtypes)
         # An empty plan has no Op of the kernel's, so what it packs is of no use to one that has.
-        self.packing = (kernel, route.names, self._dtype, self._is_empty, self._op.packing)
+        self.packing = (kernel, route.names, dtypes, self._is_empty, self._op.packing)
 
     def _create_op(self, route: Route) -> Op:
         if self._is_empty:
@@ -82,7 +85,8 @@ class Plan:
             local_settings.reset(token)
 
     def pack(self, name: str, constant: Array) -> Any:
-        return self._guarded(lambda: self._op.pack(name, conform(constant, self._dtype)))
+        dtype = self.problem.inputs[name].dtype
+        return self._guarded(lambda: self._op.pack(name, conform(constant, dtype)))
 
     def run(self, inputs: list[Any], out: Any = None, accumulate: Any = False) -> Array:
         """Compute the result from a scratch list of the arguments, with the constants packed."""
@@ -101,9 +105,8 @@ class Plan:
     def _compute(self, result: Array, inputs: list[Any]) -> None:
         if self._is_empty:
             return
-        dtype = self._dtype
         del inputs[len(self.argument_names) :]  # optional inputs that were passed as None
-        for slot, strides in self._fresh_strides:
+        for slot, strides, dtype in self._fresh_inputs:
             array = inputs[slot]
             if array.strides != strides or array.dtype != dtype or not array.flags.aligned:
                 inputs[slot] = conform(array, dtype)
@@ -130,7 +133,9 @@ class Plan:
             check_out(out, accumulate, self.problem.output)
         target = np.asarray(out)
         is_ready = target.flags.c_contiguous and target.flags.aligned and target.dtype.isnative
-        overlaps = any(np.may_share_memory(target, inputs[slot]) for slot, _ in self._fresh_strides)
+        overlaps = any(
+            np.may_share_memory(target, inputs[slot]) for slot, _, _ in self._fresh_inputs
+        )
         if accumulate:
             result = self._run_fresh(inputs)
             with np.errstate(all="ignore"):

@@ -1,103 +1,19 @@
 """What is registered: the current snapshot, and the calls that read or replace it."""
 
 import warnings
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
-from opreg._declare.array_handler import ArrayHandler
+from opreg import _problem
 from opreg._declare.hooks import Plugin, read_hooks
 from opreg._declare.kernel import Kernel
-from opreg._declare.operator import Operator
-from opreg._errors import (
-    NoKernelError,
-    OpregError,
-    PluginError,
-    UnknownOperatorError,
-    brief,
-    suggestion,
-)
+from opreg._errors import PluginError, brief
 from opreg._registry.discovery import load_entry_points
+from opreg._registry.snapshot import Registry as Registry
+from opreg._registry.snapshot import by_priority
 from opreg._util.locks import ForkSafeLock
 from opreg._util.tables import printable
-
-
-def _rank(kernel: Kernel) -> tuple[float, str]:
-    return -kernel.priority, kernel.name
-
-
-@dataclass(frozen=True, eq=False)
-class Registry:
-    """A snapshot of what is registered. Every change makes a new one, which outdates all plans.
-
-    Attributes:
-        kernels: For each operator, from the highest priority down.
-        failures: Why each entry point that failed to load did so.
-        broken: Why each kernel whose library failed to import did so, by the kernel's name.
-        handlers: By the name of the array type that each takes.
-    """
-
-    plugins: tuple[Plugin, ...] = ()
-    operators: dict[str, Operator] = field(default_factory=dict)
-    kernels: dict[str, list[Kernel]] = field(default_factory=dict)
-    failures: dict[str, str] = field(default_factory=dict)
-    broken: dict[str, str] = field(default_factory=dict)
-    handlers: dict[str, ArrayHandler] = field(default_factory=dict)
-
-    def operator(self, name: str) -> Operator:
-        if not isinstance(name, str) or name not in self.operators:
-            hint = suggestion(name, _listed(self.operators))
-            raise UnknownOperatorError(f"there is no operator {brief(name)}; {hint}")
-        return self.operators[name]
-
-    def check_backend(self, operator: str, backend: str | None) -> None:
-        """Refuse a name that is no backend's and no kernel's."""
-        everything = [kernel for ranked in self.kernels.values() for kernel in ranked]
-        known = {name for kernel in everything for name in (kernel.name, kernel.backend)}
-        if backend is not None and backend not in known:
-            raise NoKernelError(
-                f"{operator}: there is no backend or kernel {brief(backend)}; "
-                + suggestion(backend, known)
-            )
-
-    def with_plugins(self, plugins: Iterable[Plugin]) -> "Registry":
-        """Index these plugins in place of the present ones, or raise `PluginError`."""
-        plugins = tuple(plugins)
-        names = {kernel.name for plugin in plugins for kernel in plugin.kernels}
-        broken = {name: reason for name, reason in self.broken.items() if name in names}
-        new = replace(self, plugins=plugins, operators={}, kernels={}, broken=broken, handlers={})
-        for plugin in new.plugins:
-            for operator in plugin.operators:
-                if operator.name in new.operators:
-                    raise PluginError(f"plugin {plugin.name} repeats the operator {operator.name}")
-                new.operators[operator.name], new.kernels[operator.name] = operator, []
-            for handler in plugin.handlers:
-                if handler.array_type in new.handlers:
-                    raise PluginError(
-                        f"plugin {plugin.name} repeats the handler of {handler.array_type}"
-                    )
-                new.handlers[handler.array_type] = handler
-        for plugin in new.plugins:
-            for kernel in plugin.kernels:
-                new._add_kernel(plugin, kernel)
-        for ranked in new.kernels.values():
-            ranked.sort(key=_rank)
-        return new
-
-    def _add_kernel(self, plugin: Plugin, kernel: Kernel) -> None:
-        try:
-            operator = self.operator(kernel.operator)
-            for condition in (*kernel.requires, *kernel.prefers):
-                for test in condition._tests():
-                    test.resolve(operator)
-        except OpregError as error:
-            raise PluginError(f"plugin {plugin.name}, kernel {kernel.name}: {error}") from error
-        if any(other.name == kernel.name for other in self.kernels[operator.name]):
-            raise PluginError(
-                f"plugin {plugin.name} repeats the kernel name {kernel.name} for {operator.name}"
-            )
-        self.kernels[operator.name].append(kernel)
-
 
 _lock = ForkSafeLock()
 _registry: Registry | None = None
@@ -158,8 +74,12 @@ def _add(plugin: Plugin) -> None:
             _publish(registry.with_plugins((*registry.plugins, plugin)))
 
 
-def _listed(names: Iterable[str]) -> list[str]:
-    return sorted(name for name in names if not name.startswith("_"))
+def _later_defaults(operator: str) -> Mapping[str, Any]:
+    declared = current().operators.get(operator)
+    return declared._later_defaults if declared else {}
+
+
+_problem.later_defaults = _later_defaults
 
 
 def mark_broken(kernel: Kernel, error: ImportError) -> None:
@@ -193,7 +113,7 @@ def unregister(plugin: Any) -> None:
 
 def operators() -> list[str]:
     """Return the operators' names, sorted. Helpers, whose names start with _, are left out."""
-    return _listed(current().operators)
+    return current().listed()
 
 
 def kernels(operator: str | None = None) -> list[Kernel]:
@@ -205,5 +125,5 @@ def kernels(operator: str | None = None) -> list[Kernel]:
     if operator is None:
         return [kernel for name in operators() for kernel in registry.kernels[name]]
     declared = registry.operator(operator)
-    names = (declared.name, *declared._lossless_targets)
-    return sorted((kernel for name in names for kernel in registry.kernels[name]), key=_rank)
+    names = [registry.operator(name).name for name in (operator, *declared._lossless_targets)]
+    return sorted((kernel for name in names for kernel in registry.kernels[name]), key=by_priority)

@@ -1,29 +1,32 @@
 """Finds the installed plugins by their entry points."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from opreg._declare.hooks import Plugin, read_hooks
-from opreg._errors import (
-    PluginError,
-)
+from opreg._errors import PluginError
 
 _Add = Callable[[Plugin], None]
+
+
+def _is_builtin(entry: Any) -> bool:
+    return getattr(entry.dist, "name", None) == "opreg"
 
 
 def load_entry_points(add: _Add) -> Iterator[tuple[str, str]]:
     """Add each entry point on its own, and yield the name and the reason of each failure."""
     from importlib.metadata import entry_points
 
-    # Our own go first, so that a clash of names is laid at the newcomer's door.
+    # Our own go first, so that a clash of names is blamed on the other plugin.
     ordered = sorted(
         entry_points(group="opreg"),
-        key=lambda entry: (getattr(entry.dist, "name", None) != "opreg", entry.name, entry.value),
+        key=lambda entry: (not _is_builtin(entry), entry.name, entry.value),
     )
     loaded = []
     for entry in ordered:
         name = f"{entry.name} ({entry.value})"
         try:
-            loaded.append(read_hooks(entry.load(), name))
+            loaded.append(read_hooks(entry.load(), name)._replace(is_builtin=_is_builtin(entry)))
         except (Exception, SystemExit) as error:
             yield name, f"{type(error).__name__}: {error}"
         else:

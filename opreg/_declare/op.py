@@ -1,0 +1,36 @@
+"""`Op`: the object that a kernel makes to run one problem."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from opreg._problem import Array
+
+
+class Op:
+    """A kernel's plan for one problem. Several threads may call `compute` at once.
+
+    Attributes:
+        workspace: The bytes of temporary memory that one call takes.
+        nbytes: The bytes that the plan itself keeps, which count against the plan cache.
+        packing: Tells apart the formats of `pack`. A bound operator packs a constant once for all
+            the Ops of a kernel that have equal `packing`, whatever the size of the other inputs.
+    """
+
+    workspace: int = 0
+    nbytes: int = 0
+    packing: Hashable = None
+
+    def pack(self, name: str, array: Array) -> Any:
+        """Return what `compute` is given in place of an input that is in `problem.constants`."""
+        return array
+
+    def compute(self, out: Array, *inputs: Any) -> None:
+        """Write the result to `out`, which is C-contiguous, uninitialised and overlaps no input.
+
+        The inputs come in the declared order, up to the last one that the call has. An optional
+        input that is absent before that one is None: `compute(out, data, weight, None, residual)`.
+        """
+        raise NotImplementedError("an Op must define compute(out, *inputs)")
+
+    def release(self) -> None:
+        """Free what the plan holds. It is called once, after the last `compute` has returned."""

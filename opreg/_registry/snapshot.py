@@ -1,0 +1,135 @@
+"""`Registry`: an index of the operators, kernels and handlers that a set of plugins declares."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from opreg._declare.array_handler import ArrayHandler
+from opreg._declare.hooks import Plugin
+from opreg._declare.kernel import Kernel
+from opreg._declare.operator import Operator
+from opreg._errors import (
+    NoKernelError,
+    OpregError,
+    PluginError,
+    UnknownOperatorError,
+    brief,
+    suggestion,
+)
+from opreg._registry.names import RESERVED_OPERATORS, builtin_name
+
+
+def by_priority(kernel: Kernel) -> tuple[float, str]:
+    return -kernel.priority, kernel.name
+
+
+def _check_conditions(kernel: Kernel, operator: Operator) -> None:
+    for condition in (*kernel.requires, *kernel.prefers):
+        for test in condition._tests():
+            test.resolve(operator)
+
+
+@dataclass(frozen=True, eq=False)
+class Registry:
+    """A snapshot of what is registered. Every change makes a new one, which outdates all plans.
+
+    Attributes:
+        kernels: For each operator, from the highest priority down.
+        failures: Why each entry point that failed to load did so.
+        broken: Why each kernel whose library failed to import did so, by the kernel's name.
+        handlers: By the name of the array type that each takes.
+        builtins: opreg's own operators, by their `builtin_name`.
+    """
+
+    plugins: tuple[Plugin, ...] = ()
+    operators: dict[str, Operator] = field(default_factory=dict)
+    kernels: dict[str, list[Kernel]] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    broken: dict[str, str] = field(default_factory=dict)
+    handlers: dict[str, ArrayHandler] = field(default_factory=dict)
+    builtins: dict[str, Operator] = field(default_factory=dict)
+
+    def operator(self, name: str) -> Operator:
+        found = isinstance(name, str) and (self.operators.get(name) or self.builtins.get(name))
+        if not found:
+            hint = suggestion(name, self.listed())
+            raise UnknownOperatorError(f"there is no operator {brief(name)}; {hint}")
+        return found
+
+    def listed(self) -> list[str]:
+        """Return the names of the operators that users are shown, sorted."""
+        return sorted(name for name in self.operators if not name.startswith("_"))
+
+    def check_backend(self, operator: str, backend: str | None) -> None:
+        """Refuse a name that is no backend's and no kernel's."""
+        everything = [kernel for ranked in self.kernels.values() for kernel in ranked]
+        known = {name for kernel in everything for name in (kernel.name, kernel.backend)}
+        if backend is not None and backend not in known:
+            raise NoKernelError(
+                f"{operator}: there is no backend or kernel {brief(backend)}; "
+                + suggestion(backend, known)
+            )
+
+    def with_plugins(self, plugins: Iterable[Plugin]) -> "Registry":
+        """Index these plugins in place of the present ones, or raise `PluginError`."""
+        plugins = tuple(plugins)
+        names = {kernel.name for plugin in plugins for kernel in plugin.kernels}
+        broken = {name: reason for name, reason in self.broken.items() if name in names}
+        new = Registry(plugins, failures=self.failures, broken=broken)
+        taken = {each.name for p in plugins if not p.is_builtin for each in p.operators}
+        for plugin in plugins:
+            for operator in plugin.operators:
+                new._add_operator(plugin, operator, taken)
+            for handler in plugin.handlers:
+                if handler.array_type in new.handlers:
+                    raise PluginError(
+                        f"plugin {plugin.name} repeats the handler of {handler.array_type}"
+                    )
+                new.handlers[handler.array_type] = handler
+        for plugin in plugins:
+            for kernel in plugin.kernels:
+                new._add_kernel(plugin, kernel)
+        for ranked in new.kernels.values():
+            ranked.sort(key=by_priority)
+        return new
+
+    def _add_operator(self, plugin: Plugin, operator: Operator, taken: set[str]) -> None:
+        """Index an operator. A built-in one steps aside if a plugin has `taken` its name."""
+        if plugin.is_builtin:
+            private = builtin_name(operator.name)
+            if operator.name in taken and operator.name not in RESERVED_OPERATORS:
+                operator = replace(operator, name=private)
+            self.builtins[private] = operator
+        if operator.name in self.operators:
+            raise PluginError(f"plugin {plugin.name} repeats the operator {operator.name}")
+        self.operators[operator.name], self.kernels[operator.name] = operator, []
+
+    def _operator_of(self, plugin: Plugin, kernel: Kernel) -> Operator:
+        """Return the operator that a kernel serves, and check its conditions against it.
+
+        Where a plugin has taken a built-in operator's name, opreg's own kernels stay with the
+        built-in one. So does any other kernel whose conditions make sense only for that one.
+        """
+        named = self.operator(kernel.operator)
+        builtin = self.builtins.get(builtin_name(kernel.operator), named)
+        if not plugin.is_builtin and builtin is not named:
+            with suppress(OpregError):
+                _check_conditions(kernel, named)
+                return named
+            if any(operator is named for operator in plugin.operators):
+                builtin = named  # a fault in the plugin itself, which the check below reports
+        _check_conditions(kernel, builtin)
+        return builtin
+
+    def _add_kernel(self, plugin: Plugin, kernel: Kernel) -> None:
+        try:
+            operator = self._operator_of(plugin, kernel)
+        except OpregError as error:
+            raise PluginError(f"plugin {plugin.name}, kernel {kernel.name}: {error}") from error
+        if any(other.name == kernel.name for other in self.kernels[operator.name]):
+            raise PluginError(
+                f"plugin {plugin.name} repeats the kernel name {kernel.name} for {operator.name}"
+            )
+        if kernel.operator != operator.name:
+            kernel = replace(kernel, operator=operator.name)
+        self.kernels[operator.name].append(kernel)
