@@ -1,4 +1,4 @@
-"""Writes the operator reference, the support table and the `nd` stubs. Run it with `make docs`.
+"""Writes the generated pages of the manual, and the `nd` stubs. Run it with `make docs`.
 
 It reads the built-in packages' hooks, not the registry, so installed plugins change nothing.
 """
@@ -9,6 +9,8 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+
+from walkthrough import walkthrough
 
 import opreg.convolution
 import opreg_numba
@@ -203,6 +205,7 @@ def nd_stubs() -> str:
 FILES = {
     "docs/operators.md": operator_reference,
     "docs/support.md": support_table,
+    "docs/walkthrough.md": walkthrough,
     "opreg/nd.pyi": nd_stubs,
 }
 
