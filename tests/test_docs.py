@@ -14,11 +14,14 @@ import opreg
 ROOT = Path(__file__).parents[1]
 PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 }
 NEEDS_PEERS = "docs/coming-from-elsewhere.md"  # so tests/peers runs it
 # A block whose first line is a comment with a file's name is that file.
 BLOCK = re.compile(r"^```(python|toml)\n(?:# (\w+\.\w+)\n)?(.*?)^```", re.DOTALL | re.MULTILINE)
+SOURCE_FOLDERS = ("backends", "benchmarks", "examples", "opreg", "plugins", "tests", "tools")
+# In backticks: a Python file, a private folder, or anything under one of those folders.
+SOURCE_PATH = re.compile(rf"`([\w/]+\.py|_\w+/[\w/]*|(?:{'|'.join(SOURCE_FOLDERS)})/[\w./-]*)`")
 
 
 def install(folder):
@@ -83,6 +86,24 @@ def test_the_links_lead_somewhere(page):
         target = (ROOT / page).parent / path if path else ROOT / page
         assert target.exists()
         assert not anchor or anchor in anchors(target.read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_source_paths_exist(page):
+    """A page may give just the end of a path, as in `_jit/routine.py`."""
+    sources = [
+        f"/{path.relative_to(ROOT).as_posix()}"
+        for folder in SOURCE_FOLDERS
+        for path in (ROOT / folder).rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts
+    ]
+    its_own = {name for _, name, _ in BLOCK.findall(PAGES[page])}
+    missing = [
+        path
+        for path in set(SOURCE_PATH.findall(PAGES[page])) - its_own
+        if not any(f"/{path.rstrip('/')}/" in f"{source}/" for source in sources)
+    ]
+    assert missing == []
 
 
 @pytest.mark.parametrize("path", generate_docs.FILES)
