@@ -120,8 +120,24 @@ class Int:
         raise TypeError("a run-time integer needs only_if or select")
 
 
+class Mask:
+    """The outcome of a comparison in each lane of a vector."""
+
+    def __init__(self, value: Any) -> None:
+        self.ir = value
+
+    def __and__(self, other: "Mask") -> "Mask":
+        return Mask(_emit().and_(self.ir, other.ir))
+
+    def __or__(self, other: "Mask") -> "Mask":
+        return Mask(_emit().or_(self.ir, other.ir))
+
+    def __bool__(self) -> bool:
+        raise TypeError("a run-time mask needs `either`")
+
+
 class Vector:
-    """Floating-point lanes."""
+    """Floating-point lanes. In arithmetic, a Python number stands for that value in each lane."""
 
     def __init__(self, value: Any) -> None:
         self.ir = value
@@ -135,39 +151,79 @@ class Vector:
     def lanes(self) -> int:
         return int(self.ir.type.count)
 
+    @property
+    def element(self) -> Element:
+        return next(each for each, kind in _ELEMENTS.items() if kind == self.ir.type.element)
+
     def like(self, value: "Vector | float") -> "Vector":
         if isinstance(value, Vector):
             return value
         return Vector(ir.Constant(self.ir.type, [float(value)] * self.lanes))
 
-    def __add__(self, other: "Vector") -> "Vector":
-        return Vector(_emit().fadd(self.ir, other.ir))
+    def __add__(self, other: "Lanes") -> "Vector":
+        return Vector(_emit().fadd(self.ir, self.like(other).ir))
 
-    def __sub__(self, other: "Vector") -> "Vector":
-        return Vector(_emit().fsub(self.ir, other.ir))
+    def __sub__(self, other: "Lanes") -> "Vector":
+        return Vector(_emit().fsub(self.ir, self.like(other).ir))
 
-    def __mul__(self, other: "Vector | float") -> "Vector":
+    def __rsub__(self, other: float) -> "Vector":
+        return self.like(other) - self
+
+    def __mul__(self, other: "Lanes") -> "Vector":
         return Vector(_emit().fmul(self.ir, self.like(other).ir))
 
+    def __truediv__(self, other: "Lanes") -> "Vector":
+        return Vector(_emit().fdiv(self.ir, self.like(other).ir))
+
+    def __rtruediv__(self, other: float) -> "Vector":
+        return self.like(other) / self
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> "Vector":
+        return Vector(_emit().fneg(self.ir))
+
     def __abs__(self) -> "Vector":
-        return self._intrinsic("fabs")
+        return self.intrinsic("fabs")
 
-    def plus_product(self, left: "Vector", right: "Vector | float") -> "Vector":
+    def compare(self, relation: str, other: "Lanes") -> Mask:
+        """Test "<", "==" or the like in each lane. It is false for a NaN."""
+        return Mask(_emit().fcmp_ordered(relation, self.ir, self.like(other).ir))
+
+    def __lt__(self, other: "Lanes") -> Mask:
+        return self.compare("<", other)
+
+    def __le__(self, other: "Lanes") -> Mask:
+        return self.compare("<=", other)
+
+    def __gt__(self, other: "Lanes") -> Mask:
+        return self.compare(">", other)
+
+    def __ge__(self, other: "Lanes") -> Mask:
+        return self.compare(">=", other)
+
+    def plus_product(self, left: "Vector", right: "Lanes") -> "Vector":
         """Return self + left * right, fused where the CPU can."""
-        return left._intrinsic("fmuladd", self.like(right), self)
+        return left.intrinsic("fmuladd", self.like(right), self)
 
-    def clamped(self, low: "Vector", high: "Vector") -> "Vector":
-        """Limit each lane to a range. NaN stays NaN."""
-        emit = _emit()
-        raised = emit.select(emit.fcmp_ordered(">", low.ir, self.ir), low.ir, self.ir)
-        return Vector(emit.select(emit.fcmp_ordered("<", high.ir, raised), high.ir, raised))
+    def at_least(self, low: "Lanes") -> "Vector":
+        """Raise each lane to a bound. NaN stays NaN."""
+        return either(self.like(low) > self, self.like(low), self)
+
+    def at_most(self, high: "Lanes") -> "Vector":
+        """Lower each lane to a bound. NaN stays NaN."""
+        return either(self.like(high) < self, self.like(high), self)
+
+    def shifted_left(self, bits: int) -> "Vector":
+        """Shift the bits of each lane, as if it held an integer."""
+        kind = ir.VectorType(ir.IntType(8 * self.element.itemsize), self.lanes)
+        shifted = _emit().shl(_emit().bitcast(self.ir, kind), kind([bits] * self.lanes))
+        return Vector(_emit().bitcast(shifted, self.ir.type))
 
     def sign(self) -> "Vector":
         """Return -1, 0 or 1 in each lane. NaN stays NaN."""
-        emit, unit = _emit(), self.like(1)._intrinsic("copysign", self)
-        return Vector(
-            emit.select(emit.fcmp_ordered("!=", self.ir, self.like(0).ir), unit.ir, self.ir)
-        )
+        return either(self.compare("!=", 0), self.like(1).intrinsic("copysign", self), self)
 
     def has_nan(self) -> Flag:
         emit, mask = _emit(), ir.IntType(self.lanes)
@@ -179,7 +235,8 @@ class Vector:
         mask = ir.Constant(ir.VectorType(_LANE, len(lanes)), list(lanes))
         return Vector(_emit().shuffle_vector(self.ir, (other or self).ir, mask))
 
-    def _intrinsic(self, name: str, *others: "Vector") -> "Vector":
+    def intrinsic(self, name: str, *others: "Vector") -> "Vector":
+        """Call a function that LLVM has for every CPU, such as "sqrt"."""
         kind = self.ir.type
         symbol = f"llvm.{name}.v{self.lanes}{kind.element.intrinsic_name}"
         return Vector(_call_intrinsic(symbol, kind, [each.ir for each in (self, *others)]))
@@ -291,6 +348,7 @@ class Words:
 
 
 Index = Int | int
+Lanes = Vector | float
 Word = Int | int | Pointer
 Held = TypeVar("Held", Int, Vector)
 Chosen = TypeVar("Chosen", Vector, Pointer)
@@ -334,7 +392,7 @@ def select(flag: Flag, yes: Index, no: Index) -> Int:
     return Int(_emit().select(flag.ir, _word(yes), _word(no)))
 
 
-def either(flag: Flag, yes: Chosen, no: Chosen) -> Chosen:
+def either(flag: Flag | Mask, yes: Chosen, no: Chosen) -> Chosen:
     value = _emit().select(flag.ir, yes.ir, no.ir)
     return Vector(value) if isinstance(yes, Vector) else Pointer(value, yes._element)
 

@@ -89,4 +89,4 @@ def _activate(vectors: Vectors, activation: Activation, sums: Sequence[Variable[
     bounds = Pointer.at(activation.bounds.address, vectors.element)
     low, high = ((bounds + side).broadcast(vectors.lanes) for side in range(2))
     for total in sums:
-        total.value = total.value.clamped(low, high)
+        total.value = total.value.at_least(low).at_most(high)
