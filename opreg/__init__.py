@@ -1,6 +1,6 @@
 """A deep-learning framework's convolutions for NumPy arrays, behind an operator registry."""
 
-from opreg import nd, tunings, when
+from opreg import _moved, nd, tunings, when
 from opreg._autodiff.backward import backward
 from opreg._bound import Bound, bind
 from opreg._config import cache_dir, config
@@ -74,3 +74,5 @@ __all__ = [
     "unregister",
     "when",
 ]
+
+_moved.install()
