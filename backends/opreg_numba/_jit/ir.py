@@ -132,6 +132,10 @@ class Mask:
     def __or__(self, other: "Mask") -> "Mask":
         return Mask(_emit().or_(self.ir, other.ir))
 
+    def any(self) -> Flag:
+        bits = ir.IntType(self.ir.type.count)
+        return Flag(_emit().icmp_unsigned("!=", _emit().bitcast(self.ir, bits), bits(0)))
+
     def __bool__(self) -> bool:
         raise TypeError("a run-time mask needs `either`")
 
@@ -221,14 +225,25 @@ class Vector:
         shifted = _emit().shl(_emit().bitcast(self.ir, kind), kind([bits] * self.lanes))
         return Vector(_emit().bitcast(shifted, self.ir.type))
 
+    def split(self, fraction_bits: int) -> tuple["Vector", "Vector"]:
+        """Return the biased exponent of each positive normal lane, and its digits, from 1 to 2."""
+        emit, kind = _emit(), ir.VectorType(ir.IntType(8 * self.element.itemsize), self.lanes)
+        bits = emit.bitcast(self.ir, kind)
+        exponent = emit.lshr(bits, kind([fraction_bits] * self.lanes))
+        fraction = emit.and_(bits, kind([2**fraction_bits - 1] * self.lanes))
+        digits = emit.or_(fraction, emit.bitcast(self.like(1).ir, kind))
+        floats = self.ir.type
+        return Vector(emit.sitofp(exponent, floats)), Vector(emit.bitcast(digits, floats))
+
     def sign(self) -> "Vector":
         """Return -1, 0 or 1 in each lane. NaN stays NaN."""
         return either(self.compare("!=", 0), self.like(1).intrinsic("copysign", self), self)
 
+    def is_nan(self) -> Mask:
+        return Mask(_emit().fcmp_unordered("uno", self.ir, self.ir))
+
     def has_nan(self) -> Flag:
-        emit, mask = _emit(), ir.IntType(self.lanes)
-        lanes = emit.bitcast(emit.fcmp_unordered("uno", self.ir, self.ir), mask)
-        return Flag(emit.icmp_unsigned("!=", lanes, mask(0)))
+        return self.is_nan().any()
 
     def shuffled(self, lanes: Sequence[int], other: "Vector | None" = None) -> "Vector":
         """Pick lanes, counting on into a second vector."""

@@ -8,12 +8,13 @@ value, and keeps a NaN. The polynomials are fitted when code is generated, for f
 import functools
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from opreg_numba._jit.ir import Lanes, Mask, Vector, either
+from opreg_numba._jit.ir import Lanes, Mask, Pointer, Variable, Vector, either, loop, only_if
 from opreg_numba._target.types import FLOAT32, FLOAT64
 
 
@@ -22,6 +23,7 @@ class _Format(NamedTuple):
 
     Attributes:
         erf_end: From here on, erf rounds to 1.
+        turn_bits: A sine is computed here for up to about 2 ** turn_bits half turns.
     """
 
     fraction_bits: int
@@ -29,9 +31,16 @@ class _Format(NamedTuple):
     exp_degree: int
     erf_degree: int
     erf_end: float
+    log_degree: int
+    sin_degree: int
+    turn_bits: int
 
 
-_FORMATS = {FLOAT32: _Format(23, 127, 4, 8, 4.0), FLOAT64: _Format(52, 1023, 10, 26, 6.0)}
+_FORMATS = {
+    FLOAT32: _Format(23, 127, 4, 8, 4.0, log_degree=3, sin_degree=5, turn_bits=14),
+    FLOAT64: _Format(52, 1023, 10, 26, 6.0, log_degree=9, sin_degree=9, turn_bits=24),
+}
+_PI = Fraction("3.14159265358979323846264338327950288419716939937510")
 _LN2 = math.log(2)
 # Its product with any exponent is exact, so only the small rest of ln 2 is ever rounded.
 _LN2_HEAD, _LN2_REST = 0.693359375, -2.1219444005469057e-4
@@ -68,31 +77,70 @@ def _expm1_over_x(x: float) -> float:
     return math.expm1(x) / x
 
 
-def _exp_parts(x: Vector, is_precise: bool = True) -> tuple[Vector, Vector, Vector]:
+def _exponent_shifter(form: _Format) -> float:
+    """Adding this rounds to a whole number, and leaves that exponent's bits at the low end."""
+    return 1.5 * 2.0**form.fraction_bits + form.exponent_bias
+
+
+def _exp_parts(x: Vector) -> tuple[Vector, Vector, Vector]:
     """Return s, r and q, where exp(x) = s * (1 + r * q), s is a power of two and r is small.
 
-    s is 0 or infinite where it leaves the normal range. Unless `is_precise`, the relative error
-    grows with x, to about 2e-7 at x = 80 in float32.
+    This is quicker than `exp`. But s is 0 or infinite where it leaves the normal range, and the
+    relative error grows with x, to about 2e-7 at x = 80 in float32.
     """
     form = _FORMATS[x.element]
     x = clip(x, -form.exponent_bias * _LN2, (form.exponent_bias + 1) * _LN2)
-    # Adding this rounds to a whole number, and leaves the bits of that exponent at the low end.
-    shifter = 1.5 * 2.0**form.fraction_bits + form.exponent_bias
+    shifter = _exponent_shifter(form)
     shifted = x.like(shifter).plus_product(x, 1 / _LN2)
-    exponent = shifted - shifter
-    for part in (_LN2_HEAD, _LN2_REST) if is_precise else (_LN2,):
-        x = x.plus_product(exponent, -part)
+    x = x.plus_product(shifted - shifter, -_LN2)
     quotient = _polynomial(_fit(_expm1_over_x, -_LN2 / 2, _LN2 / 2, form.exp_degree), x)
     return shifted.shifted_left(form.fraction_bits), x, quotient
 
 
+def exp(x: Vector) -> Vector:
+    form = _FORMATS[x.element]
+    limit = (form.exponent_bias + form.fraction_bits + 2) * _LN2
+    x, shifter = clip(x, -limit, limit), _exponent_shifter(form)
+    exponent = x.like(shifter).plus_product(x, 1 / _LN2) - shifter
+    rest = x.plus_product(exponent, -_LN2_HEAD).plus_product(exponent, -_LN2_REST)
+    quotient = _polynomial(_fit(_expm1_over_x, -_LN2 / 2, _LN2 / 2, form.exp_degree + 1), rest)
+    # The power of two comes in two halves, so that each is normal even where the result is not.
+    half = x.like(shifter).plus_product(exponent, 0.5)
+    other_half = exponent - (half - shifter) + shifter
+    result = x.like(1).plus_product(rest, quotient) * half.shifted_left(form.fraction_bits)
+    return result * other_half.shifted_left(form.fraction_bits)
+
+
+def log(x: Vector) -> Vector:
+    """Write x as (1 + f) * 2 ** n, and sum the series of 2 * atanh(s), where s = f / (2 + f)."""
+    form = _FORMATS[x.element]
+    is_tiny = x < 2.0 ** (1 - form.exponent_bias)
+    exponent, digits = where(is_tiny, x * 2.0**form.fraction_bits, x).split(form.fraction_bits)
+    exponent -= where(is_tiny, x.like(form.exponent_bias + form.fraction_bits), form.exponent_bias)
+    is_high = digits > math.sqrt(2)
+    exponent, f = where(is_high, exponent + 1, exponent), where(is_high, digits * 0.5, digits) - 1
+    s = f / (f + 2)
+    series = _polynomial([2 / (2 * n + 3) for n in range(form.log_degree + 1)], s * s)
+    result = f.plus_product(s, (-f).plus_product(s * s, series))
+    result = result.plus_product(exponent, _LN2_REST).plus_product(exponent, _LN2_HEAD)
+    special = where(x < 0, math.nan, where(x.compare("==", 0), -math.inf, x))
+    return where((x > 0) & (x < math.inf), result, special)
+
+
+def log1p(x: Vector) -> Vector:
+    """Take the logarithm of 1 + x, and put back what rounding that sum lost."""
+    rounded = x + 1
+    lost = (x - (rounded - 1)) / rounded
+    return log(rounded) + where(lost.is_nan(), 0, lost)
+
+
 def _expm1_of_negative(x: Vector) -> Vector:
-    scale, rest, quotient = _exp_parts(x, is_precise=False)
+    scale, rest, quotient = _exp_parts(x)
     return (scale - 1).plus_product(scale * rest, quotient)
 
 
 def sigmoid(x: Vector) -> Vector:
-    scale, rest, quotient = _exp_parts(-x, is_precise=False)
+    scale, rest, quotient = _exp_parts(-x)
     return 1 / x.like(1).plus_product(scale, x.like(1).plus_product(rest, quotient))
 
 
@@ -112,3 +160,56 @@ def erf(x: Vector) -> Vector:
     fitted = _fit(_log_erfc_over_x, 0, form.erf_end, form.erf_degree)
     logarithm = size * _polynomial(fitted, size - form.erf_end / 2)
     return _expm1_of_negative(logarithm).intrinsic("copysign", x)
+
+
+def _lane_by_lane(name: str, *arguments: Vector) -> Vector:
+    """Call the C library's function on each lane."""
+    lanes = arguments[0].lanes
+    slots = [Pointer.on_stack(lanes, each.element) for each in arguments]
+    for slot, argument in zip(slots, arguments, strict=True):
+        slot.store(argument)
+    for lane in loop(lanes):
+        first, *others = ((slot + lane).load(1) for slot in slots)
+        (slots[0] + lane).store(first.intrinsic(name, *others))
+    return slots[0].load(lanes)
+
+
+def power(base: Vector, exponent: Vector) -> Vector:
+    return _lane_by_lane("pow", base, exponent)
+
+
+def _parts_of_pi(bits: int) -> list[float]:
+    """Split pi into four terms. The first three have so few bits that their products are exact."""
+    parts: list[float] = []
+    rest = _PI
+    for _ in range(3):
+        unit = Fraction(2) ** (math.frexp(rest)[1] - bits)
+        parts.append(float(round(rest / unit) * unit))
+        rest -= Fraction(parts[-1])
+    return [*parts, float(rest)]
+
+
+def _wave(name: str, x: Vector, phase: float) -> Vector:
+    """Compute sin(x + phase * pi). The C library's function `name` takes the large arguments."""
+    form = _FORMATS[x.element]
+    shifter = 1.5 * 2.0**form.fraction_bits
+    shifted = x.like(phase).plus_product(x, 1 / math.pi) + shifter
+    half_turns, rest = shifted - shifter - phase, x
+    for part in _parts_of_pi(form.fraction_bits - form.turn_bits):
+        rest = rest.plus_product(half_turns, -part)
+    taylor = [(-1) ** (n + 1) / math.factorial(2 * n + 3) for n in range(form.sin_degree + 1)]
+    sine = rest * x.like(1).plus_product(rest * rest, _polynomial(taylor, rest * rest))
+    # The lowest bit says that the number of half turns is odd. Move it to the place of the sign.
+    sign = x.like(1).intrinsic("copysign", shifted.shifted_left(8 * x.element.itemsize - 1))
+    result, is_large = Variable(sine * sign), abs(x) > 3 * 2.0**form.turn_bits
+    with only_if(is_large.any()):
+        result.value = where(is_large, _lane_by_lane(name, x), result.value)
+    return result.value
+
+
+def sin(x: Vector) -> Vector:
+    return _wave("sin", x, 0)
+
+
+def cos(x: Vector) -> Vector:
+    return _wave("cos", x, 0.5)
