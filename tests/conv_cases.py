@@ -259,11 +259,10 @@ def assert_all_give(expected, *arrays, **params):
         assert_close(result, np.asarray(expected), kernel)
 
 
-def held_by(call, counts_scratch=True):
+def held_by(call):
     """Return a call's result, and the most memory that it held beside it, once warm."""
     call()
-    if counts_scratch:
-        scratch.release()  # Numba's kernels keep theirs from one call to the next
+    scratch.release()  # Numba's kernels keep theirs from one call to the next
     tracemalloc.start()
     try:
         result = call()

@@ -1,6 +1,6 @@
 """The algorithms that each operator can run on, and what each asks of a problem."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -29,15 +29,17 @@ class Algorithm(NamedTuple):
         why_unsupported: Says what a problem has that it cannot take, if anything.
         least_cycles: A quick lower bound, which spares planning what cannot win.
         op: The module and the class that run a plan.
+        may_recompute: Whether it hands a call with a NaN or an Inf to the direct kernel.
         handicap: A factor on its estimate, and cycles added to that, when it is weighed.
     """
 
     need: str
     why_unsupported: Callable[[Correlation], str | None]
     least_cycles: Callable[[Correlation], float]
-    plan: Callable[[Correlation], Any]
+    candidates: Callable[[Correlation], Iterator[Any]]
     op: str
     is_transform: bool = False
+    may_recompute: bool = False
     handicap: tuple[float, float] = (1, 0)
 
 
@@ -53,14 +55,14 @@ _DIRECT = Algorithm(
     "a window that fits in memory",
     lambda _: None,
     gather.least_cycles,
-    gather.plan_direct,
+    gather.candidates,
     "direct.GatherOp",
 )
 _DEPTHWISE = Algorithm(
     "one channel in each group",
     _not_depthwise,
     partial(gather.least_cycles, is_depthwise=True),
-    partial(gather.plan_direct, is_depthwise=True),
+    partial(gather.candidates, is_depthwise=True),
     "direct.GatherOp",
 )
 
@@ -70,9 +72,10 @@ def _winograd(outputs: int) -> Algorithm:
         f"a kernel that tiles of {outputs} can cover accurately",
         partial(axes.why_unsupported, outputs=outputs),
         partial(winograd.least_cycles, outputs=outputs),
-        partial(winograd.plan_winograd, outputs=outputs),
+        partial(winograd.candidates, outputs=outputs),
         "winograd.WinogradOp",
         is_transform=True,
+        may_recompute=True,
         handicap=(_TRANSFORM_FACTOR * _TILE_FACTORS.get(outputs, 1.0), _TRANSFORM_CYCLES),
     )
 
@@ -84,21 +87,21 @@ _FORWARD = {
         "a channels-first 1x1 layer with a vector of pixels",
         pointwise.why_unsupported,
         pointwise.least_cycles,
-        pointwise.plan_pointwise,
+        pointwise.candidates,
         "pointwise.PointwiseOp",
     ),
     "rows": Algorithm(
         f"a stride of at most {rows.MAX_LANE_STRIDE} along the last axis",
         rows.why_unsupported,
         rows.least_cycles,
-        rows.plan_rows,
+        rows.candidates,
         "rows.RowOp",
     ),
     "strips": Algorithm(
         "a channels-last depthwise layer with a vector of channels",
         strips.why_unsupported,
         strips.least_cycles,
-        strips.plan_strips,
+        strips.candidates,
         "strips.StripOp",
     ),
     **{f"winograd{outputs}": _winograd(outputs) for outputs in _WINOGRAD_TILES},
@@ -110,7 +113,8 @@ def _subpixel(inner: Algorithm) -> Algorithm:
         need="a stride whose phases can count as filters",
         why_unsupported=partial(subpixel.why_unsupported, of_inner=inner.why_unsupported),
         least_cycles=lambda work: inner.least_cycles(subpixel.folded(work)),
-        plan=partial(subpixel.plan_subpixel, plan_inner=inner.plan),
+        candidates=partial(subpixel.candidates, of_inner=inner.candidates),
+        may_recompute=True,
         op="subpixel.SubpixelOp",
     )
 
@@ -122,15 +126,15 @@ _TRANSPOSED = _FORWARD | {
 
 _GRADIENT_OP = "weight_gradient.WeightGradientOp"
 _WEIGHT_GRADIENT = {
-    "direct": _DIRECT._replace(plan=weight_gradient.plan_direct_gradient, op=_GRADIENT_OP),
+    "direct": _DIRECT._replace(candidates=weight_gradient.direct_candidates, op=_GRADIENT_OP),
     "depthwise": _DEPTHWISE._replace(
-        plan=partial(weight_gradient.plan_direct_gradient, is_depthwise=True), op=_GRADIENT_OP
+        candidates=partial(weight_gradient.direct_candidates, is_depthwise=True), op=_GRADIENT_OP
     ),
     **{
         f"winograd{outputs}": _winograd(outputs)._replace(
             why_unsupported=partial(axes.why_unsupported, outputs=outputs, is_gradient=True),
             least_cycles=partial(weight_gradient.least_winograd_cycles, outputs=outputs),
-            plan=partial(weight_gradient.plan_winograd_gradient, outputs=outputs),
+            candidates=partial(weight_gradient.winograd_candidates, outputs=outputs),
             op=_GRADIENT_OP,
         )
         for outputs in _WINOGRAD_TILES

@@ -10,6 +10,8 @@ from opreg_numba._target.sizes import CACHE_LINE
 
 MAX_KEPT_BLOCKS = 4
 MAX_KEPT_BYTES = 16 * 2**20
+# A bound on what a thread takes beside its plan's buffers: a header, a panel's bias, and alignment.
+THREAD_OVERHEAD_BYTES = 1024
 
 
 def aligned_bytes(count: int) -> NDArray[Any]:

@@ -9,12 +9,12 @@ from opreg.convolution import Geometry
 from opreg_numba._conv.algorithms import ALGORITHMS
 from opreg_numba._conv.common import costs
 from opreg_numba._conv.common.correlation import correlation_of
-from opreg_numba._conv.winograd.matrices import MAX_PRODUCTS
 from opreg_numba._target.cpu import Cpu
 
 _MAX_OFFSET = 2**40
 _MAX_PHASES = 4096
-_SMALL_WINDOW = 2**20  # elements that any algorithm can stage, with no need to plan and see
+# Under a smaller workspace a kernel still runs its smallest plan, if that takes no more than this.
+WORKSPACE_FLOOR = 2**18
 
 
 class Survey:
@@ -31,16 +31,17 @@ class Survey:
 
     def plan(self, name: str) -> Any:
         if name not in self._plans:
-            self._plans[name] = self._algorithms[name].plan(self._work)
+            candidates = self._algorithms[name].candidates(self._work)
+            self._plans[name] = costs.cheapest(candidates, self._work.workspace)
         return self._plans[name]
 
     def why_unsupported(self, name: str) -> str | None:
         """Say why an algorithm cannot run the problem, if it cannot."""
         if name not in self._reasons:
-            self._reasons[name] = self._find_reason(name)
+            self._reasons[name] = self._why_wrong_shape(name) or self._why_too_large(name)
         return self._reasons[name]
 
-    def _find_reason(self, name: str) -> str | None:
+    def _why_wrong_shape(self, name: str) -> str | None:
         work = self._work
         if self.is_void:
             return None if name == "direct" else "an empty array"
@@ -50,19 +51,18 @@ class Survey:
             return found
         if max(max(a.stride, abs(a.dilate), abs(a.pad)) for a in work.axes) > _MAX_OFFSET:
             return f"a stride, dilation or pad above {_MAX_OFFSET}"
-        # A huge dilation over a huge pad would stage far more zeros than there is data.
-        spans = (
-            (a.taps + MAX_PRODUCTS) * abs(a.dilate) * a.stride for a in work.axes if a.taps > 1
-        )
-        is_gapless = all(abs(a.dilate) == 1 and a.stride <= a.taps for a in work.axes)
-        if is_gapless or math.prod(spans) * max(work.channels, 64) < _SMALL_WINDOW:
-            return None
-        arrays = (*self._problem.inputs.values(), self._problem.output)
-        room = 4 * sum(math.prod(spec.shape) for spec in arrays) * work.vectors.itemsize
-        needed = self.plan(name).scratch_bytes
-        if needed > max(work.workspace, room, 2**26):
-            return f"a smallest tile of {needed >> 20} MB"
         return None
+
+    def _why_too_large(self, name: str) -> str | None:
+        work, algorithm = self._work, self._algorithms[name]
+        if self.is_void:
+            return None
+        # Small candidates come first, so this seldom works out more than one.
+        limit = max(work.workspace, WORKSPACE_FLOOR)
+        if not any(plan.scratch_bytes <= limit for plan in algorithm.candidates(work)):
+            needed, allowed = self.plan(name).scratch_bytes / 2**20, limit / 2**20
+            return f"a smallest tile of {needed:.2f} MB, where the workspace has {allowed:.2f}"
+        return self.why_unsupported("direct") if algorithm.may_recompute else None
 
     def _handicapped(self, name: str, cycles: float) -> float:
         factor, extra = self._algorithms[name].handicap
@@ -83,11 +83,11 @@ class Survey:
                 name,
             )
             for name, algorithm in self._algorithms.items()
-            if not (is_strict and algorithm.is_transform) and not self.why_unsupported(name)
+            if not (is_strict and algorithm.is_transform) and not self._why_wrong_shape(name)
         )
         best = (math.inf, math.inf, "")
         for bound, name in bounds:
-            if (work.workspace, bound) < best[:2]:
+            if (work.workspace, bound) < best[:2] and not self.why_unsupported(name):
                 scratch = max(self.plan(name).scratch_bytes, work.workspace)
                 best = min(best, (scratch, self.cycles(name), name))
         return best[2]

@@ -12,6 +12,8 @@ from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.types import Vectors
 
 MAX_RANK = 3
+# Scratch is kept after a call, so it leaves room for the buffers of a rewrite's NumPy arithmetic.
+_RESERVED_BYTES = 3 * 2**16
 _TRANSPOSED = ("Deconvolution", "ConvolutionBackwardData", "_AdderBackwardData")
 
 
@@ -106,7 +108,7 @@ class Correlation(NamedTuple):
         channels, filters: Of the source and of the target, in one group.
         weight_strides: Along the groups, the filters and the channels.
         threads: The most that may be used.
-        workspace: In bytes.
+        workspace: The bytes of temporary memory that a plan may take.
         is_bound: Whether the weight is a constant, which is packed once.
         term: What is summed.
     """
@@ -186,7 +188,7 @@ def correlation_of(problem: Problem, cpu: Cpu) -> Correlation:
         cpu=cpu,
         vectors=Vectors.of(cpu, problem.output.dtype),
         threads=problem.num_threads,
-        workspace=int(problem.params.workspace * 2**20),
+        workspace=max(int(problem.params.workspace * 2**20) - _RESERVED_BYTES, 0),
         is_bound="weight" in problem.constants,
         term=_TERMS.get(problem.operator, Term.PRODUCT),
     )

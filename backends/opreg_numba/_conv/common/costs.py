@@ -6,10 +6,11 @@ layers, on an AMD Zen 3. Only their ratios matter, and `make bench` reports how 
 
 import math
 from collections.abc import Iterable
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._micro.buffers import Buffer, Tensor, copy_mode
+from opreg_numba._runtime.scratch import THREAD_OVERHEAD_BYTES
 from opreg_numba._target.sizes import ceil_div
 from opreg_numba._target.types import Vectors
 
@@ -137,14 +138,36 @@ def spilled(nbytes: int, cache: int) -> float:
     return min(1.0, max(0.0, nbytes / cache - 0.5))
 
 
-def on_threads(cycles: float, tasks: int, work: Correlation, scratch: int) -> tuple[float, int]:
-    """Return the time of equal tasks and the number of threads that gives it."""
-    fitting = max(1, work.workspace // max(scratch, 1))
+class Schedule(NamedTuple):
+    """What a plan takes once its tasks are shared among threads: the first fields of `Plan`."""
+
+    cycles: float
+    scratch_bytes: int
+    threads: int
+
+
+def on_threads(
+    cycles: float, tasks: int, work: Correlation, per_thread: int, shared: int = 0
+) -> Schedule:
+    """Share equal tasks among as many threads as pay off and fit the workspace.
+
+    Args:
+        cycles: The time of all the tasks on one thread.
+        per_thread: The bytes of one thread's buffers.
+        shared: The temporary bytes that the call holds, however many threads it has.
+    """
+    per_thread += THREAD_OVERHEAD_BYTES
+    fitting = (work.workspace - shared) // per_thread
     threads = max(1, min(work.threads, tasks, fitting, int(cycles // HAND_OFF)))
-    if threads == 1:
-        return cycles, 1
-    # Threads seldom finish together, so count on a part of a task more.
-    return cycles / tasks * (ceil_div(tasks, threads) + 0.05) + HAND_OFF / 2, threads
+    if threads > 1:
+        # Threads seldom finish together, so count on a part of a task more.
+        cycles = cycles / tasks * (ceil_div(tasks, threads) + 0.05) + HAND_OFF / 2
+    return Schedule(cycles, per_thread * threads + shared, threads)
+
+
+def workspace_per_thread(work: Correlation) -> int:
+    """Return the bytes that each thread's buffers may take if all the threads run."""
+    return work.workspace // work.threads - THREAD_OVERHEAD_BYTES
 
 
 def shared_at_best(cycles: float, work: Correlation) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from opreg_numba._conv.common.correlation import Correlation
-from opreg_numba._conv.common.panels import Panels
+from opreg_numba._conv.common.panels import Panels, tap_block
 from opreg_numba._jit.ir import Int, Pointer, either, loop, maximum, minimum, only_if
 from opreg_numba._jit.records import Size
 from opreg_numba._micro.buffers import Buffer, Span, Tensor
@@ -135,8 +135,7 @@ class TapBlock(NamedTuple):
 
 def tap_region(work: Correlation, panels: Panels, is_inward: bool) -> TapBlock:
     width, taps, channel_stride = panels.width, work.taps, work.weight_strides[2]
-    fitting = work.cpu.l1 // 2 // (taps * width * work.vectors.itemsize)
-    block = min(work.channels, max(1, fitting // work.vectors.lanes) * work.vectors.lanes)
+    block = tap_block(work, panels)
     tap_stride = min(axis.weight_stride for axis in work.axes if axis.taps > 1)
     # Each is (size, stride, scale, length): whichever is contiguous in the weight comes last.
     across, along = (work.channels, channel_stride, 1, block), (taps, tap_stride, 0, taps)

@@ -80,3 +80,9 @@ def packing_cycles(work: Correlation, panels: Panels, is_scattered: bool) -> flo
 def group_chunks(panels: Panels) -> tuple[int, ...]:
     """List how many groups a task might stage together."""
     return tuple(ceil_div(staged, max(panels.channels, 1)) for staged in (1, 32, 256))
+
+
+def tap_block(work: Correlation, panels: Panels) -> int:
+    """Return how many channels' taps are copied at a time, on the way to or from a transform."""
+    fitting = work.cpu.l1 // 2 // (work.taps * panels.width * work.vectors.itemsize)
+    return min(work.channels, max(1, fitting // work.vectors.lanes) * work.vectors.lanes)

@@ -72,8 +72,8 @@ def _target_buffer(work: Correlation, panels: Panels, box: tuple[int, ...]) -> B
     return buffer._replace(channels=min(panels.width, panels.filters))
 
 
-def _candidates(work: Correlation, panels: Panels) -> Iterator[PanelPlan]:
-    itemsize, cpu = work.vectors.itemsize, work.cpu
+def candidates(work: Correlation, is_depthwise: bool = False) -> Iterator[PanelPlan]:
+    itemsize, cpu, panels = work.vectors.itemsize, work.cpu, panels_of(work, is_depthwise)
     extents = tuple(axis.positions for axis in work.axes)
     fields = [axis.receptive_field() for axis in work.axes]
     depth = panels.depth * math.prod(sum(p.taps for p in axis.phases()) for axis in work.axes)
@@ -102,22 +102,12 @@ def _candidates(work: Correlation, panels: Panels) -> Iterator[PanelPlan]:
             cycles = split.tasks * (costs.TASK + staging)
             cycles += all_panels * (boxes * (costs.PANEL + compute * slowdown + storing) + packing)
             scratch = (source.size + target.size * (1 + work.term.is_signed)) * itemsize
-            cycles, threads = costs.on_threads(cycles, split.tasks, work, scratch)
-            yield PanelPlan(
-                cycles,
-                scratch * threads,
-                threads,
-                work,
-                split,
-                source,
-                target,
-                panels,
-                packs_in_task,
-            )
+            schedule = costs.on_threads(cycles, split.tasks, work, scratch)
+            yield PanelPlan(*schedule, work, split, source, target, panels, packs_in_task)
 
 
-def plan_direct(work: Correlation, is_depthwise: bool = False) -> PanelPlan:
-    return costs.cheapest(_candidates(work, panels_of(work, is_depthwise)), work.workspace)
+def plan_direct(work: Correlation) -> PanelPlan:
+    return costs.cheapest(candidates(work), work.workspace)
 
 
 def least_cycles(work: Correlation, is_depthwise: bool = False) -> float:

@@ -35,7 +35,7 @@ def least_cycles(work: Correlation) -> float:
     return vectors * work.groups * work.filters * work.channels * costs.POINTWISE_FMA
 
 
-def _candidates(work: Correlation) -> Iterator[PointwisePlan]:
+def candidates(work: Correlation) -> Iterator[PointwisePlan]:
     (batch, _, _, x), itemsize, lanes = work.axes, work.vectors.itemsize, work.vectors.lanes
     weight_bytes = work.filters * work.channels * itemsize
     for tile in work.cpu.gather_tiles:
@@ -43,7 +43,7 @@ def _candidates(work: Correlation) -> Iterator[PointwisePlan]:
         if width > x.target:
             continue
         panels, panel_bytes = ceil_div(x.target, width), max(work.channels, 1) * width * itemsize
-        most = min(work.cpu.l2 // 4, work.workspace // work.threads) // panel_bytes
+        most = min(work.cpu.l2 // 4, costs.workspace_per_thread(work)) // panel_bytes
         count = balanced(panels, min(most, 1024 // width))
         for chunk, filters in {
             (count, work.filters),
@@ -63,9 +63,5 @@ def _candidates(work: Correlation) -> Iterator[PointwisePlan]:
                 compute *= 1 + costs.SPILLED_ROWS * costs.spilled(weight_bytes, work.cpu.l1)
             staging = work.channels * (costs.PLANE + per_task * tile[1] * 2.5)
             cycles = split.tasks * (costs.TASK + staging + compute)
-            cycles, threads = costs.on_threads(cycles, split.tasks, work, chunk * panel_bytes)
-            yield PointwisePlan(cycles, chunk * panel_bytes * threads, threads, work, split, tile)
-
-
-def plan_pointwise(work: Correlation) -> PointwisePlan:
-    return costs.cheapest(_candidates(work), work.workspace)
+            schedule = costs.on_threads(cycles, split.tasks, work, chunk * panel_bytes)
+            yield PointwisePlan(*schedule, work, split, tile)

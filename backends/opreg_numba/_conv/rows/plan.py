@@ -143,7 +143,7 @@ def _boxes(work: Correlation, fields: list[tuple[int, int]]) -> Iterator[tuple[i
         yield balanced(batch, pixels // (x * y * z) // work.groups), sheets, rows, columns
 
 
-def _candidates(work: Correlation) -> Iterator[RowPlan]:
+def candidates(work: Correlation) -> Iterator[RowPlan]:
     vectors, fields = work.vectors, [axis.receptive_field() for axis in work.axes]
     extents = tuple(axis.target for axis in work.axes)
     image, result = source_of(work), target_of(work)
@@ -180,14 +180,8 @@ def _candidates(work: Correlation) -> Iterator[RowPlan]:
             compute *= 1 + costs.SPILLED_ROWS * costs.spilled(group_bytes, work.cpu.l1)
             moving = costs.TASK + costs.copy(source, vectors) + costs.copy(target, vectors)
             scratch = (source.size + target.size) * vectors.itemsize
-            cycles, threads = costs.on_threads(
-                compute + split.tasks * moving, split.tasks, work, scratch
-            )
-            yield RowPlan(cycles, scratch * threads, threads, work, split, source, target, tile)
-
-
-def plan_rows(work: Correlation) -> RowPlan:
-    return costs.cheapest(_candidates(work), work.workspace)
+            schedule = costs.on_threads(compute + split.tasks * moving, split.tasks, work, scratch)
+            yield RowPlan(*schedule, work, split, source, target, tile)
 
 
 def least_cycles(work: Correlation) -> float:

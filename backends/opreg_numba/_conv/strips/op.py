@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 
 from opreg import Problem
 from opreg_numba._conv.common.operands import Operands, job_of
-from opreg_numba._conv.strips.plan import StripPlan
-from opreg_numba._conv.strips.tile import STRIP_WORDS, Line, StripVariant, sweep_line
+from opreg_numba._conv.strips.plan import STRIP_WORDS, StripPlan
+from opreg_numba._conv.strips.tile import Line, StripVariant, sweep_line
 from opreg_numba._jit.ir import Int, Pointer, Variable, Words, branches, call, loop, select
 from opreg_numba._jit.records import Size
 from opreg_numba._jit.routine import Routine

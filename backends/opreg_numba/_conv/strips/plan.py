@@ -1,6 +1,7 @@
 """Plans the strip kernel: channels-last depthwise layers, read in place, padding and all."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from opreg_numba._conv.common import costs
@@ -10,6 +11,7 @@ from opreg_numba._conv.rows.plan import Strips, strip_shapes
 from opreg_numba._runtime.boxes import Split, balanced
 from opreg_numba._target.sizes import ceil_div
 
+STRIP_WORDS = 3  # where a strip starts: in the source, in the weight, and in pixels along x
 _BOX_BYTES = 2**17
 
 
@@ -57,7 +59,7 @@ def least_cycles(work: Correlation) -> float:
     return vectors * work.taps * costs.FMA * math.prod(map(_share_on_data, work.axes))
 
 
-def plan_strips(work: Correlation) -> StripPlan:
+def candidates(work: Correlation) -> Iterator[StripPlan]:
     extents = batch, z, y, x = tuple(axis.target for axis in work.axes)
     pixels = max(_BOX_BYTES // (work.groups * work.vectors.itemsize), 1)
     columns = balanced(x, max(pixels, 256))
@@ -70,5 +72,6 @@ def plan_strips(work: Correlation) -> StripPlan:
     split = Split((*extents, 1, 1), (*box, 1, 1))
     cycles = per_row * split.counts[3] * batch * z * y * ceil_div(work.groups, work.vectors.lanes)
     cycles += 0 if work.is_bound else costs.NUMPY_CALLS + 3 * work.groups * work.taps
-    cycles, threads = costs.on_threads(cycles + split.tasks * costs.TASK, split.tasks, work, 0)
-    return StripPlan(cycles, 0, threads, work, split, tile)
+    lists = 2 * STRIP_WORDS * 8 * work.taps  # of the whole strips and of the short ones
+    schedule = costs.on_threads(cycles + split.tasks * costs.TASK, split.tasks, work, lists)
+    yield StripPlan(*schedule, work, split, tile)

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from opreg_numba._conv.rows.plan import Strips
+from opreg_numba._conv.strips.plan import STRIP_WORDS
 from opreg_numba._jit.ir import (
     Flag,
     Int,
@@ -51,9 +52,6 @@ class Line(NamedTuple):
     load_step: Size
     receptive_field: Size
     activation: Activation
-
-
-STRIP_WORDS = 3  # where a strip starts: in the source, in the weight, and in pixels along x
 
 
 class _Strides(NamedTuple):

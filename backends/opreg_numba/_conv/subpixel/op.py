@@ -88,6 +88,7 @@ class SubpixelOp(opreg.Op):
         self._inner.compute(planes, source, folded, *(self._fold("bias", each) for each in bias))
         if self._has_zero_taps and np.isnan(planes.max()):
             # A phase that is a tap short has a zero there, which must not meet a NaN or an Inf.
+            del planes, folded  # the direct kernel may take the whole workspace
             self._recomputation.compute(out, *inputs)
             return
         step = work.target_channel_stride

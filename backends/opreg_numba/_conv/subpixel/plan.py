@@ -5,7 +5,7 @@ planes are then interleaved into the target.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from opreg_numba._conv.common import costs
@@ -73,14 +73,16 @@ def why_unsupported(work: Correlation, of_inner: Callable[[Correlation], str | N
     return of_inner(inner)
 
 
-def plan_subpixel(work: Correlation, plan_inner: Callable[[Correlation], Any]) -> SubpixelPlan:
-    inner = folded(work)
-    planes = _planes_bytes(inner)
-    plan = plan_inner(inner._replace(workspace=work.workspace - planes))
-    elements = planes / work.vectors.itemsize
+def candidates(
+    work: Correlation, of_inner: Callable[[Correlation], Iterator[Any]]
+) -> Iterator[SubpixelPlan]:
+    inner, itemsize, tiled_axes = folded(work), work.vectors.itemsize, _tiled_axes(work)
+    elements = _planes_bytes(inner) // itemsize
     if not work.is_bound:
         elements += inner.groups * inner.weight_strides[0]
     shuffling = costs.NUMPY_ELEMENT * elements + costs.NUMPY_CALLS * (1 + _phases(work) / 3)
-    return SubpixelPlan(
-        plan.cycles + shuffling, plan.scratch_bytes + planes, work, _tiled_axes(work), plan
-    )
+    held = (elements + inner.groups * inner.filters) * itemsize  # with a bias for each phase
+    for plan in of_inner(inner._replace(workspace=work.workspace - held)):
+        yield SubpixelPlan(
+            plan.cycles + shuffling, plan.scratch_bytes + held, work, tiled_axes, plan
+        )

@@ -16,6 +16,7 @@ from opreg_numba._conv.common.panels import (
     group_chunks,
     packing_cycles,
     panels_of,
+    tap_block,
     term_cycles,
 )
 from opreg_numba._conv.common.plans import BoxPlan
@@ -165,7 +166,8 @@ def _shared_out(
     ) * itemsize
     buffers += panel_bytes * work.term.is_signed
     weight_bytes = work.groups * work.filters * work.channels * work.taps * itemsize
-    fitting = (work.workspace // work.threads - buffers) // max(panel_bytes, 1)
+    taps = tap_block(work, panels) * work.taps * panels.width * itemsize if tiled_axes else 0
+    fitting = (costs.workspace_per_thread(work) - buffers - taps) // max(panel_bytes, 1)
     counts = {panels.per_group}
     if box.groups == 1:
         most = min(fitting, costs.SHARED_CACHE // 4 // max(panel_bytes, 1))
@@ -188,11 +190,13 @@ def _shared_out(
             rounds = min(rounds, boxes // slabs)
             partials = 0 if slabs * rounds == 1 else slabs * weight_bytes
             cycles = summing + slabs * rounds * all_panels * storing
-            cycles, threads = costs.on_threads(cycles, chunks * slabs, work, buffers + held)
+            cycles, scratch_bytes, threads = costs.on_threads(
+                cycles, chunks * slabs, work, buffers + taps + held, partials
+            )
             cycles += rounds * (partials and costs.NUMPY_CALLS + partials / 4)
             yield GradientPlan(
                 cycles=cycles,
-                scratch_bytes=(buffers + held) * threads + partials,
+                scratch_bytes=scratch_bytes,
                 threads=threads,
                 work=work,
                 panels=panels,
@@ -207,16 +211,18 @@ def _shared_out(
             )
 
 
-def plan_direct_gradient(work: Correlation, is_depthwise: bool = False) -> GradientPlan:
+def direct_candidates(work: Correlation, is_depthwise: bool = False) -> Iterator[GradientPlan]:
     panels = panels_of(work, is_depthwise)
     size, storing = panels.depth * work.taps * panels.width, packing_cycles(work, panels, False)
-    options = (
-        _shared_out(work, panels, box, size, storing, []) for box in _direct_boxes(work, panels)
-    )
-    return costs.cheapest((plan for plans in options for plan in plans), work.workspace)
+    for box in _direct_boxes(work, panels):
+        yield from _shared_out(work, panels, box, size, storing, [])
 
 
-def plan_winograd_gradient(work: Correlation, outputs: int) -> GradientPlan:
+def plan_direct_gradient(work: Correlation) -> GradientPlan:
+    return costs.cheapest(direct_candidates(work), work.workspace)
+
+
+def winograd_candidates(work: Correlation, outputs: int) -> Iterator[GradientPlan]:
     panels, tiled_axes = panels_of(work, False), [tiled_axis(axis, outputs) for axis in work.axes]
     size = winograd.nonzero_products(tiled_axes) * off_the_same_sets(
         work.channels * panels.width, work.vectors
@@ -226,9 +232,8 @@ def plan_winograd_gradient(work: Correlation, outputs: int) -> GradientPlan:
     )
     per_channel *= math.prod(tiled.source_phases for tiled in tiled_axes) * panels.tile[1]
     storing = packing_cycles(work, panels, False) + per_channel * work.channels
-    boxes = _winograd_boxes(work, panels, tiled_axes)
-    options = (_shared_out(work, panels, box, size, storing, tiled_axes) for box in boxes)
-    return costs.cheapest((plan for plans in options for plan in plans), work.workspace)
+    for box in _winograd_boxes(work, panels, tiled_axes):
+        yield from _shared_out(work, panels, box, size, storing, tiled_axes)
 
 
 def least_winograd_cycles(work: Correlation, outputs: int) -> float:

@@ -7,10 +7,16 @@ from typing import NamedTuple
 
 from opreg_numba._conv.common import costs
 from opreg_numba._conv.common.correlation import Correlation, source_of, target_of
-from opreg_numba._conv.common.panels import group_chunks, packing_cycles, panels_of
+from opreg_numba._conv.common.panels import (
+    Panels,
+    group_chunks,
+    packing_cycles,
+    panels_of,
+    tap_block,
+)
 from opreg_numba._conv.common.plans import PanelPlan
 from opreg_numba._conv.winograd.axes import TiledAxis, tiled_axis
-from opreg_numba._micro.buffers import interleaved, off_the_same_sets
+from opreg_numba._micro.buffers import Buffer, interleaved, off_the_same_sets
 from opreg_numba._runtime.boxes import Split, run_boxes, shares
 from opreg_numba._target.sizes import ceil_div
 
@@ -77,80 +83,116 @@ def nonzero_products(tiled_axes: list[TiledAxis]) -> int:
     return math.prod(sum(map(t.products_of, range(len(t.kernel_taps)))) for t in tiled_axes)
 
 
-def _candidates(work: Correlation, tiled_axes: list[TiledAxis]) -> Iterator[WinogradPlan]:
-    vectors, cpu, panels = work.vectors, work.cpu, panels_of(work, False)
-    itemsize, breadth = vectors.itemsize, panels.tile[1]
-    extents = tuple(tiled.units for tiled in tiled_axes)
+class _Weights(NamedTuple):
+    """What it takes to transform a weight that is not bound, at each call.
+
+    Attributes:
+        cycles, panel_bytes: For one panel.
+        spare_bytes: The taps that a thread holds on their way to the transform.
+        free_bytes: The size of the panels untransformed, which the workspace does not count.
+    """
+
+    cycles: float
+    panel_bytes: int
+    spare_bytes: int
+    free_bytes: int
+
+
+def _weights(work: Correlation, panels: Panels, tiled_axes: list[TiledAxis]) -> _Weights:
+    if work.is_bound:
+        return _Weights(0.0, 0, 0, 0)
+    sizes, itemsize = [tiled.products for tiled in tiled_axes], work.vectors.itemsize
+    per_channel = transform_cycles([tiled.taps for tiled in tiled_axes], sizes)
+    per_channel *= math.prod(tiled.source_phases * tiled.target_phases for tiled in tiled_axes)
+    gaps = math.prod(t.products * t.target_phases for t in tiled_axes) * work.vectors.line
+    channel_bytes = work.taps * panels.width * itemsize
+    return _Weights(
+        cycles=packing_cycles(work, panels, False) + per_channel * work.channels * panels.tile[1],
+        panel_bytes=(nonzero_products(tiled_axes) * work.channels * panels.width + gaps) * itemsize,
+        spare_bytes=tap_block(work, panels) * channel_bytes,
+        free_bytes=work.channels * channel_bytes * panels.groups * panels.per_group,
+    )
+
+
+def _boxes(
+    work: Correlation, tiled_axes: list[TiledAxis]
+) -> Iterator[tuple[Split, Buffer, Buffer]]:
+    """Yield each way to cut the work into tasks, with the source's and the target's buffers."""
+    panels, extents = panels_of(work, False), tuple(tiled.units for tiled in tiled_axes)
     per_unit = math.prod(tiled.tiles for tiled in tiled_axes)
-    sizes = [tiled.products for tiled in tiled_axes]
-    source_phases = math.prod(tiled.source_phases for tiled in tiled_axes)
-    target_phases = math.prod(tiled.target_phases for tiled in tiled_axes)
-    products, depth = math.prod(sizes) * target_phases, nonzero_products(tiled_axes) * work.channels
-    panel_bytes, all_panels = depth * panels.width * itemsize, panels.groups * panels.per_group
-    forward = source_phases * transform_cycles(sizes, sizes)
-    back = target_phases * breadth * transform_cycles(sizes, [t.outputs for t in tiled_axes])
-    packing = 0.0
-    if not work.is_bound:
-        per_channel = (
-            transform_cycles([t.taps for t in tiled_axes], sizes) * source_phases * target_phases
-        )
-        packing = packing_cycles(work, panels, False) + per_channel * work.channels * breadth
     for box in run_boxes(extents, [ceil_div(n, per_unit) for n in _BOX_TILES], work.threads):
-        windows = [tiled.target_window(units) for tiled, units in zip(tiled_axes, box, strict=True)]
-        target = interleaved(target_of(work), windows, panels.width, vectors)
+        windows = list(map(TiledAxis.target_window, tiled_axes, box))
+        target = interleaved(target_of(work), windows, panels.width, work.vectors)
         target = target._replace(channels=min(panels.width, panels.filters))
-        windows = [tiled.source_window(units) for tiled, units in zip(tiled_axes, box, strict=True)]
-        boxes = Split(extents, box).boxes
-        packs_in_task = boxes == 1 and not work.is_bound
-        tiles = ceil_div(math.prod(extents), boxes) * per_unit
-        compute = products * (costs.PRODUCT + costs.products(tiles, depth / products, panels.tile))
-        footprint = panel_bytes * (1 if packs_in_task else all_panels)
-        compute = costs.streamed(compute, panel_bytes, footprint, work)
-        writing = 0.0 if work.is_bound else costs.written(panel_bytes, footprint, work)
+        windows, boxes = (
+            list(map(TiledAxis.source_window, tiled_axes, box)),
+            Split(extents, box).boxes,
+        )
         for groups, count in shares(
             panels.groups, panels.per_group, boxes, work.threads, group_chunks(panels)
         ):
             split = Split((*extents, panels.groups, panels.per_group), (*box, groups, count))
-            source = interleaved(source_of(work), windows, groups * panels.channels, vectors)
-            spectra = spectra_of(
-                work, tiled_axes, math.prod(box) * per_unit, source.channels, panels.width
-            )
-            scratch = (
-                source.size + spectra.source_size + spectra.sums_size + target.size
-            ) * itemsize
-            spill = costs.spilled(scratch, cpu.l2)
-            moving = 1 + costs.SPILLED_MOVES * spill
-            per_task = (
-                costs.copy(source, vectors) + tiles * forward * spectra.phase_pitch / vectors.lanes
-            )
-            per_panel = tiles * back + costs.copy(target, vectors)
-            cycles = split.tasks * (costs.TASK + per_task * moving) + all_panels * (
-                packing + writing
+            source = interleaved(source_of(work), windows, groups * panels.channels, work.vectors)
+            yield split, source, target
+
+
+def candidates(work: Correlation, outputs: int) -> Iterator[WinogradPlan]:
+    vectors, panels = work.vectors, panels_of(work, False)
+    tiled_axes = [tiled_axis(axis, outputs) for axis in work.axes]
+    per_unit = math.prod(tiled.tiles for tiled in tiled_axes)
+    sizes = [tiled.products for tiled in tiled_axes]
+    target_phases = math.prod(tiled.target_phases for tiled in tiled_axes)
+    products, depth = math.prod(sizes) * target_phases, nonzero_products(tiled_axes) * work.channels
+    panel_bytes, all_panels = (
+        depth * panels.width * vectors.itemsize,
+        panels.groups * panels.per_group,
+    )
+    forward = math.prod(t.source_phases for t in tiled_axes) * transform_cycles(sizes, sizes)
+    back = target_phases * panels.tile[1] * transform_cycles(sizes, [t.outputs for t in tiled_axes])
+    weights = _weights(work, panels, tiled_axes)
+    for split, source, target in _boxes(work, tiled_axes):
+        boxes, tasks = split.boxes, split.tasks
+        tiles = ceil_div(math.prod(split.extents[:4]), boxes) * per_unit
+        spectra = spectra_of(
+            work, tiled_axes, math.prod(split.box) * per_unit, source.channels, panels.width
+        )
+        scratch = (
+            source.size + spectra.source_size + spectra.sums_size + target.size
+        ) * vectors.itemsize
+        spill = costs.spilled(scratch, work.cpu.l2)
+        moving = 1 + costs.SPILLED_MOVES * spill
+        per_task = (
+            costs.copy(source, vectors) + tiles * forward * spectra.phase_pitch / vectors.lanes
+        )
+        per_panel = tiles * back + costs.copy(target, vectors)
+        summing = products * (costs.PRODUCT + costs.products(tiles, depth / products, panels.tile))
+        # Several boxes share weights that are transformed ahead, unless those are too large. Then
+        # each task transforms its own, one panel at a time.
+        for packs_in_task in (boxes == 1 and not work.is_bound, True):
+            footprint = panel_bytes * (1 if packs_in_task else all_panels)
+            compute = costs.streamed(summing, panel_bytes, footprint, work)
+            writing = 0.0 if work.is_bound else costs.written(panel_bytes, footprint, work)
+            packings = all_panels * (boxes if packs_in_task else 1)
+            cycles = tasks * (costs.TASK + per_task * moving) + packings * (
+                weights.cycles + writing
             )
             cycles += (
                 all_panels
                 * boxes
                 * (per_panel * moving + compute * (1 + costs.SPILLED_PRODUCTS * spill))
             )
-            cycles, threads = costs.on_threads(cycles, split.tasks, work, scratch)
+            if packs_in_task:
+                own = weights.panel_bytes - weights.free_bytes // min(work.threads, tasks)
+                held = scratch + weights.spare_bytes + max(own, 0), 0
+            else:
+                shared = weights.panel_bytes * all_panels - weights.free_bytes
+                held = max(scratch, weights.spare_bytes), max(shared, 0)
+            schedule = costs.on_threads(cycles, tasks, work, *held)
             yield WinogradPlan(
-                cycles,
-                scratch * threads,
-                threads,
-                work,
-                split,
-                source,
-                target,
-                panels,
-                packs_in_task,
-                tiled_axes,
-                spectra,
+                *schedule, work, split, source, target, panels, packs_in_task, tiled_axes, spectra
             )
-
-
-def plan_winograd(work: Correlation, outputs: int) -> WinogradPlan:
-    tiled_axes = [tiled_axis(axis, outputs) for axis in work.axes]
-    return costs.cheapest(_candidates(work, tiled_axes), work.workspace)
+            if packs_in_task or work.is_bound or schedule.scratch_bytes <= work.workspace:
+                break
 
 
 def least_cycles_with(work: Correlation, tiled_axes: list[TiledAxis], per_panel: float) -> float:

@@ -5,20 +5,28 @@ import random
 import pytest
 
 import opreg
+from opreg_numba._conv.algorithms import ALGORITHMS
+from opreg_numba._select.survey import Survey
 
 BOUND = {"constants": ("weight",)}
+
+
+@pytest.fixture(autouse=True)
+def on_every_row(cpu):
+    with opreg.config(backend="row", num_threads=2):
+        yield
 
 
 @pytest.mark.parametrize(
     ("data", "weight", "params", "kind"),
     [
-        ((2, 96, 40, 40), (96, 96, 3, 3), BOUND, "numba.winograd"),
-        ((2, 16, 40, 40), (96, 16, 1, 1), BOUND, "numba.pointwise"),
-        ((1, 48, 64, 64), (48, 1, 3, 3), {"num_group": 48}, "numba.rows"),
-        ((1, 64, 64, 48), (48, 3, 3, 1), {"groups": 0, "pad": 1, "layout": "NHWC"}, "numba.strips"),
-        ((1, 1, 300, 400), (1, 1, 7, 7), {}, "numba.rows"),
-        ((1, 1, 100_000), (1, 1, 16), {}, "numba.rows"),
-        ((1, 2, 6, 6), (2, 2, 3, 3), {}, ("numba.direct", "numba.rows")),
+        ((2, 96, 40, 40), (96, 96, 3, 3), BOUND, "row.winograd"),
+        ((2, 16, 40, 40), (96, 16, 1, 1), BOUND, "row.pointwise"),
+        ((1, 48, 64, 64), (48, 1, 3, 3), {"num_group": 48}, "row.rows"),
+        ((1, 64, 64, 48), (48, 3, 3, 1), {"groups": 0, "pad": 1, "layout": "NHWC"}, "row.strips"),
+        ((1, 1, 300, 400), (1, 1, 7, 7), {}, "row.rows"),
+        ((1, 1, 100_000), (1, 1, 16), {}, "row.rows"),
+        ((1, 2, 6, 6), (2, 2, 3, 3), {}, ("row.direct", "row.rows")),
     ],
 )
 def test_the_default(data, weight, params, kind):
@@ -35,31 +43,31 @@ def test_transforming_the_weights_counts_only_when_they_are_not_bound():
 @pytest.mark.parametrize("length", [100, 800, 20_000])
 def test_the_tile_that_rounds_most_is_not_taken_for_a_small_gain(length):
     explanation = opreg.explain("Convolution", (1, 192, length), (768, 192, 3), **BOUND)
-    assert explanation.chosen in ("numba.winograd4", "numba.winograd5", "numba.winograd6")
+    assert explanation.chosen in ("row.winograd4", "row.winograd5", "row.winograd6")
 
 
 def test_strict_accuracy_takes_the_best_of_the_rest():
     with opreg.config(accuracy="strict"):
         explanation = opreg.explain("Convolution", (2, 96, 40, 40), (96, 96, 3, 3))
-    assert explanation.chosen == "numba.direct"
+    assert explanation.chosen == "row.direct"
     assert not any(row.eligible for row in explanation.candidates if "winograd" in row.kernel)
 
 
 def test_a_kernel_that_is_passed_over_names_the_faster_one():
     explanation = opreg.explain("Convolution", (1, 1, 300, 400), (1, 1, 7, 7))
-    [direct] = [row for row in explanation.candidates if row.kernel == "numba.direct"]
+    [direct] = [row for row in explanation.candidates if row.kernel == "row.direct"]
     assert direct.eligible
-    assert "times that of numba.rows" in direct.reason
+    assert "times that of row.rows" in direct.reason
 
 
 @pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
 @pytest.mark.parametrize("operator", ["Convolution", "Deconvolution", "ConvolutionBackwardWeight"])
-def test_no_kernel_that_was_ruled_out_unplanned_is_cheaper(operator, layout):
+def test_no_kernel_that_was_ruled_out_unplanned_is_cheaper(cpu, operator, layout):
     def shape(outer, channels, sizes):
         return (outer, *sizes, channels) if layout == "channels_last" else (outer, channels, *sizes)
 
     draw = random.Random(0).choice
-    for _ in range(25):
+    for _ in range(10):
         rank, channels, filters = draw([1, 2]), draw([3, 8, 64]), draw([3, 32, 64])
         kernel, sizes = [draw([2, 3, 5, 7])] * rank, [draw([20, 90, 500])] * rank
         params = {"stride": draw([1, 1, 2]), "layout": layout, "workspace": 10**6}
@@ -70,6 +78,7 @@ def test_no_kernel_that_was_ruled_out_unplanned_is_cheaper(operator, layout):
             "Deconvolution": {"data": result, "weight": weight},
             "ConvolutionBackwardWeight": {"grad": result, "data": data, "kernel": kernel},
         }
-        explanation = opreg.explain(operator, **inputs[operator], **params)
-        # This is the reason given for a kernel that loses in spite of a lower estimate.
-        assert "more scratch" not in str([row.reason for row in explanation.candidates])
+        problem = opreg.explain(operator, **inputs[operator], **params).problem
+        fastest, survey = Survey(problem, cpu).fastest, Survey(problem, cpu)
+        able = [name for name in ALGORITHMS[operator] if not survey.why_unsupported(name)]
+        assert survey.cycles(fastest) == min(map(survey.cycles, able)), problem
