@@ -74,4 +74,8 @@ def opreg_kernels() -> list[opreg.Kernel]:
         )
         for part in ("BackwardData", "BackwardWeight", "DataTangent", "WeightTangent")
     ]
+    kernels += [
+        opreg.Kernel("numpy.assemble", "_Assemble", _lazily("_assemble", "Assemble"), priority=10),
+        opreg.Kernel("numpy.resample", "_Resample", _lazily("_resample", "Resample"), priority=10),
+    ]
     return kernels
