@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 
 from opreg import _registry
-from opreg._config import Settings, settings
+from opreg._config import Settings, current_settings
 from opreg._declare.operator import split_arguments
 from opreg._dispatch.inference import MissingInputError, make_problem, problem_of_call
 from opreg._errors import DTypeError, OpregError, ParamError, naming
-from opreg._execute.foreign_calls import find_handler, foreign_call, hand_over
+from opreg._execute.foreign_calls import call_handler, find_handler, foreign_call
 from opreg._execute.plan import Plan, make_plan
 from opreg._problem import Array
 from opreg._util.arrays import as_array, as_spec
@@ -21,7 +21,7 @@ from opreg._util.plan_cache import PlanCache
 
 
 class _Ready(NamedTuple):
-    """A plan and its arguments, with the constants packed and gaps at `slots` for the rest."""
+    """A plan and its argument list. The constants are packed, and a call fills in the `slots`."""
 
     plan: Plan
     arguments: list[Any]
@@ -35,12 +35,12 @@ class Bound:
     """
 
     def __init__(
-        self, operator: str, constants: dict[str, Array], params: dict[str, Any], chosen: Settings
+        self, operator: str, constants: dict[str, Array], params: dict[str, Any], settings: Settings
     ) -> None:
         self._operator = operator
         self._constants: dict[str, Array] | None = constants
         self._params = params
-        self._settings = chosen
+        self._settings = settings
         self._ready: PlanCache[_Ready] = PlanCache()
         self._packed: dict[Hashable, dict[str, Any]] = {}
         self._lock = ForkSafeLock()
@@ -59,7 +59,7 @@ class Bound:
         if handler := find_handler((), given):
             arguments_by_name = given | self._live_constants() | self._params
             call = foreign_call(self._operator, (), arguments_by_name, self._settings)
-            return cast(Array, hand_over(handler, call, out, accumulate))
+            return cast(Array, call_handler(handler, call, out, accumulate))
         ready, inputs = self._prepare(given)
         arguments = ready.arguments.copy()
         for slot, array in zip(ready.slots, inputs, strict=True):
@@ -102,7 +102,7 @@ class Bound:
             )
         plan = make_plan(problem, self._settings)
         with self._lock:
-            self._live_constants()  # a release meanwhile must not be undone by what is kept below
+            self._live_constants()  # raises if another thread has released it meanwhile
             if plan.packing not in self._packed:
                 self._packed[plan.packing] = {n: plan.pack(n, a) for n, a in constants.items()}
             arguments = list(map(self._packed[plan.packing].get, plan.argument_names))
@@ -154,13 +154,13 @@ def bind(operator: str, /, *, backend: str | None = None, **arguments: Any) -> B
     ...     conv(np.ones((1, 3, 8, 8))).shape
     (1, 4, 8, 8)
     """
-    registry, chosen = _registry.current(), settings(backend)
+    registry, settings = _registry.current(), current_settings(backend)
     declared = registry.operator(operator)
-    registry.check_backend(declared.name, chosen.backend)
+    registry.check_backend(declared.name, settings.backend)
     with naming(declared.name):
         given, params = split_arguments(declared, (), arguments)
         constants = {name: _constant(name, value) for name, value in given.items()}
         specs = {name: as_spec(name, array) for name, array in constants.items()}
         with suppress(MissingInputError):
-            make_problem(declared, specs, params, chosen)  # refuses now what no input could mend
-        return Bound(operator, constants, copy.deepcopy(params), chosen)
+            make_problem(declared, specs, params, settings)  # reports bad parameters now
+        return Bound(operator, constants, copy.deepcopy(params), settings)

@@ -16,11 +16,13 @@ MAX_THREADS = 1024
 
 
 class Settings(NamedTuple):
+    """The options of `config` that apply to one call. A pickled `Bound` holds one."""
+
     backend: str | None
     accuracy: str
     num_threads: int
-    follows_tunings: bool = True
-    threads_are_set: bool = False  # by the user, and not by the number of CPUs
+    follows_tunings: bool = True  # False in the calls that a kernel itself makes
+    threads_are_set: bool = False  # whether the user chose num_threads
 
 
 _SETTINGS = (
@@ -46,7 +48,7 @@ def _defaults() -> Settings:
     return Settings(**values, threads_are_set=bool(os.getenv("OPREG_NUM_THREADS")))
 
 
-def settings(backend: str | None = None) -> Settings:
+def current_settings(backend: str | None = None) -> Settings:
     """Return the settings in force, with a call's own `backend=` on top."""
     found = local_settings.get() or _defaults()
     if backend is None:
@@ -71,7 +73,7 @@ def config(
         num_threads: The most threads in one call. The default follows the process's CPU
             affinity and cgroup quota.
     """
-    outer = settings(backend)
+    outer = current_settings(backend)
     inner = outer._replace(
         accuracy=_SETTINGS[1].parse(accuracy) or outer.accuracy,
         num_threads=_SETTINGS[2].parse(num_threads) or outer.num_threads,
@@ -89,8 +91,8 @@ def cache_dir() -> Path:
 
     It is `OPREG_CACHE_DIR`, or else the user's cache folder.
     """
-    if chosen := os.getenv("OPREG_CACHE_DIR"):
-        return Path(chosen).expanduser()
+    if folder := os.getenv("OPREG_CACHE_DIR"):
+        return Path(folder).expanduser()
     import platformdirs
 
     return platformdirs.user_cache_path("opreg", appauthor=False)

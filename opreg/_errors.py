@@ -1,4 +1,4 @@
-"""The errors that opreg raises, and the helpers that word them."""
+"""The errors that opreg raises, and helpers that build their messages."""
 
 import difflib
 import reprlib
@@ -61,7 +61,7 @@ def brief(value: object) -> str:
 
 
 def suggestion(name: object, known: Iterable[str]) -> str:
-    """Word the end of a message about a misspelt name."""
+    """Return the end of a message about a misspelt name, such as "did you mean 'stride'?"."""
     by_folded = {option.lower(): option for option in sorted(known)}
     typed = name[:100].lower() if isinstance(name, str) else ""
     if nearest := difflib.get_close_matches(typed, by_folded, n=1):
@@ -71,7 +71,7 @@ def suggestion(name: object, known: Iterable[str]) -> str:
 
 @contextmanager
 def naming(operator: str) -> Iterator[None]:
-    """Put the operator's name before any complaint about its arguments, once."""
+    """Start the message of any argument error inside the block with the operator's name."""
     try:
         yield
     except (ParamError, ShapeError, DTypeError) as error:
@@ -83,5 +83,5 @@ def naming(operator: str) -> Iterator[None]:
 
 
 def blame(culprit: str, error: Exception) -> PluginError:
-    """Restate an exception from a plugin's code so that it names the plugin."""
+    """Wrap an exception from a plugin's code in a `PluginError` that names the plugin."""
     return PluginError(f"{culprit} raised {type(error).__name__}: {error}")

@@ -8,7 +8,7 @@ import numpy as np
 
 from opreg import _registry
 from opreg._autodiff import numpy_namespace
-from opreg._config import Settings, settings
+from opreg._config import Settings, current_settings
 from opreg._declare.array_handler import ArrayHandler
 from opreg._declare.gradient import GradientContext
 from opreg._declare.operator import GradientRule, Operator
@@ -32,7 +32,7 @@ from opreg._util.plan_cache import PlanCache
 
 
 class _Prepared(NamedTuple):
-    """What follows from a call's shapes, dtypes and parameters."""
+    """The part of a `backward` call that can be cached, as it does not depend on the data."""
 
     registry: _registry.Registry
     operator: Operator
@@ -73,12 +73,12 @@ def backward(
     >>> backward("Convolution", [[[1.0, 10.0]]], [[[1.0, 2.0, 3.0]]], [[[4.0, 5.0]]])
     {'data': array([[[ 4., 45., 50.]]]), 'weight': array([[[21., 32.]]])}
     """
-    chosen = settings(backend)
-    prepared = _prepared_by_call.get(call_key(operator, (grad, *inputs), params, chosen))
+    settings = current_settings(backend)
+    prepared = _prepared_by_call.get(call_key(operator, (grad, *inputs), params, settings))
     if prepared is None or prepared.registry is not _registry.current():
         if handler := find_handler((grad, *inputs), params):
             return _foreign_backward(handler, operator, grad, inputs, params, wrt, backend)
-        prepared, grad, inputs = _prepare(operator, grad, inputs, params, chosen)
+        prepared, grad, inputs = _prepare(operator, grad, inputs, params, settings)
     given = zip(prepared.operator._input_names, inputs, strict=False)
     arrays = {name: array for name, array in given if array is not None}
     names = tuple(arrays) if wrt is None else _wanted(prepared.operator, wrt, arrays)
@@ -97,7 +97,7 @@ def backward(
 
 
 def _prepare(
-    name: str, grad: Any, positional: tuple[Any, ...], keywords: dict[str, Any], chosen: Settings
+    name: str, grad: Any, positional: tuple[Any, ...], keywords: dict[str, Any], settings: Settings
 ) -> tuple[_Prepared, Array, tuple[Any, ...]]:
     """Check a call, and return its gradient and its inputs as plain arrays."""
     registry = _registry.current()
@@ -106,12 +106,12 @@ def _prepare(
     with naming(operator.name):
         grad = as_array("grad", grad)
         arrays, inputs, params = plain_call(operator, positional, keywords)
-        key = call_key(operator.name, (grad, *inputs), params, chosen)
+        key = call_key(operator.name, (grad, *inputs), params, settings)
         prepared = _prepared_by_call.get(key)
         if prepared is not None and prepared.registry is registry:
             return prepared, grad, inputs
-        registry.check_backend(operator.name, chosen.backend)
-        problem = problem_of_call(operator, arrays, params, chosen)
+        registry.check_backend(operator.name, settings.backend)
+        problem = problem_of_call(operator, arrays, params, settings)
         _check_shape(grad, problem)
         dtype = _working_dtype(grad.dtype, problem.output.dtype)
     prepared = _Prepared(registry, operator, rule, problem, dtype)
@@ -129,10 +129,10 @@ def _foreign_backward(
     wrt: Any,
     backend: str | None,
 ) -> dict[str, Any]:
-    """Do as `backward` does, in the namespace of a handler's arrays."""
+    """Run `backward` on another library's arrays, with the functions that their handler gives."""
     operator = _registry.current().operator(name)
     rule = _rule(operator, grad)
-    call = foreign_call(name, positional, keywords, settings(backend))
+    call = foreign_call(name, positional, keywords, current_settings(backend))
     with naming(operator.name):
         if handler.namespace is None:
             raise DTypeError(f"backward does not take a {handler.array_type}")
@@ -242,7 +242,7 @@ def _culprit(context: GradientContext) -> str:
 
 
 def _finished(found: Mapping[str, Any], context: GradientContext, grad: Array) -> dict[str, Array]:
-    """Conjugate and cast what a rule returned, and copy whatever is not its own memory."""
+    """Conjugate and cast a rule's gradients, and copy any that shares memory with another array."""
     gradients, taken = {}, [grad, *context.inputs.values()]
     for name in context.wrt:
         array, gradient = context.inputs[name], found[name]

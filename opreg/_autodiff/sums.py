@@ -82,7 +82,7 @@ def _wide_sum(array: Array, axis: _Axes) -> Any:
 
 
 def accurate_sum(array: Any, axis: _Axes = None, *, keepdims: bool = False) -> Any:
-    """Do as `numpy.sum` does, to the accuracy of the array's dtype however many terms there are."""
+    """Like `numpy.sum`, but accurate to the array's dtype however many terms there are."""
     array = np.asarray(array)
     if array.dtype.kind in "biu":
         return array.sum(axis, keepdims=keepdims)

@@ -5,7 +5,7 @@ from typing import Any
 
 from opreg._cli import call, model
 from opreg._cli.output import AsJson, print_json, print_report, problem_fields
-from opreg._config import config, settings
+from opreg._config import config, current_settings
 from opreg._dispatch.explain import Explanation, explain
 from opreg._errors import NoKernelError
 from opreg._problem import Problem
@@ -25,7 +25,7 @@ def _finding(problem: Problem) -> model.Finding:
     arguments: dict[str, Any] = {**problem.inputs, **problem.params}
     found = explain(problem.operator, constants=problem.constants, **arguments)
     if found.chosen is None:
-        forced = settings().backend
+        forced = current_settings().backend
         refusals = (
             c for c in found.candidates if forced in (None, c.kernel, c.kernel.split(".")[0])
         )

@@ -1,4 +1,4 @@
-"""Conditions on a problem. They are data: they combine, print and say what they found."""
+"""The classes behind `opreg.when`. A condition tests a problem, and can say why it failed."""
 
 import functools
 from abc import ABC, abstractmethod
@@ -49,14 +49,14 @@ class Condition(ABC):
 
     @abstractmethod
     def _found(self, operator: Operator, problem: Problem) -> list[str]:
-        """Say what the problem has in place of each thing that is tested."""
+        """Return the values that were tested, as text such as "stride (2, 2)"."""
 
     def _tests(self) -> Iterator["OneOf"]:
         """Yield the tests of named values inside this condition."""
         return iter(())
 
     def _refusal(self, operator: Operator, problem: Problem) -> str:
-        """Say what is wanted and what was found."""
+        """Return the reason for a failure, such as "stride 1, got (2, 2)"."""
         found = ", ".join(dict.fromkeys(self._found(operator, problem)))
         return f"{self}, got {found}" if found else str(self)
 
@@ -77,7 +77,7 @@ class Condition(ABC):
 
 
 def matches(wanted: Any, found: Any) -> bool:
-    """Compare two values, letting a scalar stand for every item of a tuple."""
+    """Compare two values. A scalar matches a tuple that repeats it: 1 matches (1, 1)."""
     if not isinstance(found, tuple):
         return bool(wanted == found)
     if not isinstance(wanted, tuple):
@@ -144,7 +144,7 @@ class OneOf(Condition):
         found = self._read(operator, problem)
         name, values = self.resolve(operator)
         if len(values) == 1 and isinstance(found, tuple) and not isinstance(values[0], tuple | str):
-            values = (_spread(values[0], found),)
+            values = (_broadcast(values[0], found),)
         return f"{OneOf(name, values, self.minimum, self.maximum)}, got {found}"
 
     def _show(self, value: Any) -> str:
@@ -163,7 +163,11 @@ class OneOf(Condition):
 
 
 def _stands_for(word: Any, name: str, operator: Operator, problem: Problem) -> bool:
-    """Say whether inference turns a word, such as pad's "same", into the problem's numbers."""
+    """Say whether a word in a condition means the numbers that the problem has.
+
+    A problem holds pads as numbers. So `when.pad("same")` runs inference again with that word, and
+    holds if the same numbers come out.
+    """
     if not isinstance(word, str) or not isinstance(problem.params.get(name), tuple):
         return False
     params = {**operator._later_defaults, **problem.params, name: word}
@@ -174,8 +178,8 @@ def _stands_for(word: Any, name: str, operator: Operator, problem: Problem) -> b
     return bool(params[name] == problem.params[name])
 
 
-def _spread(scalar: Any, like: Any) -> Any:
-    return tuple(_spread(scalar, item) for item in like) if isinstance(like, tuple) else scalar
+def _broadcast(scalar: Any, like: Any) -> Any:
+    return tuple(_broadcast(scalar, item) for item in like) if isinstance(like, tuple) else scalar
 
 
 @dataclass(frozen=True, repr=False)

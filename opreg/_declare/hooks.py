@@ -1,4 +1,4 @@
-"""The hooks that a plugin implements, and what calling them gives."""
+"""The hooks that a plugin implements, and `read_hooks`, which calls them."""
 
 from collections.abc import Iterable
 from inspect import signature
@@ -44,7 +44,7 @@ class Plugin(NamedTuple):
 
 
 def _needs_instance(source: object) -> TypeGuard[type]:
-    """Say whether this is a class, other than a mere namespace of hooks that take no `self`."""
+    """Say whether a plugin is a class whose hooks take `self`, so that it needs an instance."""
     if not isinstance(source, type):
         return False
     names = [name for name in vars(_Hooks) if name.startswith("opreg_") and hasattr(source, name)]

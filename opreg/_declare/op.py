@@ -12,8 +12,8 @@ class Op:
     Attributes:
         workspace: The bytes of temporary memory that one call takes.
         nbytes: The bytes that the plan itself keeps, which count against the plan cache.
-        packing: Tells apart the formats of `pack`. A bound operator packs a constant once for all
-            the Ops of a kernel that have equal `packing`, whatever the size of the other inputs.
+        packing: Names the format that `pack` produces, such as a block size. A bound operator
+            packs a constant once, and shares it among a kernel's Ops that have equal `packing`.
     """
 
     workspace: int = 0

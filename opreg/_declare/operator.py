@@ -48,15 +48,17 @@ class Input:
 class Rewrite:
     """A way to run a problem on a kernel that takes only a simpler one.
 
+    For example, "pad explicitly" pads the data itself, and gives the kernel a problem with `pad=0`.
+
     Attributes:
         name: What `explain` calls it.
         restate: Returns the simpler problem, or None where the rewrite does not apply.
         wrap: Given the original problem, the simpler one and an `Op` for the simpler one,
             returns an `Op` for the original.
-        lossless: Whether it counts in every dispatch. Other rewrites serve a kernel that is
+        lossless: Whether any kernel may use it in any call. Other rewrites serve a kernel that is
             forced or tuned, or that names them in `Kernel.rewrites`.
-        compulsory: Whether it keeps every problem to which it applies from all kernels, so that
-            they need know only one of several forms of an input. It must be lossless.
+        compulsory: Whether it always runs where it applies, so that kernels see only one of several
+            forms of an input. It must be lossless.
         target: The operator of the simpler problem, if it is another one.
     """
 
@@ -75,7 +77,7 @@ class Rewrite:
 
 @dataclass(frozen=True, eq=False)
 class Operator:
-    """All that is said of an operator once, for every backend.
+    """The declaration of an operator: its inputs, parameters, shapes and gradient.
 
     Attributes:
         name: The name that callers use.
@@ -88,7 +90,7 @@ class Operator:
         gradient: `gradient(context)` is the rule behind `opreg.backward`: see `GradientContext`.
         reference: `reference(*arrays, **params)` computes the result plainly, for tests.
         facts: Functions of a problem that `when.NAME` can test, beside the parameters.
-        rewrites: The ways to widen a narrow kernel, in the order in which they may be chained.
+        rewrites: The ways to fit a problem to a kernel, in the order in which they may be chained.
         ignored: Keywords that are accepted and dropped.
     """
 

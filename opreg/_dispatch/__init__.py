@@ -1,1 +1,1 @@
-"""From a call's arguments to the kernel that runs it."""
+"""Works out a call's problem, and chooses the kernel that runs it."""

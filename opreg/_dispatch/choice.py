@@ -1,4 +1,4 @@
-"""The order of precedence: a forced kernel, then a tuned one, then priority."""
+"""Chooses a kernel: the forced one, or else the tuned one, or else the first by priority."""
 
 from typing import NamedTuple
 
@@ -35,18 +35,18 @@ def _stored_kernel(problem: Problem) -> str | None:
     return winner.kernel if winner else None
 
 
-def choose(problem: Problem, chosen: Settings) -> Choice:
+def choose(problem: Problem, settings: Settings) -> Choice:
     registry, stored = _registry.current(), None
-    if chosen.follows_tunings:
+    if settings.follows_tunings:
         stored = _stored_kernel(problem)
         if registry is not _registry.current():  # the store has changed, which outdates plans
-            return choose(problem, chosen)
+            return choose(problem, settings)
     dispatch = Dispatch(registry, problem)
     # Forcing a backend leaves the choice among its kernels open.
-    is_open = stored is not None and chosen.backend in (None, stored.partition(".")[0])
-    if stored and is_open and (verdict := dispatch.insist_on(stored)):
+    may_follow_store = stored is not None and settings.backend in (None, stored.partition(".")[0])
+    if stored and may_follow_store and (verdict := dispatch.force(stored)):
         return Choice(registry, dispatch, verdict, stored, is_tuned=True)
     try:
-        return Choice(registry, dispatch, dispatch.choose(chosen.backend), stored, is_tuned=False)
+        return Choice(registry, dispatch, dispatch.choose(settings.backend), stored, is_tuned=False)
     except NoKernelError as error:
         return Choice(registry, dispatch, error, stored, is_tuned=False)

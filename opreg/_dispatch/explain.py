@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opreg import _registry
-from opreg._config import Settings, settings
+from opreg._config import Settings, current_settings
 from opreg._declare.operator import split_arguments
 from opreg._dispatch.choice import Choice, choose
 from opreg._dispatch.inference import problem_of_question
@@ -17,11 +17,11 @@ from opreg._util.tables import Table, Tabular
 
 @dataclass(frozen=True)
 class Candidate:
-    """How one kernel stands with a problem.
+    """One row of an explanation: whether a kernel can run the call, and why it is chosen or not.
 
     Attributes:
         kernel: The kernel's name.
-        eligible: Whether forcing it would run.
+        eligible: Whether it would run if it were forced.
         reason: Why it is chosen, or why it is not.
         priority: The kernel's priority.
         rewrites: The names of the rewrites by which it would run.
@@ -120,14 +120,14 @@ def read_question(
     name: str,
     positional: tuple[Any, ...],
     keywords: Mapping[str, Any],
-    chosen: Settings,
+    settings: Settings,
     constants: Iterable[str],
 ) -> tuple[Problem, dict[str, Any]]:
-    """Return the problem that is asked about, and its inputs as they were given, by name."""
+    """Parse the arguments of `explain`, `compare` or `tune` into a problem and inputs by name."""
     operator = _registry.current().operator(name)
     with naming(operator.name):
         given, params = split_arguments(operator, positional, keywords)
-        return problem_of_question(operator, given, params, chosen, constants), given
+        return problem_of_question(operator, given, params, settings, constants), given
 
 
 def explain(
@@ -147,7 +147,7 @@ def explain(
         constants: The names of the inputs that are bound, to ask about a call through `bind`.
         **params: The operator's parameters.
     """
-    chosen = settings(backend)
-    problem, _ = read_question(operator, inputs, params, chosen, constants)
-    _registry.current().check_backend(problem.operator, chosen.backend)
-    return explanation_of(problem, chosen.backend, choose(problem, chosen))
+    settings = current_settings(backend)
+    problem, _ = read_question(operator, inputs, params, settings, constants)
+    _registry.current().check_backend(problem.operator, settings.backend)
+    return explanation_of(problem, settings.backend, choose(problem, settings))

@@ -1,4 +1,4 @@
-"""From a call's arguments to its `Problem`."""
+"""Turns a call's arguments into its `Problem`, with the operator's `infer` function."""
 
 import math
 import sys
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opreg import _registry
-from opreg._config import Settings, settings
+from opreg._config import Settings, current_settings
 from opreg._declare.conditions import matches
 from opreg._declare.operator import Operator, parse_params, split_arguments
 from opreg._errors import (
@@ -47,17 +47,17 @@ def make_problem(
     operator: Operator,
     specs: Mapping[str, TensorSpec],
     given_params: Mapping[str, Any],
-    chosen: Settings,
+    settings: Settings,
     constants: Iterable[str] = (),
 ) -> Problem:
-    """Parse the parameters, and infer all that follows from what is known."""
+    """Parse the parameters and run the operator's `infer`. Sizes and dtypes may be unknown."""
     inputs, params = dict(specs), parse_params(operator, given_params)
     try:
         output = operator.infer(inputs, params)
     except OpregError:
         raise
     except Exception as error:
-        # An infer function need not know how to fill in what is left out.
+        # If an input is missing, that is the likely cause, and the clearer message.
         _check_present(operator, specs)
         raise blame(f"{operator.name}: its infer function", error) from error
     if not isinstance(output, TensorSpec):
@@ -75,8 +75,8 @@ def make_problem(
         Record(ordered),
         _params_record(operator, params),
         output,
-        chosen.accuracy,
-        chosen.num_threads,
+        settings.accuracy,
+        settings.num_threads,
         tuple(name for name in ordered if name in constants),
     )
 
@@ -101,13 +101,13 @@ def problem_of_call(
     operator: Operator,
     arrays: Mapping[str, Any],
     params: Mapping[str, Any],
-    chosen: Settings,
+    settings: Settings,
     constants: Iterable[str] = (),
 ) -> Problem:
     """Return the problem of a call that is about to run, and so must have all its inputs."""
     _check_present(operator, arrays)
     specs = {name: TensorSpec(array.shape, array.dtype) for name, array in arrays.items()}
-    problem = make_problem(operator, specs, params, chosen, constants)
+    problem = make_problem(operator, specs, params, settings, constants)
     for name in problem.inputs:
         if name not in arrays:
             raise ParamError(f"the parameters {brief(params)} call for {name}, but none was passed")
@@ -124,7 +124,7 @@ def problem_of_question(
     operator: Operator,
     inputs: Mapping[str, Any],
     params: Mapping[str, Any],
-    chosen: Settings,
+    settings: Settings,
     constants: Iterable[str],
 ) -> Problem:
     """Return the problem of a call that is described by arrays, specs or shapes.
@@ -144,11 +144,11 @@ def problem_of_question(
         if not isinstance(name, str) or name not in operator._input_names:
             hint = suggestion(name, operator._input_names)
             raise ParamError(f"constants names {brief(name)}, which is no input; {hint}")
-    problem = make_problem(operator, specs, params, chosen, names)
+    problem = make_problem(operator, specs, params, settings, names)
     if left := {
         name: s for name, s in untyped.items() if problem.inputs.get(name, s).dtype is None
     }:
-        problem = make_problem(operator, {**problem.inputs, **left}, params, chosen, names)
+        problem = make_problem(operator, {**problem.inputs, **left}, params, settings, names)
     _check_present(operator, problem.inputs)
     return as_kernels_see(problem)
 
@@ -182,12 +182,12 @@ def infer(operator: str, /, *inputs: Any, **params: Any) -> Problem:
         given, params = split_arguments(declared, inputs, params)
         specs = {name: as_spec(name, value) for name, value in given.items()}
         try:
-            return make_problem(declared, specs, params, settings())
+            return make_problem(declared, specs, params, current_settings())
         except ShapeError:
             shapes = _shapes_in_vectors(declared, given)
             if not shapes:
                 raise
-        return make_problem(declared, specs | shapes, params, settings())
+        return make_problem(declared, specs | shapes, params, current_settings())
 
 
 def restate(

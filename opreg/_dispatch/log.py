@@ -14,7 +14,7 @@ _logged: PlanCache[bool] = PlanCache()  # bound operators plan the same problem 
 _registry.on_change(_logged.clear)
 
 
-def log_choice(problem: Problem, chosen: Settings, choice: Choice) -> None:
-    if _logger.isEnabledFor(logging.DEBUG) and not _logged.get((problem, chosen)):
-        _logged.put((problem, chosen), True, 0)
-        _logger.debug("%s", explanation_of(problem, chosen.backend, choice))
+def log_choice(problem: Problem, settings: Settings, choice: Choice) -> None:
+    if _logger.isEnabledFor(logging.DEBUG) and not _logged.get((problem, settings)):
+        _logged.put((problem, settings), True, 0)
+        _logger.debug("%s", explanation_of(problem, settings.backend, choice))

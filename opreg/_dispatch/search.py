@@ -1,4 +1,9 @@
-"""Holds each kernel's conditions against a problem, and chooses one."""
+"""Finds the kernel for a problem, and the rewrites that it needs.
+
+Say that a kernel cannot pad, and the call has `pad=1`. The rewrite "pad explicitly" turns the
+problem into one with `pad=0`, which the kernel can run. Such a chain of rewrites is a `Route`. For
+each kernel, from the highest priority down, the search tries the shortest routes first.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -14,7 +19,7 @@ from opreg._problem import Problem
 from opreg._registry import Registry
 from opreg._registry.names import is_helper
 
-# Wording a reason can cost more than the choice itself, so it waits until someone asks.
+# Returns the text of a reason. Building it can cost more than the choice, so it is put off.
 _Reason = Callable[[], str]
 
 
@@ -30,16 +35,16 @@ class Route(NamedTuple):
 
     @property
     def distance(self) -> tuple[bool, int]:
-        """Ranks an operator's own kernels before those that it borrows, then by rewrites."""
+        """A sort key: routes that stay within the operator come first, and then shorter ones."""
         return any(r.target and not r.lossless for r in self.rewrites), len(self.rewrites)
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """How one kernel stands with one problem.
+    """Whether one kernel can run one problem, and whether it would be chosen.
 
     Attributes:
-        route: The shortest way by which the kernel can run it, if there is one.
+        route: The shortest chain of rewrites by which the kernel can run it, or None if it cannot.
         objection: Why it would not run unless forced. Empty if it would.
     """
 
@@ -48,8 +53,12 @@ class Verdict:
     objection: str
 
 
-def _remoteness(miss: tuple[list[_Reason], Route]) -> tuple[bool, int, int]:
-    """Of two equal misses, the one after the lossless rewrites names the real obstacle."""
+def _miss_order(miss: tuple[list[_Reason], Route]) -> tuple[bool, int, int]:
+    """Sort the routes that a kernel refused, so that the most helpful refusal is reported.
+
+    That is the one with the fewest reasons. Of two such, it is the one after the lossless rewrites:
+    "needs float32" would mislead, if float16 is widened anyway.
+    """
     reasons, route = miss
     return route.distance[0], len(reasons), -sum(rewrite.lossless for rewrite in route.rewrites)
 
@@ -70,7 +79,7 @@ class Dispatch:
         self._registry = registry
         self._problem = problem
         self._restated: dict[tuple[Problem, str], Problem | None] = {}
-        # A backend's kernels share most of their conditions.
+        # The ids of the conditions that held, as a backend's kernels share most of theirs.
         self._passed: dict[Problem, set[int]] = {}
 
     def choose(self, backend: str | None) -> Verdict:
@@ -78,24 +87,24 @@ class Dispatch:
         kernels = self._kernels(backend)
         chosen = self._first_preferred(kernels)
         if chosen is None:
-            # A kernel that would rather not is still better than an error.
+            # No kernel's `prefers` hold, so take one that can run the problem anyway.
             able = [v for v in self._judge_all(kernels, forced=backend is not None) if v.route]
             if backend is not None:
                 able.sort(key=lambda verdict: verdict.route.distance if verdict.route else ())
             chosen = next(iter(able), None)
         if chosen is None and backend is not None and is_helper(self._problem.operator):
-            # No backend can be expected to know the helpers in another's gradient rule.
+            # A forced backend need not know the helper operators of a gradient rule.
             self._registry.check_backend(self._problem.operator, backend)
             return self.choose(None)
         if chosen is None:
             raise NoKernelError(self._failure(backend))
         return chosen
 
-    def insist_on(self, name: str) -> Verdict | None:
+    def force(self, name: str) -> Verdict | None:
         """Return how the kernel of this name runs when forced, if it exists and can."""
-        namesakes = self._kernels(name).get(name, [])
+        same_name = self._kernels(name).get(name, [])
         for forced in (False, True):
-            if found := self._shortest_route(namesakes, forced):
+            if found := self._shortest_route(same_name, forced):
                 return Verdict(*found, "")
         return None
 
@@ -122,46 +131,46 @@ class Dispatch:
         return dict(sorted(by_name.items(), key=lambda item: (-item[1][0].priority, item[0])))
 
     def _first_preferred(self, kernels: dict[str, list[Kernel]]) -> Verdict | None:
-        for namesakes in kernels.values():
-            if found := self._shortest_route(namesakes, forced=False):
+        for same_name in kernels.values():
+            if found := self._shortest_route(same_name, forced=False):
                 kernel, route = found
                 if not any(self._unmet(kernel, kernel.prefers, route.problems[-1])):
                     return Verdict(kernel, route, "")
         return None
 
     def _judge_all(self, kernels: dict[str, list[Kernel]], forced: bool) -> Iterator[Verdict]:
-        for namesakes in kernels.values():
-            if found := self._shortest_route(namesakes, forced=False):
+        for same_name in kernels.values():
+            if found := self._shortest_route(same_name, forced=False):
                 kernel, route = found
                 doubts = self._unmet(kernel, kernel.prefers, route.problems[-1])
                 yield Verdict(kernel, route, "; ".join(f"prefers {doubt()}" for doubt in doubts))
-            elif forced and (found := self._shortest_route(namesakes, forced=True)):
-                yield Verdict(*found, self._nearest_miss(namesakes, forced=False))
+            elif forced and (found := self._shortest_route(same_name, forced=True)):
+                yield Verdict(*found, self._why_unsupported(same_name, forced=False))
             else:
-                yield Verdict(namesakes[0], None, self._nearest_miss(namesakes, forced))
+                yield Verdict(same_name[0], None, self._why_unsupported(same_name, forced))
 
-    def _attempts(self, namesakes: list[Kernel], forced: bool) -> Iterator[tuple[Kernel, Route]]:
-        """Pair the kernels of one name with the problems that could reach them, nearest first."""
-        invited = {name for kernel in namesakes for name in kernel.rewrites}
-        for route in self._forced_routes if forced else self._routes(invited):
-            for kernel in namesakes:
+    def _attempts(self, same_name: list[Kernel], forced: bool) -> Iterator[tuple[Kernel, Route]]:
+        """Pair the kernels of one name with each route to their operator, shortest first."""
+        requested = {name for kernel in same_name for name in kernel.rewrites}
+        for route in self._forced_routes if forced else self._routes(requested):
+            for kernel in same_name:
                 if kernel.operator == route.problems[-1].operator:
                     yield kernel, route
 
-    def _shortest_route(self, namesakes: list[Kernel], forced: bool) -> tuple[Kernel, Route] | None:
-        for kernel, route in self._attempts(namesakes, forced):
+    def _shortest_route(self, same_name: list[Kernel], forced: bool) -> tuple[Kernel, Route] | None:
+        for kernel, route in self._attempts(same_name, forced):
             if not any(self.unmet_requirements(kernel, route.problems[-1])):
                 return kernel, route
         return None
 
-    def _nearest_miss(self, namesakes: list[Kernel], forced: bool) -> str:
+    def _why_unsupported(self, same_name: list[Kernel], forced: bool) -> str:
         misses = (
             (list(self.unmet_requirements(kernel, route.problems[-1])), route)
-            for kernel, route in self._attempts(namesakes, forced)
+            for kernel, route in self._attempts(same_name, forced)
         )
-        nearest = min(misses, key=_remoteness, default=None)
+        nearest = min(misses, key=_miss_order, default=None)
         if nearest is None:
-            return f"is a kernel of {namesakes[0].operator}"
+            return f"is a kernel of {same_name[0].operator}"
         reasons, route = nearest
         borrowed = f"as a {route.problems[-1].operator}, " if route.distance[0] else ""
         return borrowed + "; ".join(reason() for reason in reasons)
@@ -170,8 +179,11 @@ class Dispatch:
     def _forced_routes(self) -> list[Route]:
         return sorted(self._routes(None), key=lambda route: route.distance)
 
-    def _routes(self, invited: set[str] | None) -> Iterator[Route]:
-        """Yield each problem that rewrites can reach, nearest first. None invites them all."""
+    def _routes(self, requested: set[str] | None) -> Iterator[Route]:
+        """Yield a route to each problem that rewrites can produce, shortest first.
+
+        It uses the lossless rewrites and those named in `requested`, or all if that is None.
+        """
         routes, seen = [Route((self._problem,))], {self._problem}
         for route in routes:
             problem = route.problems[-1]
@@ -184,7 +196,7 @@ class Dispatch:
                 # Chains keep the declared order, or their number would grow as a factorial.
                 rewrites = rewrites[rewrites.index(last) + 1 :]
             for rewrite in due or rewrites:
-                allowed = invited is None or rewrite.lossless or rewrite.name in invited
+                allowed = requested is None or rewrite.lossless or rewrite.name in requested
                 may_recur = rewrite.target is None and not rewrite.compulsory
                 if not allowed or (not may_recur and rewrite in route.rewrites):
                     continue
@@ -199,7 +211,7 @@ class Dispatch:
         return self._restated[problem, rewrite.name]
 
     def unmet_requirements(self, kernel: Kernel, problem: Problem) -> Iterator[_Reason]:
-        """Yield a function that words each requirement which the problem does not meet."""
+        """For each requirement that the problem fails, yield a function that returns the reason."""
         if kernel.name in self._registry.broken:
             yield partial(str, self._registry.broken[kernel.name])
             return

@@ -1,4 +1,4 @@
-"""Checks a call on foreign arrays, without reading their data, on its way to their handler."""
+"""Checks a call on another library's arrays, such as Dask's, and passes it to their handler."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -31,38 +31,38 @@ def as_any_array(name: str, value: Any) -> Any:
 
 
 def _problem(
-    operator: Operator, arrays: Mapping[str, Any], params: dict[str, Any], chosen: Settings
+    operator: Operator, arrays: Mapping[str, Any], params: dict[str, Any], settings: Settings
 ) -> Problem:
     """Infer once for each call's shapes, as a training loop repeats the same few."""
     spelling = params_key(params)
-    key = (operator, chosen, spelling, *((n, a.shape, a.dtype) for n, a in arrays.items()))
+    key = (operator, settings, spelling, *((n, a.shape, a.dtype) for n, a in arrays.items()))
     problem = _problems.get(key)
     if problem is None:
-        problem = problem_of_call(operator, arrays, params, chosen)
+        problem = problem_of_call(operator, arrays, params, settings)
         if spelling is not None:
             _problems.put(key, problem, 0)
     return problem
 
 
 def foreign_call(
-    name: str, positional: tuple[Any, ...], keywords: Mapping[str, Any], chosen: Settings
+    name: str, positional: tuple[Any, ...], keywords: Mapping[str, Any], settings: Settings
 ) -> ForeignCall:
     registry = _registry.current()
     operator = registry.operator(name)
-    registry.check_backend(operator.name, chosen.backend)
+    registry.check_backend(operator.name, settings.backend)
     with naming(operator.name):
         given, params = split_arguments(operator, positional, keywords)
         arrays = {name: as_any_array(name, value) for name, value in given.items()}
-        problem = _problem(operator, arrays, params, chosen)
+        problem = _problem(operator, arrays, params, settings)
     config = {
-        "backend": chosen.backend or "",
-        "accuracy": chosen.accuracy,
-        "num_threads": chosen.num_threads if chosen.threads_are_set else None,
+        "backend": settings.backend or "",
+        "accuracy": settings.accuracy,
+        "num_threads": settings.num_threads if settings.threads_are_set else None,
     }
     return ForeignCall(problem=problem, inputs=arrays, config=config)
 
 
-def hand_over(handler: ArrayHandler, call: ForeignCall, out: Any, accumulate: Any) -> Any:
+def call_handler(handler: ArrayHandler, call: ForeignCall, out: Any, accumulate: Any) -> Any:
     with naming(call.problem.operator):
         if out is not None or accumulate:
             raise ParamError(

@@ -1,4 +1,4 @@
-"""The call by name."""
+"""`invoke`: runs an operator by name, and caches the plan for the next such call."""
 
 import weakref
 from collections.abc import Hashable
@@ -7,11 +7,11 @@ from typing import Any, cast
 from numpy import generic, ndarray
 
 from opreg import _registry
-from opreg._config import Settings, settings
+from opreg._config import Settings, current_settings
 from opreg._declare.operator import Operator, split_arguments
 from opreg._dispatch.inference import problem_of_call
 from opreg._errors import naming
-from opreg._execute.foreign_calls import find_handler, foreign_call, hand_over
+from opreg._execute.foreign_calls import call_handler, find_handler, foreign_call
 from opreg._execute.plan import Plan, make_plan
 from opreg._problem import Array
 from opreg._util.arrays import as_array
@@ -47,22 +47,22 @@ def invoke(
         `out`, or else a fresh C-contiguous array. An input of a type that has an `ArrayHandler`,
         such as a Dask array, gives an array of that type.
     """
-    chosen = settings(backend)
-    key = call_key(operator, inputs, params, chosen)
+    settings = current_settings(backend)
+    key = call_key(operator, inputs, params, settings)
     plan = _plans_by_call.get(key)
     if plan is None or plan.registry is not _registry.current():
         if handler := find_handler(inputs, params):
-            call = foreign_call(operator, inputs, params, chosen)
-            return cast(Array, hand_over(handler, call, out, accumulate))
-        plan, inputs = _plan_call(operator, inputs, params, chosen)
+            call = foreign_call(operator, inputs, params, settings)
+            return cast(Array, call_handler(handler, call, out, accumulate))
+        plan, inputs = _plan_call(operator, inputs, params, settings)
     return plan.run([*inputs], out, accumulate)
 
 
 def call_key(
-    operator: str, inputs: tuple[Any, ...], params: dict[str, Any], chosen: Settings
+    operator: str, inputs: tuple[Any, ...], params: dict[str, Any], settings: Settings
 ) -> Hashable:
-    """Identify a call of plain arrays in order, without parsing it. Other calls give None."""
-    key: list[Any] = [operator, chosen]
+    """Return a quick cache key, or None unless the inputs are ndarrays passed by position."""
+    key: list[Any] = [operator, settings]
     for array in inputs:
         if type(array) is ndarray:
             key += (array.shape, array.dtype)
@@ -96,20 +96,20 @@ def plain_call(
 
 
 def _plan_call(
-    name: str, positional: tuple[Any, ...], keywords: dict[str, Any], chosen: Settings
+    name: str, positional: tuple[Any, ...], keywords: dict[str, Any], settings: Settings
 ) -> tuple[Plan, tuple[Any, ...]]:
     """Return a call's plan, and its inputs as plain arrays in order."""
     registry = _registry.current()
     operator = registry.operator(name)
     with naming(operator.name):
         arrays, inputs, params = plain_call(operator, positional, keywords)
-        key = call_key(operator.name, inputs, params, chosen)
+        key = call_key(operator.name, inputs, params, settings)
         plan = _plans_by_call.get(key)
         if plan is not None and plan.registry is registry:
             return plan, inputs
-        problem = problem_of_call(operator, arrays, params, chosen)
-    plan = _plans_by_problem.get((problem, chosen))
+        problem = problem_of_call(operator, arrays, params, settings)
+    plan = _plans_by_problem.get((problem, settings))
     if plan is None or plan.registry is not registry:
-        plan = _plans_by_problem[problem, chosen] = make_plan(problem, chosen)
-    _plans_by_call.put(key or (problem, chosen), plan, plan.nbytes)
+        plan = _plans_by_problem[problem, settings] = make_plan(problem, settings)
+    _plans_by_call.put(key or (problem, settings), plan, plan.nbytes)
     return plan, inputs

@@ -32,8 +32,8 @@ class Plan:
         self.problem = problem = route.problems[0]
         self._shape, self._dtype = problem.output.shape, problem.output.dtype
         self._is_empty = 0 in problem.output.shape
-        # What a kernel itself invokes keeps the caller's accuracy, but is neither forced nor
-        # tuned back to it.
+        # A kernel may call opreg itself. Those calls keep the caller's accuracy, but ignore a
+        # forced or tuned kernel, which could otherwise call itself without end.
         self._inner_settings = Settings(
             None, problem.accuracy, problem.num_threads, follows_tunings=False
         )
@@ -49,7 +49,8 @@ class Plan:
         self.nbytes = self._op.nbytes
         own_dtypes = [(n, s.dtype) for n, s in problem.inputs.items() if s.dtype != self._dtype]
         dtypes = (self._dtype, *own_dtypes)
-        # An empty plan has no Op of the kernel's, so what it packs is of no use to one that has.
+        # A bound operator shares packed constants among plans whose `packing` is equal. A plan
+        # for an empty output never creates the kernel's Op, so it does not pack as the others do.
         self.packing = (kernel, route.names, dtypes, self._is_empty, self._op.packing)
 
     def _create_op(self, route: Route) -> Op:
@@ -89,7 +90,7 @@ class Plan:
         return self._guarded(lambda: self._op.pack(name, conform(constant, dtype)))
 
     def run(self, inputs: list[Any], out: Any = None, accumulate: Any = False) -> Array:
-        """Compute the result from a scratch list of the arguments, with the constants packed."""
+        """Run the kernel on `inputs`, in which the constants are packed. The list is changed."""
         try:
             if open_traces.get():
                 run = partial(self._run_into, inputs, out, accumulate)
@@ -148,11 +149,11 @@ class Plan:
         return filled
 
 
-def make_plan(problem: Problem, chosen: Settings) -> Plan:
+def make_plan(problem: Problem, settings: Settings) -> Plan:
     """Choose a kernel and create its `Op`, choosing again if its library cannot be imported."""
     while True:
-        choice = choose(problem, chosen)
-        log_choice(problem, chosen, choice)
+        choice = choose(problem, settings)
+        log_choice(problem, settings, choice)
         verdict = choice.outcome
         if isinstance(verdict, NoKernelError):
             raise verdict
@@ -160,7 +161,7 @@ def make_plan(problem: Problem, chosen: Settings) -> Plan:
         try:
             return Plan(choice.registry, verdict.kernel, verdict.route)
         except ImportError as error:
-            if chosen.backend is not None:
+            if settings.backend is not None:
                 raise NoKernelError(
                     f"{problem.operator}: kernel {verdict.kernel.name} was forced, "
                     f"but failed to import its library: {error}"

@@ -1,4 +1,4 @@
-"""What is registered: the current snapshot, and the calls that read or replace it."""
+"""Holds the current `Registry`, and replaces it when plugins come or go."""
 
 import warnings
 from collections.abc import Callable, Mapping

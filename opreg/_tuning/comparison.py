@@ -1,4 +1,4 @@
-"""Holds every kernel of a call to the reference, and to the clock."""
+"""`compare`: checks each kernel of a call against the reference, and times it."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opreg import _registry
-from opreg._config import settings
+from opreg._config import current_settings
 from opreg._dispatch.explain import read_question
 from opreg._dispatch.search import Dispatch
 from opreg._errors import naming
@@ -74,7 +74,7 @@ class Comparison(Rows[Measurement]):
 
 
 def _judge(trials: list[Trial], expected: Any) -> dict[Trial, float]:
-    """Return the error of each result, and fault the trials in which it is too large."""
+    """Return the error of each result, and mark as failed the trials in which it is too large."""
     errors = {}
     for trial in trials:
         if trial.result is not None:
@@ -133,4 +133,4 @@ def compare(
         A sequence of rows with `.kernel`, `.ok`, `.error`, `.seconds` and `.reason`. It prints as
         a table, which also says why each other kernel is not eligible.
     """
-    return measure(*read_question(operator, inputs, params, settings(), constants))
+    return measure(*read_question(operator, inputs, params, current_settings(), constants))

@@ -1,4 +1,4 @@
-"""What the right result of a problem is, and how far another is from it."""
+"""Finds the right result of a problem, and measures how far a kernel is from it."""
 
 import math
 from collections.abc import Mapping
@@ -64,7 +64,7 @@ def truth_of(
     operands: Mapping[str, Array],
     results: Mapping[str, Array],
 ) -> Truth:
-    """Ask the reference. Failing that, take the first of the results that most agree with."""
+    """Return the reference's result. Without one, return the result that most kernels agree on."""
     expected = _from_reference(operator, problem, operands)
     if expected is not None:
         return Truth(expected, "the operator's reference")

@@ -1,4 +1,4 @@
-"""How a reference is run, and how near to it a kernel must come. Tuning and the kit share both."""
+"""A reference's inputs and a kernel's tolerance, for both tuning and the conformance kit."""
 
 from collections.abc import Mapping
 from typing import Any

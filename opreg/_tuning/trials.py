@@ -14,7 +14,7 @@ from opreg._problem import Array
 from opreg._registry import Registry
 from opreg._tuning.deadline import finished_within
 
-# A first call may compile, so it gets long; a second shows whether that was why it was slow.
+# A first call may compile, so its limit is long. The second shows the kernel's real speed.
 FIRST_CALL_SECONDS = 20.0
 SECOND_CALL_SECONDS = 1.0
 HOPELESS_RATIO = 20
@@ -30,7 +30,7 @@ class Trial:
     Attributes:
         result: What its first call gave, if it finished.
         seconds: Its shortest call so far.
-        fault: Why it is out of the running. Empty while it is in.
+        fault: Why it failed. Empty if it has not.
     """
 
     def __init__(self, registry: Registry, verdict: Verdict) -> None:
@@ -77,7 +77,7 @@ class Trial:
 
     def take_turn(self) -> None:
         with self._catching():
-            self._call()  # finds the caches and the threads as the last kernel left them
+            self._call()  # warms the caches and the threads after the previous kernel
             self._call()
 
 
@@ -91,7 +91,7 @@ def start_all(trials: Sequence[Trial], operands: Mapping[str, Array]) -> None:
 
 
 def race(trials: Sequence[Trial]) -> None:
-    """Time the contenders in turns, so that a busy spell of the machine falls on all alike."""
+    """Time the kernels in turns, so that a busy moment on the machine slows them all alike."""
     for trial in sorted(trials, key=lambda trial: trial.seconds):
         if not trial.fault:
             trial.warm_up(max(SECOND_CALL_SECONDS, CONTENDER_RATIO * _best(trials)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opreg import _registry
-from opreg._config import settings
+from opreg._config import current_settings
 from opreg._dispatch.explain import read_question
 from opreg._dispatch.stored import store
 from opreg._dispatch.stored.entries import Winner, key_of
@@ -47,7 +47,7 @@ def tune(operator: str, /, *inputs: Any, constants: Iterable[str] = (), **params
         constants: The names of the inputs that are bound, to tune a call through `bind`.
         **params: The operator's parameters.
     """
-    problem, _ = read_question(operator, inputs, params, settings(), constants)
+    problem, _ = read_question(operator, inputs, params, current_settings(), constants)
     comparison = measure(problem, {})
     best = next((row for row in comparison if row.ok), None)
     if best is None:

@@ -1,4 +1,4 @@
-"""Turns what callers pass into what kernels are promised."""
+"""Converts what callers pass into the aligned, contiguous arrays that kernels get."""
 
 import sys
 from typing import Any
@@ -19,7 +19,7 @@ def _is_masked(value: Any) -> bool:
 
 
 def _read(value: Any) -> Array:
-    """Do as `numpy.asarray`, and also take the PyTorch tensors that it cannot spell."""
+    """Like `numpy.asarray`, but also takes conjugated and bfloat16 PyTorch tensors."""
     torch = sys.modules.get("torch")  # not imported for this: then no tensor exists
     tensor_type: Any = getattr(torch, "Tensor", ())
     if not isinstance(value, tensor_type):
@@ -56,7 +56,7 @@ def _is_shape(value: Any) -> bool:
 
 
 def is_description(value: Any) -> bool:
-    """Tell a shape or a `TensorSpec` from data."""
+    """Say whether a value is a shape or a `TensorSpec`, and not data."""
     return isinstance(value, TensorSpec) or _is_shape(value)
 
 

@@ -15,7 +15,7 @@ Entry = TypeVar("Entry")
 
 
 def params_key(params: dict[str, Any]) -> bytes | None:
-    """Identify parameters without parsing them. Values of other than plain types give None."""
+    """Return a quick cache key for unparsed parameters, or None if one is not of a plain type."""
     for value in params.values():
         if type(value) not in _PLAIN_TYPES:
             return None

@@ -15,7 +15,7 @@ VERSION = 1
 
 
 class Key(NamedTuple):
-    """What a choice holds for. It is all text, so it outlives the plugin of its operator."""
+    """The call and the CPU that a tuning applies to. Reading it needs no plugin, as it is text."""
 
     operator: str
     inputs: Record[str]

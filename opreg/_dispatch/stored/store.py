@@ -1,4 +1,4 @@
-"""The tuned choices of this user: a file that processes share, and this process's view of it."""
+"""Keeps the tuned choices in a file that processes share, and caches it in this process."""
 
 import os
 import warnings
@@ -88,7 +88,7 @@ def in_force() -> Entries:
 
 
 def everything() -> Entries:
-    """Return the same choices, but raise if the file is unreadable."""
+    """Return the choices that `in_force` does, but raise if the file is unreadable."""
     path = location()
     return _read(path) | _unsaved.get(path, {})
 

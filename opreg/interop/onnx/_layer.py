@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import onnx
 
-from opreg._config import settings
+from opreg._config import current_settings
 from opreg._dispatch.explain import read_question
 from opreg._errors import ParamError, brief, naming
 from opreg._problem import Problem, TensorSpec
@@ -55,6 +55,6 @@ def layer_of(node: onnx.NodeProto, tensors: Scope) -> Layer:
         arguments = {key: TensorSpec(shape, call.dtype) for key, shape in shapes.items()}
         with call.configured():
             problem, _ = read_question(
-                call.operator, (), arguments | call.params, settings(), list(shapes)[1:]
+                call.operator, (), arguments | call.params, current_settings(), list(shapes)[1:]
             )
     return Layer(name, node.op_type, data, weight, problem, None)

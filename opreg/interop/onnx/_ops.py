@@ -8,7 +8,7 @@ import numpy as np
 from onnx.reference.op_run import OpRun
 
 from opreg._bound import Bound
-from opreg._config import Settings, settings
+from opreg._config import Settings, current_settings
 from opreg._errors import DTypeError, OpregError, ParamError, ShapeError, brief, naming
 from opreg._problem import Array
 from opreg._util.arrays import as_array, as_spec
@@ -27,7 +27,7 @@ class _Binding(NamedTuple):
 
     def serves(self, call: Call, sources: dict[str, Array]) -> bool:
         return (
-            (self.call, self.settings) == (call, settings())
+            (self.call, self.settings) == (call, current_settings())
             and self.sources.keys() == sources.keys()
             and all(self.sources[name].matches(array) for name, array in sources.items())
         )
@@ -81,9 +81,9 @@ class _Node(OpRun):
         if binding is None or not binding.serves(call, sources):
             constants = self._constants(sources, call.dtype)
             with call.configured():
-                bound = Bound(call.operator, constants, call.params, settings())
+                bound = Bound(call.operator, constants, call.params, current_settings())
             snapshots = {name: Snapshot(array) for name, array in sources.items()}
-            binding = self._binding = _Binding(call, settings(), snapshots, bound)
+            binding = self._binding = _Binding(call, current_settings(), snapshots, bound)
         return binding.bound, call
 
 

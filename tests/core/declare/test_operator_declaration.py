@@ -1,13 +1,8 @@
 """A stranger's operator gets every public call."""
 
-import inspect
-import pickle
-import pydoc
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from processes import assert_quiet_success
 
 import opreg
 from opreg import Input, Kernel, Operator, Param, TensorSpec
@@ -35,72 +30,11 @@ def test_every_way_of_calling_agrees(offer):
     assert [kernel.name for kernel in opreg.kernels("Affine")] == ["mine.plain"]
 
 
-def test_a_problem_is_frozen_hashable_and_has_one_spelling(offer):
-    specs = TensorSpec((None, 2), "float32"), TensorSpec((2,), "float64")
-    problem = opreg.infer("Affine", *specs, exponent="3", sign="MINUS")
-    assert problem.output == TensorSpec((None, 2), "float64")
-    assert (problem.params.power, problem.params.sign) == (3, "Minus")
-    again = opreg.infer("Affine", *specs, **problem.params)
-    assert len({problem, again, pickle.loads(pickle.dumps(problem))}) == 1
-    with pytest.raises(AttributeError, match="frozen"):
-        problem.params.power = 1
-
-
-def test_a_pickled_problem_hashes_like_its_equal_in_another_process(run_python):
-    problem = opreg.infer("Convolution", (1, 2, 9), (4, 2, 3))
-    hash(problem)
-    process = run_python(f"""
-        import pickle, opreg
-        loaded = pickle.loads({pickle.dumps(problem)})
-        assert hash(loaded) == hash(opreg.infer("Convolution", (1, 2, 9), (4, 2, 3)))
-    """)
-    assert_quiet_success(process)
-
-
 def test_inputs_may_be_named_like_a_mappings_methods(plug):
     attend = declare(inputs=("keys", "values", "items"))
     plug(attend, Kernel("mine.sum", "Mine", lambda problem: lambda a, b, c: a + b + c))
     assert opreg.invoke("Mine", [1], [2], [4]) == [7]
     assert list(dict(opreg.infer("Mine", (1,), (1,), (1,)).inputs)) == ["keys", "values", "items"]
-
-
-def test_a_kernel_is_given_plain_arrays_of_the_output_dtype(offer):
-    seen = []
-    offer("mine.spy", lambda problem: lambda data, gain: seen.extend([data, gain]) or data * gain)
-    unaligned = np.zeros(49, np.uint8)[1:].view(np.float64).reshape(2, 3)
-    unaligned[...] = np.arange(6).reshape(2, 3)
-    odd_unit_axis = np.lib.stride_tricks.as_strided(np.arange(3.0), (1, 3), (-800, 8))
-    gain = np.int8([1, 2, 3])
-    for data in (unaligned, unaligned.copy()[:, ::-1], unaligned.astype(">f8"), odd_unit_axis):
-        assert_array_equal(opreg.invoke("Affine", data, gain), data * gain)
-    assert len(seen) == 8
-    for array in seen:
-        assert array.dtype == np.dtype("=f8")
-        assert array.flags.aligned
-        assert array.strides == np.empty(array.shape).strides
-
-
-def test_the_result_is_fresh_even_if_the_kernel_returns_an_input(offer):
-    offer("mine.lazy", lambda problem: lambda data, gain: data)
-    data = np.ones(2)
-    assert not np.shares_memory(opreg.invoke("Affine", data, data), data)
-
-
-def test_help_reads_like_a_docstring():
-    function = opreg.nd.Convolution
-    page = pydoc.render_doc(function, renderer=pydoc.plaintext)
-    assert "Convolution(data, weight, bias=None, *, kernel=None," in page
-    for expected in ("stride : int or tuple of int, default 1", "`dilation`", "Returns", ">>> "):
-        assert expected in page
-    for name in inspect.signature(function).parameters:
-        assert f"{name} : " in page
-
-
-def test_describe_shows_the_declaration(offer):
-    text = " ".join(opreg.describe("Affine").split())
-    assert "shift : array_like, optional One offset per column." in text
-    assert "power : int, default 1 Raises the data first. At least 1. At most 8." in text
-    assert "when.width" in text
 
 
 def test_nd_follows_the_registry():

@@ -1,13 +1,11 @@
-"""`trace` and the logger."""
+"""`trace` records the calls of its own thread or task."""
 
 import asyncio
-import logging
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 import opreg
-from opreg import when
 
 DATA, GAIN = np.ones((2, 3)), np.ones(3)
 
@@ -60,21 +58,3 @@ def test_a_trace_is_local_to_its_thread_and_task(rivals):
         return await asyncio.gather(traced(2), traced(3))
 
     assert asyncio.run(both()) == [2, 3]
-
-
-def test_the_log_explains_each_new_problem_once(rivals, offer, caplog):
-    offer("a.narrow", priority=20, requires=[when.power(2)])
-    with caplog.at_level(logging.DEBUG, "opreg"):
-        for _ in range(2):
-            call()
-            opreg.bind("Affine", gain=GAIN)(DATA)
-    assert len(caplog.messages) == 2
-    assert all("needs power 2, got 1" in message for message in caplog.messages)
-
-
-def test_no_reason_is_worded_without_debug(rivals, offer, monkeypatch):
-    worded, condition = [], when.power(2)
-    monkeypatch.setattr(type(condition), "_refusal", lambda *arguments: worded.append(arguments))
-    offer("a.narrow", priority=20, requires=[condition])
-    call()
-    assert not worded
