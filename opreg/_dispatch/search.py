@@ -78,7 +78,7 @@ class Dispatch:
     def __init__(self, registry: Registry, problem: Problem) -> None:
         self._registry = registry
         self._problem = problem
-        self._restated: dict[tuple[Problem, str], Problem | None] = {}
+        self._restated: dict[tuple[Problem, int], Problem | None] = {}
         # The ids of the conditions that held, as a backend's kernels share most of theirs.
         self._passed: dict[Problem, set[int]] = {}
 
@@ -206,9 +206,9 @@ class Dispatch:
                     routes.append(Route((*route.problems, simpler), (*route.rewrites, rewrite)))
 
     def _simpler(self, rewrite: Rewrite, problem: Problem) -> Problem | None:
-        if (problem, rewrite.name) not in self._restated:
-            self._restated[problem, rewrite.name] = _restated(rewrite, problem)
-        return self._restated[problem, rewrite.name]
+        if (problem, id(rewrite)) not in self._restated:
+            self._restated[problem, id(rewrite)] = _restated(rewrite, problem)
+        return self._restated[problem, id(rewrite)]
 
     def unmet_requirements(self, kernel: Kernel, problem: Problem) -> Iterator[_Reason]:
         """For each requirement that the problem fails, yield a function that returns the reason."""

@@ -16,7 +16,7 @@ from opreg.convolution._chunking.plan import plan_chunks
 from opreg.convolution._facts import FACTS
 from opreg.convolution._gradients import adder_derivative_gradient
 from opreg.convolution._inference.backward import infer_derivative
-from opreg.convolution._rewrites import PAD_BY_MODE, PAD_EXPLICITLY, WIDEN_BY_BATCH
+from opreg.convolution._rewrites import PAD_BY_MODE, PAD_EXPLICITLY, WIDEN
 from opreg.convolution._roles import ROLES
 
 
@@ -35,7 +35,7 @@ def _declare(name: str, doc: str) -> Operator:
         partial(infer_derivative, roles),
         adder_derivative_gradient,
         facts=FACTS,
-        rewrites=[WIDEN_BY_BATCH, PAD_EXPLICITLY, PAD_BY_MODE],
+        rewrites=[WIDEN, PAD_EXPLICITLY, PAD_BY_MODE],
         chunking=plan_chunks,
     )
 

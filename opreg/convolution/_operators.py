@@ -19,16 +19,15 @@ from opreg.convolution._inference.forward import (
 )
 from opreg.convolution._rewrites import (
     AS_CONVOLUTION,
-    CROP_EXPLICITLY,
+    CROPS,
     FLATTEN_GROUPS,
-    IMAGE_BY_FORWARD,
+    GROUP_SPLITS,
+    IMAGE_FORWARD_FORMS,
+    LAYOUT_TRANSPOSES,
     PAD_BY_MODE,
     PAD_EXPLICITLY,
-    SPLIT_GROUPS,
-    TRANSPOSE_LAYOUT,
-    WEIGHT_BY_FORWARD,
+    WEIGHT_FORWARD_FORMS,
     WIDEN,
-    WIDEN_BY_BATCH,
 )
 
 _declare = partial(
@@ -49,7 +48,7 @@ _CONVOLUTION_PARAMS = (KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP, *_LAYER)
 
 # Rewrites chain in the order listed. Widening comes first, so that the others sum in float32.
 _PAD = (PAD_EXPLICITLY, PAD_BY_MODE)
-_REARRANGE = (TRANSPOSE_LAYOUT, SPLIT_GROUPS)
+_REARRANGE = (*LAYOUT_TRANSPOSES, *GROUP_SPLITS)
 _REWRITES = (WIDEN, *_PAD, *_REARRANGE)
 
 CONVOLUTION = _declare(
@@ -133,7 +132,7 @@ DECONVOLUTION = _declare(
     infer_deconvolution,
     gradient=product_gradient,
     reference=_reference.deconvolution,
-    rewrites=[WIDEN_BY_BATCH, IMAGE_BY_FORWARD, CROP_EXPLICITLY, *_REARRANGE],
+    rewrites=[WIDEN, *IMAGE_FORWARD_FORMS, *CROPS, *_REARRANGE],
 )
 
 BACKWARD_DATA = _declare(
@@ -166,7 +165,7 @@ BACKWARD_DATA = _declare(
     infer_backward_data,
     gradient=product_gradient,
     reference=_reference.convolution_backward_data,
-    rewrites=[FLATTEN_GROUPS, WIDEN_BY_BATCH, *_PAD, IMAGE_BY_FORWARD, *_REARRANGE],
+    rewrites=[FLATTEN_GROUPS, WIDEN, *_PAD, *IMAGE_FORWARD_FORMS, *_REARRANGE],
 )
 
 BACKWARD_WEIGHT = _declare(
@@ -191,7 +190,7 @@ BACKWARD_WEIGHT = _declare(
     infer_backward_weight,
     gradient=product_gradient,
     reference=_reference.convolution_backward_weight,
-    rewrites=[WIDEN_BY_BATCH, *_PAD, WEIGHT_BY_FORWARD, *_REARRANGE],
+    rewrites=[WIDEN, *_PAD, *WEIGHT_FORWARD_FORMS, *_REARRANGE],
 )
 
 ADDER = _declare(

@@ -1,38 +1,41 @@
-"""The Op that most rewrites share: convert each input, run the inner Op, convert its result."""
+"""The base of every rewrite's Op: convert each input, run the inner Op, convert its result.
 
-import math
-from collections.abc import Hashable
-from typing import Any
+The outer problem is the one that was asked for. The inner one is the simpler problem that the
+rewrite made of it.
+"""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
-from opreg import Op, Problem
+from opreg import Op, Problem, _registry
 from opreg._problem import Array
 from opreg._util.arrays import conform
-
-_CEILINGS = {"relu": None, "relu6": 6}
-
-
-def bytes_per_call(problem: Problem) -> int:
-    """Return the size of the output and of the inputs that are not constant."""
-    fresh = [spec for name, spec in problem.inputs.items() if name not in problem.constants]
-    return sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in (*fresh, problem.output))
+from opreg.activation import activate
 
 
-def activated(values: Any, activation: str | None) -> Any:
-    """Apply a fused activation, for the values that a rewrite works out itself."""
-    return values if activation is None else np.clip(values, 0, _CEILINGS[activation])
+def _argument_names(problem: Problem) -> tuple[str, ...]:
+    """Name the inputs of `compute`. An absent one keeps its place if a later one is present."""
+    return _registry.current().operator(problem.operator)._argument_names(problem.inputs)
 
 
 class Adapter(Op):
-    """Runs `outer` on an Op for `inner`, whose inputs are the same in number.
+    """Runs `outer` on an Op for `inner`. Inputs are paired by name.
 
-    They are paired in order, unless a subclass sets `inner_name` otherwise.
+    Attributes:
+        renamed: The inner name of each input whose name differs in the outer problem.
+        prefills: Whether `out` first gets the activated bias, which is the value of every output
+            that no window covers. `run` then need not write those outputs.
     """
+
+    renamed: ClassVar[Mapping[str, str]] = {}
+    prefills = False
 
     def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
         self.outer, self.inner, self.op = outer, inner, op
-        self.inner_name = dict(zip(outer.inputs, inner.inputs, strict=True))
+        self._outer_names, self._inner_names = map(_argument_names, (outer, inner))
+        self._inner_name = {name: self.renamed.get(name, name) for name in outer.inputs}
         self.workspace, self.nbytes = op.workspace, op.nbytes
         self.packing: Hashable = op.packing
 
@@ -45,42 +48,53 @@ class Adapter(Op):
         out[...] = result
 
     def inner_view(self, out: Array) -> Array | None:
-        """Return `out` as the inner result, if the two are the same memory."""
-        return out if self.inner.output == self.outer.output else None
+        """Return `out` if the inner Op can write straight to it, and otherwise None."""
+        return None
 
     def channels_first(self, array: Array) -> Array:
         """View an image or a result of either layout as channels-first."""
         return np.moveaxis(array, -1, 1) if self.outer.params.layout == "channels_last" else array
 
-    def _converted(self, name: str, array: Array) -> Array:
-        return conform(self.convert(name, array), self.inner.output.dtype)
+    def converted(self, name: str, array: Array) -> Array:
+        """Return `convert`'s array as an Op expects it: C-contiguous, in the inner dtype."""
+        return conform(self.convert(name, array), self.inner.inputs[self._inner_name[name]].dtype)
 
     def pack(self, name: str, array: Array) -> Any:
-        return self.op.pack(self.inner_name[name], self._converted(name, array))
+        packed = self.op.pack(self._inner_name[name], self.converted(name, array))
+        return (packed, array) if self.prefills and name == "bias" else packed
 
     def compute(self, out: Array, *inputs: Any) -> None:
-        converted = {
-            self.inner_name[name]: (
-                value if name in self.outer.constants else self._converted(name, value)
-            )
-            for name, value in zip(self.outer.inputs, inputs, strict=True)
+        by_name = dict(zip(self._outer_names, inputs, strict=True))
+        given = {name: by_name[name] for name in self._inner_name}
+        if self.prefills:
+            bias = given.get("bias", 0)
+            if "bias" in self.outer.constants:
+                given["bias"], bias = bias
+            self._prefill(out, bias)
+        self.run(out, given)
+
+    def run(self, out: Array, given: dict[str, Any]) -> None:
+        """Fill `out` from the outer problem's inputs, of which the constants are packed."""
+        constants = self.outer.constants
+        ready = {
+            name: value if name in constants else self.converted(name, value)
+            for name, value in given.items()
         }
-        view = self.inner_view(out)
-        result = (
-            np.empty(self.inner.output.shape, self.inner.output.dtype) if view is None else view
-        )
-        self.op.compute(result, *map(converted.get, self.inner.inputs))
-        if view is None:
-            with np.errstate(all="ignore"):
-                self.finish(result, out)
+        if (view := self.inner_view(out)) is not None:
+            self.run_inner(view, ready)
+            return
+        result = np.empty(self.inner.output.shape, self.inner.output.dtype)
+        self.run_inner(result, ready)
+        with np.errstate(all="ignore"):
+            self.finish(result, out)
 
+    def run_inner(self, result: Array, ready: Mapping[str, Any]) -> None:
+        """Call the inner Op on inputs that are converted or packed, under their outer names."""
+        by_inner_name = {self._inner_name[name]: value for name, value in ready.items()}
+        self.op.compute(result, *map(by_inner_name.get, self._inner_names))
 
-class Copying(Adapter):
-    """An adapter that rearranges the inputs and the result, even where their shapes stay."""
-
-    def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
-        super().__init__(outer, inner, op)
-        self.workspace += bytes_per_call(inner)
-
-    def inner_view(self, out: Array) -> None:
-        return None
+    def _prefill(self, out: Array, bias: Array | int) -> None:
+        values = np.array(bias, self.inner.output.dtype, ndmin=1)
+        with np.errstate(all="ignore"):
+            activate(values, self.outer.params)
+        np.moveaxis(self.channels_first(out), 1, -1)[...] = values

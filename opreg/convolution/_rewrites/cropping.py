@@ -1,15 +1,14 @@
 """Crops or extends a Deconvolution's output after a kernel that takes neither `pad` nor `adj`."""
 
-from typing import Any
-
-import numpy as np
+import math
 
 import opreg
 from opreg import Problem, Rewrite
 from opreg._problem import Array
 from opreg.convolution._geometry import Geometry
-from opreg.convolution._rewrites.adapter import Copying, activated
-from opreg.convolution._rewrites.padded_copy import fill_padded, is_mostly_unread
+from opreg.convolution._rewrites.adapter import Adapter
+from opreg.convolution._rewrites.padded_copy import fill_padded, is_mostly_unread, padded_size
+from opreg.convolution._rewrites.pieces import in_pieces_or_whole
 
 
 def _restate(problem: Problem) -> Problem | None:
@@ -18,22 +17,13 @@ def _restate(problem: Problem) -> Problem | None:
     return opreg.restate(problem, params={"pad": 0, "adj": 0})
 
 
-class _Cropped(Copying):
-    """Keeps the plain bias beside the packed one, since it fills what no window reaches."""
+def _copied(problem: Problem, geometry: Geometry) -> int:
+    """Count the output before it is cropped."""
+    return geometry.batch * geometry.groups * geometry.channels * math.prod(padded_size(geometry))
 
-    def pack(self, name: str, array: Array) -> Any:
-        packed = super().pack(name, array)
-        return (packed, array) if name == "bias" else packed
 
-    def compute(self, out: Array, *inputs: Any) -> None:
-        data, weight, *bias = inputs
-        fill = bias[0] if bias else 0
-        if "bias" in self.outer.constants:
-            bias[0], fill = bias[0]
-        np.moveaxis(self.channels_first(out), 1, -1)[...] = activated(
-            fill, self.outer.params.activation
-        )
-        super().compute(out, data, weight, *bias)
+class _Cropped(Adapter):
+    prefills = True
 
     def finish(self, result: Array, out: Array) -> None:
         geometry, whole = Geometry.of(self.outer), self.channels_first(result)
@@ -42,4 +32,4 @@ class _Cropped(Copying):
         fill_padded(whole, self.channels_first(out), cropped, "zeros")
 
 
-CROP_EXPLICITLY = Rewrite("crop explicitly", _restate, _Cropped)
+CROPS = in_pieces_or_whole(Rewrite("crop explicitly", _restate, _Cropped), _copied)

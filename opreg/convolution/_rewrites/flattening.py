@@ -9,8 +9,11 @@ from opreg.convolution._rewrites.adapter import Adapter
 
 
 class _FlatWeight(Adapter):
-    def _converted(self, name: str, array: Array) -> Array:
-        # The inputs conform already, and so does a reshaped view.
+    def inner_view(self, out: Array) -> Array:
+        return out
+
+    def converted(self, name: str, array: Array) -> Array:
+        # The inputs are contiguous and of the right dtype already, and so is a reshaped view.
         return array.reshape(self.inner.inputs[name].shape) if name == "weight" else array
 
 

@@ -1,6 +1,7 @@
-"""The adjoint of padding and data dilation: each element gets back what its copies received.
+"""Carries the gradient of a padded image back to the image: the adjoint of `padded_copy`.
 
-Only slices are added, so a NaN on a hole or on zero padding reaches nothing.
+Replicating turns [a, b] into [a, a, b, b], so the gradient [p, q, r, s] folds to [p + q, r + s].
+Only slices are added, so a NaN on zero padding or on a hole of `data_dilate` is dropped.
 """
 
 import itertools
@@ -20,7 +21,7 @@ def _gather_edges(line: Array, start: int, length: int) -> tuple[Array, int]:
 
 
 def _gather_periods(line: Array, period: int) -> Array:
-    """Add every later period to the first, by halves, since a pad may dwarf the image."""
+    """Add every later period to the first, by halves, as a pad may have very many."""
     while len(line) > period:
         kept = -(-len(line) // (2 * period)) * period
         line[: len(line) - kept] += line[kept:]
@@ -46,7 +47,10 @@ def _slices(runs: list[tuple[range, int]], step: int, count: int) -> Iterator[tu
 def _fold_axis(
     line: Array, size: int, step: int, before: int, mode: str
 ) -> tuple[Array, list[tuple[slice, slice]]]:
-    """Shorten axis 0 in place, until the image lies on it a few times at most, and say where."""
+    """Sum the far padding of axis 0 in place, so that only a few copies of the image are left.
+
+    Return the shorter array, and pairs of slices: of the image, and of a copy of that slice.
+    """
     length, start, elements = dilated(size, step), -before, range(size)
     if mode == "zeros":
         runs = [(elements, -start)]
@@ -64,7 +68,7 @@ def _fold_axis(
 
 
 def fold(padded: Array, image: Array, geometry: Geometry, mode: str) -> None:
-    """Fill `image` from `padded`, which is spoilt. Both are viewed channels-first."""
+    """Fill `image` from `padded`, which is overwritten. Both are viewed channels-first."""
     pairs_by_axis = []
     for axis, size, step, (before, _) in zip(
         itertools.count(2), geometry.image, geometry.data_dilate, geometry.pad

@@ -1,10 +1,13 @@
 """States Deconvolution and the data's gradient as a forward convolution.
 
-The input is spread out by the stride and padded, and the weight is flipped, with the channels and
-the filters of each group exchanged. The weight gains no taps, so a NaN reaches no further.
+The input is dilated by the stride and padded: at stride 2, [a, b] becomes [a, 0, b], where the 0
+is called a hole. The weight is flipped, and the channels and the filters of each group change
+places. The weight gains no taps, so a NaN spoils no more outputs than it should.
 """
 
-from typing import Any
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,9 +16,13 @@ from opreg import Op, Problem, Rewrite, TensorSpec
 from opreg._problem import Array
 from opreg._spatial.axes import dilated
 from opreg._spatial.shapes import Parts
+from opreg.activation import activate
 from opreg.convolution._geometry import Geometry
-from opreg.convolution._rewrites.adapter import Adapter, activated
+from opreg.convolution._rewrites.adapter import Adapter
 from opreg.convolution._rewrites.padded_copy import fill_padded
+from opreg.convolution._rewrites.pieces import in_pieces_or_whole
+
+FORWARD_NAME = "state as a forward convolution"
 
 
 def _restate(problem: Problem) -> Problem | None:
@@ -29,10 +36,10 @@ def _restate(problem: Problem) -> Problem | None:
         pad.append(
             (before, length - before - dilated(geometry.result[axis], geometry.stride[axis]))
         )
-    names = dict(zip(problem.inputs, ("data", "weight", "bias"), strict=False))
-    inputs = {names[name]: spec for name, spec in problem.inputs.items()}
+    renamed = _FlippedWeight.renamed
+    inputs = {renamed.get(name, name): spec for name, spec in problem.inputs.items()}
     weight = Parts(geometry.groups * geometry.channels, geometry.filters, geometry.kernel)
-    inputs["weight"] = TensorSpec(weight.shape(problem.params.layout), problem.output.dtype)
+    inputs["weight"] = TensorSpec(weight.shape(problem.params.layout), inputs["weight"].dtype)
     return opreg.restate(
         problem,
         operator="Convolution",
@@ -43,15 +50,33 @@ def _restate(problem: Problem) -> Problem | None:
             "data_dilate": geometry.stride,
             "pad": tuple(pad),
         },
-        constants=[names[name] for name in problem.constants],
+        constants=[renamed.get(name, name) for name in problem.constants],
     )
 
 
+def _copied(problem: Problem, geometry: Geometry) -> int:
+    """Count the padded input that the kernel may need, or what `_Strided` holds if that is more."""
+    lengths = list(map(dilated, geometry.image, geometry.data_dilate))
+    padded = math.prod(
+        length + span - 1 for length, span in zip(lengths, geometry.span, strict=True)
+    )
+    added = (
+        0 if set(geometry.stride) == {1} else 3 * math.prod(lengths) + math.prod(geometry.result)
+    )
+    per_group = max(geometry.filters * padded, geometry.channels * added)
+    return geometry.batch * geometry.groups * per_group
+
+
 class _FlippedWeight(Adapter):
+    renamed: ClassVar[Mapping[str, str]] = {"grad": "data"}
+
     def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
         super().__init__(outer, inner, op)
         self._geometry = Geometry.of(outer)
         self.packing = (op.packing, self._geometry.groups)
+
+    def inner_view(self, out: Array) -> Array:
+        return out
 
     def convert(self, name: str, array: Array) -> Array:
         if name != "weight":
@@ -64,9 +89,9 @@ class _FlippedWeight(Adapter):
 
 
 class _Strided(_FlippedWeight):
-    """Keeps non-finite weights from the kernel, which would multiply them by the stride's holes.
+    """Takes any NaN or Inf out of the weight, and adds its products after the kernel has run.
 
-    Their products are added here. So each constant is packed together with what that takes.
+    The kernel would multiply it by the holes too, which turns outputs to NaN that it never meets.
     """
 
     def pack(self, name: str, array: Array) -> tuple[Any, Array | None]:
@@ -74,7 +99,7 @@ class _Strided(_FlippedWeight):
         return super().pack(name, array), kept
 
     def _parted(self, name: str, array: Array) -> tuple[Array, Array | None]:
-        """Return what the kernel is given, and what is kept: of a weight, its non-finite part."""
+        """Return an input for the kernel, and for `_products`: of a weight, its non-finite part."""
         if name != "weight":
             return array, array
         is_finite = np.isfinite(array)
@@ -82,20 +107,26 @@ class _Strided(_FlippedWeight):
             return array, None
         return np.where(is_finite, array, 0), np.where(is_finite, 0, array)
 
-    def compute(self, out: Array, *inputs: Any) -> None:
-        pairs = [
-            value if name in self.outer.constants else self._parted(name, value)
-            for name, value in zip(self.outer.inputs, inputs, strict=True)
-        ]
-        given, (source, non_finite, *_) = zip(*pairs, strict=True)
-        super().compute(out, *given)
-        if non_finite is not None:
-            with np.errstate(all="ignore"):
-                self._add_products(*map(self.channels_first, (out, source, non_finite)))
-                out[...] = activated(out, self.outer.params.get("activation"))
+    def run(self, out: Array, given: dict[str, Any]) -> None:
+        for_kernel, kept = {}, {}
+        for name, value in given.items():
+            pair = value if name in self.outer.constants else self._parted(name, value)
+            for_kernel[name], kept[self.renamed.get(name, name)] = pair
+        super().run(out, for_kernel)
+        if kept["weight"] is None:
+            return
+        out, source, weight = map(self.channels_first, (out, kept["data"], kept["weight"]))
+        with np.errstate(all="ignore"):
+            sums = self._products(out, source, weight)
+            # All other outputs are finished, and must not be activated twice.
+            is_spoilt = ~np.isfinite(sums)
+            sums += out
+            activate(sums, self.outer.params)
+            np.copyto(out, sums, where=is_spoilt)
 
-    def _add_products(self, out: Array, source: Array, weight: Array) -> None:
-        geometry = self._geometry
+    def _products(self, out: Array, source: Array, weight: Array) -> Array:
+        """Return the transposed convolution, in the shape of `out`, one nonzero tap at a time."""
+        geometry, sums = self._geometry, np.zeros_like(out)
         groups = (geometry.groups, geometry.filters)
         source = source.reshape(geometry.batch, *groups, *geometry.result)
         lengths = tuple(map(dilated, geometry.image, geometry.data_dilate))
@@ -108,16 +139,22 @@ class _Strided(_FlippedWeight):
             for axis, index in enumerate(tap):
                 start = index * geometry.dilate[axis] - geometry.pad[axis][0]
                 pad.append((start, lengths[axis] - spans[axis] - start))
-            spread = geometry._replace(
+            placement = geometry._replace(
                 image=geometry.result, data_dilate=geometry.stride, pad=tuple(pad)
             )
             placed = np.zeros((*out.shape[:2], *lengths), out.dtype)
-            fill_padded(products.reshape(*out.shape[:2], *geometry.result), placed, spread, "zeros")
-            out += placed[tuple(elements)]
+            fill_padded(
+                products.reshape(*out.shape[:2], *geometry.result), placed, placement, "zeros"
+            )
+            sums += placed[tuple(elements)]
+            del placed, products  # or they would still be held while the next are made
+        return sums
 
 
 def _wrap(outer: Problem, inner: Problem, op: Op) -> Op:
     return (_FlippedWeight if set(outer.params.stride) == {1} else _Strided)(outer, inner, op)
 
 
-IMAGE_BY_FORWARD = Rewrite("state as a forward convolution", _restate, _wrap, target="Convolution")
+IMAGE_FORWARD_FORMS = in_pieces_or_whole(
+    Rewrite(FORWARD_NAME, _restate, _wrap, target="Convolution"), _copied
+)

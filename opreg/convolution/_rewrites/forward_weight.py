@@ -1,15 +1,16 @@
 """States the weight's gradient as a forward convolution of the data with the gradient.
 
-The batch and the channels change places. The stride would become a dilation, which many kernels
-lack, so the data is dealt into phases: the taps that read the same elements, a whole number of
-strides apart, make one phase. Each phase is another image of the forward batch. Where the phases
-are of unequal length the surplus outputs are dropped, so a NaN reaches only the taps that read it.
+The batch and the channels change places, and the gradient acts as the weight. A stride would
+become a dilation, which many kernels lack, so the data is split into phases. At stride 2, taps 0,
+2 and 4 read only even elements and taps 1 and 3 only odd ones, which makes two phases. Each phase
+is another image of the forward batch. Where a phase has fewer taps than the first, its surplus
+outputs are dropped, so a NaN reaches only the taps that read it.
 """
 
 import itertools
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -17,9 +18,10 @@ import opreg
 from opreg import Op, Problem, Rewrite, TensorSpec
 from opreg._problem import Array
 from opreg.convolution._geometry import Geometry
-from opreg.convolution._rewrites.adapter import Copying
-from opreg.convolution._rewrites.forward_image import IMAGE_BY_FORWARD
+from opreg.convolution._rewrites.adapter import Adapter
+from opreg.convolution._rewrites.forward_image import FORWARD_NAME
 from opreg.convolution._rewrites.padded_copy import is_mostly_unread
+from opreg.convolution._rewrites.pieces import in_pieces_or_whole
 
 
 class _Phases(NamedTuple):
@@ -44,7 +46,7 @@ class _Phases(NamedTuple):
 
 
 def _restate(problem: Problem) -> Problem | None:
-    geometry, dtype = Geometry.of(problem), problem.output.dtype
+    geometry, inputs = Geometry.of(problem), problem.inputs
     if problem.params.pad_mode != "zeros" or set(geometry.data_dilate) != {1}:
         return None  # padding explicitly comes first
     if is_mostly_unread(geometry):
@@ -56,16 +58,31 @@ def _restate(problem: Problem) -> Problem | None:
     return opreg.restate(
         problem,
         operator="Convolution",
-        inputs={"data": TensorSpec(data, dtype), "weight": TensorSpec(weight, dtype)},
+        inputs={
+            "data": TensorSpec(data, inputs["data"].dtype),
+            "weight": TensorSpec(weight, inputs["grad"].dtype),
+        },
         params={"kernel": None, "stride": steps, "dilate": 1, "pad": 0, "layout": "channels_first"},
-        constants=["weight" if name == "grad" else name for name in problem.constants],
+        constants=[_ByPhase.renamed.get(name, name) for name in problem.constants],
     )
 
 
-class _ByPhase(Copying):
+def _copied(problem: Problem, geometry: Geometry) -> int:
+    """Count the phases and the gradient, and two more copies of them by rewrites or the kernel.
+
+    Those cannot work in pieces, since the forward problem's weight is as large as its image.
+    """
+    axes = (_Phases.of(geometry, axis) for axis in range(geometry.rank))
+    data = geometry.channels * math.prod(axis.number * axis.length for axis in axes)
+    grad = geometry.filters * math.prod(geometry.result)
+    return 3 * geometry.batch * geometry.groups * (data + grad)
+
+
+class _ByPhase(Adapter):
+    renamed: ClassVar[Mapping[str, str]] = {"grad": "weight"}
+
     def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
         super().__init__(outer, inner, op)
-        self.inner_name = {"grad": "weight", "data": "data"}
         self._geometry = geometry = Geometry.of(outer)
         self._axes = [_Phases.of(geometry, axis) for axis in range(geometry.rank)]
         self._numbers = tuple(axis.number for axis in self._axes)
@@ -92,11 +109,11 @@ class _ByPhase(Copying):
         groups = (geometry.groups, geometry.channels)
         source = images.reshape(geometry.batch, *groups, *geometry.image).swapaxes(0, 2)
         shape = self.inner.inputs["data"].shape
-        dealt = np.zeros((*self._numbers, *source.shape[:3], *shape[2:]), array.dtype)
+        phases = np.zeros((*self._numbers, *source.shape[:3], *shape[2:]), array.dtype)
         for phase in self._phases():
             taken, placed = zip(*itertools.starmap(self._overlap, enumerate(phase)), strict=True)
-            dealt[phase][..., *placed] = source[..., *taken]
-        return dealt.reshape(shape)
+            phases[phase][..., *placed] = source[..., *taken]
+        return phases.reshape(shape)
 
     def finish(self, result: Array, out: Array) -> None:
         by_phase = result.reshape(*self._numbers, self._geometry.channels, *result.shape[1:])
@@ -108,4 +125,6 @@ class _ByPhase(Copying):
             taps[...] = by_phase[phase][tuple(map(slice, taps.shape))]
 
 
-WEIGHT_BY_FORWARD = Rewrite(IMAGE_BY_FORWARD.name, _restate, _ByPhase, target="Convolution")
+WEIGHT_FORWARD_FORMS = in_pieces_or_whole(
+    Rewrite(FORWARD_NAME, _restate, _ByPhase, target="Convolution"), _copied
+)

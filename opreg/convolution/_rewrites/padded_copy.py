@@ -90,6 +90,6 @@ def fill_padded(image: Array, padded: Array, geometry: Geometry, mode: str) -> N
 
 
 def is_mostly_unread(geometry: Geometry) -> bool:
-    """Spot a huge stride or dilation over a huge pad, where no memory could hold the copy."""
+    """Say whether the padded copy would be huge and hardly read, as with a huge stride."""
     read = math.prod(geometry.result) * math.prod(geometry.kernel) + math.prod(geometry.image)
     return math.prod(padded_size(geometry)) > max(64 * read, 2**22)

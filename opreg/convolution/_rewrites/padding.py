@@ -1,7 +1,10 @@
 """Dilates and pads the image ahead of a kernel that does neither, or pads with zeros alone.
 
-Where the image is the output, the kernel computes the padded one, which is then folded back.
+Where the image is the output, as in the data's gradient, the kernel computes the padded image, and
+`folding` adds its borders back. This is the one padded copy that `workspace` does not count.
 """
+
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +21,8 @@ from opreg.convolution._roles import ROLES
 
 
 def _image_inputs(problem: Problem) -> list[str]:
-    return [name for name, role in ROLES[problem.operator].inputs.items() if role == "image"]
+    roles = ROLES[problem.operator].inputs
+    return [name for name in problem.inputs if roles.get(name) == "image"]
 
 
 class _PaddedImage(Adapter):
@@ -59,13 +63,15 @@ def _restate(problem: Problem) -> Problem | None:
         return None
     is_folded = params.pad_mode != "zeros" and ROLES[problem.operator].output == "image"
     if is_folded and is_narrow(problem):
-        return None  # folding sums, so widening comes first
+        return None  # folding adds, which must be done in float32, so widening comes first
     padded = Parts(geometry.batch, geometry.groups * geometry.channels, padded_size(geometry))
-    spec = TensorSpec(padded.shape(params.layout), problem.output.dtype)
-    changes = {"pad": 0, "pad_mode": "zeros", "data_dilate": 1}
+    shape = padded.shape(params.layout)
+    changes: dict[str, Any] = {"pad": 0, "pad_mode": "zeros", "data_dilate": 1}
     if "data_shape" in params:
-        changes["data_shape"] = spec.shape
-    inputs = {**problem.inputs, **dict.fromkeys(_image_inputs(problem), spec)}
+        changes["data_shape"] = shape
+    inputs = dict(problem.inputs)
+    for name in _image_inputs(problem):
+        inputs[name] = TensorSpec(shape, inputs[name].dtype)
     return opreg.restate(problem, inputs=inputs, params=changes)
 
 

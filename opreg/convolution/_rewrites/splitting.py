@@ -8,12 +8,15 @@ import opreg
 from opreg import Op, Problem, Rewrite, TensorSpec
 from opreg._problem import Array
 from opreg._util.arrays import conform
-from opreg.convolution._rewrites.adapter import bytes_per_call
+from opreg.convolution._geometry import Geometry
+from opreg.convolution._rewrites.adapter import Adapter
+from opreg.convolution._rewrites.piece_size import batched_elements
+from opreg.convolution._rewrites.pieces import in_pieces_or_whole
 from opreg.convolution._roles import ROLES, Role
 
 
 def _group_axis(problem: Problem, role: Role | None) -> int:
-    """Return the axis along which the groups lie. The bias has no role."""
+    """Return the axis along which the groups lie. The role None is the bias's."""
     if role in ("weight", None):
         return 0
     return -1 if problem.params.layout == "channels_last" else 1
@@ -39,40 +42,44 @@ def _restate(problem: Problem) -> Problem | None:
     return opreg.restate(problem, inputs=inputs, params=params)
 
 
-class _ByGroup(Op):
+def _copied(problem: Problem, geometry: Geometry) -> int:
+    return batched_elements(problem, geometry._replace(groups=1))
+
+
+class _ByGroup(Adapter):
     """One inner Op serves all groups. A constant is packed into a list with an item for each."""
 
     def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
-        self._outer, self._op = outer, op
+        super().__init__(outer, inner, op)
         self._roles, self._groups = ROLES[outer.operator], outer.params.num_group
-        self.workspace, self.nbytes = op.workspace + bytes_per_call(inner), op.nbytes
-        self.packing = (op.packing, self._groups)  # num_group 0 follows the data
+        self.packing = (op.packing, self._groups)  # with num_group 0, it varies with the data
 
-    def _split(self, array: Array, role: Role | None) -> list[Array]:
-        return np.split(array, self._groups, _group_axis(self._outer, role))
+    def _part(self, array: Array, role: Role | None, group: int) -> Array:
+        axis = _group_axis(self.outer, role) % array.ndim
+        size = array.shape[axis] // self._groups
+        return array[(slice(None),) * axis + (slice(group * size, (group + 1) * size),)]
+
+    def _input(self, name: str, array: Array, group: int) -> Array:
+        return self.converted(name, self._part(array, self._roles.inputs.get(name), group))
 
     def pack(self, name: str, array: Array) -> list[Any]:
-        parts = self._split(array, self._roles.inputs.get(name))
-        return [self._op.pack(name, conform(part, array.dtype)) for part in parts]
+        return [self.op.pack(name, self._input(name, array, g)) for g in range(self._groups)]
 
-    def compute(self, out: Array, *inputs: Any) -> None:
-        constants = self._outer.constants
-        by_name = {
-            name: value if name in constants else self._split(value, self._roles.inputs.get(name))
-            for name, value in zip(self._outer.inputs, inputs, strict=True)
-        }
-        targets = self._split(out, self._roles.output)
-        buffer = None if targets[0].flags.c_contiguous else np.empty(targets[0].shape, out.dtype)
-        for group, target in enumerate(targets):
-            arguments = [
-                parts[group] if name in constants else conform(parts[group], out.dtype)
-                for name, parts in by_name.items()
-            ]
-            if buffer is None:
-                self._op.compute(conform(target, out.dtype), *arguments)
-            else:
-                self._op.compute(buffer, *arguments)
+    def run(self, out: Array, given: dict[str, Any]) -> None:
+        constants, role = self.outer.constants, self._roles.output
+        first = self._part(out, role, 0)
+        buffer = None if first.flags.c_contiguous else np.empty(first.shape, out.dtype)
+        for group in range(self._groups):
+            target = self._part(out, role, group)
+            self.run_inner(
+                conform(target, out.dtype) if buffer is None else buffer,
+                {
+                    name: value[group] if name in constants else self._input(name, value, group)
+                    for name, value in given.items()
+                },
+            )
+            if buffer is not None:
                 target[...] = buffer
 
 
-SPLIT_GROUPS = Rewrite("split the groups", _restate, _ByGroup)
+GROUP_SPLITS = in_pieces_or_whole(Rewrite("split the groups", _restate, _ByGroup), _copied)

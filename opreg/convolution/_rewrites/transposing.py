@@ -8,7 +8,10 @@ import opreg
 from opreg import Problem, Rewrite, TensorSpec
 from opreg._problem import Array
 from opreg._spatial.shapes import Parts
-from opreg.convolution._rewrites.adapter import Copying
+from opreg.convolution._rewrites.adapter import Adapter
+from opreg.convolution._rewrites.piece_size import batched_elements
+from opreg.convolution._rewrites.pieces import in_pieces_or_whole
+from opreg.convolution._roles import ROLES
 
 
 def _restate(problem: Problem) -> Problem:
@@ -18,23 +21,26 @@ def _restate(problem: Problem) -> Problem:
     def moved(spec: TensorSpec) -> TensorSpec:
         return TensorSpec(Parts.of(spec.shape, layout, None).shape(other), spec.dtype)
 
-    inputs = {n: spec if n == "bias" else moved(spec) for n, spec in problem.inputs.items()}
+    roles = ROLES[problem.operator].inputs
+    inputs = {name: moved(spec) if name in roles else spec for name, spec in problem.inputs.items()}
     params: dict[str, Any] = {"layout": other}
     if "data_shape" in problem.params:
         params["data_shape"] = moved(problem.output).shape
     return opreg.restate(problem, inputs=inputs, params=params)
 
 
-class _Transposed(Copying):
+class _Transposed(Adapter):
     def _in_inner_layout(self, array: Array) -> Array:
         is_last = self.outer.params.layout == "channels_last"
         return np.moveaxis(array, -1, 1) if is_last else np.moveaxis(array, 1, -1)
 
     def convert(self, name: str, array: Array) -> Array:
-        return array if name == "bias" else self._in_inner_layout(array)
+        return self._in_inner_layout(array) if name in ROLES[self.outer.operator].inputs else array
 
     def finish(self, result: Array, out: Array) -> None:
         self._in_inner_layout(out)[...] = result
 
 
-TRANSPOSE_LAYOUT = Rewrite("transpose the layout", _restate, _Transposed)
+LAYOUT_TRANSPOSES = in_pieces_or_whole(
+    Rewrite("transpose the layout", _restate, _Transposed), batched_elements
+)
