@@ -93,9 +93,10 @@ def Convolution(
     no_bias : bool, optional
         Follows from whether a bias is passed. A contradiction is an error.
     workspace : float, default 64
-        A cap in MB on temporary memory beyond the output, the packed weights and one padded
-        copy of the input. A kernel tiles its work to fit, down to its smallest tile. At
-        least 0. At most 1000000000.
+        A cap in MB on a call's temporary memory, beyond the output, copies of the weight or
+        of its gradient, and one padded copy of the data. Kernels and rewrites split their
+        work to fit, down to their smallest piece. An input that must be cast or made
+        contiguous is copied first. At least 0. At most 1000000000.
     out : ndarray, optional
         Where to put the result. It may be strided or overlap an input.
     accumulate : bool, default False
@@ -190,9 +191,10 @@ def GroupConvolution(
     no_bias : bool, optional
         Follows from whether a bias is passed. A contradiction is an error.
     workspace : float, default 64
-        A cap in MB on temporary memory beyond the output, the packed weights and one padded
-        copy of the input. A kernel tiles its work to fit, down to its smallest tile. At
-        least 0. At most 1000000000.
+        A cap in MB on a call's temporary memory, beyond the output, copies of the weight or
+        of its gradient, and one padded copy of the data. Kernels and rewrites split their
+        work to fit, down to their smallest piece. An input that must be cast or made
+        contiguous is copied first. At least 0. At most 1000000000.
     out : ndarray, optional
         Where to put the result. It may be strided or overlap an input.
     accumulate : bool, default False
@@ -296,9 +298,10 @@ def Deconvolution(
     no_bias : bool, optional
         Follows from whether a bias is passed. A contradiction is an error.
     workspace : float, default 64
-        A cap in MB on temporary memory beyond the output, the packed weights and one padded
-        copy of the input. A kernel tiles its work to fit, down to its smallest tile. At
-        least 0. At most 1000000000.
+        A cap in MB on a call's temporary memory, beyond the output, copies of the weight or
+        of its gradient, and one padded copy of the data. Kernels and rewrites split their
+        work to fit, down to their smallest piece. An input that must be cast or made
+        contiguous is copied first. At least 0. At most 1000000000.
     out : ndarray, optional
         Where to put the result. It may be strided or overlap an input.
     accumulate : bool, default False
@@ -389,9 +392,10 @@ def ConvolutionBackwardData(
         Channels-last moves the channel axis of the data, the weight and the output to the
         end.
     workspace : float, default 64
-        A cap in MB on temporary memory beyond the output, the packed weights and one padded
-        copy of the input. A kernel tiles its work to fit, down to its smallest tile. At
-        least 0. At most 1000000000.
+        A cap in MB on a call's temporary memory, beyond the output, copies of the weight or
+        of its gradient, and one padded copy of the data. Kernels and rewrites split their
+        work to fit, down to their smallest piece. An input that must be cast or made
+        contiguous is copied first. At least 0. At most 1000000000.
     out : ndarray, optional
         Where to put the result. It may be strided or overlap an input.
     accumulate : bool, default False
@@ -479,9 +483,10 @@ def ConvolutionBackwardWeight(
         Channels-last moves the channel axis of the data, the weight and the output to the
         end.
     workspace : float, default 64
-        A cap in MB on temporary memory beyond the output, the packed weights and one padded
-        copy of the input. A kernel tiles its work to fit, down to its smallest tile. At
-        least 0. At most 1000000000.
+        A cap in MB on a call's temporary memory, beyond the output, copies of the weight or
+        of its gradient, and one padded copy of the data. Kernels and rewrites split their
+        work to fit, down to their smallest piece. An input that must be cast or made
+        contiguous is copied first. At least 0. At most 1000000000.
     out : ndarray, optional
         Where to put the result. It may be strided or overlap an input.
     accumulate : bool, default False
@@ -582,9 +587,10 @@ def Adder(
     no_bias : bool, optional
         Follows from whether a bias is passed. A contradiction is an error.
     workspace : float, default 64
-        A cap in MB on temporary memory beyond the output, the packed weights and one padded
-        copy of the input. A kernel tiles its work to fit, down to its smallest tile. At
-        least 0. At most 1000000000.
+        A cap in MB on a call's temporary memory, beyond the output, copies of the weight or
+        of its gradient, and one padded copy of the data. Kernels and rewrites split their
+        work to fit, down to their smallest piece. An input that must be cast or made
+        contiguous is copied first. At least 0. At most 1000000000.
     out : ndarray, optional
         Where to put the result. It may be strided or overlap an input.
     accumulate : bool, default False

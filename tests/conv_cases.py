@@ -18,6 +18,7 @@ DTYPES = (*FLOATS, "float16", "bfloat16", "complex64", "complex128", "int64", "u
 PAD_MODES = ("zeros", "reflect", "replicate", "circular")
 
 BACKWARD_DATA, BACKWARD_WEIGHT = "ConvolutionBackwardData", "ConvolutionBackwardWeight"
+GRADIENTS = (BACKWARD_DATA, BACKWARD_WEIGHT)
 REFERENCES = {
     "Convolution": reference.convolution,
     "GroupConvolution": reference.group_convolution,
@@ -27,7 +28,7 @@ REFERENCES = {
     "Adder": reference.adder,
 }
 
-# These let most kernels run most problems, slowly, so test_narrow_kernels.py tests them apart.
+# These let most kernels run most problems, slowly, so convolution/rewrites tests them apart.
 REARRANGING = {
     "crop explicitly",
     "split the groups",
@@ -89,7 +90,7 @@ def _mostly(usual, *others):
 def _axes(draw, rank, plain, has_fills):
     """Draw the image, the kernel and the parameters of the window, so that the kernel fits.
 
-    The fills are `data_dilate` and `pad_mode`.
+    `has_fills` says whether to draw `data_dilate` and `pad_mode` too.
     """
     word = draw(_mostly(None, "same_upper", "same_lower"))
     has_holes = has_fills and rank <= 3 and draw(_mostly(False, True))
@@ -240,7 +241,9 @@ def assert_close(result, expected, label="", scale=None):
 
 
 def assert_case(case, results):
-    """Compare named results with the reference. An activation does not shrink the error."""
+    """Compare named results with the reference. The tolerance scales with the sums before
+    any activation, since that may shrink the outputs but not their error.
+    """
     expected = linear = case.expected()
     if case.params.get("activation"):
         linear = case._replace(params=without(case.params, "activation")).expected()
@@ -257,6 +260,16 @@ def check_every_kernel(*arrays, operator="Convolution", **params):
 def assert_all_give(expected, *arrays, **params):
     for kernel, result in on_every_kernel(*arrays, **params):
         assert_close(result, np.asarray(expected), kernel)
+
+
+def assert_deconvolves_to(expected, *arrays, **params):
+    assert_all_give(expected, *arrays, operator="Deconvolution", **params)
+
+
+def check_as(operator, *arrays, **params):
+    """Check an operator on the geometry of this Convolution."""
+    case = as_operator(Case(list(arrays), params), operator)
+    assert_case(case, case.results())
 
 
 def held_by(call):

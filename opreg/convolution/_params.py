@@ -78,8 +78,9 @@ NO_BIAS = Param(
 WORKSPACE = Param(
     "workspace",
     float,
-    "A cap in MB on temporary memory beyond the output, the packed weights and one padded copy of "
-    "the input. A kernel tiles its work to fit, down to its smallest tile.",
+    "A cap in MB on a call's temporary memory, beyond the output, copies of the weight or of its "
+    "gradient, and one padded copy of the data. Kernels and rewrites split their work to fit, down "
+    "to their smallest piece. An input that must be cast or made contiguous is copied first.",
     default=64,
     minimum=0,
     maximum=10**9,

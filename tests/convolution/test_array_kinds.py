@@ -2,7 +2,14 @@
 
 import numpy as np
 import pytest
-from conv_cases import Case, assert_case, eligible_kernels, on_every_kernel, random_arrays
+from conv_cases import (
+    Case,
+    assert_case,
+    check_every_kernel,
+    eligible_kernels,
+    on_every_kernel,
+    random_arrays,
+)
 
 import opreg
 
@@ -85,3 +92,17 @@ def test_out_may_be_the_data_and_accumulates_after_the_activation():
             options = {"out": out, "accumulate": accumulate, "backend": kernel}
             opreg.invoke("Convolution", out, w, **options, **case.params)
             assert_case(case, [(kernel, out - x if accumulate else out)])
+
+
+def test_odd_strides_on_unit_axes_are_not_followed():
+    memory, w = random_arrays((200,), (2, 1, 5))
+    x = np.lib.stride_tricks.as_strided(memory[63:], (1, 1, 63), (504, -252, 4))
+    assert x.flags.c_contiguous
+    check_every_kernel(x, w)
+
+
+def test_invoke_reads_weights_that_changed_in_place():
+    x, w = random_arrays((1, 4, 8, 8), (4, 4, 3, 3))
+    check_every_kernel(x, w)
+    w += 1
+    check_every_kernel(x, w)

@@ -5,6 +5,7 @@ is called a hole. The weight is flipped, and the channels and the filters of eac
 places. The weight gains no taps, so a NaN spoils no more outputs than it should.
 """
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -19,10 +20,13 @@ from opreg._spatial.shapes import Parts
 from opreg.activation import activate
 from opreg.convolution._geometry import Geometry
 from opreg.convolution._rewrites.adapter import Adapter
-from opreg.convolution._rewrites.padded_copy import fill_padded
 from opreg.convolution._rewrites.pieces import in_pieces_or_whole
 
 FORWARD_NAME = "state as a forward convolution"
+
+# The products of non-finite weights are added to this many outputs at a time, or to one row.
+_BLOCK_SIZE = 1 << 13
+_PLANES = (slice(None),) * 2
 
 
 def _restate(problem: Problem) -> Problem | None:
@@ -55,16 +59,10 @@ def _restate(problem: Problem) -> Problem | None:
 
 
 def _copied(problem: Problem, geometry: Geometry) -> int:
-    """Count the padded input that the kernel may need, or what `_Strided` holds if that is more."""
-    lengths = list(map(dilated, geometry.image, geometry.data_dilate))
-    padded = math.prod(
-        length + span - 1 for length, span in zip(lengths, geometry.span, strict=True)
-    )
-    added = (
-        0 if set(geometry.stride) == {1} else 3 * math.prod(lengths) + math.prod(geometry.result)
-    )
-    per_group = max(geometry.filters * padded, geometry.channels * added)
-    return geometry.batch * geometry.groups * per_group
+    """Count the dilated and padded input, which a later rewrite or the kernel may make."""
+    axes = zip(geometry.image, geometry.data_dilate, geometry.span, strict=True)
+    padded = math.prod(dilated(size, step) + span - 1 for size, step, span in axes)
+    return geometry.batch * geometry.groups * geometry.filters * padded
 
 
 class _FlippedWeight(Adapter):
@@ -99,7 +97,7 @@ class _Strided(_FlippedWeight):
         return super().pack(name, array), kept
 
     def _parted(self, name: str, array: Array) -> tuple[Array, Array | None]:
-        """Return an input for the kernel, and for `_products`: of a weight, its non-finite part."""
+        """Return an input for the kernel, and for `_add_tap`: of a weight, its non-finite part."""
         if name != "weight":
             return array, array
         is_finite = np.isfinite(array)
@@ -116,39 +114,39 @@ class _Strided(_FlippedWeight):
         if kept["weight"] is None:
             return
         out, source, weight = map(self.channels_first, (out, kept["data"], kept["weight"]))
-        with np.errstate(all="ignore"):
-            sums = self._products(out, source, weight)
-            # All other outputs are finished, and must not be activated twice.
-            is_spoilt = ~np.isfinite(sums)
-            sums += out
-            activate(sums, self.outer.params)
-            np.copyto(out, sums, where=is_spoilt)
+        taps = np.argwhere((weight != 0).any(axis=(0, 1))).tolist()
+        step = max(1, _BLOCK_SIZE // out[0, :, 0].size)
+        for image, row in itertools.product(range(len(out)), range(0, out.shape[2], step)):
+            block = out[image, :, row : row + step]
+            with np.errstate(all="ignore"):
+                sums = np.zeros_like(block)
+                for tap in taps:
+                    self._add_tap(sums, row, source[image], weight[_PLANES + tuple(tap)], tap)
+                # All other outputs are finished, and must not be activated twice.
+                is_spoilt = ~np.isfinite(sums)
+                sums += block
+                activate(sums, self.outer.params)
+            np.copyto(block, sums, where=is_spoilt)
 
-    def _products(self, out: Array, source: Array, weight: Array) -> Array:
-        """Return the transposed convolution, in the shape of `out`, one nonzero tap at a time."""
-        geometry, sums = self._geometry, np.zeros_like(out)
-        groups = (geometry.groups, geometry.filters)
-        source = source.reshape(geometry.batch, *groups, *geometry.result)
-        lengths = tuple(map(dilated, geometry.image, geometry.data_dilate))
-        spans = tuple(map(dilated, geometry.result, geometry.stride))
-        elements = [slice(None)] * 2 + [slice(None, None, step) for step in geometry.data_dilate]
-        for tap in np.argwhere((weight != 0).any(axis=(0, 1))).tolist():
-            matrix = weight[(slice(None),) * 2 + tuple(tap)].reshape(*groups, geometry.channels)
-            products = np.einsum("ngf...,gfc->ngc...", source, matrix)
-            pad = []
-            for axis, index in enumerate(tap):
-                start = index * geometry.dilate[axis] - geometry.pad[axis][0]
-                pad.append((start, lengths[axis] - spans[axis] - start))
-            placement = geometry._replace(
-                image=geometry.result, data_dilate=geometry.stride, pad=tuple(pad)
-            )
-            placed = np.zeros((*out.shape[:2], *lengths), out.dtype)
-            fill_padded(
-                products.reshape(*out.shape[:2], *geometry.result), placed, placement, "zeros"
-            )
-            sums += placed[tuple(elements)]
-            del placed, products  # or they would still be held while the next are made
-        return sums
+    def _add_tap(self, sums: Array, row: int, source: Array, matrix: Array, tap: list[int]) -> None:
+        """Add one tap's products to `sums`, which is one image's output from `row` onwards."""
+        g = self._geometry
+        read, written = [], []
+        for axis, size in enumerate(sums.shape[1:]):
+            elements = np.arange(size) + (0 if axis else row)
+            offset = g.pad[axis][0] - tap[axis] * g.dilate[axis]
+            results, past = np.divmod(elements * g.data_dilate[axis] + offset, g.stride[axis])
+            is_met = (past == 0) & (results >= 0) & (results < g.result[axis])
+            read.append(results[is_met])
+            written.append(np.flatnonzero(is_met))
+        factors = source[_PLANES[:1] + np.ix_(*read)]
+        pixels = factors.shape[1:]
+        products = np.einsum(
+            "gf...,gfc->gc...",
+            factors.reshape(g.groups, g.filters, *pixels),
+            matrix.reshape(g.groups, g.filters, g.channels),
+        )
+        sums[_PLANES[:1] + np.ix_(*written)] += products.reshape(len(sums), *pixels)
 
 
 def _wrap(outer: Problem, inner: Problem, op: Op) -> Op:

@@ -49,7 +49,8 @@ def fits(problem: Problem, nbytes: int) -> bool:
 
 def with_less_workspace(problem: Problem, nbytes: int) -> Problem:
     left = max(0.0, problem.params.workspace - nbytes / _MB)
-    return dataclasses.replace(problem, params=Record({**problem.params, "workspace": left}))
+    params = Record({**problem.params, "workspace": left}, problem.params._unlisted)
+    return dataclasses.replace(problem, params=params)
 
 
 def halo(geometry: Geometry, axis: int) -> int:

@@ -1,9 +1,11 @@
 """Every eligible kernel against the reference, on drawn problems."""
 
 import numpy as np
+import pytest
 from conv_cases import (
     DTYPES,
     Case,
+    assert_all_give,
     assert_case,
     cases,
     check_every_kernel,
@@ -114,3 +116,10 @@ def test_every_spelling_states_the_same_problem(case, data):
     assert opreg.infer("Convolution", *case.arrays, **spelt) == problem
     assert opreg.infer("Convolution", *case.arrays, **problem.params) == problem
     np.testing.assert_array_equal(opreg.nd.Convolution(*case.arrays, **spelt), case.expected())
+
+
+@pytest.mark.parametrize("groups", [2, 0])
+def test_depthwise_takes_many_filters_per_channel(groups):
+    x = np.ones((1, 2, 5, 5)) * [[[1.0]], [[10.0]]]
+    expected = np.ones((1, 32, 3, 3)) * np.repeat([9, 90], 16)[:, None, None]
+    assert_all_give(expected, x, np.ones((32, 1, 3, 3)), num_group=groups)

@@ -1,4 +1,4 @@
-"""Padding and widening serve the transposed operators, the weight's gradient and Adder."""
+"""A kernel that does not pad serves the gradients and Adder, with any pad."""
 
 import numpy as np
 import pytest
@@ -7,12 +7,8 @@ from conv_cases import (
     BACKWARD_WEIGHT,
     PAD_MODES,
     REFERENCES,
-    Case,
-    as_operator,
     assert_case,
     cases,
-    random_arrays,
-    temporary_bytes,
 )
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -78,25 +74,3 @@ def test_folding_is_the_adjoint_of_padding_and_a_nan_goes_back_to_its_source(
             BACKWARD_DATA, grad[:, None], one, data_shape=[size], backend=unpadded, **params
         )
         np.testing.assert_array_equal(found[:, 0], expected, err_msg=str(pad))
-
-
-@pytest.mark.parametrize("operator", [*PADDED, "Deconvolution", "GroupConvolution"])
-@settings(max_examples=30)
-@given(st.data(), st.sampled_from([0, 0.004, 64]), st.sets(st.integers(0, 2)))
-def test_narrow_dtypes_are_widened_whichever_inputs_are_bound(operator, drawn, workspace, bound):
-    case = drawn.draw(cases(dtypes=("float16", "bfloat16"), operator=operator))
-    names = opreg.infer(operator, *case.arrays, **case.params).inputs
-    free = dict(zip(names, case.arrays, strict=True))
-    constants = {name: free.pop(name) for index, name in enumerate(names) if index in bound}
-    params = case.params | {"workspace": workspace}
-    run = opreg.bind(operator, backend="numpy", **constants, **params)
-    assert_case(case, [("widened", run(**free))])
-
-
-@pytest.mark.parametrize("operator", [*PADDED, "Deconvolution"])
-def test_the_wide_copies_of_a_batch_stay_within_the_workspace(operator):
-    arrays = random_arrays((301, 4, 20, 20), (5, 4, 3, 3), dtype="float16")
-    case = as_operator(Case(arrays, {"pad": 1, "workspace": 1}), operator)
-    result, held = temporary_bytes(*case.arrays, operator=operator, backend="numpy", **case.params)
-    assert held <= 2**20
-    assert_case(case, [(operator, result)])

@@ -1,8 +1,9 @@
-"""float16 and bfloat16 run on float32 kernels, tile by tile when the workspace is small."""
+"""float16 and bfloat16 run on float32 kernels, in pieces when the workspace is small."""
 
-import numpy as np
 import pytest
 from conv_cases import (
+    BACKWARD_DATA,
+    BACKWARD_WEIGHT,
     Case,
     assert_case,
     cases,
@@ -14,11 +15,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import opreg
-from opreg._spatial.windows import window
-from opreg.convolution._geometry import Geometry
-from opreg.testing import reference
+
+pytestmark = pytest.mark.usefixtures("tiny_pieces")
+
 
 WORKSPACE_MB = 1
+
 
 # In each, the float32 copies of the data and the result would take several times the workspace.
 LARGE = {
@@ -53,64 +55,50 @@ def test_the_copies_stay_within_the_workspace(name, dtype, layout):
     st.sampled_from([0, 0.001, 0.004]),
     st.sets(st.sampled_from(["data", "weight", "bias"])),
 )
-def test_tiles_give_the_whole_result(case, workspace, constants):
+def test_pieces_give_the_whole_result(case, workspace, constants):
     free = dict(zip(("data", "weight", "bias"), case.arrays, strict=False))
     bound = {name: free.pop(name) for name in sorted(constants) if name in free}
     params = case.params | {"workspace": workspace}
     convolve = opreg.bind("Convolution", backend="numpy", **bound, **params)
-    assert_case(case, [("tiled", convolve(**free))])
+    assert_case(case, [("pieces", convolve(**free))])
 
 
-def test_bound_data_serves_both_a_tiled_call_and_a_whole_one():
+def test_bound_data_serves_both_a_call_in_pieces_and_a_whole_one():
     data, few, many = random_arrays((1, 1, 500), (1, 1, 3), (40, 1, 3), dtype="float16")
     convolve = opreg.bind("Convolution", data=data, backend="numpy", workspace=0.02)
     for weight in (few, many, few):
         assert_case(Case([data, weight], {}), [(str(weight.shape), convolve(weight))])
 
 
-def test_weights_are_packed_once_for_all_the_tiles(monkeypatch):
+def test_weights_are_packed_once_for_all_the_pieces(monkeypatch):
     from opreg_numpy._forward import Im2col
 
     events, compute = [], Im2col.compute
     monkeypatch.setattr(Im2col, "pack", lambda _, name, array: events.append(name) or array)
-    monkeypatch.setattr(Im2col, "compute", lambda *args: events.append("tile") or compute(*args))
+    monkeypatch.setattr(Im2col, "compute", lambda *args: events.append("piece") or compute(*args))
     data, weight = random_arrays((3, 2, 100), (2, 2, 3), dtype="float16")
     params = {"backend": "numpy.im2col", "workspace": 0.004}
 
     opreg.invoke("Convolution", data, weight, **params)
-    assert events == ["weight", "tile", "tile", "tile"]
+    assert events == ["weight", "piece", "piece", "piece"]
 
     events.clear()
     convolve = opreg.bind("Convolution", weight=weight, **params)
     convolve(data)
     convolve(data[:1])
-    assert events == ["weight", "tile", "tile", "tile", "tile"]
-
-
-@settings(max_examples=200)
-@given(cases(ranks=(1,), dtypes=("float64",)), st.data())
-def test_a_window_gives_exactly_its_outputs(case, draws):
-    geometry = Geometry.of(opreg.infer("Convolution", *case.arrays, **case.params))
-    start = draws.draw(st.integers(0, geometry.result[0] - 1))
-    outputs = range(start, draws.draw(st.integers(start + 1, geometry.result[0])))
-    source, pad = window(geometry, 0, outputs, case.params["pad_mode"])
-
-    axis = 1 if geometry.channels_last else 2
-    data, *others = case.arrays
-    part = reference.convolution(data.take(source, axis), *others, **case.params | {"pad": [pad]})
-    np.testing.assert_allclose(part, case.expected().take(outputs, axis), atol=1e-12, strict=True)
+    assert events == ["weight", "piece", "piece", "piece", "piece"]
 
 
 @pytest.mark.parametrize(
-    ("pad_mode", "outputs", "source", "pad"),
-    [
-        ("zeros", range(10, 12), range(17, 22), (0, 0)),
-        ("circular", range(10, 12), range(17, 22), (0, 0)),
-        ("zeros", range(2), range(2), (3, 0)),
-        ("reflect", range(2), range(4), (3, -2)),
-        ("circular", range(2), range(100), (3, -98)),
-    ],
+    "operator", [BACKWARD_DATA, BACKWARD_WEIGHT, "Adder", "Deconvolution", "GroupConvolution"]
 )
-def test_a_window_takes_no_more_than_it_needs(pad_mode, outputs, source, pad):
-    problem = opreg.infer("Convolution", (1, 1, 100), (1, 1, 3), stride=2, pad=3)
-    assert window(Geometry.of(problem), 0, outputs, pad_mode) == (source, pad)
+@settings(max_examples=30)
+@given(st.data(), st.sampled_from([0, 0.004, 64]), st.sets(st.integers(0, 2)))
+def test_narrow_dtypes_are_widened_whichever_inputs_are_bound(operator, drawn, workspace, bound):
+    case = drawn.draw(cases(dtypes=("float16", "bfloat16"), operator=operator))
+    names = opreg.infer(operator, *case.arrays, **case.params).inputs
+    free = dict(zip(names, case.arrays, strict=True))
+    constants = {name: free.pop(name) for index, name in enumerate(names) if index in bound}
+    params = case.params | {"workspace": workspace}
+    run = opreg.bind(operator, backend="numpy", **constants, **params)
+    assert_case(case, [("widened", run(**free))])

@@ -26,6 +26,8 @@ OPERATORS = ["Convolution", "GroupConvolution", *TRANSPOSES]
 FORWARD = "state as a forward convolution"
 NARROW = [when.dtype("float32"), when.num_group(1), when.pad(0)]
 
+pytestmark = pytest.mark.usefixtures("tiny_pieces")
+
 packed = []
 
 
@@ -74,6 +76,9 @@ def plugin():
 def draw_case(drawn, operator, dtypes=("float32", "float16")):
     case = drawn.draw(cases(dtypes=dtypes, operator=operator))
     case.params.pop("activation", None)
+    # This splits a case into a few pieces. Thousands would be slow on the reference.
+    few_pieces = sum(array.nbytes for array in case.arrays) * 2 / 2**20
+    case.params["workspace"] = drawn.draw(st.sampled_from([64, few_pieces]))
     return case
 
 
@@ -105,6 +110,15 @@ def test_a_nan_reaches_only_its_taps(operator, drawn, value):
     data = case.arrays[operator == BACKWARD_WEIGHT]
     data.flat[drawn.draw(st.integers(0, data.size - 1))] = value
     assert_case(case, [("first", run_bound(case, "first", ()))])
+
+
+@pytest.mark.parametrize("operator", ["Convolution", *TRANSPOSES])
+@settings(max_examples=40)
+@given(drawn=st.data(), bound=st.sets(st.integers(0, 2)))
+def test_the_smallest_pieces_give_the_whole_result(operator, drawn, bound):
+    case = drawn.draw(cases(ranks=(1, 2), dtypes=("float16",), operator=operator))
+    case.params["workspace"] = 0
+    assert_case(case, [("pieces", run_bound(case, "numpy", bound))])
 
 
 @pytest.mark.parametrize("bound", [(), (0, 1, 2)])
