@@ -29,6 +29,7 @@ def Convolution(
     groups: _Int = 1,
     layout: _Nested = "channels_first",
     activation: str | None = None,
+    slope: _Float = 0.01,
     no_bias: bool | _Int = None,
     workspace: _Float = 64,
     cudnn_tune: object = None,
@@ -87,9 +88,16 @@ def Convolution(
             default 'channels_first'
         Channels-last moves the channel axis of the data, the weight and the output to the
         end.
-    activation : {'relu', 'relu6'}, optional
-        Applied after the bias: 'relu' is max(x, 0); 'relu6' is min(max(x, 0), 6). NaN stays
-        NaN.
+    activation : {'relu', 'relu6', 'leaky_relu', 'sigmoid', 'tanh', 'silu', 'gelu', 'gelu_tanh',
+            'hardswish', 'hardsigmoid'}, optional
+        Applied last, to each output x: 'relu' is max(x, 0); 'relu6' is min(max(x, 0), 6);
+        'leaky_relu' is x, or slope * x below 0; 'sigmoid' is 1 / (1 + exp(-x)); 'tanh' is
+        tanh(x); 'silu' is x * sigmoid(x); 'gelu' is x * (1 + erf(x / sqrt(2))) / 2;
+        'gelu_tanh' is x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2; 'hardswish'
+        is x * hardsigmoid(x); 'hardsigmoid' is min(max(x / 6 + 0.5, 0), 1). NaN stays NaN.
+        Integers take only 'relu' and 'relu6'.
+    slope : float, default 0.01
+        The slope of 'leaky_relu' below 0. Other activations ignore it.
     no_bias : bool, optional
         Follows from whether a bias is passed. A contradiction is an error.
     workspace : float, default 64
@@ -134,6 +142,7 @@ def GroupConvolution(
     groups: _Int = None,
     layout: _Nested = "channels_first",
     activation: str | None = None,
+    slope: _Float = 0.01,
     no_bias: bool | _Int = None,
     workspace: _Float = 64,
     cudnn_tune: object = None,
@@ -185,9 +194,16 @@ def GroupConvolution(
             default 'channels_first'
         Channels-last moves the channel axis of the data, the weight and the output to the
         end.
-    activation : {'relu', 'relu6'}, optional
-        Applied after the bias: 'relu' is max(x, 0); 'relu6' is min(max(x, 0), 6). NaN stays
-        NaN.
+    activation : {'relu', 'relu6', 'leaky_relu', 'sigmoid', 'tanh', 'silu', 'gelu', 'gelu_tanh',
+            'hardswish', 'hardsigmoid'}, optional
+        Applied last, to each output x: 'relu' is max(x, 0); 'relu6' is min(max(x, 0), 6);
+        'leaky_relu' is x, or slope * x below 0; 'sigmoid' is 1 / (1 + exp(-x)); 'tanh' is
+        tanh(x); 'silu' is x * sigmoid(x); 'gelu' is x * (1 + erf(x / sqrt(2))) / 2;
+        'gelu_tanh' is x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2; 'hardswish'
+        is x * hardsigmoid(x); 'hardsigmoid' is min(max(x / 6 + 0.5, 0), 1). NaN stays NaN.
+        Integers take only 'relu' and 'relu6'.
+    slope : float, default 0.01
+        The slope of 'leaky_relu' below 0. Other activations ignore it.
     no_bias : bool, optional
         Follows from whether a bias is passed. A contradiction is an error.
     workspace : float, default 64
@@ -234,6 +250,7 @@ def Deconvolution(
     groups: _Int = 1,
     layout: _Nested = "channels_first",
     activation: str | None = None,
+    slope: _Float = 0.01,
     no_bias: bool | _Int = None,
     workspace: _Float = 64,
     cudnn_tune: object = None,
@@ -292,9 +309,16 @@ def Deconvolution(
             default 'channels_first'
         Channels-last moves the channel axis of the data, the weight and the output to the
         end.
-    activation : {'relu', 'relu6'}, optional
-        Applied after the bias: 'relu' is max(x, 0); 'relu6' is min(max(x, 0), 6). NaN stays
-        NaN.
+    activation : {'relu', 'relu6', 'leaky_relu', 'sigmoid', 'tanh', 'silu', 'gelu', 'gelu_tanh',
+            'hardswish', 'hardsigmoid'}, optional
+        Applied last, to each output x: 'relu' is max(x, 0); 'relu6' is min(max(x, 0), 6);
+        'leaky_relu' is x, or slope * x below 0; 'sigmoid' is 1 / (1 + exp(-x)); 'tanh' is
+        tanh(x); 'silu' is x * sigmoid(x); 'gelu' is x * (1 + erf(x / sqrt(2))) / 2;
+        'gelu_tanh' is x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2; 'hardswish'
+        is x * hardsigmoid(x); 'hardsigmoid' is min(max(x / 6 + 0.5, 0), 1). NaN stays NaN.
+        Integers take only 'relu' and 'relu6'.
+    slope : float, default 0.01
+        The slope of 'leaky_relu' below 0. Other activations ignore it.
     no_bias : bool, optional
         Follows from whether a bias is passed. A contradiction is an error.
     workspace : float, default 64
@@ -526,6 +550,7 @@ def Adder(
     groups: _Int = 1,
     layout: _Nested = "channels_first",
     activation: str | None = None,
+    slope: _Float = 0.01,
     no_bias: bool | _Int = None,
     workspace: _Float = 64,
     cudnn_tune: object = None,
@@ -581,9 +606,16 @@ def Adder(
             default 'channels_first'
         Channels-last moves the channel axis of the data, the weight and the output to the
         end.
-    activation : {'relu', 'relu6'}, optional
-        Applied after the bias: 'relu' is max(x, 0); 'relu6' is min(max(x, 0), 6). NaN stays
-        NaN.
+    activation : {'relu', 'relu6', 'leaky_relu', 'sigmoid', 'tanh', 'silu', 'gelu', 'gelu_tanh',
+            'hardswish', 'hardsigmoid'}, optional
+        Applied last, to each output x: 'relu' is max(x, 0); 'relu6' is min(max(x, 0), 6);
+        'leaky_relu' is x, or slope * x below 0; 'sigmoid' is 1 / (1 + exp(-x)); 'tanh' is
+        tanh(x); 'silu' is x * sigmoid(x); 'gelu' is x * (1 + erf(x / sqrt(2))) / 2;
+        'gelu_tanh' is x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2; 'hardswish'
+        is x * hardsigmoid(x); 'hardsigmoid' is min(max(x / 6 + 0.5, 0), 1). NaN stays NaN.
+        Integers take only 'relu' and 'relu6'.
+    slope : float, default 0.01
+        The slope of 'leaky_relu' below 0. Other activations ignore it.
     no_bias : bool, optional
         Follows from whether a bias is passed. A contradiction is an error.
     workspace : float, default 64
@@ -607,6 +639,55 @@ def Adder(
     --------
     >>> opreg.nd.Adder([[[1.0, 2.0, 4.0, 8.0]]], [[[2.0, 3.0]]])
     array([[[-2., -1., -7.]]])
+    """
+
+def Activation(
+    data: ArrayLike,
+    *,
+    act_type: str | None = None,
+    slope: _Float = 0.01,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Apply an activation function to each element of an array.
+
+    The output has the data's shape and dtype. In float32, each value is within 2e-6 of the true
+    one, relative to max(1, abs(value)), and an infinite input gives the function's limit. float16
+    and bfloat16 are computed in float32. Right after a convolution or `FullyConnected`, that
+    operator's own `activation` parameter is faster, as it saves a pass over the array.
+
+    Parameters
+    ----------
+    data : array_like
+        An array of any shape.
+    act_type : {'relu', 'relu6', 'leaky_relu', 'sigmoid', 'tanh', 'silu', 'gelu', 'gelu_tanh',
+            'hardswish', 'hardsigmoid', 'softrelu', 'softsign'}, optional
+        The function, which must be given: 'relu' is max(x, 0); 'relu6' is min(max(x, 0),
+        6); 'leaky_relu' is x, or slope * x below 0; 'sigmoid' is 1 / (1 + exp(-x)); 'tanh'
+        is tanh(x); 'silu' is x * sigmoid(x); 'gelu' is x * (1 + erf(x / sqrt(2))) / 2;
+        'gelu_tanh' is x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2; 'hardswish'
+        is x * hardsigmoid(x); 'hardsigmoid' is min(max(x / 6 + 0.5, 0), 1); 'softrelu' is
+        log(1 + exp(x)); 'softsign' is x / (1 + abs(x)). NaN stays NaN. Integers take only
+        'relu' and 'relu6'.
+    slope : float, default 0.01
+        The slope of 'leaky_relu' below 0. Other activations ignore it.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.Activation([-2.0, 0.0, 3.0], act_type="leaky_relu", slope=0.25)
+    array([-0.5,  0. ,  3. ])
     """
 
 # The operators of plugins.

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from walkthrough import walkthrough
 
+import opreg.activation
 import opreg.convolution
 import opreg_numba
 import opreg_numpy
@@ -22,7 +23,13 @@ from opreg._registry.describe import docstring, type_name
 ROOT = Path(__file__).parents[1]
 NOTICE = "Generated from the declarations by `make docs`. Do not edit."
 
-OPERATORS = [each for each in opreg.convolution.opreg_operators() if not each.name.startswith("_")]
+FAMILIES = (opreg.convolution, opreg.activation)
+OPERATORS = [
+    each
+    for family in FAMILIES
+    for each in family.opreg_operators()
+    if not each.name.startswith("_")
+]
 BACKENDS = {"numba": opreg_numba, "numpy": opreg_numpy, "scipy": opreg_scipy}
 
 

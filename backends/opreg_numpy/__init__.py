@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import opreg
 from opreg import when
+from opreg.activation import ACTIVATIONS
 
 __all__ = ["opreg_kernels"]
 
@@ -13,7 +14,7 @@ _ANY_GRADIENT = [
     when.dtype("float32", "float64", "complex64", "complex128", "int64"),
     when.layout(),
 ]
-_ANY_PROBLEM = [*_ANY_GRADIENT, when.activation()]
+_ANY_PROBLEM = [*_ANY_GRADIENT, when.activation(None, *ACTIVATIONS), when.slope()]
 
 # Each operator that sums products, the module with its two kernels, and what they take.
 _SUMS_OF_PRODUCTS = [
@@ -77,5 +78,18 @@ def opreg_kernels() -> list[opreg.Kernel]:
     kernels += [
         opreg.Kernel("numpy.assemble", "_Assemble", _lazily("_assemble", "Assemble"), priority=10),
         opreg.Kernel("numpy.resample", "_Resample", _lazily("_resample", "Resample"), priority=10),
+        opreg.Kernel(
+            "numpy.activation",
+            "Activation",
+            _lazily("_activation", "Activation"),
+            priority=10,
+            requires=[when.slope()],
+        ),
+        opreg.Kernel(
+            "numpy.activation",
+            "_SpecialFunction",
+            _lazily("_activation", "SpecialFunction"),
+            priority=10,
+        ),
     ]
     return kernels

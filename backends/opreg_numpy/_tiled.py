@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 import opreg
+from opreg.activation import activate
 from opreg.convolution import Geometry
 from opreg_numpy._blas import blas_threads
 from opreg_numpy._matrices import Matrices
@@ -38,7 +39,7 @@ class Tiled(opreg.Op, ABC):
     def __init__(self, problem: opreg.Problem) -> None:
         self._geometry = Geometry.of(problem)
         self._matrices = Matrices(self._geometry)
-        self._activation = problem.params.get("activation")
+        self._params = problem.params
         self._threads = problem.num_threads
         itemsize: int = problem.output.dtype.itemsize
         self._tile = choose_tile(
@@ -91,7 +92,4 @@ class Tiled(opreg.Op, ABC):
     def _finish(self, target: Array, bias: Array | None) -> None:
         if bias is not None:
             target += bias
-        if self._activation == "relu":
-            np.maximum(target, 0, out=target)
-        elif self._activation == "relu6":
-            np.clip(target, 0, 6, out=target)
+        activate(target, self._params)

@@ -2,9 +2,12 @@
 
 import opreg
 from opreg import when
+from opreg.activation import ACTIVATIONS
 from opreg_scipy._cost import fft_speedup
 
 __all__ = ["opreg_kernels"]
+
+_ANY_FINISH = (when.activation(None, *ACTIVATIONS), when.slope())
 
 
 def _create_direct(problem: opreg.Problem) -> opreg.Op:
@@ -31,7 +34,7 @@ def opreg_kernels() -> list[opreg.Kernel]:
                 when.dtype("float32", "float64"),
                 when.dilate(1),
                 when.layout(),
-                when.activation(),
+                *_ANY_FINISH,
             ],
             rewrites=["pad explicitly"],
         ),
@@ -43,7 +46,7 @@ def opreg_kernels() -> list[opreg.Kernel]:
             requires=[
                 when.dtype("float32", "float64", "complex64", "complex128"),
                 when.layout(),
-                when.activation(),
+                *_ANY_FINISH,
             ],
             prefers=[
                 when.that(

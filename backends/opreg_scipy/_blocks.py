@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from opreg import Problem
+from opreg.activation import activate
 from opreg.convolution import Geometry
 
 Array = NDArray[Any]
@@ -67,11 +69,9 @@ def read_block(image: Array, corner: Sequence[int], block: Array) -> None:
     block[tuple(target)] = inside
 
 
-def finish(
-    out: Array, geometry: Geometry, activation: str | None, bias: Array | None = None
-) -> None:
+def finish(out: Array, problem: Problem, bias: Array | None = None) -> None:
     """Add the bias and activate, in place."""
+    geometry = Geometry.of(problem)
     if bias is not None:
         out += bias if geometry.channels_last else bias.reshape(-1, *[1] * geometry.rank)
-    if activation is not None:
-        np.clip(out, 0, 6 if activation == "relu6" else None, out=out)
+    activate(out, problem.params)

@@ -15,7 +15,7 @@ _MAX_PRODUCTS = 20_000_000  # in one call of SciPy, which does not stop for Ctrl
 class Direct(opreg.Op):
     def __init__(self, problem: opreg.Problem) -> None:
         g = self._geometry = Geometry.of(problem)
-        self._activation = problem.params.activation
+        self._problem = problem
         self._pixels = pixels = list(g.result)
         while True:
             lengths = reach(pixels, g.stride, g.kernel)
@@ -37,7 +37,7 @@ class Direct(opreg.Op):
             else:
                 for index, group in np.ndindex(g.batch, g.groups):
                     self._correlate(image[index, group], weight[group], result[index, group])
-            finish(out, g, self._activation, *inputs[2:])
+            finish(out, self._problem, *inputs[2:])
 
     def _correlate(self, channels: Array, filters: Array, result: Array) -> None:
         g = self._geometry

@@ -45,7 +45,7 @@ class OverlapSave(opreg.Op):
         with np.errstate(all="ignore"):
             self._correlate(*grouped(self._geometry, data, weight, out))
             if _is_sound(out, data, weight):
-                finish(out, self._geometry, problem.params.activation, *inputs[2:])
+                finish(out, problem, *inputs[2:])
                 return
         with opreg.config(accuracy="strict"):
             opreg.invoke(problem.operator, *inputs, out=out, **problem.params)

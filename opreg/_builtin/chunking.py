@@ -9,6 +9,7 @@ applies the activation that the parameter `activation` names, if there is one.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,11 @@ from opreg._problem import Problem
 
 # The sizes of an array's chunks on each axis, as in Dask: ((2,), (100, 100, 56)).
 ChunkSizes = Sequence[Sequence[int]]
+
+
+def ranges_of(sizes: Sequence[int]) -> list[range]:
+    """Return the ranges that chunks of these sizes cover: (2, 3) gives 0:2 and 2:5."""
+    return [range(*ends) for ends in pairwise([0, *accumulate(sizes)])]
 
 
 class Copy(NamedTuple):

@@ -1,12 +1,21 @@
-"""The activations that an operator can apply to its result, such as ReLU.
+"""The activations, such as ReLU, and the operator `Activation` that applies one.
 
-`ACTIVATIONS` defines each one once, for the declarations, the kernels, the gradients and the docs.
-A kernel that works on NumPy arrays needs only `activate`:
+One table defines each activation, for the declarations, the kernels, the gradients and the docs.
+`ACTIVATIONS` has those that a layer's `activation` parameter takes. `ACT_TYPES` adds those that
+only the operator `Activation` takes. A kernel that works on NumPy arrays needs only `activate`:
 
     activate(out, problem.params)
 """
 
+import opreg
 from opreg.activation._apply import activate
-from opreg.activation._table import ACTIVATIONS, Activation
+from opreg.activation._operator import ACTIVATION_OPERATOR as _ACTIVATION_OPERATOR
+from opreg.activation._special import SPECIAL_FUNCTION as _SPECIAL_FUNCTION
+from opreg.activation._table import ACT_TYPES, ACTIVATIONS, Activation
 
-__all__ = ["ACTIVATIONS", "Activation", "activate"]
+__all__ = ["ACTIVATIONS", "ACT_TYPES", "Activation", "activate"]
+
+
+@opreg.hookimpl
+def opreg_operators() -> list[opreg.Operator]:
+    return [_ACTIVATION_OPERATOR, _SPECIAL_FUNCTION]

@@ -6,7 +6,7 @@ from typing import Any
 from opreg import Operator, Problem, TensorSpec, infer
 from opreg._builtin.cases import SIZES, CaseGuide, Expectations, Knob, Knobs, Shapes, per_axis
 from opreg._declare.params import leaves
-from opreg.activation import ACTIVATIONS
+from opreg.activation._params import ACTIVATION_KNOB, SLOPE_KNOB, is_exact
 from opreg.convolution._geometry import Geometry
 
 _DTYPES = ("float32", "float32", "float64", "float16", "bfloat16", "complex64", "complex128")
@@ -31,7 +31,8 @@ _PARAM_KNOBS = {
     "adj": Knob((0, 1, 2), True),
     "target_shape": Knob((None, None, None, 6, 11)),
     "layout": Knob(("channels_first", "channels_last")),
-    "activation": Knob((None, None, *ACTIVATIONS)),
+    "activation": ACTIVATION_KNOB,
+    "slope": SLOPE_KNOB,
     "no_bias": Knob((True, False, False)),
     "workspace": Knob((64, 64, 0.01)),
 }
@@ -114,14 +115,14 @@ class ConvolutionGuide(CaseGuide):
 
     def expectations(self, problem: Problem) -> Expectations:
         data = "data" if "data" in problem.inputs else "grad"
-        is_adder, is_activated = self._name == "Adder", bool(problem.params.get("activation"))
+        is_adder, activation = self._name == "Adder", problem.params.get("activation")
         # A kernel may give NaN where the sum is Inf, and an activation makes only the Inf finite.
-        values = (math.nan,) if is_activated else (math.nan, math.inf)
+        values = (math.nan,) if activation else (math.nan, math.inf)
         return Expectations(
             terms=self._terms(problem),
             # The distance between complex numbers is a square root.
-            is_exact=not (is_adder and problem.output.dtype.kind == "c"),
-            without_activation={"activation": None} if is_activated else {},
+            is_exact=is_exact(activation) and not (is_adder and problem.output.dtype.kind == "c"),
+            without_activation={"activation": None} if activation else {},
             non_finite=[(data, value) for value in values],
             factors=(data, "weight") if "weight" in problem.inputs and not is_adder else None,
         )

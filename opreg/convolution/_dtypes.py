@@ -15,7 +15,7 @@ def is_narrow(problem: Problem) -> bool:
     return problem.output.dtype.name in ("float16", "bfloat16")
 
 
-def output_dtype(inputs: Mapping[str, TensorSpec], activation: str | None) -> np.dtype[Any] | None:
+def output_dtype(inputs: Mapping[str, TensorSpec]) -> np.dtype[Any] | None:
     """Return `numpy.result_type` of the known dtypes, or int64 if all are integer or bool."""
     known = {name: spec.dtype for name, spec in inputs.items() if spec.dtype is not None}
     for name, dtype in known.items():
@@ -32,6 +32,4 @@ def output_dtype(inputs: Mapping[str, TensorSpec], activation: str | None) -> np
     except TypeError:
         listed = ", ".join(f"{name} {dtype}" for name, dtype in known.items())
         raise DTypeError(f"NumPy has no common dtype for {listed}; cast them to one") from None
-    if activation is not None and result.kind == "c":
-        raise DTypeError(f"activation {activation} needs real numbers, got {result}")
     return result

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opreg import DTypeError, GradientContext, Problem
-from opreg.activation import ACTIVATIONS
+from opreg.activation._gradient import before_fused_activation
 from opreg.convolution._geometry import Geometry
 from opreg.convolution._roles import ROLES, Role
 
@@ -25,18 +25,6 @@ def _window(problem: Problem) -> dict[str, Any]:
     if problem.operator == "Deconvolution":
         return {name: params[name] for name in _WINDOW} | {"pad": Geometry.of(problem).pad}
     return {name: params[name] for name in _WINDOW + _PADDING}
-
-
-def _before_activation(context: GradientContext) -> Any:
-    """Return the gradient of the activation's input, which is computed again for that."""
-    problem = context.problem
-    activation = problem.params.get("activation")
-    if activation is None:
-        return context.grad
-    params = {**problem.params, "activation": None}
-    linear = context.call(problem.operator, *context.inputs.values(), **params)
-    rule = ACTIVATIONS[activation].gradient
-    return rule(context.xp, linear, context.grad, problem.params.get("slope"))
 
 
 def _by_input(
@@ -61,7 +49,11 @@ def product_gradient(context: GradientContext) -> dict[str, Any]:
     input. For example, Convolution's weight gets ConvolutionBackwardWeight(grad, data).
     """
     problem, call, xp = context.problem, context.call, context.xp
-    grad, roles, window = _before_activation(context), ROLES[problem.operator], _window(problem)
+    grad, roles, window = (
+        before_fused_activation(context),
+        ROLES[problem.operator],
+        _window(problem),
+    )
     arrays = {role: context.inputs[name] for name, role in roles.inputs.items()}
     arrays[roles.output] = grad
     image, weight, result = arrays["image"], arrays["weight"], arrays["result"]
@@ -81,7 +73,7 @@ def product_gradient(context: GradientContext) -> dict[str, Any]:
 
 
 def adder_gradient(context: GradientContext) -> dict[str, Any]:
-    grad, window = _before_activation(context), _window(context.problem)
+    grad, window = before_fused_activation(context), _window(context.problem)
     data, weight = context.inputs["data"], context.inputs["weight"]
     return _by_input(
         context,

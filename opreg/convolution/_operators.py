@@ -5,6 +5,7 @@ from functools import partial
 from opreg import Input
 from opreg._builtin.operator import BuiltinOperator
 from opreg._spatial.params import DILATE, KERNEL, LAYOUT
+from opreg.activation._params import ACTIVATION, LATER_SLOPE
 from opreg.convolution import _params as p
 from opreg.convolution import _reference
 from opreg.convolution._cases import ConvolutionGuide
@@ -43,7 +44,7 @@ _WEIGHT = Input("weight", "The filters: (num_filter, channels / num_group, *kern
 _BIAS = Input("bias", "One value per filter, added to its output.", optional=True)
 _GRAD = Input("grad", "The gradient of the convolution's output: (batch, num_filter, *spatial).")
 
-_LAYER = (LAYOUT, p.ACTIVATION, p.NO_BIAS, p.WORKSPACE)
+_LAYER = (LAYOUT, ACTIVATION, LATER_SLOPE, p.NO_BIAS, p.WORKSPACE)
 _CONVOLUTION_PARAMS = (KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP, *_LAYER)
 
 # Rewrites chain in the order listed. Widening comes first, so that the others sum in float32.

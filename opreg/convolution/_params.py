@@ -10,7 +10,6 @@ from opreg import Param, ParamError
 from opreg._errors import brief
 from opreg._spatial.params import DILATE, KERNEL, PAD, STRIDE
 from opreg._spatial.params import Layout as Layout  # Release 0.1's pickles look for it here.
-from opreg.activation import ACTIVATIONS
 
 
 def _target_shape(value: Any) -> Any:
@@ -62,15 +61,6 @@ NUM_GROUP = Param(
     default=1,
     aliases=("groups",),
     minimum=0,
-)
-ACTIVATION = Param(
-    "activation",
-    str,
-    "Applied after the bias: "
-    + "; ".join(f"'{each.name}' is {each.definition}" for each in ACTIVATIONS.values())
-    + ". NaN stays NaN.",
-    choices=tuple(ACTIVATIONS),
-    opt_in=True,
 )
 NO_BIAS = Param(
     "no_bias", bool, "Follows from whether a bias is passed. A contradiction is an error."

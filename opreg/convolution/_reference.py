@@ -1,6 +1,6 @@
 """The convolutions written plainly, to judge kernels by. `opreg.testing.reference` exports them.
 
-This module imports nothing from opreg, so that it cannot share a mistake with what it checks.
+It imports only another reference, so that it cannot share a mistake with what it checks.
 
 In einsum's subscripts, n is the batch, g the group, c and f a group's channels and filters, and p
 the pixels.
@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from opreg.activation._reference import activation as activated
 
 _Array = NDArray[Any]
 _PLANES = (slice(None),) * 3  # the axes of an array in groups that come before the spatial ones
@@ -114,23 +116,14 @@ def _at(weight: _Array, tap: tuple[int, ...]) -> _Array:
     return weight[_PLANES + tap]
 
 
-def _activated(x: _Array, activation: str | None) -> _Array:
-    match activation:
-        case None:
-            return x
-        case "relu":
-            return np.where(x < 0, 0, x)
-        case "relu6":
-            return np.where(x < 0, 0, np.where(x > 6, 6, x))
-    raise ValueError(f"the reference has no activation {activation!r}")
-
-
-def _finished(total: _Array, bias: _Array | None, activation: str | None, layout: str) -> _Array:
+def _finished(
+    total: _Array, bias: _Array | None, activation: str | None, slope: float, layout: str
+) -> _Array:
     """Merge the groups of (batch, group, filter, *spatial), then add the bias and activate."""
     total = total.reshape(len(total), total.shape[1] * total.shape[2], *total.shape[3:])
     if bias is not None:
         total = total + bias.reshape(-1, *[1] * (total.ndim - 2))
-    return _in_layout(_activated(total, activation), layout)
+    return activated(_in_layout(total, layout), act_type=activation, slope=slope)
 
 
 @np.errstate(all="ignore")
@@ -140,6 +133,7 @@ def _sum_over_taps(
     num_group: int = 1,
     layout: str = "channels_first",
     activation: str | None = None,
+    slope: float = 0.01,
     **window: Any,
 ) -> _Array:
     """Sum `term(read, weight)` over the taps. Their axes are (n, g, c, *pixels) and (g, f, c)."""
@@ -150,7 +144,7 @@ def _sum_over_taps(
         term(_in_groups(read, 1, groups), _at(_in_groups(w, 0, groups), tap))
         for tap, read in _windows(x, w.shape[2:], **window)
     )
-    return _finished(total, b, activation, layout)
+    return _finished(total, b, activation, slope, layout)
 
 
 def _products(read: _Array, weight: _Array) -> _Array:
@@ -211,6 +205,7 @@ def deconvolution(
     num_group: int = 1,
     layout: str = "channels_first",
     activation: str | None = None,
+    slope: float = 0.01,
     **_: Any,
 ) -> _Array:
     """Compute `Deconvolution`: each input pixel stamps the kernel on the output."""
@@ -230,7 +225,7 @@ def deconvolution(
         kept = [(at >= 0) & (at < size) for at, size in zip(landings, sizes, strict=True)]
         source, target = np.ix_(*kept), np.ix_(*map(np.extract, kept, landings))
         total[_PLANES + target] += np.einsum("ngc...,gcf->ngf...", x[_PLANES + source], _at(w, tap))
-    return _finished(total, b, activation, layout)
+    return _finished(total, b, activation, slope, layout)
 
 
 @np.errstate(all="ignore")

@@ -7,6 +7,7 @@ values of `problem.params`, or an integer for all axes; `pad` may also be "same_
 "same_lower". Those that only restate the shapes, and `workspace`, are ignored.
 """
 
+from opreg.activation._reference import activation
 from opreg.convolution._reference import (
     adder,
     convolution,
@@ -17,6 +18,7 @@ from opreg.convolution._reference import (
 )
 
 __all__ = [
+    "activation",
     "adder",
     "convolution",
     "convolution_backward_data",

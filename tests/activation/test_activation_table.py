@@ -1,32 +1,67 @@
+import tracemalloc
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import opreg
-from opreg.activation import ACTIVATIONS, Activation, _apply, activate
+from opreg.activation import ACT_TYPES, activate
 from opreg.testing import reference
 
-VALUES = np.array([-np.inf, -7, -0.5, 0, 0.25, 3, 6, 6.5, np.inf, np.nan])
+pytestmark = pytest.mark.filterwarnings("error")
+
+LIMITS = {
+    "relu": (0, np.inf),
+    "relu6": (0, 6),
+    "leaky_relu": (-np.inf, np.inf),
+    "sigmoid": (0, 1),
+    "tanh": (-1, 1),
+    "silu": (0, np.inf),
+    "gelu": (0, np.inf),
+    "gelu_tanh": (0, np.inf),
+    "hardswish": (0, np.inf),
+    "hardsigmoid": (0, 1),
+    "softrelu": (0, np.inf),
+    "softsign": (-1, 1),
+}
+ERRORS = {np.float16: 2**-10, ml_dtypes.bfloat16: 2**-7, np.float32: 2e-6, np.float64: 1e-14}
 
 
-def by_reference(name, values):
-    identity = np.ones((1, 1, 1))
-    return reference.convolution(values[None, None], identity, activation=name)[0, 0]
+def values_of_every_size(dtype):
+    sizes = np.geomspace(1e-30, float(ml_dtypes.finfo(dtype).max) / 1.01, 3000)
+    return np.concatenate([np.linspace(-20, 20, 8001), sizes, -sizes]).astype(dtype)
 
 
-@pytest.mark.parametrize("name", ACTIVATIONS)
-def test_a_formula_agrees_with_the_reference(name):
-    got = ACTIVATIONS[name].formula(np, VALUES, None)
-    np.testing.assert_array_equal(got, by_reference(name, VALUES))
+@pytest.mark.parametrize("dtype", ERRORS)
+@pytest.mark.parametrize("name", ACT_TYPES)
+def test_activate_is_accurate_for_values_of_every_size(name, dtype):
+    array = values_of_every_size(dtype)
+    want = reference.activation(array, act_type=name, slope=0.3)
+    activate(array, {"activation": name, "slope": 0.3})
+    error = np.abs(array.astype(float) - want) / np.maximum(1, np.abs(want))
+    assert error.max() <= ERRORS[dtype]
 
 
-@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
-@pytest.mark.parametrize("name", ACTIVATIONS)
-def test_activate_works_in_place(name, dtype):
-    array = VALUES.astype(dtype)
-    with np.errstate(invalid="ignore"):
-        activate(array, {"activation": name})
-    np.testing.assert_array_equal(array.astype(float), by_reference(name, VALUES))
+@pytest.mark.parametrize("dtype", ERRORS)
+@pytest.mark.parametrize("name", ACT_TYPES)
+def test_infinities_give_the_limits_and_nan_stays(name, dtype):
+    array, want = np.array([-np.inf, np.inf, np.nan], dtype), [*LIMITS[name], np.nan]
+    np.testing.assert_array_equal(reference.activation(array, act_type=name), want)
+    activate(array, {"activation": name})
+    np.testing.assert_array_equal(array.astype(float), want)
+
+
+@pytest.mark.parametrize("name", ["gelu_tanh", "leaky_relu", "relu6"])
+def test_a_strided_array_is_activated_in_place_with_little_memory(name):
+    whole = np.random.default_rng(0).standard_normal((600, 1200), np.float32)
+    want = whole.copy()
+    want[:, ::2] = reference.activation(whole[:, ::2], act_type=name)
+    tracemalloc.start()
+    activate(whole[:, ::2].T, {"activation": name})
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 150_000
+    np.testing.assert_allclose(whole, want, atol=2e-6)
 
 
 def test_clipping_keeps_large_integers_exact():
@@ -35,29 +70,13 @@ def test_clipping_keeps_large_integers_exact():
     assert array.tolist() == [0, 2**62 + 1]
 
 
-@pytest.mark.parametrize("name", ACTIVATIONS)
-def test_a_gradient_rule_agrees_with_finite_differences(name):
-    x, step = np.linspace(-8.1, 8.1, 30), 1e-6
-    derivative = (by_reference(name, x + step) - by_reference(name, x - step)) / (2 * step)
-    got = ACTIVATIONS[name].gradient(np, x, np.full_like(x, 3), None)
-    np.testing.assert_allclose(got, 3 * derivative, atol=1e-6)
-
-
-def test_an_activation_need_not_clip(monkeypatch):
-    leaky = Activation(
-        name="leaky",
-        definition="x, or slope * x below 0",
-        formula=lambda xp, x, slope: xp.where(x < 0.0, slope * x, x),
-        gradient=lambda xp, x, grad, slope: xp.where(x < 0.0, slope * grad, grad),
-    )
-    monkeypatch.setattr(_apply, "ACTIVATIONS", {"leaky": leaky})
-    array = np.array([-2.0, 3.0])
-    activate(array, {"activation": "leaky", "slope": 0.5})
-    assert array.tolist() == [-1, 3]
+def test_integers_take_no_activation_that_would_be_rounded():
+    with pytest.raises(opreg.DTypeError, match="sigmoid needs floating-point numbers, got int64"):
+        activate(np.array([1]), {"activation": "sigmoid"})
 
 
 def test_an_unknown_name_is_refused():
     with pytest.raises(opreg.ParamError, match="rleu"):
         activate(np.ones(2), {"activation": "rleu"})
     with pytest.raises(ValueError, match="rleu"):
-        by_reference("rleu", VALUES)
+        reference.activation(np.ones(2), act_type="rleu")

@@ -14,8 +14,10 @@ GROUP = "GroupConvolution"
 
 
 def test_the_operators_are_listed_and_their_helpers_are_not():
-    assert opreg.operators() == sorted(REFERENCES)
-    assert {kernel.operator for kernel in opreg.kernels()} == set(REFERENCES) - {GROUP}
+    listed, served = set(opreg.operators()), {kernel.operator for kernel in opreg.kernels()}
+    assert set(REFERENCES) <= listed
+    assert not any(name.startswith("_") for name in listed)
+    assert served == listed - {GROUP}
 
 
 @pytest.mark.parametrize("operator", REFERENCES)

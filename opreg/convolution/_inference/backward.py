@@ -132,4 +132,4 @@ def infer_derivative(roles: Roles, inputs: Inputs, params: Params) -> TensorSpec
     name, role = next(iter(roles.inputs.items()))
     if inputs[name].shape != by_role[role]:
         raise ShapeError(f"{name} has shape {inputs[name].shape}, but needs {by_role[role]}")
-    return TensorSpec(by_role[roles.output], output_dtype(inputs, None))
+    return TensorSpec(by_role[roles.output], output_dtype(inputs))

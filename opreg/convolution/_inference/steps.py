@@ -9,6 +9,7 @@ from opreg import ParamError, ShapeError, TensorSpec
 from opreg._spatial.axes import result_size
 from opreg._spatial.rank import repeat_per_axis
 from opreg._spatial.shapes import Parts, Sizes
+from opreg.activation._params import settle_activation
 from opreg.convolution._dtypes import output_dtype
 from opreg.convolution._inference.sizes import PER_AXIS, kernel_size, spatial_rank
 
@@ -80,7 +81,9 @@ def in_all_groups(size: int | None, groups: int | None) -> int | None:
 
 def write_back(inputs: Inputs, params: Params, shapes: Shapes, output: Sizes | None) -> TensorSpec:
     """Write the inferred shapes back, fill in unknown dtypes, and return the output."""
-    dtype = output_dtype(inputs, params.get("activation"))
+    dtype = output_dtype(inputs)
+    if "activation" in params:
+        settle_activation(params["activation"], params, dtype)
     if params.get("no_bias") is False:
         shapes = shapes | {"bias": (params["num_filter"],)}
     for name, shape in shapes.items():

@@ -58,7 +58,7 @@ def test_shapes_that_disagree_are_a_shape_error(inputs, params, message):
         ({"num_group": -1}, "num_group must be at least 0"),
         ({"layout": "NCDHW"}, "NCDHW is for 3 spatial axes"),
         ({"layout": "HWCN"}, "layout cannot be"),
-        ({"activation": "tanh"}, "activation cannot be 'tanh'"),
+        ({"activation": "softsign"}, "activation cannot be 'softsign'"),
         ({"no_bias": True}, "no_bias is True, but a bias was passed"),
         ({"workspace": -1}, "workspace must be at least 0"),
     ],
