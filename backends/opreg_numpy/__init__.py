@@ -77,6 +77,9 @@ def opreg_kernels() -> list[opreg.Kernel]:
     ]
     kernels += [
         opreg.Kernel("numpy.assemble", "_Assemble", _lazily("_assemble", "Assemble"), priority=10),
+        opreg.Kernel(
+            "numpy.elementwise", "_Elementwise", _lazily("_elementwise", "Elementwise"), priority=10
+        ),
         opreg.Kernel("numpy.resample", "_Resample", _lazily("_resample", "Resample"), priority=10),
         opreg.Kernel(
             "numpy.activation",

@@ -44,7 +44,10 @@ def _sources(folder: Traversable) -> bytes:
 @functools.cache
 def _environment() -> str:
     """Describe all that machine code depends on, beside its variant."""
-    generators = hashlib.sha256(_sources(resources.files("opreg_numba"))).hexdigest()
+    # The formulas that are compiled lie in opreg itself.
+    packages = ("opreg_numba", "opreg.activation", "opreg._tensor.elementwise")
+    sources = b"".join(_sources(resources.files(package)) for package in packages)
+    generators = hashlib.sha256(sources).hexdigest()
     return repr((generators, numba.__version__, llvmlite.__version__, _codegen().magic_tuple()))
 
 

@@ -38,7 +38,7 @@ class _Format(NamedTuple):
 
 _FORMATS = {
     FLOAT32: _Format(23, 127, 4, 8, 4.0, log_degree=3, sin_degree=5, turn_bits=14),
-    FLOAT64: _Format(52, 1023, 10, 26, 6.0, log_degree=9, sin_degree=9, turn_bits=24),
+    FLOAT64: _Format(52, 1023, 10, 29, 6.0, log_degree=9, sin_degree=9, turn_bits=24),
 }
 _PI = Fraction("3.14159265358979323846264338327950288419716939937510")
 _LN2 = math.log(2)
@@ -51,7 +51,9 @@ def _fit(function: Callable[[float], float], low: float, high: float, degree: in
     """Fit a polynomial in x - (low + high) / 2 to a function. The constant term comes first."""
     middle, radius = (low + high) / 2, (high - low) / 2
     points = np.cos(np.pi * (np.arange(8 * degree) + 0.5) / (8 * degree))
-    series = Chebyshev.fit(points, [function(middle + radius * x) for x in points], degree, [-1, 1])
+    values = np.array([function(middle + radius * x) for x in points])
+    series = Chebyshev.fit(points, values, degree, [-1, 1])
+    series += Chebyshev.fit(points, values - series(points), degree, [-1, 1])  # the solver's error
     return [float(c) / radius**n for n, c in enumerate(series.convert(kind=Polynomial).coef.real)]
 
 
@@ -71,6 +73,30 @@ def where(condition: Mask, yes: Lanes, no: Lanes) -> Vector:
 def clip(x: Vector, low: Lanes | None, high: Lanes | None) -> Vector:
     x = x if low is None else x.at_least(low)
     return x if high is None else x.at_most(high)
+
+
+def ones_like(x: Vector) -> Vector:
+    return x.like(1)
+
+
+def equal(left: Vector, right: Lanes) -> Mask:
+    return left.compare("==", right)
+
+
+def maximum(left: Vector, right: Vector) -> Vector:
+    return either(right.is_nan(), right, left.at_least(right))
+
+
+def minimum(left: Vector, right: Vector) -> Vector:
+    return either(right.is_nan(), right, left.at_most(right))
+
+
+def _built_in(name: str) -> Callable[[Vector], Vector]:
+    return lambda x: x.intrinsic(name)
+
+
+sqrt, floor, ceil, rint = map(_built_in, ("sqrt", "floor", "ceil", "rint"))
+sign = Vector.sign
 
 
 def _expm1_over_x(x: float) -> float:
@@ -97,18 +123,31 @@ def _exp_parts(x: Vector) -> tuple[Vector, Vector, Vector]:
     return shifted.shifted_left(form.fraction_bits), x, quotient
 
 
-def exp(x: Vector) -> Vector:
+def _precise_exp_parts(x: Vector) -> tuple[Vector, Vector, Vector]:
+    """Return a, b and t, where exp(x) = (1 + t) * a * b.
+
+    a and b are powers of two. Each is a normal number, even where their product is not.
+    """
     form = _FORMATS[x.element]
     limit = (form.exponent_bias + form.fraction_bits + 2) * _LN2
     x, shifter = clip(x, -limit, limit), _exponent_shifter(form)
     exponent = x.like(shifter).plus_product(x, 1 / _LN2) - shifter
     rest = x.plus_product(exponent, -_LN2_HEAD).plus_product(exponent, -_LN2_REST)
     quotient = _polynomial(_fit(_expm1_over_x, -_LN2 / 2, _LN2 / 2, form.exp_degree + 1), rest)
-    # The power of two comes in two halves, so that each is normal even where the result is not.
     half = x.like(shifter).plus_product(exponent, 0.5)
     other_half = exponent - (half - shifter) + shifter
-    result = x.like(1).plus_product(rest, quotient) * half.shifted_left(form.fraction_bits)
-    return result * other_half.shifted_left(form.fraction_bits)
+    first, second = (each.shifted_left(form.fraction_bits) for each in (half, other_half))
+    return first, second, rest * quotient
+
+
+def exp(x: Vector) -> Vector:
+    first, second, tail = _precise_exp_parts(x)
+    return first.plus_product(first, tail) * second
+
+
+def expm1(x: Vector) -> Vector:
+    first, second, tail = _precise_exp_parts(x)
+    return (first - 1 / second).plus_product(first, tail) * second
 
 
 def log(x: Vector) -> Vector:

@@ -18,16 +18,15 @@ from opreg_numba._target.cpu import Cpu
 PRIORITY = 40
 
 _DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
-_REQUIRES = [
+_COMPILABLE = [
     when.that(
         "Numba",
         lambda _: not availability.why_unavailable(),
         lambda _: availability.why_unavailable(),
     ),
     when.dtype(*_DTYPES),
-    when.rank(max=MAX_RANK),
-    when.layout(),
 ]
+_REQUIRES = [*_COMPILABLE, when.rank(max=MAX_RANK), when.layout()]
 # For each operator, what its kernels opt in to, and the rewrite that gives them the rest.
 _OPTIONS = {
     "Convolution": ([when.activation(), when.data_dilate()], ["pad by mode"]),
@@ -37,6 +36,11 @@ _OPTIONS = {
     "Adder": ([when.activation()], ["pad explicitly"]),
     "_AdderBackwardData": ([], ["pad explicitly"]),
     "_AdderBackwardWeight": ([], ["pad explicitly"]),
+}
+# The operators that have one kernel: its name, its `Op(problem, cpu)`, and its further conditions.
+_SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
+    "Activation": ("activation", "_elementwise.op.Activation", [when.slope()]),
+    "_Elementwise": ("elementwise", "_elementwise.op.Elementwise", []),
 }
 
 
@@ -82,9 +86,25 @@ def _kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg.Kernel:
     )
 
 
+def _sole_kernel(cpu: Cpu, backend: str, operator: str) -> opreg.Kernel:
+    name, path, conditions = _SOLE_KERNELS[operator]
+
+    def create_op(problem: Problem) -> opreg.Op:
+        availability.import_numba()
+        module, _, kind = f"opreg_numba.{path}".rpartition(".")
+        op: opreg.Op = getattr(importlib.import_module(module), kind)(problem, cpu)
+        return op
+
+    requires = [*_COMPILABLE, *conditions]
+    return opreg.Kernel(
+        f"{backend}.{name}", operator, create_op, priority=PRIORITY, requires=requires
+    )
+
+
 def kernels_for(cpu: Cpu, backend: str) -> list[opreg.Kernel]:
-    return [
+    convolutions = [
         _kernel(cpu, backend, operator, name)
         for operator, algorithms in ALGORITHMS.items()
         for name in algorithms
     ]
+    return convolutions + [_sole_kernel(cpu, backend, operator) for operator in _SOLE_KERNELS]

@@ -1,0 +1,60 @@
+"""The Ops of `_Elementwise` and `Activation`."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opreg import Problem
+from opreg.activation import ACT_TYPES
+from opreg_numba._conv.common.costs import HAND_OFF
+from opreg_numba._elementwise.plan import plan_blocks
+from opreg_numba._elementwise.routines import Sweep, Work, run_block, sweep
+from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._target.cpu import Cpu
+from opreg_numba._target.sizes import round_up
+from opreg_numba._target.types import Vectors
+
+_VECTOR_CYCLES = 8  # a typical formula, on arrays in the second-level cache
+
+
+def _job(
+    problem: Problem, cpu: Cpu, formula: Callable[..., Any], constants: Sequence[float]
+) -> Job:
+    output, inputs = problem.output, [spec.shape for spec in problem.inputs.values()]
+    vectors = Vectors.of(cpu, output.dtype)
+    scratch = ScratchLayout(vectors.itemsize)
+    blocks = plan_blocks(output.shape, inputs, vectors, cpu, scratch)
+    numbers = np.zeros(round_up(len(constants), 2), output.dtype)  # whole words
+    with np.errstate(over="ignore"):
+        numbers[: len(constants)] = constants
+    code = sweep.compile(Sweep(vectors, formula, len(inputs), len(constants)))
+    work = Work(code, numbers.view(np.int64), blocks)
+    cycles = math.prod(output.shape) / vectors.lanes * _VECTOR_CYCLES
+    threads = problem.num_threads if cycles > HAND_OFF else 1
+    task = run_block.compile(vectors)
+    return Job(task, work, len(inputs) + 1, blocks.count, threads, scratch.nbytes, cycles / threads)
+
+
+class Elementwise(JobOp):
+    def __init__(self, problem: Problem, cpu: Cpu) -> None:
+        program = problem.params.program
+        self.adopt(_job(problem, cpu, program.formula, program.constants))
+
+
+@dataclass(frozen=True)
+class _ActivationFormula:
+    """An activation as a formula of one input, whose one constant is the slope."""
+
+    name: str
+
+    def __call__(self, xp: Any, inputs: Sequence[Any], constants: Sequence[Any]) -> Any:
+        return ACT_TYPES[self.name].formula(xp, *inputs, *constants)
+
+
+class Activation(JobOp):
+    def __init__(self, problem: Problem, cpu: Cpu) -> None:
+        params = problem.params
+        self.adopt(_job(problem, cpu, _ActivationFormula(params.act_type), [params.slope]))

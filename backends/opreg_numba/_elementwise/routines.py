@@ -1,0 +1,124 @@
+"""The generated code: one task that prepares any block, and one loop for each formula."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from opreg_numba._elementwise.plan import Blocks, Operand
+from opreg_numba._jit.ir import (
+    Int,
+    Pointer,
+    Variable,
+    Words,
+    branches,
+    call,
+    loop,
+    minimum,
+    only_if,
+)
+from opreg_numba._jit.records import Code, Table, each
+from opreg_numba._jit.routine import Routine
+from opreg_numba._micro import vector_math
+from opreg_numba._runtime.launch import SCRATCH_HEADER_WORDS
+from opreg_numba._target.types import Vectors
+
+# For each input, the scratch's header notes from where it was last expanded, and to what length.
+_MAX_INPUTS = SCRATCH_HEADER_WORDS // 2
+
+
+class Sweep(NamedTuple):
+    """What a formula's loop is compiled for.
+
+    Attributes:
+        formula: `formula(xp, inputs, constants)`. Its repr names it in the cache of machine code.
+    """
+
+    vectors: Vectors
+    formula: Callable[..., Any]
+    inputs: int
+    constants: int
+
+
+class Work(NamedTuple):
+    """One problem. `constants` holds the formula's numbers, in the type of the vectors."""
+
+    sweep: Code
+    constants: Table
+    blocks: Blocks
+
+
+@Routine
+def sweep(variant: Sweep, target: Pointer, sources: Words, numbers: Pointer, length: Int) -> None:
+    """Apply the formula to at least one vector of elements. The last overlaps the one before."""
+    lanes, element = variant.vectors.lanes, variant.vectors.element
+    starts = [Pointer.at(sources[index], element) for index in range(variant.inputs)]
+    constants = [(numbers + index).broadcast(lanes) for index in range(variant.constants)]
+    for first in loop(0, length, lanes):
+        offset = minimum(first, length - lanes)
+        inputs = [(start + offset).load(lanes) for start in starts]
+        (target + offset).store(variant.formula(vector_math, inputs, constants))
+
+
+def _copy_elements(source: Pointer, target: Pointer, length: Int) -> None:
+    for offset in loop(length):
+        (target + offset).store((source + offset).load(1))
+
+
+def _copy(lanes: int, source: Pointer, target: Pointer, length: Int) -> None:
+    for is_short in branches(length < lanes):
+        if is_short:
+            _copy_elements(source, target, length)
+        else:
+            for first in loop(0, length, lanes):
+                offset = minimum(first, length - lanes)
+                (target + offset).store((source + offset).load(lanes))
+
+
+def _fill(lanes: int, source: Pointer, target: Pointer, length: Int) -> None:
+    value = source.broadcast(lanes)
+    for offset in loop(0, length, lanes):
+        (target + offset).store(value)
+
+
+def _expand(lanes: int, operand: Operand, source: Pointer, buffer: Pointer, length: Int) -> None:
+    run, starts = operand.run, operand.starts
+    for is_repeated in branches(operand.is_repeated > 0):
+        write, row = _fill if is_repeated else _copy, Variable(Int.of(0))
+        for first in loop(0, length, run):
+            write(lanes, source + starts[row.value], buffer + first, minimum(run, length - first))
+            row.value += 1
+
+
+def _input_offsets(blocks: Blocks, block: Int) -> Words:
+    offsets, rest = Words.on_stack([0] * _MAX_INPUTS), Variable(block)
+    for digit in each(blocks.digits, blocks.digit_count):
+        position, rest.value = rest.value % digit.count, rest.value // digit.count
+        for index in loop(blocks.operand_count):
+            offsets[index] += position * digit.steps[index]
+    return offsets
+
+
+@Routine
+def run_block(vectors: Vectors, work: Work, arrays: Words, scratch: Words, block: Int) -> None:
+    """Compute one block. One that is shorter than a vector goes wholly through the scratch."""
+    blocks, lanes, element = work.blocks, vectors.lanes, vectors.element
+    buffers, parts = Pointer.at(scratch.address, element), blocks.digits[0].count
+    first = block % parts * blocks.size
+    length = minimum(blocks.size, blocks.span - first)
+    is_short = length < lanes
+    offsets, sources = _input_offsets(blocks, block), Words.on_stack([0] * _MAX_INPUTS)
+    for index in loop(blocks.operand_count):
+        operand, offset = blocks.operands[index], offsets[index]  # type: ignore[call-overload]
+        sources[index] = source = Pointer.at(arrays[index + 1], element) + offset
+        with only_if(is_short | operand.is_in_place.equals(0)):
+            sources[index] = buffer = buffers + operand.buffer
+            note = scratch + 2 * index
+            with only_if(~note[0].equals(offset) | (note[1] < length)):
+                _expand(lanes, operand, source, buffer, length)
+                note[0], note[1] = offset, length
+    target = Pointer.at(arrays[0], element) + (block // parts * blocks.span + first)
+    for needs_spare in branches(is_short):
+        if needs_spare:
+            call(work.sweep, buffers + blocks.spare, sources, work.constants, lanes)
+            _copy_elements(buffers + blocks.spare, target, length)
+        else:
+            call(work.sweep, target, sources, work.constants, length)
