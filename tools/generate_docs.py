@@ -9,6 +9,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from types import ModuleType
 
 from walkthrough import walkthrough
 
@@ -109,10 +110,15 @@ def _without(texts: Sequence[str], said: Sequence[str]) -> str:
     return "; ".join(text for text in texts if text not in said)
 
 
-def _backend_section(backend: str, kernels: Sequence[Kernel]) -> list[str]:
-    """State each requirement once: for the backend, for an operator, or else for a kernel."""
-    groups = {each.name: [k for k in kernels if k.operator == each.name] for each in OPERATORS}
+def _backend_section(backend: str, kernels: Sequence[Kernel], operators: list[str]) -> list[str]:
+    """Tabulate a backend's kernels for one family of operators.
+
+    Each requirement is stated once: for all those kernels, for an operator, or for a kernel.
+    """
+    groups = {name: [k for k in kernels if k.operator == name] for name in operators}
     groups = {operator: group for operator, group in groups.items() if group}
+    if not groups:
+        return []
     by_name = defaultdict(list)
     for kernel in (kernel for group in groups.values() for kernel in group):
         by_name[kernel.name].append(kernel)
@@ -136,15 +142,26 @@ def _backend_section(backend: str, kernels: Sequence[Kernel]) -> list[str]:
         for name, namesakes in sorted(by_name.items())
     ]
     return [
-        f"## {backend}",
+        f"### {backend}",
         f"Every kernel requires: {'; '.join(common)}." if common else "",
         _table(("kernel", "priority", "also requires", "prefers"), kernel_rows),
-        _table(("operator", "kernels", "also require", "asks for rewrites"), operator_rows),
+        _table(("operator", "kernels", "also require", "ask for rewrites"), operator_rows)
+        if len(operators) > 1 or any(any(row[2:]) for row in operator_rows)
+        else "",
     ]
 
 
+def _family_section(family: ModuleType) -> list[str]:
+    operators = [each.name for each in family.opreg_operators() if not each.name.startswith("_")]
+    parts = [
+        part
+        for name, backend in BACKENDS.items()
+        for part in _backend_section(name, backend.opreg_kernels(), operators)
+    ]
+    return [f"## {operators[0]}{' and its relatives' * (len(operators) > 1)}", *parts]
+
+
 def support_table() -> str:
-    sections = (_backend_section(name, each.opreg_kernels()) for name, each in BACKENDS.items())
     return _page(
         "What each kernel supports",
         "This page lists each built-in kernel's [conditions](dispatch.md#conditions). A kernel\n"
@@ -153,7 +170,7 @@ def support_table() -> str:
         'A condition such as "any layout" means that the kernel takes that\n'
         "[opt-in parameter](dispatch.md#opt-in-parameters). `opreg list` shows the kernels of\n"
         "installed plugins too.",
-        *(part for section in sections for part in section),
+        *(part for family in FAMILIES for part in _family_section(family)),
     )
 
 
