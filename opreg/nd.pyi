@@ -14,6 +14,7 @@ def Convolution(
     data: ArrayLike,
     weight: ArrayLike,
     bias: ArrayLike | None = None,
+    residual: ArrayLike | None = None,
     *,
     kernel: _Ints = None,
     num_filter: _Int = None,
@@ -46,7 +47,8 @@ def Convolution(
 
     The sum is over the taps t and the channels c of the filter's group, and the data is padded.
     On each axis the kernel spans K = dilate * (kernel - 1) + 1, and the output's size is
-    floor((size + before + after - K) / stride) + 1.
+    floor((size + before + after - K) / stride) + 1. The residual is added to this, and the
+    activation comes last.
 
     The output's dtype is `numpy.result_type` of the inputs, or int64 if they are all integer or
     bool. float16 and bfloat16 are summed in float32.
@@ -59,6 +61,8 @@ def Convolution(
         The filters: (num_filter, channels / num_group, *kernel).
     bias : array_like, optional
         One value per filter, added to its output.
+    residual : array_like, optional
+        An array of the output's shape, added after the bias and before the activation.
     kernel : int or tuple of int, optional
         The kernel's spatial size. It is taken from the weight when absent, or where an axis
         is -1, and checked against the weight when given. At least -1.
@@ -127,6 +131,7 @@ def GroupConvolution(
     data: ArrayLike,
     weight: ArrayLike,
     bias: ArrayLike | None = None,
+    residual: ArrayLike | None = None,
     *,
     kernel: _Ints = None,
     num_filter: _Int = None,
@@ -165,6 +170,8 @@ def GroupConvolution(
         The filters: (groups, num_filter / groups, channels / groups, *kernel).
     bias : array_like, optional
         One value per filter, added to its output.
+    residual : array_like, optional
+        An array of the output's shape, added after the bias and before the activation.
     kernel : int or tuple of int, optional
         The kernel's spatial size. It is taken from the weight when absent, or where an axis
         is -1, and checked against the weight when given. At least -1.
@@ -235,6 +242,7 @@ def Deconvolution(
     data: ArrayLike,
     weight: ArrayLike,
     bias: ArrayLike | None = None,
+    residual: ArrayLike | None = None,
     *,
     kernel: _Ints = None,
     num_filter: _Int = None,
@@ -278,6 +286,8 @@ def Deconvolution(
         The filters: (channels, num_filter / num_group, *kernel).
     bias : array_like, optional
         One value per filter, added to its output.
+    residual : array_like, optional
+        An array of the output's shape, added after the bias and before the activation.
     kernel : int or tuple of int, optional
         The kernel's spatial size. It is taken from the weight when absent, or where an axis
         is -1, and checked against the weight when given. At least -1.
@@ -639,6 +649,75 @@ def Adder(
     --------
     >>> opreg.nd.Adder([[[1.0, 2.0, 4.0, 8.0]]], [[[2.0, 3.0]]])
     array([[[-2., -1., -7.]]])
+    """
+
+def FullyConnected(
+    data: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    residual: ArrayLike | None = None,
+    *,
+    num_hidden: _Int = None,
+    no_bias: bool | _Int = None,
+    flatten: bool | _Int = True,
+    activation: str | None = None,
+    slope: _Float = 0.01,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Multiply each row of the data by a matrix: a dense, or linear, layer.
+
+        out[n, h] = activation(sum of data[n, f] * weight[h, f] + bias[h] + residual[n, h])
+
+    The sum is over the features f, and nothing is conjugated. The dtypes are as in `Convolution`.
+    This is also a channels-last convolution with one tap, so it runs on the kernels of
+    `Convolution` as well as on its own.
+
+    Parameters
+    ----------
+    data : array_like
+        The rows: (batch, features), or any shape that `flatten` describes.
+    weight : array_like
+        The matrix: (num_hidden, features).
+    bias : array_like, optional
+        One value per hidden unit, added to its output.
+    residual : array_like, optional
+        An array of the output's shape, added after the bias and before the activation.
+    num_hidden : int, optional
+        The outputs for each row. It is taken from the weight when absent, and checked when
+        given. At least 0.
+    no_bias : bool, optional
+        Follows from whether a bias is passed. A contradiction is an error.
+    flatten : bool, default True
+        If True, all axes after the first are the features, so (8, 4, 5) gives (8,
+        num_hidden). If False only the last is, so it gives (8, 4, num_hidden).
+    activation : {'relu', 'relu6', 'leaky_relu', 'sigmoid', 'tanh', 'silu', 'gelu', 'gelu_tanh',
+            'hardswish', 'hardsigmoid'}, optional
+        Applied last, to each output x: 'relu' is max(x, 0); 'relu6' is min(max(x, 0), 6);
+        'leaky_relu' is x, or slope * x below 0; 'sigmoid' is 1 / (1 + exp(-x)); 'tanh' is
+        tanh(x); 'silu' is x * sigmoid(x); 'gelu' is x * (1 + erf(x / sqrt(2))) / 2;
+        'gelu_tanh' is x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2; 'hardswish'
+        is x * hardsigmoid(x); 'hardsigmoid' is min(max(x / 6 + 0.5, 0), 1). NaN stays NaN.
+        Integers take only 'relu' and 'relu6'.
+    slope : float, default 0.01
+        The slope of 'leaky_relu' below 0. Other activations ignore it.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.FullyConnected([[1.0, 2.0]], [[1.0, 10.0], [-1.0, 0.0]], activation="relu")
+    array([[21.,  0.]])
     """
 
 def Activation(

@@ -15,6 +15,7 @@ from walkthrough import walkthrough
 
 import opreg.activation
 import opreg.convolution
+import opreg.fully_connected
 import opreg_numba
 import opreg_numpy
 import opreg_scipy
@@ -24,7 +25,7 @@ from opreg._registry.describe import docstring, type_name
 ROOT = Path(__file__).parents[1]
 NOTICE = "Generated from the declarations by `make docs`. Do not edit."
 
-FAMILIES = (opreg.convolution, opreg.activation)
+FAMILIES = (opreg.convolution, opreg.fully_connected, opreg.activation)
 OPERATORS = [
     each
     for family in FAMILIES

@@ -10,16 +10,16 @@ from opreg.activation import ACTIVATIONS
 __all__ = ["opreg_kernels"]
 
 # float16 and bfloat16 arrive widened to float32.
-_ANY_GRADIENT = [
-    when.dtype("float32", "float64", "complex64", "complex128", "int64"),
-    when.layout(),
-]
-_ANY_PROBLEM = [*_ANY_GRADIENT, when.activation(None, *ACTIVATIONS), when.slope()]
+_WIDE = when.dtype("float32", "float64", "complex64", "complex128", "int64")
+_ANY_ACTIVATION = [when.activation(None, *ACTIVATIONS), when.slope()]
+_ANY_GRADIENT = [_WIDE, when.layout()]
+_ANY_PROBLEM = [*_ANY_GRADIENT, *_ANY_ACTIVATION]
+_ANY_LAYER = [*_ANY_PROBLEM, when.residual()]
 
 # Each operator that sums products, the module with its two kernels, and what they take.
 _SUMS_OF_PRODUCTS = [
-    ("Convolution", "_forward", _ANY_PROBLEM),
-    ("Deconvolution", "_transposed", _ANY_PROBLEM),
+    ("Convolution", "_forward", _ANY_LAYER),
+    ("Deconvolution", "_transposed", _ANY_LAYER),
     ("ConvolutionBackwardData", "_transposed", _ANY_GRADIENT),
     ("ConvolutionBackwardWeight", "_weight_gradient", _ANY_GRADIENT),
 ]
@@ -81,6 +81,13 @@ def opreg_kernels() -> list[opreg.Kernel]:
             "numpy.elementwise", "_Elementwise", _lazily("_elementwise", "Elementwise"), priority=10
         ),
         opreg.Kernel("numpy.resample", "_Resample", _lazily("_resample", "Resample"), priority=10),
+        opreg.Kernel(
+            "numpy.matmul",
+            "FullyConnected",
+            _lazily("_fully_connected", "Matmul"),
+            priority=12,
+            requires=[_WIDE, *_ANY_ACTIVATION, when.residual()],
+        ),
         opreg.Kernel(
             "numpy.activation",
             "Activation",

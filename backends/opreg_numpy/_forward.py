@@ -22,7 +22,7 @@ class _Forward(Tiled):
         return patch_size(self._geometry, tile) + tile.result_size
 
     def _run(self, out: Array, *inputs: Array) -> None:
-        g, bias = self._geometry, self._biases(inputs[2:])
+        g, addends = self._geometry, self._addends(out, *inputs[2:])
         image, weight, result = self._images(inputs[0]), self._weights(inputs[1]), self._images(out)
         # A tile of the result stays in cache from its first partial sum to its activation.
         for box in self._result_boxes():
@@ -36,7 +36,7 @@ class _Forward(Tiled):
                 else:
                     target += self._sum(seen, weight[step.weight], target.shape)
                 del seen  # or its patch would still be held while the next is made
-            self._finish(target, None if bias is None else bias[box[1:3]])
+            self._finish(target, [addend[box] for addend in addends])
 
 
 class Im2col(_Forward):

@@ -84,12 +84,19 @@ class Tiled(opreg.Op, ABC):
         for result in self._result_boxes():
             yield from self._steps(result)
 
-    def _biases(self, given: tuple[Array, ...]) -> Array | None:
-        """View the bias, if one was passed, so that it broadcasts over `_images`."""
-        g = self._geometry
-        return given[0].reshape(g.groups, -1, *(1,) * g.rank) if given else None
-
-    def _finish(self, target: Array, bias: Array | None) -> None:
+    def _addends(
+        self, out: Array, bias: Array | None = None, residual: Array | None = None
+    ) -> list[Array]:
+        """View the bias and the residual, if they were passed, as `_images` views `out`."""
+        g, addends = self._geometry, []
         if bias is not None:
-            target += bias
+            spread = bias.reshape(g.groups, -1, *(1,) * g.rank)
+            addends.append(np.broadcast_to(spread, self._images(out).shape))
+        if residual is not None:
+            addends.append(self._images(residual))
+        return addends
+
+    def _finish(self, target: Array, addends: list[Array]) -> None:
+        for addend in addends:
+            target += addend
         activate(target, self._params)

@@ -30,7 +30,7 @@ class _Transposed(Tiled):
             seen = self._spread(result[step.result], weight[step.weight])
             add_windows(image[step.planes], seen, self._geometry, step.taps, step.pixels)
             del seen  # or it would still be held while the next is made
-        self._finish(image, self._biases(inputs[2:]))
+        self._finish(image, self._addends(out, *inputs[2:]))
 
 
 class Im2col(_Transposed):

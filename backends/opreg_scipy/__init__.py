@@ -7,7 +7,7 @@ from opreg_scipy._cost import fft_speedup
 
 __all__ = ["opreg_kernels"]
 
-_ANY_FINISH = (when.activation(None, *ACTIVATIONS), when.slope())
+_ANY_FINISH = (when.activation(None, *ACTIVATIONS), when.slope(), when.residual())
 
 
 def _create_direct(problem: opreg.Problem) -> opreg.Op:

@@ -69,9 +69,13 @@ def read_block(image: Array, corner: Sequence[int], block: Array) -> None:
     block[tuple(target)] = inside
 
 
-def finish(out: Array, problem: Problem, bias: Array | None = None) -> None:
-    """Add the bias and activate, in place."""
+def finish(
+    out: Array, problem: Problem, bias: Array | None = None, residual: Array | None = None
+) -> None:
+    """Add the bias and the residual, and activate, in place."""
     geometry = Geometry.of(problem)
     if bias is not None:
         out += bias if geometry.channels_last else bias.reshape(-1, *[1] * geometry.rank)
+    if residual is not None:
+        out += residual
     activate(out, problem.params)

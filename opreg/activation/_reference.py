@@ -1,4 +1,4 @@
-"""The activations written plainly, for the references of all operators.
+"""The activations written plainly, and the steps that the references of all layers share.
 
 This module imports nothing from opreg, so that it cannot share a mistake with what it checks.
 """
@@ -68,6 +68,19 @@ def activation(data: ArrayLike, *, act_type: str | None, slope: float = 0.01) ->
     if x.dtype.kind not in "iuc":
         x = x.astype(np.float64)
     return np.asarray(_of_name(x, act_type, slope))
+
+
+def widened(*arrays: ArrayLike | None) -> list[Any]:
+    """Cast a layer's inputs to one of int64, float64 and complex128."""
+    kinds = {np.asarray(array).dtype.kind for array in arrays if array is not None}
+    dtype = np.int64 if kinds <= set("biu") else np.complex128 if "c" in kinds else np.float64
+    return [None if array is None else np.asarray(array).astype(dtype) for array in arrays]
+
+
+def finished(total: _Array, addends: list[Any], name: str | None, slope: float) -> _Array:
+    """Add to a layer's sums those addends that are not None, and activate."""
+    total = sum((addend for addend in addends if addend is not None), total)
+    return activation(total, act_type=name, slope=slope)
 
 
 @np.errstate(all="ignore")

@@ -6,14 +6,13 @@ from typing import Any
 from opreg import Operator, Problem, TensorSpec, infer
 from opreg._builtin.cases import SIZES, CaseGuide, Expectations, Knob, Knobs, Shapes, per_axis
 from opreg._declare.params import leaves
-from opreg.activation._params import ACTIVATION_KNOB, SLOPE_KNOB, is_exact
+from opreg._linear.cases import DTYPE_KNOB, FINISH_KNOBS, expectations_of_sum
 from opreg.convolution._geometry import Geometry
 
-_DTYPES = ("float32", "float32", "float64", "float16", "bfloat16", "complex64", "complex128")
 _CHANNELS = (1, 2, 3, 4, 5, 8, 16, 17, 33, 64, 67)
 _PADS = (0, 1, 1, 2, 4, -1, (0, 1), (2, 0), (-1, 2), "same_upper", "same_lower")
 _SHAPE_KNOBS = {
-    "dtype": Knob((*_DTYPES, "int64")),
+    "dtype": DTYPE_KNOB,
     "rank": Knob((1, 1, 2, 2, 2, 2, 3, 3, 4)),
     "batch": Knob((1, 2, 3)),
     "group_channels": Knob(_CHANNELS),
@@ -31,9 +30,7 @@ _PARAM_KNOBS = {
     "adj": Knob((0, 1, 2), True),
     "target_shape": Knob((None, None, None, 6, 11)),
     "layout": Knob(("channels_first", "channels_last")),
-    "activation": ACTIVATION_KNOB,
-    "slope": SLOPE_KNOB,
-    "no_bias": Knob((True, False, False)),
+    **FINISH_KNOBS,
     "workspace": Knob((64, 64, 0.01)),
 }
 # The most that one case usually has of each.
@@ -47,7 +44,7 @@ class ConvolutionGuide(CaseGuide):
 
     def __init__(self, operator: Operator) -> None:
         self._name = operator.name
-        declared = {param.name for param in operator.params}
+        declared = {*(param.name for param in operator.params), *operator._input_names}
         self.knobs = _SHAPE_KNOBS | {n: knob for n, knob in _PARAM_KNOBS.items() if n in declared}
 
     def rank(self, knobs: Knobs) -> int:
@@ -99,6 +96,9 @@ class ConvolutionGuide(CaseGuide):
                 params["kernel"] = kernel
         if not knobs.get("no_bias", True):
             shapes["bias"] = (groups * filters,)
+        if knobs.get("residual"):
+            specs = (TensorSpec(shape, knobs["dtype"]) for shape in shapes.values())
+            shapes["residual"] = infer(name, *specs, **params).output.shape
         return shapes, params
 
     def cost(self, problem: Problem) -> float:
@@ -115,17 +115,12 @@ class ConvolutionGuide(CaseGuide):
 
     def expectations(self, problem: Problem) -> Expectations:
         data = "data" if "data" in problem.inputs else "grad"
-        is_adder, activation = self._name == "Adder", problem.params.get("activation")
-        # A kernel may give NaN where the sum is Inf, and an activation makes only the Inf finite.
-        values = (math.nan,) if activation else (math.nan, math.inf)
-        return Expectations(
-            terms=self._terms(problem),
-            # The distance between complex numbers is a square root.
-            is_exact=is_exact(activation) and not (is_adder and problem.output.dtype.kind == "c"),
-            without_activation={"activation": None} if activation else {},
-            non_finite=[(data, value) for value in values],
-            factors=(data, "weight") if "weight" in problem.inputs and not is_adder else None,
-        )
+        expected = expectations_of_sum(problem, self._terms(problem), data)
+        if self._name != "Adder":
+            return expected
+        # The distance between complex numbers is a square root.
+        is_exact = expected.is_exact and problem.output.dtype.kind != "c"
+        return expected._replace(is_exact=is_exact, factors=None)
 
     def _terms(self, problem: Problem) -> int:
         """Return the most terms in the sum for one output."""

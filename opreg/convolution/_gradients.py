@@ -30,9 +30,11 @@ def _window(problem: Problem) -> dict[str, Any]:
 def _by_input(
     context: GradientContext, grad: Any, of_role: Callable[[Role], Any]
 ) -> dict[str, Any]:
-    """Return the wanted gradients: `of_role` gives each, except the bias's, which is a sum."""
+    """Return the wanted gradients: `of_role` gives those of the two factors."""
     problem, roles = context.problem, ROLES[context.problem.operator].inputs
-    gradients = {name: of_role(roles[name]) for name in context.wrt if name != "bias"}
+    gradients = {name: of_role(roles[name]) for name in context.wrt if name in roles}
+    if "residual" in context.wrt:
+        gradients["residual"] = grad
     if "bias" in context.wrt:
         last = len(problem.output.shape) - 1
         is_last = problem.params.layout == "channels_last"

@@ -4,6 +4,8 @@ from functools import partial
 
 from opreg import Input
 from opreg._builtin.operator import BuiltinOperator
+from opreg._linear.declarations import NO_BIAS, RESIDUAL
+from opreg._linear.finishing import FINISH
 from opreg._spatial.params import DILATE, KERNEL, LAYOUT
 from opreg.activation._params import ACTIVATION, LATER_SLOPE
 from opreg.convolution import _params as p
@@ -44,13 +46,13 @@ _WEIGHT = Input("weight", "The filters: (num_filter, channels / num_group, *kern
 _BIAS = Input("bias", "One value per filter, added to its output.", optional=True)
 _GRAD = Input("grad", "The gradient of the convolution's output: (batch, num_filter, *spatial).")
 
-_LAYER = (LAYOUT, ACTIVATION, LATER_SLOPE, p.NO_BIAS, p.WORKSPACE)
+_LAYER = (LAYOUT, ACTIVATION, LATER_SLOPE, NO_BIAS, p.WORKSPACE)
 _CONVOLUTION_PARAMS = (KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP, *_LAYER)
 
 # Rewrites chain in the order listed. Widening comes first, so that the others sum in float32.
 _PAD = (PAD_EXPLICITLY, PAD_BY_MODE)
 _REARRANGE = (*LAYOUT_TRANSPOSES, *GROUP_SPLITS)
-_REWRITES = (WIDEN, *_PAD, *_REARRANGE)
+_REWRITES = (WIDEN, FINISH, *_PAD, *_REARRANGE)
 
 CONVOLUTION = _declare(
     "Convolution",
@@ -62,7 +64,8 @@ CONVOLUTION = _declare(
 
     The sum is over the taps t and the channels c of the filter's group, and the data is padded.
     On each axis the kernel spans K = dilate * (kernel - 1) + 1, and the output's size is
-    floor((size + before + after - K) / stride) + 1.
+    floor((size + before + after - K) / stride) + 1. The residual is added to this, and the
+    activation comes last.
 
     The output's dtype is `numpy.result_type` of the inputs, or int64 if they are all integer or
     bool. float16 and bfloat16 are summed in float32.
@@ -72,7 +75,7 @@ CONVOLUTION = _declare(
     >>> opreg.nd.Convolution([[[1.0, 2.0, 3.0, 4.0]]], [[[1.0, 10.0]]], stride=2)
     array([[[21., 43.]]])
     """,
-    [_DATA, _WEIGHT, _BIAS],
+    [_DATA, _WEIGHT, _BIAS, RESIDUAL],
     _CONVOLUTION_PARAMS,
     infer_convolution,
     gradient=product_gradient,
@@ -99,6 +102,7 @@ GROUP_CONVOLUTION = _declare(
         _DATA,
         Input("weight", "The filters: (groups, num_filter / groups, channels / groups, *kernel)."),
         _BIAS,
+        RESIDUAL,
     ],
     [KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP_BY_WEIGHT, *_LAYER],
     infer_group_convolution,
@@ -125,7 +129,12 @@ DECONVOLUTION = _declare(
     >>> opreg.nd.Deconvolution([[[1.0, 10.0]]], [[[1.0, 2.0, 3.0]]], stride=2)
     array([[[ 1.,  2., 13., 20., 30.]]])
     """,
-    [_DATA, Input("weight", "The filters: (channels, num_filter / num_group, *kernel)."), _BIAS],
+    [
+        _DATA,
+        Input("weight", "The filters: (channels, num_filter / num_group, *kernel)."),
+        _BIAS,
+        RESIDUAL,
+    ],
     [
         *(KERNEL, p.NUM_FILTER, p.TRANSPOSED_STRIDE, DILATE, p.TRANSPOSED_PAD, p.ADJ),
         *(p.TARGET_SHAPE, p.NUM_GROUP, *_LAYER),
@@ -133,7 +142,7 @@ DECONVOLUTION = _declare(
     infer_deconvolution,
     gradient=product_gradient,
     reference=_reference.deconvolution,
-    rewrites=[WIDEN, *IMAGE_FORWARD_FORMS, *CROPS, *_REARRANGE],
+    rewrites=[WIDEN, FINISH, *IMAGE_FORWARD_FORMS, *CROPS, *_REARRANGE],
 )
 
 BACKWARD_DATA = _declare(

@@ -62,9 +62,6 @@ NUM_GROUP = Param(
     aliases=("groups",),
     minimum=0,
 )
-NO_BIAS = Param(
-    "no_bias", bool, "Follows from whether a bias is passed. A contradiction is an error."
-)
 WORKSPACE = Param(
     "workspace",
     float,

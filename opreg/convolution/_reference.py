@@ -14,17 +14,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from opreg.activation._reference import activation as activated
+from opreg.activation._reference import finished, widened
 
 _Array = NDArray[Any]
 _PLANES = (slice(None),) * 3  # the axes of an array in groups that come before the spatial ones
 _NUMPY_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
-
-
-def _widened(*arrays: ArrayLike | None) -> list[Any]:
-    kinds = {np.asarray(array).dtype.kind for array in arrays if array is not None}
-    dtype = np.int64 if kinds <= set("biu") else np.complex128 if "c" in kinds else np.float64
-    return [None if array is None else np.asarray(array).astype(dtype) for array in arrays]
 
 
 def _per_axis(value: Any, rank: int) -> list[Any]:
@@ -116,14 +110,12 @@ def _at(weight: _Array, tap: tuple[int, ...]) -> _Array:
     return weight[_PLANES + tap]
 
 
-def _finished(
-    total: _Array, bias: _Array | None, activation: str | None, slope: float, layout: str
-) -> _Array:
-    """Merge the groups of (batch, group, filter, *spatial), then add the bias and activate."""
+def _merged(total: _Array, bias: _Array | None, layout: str) -> _Array:
+    """Merge the groups of (batch, group, filter, *spatial), and add the bias."""
     total = total.reshape(len(total), total.shape[1] * total.shape[2], *total.shape[3:])
     if bias is not None:
         total = total + bias.reshape(-1, *[1] * (total.ndim - 2))
-    return activated(_in_layout(total, layout), act_type=activation, slope=slope)
+    return _in_layout(total, layout)
 
 
 @np.errstate(all="ignore")
@@ -137,14 +129,14 @@ def _sum_over_taps(
     **window: Any,
 ) -> _Array:
     """Sum `term(read, weight)` over the taps. Their axes are (n, g, c, *pixels) and (g, f, c)."""
-    x, w, b = _widened(*arrays)
+    x, w, b, r = widened(*arrays)
     x, w = _channels_first(x, layout), _channels_first(w, layout)
     groups = num_group or max(x.shape[1], 1)
     total: Any = sum(
         term(_in_groups(read, 1, groups), _at(_in_groups(w, 0, groups), tap))
         for tap, read in _windows(x, w.shape[2:], **window)
     )
-    return _finished(total, b, activation, slope, layout)
+    return finished(_merged(total, b, layout), [r], activation, slope)
 
 
 def _products(read: _Array, weight: _Array) -> _Array:
@@ -161,25 +153,33 @@ def _negated_distances(read: _Array, weight: _Array) -> _Array:
 
 
 def convolution(
-    data: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, **params: Any
+    data: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    residual: ArrayLike | None = None,
+    **params: Any,
 ) -> _Array:
     """Compute `Convolution`, one tap at a time."""
-    return _sum_over_taps(_products, [data, weight, bias], **params)
+    return _sum_over_taps(_products, [data, weight, bias, residual], **params)
 
 
 def group_convolution(
-    data: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, **params: Any
+    data: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    residual: ArrayLike | None = None,
+    **params: Any,
 ) -> _Array:
     """Compute `GroupConvolution`, whose weight has the groups in its first axis."""
     w = np.asarray(weight)
-    return convolution(data, _flat_weight(w), bias, **(params | {"num_group": len(w)}))
+    return convolution(data, _flat_weight(w), bias, residual, **(params | {"num_group": len(w)}))
 
 
 def adder(
     data: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, **params: Any
 ) -> _Array:
     """Compute `Adder`, one tap and one channel at a time."""
-    return _sum_over_taps(_negated_distances, [data, weight, bias], **params)
+    return _sum_over_taps(_negated_distances, [data, weight, bias, None], **params)
 
 
 def _transposed_crop(full: int, same: int, pad: Any, adj: int, target: int) -> tuple[int, int]:
@@ -196,6 +196,7 @@ def deconvolution(
     data: ArrayLike,
     weight: ArrayLike,
     bias: ArrayLike | None = None,
+    residual: ArrayLike | None = None,
     *,
     stride: Any = 1,
     dilate: Any = 1,
@@ -209,7 +210,7 @@ def deconvolution(
     **_: Any,
 ) -> _Array:
     """Compute `Deconvolution`: each input pixel stamps the kernel on the output."""
-    x, w, b = _widened(data, weight, bias)
+    x, w, b, r = widened(data, weight, bias, residual)
     x, w = _channels_first(x, layout), _channels_first(w, layout)
     groups, rank = num_group or max(x.shape[1], 1), x.ndim - 2
     per_axis = (_per_axis(value, rank) for value in (stride, dilate, pad, adj, target_shape or 0))
@@ -225,7 +226,7 @@ def deconvolution(
         kept = [(at >= 0) & (at < size) for at, size in zip(landings, sizes, strict=True)]
         source, target = np.ix_(*kept), np.ix_(*map(np.extract, kept, landings))
         total[_PLANES + target] += np.einsum("ngc...,gcf->ngf...", x[_PLANES + source], _at(w, tap))
-    return _finished(total, b, activation, slope, layout)
+    return finished(_merged(total, b, layout), [r], activation, slope)
 
 
 @np.errstate(all="ignore")
@@ -239,7 +240,7 @@ def convolution_backward_data(
     **window: Any,
 ) -> _Array:
     """Compute `ConvolutionBackwardData`: each tap sends the gradient to the pixel that it read."""
-    dy, w = _widened(grad, weight)
+    dy, w = widened(grad, weight)
     if w.ndim > dy.ndim:
         num_group, w = len(w), _flat_weight(w)
     batch, channels, *image = _channels_first(np.broadcast_to(0, data_shape), layout).shape
@@ -263,7 +264,7 @@ def convolution_backward_weight(
     **window: Any,
 ) -> _Array:
     """Compute `ConvolutionBackwardWeight`: each tap sums the gradient times what it read."""
-    dy, x = (_channels_first(array, layout) for array in _widened(grad, data))
+    dy, x = (_channels_first(array, layout) for array in widened(grad, data))
     groups, image = num_group or max(x.shape[1], 1), x.shape[2:]
     taps = tuple(_per_axis(kernel, len(image)))
     dy, x = (_in_groups(_flat_pixels(array), 1, groups) for array in (dy, x))

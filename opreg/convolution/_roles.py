@@ -6,11 +6,13 @@ three whose shape it has: a Deconvolution's data has the role "result", and its 
 
 from typing import Literal, NamedTuple
 
+from opreg import Problem
+
 Role = Literal["image", "weight", "result"]
 
 
 class Roles(NamedTuple):
-    """The roles of an operator's inputs, by name, and of its output. A bias has none."""
+    """The roles of an operator's inputs, by name, and of its output. See also `role_of`."""
 
     inputs: dict[str, Role]
     output: Role
@@ -30,3 +32,9 @@ ROLES = {
     "_AdderDataTangent": Roles({"tangent": "image", **_FORWARD}, "result"),
     "_AdderWeightTangent": Roles({"tangent": "weight", **_FORWARD}, "result"),
 }
+
+
+def role_of(problem: Problem, name: str) -> Role | None:
+    """Return the role of any input. A residual has the output's, and a bias has none."""
+    roles = ROLES[problem.operator]
+    return roles.output if name == "residual" else roles.inputs.get(name)

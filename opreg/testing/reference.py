@@ -16,6 +16,7 @@ from opreg.convolution._reference import (
     deconvolution,
     group_convolution,
 )
+from opreg.fully_connected._reference import fully_connected
 
 __all__ = [
     "activation",
@@ -24,5 +25,6 @@ __all__ = [
     "convolution_backward_data",
     "convolution_backward_weight",
     "deconvolution",
+    "fully_connected",
     "group_convolution",
 ]

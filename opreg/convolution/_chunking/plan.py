@@ -4,13 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import TypeVar
 
-import numpy as np
-
 from opreg import Problem
 from opreg._builtin.chunking import ChunkPlan, ChunkSizes, OutputChunk, Selection, Term
+from opreg._linear.dtypes import sum_dtype
 from opreg._spatial.receptive_fields import ReceptiveField, field_of_result, fields_over_image
 from opreg.convolution._chunking.loops import split_loops
-from opreg.convolution._dtypes import is_narrow
 from opreg.convolution._geometry import Geometry
 from opreg.convolution._roles import ROLES
 
@@ -57,9 +55,9 @@ class _Planner:
         for index, loops, fields in self._steps():
             chunks[index].terms.append(self._term(chunks[index].box, loops, fields))
         channel_axis = self._geometry.rank + 1 if self._geometry.channels_last else 1
-        addends = {"bias": (channel_axis,)} if "bias" in self._problem.inputs else {}
-        dtype = np.dtype(np.float32) if is_narrow(self._problem) else self._problem.output.dtype
-        return ChunkPlan(self._axes, chunks, addends, dtype)
+        addends = {"bias": (channel_axis,), "residual": tuple(range(len(self._axes)))}
+        present = {name: axes for name, axes in addends.items() if name in self._problem.inputs}
+        return ChunkPlan(self._axes, chunks, present, sum_dtype(self._problem))
 
     def _laid_out(self, outer: _Item, inner: _Item, spatial: Sequence[_Item]) -> tuple[_Item, ...]:
         is_last = self._geometry.channels_last

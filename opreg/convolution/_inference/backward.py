@@ -1,21 +1,17 @@
 """Shape and type inference for the operators that compute a gradient."""
 
 from opreg import ParamError, ShapeError, TensorSpec
+from opreg._linear.dtypes import output_dtype
+from opreg._linear.inference import Inputs, Params, Shapes, shape_of, write_back
 from opreg._spatial.rank import MAX_RANK
 from opreg._spatial.shapes import Parts, Sizes
-from opreg.convolution._dtypes import output_dtype
 from opreg.convolution._inference.sizes import kernel_size, smallest_image, spatial_rank
 from opreg.convolution._inference.steps import (
-    Inputs,
-    Params,
-    Shapes,
     first_known,
     flat_weight,
     grouped_shape,
     settle_convolution,
     settle_rank,
-    shape_of,
-    write_back,
 )
 from opreg.convolution._roles import Roles
 
@@ -82,7 +78,7 @@ def infer_backward_data(inputs: Inputs, params: Params) -> TensorSpec:
     rank, *other_ranks = sorted(_backward_data_ranks(shapes, params))
     if len(other_ranks) == 1:  # only `grad` could tell a grouped weight from a flat one
         params["layout"] = str(params["layout"])
-        return write_back(inputs, params, shapes, None)
+        return write_back(inputs, params, shapes, None, params["num_filter"])
     if shapes["grad"] is None and not other_ranks:
         shapes["grad"] = (None,) * (rank + 2)
     is_grouped = len(shapes["weight"] or ()) == rank + 3
@@ -104,7 +100,7 @@ def infer_backward_data(inputs: Inputs, params: Params) -> TensorSpec:
         "weight": grouped_shape(weight, group, params) if is_grouped else weight.shape(layout),
     }
     params["data_shape"] = data.shape(layout)
-    return write_back(inputs, params, shapes, data.shape(layout))
+    return write_back(inputs, params, shapes, data.shape(layout), params["num_filter"])
 
 
 def infer_backward_weight(inputs: Inputs, params: Params) -> TensorSpec:
@@ -118,7 +114,7 @@ def infer_backward_weight(inputs: Inputs, params: Params) -> TensorSpec:
     data, weight, result = _settle_against_grad(shapes["grad"], data, weight, params, named)
     layout = params["layout"]
     shapes = {"grad": result, "data": data.shape(layout)}
-    return write_back(inputs, params, shapes, weight.shape(layout))
+    return write_back(inputs, params, shapes, weight.shape(layout), params["num_filter"])
 
 
 def infer_derivative(roles: Roles, inputs: Inputs, params: Params) -> TensorSpec:

@@ -1,23 +1,18 @@
 """Inference for the forward operators."""
 
 from opreg import TensorSpec
+from opreg._linear.inference import Inputs, Params, agree, settle_bias, shape_of, write_back
 from opreg._spatial.shapes import Parts
 from opreg.convolution._inference.sizes import deconvolved_size, kernel_size
 from opreg.convolution._inference.steps import (
-    Inputs,
-    Params,
-    agree,
     first_known,
     flat_weight,
     grouped_shape,
     in_all_groups,
     per_group,
-    settle_bias,
     settle_convolution,
     settle_groups,
     settle_rank,
-    shape_of,
-    write_back,
 )
 
 
@@ -29,7 +24,7 @@ def infer_convolution(inputs: Inputs, params: Params) -> TensorSpec:
     )
     layout = params["layout"]
     shapes = {"data": data.shape(layout), "weight": weight.shape(layout)}
-    return write_back(inputs, params, shapes, result.shape(layout))
+    return write_back(inputs, params, shapes, result.shape(layout), params["num_filter"])
 
 
 def infer_group_convolution(inputs: Inputs, params: Params) -> TensorSpec:
@@ -40,7 +35,7 @@ def infer_group_convolution(inputs: Inputs, params: Params) -> TensorSpec:
     data, weight, result = settle_convolution(data, weight, params, shapes, bias)
     layout = params["layout"]
     shapes = {"data": data.shape(layout), "weight": grouped_shape(weight, group, params)}
-    return write_back(inputs, params, shapes, result.shape(layout))
+    return write_back(inputs, params, shapes, result.shape(layout), params["num_filter"])
 
 
 def infer_deconvolution(inputs: Inputs, params: Params) -> TensorSpec:
@@ -68,4 +63,10 @@ def infer_deconvolution(inputs: Inputs, params: Params) -> TensorSpec:
         "data": Parts(data.outer, channels, data.spatial).shape(layout),
         "weight": Parts(channels, depth, kernel).shape(layout),
     }
-    return write_back(inputs, params, shapes, Parts(data.outer, filters, result).shape(layout))
+    return write_back(
+        inputs,
+        params,
+        shapes,
+        Parts(data.outer, filters, result).shape(layout),
+        params["num_filter"],
+    )

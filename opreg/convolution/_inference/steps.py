@@ -1,35 +1,11 @@
-"""The steps that the inference rules share.
+"""The steps that the convolutions' inference rules share."""
 
-To settle a parameter is to check it against the shapes, and store its final value in `params`.
-"""
-
-from typing import Any
-
-from opreg import ParamError, ShapeError, TensorSpec
+from opreg import ShapeError
+from opreg._linear.inference import Params, Shapes, agree
 from opreg._spatial.axes import result_size
 from opreg._spatial.rank import repeat_per_axis
 from opreg._spatial.shapes import Parts, Sizes
-from opreg.activation._params import settle_activation
-from opreg.convolution._dtypes import output_dtype
 from opreg.convolution._inference.sizes import PER_AXIS, kernel_size, spatial_rank
-
-Inputs = dict[str, TensorSpec]
-Params = dict[str, Any]
-Shapes = dict[str, Sizes | None]
-
-
-def agree(what: str, *claims: tuple[str, int | None]) -> int | None:
-    """Return the size that the (source, size) pairs give, or raise `ShapeError` if two differ."""
-    known = [(source, size) for source, size in claims if size is not None]
-    for source, size in known[1:]:
-        if size != known[0][1]:
-            raise ShapeError(f"{what} is {known[0][1]} by {known[0][0]}, but {size} by {source}")
-    return known[0][1] if known else None
-
-
-def shape_of(inputs: Inputs, name: str) -> Sizes | None:
-    shape: Sizes | None = inputs[name].shape if name in inputs else None
-    return shape
 
 
 def settle_rank(shapes: Shapes, params: Params, is_grouped: bool = False) -> list[Parts]:
@@ -44,19 +20,6 @@ def settle_rank(shapes: Shapes, params: Params, is_grouped: bool = False) -> lis
     if is_grouped and (weight := shapes["weight"]) is not None:
         shapes = shapes | {"weight": weight[1:]}
     return [Parts.of(shape, params["layout"], rank) for shape in shapes.values()]
-
-
-def settle_bias(inputs: Inputs, params: Params) -> int | None:
-    """Settle `no_bias`, and return the length of the bias if that is known."""
-    if params["no_bias"] and "bias" in inputs:
-        raise ParamError("no_bias is True, but a bias was passed")
-    if params["no_bias"] is None:
-        # A caller who leaves out the weight, to have it inferred, gets a bias inferred too.
-        params["no_bias"] = "bias" not in inputs and "weight" in inputs
-    shape = shape_of(inputs, "bias")
-    if shape is not None and len(shape) != 1:
-        raise ShapeError(f"bias must have one axis, with a value per filter, got shape {shape}")
-    return None if shape is None else shape[0]
 
 
 def settle_groups(params: Params, channels: int | None) -> int | None:
@@ -77,19 +40,6 @@ def per_group(what: str, total: int | None, groups: int | None) -> int | None:
 
 def in_all_groups(size: int | None, groups: int | None) -> int | None:
     return None if size is None or groups is None else size * groups
-
-
-def write_back(inputs: Inputs, params: Params, shapes: Shapes, output: Sizes | None) -> TensorSpec:
-    """Write the inferred shapes back, fill in unknown dtypes, and return the output."""
-    dtype = output_dtype(inputs)
-    if "activation" in params:
-        settle_activation(params["activation"], params, dtype)
-    if params.get("no_bias") is False:
-        shapes = shapes | {"bias": (params["num_filter"],)}
-    for name, shape in shapes.items():
-        own = inputs[name].dtype if name in inputs else None
-        inputs[name] = TensorSpec(shape, dtype if own is None else own)
-    return TensorSpec(output, dtype)
 
 
 def _quotient(total: int | None, part: int | None) -> int | None:

@@ -25,7 +25,7 @@ class Adapter(Op):
 
     Attributes:
         renamed: The inner name of each input whose name differs in the outer problem.
-        prefills: Whether `out` first gets the activated bias, which is the value of every output
+        prefills: Whether `out` first gets the finished bias, which is the value of every output
             that no window covers. `run` then need not write those outputs.
     """
 
@@ -70,7 +70,7 @@ class Adapter(Op):
             bias = given.get("bias", 0)
             if "bias" in self.outer.constants:
                 given["bias"], bias = bias
-            self._prefill(out, bias)
+            self._prefill(out, bias, given.get("residual"))
         self.run(out, given)
 
     def run(self, out: Array, given: dict[str, Any]) -> None:
@@ -93,8 +93,12 @@ class Adapter(Op):
         by_inner_name = {self._inner_name[name]: value for name, value in ready.items()}
         self.op.compute(result, *map(by_inner_name.get, self._inner_names))
 
-    def _prefill(self, out: Array, bias: Array | int) -> None:
+    def _prefill(self, out: Array, bias: Array | int, residual: Array | None) -> None:
         values = np.array(bias, self.inner.output.dtype, ndmin=1)
-        with np.errstate(all="ignore"):
+        if residual is None:
             activate(values, self.outer.params)
-        np.moveaxis(self.channels_first(out), 1, -1)[...] = values
+        with np.errstate(all="ignore"):
+            np.moveaxis(self.channels_first(out), 1, -1)[...] = values
+            if residual is not None:
+                out += residual
+                activate(out, self.outer.params)

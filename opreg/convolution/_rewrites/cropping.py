@@ -12,6 +12,8 @@ from opreg.convolution._rewrites.pieces import in_pieces_or_whole
 
 
 def _restate(problem: Problem) -> Problem | None:
+    if "residual" in problem.inputs:
+        return None  # it has the cropped shape, so it is added after this rewrite
     if is_mostly_unread(Geometry.of(problem)):
         return None
     return opreg.restate(problem, params={"pad": 0, "adj": 0})

@@ -10,9 +10,9 @@ import numpy as np
 
 import opreg
 from opreg import Problem, Rewrite, TensorSpec
+from opreg._linear.dtypes import is_narrow
 from opreg._problem import Array
 from opreg._spatial.shapes import Parts
-from opreg.convolution._dtypes import is_narrow
 from opreg.convolution._geometry import Geometry
 from opreg.convolution._rewrites.adapter import Adapter
 from opreg.convolution._rewrites.folding import fold

@@ -11,11 +11,11 @@ import math
 from collections.abc import Callable
 
 from opreg import Problem
+from opreg._linear.dtypes import is_narrow
 from opreg._problem import Record
 from opreg._spatial.windows import window_length
-from opreg.convolution._dtypes import is_narrow
 from opreg.convolution._geometry import Geometry
-from opreg.convolution._roles import ROLES, Role
+from opreg.convolution._roles import ROLES, Role, role_of
 
 _MB = 2**20
 # Smaller pieces would save less memory than NumPy's own buffers take.
@@ -27,8 +27,8 @@ _Counts = tuple[int, ...]
 
 def batched_inputs(problem: Problem) -> dict[str, Role]:
     """Return the roles of the inputs that have a batch axis, and so differ from piece to piece."""
-    roles = ROLES[problem.operator].inputs
-    return {name: roles[name] for name in problem.inputs if roles.get(name, "weight") != "weight"}
+    roles = {name: role_of(problem, name) for name in problem.inputs}
+    return {name: role for name, role in roles.items() if role and role != "weight"}
 
 
 def batched_elements(problem: Problem, geometry: Geometry) -> int:

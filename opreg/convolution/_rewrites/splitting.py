@@ -12,7 +12,7 @@ from opreg.convolution._geometry import Geometry
 from opreg.convolution._rewrites.adapter import Adapter
 from opreg.convolution._rewrites.piece_size import batched_elements
 from opreg.convolution._rewrites.pieces import in_pieces_or_whole
-from opreg.convolution._roles import ROLES, Role
+from opreg.convolution._roles import ROLES, Role, role_of
 
 
 def _group_axis(problem: Problem, role: Role | None) -> int:
@@ -33,7 +33,7 @@ def _restate(problem: Problem) -> Problem | None:
         return None
     roles = ROLES[problem.operator]
     inputs = {
-        name: _one_group(problem, spec, roles.inputs.get(name))
+        name: _one_group(problem, spec, role_of(problem, name))
         for name, spec in problem.inputs.items()
     }
     params: dict[str, Any] = {"num_group": 1, "num_filter": None}
@@ -60,7 +60,7 @@ class _ByGroup(Adapter):
         return array[(slice(None),) * axis + (slice(group * size, (group + 1) * size),)]
 
     def _input(self, name: str, array: Array, group: int) -> Array:
-        return self.converted(name, self._part(array, self._roles.inputs.get(name), group))
+        return self.converted(name, self._part(array, role_of(self.outer, name), group))
 
     def pack(self, name: str, array: Array) -> list[Any]:
         return [self.op.pack(name, self._input(name, array, g)) for g in range(self._groups)]

@@ -11,7 +11,7 @@ from opreg._spatial.shapes import Parts
 from opreg.convolution._rewrites.adapter import Adapter
 from opreg.convolution._rewrites.piece_size import batched_elements
 from opreg.convolution._rewrites.pieces import in_pieces_or_whole
-from opreg.convolution._roles import ROLES
+from opreg.convolution._roles import role_of
 
 
 def _restate(problem: Problem) -> Problem:
@@ -21,8 +21,10 @@ def _restate(problem: Problem) -> Problem:
     def moved(spec: TensorSpec) -> TensorSpec:
         return TensorSpec(Parts.of(spec.shape, layout, None).shape(other), spec.dtype)
 
-    roles = ROLES[problem.operator].inputs
-    inputs = {name: moved(spec) if name in roles else spec for name, spec in problem.inputs.items()}
+    inputs = {
+        name: moved(spec) if role_of(problem, name) else spec
+        for name, spec in problem.inputs.items()
+    }
     params: dict[str, Any] = {"layout": other}
     if "data_shape" in problem.params:
         params["data_shape"] = moved(problem.output).shape
@@ -35,7 +37,7 @@ class _Transposed(Adapter):
         return np.moveaxis(array, -1, 1) if is_last else np.moveaxis(array, 1, -1)
 
     def convert(self, name: str, array: Array) -> Array:
-        return self._in_inner_layout(array) if name in ROLES[self.outer.operator].inputs else array
+        return self._in_inner_layout(array) if role_of(self.outer, name) else array
 
     def finish(self, result: Array, out: Array) -> None:
         self._in_inner_layout(out)[...] = result

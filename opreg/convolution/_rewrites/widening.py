@@ -9,7 +9,7 @@ import numpy as np
 
 import opreg
 from opreg import Op, Problem, Rewrite, TensorSpec
-from opreg.convolution._dtypes import is_narrow
+from opreg._linear.dtypes import is_narrow
 from opreg.convolution._geometry import Geometry
 from opreg.convolution._rewrites.adapter import Adapter
 from opreg.convolution._rewrites.piece_op import InPieces, restate_as_piece

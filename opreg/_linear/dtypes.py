@@ -1,4 +1,4 @@
-"""The dtype of a convolution's output."""
+"""The dtype of a layer's output, and of its sums."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +13,10 @@ _INEXACT = ("float16", "bfloat16", "float32", "float64", "complex64", "complex12
 def is_narrow(problem: Problem) -> bool:
     """Say whether the output is a 16-bit float, whose sums are made in float32."""
     return problem.output.dtype.name in ("float16", "bfloat16")
+
+
+def sum_dtype(problem: Problem) -> np.dtype[Any]:
+    return np.dtype(np.float32 if is_narrow(problem) else problem.output.dtype)
 
 
 def output_dtype(inputs: Mapping[str, TensorSpec]) -> np.dtype[Any] | None:
