@@ -12,12 +12,17 @@ from typing import Any, Generic, TypeVar
 
 from llvmlite import ir
 
-from opreg_numba._target.types import FLOAT32, FLOAT64, Element, Vectors
+from opreg_numba._target.types import FLOAT32, FLOAT64, UINT8, UINT16, Element, Vectors
 
 _WORD = ir.IntType(64)
 _LANE = ir.IntType(32)
 _BYTE = ir.IntType(8)
-_ELEMENTS = {FLOAT32: ir.FloatType(), FLOAT64: ir.DoubleType()}
+_ELEMENTS = {
+    FLOAT32: ir.FloatType(),
+    FLOAT64: ir.DoubleType(),
+    UINT8: _BYTE,
+    UINT16: ir.IntType(16),
+}
 
 _builder: ContextVar[Any] = ContextVar("builder")
 
@@ -291,13 +296,13 @@ class Pointer:
         return _emit().bitcast(self.ir, ir.VectorType(self._element, lanes).as_pointer())
 
     def load(self, lanes: int) -> Vector:
-        return Vector(_emit().load(self._as_vector(lanes), align=4))
+        return Vector(_emit().load(self._as_vector(lanes), align=1))
 
     def broadcast(self, lanes: int) -> Vector:
         return self.load(1).shuffled([0] * lanes)
 
     def store(self, value: Vector) -> None:
-        _emit().store(value.ir, self._as_vector(value.lanes), align=4)
+        _emit().store(value.ir, self._as_vector(value.lanes), align=1)
 
     def pinned(self) -> "Pointer":
         return Pointer(_pinned(self.ir), self._element)

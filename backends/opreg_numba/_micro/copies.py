@@ -24,7 +24,7 @@ class Side(NamedTuple):
         return self.start + offset
 
 
-def _nest(counts: list[Int], axes: list[int], steps: dict[int, int]) -> Iterator[dict[int, Int]]:
+def nest(counts: list[Int], axes: list[int], steps: dict[int, int]) -> Iterator[dict[int, Int]]:
     """Emit nested loops. An axis that has a step ends on a step that overlaps the one before."""
     if not axes:
         yield {}
@@ -32,11 +32,11 @@ def _nest(counts: list[Int], axes: list[int], steps: dict[int, int]) -> Iterator
     count, step = counts[axes[0]], steps.get(axes[0], 1)
     for index in loop(0, count, step):
         shifted = minimum(index, count - step) if step > 1 else index
-        for inner in _nest(counts, axes[1:], steps):
+        for inner in nest(counts, axes[1:], steps):
             yield {axes[0]: shifted, **inner}
 
 
-def _widths(widest: int, run: Int) -> Iterator[int]:
+def widths(widest: int, run: Int) -> Iterator[int]:
     """Emit one branch for each vector width, taken when it is the widest that fits the run."""
     width = widest
     while width:
@@ -48,9 +48,9 @@ def _widths(widest: int, run: Int) -> Iterator[int]:
 def copy_runs(vectors: Vectors, source: Side, target: Side, counts: list[Int], along: int) -> None:
     """Copy between layouts that are both contiguous along x, or both along the channels."""
     outer = [BATCH, Z, Y, X] if along == CHANNEL else [CHANNEL, BATCH, Z, Y]
-    for width in _widths(vectors.lanes, counts[along]):
+    for width in widths(vectors.lanes, counts[along]):
         last = counts[along] - width
-        for indices in _nest(counts, outer, {}):
+        for indices in nest(counts, outer, {}):
             reader, writer = source.at(indices), target.at(indices)
             if along == CHANNEL:
                 prefetch(writer + (counts[along] + (vectors.line - 1)))  # for the next panel
@@ -60,7 +60,7 @@ def copy_runs(vectors: Vectors, source: Side, target: Side, counts: list[Int], a
 
 
 def copy_elements(source: Side, target: Side, counts: list[Int]) -> None:
-    for indices in _nest(counts, [BATCH, Z, Y, CHANNEL, X], {}):
+    for indices in nest(counts, [BATCH, Z, Y, CHANNEL, X], {}):
         target.at(indices).store(source.at(indices).load(1))
 
 
@@ -76,9 +76,9 @@ def copy_transposed(
     target = Side(
         target.start, [one if axis == across else s for axis, s in enumerate(target.strides)]
     )
-    for side in _widths(vectors.transposed, minimum(counts[X], counts[CHANNEL])):
+    for side in widths(vectors.transposed, minimum(counts[X], counts[CHANNEL])):
         # The planar end is swept a few planes at a time, so that each is read or written in order.
-        for indices in _nest(counts, [BATCH, CHANNEL, Z, Y, X], {X: side, CHANNEL: side}):
+        for indices in nest(counts, [BATCH, CHANNEL, Z, Y, X], {X: side, CHANNEL: side}):
             reader, writer = source.at(indices), target.at(indices)
             rows = [reader + row * source.strides[across] for row in range(side)]
             for index, column in enumerate(_columns(rows)):

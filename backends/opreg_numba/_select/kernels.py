@@ -18,15 +18,19 @@ from opreg_numba._target.cpu import Cpu
 PRIORITY = 40
 
 _DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
-_COMPILABLE = [
-    when.that(
-        "Numba",
-        lambda _: not availability.why_unavailable(),
-        lambda _: availability.why_unavailable(),
-    ),
-    when.dtype(*_DTYPES),
-]
-_REQUIRES = [*_COMPILABLE, when.rank(max=MAX_RANK), when.layout()]
+_NUMBA = when.that(
+    "Numba",
+    lambda _: not availability.why_unavailable(),
+    lambda _: availability.why_unavailable(),
+)
+_FLOATS = when.dtype(*_DTYPES)
+_PLAIN_BITS = when.that(
+    "a dtype that holds no objects",
+    lambda problem: problem.output.dtype.itemsize > 0 and not problem.output.dtype.hasobject,
+)
+# The operators that take more than floats, because they only move data.
+_WIDER_DTYPES = {"_Assemble": _PLAIN_BITS, "_Resample": _FLOATS | _PLAIN_BITS & when.weights(False)}
+_REQUIRES = [_NUMBA, _FLOATS, when.rank(max=MAX_RANK), when.layout()]
 # For each operator, what its kernels opt in to, and the rewrite that gives them the rest.
 _OPTIONS = {
     "Convolution": ([when.activation(), when.data_dilate()], ["pad by mode"]),
@@ -40,6 +44,8 @@ _OPTIONS = {
 # The operators that have one kernel: its name, its `Op(problem, cpu)`, and its further conditions.
 _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
     "Activation": ("activation", "_elementwise.op.Activation", [when.slope()]),
+    "_Assemble": ("assemble", "_move.assemble.op.Assemble", []),
+    "_Resample": ("resample", "_move.resample.op.Resample", []),
     "_Elementwise": ("elementwise", "_elementwise.op.Elementwise", []),
 }
 
@@ -95,7 +101,7 @@ def _sole_kernel(cpu: Cpu, backend: str, operator: str) -> opreg.Kernel:
         op: opreg.Op = getattr(importlib.import_module(module), kind)(problem, cpu)
         return op
 
-    requires = [*_COMPILABLE, *conditions]
+    requires = [_NUMBA, _WIDER_DTYPES.get(operator, _FLOATS), *conditions]
     return opreg.Kernel(
         f"{backend}.{name}", operator, create_op, priority=PRIORITY, requires=requires
     )

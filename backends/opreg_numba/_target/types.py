@@ -33,6 +33,7 @@ class Types(NamedTuple):
 
 
 FLOAT32, FLOAT64 = Element("float32", 4), Element("float64", 8)
+UINT8, UINT16 = Element("uint8", 1), Element("uint16", 2)  # only for moving data
 
 # The types that there are kernels for, by the dtype of the result.
 TYPES = {np.dtype(each.name): Types(each, each, each, each, 1) for each in (FLOAT32, FLOAT64)}

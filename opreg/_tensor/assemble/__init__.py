@@ -6,7 +6,7 @@ from typing import Any
 from opreg._builtin.operator import BuiltinOperator
 from opreg._declare.operator import Input
 from opreg._declare.params import Param
-from opreg._errors import DTypeError, ShapeError
+from opreg._errors import DTypeError, ParamError, ShapeError
 from opreg._problem import TensorSpec
 from opreg._tensor.assemble.cases import AssembleGuide
 from opreg._tensor.assemble.pieces import MAX_INPUTS, PiecesParam, check_inside
@@ -32,8 +32,11 @@ def _infer(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
     total, filled = math.prod(params["shape"]), 0
     for place, piece in enumerate(params["pieces"]):
         number, sizes, source_offset, source_strides, target_offset, target_strides = piece
-        if (source := inputs.get(f"x{number}")) is None:
-            raise ShapeError(f"piece {place} reads x{number}, which was not passed")
+        if not 0 <= number < MAX_INPUTS:
+            raise ParamError(
+                f"piece {place} reads input {number}, but the last is {MAX_INPUTS - 1}"
+            )
+        source = inputs.get(f"x{number}") or inputs.setdefault(f"x{number}", TensorSpec((None,)))
         if source.shape and source.shape[0] is not None:
             check_inside(place, f"x{number}", source.shape[0], sizes, source_offset, source_strides)
         check_inside(place, "the output", total, sizes, target_offset, target_strides)

@@ -1,0 +1,35 @@
+"""Shares out a job whose time goes on moving bytes."""
+
+import math
+from typing import Any
+
+import opreg
+from opreg_numba._jit.ir import Int
+from opreg_numba._jit.routine import Routine
+from opreg_numba._runtime.job import Job, ScratchLayout
+from opreg_numba._target.cpu import Cpu
+
+_OPERANDS = 9  # the output, and the most inputs that an operator here takes
+_VECTOR_CYCLES = 4  # a rough guess, which only sets how many tasks a thread claims at once
+
+
+@Routine
+def _nothing(_: None, _record: Int, _operands: Int, _scratch: Int, _index: Int) -> None:
+    """The task of an empty output."""
+
+
+def moving_job(
+    problem: opreg.Problem,
+    cpu: Cpu,
+    task: int,
+    record: Any,
+    tasks: int,
+    scratch: ScratchLayout | None = None,
+) -> Job:
+    """Make a job with as many threads as the size of the output can keep busy."""
+    nbytes = math.prod(problem.output.shape) * problem.output.dtype.itemsize
+    cycles = nbytes / cpu.vector_bytes * _VECTOR_CYCLES
+    threads = max(1, min(problem.num_threads, nbytes // (cpu.l2 // 4)))
+    scratch_bytes = (scratch or ScratchLayout(1)).nbytes
+    task = task if nbytes else _nothing.compile()
+    return Job(task, record, _OPERANDS, max(tasks, 1), threads, scratch_bytes, cycles / threads)

@@ -1,0 +1,124 @@
+"""Cuts a `_Resample` into tasks.
+
+Vectors run along the inner axis. Where that is too short, as on the last axis of an image, a task
+transposes a few lines into scratch, so that vectors run across the lines, and transposes back.
+"""
+
+from typing import NamedTuple
+
+import opreg
+from opreg_numba._jit.ir import Index, Int, Words, call, loop, minimum
+from opreg_numba._jit.records import Code, Size
+from opreg_numba._jit.routine import Routine
+from opreg_numba._move.assemble.movers import Mover, move
+from opreg_numba._move.items import carrier_of
+from opreg_numba._move.jobs import moving_job
+from opreg_numba._move.resample.blend import UNROLLED_TAPS, Blend, blend
+from opreg_numba._runtime.job import JobOp, ScratchLayout
+from opreg_numba._target.cpu import Cpu
+from opreg_numba._target.sizes import ceil_div
+
+_OUTPUT, _DATA, _INDICES, _WEIGHTS = range(4)
+_SHORT_RUN = 8
+_MIN_LINES, _MAX_LINES = 4, 32  # that are transposed together
+
+
+class _Work(NamedTuple):
+    """The sizes of a problem, and of a tile of it. A line is one index of the outer axis.
+
+    Attributes:
+        staged_source, staged_target: Where the transposed lines lie in scratch, in elements.
+    """
+
+    blend: Code
+    itemsize: Size
+    lines: Size
+    length: Size
+    rows: Size
+    taps: Size
+    inner: Size
+    tile_lines: Size
+    tile_rows: Size
+    tile_inner: Size
+    stage: Code = 0
+    unstage: Code = 0
+    staged_source: Size = 0
+    staged_target: Size = 0
+
+
+def _blend_rows(
+    work: _Work, operands: Words, source: Int, target: Int, row: Int, run: Int, stride: Int
+) -> None:
+    """Compute the tile of rows that starts at `row`."""
+    entry, rows = row * work.taps, minimum(work.tile_rows, work.rows - row)
+    tables = operands[_INDICES] + entry * 8, operands[_WEIGHTS] + entry * work.itemsize
+    call(work.blend, source, target, *tables, work.taps, work.length, rows, run, stride)
+
+
+@Routine
+def _direct(_: None, work: _Work, operands: Words, _scratch: Int, index: Int) -> None:
+    starts, rest = [], index
+    for size, tile in ((work.inner, work.tile_inner), (work.rows, work.tile_rows)):
+        tiles = (size + tile - 1) // tile
+        starts.append(rest % tiles * tile)
+        rest //= tiles
+    (column, row), first = starts, rest * work.tile_lines
+    run = minimum(work.tile_inner, work.inner - column)
+    for line in loop(first, minimum(first + work.tile_lines, work.lines)):
+        source = operands[_DATA] + (line * work.length * work.inner + column) * work.itemsize
+        target = ((line * work.rows + row) * work.inner + column) * work.itemsize
+        _blend_rows(work, operands, source, operands[_OUTPUT] + target, row, run, work.inner)
+
+
+@Routine
+def _staged(_: None, work: _Work, operands: Words, scratch: Int, index: Int) -> None:
+    first = index * work.tile_lines
+    lines = minimum(work.tile_lines, work.lines - first)
+    source, target = (
+        scratch + at * work.itemsize for at in (work.staged_source, work.staged_target)
+    )
+
+    def transpose(mover: Int, reader: Int, writer: Int, columns: Int, *strides: Index) -> None:
+        call(mover, reader, writer, Words.on_stack(strides), Words.on_stack([columns, lines, 1]))
+
+    read, written, run = work.length * work.inner, work.rows * work.inner, lines * work.inner
+    data = operands[_DATA] + first * read * work.itemsize
+    transpose(work.stage, data, source, read, 1, read, 0, lines, 1, 0)
+    # The staged source stays in the second-level cache, and a tile of the target in the first.
+    for row in loop(0, work.rows, work.tile_rows):
+        _blend_rows(work, operands, source, target, row, run, run)
+        columns = minimum(work.tile_rows, work.rows - row) * work.inner
+        out = operands[_OUTPUT] + (first * written + row * work.inner) * work.itemsize
+        transpose(work.unstage, target, out, columns, lines, 1, 0, 1, written, 0)
+
+
+class Resample(JobOp):
+    def __init__(self, problem: opreg.Problem, cpu: Cpu) -> None:
+        vectors, parts = carrier_of(cpu, problem.output.dtype)
+        lines, length, inner = problem.inputs["data"].shape
+        rows, taps = problem.inputs["indices"].shape
+        inner, itemsize = inner * parts, vectors.itemsize
+        unrolled = (taps if taps in UNROLLED_TAPS else None) if "weights" in problem.inputs else 0
+        code = blend.compile(Blend(vectors, unrolled))
+        sizes, per_task = (lines, length, rows, taps, inner), cpu.l1 // 2 // itemsize
+        staged = min(lines, _MAX_LINES, cpu.l2 // 2 // itemsize // max(length * inner, 1))
+        is_dense = 0 < length <= 2 * rows * taps  # or else most of a staged line goes unused
+        if 0 < inner < min(vectors.lanes, _SHORT_RUN) and staged >= _MIN_LINES and is_dense:
+            tile_rows, layout = min(per_task // (2 * _MAX_LINES), rows), ScratchLayout(itemsize)
+            work = _Work(code, itemsize, *sizes, staged, tile_rows, inner)._replace(
+                stage=move.compile(Mover(vectors, "from_planes", 0)),
+                unstage=move.compile(Mover(vectors, "to_planes", 0)),
+                staged_source=layout.reserve(staged * length * inner),
+                staged_target=layout.reserve(staged * tile_rows * inner),
+            )
+            tasks = ceil_div(lines, staged)
+            self.adopt(moving_job(problem, cpu, _staged.compile(), work, tasks, layout))
+            return
+        tile_inner = ceil_div(inner, ceil_div(inner, per_task)) if inner else 1
+        tile_rows = max(min(per_task // tile_inner, rows), 1)
+        tile_lines = max(per_task // (tile_inner * tile_rows), 1)
+        work = _Work(code, itemsize, *sizes, tile_lines, tile_rows, tile_inner)
+        tasks = (
+            ceil_div(lines, tile_lines) * ceil_div(rows, tile_rows) * ceil_div(inner, tile_inner)
+        )
+        self.adopt(moving_job(problem, cpu, _direct.compile(), work, tasks))
