@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable
 from pathlib import Path
 from string import Template
-from typing import Any
+from typing import Any, cast
 
 import opreg
 from opreg_numba._conv.algorithms import ALGORITHMS
@@ -27,9 +27,8 @@ def _rows(rows: Iterable[Iterable[object]]) -> str:
     return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
 
 
-def _check_story(survey: Survey) -> None:
+def _check_story(survey: Survey, plan: PanelPlan) -> None:
     """Refuse to put the numbers into prose that no longer describes the plan."""
-    plan = survey.plan("direct")
     claims = {
         "the direct kernel wins": survey.fastest == "direct",
         "every thread is used": plan.threads == _THREADS,
@@ -112,8 +111,9 @@ def walkthrough() -> str:
     with opreg.config(num_threads=_THREADS, accuracy="standard"):
         problem = opreg.explain("Convolution", *_SHAPES.values(), **_PARAMS).problem
     survey = Survey(problem, _CPU)
-    _check_story(survey)
+    plan = cast(PanelPlan, survey.plan("direct"))
+    _check_story(survey, plan)
     return Template(_TEMPLATE.read_text(encoding="utf-8")).substitute(
-        _call_numbers(problem) | _plan_numbers(survey.plan("direct")),
+        _call_numbers(problem) | _plan_numbers(plan),
         candidates=_candidates(survey),
     )

@@ -9,15 +9,12 @@ import numpy as np
 
 from opreg import Problem
 from opreg.activation import ACT_TYPES
-from opreg_numba._conv.common.costs import HAND_OFF
 from opreg_numba._elementwise.plan import plan_blocks
 from opreg_numba._elementwise.routines import Sweep, Work, run_block, sweep
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import round_up
 from opreg_numba._target.types import Vectors
-
-_VECTOR_CYCLES = 8  # a typical formula, on arrays in the second-level cache
 
 
 def _job(
@@ -32,8 +29,8 @@ def _job(
         numbers[: len(constants)] = constants
     code = sweep.compile(Sweep(vectors, formula, len(inputs), len(constants)))
     work = Work(code, numbers.view(np.int64), blocks)
-    cycles = math.prod(output.shape) / vectors.lanes * _VECTOR_CYCLES
-    threads = problem.num_threads if cycles > HAND_OFF else 1
+    cycles = math.prod(output.shape) / vectors.lanes * cpu.costs.elementwise_vector
+    threads = problem.num_threads if cycles > cpu.costs.hand_off else 1
     task = run_block.compile(vectors)
     return Job(task, work, len(inputs) + 1, blocks.count, threads, scratch.nbytes, cycles / threads)
 

@@ -1,4 +1,4 @@
-"""The ways to cut a problem into tasks."""
+"""Divides a problem into tasks. A box is the block of output positions that one task computes."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +10,9 @@ from opreg_numba._target.sizes import ceil_div
 class Split(NamedTuple):
     """A task takes one box of positions, some groups, and some of each group's filter panels.
 
-    Both fields run over the batch, z, y, x, the groups and the panels.
+    Attributes:
+        extents: The problem's size along the batch, z, y, x, the groups and the panels.
+        sizes: One task's size along each of those.
     """
 
     extents: tuple[int, ...]
@@ -34,16 +36,17 @@ class Split(NamedTuple):
 
 
 def balanced(extent: int, most: int) -> int:
-    """Return the smallest part that cuts an extent into as few parts as `most` does."""
+    """Return the size of near-equal parts of at most `most`: 100 in parts of up to 64 gives 50."""
     return ceil_div(extent, ceil_div(extent, max(1, min(most, extent))))
 
 
 def run_boxes(
     extents: Sequence[int], volumes: Iterable[int], threads: int
 ) -> list[tuple[int, ...]]:
-    """List boxes of about these volumes that are whole inside one axis and one thick outside it.
+    """List boxes of about these volumes, each of them a run of consecutive positions.
 
-    At an edge, such a box is only cut short at its end, so nothing is computed in vain.
+    On a 56x56 image a volume of 12 gives a part of one row, and 192 gives three whole rows. Such a
+    box can only be cut short at its end, so at an edge nothing is computed in vain.
     """
     total = math.prod(extents)
     boxes = []

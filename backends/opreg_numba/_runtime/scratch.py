@@ -1,4 +1,4 @@
-"""Aligned memory. Scratch belongs to one call at a time, and a little is kept for the next."""
+"""Lends each call its scratch, the temporary memory of its tasks, and keeps a little for reuse."""
 
 from collections import deque
 from typing import Any, NamedTuple
@@ -31,6 +31,7 @@ _kept: deque[Block] = deque(maxlen=MAX_KEPT_BLOCKS)
 
 
 def take(nbytes: int) -> Block:
+    """Return a block of at least this size, which no other call has until it is given back."""
     try:
         block = _kept.pop()
         if block.nbytes >= nbytes:

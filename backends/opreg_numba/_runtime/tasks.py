@@ -1,4 +1,4 @@
-"""From a task's number to its box, its groups and its panels."""
+"""Finds the box, groups and panels of a task from its number, and builds tables of offsets."""
 
 import math
 from collections.abc import Sequence
@@ -17,10 +17,13 @@ _INTERLEAVED_ORDER = (0, 1, 2, 3, 4, 5)
 
 
 class Digit(NamedTuple):
-    """One axis of the grid of tasks.
+    """One axis of the grid of tasks. A task's number has one digit for each axis.
+
+    Along this axis, task n takes box number `n // divisor % boxes`.
 
     Attributes:
-        last_start: Holds the last box back, where boxes overlap instead of being cut short.
+        last_start: The latest start of a box. Set below `extent`, it makes the last box overlap
+            the one before instead of being cut short.
         points: The rows of the offset tables that one position on this axis stands for.
         row_step: How far apart those rows are.
     """
@@ -80,7 +83,7 @@ def share_of(digits: list[Digit], task: Int) -> Share:
 
 
 def offsets(*axes: Any) -> NDArray[np.int64]:
-    """Return every sum of one offset from each axis, the last axis running fastest."""
+    """Return every sum of one offset from each axis: [0, 10] and [1, 2] give [1, 2, 11, 12]."""
     table, shift = np.zeros(1, np.int64), 0
     for along in axes:
         if len(along) == 1:  # as most are, which need not cost a call of NumPy

@@ -1,6 +1,6 @@
-"""The support table: each kernel, and when it applies."""
+"""Makes a kernel of each algorithm, with the conditions under which it can run and should run."""
 
-import importlib
+import pkgutil
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
@@ -57,12 +57,11 @@ def _kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg.Kernel:
 
     def create_op(problem: Problem) -> opreg.Op | Callable[..., Any]:
         availability.import_numba()
-        if survey(problem, cpu).is_void:
+        if survey(problem, cpu).is_empty:
             return lambda *_: np.zeros(problem.output.shape, problem.output.dtype)
         op = made.get(problem)
         if op is None:
-            module, _, kind = algorithm.op.partition(".")
-            make = getattr(importlib.import_module(f"opreg_numba._conv.{module}.op"), kind)
+            make = pkgutil.resolve_name(algorithm.op)
             op = made[problem] = make(problem, survey(problem, cpu).plan(name))
         return op
 
@@ -71,7 +70,7 @@ def _kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg.Kernel:
         is_plannable = problem.output.dtype in _DTYPES and len(problem.params.stride) <= MAX_RANK
         return survey(problem, cpu).why_unsupported(name) if is_plannable else None
 
-    def rival(problem: Problem) -> str:
+    def why_passed_over(problem: Problem) -> str:
         found = survey(problem, cpu)
         ratio = found.cycles(name) / found.cycles(found.fastest)
         if ratio < 1:
@@ -79,7 +78,9 @@ def _kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg.Kernel:
         return f"{ratio:.2f} times that of {backend}.{found.fastest}"
 
     fits = when.that(algorithm.need, lambda problem: not why_unsupported(problem), why_unsupported)
-    wins = when.that("the lowest estimated time", lambda p: survey(p, cpu).fastest == name, rival)
+    wins = when.that(
+        "the lowest estimated time", lambda p: survey(p, cpu).fastest == name, why_passed_over
+    )
     return opreg.Kernel(
         f"{backend}.{name}",
         operator,
@@ -97,8 +98,7 @@ def _sole_kernel(cpu: Cpu, backend: str, operator: str) -> opreg.Kernel:
 
     def create_op(problem: Problem) -> opreg.Op:
         availability.import_numba()
-        module, _, kind = f"opreg_numba.{path}".rpartition(".")
-        op: opreg.Op = getattr(importlib.import_module(module), kind)(problem, cpu)
+        op: opreg.Op = pkgutil.resolve_name(f"opreg_numba.{path}")(problem, cpu)
         return op
 
     requires = [_NUMBA, _WIDER_DTYPES.get(operator, _FLOATS), *conditions]
@@ -108,6 +108,7 @@ def _sole_kernel(cpu: Cpu, backend: str, operator: str) -> opreg.Kernel:
 
 
 def kernels_for(cpu: Cpu, backend: str) -> list[opreg.Kernel]:
+    """Return every kernel for one row of the CPU table, each named `<backend>.<algorithm>`."""
     convolutions = [
         _kernel(cpu, backend, operator, name)
         for operator, algorithms in ALGORITHMS.items()

@@ -1,19 +1,27 @@
-"""The table of CPUs. A port is one row, and any row runs anywhere: LLVM splits wide vectors."""
+"""The table of CPUs. To port the backend to a new processor, add a row.
+
+Any row runs on any machine, since LLVM splits a vector that is too wide. So tests cover them all.
+"""
 
 import functools
 import importlib
 from typing import NamedTuple
 
-KIB = 1024
+from opreg_numba._target.costs import ZEN3, Costs
+
+KIB, MIB = 2**10, 2**20
 
 
 class Cpu(NamedTuple):
-    """What the generators and the cost model know of a processor.
+    """What the code generators and the cost model know of a processor.
 
     Attributes:
         features: The flags, as NumPy names them, that select this row.
-        gather_tiles: The (rows, vectors) of accumulators that the gather tile may take.
+        registers: How many vector registers it has.
+        gather_tiles: The shapes that the gather tile may take. (6, 4) keeps the sums of 6 pixels
+            by 4 vectors of filters in registers.
         l1, l2: The bytes of data cache that one core can count on.
+        l3: The bytes of the cache that the cores share.
     """
 
     name: str
@@ -23,13 +31,55 @@ class Cpu(NamedTuple):
     gather_tiles: tuple[tuple[int, int], ...]
     l1: int
     l2: int
+    l3: int
+    costs: Costs
 
 
 CPUS = (
-    Cpu("avx512", ("AVX512F",), 64, 32, ((6, 4), (8, 3), (8, 2), (8, 1)), 32 * KIB, 1024 * KIB),
-    Cpu("avx2", ("AVX2", "FMA3"), 32, 16, ((6, 2), (4, 3), (8, 1)), 32 * KIB, 512 * KIB),
-    Cpu("neon", ("ASIMD",), 16, 32, ((5, 4), (6, 3), (8, 2), (8, 1)), 64 * KIB, 1024 * KIB),
-    Cpu("default", (), 16, 16, ((5, 2), (8, 1)), 32 * KIB, 256 * KIB),
+    Cpu(
+        name="avx512",
+        features=("AVX512F",),
+        vector_bytes=64,
+        registers=32,
+        gather_tiles=((6, 4), (8, 3), (8, 2), (8, 1)),
+        l1=32 * KIB,
+        l2=1024 * KIB,
+        l3=16 * MIB,
+        costs=ZEN3,
+    ),
+    Cpu(
+        name="avx2",
+        features=("AVX2", "FMA3"),
+        vector_bytes=32,
+        registers=16,
+        gather_tiles=((6, 2), (4, 3), (8, 1)),
+        l1=32 * KIB,
+        l2=512 * KIB,
+        l3=16 * MIB,
+        costs=ZEN3,
+    ),
+    Cpu(
+        name="neon",
+        features=("ASIMD",),
+        vector_bytes=16,
+        registers=32,
+        gather_tiles=((5, 4), (6, 3), (8, 2), (8, 1)),
+        l1=64 * KIB,
+        l2=1024 * KIB,
+        l3=16 * MIB,
+        costs=ZEN3,
+    ),
+    Cpu(
+        name="default",
+        features=(),
+        vector_bytes=16,
+        registers=16,
+        gather_tiles=((5, 2), (8, 1)),
+        l1=32 * KIB,
+        l2=256 * KIB,
+        l3=16 * MIB,
+        costs=ZEN3,
+    ),
 )
 
 

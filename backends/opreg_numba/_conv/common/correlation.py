@@ -1,4 +1,9 @@
-"""Restates a problem as one correlation between strided views, with exactly three spatial axes."""
+"""Describes any convolution in the one form that the algorithms plan for: a correlation.
+
+The array that is read is the source, and the one that is written is the target. Both have a batch
+and three spatial axes, and strides stand in for the layout. A 1-D layer gets two axes of size 1. A
+transposed layer of stride 2 becomes a correlation whose source has a hole after each element.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +13,7 @@ from opreg import Problem
 from opreg.convolution import Geometry
 from opreg_numba._micro.buffers import Tensor
 from opreg_numba._micro.terms import Term
+from opreg_numba._target.costs import Costs
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.types import Vectors
 
@@ -25,10 +31,13 @@ _TERMS = {
 
 
 class Phase(NamedTuple):
-    """The taps that meet data, not holes, for the outputs at one remainder of an axis's period.
+    """The taps that one class of outputs needs, on an axis whose source has holes.
 
-    Its tap j is tap `first_tap + j * tap_step` of the kernel, and for output `q * period + phase`
-    it reads the source at `q * step + offset + j * offset_step`.
+    With a hole after each element and 3 taps, the even outputs meet data at taps 0 and 2, and the
+    odd ones at tap 1. Those are two phases. An axis without holes has one.
+
+    A phase's tap j is tap `first_tap + j * tap_step` of the kernel. For output
+    `q * period + phase` it reads the source at `q * step + offset + j * offset_step`.
     """
 
     taps: int
@@ -39,8 +48,14 @@ class Phase(NamedTuple):
 
 
 class Axis(NamedTuple):
-    """Tap t of target element i reads position `i * stride + t * dilate - pad` of the source,
-    whose elements lie `source_dilate` positions apart. The batch is an axis with one tap.
+    """One axis of a correlation. The batch is an axis too, with one tap.
+
+    Tap t of target element i reads position `i * stride + t * dilate - pad` of the source, whose
+    elements lie `source_dilate` positions apart.
+
+    Attributes:
+        source, target: Their sizes on this axis.
+        source_stride, target_stride, weight_stride: The steps in memory, in elements.
     """
 
     source: int
@@ -101,7 +116,9 @@ class Axis(NamedTuple):
 
 
 class Correlation(NamedTuple):
-    """target[group, filter] = the sum over channels and taps of source[group, channel] * weight.
+    """A problem as the planners see it, with the CPU and the limits to plan for.
+
+    target[group, filter] is the sum, over channels and taps, of source[group, channel] * weight.
 
     Attributes:
         axes: The batch, z, y and x.
@@ -126,6 +143,10 @@ class Correlation(NamedTuple):
     workspace: int
     is_bound: bool
     term: Term
+
+    @property
+    def costs(self) -> Costs:
+        return self.cpu.costs
 
     @property
     def taps(self) -> int:
@@ -223,7 +244,7 @@ def _transposed(work: Correlation) -> Correlation:
 
 
 def _simplified(axes: Sequence[Axis]) -> tuple[Axis, ...]:
-    """Skip what a stride passes over, and merge the axes that a 1x1 kernel does not tell apart."""
+    """Return the batch and three axes, merging where it can: a 1x1 layer sees 7x7 pixels as 49."""
     batch, *spatial = axes
     kept: list[Axis] = []
     for axis in map(_subsampled, spatial):
@@ -238,6 +259,7 @@ def _simplified(axes: Sequence[Axis]) -> tuple[Axis, ...]:
 
 
 def _subsampled(axis: Axis) -> Axis:
+    """Turn the stride of a one-tap axis into a view of the elements that it reads."""
     # Along a contiguous axis, copying every other element costs more than copying them all.
     is_cheaper_whole = axis.source_stride == 1 and axis.stride == 2
     if (axis.taps, axis.source_dilate, axis.pad) != (1, 1, 0) or is_cheaper_whole:

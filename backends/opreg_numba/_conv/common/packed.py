@@ -13,8 +13,6 @@ from opreg_numba._runtime import scratch
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._target.types import Vectors
 
-_PACKING_CYCLES_PER_BYTE = 0.2
-
 
 class Packer(NamedTuple):
     """Packs one panel, by `code(recipe, weight, filters, packed, spare)`.
@@ -87,7 +85,7 @@ class PanelOp(JobOp):
             tasks=count,
             thread_count=plan.threads,
             scratch_bytes=own.nbytes,
-            cycles=self._packed_bytes * _PACKING_CYCLES_PER_BYTE,
+            cycles=self._packed_bytes * work.costs.packing_job_byte,
         )
         self.nbytes = self._packing_job.nbytes
         return packer

@@ -1,17 +1,20 @@
-"""How the filters are dealt into the panels that the gather tile loads as vectors."""
+"""Divides a layer's filters into panels: the sets of filters that the gather tile sums at once.
+
+With 8 lanes and a tile 2 vectors wide, 40 filters make three panels of 16, the last half empty.
+"""
 
 from typing import NamedTuple
 
-from opreg_numba._conv.common import costs
+from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._micro.terms import Term
 from opreg_numba._target.sizes import ceil_div
 
 
 class Panels(NamedTuple):
-    """The panels of a problem. They follow from the weight alone, so its packing does too.
+    """The panels of a problem. They depend on the weight alone, so data of any size shares them.
 
-    A depthwise problem is bundled: `width` channels, each in its own lane, count as one group.
+    In a depthwise layer, `width` channels count as one group, each channel in a lane of its own.
 
     Attributes:
         tile: The gather tile's (rows, vectors).
@@ -60,21 +63,22 @@ def panels_of(work: Correlation, is_depthwise: bool) -> Panels:
 def term_cycles(work: Correlation, panels: Panels) -> float:
     """Estimate one term of one vector in the gather tile."""
     if work.term == Term.PRODUCT:
-        return costs.LANEWISE_FMA if panels.is_depthwise else costs.FMA
-    return costs.SIGNED if work.term.is_signed else costs.DISTANCE
+        return work.costs.lanewise_fma if panels.is_depthwise else work.costs.fma
+    return work.costs.signed if work.term.is_signed else work.costs.distance
 
 
 def packing_cycles(work: Correlation, panels: Panels, is_scattered: bool) -> float:
-    """Estimate gathering one panel of the weight, with its filters in the lanes."""
+    """Estimate packing one panel: copying its weights so that the filters lie side by side."""
     _, filter_stride, channel_stride = work.weight_strides
     elements = panels.depth * work.taps * min(panels.width, panels.filters)
     if filter_stride == 1 and not panels.is_depthwise:
-        return 100 + elements * 2 / work.vectors.lanes
+        return work.costs.packing + elements * work.costs.packed_vector / work.vectors.lanes
     run = work.taps * (panels.depth if channel_stride <= work.taps else 1)
     mode = "elements" if is_scattered else "planar tensor"
     rows = panels.depth * work.taps / max(run, 1)
-    per_row = costs.copy_row(mode, run, min(panels.width, panels.filters), work.vectors)
-    return 100 + rows * per_row + elements * work.vectors.itemsize / 20
+    per_row = estimate.copy_row(mode, run, min(panels.width, panels.filters), work)
+    writing = elements * work.vectors.itemsize * work.costs.packed_byte
+    return work.costs.packing + rows * per_row + writing
 
 
 def group_chunks(panels: Panels) -> tuple[int, ...]:

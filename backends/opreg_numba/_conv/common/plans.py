@@ -1,6 +1,8 @@
 """What the plans of all algorithms have in common. Each algorithm adds fields of its own."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.common.panels import Panels
@@ -13,7 +15,7 @@ class Plan:
     """How a problem is cut into tasks, and what running them is estimated to take.
 
     Attributes:
-        scratch_bytes: The temporary memory of all the threads together.
+        scratch_bytes: All the temporary memory of a call, beside one copy of the weight in panels.
     """
 
     cycles: float
@@ -40,6 +42,14 @@ class BoxPlan(StagedPlan):
 
 @dataclass
 class PanelPlan(BoxPlan):
-    """A plan that packs a weight: ahead of the tasks, or inside them if each panel is used once."""
+    """A plan that packs a weight: all ahead of the tasks, or each panel as a task needs it."""
 
     packs_in_task: bool
+
+
+_Plan = TypeVar("_Plan", bound=Plan)
+
+
+def cheapest(plans: Iterable[_Plan], workspace: int) -> _Plan:
+    """Return the fastest plan that fits the workspace, or else the smallest."""
+    return min(plans, key=lambda plan: (max(plan.scratch_bytes, workspace), plan.cycles))

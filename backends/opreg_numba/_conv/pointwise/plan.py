@@ -1,13 +1,9 @@
-"""Plans the pointwise kernel: channels-first 1x1 layers, with vectors along the pixels.
-
-The gather tile would transpose the whole source and the whole target, which costs as much as the
-sums do when a layer has few channels.
-"""
+"""Plans the pointwise kernel: tries each tile shape, and a few ways to share out the work."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from opreg_numba._conv.common import costs
+from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.common.plans import Plan
 from opreg_numba._runtime.boxes import Split, balanced
@@ -16,7 +12,7 @@ from opreg_numba._target.sizes import ceil_div
 
 @dataclass
 class PointwisePlan(Plan):
-    """The split's x axis counts panels of pixels, and its last counts filters."""
+    """Here a panel is a run of pixels. The split counts them on its x axis, and filters last."""
 
     tile: tuple[int, int]
 
@@ -32,7 +28,7 @@ def why_unsupported(work: Correlation) -> str | None:
 
 def least_cycles(work: Correlation) -> float:
     vectors = work.axes[0].target * work.axes[3].target / work.vectors.lanes
-    return vectors * work.groups * work.filters * work.channels * costs.POINTWISE_FMA
+    return vectors * work.groups * work.filters * work.channels * work.costs.pointwise_fma
 
 
 def candidates(work: Correlation) -> Iterator[PointwisePlan]:
@@ -43,7 +39,7 @@ def candidates(work: Correlation) -> Iterator[PointwisePlan]:
         if width > x.target:
             continue
         panels, panel_bytes = ceil_div(x.target, width), max(work.channels, 1) * width * itemsize
-        most = min(work.cpu.l2 // 4, costs.workspace_per_thread(work)) // panel_bytes
+        most = min(work.cpu.l2 // 4, estimate.workspace_per_thread(work)) // panel_bytes
         count = balanced(panels, min(most, 1024 // width))
         for chunk, filters in {
             (count, work.filters),
@@ -55,13 +51,17 @@ def candidates(work: Correlation) -> Iterator[PointwisePlan]:
                 (1, 1, 1, chunk, 1, filters),
             )
             per_task = panels / split.counts[3]
-            compute = per_task * costs.products(filters, work.channels, tile, costs.POINTWISE_FMA)
-            compute = costs.streamed(
+            compute = per_task * estimate.products(
+                filters, work.channels, tile, work.costs.pointwise_fma, work
+            )
+            compute = estimate.streamed(
                 compute, weight_bytes / split.counts[5], weight_bytes * work.groups, work
             )
             if work.weight_strides[2] > 1:  # each step along the channels takes a new cache line
-                compute *= 1 + costs.SPILLED_ROWS * costs.spilled(weight_bytes, work.cpu.l1)
-            staging = work.channels * (costs.PLANE + per_task * tile[1] * 2.5)
-            cycles = split.tasks * (costs.TASK + staging + compute)
-            schedule = costs.on_threads(cycles, split.tasks, work, chunk * panel_bytes)
+                compute *= 1 + work.costs.spilled_rows * estimate.spilled(weight_bytes, work.cpu.l1)
+            staging = work.channels * (
+                work.costs.plane + per_task * tile[1] * work.costs.plane_vector
+            )
+            cycles = split.tasks * (work.costs.task + staging + compute)
+            schedule = estimate.on_threads(cycles, split.tasks, work, chunk * panel_bytes)
             yield PointwisePlan(*schedule, work, split, tile)

@@ -1,1 +1,21 @@
-"""The rows algorithm."""
+"""Layers with few channels in a group: multiplies one weight at a time by a vector along a row.
+
+It serves channels-first depthwise layers, and filters on images and signals, which have too few
+filters to fill a vector.
+"""
+
+from opreg_numba._conv.common.algorithm import CONVOLUTIONS, Algorithm
+from opreg_numba._conv.common.algorithm import TRANSPOSED as TRANSPOSED
+from opreg_numba._conv.rows import plan
+
+ALGORITHMS = (
+    Algorithm(
+        name="rows",
+        operators=CONVOLUTIONS,
+        need=f"a stride of at most {plan.MAX_LANE_STRIDE} along the last axis",
+        why_unsupported=plan.why_unsupported,
+        candidates=plan.candidates,
+        least_cycles=plan.least_cycles,
+        op=f"{__name__}.op:RowOp",
+    ),
+)

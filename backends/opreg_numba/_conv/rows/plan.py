@@ -1,14 +1,14 @@
-"""Plans the row kernel, whose vectors run along the image and whose weights are broadcast."""
+"""Plans the row kernel: picks a tile height for each size of box, and estimates its time."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opreg_numba._conv.common import costs
+from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Axis, Correlation, source_of, target_of
 from opreg_numba._conv.common.plans import StagedPlan
-from opreg_numba._conv.direct.plan import is_unpadded, source_windows
+from opreg_numba._conv.common.sources import is_unpadded, source_windows
 from opreg_numba._micro.buffers import Span, in_place, planar, share_sets
 from opreg_numba._runtime.boxes import Split, balanced
 from opreg_numba._target.sizes import ceil_div
@@ -22,8 +22,8 @@ _MAX_STRIP = 7
 class Strips(NamedTuple):
     """A tile of `height` outputs along one axis, each of them one vector.
 
-    A strip is a run of the kernel's taps along that axis. Each loaded vector serves every tap of
-    the strip, for the outputs that it lies under.
+    A strip is a run of the kernel's taps along that axis. Neighbouring outputs read mostly the same
+    vectors, so each is loaded once: 8 outputs of a 3-tap strip take 10 loads in place of 24.
 
     Attributes:
         lengths: The taps in each strip but the last, and in the last.
@@ -80,10 +80,10 @@ class RowPlan(StagedPlan):
 
     @property
     def fetches_ahead(self) -> bool:
-        """Whether the tensors come from memory, and each task takes one stretch of them."""
+        """Whether to prefetch: the arrays outgrow the caches, and each task takes whole rows."""
         tensors = self.source.tensor, self.target.tensor
         elements = sum(math.prod(tensor.sizes) * tensor.channels for tensor in tensors)
-        is_large = elements * self.work.vectors.itemsize > 1.25 * costs.SHARED_CACHE
+        is_large = elements * self.work.vectors.itemsize > 1.25 * self.work.cpu.l3
         return is_large and self.split.counts[3] == 1 and self.source.tensor.strides[3] == 1
 
 
@@ -98,12 +98,13 @@ def why_unsupported(work: Correlation) -> str | None:
 def _tile_cycles(work: Correlation, strips: Strips, across: int) -> float:
     taps = strips.lengths[0]
     per_strip = max(
-        strips.height * taps * costs.ROW_FMA,
-        strips.loads * work.axes[3].step / across * costs.UNALIGNED_LOAD + taps * 0.5,
-        taps * costs.FMA_LATENCY,
+        strips.height * taps * work.costs.row_fma,
+        strips.loads * work.axes[3].step / across * work.costs.unaligned_load
+        + taps * work.costs.row_weight,
+        taps * work.costs.fma_latency,
     )
-    summing = work.channels * work.taps / taps * (per_strip + costs.STRIP)
-    return summing + costs.ROW_STORE * strips.height + 8
+    summing = work.channels * work.taps / taps * (per_strip + work.costs.strip)
+    return summing + work.costs.row_store * strips.height + work.costs.row_tile
 
 
 def _best_tile(work: Correlation, rows: int, columns: int) -> tuple[float, RowTile]:
@@ -115,7 +116,7 @@ def _best_tile(work: Correlation, rows: int, columns: int) -> tuple[float, RowTi
         tiles = ceil_div(rows, strips.height) * ceil_div(columns, lanes)
         options.append(
             (
-                costs.SWEEP + tiles * _tile_cycles(work, strips, across),
+                work.costs.sweep + tiles * _tile_cycles(work, strips, across),
                 RowTile(strips, x.step, across, False),
             )
         )
@@ -124,7 +125,7 @@ def _best_tile(work: Correlation, rows: int, columns: int) -> tuple[float, RowTi
     for strips in strip_shapes(column, columns // lanes, work.cpu.registers - x.step):
         if strips.height in _FOLDED_HEIGHTS:
             tiles = ceil_div(columns, strips.height * lanes)
-            cycles = rows * (costs.SWEEP + tiles * _tile_cycles(work, strips, 1))
+            cycles = rows * (work.costs.sweep + tiles * _tile_cycles(work, strips, 1))
             options.append((cycles, RowTile(strips, x.step, 1, True)))
     return min(options)
 
@@ -177,14 +178,16 @@ def candidates(work: Correlation) -> Iterator[RowPlan]:
                 target = planar(result, outputs, groups * filters, vectors)
             split = Split((*extents, work.groups, work.filters), (*box, groups, filters))
             compute = per_plane * box[0] * box[1] * work.groups * work.filters * split.boxes
-            compute *= 1 + costs.SPILLED_ROWS * costs.spilled(group_bytes, work.cpu.l1)
-            moving = costs.TASK + costs.copy(source, vectors) + costs.copy(target, vectors)
+            compute *= 1 + work.costs.spilled_rows * estimate.spilled(group_bytes, work.cpu.l1)
+            moving = work.costs.task + estimate.copy(source, work) + estimate.copy(target, work)
             scratch = (source.size + target.size) * vectors.itemsize
-            schedule = costs.on_threads(compute + split.tasks * moving, split.tasks, work, scratch)
+            schedule = estimate.on_threads(
+                compute + split.tasks * moving, split.tasks, work, scratch
+            )
             yield RowPlan(*schedule, work, split, source, target, tile)
 
 
 def least_cycles(work: Correlation) -> float:
     *outer, width = (axis.target for axis in work.axes)
     vectors = math.prod(outer) * ceil_div(width, work.vectors.lanes) * work.groups * work.filters
-    return vectors * work.channels * work.taps * costs.ROW_FMA
+    return vectors * work.channels * work.taps * work.costs.row_fma

@@ -1,10 +1,10 @@
-"""Plans the strip kernel: channels-last depthwise layers, read in place, padding and all."""
+"""Plans the strip kernel: one size of box, and the tile height that suits it best."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from opreg_numba._conv.common import costs
+from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Axis, Correlation
 from opreg_numba._conv.common.plans import Plan
 from opreg_numba._conv.rows.plan import Strips, strip_shapes
@@ -43,20 +43,24 @@ def _tile_cycles(work: Correlation, tile: Strips) -> float:
     taps = tile.lengths[0]
     # Pixels that lie a large power of two apart compete for a few sets of the first cache.
     sets = 4096 // math.gcd(4096, max(x.source_stride * vectors.itemsize, 64))
-    load = costs.STRIP_LOAD * (
-        1 + costs.STRIP_CONFLICTS * costs.spilled(tile.loads * work.taps // taps, 8 * sets)
+    load = work.costs.strip_load * (
+        1 + work.costs.strip_conflicts * estimate.spilled(tile.loads * work.taps // taps, 8 * sets)
     )
     per_strip = max(
-        tile.height * taps * costs.FMA, tile.loads * load + taps, taps * costs.FMA_LATENCY
+        tile.height * taps * work.costs.fma, tile.loads * load + taps, taps * work.costs.fma_latency
     )
     strips = work.taps / taps * _share_on_data(work.axes[1]) * _share_on_data(work.axes[2])
     per_strip *= (1 + _share_on_data(x)) / 2  # a skipped load still costs its test
-    return strips * (per_strip + 3 * costs.STRIP) + costs.ROW_STORE * tile.height + 8
+    return (
+        strips * (per_strip + 3 * work.costs.strip)
+        + work.costs.row_store * tile.height
+        + work.costs.row_tile
+    )
 
 
 def least_cycles(work: Correlation) -> float:
     vectors = math.prod(axis.target for axis in work.axes) * work.groups / work.vectors.lanes
-    return vectors * work.taps * costs.FMA * math.prod(map(_share_on_data, work.axes))
+    return vectors * work.taps * work.costs.fma * math.prod(map(_share_on_data, work.axes))
 
 
 def candidates(work: Correlation) -> Iterator[StripPlan]:
@@ -71,7 +75,11 @@ def candidates(work: Correlation) -> Iterator[StripPlan]:
     )
     split = Split((*extents, 1, 1), (*box, 1, 1))
     cycles = per_row * split.counts[3] * batch * z * y * ceil_div(work.groups, work.vectors.lanes)
-    cycles += 0 if work.is_bound else costs.NUMPY_CALLS + 3 * work.groups * work.taps
+    cycles += (
+        0
+        if work.is_bound
+        else work.costs.numpy_calls + work.costs.numpy_element * work.groups * work.taps
+    )
     lists = 2 * STRIP_WORDS * 8 * work.taps  # of the whole strips and of the short ones
-    schedule = costs.on_threads(cycles + split.tasks * costs.TASK, split.tasks, work, lists)
+    schedule = estimate.on_threads(cycles + split.tasks * work.costs.task, split.tasks, work, lists)
     yield StripPlan(*schedule, work, split, tile)

@@ -1,26 +1,26 @@
-"""Plans the subpixel kernels, for transposed layers with too few filters to fill a vector.
-
-The target's phases become filters of one unit-stride correlation, so they share the lanes, and its
-planes are then interleaved into the target.
-"""
+"""Plans the subpixel kernels: restates the problem, and has another algorithm plan that."""
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-from opreg_numba._conv.common import costs
 from opreg_numba._conv.common.correlation import Correlation
+from opreg_numba._conv.common.plans import Plan
 from opreg_numba._conv.winograd.axes import TiledAxis, tiled_axis
 
 _MAX_PHASES = 256
 
 
-class SubpixelPlan(NamedTuple):
-    """`tiled_axes` has None for each axis without holes, which stays as it is."""
+@dataclass
+class SubpixelPlan(Plan):
+    """The plan of the restated problem, with the cost of rearranging its weight and its result.
 
-    cycles: float
-    scratch_bytes: int
-    work: Correlation
+    Attributes:
+        tiled_axes: How each axis divides into phases. None for an axis without holes.
+        inner: The direct or the Winograd plan of the restated problem.
+    """
+
     tiled_axes: list[TiledAxis | None]
     inner: Any
 
@@ -34,7 +34,10 @@ def _phases(work: Correlation) -> int:
 
 
 def folded(work: Correlation) -> Correlation:
-    """Restate with the weight [group][phase][filter][channel][tap], and planes for a target."""
+    """Restate a problem without holes, with each phase of the target as a further set of filters.
+
+    The new weight is [group][phase][filter][channel][tap], and the new target is channels-first.
+    """
     axes, taps, pixels = [], 1, 1
     for axis, tiled in reversed(list(zip(work.axes, _tiled_axes(work), strict=True))):
         if tiled is not None:
@@ -74,15 +77,22 @@ def why_unsupported(work: Correlation, of_inner: Callable[[Correlation], str | N
 
 
 def candidates(
-    work: Correlation, of_inner: Callable[[Correlation], Iterator[Any]]
+    work: Correlation, of_inner: Callable[[Correlation], Iterator[Plan]]
 ) -> Iterator[SubpixelPlan]:
     inner, itemsize, tiled_axes = folded(work), work.vectors.itemsize, _tiled_axes(work)
     elements = _planes_bytes(inner) // itemsize
     if not work.is_bound:
         elements += inner.groups * inner.weight_strides[0]
-    shuffling = costs.NUMPY_ELEMENT * elements + costs.NUMPY_CALLS * (1 + _phases(work) / 3)
+    shuffling = work.costs.numpy_element * elements + work.costs.numpy_calls
+    shuffling += work.costs.numpy_phase * _phases(work)
     held = (elements + inner.groups * inner.filters) * itemsize  # with a bias for each phase
     for plan in of_inner(inner._replace(workspace=work.workspace - held)):
         yield SubpixelPlan(
-            plan.cycles + shuffling, plan.scratch_bytes + held, work, tiled_axes, plan
+            plan.cycles + shuffling,
+            plan.scratch_bytes + held,
+            plan.threads,
+            work,
+            plan.split,
+            tiled_axes,
+            plan,
         )

@@ -1,7 +1,7 @@
-"""Plans the weight's gradient: the gather tile with its tables swapped, summing over the pixels.
+"""Plans the weight's gradient: tries boxes of pixels to sum over, and ways to share out the sum.
 
-The work is the forward correlation's. Its source and its target are both read, and its weight is
-the result.
+The `Correlation` is that of the forward call. Here its source (the data) and its target (the
+output's gradient) are both read, and its weight is the result.
 """
 
 import math
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opreg_numba._conv.common import costs
+from opreg_numba._conv.common import estimate, sources
 from opreg_numba._conv.common.correlation import Correlation, source_of, target_of
 from opreg_numba._conv.common.panels import (
     Panels,
@@ -19,11 +19,10 @@ from opreg_numba._conv.common.panels import (
     tap_block,
     term_cycles,
 )
-from opreg_numba._conv.common.plans import BoxPlan
-from opreg_numba._conv.direct import plan as gather
+from opreg_numba._conv.common.plans import cheapest
 from opreg_numba._conv.winograd import plan as winograd
 from opreg_numba._conv.winograd.axes import TiledAxis, tiled_axis
-from opreg_numba._conv.winograd.plan import Spectra
+from opreg_numba._conv.winograd.plan import Spectra, TiledPlan
 from opreg_numba._micro.buffers import (
     Buffer,
     Span,
@@ -42,21 +41,18 @@ _MAX_BOXES_IN_A_SUM = 128  # of a transform, which magnifies the rounding error 
 
 
 @dataclass
-class GradientPlan(BoxPlan):
-    """How the sum over the boxes is shared out.
+class GradientPlan(TiledPlan):
+    """How the sum over the boxes is shared out. The direct kernel has no `tiled_axes`.
 
     Attributes:
         slabs: The runs of boxes that are summed side by side, each into its own partial result.
         rounds: How many times that is done, to cover all the boxes.
         panel_size: The elements of one panel's sums.
-        tiled_axes, spectra: Only for Winograd.
     """
 
     slabs: int
     rounds: int
     panel_size: int
-    tiled_axes: list[TiledAxis]
-    spectra: Spectra
 
 
 class _Box(NamedTuple):
@@ -86,11 +82,11 @@ def _gradient_buffer(work: Correlation, panels: Panels, windows: list[Span]) -> 
 def _direct_source(work: Correlation, panels: Panels, box: tuple[int, ...], groups: int) -> Buffer:
     fields, tensor = [axis.receptive_field() for axis in work.axes], source_of(work)
     if panels.is_depthwise:
-        return gather.source_buffer(work, panels, fields, box, groups)
-    windows, channels = gather.source_windows(work, fields, box), groups * panels.channels
+        return sources.source_buffer(work, panels, fields, box, groups)
+    windows, channels = sources.source_windows(work, fields, box), groups * panels.channels
     if tensor.channel_stride == 1:
         return interleaved(tensor, windows, channels, work.vectors, align=False)
-    if gather.is_unpadded(work, fields):
+    if sources.is_unpadded(work, fields):
         return in_place(tensor, windows, channels)
     return planar(tensor, windows, channels, work.vectors)
 
@@ -100,23 +96,23 @@ def _direct_boxes(work: Correlation, panels: Panels) -> Iterator[_Box]:
     for box in run_boxes(extents, _BOX_PIXELS, work.threads):
         pixels = math.prod(extents) / Split(extents, box).boxes
         target = _gradient_buffer(work, panels, [Span(1, 0, size) for size in box])
-        per_panel = costs.products(
-            panels.depth * work.taps, pixels, panels.tile, term_cycles(work, panels)
+        per_panel = estimate.products(
+            panels.depth * work.taps, pixels, panels.tile, term_cycles(work, panels), work
         )
-        per_panel *= 1 + costs.SPILLED_PRODUCTS * costs.spilled(
+        per_panel *= 1 + work.costs.spilled_products * estimate.spilled(
             target.size * work.vectors.itemsize, work.cpu.l1
         )
-        per_panel += costs.copy(target, work.vectors)
+        per_panel += estimate.copy(target, work)
         for groups in {balanced(panels.groups, chunk) for chunk in group_chunks(panels)}:
             source = _direct_source(work, panels, box, groups)
-            staging = costs.copy(source, work.vectors, panels.repeat)
+            staging = estimate.copy(source, work, panels.repeat)
             yield _Box(extents, box, groups, source, target, _NO_SPECTRA, staging, per_panel)
 
 
-def _spreading(panels: Panels, tiled_axes: list[TiledAxis]) -> float:
-    """Estimate taking one tile of a panel's target into the transformed domain."""
+def _target_transform(work: Correlation, panels: Panels, tiled_axes: list[TiledAxis]) -> float:
+    """Estimate transforming one tile of the output's gradient, for one panel."""
     outputs, products = [t.outputs for t in tiled_axes], [t.products for t in tiled_axes]
-    return winograd.transform_cycles(outputs, products) * panels.tile[1]
+    return winograd.transform_cycles(work, outputs, products) * panels.tile[1]
 
 
 def _winograd_boxes(
@@ -124,19 +120,21 @@ def _winograd_boxes(
 ) -> Iterator[_Box]:
     vectors, extents = work.vectors, tuple(tiled.units for tiled in tiled_axes)
     per_unit, sizes = math.prod(t.tiles for t in tiled_axes), [t.products for t in tiled_axes]
-    forward = winograd.transform_cycles(sizes, sizes) * math.prod(
+    forward = winograd.transform_cycles(work, sizes, sizes) * math.prod(
         t.source_phases for t in tiled_axes
     )
-    spreading = _spreading(panels, tiled_axes)
+    transforming = _target_transform(work, panels, tiled_axes)
     for box in run_boxes(extents, [ceil_div(n, per_unit) for n in _BOX_TILES], work.threads):
         tiles, most = (
             math.prod(extents) * per_unit / Split(extents, box).boxes,
             math.prod(box) * per_unit,
         )
         target = _gradient_buffer(work, panels, list(map(TiledAxis.target_window, tiled_axes, box)))
-        per_panel = costs.PRODUCT + costs.products(work.channels, tiles, panels.tile)
-        per_panel = per_panel * winograd.nonzero_products(tiled_axes) + tiles * spreading
-        per_panel += costs.copy(target, vectors)
+        per_panel = work.costs.product + estimate.products(
+            work.channels, tiles, panels.tile, work.costs.fma, work
+        )
+        per_panel = per_panel * winograd.nonzero_products(tiled_axes) + tiles * transforming
+        per_panel += estimate.copy(target, work)
         windows = list(map(TiledAxis.source_window, tiled_axes, box))
         for groups in {balanced(panels.groups, chunk) for chunk in group_chunks(panels)}:
             source = interleaved(source_of(work), windows, groups * panels.channels, vectors)
@@ -145,7 +143,7 @@ def _winograd_boxes(
             spectra = winograd.spectra_of(work, tiled_axes, most, source.channels, panels.width)
             spectra = spectra._replace(sums_pitch=pitch, sums_size=pitch * math.prod(sizes))
             staging = (
-                costs.copy(source, vectors) + tiles * forward * spectra.phase_pitch / vectors.lanes
+                estimate.copy(source, work) + tiles * forward * spectra.phase_pitch / vectors.lanes
             )
             yield _Box(extents, box, groups, source, target, spectra, staging, per_panel)
 
@@ -167,22 +165,22 @@ def _shared_out(
     buffers += panel_bytes * work.term.is_signed
     weight_bytes = work.groups * work.filters * work.channels * work.taps * itemsize
     taps = tap_block(work, panels) * work.taps * panels.width * itemsize if tiled_axes else 0
-    fitting = (costs.workspace_per_thread(work) - buffers - taps) // max(panel_bytes, 1)
+    fitting = (estimate.workspace_per_thread(work) - buffers - taps) // max(panel_bytes, 1)
     counts = {panels.per_group}
     if box.groups == 1:
-        most = min(fitting, costs.SHARED_CACHE // 4 // max(panel_bytes, 1))
+        most = min(fitting, work.cpu.l3 // 4 // max(panel_bytes, 1))
         counts = {
             balanced(panels.per_group, n) for n in (most, ceil_div(panels.per_group, work.threads))
         } | counts
-    slowdown = 1 + costs.SPILLED_PRODUCTS * costs.spilled(buffers, work.cpu.l2)
+    slowdown = 1 + work.costs.spilled_products * estimate.spilled(buffers, work.cpu.l2)
     for count in counts:
         split = Split(
             (*box.extents, panels.groups, panels.per_group), (*box.box, box.groups, count)
         )
         chunks = split.tasks // boxes
         held = panel_bytes * (box.groups * count if boxes > 1 else 1)
-        per_panel = costs.streamed(box.per_panel * slowdown, 2 * panel_bytes, held, work)
-        summing = split.tasks * (costs.TASK + box.per_task) + all_panels * boxes * per_panel
+        per_panel = estimate.streamed(box.per_panel * slowdown, 2 * panel_bytes, held, work)
+        summing = split.tasks * (work.costs.task + box.per_task) + all_panels * boxes * per_panel
         for slabs in {1, min(boxes, work.threads)}:
             rounds = math.ceil(summing / (chunks * slabs * _MAX_TASK_CYCLES))
             if tiled_axes:
@@ -190,10 +188,12 @@ def _shared_out(
             rounds = min(rounds, boxes // slabs)
             partials = 0 if slabs * rounds == 1 else slabs * weight_bytes
             cycles = summing + slabs * rounds * all_panels * storing
-            cycles, scratch_bytes, threads = costs.on_threads(
+            cycles, scratch_bytes, threads = estimate.on_threads(
                 cycles, chunks * slabs, work, buffers + taps + held, partials
             )
-            cycles += rounds * (partials and costs.NUMPY_CALLS + partials / 4)
+            cycles += rounds * (
+                partials and work.costs.numpy_calls + partials * work.costs.partial_sum_byte
+            )
             yield GradientPlan(
                 cycles=cycles,
                 scratch_bytes=scratch_bytes,
@@ -219,7 +219,7 @@ def direct_candidates(work: Correlation, is_depthwise: bool = False) -> Iterator
 
 
 def plan_direct_gradient(work: Correlation) -> GradientPlan:
-    return costs.cheapest(direct_candidates(work), work.workspace)
+    return cheapest(direct_candidates(work), work.workspace)
 
 
 def winograd_candidates(work: Correlation, outputs: int) -> Iterator[GradientPlan]:
@@ -228,7 +228,7 @@ def winograd_candidates(work: Correlation, outputs: int) -> Iterator[GradientPla
         work.channels * panels.width, work.vectors
     )
     per_channel = winograd.transform_cycles(
-        [t.products for t in tiled_axes], [t.taps for t in tiled_axes]
+        work, [t.products for t in tiled_axes], [t.taps for t in tiled_axes]
     )
     per_channel *= math.prod(tiled.source_phases for tiled in tiled_axes) * panels.tile[1]
     storing = packing_cycles(work, panels, False) + per_channel * work.channels
@@ -239,5 +239,5 @@ def winograd_candidates(work: Correlation, outputs: int) -> Iterator[GradientPla
 def least_winograd_cycles(work: Correlation, outputs: int) -> float:
     tiled_axes = [tiled_axis(axis, outputs) for axis in work.axes]
     return winograd.least_cycles_with(
-        work, tiled_axes, _spreading(panels_of(work, False), tiled_axes)
+        work, tiled_axes, _target_transform(work, panels_of(work, False), tiled_axes)
     )

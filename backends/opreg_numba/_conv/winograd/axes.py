@@ -23,9 +23,13 @@ _MAX_PHASES = 16
 
 
 class TiledAxis(NamedTuple):
-    """One axis, in units of `interleave` tiles of F(outputs, taps).
+    """How tiles of F(outputs, taps) cover one axis.
+
+    They come in units of `interleave` tiles. With a dilation of 2 and 4 outputs to a tile, a unit
+    covers 8 outputs: the even ones with one tile, and the odd ones with another.
 
     Attributes:
+        units: How many units cover the axis.
         kernel_taps: For each phase, the kernel's taps that it has. The last may be missing.
         tiles: The tiles of a unit that are needed.
     """
@@ -51,7 +55,7 @@ class TiledAxis(NamedTuple):
         return matrices(self.outputs, self.taps)
 
     def products_of(self, phase: int) -> int:
-        """A phase that lacks its last tap has a zero for the last product, which is skipped."""
+        """Count a phase's products. If it lacks its last tap, the last is zero and skipped."""
         taps = len(self.kernel_taps[phase])
         return self.products - (taps < self.taps) if taps else 0
 
@@ -124,5 +128,6 @@ def why_unsupported(work: Correlation, outputs: int, is_gradient: bool = False) 
 
 
 def growth(tiled_axes: list[TiledAxis], is_gradient: bool = False) -> float:
+    """Return how many times a direct sum's rounding error these tiles have."""
     found = (tiled.matrices for tiled in tiled_axes)
     return math.prod(each.gradient_growth if is_gradient else each.growth for each in found)

@@ -1,6 +1,10 @@
 """Winograd's matrices for F(outputs, taps), generated from interpolation points.
 
-outputs = `result` @ ((`kernel` @ taps) * (`data` @ inputs)), with outputs + taps - 1 products.
+F(4, 3) gives 4 outputs of a 3-tap filter from 6 inputs, with 6 products in place of 12:
+
+    outputs = result @ ((kernel @ taps) * (data @ inputs))
+
+In general a tile takes outputs + taps - 1 products.
 """
 
 import functools

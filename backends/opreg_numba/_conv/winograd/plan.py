@@ -1,11 +1,14 @@
-"""Plans the Winograd kernels: a box of tiles goes through all three stages while it is in cache."""
+"""Plans the Winograd kernels: tries boxes of several sizes, and estimates each one's time.
+
+A task transforms a box of tiles, multiplies and transforms back, all while the box is in cache.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opreg_numba._conv.common import costs
+from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Correlation, source_of, target_of
 from opreg_numba._conv.common.panels import (
     Panels,
@@ -14,7 +17,7 @@ from opreg_numba._conv.common.panels import (
     panels_of,
     tap_block,
 )
-from opreg_numba._conv.common.plans import PanelPlan
+from opreg_numba._conv.common.plans import BoxPlan, PanelPlan
 from opreg_numba._conv.winograd.axes import TiledAxis, tiled_axis
 from opreg_numba._micro.buffers import Buffer, interleaved, off_the_same_sets
 from opreg_numba._runtime.boxes import Split, run_boxes, shares
@@ -24,7 +27,7 @@ _BOX_TILES = (1, 6, 12, 18, 24, 36, 50, 72, 144)
 
 
 class Spectra(NamedTuple):
-    """The two buffers of a box in the transformed domain.
+    """The sizes and strides of a box's two spectra. A spectrum is a buffer of transformed tiles.
 
     The source's is [product][tile][source phase][channel], which the gather tile reads in order.
     The target's is [tile][target phase][product][filter], for one panel.
@@ -39,9 +42,16 @@ class Spectra(NamedTuple):
 
 
 @dataclass
-class WinogradPlan(PanelPlan):
+class TiledPlan(BoxPlan):
+    """A plan whose boxes are covered by Winograd's tiles."""
+
     tiled_axes: list[TiledAxis]
     spectra: Spectra
+
+
+@dataclass
+class WinogradPlan(TiledPlan, PanelPlan):
+    """A plan for a convolution or its transpose, which packs the weight transformed."""
 
 
 def spectra_of(
@@ -65,14 +75,15 @@ def spectra_of(
     )
 
 
-def transform_cycles(sizes_in: Sequence[int], sizes_out: Sequence[int]) -> float:
+def transform_cycles(work: Correlation, sizes_in: Sequence[int], sizes_out: Sequence[int]) -> float:
     """Estimate transforming one vector's worth of a tile, axis by axis."""
-    sizes, cycles = list(sizes_in), 4.0
+    sizes, cycles = list(sizes_in), work.costs.transform
     for axis, (before, after) in enumerate(zip(sizes_in, sizes_out, strict=True)):
         if before * after > 1:
             lines = math.prod(sizes) // before
             cycles += lines * (
-                costs.TRANSFORM_VALUE * (before + after) + costs.TRANSFORM_TERM * before * after
+                work.costs.transform_value * (before + after)
+                + work.costs.transform_term * before * after
             )
             sizes[axis] = after
     return cycles
@@ -102,7 +113,7 @@ def _weights(work: Correlation, panels: Panels, tiled_axes: list[TiledAxis]) -> 
     if work.is_bound:
         return _Weights(0.0, 0, 0, 0)
     sizes, itemsize = [tiled.products for tiled in tiled_axes], work.vectors.itemsize
-    per_channel = transform_cycles([tiled.taps for tiled in tiled_axes], sizes)
+    per_channel = transform_cycles(work, [tiled.taps for tiled in tiled_axes], sizes)
     per_channel *= math.prod(tiled.source_phases * tiled.target_phases for tiled in tiled_axes)
     gaps = math.prod(t.products * t.target_phases for t in tiled_axes) * work.vectors.line
     channel_bytes = work.taps * panels.width * itemsize
@@ -147,8 +158,12 @@ def candidates(work: Correlation, outputs: int) -> Iterator[WinogradPlan]:
         depth * panels.width * vectors.itemsize,
         panels.groups * panels.per_group,
     )
-    forward = math.prod(t.source_phases for t in tiled_axes) * transform_cycles(sizes, sizes)
-    back = target_phases * panels.tile[1] * transform_cycles(sizes, [t.outputs for t in tiled_axes])
+    forward = math.prod(t.source_phases for t in tiled_axes) * transform_cycles(work, sizes, sizes)
+    back = (
+        target_phases
+        * panels.tile[1]
+        * transform_cycles(work, sizes, [t.outputs for t in tiled_axes])
+    )
     weights = _weights(work, panels, tiled_axes)
     for split, source, target in _boxes(work, tiled_axes):
         boxes, tasks = split.boxes, split.tasks
@@ -159,27 +174,30 @@ def candidates(work: Correlation, outputs: int) -> Iterator[WinogradPlan]:
         scratch = (
             source.size + spectra.source_size + spectra.sums_size + target.size
         ) * vectors.itemsize
-        spill = costs.spilled(scratch, work.cpu.l2)
-        moving = 1 + costs.SPILLED_MOVES * spill
+        spill = estimate.spilled(scratch, work.cpu.l2)
+        moving = 1 + work.costs.spilled_moves * spill
         per_task = (
-            costs.copy(source, vectors) + tiles * forward * spectra.phase_pitch / vectors.lanes
+            estimate.copy(source, work) + tiles * forward * spectra.phase_pitch / vectors.lanes
         )
-        per_panel = tiles * back + costs.copy(target, vectors)
-        summing = products * (costs.PRODUCT + costs.products(tiles, depth / products, panels.tile))
+        per_panel = tiles * back + estimate.copy(target, work)
+        summing = products * (
+            work.costs.product
+            + estimate.products(tiles, depth / products, panels.tile, work.costs.fma, work)
+        )
         # Several boxes share weights that are transformed ahead, unless those are too large. Then
         # each task transforms its own, one panel at a time.
         for packs_in_task in (boxes == 1 and not work.is_bound, True):
             footprint = panel_bytes * (1 if packs_in_task else all_panels)
-            compute = costs.streamed(summing, panel_bytes, footprint, work)
-            writing = 0.0 if work.is_bound else costs.written(panel_bytes, footprint, work)
+            compute = estimate.streamed(summing, panel_bytes, footprint, work)
+            writing = 0.0 if work.is_bound else estimate.written(panel_bytes, footprint, work)
             packings = all_panels * (boxes if packs_in_task else 1)
-            cycles = tasks * (costs.TASK + per_task * moving) + packings * (
+            cycles = tasks * (work.costs.task + per_task * moving) + packings * (
                 weights.cycles + writing
             )
             cycles += (
                 all_panels
                 * boxes
-                * (per_panel * moving + compute * (1 + costs.SPILLED_PRODUCTS * spill))
+                * (per_panel * moving + compute * (1 + work.costs.spilled_products * spill))
             )
             if packs_in_task:
                 own = weights.panel_bytes - weights.free_bytes // min(work.threads, tasks)
@@ -187,7 +205,7 @@ def candidates(work: Correlation, outputs: int) -> Iterator[WinogradPlan]:
             else:
                 shared = weights.panel_bytes * all_panels - weights.free_bytes
                 held = max(scratch, weights.spare_bytes), max(shared, 0)
-            schedule = costs.on_threads(cycles, tasks, work, *held)
+            schedule = estimate.on_threads(cycles, tasks, work, *held)
             yield WinogradPlan(
                 *schedule, work, split, source, target, panels, packs_in_task, tiled_axes, spectra
             )
@@ -196,26 +214,26 @@ def candidates(work: Correlation, outputs: int) -> Iterator[WinogradPlan]:
 
 
 def least_cycles_with(work: Correlation, tiled_axes: list[TiledAxis], per_panel: float) -> float:
-    """Bound a kernel that, beside its products and moves, spends `per_panel` on each tile."""
+    """Return a lower bound on the time, given the further cycles of each tile for one panel."""
     vectors, panels, source = work.vectors, panels_of(work, False), source_of(work)
     sizes = [tiled.products for tiled in tiled_axes]
-    per_panel += nonzero_products(tiled_axes) * work.channels * panels.tile[1] * costs.FMA
-    forward = transform_cycles(sizes, sizes) * math.prod(t.source_phases for t in tiled_axes)
+    per_panel += nonzero_products(tiled_axes) * work.channels * panels.tile[1] * work.costs.fma
+    forward = transform_cycles(work, sizes, sizes) * math.prod(t.source_phases for t in tiled_axes)
     per_tile = per_panel * panels.groups * panels.per_group
     per_tile += forward * ceil_div(source.channels, vectors.lanes)
     # A stride may skip a part of the source.
     read = map(min, source.sizes, (t.units * t.outputs * t.interleave for t in tiled_axes))
     return (
         per_tile * math.prod(tiled.units * tiled.tiles for tiled in tiled_axes)
-        + costs.least_copy(source._replace(sizes=tuple(read)), vectors)
-        + costs.least_copy(target_of(work), vectors)
+        + estimate.least_copy(source._replace(sizes=tuple(read)), work)
+        + estimate.least_copy(target_of(work), work)
     )
 
 
 def least_cycles(work: Correlation, outputs: int) -> float:
     tiled_axes = [tiled_axis(axis, outputs) for axis in work.axes]
     sizes, (height, breadth) = [t.products for t in tiled_axes], panels_of(work, False).tile
-    back = breadth * transform_cycles(sizes, [tiled.outputs for tiled in tiled_axes])
-    stores = math.prod(sizes) * (costs.TILE / height + breadth * costs.TILE_VECTOR)
+    back = breadth * transform_cycles(work, sizes, [tiled.outputs for tiled in tiled_axes])
+    stores = math.prod(sizes) * (work.costs.tile / height + breadth * work.costs.tile_vector)
     phases = math.prod(tiled.target_phases for tiled in tiled_axes)
     return least_cycles_with(work, tiled_axes, phases * (back + stores))

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from opreg_numba._conv.weight_gradient.plan import GradientPlan
 from opreg_numba._conv.winograd.axes import TiledAxis
-from opreg_numba._conv.winograd.plan import WinogradPlan
+from opreg_numba._conv.winograd.plan import TiledPlan
 from opreg_numba._conv.winograd.transforms import Place, Transform, compiled
 from opreg_numba._micro.buffers import Buffer
 from opreg_numba._runtime.tasks import offsets, steps
@@ -18,9 +17,7 @@ from opreg_numba._runtime.tasks import offsets, steps
 Offsets = NDArray[Any]
 
 
-def _in_window(
-    plan: WinogradPlan | GradientPlan, buffer: Buffer, is_source: bool
-) -> Iterator[Place]:
+def _in_window(plan: TiledPlan, buffer: Buffer, is_source: bool) -> Iterator[Place]:
     """Yield, for each phase, where the tiles lie in a staged window."""
     tiles, values, phases = [], [], []
     for tiled, units, pitch in zip(plan.tiled_axes, plan.split.box, buffer.pitches, strict=True):
@@ -35,11 +32,11 @@ def _in_window(
         yield Place(start, offsets(*tiles), offsets(*values))
 
 
-def product_count(plan: WinogradPlan | GradientPlan) -> int:
+def product_count(plan: TiledPlan) -> int:
     return math.prod(tiled.products for tiled in plan.tiled_axes)
 
 
-def source_transforms(plan: WinogradPlan | GradientPlan) -> list[Transform]:
+def source_transforms(plan: TiledPlan) -> list[Transform]:
     """From the staged source to its spectrum, one for each source phase."""
     code = compiled(plan.work.vectors, (tiled.matrices.data for tiled in plan.tiled_axes))
     spectra, products = plan.spectra, steps(product_count(plan), plan.spectra.product_pitch)
@@ -55,7 +52,7 @@ def source_transforms(plan: WinogradPlan | GradientPlan) -> list[Transform]:
     ]
 
 
-def target_places(plan: WinogradPlan | GradientPlan) -> list[Place]:
+def target_places(plan: TiledPlan) -> list[Place]:
     return list(_in_window(plan, plan.target, False))
 
 

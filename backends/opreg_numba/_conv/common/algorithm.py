@@ -1,0 +1,39 @@
+"""The record with which a folder declares an algorithm, and the operators that it may serve."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from opreg_numba._conv.common.correlation import Correlation
+from opreg_numba._conv.common.plans import Plan
+
+TRANSPOSED = ("Deconvolution", "ConvolutionBackwardData")
+CONVOLUTIONS = ("Convolution", *TRANSPOSED)
+
+
+class Algorithm(NamedTuple):
+    """One way to compute some operators. It becomes the kernel `numba.<name>` of each.
+
+    Attributes:
+        need: What it requires of a problem. `explain` prints "needs <need>, got <reason>".
+        why_unsupported: Returns that reason, or None if it can take the problem. Memory is checked
+            for it, from its candidates.
+        candidates: Yields the plans worth comparing, small ones first.
+        least_cycles: A quick lower bound on their time on one thread. An algorithm whose bound is
+            above another's estimate is never planned.
+        op: The Op that runs a plan, as "module:Class". It is a name so that planning does not
+            import Numba.
+        is_transform: Whether it rounds more than a direct sum, which `accuracy="strict"` forbids.
+        may_recompute: Whether it hands a call with a NaN or an Inf to the direct kernel.
+        handicap: (factor, cycles). It competes with its estimate times the one, plus the other.
+    """
+
+    name: str
+    operators: tuple[str, ...]
+    need: str
+    why_unsupported: Callable[[Correlation], str | None]
+    candidates: Callable[[Correlation], Iterator[Plan]]
+    least_cycles: Callable[[Correlation], float]
+    op: str
+    is_transform: bool = False
+    may_recompute: bool = False
+    handicap: tuple[float, float] = (1, 0)
