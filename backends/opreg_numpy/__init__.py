@@ -77,6 +77,7 @@ def opreg_kernels() -> list[opreg.Kernel]:
     ]
     kernels += [
         opreg.Kernel("numpy.assemble", "_Assemble", _lazily("_assemble", "Assemble"), priority=10),
+        opreg.Kernel("numpy.cast", "_Cast", _lazily("_cast", "Cast"), priority=10),
         opreg.Kernel(
             "numpy.elementwise", "_Elementwise", _lazily("_elementwise", "Elementwise"), priority=10
         ),

@@ -6,10 +6,11 @@ work on them.
 
 import opreg
 from opreg._tensor.assemble import ASSEMBLE
+from opreg._tensor.cast import CAST
 from opreg._tensor.elementwise.operator import ELEMENTWISE
 from opreg._tensor.resample import RESAMPLE
 
 
 @opreg.hookimpl
 def opreg_operators() -> list[opreg.Operator]:
-    return [ASSEMBLE, ELEMENTWISE, RESAMPLE]
+    return [ASSEMBLE, CAST, ELEMENTWISE, RESAMPLE]

@@ -51,7 +51,7 @@ FUNCTIONS: Mapping[str, Function] = {
     "pow": _from_namespace("power", 2),
     "round": _from_namespace("rint"),
     **{name: _from_namespace(name) for name in ("floor", "ceil", "sign", "sqrt")},
-    **{name: _from_namespace(name) for name in ("exp", "log", "sin", "cos", "erf")},
+    **{name: _from_namespace(name) for name in ("exp", "expm1", "log", "sin", "cos", "erf")},
     "less": _comparison(lambda xp, a, b: a < b),
     "less_equal": _comparison(lambda xp, a, b: a <= b),
     "greater": _comparison(lambda xp, a, b: a > b),

@@ -13,7 +13,7 @@ from opreg._tensor.elementwise.functions import FUNCTIONS
 from opreg._tensor.elementwise.program import INPUTS, parse
 from opreg._tensor.elementwise.reference import elementwise
 
-DTYPES = ("float16", "bfloat16", "float32", "float64")
+FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
 def _listed(inputs: Mapping[str, TensorSpec]) -> str:
@@ -34,8 +34,8 @@ def _output_shape(inputs: Mapping[str, TensorSpec]) -> list[int | None] | None:
 
 def _output_dtype(inputs: Mapping[str, TensorSpec]) -> np.dtype[Any] | None:
     dtypes = {spec.dtype for spec in inputs.values() if spec.dtype is not None}
-    if len(dtypes) > 1 or any(dtype.name not in DTYPES for dtype in dtypes):
-        raise DTypeError(f"the inputs must share one of {', '.join(DTYPES)}; got {_listed(inputs)}")
+    if len(dtypes) > 1 or any(dtype.name not in FLOATS for dtype in dtypes):
+        raise DTypeError(f"the inputs must share one of {', '.join(FLOATS)}; got {_listed(inputs)}")
     return dtypes.pop() if dtypes else None
 
 
