@@ -1,6 +1,7 @@
 """A problem made ready to run: the chosen kernel's `Op`, and the checks around it."""
 
 import weakref
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -34,7 +35,7 @@ class Plan:
         self._is_empty = 0 in problem.output.shape
         # A kernel may call opreg itself. Those calls keep the caller's accuracy, but ignore a
         # forced or tuned kernel, which could otherwise call itself without end.
-        self._inner_settings = Settings(
+        self.inner_settings = Settings(
             None, problem.accuracy, problem.num_threads, follows_tunings=False
         )
         names = registry.operators[problem.operator]._argument_names(problem.inputs)
@@ -59,7 +60,7 @@ class Plan:
         made = self._guarded(self.kernel.create_op, route.problems[-1], passing=ImportError)
         if not isinstance(made, Op) and not callable(made):
             raise PluginError(
-                f"{self._culprit}: create_op gave {brief(made)}, not an Op or function"
+                f"{self.culprit}: create_op gave {brief(made)}, not an Op or function"
             )
         op = made if isinstance(made, Op) else FunctionOp(made, self.kernel)
         weakref.finalize(self, op.release)
@@ -68,12 +69,12 @@ class Plan:
         return op
 
     @property
-    def _culprit(self) -> str:
+    def culprit(self) -> str:
         return f"{self.problem.operator}: kernel {self.kernel.name}"
 
     def _guarded(self, call: Any, *arguments: Any, passing: type[Exception] = PluginError) -> Any:
         """Run a plugin's code, so that whatever it raises names it."""
-        token = local_settings.set(self._inner_settings)
+        token = local_settings.set(self.inner_settings)
         try:
             return call(*arguments)
         except (PluginError, passing):
@@ -81,13 +82,25 @@ class Plan:
         except MemoryError as error:
             raise too_large(self.problem, error) from None
         except Exception as error:
-            raise blame(self._culprit, error) from error
+            raise blame(self.culprit, error) from error
         finally:
             local_settings.reset(token)
 
     def pack(self, name: str, constant: Array) -> Any:
         dtype = self.problem.inputs[name].dtype
         return self._guarded(lambda: self._op.pack(name, conform(constant, dtype)))
+
+    def compute_for(self, dtypes: Mapping[str, np.dtype[Any]]) -> Callable[..., object]:
+        """Return `compute(out, *inputs)` for C-contiguous, aligned inputs of these dtypes.
+
+        It checks nothing, and is for `run_in_order` to call.
+        """
+        inputs = self.problem.inputs.items()
+        if all(
+            dtypes[name] == spec.dtype or name in self.problem.constants for name, spec in inputs
+        ):
+            return self._op.compute
+        return lambda out, *arrays: self._compute(out, list(arrays))
 
     def run(self, inputs: list[Any], out: Any = None, accumulate: Any = False) -> Array:
         """Run the kernel on `inputs`, in which the constants are packed. The list is changed."""
@@ -112,13 +125,13 @@ class Plan:
             if array.strides != strides or array.dtype != dtype or not array.flags.aligned:
                 inputs[slot] = conform(array, dtype)
         # This is `_guarded`, written out because a tiny call would feel the extra frame.
-        token = local_settings.set(self._inner_settings)
+        token = local_settings.set(self.inner_settings)
         try:
             self._op.compute(result, *inputs)
         except (PluginError, MemoryError):
             raise
         except Exception as error:
-            raise blame(self._culprit, error) from error
+            raise blame(self.culprit, error) from error
         finally:
             local_settings.reset(token)
 

@@ -1,0 +1,15 @@
+"""Runs a graph: records its operator calls for the sizes at hand, and then replays them.
+
+| module | job |
+| --- | --- |
+| `tensor` | a value while it is recorded: a strided view of a buffer that has no memory yet |
+| `recorder` | what a lowering is given, to turn one node into operator calls |
+| `lowering` | the table of lowerings |
+| `schedule` | the nodes in order, and when each value is needed |
+| `recording` | the calls for a stretch of nodes |
+| `plans` | the plans and packed constants that recordings share |
+| `buffers` | places the buffers of a recording in one block of memory |
+| `replay` | a recording with its kernels chosen and its constants packed |
+| `host` | runs a node that has no operator, on NumPy or on ONNX's reference code |
+| `program` | a whole graph: recordings, and the nodes between them |
+"""

@@ -1,0 +1,117 @@
+"""What a lowering is given, to turn one node into calls of registered operators."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import onnx_ir as ir
+
+from opreg import _registry
+from opreg._config import Settings
+from opreg._dispatch.inference import problem_of_call
+from opreg._errors import naming
+from opreg._problem import Array, Problem
+from opreg.interop.onnx._engine.tensor import Buffer, Tensor
+
+MAX_SOURCES = 8  # the inputs of `_Assemble`
+
+
+class Decline(Exception):
+    """A lowering does not take this form of its node. The message says what the node has."""
+
+
+class Step(NamedTuple):
+    """One call of an operator. Its tensors are all C-contiguous."""
+
+    node: ir.Node
+    problem: Problem
+    inputs: dict[str, Tensor]
+    output: Tensor
+
+
+class Recorder:
+    """Collects the steps of one node after another.
+
+    Attributes:
+        opset: The model's version of ONNX's own operators.
+        node: The node that is being lowered.
+    """
+
+    node: ir.Node
+
+    def __init__(self, settings: Settings, opset: int, reveal: Callable[[Buffer], None]) -> None:
+        self.settings, self.opset, self._reveal = settings, opset, reveal
+        self.steps: list[Step] = []
+        self._copies: dict[Hashable, Tensor] = {}
+
+    def need(self, tensor: Tensor) -> Array:
+        """Return the contents of a small input that steers a node, such as the shape of a Reshape.
+
+        If the model computes them from its data, the recording ends before this node, and the next
+        one is made for those contents. To use contents only if they come free, read `tensor.value`.
+        """
+        if tensor.buffer.known is None:
+            self._reveal(tensor.buffer)
+        assert tensor.buffer.known is not None
+        return tensor.view(tensor.buffer.known)
+
+    def problem(
+        self, operator: str, inputs: Mapping[str, Tensor | None], /, **params: Any
+    ) -> Problem:
+        """Return the problem of a call, without recording it. Known inputs count as bound."""
+        declared = _registry.current().operator(operator)
+        given = {name: tensor for name, tensor in inputs.items() if tensor is not None}
+        constants = [name for name, tensor in given.items() if tensor.buffer.known is not None]
+        with naming(declared.name):
+            return problem_of_call(declared, given, params, self.settings, constants)
+
+    def call(self, operator: str, inputs: Mapping[str, Tensor | None], /, **params: Any) -> Tensor:
+        """Record a call, and return its C-contiguous result. Inputs are copied if they are not."""
+        problem = self.problem(operator, inputs, **params)
+        output = Tensor.new(problem.output.shape, problem.output.dtype)
+        given = {name: tensor for name, tensor in inputs.items() if tensor is not None}
+        # A constant is made contiguous when it is packed.
+        dense = {n: t if n in problem.constants else self.dense(t) for n, t in given.items()}
+        self.steps.append(Step(self.node, problem, dense, output))
+        return output
+
+    def assemble(self, pieces: Sequence[tuple[Tensor, Tensor]]) -> None:
+        """Record the copies that fill a tensor from `Tensor.new`.
+
+        Each piece is a source and a view of the new tensor, of equal shapes. The views cover the
+        new tensor once, and the sources lie in at most `MAX_SOURCES` buffers.
+        """
+        target = pieces[0][1].buffer
+        pieces = [piece for piece in pieces if piece[0].size]
+        if not pieces:
+            return
+        buffers = list(dict.fromkeys(source.buffer for source, _ in pieces))
+        boxes = tuple(
+            (buffers.index(a.buffer), a.shape, a.offset, a.strides, b.offset, b.strides)
+            for a, b in pieces
+        )
+        inputs = {f"x{n}": Tensor(each, (each.size,), (1,)) for n, each in enumerate(buffers)}
+        problem = self.problem("_Assemble", inputs, shape=(target.size,), pieces=boxes)
+        self.steps.append(Step(self.node, problem, inputs, Tensor(target, (target.size,), (1,))))
+
+    def copy(self, tensor: Tensor) -> Tensor:
+        """Return a C-contiguous copy, in a buffer of its own."""
+        result = Tensor.new(tensor.shape, tensor.dtype)
+        self.assemble([(tensor, result)])
+        return result
+
+    def dense(self, tensor: Tensor) -> Tensor:
+        """Return the tensor if it is C-contiguous, and otherwise a copy that all readers share."""
+        if tensor.is_dense:
+            return tensor
+        if (known := tensor.value) is not None:
+            return Tensor.of(known.copy())
+        key = tensor.buffer, tensor.place
+        if key not in self._copies:
+            self._copies[key] = self.copy(tensor)
+        return self._copies[key]
+
+    def reshape(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
+        """Return a view of another shape, or else a copy."""
+        result = tensor.reshaped(shape) or self.dense(tensor).reshaped(shape)
+        assert result is not None
+        return result

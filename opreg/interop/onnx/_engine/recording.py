@@ -1,0 +1,131 @@
+"""Records the operator calls of a stretch of nodes, for the sizes of the arrays at hand.
+
+All that follows from sizes and constants alone, such as the chains of Shape, Gather and Concat that
+exporters write, is computed now and leaves no step. A recording stops before the first node that
+it cannot take.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from opreg._errors import naming
+from opreg.interop.onnx._engine.recorder import Decline, Recorder, Step
+from opreg.interop.onnx._engine.schedule import Schedule
+from opreg.interop.onnx._engine.tensor import Buffer, Sizes, Tensor, memory_order
+from opreg.interop.onnx._graphs import is_foldable, label
+
+
+class Import(NamedTuple):
+    """An array that a recording reads. Transposed by `order`, its elements are the buffer's."""
+
+    value: ir.Value
+    buffer: Buffer
+    order: Sizes
+
+
+@dataclass(eq=False)
+class Recording:
+    """The calls that stand for the nodes from `start` up to `stop`.
+
+    Attributes:
+        exports: The values that later nodes or the caller need.
+        why_stopped: What the node at `stop` has, if its lowering declined it.
+    """
+
+    start: int
+    stop: int
+    imports: list[Import]
+    steps: list[Step]
+    exports: dict[ir.Value, Tensor]
+    why_stopped: str
+
+
+class _Tape:
+    """The state of a recording that is being made."""
+
+    def __init__(self, schedule: Schedule, arrays: Mapping[ir.Value, Any]) -> None:
+        self._schedule, self._arrays = schedule, arrays
+        self.tensors: dict[ir.Value, Tensor] = {}
+        self.imports: dict[Buffer, Import] = {}
+        self.recorder = Recorder(schedule.settings, schedule.opset, self._reveal)
+
+    def _tensor(self, value: ir.Value) -> Tensor:
+        tensor = self.tensors.get(value) or self._schedule.constant_tensor(value)
+        if tensor is None:
+            array = self._arrays[value]
+            order = memory_order(array.shape, array.strides)
+            tensor = self.tensors[value] = Tensor.new(array.shape, array.dtype, order)
+            self.imports[tensor.buffer] = Import(value, tensor.buffer, order)
+            if self._schedule.is_read_ahead(value, array):
+                self._reveal(tensor.buffer)
+        return tensor
+
+    def _reveal(self, buffer: Buffer) -> None:
+        """Make an import's contents known. From now on they are part of the key of a recording."""
+        if buffer not in self.imports:
+            raise Decline("an input that is computed from the data")
+        value, _, order = self.imports.pop(buffer)
+        self._schedule.read_ahead(value, self._arrays[value])
+        buffer.known = self._arrays[value].transpose(order).flatten()
+
+    def add(self, node: ir.Node) -> None:
+        inputs = [None if value is None else self._tensor(value) for value in node.inputs]
+        is_known = all(each is None or each.buffer.known is not None for each in inputs)
+        lower = self._schedule.lowerings.get(node)
+        self.recorder.node = node
+        if lower is not None and (lower.makes_views or not (is_known and is_foldable(node))):
+            with naming(label(node)):
+                made = lower.function(self.recorder, node, *inputs)
+            outputs: Iterable[Tensor] = [made] if isinstance(made, Tensor) else made
+        elif is_known and is_foldable(node):
+            arrays = [None if each is None else each.value for each in inputs]
+            outputs = (Tensor.of(np.asarray(each)) for each in self._schedule.host(node)(arrays))
+        else:
+            raise Decline("")
+        self.tensors.update(zip(node.outputs, outputs, strict=False))
+
+    def own_copies(self, exports: dict[ir.Value, Tensor]) -> None:
+        """Give each of the graph's outputs a C-contiguous buffer that is no other output's."""
+        taken = set(self.imports)
+        for value, tensor in exports.items():
+            if value.is_graph_output() and tensor.buffer.known is None:
+                is_whole = tensor.is_dense and tensor.size == tensor.buffer.size
+                if tensor.buffer in taken or not is_whole:
+                    self.recorder.node = value.producer() or self.recorder.node
+                    exports[value] = self.recorder.copy(tensor)
+                taken.add(exports[value].buffer)
+
+
+def _useful(steps: Sequence[Step], exports: Iterable[Tensor]) -> list[Step]:
+    """Drop the steps whose result is empty, or is read by nobody but a Shape node."""
+    needed, kept = {tensor.buffer for tensor in exports}, []
+    for step in reversed(steps):
+        if step.output.buffer in needed and step.output.size:
+            needed.update(tensor.buffer for tensor in step.inputs.values())
+            kept.append(step)
+    return kept[::-1]
+
+
+def record(schedule: Schedule, start: int, arrays: Mapping[ir.Value, Any]) -> Recording:
+    """Record from one node on, given the arrays of the values that were computed before it."""
+    tape, stop, why_stopped = _Tape(schedule, arrays), start, ""
+    for node in schedule.nodes[start : schedule.horizons[start]]:
+        try:
+            tape.add(node)
+        except Decline as reason:
+            why_stopped = str(reason)
+            break
+        stop += 1
+    exports = {
+        value: tape.tensors[value]
+        for node in schedule.nodes[start:stop]
+        for value in node.outputs
+        if schedule.last_reads.get(value, -1) >= stop
+    }
+    tape.own_copies(exports)
+    steps = _useful(tape.recorder.steps, exports.values())
+    return Recording(start, stop, list(tape.imports.values()), steps, exports, why_stopped)

@@ -1,0 +1,119 @@
+"""Runs a recording: a flat list of prepared calls, on buffers that are used again and again."""
+
+from collections.abc import MutableMapping
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import onnx_ir as ir
+
+from opreg import _registry
+from opreg._errors import naming
+from opreg._execute.sequence import Call, run_in_order
+from opreg._problem import Array
+from opreg.interop.onnx._engine.buffers import ALIGNMENT, place_buffers
+from opreg.interop.onnx._engine.plans import Plans, pack
+from opreg.interop.onnx._engine.recording import Recording
+from opreg.interop.onnx._engine.tensor import Buffer, Tensor
+from opreg.interop.onnx._graphs import label
+
+_STEP_BYTES = 4096  # about what the Python objects of one step take
+
+
+def _aligned_bytes(count: int) -> Array:
+    memory = np.empty(count + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + count]
+
+
+class _Slot(NamedTuple):
+    """An argument that is another array in each run: a part of an import or of an export."""
+
+    arguments: list[Any]
+    position: int
+    buffer: Buffer
+    elements: slice
+    shape: tuple[int, ...]
+
+
+class Arena:
+    """The memory for the buffers of one run at a time, and each replay's calls on that memory."""
+
+    def __init__(self) -> None:
+        self.memory = _aligned_bytes(0)
+        self.calls: WeakKeyDictionary[Replay, tuple[list[Call], list[_Slot]]] = WeakKeyDictionary()
+
+    def reserve(self, nbytes: int) -> None:
+        if nbytes > len(self.memory):
+            self.calls.clear()
+            self.memory = _aligned_bytes(0)  # so that the old and the new are never held at once
+            self.memory = _aligned_bytes(nbytes)
+
+
+class Replay:
+    """A recording with its kernels chosen, its constants packed and its buffers placed.
+
+    Attributes:
+        nbytes: Roughly the memory that it keeps for itself.
+    """
+
+    def __init__(self, recording: Recording, plans: Plans) -> None:
+        self.recording, self.registry = recording, _registry.current()
+        self._plans, self._packed = [], []
+        for step in recording.steps:
+            with naming(label(step.node)):
+                plan = plans.plan(step.problem)
+            self._plans.append(plan)
+            self._packed.append({n: pack(plan, n, step.inputs[n]) for n in step.problem.constants})
+        imported = {each.buffer for each in recording.imports}
+        exported = {tensor.buffer for tensor in recording.exports.values()}
+        self._fresh = [each for each in exported - imported if each.known is None]
+        self._offsets, self._arena_bytes = place_buffers(recording.steps, exported)
+        self.nbytes = sum(plan.nbytes + _STEP_BYTES for plan in set(self._plans))
+
+    def _calls_on(self, memory: Array) -> tuple[list[Call], list[_Slot]]:
+        calls, slots = [], []
+
+        def place(arguments: list[Any], position: int, tensor: Tensor) -> None:
+            buffer, offset = tensor.buffer, self._offsets.get(tensor.buffer)
+            if not tensor.size:
+                arguments[position] = np.empty(tensor.shape, tensor.dtype)
+            elif offset is None:
+                elements = slice(tensor.offset, tensor.offset + tensor.size)
+                slots.append(_Slot(arguments, position, buffer, elements, tensor.shape))
+            else:
+                flat = memory[offset : offset + buffer.nbytes].view(buffer.dtype)
+                arguments[position] = tensor.view(flat)
+
+        for step, plan, packed in zip(self.recording.steps, self._plans, self._packed, strict=True):
+            arguments: list[Any] = [None] * (1 + len(plan.argument_names))
+            place(arguments, 0, step.output)
+            for position, name in enumerate(plan.argument_names, 1):
+                if name in packed:
+                    arguments[position] = packed[name].content
+                elif name in step.inputs:
+                    place(arguments, position, step.inputs[name])
+            dtypes = {name: tensor.dtype for name, tensor in step.inputs.items()}
+            calls.append(Call(plan, plan.compute_for(dtypes), arguments))
+        return calls, slots
+
+    def run(self, arrays: MutableMapping[ir.Value, Any], arena: Arena) -> None:
+        """Read the imports from `arrays`, and add the exports to it."""
+        if self not in arena.calls:
+            arena.reserve(self._arena_bytes)
+            arena.calls[self] = self._calls_on(arena.memory)
+        calls, slots = arena.calls[self]
+        flat = {each: _aligned_bytes(each.nbytes).view(each.dtype) for each in self._fresh}
+        for value, buffer, order in self.recording.imports:
+            flat[buffer] = arrays[value].transpose(order).ravel()
+        for arguments, position, buffer, elements, shape in slots:
+            arguments[position] = flat[buffer][elements].reshape(shape)
+        run_in_order(calls)
+        for slot in slots:
+            slot.arguments[slot.position] = None
+        for value, tensor in self.recording.exports.items():
+            if tensor.buffer.known is None:
+                arrays[value] = tensor.view(flat[tensor.buffer])
+            else:
+                known = tensor.view(tensor.buffer.known)
+                arrays[value] = known.copy() if value.is_graph_output() else known

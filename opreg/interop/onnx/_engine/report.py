@@ -1,0 +1,92 @@
+"""The table that `Session.explain` returns."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from opreg._config import Settings
+from opreg._dispatch.choice import choose
+from opreg._errors import NoKernelError
+from opreg._problem import Problem
+from opreg._util.tables import Rows, Table
+from opreg.interop.onnx._engine.plans import settings_for
+from opreg.interop.onnx._engine.program import HostStep
+from opreg.interop.onnx._engine.recorder import Step
+from opreg.interop.onnx._engine.recording import Recording
+from opreg.interop.onnx._graphs import origins
+
+
+@dataclass(frozen=True)
+class Row:
+    """One step of a run.
+
+    Attributes:
+        nodes: The (type, name) of each node that the step computes or serves.
+        problem: The call of an operator, or None for a node that runs outside the registry.
+        kernel: The kernel's name, or what runs the node instead.
+    """
+
+    nodes: tuple[tuple[str, str], ...]
+    problem: Problem | None
+    kernel: str
+    note: str
+
+
+def _nodes(node: ir.Node) -> tuple[tuple[str, str], ...]:
+    return tuple(dict.fromkeys(origins(node)))
+
+
+def _row(step: Step, settings: Settings) -> Row:
+    problem = step.problem
+    own = settings_for(problem.operator, settings)
+    choice = choose(problem, own)
+    if isinstance(choice.outcome, NoKernelError):
+        return Row(_nodes(step.node), problem, "none", " ".join(str(choice.outcome).split()))
+    assert choice.outcome.route is not None
+    fused = [problem.params.get("activation"), "residual" in problem.inputs and "residual"]
+    notes = [
+        *(f"fused {each}" for each in fused[::-1] if each),
+        *choice.outcome.route.names,
+        *["tuned"] * choice.is_tuned,
+        *[f"{settings.backend} lacks this operator"] * (own != settings),
+    ]
+    return Row(_nodes(step.node), problem, choice.outcome.kernel.name, ", ".join(notes))
+
+
+def _rows(parts: Iterable[Recording | HostStep], settings: Settings) -> Iterator[Row]:
+    for part in parts:
+        if isinstance(part, Recording):
+            yield from (_row(step, settings) for step in part.steps)
+        else:
+            note = (
+                f"no operator takes {part.reason}"
+                if part.reason
+                else "opreg has no operator for it"
+            )
+            yield Row(_nodes(part.node), None, "ONNX's reference code", note)
+
+
+class Report(Rows[Row]):
+    """The steps of a run, in order. It prints as a table."""
+
+    def __init__(self, parts: Iterable[Recording | HostStep], settings: Settings) -> None:
+        self._rows = list(_rows(parts, settings))
+
+    def _table(self) -> Table:
+        outside = sum(row.problem is None for row in self._rows)
+        return Table(
+            (f"{len(self)} steps, of which {outside} run outside the registry",),
+            ("node", "stands for", "operator", "kernel", "output", "notes"),
+            [
+                (
+                    row.nodes[0][1],
+                    " + ".join(op_type for op_type, _ in row.nodes),
+                    row.problem.operator.removeprefix("_opreg_") if row.problem else "-",
+                    row.kernel,
+                    str(row.problem.output) if row.problem else "-",
+                    row.note,
+                )
+                for row in self._rows
+            ],
+        )

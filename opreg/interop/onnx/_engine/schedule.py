@@ -1,0 +1,104 @@
+"""What is worked out once about a graph, whatever the sizes of its inputs."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import onnx_ir as ir
+
+from opreg._config import Settings
+from opreg._problem import Array
+from opreg.interop.onnx._engine.host import HostFunction
+from opreg.interop.onnx._engine.lowering import Lowering, lowering_of
+from opreg.interop.onnx._engine.tensor import Tensor
+from opreg.interop.onnx._graphs import constant, is_a, is_foldable, reads
+
+_MAX_READ_AHEAD = 64  # elements, which is room for any shape
+
+
+def _holds_numbers(value: ir.Value | None) -> bool:
+    """Tell a tensor of numbers from a string tensor, a sequence or an optional."""
+    kind = None if value is None else value.type
+    return kind is None or (isinstance(kind, ir.TensorType) and kind.dtype != ir.DataType.STRING)
+
+
+class Schedule:
+    """A graph's nodes in order, and when each value is needed.
+
+    Attributes:
+        lowerings: For each node that has one.
+        horizons: For each position, where the next node is that no recording can take.
+        last_reads: The position of each value's last reader. An output's is past the end.
+    """
+
+    def __init__(
+        self,
+        graph: ir.Graph,
+        opset: int,
+        settings: Settings,
+        host: Callable[[ir.Node], HostFunction],
+    ) -> None:
+        self.nodes, self.opset, self.settings, self.host = list(graph), opset, settings, host
+        self.lowerings: dict[ir.Node, Lowering] = {}
+        self.last_reads: dict[ir.Value, int] = {}
+        self._constants: dict[ir.Value, Tensor] = {}
+        self._from_sizes: set[ir.Value] = set()  # what follows from sizes and constants alone
+        self._steering: set[ir.Value] = set()  # what a lowering has needed the contents of
+        self._imports: dict[int, list[ir.Value]] = {}
+        self._expiring: dict[tuple[int, int], list[ir.Value]] = {}
+        is_recordable = [self._survey(position, node) for position, node in enumerate(self.nodes)]
+        self.last_reads.update(dict.fromkeys(graph.outputs, len(self.nodes)))
+        self.horizons = list(range(len(self.nodes) + 1))
+        for position in reversed(range(len(self.nodes))):
+            if is_recordable[position]:
+                self.horizons[position] = self.horizons[position + 1]
+
+    def _survey(self, position: int, node: ir.Node) -> bool:
+        """Note what a node reads, and return whether a recording may take it."""
+        inputs = [value for value in reads(node) if value.const_value is None]
+        self.last_reads.update(dict.fromkeys(inputs, position))
+        if not all(map(_holds_numbers, (*node.inputs, *node.outputs))):
+            return False
+        if lowering := lowering_of(node):
+            self.lowerings[node] = lowering
+        is_known = is_foldable(node) and self._from_sizes.issuperset(inputs)
+        if is_known or is_a(node, "Shape", "Size"):
+            self._from_sizes.update(node.outputs)
+        return is_known or lowering is not None
+
+    def expiring(self, start: int, stop: int) -> list[ir.Value]:
+        """Return the values from before a stretch of nodes that nothing after it needs."""
+        if (start, stop) not in self._expiring:
+            stretch = self.nodes[start:stop]
+            inputs = {value for node in stretch for value in reads(node)}
+            inputs.difference_update(value for node in stretch for value in node.outputs)
+            expired = [each for each in inputs if self.last_reads.get(each, stop) < stop]
+            self._expiring[start, stop] = expired
+        return self._expiring[start, stop]
+
+    def constant_tensor(self, value: ir.Value) -> Tensor | None:
+        """Return a constant's tensor. All recordings get the same, and so share its packing."""
+        if value not in self._constants and (array := constant(value)) is not None:
+            self._constants.setdefault(value, Tensor.of(array))
+        return self._constants.get(value)
+
+    def is_read_ahead(self, value: ir.Value, array: Array) -> bool:
+        """Say whether a recording is made for an array's contents, and not only for its size."""
+        is_small = value in self._from_sizes and array.size <= _MAX_READ_AHEAD
+        return is_small or value in self._steering
+
+    def read_ahead(self, value: ir.Value, array: Array) -> None:
+        if not self.is_read_ahead(value, array):
+            self._steering.add(value)
+
+    def key(self, start: int, arrays: Mapping[ir.Value, Any]) -> Hashable:
+        """Describe all that a recording from this position may depend on."""
+        if start not in self._imports:
+            stretch = self.nodes[start : self.horizons[start]]
+            inputs = (value for node in stretch for value in node.inputs if value in arrays)
+            self._imports[start] = list(dict.fromkeys(filter(None, inputs)))
+        key: list[Any] = []
+        for value in self._imports[start]:
+            array = arrays[value]
+            contents = array.tobytes() if self.is_read_ahead(value, array) else None
+            key += array.shape, array.strides, array.dtype, contents
+        return tuple(key)

@@ -1,0 +1,173 @@
+"""A value while a graph is recorded: its sizes are known, but as a rule not its contents.
+
+A tensor is a strided view of a buffer, as a NumPy array is. So a transpose, a slice and most
+reshapes cost nothing, and an image can be (batch, channels, y, x) to ONNX while it lies
+channels-last in memory.
+"""
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from opreg._errors import ShapeError
+from opreg._problem import Array
+
+Sizes = tuple[int, ...]
+
+
+class Buffer:
+    """A run of elements in memory.
+
+    Attributes:
+        known: The elements, if they are the same whenever the recording is replayed.
+        packed: What kernels have made of those elements, for as long as some replay uses it.
+    """
+
+    def __init__(self, size: int, dtype: np.dtype[Any], known: Array | None = None) -> None:
+        self.size, self.dtype, self.known = size, dtype, known
+        self.packed: WeakValueDictionary[Hashable, Any] | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+def _dense_strides(shape: Sizes) -> Sizes:
+    strides, step = [], 1
+    for size in reversed(shape):
+        strides.append(step)
+        step *= size
+    return tuple(reversed(strides))
+
+
+def inverse(order: Sequence[int]) -> Sizes:
+    """Return the permutation that undoes a transpose."""
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+def memory_order(shape: Sizes, strides: Sizes) -> Sizes:
+    """List the axes from the slowest in memory to the fastest. Those that stay put come first."""
+    steps = [-abs(stride) if size > 1 else 0 for size, stride in zip(shape, strides, strict=True)]
+    return tuple(sorted(range(len(shape)), key=lambda axis: steps[axis] or -math.inf))
+
+
+class Tensor:
+    """A view of a buffer. Its strides and its offset count elements."""
+
+    __slots__ = ("buffer", "offset", "shape", "strides")
+
+    def __init__(self, buffer: Buffer, shape: Sizes, strides: Sizes, offset: int = 0) -> None:
+        self.buffer, self.shape, self.strides, self.offset = buffer, shape, strides, offset
+
+    @classmethod
+    def new(
+        cls, shape: Sequence[int], dtype: np.dtype[Any], order: Sequence[int] | None = None
+    ) -> "Tensor":
+        """Make a tensor that fills a buffer of its own, with its axes in this order in memory."""
+        if order is not None:
+            return cls.new([shape[axis] for axis in order], dtype).transpose(inverse(order))
+        return cls(Buffer(math.prod(shape), dtype), tuple(shape), _dense_strides(tuple(shape)))
+
+    @classmethod
+    def of(cls, array: Array) -> "Tensor":
+        """Make a tensor whose contents are known. It shares the array's memory where it can."""
+        order = memory_order(array.shape, array.strides)
+        tensor = cls.new(array.shape, array.dtype, order)
+        tensor.buffer.known = array.transpose(order).ravel()
+        return tensor
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.buffer.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def value(self) -> Array | None:
+        """The contents, if they are known."""
+        return None if self.buffer.known is None else self.view(self.buffer.known)
+
+    @property
+    def place(self) -> Hashable:
+        """Tells this view apart from the other views of its buffer."""
+        return self.shape, self.strides, self.offset
+
+    @property
+    def order(self) -> Sizes:
+        """The axes from the slowest in memory to the fastest: (0, 2, 3, 1) for channels-last."""
+        return memory_order(self.shape, self.strides)
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it is C-contiguous, as the inputs of an operator must be."""
+        axes = zip(self.shape, self.strides, _dense_strides(self.shape), strict=True)
+        return 0 in self.shape or all(size == 1 or mine == dense for size, mine, dense in axes)
+
+    def view(self, elements: Array) -> Array:
+        """Return this view of the buffer's elements, which are given as a flat array."""
+        if self.is_dense:
+            return elements[self.offset : self.offset + self.size].reshape(self.shape)
+        strides = [stride * elements.itemsize for stride in self.strides]
+        # NumPy's stride tricks know only its own dtypes, so they get plain bytes of that size.
+        plain = elements[self.offset :].view(f"V{elements.itemsize}")
+        return as_strided(plain, self.shape, strides).view(elements.dtype)
+
+    def transpose(self, order: Sequence[int]) -> "Tensor":
+        shape, strides = (
+            tuple(each[axis] for axis in order) for each in (self.shape, self.strides)
+        )
+        return Tensor(self.buffer, shape, strides, self.offset)
+
+    def moveaxis(self, source: int, destination: int) -> "Tensor":
+        order = list(range(self.ndim))
+        order.insert(destination % self.ndim, order.pop(source))
+        return self.transpose(order)
+
+    def slice(self, axis: int, picks: range) -> "Tensor":
+        """Keep some positions of one axis. They must lie inside it."""
+        shape, strides = list(self.shape), list(self.strides)
+        offset = self.offset + (picks.start * strides[axis] if picks else 0)
+        shape[axis] = len(picks)
+        strides[axis] *= picks.step if len(picks) > 1 else 1
+        return Tensor(self.buffer, tuple(shape), tuple(strides), offset)
+
+    def broadcast_to(self, shape: Sequence[int]) -> "Tensor":
+        added = len(shape) - self.ndim
+        axes = list(zip(self.shape, self.strides, shape[max(added, 0) :], strict=False))
+        if added < 0 or any(size not in (1, wanted) for size, _, wanted in axes):
+            raise ShapeError(f"shape {self.shape} does not broadcast to {tuple(shape)}")
+        strides = (0,) * added + tuple(step if size == wanted else 0 for size, step, wanted in axes)
+        return Tensor(self.buffer, tuple(shape), strides, self.offset)
+
+    def reshaped(self, shape: Sequence[int]) -> "Tensor | None":
+        """Return a view of another shape, or None if that takes a copy."""
+        shape = tuple(shape)
+        if math.prod(shape) != self.size:
+            raise ShapeError(f"shape {self.shape} cannot become {shape}")
+        if self.is_dense:
+            return Tensor(self.buffer, shape, _dense_strides(shape), self.offset)
+        runs: list[tuple[int, int]] = []  # the (size, stride) of axes that are one run in memory
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if runs and runs[-1][1] == size * stride:
+                runs[-1] = runs[-1][0] * size, stride
+            elif size > 1:
+                runs.append((size, stride))
+        strides, left, stride = [], 1, 1
+        for size in reversed(shape):
+            if left == 1 and size > 1:
+                left, stride = runs.pop()
+            if left % size:
+                return None
+            strides.append(stride)
+            left, stride = left // size, stride * size
+        return Tensor(self.buffer, shape, tuple(reversed(strides)), self.offset)

@@ -1,0 +1,74 @@
+"""Small questions about the nodes and values of an onnx-ir graph."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from opreg._errors import brief
+from opreg._problem import Array
+
+# The domain of the nodes that passes make. It never appears in a file.
+FUSED = "opreg.fused"
+
+_RANDOM = frozenset(
+    {
+        *("Bernoulli", "Dropout", "Multinomial"),
+        *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
+    }
+)
+
+
+def is_a(node: ir.Node | None, *op_types: str, domain: str = "") -> bool:
+    return node is not None and node.domain == domain and node.op_type in op_types
+
+
+def origins(node: ir.Node) -> tuple[tuple[str, str], ...]:
+    """Return the (type, name) of each node of the user's model that a node stands for."""
+    own = (node.op_type, node.name or (node.outputs and node.outputs[0].name) or "")
+    return tuple(node.meta.get("origins", [own]))
+
+
+def label(node: ir.Node) -> str:
+    op_type, name = origins(node)[0]
+    return f"{op_type} node {brief(name)}"
+
+
+def constant(value: ir.Value | None) -> Array | None:
+    """Return the array of a value that is the same in every run, or None for any other."""
+    return None if value is None or value.const_value is None else value.const_value.numpy()
+
+
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    attributes = node.attributes.values()
+    return [each.as_graph() for each in attributes if each.type == ir.AttributeType.GRAPH]
+
+
+def reads(node: ir.Node) -> list[ir.Value]:
+    """Return a node's inputs, and the values that its subgraphs take from outside."""
+    captured = (value for graph in subgraphs(node) for value in captures(graph))
+    return [value for value in (*node.inputs, *captured) if value is not None]
+
+
+def captures(graph: ir.Graph) -> list[ir.Value]:
+    """Return the values of outer graphs that a subgraph reads."""
+    own = {*graph.inputs, *graph.initializers.values()}
+    own.update(value for node in graph for value in node.outputs)
+    used = [*(value for node in graph for value in reads(node)), *graph.outputs]
+    return list(dict.fromkeys(value for value in used if value not in own))
+
+
+def is_foldable(node: ir.Node) -> bool:
+    """Say whether a node may be computed ahead of a run, once all its inputs are known."""
+    return node.domain == "" and node.op_type not in _RANDOM and not subgraphs(node)
+
+
+def only_reader(value: ir.Value) -> ir.Node | None:
+    """Return the one node that reads a value, if nothing else needs it, and otherwise None."""
+    readers = value.consumers()
+    is_private = len(readers) == 1 and not value.is_graph_output()
+    return readers[0] if is_private and readers[0].graph is value.graph else None
+
+
+def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
+    yield model.graph
+    yield from model.graph.subgraphs()

@@ -1,0 +1,19 @@
+"""Turns each type of node into calls of registered operators, for the sizes at hand.
+
+A lowering gets a `Recorder`, the node, and a `Tensor` for each input, or None for one that is left
+out. For example:
+
+    @lowers("Relu")
+    def _relu(recorder, node, x):
+        in_memory = x.transpose(x.order)  # C-contiguous, whichever way x lies
+        y = recorder.call(builtin_name("Activation"), {"data": in_memory}, act_type="relu")
+        return y.transpose(inverse(x.order))
+
+It leaves its result in the memory order of its input, so that an image stays channels-last. It
+raises `Decline` for a form that it does not take, and the node then runs outside the registry. A
+node that a pass has made cannot be declined, since nothing else can run it.
+"""
+
+from opreg.interop.onnx._lowering import convolution, matmul, plugin_operators, views
+
+__all__ = ["convolution", "matmul", "plugin_operators", "views"]

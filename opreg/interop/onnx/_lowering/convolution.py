@@ -1,0 +1,35 @@
+"""Conv and ConvTranspose, with whatever the passes have fused into them."""
+
+import onnx_ir as ir
+
+from opreg._problem import TensorSpec
+from opreg.interop.onnx._calls import call_of
+from opreg.interop.onnx._engine.lowering import lowers
+from opreg.interop.onnx._engine.recorder import Recorder
+from opreg.interop.onnx._engine.tensor import Tensor
+from opreg.interop.onnx._graphs import FUSED
+from opreg.interop.onnx._lowering.arguments import attributes_of
+from opreg.interop.onnx._lowering.layer import call_layer
+
+
+@lowers("Conv", "ConvTranspose")
+@lowers("Conv", "ConvTranspose", domain=FUSED)
+def _convolution(
+    recorder: Recorder,
+    node: ir.Node,
+    data: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+) -> Tensor:
+    specs = (TensorSpec(each.shape, each.dtype) for each in (data, weight))
+    operator, params, _, _ = call_of(node.op_type, attributes_of(node), *specs)
+    order = tuple(range(data.ndim))
+    if node.meta.get("channels_last") or _lies_channels_last(data):
+        order, params = (0, *order[2:], 1), params | {"layout": "channels_last"}
+    inputs = {"data": data.transpose(order), "weight": weight.transpose(order), "bias": bias}
+    return call_layer(recorder, operator, inputs, params, order, residual)
+
+
+def _lies_channels_last(data: Tensor) -> bool:
+    return data.shape[1] > 1 and data.order[-1] == 1

@@ -1,0 +1,122 @@
+"""The nodes that only look at their input in another way. Most leave no step at all."""
+
+import itertools
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from opreg._errors import ParamError, ShapeError, brief
+from opreg.interop.onnx._engine.lowering import lowers
+from opreg.interop.onnx._engine.recorder import Recorder
+from opreg.interop.onnx._engine.tensor import Tensor
+from opreg.interop.onnx._lowering.arguments import axes_in, axis_in, integers
+
+
+@lowers("Identity", makes_views=True)
+def _identity(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
+    return x
+
+
+@lowers("Shape", makes_views=True)
+def _shape(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
+    part = slice(node.attributes.get_int("start"), node.attributes.get_int("end"))
+    return Tensor.of(np.array(x.shape[part], np.int64))
+
+
+@lowers("Size", makes_views=True)
+def _size(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
+    return Tensor.of(np.array(x.size, np.int64))
+
+
+@lowers("Transpose", makes_views=True)
+def _transpose(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
+    order = axes_in(node.attributes.get_ints("perm") or reversed(range(x.ndim)), x.ndim)
+    if len(order) != x.ndim:
+        raise ParamError(f"perm {brief(order)} does not fit an input of shape {x.shape}")
+    return x.transpose(order)
+
+
+@lowers("Reshape", makes_views=True)
+def _reshape(recorder: Recorder, node: ir.Node, x: Tensor, shape: Tensor | None = None) -> Tensor:
+    wanted = integers(recorder, "shape", shape) or []
+    sizes = list(wanted)
+    if not node.attributes.get_int("allowzero"):
+        sizes[: x.ndim] = (size or own for size, own in zip(sizes, x.shape, strict=False))
+    if sizes.count(-1) == 1 and (others := -math.prod(sizes)) > 0:
+        sizes[sizes.index(-1)] = x.size // others
+    if min(sizes, default=0) < 0 or math.prod(sizes) != x.size:
+        raise ShapeError(f"shape {x.shape} cannot become {brief(wanted)}")
+    return recorder.reshape(x, sizes)
+
+
+@lowers("Flatten", makes_views=True)
+def _flatten(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
+    axis = node.attributes.get_int("axis", 1)
+    axis = axis if axis == x.ndim else axis_in(axis, x.ndim)
+    return recorder.reshape(x, [math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
+
+
+@lowers("Squeeze", makes_views=True)
+def _squeeze(recorder: Recorder, node: ir.Node, x: Tensor, axes: Tensor | None = None) -> Tensor:
+    named = integers(recorder, "axes", axes)
+    units = [axis for axis, size in enumerate(x.shape) if size == 1]
+    dropped = units if named is None else axes_in(named, x.ndim)
+    if not set(dropped) <= set(units):
+        raise ShapeError(f"the axes {brief(named)} of shape {x.shape} do not all have size 1")
+    return recorder.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+@lowers("Unsqueeze", makes_views=True)
+def _unsqueeze(recorder: Recorder, node: ir.Node, x: Tensor, axes: Tensor | None = None) -> Tensor:
+    named, sizes = integers(recorder, "axes", axes) or [], list(x.shape)
+    for axis in sorted(axes_in(named, x.ndim + len(named))):
+        sizes.insert(axis, 1)
+    return recorder.reshape(x, sizes)
+
+
+@lowers("Expand", makes_views=True)
+def _expand(recorder: Recorder, node: ir.Node, x: Tensor, shape: Tensor) -> Tensor:
+    wanted = integers(recorder, "shape", shape) or []
+    if min(wanted, default=0) < 0:
+        raise ShapeError(f"a size cannot be negative, got {brief(wanted)}")
+    pairs = itertools.zip_longest(reversed(x.shape), reversed(wanted), fillvalue=1)
+    return x.broadcast_to([own if size == 1 else size for own, size in pairs][::-1])
+
+
+def _picks(size: int, start: int, end: int, step: int) -> range:
+    """Clamp a slice as ONNX does. Unlike in Python, a backward slice may start at -size - 1."""
+    if step == 0:
+        raise ParamError("a step cannot be 0")
+    return range(size)[max(start, -size) : end : step]
+
+
+@lowers("Slice", makes_views=True)
+def _slice(recorder: Recorder, node: ir.Node, x: Tensor, *bounds: Tensor | None) -> Tensor:
+    names = ("starts", "ends", "axes", "steps")
+    starts, ends, axes, steps = (
+        integers(recorder, name, tensor)
+        for name, tensor in zip(names, [*bounds, *[None] * 4], strict=False)
+    )
+    count = len(starts or [])
+    lists = axes_in(axes or range(count), x.ndim), starts or [], ends or [], steps or [1] * count
+    if any(len(each) != count for each in lists):
+        raise ParamError(f"axes, starts, ends and steps differ in length: {brief(lists)}")
+    for axis, start, end, step in zip(*lists, strict=True):
+        x = x.slice(axis, _picks(x.shape[axis], start, end, step))
+    return x
+
+
+@lowers("Split", makes_views=True)
+def _split(
+    recorder: Recorder, node: ir.Node, x: Tensor, split: Tensor | None = None
+) -> list[Tensor]:
+    axis, count = axis_in(node.attributes.get_int("axis", 0), x.ndim), len(node.outputs)
+    size, lengths = x.shape[axis], integers(recorder, "split", split)
+    if not lengths:
+        most = -(-size // count)
+        lengths = [max(0, min(most, size - part * most)) for part in range(count)]
+    if len(lengths) != count or sum(lengths) != size or min(lengths) < 0:
+        raise ShapeError(f"an axis of {size} cannot be split in {count} as {brief(lengths)}")
+    ends = itertools.pairwise([0, *itertools.accumulate(lengths)])
+    return [x.slice(axis, range(*each)) for each in ends]

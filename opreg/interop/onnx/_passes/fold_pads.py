@@ -1,0 +1,49 @@
+"""Moves a Pad with zeros into the convolution that reads it."""
+
+import numpy as np
+import onnx_ir as ir
+
+from opreg.interop.onnx._graphs import constant, is_a, origins
+from opreg.interop.onnx._passes.node_pass import NodePass, input_at
+
+
+def _zero_pads(pad: ir.Node, rank: int) -> np.ndarray | None:
+    """Return the amounts before and after each axis, if they are fixed and the fill is zero."""
+    if any(value is not None and value.const_value is None for value in pad.inputs[1:]):
+        return None
+    amounts, fill, axes = (constant(input_at(pad, index)) for index in (1, 2, 3))
+    amounts = np.array(pad.attributes.get_ints("pads", [])) if amounts is None else amounts
+    axes = np.arange(rank) if axes is None else axes.ravel()
+    is_zero = not pad.attributes.get_float("value") and (fill is None or not fill.any())
+    is_valid = amounts.size == 2 * len(set(axes % rank)) == 2 * len(axes)
+    if not (is_zero and is_valid and np.all((-rank <= axes) & (axes < rank))):
+        return None
+    if pad.attributes.get_string("mode", "constant") != "constant":
+        return None
+    pads = np.zeros((2, rank), np.int64)
+    pads[:, axes] = amounts.reshape(2, -1)
+    return pads
+
+
+class FoldPads(NodePass):
+    def rewrite(self, node: ir.Node, graph: ir.Graph) -> bool:
+        padded, weight = input_at(node, 0), input_at(node, 1)
+        if not is_a(node, "Conv") or padded is None or weight is None or weight.shape is None:
+            return False
+        pad, rank = padded.producer(), len(weight.shape)
+        if pad is None or not is_a(pad, "Pad") or pad.graph is not graph or rank < 3:
+            return False
+        pads = _zero_pads(pad, rank)
+        own = node.attributes.get_ints("pads") or [0] * 2 * (rank - 2)
+        if pads is None or pads[:, :2].any() or min(pads.min(), *own) < 0:
+            return False
+        auto_pad = node.attributes.get_string("auto_pad") or "NOTSET"
+        if len(own) != 2 * (rank - 2) or auto_pad not in ("NOTSET", "VALID" * (not any(own))):
+            return False
+        node.attributes.pop("auto_pad", None)
+        node.attributes.add(ir.AttrInt64s("pads", (pads[:, 2:].ravel() + own).tolist()))
+        node.replace_input_with(0, pad.inputs[0])
+        node.meta["origins"] = [*origins(node), *origins(pad)]
+        if not padded.uses() and not padded.is_graph_output():
+            graph.remove(pad, safe=True)
+        return True

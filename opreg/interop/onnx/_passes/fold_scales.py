@@ -1,0 +1,138 @@
+"""Moves a constant scale and shift of each channel into the weight and the bias of its layer.
+
+This takes BatchNormalization, and a Mul, Div, Add or Sub with a constant.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from opreg._problem import Array
+from opreg.interop.onnx._graphs import constant, is_a, only_reader
+from opreg.interop.onnx._passes.node_pass import (
+    NodePass,
+    absorb,
+    constant_value,
+    input_at,
+    is_layer,
+    set_input,
+)
+
+
+class _Output(NamedTuple):
+    """A layer's output: its fewest axes, its channel axis from the end, and its channels."""
+
+    rank: int
+    axis: int
+    channels: int
+
+    def per_channel(self, array: Array | None) -> Array | None:
+        """Return a constant's value for each channel, if it differs along no other axis."""
+        if array is None or array.ndim > self.rank:
+            return None
+        along = array.shape[self.axis] if array.ndim >= -self.axis else 1
+        if array.size != along or along not in (1, self.channels):
+            return None
+        return np.broadcast_to(array.astype(np.float64).ravel(), self.channels)
+
+
+def _output_of(layer: ir.Node, weight: Array) -> _Output:
+    if layer.op_type == "MatMul":
+        shape = layer.outputs[0].shape
+        return _Output(1 if shape is None else len(shape), -1, weight.shape[1])
+    groups = layer.attributes.get_int("group", 1)
+    channels = len(weight) if layer.op_type == "Conv" else weight.shape[1] * groups
+    return _Output(weight.ndim, 1 - weight.ndim, channels)
+
+
+def _of_batch_norm(node: ir.Node, output: _Output) -> tuple[Array, Array] | None:
+    arrays = [constant(value) for value in node.inputs[1:]]
+    vectors = [
+        a.astype(np.float64) for a in arrays if a is not None and a.shape == (output.channels,)
+    ]
+    is_training = node.attributes.get_int("training_mode") or len(node.outputs) > 1
+    if is_training or len(vectors) != 4 or output.rank + output.axis != 1:
+        return None
+    gain, shift, mean, variance = vectors
+    scale = gain / np.sqrt(variance + node.attributes.get_float("epsilon", 1e-5))
+    return scale, shift - mean * scale
+
+
+def _scale_and_shift(node: ir.Node, x: ir.Value, output: _Output) -> tuple[Array, Array] | None:
+    """Return s and t if the node computes x * s + t, with one of each for each channel."""
+    if is_a(node, "BatchNormalization"):
+        return _of_batch_norm(node, output)
+    # Before opset 7, `axis` changed how the operands line up.
+    if (
+        not is_a(node, "Add", "Sub", "Mul", "Div")
+        or len(node.inputs) != 2
+        or "axis" in node.attributes
+    ):
+        return None
+    is_first = node.inputs[0] is x
+    other = output.per_channel(constant(node.inputs[1 if is_first else 0]))
+    if other is None or (node.op_type == "Div" and not is_first):
+        return None
+    ones, zeros = np.ones_like(other), np.zeros_like(other)
+    subtracted = (ones, -other) if is_first else (-ones, other)
+    forms = {
+        "Add": (ones, other),
+        "Sub": subtracted,
+        "Mul": (other, zeros),
+        "Div": (1 / other, zeros),
+    }
+    return forms[node.op_type]
+
+
+def _scaled(layer: ir.Node, weight: Array, scale: Array) -> Array:
+    if np.all(scale == 1):
+        return weight
+    if layer.op_type == "MatMul":
+        grouped = weight
+    elif layer.op_type == "Conv":
+        grouped, scale = weight.reshape(len(weight), -1), scale[:, None]
+    else:
+        groups = layer.attributes.get_int("group", 1)
+        grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
+        scale = scale.reshape(groups, 1, -1, 1)
+    wide = np.float64 if weight.dtype == np.float64 else np.float32
+    result: Array = (grouped * scale.astype(wide)).astype(weight.dtype, copy=False)
+    return result.reshape(weight.shape)
+
+
+def _is_well_formed(layer: ir.Node, weight: Array) -> bool:
+    """Leave a faulty node as it is, so that its own error is the one that the user sees."""
+    groups = layer.attributes.get_int("group", 1)
+    has_axes = layer.op_type == "MatMul" or weight.ndim > 2
+    return has_axes and weight.size > 0 and groups > 0 and len(weight) % groups == 0
+
+
+class FoldScales(NodePass):
+    def rewrite(self, node: ir.Node, graph: ir.Graph) -> bool:
+        folded = False
+        with np.errstate(all="ignore"):
+            while is_layer(node) and self._fold_next(node, graph):
+                folded = True
+        return folded
+
+    def _fold_next(self, layer: ir.Node, graph: ir.Graph) -> bool:
+        weight, reader = constant(layer.inputs[1]), only_reader(layer.outputs[0])
+        if weight is None or reader is None or not _is_well_formed(layer, weight):
+            return False
+        output, given = _output_of(layer, weight), input_at(layer, 2)
+        bias = np.zeros(output.channels) if given is None else constant(given)
+        found = _scale_and_shift(reader, layer.outputs[0], output)
+        if found is None or bias is None or bias.shape != (output.channels,):
+            return False
+        scale, shift = found
+        scaled = _scaled(layer, weight, scale)
+        shifted = (bias.astype(np.float64) * scale + shift).astype(weight.dtype)
+        # A product that overflows in the weight alone might not have done so in the result.
+        if not (np.isfinite(shifted).all() and (scaled is weight or np.isfinite(scaled).all())):
+            return False
+        if scaled is not weight:
+            set_input(layer, 1, constant_value(scaled))
+        set_input(layer, 2, constant_value(shifted))
+        absorb(layer, [reader], graph)
+        return True
