@@ -651,6 +651,93 @@ def Adder(
     array([[[-2., -1., -7.]]])
     """
 
+def Pooling(
+    data: ArrayLike,
+    *,
+    kernel: _Ints = None,
+    pool_type: str | None = "max",
+    stride: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    global_pool: bool | _Int = False,
+    pooling_convention: str | None = "valid",
+    count_include_pad: bool | _Int = True,
+    layout: _Nested = "channels_first",
+    cudnn_off: object = None,
+    p_value: object = None,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Take the maximum, the average or the sum of each window, channel by channel.
+
+    On each axis the window spans K = dilate * (kernel - 1) + 1, and each pad must be below K. The
+    output's size is (size + before + after - K) / stride + 1, rounded down, or up if
+    `pooling_convention` is "full". The last window may then reach past the padding, and an average
+    never counts that part. A pad of "same" gives the same size under both conventions.
+
+    Padding is never the maximum, and a NaN reaches every window that holds it. Rounding up or
+    dilating can leave a window with no data. Its maximum is -inf, or the lowest integer, its sum
+    is 0, and its average is NaN if it counts no padding either.
+
+    The output has the data's dtype, except that integers and bools give an int64 sum and a float64
+    average. float16 and bfloat16 are summed in float32. Complex numbers have no maximum.
+
+    The gradient of a maximum goes to one element: the window's first NaN, or else the first that
+    has the maximum's value, in the order of the spatial axes. Gradients of any order work.
+
+    Parameters
+    ----------
+    data : array_like
+        The images: (batch, channels, *spatial), with 1 to 3 spatial axes.
+    kernel : int or tuple of int, optional
+        The window's size. It is needed unless `global_pool`. At least 1.
+    pool_type : {'max', 'avg', 'sum'}, default 'max'
+        What a window gives: its maximum, its average or its sum.
+    stride : int or tuple of int, default 1
+        The step from one window to the next. At least 1.
+    pad : int, tuple of int, tuple of (int, int) or {'valid', 'same', 'same_upper', 'same_lower'},
+            default 0
+        What is added before and after each spatial axis. A negative pad crops, after the
+        other side has been padded. 'same' gives ceil(size / stride) outputs, and puts an
+        odd unit last, as 'same_upper' does; 'same_lower' puts it first. Also spelt
+        `padding`.
+    dilate : int or tuple of int, default 1
+        The step from one tap of the kernel to the next. At least 1. Also spelt `dilation`.
+    global_pool : bool, default False
+        Pool each whole image, and ignore the parameters that describe a window.
+    pooling_convention : {'valid', 'full'}, default 'valid'
+        Whether the number of windows is rounded down ('valid') or up ('full').
+    count_include_pad : bool, default True
+        Whether an average counts padding as zeros.
+    layout : {'channels_first', 'channels_last', 'NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'},
+            default 'channels_first'
+        Channels-last moves the channel axis of the data and the output last.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.Pooling([[[1.0, 5.0, 2.0, 4.0, 3.0]]], kernel=2, stride=2)
+    array([[[5., 4.]]])
+    >>> opreg.nd.Pooling(
+    ...     [[[1.0, 5.0, 2.0, 4.0, 7.0]]], kernel=2, stride=2, pool_type="avg",
+    ...     pooling_convention="full",
+    ... )
+    array([[[3., 3., 7.]]])
+    """
+
 def FullyConnected(
     data: ArrayLike,
     weight: ArrayLike,

@@ -16,6 +16,7 @@ from walkthrough import walkthrough
 import opreg.activation
 import opreg.convolution
 import opreg.fully_connected
+import opreg.pooling
 import opreg_numba
 import opreg_numpy
 import opreg_scipy
@@ -25,7 +26,7 @@ from opreg._registry.describe import docstring, type_name
 ROOT = Path(__file__).parents[1]
 NOTICE = "Generated from the declarations by `make docs`. Do not edit."
 
-FAMILIES = (opreg.convolution, opreg.fully_connected, opreg.activation)
+FAMILIES = (opreg.convolution, opreg.pooling, opreg.fully_connected, opreg.activation)
 OPERATORS = [
     each
     for family in FAMILIES

@@ -23,6 +23,13 @@ _SUMS_OF_PRODUCTS = [
     ("ConvolutionBackwardData", "_transposed", _ANY_GRADIENT),
     ("ConvolutionBackwardWeight", "_weight_gradient", _ANY_GRADIENT),
 ]
+_ANY_POOLING = [
+    when.pool_type("max", "avg", "sum"),
+    when.dilate(),
+    when.pooling_convention(),
+    when.layout(),
+]
+_POOLINGS = {"Pooling": "Forward", "_PoolingBackward": "Backward", "_PoolingTangent": "Tangent"}
 
 
 def _lazily(module: str, name: str) -> Callable[[opreg.Problem], opreg.Op]:
@@ -102,5 +109,11 @@ def opreg_kernels() -> list[opreg.Kernel]:
             _lazily("_activation", "SpecialFunction"),
             priority=10,
         ),
+    ]
+    kernels += [
+        opreg.Kernel(
+            "numpy.pool", operator, _lazily("_pooling", name), priority=10, requires=_ANY_POOLING
+        )
+        for operator, name in _POOLINGS.items()
     ]
     return kernels

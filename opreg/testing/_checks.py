@@ -181,8 +181,9 @@ class _Trial:
             return
         expectations = self._space.expectations(case)
         for name, value in expectations.non_finite or [(next(iter(case.shapes)), np.nan)]:
-            arrays = self._with_one_element(name, value)
-            self._judge(self._invoke(arrays), arrays, f"with {value} in {name}")
+            if self._arrays[name].dtype.kind not in "biu":
+                arrays = self._with_one_element(name, value)
+                self._judge(self._invoke(arrays), arrays, f"with {value} in {name}")
         if expectations.factors:
             data, weight = expectations.factors
             arrays = self._with_one_element(weight, np.nan)

@@ -17,6 +17,7 @@ from opreg.convolution._reference import (
     group_convolution,
 )
 from opreg.fully_connected._reference import fully_connected
+from opreg.pooling._reference import pooling
 
 __all__ = [
     "activation",
@@ -27,4 +28,5 @@ __all__ = [
     "deconvolution",
     "fully_connected",
     "group_convolution",
+    "pooling",
 ]
