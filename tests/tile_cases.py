@@ -1,8 +1,17 @@
 """What the tests of the Numba backend's tiles share."""
 
 import numpy as np
+from conv_cases import assert_close
+
+import opreg
+from opreg.testing import reference
 
 LAYOUTS = ("channels_first", "channels_last")
+REFERENCES = {
+    "Deconvolution": reference.deconvolution,
+    "ConvolutionBackwardWeight": reference.convolution_backward_weight,
+    "Adder": reference.adder,
+}
 
 
 def around(*sizes):
@@ -16,3 +25,27 @@ def small_integers(*shapes, dtype="float32", layout="channels_first"):
     if layout == "channels_last":
         return [np.moveaxis(a, 1, -1).copy() if a.ndim > 1 else a for a in arrays]
     return arrays
+
+
+def check_convolution(kernel, dtype, data, weight, **params):
+    for layout in LAYOUTS:
+        arrays = small_integers(data, weight, weight[:1], dtype=dtype, layout=layout)
+        result = opreg.invoke("Convolution", *arrays, layout=layout, backend=kernel, **params)
+        expected = reference.convolution(*arrays, layout=layout, **params)
+        label = f"{data} by {weight}, {layout}, {params}"
+        if "winograd" in kernel:
+            assert_close(result, expected, label)
+        else:
+            np.testing.assert_array_equal(result, expected, label)
+
+
+def check_operator(operator, kernel, dtype, /, *shapes, **params):
+    for layout in LAYOUTS:
+        arrays = small_integers(*shapes, dtype=dtype, layout=layout)
+        normal = opreg.infer(operator, *arrays, layout=layout, **params).params
+        result = opreg.invoke(operator, *arrays, backend=kernel, **normal)
+        expected, label = REFERENCES[operator](*arrays, **normal), f"{shapes}, {normal}"
+        if "winograd" in kernel:
+            assert_close(result, expected, label)
+        else:
+            np.testing.assert_array_equal(result, expected, label)

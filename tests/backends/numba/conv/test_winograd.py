@@ -1,6 +1,9 @@
+import itertools
+
 import numpy as np
 import pytest
 from conv_cases import assert_close, eligible_kernels, random_arrays
+from tile_cases import around, check_convolution
 
 import opreg
 from opreg.testing import reference
@@ -48,3 +51,10 @@ def test_a_bound_kernel_recomputes_what_a_transform_would_spoil(poison):
     data[0, 3, 6, 7], weight = poison, weight / 10
     conv = opreg.bind("Convolution", weight=weight, activation="relu", backend="numba.winograd6")
     assert_close(conv(data), reference.convolution(data, weight, activation="relu"))
+
+
+def test_winograd_around_its_tile_and_a_vector_of_channels(cpu, dtype):
+    lanes = cpu.vector_bytes // dtype.itemsize
+    for size, channels in itertools.product(around(4, 8), around(lanes)):
+        shapes = (2, channels, size, size + 1), (channels + lanes, channels, 3, 3)
+        check_convolution("row.winograd4", dtype, *shapes, pad=1)

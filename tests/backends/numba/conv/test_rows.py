@@ -1,0 +1,28 @@
+"""The row kernel, at sizes below, at and above its tile's."""
+
+import itertools
+
+import pytest
+from tile_cases import around, check_convolution
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(3, 1), (3, 2), (9, 1)])
+def test_the_row_tile_around_its_height_and_a_vector(cpu, dtype, taps, stride):
+    lanes = cpu.vector_bytes // dtype.itemsize
+    for rows, columns in itertools.product((3, 8, 9), around(lanes, 2 * lanes)):
+        data = (1, 2, rows * stride, columns * stride)
+        check_convolution(
+            "row.rows", dtype, data, (4, 1, taps, 2), num_group=2, stride=stride, pad="same_upper"
+        )
+
+
+def test_a_signal_around_the_length_that_folds_into_rows(cpu, dtype):
+    lanes = cpu.vector_bytes // dtype.itemsize
+    for length in around(lanes, 8 * lanes, 19 * lanes):
+        check_convolution("row.rows", dtype, (2, 2, length + 4), (2, 2, 5), activation="relu")
+
+
+def test_the_largest_depthwise_kernel():
+    for stride in (1, 2):
+        shapes = (1, 2, 40, 45), (2, 1, 31, 31)
+        check_convolution("numba.rows", "float32", *shapes, num_group=2, pad=15, stride=stride)
