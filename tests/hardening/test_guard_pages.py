@@ -25,5 +25,10 @@ def test_no_kernel_strays_outside_its_arrays(operator):
     assert process.returncode == 0, f"{process.stdout[-400:]}\n{process.stderr}"
 
 
+def test_no_broadcast_strays_outside_its_arrays():
+    process = run(SCRIPT.with_name("guarded_elementwise.py"))
+    assert process.returncode == 0, process.stderr
+
+
 def test_the_guard_stops_a_read_of_one_byte_too_many():
     assert -run(SCRIPT, "stray").returncode in (signal.SIGSEGV, signal.SIGBUS)

@@ -8,6 +8,7 @@ from opreg.interop.onnx._passes.fold_constants import FoldConstants
 from opreg.interop.onnx._passes.fold_pads import FoldPads
 from opreg.interop.onnx._passes.fold_scales import FoldScales
 from opreg.interop.onnx._passes.fuse_activations import FuseActivations
+from opreg.interop.onnx._passes.fuse_elementwise import FuseElementwise
 from opreg.interop.onnx._passes.fuse_residuals import FuseResiduals
 from opreg.interop.onnx._passes.restate_gemm import RestateGemm
 
@@ -25,6 +26,7 @@ def optimise(model: ir.Model) -> None:
         FoldScales(),
         FuseResiduals(),
         FuseActivations(),
+        FuseElementwise(),
         ChooseLayouts(),
     ):
         each(model)

@@ -1,0 +1,73 @@
+"""The elementwise nodes, alone or fused.
+
+`formulas` says what each node computes, and `expressions` gathers that into calls. A fused node
+lists its `Member`s in `meta["members"]`. A lone node is treated as a chain of one.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from opreg._errors import naming
+from opreg.interop.onnx._engine.lowering import lowers
+from opreg.interop.onnx._engine.recorder import Decline, Recorder
+from opreg.interop.onnx._engine.tensor import Tensor
+from opreg.interop.onnx._graphs import FUSED, label
+from opreg.interop.onnx._lowering.elementwise import formulas
+from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term
+
+FUSED_TYPE = "Elementwise"
+
+
+class Member(NamedTuple):
+    """One node of a chain.
+
+    Attributes:
+        sources: The place of each input among the chain's inputs, and then its members' results.
+    """
+
+    op_type: str
+    label: str
+    attributes: dict[str, Any]
+    sources: Sequence[int]
+
+    @classmethod
+    def of(cls, node: ir.Node, sources: Sequence[int]) -> "Member":
+        return cls(node.op_type, label(node), formulas.keywords(node), sources)
+
+
+def _record(
+    recorder: Recorder, members: Sequence[Member], inputs: Sequence[Tensor | None]
+) -> Tensor:
+    chain = Chain(recorder)
+    terms: list[Any] = [None if each is None else Term.of(each) for each in inputs]
+    for member in members:
+        formula = formulas.FORMULAS[member.op_type]
+        with naming(member.label):
+            terms.append(formula(chain, *(terms[at] for at in member.sources), **member.attributes))
+    is_bool = members[-1].op_type in formulas.GIVE_BOOL
+    result = chain.cast(terms[-1], np.dtype(bool)) if is_bool else terms[-1]
+    return chain.tensor(result).broadcast_to(result.shape)
+
+
+@lowers(FUSED_TYPE, domain=FUSED)
+def _fused(recorder: Recorder, node: ir.Node, *inputs: Tensor | None) -> Tensor:
+    return _record(recorder, node.meta["members"], inputs)
+
+
+@lowers(*formulas.FORMULAS)
+def _lone(recorder: Recorder, node: ir.Node, *inputs: Tensor | None) -> Tensor:
+    dtypes = [None if each is None else each.dtype for each in inputs]
+    if reason := formulas.why_unsupported(node, dtypes):
+        raise Decline(reason)
+    return _record(recorder, [Member.of(node, range(len(inputs)))], inputs)
+
+
+@lowers("CastLike")
+def _cast_like(recorder: Recorder, node: ir.Node, x: Tensor, like: Tensor) -> Tensor:
+    if not formulas.CASTABLE.issuperset((x.dtype, like.dtype)):
+        raise Decline(f"a cast from {x.dtype} to {like.dtype}")
+    chain = Chain(recorder)
+    return chain.tensor(chain.cast(Term.of(x), like.dtype)).broadcast_to(x.shape)

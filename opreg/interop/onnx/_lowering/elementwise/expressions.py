@@ -1,0 +1,174 @@
+"""Collects elementwise arithmetic, and records it as few calls as it can.
+
+Nothing is recorded until a result is asked for, or until going on would be wasteful. For example,
+in `x * sqrt(variance + 1e-5)` with one variance per channel, the root is a small call of its own,
+and so is not computed again for each pixel.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opreg._errors import ShapeError
+from opreg._problem import as_dtype
+from opreg._registry.names import builtin_name
+from opreg._tensor.elementwise import operator
+from opreg._tensor.elementwise.program import INPUTS, MAX_STEPS, spell
+from opreg.activation import ACT_TYPES
+from opreg.interop.onnx._engine.recorder import Recorder
+from opreg.interop.onnx._engine.tensor import Sizes, Tensor, inverse
+
+FLOATS = frozenset(map(as_dtype, operator.FLOATS))
+
+
+@dataclass(eq=False)
+class Term:
+    """A tensor, or a function of other terms and numbers that has not been recorded yet.
+
+    Attributes:
+        stored: The shape, with 1 on each axis along which it repeats itself, as after an Expand.
+        dtype: A comparison has the dtype of what it compares, and holds 0 or 1.
+        tensor: Its values in the shape `stored`, once there are any.
+    """
+
+    shape: Sizes
+    stored: Sizes
+    dtype: np.dtype[Any]
+    tensor: Tensor | None = None
+    function: str = ""
+    arguments: Sequence["Term | float"] = ()
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "Term":
+        axes = zip(tensor.shape, tensor.strides, strict=True)
+        stored = tuple(size if stride else min(size, 1) for size, stride in axes)
+        compact = Tensor(tensor.buffer, stored, tensor.strides, tensor.offset)
+        return cls(tensor.shape, stored, tensor.dtype, compact)
+
+    @property
+    def number(self) -> float | None:
+        """Its value, if it is one element that is known."""
+        if self.tensor is None or self.tensor.buffer.known is None or math.prod(self.shape) != 1:
+            return None
+        return float(self.tensor.buffer.known[self.tensor.offset])
+
+
+def _broadcast(shapes: Sequence[Sizes]) -> Sizes:
+    if len(set(shapes)) == 1:
+        return shapes[0]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(map(str, shapes))
+        raise ShapeError(f"the shapes {listed} do not broadcast together") from None
+
+
+def _working_order(tensors: Sequence[Tensor]) -> Sizes:
+    """Return the memory order of the largest tensor. Its axes of size 1 keep their places."""
+    largest = max(tensors, key=lambda tensor: (tensor.size, tensor.buffer.known is None))
+    moving = (axis for axis in largest.order if largest.shape[axis] > 1)
+    return tuple(next(moving) if size > 1 else axis for axis, size in enumerate(largest.shape))
+
+
+class _Program:
+    """The steps that compute a term, and the tensors that they read."""
+
+    def __init__(self, term: Term) -> None:
+        self.steps: list[tuple[str, list[str | float]]] = []
+        self.inputs: dict[Tensor, str] = {}
+        self._names: dict[Term, str] = {}
+        self._word(term)
+
+    def _word(self, term: Term | float) -> str | float:
+        if not isinstance(term, Term):
+            return term
+        if term.tensor is not None:
+            return self.inputs.setdefault(term.tensor, f"x{len(self.inputs)}")
+        if term not in self._names:
+            self.steps.append((term.function, [self._word(each) for each in term.arguments]))
+            self._names[term] = f"v{len(self.steps) - 1}"
+        return self._names[term]
+
+    @property
+    def fits(self) -> bool:
+        return len(self.inputs) <= len(INPUTS) and len(self.steps) <= MAX_STEPS
+
+    def as_activation(self) -> dict[str, Any] | None:
+        """Return the parameters of `Activation`, if that operator does the same."""
+        (function, (data, *slope)), *others = self.steps
+        is_plain = all(isinstance(each, float) and math.isfinite(each) for each in slope)
+        if others or function not in ACT_TYPES or data != "x0" or not is_plain:
+            return None
+        return {"act_type": function, "slope": slope[0] if slope else None}
+
+
+class Chain:
+    """Builds terms, as in `chain("add", chain("mul", x, 0.5), y)`, and records them."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder, self.opset = recorder, recorder.opset
+        self._casts: dict[tuple[Term, np.dtype[Any]], Term] = {}
+
+    def __call__(self, function: str, *arguments: Term | float) -> Term:
+        """Apply a function of `_Elementwise`, in the dtype of its first float argument."""
+        terms = [each for each in arguments if isinstance(each, Term)]
+        typed = terms[1:] if function == "where" else terms
+        dtype = next((t.dtype for t in typed if t.dtype in FLOATS), np.dtype(np.float32))
+        shape = _broadcast([each.shape for each in terms])
+        stored = _broadcast([each.stored for each in terms])
+        given = [self._argument(each, math.prod(stored), dtype) for each in arguments]
+        term = Term(shape, stored, dtype, function=function, arguments=given)
+        self._program(term)
+        return term
+
+    def _argument(self, given: Term | float, size: int, dtype: np.dtype[Any]) -> Term | float:
+        if not isinstance(given, Term):
+            return float(given)
+        if (number := given.number) is not None:
+            return number
+        if math.prod(given.stored) < size:
+            self.tensor(given)
+        return self.cast(given, dtype)
+
+    def _program(self, term: Term) -> _Program:
+        """Return a term's program, having recorded as many of its arguments as it takes to fit."""
+        while not (program := _Program(term)).fits:
+            waiting = [t for t in term.arguments if isinstance(t, Term) and t.tensor is None]
+            self.tensor(max(waiting, key=lambda each: len(_Program(each).steps)))
+        return program
+
+    def tensor(self, term: Term) -> Tensor:
+        """Record a term, unless that has been done. It lies in memory as its largest input does."""
+        if term.tensor is None:
+            program, rank = self._program(term), len(term.shape)
+            # A program of numbers alone still needs an input, for its dtype.
+            given = list(program.inputs) or [Tensor.of(np.zeros((), term.dtype))]
+            tensors = [each.broadcast_to((1,) * (rank - each.ndim) + each.shape) for each in given]
+            order = _working_order(tensors)
+            inputs = {x: each.transpose(order) for x, each in zip(INPUTS, tensors, strict=False)}
+            if params := program.as_activation():
+                name, inputs = "Activation", {"data": inputs["x0"]}
+            else:
+                name, params = "_Elementwise", {"program": spell(program.steps)}
+            result = self._recorder.call(builtin_name(name), inputs, **params)
+            term.tensor = result.transpose(inverse(order))
+        return term.tensor
+
+    def cast(self, term: Term, dtype: np.dtype[Any]) -> Term:
+        if term.dtype != dtype and (term, dtype) not in self._casts:
+            source = self.tensor(term)
+            order = source.order
+            inputs = {"data": source.transpose(order)}
+            result = self._recorder.call(builtin_name("_Cast"), inputs, to=dtype.name)
+            cast = Term(term.shape, term.stored, dtype, result.transpose(inverse(order)))
+            self._casts[term, dtype] = cast
+        return self._casts.get((term, dtype), term)
+
+    def aligned(self, term: Term, axis: int, rank: int) -> Term:
+        """Add axes of size 1, so that a term's first axis meets `axis` of an array of this rank."""
+        added = (1,) * (rank - axis - len(term.shape))
+        tensor = self._recorder.reshape(self.tensor(term), term.stored + added)
+        return Term(term.shape + added, tensor.shape, term.dtype, tensor)

@@ -1,0 +1,198 @@
+"""What each elementwise node of ONNX computes, in the functions of `_Elementwise`.
+
+A formula gets a `Chain`, a term for each input, and the node's attributes by keyword.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from opreg._problem import as_dtype
+from opreg._tensor import cast
+from opreg.interop.onnx._lowering.arguments import attributes_of
+from opreg.interop.onnx._lowering.elementwise.expressions import FLOATS, Chain, Term
+
+Formula = Callable[..., Term]
+
+CASTABLE = frozenset(map(as_dtype, cast.DTYPES))
+_CAST_DTYPES = {int(ir.DataType.from_numpy(dtype)): dtype for dtype in CASTABLE}
+_BOOL = np.dtype(bool)
+# An attribute is a float32, whatever the dtype of the data.
+_FIFTH, _SIXTH, _HUNDREDTH = (float(np.float32(1 / part)) for part in (5, 6, 100))
+_COMPARISONS = {
+    "Equal": "equal",
+    "Greater": "greater",
+    "GreaterOrEqual": "greater_equal",
+    "Less": "less",
+    "LessOrEqual": "less_equal",
+}
+GIVE_BOOL = frozenset({*_COMPARISONS, "And", "Or", "Xor", "Not", "IsNaN"})
+_SAME_NAME = (
+    *("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "HardSwish", "Log", "Mish", "Neg", "Reciprocal"),
+    *("Relu", "Round", "Sigmoid", "Sign", "Sin", "Softsign", "Sqrt", "Tanh"),
+)
+
+
+def _unary(function: str) -> Formula:
+    return lambda f, x: f(function, x)
+
+
+def _binary(compute: Formula) -> Formula:
+    """Add the attributes by which a second input was broadcast before opset 7."""
+
+    def formula(f: Chain, a: Term, b: Term, *, broadcast: int = 0, axis: int | None = None) -> Term:
+        if broadcast and axis is not None and a.shape:
+            b = f.aligned(b, axis % len(a.shape), len(a.shape))
+        return compute(f, a, b)
+
+    return formula
+
+
+def _plain_binary(function: str) -> Formula:
+    return _binary(lambda f, a, b: f(function, a, b))
+
+
+def _variadic(function: str) -> Formula:
+    return lambda f, first, *others: functools.reduce(functools.partial(f, function), others, first)
+
+
+def _power(f: Chain, x: Term, exponent: Term) -> Term:
+    """Spell out the usual exponents, which is many times quicker than the C library's `pow`."""
+
+    def positive(power: float) -> Term:
+        if power <= 1:
+            return x if power == 1 else f("sqrt", x)
+        return f("mul", positive(power - 1), x)
+
+    power = exponent.number if len(exponent.shape) <= len(x.shape) else None
+    if power in (0.5, 1, 2, 3, 4):
+        return positive(power)
+    if power in (-0.5, -1):
+        return f("reciprocal", positive(-power))
+    return f("pow", x, exponent)
+
+
+def _clip(f: Chain, x: Term, *bounds: Term | None, min: Any = None, max: Any = None) -> Term:
+    low, high, *_ = (*bounds, None, None) if bounds else (min, max)
+    numbers = tuple(each.number if isinstance(each, Term) else each for each in (low, high))
+    if numbers == (0, 6):
+        return f("relu6", x)
+    if low is not None:
+        x = f("relu", x) if numbers[0] == 0 else f("max", x, low)
+    return x if high is None else f("min", x, high)
+
+
+def _selu(f: Chain, x: Term, *, alpha: float | None = None, gamma: float | None = None) -> Term:
+    defaults = np.array([1.6732, 1.0507] if f.opset < 6 else [1.67326319, 1.05070102], "float32")
+    scaled = f("elu", x, defaults[0] if alpha is None else alpha)
+    return f("mul", scaled, defaults[1] if gamma is None else gamma)
+
+
+def _celu(f: Chain, x: Term, *, alpha: float = 1.0) -> Term:
+    below = f("mul", f("expm1", f("div", x, alpha)), alpha)
+    return f("where", f("less", x, 0), below, x)
+
+
+def _prelu(f: Chain, x: Term, slope: Term) -> Term:
+    if f.opset < 7 and len(slope.shape) == 1:  # one slope for each channel
+        slope = f.aligned(slope, 1, len(x.shape))
+    return f("leaky_relu", x, slope)
+
+
+def _hard_sigmoid(f: Chain, x: Term, *, alpha: float = _FIFTH, beta: float = 0.5) -> Term:
+    if (alpha, beta) == (_SIXTH, 0.5) and x.dtype != np.float64:
+        return f("hardsigmoid", x)
+    return f("min", f("relu", f("add", f("mul", x, alpha), beta)), 1)
+
+
+def _shrink(f: Chain, x: Term, *, bias: float = 0.0, lambd: float = 0.5) -> Term:
+    above = f("where", f("greater", x, lambd), f("sub", x, bias), 0)
+    return f("where", f("less", x, -lambd), f("add", x, bias), above)
+
+
+def _swish(f: Chain, x: Term, *, alpha: float = 1.0) -> Term:
+    return f("silu", x) if alpha == 1 else f("mul", x, f("sigmoid", f("mul", x, alpha)))
+
+
+def _gelu(f: Chain, x: Term, *, approximate: str = "none") -> Term:
+    return f("gelu_tanh" if approximate == "tanh" else "gelu", x)
+
+
+def _cast(f: Chain, x: Term, *, to: int, saturate: int = 1, round_mode: str = "up") -> Term:
+    """The last two attributes bear only on 8-bit floats, which are not taken."""
+    return f.cast(x, _CAST_DTYPES[to])
+
+
+FORMULAS: Mapping[str, Formula] = {
+    **{name: _unary(name.lower()) for name in _SAME_NAME},
+    **{name: _plain_binary(name.lower()) for name in ("Add", "Sub", "Mul", "Div")},
+    **{name: _plain_binary(function) for name, function in _COMPARISONS.items()},
+    "Pow": _binary(_power),
+    "Max": _variadic("max"),
+    "Min": _variadic("min"),
+    "Sum": _variadic("add"),
+    "Mean": lambda f, x, *others: f("div", _variadic("add")(f, x, *others), 1 + len(others)),
+    "And": _plain_binary("min"),
+    "Or": _plain_binary("max"),
+    "Xor": _binary(lambda f, a, b: f("abs", f("sub", a, b))),
+    "Not": lambda f, x: f("sub", 1, x),
+    "IsNaN": lambda f, x: f("sub", 1, f("equal", x, x)),
+    "Where": lambda f, test, yes, no: f("where", test, yes, no),
+    "Cast": _cast,
+    "Celu": _celu,
+    "Clip": _clip,
+    "Elu": lambda f, x, *, alpha=1.0: f("elu", x, alpha),
+    "Gelu": _gelu,
+    "HardSigmoid": _hard_sigmoid,
+    "LeakyRelu": lambda f, x, *, alpha=_HUNDREDTH: f("leaky_relu", x, alpha),
+    "PRelu": _prelu,
+    "Selu": _selu,
+    "Shrink": _shrink,
+    "Softplus": _unary("softrelu"),
+    "Swish": _swish,
+    "ThresholdedRelu": lambda f, x, *, alpha=1.0: f("where", f("greater", x, alpha), x, 0),
+}
+
+
+def keywords(node: ir.Node) -> dict[str, Any]:
+    """Return a node's attributes for its formula. Opset 1 had one that was only a hint."""
+    return {name: value for name, value in attributes_of(node).items() if name != "consumed_inputs"}
+
+
+@functools.lru_cache(maxsize=256)
+def _takes(op_type: str, inputs: int, attributes: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(FORMULAS[op_type]).bind(*range(1 + inputs), **dict.fromkeys(attributes))
+    except TypeError:
+        return False
+    return True
+
+
+def _takes_dtypes(node: ir.Node, dtypes: Sequence[np.dtype[Any] | None]) -> bool:
+    first, *others = dtypes
+    match node.op_type:
+        case "Cast":
+            return first in CASTABLE and node.attributes["to"].value in _CAST_DTYPES
+        case "And" | "Or" | "Xor" | "Not":
+            return set(dtypes) == {_BOOL}
+        case "Where":
+            return first == _BOOL and len(set(others)) == 1 and others[0] in FLOATS
+        case "Pow":
+            return first in FLOATS and others[0] in CASTABLE
+        case "Clip":
+            return first in FLOATS and set(others) <= {first, None}
+    return first in FLOATS and len(set(dtypes)) == 1
+
+
+def why_unsupported(node: ir.Node, dtypes: Sequence[np.dtype[Any] | None]) -> str | None:
+    """Say what a node has that its formula does not take. None is an input that is left out."""
+    if len(node.outputs) != 1 or not _takes(node.op_type, len(dtypes), tuple(keywords(node))):
+        return "inputs, outputs or attributes that its type does not have"
+    if not _takes_dtypes(node, dtypes):
+        given = " and ".join(dict.fromkeys(str(each) for each in dtypes if each is not None))
+        return "a rare type" if node.op_type == "Cast" else f"inputs of {given}"
+    return None

@@ -1,0 +1,73 @@
+"""Makes one node of each group of elementwise nodes that leads to a single value.
+
+The graph is walked from its end. A node joins a group if all its readers are in that group, and
+otherwise starts its own. So only a group's last value is seen from outside: no cycle can arise,
+and nothing is computed twice.
+"""
+
+import onnx_ir as ir
+
+from opreg.interop.onnx._graphs import FUSED, all_graphs, is_a, is_foldable, origins
+from opreg.interop.onnx._lowering.elementwise import FUSED_TYPE, Member
+from opreg.interop.onnx._lowering.elementwise.formulas import FORMULAS, why_unsupported
+
+
+def _is_fusable(node: ir.Node) -> bool:
+    """A fused node cannot be declined later, so its dtypes must be known and right by now."""
+    if node.domain or node.op_type not in FORMULAS:
+        return False
+    given = [value for value in node.inputs if value is not None]
+    if not all(isinstance(value.type, ir.TensorType) and value.dtype for value in given):
+        return False
+    dtypes = [value.dtype.numpy() if value and value.dtype else None for value in node.inputs]
+    return not why_unsupported(node, dtypes)
+
+
+def _arithmetic_on_sizes(graph: ir.Graph) -> set[ir.Node]:
+    """Return the nodes that follow from sizes alone. Left as they are, they cost a run nothing."""
+    nodes: set[ir.Node] = set()
+    for node in graph:
+        variables = (value for value in node.inputs if value and value.const_value is None)
+        is_known = is_foldable(node) and all(value.producer() in nodes for value in variables)
+        if is_known or is_a(node, "Shape", "Size"):
+            nodes.add(node)
+    return nodes
+
+
+def _groups(graph: ir.Graph) -> list[list[ir.Node]]:
+    """Return the groups of more than one node, each in the graph's order."""
+    lasts: dict[ir.Node, ir.Node] = {}
+    groups: dict[ir.Node, list[ir.Node]] = {}
+    left_alone = _arithmetic_on_sizes(graph)
+    for node in reversed(graph):
+        if node not in left_alone and _is_fusable(node):
+            result = node.outputs[0]
+            readers = {lasts.get(reader) for reader in result.consumers()}
+            shared = readers.pop() if len(readers) == 1 and not result.is_graph_output() else None
+            lasts[node] = node if shared is None else shared
+            groups.setdefault(lasts[node], []).append(node)
+    return [group[::-1] for group in groups.values() if len(group) > 1]
+
+
+def _fuse(nodes: list[ir.Node], graph: ir.Graph) -> None:
+    """Turn the last node into one that stands for them all."""
+    results = dict.fromkeys(node.outputs[0] for node in nodes)
+    inputs = dict.fromkeys(value for node in nodes for value in node.inputs if value not in results)
+    places = {value: place for place, value in enumerate([*inputs, *results])}
+    *others, last = nodes
+    last.meta["members"] = [Member.of(n, [places[value] for value in n.inputs]) for n in nodes]
+    last.meta["origins"] = [each for node in nodes for each in origins(node)]
+    last.domain, last.op_type = FUSED, FUSED_TYPE
+    last.attributes.clear()
+    last.resize_inputs(len(inputs))
+    for index, value in enumerate(inputs):
+        last.replace_input_with(index, value)
+    graph.remove(others, safe=True)
+
+
+class FuseElementwise(ir.passes.InPlacePass):
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        found = [(group, graph) for graph in all_graphs(model) for group in _groups(graph)]
+        for group, graph in found:
+            _fuse(group, graph)
+        return ir.passes.PassResult(model, bool(found))

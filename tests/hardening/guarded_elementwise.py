@@ -1,0 +1,19 @@
+"""Runs the compiled elementwise kernel with its arrays against unreadable pages."""
+
+import itertools
+
+import numpy as np
+from guarded_calls import guarded_bytes, guarded_copy
+
+import opreg
+from opreg_numba._runtime import scratch
+
+SHAPES = [(1, 1, 1), (2, 2, 3), (3, 5, 17), (2, 683, 3), (2, 2, 2049)]
+
+for shape, at_end in itertools.product(SHAPES, (False, True)):
+    scratch.aligned_bytes = lambda count, at_end=at_end: guarded_bytes(count, at_end)
+    for part in itertools.product(*((1, size) for size in shape)):
+        scratch.release()
+        out, x0, x1 = (guarded_copy(np.ones(s, "float32"), at_end) for s in (shape, shape, part))
+        opreg.invoke("_Elementwise", x0, x1, program="v0 = add(x0, x1)", out=out, backend="numba")
+        assert (out == 2).all()
