@@ -56,6 +56,11 @@ class Drawer:
         beside = [other for value in named for other in _neighbours(value)]
         if name in space.knobs and not beside:
             beside = list(space.knobs[name].values)
+        param = space.operator._param_by_spelling.get(name)
+        if param and param.opt_in_values and not named:
+            # A bare test names all the other values. The opt-in ones are alike to this kernel.
+            named = [value for value in dict.fromkeys(beside) if value not in param.opt_in_values]
+            beside = list(param.opt_in_values[:1])
         beside = [value for value in dict.fromkeys(beside) if value not in named]
         self._named += filter(None, (space.setting(name, value) for value in named))
         self._beside += filter(None, (space.setting(name, value) for value in beside))

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import autograd
 import dask.array as da
 import ml_dtypes
@@ -78,3 +80,32 @@ def test_dask_keeps_the_chunks_in_both_directions(name):
     assert result.chunks == carried.chunks == lazy.chunks
     np.testing.assert_allclose(result.compute(), reference.activation(x, **params), atol=1e-14)
     np.testing.assert_allclose(carried.compute(), gradient(x, name), atol=1e-14)
+
+
+@pytest.mark.parametrize("operator", ["Activation", "_SpecialFunction"])
+def test_the_numpy_kernels_pass_the_conformance_kit(operator):
+    opreg.testing.check("numpy", operator=operator)
+
+
+def test_a_plugin_that_has_the_name_leaves_the_layers_activations_alone():
+    def identity(problem):
+        return lambda data: data
+
+    theirs = opreg.Operator(
+        "Activation", "Do nothing.", [opreg.Input("data", "Any.")], [], lambda i, p: i["data"]
+    )
+    kernels = [
+        opreg.Kernel("theirs.identity", "Activation", identity),
+        opreg.Kernel("theirs.product", "Convolution", lambda problem: np.multiply),
+    ]
+    source = SimpleNamespace(
+        opreg_operators=opreg.hookimpl(lambda: [theirs]),
+        opreg_kernels=opreg.hookimpl(lambda: kernels),
+    )
+    opreg.register(source)
+    try:
+        assert opreg.invoke("Activation", -1.0) == -1
+        got = nd.Convolution([[[2.0]]], [[[0.25]]], activation="tanh", backend="theirs")
+    finally:
+        opreg.unregister(source)
+    assert got.item() == pytest.approx(np.tanh(0.5))

@@ -113,3 +113,7 @@ def test_a_plugin_needs_only_the_product():
         opreg.unregister(source)
     assert calls[0].kernel == "mine.dot"
     np.testing.assert_allclose(got, reference.fully_connected(x, w, **params))
+
+
+def test_its_own_kernel_passes_the_conformance_kit():
+    opreg.testing.check("numpy.matmul")

@@ -67,9 +67,18 @@ def test_a_narrow_kernel_gives_the_whole_result(
             np.testing.assert_array_equal(bound(x), want)
 
 
-def test_a_plain_kernel_keeps_its_priority_and_explain_names_the_rewrite():
-    with plugin("Convolution", []):
-        found = opreg.explain("Convolution", (1, 2, 5), (3, 2, 1), None, (1, 3, 5))
+@pytest.mark.parametrize(
+    ("requires", "call"),
+    [
+        ([], {"activation": "relu"}),
+        ([when.activation()], {"residual": (1, 3, 5)}),
+        ([when.activation()], {"activation": "gelu"}),
+        ([when.activation("leaky_relu", None)], {"activation": "leaky_relu", "slope": 0.5}),
+    ],
+)
+def test_a_kernel_keeps_its_priority_for_what_it_does_not_name(requires, call):
+    with plugin("Convolution", requires):
+        found = opreg.explain("Convolution", (1, 2, 5), (3, 2, 1), **call)
     assert (found.chosen, found.rewrites) == ("mine.plain", ("finish separately",))
 
 

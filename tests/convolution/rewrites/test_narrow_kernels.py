@@ -219,14 +219,7 @@ def test_an_unforced_call_is_not_rearranged(operator):
     assert REARRANGING.isdisjoint(rewrites)
 
 
-@pytest.mark.parametrize(
-    ("params", "reason"),
-    [
-        ({"dilate": 2}, r"needs dilate \(1, 1\), got \(2, 2\)\n"),
-        ({"activation": "relu"}, "needs activation None, got relu\n"),
-    ],
-)
-def test_what_no_rewrite_removes_is_the_only_reason(params, reason):
-    case = awkward("Convolution")
+def test_what_no_rewrite_removes_is_the_only_reason():
+    case, reason = awkward("Convolution"), r"needs dilate \(1, 1\), got \(2, 2\)\n"
     with pytest.raises(opreg.NoKernelError, match=f"undilated.plain {reason}"):
-        opreg.invoke("Convolution", *case.arrays, backend="undilated", **case.params, **params)
+        opreg.invoke("Convolution", *case.arrays, backend="undilated", dilate=2, **case.params)

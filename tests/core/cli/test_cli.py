@@ -29,7 +29,7 @@ def test_list_shows_every_operator_and_kernel(cli, offer):
 def test_describe(cli):
     assert cli("describe Convolution") == (0, f"{opreg.describe('Convolution')}\n", "")
     declared = json.loads(cli("describe Convolution --json")[1])
-    assert [each["optional"] for each in declared["inputs"]] == [False, False, True]
+    assert [each["optional"] for each in declared["inputs"]] == [False, False, True, True]
     (dilate,) = (param for param in declared["params"] if param["name"] == "dilate")
     assert (dilate["default"], dilate["aliases"], dilate["minimum"]) == (1, ["dilation"], 1)
 

@@ -105,7 +105,7 @@ def test_a_misspelt_condition_is_refused_at_registration(judge):
 @pytest.mark.parametrize("opts_in", [False, True])
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("layout", "NHWC"), ("activation", "relu"), ("pad_mode", "reflect"), ("data_dilate", 2)],
+    [("layout", "NHWC"), ("pad_mode", "reflect"), ("data_dilate", 2)],
 )
 def test_opt_in_parameters_are_hidden_unless_named(judge, name, value, opts_in):
     requires = [getattr(when, name)()] if opts_in else []

@@ -9,7 +9,7 @@ import opreg
 def test_help_reads_like_a_docstring():
     function = opreg.nd.Convolution
     page = pydoc.render_doc(function, renderer=pydoc.plaintext)
-    assert "Convolution(data, weight, bias=None, *, kernel=None," in page
+    assert "Convolution(data, weight, bias=None, residual=None, *, kernel=None," in page
     for expected in ("stride : int or tuple of int, default 1", "`dilation`", "Returns", ">>> "):
         assert expected in page
     for name in inspect.signature(function).parameters:
