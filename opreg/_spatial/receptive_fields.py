@@ -6,11 +6,11 @@ last element and puts it before the first. So a chunk at one edge reads one elem
 edge, and not the whole axis.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from opreg._builtin.chunking import Copy, Selection
 from opreg._spatial.axes import dilated
+from opreg._spatial.pad_modes import padded_runs
 from opreg._spatial.windows import WindowGeometry, window, window_length
 
 
@@ -83,7 +83,7 @@ def _select_padded(
     """Select `positions` of the dilated and padded image. The leading pad's are negative."""
     step = geometry.data_dilate[axis]
     copies = []
-    for places, source in _runs(dilated(geometry.image[axis], step), positions, pad_mode):
+    for places, source in padded_runs(dilated(geometry.image[axis], step), positions, pad_mode):
         if step > 1:  # leave out the holes
             skipped = -source.start % step
             places = places[skipped::step] if len(source) > 1 else places
@@ -91,27 +91,3 @@ def _select_padded(
         if source:
             copies.append(Copy(places, source))
     return Selection(len(positions), tuple(copies))
-
-
-def _runs(length: int, positions: range, pad_mode: str) -> Iterator[Copy]:
-    """Split positions of a padded axis into runs that one slice of the axis can fill.
-
-    A run goes forwards, goes backwards (a reflection), or repeats an element at the edge.
-    """
-    at = positions.start
-    while at < positions.stop:
-        left, done = positions.stop - at, at - positions.start
-        if 0 <= at < length or (pad_mode == "circular" and length > 1):
-            source = range(at % length, length)[:left]
-            places = range(done, done + len(source))
-        elif pad_mode == "replicate" or length == 1:
-            source = range(1) if at < 0 else range(length - 1, length)
-            places = range(done, done + (min(-at, left) if at < 0 else left))
-        else:
-            turns, offset = divmod(at, length - 1)
-            source = range(offset, length - 1)[:left]
-            places = range(done, done + len(source))
-            if turns % 2:
-                places, source = places[::-1], range(length - source.stop, length - offset)
-        yield Copy(places, source)
-        at += len(places)

@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Iterator
 
 from opreg._problem import Array
+from opreg._spatial import pad_modes
 from opreg._spatial.axes import dilated
 from opreg.convolution._geometry import Geometry
 
@@ -54,11 +55,10 @@ def _fold_axis(
     length, start, elements = dilated(size, step), -before, range(size)
     if mode == "zeros":
         runs = [(elements, -start)]
-    elif mode == "replicate" or length == 1:
+    elif (period := pad_modes.period(length, mode)) is None:
         line, start = _gather_edges(line, start, length)
         runs = [(elements, -start)]
     else:
-        period = length if mode == "circular" else 2 * (length - 1)
         line = _gather_periods(line, period)
         origins = -(start % period), period - start % period
         runs = [(elements, origin) for origin in origins]

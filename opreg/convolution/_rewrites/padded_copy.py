@@ -7,9 +7,10 @@ import numpy as np
 
 from opreg._problem import Array
 from opreg._spatial.axes import dilated
+from opreg._spatial.pad_modes import source_positions
 from opreg.convolution._geometry import Geometry
 
-# The elements gathered at once, so that they and their indices are small beside any workspace.
+# The most elements of padding that are gathered at once, which keeps the index arrays small.
 _GATHER_SIZE = 1 << 13
 
 _Box = list[range]
@@ -18,17 +19,6 @@ _Box = list[range]
 def padded_size(geometry: Geometry) -> tuple[int, ...]:
     lengths = map(dilated, geometry.image, geometry.data_dilate)
     return tuple(length + sum(pad) for length, pad in zip(lengths, geometry.pad, strict=True))
-
-
-def _source_positions(positions: Array, length: int, mode: str) -> Array:
-    """Map positions outside an axis to those whose values the pad mode puts there."""
-    if mode == "replicate" or length == 1:
-        return np.clip(positions, 0, length - 1)
-    if mode == "circular":
-        return positions % length
-    period = 2 * (length - 1)
-    mirrored: Array = np.minimum(positions % period, -positions % period)
-    return mirrored
 
 
 def _place_image(image: Array, padded: Array, geometry: Geometry) -> None:
@@ -71,8 +61,8 @@ def _gather(image: Array, padded: Array, box: _Box, geometry: Geometry, mode: st
     for part, size, step, (before, _) in zip(
         box[2:], geometry.image, geometry.data_dilate, geometry.pad, strict=True
     ):
-        positions = np.arange(part.start, part.stop) - before
-        index, offset = np.divmod(_source_positions(positions, dilated(size, step), mode), step)
+        positions = range(part.start - before, part.stop - before)
+        index, offset = np.divmod(source_positions(dilated(size, step), positions, mode), step)
         indices.append(index)
         holes.append(offset > 0)
     target, planes = padded[slices], (slice(None),) * 2
