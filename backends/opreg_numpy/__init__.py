@@ -1,4 +1,4 @@
-"""The NumPy backend. Between them and the rewrites, its kernels take every problem."""
+"""The NumPy backend. With the help of the rewrites, its kernels take every problem."""
 
 import importlib
 from collections.abc import Callable

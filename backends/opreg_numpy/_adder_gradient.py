@@ -1,4 +1,4 @@
-"""Adder's derivative and its transpose: sums weighted by the sign of data - weight."""
+"""The kernels of Adder's gradients. Each is a sum weighted by the sign of data - weight."""
 
 import math
 from abc import abstractmethod
@@ -6,19 +6,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opreg_numpy._tiled import Step, Tiled
-from opreg_numpy._tiling import Tile, lengths
-from opreg_numpy._windows import Array, add_windows, patch_size, windows
+from opreg_numpy._tile_size import Tile, lengths
+from opreg_numpy._tiled_op import Step, TiledOp
+from opreg_numpy._windows import Array, add_windows, patch_size, read_windows
 
 
-class _Signed(Tiled):
+class _Signed(TiledOp):
     """Works on matrices (batch, groups, terms, pixels), for one filter of a tile at a time."""
 
     _uses_blas = False
 
-    def _held(self, tile: Tile) -> int:
+    def _temporary_size(self, tile: Tile) -> int:
         # The windows, their signs, and a tangent's windows or the sums to add back.
-        matrices = 3 * tile.window_size + 2 * (tile.weight_size + tile.result_size)
+        matrices = 3 * tile.im2col_size + 2 * (tile.weight_size + tile.result_size)
         return patch_size(self._geometry, tile) + matrices
 
     @abstractmethod
@@ -31,9 +31,11 @@ class _Signed(Tiled):
             self._add(out, step, *inputs)
 
     def _columns(self, image: Array, step: Step) -> Array:
-        seen = windows(self._images(image)[step.planes], self._geometry, step.taps, step.pixels)
+        windows = read_windows(
+            self._images(image)[step.planes], self._geometry, step.taps, step.pixels
+        )
         pixels = math.prod(lengths(step.pixels))
-        return np.ascontiguousarray(seen).reshape(*seen.shape[:2], -1, pixels)
+        return np.ascontiguousarray(windows).reshape(*windows.shape[:2], -1, pixels)
 
     def _filters(self, weight: Array, step: Step) -> Array:
         """Return a tile of a weight as (groups, filters, terms)."""
@@ -41,7 +43,7 @@ class _Signed(Tiled):
         return part.reshape(*part.shape[:2], -1)
 
     def _grads(self, grad: Array, step: Step) -> Array:
-        """Return a tile of a gradient as (batch, groups, filters, pixels). A distance is real."""
+        """Return the real part of a gradient's tile as (batch, groups, filters, pixels)."""
         part = self._images(grad)[step.result]
         return part.real.reshape(*part.shape[:3], -1)
 

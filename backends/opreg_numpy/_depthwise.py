@@ -1,8 +1,8 @@
-"""Sums over a tile without matrices, for layers whose groups are too small to gain from them."""
+"""Sums a tile by einsum, for depthwise layers, whose groups are too small for BLAS to help."""
 
 import numpy as np
 
-from opreg_numpy._tiling import Tile, ufunc_buffers
+from opreg_numpy._tile_size import Tile, ufunc_buffers
 from opreg_numpy._windows import Array
 
 # n is the batch, g the groups, c and f the channels and the filters of one.
@@ -18,7 +18,7 @@ def contract(subscripts: str, rank: int, left: Array, right: Array) -> Array:
 
 def buffered(tile: Tile) -> int:
     """Return the elements that einsum may buffer. NumPy 2.0 does for every operand."""
-    return ufunc_buffers(3, tile.window_size)
+    return ufunc_buffers(3, tile.im2col_size)
 
 
 def groups_last(weight: Array) -> Array:

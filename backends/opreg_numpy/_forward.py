@@ -5,20 +5,20 @@ from abc import abstractmethod
 import numpy as np
 
 from opreg_numpy._depthwise import buffered, contract, groups_last
-from opreg_numpy._tiled import Tiled
-from opreg_numpy._tiling import Tile, ufunc_buffers
-from opreg_numpy._windows import Array, patch_size, windows
+from opreg_numpy._tile_size import Tile, ufunc_buffers
+from opreg_numpy._tiled_op import TiledOp
+from opreg_numpy._windows import Array, patch_size, read_windows
 
-# Adder takes several terms at once while their differences number no more than this.
+# The most differences that Adder computes in one NumPy call, if it takes several terms at once.
 _DIFFERENCES = 1 << 15
 
 
-class _Forward(Tiled):
+class _Forward(TiledOp):
     @abstractmethod
-    def _sum(self, seen: Array, weight: Array, shape: tuple[int, ...]) -> Array:
+    def _sum(self, windows: Array, weight: Array, shape: tuple[int, ...]) -> Array:
         """Return one tile's part of the result, which has this shape."""
 
-    def _held(self, tile: Tile) -> int:
+    def _temporary_size(self, tile: Tile) -> int:
         return patch_size(self._geometry, tile) + tile.result_size
 
     def _run(self, out: Array, *inputs: Array) -> None:
@@ -30,36 +30,36 @@ class _Forward(Tiled):
             if g.channels == 0:
                 target[...] = 0
             for index, step in enumerate(self._steps(box)):
-                seen = windows(image[step.planes], g, step.taps, step.pixels)
+                windows = read_windows(image[step.planes], g, step.taps, step.pixels)
                 if index == 0:
-                    target[...] = self._sum(seen, weight[step.weight], target.shape)
+                    target[...] = self._sum(windows, weight[step.weight], target.shape)
                 else:
-                    target += self._sum(seen, weight[step.weight], target.shape)
-                del seen  # or its patch would still be held while the next is made
+                    target += self._sum(windows, weight[step.weight], target.shape)
+                del windows  # or its patch would still be held while the next is made
             self._finish(target, [addend[box] for addend in addends])
 
 
 class Im2col(_Forward):
     """Copies a tile's windows into a matrix, and multiplies it by the weights."""
 
-    def _held(self, tile: Tile) -> int:
-        return super()._held(tile) + self._matrices.columns_size(tile)
+    def _temporary_size(self, tile: Tile) -> int:
+        return super()._temporary_size(tile) + self._matrices.columns_size(tile)
 
-    def _sum(self, seen: Array, weight: Array, shape: tuple[int, ...]) -> Array:
+    def _sum(self, windows: Array, weight: Array, shape: tuple[int, ...]) -> Array:
         m = self._matrices
-        return m.result.multiply(m.weight.of(weight), m.columns(seen, self._tile), shape)
+        return m.result.multiply(m.weight.of(weight), m.columns(windows, self._tile), shape)
 
 
 class Depthwise(_Forward):
-    """Sums straight from the windows. With one filter to a channel, a copy would be read once."""
+    """Sums the windows in place. With one filter to a channel, an im2col copy would not pay."""
 
     _uses_blas = False
 
-    def _held(self, tile: Tile) -> int:
-        return super()._held(tile) + tile.weight_size + buffered(tile)
+    def _temporary_size(self, tile: Tile) -> int:
+        return super()._temporary_size(tile) + tile.weight_size + buffered(tile)
 
-    def _sum(self, seen: Array, weight: Array, shape: tuple[int, ...]) -> Array:
-        return contract("ngctp,fctg->ngfp", self._geometry.rank, seen, groups_last(weight))
+    def _sum(self, windows: Array, weight: Array, shape: tuple[int, ...]) -> Array:
+        return contract("ngctp,fctg->ngfp", self._geometry.rank, windows, groups_last(weight))
 
 
 class Adder(_Forward):
@@ -71,17 +71,17 @@ class Adder(_Forward):
     def _terms_at_once(tile: Tile) -> int:
         return max(1, min(tile.depth, _DIFFERENCES // tile.result_size))
 
-    def _held(self, tile: Tile) -> int:
+    def _temporary_size(self, tile: Tile) -> int:
         differences = self._terms_at_once(tile) * tile.result_size
         step = differences + ufunc_buffers(2, differences) + tile.result_size
-        return super()._held(tile) + tile.window_size + step
+        return super()._temporary_size(tile) + tile.im2col_size + step
 
-    def _sum(self, seen: Array, weight: Array, shape: tuple[int, ...]) -> Array:
+    def _sum(self, windows: Array, weight: Array, shape: tuple[int, ...]) -> Array:
         m, count = self._matrices, self._terms_at_once(self._tile)
-        columns = m.windows._replace(by_columns=False).of(seen, copy=True)
+        columns = m.windows._replace(by_columns=False).of(windows, copy=True)
         weight = m.weight.of(weight)
-        sums = np.zeros((*weight.shape[:2], columns.shape[2]), seen.dtype)
-        buffer = np.empty((count, *sums.shape), seen.dtype)
+        sums = np.zeros((*weight.shape[:2], columns.shape[2]), windows.dtype)
+        buffer = np.empty((count, *sums.shape), windows.dtype)
         # Both become (terms, groups, filters, pixels).
         columns, weight = columns.swapaxes(0, 1)[:, :, None], weight.transpose(2, 0, 1)[..., None]
         for start in range(0, len(columns), count):

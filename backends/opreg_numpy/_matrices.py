@@ -1,4 +1,7 @@
-"""A tile's three arrays as matrices, one for each group, with result = weight @ windows."""
+"""Views a tile's arrays as matrices, so that each group's convolution is one matrix product.
+
+The product is result = weight @ windows. The last is the im2col matrix, with one window a column.
+"""
 
 import math
 from typing import NamedTuple
@@ -6,19 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from opreg.convolution import Geometry
-from opreg_numpy._tiling import Tile
+from opreg_numpy._tile_size import Tile
 from opreg_numpy._windows import Array
 
 
 def product(left: Array, right: Array) -> Array:
-    # BLAS has no integers, and einsum's loop for them is faster than matmul's. So it is for the
-    # outer products of a depthwise layer, which matmul does not hand to BLAS.
+    # matmul gives BLAS neither integers nor the outer products of a depthwise layer, and its own
+    # loop is slower than einsum's.
     is_for_blas = left.dtype.kind != "i" and left.shape[-1] > 1
     result: Array = left @ right if is_for_blas else np.einsum("gik,gkj->gij", left, right)
     return result
 
 
-class Fold(NamedTuple):
+class MatrixAxes(NamedTuple):
     """Which axes of an array make the rows of its matrices, and which the columns.
 
     Attributes:
@@ -56,7 +59,7 @@ class Fold(NamedTuple):
 
 
 class Matrices:
-    """The folds under which a copy moves whole runs: of channels, or else of pixels.
+    """The matrix form of each array, picked so that copies read contiguous memory.
 
     Attributes:
         windows: Of (batch, groups, channels, *taps, *pixels), to a row for each term of the sum.
@@ -69,12 +72,12 @@ class Matrices:
         spatial, pixels = range(3, 3 + g.rank), range(3 + g.rank, 3 + 2 * g.rank)
         has_channel_runs = g.channels_last and g.channels > 1
         terms = (*spatial, 2) if has_channel_runs else (2, *spatial)
-        self.windows = Fold(1, terms, (0, *pixels), has_channel_runs)
-        self.weight = Fold(0, (1,), terms, False)
-        self.result = Fold(1, (2,), (0, *spatial), has_channel_runs)
+        self.windows = MatrixAxes(1, terms, (0, *pixels), has_channel_runs)
+        self.weight = MatrixAxes(0, (1,), terms, False)
+        self.result = MatrixAxes(1, (2,), (0, *spatial), has_channel_runs)
 
     def must_copy(self, tile: Tile) -> bool:
-        """Say whether the windows are anything but the image, in an order that BLAS can read."""
+        """Say whether im2col needs a copy. A 1x1 kernel can often read the image in place."""
         g = self._geometry
         is_pointwise = {*g.kernel, *g.stride} == {1} and set(g.pad) == {(0, 0)}
         is_dense = self.windows.by_columns if g.channels_last else tile.batch == 1
@@ -82,9 +85,9 @@ class Matrices:
 
     def columns_size(self, tile: Tile) -> int:
         """Return the elements that `columns` copies."""
-        return tile.window_size if self.must_copy(tile) else 0
+        return tile.im2col_size if self.must_copy(tile) else 0
 
-    def columns(self, seen: Array, tile: Tile) -> Array:
+    def columns(self, windows: Array, tile: Tile) -> Array:
         """Return the im2col matrices of some windows."""
         # A reshape alone might give a view with overlapping rows, which BLAS cannot read.
-        return self.windows.of(seen, copy=self.must_copy(tile))
+        return self.windows.of(windows, copy=self.must_copy(tile))

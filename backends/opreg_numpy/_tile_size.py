@@ -1,4 +1,8 @@
-"""Cuts the six loops of a convolution into tiles that fit the cache and the workspace."""
+"""Chooses how much of a convolution is computed in one step, to fit the cache and the workspace.
+
+A convolution is six nested loops: over the batch, the groups, the filters, the channels, the taps
+and the output's pixels. A tile is a range of each.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +22,7 @@ _FEWEST_PIXELS = 32
 
 
 class Tile(NamedTuple):
-    """How far one step goes along each loop. The channels and the filters are those of a group."""
+    """A tile's length along each loop. The channels and the filters are those of one group."""
 
     batch: int
     groups: int
@@ -38,7 +42,7 @@ class Tile(NamedTuple):
         return self.channels * math.prod(self.taps)
 
     @property
-    def window_size(self) -> int:
+    def im2col_size(self) -> int:
         return self.groups * self.depth * self.width
 
     @property
@@ -51,7 +55,7 @@ class Tile(NamedTuple):
 
 
 def boxes(sizes: Sequence[int], steps: Sequence[int]) -> Iterator[Box]:
-    """Cover an index space with boxes, lazily, as there may be millions."""
+    """Cover an index space with boxes. They are yielded one by one, as there may be millions."""
     if not sizes:
         yield ()
         return
@@ -70,7 +74,7 @@ def lengths(box: Box) -> tuple[int, ...]:
 
 
 def _halved(tile: Tile, loop: str) -> Tile:
-    """Halve a loop. Of several axes the outermost goes first, which keeps the runs long."""
+    """Halve a loop. Of several axes the outermost goes first, so that copies stay contiguous."""
     size = getattr(tile, loop)
     if isinstance(size, int):
         size = (size + 1) // 2
@@ -93,7 +97,7 @@ def choose_tile(geometry: Geometry, workspace_mb: float, nbytes: Callable[[Tile]
     # A quarter is left for NumPy's own buffers.
     budget = max(workspace_mb * 0.75 * 2**20, _SMALLEST_TILE_BYTES)
     cache = min(budget, _CACHE_BYTES)
-    # In channels-last the groups lie innermost, so splitting them would shorten every run.
+    # In channels-last the groups lie innermost, so splitting them would break up every copy.
     outer = ("batch", "pixels", "groups") if g.channels_last else ("groups", "batch", "pixels")
     reduction = ("taps", "channels") if g.channels_last else ("channels", "taps")
     # A step is at least 1, even along a loop that is empty.
@@ -103,7 +107,7 @@ def choose_tile(geometry: Geometry, workspace_mb: float, nbytes: Callable[[Tile]
     tile = Tile(batch, g.groups, filters, channels, g.kernel, tuple(pixels))
     tile = _shrunk(tile, outer, lambda t: nbytes(t) > cache and t.width * t.groups > _AMPLE_PIXELS)
     tile = _shrunk(tile, outer, lambda t: nbytes(t) > budget and t.width > _FEWEST_PIXELS)
-    # Splitting a sum helps only while its results fit.
+    # The results must fit in half of the budget, or splitting the sum below would not be enough.
     tile = _shrunk(
         tile,
         ("groups", "filters"),

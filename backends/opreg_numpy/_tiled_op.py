@@ -1,4 +1,4 @@
-"""What all the kernels share: a tile that fits the workspace, and the walk over the six loops."""
+"""The base of the convolutions' kernels, which work through a problem one tile at a time."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -11,12 +11,12 @@ from opreg.activation import activate
 from opreg.convolution import Geometry
 from opreg_numpy._blas import blas_threads
 from opreg_numpy._matrices import Matrices
-from opreg_numpy._tiling import Box, Tile, boxes, choose_tile
+from opreg_numpy._tile_size import Box, Tile, boxes, choose_tile
 from opreg_numpy._windows import Array, channels_second, in_groups
 
 
 class Step(NamedTuple):
-    """One tile's place in the arrays, as `Tiled` views them."""
+    """One tile's place in the arrays, as `TiledOp` views them."""
 
     planes: Box  # of the image: batch, groups, channels
     weight: Box  # groups, filters, channels, *taps
@@ -31,7 +31,7 @@ class Step(NamedTuple):
         return self.result[3:]
 
 
-class Tiled(opreg.Op, ABC):
+class TiledOp(opreg.Op, ABC):
     """Computes one of the image, the weight and the result from the other two, tile by tile."""
 
     _uses_blas: ClassVar[bool] = True
@@ -43,12 +43,14 @@ class Tiled(opreg.Op, ABC):
         self._threads = problem.num_threads
         itemsize: int = problem.output.dtype.itemsize
         self._tile = choose_tile(
-            self._geometry, problem.params.workspace, lambda tile: self._held(tile) * itemsize
+            self._geometry,
+            problem.params.workspace,
+            lambda tile: self._temporary_size(tile) * itemsize,
         )
-        self.workspace = self._held(self._tile) * itemsize
+        self.workspace = self._temporary_size(self._tile) * itemsize
 
     @abstractmethod
-    def _held(self, tile: Tile) -> int:
+    def _temporary_size(self, tile: Tile) -> int:
         """Return the most elements that one tile's temporary arrays hold at once."""
 
     @abstractmethod
@@ -90,8 +92,8 @@ class Tiled(opreg.Op, ABC):
         """View the bias and the residual, if they were passed, as `_images` views `out`."""
         g, addends = self._geometry, []
         if bias is not None:
-            spread = bias.reshape(g.groups, -1, *(1,) * g.rank)
-            addends.append(np.broadcast_to(spread, self._images(out).shape))
+            by_group = bias.reshape(g.groups, -1, *(1,) * g.rank)
+            addends.append(np.broadcast_to(by_group, self._images(out).shape))
         if residual is not None:
             addends.append(self._images(residual))
         return addends

@@ -1,5 +1,7 @@
-"""Reads what a box of taps sees from a box of output pixels, padding only that much; and the
-adjoint, which adds such windows back into the image.
+"""Reads a tile's windows from the image, and adds a tile's windows back into an image.
+
+A window is the elements that one output pixel reads, one for each tap. With a kernel of 2,
+[a, b, c] has the windows [a, b] and [b, c]. Only a tile that overlaps the padding is copied.
 """
 
 import itertools
@@ -12,7 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from opreg.convolution import Geometry
-from opreg_numpy._tiling import Box, Tile, lengths
+from opreg_numpy._tile_size import Box, Tile, lengths
 
 Array = NDArray[Any]
 
@@ -31,18 +33,21 @@ def in_groups(array: Array, axis: int, groups: int) -> Array:
 
 
 def _overlap(start: int, step: int, count: int, size: int) -> tuple[slice, slice] | None:
-    """Of `count` positions, slice those that lie in an axis: out of the axis, and out of them."""
+    """Find which of `count` positions, `step` apart from `start`, lie within an axis of `size`.
+
+    Return them as a slice of the axis and as a slice of the positions, or None if none does.
+    """
     first, stop = max(0, -(start // step)), min(count, -((start - size) // step))
     if first >= stop:
         return None
     return slice(start + first * step, start + (stop - 1) * step + 1, step), slice(first, stop)
 
 
-class _Axis(NamedTuple):
+class _TileAxis(NamedTuple):
     """One axis of a tile: tap t of pixel p reads the image at start + t * dilate + p * stride.
 
-    A tile that reaches into the padding is copied to a patch. That is a stretch of the padded
-    image, or, where most of the stretch would go unread, one run of pixels for each tap.
+    A tile that overlaps the padding is copied to a small array, its patch. That is a contiguous
+    stretch of the padded image or, if that would be longer, one run of pixels for each tap.
     """
 
     start: int
@@ -77,10 +82,11 @@ class _Axis(NamedTuple):
                 source, part = found
                 yield source, slice(run * count + part.start, run * count + part.stop)
 
-    def strands(self, size: int) -> Iterator[tuple[slice, int | slice, int | slice]]:
-        """Yield slices of the image, each with the taps and the pixels that read it once.
+    def disjoint_slices(self, size: int) -> Iterator[tuple[slice, int | slice, int | slice]]:
+        """Yield slices of the image, each with the taps and the pixels that read it.
 
-        That is a run of pixels for each tap, or a run of taps for each pixel if those are fewer.
+        No element is read twice within a slice, so one `+=` can add to it. There is a slice for
+        each tap, or for each pixel if those are fewer.
         """
         if self.taps <= self.pixels:
             for tap in range(self.taps):
@@ -96,9 +102,9 @@ class _Axis(NamedTuple):
                     yield found[0], found[1], pixel
 
 
-def _axes(geometry: Geometry, taps: Box, pixels: Box) -> list[_Axis]:
+def _axes(geometry: Geometry, taps: Box, pixels: Box) -> list[_TileAxis]:
     return [
-        _Axis(t.start * d + p.start * s - before, t.stop - t.start, d, p.stop - p.start, s)
+        _TileAxis(t.start * d + p.start * s - before, t.stop - t.start, d, p.stop - p.start, s)
         for t, d, p, s, (before, _) in zip(
             taps, geometry.dilate, pixels, geometry.stride, geometry.pad, strict=True
         )
@@ -106,14 +112,16 @@ def _axes(geometry: Geometry, taps: Box, pixels: Box) -> list[_Axis]:
 
 
 def patch_size(geometry: Geometry, tile: Tile) -> int:
-    """Return the most elements that `windows` copies for one tile."""
+    """Return the most elements that `read_windows` copies for one tile."""
     if all(max(pad) <= 0 for pad in geometry.pad):
         return 0
-    axes = map(_Axis, itertools.repeat(0), tile.taps, geometry.dilate, tile.pixels, geometry.stride)
+    axes = map(
+        _TileAxis, itertools.repeat(0), tile.taps, geometry.dilate, tile.pixels, geometry.stride
+    )
     return tile.batch * tile.groups * tile.channels * math.prod(a.patch_length for a in axes)
 
 
-def windows(image: Array, geometry: Geometry, taps: Box, pixels: Box) -> Array:
+def read_windows(image: Array, geometry: Geometry, taps: Box, pixels: Box) -> Array:
     """View (batch, groups, channels, *spatial) as (batch, groups, channels, *taps, *pixels)."""
     axes = _axes(geometry, taps, pixels)
     planes, whole = image.shape[:3], (slice(None),) * 3
@@ -123,7 +131,7 @@ def windows(image: Array, geometry: Geometry, taps: Box, pixels: Box) -> Array:
     else:
         # zeros_like keeps the image's order in memory, whichever the layout.
         source = np.zeros_like(image, shape=(*planes, *(axis.patch_length for axis in axes)))
-        for runs in itertools.product(*map(_Axis.runs, axes, geometry.image)):
+        for runs in itertools.product(*map(_TileAxis.runs, axes, geometry.image)):
             read, written = zip(*runs, strict=True)
             source[whole + written] = image[whole + read]
         steps = [axis.patch_steps for axis in axes]
@@ -136,12 +144,14 @@ def windows(image: Array, geometry: Geometry, taps: Box, pixels: Box) -> Array:
     return as_strided(source, shape, (*source.strides[:3], *strides), writeable=False)
 
 
-def add_windows(image: Array, seen: Array, geometry: Geometry, taps: Box, pixels: Box) -> None:
-    """Add each element of `seen` to the one that `windows` reads for it, unless that is padding."""
+def add_windows(image: Array, windows: Array, geometry: Geometry, taps: Box, pixels: Box) -> None:
+    """Add `windows` to the elements that `read_windows` would read them from, padding aside."""
     rank, whole = geometry.rank, (slice(None),) * 3
     # With each axis's taps beside its pixels, picking from either leaves the image's order.
-    seen = seen.transpose(0, 1, 2, *(3 + axis + at for axis in range(rank) for at in (0, rank)))
-    strands = map(_Axis.strands, _axes(geometry, taps, pixels), geometry.image)
-    for strand in itertools.product(*strands):
-        target = image[whole + tuple(part[0] for part in strand)]
-        target += seen[whole + tuple(index for part in strand for index in part[1:])]
+    windows = windows.transpose(
+        0, 1, 2, *(3 + axis + at for axis in range(rank) for at in (0, rank))
+    )
+    disjoint_slices = map(_TileAxis.disjoint_slices, _axes(geometry, taps, pixels), geometry.image)
+    for picked in itertools.product(*disjoint_slices):
+        target = image[whole + tuple(part[0] for part in picked)]
+        target += windows[whole + tuple(index for part in picked for index in part[1:])]

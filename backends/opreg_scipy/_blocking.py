@@ -1,4 +1,4 @@
-"""Chooses the blocks of the FFT kernel, by their estimated time. SciPy is not needed for this."""
+"""Chooses the FFT kernel's block sizes by their estimated time, without importing SciPy."""
 
 import bisect
 import math
@@ -8,7 +8,7 @@ import numpy as np
 
 import opreg
 from opreg.convolution import Geometry
-from opreg_scipy._blocks import budget_bytes, parts, reach
+from opreg_scipy._blocks import budget_bytes, covered_lengths, parts
 
 _FAST_LENGTHS = sorted(odd << power for odd in (1, 3, 5, 9) for power in range(80))
 _STEP_BYTES = 512 << 10  # blocks are transformed together up to this size, which stays in cache
@@ -71,7 +71,7 @@ def nanoseconds(problem: opreg.Problem, blocking: Blocking) -> float:
 
 def _one_plane(g: Geometry, taps: tuple[int, ...], growth: int, shortest: float = 0) -> Blocking:
     """Split each axis evenly into blocks of about `growth` spans, of a fast length."""
-    spans = reach(taps, g.dilate, [1] * g.rank)
+    spans = covered_lengths(taps, g.dilate, [1] * g.rank)
     pixels, lengths = [], []
     for size, stride, span in zip(g.result, g.stride, spans, strict=True):
         wanted = max(growth * span, int(shortest ** (1 / g.rank)))

@@ -1,4 +1,4 @@
-"""What both kernels share: they compute the result in blocks, each from a stretch of the image."""
+"""Helpers for both kernels, which compute the result in blocks, each from a box of the image."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ def budget_bytes(workspace_mb: float) -> float:
 
 
 def grouped(geometry: Geometry, data: Array, weight: Array, out: Array) -> list[Array]:
-    """View the operands of either layout with the axes of the sum spelt out.
+    """View the operands of either layout as channels-first, with an axis for the groups.
 
     They become (batch, groups, channels, *image), (groups, filters, channels, *kernel) and
     (batch, groups, filters, *result).
@@ -51,7 +51,9 @@ def cover(sizes: Sequence[int], block: Sequence[int]) -> Iterator[Box]:
         yield tuple(slice(i * length, min((i + 1) * length, size)) for i, length, size in axes)
 
 
-def reach(counts: Sequence[int], steps: Sequence[int], spans: Sequence[int]) -> tuple[int, ...]:
+def covered_lengths(
+    counts: Sequence[int], steps: Sequence[int], spans: Sequence[int]
+) -> tuple[int, ...]:
     """Return the length covered on each axis by `count` spans that start `step` apart."""
     return tuple((n - 1) * step + span for n, step, span in zip(counts, steps, spans, strict=True))
 

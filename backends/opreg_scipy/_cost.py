@@ -1,4 +1,4 @@
-"""Weighs the FFT kernel against the direct sum."""
+"""Estimates whether the FFT kernel is faster than summing the products directly."""
 
 import math
 

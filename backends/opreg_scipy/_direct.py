@@ -7,7 +7,15 @@ from scipy import signal
 
 import opreg
 from opreg.convolution import Geometry
-from opreg_scipy._blocks import Array, budget_bytes, cover, finish, grouped, reach, read_block
+from opreg_scipy._blocks import (
+    Array,
+    budget_bytes,
+    cover,
+    covered_lengths,
+    finish,
+    grouped,
+    read_block,
+)
 
 _MAX_PRODUCTS = 20_000_000  # in one call of SciPy, which does not stop for Ctrl-C
 
@@ -18,7 +26,7 @@ class Direct(opreg.Op):
         self._problem = problem
         self._pixels = pixels = list(g.result)
         while True:
-            lengths = reach(pixels, g.stride, g.kernel)
+            lengths = covered_lengths(pixels, g.stride, g.kernel)
             # A block of every channel, and SciPy's result at unit stride.
             self.workspace = (g.channels + 1) * math.prod(lengths) * problem.output.dtype.itemsize
             products = g.channels * math.prod(g.kernel) * math.prod(pixels) * math.prod(g.stride)
@@ -35,14 +43,17 @@ class Direct(opreg.Op):
             if g.channels == 0:
                 out.fill(0)
             else:
-                for index, group in np.ndindex(g.batch, g.groups):
+                for number in range(g.batch * g.groups):  # np.ndindex would list every image
+                    index, group = divmod(number, g.groups)
                     self._correlate(image[index, group], weight[group], result[index, group])
             finish(out, self._problem, *inputs[2:])
 
     def _correlate(self, channels: Array, filters: Array, result: Array) -> None:
         g = self._geometry
         kept = tuple(slice(None, None, stride) for stride in g.stride)
-        buffer = np.empty((g.channels, *reach(self._pixels, g.stride, g.kernel)), result.dtype)
+        buffer = np.empty(
+            (g.channels, *covered_lengths(self._pixels, g.stride, g.kernel)), result.dtype
+        )
         for box in cover(g.result, self._pixels):
             corner = [p.start * s - pad[0] for p, s, pad in zip(box, g.stride, g.pad, strict=True)]
             read_block(channels, corner, buffer)

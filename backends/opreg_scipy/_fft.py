@@ -1,4 +1,8 @@
-"""Convolution by overlap-save: a circular correlation per block, keeping what did not wrap."""
+"""Convolution by FFT, in overlapping blocks of the image (the overlap-save method).
+
+A product of spectra correlates a block as if its ends were joined. The outputs whose windows wrap
+around are dropped, and the next block computes them.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -83,7 +87,11 @@ class OverlapSave(opreg.Op):
             yield step
 
     def _weight_spectra(self, weight: Array) -> Array:
-        """Transform the dilated taps so that a product correlates, and conjugates nothing."""
+        """Return the spectra of the dilated taps.
+
+        Conjugating a spectrum turns convolution into correlation. It conjugates complex taps too,
+        so they are conjugated first.
+        """
         placed = np.zeros((*weight.shape[:3], *self._blocking.lengths), weight.dtype)
         steps = zip(weight.shape[3:], self._geometry.dilate, strict=True)
         taps = tuple(slice(0, count * step, step) for count, step in steps)

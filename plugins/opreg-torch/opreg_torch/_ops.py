@@ -12,6 +12,7 @@ from opreg_torch._settings import torch_settings
 
 Array = NDArray[Any]
 
+# The activations that a bare `when.activation()` opts in to, and the upper bound of each.
 _CEILINGS = {"relu": None, "relu6": 6}
 
 
@@ -45,7 +46,7 @@ class _TorchOp(opreg.Op):
         tensor = torch.from_numpy(array if array.flags.writeable else array.copy())
         return tensor.movedim(-1, 1) if self.geometry.channels_last and array.ndim > 1 else tensor
 
-    def window(self, pad: list[int], transposed: bool = False) -> tuple[Any, ...]:
+    def conv_arguments(self, pad: list[int], transposed: bool = False) -> tuple[Any, ...]:
         """Return the arguments that ATen's convolutions take after their tensors."""
         geometry = self.geometry
         no_adj = [0] * geometry.rank
@@ -59,8 +60,8 @@ def _fill_with_bias(out: torch.Tensor, bias: torch.Tensor | None = None) -> None
 class _Forward(_TorchOp):
     def fill(self, out: torch.Tensor, *inputs: torch.Tensor) -> None:
         data, weight, bias = (*inputs, None)[:3]
-        window = self.window([before for before, _ in self.geometry.pad])
-        out.copy_(torch.ops.aten.convolution(data, weight, bias, *window))
+        arguments = self.conv_arguments([before for before, _ in self.geometry.pad])
+        out.copy_(torch.ops.aten.convolution(data, weight, bias, *arguments))
 
 
 class _Transposed(_TorchOp):
@@ -83,20 +84,22 @@ class _Transposed(_TorchOp):
 
     def fill(self, out: torch.Tensor, *inputs: torch.Tensor) -> None:
         data, weight, bias = (*inputs, None)[:3]
-        result = torch.ops.aten.convolution(data, weight, bias, *self.window(self._pad, True))
-        reached = out[..., *self._target]
-        if reached.shape != out.shape:
+        result = torch.ops.aten.convolution(
+            data, weight, bias, *self.conv_arguments(self._pad, True)
+        )
+        covered = out[..., *self._target]
+        if covered.shape != out.shape:
             _fill_with_bias(out, bias)
-        reached.copy_(result[..., *self._source])
+        covered.copy_(result[..., *self._source])
 
 
 class _WeightGradient(_TorchOp):
     def fill(self, out: torch.Tensor, *inputs: torch.Tensor) -> None:
         grad, data = inputs
-        window = self.window([before for before, _ in self.geometry.pad])
+        arguments = self.conv_arguments([before for before, _ in self.geometry.pad])
         # `out` stands in for the weight, of which only the shape and the layout are read.
         _, result, _ = torch.ops.aten.convolution_backward(
-            grad, data, out, None, *window, [False, True, False]
+            grad, data, out, None, *arguments, [False, True, False]
         )
         out.copy_(result)
 

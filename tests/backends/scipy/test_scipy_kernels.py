@@ -91,3 +91,10 @@ print("scipy.fft" in sys.modules, "scipy.signal" in sys.modules)
     process = run(script)
     assert_quiet_success(process)
     assert process.stdout.split() == ["scipy.fft", "False", "True", "False"]
+
+
+def test_direct_holds_nothing_for_each_image_of_a_batch():
+    arrays = random_arrays((6000, 1, 3), (1, 1, 3))
+    result, held = temporary_bytes(*arrays, backend="scipy.direct", workspace=0.1)
+    assert held <= 0.1 * 2**20
+    assert_case(Case(arrays, {}), [("scipy.direct", result)])
