@@ -79,6 +79,11 @@ def restated(case, operator):
         "ConvolutionBackwardWeight": ([grad, data], {"kernel": forward.params.kernel}),
     }.get(operator, ([data, weight], {}))
     yield Case(arrays, params | more, operator)
+    if operator in ("Convolution", "Deconvolution"):
+        output = opreg.infer(operator, *arrays, **params).output.shape
+        filters = output[-1 if params["layout"] == "channels_last" else 1]
+        ends = random_arrays((filters,), output)
+        yield Case([*arrays, *ends], params | {"activation": "silu"}, operator)
 
 
 def check(case):

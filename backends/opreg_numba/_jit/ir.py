@@ -280,6 +280,10 @@ class Pointer:
     def __add__(self, offset: "Index") -> "Pointer":
         return Pointer(_emit().gep(self.ir, [_word(offset)]), self._element)
 
+    def like(self, address: "Word") -> "Pointer":
+        """Return a pointer to the same type at another address."""
+        return Pointer(_emit().inttoptr(_word(address), self.ir.type), self._element)
+
     def is_present(self) -> Flag:
         """Test that the pointer is not null, which stands for an array that was left out."""
         return ~Int.of(self).equals(0)
@@ -290,7 +294,7 @@ class Pointer:
 
     def unless(self, flag: Flag) -> "Pointer":
         """Return this pointer, or null if the flag is set."""
-        return either(flag, Pointer(self.ir.type(None), self._element), self)
+        return either(flag, self.like(0), self)
 
     def _as_vector(self, lanes: int) -> Any:
         return _emit().bitcast(self.ir, ir.VectorType(self._element, lanes).as_pointer())
@@ -311,7 +315,7 @@ class Pointer:
         """Yield this address and those that follow, each by one addition to the last."""
         address = Int.of(self)
         while True:
-            yield Pointer(_emit().inttoptr(address.ir, self.ir.type), self._element)
+            yield self.like(address)
             address = (address + step.nbytes).pinned()
 
 

@@ -14,8 +14,20 @@ import numpy as np
 
 from opreg import Problem
 from opreg.activation import ACTIVATIONS
-from opreg_numba._jit.ir import Int, Pointer, Stride, Variable, Vector, only_if
-from opreg_numba._jit.records import NO_RECORDS, Table, is_present
+from opreg_numba._jit.ir import (
+    Int,
+    Pointer,
+    Stride,
+    Variable,
+    Vector,
+    branches,
+    call,
+    loop,
+    only_if,
+)
+from opreg_numba._jit.records import NO_RECORDS, Code, Table, is_present
+from opreg_numba._jit.routine import Routine
+from opreg_numba._micro import vector_math
 from opreg_numba._target.types import Vectors
 
 
@@ -23,10 +35,26 @@ class Activation(NamedTuple):
     """An activation as compiled code reads it.
 
     Attributes:
-        bounds: The lowest and the highest result, in the accumulator's type.
+        code: The routine that applies it to a run of vectors. Null if it only clips, which every
+            tile does by itself. So no tile is compiled again for another activation.
+        constants: The slope, or else the lowest and the highest result, in the accumulator's type.
     """
 
-    bounds: Table
+    code: Code
+    constants: Table
+
+
+class _Formula(NamedTuple):
+    vectors: Vectors
+    name: str
+
+
+@Routine
+def _apply(variant: _Formula, values: Pointer, count: Int, constants: Pointer) -> None:
+    lanes, formula = variant.vectors.lanes, ACTIVATIONS[variant.name].formula
+    slope = constants.broadcast(lanes)
+    for first in loop(0, count * lanes, lanes):
+        (values + first).store(formula(vector_math, (values + first).load(lanes), slope))
 
 
 def activation_of(problem: Problem, vectors: Vectors) -> Activation:
@@ -34,9 +62,12 @@ def activation_of(problem: Problem, vectors: Vectors) -> Activation:
     name = problem.params.get("activation")
     if name is None:
         return NO_RECORDS  # type: ignore[no-any-return]
-    low, high = ACTIVATIONS[name].bounds or (None, None)
-    bounds = np.array([low, math.inf if high is None else high], vectors.element.name)
-    return Activation(bounds.view(np.int64))
+    if bounds := ACTIVATIONS[name].bounds:
+        code, constants = 0, [bounds[0], math.inf if bounds[1] is None else bounds[1]]
+    else:
+        code, constants = _apply.compile(_Formula(vectors, name)), [problem.params.slope, 0]
+    with np.errstate(over="ignore"):
+        return Activation(code, np.array(constants, vectors.element.name).view(np.int64))
 
 
 class Bias(NamedTuple):
@@ -86,7 +117,17 @@ def finish(
 
 
 def _activate(vectors: Vectors, activation: Activation, sums: Sequence[Variable[Vector]]) -> None:
-    bounds = Pointer.at(activation.bounds.address, vectors.element)
-    low, high = ((bounds + side).broadcast(vectors.lanes) for side in range(2))
-    for total in sums:
-        total.value = total.value.at_least(low).at_most(high)
+    constants, lanes = Pointer.at(activation.constants.address, vectors.element), vectors.lanes
+    for is_clip in branches(activation.code.equals(0)):
+        if is_clip:
+            low, high = constants.broadcast(lanes), (constants + 1).broadcast(lanes)
+            for total in sums:
+                total.value = total.value.at_least(low).at_most(high)
+            continue
+        # Not in the target: where tiles overlap, a value there would be activated twice.
+        values = Pointer.on_stack(len(sums) * lanes, vectors.element)
+        for index, total in enumerate(sums):
+            (values + index * lanes).store(total.value)
+        call(activation.code, values, len(sums), constants)
+        for index, total in enumerate(sums):
+            total.value = (values + index * lanes).load(lanes)

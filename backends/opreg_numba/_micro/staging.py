@@ -7,6 +7,7 @@ from opreg_numba._jit.ir import (
     Index,
     Int,
     Pointer,
+    Variable,
     Vector,
     Words,
     call,
@@ -201,3 +202,12 @@ def stage(
         call(region.clear, region, box, buffer, memo)
     move(region, box, tensor, buffer, channels)
     return locate(region, box, tensor, buffer)
+
+
+def fetch(region: Region, box: Words, tensor: Pointer, buffer: Pointer, channels: Index) -> Pointer:
+    """Make the box of a tensor that may be null readable, and return it, or else null."""
+    found = Variable(Int.of(0))
+    with only_if(tensor.is_present()):
+        move(region, box, tensor, buffer, channels)
+        found.value = Int.of(locate(region, box, tensor, buffer))
+    return tensor.like(found.value)

@@ -9,6 +9,7 @@ import numpy as np
 
 import opreg
 from opreg import Problem, when
+from opreg.activation import ACTIVATIONS
 from opreg_numba._conv.algorithms import ALGORITHMS
 from opreg_numba._conv.common.correlation import MAX_RANK
 from opreg_numba._select import availability
@@ -31,13 +32,15 @@ _PLAIN_BITS = when.that(
 # The operators that take more than floats, because they only move data.
 _WIDER_DTYPES = {"_Assemble": _PLAIN_BITS, "_Resample": _FLOATS | _PLAIN_BITS & when.weights(False)}
 _REQUIRES = [_NUMBA, _FLOATS, when.rank(max=MAX_RANK), when.layout()]
+_ACTIVATIONS = [when.activation(None, *ACTIVATIONS), when.slope()]
+_EPILOGUE = [*_ACTIVATIONS, when.residual()]
 # For each operator, what its kernels opt in to, and the rewrite that gives them the rest.
 _OPTIONS = {
-    "Convolution": ([when.activation(), when.data_dilate()], ["pad by mode"]),
-    "Deconvolution": ([when.activation()], []),
+    "Convolution": ([*_EPILOGUE, when.data_dilate()], ["pad by mode"]),
+    "Deconvolution": (_EPILOGUE, []),
     "ConvolutionBackwardData": ([when.data_dilate()], ["pad by mode"]),
     "ConvolutionBackwardWeight": ([], ["pad explicitly"]),
-    "Adder": ([when.activation()], ["pad explicitly"]),
+    "Adder": (_ACTIVATIONS, ["pad explicitly"]),
     "_AdderBackwardData": ([], ["pad explicitly"]),
     "_AdderBackwardWeight": ([], ["pad explicitly"]),
 }

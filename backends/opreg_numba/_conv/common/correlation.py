@@ -142,6 +142,7 @@ class Correlation(NamedTuple):
     threads: int
     workspace: int
     is_bound: bool
+    has_residual: bool
     term: Term
 
     @property
@@ -211,6 +212,7 @@ def correlation_of(problem: Problem, cpu: Cpu) -> Correlation:
         threads=problem.num_threads,
         workspace=max(int(problem.params.workspace * 2**20) - _RESERVED_BYTES, 0),
         is_bound="weight" in problem.constants,
+        has_residual="residual" in problem.inputs,
         term=_TERMS.get(problem.operator, Term.PRODUCT),
     )
     work = _transposed(forward) if problem.operator in _TRANSPOSED else forward

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from opreg import Problem
 from opreg_numba._conv.common import filters
 from opreg_numba._conv.common.filters import Bank
-from opreg_numba._conv.common.operands import Operands, job_of
+from opreg_numba._conv.common.operands import Operands, job_of, like_target
 from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights
 from opreg_numba._conv.common.plans import PanelPlan
 from opreg_numba._conv.common.tables import Terms, box_offsets, depth_block, terms_of
 from opreg_numba._jit.ir import Int, Pointer, Words, only_if
-from opreg_numba._jit.records import NO_RECORDS, Size, each
+from opreg_numba._jit.records import Size, each
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
 from opreg_numba._micro.epilogue import activation_of
@@ -97,7 +97,9 @@ def _gather_task(vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer,
         with only_if(arrays.compared.is_present()):
             data = arrays.compared + first_filter
             staging.move(job.like_target, share.box, data, compared, panel.filters)
-        compute(job.products, a, b, sums, share.rows, bias=bias, compared=compared)
+        residual = arrays.residual.skip(first_filter)
+        addend = staging.fetch(job.like_target, share.box, residual, sums, panel.filters)
+        compute(job.products, a, b, sums, share.rows, bias=bias, addend=addend, compared=compared)
         staging.move(job.target, share.box, results, sums, panel.filters)
 
 
@@ -149,9 +151,7 @@ class GatherOp(PanelOp):
             staged=layout.reserve(plan.source.size),
             sums=layout.reserve(plan.target.size),
             spare_bias=layout.reserve(panels.width),
-            like_target=region_of(plan.target, vectors, True, is_padded=False)
-            if is_signed
-            else NO_RECORDS,
+            like_target=like_target(plan),
             compared=layout.reserve(plan.target.size * is_signed),
         )
         task = _gather_task.compile(vectors)
@@ -164,7 +164,7 @@ class GatherOp(PanelOp):
 class AdderDataGradientOp(GatherOp):
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         gradient, data, weight = inputs
-        self.run(out, gradient, weight, None, data)
+        self.run(out, gradient, weight, None, None, data)
 
 
 def _without_units(terms: Terms) -> list[tuple[int, int]]:

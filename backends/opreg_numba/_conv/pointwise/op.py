@@ -70,6 +70,7 @@ def _pointwise_task(
                 partial(_places, variant, job, corner),
                 job.activation,
                 Bias(arrays.bias, partial(_biases, variant, group * job.filters + filters[0])),
+                arrays.residual,
             )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opreg import Problem
-from opreg_numba._conv.common.operands import Operands, job_of
+from opreg_numba._conv.common.operands import Operands, job_of, like_target
 from opreg_numba._conv.rows.plan import RowPlan
 from opreg_numba._conv.rows.tile import RowVariant, StripList, Sweep, sweep
 from opreg_numba._jit.ir import Int, Pointer, Vector, Words, call, either, loop, minimum, only_if
@@ -26,6 +26,7 @@ class _Job(NamedTuple):
     """What a task reads.
 
     Attributes:
+        like_target: Stages a box of the residual, as the results are laid out.
         sweeps: The most sweeps along y: 1, unless each row is folded and swept on its own.
     """
 
@@ -40,6 +41,8 @@ class _Job(NamedTuple):
     weight_filter: Size
     staged: Size
     results: Size
+    like_target: Region
+    residual: Size
 
 
 @Routine
@@ -64,6 +67,9 @@ def _row_task(vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, ta
         job.source, share.box, source, memory + job.staged, groups * job.channels, Words(memory)
     )
     results = staging.locate(job.target, share.box, target, memory + job.results)
+    filters = groups * (share.panels[1] - share.panels[0])
+    residual = arrays.residual.skip(first_filter * job.target.channel_stride)
+    residual = staging.fetch(job.like_target, share.box, residual, memory + job.residual, filters)
     zero = Pointer.on_stack(1, vectors.element)
     zero.store(Vector.full(0, vectors._replace(lanes=1)))
     # A group's staged planes stay in the first cache while its filters pass over them.
@@ -71,16 +77,17 @@ def _row_task(vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, ta
         planes = staged + (group - share.groups[0]) * job.channels * job.source.channel_pitch
         for index in loop(*share.panels):
             number = group * job.filters + index
+            plane = (number - first_filter) * job.target.channel_pitch
             _sweep_box(
                 job,
                 [*share.amounts[:2], minimum(share.amounts[2], job.sweeps)],
                 planes,
                 arrays.weight + (group * job.weight_group + index * job.weight_filter),
                 either(arrays.bias.is_present(), arrays.bias + number, zero),
-                results + (number - first_filter) * job.target.channel_pitch,
+                residual.skip(plane),
+                results + plane,
                 cursors,
             )
-    filters = groups * (share.panels[1] - share.panels[0])
     staging.move(job.target, share.box, target, results, filters)
 
 
@@ -90,6 +97,7 @@ def _sweep_box(
     source: Pointer,
     weight: Pointer,
     bias: Pointer,
+    residual: Pointer,
     target: Pointer,
     cursors: Words,
 ) -> None:
@@ -103,8 +111,9 @@ def _sweep_box(
                 reader = source + sum(
                     i * axis.scale * axis.pitch for i, axis in zip(at, reading, strict=True)
                 )
-                writer = target + sum(i * axis.pitch for i, axis in zip(at, writing, strict=True))
-                call(job.sweep.code, job.sweep, reader, weight, bias, writer, cursors)
+                offset = sum(i * axis.pitch for i, axis in zip(at, writing, strict=True))
+                ends = bias, residual.skip(offset), target + offset
+                call(job.sweep.code, job.sweep, reader, weight, *ends, cursors)
 
 
 def _runs(taps: int, length: int, first: int = 0) -> Iterator[tuple[int, NDArray[Any]]]:
@@ -194,6 +203,8 @@ class RowOp(JobOp):
             # The data after the padding starts on a vector, so that it is stored aligned.
             staged=layout.reserve(plan.source.size + lanes) + plan.source.windows[3].offset % lanes,
             results=layout.reserve(plan.target.size),
+            like_target=like_target(plan),
+            residual=layout.reserve(plan.target.size * work.has_residual),
         )
         task = _row_task.compile(work.vectors)
         self.adopt(job_of(task, record, plan, layout))

@@ -180,7 +180,7 @@ def candidates(work: Correlation) -> Iterator[RowPlan]:
             compute = per_plane * box[0] * box[1] * work.groups * work.filters * split.boxes
             compute *= 1 + work.costs.spilled_rows * estimate.spilled(group_bytes, work.cpu.l1)
             moving = work.costs.task + estimate.copy(source, work) + estimate.copy(target, work)
-            scratch = (source.size + target.size) * vectors.itemsize
+            scratch = (source.size + target.size * (1 + work.has_residual)) * vectors.itemsize
             schedule = estimate.on_threads(
                 compute + split.tasks * moving, split.tasks, work, scratch
             )

@@ -75,6 +75,7 @@ def sweep(
     source: Source,
     weight: Weights,
     bias: Pointer,
+    residual: Output,
     target: Output,
     cursors: Words,
 ) -> None:
@@ -109,7 +110,7 @@ def sweep(
             for total in sums:
                 total.value = _in_order(variant, total.value)
             places = walk_from(row * plane.target_row + column, target_down)
-            finish(variant.vectors, sums, target, places, plane.activation)
+            finish(variant.vectors, sums, target, places, plane.activation, addend=residual)
 
 
 def _fetch_ahead(variant: RowVariant, cursors: Words) -> None:

@@ -61,23 +61,10 @@ def _strip_task(vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, 
             for line in loop(*ranges[2]):
                 counts = _list_strips(job, sheet, line, full, short)
                 reader = arrays.source + image * batch.source_stride
-                writer = (
-                    arrays.target
-                    + image * batch.target_stride
-                    + sheet * z.target_stride
-                    + line * y.target_stride
-                )
+                row = image * batch.target_stride + sheet * z.target_stride + line * y.target_stride
                 strips = full, counts[0], short, counts[1]
-                call(
-                    job.line.code,
-                    job.line,
-                    *strips,
-                    *ranges[3],
-                    reader,
-                    arrays.weight,
-                    arrays.bias,
-                    writer,
-                )
+                ends = arrays.bias, arrays.residual.skip(row), arrays.target + row
+                call(job.line.code, job.line, *strips, *ranges[3], reader, arrays.weight, *ends)
 
 
 def _list_strips(job: _Job, sheet: Int, line: Int, full: Words, short: Words) -> list[Int]:

@@ -73,9 +73,10 @@ def sweep_line(
     source: Source,
     weight: Weights,
     bias: Pointer,
+    residual: Output,
     target: Output,
 ) -> None:
-    """Compute outputs `first` to `stop`, from the listed strips. `bias` may be null."""
+    """Compute outputs `first` to `stop` from the listed strips. Bias and residual may be null."""
     tile, element, lanes = variant.tile, variant.vectors.element, variant.vectors.lanes
     pitches = line.load_step * line.source_pitch, line.channels, line.target_pitch
     strides = _Strides(*(Stride(pitch, element) for pitch in pitches))
@@ -106,7 +107,7 @@ def sweep_line(
                         )
                 places = walk_from(pixel * line.target_pitch + channel, strides.target)
                 biases = lanewise_bias(variant.vectors, bias, channel)
-                finish(variant.vectors, sums, target, places, line.activation, biases)
+                finish(variant.vectors, sums, target, places, line.activation, biases, residual)
 
 
 def _pixels(line: Line, pixel: Int) -> Iterator[Int]:

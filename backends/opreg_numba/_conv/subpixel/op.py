@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 import opreg
+from opreg.activation import activate
 from opreg_numba._conv.common.correlation import Axis
 from opreg_numba._conv.common.packed import Packed
 from opreg_numba._conv.common.recomputation import Recomputation
@@ -54,8 +55,11 @@ class SubpixelOp(opreg.Op):
     def __init__(self, problem: opreg.Problem, plan: SubpixelPlan) -> None:
         self._work, self._folded = plan.work, plan.inner.work
         self._recomputation = Recomputation(problem, plan.work, plan_direct, GatherOp)
+        self._params, inner_problem = problem.params, problem
+        if plan.work.has_residual:  # it lies as the target does, so it is added after interleaving
+            inner_problem = opreg.restate(problem, params={"activation": None})
         kind = WinogradOp if isinstance(plan.inner, WinogradPlan) else GatherOp
-        self._inner: opreg.Op = kind(problem, plan.inner)
+        self._inner: opreg.Op = kind(inner_problem, plan.inner)
         along = map(_slices, plan.work.axes, plan.tiled_axes)
         self._phases = [list(zip(*axes, strict=True)) for axes in itertools.product(*along)]
         self._has_zero_taps = any(axis.taps % axis.source_dilate for axis in plan.work.axes)
@@ -81,11 +85,14 @@ class SubpixelOp(opreg.Op):
         return Packed(self._inner.pack(name, self._fold(name, array)), array)
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
-        (source, weight, *bias), work = inputs, self._work
+        (source, weight), work = inputs[:2], self._work
+        bias, residual = (*inputs[2:], None, None)[:2]
         folded = weight.panels if work.is_bound else self._fold("weight", weight)
         sizes = [axis.target for axis in self._folded.axes]
         planes = np.empty([work.groups, len(self._phases), work.filters, *sizes], out.dtype)
-        self._inner.compute(planes, source, folded, *(self._fold("bias", each) for each in bias))
+        self._inner.compute(
+            planes, source, folded, None if bias is None else self._fold("bias", bias)
+        )
         if self._has_zero_taps and np.isnan(planes.max()):
             # A phase that is a tap short has a zero there, which must not meet a NaN or an Inf.
             del planes, folded  # the direct kernel may take the whole workspace
@@ -99,6 +106,10 @@ class SubpixelOp(opreg.Op):
         )
         for phase, (_, _, positions, outputs) in enumerate(self._phases):
             target[..., *outputs] = planes[:, phase][..., *positions]
+        if residual is not None:
+            with np.errstate(all="ignore"):
+                out += residual
+            activate(out, self._params)
 
     def release(self) -> None:
         self._inner.release()

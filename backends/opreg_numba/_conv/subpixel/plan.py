@@ -54,6 +54,7 @@ def folded(work: Correlation) -> Correlation:
     return work._replace(
         axes=tuple(reversed(axes)),
         filters=filters,
+        has_residual=False,
         target_channel_stride=pixels,
         weight_strides=(filters * filter_stride, filter_stride, taps),
     )

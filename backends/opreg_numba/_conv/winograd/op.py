@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from opreg import Problem
 from opreg_numba._conv.common import filters
 from opreg_numba._conv.common.filters import Bank
-from opreg_numba._conv.common.operands import Operands, job_of
+from opreg_numba._conv.common.operands import Operands, job_of, like_target
 from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights
 from opreg_numba._conv.common.recomputation import Recomputation
 from opreg_numba._conv.common.tables import depth_block
@@ -65,6 +65,7 @@ class _Job(NamedTuple):
     products: Products
     source: Region
     target: Region
+    like_target: Region
     forward: list[Transform]
     source_phases: Size
     back: list[Transform]
@@ -96,10 +97,12 @@ def _winograd_task(
         b = panel_weights(job.packer, panel, arrays.weight, memory)
         compute(job.products, a, b, sums, share.rows)
         biases = filters.panel_bias(vectors, bank, panel, arrays.bias, memory + job.spare_bias)
+        first_filter = panel.first_filter * job.target.channel_stride
+        residual = arrays.residual.skip(first_filter)
+        addend = staging.fetch(job.like_target, share.box, residual, results, panel.filters)
         for back in each(job.back, job.target_phases):
-            flags.value |= apply(back, sums, results, share.rows, panel.filters, biases)
-        destination = arrays.target + panel.first_filter * job.target.channel_stride
-        staging.move(job.target, share.box, destination, results, panel.filters)
+            flags.value |= apply(back, sums, results, share.rows, panel.filters, biases, addend)
+        staging.move(job.target, share.box, arrays.target + first_filter, results, panel.filters)
     return flags.value
 
 
@@ -210,6 +213,7 @@ class WinogradOp(PanelOp):
             ),
             source=region_of(plan.source, vectors, True),
             target=region_of(plan.target, vectors, False),
+            like_target=like_target(plan),
             forward=forward,
             source_phases=len(forward),
             back=back,

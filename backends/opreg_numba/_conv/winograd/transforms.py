@@ -49,9 +49,10 @@ def apply(
     tiles: Index,
     channels: Index,
     bias: Word = 0,
+    addend: Word = 0,
 ) -> Int:
     """Emit a call of a compiled transform."""
-    return call(where.code, where, source, target, tiles, channels, bias)
+    return call(where.code, where, source, target, tiles, channels, bias, addend)
 
 
 def compiled(vectors: Vectors, matrices: Iterable[Matrix], finishes: bool = False) -> int:
@@ -68,6 +69,7 @@ def _transform(
     tiles: Int,
     channels: Int,
     bias: Pointer,
+    addend: Pointer,
 ) -> Int:
     """Return 1 if the transform `finishes` and met a value that is not finite."""
     lanes = variant.vectors.lanes
@@ -75,9 +77,9 @@ def _transform(
     watch = [Variable(Vector.full(0, variant.vectors)) for _ in range(2)]
     for tile in loop(tiles):
         reader = source + (where.source.start + where.source.tiles[tile])
-        writer = target + (where.target.start + where.target.tiles[tile])
+        corner = where.target.start + where.target.tiles[tile]
         for channel in loop(0, channels, lanes):
-            reading, writing = (reader + channel).pinned(), (writer + channel).pinned()
+            reading, writing = (reader + channel).pinned(), (target + (corner + channel)).pinned()
 
             def load(index: Index, reading: Pointer = reading) -> Vector:
                 offset: Int = where.source.values[index]
@@ -101,6 +103,7 @@ def _transform(
                     functools.partial(places, indices=indices),
                     where.activation,
                     lanewise_bias(variant.vectors, bias, channel),
+                    addend.skip(corner + channel),
                 )
     return select((watch[0].value + watch[1].value).has_nan(), 1, 0)
 
