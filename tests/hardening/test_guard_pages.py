@@ -32,3 +32,8 @@ def test_no_broadcast_strays_outside_its_arrays():
 
 def test_the_guard_stops_a_read_of_one_byte_too_many():
     assert -run(SCRIPT, "stray").returncode in (signal.SIGSEGV, signal.SIGBUS)
+
+
+def test_pooling_stays_inside_its_arrays():
+    process = run(SCRIPT.with_name("guarded_pooling.py"))
+    assert process.returncode == 0, f"{process.stdout[-400:]}\n{process.stderr}"

@@ -169,6 +169,21 @@ class Vector:
             return value
         return Vector(ir.Constant(self.ir.type, [float(value)] * self.lanes))
 
+    def holding(self, count: Int) -> "Vector":
+        """Return a vector of this one's type, with a run-time integer in each lane."""
+        emit, kind = _emit(), self.ir.type
+        number = emit.insert_element(kind(None), emit.sitofp(count.ir, kind.element), _LANE(0))
+        return Vector(number).shuffled([0] * self.lanes)
+
+    def lane_numbers(self) -> "Vector":
+        """Return a vector of this one's type that holds 0, 1, 2 and so on."""
+        return Vector(self.ir.type([float(lane) for lane in range(self.lanes)]))
+
+    def converted(self, element: Element) -> "Vector":
+        """Widen or round each lane to another floating type."""
+        resize = _emit().fpext if element.itemsize > self.element.itemsize else _emit().fptrunc
+        return Vector(resize(self.ir, ir.VectorType(_ELEMENTS[element], self.lanes)))
+
     def __add__(self, other: "Lanes") -> "Vector":
         return Vector(_emit().fadd(self.ir, self.like(other).ir))
 

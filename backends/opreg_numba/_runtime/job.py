@@ -54,8 +54,8 @@ class Job:
         scratch_bytes: int,
         cycles: float,
     ) -> None:
-        thread_count = min(thread_count, tasks, threads.MAX_THREADS)
-        per_task = max(cycles * thread_count / tasks, 1.0)
+        thread_count = max(min(thread_count, tasks, threads.MAX_THREADS), 1)
+        per_task = max(cycles * thread_count / max(tasks, 1), 1.0)
         claim = max(1, int(_CLAIM_CYCLES / per_task), tasks // (thread_count * 16))
         per_slice = thread_count * max(1, int(_SLICE_CYCLES / per_task))
         claim = max(1, min(claim, min(tasks, per_slice) // (thread_count * 4)))

@@ -12,6 +12,7 @@ from opreg import Problem, when
 from opreg.activation import ACTIVATIONS
 from opreg_numba._conv.algorithms import ALGORITHMS
 from opreg_numba._conv.common.correlation import MAX_RANK
+from opreg_numba._pool import limits
 from opreg_numba._select import availability
 from opreg_numba._select.survey import survey
 from opreg_numba._target.cpu import Cpu
@@ -47,6 +48,7 @@ _OPTIONS = {
 # The operators that have one kernel: its name, its `Op(problem, cpu)`, and its further conditions.
 _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
     "Activation": ("activation", "_elementwise.op.Activation", [when.slope()]),
+    "Pooling": ("pool", "_pool.op.Pooling", limits.CONDITIONS),
     "_Assemble": ("assemble", "_move.assemble.op.Assemble", []),
     "_Resample": ("resample", "_move.resample.op.Resample", []),
     "_Elementwise": ("elementwise", "_elementwise.op.Elementwise", []),

@@ -1,0 +1,71 @@
+"""What all of pooling's loop nests do: combine runs of elements into a maximum or a sum."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from opreg_numba._jit.ir import Int, Pointer, Variable, Vector, either, loop, minimum
+from opreg_numba._micro.copies import widths
+from opreg_numba._target.types import Vectors
+
+# The most vectors that are combined side by side, which hides the loops around them.
+BREADTH = 4
+
+
+class Variant(NamedTuple):
+    """What is known at compile time.
+
+    Attributes:
+        stride: For `pool_rows`, the stride of the outputs in a vector. At 0 it holds taps instead.
+    """
+
+    vectors: Vectors
+    pool_type: str
+    stride: int = 0
+
+    def nothing(self, lanes: int) -> Vector:
+        """Return the value of a window without data."""
+        value = -math.inf if self.pool_type == "max" else 0.0
+        return Vector.full(value, self.vectors._replace(lanes=lanes))
+
+    def combined(self, total: Vector, value: Vector) -> Vector:
+        """Add a value to a total, or take the larger. A NaN in either stays."""
+        if self.pool_type == "max":
+            return either(value.is_nan(), value, total.at_least(value))
+        return total + value
+
+    def of_all_lanes(self, total: Vector) -> Vector:
+        """Combine a vector's lanes into one."""
+        while half := total.lanes // 2:
+            low, high = total.shuffled(range(half)), total.shuffled(range(half, 2 * half))
+            total = self.combined(low, high)
+        return total
+
+
+class Block:
+    """Running totals, in registers, for `width` neighbouring elements."""
+
+    def __init__(self, variant: Variant, width: int, lanes: int | None = None) -> None:
+        self._variant, self._lanes = variant, lanes or min(width, variant.vectors.lanes)
+        self._totals = {
+            at: Variable(variant.nothing(self._lanes)) for at in range(0, width, self._lanes)
+        }
+
+    def take(self, source: Pointer) -> None:
+        for at, total in self._totals.items():
+            total.value = self._variant.combined(total.value, (source + at).load(self._lanes))
+
+    def __iter__(self) -> Iterator[tuple[int, Vector]]:
+        """Yield each total, after its offset in the block."""
+        return ((at, total.value) for at, total in self._totals.items())
+
+
+def block_widths(variant: Variant, run: Int) -> Iterator[int]:
+    """Emit one branch for each width of a block, taken when it is the widest that fits the run."""
+    return widths(BREADTH * variant.vectors.lanes, run)
+
+
+def block_starts(run: Int, width: int) -> Iterator[Int]:
+    """Emit a loop over the blocks of a run. The last overlaps the one before, so all are whole."""
+    for start in loop(0, run, width):
+        yield minimum(start, run - width)

@@ -1,0 +1,41 @@
+"""Which poolings the compiled kernel takes. Asking does not import Numba."""
+
+import math
+
+from opreg import Problem, when
+from opreg.pooling import Geometry
+
+# A window's sum is a running one, whose error grows with its terms.
+MAX_TAPS = 1024
+# This bounds a staged row, and keeps every offset far from overflow.
+_MAX_STEP = 2**16
+
+
+def is_whole(geometry: Geometry) -> bool:
+    """Say whether there is one window, which reads the whole image."""
+    return geometry.kernel == geometry.span == geometry.image and not any(map(any, geometry.pad))
+
+
+def _why_too_large(problem: Problem) -> str | None:
+    geometry = Geometry.of(problem)
+    if is_whole(geometry):
+        return None
+    if max(*geometry.span, *geometry.stride) > _MAX_STEP:
+        return f"span {geometry.span} and stride {geometry.stride}"
+    if max(geometry.kernel[-1], math.prod(geometry.kernel[:-1])) > MAX_TAPS:
+        return f"kernel {geometry.kernel}"
+    return None
+
+
+CONDITIONS = [
+    when.pool_type("max", "avg", "sum"),
+    when.dilate(),
+    when.pooling_convention(),
+    when.layout(),
+    when.that(
+        f"one window over the whole image, or spans and strides of at most {_MAX_STEP} and at most "
+        f"{MAX_TAPS} taps along the last axis and across the others",
+        lambda problem: not _why_too_large(problem),
+        _why_too_large,
+    ),
+]

@@ -1,0 +1,157 @@
+"""Chooses a pooling's loop nest, and cuts its output into tasks."""
+
+import math
+from typing import NamedTuple
+
+from opreg import Problem
+from opreg.pooling import Geometry
+from opreg_numba._micro.buffers import off_the_same_sets
+from opreg_numba._pool.combine import BREADTH, Variant
+from opreg_numba._pool.limits import MAX_TAPS, is_whole
+from opreg_numba._pool.pixels import pool_pixels
+from opreg_numba._pool.rows import pool_rows
+from opreg_numba._pool.whole import Images, pool_interleaved, pool_planar
+from opreg_numba._pool.windows import Arrays, Axis, Windows, stage_rows
+from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._target.cpu import Cpu
+from opreg_numba._target.sizes import ceil_div, round_up
+from opreg_numba._target.types import FLOAT64, Vectors
+
+# Each stride of `pool_rows` is compiled apart, and all but one lane in `stride` is wasted.
+_MAX_ROW_STRIDE = 8
+_MAX_STREAMS = 16  # the planes that are read side by side, which the prefetcher must follow
+_WORD = 8
+
+
+class _Tasks(NamedTuple):
+    code: int
+    record: Images | Windows
+    number: int
+
+
+class Pooling(JobOp):
+    def __init__(self, problem: Problem, cpu: Cpu) -> None:
+        geometry, vectors = Geometry.of(problem), Vectors.of(cpu, problem.output.dtype)
+        if 0 in problem.output.shape:
+            self.adopt(Job(0, None, 0, tasks=0, thread_count=1, scratch_bytes=0, cycles=0))
+            return
+        variant, scratch = (
+            Variant(vectors, problem.params.pool_type),
+            ScratchLayout(vectors.itemsize),
+        )
+        elements = math.prod(problem.inputs["data"].shape)
+        elements += math.prod(problem.output.shape) * sum(geometry.kernel)
+        cycles = elements / vectors.lanes * cpu.costs.copied_vector
+        threads = max(1, min(problem.num_threads, int(cycles // cpu.costs.hand_off)))
+        # What a task stages takes half of the cache, and the data streams through the rest.
+        room = cpu.l1 // 2 // vectors.itemsize
+        if is_whole(geometry):
+            tasks = _whole_images(geometry, variant, scratch, room, threads)
+        else:
+            tasks = _windows(geometry, variant, scratch, room, problem.params.count_include_pad)
+        code, record, number = tasks
+        operands = len(Arrays._fields)
+        self.adopt(Job(code, record, operands, number, threads, scratch.nbytes, cycles / threads))
+
+
+def _planes_and_channels(geometry: Geometry) -> tuple[int, int]:
+    if geometry.channels_last:
+        return geometry.batch, geometry.channels
+    return geometry.batch * geometry.channels, 1
+
+
+def _even_part(total: int, most: int) -> int:
+    """Return the size that cuts `total` into as few parts as `most` does, but more evenly."""
+    return ceil_div(total, ceil_div(total, max(most, 1)))
+
+
+def _whole_images(
+    geometry: Geometry, variant: Variant, scratch: ScratchLayout, room: int, threads: int
+) -> _Tasks:
+    (planes, channels), pixels = _planes_and_channels(geometry), math.prod(geometry.image)
+    block, widening = BREADTH * variant.vectors.lanes, FLOAT64.itemsize // variant.vectors.itemsize
+    per_thread = ceil_div(channels, ceil_div(threads, planes))
+    slice_channels = round_up(_even_part(channels, min(room // widening, per_thread)), block)
+    job = Images(
+        planes=planes,
+        pixels=pixels,
+        channels=channels,
+        planes_per_task=_even_part(planes, room // (pixels * channels)),
+        slices=ceil_div(channels, slice_channels),
+        slice_channels=slice_channels,
+        totals=scratch.reserve((slice_channels + block) * widening),
+    )
+    routine = pool_planar if channels == 1 else pool_interleaved
+    return _Tasks(routine.compile(variant), job, ceil_div(planes, job.planes_per_task) * job.slices)
+
+
+def _single_taps(size: int, pitch: int) -> Axis:
+    """Return an axis that is not pooled."""
+    return Axis(size, size, size, 1, 1, 1, 1, 0, pitch, 1, size)
+
+
+def _axes(geometry: Geometry) -> list[Axis]:
+    """Return the planes, z, y and x, with one output for each task."""
+    planes, pitch = _planes_and_channels(geometry)
+    axes = []
+    for at in reversed(range(geometry.rank)):
+        size, (before, after) = geometry.image[at], geometry.pad[at]
+        axis = Axis(
+            size=size + min(after, 0),
+            padded=size + after,
+            outputs=geometry.result[at],
+            kernel=geometry.kernel[at],
+            span=geometry.span[at],
+            stride=geometry.stride[at],
+            dilate=geometry.dilate[at] if geometry.kernel[at] > 1 else 1,
+            before=before,
+            pitch=pitch,
+            per_task=1,
+            tasks=geometry.result[at],
+        )
+        axes.append(axis)
+        pitch *= size
+    missing = [_single_taps(1, pitch)] * (3 - geometry.rank)
+    return [_single_taps(planes, pitch), *missing, *reversed(axes)]
+
+
+def _in_tasks_of(axis: Axis, most: int) -> Axis:
+    per_task = _even_part(axis.outputs, most)
+    return axis._replace(per_task=per_task, tasks=ceil_div(axis.outputs, per_task))
+
+
+def _windows(
+    geometry: Geometry, variant: Variant, scratch: ScratchLayout, room: int, counts_padding: bool
+) -> _Tasks:
+    planes, z, y, x = _axes(geometry)
+    channels, lanes = x.pitch, variant.vectors.lanes
+    # Neighbouring tasks both stage the columns that their windows share, so those must be few.
+    x = _in_tasks_of(x, max(room // channels, 4 * x.span) // x.stride)
+    reach = (x.per_task - 1) * x.stride + x.span
+    rows = z.kernel * y.kernel
+    row_offsets = scratch.reserve(rows * _WORD // variant.vectors.itemsize)
+    is_sliding = x.stride <= _MAX_ROW_STRIDE
+    if channels == 1 and (is_sliding or x.dilate == 1):
+        # Lanes that are not kept read further, and the padding is filled in whole vectors.
+        pitch = off_the_same_sets(reach + min(x.stride, lanes) + 2 * lanes, variant.vectors)
+        planes = _in_tasks_of(planes, min(room // pitch, _MAX_STREAMS))
+        staged, counts = (
+            scratch.reserve(planes.per_task * pitch),
+            scratch.reserve(x.per_task + lanes),
+        )
+        code = pool_rows.compile(variant._replace(stride=x.stride if is_sliding else 0))
+    else:
+        planes, pitch, counts = _in_tasks_of(planes, room // planes.pitch), 0, 0
+        staged = scratch.reserve(min(reach, x.size) * channels) if _staging_pays(rows, x) else 0
+        code = pool_pixels.compile(variant)
+    y = _in_tasks_of(y, 4 * room // (planes.per_task * reach * channels * y.stride))
+    summing = variant._replace(pool_type="sum") if variant.pool_type == "avg" else variant
+    stage = stage_rows.compile(summing) if staged else 0
+    job = Windows(planes, z, y, x, counts_padding, row_offsets, stage, staged, pitch, counts)
+    return _Tasks(code, job, planes.tasks * z.tasks * y.tasks * x.tasks)
+
+
+def _staging_pays(rows: int, x: Axis) -> bool:
+    """Compare the loads and stores for one output. Staging also keeps each running sum short."""
+    direct, staged = rows * x.kernel, (rows + 1) * x.stride + x.kernel
+    return bool(staged < direct or direct > MAX_TAPS)

@@ -1,0 +1,110 @@
+"""Pools one channel at a time, with neighbouring outputs of a row in the lanes.
+
+The staged rows include the padding, so every window along them is whole. Windows that lie
+far apart are pooled one at a time, with their taps in the lanes.
+"""
+
+from opreg_numba._jit.ir import Int, Pointer, Variable, Vector, call, either, loop, maximum, minimum
+from opreg_numba._jit.routine import Routine
+from opreg_numba._micro.copies import widths
+from opreg_numba._pool.combine import Block, Variant, block_starts
+from opreg_numba._pool.windows import (
+    Arrays,
+    Range,
+    Windows,
+    list_rows,
+    output_row,
+    read_range,
+    taps_of,
+    task_ranges,
+)
+
+
+@Routine
+def pool_rows(variant: Variant, job: Windows, arrays: Arrays, memory: Pointer, task: Int) -> None:
+    planes, depths, rows, columns = task_ranges(job, task)
+    lanes, z = variant.vectors.lanes, taps_of(job, job.z, depths.first)
+    reads, outputs = read_range(job.x, columns), columns.stop - columns.first
+    margin = reads.first - (columns.first * job.x.stride - job.x.before)
+    run, count = reads.stop - reads.first, planes.stop - planes.first
+    staged, nothing = memory + job.staged, variant.nothing(lanes)
+    for plane in loop(count):
+        padded = staged + plane * job.staged_pitch
+        _fill(padded, margin, nothing)
+        _fill(padded + (margin + run), job.staged_pitch - lanes - margin - run, nothing)
+    if variant.pool_type == "avg":
+        _count_taps(variant, job, columns, memory + job.counts)
+    source = arrays.source + planes.first * job.planes.pitch + reads.first
+    target_pitch = job.z.outputs * job.y.outputs * job.x.outputs
+    # One staged row of each plane stays in the first-level cache between the two passes.
+    for row in loop(*rows):
+        y = taps_of(job, job.y, row)
+        call(job.stage, job, source, *list_rows(job, z, y, memory), run, count, staged + margin)
+        target = output_row(job, arrays.target, planes.first, depths.first, row) + columns.first
+        for width in widths(lanes, outputs) if variant.stride else [1]:
+            for plane in loop(count):
+                for start in block_starts(outputs, width):
+                    window = staged + plane * job.staged_pitch + start * job.x.stride
+                    if variant.stride:
+                        pooled = _slide(variant, job, width, window)
+                    else:
+                        pooled = _one_window(variant, job, window)
+                    if variant.pool_type == "avg":
+                        counts = (memory + job.counts + start).load(width)
+                        pooled /= counts * counts.holding(z.counted * y.counted)
+                    (target + plane * target_pitch + start).store(pooled)
+
+
+def _fill(target: Pointer, count: Int, value: Vector) -> None:
+    """Store whole vectors, so up to one more than `count` elements need."""
+    for at in loop(0, count, value.lanes):
+        (target + at).store(value)
+
+
+def _count_taps(variant: Variant, job: Windows, columns: Range, counts: Pointer) -> None:
+    """List the taps that each column's average counts. Only those at the ends have fewer."""
+    x = job.x
+    whole = variant.nothing(variant.vectors.lanes).holding(x.kernel)
+    _fill(counts, columns.stop - columns.first, whole)
+    first_whole = (maximum(x.before, 0) + x.stride - 1) // x.stride
+    first_cut = maximum(x.size + x.before - x.span + x.stride, 0) // x.stride
+    ends = (
+        (columns.first, minimum(first_whole, columns.stop)),
+        (
+            maximum(first_cut, columns.first),
+            columns.stop,
+        ),
+    )
+    for first, stop in ends:
+        for column in loop(first, stop):
+            counted = variant.nothing(1).holding(taps_of(job, x, column).counted)
+            (counts + (column - columns.first)).store(counted)
+
+
+def _slide(variant: Variant, job: Windows, width: int, staged: Pointer) -> Vector:
+    """Pool `width` windows: pool at a stride of 1, and then keep the lanes that are wanted."""
+    stride = variant.stride
+    block = Block(variant, width * stride, width)
+    for tap in loop(0, job.x.span, job.x.dilate):
+        block.take(staged + tap)
+    (_, kept), *others = block
+    picks = [lane * stride for lane in range(width)]
+    for at, total in others:
+        lanes = [
+            pick - at + width if at <= pick < at + width else pick if pick < at else 0
+            for pick in picks
+        ]
+        kept = kept.shuffled(lanes, total)
+        picks = [lane if pick < at + width else pick for lane, pick in enumerate(picks)]
+    return kept
+
+
+def _one_window(variant: Variant, job: Windows, staged: Pointer) -> Vector:
+    """Pool one window that has no holes, with its taps in the lanes."""
+    lanes, taps = variant.vectors.lanes, job.x.kernel
+    nothing, in_vectors = variant.nothing(lanes), (taps - 1) // lanes * lanes
+    is_tap = nothing.lane_numbers() < nothing.holding(taps - in_vectors)
+    total = Variable(either(is_tap, (staged + in_vectors).load(lanes), nothing))
+    for tap in loop(0, in_vectors, lanes):
+        total.value = variant.combined(total.value, (staged + tap).load(lanes))
+    return variant.of_all_lanes(total.value)
