@@ -10,7 +10,6 @@ from opreg_numba._runtime.job import Job, ScratchLayout
 from opreg_numba._target.cpu import Cpu
 
 _OPERANDS = 9  # the output, and the most inputs that an operator here takes
-_VECTOR_CYCLES = 4  # a rough guess, which only sets how many tasks a thread claims at once
 
 
 @Routine
@@ -28,8 +27,8 @@ def moving_job(
 ) -> Job:
     """Make a job with as many threads as the size of the output can keep busy."""
     nbytes = math.prod(problem.output.shape) * problem.output.dtype.itemsize
-    cycles = nbytes / cpu.vector_bytes * _VECTOR_CYCLES
-    threads = max(1, min(problem.num_threads, nbytes // (cpu.l2 // 4)))
+    cycles = nbytes * (1 + cpu.costs.write) / cpu.costs.l3_bytes_per_cycle
+    threads = max(1, min(problem.num_threads, int(cycles // cpu.costs.hand_off)))
     scratch_bytes = (scratch or ScratchLayout(1)).nbytes
     task = task if nbytes else _nothing.compile()
     return Job(task, record, _OPERANDS, max(tasks, 1), threads, scratch_bytes, cycles / threads)

@@ -1,9 +1,9 @@
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, helper, numpy_helper
-from onnx.reference import ReferenceEvaluator
-from onnx_models import declared, floats
+from onnx import TensorProto
+from onnx_models import floats
+from onnx_sessions import build, checked, operators
 
 import opreg
 from opreg.interop.onnx import Session
@@ -11,37 +11,6 @@ from opreg.interop.onnx._lowering.elementwise.formulas import FORMULAS
 
 X, Y = floats(2, 3, 4, 5), floats(3, 1, 5)
 MASK = floats(2, 1, 4, 5) > 0
-
-
-def build(lines, feeds, outputs="y", opset=24, **constants):
-    """Make a model from nodes in ONNX's text format. Only the ranks of its inputs are fixed."""
-    nodes = [onnx.parser.parse_node(line) for line in lines.split(";")]
-    inputs = [declared(name, [None] * x.ndim, x.dtype) for name, x in feeds.items()]
-    results = [helper.make_empty_tensor_value_info(name) for name in outputs.split()]
-    stored = [numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items()]
-    graph = helper.make_graph(nodes, "graph", inputs, results, stored)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
-
-
-def traced(session, feeds):
-    with opreg.trace() as calls:
-        return session.run(None, feeds), [call.problem for call in calls]
-
-
-def checked(model, feeds, tolerance=3e-6):
-    """Compare a run with ONNX's reference, and return its calls. All must be in the registry."""
-    session = Session(model)
-    results, problems = traced(session, feeds)
-    with np.errstate(all="ignore"):
-        expected = ReferenceEvaluator(model).run(None, feeds)
-    for found, wanted in zip(results, expected, strict=True):
-        np.testing.assert_allclose(found, wanted, rtol=tolerance, atol=tolerance, strict=True)
-    assert all(row.problem for row in session.explain(**feeds))
-    return problems
-
-
-def operators(problems):
-    return [problem.operator for problem in problems]
 
 
 def feeds_for(op_type, dtype):

@@ -20,12 +20,17 @@ class Decline(Exception):
 
 
 class Step(NamedTuple):
-    """One call of an operator. Its tensors are all C-contiguous."""
+    """One call of an operator. Its tensors are all C-contiguous.
+
+    Attributes:
+        guard: Is given the call's inputs in each run, and raises if their contents are wrong.
+    """
 
     node: ir.Node
     problem: Problem
     inputs: dict[str, Tensor]
     output: Tensor
+    guard: Callable[..., None] | None = None
 
 
 class Recorder:
@@ -73,6 +78,10 @@ class Recorder:
         dense = {n: t if n in problem.constants else self.dense(t) for n, t in given.items()}
         self.steps.append(Step(self.node, problem, dense, output))
         return output
+
+    def guard(self, check: Callable[..., None]) -> None:
+        """Give the last call a `Step.guard`."""
+        self.steps[-1] = self.steps[-1]._replace(guard=check)
 
     def assemble(self, pieces: Sequence[tuple[Tensor, Tensor]]) -> None:
         """Record the copies that fill a tensor from `Tensor.new`.

@@ -65,6 +65,11 @@ class Replay:
                 plan = plans.plan(step.problem)
             self._plans.append(plan)
             self._packed.append({n: pack(plan, n, step.inputs[n]) for n in step.problem.constants})
+        self._guards = [
+            (position, step.guard, label(step.node))
+            for position, step in enumerate(recording.steps)
+            if step.guard
+        ]
         imported = {each.buffer for each in recording.imports}
         exported = {tensor.buffer for tensor in recording.exports.values()}
         self._fresh = [each for each in exported - imported if each.known is None]
@@ -108,7 +113,13 @@ class Replay:
             flat[buffer] = arrays[value].transpose(order).ravel()
         for arguments, position, buffer, elements, shape in slots:
             arguments[position] = flat[buffer][elements].reshape(shape)
-        run_in_order(calls)
+        start = 0
+        for position, guard, name in self._guards:
+            run_in_order(calls[start:position])
+            with naming(name):
+                guard(*calls[position].arguments[1:])
+            start = position
+        run_in_order(calls[start:])
         for slot in slots:
             slot.arguments[slot.position] = None
         for value, tensor in self.recording.exports.items():

@@ -14,6 +14,26 @@ raises `Decline` for a form that it does not take, and the node then runs outsid
 node that a pass has made cannot be declined, since nothing else can run it.
 """
 
-from opreg.interop.onnx._lowering import convolution, elementwise, matmul, plugin_operators, views
+from opreg.interop.onnx._lowering import (
+    convolution,
+    elementwise,
+    gathering,
+    joining,
+    matmul,
+    padding,
+    plugin_operators,
+    resizing,
+    views,
+)
 
-__all__ = ["convolution", "elementwise", "matmul", "plugin_operators", "views"]
+__all__ = [
+    "convolution",
+    "elementwise",
+    "gathering",
+    "joining",
+    "matmul",
+    "padding",
+    "plugin_operators",
+    "resizing",
+    "views",
+]
