@@ -37,3 +37,8 @@ def test_the_guard_stops_a_read_of_one_byte_too_many():
 def test_pooling_stays_inside_its_arrays():
     process = run(SCRIPT.with_name("guarded_pooling.py"))
     assert process.returncode == 0, f"{process.stdout[-400:]}\n{process.stderr}"
+
+
+def test_moved_data_stays_inside_its_arrays():
+    process = run(SCRIPT.with_name("guarded_moves.py"))
+    assert process.returncode == 0, process.stderr

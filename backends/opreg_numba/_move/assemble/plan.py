@@ -11,7 +11,7 @@ MAX_SHUFFLED = 4  # the widest step, and the most rows, that are shuffled in reg
 _MIN_TRANSPOSED = 4
 _SHORT_LOOP = 8
 _MIN_TILE = 256  # elements, below which a call of a mover costs more than its work
-_TILE_SIDE = 64
+_TILE_SIDE = 32  # more rows than this evict each other where their stride is a power of two
 
 
 class Axis(NamedTuple):
