@@ -73,9 +73,14 @@ def _restated(rewrite: Rewrite, problem: Problem) -> Problem | None:
 
 
 class Dispatch:
-    """The choice of a kernel for one problem. Kernels are judged only as far as it takes."""
+    """The choice of a kernel for one problem. Kernels are judged only as far as it takes.
 
-    def __init__(self, registry: Registry, problem: Problem) -> None:
+    Args:
+        granted: Rewrites that count as if every kernel had named them.
+    """
+
+    def __init__(self, registry: Registry, problem: Problem, granted: Iterable[str] = ()) -> None:
+        self._granted = frozenset(granted)
         self._registry = registry
         self._problem = problem
         self._restated: dict[tuple[Problem, int], Problem | None] = {}
@@ -107,6 +112,10 @@ class Dispatch:
             if found := self._shortest_route(same_name, forced):
                 return Verdict(*found, "")
         return None
+
+    def prefers(self, kernel: Kernel) -> bool:
+        """Say whether the kernel would take the problem, unforced, if none came before it."""
+        return self._first_preferred({kernel.name: [kernel]}) is not None
 
     def can_run(self, kernel: Kernel) -> bool:
         """Say whether the kernel would run if forced, by rewrites if need be."""
@@ -151,7 +160,7 @@ class Dispatch:
 
     def _attempts(self, same_name: list[Kernel], forced: bool) -> Iterator[tuple[Kernel, Route]]:
         """Pair the kernels of one name with each route to their operator, shortest first."""
-        requested = {name for kernel in same_name for name in kernel.rewrites}
+        requested = {name for kernel in same_name for name in kernel.rewrites} | self._granted
         for route in self._forced_routes if forced else self._routes(requested):
             for kernel in same_name:
                 if kernel.operator == route.problems[-1].operator:

@@ -54,4 +54,4 @@ class _Finished(Op):
             opreg.invoke(builtin_name("Activation"), block, act_type=name, slope=slope, out=block)
 
 
-FINISH = Rewrite("finish separately", _restate, _Finished, lossless=True)
+FINISH = Rewrite("finish separately", _restate, _Finished)

@@ -29,7 +29,7 @@ def params_key(params: dict[str, Any]) -> bytes | None:
 class PlanCache(Generic[Entry]):
     """Drops its oldest entries first, so that a hit is one dict look-up and takes no lock."""
 
-    def __init__(self, most_entries: int = MAX_PLANS) -> None:
+    def __init__(self, most_entries: int | None = None) -> None:
         self._most_entries = most_entries
         self._entries: dict[Hashable, Entry] = {}
         self._sizes: dict[Hashable, int] = {}
@@ -40,7 +40,7 @@ class PlanCache(Generic[Entry]):
         with self._lock:
             self._entries[key], self._sizes[key] = entry, nbytes
             while len(self._sizes) > 1 and (
-                len(self._sizes) > self._most_entries or sum(self._sizes.values()) > MAX_BYTES
+                len(self._sizes) > (self._most_entries or MAX_PLANS) or sum(self._sizes.values()) > MAX_BYTES
             ):
                 oldest = next(iter(self._sizes))
                 del self._sizes[oldest]

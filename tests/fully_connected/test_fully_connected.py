@@ -101,7 +101,8 @@ def test_a_plugin_needs_only_the_product():
         return lambda x, w: x @ w.T
 
     requires = [opreg.when.flatten(False), opreg.when.bias(False)]
-    kernel = opreg.Kernel("mine.dot", "FullyConnected", create_op, priority=200, requires=requires)
+    options = {"priority": 200, "requires": requires, "rewrites": ["finish separately"]}
+    kernel = opreg.Kernel("mine.dot", "FullyConnected", create_op, **options)
     source = SimpleNamespace(opreg_kernels=opreg.hookimpl(lambda: [kernel]))
     x, w, _, r = draw((5, 4, 3), False)
     params = {"residual": r, "flatten": False, "activation": "relu"}

@@ -76,16 +76,17 @@ def test_a_narrow_kernel_gives_the_whole_result(
         ([when.activation("leaky_relu", None)], {"activation": "leaky_relu", "slope": 0.5}),
     ],
 )
-def test_a_kernel_keeps_its_priority_for_what_it_does_not_name(requires, call):
+def test_only_a_forced_kernel_runs_what_it_does_not_name(requires, call):
     with plugin("Convolution", requires):
-        found = opreg.explain("Convolution", (1, 2, 5), (3, 2, 1), **call)
+        assert opreg.explain("Convolution", (1, 2, 5), (3, 2, 1), **call).chosen != "mine.plain"
+        found = opreg.explain("Convolution", (1, 2, 5), (3, 2, 1), backend="mine", **call)
     assert (found.chosen, found.rewrites) == ("mine.plain", ("finish separately",))
 
 
 def test_half_precision_is_finished_before_it_is_rounded():
     x, w, r = (np.full((1, 1, 1), value, np.float16) for value in (300, 300, -60000))
     with plugin("Convolution", NARROW):
-        assert opreg.invoke("Convolution", x, w, residual=r).item() == 30000
+        assert opreg.invoke("Convolution", x, w, residual=r, backend="mine").item() == 30000
 
 
 def test_finishing_copies_no_whole_array():
@@ -100,9 +101,9 @@ def test_finishing_copies_no_whole_array():
     source = SimpleNamespace(opreg_kernels=opreg.hookimpl(lambda: [kernel]))
     opreg.register(source)
     try:
-        opreg.invoke("Convolution", x, w, residual=x, activation="tanh", out=out)
+        opreg.invoke("Convolution", x, w, residual=x, activation="tanh", out=out, backend="mine")
         tracemalloc.start()
-        opreg.invoke("Convolution", x, w, residual=x, activation="tanh", out=out)
+        opreg.invoke("Convolution", x, w, residual=x, activation="tanh", out=out, backend="mine")
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

@@ -6,9 +6,14 @@ from weakref import WeakValueDictionary
 
 from opreg import _registry
 from opreg._config import Settings
+from opreg._dispatch.choice import choose
+from opreg._dispatch.search import Dispatch
+from opreg._errors import NoKernelError
 from opreg._execute.plan import Plan, make_plan
 from opreg._problem import Problem
 from opreg.interop.onnx._engine.tensor import Tensor
+
+_UNDOING_REWRITES = ("finish separately", "transpose the layout")
 
 
 @dataclass(eq=False)
@@ -18,14 +23,34 @@ class Packed:
     content: Any
 
 
-def settings_for(operator: str, settings: Settings) -> Settings:
-    """Lift a forced backend for an operator that it has no kernel for, as a model has many."""
+def settings_for(problem: Problem, settings: Settings) -> Settings:
+    """Return the settings under which one step of a model is dispatched."""
+    if settings.backend is None:
+        return settings._replace(backend=_displaced_kernel(problem, settings))
+    # A forced backend need not have every operator of a model.
     registry = _registry.current()
-    operators = operator, *registry.operator(operator)._lossless_targets
+    operators = problem.operator, *registry.operator(problem.operator)._lossless_targets
     kernels = (kernel for name in operators for kernel in registry.kernels[name])
-    if settings.backend is None or any(settings.backend in (k.name, k.backend) for k in kernels):
+    if any(settings.backend in (kernel.name, kernel.backend) for kernel in kernels):
         return settings
     return settings._replace(backend=None)
+
+
+def _displaced_kernel(problem: Problem, settings: Settings) -> str | None:
+    """Find a plugin's kernel that would win the layer as the model states it.
+
+    It is the Session that turned the data and fused the layer, so that must not rule a kernel out.
+    """
+    registry = _registry.current()
+    guests = {k for plugin in registry.plugins if not plugin.is_builtin for k in plugin.kernels}
+    rivals = [kernel for kernel in registry.kernels[problem.operator] if kernel in guests]
+    if not rivals:
+        return None
+    choice, dispatch = choose(problem, settings), Dispatch(registry, problem, _UNDOING_REWRITES)
+    if choice.is_tuned or isinstance(choice.outcome, NoKernelError):
+        return None
+    above = (kernel for kernel in rivals if kernel.priority > choice.outcome.kernel.priority)
+    return next((kernel.name for kernel in above if dispatch.prefers(kernel)), None)
 
 
 class Plans:
@@ -38,7 +63,7 @@ class Plans:
     def plan(self, problem: Problem) -> Plan:
         plan = self._made.get(problem)
         if plan is None or plan.registry is not _registry.current():
-            settings = settings_for(problem.operator, self._settings)
+            settings = settings_for(problem, self._settings)
             plan = self._made[problem] = make_plan(problem, settings)
         return plan
 

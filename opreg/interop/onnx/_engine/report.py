@@ -39,7 +39,7 @@ def _nodes(node: ir.Node) -> tuple[tuple[str, str], ...]:
 
 def _row(step: Step, settings: Settings) -> Row:
     problem = step.problem
-    own = settings_for(problem.operator, settings)
+    own = settings_for(problem, settings)
     choice = choose(problem, own)
     if isinstance(choice.outcome, NoKernelError):
         return Row(_nodes(step.node), problem, "none", " ".join(str(choice.outcome).split()))
@@ -49,7 +49,8 @@ def _row(step: Step, settings: Settings) -> Row:
         *(f"fused {each}" for each in fused[::-1] if each),
         *choice.outcome.route.names,
         *["tuned"] * choice.is_tuned,
-        *[f"{settings.backend} lacks this operator"] * (own != settings),
+        *[f"{settings.backend} lacks this operator"]
+        * (settings.backend not in (None, own.backend)),
     ]
     return Row(_nodes(step.node), problem, choice.outcome.kernel.name, ", ".join(notes))
 
