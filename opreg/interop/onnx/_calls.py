@@ -44,7 +44,7 @@ class Call(NamedTuple):
         return config(accuracy=self.accuracy)
 
 
-def _integers(
+def integers_of(
     attributes: Mapping[str, Any], name: str, counts: tuple[int, ...], least: int
 ) -> tuple[int, ...]:
     """Read an attribute that is a list of integers, or return () if the node lacks it."""
@@ -85,8 +85,8 @@ def _transposed_params(
     # `adj`, while ONNX adds it to the output before cropping.
     sizes, taps, auto_pad = data.shape[2:], weight.shape[2:], _auto_pad(attributes)
     rank, filters = len(sizes), weight.shape[1] * params["num_group"]
-    adj = _integers(attributes, "output_padding", (rank,), 0) or (0,) * rank
-    wanted = _integers(attributes, "output_shape", (rank, rank + 2), 1)
+    adj = integers_of(attributes, "output_padding", (rank,), 0) or (0,) * rank
+    wanted = integers_of(attributes, "output_shape", (rank, rank + 2), 1)
     if len(wanted) > rank and wanted[1] != filters:
         raise ShapeError(f"output_shape {wanted} disagrees with the weight's {filters} filters")
     if not wanted and auto_pad.startswith("SAME"):
@@ -101,21 +101,27 @@ def _transposed_params(
     return params | {"adj": adj, "pad": pad}
 
 
-def _params(attributes: Mapping[str, Any], weight: TensorSpec) -> dict[str, Any]:
-    rank, auto_pad = len(weight.shape) - 2, _auto_pad(attributes)
-    kernel = _integers(attributes, "kernel_shape", (rank,), 1)
-    if kernel and kernel != weight.shape[2:]:
-        raise ShapeError(f"kernel_shape {kernel} disagrees with the weight, {weight}")
-    pads = _integers(attributes, "pads", (2 * rank,), 0) or (0,) * 2 * rank
+def window_params(attributes: Mapping[str, Any], rank: int) -> dict[str, Any]:
+    """Return the stride, the dilation and the pad, which convolutions and poolings spell alike."""
+    auto_pad = _auto_pad(attributes)
+    pads = integers_of(attributes, "pads", (2 * rank,), 0) or (0,) * 2 * rank
     if auto_pad != "NOTSET" and any(pads):
         raise ParamError(f"pads {pads} cannot go with auto_pad {auto_pad}")
     pairs = tuple(zip(pads[:rank], pads[rank:], strict=True))
     return {
-        "stride": _integers(attributes, "strides", (rank,), 1) or (1,) * rank,
-        "dilate": _integers(attributes, "dilations", (rank,), 1) or (1,) * rank,
-        "num_group": (_integers(attributes, "group", (1,), 1) or (1,))[0],
+        "stride": integers_of(attributes, "strides", (rank,), 1) or (1,) * rank,
+        "dilate": integers_of(attributes, "dilations", (rank,), 1) or (1,) * rank,
         "pad": auto_pad.lower() if auto_pad.startswith("SAME") else pairs,
     }
+
+
+def _params(attributes: Mapping[str, Any], weight: TensorSpec) -> dict[str, Any]:
+    rank = len(weight.shape) - 2
+    kernel = integers_of(attributes, "kernel_shape", (rank,), 1)
+    if kernel and kernel != weight.shape[2:]:
+        raise ShapeError(f"kernel_shape {kernel} disagrees with the weight, {weight}")
+    groups = (integers_of(attributes, "group", (1,), 1) or (1,))[0]
+    return window_params(attributes, rank) | {"num_group": groups}
 
 
 def _warn_of_unknown(op_type: str, attributes: Mapping[str, Any]) -> None:

@@ -108,6 +108,10 @@ class Tensor:
         return memory_order(self.shape, self.strides)
 
     @property
+    def lies_channels_last(self) -> bool:
+        return self.shape[1] > 1 and self.order[-1] == 1
+
+    @property
     def is_dense(self) -> bool:
         """Whether it is C-contiguous, as the inputs of an operator must be."""
         axes = zip(self.shape, self.strides, _dense_strides(self.shape), strict=True)

@@ -22,6 +22,7 @@ from opreg.interop.onnx._lowering import (
     matmul,
     padding,
     plugin_operators,
+    pooling,
     resizing,
     views,
 )
@@ -34,6 +35,7 @@ __all__ = [
     "matmul",
     "padding",
     "plugin_operators",
+    "pooling",
     "resizing",
     "views",
 ]

@@ -25,11 +25,7 @@ def _convolution(
     specs = (TensorSpec(each.shape, each.dtype) for each in (data, weight))
     operator, params, _, _ = call_of(node.op_type, attributes_of(node), *specs)
     order = tuple(range(data.ndim))
-    if node.meta.get("channels_last") or _lies_channels_last(data):
+    if node.meta.get("channels_last") or data.lies_channels_last:
         order, params = (0, *order[2:], 1), params | {"layout": "channels_last"}
     inputs = {"data": data.transpose(order), "weight": weight.transpose(order), "bias": bias}
     return call_layer(recorder, operator, inputs, params, order, residual)
-
-
-def _lies_channels_last(data: Tensor) -> bool:
-    return data.shape[1] > 1 and data.order[-1] == 1

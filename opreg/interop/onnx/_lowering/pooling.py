@@ -1,0 +1,148 @@
+"""The pooling nodes, and LRN, whose window slides over the channels."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from opreg._errors import ParamError
+from opreg._registry.names import builtin_name
+from opreg._spatial.axes import dilated
+from opreg._tensor.elementwise.program import spell
+from opreg.interop.onnx._calls import integers_of, window_params
+from opreg.interop.onnx._engine.lowering import lowers
+from opreg.interop.onnx._engine.recorder import Decline, Recorder
+from opreg.interop.onnx._engine.tensor import Tensor, inverse
+from opreg.interop.onnx._lowering.arguments import attributes_of
+
+_Step = tuple[str, Sequence[str | float]]
+
+_MAX_RANK = 3
+
+
+@lowers("MaxPool", "GlobalMaxPool")
+def _max_pool(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
+    if any(indices.uses() or indices.is_graph_output() for indices in node.outputs[1:]):
+        raise Decline("the output Indices")
+    return _pool(recorder, x, pool_type="max", **_window(node, x))
+
+
+@lowers("AveragePool", "GlobalAveragePool")
+def _average_pool(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
+    if x.dtype.kind in "biu":
+        raise Decline(f"data of {x.dtype}")
+    return _pool(recorder, x, pool_type="avg", **_window(node, x))
+
+
+@lowers("LpPool", "GlobalLpPool")
+def _lp_pool(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
+    _need_room_for_powers(x)
+    p, window = attributes_of(node).get("p", 2), _window(node, x)
+    if p <= 0:
+        raise Decline(f"p = {p}")
+    raised: list[_Step] = [("abs", ["x0"]), ("pow", ["v0", p])]
+    root: _Step = ("pow", ["x0", 1 / p])
+    if p == 2:
+        raised, root = [("mul", ["x0", "x0"])], ("sqrt", ["x0"])
+    sums = _pool(recorder, _elementwise(recorder, raised, x), pool_type="sum", **window)
+    return _elementwise(recorder, [root], sums)
+
+
+@lowers("LRN")
+def _local_response_normalization(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
+    _need_room_for_powers(x)
+    if x.ndim < 2 or not x.size:
+        raise Decline(f"data of shape {x.shape}")
+    given = {"alpha": 1e-4, "beta": 0.75, "bias": 1.0} | attributes_of(node)
+    (size,) = _required(given, "size", 1)
+    squares = _elementwise(recorder, [("mul", ["x0", "x0"])], x).transpose(x.order)
+    before = math.prod(squares.shape[: x.order.index(1)])
+    sums = recorder.call(
+        builtin_name("Pooling"),
+        {"data": recorder.reshape(squares, (before, x.shape[1], x.size // before // x.shape[1]))},
+        kernel=size,
+        pad="same_upper",
+        pool_type="sum",
+        layout="channels_last",
+    )
+    steps: list[_Step] = [("mul", ["x1", given["alpha"] / size]), ("add", ["v0", given["bias"]])]
+    if given["beta"] == 0.75:  # the usual power, which two roots give much sooner
+        steps += [("sqrt", ["v1"]), ("sqrt", ["v2"]), ("mul", ["v2", "v3"])]
+    else:
+        steps.append(("pow", ["v1", given["beta"]]))
+    steps.append(("div", ["x0", f"v{len(steps) - 1}"]))
+    sums = recorder.reshape(sums, squares.shape).transpose(inverse(x.order))
+    return _elementwise(recorder, steps, x, sums)
+
+
+def _need_room_for_powers(x: Tensor) -> None:
+    """Decline a dtype in which a square may overflow, though the result would not."""
+    if x.dtype.name not in ("float32", "float64"):
+        raise Decline(f"data of {x.dtype}")
+
+
+def _elementwise(recorder: Recorder, steps: list[_Step], *inputs: Tensor) -> Tensor:
+    order = inputs[0].order
+    named = {f"x{index}": each.transpose(order) for index, each in enumerate(inputs)}
+    result = recorder.call(builtin_name("_Elementwise"), named, program=spell(steps))
+    return result.transpose(inverse(order))
+
+
+def _pool(recorder: Recorder, x: Tensor, **params: Any) -> Tensor:
+    order = tuple(range(x.ndim))
+    if x.lies_channels_last:
+        order, params = (0, *order[2:], 1), params | {"layout": "channels_last"}
+    pooled = recorder.call(builtin_name("Pooling"), {"data": x.transpose(order)}, **params)
+    return pooled.transpose(inverse(order))
+
+
+def _required(attributes: dict[str, Any], name: str, count: int) -> tuple[int, ...]:
+    if found := integers_of(attributes, name, (count,), 1):
+        return found
+    raise ParamError(f"the attribute {name} is missing")
+
+
+def _window(node: ir.Node, x: Tensor) -> dict[str, Any]:
+    """Translate the attributes that describe a node's windows."""
+    attributes, sizes = attributes_of(node), x.shape[2:]
+    if not 1 <= len(sizes) <= _MAX_RANK or 0 in sizes:
+        raise Decline(f"data of shape {x.shape}")
+    if node.op_type.startswith("Global"):
+        return {"global_pool": True}
+    params = window_params(attributes, len(sizes))
+    params["kernel"] = _required(attributes, "kernel_shape", len(sizes))
+    if node.op_type == "AveragePool":
+        params["count_include_pad"] = bool(attributes.get("count_include_pad"))
+    if isinstance(params["pad"], str):
+        return params
+    spans = list(map(dilated, params["kernel"], params["dilate"]))
+    if any(max(pair) >= span for pair, span in zip(params["pad"], spans, strict=True)):
+        raise Decline("a pad as large as the window")
+    if attributes.get("ceil_mode"):
+        params |= _rounded_up(sizes, spans, params)
+    for size, pair, span in zip(sizes, params["pad"], spans, strict=True):
+        if span > size + sum(pair):
+            raise Decline("a window larger than the padded data")
+    return params
+
+
+def _rounded_up(sizes: Sequence[int], spans: list[int], params: dict[str, Any]) -> dict[str, Any]:
+    """Return the parameters that give the windows of `ceil_mode`.
+
+    ONNX rounds their number up, as the convention "full" does, but then drops a last window that
+    starts after the data. So the pad after the data is made to end where the last window does.
+    """
+    exact = []
+    for size, span, stride, pad in zip(sizes, spans, params["stride"], params["pad"], strict=True):
+        last_start = -(-(size + sum(pad) - span) // stride) * stride - pad[0]
+        last_start -= stride * (last_start >= size)
+        exact.append((pad[0], last_start + span - size))
+    extended = {"pad": tuple(map(max, exact, params["pad"]))}
+    # Does an average that counts its pads also count what lies past them? PyTorch and ONNX Runtime
+    # say no. ONNX's test suite says yes for a dilated window, which PyTorch does not have.
+    if not params.get("count_include_pad") or max(params["dilate"]) > 1:
+        return extended
+    if not any(map(any, params["pad"])):
+        return extended | {"count_include_pad": False}
+    return {"pad": tuple(map(min, exact, params["pad"])), "pooling_convention": "full"}
