@@ -39,10 +39,10 @@ test-oldest: | $(BIN)/pip
 
 # The plugins get an environment of their own, where they change no other test's registry.
 test-plugins: $(PLUGIN_VENV)/.ready
-	$(PLUGIN_PIP) ./plugins/opreg-pooling ./plugins/opreg-torch
-	$(PLUGIN_VENV)/bin/python -m pytest plugins/opreg-pooling/tests
+	$(PLUGIN_PIP) ./plugins/opreg-lrn ./plugins/opreg-torch
+	$(PLUGIN_VENV)/bin/python -m pytest plugins/opreg-lrn/tests
 	$(PLUGIN_VENV)/bin/python -m pytest plugins/opreg-torch/tests
-	$(PLUGIN_VENV)/bin/opreg check pooling
+	$(PLUGIN_VENV)/bin/opreg check lrn
 	$(PLUGIN_VENV)/bin/opreg check torch
 
 $(PLUGIN_VENV)/.ready: pyproject.toml | $(BIN)/pip
@@ -56,7 +56,7 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/mypy opreg/nd.py  # its stub hides it from the run above
-	PYTHONPATH=plugins/opreg-pooling:plugins/opreg-torch $(BIN)/lint-imports --no-logo
+	PYTHONPATH=plugins/opreg-lrn:plugins/opreg-torch $(BIN)/lint-imports --no-logo
 
 # One stamp for each extra in pyproject.toml.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip

@@ -73,7 +73,7 @@ def taps(problem: opreg.Problem) -> Callable[[Array], Array]:
 def taps_backward(problem: opreg.Problem) -> Callable[[Array, Array], Array]:
     windows = Windows(problem)
 
-    def backward(grad: Array, data: Array) -> Array:
+    def spread(grad: Array, data: Array) -> Array:
         result = np.zeros(data.shape, windows.dtype)
         if windows.is_max:
             peak, unclaimed = windows.fold(data), np.ones(grad.shape, bool)
@@ -90,7 +90,7 @@ def taps_backward(problem: opreg.Problem) -> Callable[[Array, Array], Array]:
             result[inputs] += share
         return result.astype(data.dtype, copy=False)
 
-    return backward
+    return spread
 
 
 def reduce(problem: opreg.Problem) -> Callable[[Array], Array]:
