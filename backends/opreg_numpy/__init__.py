@@ -116,4 +116,8 @@ def opreg_kernels() -> list[opreg.Kernel]:
         )
         for operator, name in _POOLINGS.items()
     ]
+    kernels += [
+        opreg.Kernel(f"numpy.{name.lower()}", f"_{name}", _lazily("_lines", name), priority=10)
+        for name in ("Normalize", "Reduce", "Softmax")
+    ]
     return kernels

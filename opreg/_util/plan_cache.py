@@ -40,7 +40,8 @@ class PlanCache(Generic[Entry]):
         with self._lock:
             self._entries[key], self._sizes[key] = entry, nbytes
             while len(self._sizes) > 1 and (
-                len(self._sizes) > (self._most_entries or MAX_PLANS) or sum(self._sizes.values()) > MAX_BYTES
+                len(self._sizes) > (self._most_entries or MAX_PLANS)
+                or sum(self._sizes.values()) > MAX_BYTES
             ):
                 oldest = next(iter(self._sizes))
                 del self._sizes[oldest]

@@ -131,6 +131,14 @@ class Mask:
     def __init__(self, value: Any) -> None:
         self.ir = value
 
+    @staticmethod
+    def first(count: Int, lanes: int) -> "Mask":
+        """Return the mask of the first `count` lanes."""
+        emit, kind = _emit(), ir.VectorType(_LANE, lanes)
+        bound = emit.insert_element(kind(None), emit.trunc(count.ir, _LANE), _LANE(0))
+        bounds = emit.shuffle_vector(bound, bound, kind(None))
+        return Mask(emit.icmp_signed("<", kind(list(range(lanes))), bounds))
+
     def __and__(self, other: "Mask") -> "Mask":
         return Mask(_emit().and_(self.ir, other.ir))
 
@@ -181,6 +189,8 @@ class Vector:
 
     def converted(self, element: Element) -> "Vector":
         """Widen or round each lane to another floating type."""
+        if element == self.element:
+            return self
         resize = _emit().fpext if element.itemsize > self.element.itemsize else _emit().fptrunc
         return Vector(resize(self.ir, ir.VectorType(_ELEMENTS[element], self.lanes)))
 
@@ -314,14 +324,26 @@ class Pointer:
     def _as_vector(self, lanes: int) -> Any:
         return _emit().bitcast(self.ir, ir.VectorType(self._element, lanes).as_pointer())
 
-    def load(self, lanes: int) -> Vector:
-        return Vector(_emit().load(self._as_vector(lanes), align=1))
+    def _masked(self, action: str, lanes: int) -> str:
+        return f"llvm.masked.{action}.v{lanes}{self._element.intrinsic_name}.p0"
+
+    def load(self, lanes: int, mask: Mask | None = None) -> Vector:
+        """Read a vector. The lanes outside a mask touch no memory, and hold 0."""
+        if mask is None:
+            return Vector(_emit().load(self._as_vector(lanes), align=1))
+        kind = ir.VectorType(self._element, lanes)
+        arguments = [self._as_vector(lanes), _LANE(1), mask.ir, kind(None)]
+        return Vector(_call_intrinsic(self._masked("load", lanes), kind, arguments))
 
     def broadcast(self, lanes: int) -> Vector:
         return self.load(1).shuffled([0] * lanes)
 
-    def store(self, value: Vector) -> None:
-        _emit().store(value.ir, self._as_vector(value.lanes), align=1)
+    def store(self, value: Vector, mask: Mask | None = None) -> None:
+        if mask is None:
+            _emit().store(value.ir, self._as_vector(value.lanes), align=1)
+        else:
+            arguments = [value.ir, self._as_vector(value.lanes), _LANE(1), mask.ir]
+            _call_intrinsic(self._masked("store", value.lanes), ir.VoidType(), arguments)
 
     def pinned(self) -> "Pointer":
         return Pointer(_pinned(self.ir), self._element)

@@ -173,6 +173,12 @@ def log1p(x: Vector) -> Vector:
     return log(rounded) + where(lost.is_nan(), 0, lost)
 
 
+def exp_of_negative(x: Vector) -> Vector:
+    """Quicker than `exp`. A result below the normal range is 0."""
+    scale, rest, quotient = _exp_parts(x)
+    return scale * x.like(1).plus_product(rest, quotient)
+
+
 def _expm1_of_negative(x: Vector) -> Vector:
     scale, rest, quotient = _exp_parts(x)
     return (scale - 1).plus_product(scale * rest, quotient)

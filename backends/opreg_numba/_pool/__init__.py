@@ -1,11 +1,11 @@
-"""Pooling, in three loop nests that each fill their vectors in another way.
+"""Pooling, in two loop nests that each fill their vectors in another way.
 
 | module    | takes                                | a vector holds                        |
 | --------- | ------------------------------------ | ------------------------------------- |
-| `whole`   | one window over the whole image      | channels, or pixels of one channel    |
 | `rows`    | one channel at a time, small strides | neighbouring outputs of a row         |
 | `pixels`  | the rest, so channels-last           | channels of one output                |
 
 A maximum and a sum can be taken one axis at a time. Where windows overlap, the rows under a window
-are first combined into one staged row, so that a 5x5 window costs 10 loads and not 25.
+are first combined into one staged row, so that a 5x5 window costs 10 loads and not 25. One window
+over the whole image is a reduction, which `_lines` does.
 """

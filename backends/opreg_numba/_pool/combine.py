@@ -1,11 +1,11 @@
 """What all of pooling's loop nests do: combine runs of elements into a maximum or a sum."""
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from opreg_numba._jit.ir import Int, Pointer, Variable, Vector, either, loop, minimum
+from opreg_numba._jit.ir import Int, Pointer, Variable, Vector, loop, minimum
 from opreg_numba._micro.copies import widths
+from opreg_numba._micro.totals import MAX, SUM, Total
 from opreg_numba._target.types import Vectors
 
 # The most vectors that are combined side by side, which hides the loops around them.
@@ -23,23 +23,13 @@ class Variant(NamedTuple):
     pool_type: str
     stride: int = 0
 
+    @property
+    def total(self) -> Total:
+        return MAX if self.pool_type == "max" else SUM
+
     def nothing(self, lanes: int) -> Vector:
         """Return the value of a window without data."""
-        value = -math.inf if self.pool_type == "max" else 0.0
-        return Vector.full(value, self.vectors._replace(lanes=lanes))
-
-    def combined(self, total: Vector, value: Vector) -> Vector:
-        """Add a value to a total, or take the larger. A NaN in either stays."""
-        if self.pool_type == "max":
-            return either(value.is_nan(), value, total.at_least(value))
-        return total + value
-
-    def of_all_lanes(self, total: Vector) -> Vector:
-        """Combine a vector's lanes into one."""
-        while half := total.lanes // 2:
-            low, high = total.shuffled(range(half)), total.shuffled(range(half, 2 * half))
-            total = self.combined(low, high)
-        return total
+        return Vector.full(self.total.nothing, self.vectors._replace(lanes=lanes))
 
 
 class Block:
@@ -53,7 +43,7 @@ class Block:
 
     def take(self, source: Pointer) -> None:
         for at, total in self._totals.items():
-            total.value = self._variant.combined(total.value, (source + at).load(self._lanes))
+            total.value = self._variant.total.combined(total.value, (source + at).load(self._lanes))
 
     def __iter__(self) -> Iterator[tuple[int, Vector]]:
         """Yield each total, after its offset in the block."""

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 from opreg import Problem
 from opreg.pooling import Geometry
+from opreg_numba._lines.op import reduction
 from opreg_numba._micro.buffers import off_the_same_sets
-from opreg_numba._pool.combine import BREADTH, Variant
+from opreg_numba._pool.combine import Variant
 from opreg_numba._pool.limits import MAX_TAPS, is_whole
 from opreg_numba._pool.pixels import pool_pixels
 from opreg_numba._pool.rows import pool_rows
-from opreg_numba._pool.whole import Images, pool_interleaved, pool_planar
 from opreg_numba._pool.windows import Arrays, Axis, Windows, stage_rows
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._target.cpu import Cpu
-from opreg_numba._target.sizes import ceil_div, round_up
-from opreg_numba._target.types import FLOAT64, Vectors
+from opreg_numba._target.sizes import ceil_div
+from opreg_numba._target.types import Vectors
 
 # Each stride of `pool_rows` is compiled apart, and all but one lane in `stride` is wasted.
 _MAX_ROW_STRIDE = 8
@@ -25,7 +25,7 @@ _WORD = 8
 
 class _Tasks(NamedTuple):
     code: int
-    record: Images | Windows
+    record: Windows
     number: int
 
 
@@ -34,6 +34,11 @@ class Pooling(JobOp):
         geometry, vectors = Geometry.of(problem), Vectors.of(cpu, problem.output.dtype)
         if 0 in problem.output.shape:
             self.adopt(Job(0, None, 0, tasks=0, thread_count=1, scratch_bytes=0, cycles=0))
+            return
+        if is_whole(geometry):
+            (planes, channels), kind = _planes_and_channels(geometry), problem.params.pool_type
+            lines = planes, math.prod(geometry.image), channels
+            self.adopt(reduction("mean" if kind == "avg" else kind, lines, problem, cpu))
             return
         variant, scratch = (
             Variant(vectors, problem.params.pool_type),
@@ -45,10 +50,7 @@ class Pooling(JobOp):
         threads = max(1, min(problem.num_threads, int(cycles // cpu.costs.hand_off)))
         # What a task stages takes half of the cache, and the data streams through the rest.
         room = cpu.l1 // 2 // vectors.itemsize
-        if is_whole(geometry):
-            tasks = _whole_images(geometry, variant, scratch, room, threads)
-        else:
-            tasks = _windows(geometry, variant, scratch, room, problem.params.count_include_pad)
+        tasks = _windows(geometry, variant, scratch, room, problem.params.count_include_pad)
         code, record, number = tasks
         operands = len(Arrays._fields)
         self.adopt(Job(code, record, operands, number, threads, scratch.nbytes, cycles / threads))
@@ -63,26 +65,6 @@ def _planes_and_channels(geometry: Geometry) -> tuple[int, int]:
 def _even_part(total: int, most: int) -> int:
     """Return the size that cuts `total` into as few parts as `most` does, but more evenly."""
     return ceil_div(total, ceil_div(total, max(most, 1)))
-
-
-def _whole_images(
-    geometry: Geometry, variant: Variant, scratch: ScratchLayout, room: int, threads: int
-) -> _Tasks:
-    (planes, channels), pixels = _planes_and_channels(geometry), math.prod(geometry.image)
-    block, widening = BREADTH * variant.vectors.lanes, FLOAT64.itemsize // variant.vectors.itemsize
-    per_thread = ceil_div(channels, ceil_div(threads, planes))
-    slice_channels = round_up(_even_part(channels, min(room // widening, per_thread)), block)
-    job = Images(
-        planes=planes,
-        pixels=pixels,
-        channels=channels,
-        planes_per_task=_even_part(planes, room // (pixels * channels)),
-        slices=ceil_div(channels, slice_channels),
-        slice_channels=slice_channels,
-        totals=scratch.reserve((slice_channels + block) * widening),
-    )
-    routine = pool_planar if channels == 1 else pool_interleaved
-    return _Tasks(routine.compile(variant), job, ceil_div(planes, job.planes_per_task) * job.slices)
 
 
 def _single_taps(size: int, pitch: int) -> Axis:

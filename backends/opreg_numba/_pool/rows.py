@@ -106,5 +106,5 @@ def _one_window(variant: Variant, job: Windows, staged: Pointer) -> Vector:
     is_tap = nothing.lane_numbers() < nothing.holding(taps - in_vectors)
     total = Variable(either(is_tap, (staged + in_vectors).load(lanes), nothing))
     for tap in loop(0, in_vectors, lanes):
-        total.value = variant.combined(total.value, (staged + tap).load(lanes))
-    return variant.of_all_lanes(total.value)
+        total.value = variant.total.combined(total.value, (staged + tap).load(lanes))
+    return variant.total.of_all_lanes(total.value)

@@ -51,6 +51,9 @@ _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
     "Pooling": ("pool", "_pool.op.Pooling", limits.CONDITIONS),
     "_Assemble": ("assemble", "_move.assemble.op.Assemble", []),
     "_Resample": ("resample", "_move.resample.op.Resample", []),
+    "_Normalize": ("normalize", "_lines.op.Normalize", []),
+    "_Reduce": ("reduce", "_lines.op.Reduce", []),
+    "_Softmax": ("softmax", "_lines.op.Softmax", []),
     "_Elementwise": ("elementwise", "_elementwise.op.Elementwise", []),
 }
 

@@ -1,0 +1,56 @@
+"""The operators, one line or one group of lines at a time."""
+
+from typing import Any
+
+import numpy as np
+
+from opreg._problem import Array
+
+REDUCTIONS: dict[str, Any] = {
+    "sum": np.sum,
+    "mean": np.mean,
+    "max": np.max,
+    "min": np.min,
+    "prod": np.prod,
+    "sum_abs": lambda line: np.abs(line).sum(),
+    "sum_square": lambda line: line @ line,
+}
+
+
+def reduce(data: Array, *, kind: str = "sum") -> Array:
+    result = np.empty_like(data[:, :1])
+    for o, i in np.ndindex(len(data), data.shape[2]):
+        result[o, 0, i] = REDUCTIONS[kind](data[o, :, i])
+    return result
+
+
+def softmax(data: Array, *, log: bool = False) -> Array:
+    result = np.empty_like(data)
+    for o, i in np.ndindex(len(data), data.shape[2]):
+        lowered = data[o, :, i] - data[o, :, i].max()
+        result[o, :, i] = lowered - np.logaddexp.reduce(lowered)
+    return result if log else np.exp(result)
+
+
+def normalize(
+    data: Array,
+    scale: Array | None = None,
+    shift: Array | None = None,
+    *,
+    center: bool = True,
+    eps: float = 1e-5,
+    group: int = 1,
+) -> Array:
+    result, lines = np.empty_like(data), list(np.ndindex(len(data), data.shape[2]))
+    for first in range(0, len(lines), group):
+        members = lines[first : first + group]
+        values = np.concatenate([data[o, :, i] for o, i in members])
+        mean = values.mean() if center else 0
+        deviation = np.sqrt(np.mean((values - mean) ** 2) + eps)
+        for o, i in members:
+            gain, offset = (
+                absent if each is None else each[o % len(each), :, i % each.shape[2]]
+                for each, absent in ((scale, 1), (shift, 0))
+            )
+            result[o, :, i] = (data[o, :, i] - mean) / deviation * gain + offset
+    return result

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import opreg
+import opreg.testing
+
+ONES = np.ones((4, 3, 2), np.float32)
+on_each_backend = pytest.mark.parametrize("backend", ["numpy", "numba"])
+in_both_orders = pytest.mark.parametrize("inner", [1, 3])
+
+
+@pytest.mark.parametrize("operator", ["_Reduce", "_Softmax", "_Normalize"])
+def test_numpy_conforms(operator):
+    opreg.testing.check("numpy", operator=operator, cases=12)
+
+
+@on_each_backend
+@in_both_orders
+def test_a_long_sum_is_accurate(backend, inner):
+    data = np.full((1, 10**6, inner), 1.1, np.float32)
+    found = opreg.invoke("_Reduce", data, kind="mean", backend=backend)
+    assert_allclose(found, np.float32(1.1), rtol=3e-7)
+
+
+@on_each_backend
+@in_both_orders
+@pytest.mark.parametrize("length", [5, 5000])
+def test_an_offset_or_an_outlier_costs_no_digits(backend, inner, length):
+    data = np.random.default_rng(0).standard_normal((3, length, inner)).astype(np.float32)
+    data[0] += 1e6
+    data[1, : length // 8 + 1] += 1e4
+    data[2] = 12345.678
+    wide = data.astype(float)
+    expected = (wide - wide.mean(1, keepdims=True)) / np.sqrt(wide.var(1, keepdims=True) + 1e-5)
+    assert_allclose(opreg.invoke("_Normalize", data, backend=backend), expected, atol=5e-6)
+
+
+@on_each_backend
+@in_both_orders
+@pytest.mark.parametrize("length", [4, 37])
+def test_a_masked_score_gets_no_weight(backend, inner, length):
+    data = np.full((2, length, inner), -np.inf, np.float32)
+    data[0, 0], data[0, 1:3] = np.finfo(np.float32).min, 1e30
+    found = opreg.invoke("_Softmax", data, backend=backend)
+    assert_array_equal(found[0], (data[0] > 0) / 2)
+    assert np.isnan(found[1]).all()
+
+
+@pytest.mark.parametrize(
+    ("operator", "inputs", "params", "message"),
+    [
+        ("_Reduce", [ONES[0]], {}, r"the axes \(outer, length, inner\)"),
+        ("_Reduce", [ONES[:, :0]], {}, "at least one element"),
+        ("_Reduce", [ONES.astype(int)], {"kind": "mean"}, "must be one of float16"),
+        ("_Softmax", [ONES.astype(complex)], {}, "must be one of float16"),
+        ("_Normalize", [ONES], {"group": 4}, "2 lines do not make groups of 4"),
+        ("_Normalize", [ONES, ONES[:3, :1]], {}, "an n that divides 4"),
+        ("_Normalize", [ONES, ONES[:0, :1]], {}, "an n that divides 4"),
+        ("_Normalize", [ONES, ONES[0, 0]], {}, r"scale must be \(1, 3, 1\)"),
+        ("_Normalize", [ONES, ONES[:, :1], ONES[:2, :1]], {}, "but shift is"),
+    ],
+)
+def test_a_bad_call_is_refused(operator, inputs, params, message):
+    with pytest.raises(opreg.OpregError, match=message):
+        opreg.invoke(operator, *inputs, **params)
