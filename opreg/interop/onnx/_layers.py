@@ -1,14 +1,13 @@
 """Lists a model's convolutions."""
 
-from pathlib import Path
-
 import onnx
 
 from opreg._errors import OpregError, brief
 from opreg._util.tables import printable
 from opreg.interop.onnx._calls import OPERATORS
 from opreg.interop.onnx._layer import Layer, layer_of
-from opreg.interop.onnx._model import ModelError, is_convolution, read_model
+from opreg.interop.onnx._model import ModelError, is_convolution
+from opreg.interop.onnx._reading import flattened, read_model
 from opreg.interop.onnx._shapes import Shapes, with_shapes
 from opreg.interop.onnx._specs import inputs_of, is_sized, scoped_nodes, spec_of
 
@@ -34,7 +33,7 @@ def _checked_layers(model: onnx.ModelProto) -> list[Layer]:
 def read_layers(path: str, shapes: Shapes) -> list[Layer]:
     """Return the convolutions in order, with those of subgraphs and functions."""
     try:
-        return _checked_layers(with_shapes(read_model(Path(path)), shapes))
+        return _checked_layers(with_shapes(flattened(read_model(path)), shapes))
     except UnicodeDecodeError:  # protobuf reads such a name, but will not copy it
         raise ModelError(printable(f"{path}: a tensor's name is not UTF-8")) from None
     except OpregError as error:

@@ -1,0 +1,123 @@
+"""Reads a model, and refuses one that cannot be used.
+
+`read_model` gives the model as its author wrote it, with the large weights held apart. `flattened`
+then gives one sorted graph without functions, for a Session or for the command line.
+"""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx
+
+from opreg._errors import DTypeError, brief
+from opreg.interop.onnx._model import ModelError, is_standard, label_of, nodes_in, opsets_of
+from opreg.interop.onnx._reading.functions import inline_functions
+from opreg.interop.onnx._reading.limits import MAX_FILE_BYTES, MAX_NESTING, check_nesting
+from opreg.interop.onnx._reading.order import sort_nodes
+from opreg.interop.onnx._reading.weights import take_weights
+
+Source = str | os.PathLike[str] | bytes | onnx.ModelProto
+
+_NO_MODEL = "this is not an ONNX model, or it is truncated"
+
+
+class StoredModel(NamedTuple):
+    """A standard ONNX model with external data, all in memory.
+
+    Attributes:
+        skeleton: The model's file. It is small, so copying it is cheap and never meets the limit of
+            2 GB that ONNX's own tools have.
+        weights: The content of each data file, by its location. Each holds one tensor.
+    """
+
+    skeleton: bytes
+    weights: dict[str, bytes]
+
+
+def _content_of(path: Path) -> bytes:
+    try:
+        if path.stat().st_size >= MAX_FILE_BYTES:
+            raise ModelError("an ONNX file holds less than 2 GB; larger weights are external data")
+        return path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise ModelError(f"cannot be read: {getattr(error, 'strerror', error)}") from None
+
+
+def _parse(content: bytes) -> onnx.ModelProto:
+    if not content:
+        raise ModelError("the file is empty")
+    if content.startswith(b"version https://git-lfs"):
+        raise ModelError("this is a Git LFS pointer, not the model: run `git lfs pull`")
+    try:
+        return onnx.load_model_from_string(content)
+    except Exception as error:  # its type depends on protobuf's implementation
+        if "depth" in str(error).lower():
+            raise ModelError(f"it is nested deeper than the limit of {MAX_NESTING}") from None
+        raise ModelError(_NO_MODEL) from None
+
+
+def read_model(source: Source) -> StoredModel:
+    """Read a path, the bytes of a file or a ModelProto. The result shares nothing with it."""
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    if path is not None:
+        model = _parse(_content_of(path))
+    elif isinstance(source, bytes | bytearray | memoryview):
+        model = _parse(bytes(source))
+    elif isinstance(source, onnx.ModelProto):
+        model = source
+    else:
+        raise DTypeError(f"a model is a path, bytes or a ModelProto, got {type(source).__name__}")
+    if not (model.HasField("graph") and model.opset_import):
+        raise ModelError(_NO_MODEL)
+    check_nesting(model)
+    if model is source:
+        model = onnx.ModelProto()
+        model.CopyFrom(source)
+    weights = take_weights(model, path)
+    return StoredModel(model.SerializeToString(), weights)
+
+
+def _check_opsets(model: onnx.ModelProto) -> None:
+    newest = onnx.defs.onnx_opset_version()
+    for owner in (model, *model.functions):
+        if not 1 <= (version := opsets_of(owner).get("", 1)) <= newest:
+            raise ModelError(
+                f"opset {version} is unsupported: onnx {onnx.__version__} has 1 to {newest}"
+            )
+
+
+def _settle_nodes(model: onnx.ModelProto) -> None:
+    """Spell the standard domain one way, import each domain in use, and refuse unknown nodes."""
+    opsets = opsets_of(model)
+    for node in nodes_in(model.graph):
+        if not is_standard(node):
+            opsets.setdefault(node.domain, 1)
+            continue
+        node.domain = ""
+        if "" not in opsets:
+            raise ModelError("it names no opset for ONNX's own operators, or it is truncated")
+        if not (isinstance(node.op_type, str) and onnx.defs.has(node.op_type)):
+            raise ModelError(
+                f"{label_of(node)}: the operator {brief(node.op_type)} is unsupported: "
+                f"onnx {onnx.__version__} lacks it"
+            )
+        for each in node.attribute:
+            # Inference in older onnx divides by a stride of 0, which kills the process.
+            if each.name == "strides" and 0 in each.ints:
+                got = brief(list(each.ints))
+                raise ModelError(f"{label_of(node)}: strides takes integers of 1 or more, got {got}")
+    del model.opset_import[:]
+    model.opset_import.extend(onnx.helper.make_opsetid(*each) for each in opsets.items())
+
+
+def flattened(stored: StoredModel) -> onnx.ModelProto:
+    """Return a new copy of the skeleton, with its nodes sorted and its functions inlined."""
+    model = _parse(stored.skeleton)
+    _check_opsets(model)
+    for body in (model.graph, *model.functions):
+        sort_nodes(body)
+    if model.functions:
+        model = inline_functions(model)
+    _settle_nodes(model)
+    return model
