@@ -20,6 +20,8 @@ __all__ = ["OPS", "Session"]
 
 def __getattr__(name: str) -> _typing.Any:
     """Import each on first use, since neither needs the other's libraries."""
+    if name == "backend":
+        return _importlib.import_module(f"{__name__}.backend")
     if name == "Session":
         _require("onnx_ir", "onnx")
     elif name != "OPS":

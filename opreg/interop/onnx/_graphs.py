@@ -38,6 +38,12 @@ def constant(value: ir.Value | None) -> Array | None:
     return None if value is None or value.const_value is None else value.const_value.numpy()
 
 
+def holds_numbers(value: ir.Value | None) -> bool:
+    """Tell a tensor of numbers from a string tensor, a sequence or an optional, where known."""
+    kind = None if value is None else value.type
+    return kind is None or (isinstance(kind, ir.TensorType) and kind.dtype != ir.DataType.STRING)
+
+
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     attributes = node.attributes.values()
     return [each.as_graph() for each in attributes if each.type == ir.AttributeType.GRAPH]
@@ -50,11 +56,13 @@ def reads(node: ir.Node) -> list[ir.Value]:
 
 
 def captures(graph: ir.Graph) -> list[ir.Value]:
-    """Return the values of outer graphs that a subgraph reads."""
-    own = {*graph.inputs, *graph.initializers.values()}
+    """Return the values of outer graphs that a subgraph reads, other than constants."""
+    own = set(graph.inputs)
     own.update(value for node in graph for value in node.outputs)
     used = [*(value for node in graph for value in reads(node)), *graph.outputs]
-    return list(dict.fromkeys(value for value in used if value not in own))
+    return list(
+        dict.fromkeys(value for value in used if value not in own and not value.const_value)
+    )
 
 
 def is_foldable(node: ir.Node) -> bool:

@@ -14,7 +14,7 @@ class ModelError(OpregError):
     """A model is unreadable or unsupported. Its message is one line."""
 
 
-def one_line(error: Exception) -> str:
+def one_line(error: BaseException) -> str:
     return " ".join(str(error).split())[:300]
 
 

@@ -1,62 +1,142 @@
 """Runs a whole ONNX model on the registry's kernels."""
 
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
 
-import numpy as np
-import onnx
 import onnx_ir as ir
 
-from opreg._config import current_settings
-from opreg.interop.onnx import _lowering  # noqa: F401
+from opreg import _registry
+from opreg._config import Settings, current_settings, local_settings
+from opreg._errors import OpregError, ParamError, brief, suggestion
+from opreg._util.locks import ForkSafeLock
+from opreg._util.plan_cache import PlanCache
+from opreg._util.tables import printable
 from opreg.interop.onnx._engine.program import Program
 from opreg.interop.onnx._engine.report import Report
+from opreg.interop.onnx._loading import load
+from opreg.interop.onnx._model import ModelError
 from opreg.interop.onnx._passes import optimise
+from opreg.interop.onnx._reading import Source, StoredModel, read_model
+from opreg.interop.onnx._signature import Argument
+
+_PICKLE_VERSION = 1
+_MAX_OVERRIDES = 4  # programs kept for sets of overridden initializers; each packs its own weights
 
 
-class Argument(NamedTuple):
-    """An input or an output of a model."""
-
-    name: str
-    shape: list[int | str | None]
-
-
-def _argument(value: ir.Value) -> Argument:
-    sizes = [size if isinstance(size, int) else size.value for size in value.shape or ()]
-    return Argument(value.name or "", sizes)
+@contextmanager
+def _under(settings: Settings) -> Iterator[None]:
+    token = local_settings.set(settings)
+    try:
+        yield
+    finally:
+        local_settings.reset(token)
 
 
 class Session:
-    """An ONNX model that is ready to run."""
+    """An ONNX model that is ready to run, at any size that the model allows.
 
-    def __init__(self, model: str | os.PathLike[str] | bytes | onnx.ModelProto) -> None:
-        if isinstance(model, bytes):
-            model = onnx.load_model_from_string(model)
-        loaded = ir.from_proto(model if isinstance(model, onnx.ModelProto) else onnx.load(model))
-        assert isinstance(loaded, ir.Model)
-        graph, self._settings = loaded.graph, current_settings()
-        self._inputs = {v.name: v for v in graph.inputs if v.const_value is None}
-        self._outputs = list(map(_argument, graph.outputs))
-        optimise(loaded)
-        self._program = Program(graph, loaded.opset_imports, self._settings)
+    It keeps the `config` that is in force when it is made. Threads may share one, and it pickles.
+
+    Args:
+        model: A path, the bytes of a file, or a `ModelProto`, which is not changed.
+    """
+
+    def __init__(self, model: Source) -> None:
+        try:
+            self._open(read_model(model), current_settings())
+        except ModelError as error:
+            where = f"{model}" if isinstance(model, str | os.PathLike) else "the model"
+            raise ModelError(printable(f"{where}: {error}")) from None
+
+    def _open(self, stored: StoredModel, settings: Settings) -> None:
+        _registry.current().check_backend("Session", settings.backend)
+        self._stored, self._settings = stored, settings
+        model, self._signature = load(stored)
+        self._program = self._prepared(model)
+        self._overriding: PlanCache[Program] = PlanCache(_MAX_OVERRIDES)
+        self._lock = ForkSafeLock()
+
+    def _prepared(self, model: ir.Model) -> Program:
+        with _under(self._settings):
+            optimise(model)
+            return Program(model.graph, model.opset_imports, self._settings)
+
+    def _bound(self, feeds: Mapping[str, Any]) -> tuple[Program, dict[ir.Value, Any]]:
+        """Check the feeds. Return the program for them, and each by its value in that program."""
+        checked, program = self._signature.checked(feeds), self._program
+        # An initializer is folded, fused and packed, so feeding it takes another program.
+        if overridden := self._signature.overridable.intersection(checked):
+            with self._lock:
+                known = self._overriding.get(overridden)
+                program = known or self._prepared(load(self._stored, overridden)[0])
+                self._overriding.put(overridden, program, 0)
+        return program, {value: checked[value.name or ""] for value in program.graph.inputs}
 
     def get_inputs(self) -> list[Argument]:
-        return list(map(_argument, self._inputs.values()))
+        """Return the `name`, `shape` and `type` of each input that has no initializer."""
+        return [each._replace(shape=list(each.shape)) for each in self._signature.inputs]
 
     def get_outputs(self) -> list[Argument]:
-        return list(self._outputs)
+        """Return the `name`, `shape` and `type` of each output."""
+        return [each._replace(shape=list(each.shape)) for each in self._signature.outputs]
+
+    def _positions(self, output_names: Sequence[str] | None) -> Sequence[int]:
+        known = [each.name for each in self._signature.outputs]
+        if not isinstance(output_names, list | tuple | None):
+            raise ParamError(f"output_names is a list of names or None, got {brief(output_names)}")
+        for name in output_names or ():
+            if name not in known:
+                raise ParamError(
+                    f"the model has no output {brief(name)}; {suggestion(name, known)}"
+                )
+        return list(map(known.index, output_names)) if output_names else range(len(known))
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
-        results = self._program.run({self._inputs[n]: a for n, a in input_feed.items()})
-        by_name = {each.name: result for each, result in zip(self._outputs, results, strict=True)}
-        return [by_name[name] for name in output_names] if output_names else results
+        """Return the named outputs, or all for None, as new arrays. The feeds are never written.
 
-    def explain(self, **inputs: Any) -> Report:
-        feeds = {}
-        for name, given in inputs.items():
-            value = self._inputs[name]
-            assert value.dtype is not None
-            is_shape = isinstance(given, tuple)
-            feeds[value] = np.ones(given, value.dtype.numpy()) if is_shape else given
-        return Report(self._program.steps(feeds), self._settings)
+        A sequence is a list of arrays, and an empty optional is None. A feed may override an
+        initializer that the model lists among its inputs.
+        """
+        positions = self._positions(output_names)
+        program, feeds = self._bound(input_feed)
+        with _under(self._settings):
+            return program.run(feeds, positions)
+
+    def explain(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> Report:
+        """Return the steps of a run: the nodes of each, what was fused, and its kernel.
+
+        Give a shape or an array for each input whose size is not fixed, as `x=(1, 3, 224, 224)` or
+        in a dict. A shape stands for an array of ones. If the steps depend on the data, such as on
+        the condition of an If, the model is run as far as that takes.
+        """
+        if not isinstance(inputs, Mapping | None):
+            raise ParamError(f"give the inputs by name, as x=SHAPE, got {brief(inputs)}")
+        program, feeds = self._bound(self._signature.examples({**(inputs or {}), **named}))
+        with _under(self._settings):
+            return Report(program.steps(feeds), self._settings)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Hold the user's own model, and nothing that depends on this release or on this CPU."""
+        return {
+            "version": _PICKLE_VERSION,
+            "model": self._stored.skeleton,
+            "external_data": self._stored.weights,
+            "settings": self._settings._asdict(),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["version"] != _PICKLE_VERSION:
+            raise OpregError(
+                f"this Session was pickled in format {brief(state['version'])}, and this release "
+                f"of opreg reads format {_PICKLE_VERSION}: upgrade opreg"
+            )
+        self._open(
+            StoredModel(state["model"], state["external_data"]), Settings(**state["settings"])
+        )
+
+    def __repr__(self) -> str:
+        parts = self._signature.inputs, self._signature.outputs
+        inputs, outputs = (brief([each.name for each in part]) for part in parts)
+        return f"<Session from {inputs} to {outputs}>"

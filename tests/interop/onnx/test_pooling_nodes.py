@@ -101,7 +101,7 @@ def test_indices_come_from_the_reference_code_and_explain_says_so():
 
 @pytest.mark.parametrize(
     ("attributes", "words"),
-    [({}, "kernel_shape"), ({"kernel_shape": [2], "strides": [0]}, "strides takes 1 integers")],
+    [({}, "kernel_shape"), ({"kernel_shape": [2], "strides": [0]}, "strides takes")],
 )
 def test_a_bad_attribute_is_named(attributes, words):
     x = floats(1, 2, 5)

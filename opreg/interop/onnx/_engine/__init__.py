@@ -10,6 +10,6 @@
 | `plans` | the plans and packed constants that recordings share |
 | `buffers` | places the buffers of a recording in one block of memory |
 | `replay` | a recording with its kernels chosen and its constants packed |
-| `host` | runs a node that has no operator, on NumPy or on ONNX's reference code |
+| `folding` | computes a node at once, when all its inputs are known |
 | `program` | a whole graph: recordings, and the nodes between them |
 """

@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import onnx_ir as ir
 
+from opreg.interop.onnx._engine.recorder import Recorder
 from opreg.interop.onnx._engine.tensor import Tensor
 
 Function = Callable[..., Tensor | Sequence[Tensor]]
@@ -15,12 +16,18 @@ class Lowering(NamedTuple):
     """`function(recorder, node, *inputs)` returns the node's output, or a list of its outputs.
 
     Attributes:
-        makes_views: It computes nothing. Any other node whose inputs are all known is computed
-            while it is recorded, and its lowering is not called.
+        makes_views: It computes nothing, so on known inputs it is quicker than NumPy.
     """
 
     function: Function
     makes_views: bool
+
+    def apply(
+        self, recorder: Recorder, node: ir.Node, inputs: Sequence[Tensor | None]
+    ) -> Sequence[Tensor]:
+        recorder.node = node
+        made = self.function(recorder, node, *inputs)
+        return [made] if isinstance(made, Tensor) else made
 
 
 _TABLE: dict[tuple[str, str | None], Lowering] = {}

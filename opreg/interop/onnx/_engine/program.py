@@ -8,7 +8,7 @@ seen, so a model whose first half has a new size still reuses the recording of i
 import copy
 import functools
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,15 +16,17 @@ import onnx_ir as ir
 
 from opreg import _registry
 from opreg._config import Settings
-from opreg._errors import too_large
+from opreg._errors import ParamError, too_large
 from opreg._util.plan_cache import PlanCache
-from opreg.interop.onnx._engine.host import host_function
 from opreg.interop.onnx._engine.plans import Plans
 from opreg.interop.onnx._engine.recording import Recording, record
 from opreg.interop.onnx._engine.replay import Arena, Replay
 from opreg.interop.onnx._engine.schedule import Schedule
-from opreg.interop.onnx._graphs import constant
+from opreg.interop.onnx._graphs import captures, constant, label, subgraphs
+from opreg.interop.onnx._host import Host, Runner
+from opreg.interop.onnx._host.control import CONTROL
 
+SUBGRAPH = "its subgraph"
 _MAX_SIZES = 32  # recordings that are kept for one stretch of nodes
 
 
@@ -32,6 +34,7 @@ class HostStep(NamedTuple):
     """A node that runs outside the registry. `reason` is empty if it has no operator at all."""
 
     node: ir.Node
+    runner: str
     reason: str
 
 
@@ -44,15 +47,22 @@ class Program:
 
     def __init__(self, graph: ir.Graph, opsets: Mapping[str, int], settings: Settings) -> None:
         self.graph = graph
-        self._host = functools.cache(functools.partial(host_function, opsets=opsets))
+        self._host = Host(opsets)
         self._schedule = Schedule(graph, opsets.get("", 0), settings, self._host)
+        self._captures = captures(graph)
+        self._bodies: dict[ir.Graph, Program] = {}
+        for node in graph:
+            if (node.domain, node.op_type) in CONTROL:
+                self._bodies |= {each: Program(each, opsets, settings) for each in subgraphs(node)}
+            elif node not in self._schedule.lowerings:
+                self._host.runner(node)  # refuses now a node that nothing can run
         self._plans = Plans(settings)
         self._replays: defaultdict[int, PlanCache[Replay]]
         self._replays = defaultdict(lambda: PlanCache(_MAX_SIZES))
         self._arenas: deque[Arena] = deque()  # one for each run that has gone on at the same time
 
-    def run(self, feeds: Mapping[ir.Value, Any]) -> list[Any]:
-        """Return the graph's outputs, which share memory with nothing."""
+    def run(self, feeds: Mapping[ir.Value, Any], wanted: Sequence[int] | None = None) -> list[Any]:
+        """Return the outputs at the `wanted` positions, or all. They share memory with nothing."""
         arrays, position = dict(feeds), 0
         try:
             arena = self._arenas.pop()
@@ -65,7 +75,8 @@ class Program:
             raise too_large("the model", error) from None
         self._arenas.append(arena)
         results: list[Any] = []
-        for value in self.graph.outputs:
+        outputs = self.graph.outputs
+        for value in outputs if wanted is None else map(outputs.__getitem__, wanted):
             result = self._read(value, arrays)
             is_own = value in arrays and value not in feeds
             results.append(
@@ -78,13 +89,34 @@ class Program:
         arrays, position, arena, schedule = dict(feeds), 0, Arena(), self._schedule
         while position < len(schedule.nodes):
             recording = record(schedule, position, arrays)
-            if recording.stop == position:
-                yield HostStep(schedule.nodes[position], recording.why_stopped)
-            else:
+            node = schedule.nodes[position]
+            if recording.stop > position:
                 yield recording
+            elif (node.domain, node.op_type) in CONTROL:
+                yield from self._steps_inside(node, arrays)
+                position += 1
+                continue
+            else:
+                yield HostStep(node, self._host.runner(node).name, recording.why_stopped)
             if max(recording.stop, position + 1) == len(schedule.nodes):
                 return
             position = self._advance(position, arrays, arena)
+
+    def _steps_inside(
+        self, node: ir.Node, arrays: dict[ir.Value, Any]
+    ) -> Iterator[Recording | HostStep]:
+        """Run a node that has subgraphs, and yield the steps of the first run of each."""
+        found: dict[Program, list[Recording | HostStep]] = {}
+
+        def watched(body: Program, feeds: Mapping[ir.Value, Any]) -> list[Any]:
+            if body not in found:
+                found[body] = list(body.steps(feeds))
+            return body.run(feeds)
+
+        self._run_on_host(node, arrays, watched)
+        yield HostStep(node, SUBGRAPH, "")
+        for steps in found.values():
+            yield from steps
 
     def _advance(self, start: int, arrays: dict[ir.Value, Any], arena: Arena) -> int:
         """Run one recording, or else one node, and return the position after it."""
@@ -113,8 +145,25 @@ class Program:
     def _read(value: ir.Value | None, arrays: Mapping[ir.Value, Any]) -> Any:
         return arrays[value] if value is not None and value in arrays else constant(value)
 
-    def _run_on_host(self, node: ir.Node, arrays: dict[ir.Value, Any]) -> None:
-        results = self._host(node)([self._read(value, arrays) for value in node.inputs])
+    def _run_on_host(
+        self, node: ir.Node, arrays: dict[ir.Value, Any], run_body: Callable[..., list[Any]] = run
+    ) -> None:
+        def call(graph: ir.Graph, inputs: Sequence[Any]) -> list[Any]:
+            body = self._bodies[graph]
+            if len(inputs) != len(graph.inputs):
+                raise ParamError(
+                    f"its subgraph takes {len(graph.inputs)} inputs, got {len(inputs)}"
+                )
+            captured = {value: arrays[value] for value in body._captures}
+            return run_body(body, captured | dict(zip(graph.inputs, inputs, strict=True)))
+
+        if control := CONTROL.get((node.domain, node.op_type)):
+            runner = Runner(node, SUBGRAPH, functools.partial(control, call, node))
+        else:
+            runner = self._host.runner(node)
+        results = runner.run([self._read(value, arrays) for value in node.inputs])
+        if len(results) < len(node.outputs):
+            raise ParamError(f"{label(node)} has {len(node.outputs)} outputs, got {len(results)}")
         for value, result in zip(node.outputs, results, strict=False):
             if value in self._schedule.last_reads:
                 arrays[value] = _own_copy(result) if value.is_graph_output() else result

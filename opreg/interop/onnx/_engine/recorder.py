@@ -37,16 +37,22 @@ class Recorder:
     """Collects the steps of one node after another.
 
     Attributes:
-        opset: The model's version of ONNX's own operators.
         node: The node that is being lowered.
     """
 
     node: ir.Node
 
-    def __init__(self, settings: Settings, opset: int, reveal: Callable[[Buffer], None]) -> None:
-        self.settings, self.opset, self._reveal = settings, opset, reveal
+    def __init__(
+        self, settings: Settings, opset: int, reveal: Callable[[Buffer], None] | None = None
+    ) -> None:
+        self.settings, self._opset, self._reveal = settings, opset, reveal
         self.steps: list[Step] = []
         self._copies: dict[Hashable, Tensor] = {}
+
+    @property
+    def opset(self) -> int:
+        """The version of ONNX's operators that the node is written in."""
+        return self.node.version or self._opset
 
     def need(self, tensor: Tensor) -> Array:
         """Return the contents of a small input that steers a node, such as the shape of a Reshape.
@@ -54,7 +60,7 @@ class Recorder:
         If the model computes them from its data, the recording ends before this node, and the next
         one is made for those contents. To use contents only if they come free, read `tensor.value`.
         """
-        if tensor.buffer.known is None:
+        if tensor.buffer.known is None and self._reveal:
             self._reveal(tensor.buffer)
         assert tensor.buffer.known is not None
         return tensor.view(tensor.buffer.known)

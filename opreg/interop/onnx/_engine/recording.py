@@ -9,13 +9,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import onnx_ir as ir
 
 from opreg._errors import naming
+from opreg.interop.onnx._engine.folding import fold
 from opreg.interop.onnx._engine.recorder import Decline, Recorder, Step
 from opreg.interop.onnx._engine.schedule import Schedule
-from opreg.interop.onnx._engine.tensor import Buffer, Sizes, Tensor, memory_order
+from opreg.interop.onnx._engine.tensor import Buffer, Sizes, Tensor, is_numeric, memory_order
 from opreg.interop.onnx._graphs import is_foldable, label
 
 
@@ -56,7 +56,8 @@ class _Tape:
     def _tensor(self, value: ir.Value) -> Tensor:
         tensor = self.tensors.get(value) or self._schedule.constant_tensor(value)
         if tensor is None:
-            array = self._arrays[value]
+            if not is_numeric(array := self._arrays[value]):
+                raise Decline("strings, a sequence or an optional")
             order = memory_order(array.shape, array.strides)
             tensor = self.tensors[value] = Tensor.new(array.shape, array.dtype, order)
             self.imports[tensor.buffer] = Import(value, tensor.buffer, order)
@@ -68,7 +69,7 @@ class _Tape:
         """Make an import's contents known. From now on they are part of the key of a recording."""
         if buffer not in self.imports:
             raise Decline("an input that is computed from the data")
-        value, _, order = self.imports.pop(buffer)
+        value, _, order = self.imports[buffer]
         self._schedule.read_ahead(value, self._arrays[value])
         buffer.known = self._arrays[value].transpose(order).flatten()
 
@@ -76,14 +77,11 @@ class _Tape:
         inputs = [None if value is None else self._tensor(value) for value in node.inputs]
         is_known = all(each is None or each.buffer.known is not None for each in inputs)
         lower = self._schedule.lowerings.get(node)
-        self.recorder.node = node
-        if lower is not None and (lower.makes_views or not (is_known and is_foldable(node))):
+        if is_known and is_foldable(node):
+            outputs = fold(self.recorder, self._schedule.host, node, inputs)
+        elif lower is not None:
             with naming(label(node)):
-                made = lower.function(self.recorder, node, *inputs)
-            outputs: Iterable[Tensor] = [made] if isinstance(made, Tensor) else made
-        elif is_known and is_foldable(node):
-            arrays = [None if each is None else each.value for each in inputs]
-            outputs = (Tensor.of(np.asarray(each)) for each in self._schedule.host(node)(arrays))
+                outputs = lower.apply(self.recorder, node, inputs)
         else:
             raise Decline("")
         self.tensors.update(zip(node.outputs, outputs, strict=False))
@@ -128,4 +126,7 @@ def record(schedule: Schedule, start: int, arrays: Mapping[ir.Value, Any]) -> Re
     }
     tape.own_copies(exports)
     steps = _useful(tape.recorder.steps, exports.values())
-    return Recording(start, stop, list(tape.imports.values()), steps, exports, why_stopped)
+    read = {tensor.buffer for step in steps for tensor in step.inputs.values()}
+    read.update(tensor.buffer for tensor in exports.values())
+    imports = [each for buffer, each in tape.imports.items() if buffer in read]
+    return Recording(start, stop, imports, steps, exports, why_stopped)

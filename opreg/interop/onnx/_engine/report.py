@@ -11,7 +11,7 @@ from opreg._errors import NoKernelError
 from opreg._problem import Problem
 from opreg._util.tables import Rows, Table
 from opreg.interop.onnx._engine.plans import settings_for
-from opreg.interop.onnx._engine.program import HostStep
+from opreg.interop.onnx._engine.program import SUBGRAPH, HostStep
 from opreg.interop.onnx._engine.recorder import Step
 from opreg.interop.onnx._engine.recording import Recording
 from opreg.interop.onnx._graphs import origins
@@ -59,13 +59,15 @@ def _rows(parts: Iterable[Recording | HostStep], settings: Settings) -> Iterator
     for part in parts:
         if isinstance(part, Recording):
             yield from (_row(step, settings) for step in part.steps)
+        elif part.runner == SUBGRAPH:
+            yield Row(_nodes(part.node), None, part.runner, "whose steps follow")
         else:
             note = (
                 f"no operator takes {part.reason}"
                 if part.reason
                 else "opreg has no operator for it"
             )
-            yield Row(_nodes(part.node), None, "ONNX's reference code", note)
+            yield Row(_nodes(part.node), None, part.runner, note)
 
 
 class Report(Rows[Row]):

@@ -1,24 +1,18 @@
 """What is worked out once about a graph, whatever the sizes of its inputs."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import onnx_ir as ir
 
 from opreg._config import Settings
 from opreg._problem import Array
-from opreg.interop.onnx._engine.host import HostFunction
 from opreg.interop.onnx._engine.lowering import Lowering, lowering_of
-from opreg.interop.onnx._engine.tensor import Tensor
-from opreg.interop.onnx._graphs import constant, is_a, is_foldable, reads
+from opreg.interop.onnx._engine.tensor import Tensor, is_numeric
+from opreg.interop.onnx._graphs import constant, holds_numbers, is_a, is_foldable, reads
+from opreg.interop.onnx._host import Host
 
 _MAX_READ_AHEAD = 64  # elements, which is room for any shape
-
-
-def _holds_numbers(value: ir.Value | None) -> bool:
-    """Tell a tensor of numbers from a string tensor, a sequence or an optional."""
-    kind = None if value is None else value.type
-    return kind is None or (isinstance(kind, ir.TensorType) and kind.dtype != ir.DataType.STRING)
 
 
 class Schedule:
@@ -30,13 +24,7 @@ class Schedule:
         last_reads: The position of each value's last reader. An output's is past the end.
     """
 
-    def __init__(
-        self,
-        graph: ir.Graph,
-        opset: int,
-        settings: Settings,
-        host: Callable[[ir.Node], HostFunction],
-    ) -> None:
+    def __init__(self, graph: ir.Graph, opset: int, settings: Settings, host: Host) -> None:
         self.nodes, self.opset, self.settings, self.host = list(graph), opset, settings, host
         self.lowerings: dict[ir.Node, Lowering] = {}
         self.last_reads: dict[ir.Value, int] = {}
@@ -56,7 +44,7 @@ class Schedule:
         """Note what a node reads, and return whether a recording may take it."""
         inputs = [value for value in reads(node) if value.const_value is None]
         self.last_reads.update(dict.fromkeys(inputs, position))
-        if not all(map(_holds_numbers, (*node.inputs, *node.outputs))):
+        if not all(map(holds_numbers, (*node.inputs, *node.outputs))):
             return False
         if lowering := lowering_of(node):
             self.lowerings[node] = lowering
@@ -99,6 +87,9 @@ class Schedule:
         key: list[Any] = []
         for value in self._imports[start]:
             array = arrays[value]
+            if not is_numeric(array):  # its type was not known in advance
+                key.append(None)
+                continue
             contents = array.tobytes() if self.is_read_ahead(value, array) else None
             key += array.shape, array.strides, array.dtype, contents
         return tuple(key)

@@ -28,7 +28,8 @@ class Buffer:
     """
 
     def __init__(self, size: int, dtype: np.dtype[Any], known: Array | None = None) -> None:
-        self.size, self.dtype, self.known = size, dtype, known
+        self.size, self.dtype = size, dtype
+        self.known = known if size else np.empty(0, dtype)
         self.packed: WeakValueDictionary[Hashable, Any] | None = None
 
     @property
@@ -42,6 +43,11 @@ def _dense_strides(shape: Sizes) -> Sizes:
         strides.append(step)
         step *= size
     return tuple(reversed(strides))
+
+
+def is_numeric(value: object) -> bool:
+    """Say whether a tensor can stand for a value: not for strings, a sequence or nothing."""
+    return isinstance(value, np.ndarray) and value.dtype.kind != "O"
 
 
 def inverse(order: Sequence[int]) -> Sizes:

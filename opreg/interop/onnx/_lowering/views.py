@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from opreg._errors import ParamError, ShapeError, brief
 from opreg.interop.onnx._engine.lowering import lowers
-from opreg.interop.onnx._engine.recorder import Recorder
+from opreg.interop.onnx._engine.recorder import Decline, Recorder
 from opreg.interop.onnx._engine.tensor import Tensor
 from opreg.interop.onnx._lowering.arguments import axes_in, axis_in, integers
 
@@ -16,6 +16,20 @@ from opreg.interop.onnx._lowering.arguments import axes_in, axis_in, integers
 @lowers("Identity", makes_views=True)
 def _identity(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
     return x
+
+
+@lowers("Dropout", makes_views=True)
+def _dropout(
+    recorder: Recorder,
+    node: ir.Node,
+    x: Tensor,
+    ratio: Tensor | None = None,
+    training_mode: Tensor | None = None,
+) -> list[Tensor]:
+    if training_mode is not None and recorder.need(training_mode).any():
+        raise Decline("training mode")
+    mask = np.ones((), x.dtype if recorder.opset < 10 else bool)
+    return [x, Tensor.of(mask).broadcast_to(x.shape)]
 
 
 @lowers("Shape", makes_views=True)

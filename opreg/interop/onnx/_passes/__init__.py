@@ -1,8 +1,8 @@
 """The passes that prepare a model's graph. They hold for inputs of any size."""
 
 import onnx_ir as ir
-from onnx_ir.passes import common
 
+from opreg.interop.onnx import _lowering  # noqa: F401 (it fills the table that folding reads)
 from opreg.interop.onnx._passes.choose_layouts import ChooseLayouts
 from opreg.interop.onnx._passes.fold_constants import FoldConstants
 from opreg.interop.onnx._passes.fold_pads import FoldPads
@@ -10,17 +10,15 @@ from opreg.interop.onnx._passes.fold_scales import FoldScales
 from opreg.interop.onnx._passes.fuse_activations import FuseActivations
 from opreg.interop.onnx._passes.fuse_elementwise import FuseElementwise
 from opreg.interop.onnx._passes.fuse_residuals import FuseResiduals
+from opreg.interop.onnx._passes.remove_unused import RemoveUnused
 from opreg.interop.onnx._passes.restate_gemm import RestateGemm
 
 
 def optimise(model: ir.Model) -> None:
     """Change a model in place. Afterwards it is for the engine alone, and no longer valid ONNX."""
     for each in (
-        common.InlinePass(),
-        common.TopologicalSortPass(),
+        RemoveUnused(),
         FoldConstants(),
-        common.RemoveUnusedNodesPass(),
-        common.ShapeInferencePass(check_type=False, strict_mode=False),
         RestateGemm(),
         FoldPads(),
         FoldScales(),

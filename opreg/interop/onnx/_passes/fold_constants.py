@@ -1,30 +1,103 @@
 """Computes once the nodes whose inputs are all constants."""
 
-import numpy as np
+import math
+from contextlib import suppress
+
+import onnx
 import onnx_ir as ir
 
-from opreg.interop.onnx._engine.host import host_function
-from opreg.interop.onnx._graphs import constant, is_a, is_foldable
-from opreg.interop.onnx._passes.node_pass import NodePass, constant_value
+from opreg._config import current_settings
+from opreg._errors import OpregError
+from opreg.interop.onnx._engine.folding import fold
+from opreg.interop.onnx._engine.recorder import Decline, Recorder
+from opreg.interop.onnx._engine.tensor import Tensor
+from opreg.interop.onnx._graphs import all_graphs, constant, holds_numbers, is_foldable, label
+from opreg.interop.onnx._host import Host
+from opreg.interop.onnx._model import ModelError
+from opreg.interop.onnx._passes.node_pass import constant_value
+from opreg.interop.onnx._reading.limits import MAX_FOLDED_BYTES, MAX_FOLDED_GROWTH
+
+_MAX_STEERING = 64  # elements of an input whose values may set the size of a result
 
 
-class FoldConstants(NodePass):
-    def rewrite(self, node: ir.Node, graph: ir.Graph) -> bool:
-        inputs = [value for value in node.inputs if value is not None]
-        if not is_foldable(node) or any(value.const_value is None for value in inputs):
-            return False
-        if is_a(node, "Constant") and (tensor := node.attributes.get_tensor("value")) is not None:
-            results = [tensor.numpy()]
-        else:
-            compute = host_function(node, self.model.opset_imports)
-            results = list(compute([constant(value) for value in node.inputs]))
-        if not all(
-            isinstance(each, np.ndarray) and each.dtype.kind not in "OSU" for each in results
-        ):
-            return False
-        folded = [constant_value(r, v.name) for v, r in zip(node.outputs, results, strict=True)]
-        ir.convenience.replace_all_uses_with(node.outputs, folded, replace_graph_outputs=True)
-        graph.remove(node, safe=True)
-        for value in folded:
-            graph.register_initializer(value)
-        return True
+def _nbytes(kind: ir.TypeProtocol | None, shape: ir.Shape | None) -> int | None:
+    if not isinstance(kind, ir.TensorType) or shape is None or not shape.is_static():
+        return None
+    return math.prod(shape.numpy()) * kind.dtype.numpy().itemsize
+
+
+def _known_bytes(node: ir.Node) -> int | None:
+    sizes = [_nbytes(value.type, value.shape) for value in node.outputs]
+    return None if None in sizes else sum(filter(None, sizes))
+
+
+def _inferred_bytes(node: ir.Node, opset: int) -> int:
+    """Ask ONNX for the size of the results, now that the inputs are known. It may not say."""
+    types, values = {}, {}
+    for value in filter(None, node.inputs):
+        name, tensor = value.name or "", value.const_value
+        assert tensor is not None
+        types[name] = onnx.helper.make_tensor_type_proto(tensor.dtype, tensor.shape.numpy())
+        if tensor.size <= _MAX_STEERING:
+            values[name] = onnx.numpy_helper.from_array(tensor.numpy())
+    try:
+        schema, proto = onnx.defs.get_schema(node.op_type, opset), ir.serde.serialize_node(node)
+        found = onnx.shape_inference.infer_node_outputs(schema, proto, types, values).values()
+    except Exception:  # ONNX's C++ errors reach Python as several unrelated types
+        return 0
+    kinds = map(ir.serde.deserialize_type_proto_for_type, found)
+    shapes = map(ir.serde.deserialize_type_proto_for_shape, found)
+    return sum(filter(None, map(_nbytes, kinds, shapes)))
+
+
+def _constant_nodes(model: ir.Model) -> dict[ir.Node, None]:
+    """Return the nodes that follow from constants alone, in order."""
+    found: dict[ir.Node, None] = {}
+    for node in (node for graph in all_graphs(model) for node in graph):
+        variables = (value for value in node.inputs if value and value.const_value is None)
+        is_constant = all(value.producer() in found for value in variables) and is_foldable(node)
+        if is_constant and all(map(holds_numbers, (*node.inputs, *node.outputs))):
+            found[node] = None
+    return found
+
+
+class FoldConstants(ir.passes.InPlacePass):
+    """Refuses a model whose results are past the limit, before it computes them."""
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        self._model, self._host = model, Host(model.opset_imports)
+        sizes = {node: _known_bytes(node) for node in _constant_nodes(model)}
+        stored = {value for node in sizes for value in node.inputs if value and value.const_value}
+        growth = MAX_FOLDED_GROWTH * sum(_nbytes(each.type, each.shape) or 0 for each in stored)
+        self._limit, self._spent = MAX_FOLDED_BYTES + growth, 0
+        del stored  # so that each constant is freed when its last reader is folded
+        for node, nbytes in sizes.items():
+            self._spend(node, nbytes or 0)
+        for node, nbytes in sizes.items():
+            if all(value is None or value.const_value is not None for value in node.inputs):
+                if nbytes is None:
+                    opset = node.version or model.opset_imports[""]
+                    self._spend(node, _inferred_bytes(node, opset))
+                # A subgraph may never run, so an error in it waits until it does.
+                with suppress(Decline, *[OpregError] * (node.graph is not model.graph)):
+                    self._fold(node)
+        return ir.passes.PassResult(model, bool(sizes))
+
+    def _spend(self, node: ir.Node, nbytes: int) -> None:
+        self._spent += nbytes
+        if self._spent > self._limit:
+            raise ModelError(
+                f"{label(node)}: folding the model's constants takes {self._spent:,} bytes, past "
+                f"the limit of {self._limit:,}"
+            )
+
+    def _fold(self, node: ir.Node) -> None:
+        arrays = map(constant, node.inputs)
+        inputs = [None if array is None else Tensor.of(array) for array in arrays]
+        recorder = Recorder(current_settings(), self._model.opset_imports[""])
+        results = fold(recorder, self._host, node, inputs)
+        for value, result in zip(node.outputs, results, strict=False):
+            folded = constant_value(recorder.need(result), value.name)
+            value.replace_all_uses_with(folded, replace_graph_outputs=True)
+        assert node.graph is not None
+        node.graph.remove(node, safe=True)

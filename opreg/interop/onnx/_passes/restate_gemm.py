@@ -14,6 +14,10 @@ class RestateGemm(NodePass):
         (a, b, *_), c, dtype = node.inputs, input_at(node, 2), node.outputs[0].dtype
         if a is None or b is None or dtype is None or not dtype.is_floating_point():
             return False
+        # From opset 29 on, the operands may have batch axes.
+        is_flat = all(each.shape is not None and len(each.shape) == 2 for each in (a, b))
+        if not is_flat and (node.version or self.model.opset_imports[""]) >= 29:
+            return False
 
         factors = {name: node.attributes.get_float(name, 1.0) for name in ("alpha", "beta")}
 

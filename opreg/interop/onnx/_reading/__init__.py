@@ -106,7 +106,9 @@ def _settle_nodes(model: onnx.ModelProto) -> None:
             # Inference in older onnx divides by a stride of 0, which kills the process.
             if each.name == "strides" and 0 in each.ints:
                 got = brief(list(each.ints))
-                raise ModelError(f"{label_of(node)}: strides takes integers of 1 or more, got {got}")
+                raise ModelError(
+                    f"{label_of(node)}: strides takes integers of 1 or more, got {got}"
+                )
     del model.opset_import[:]
     model.opset_import.extend(onnx.helper.make_opsetid(*each) for each in opsets.items())
 

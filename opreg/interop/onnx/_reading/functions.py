@@ -41,7 +41,9 @@ def _key(node: onnx.NodeProto) -> _Key:
 def _levels(model: onnx.ModelProto, functions: dict[_Key, onnx.FunctionProto]) -> list[list[_Key]]:
     """Group the functions in use so that callers come first. Refuse what is past a limit."""
     bodies = {key: nodes_in(function) for key, function in functions.items()}
-    callees = {key: Counter(filter(functions.__contains__, map(_key, bodies[key]))) for key in bodies}
+    callees = {
+        key: Counter(filter(functions.__contains__, map(_key, bodies[key]))) for key in bodies
+    }
     try:
         order = list(graphlib.TopologicalSorter(callees).static_order())[::-1]
     except graphlib.CycleError as error:

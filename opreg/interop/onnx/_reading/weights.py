@@ -91,7 +91,7 @@ def _content(tensor: TensorProto, model_path: Path | None) -> bytes:
     if len(content) != _nbytes(tensor):
         raise ModelError(f"{_label(tensor)} has {len(content)} bytes, but needs {_nbytes(tensor)}")
     for field in ("raw_data", "external_data", "data_location", *_LISTS):
-        tensor.ClearField(field)  # type: ignore[arg-type]
+        tensor.ClearField(field)
     return content
 
 

@@ -15,6 +15,7 @@ from opreg.interop.onnx._engine.lowering import lowers
 from opreg.interop.onnx._engine.recorder import Decline, Recorder
 from opreg.interop.onnx._engine.tensor import Tensor
 from opreg.interop.onnx._graphs import FUSED, label
+from opreg.interop.onnx._lowering.arguments import attributes_of
 from opreg.interop.onnx._lowering.elementwise import formulas
 from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term
 
@@ -35,7 +36,7 @@ class Member(NamedTuple):
 
     @classmethod
     def of(cls, node: ir.Node, sources: Sequence[int]) -> "Member":
-        return cls(node.op_type, label(node), formulas.keywords(node), sources)
+        return cls(node.op_type, label(node), attributes_of(node), sources)
 
 
 def _record(

@@ -13,7 +13,6 @@ import onnx_ir as ir
 
 from opreg._problem import as_dtype
 from opreg._tensor import cast
-from opreg.interop.onnx._lowering.arguments import attributes_of
 from opreg.interop.onnx._lowering.elementwise.expressions import FLOATS, Chain, Term
 
 Formula = Callable[..., Term]
@@ -158,11 +157,6 @@ FORMULAS: Mapping[str, Formula] = {
 }
 
 
-def keywords(node: ir.Node) -> dict[str, Any]:
-    """Return a node's attributes for its formula. Opset 1 had one that was only a hint."""
-    return {name: value for name, value in attributes_of(node).items() if name != "consumed_inputs"}
-
-
 @functools.lru_cache(maxsize=256)
 def _takes(op_type: str, inputs: int, attributes: tuple[str, ...]) -> bool:
     try:
@@ -190,7 +184,7 @@ def _takes_dtypes(node: ir.Node, dtypes: Sequence[np.dtype[Any] | None]) -> bool
 
 def why_unsupported(node: ir.Node, dtypes: Sequence[np.dtype[Any] | None]) -> str | None:
     """Say what a node has that its formula does not take. None is an input that is left out."""
-    if len(node.outputs) != 1 or not _takes(node.op_type, len(dtypes), tuple(keywords(node))):
+    if len(node.outputs) != 1 or not _takes(node.op_type, len(dtypes), tuple(node.attributes)):
         return "inputs, outputs or attributes that its type does not have"
     if not _takes_dtypes(node, dtypes):
         given = " and ".join(dict.fromkeys(str(each) for each in dtypes if each is not None))

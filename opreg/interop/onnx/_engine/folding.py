@@ -1,0 +1,55 @@
+"""Computes a node at once, when all its inputs are known."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+import onnx_ir as ir
+
+from opreg._errors import naming
+from opreg._execute.plan import make_plan
+from opreg._execute.sequence import Call, run_in_order
+from opreg.interop.onnx._engine.lowering import lowering_of
+from opreg.interop.onnx._engine.plans import settings_for
+from opreg.interop.onnx._engine.recorder import Decline, Recorder, Step
+from opreg.interop.onnx._engine.tensor import Tensor, is_numeric
+from opreg.interop.onnx._graphs import label
+from opreg.interop.onnx._host import Host
+
+
+def _run(step: Step, recorder: Recorder) -> None:
+    """Run on NumPy's kernels, since compiling one for a single call would take longer."""
+    problem = step.problem
+    plan = make_plan(problem, settings_for(problem, recorder.settings._replace(backend="numpy")))
+    arrays = {name: recorder.need(tensor) for name, tensor in step.inputs.items()}
+    if step.guard:
+        step.guard(*map(arrays.get, plan.argument_names))
+    arrays |= {name: plan.pack(name, arrays[name]) for name in problem.constants}
+    result = np.empty(problem.output.shape, problem.output.dtype)
+    compute = plan.compute_for({name: tensor.dtype for name, tensor in step.inputs.items()})
+    run_in_order([Call(plan, compute, [result, *map(arrays.get, plan.argument_names)])])
+    step.output.buffer.known = result.ravel()
+
+
+def fold(
+    recorder: Recorder, host: Host, node: ir.Node, inputs: Sequence[Tensor | None]
+) -> Sequence[Tensor]:
+    """Return the node's outputs with their contents, and leave no step in the recorder.
+
+    The reference code is the last resort, since it takes minutes over a large Resize or MaxPool.
+    """
+    lower, first = lowering_of(node), len(recorder.steps)
+    if lower is not None and (lower.makes_views or host.quick_runner(node) is None):
+        try:
+            with suppress(Decline), naming(label(node)):
+                outputs = lower.apply(recorder, node, inputs)
+                for step in recorder.steps[first:]:
+                    if step.output.size:
+                        _run(step, recorder)
+                return outputs
+        finally:
+            del recorder.steps[first:]
+    results = host.runner(node).run([None if each is None else each.value for each in inputs])
+    if not all(map(is_numeric, results)):
+        raise Decline("")
+    return list(map(Tensor.of, results))

@@ -1,0 +1,193 @@
+"""Turns a stored model into the onnx-ir graph that the passes and the engine work on."""
+
+import functools
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx import AttributeProto, numpy_helper
+from onnx.defs import OpSchema
+
+from opreg import _registry
+from opreg._errors import UnknownOperatorError, brief, suggestion
+from opreg.interop.onnx._graphs import subgraphs
+from opreg.interop.onnx._lowering.plugin_operators import DOMAIN
+from opreg.interop.onnx._model import (
+    ModelError,
+    graphs_in,
+    label_of,
+    nodes_in,
+    one_line,
+    opsets_of,
+    subgraphs_of,
+)
+from opreg.interop.onnx._reading import StoredModel, flattened
+from opreg.interop.onnx._reading.functions import OTHER_OPSET, own_opset
+from opreg.interop.onnx._reading.weights import array_of
+from opreg.interop.onnx._signature import Signature
+
+_CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
+
+
+class _Form:
+    """The inputs, outputs and attributes that a type of node has in one opset."""
+
+    def __init__(self, schema: OpSchema) -> None:
+        self._inputs = range(schema.min_input, schema.max_input + 1)
+        self._outputs = range(schema.min_output, schema.max_output + 1)
+        optional = OpSchema.FormalParameterOption.Optional
+        self._is_optional = [each.option == optional for each in schema.inputs]
+        self._types = {name: each.type.value for name, each in schema.attributes.items()}
+        self._required = {name for name, each in schema.attributes.items() if each.required}
+
+    def why_unfit(self, node: onnx.NodeProto) -> str | None:
+        if len(node.input) not in self._inputs or len(node.output) not in self._outputs:
+            return f"it cannot have {len(node.input)} inputs and {len(node.output)} outputs"
+        for index, name in enumerate(node.input):
+            if not (name or self._is_optional[min(index, len(self._is_optional) - 1)]):
+                return f"its input {index} cannot be left out"
+        given = {each.name: each.type for each in node.attribute}
+        for name, kind in given.items():
+            if name not in self._types:
+                return f"it has no attribute {brief(name)}; {suggestion(name, self._types)}"
+            if kind != self._types[name]:
+                return f"{name} takes {AttributeProto.AttributeType.Name(self._types[name])}"
+        missing = self._required - given.keys()
+        return f"it needs the attribute {min(missing)}" if missing else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _form(domain: str, op_type: str, opset: int) -> _Form | None:
+    if not (
+        isinstance(domain, str) and isinstance(op_type, str) and onnx.defs.has(op_type, domain)
+    ):
+        return None
+    # ONNX Runtime had some nodes, such as LayerNormalization, before the standard did.
+    while not onnx.defs.has(op_type, opset, domain):
+        opset += 1
+    return _Form(onnx.defs.get_schema(op_type, opset, domain))
+
+
+def _check(node: onnx.NodeProto, opsets: Mapping[str, int]) -> None:
+    if node.domain == DOMAIN:
+        try:
+            _registry.current().operator(node.op_type)
+        except UnknownOperatorError as error:
+            raise UnknownOperatorError(f"{label_of(node)}: {error}") from None
+        return
+    domain = "" if node.domain == OTHER_OPSET else node.domain
+    opset = own_opset({each.key: each.value for each in node.metadata_props}) or opsets[domain]
+    form = _form(domain, node.op_type, min(max(opset, 1), 2**31 - 1))
+    if form is None:
+        raise ModelError(
+            f"{label_of(node)} is unsupported: neither opreg nor ONNX has this operator of the "
+            f"domain {brief(domain)}"
+        )
+    if reason := form.why_unfit(node):
+        raise ModelError(f"{label_of(node)}: in opset {opset}, {reason}")
+
+
+def _tidy(node: onnx.NodeProto) -> None:
+    """Drop what means nothing: a hint of opset 1, private attributes, and blanks at the end."""
+    for index in reversed(range(len(node.attribute))):
+        name = str(node.attribute[index].name)
+        if name == "consumed_inputs" or name.startswith("__"):
+            del node.attribute[index]
+    while node.op_type != "Split" and node.output[-1:] == [""]:
+        node.output.pop()
+
+
+def _constant_of(node: onnx.NodeProto) -> onnx.TensorProto:
+    if len(node.attribute) != 1:
+        raise ModelError(f"{label_of(node)} needs one value, got {len(node.attribute)}")
+    (attribute,) = node.attribute
+    if attribute.name == "value":
+        tensor: onnx.TensorProto = attribute.t
+        return tensor
+    dtype = _CONSTANT_DTYPES[attribute.name.removesuffix("s")]
+    return numpy_helper.from_array(np.array(onnx.helper.get_attribute_value(attribute), dtype))
+
+
+def _settle_constants(graph: onnx.GraphProto, overridden: Collection[str]) -> None:
+    """Make initializers of the Constant nodes, and leave no value both an input and a constant."""
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name in overridden:
+            del graph.initializer[index]
+    constants = {each.name for each in graph.initializer}
+    for index in reversed(range(len(graph.input))):
+        if graph.input[index].name in constants:
+            del graph.input[index]
+    for index in reversed(range(len(graph.node))):
+        if (node := graph.node[index]).op_type == "Constant" and not node.domain:
+            graph.initializer.append(_constant_of(node))
+            graph.initializer[-1].name = node.output[0]
+            del graph.node[index]
+
+
+def _forget_stored_types(graph: onnx.GraphProto) -> None:
+    """Keep only what inference cannot find. Editing a model often leaves the rest out of date."""
+    opaque = {name for node in graph.node if node.domain for name in node.output}
+    kept = onnx.GraphProto(value_info=[each for each in graph.value_info if each.name in opaque])
+    del graph.value_info[:]
+    graph.value_info.extend(kept.value_info)
+    for output in graph.output:
+        if output.name not in opaque:
+            output.ClearField("type")
+
+
+def _with_types(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Add the dtypes and shapes that ONNX can infer. They only let more nodes be fused."""
+    for graph in graphs_in(model.graph):
+        _forget_stored_types(graph)
+        for dim in (dim for value in graph.input for dim in value.type.tensor_type.shape.dim):
+            if dim.dim_value < 0:  # some exporters' way to leave a size open
+                dim.ClearField("dim_value")
+    model.ir_version = max(model.ir_version, 4)  # before 4, each initializer had to be an input
+    # A node that ONNX stumbles over gets its own error when it runs.
+    with suppress(Exception):
+        return onnx.shape_inference.infer_shapes(model, data_prop=True)
+    return model
+
+
+def _complete(graph: ir.Graph, proto: onnx.GraphProto, weights: Mapping[str, bytes]) -> None:
+    """Give each constant its array, and each node its own opset."""
+    for tensor in proto.initializer:
+        value, array = graph.initializers[tensor.name], array_of(tensor, weights)
+        array.flags.writeable = False
+        value.const_value = known = ir.Tensor(array)
+        value.type, value.shape = ir.TensorType(known.dtype), known.shape
+    for node, stated in zip(graph, proto.node, strict=True):
+        node.version = own_opset(node.metadata_props) if stated.metadata_props else None
+        if node.domain == OTHER_OPSET:
+            node.domain = ""
+        for each in stated.attribute:
+            if each.t.data_location == each.t.EXTERNAL:
+                node.attributes.add(ir.AttrTensor(each.name, ir.Tensor(array_of(each.t, weights))))
+            elif each.name == "to" and each.s and node.op_type == "Cast":  # a name, in opset 1
+                node.attributes.add(ir.AttrInt64("to", ir.DataType[each.s.decode()]))
+        for pair in zip(subgraphs(node), subgraphs_of(stated), strict=True):
+            _complete(*pair, weights)
+
+
+def load(stored: StoredModel, overridden: Collection[str] = ()) -> tuple[ir.Model, Signature]:
+    """Return a new graph, in which the initializers named in `overridden` are inputs."""
+    proto = flattened(stored)
+    opsets = opsets_of(proto)
+    for node in nodes_in(proto.graph):
+        _tidy(node)
+        _check(node, opsets)
+    declared = onnx.GraphProto(input=proto.graph.input, output=proto.graph.output)
+    for depth, graph in enumerate(list(graphs_in(proto.graph))):
+        _settle_constants(graph, () if depth else overridden)
+    proto = _with_types(proto)
+    try:
+        model = ir.serde.deserialize_model(proto)
+        _complete(model.graph, proto.graph, stored.weights)
+        return model, Signature(declared, proto.graph)
+    except (ir.serde.SerdeError, KeyError, TypeError, ValueError) as error:
+        cause: BaseException = error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        raise ModelError(f"it is damaged: {one_line(cause)}") from None
