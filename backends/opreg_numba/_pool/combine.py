@@ -59,3 +59,9 @@ def block_starts(run: Int, width: int) -> Iterator[Int]:
     """Emit a loop over the blocks of a run. The last overlaps the one before, so all are whole."""
     for start in loop(0, run, width):
         yield minimum(start, run - width)
+
+
+def side_by_side(count: Int, breadth: int) -> Iterator[list[Int]]:
+    """Emit a loop that takes `breadth` indices at a time. The last one fills up the last step."""
+    for first in loop(0, count, breadth):
+        yield [minimum(first + index, count - 1) for index in range(breadth)]

@@ -1,59 +1,52 @@
 """Chooses a pooling's loop nest, and cuts its output into tasks."""
 
 import math
-from typing import NamedTuple
 
 from opreg import Problem
 from opreg.pooling import Geometry
 from opreg_numba._lines.op import reduction
 from opreg_numba._micro.buffers import off_the_same_sets
-from opreg_numba._pool.combine import Variant
+from opreg_numba._pool.combine import BREADTH, Variant
 from opreg_numba._pool.limits import MAX_TAPS, is_whole
 from opreg_numba._pool.pixels import pool_pixels
 from opreg_numba._pool.rows import pool_rows
 from opreg_numba._pool.windows import Arrays, Axis, Windows, stage_rows
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._target.cpu import Cpu
-from opreg_numba._target.sizes import ceil_div
+from opreg_numba._target.sizes import ceil_div, round_up
 from opreg_numba._target.types import Vectors
 
-# Each stride of `pool_rows` is compiled apart, and all but one lane in `stride` is wasted.
+# Each stride of `pool_rows` is compiled apart, and takes that many loads for each vector.
 _MAX_ROW_STRIDE = 8
 _MAX_STREAMS = 16  # the planes that are read side by side, which the prefetcher must follow
 _WORD = 8
 
 
-class _Tasks(NamedTuple):
-    code: int
-    record: Windows
-    number: int
-
-
 class Pooling(JobOp):
     def __init__(self, problem: Problem, cpu: Cpu) -> None:
-        geometry, vectors = Geometry.of(problem), Vectors.of(cpu, problem.output.dtype)
+        geometry, pool_type = Geometry.of(problem), problem.params.pool_type
         if 0 in problem.output.shape:
             self.adopt(Job(0, None, 0, tasks=0, thread_count=1, scratch_bytes=0, cycles=0))
-            return
-        if is_whole(geometry):
-            (planes, channels), kind = _planes_and_channels(geometry), problem.params.pool_type
+        elif is_whole(geometry):
+            planes, channels = _planes_and_channels(geometry)
             lines = planes, math.prod(geometry.image), channels
-            self.adopt(reduction("mean" if kind == "avg" else kind, lines, problem, cpu))
-            return
-        variant, scratch = (
-            Variant(vectors, problem.params.pool_type),
-            ScratchLayout(vectors.itemsize),
-        )
-        elements = math.prod(problem.inputs["data"].shape)
-        elements += math.prod(problem.output.shape) * sum(geometry.kernel)
-        cycles = elements / vectors.lanes * cpu.costs.copied_vector
-        threads = max(1, min(problem.num_threads, int(cycles // cpu.costs.hand_off)))
-        # What a task stages takes half of the cache, and the data streams through the rest.
-        room = cpu.l1 // 2 // vectors.itemsize
-        tasks = _windows(geometry, variant, scratch, room, problem.params.count_include_pad)
-        code, record, number = tasks
-        operands = len(Arrays._fields)
-        self.adopt(Job(code, record, operands, number, threads, scratch.nbytes, cycles / threads))
+            self.adopt(reduction("mean" if pool_type == "avg" else pool_type, lines, problem, cpu))
+        else:
+            self.adopt(_windows_job(problem, geometry, cpu))
+
+
+def _windows_job(problem: Problem, geometry: Geometry, cpu: Cpu) -> Job:
+    vectors = Vectors.of(cpu, problem.output.dtype)
+    variant, scratch = Variant(vectors, problem.params.pool_type), ScratchLayout(vectors.itemsize)
+    # What a task stages takes half of the cache, and the data streams through the rest.
+    room = cpu.l1 // 2 // vectors.itemsize
+    code, job = _plan(geometry, variant, scratch, room, problem.params.count_include_pad)
+    tasks = job.planes.tasks * job.z.tasks * job.y.tasks * job.x.tasks
+    elements = math.prod(problem.inputs["data"].shape)
+    elements += math.prod(problem.output.shape) * sum(geometry.kernel)
+    cycles = elements / vectors.lanes * cpu.costs.copied_vector
+    threads = min(problem.num_threads, math.ceil(cycles / cpu.costs.hand_off))
+    return Job(code, job, len(Arrays._fields), tasks, threads, scratch.nbytes, cycles / threads)
 
 
 def _planes_and_channels(geometry: Geometry) -> tuple[int, int]:
@@ -102,13 +95,15 @@ def _in_tasks_of(axis: Axis, most: int) -> Axis:
     return axis._replace(per_task=per_task, tasks=ceil_div(axis.outputs, per_task))
 
 
-def _windows(
+def _plan(
     geometry: Geometry, variant: Variant, scratch: ScratchLayout, room: int, counts_padding: bool
-) -> _Tasks:
+) -> tuple[int, Windows]:
+    """Return the compiled loop nest, and the record that it reads."""
     planes, z, y, x = _axes(geometry)
     channels, lanes = x.pitch, variant.vectors.lanes
-    # Neighbouring tasks both stage the columns that their windows share, so those must be few.
-    x = _in_tasks_of(x, max(room // channels, 4 * x.span) // x.stride)
+    # The cache holds a staged row of all the channels, or of several planes. But a row is several
+    # windows long, since neighbouring tasks both stage the columns that their windows share.
+    x = _in_tasks_of(x, max(room // max(channels, 2 * BREADTH), 4 * x.span) // x.stride)
     reach = (x.per_task - 1) * x.stride + x.span
     rows = z.kernel * y.kernel
     row_offsets = scratch.reserve(rows * _WORD // variant.vectors.itemsize)
@@ -116,7 +111,8 @@ def _windows(
     if channels == 1 and (is_sliding or x.dilate == 1):
         # Lanes that are not kept read further, and the padding is filled in whole vectors.
         pitch = off_the_same_sets(reach + min(x.stride, lanes) + 2 * lanes, variant.vectors)
-        planes = _in_tasks_of(planes, min(room // pitch, _MAX_STREAMS))
+        per_task = min(round_up(max(room // pitch // 2, 1), BREADTH), _MAX_STREAMS, planes.outputs)
+        planes = planes._replace(per_task=per_task, tasks=ceil_div(planes.outputs, per_task))
         staged, counts = (
             scratch.reserve(planes.per_task * pitch),
             scratch.reserve(x.per_task + lanes),
@@ -129,8 +125,7 @@ def _windows(
     y = _in_tasks_of(y, 4 * room // (planes.per_task * reach * channels * y.stride))
     summing = variant._replace(pool_type="sum") if variant.pool_type == "avg" else variant
     stage = stage_rows.compile(summing) if staged else 0
-    job = Windows(planes, z, y, x, counts_padding, row_offsets, stage, staged, pitch, counts)
-    return _Tasks(code, job, planes.tasks * z.tasks * y.tasks * x.tasks)
+    return code, Windows(planes, z, y, x, counts_padding, row_offsets, stage, staged, pitch, counts)
 
 
 def _staging_pays(rows: int, x: Axis) -> bool:

@@ -7,7 +7,7 @@ far apart are pooled one at a time, with their taps in the lanes.
 from opreg_numba._jit.ir import Int, Pointer, Variable, Vector, call, either, loop, maximum, minimum
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.copies import widths
-from opreg_numba._pool.combine import Block, Variant, block_starts
+from opreg_numba._pool.combine import BREADTH, Variant, block_starts, side_by_side
 from opreg_numba._pool.windows import (
     Arrays,
     Range,
@@ -42,17 +42,18 @@ def pool_rows(variant: Variant, job: Windows, arrays: Arrays, memory: Pointer, t
         call(job.stage, job, source, *list_rows(job, z, y, memory), run, count, staged + margin)
         target = output_row(job, arrays.target, planes.first, depths.first, row) + columns.first
         for width in widths(lanes, outputs) if variant.stride else [1]:
-            for plane in loop(count):
+            for some in side_by_side(count, BREADTH):
+                readers = [(staged + plane * job.staged_pitch).pinned() for plane in some]
                 for start in block_starts(outputs, width):
-                    window = staged + plane * job.staged_pitch + start * job.x.stride
                     if variant.stride:
-                        pooled = _slide(variant, job, width, window)
+                        results = _slide(variant, job, width, readers, start * variant.stride)
                     else:
-                        pooled = _one_window(variant, job, window)
-                    if variant.pool_type == "avg":
-                        counts = (memory + job.counts + start).load(width)
-                        pooled /= counts * counts.holding(z.counted * y.counted)
-                    (target + plane * target_pitch + start).store(pooled)
+                        results = _single_windows(variant, job, readers, start * job.x.stride)
+                    for plane, pooled in zip(some, results, strict=True):
+                        if variant.pool_type == "avg":
+                            counts = (memory + job.counts + start).load(width)
+                            pooled /= counts * counts.holding(z.counted * y.counted)
+                        (target + plane * target_pitch + start).store(pooled)
 
 
 def _fill(target: Pointer, count: Int, value: Vector) -> None:
@@ -81,30 +82,40 @@ def _count_taps(variant: Variant, job: Windows, columns: Range, counts: Pointer)
             (counts + (column - columns.first)).store(counted)
 
 
-def _slide(variant: Variant, job: Windows, width: int, staged: Pointer) -> Vector:
-    """Pool `width` windows: pool at a stride of 1, and then keep the lanes that are wanted."""
-    stride = variant.stride
-    block = Block(variant, width * stride, width)
-    for tap in loop(0, job.x.span, job.x.dilate):
-        block.take(staged + tap)
-    (_, kept), *others = block
-    picks = [lane * stride for lane in range(width)]
-    for at, total in others:
+def _slide(
+    variant: Variant, job: Windows, width: int, rows: list[Pointer], first: Int
+) -> list[Vector]:
+    """Pool `width` neighbouring windows of each row."""
+    totals = [Variable(variant.nothing(width)) for _ in rows]
+    for tap in loop(first, first + job.x.span, job.x.dilate):
+        for total, row in zip(totals, rows, strict=True):
+            total.value = variant.total.combined(total.value, _strided(row + tap, width, variant.stride))
+    return [total.value for total in totals]
+
+
+def _strided(source: Pointer, width: int, stride: int) -> Vector:
+    """Load `width` elements that lie `stride` apart, by picking them from whole vectors."""
+    kept, wanted = source.load(width), [divmod(lane * stride, width) for lane in range(width)]
+    places = [lane for _, lane in wanted]
+    for index in range(1, stride):
         lanes = [
-            pick - at + width if at <= pick < at + width else pick if pick < at else 0
-            for pick in picks
+            width + lane if of == index else places[at] for at, (of, lane) in enumerate(wanted)
         ]
-        kept = kept.shuffled(lanes, total)
-        picks = [lane if pick < at + width else pick for lane, pick in enumerate(picks)]
+        kept = kept.shuffled(lanes, (source + index * width).load(width))
+        places = list(range(width))
     return kept
 
 
-def _one_window(variant: Variant, job: Windows, staged: Pointer) -> Vector:
-    """Pool one window that has no holes, with its taps in the lanes."""
+def _single_windows(
+    variant: Variant, job: Windows, rows: list[Pointer], first: Int
+) -> list[Vector]:
+    """Pool one window of each row, with its taps in the lanes. It may not be dilated."""
     lanes, taps = variant.vectors.lanes, job.x.kernel
     nothing, in_vectors = variant.nothing(lanes), (taps - 1) // lanes * lanes
     is_tap = nothing.lane_numbers() < nothing.holding(taps - in_vectors)
-    total = Variable(either(is_tap, (staged + in_vectors).load(lanes), nothing))
-    for tap in loop(0, in_vectors, lanes):
-        total.value = variant.total.combined(total.value, (staged + tap).load(lanes))
-    return variant.total.of_all_lanes(total.value)
+    last = first + in_vectors
+    totals = [Variable(either(is_tap, (row + last).load(lanes), nothing)) for row in rows]
+    for tap in loop(first, last, lanes):
+        for total, row in zip(totals, rows, strict=True):
+            total.value = variant.total.combined(total.value, (row + tap).load(lanes))
+    return [variant.total.of_all_lanes(total.value) for total in totals]

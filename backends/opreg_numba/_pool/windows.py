@@ -20,7 +20,14 @@ from opreg_numba._jit.ir import (
 )
 from opreg_numba._jit.records import Code, Size
 from opreg_numba._jit.routine import Routine
-from opreg_numba._pool.combine import Block, Variant, block_starts, block_widths
+from opreg_numba._pool.combine import (
+    BREADTH,
+    Block,
+    Variant,
+    block_starts,
+    block_widths,
+    side_by_side,
+)
 
 
 class Arrays(NamedTuple):
@@ -157,11 +164,15 @@ def stage_rows(
 ) -> None:
     """In each of some planes, combine `run` elements of the listed rows into one staged row."""
     for width in block_widths(variant, run):
-        for plane in loop(planes):
-            reader, writer = source + plane * job.planes.pitch, staged + plane * job.staged_pitch
+        lanes = variant.vectors.lanes
+        for some in side_by_side(planes, BREADTH * lanes // max(width, lanes)):
+            readers = [(source + plane * job.planes.pitch).pinned() for plane in some]
             for start in block_starts(run, width):
-                block = Block(variant, width)
+                blocks = [Block(variant, width) for _ in some]
                 for row in loop(rows):
-                    block.take(reader + start + offsets[row])
-                for at, total in block:
-                    (writer + start + at).store(total)
+                    offset = (start + offsets[row]).pinned()
+                    for block, reader in zip(blocks, readers, strict=True):
+                        block.take(reader + offset)
+                for block, plane in zip(blocks, some, strict=True):
+                    for at, total in block:
+                        (staged + plane * job.staged_pitch + start + at).store(total)
