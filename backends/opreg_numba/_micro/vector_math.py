@@ -84,11 +84,12 @@ def equal(left: Vector, right: Lanes) -> Mask:
 
 
 def maximum(left: Vector, right: Vector) -> Vector:
-    return either(right.is_nan(), right, left.at_least(right))
+    # With `right` in place of the constant, LLVM would not use the CPU's own maximum.
+    return either(right.is_nan(), right.like(math.nan), left.at_least(right))
 
 
 def minimum(left: Vector, right: Vector) -> Vector:
-    return either(right.is_nan(), right, left.at_most(right))
+    return either(right.is_nan(), right.like(math.nan), left.at_most(right))
 
 
 def _built_in(name: str) -> Callable[[Vector], Vector]:

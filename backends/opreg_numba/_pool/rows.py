@@ -89,7 +89,9 @@ def _slide(
     totals = [Variable(variant.nothing(width)) for _ in rows]
     for tap in loop(first, first + job.x.span, job.x.dilate):
         for total, row in zip(totals, rows, strict=True):
-            total.value = variant.total.combined(total.value, _strided(row + tap, width, variant.stride))
+            total.value = variant.total.combined(
+                total.value, _strided(row + tap, width, variant.stride)
+            )
     return [total.value for total in totals]
 
 
