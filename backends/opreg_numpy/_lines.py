@@ -12,7 +12,7 @@ _TERMS: dict[str, Any] = {"sum_abs": np.abs, "sum_square": np.square}
 
 
 class _OnLines(opreg.Op):
-    """An Op that computes the halves in float32, and keeps up to three arrays like the data."""
+    """An Op that computes the halves in float32, and keeps up to four arrays like the data."""
 
     def __init__(self, problem: opreg.Problem) -> None:
         data, self._params = problem.inputs["data"], problem.params
@@ -20,7 +20,7 @@ class _OnLines(opreg.Op):
         self._dtype = data.dtype if is_whole or data.dtype.itemsize > 2 else np.dtype(np.float32)
         self._sums = data.dtype if is_whole else np.dtype(np.float64)
         outer, length, inner = data.shape
-        self.workspace = 3 * outer * inner * (length * self._dtype.itemsize + self._sums.itemsize)
+        self.workspace = 4 * outer * inner * (length * self._dtype.itemsize + self._sums.itemsize)
 
 
 class Reduce(_OnLines):
@@ -38,11 +38,19 @@ class Softmax(_OnLines):
         data = inputs[0].astype(self._dtype, copy=False)
         lowered = data - data.max(1, keepdims=True)
         powers = np.exp(lowered)
-        total = powers.sum(1, self._sums, keepdims=True).astype(self._dtype)
         if self._params.log:
-            np.subtract(lowered, np.log(total), out=out, casting="unsafe")
+            # The peaks' ones are counted apart, or they would swamp a tiny rest.
+            is_peak = lowered == 0
+            rest = (powers - is_peak).sum(1, self._sums, keepdims=True)
+            lowered -= np.log1p(is_peak.sum(1, keepdims=True) - 1 + rest)
+            out[...] = lowered
         else:
-            np.divide(powers, total, out=out, casting="unsafe")
+            # As ONNX defines it, the powers and their sum have the data's dtype, if they fit.
+            out[...] = powers
+            total = out.sum(1, self._sums, keepdims=True)
+            rounded = total.astype(out.dtype).astype(self._dtype)
+            total = np.where(np.isinf(rounded), total, rounded).astype(self._dtype)
+            np.divide(out, total, out=out, casting="unsafe")
 
 
 class Normalize(_OnLines):

@@ -47,6 +47,13 @@ def test_a_masked_score_gets_no_weight(backend, inner, length):
     assert np.isnan(found[1]).all()
 
 
+@on_each_backend
+def test_the_log_of_a_near_certainty_keeps_its_digits(backend):
+    data = np.float32([0, -30, -30]).reshape(1, 3, 1)
+    found = opreg.invoke("_Softmax", data, log=True, backend=backend)
+    assert_allclose(found.ravel(), [-2 * np.exp(-30), -30, -30], rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("operator", "inputs", "params", "message"),
     [

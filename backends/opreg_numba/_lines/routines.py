@@ -7,7 +7,7 @@ from opreg_numba._jit.ir import Int, Pointer, Variable, Vector, loop, maximum, m
 from opreg_numba._jit.records import Size, Table
 from opreg_numba._jit.routine import Routine
 from opreg_numba._lines.plan import Tiles
-from opreg_numba._lines.tiles import ARRANGEMENTS, Spot, Tile
+from opreg_numba._lines.tiles import ARRANGEMENTS, Spot, Term, Tile
 from opreg_numba._micro import vector_math
 from opreg_numba._micro.totals import MAX, MAX_OF_NUMBERS, MIN, PRODUCT, SUM
 from opreg_numba._target.types import FLOAT64, Vectors
@@ -76,7 +76,7 @@ def reduce(variant: Variant, work: Work, arrays: Arrays, memory: Pointer, index:
 @Routine
 def softmax(variant: Variant, work: Work, arrays: Arrays, memory: Pointer, index: Int) -> None:
     """A NaN is left out of the maximum, but reaches its whole line through the sum."""
-    tile, is_log = _tile(variant, work, arrays, memory, index), variant.kind == "log"
+    tile = _tile(variant, work, arrays, memory, index)
     peaks = tile.tabulate(
         lambda x: x, *tile.totals(MAX_OF_NUMBERS, lambda at: at.load(tile.source))
     )
@@ -86,18 +86,34 @@ def softmax(variant: Variant, work: Work, arrays: Arrays, memory: Pointer, index
 
     def power(at: Spot) -> Vector:
         value = vector_math.exp_of_negative(lowered(at))
-        if not is_log:
-            at.store(tile.target, value)
+        at.store(tile.target, value)
         return value
 
-    def finished(total: Vector) -> Vector:
-        total = total.converted(variant.vectors.element)
-        return vector_math.log(total) if is_log else 1 / total
+    if variant.kind == "log":
+        logs = _log_sums(tile, lowered)
+        for at in tile.spots():
+            at.store(tile.target, lowered(at) - at.of_line(logs))
+    else:
+        shares = tile.tabulate(lambda total: 1 / total, *tile.totals(SUM, power))
+        for at in tile.spots():
+            at.store(tile.target, at.load(tile.target) * at.of_line(shares))
 
-    finish = tile.tabulate(finished, *tile.totals(SUM, power))
-    for at in tile.spots():
-        last = at.of_line(finish)
-        at.store(tile.target, lowered(at) - last if is_log else at.load(tile.target) * last)
+
+def _log_sums(tile: Tile, lowered: Term) -> Pointer:
+    """Tabulate log(sum(exp)). The peaks' ones are counted apart, or would swamp a tiny rest."""
+
+    def rest(at: Spot) -> Vector:
+        value = lowered(at)
+        return vector_math.where(value >= 0, 0, vector_math.exp_of_negative(value))
+
+    def ones(at: Spot) -> Vector:
+        value = lowered(at)
+        return vector_math.where(value >= 0, value.like(1), 0)
+
+    def logarithm(small: Vector, count: Vector) -> Vector:
+        return vector_math.log1p((count - 1 + small).converted(tile.vectors.element))
+
+    return tile.tabulate(logarithm, *tile.totals(SUM, rest, ones))
 
 
 def _rough_means(tile: Tile) -> Pointer:

@@ -24,7 +24,7 @@ def feeds_for(op_type, dtype):
     return dict(zip("ab"[:arity], (x, y), strict=False))
 
 
-@pytest.mark.parametrize("op_type", sorted(FORMULAS.keys() - {"Cast"}))
+@pytest.mark.parametrize("op_type", sorted(FORMULAS.keys() - {"BatchNormalization", "Cast"}))
 def test_each_node_alone(op_type):
     for dtype, tolerance in (("float32", 3e-6), ("float16", 3e-3)):
         feeds = feeds_for(op_type, dtype)

@@ -20,9 +20,11 @@ from opreg.interop.onnx._lowering import (
     gathering,
     joining,
     matmul,
+    normalizing,
     padding,
     plugin_operators,
     pooling,
+    reducing,
     resizing,
     views,
 )
@@ -33,9 +35,11 @@ __all__ = [
     "gathering",
     "joining",
     "matmul",
+    "normalizing",
     "padding",
     "plugin_operators",
     "pooling",
+    "reducing",
     "resizing",
     "views",
 ]

@@ -25,14 +25,14 @@ _MAX_RANK = 3
 def _max_pool(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
     if any(indices.uses() or indices.is_graph_output() for indices in node.outputs[1:]):
         raise Decline("the output Indices")
-    return _pool(recorder, x, pool_type="max", **_window(node, x))
+    return pool(recorder, x, pool_type="max", **_window(node, x))
 
 
 @lowers("AveragePool", "GlobalAveragePool")
 def _average_pool(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
     if x.dtype.kind in "biu":
         raise Decline(f"data of {x.dtype}")
-    return _pool(recorder, x, pool_type="avg", **_window(node, x))
+    return pool(recorder, x, pool_type="avg", **_window(node, x))
 
 
 @lowers("LpPool", "GlobalLpPool")
@@ -45,7 +45,7 @@ def _lp_pool(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
     root: _Step = ("pow", ["x0", 1 / p])
     if p == 2:
         raised, root = [("mul", ["x0", "x0"])], ("sqrt", ["x0"])
-    sums = _pool(recorder, _elementwise(recorder, raised, x), pool_type="sum", **window)
+    sums = pool(recorder, _elementwise(recorder, raised, x), pool_type="sum", **window)
     return _elementwise(recorder, [root], sums)
 
 
@@ -89,7 +89,7 @@ def _elementwise(recorder: Recorder, steps: list[_Step], *inputs: Tensor) -> Ten
     return result.transpose(inverse(order))
 
 
-def _pool(recorder: Recorder, x: Tensor, **params: Any) -> Tensor:
+def pool(recorder: Recorder, x: Tensor, **params: Any) -> Tensor:
     order = tuple(range(x.ndim))
     if x.lies_channels_last:
         order, params = (0, *order[2:], 1), params | {"layout": "channels_last"}

@@ -9,6 +9,7 @@ from opreg.interop.onnx._passes.fold_pads import FoldPads
 from opreg.interop.onnx._passes.fold_scales import FoldScales
 from opreg.interop.onnx._passes.fuse_activations import FuseActivations
 from opreg.interop.onnx._passes.fuse_elementwise import FuseElementwise
+from opreg.interop.onnx._passes.fuse_normalizations import FuseNormalizations
 from opreg.interop.onnx._passes.fuse_residuals import FuseResiduals
 from opreg.interop.onnx._passes.remove_unused import RemoveUnused
 from opreg.interop.onnx._passes.restate_gemm import RestateGemm
@@ -20,6 +21,7 @@ def optimise(model: ir.Model) -> None:
         RemoveUnused(),
         FoldConstants(),
         RestateGemm(),
+        FuseNormalizations(),
         FoldPads(),
         FoldScales(),
         FuseResiduals(),

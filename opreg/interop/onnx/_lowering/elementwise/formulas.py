@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from opreg._problem import as_dtype
 from opreg._tensor import cast
+from opreg.interop.onnx._engine.tensor import Tensor
 from opreg.interop.onnx._lowering.elementwise.expressions import FLOATS, Chain, Term
 
 Formula = Callable[..., Term]
@@ -22,6 +23,7 @@ _CAST_DTYPES = {int(ir.DataType.from_numpy(dtype)): dtype for dtype in CASTABLE}
 _BOOL = np.dtype(bool)
 # An attribute is a float32, whatever the dtype of the data.
 _FIFTH, _SIXTH, _HUNDREDTH = (float(np.float32(1 / part)) for part in (5, 6, 100))
+EPSILON = float(np.float32(1e-5))
 _COMPARISONS = {
     "Equal": "equal",
     "Greater": "greater",
@@ -121,6 +123,32 @@ def _gelu(f: Chain, x: Term, *, approximate: str = "none") -> Term:
     return f("gelu_tanh" if approximate == "tanh" else "gelu", x)
 
 
+def _batch_normalization(
+    f: Chain,
+    x: Term,
+    scale: Term,
+    shift: Term,
+    mean: Term,
+    variance: Term,
+    *,
+    epsilon: float = EPSILON,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    is_test: int = 1,
+    training_mode: int = 0,
+) -> Term:
+    """Only inference is taken, and the attributes after `epsilon` do not bear on it."""
+    gains, variances = (each.tensor.value if each.tensor else None for each in (scale, variance))
+    if gains is None or variances is None or gains.shape != variances.shape:
+        slope = f("div", scale, f("sqrt", f("add", variance, epsilon)))
+    else:
+        with np.errstate(all="ignore"):
+            slopes = gains.astype(float) / np.sqrt(variances.astype(float) + epsilon)
+            slope = Term.of(Tensor.of(np.asarray(slopes, x.dtype)))
+    mean, slope, shift = (f.aligned(each, 1, len(x.shape)) for each in (mean, slope, shift))
+    return f("add", f("mul", f("sub", x, mean), slope), shift)
+
+
 def _cast(f: Chain, x: Term, *, to: int, saturate: int = 1, round_mode: str = "up") -> Term:
     """The last two attributes bear only on 8-bit floats, which are not taken."""
     return f.cast(x, _CAST_DTYPES[to])
@@ -141,6 +169,7 @@ FORMULAS: Mapping[str, Formula] = {
     "Not": lambda f, x: f("sub", 1, x),
     "IsNaN": lambda f, x: f("sub", 1, f("equal", x, x)),
     "Where": lambda f, test, yes, no: f("where", test, yes, no),
+    "BatchNormalization": _batch_normalization,
     "Cast": _cast,
     "Celu": _celu,
     "Clip": _clip,
@@ -186,6 +215,8 @@ def why_unsupported(node: ir.Node, dtypes: Sequence[np.dtype[Any] | None]) -> st
     """Say what a node has that its formula does not take. None is an input that is left out."""
     if len(node.outputs) != 1 or not _takes(node.op_type, len(dtypes), tuple(node.attributes)):
         return "inputs, outputs or attributes that its type does not have"
+    if node.attributes.get_int("training_mode"):
+        return "training_mode = 1"
     if not _takes_dtypes(node, dtypes):
         given = " and ".join(dict.fromkeys(str(each) for each in dtypes if each is not None))
         return "a rare type" if node.op_type == "Cast" else f"inputs of {given}"
