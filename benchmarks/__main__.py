@@ -15,22 +15,26 @@ from benchmarks.sections import Options, Report, Section
 from benchmarks.sections.choice import quality_of_choice
 from benchmarks.sections.filters import beside_scipy
 from benchmarks.sections.first_call import first_calls
+from benchmarks.sections.models import start_up_and_memory, whole_models
 from benchmarks.sections.network import whole_network
 from benchmarks.sections.peers import MODES
 from benchmarks.sections.scaling import scaling
-from benchmarks.sections.speech import beside_the_stock_evaluator
+from benchmarks.sections.speech import beside_onnx_runtime
 from benchmarks.timing import BenchmarkError
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 
 SECTIONS: dict[str, Section] = {
     **MODES,
+    "models": partial(whole_models, 1),
+    "models-2": partial(whole_models, 2),
+    "start-up": start_up_and_memory,
     "resnet": whole_network,
     "scipy": beside_scipy,
     "first-call": first_calls,
     "scaling": scaling,
     "choice": quality_of_choice,
-    "speech": beside_the_stock_evaluator,
+    "speech": beside_onnx_runtime,
 }
 # This section downloads a model, so it runs only when asked for by name.
 BY_NAME_ONLY = ("speech",)
@@ -49,7 +53,7 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     add("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; {default}")
     add("--rounds", type=_positive, default=10, help="the turns that each library takes on a layer")
     add("--problems", type=_positive, default=200, help="the random layers of the section 'choice'")
-    add("--match", default="", help="run only layers whose name contains this, and write nothing")
+    add("--match", default="", help="run only layers or networks so named, and write nothing")
     add("--page", type=Path, default=PAGE, help="the page whose marked sections are rewritten")
     parsed = parser.parse_args(arguments)
     for name in parsed.sections:

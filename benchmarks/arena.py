@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks.contenders import OPREG
+from benchmarks.runtimes import OPREG
 from benchmarks.timing import Call, Results, check, median_seconds, wait_until_idle
 
 _TURN_SECONDS = 0.03

@@ -4,8 +4,6 @@ A peer is imported only in its own process, and so only inside these functions.
 """
 
 import functools
-import os
-import sys
 from importlib.util import find_spec
 from typing import Any
 
@@ -13,10 +11,11 @@ import numpy as np
 
 import opreg
 from benchmarks.layers import Layer
+from benchmarks.runtimes import ONNX_RUNTIME, OPENVINO, OPREG, onnx_runtime_model, openvino_model
 from benchmarks.timing import Call, Results
 from opreg.testing import reference
 
-OPREG, TORCH, ONNX_RUNTIME, OPENVINO = "opreg", "PyTorch", "ONNX Runtime", "OpenVINO"
+TORCH = "PyTorch"
 
 _MODULES = {
     OPREG: ["opreg"],
@@ -28,10 +27,6 @@ _MODULES = {
 
 def is_installed(library: str) -> bool:
     return all(map(find_spec, _MODULES[library]))
-
-
-def _threads() -> int:
-    return int(os.environ["OMP_NUM_THREADS"])
 
 
 @functools.cache
@@ -143,27 +138,6 @@ def onnx_model(nodes: list[Any], data: np.ndarray, constants: dict[str, np.ndarr
     )
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 18)])
     return bytes(model.SerializeToString())
-
-
-def onnx_runtime_model(model: bytes, data: np.ndarray) -> Call:
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = _threads()
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return functools.partial(session.run, None, {"data": data})
-
-
-def openvino_model(model: bytes, data: np.ndarray) -> Call:
-    sys.modules["openvino_telemetry"] = None  # making this import fail turns telemetry off
-    import openvino
-
-    core = openvino.Core()
-    # By default OpenVINO computes in bfloat16 on a processor that supports it.
-    config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": _threads()}
-    request = core.compile_model(core.read_model(model, b""), "CPU", config).create_infer_request()
-    return lambda: [request.infer([data], share_inputs=True, share_outputs=True)[0]]
 
 
 def _layer_as_onnx(layer: Layer) -> tuple[bytes, np.ndarray]:

@@ -1,11 +1,10 @@
-"""ResNet-18 for inference, with batch norm folded in and every convolution through `opreg.bind`.
+"""ResNet-18 for inference, with batch norm folded in and every layer through `opreg.bind`.
 
     logits = ResNet18(random_weights())(np.zeros((1, 3, 224, 224), np.float32))
 
 Weights are NumPy arrays under the names that timm and torchvision use.
 """
 
-import time
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -16,26 +15,19 @@ import opreg
 BATCH_NORM_EPSILON = 1e-5
 STAGE_WIDTHS = (64, 128, 256, 512)
 NUM_CLASSES = 1000
+NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
 
 Weights = Mapping[str, np.ndarray]
 
 
 class LayerSpec(NamedTuple):
-    """A convolution, and the batch norm that follows it."""
+    """A convolution and its batch norm. The activation comes last, after any residual."""
 
     name: str
     norm: str
     weight_shape: tuple[int, int, int, int]
     stride: int = 1
     activation: str | None = None
-
-
-class LayerRun(NamedTuple):
-    name: str
-    input_shape: tuple[int, ...]
-    weight_shape: tuple[int, ...]
-    kernel: str | None
-    seconds: float
 
 
 STEM = LayerSpec("conv1", "bn1", (STAGE_WIDTHS[0], 3, 7, 7), 2, "relu")
@@ -51,7 +43,7 @@ def block_specs() -> Iterator[list[LayerSpec]]:
                 LayerSpec(
                     f"{block}.conv1", f"{block}.bn1", (width, channels, 3, 3), stride, "relu"
                 ),
-                LayerSpec(f"{block}.conv2", f"{block}.bn2", (width, width, 3, 3)),
+                LayerSpec(f"{block}.conv2", f"{block}.bn2", (width, width, 3, 3), 1, "relu"),
             ]
             if stride > 1:
                 shortcut = f"{block}.downsample"
@@ -79,71 +71,44 @@ def random_weights(seed: int = 0) -> dict[str, np.ndarray]:
     return {name: array.astype(np.float32) for name, array in weights.items()}
 
 
-class Layer:
-    """A bound convolution. Batch norm is a scale and a shift, so it folds into weight and bias."""
-
-    def __init__(self, spec: LayerSpec, weights: Weights) -> None:
-        gain, shift, mean, variance = (
-            weights[f"{spec.norm}.{part}"]
-            for part in ("weight", "bias", "running_mean", "running_var")
-        )
-        scale = gain / np.sqrt(variance + BATCH_NORM_EPSILON)
-        self.spec = spec
-        self._params = {
-            "stride": spec.stride,
-            "pad": spec.weight_shape[-1] // 2,
-            "activation": spec.activation,
-        }
-        self._convolve = opreg.bind(
-            "Convolution",
-            weight=weights[f"{spec.name}.weight"] * scale[:, None, None, None],
-            bias=shift - mean * scale,
-            **self._params,
-        )
-
-    def __call__(self, data: np.ndarray, runs: list[LayerRun] | None) -> np.ndarray:
-        start = time.perf_counter()
-        result = self._convolve(data)
-        if runs is not None:
-            seconds = time.perf_counter() - start
-            shape = self.spec.weight_shape
-            explanation = opreg.explain(
-                "Convolution", data, shape, shape[:1], constants=("weight", "bias"), **self._params
-            )
-            runs.append(LayerRun(self.spec.name, data.shape, shape, explanation.chosen, seconds))
-        return result
-
-
-def _max_of_three(data: np.ndarray, axis: int) -> np.ndarray:
-    """Take the maximum of each even element and its two neighbours along one axis."""
-    data = np.moveaxis(data, axis, 0)
-    even, odd = data[::2], data[1::2]
-    result = even.copy(order="K")
-    np.maximum(result[: len(odd)], odd, out=result[: len(odd)])
-    np.maximum(result[1:], odd[: len(even) - 1], out=result[1:])
-    return np.moveaxis(result, 0, axis)
-
-
-def max_pool(data: np.ndarray) -> np.ndarray:
-    """Pool 3x3 windows with stride 2 and pad 1. Rows go first, as they are contiguous."""
-    return _max_of_three(_max_of_three(data, 2), 3)
+def bind_convolution(spec: LayerSpec, weights: Weights) -> opreg.Bound:
+    """Batch norm is a scale and a shift, so it folds into the weight and the bias."""
+    gain, shift, mean, variance = (weights[f"{spec.norm}.{part}"] for part in NORM_PARTS)
+    scale = gain / np.sqrt(variance + BATCH_NORM_EPSILON)
+    return opreg.bind(
+        "Convolution",
+        weight=weights[f"{spec.name}.weight"] * scale[:, None, None, None],
+        bias=shift - mean * scale,
+        stride=spec.stride,
+        pad=spec.weight_shape[-1] // 2,
+        activation=spec.activation,
+    )
 
 
 class ResNet18:
     """Maps normalised float32 images, (batch, 3, height, width), to logits, (batch, 1000)."""
 
     def __init__(self, weights: Weights) -> None:
-        self._stem = Layer(STEM, weights)
-        self._blocks = [[Layer(spec, weights) for spec in block] for block in block_specs()]
-        self._class_weight, self._class_bias = weights["fc.weight"], weights["fc.bias"]
+        specs = (STEM, *(spec for block in block_specs() for spec in block))
+        self._blocks = [[spec.name for spec in block] for block in block_specs()]
+        self._layers = {spec.name: bind_convolution(spec, weights) for spec in specs} | {
+            "maxpool": opreg.bind("Pooling", pool_type="max", kernel=3, stride=2, pad=1),
+            "avgpool": opreg.bind("Pooling", pool_type="avg", global_pool=True),
+            "fc": opreg.bind(
+                "FullyConnected", weight=weights["fc.weight"], bias=weights["fc.bias"]
+            ),
+        }
 
-    def __call__(self, images: np.ndarray, runs: list[LayerRun] | None = None) -> np.ndarray:
-        """Classify the images, adding each convolution's kernel and time to `runs` if given."""
-        features = max_pool(self._stem(images, runs))
+    def __call__(self, images: np.ndarray, names: list[str] | None = None) -> np.ndarray:
+        """Classify the images. The name of each layer that runs is added to `names`, if given."""
+
+        def layer(name: str, data: np.ndarray, **residual: np.ndarray) -> np.ndarray:
+            if names is not None:
+                names.append(name)
+            return self._layers[name](data, **residual)
+
+        features = layer("maxpool", layer(STEM.name, images))
         for first, second, *downsample in self._blocks:
-            residual = second(first(features, runs), runs)
-            residual += downsample[0](features, runs) if downsample else features
-            features = np.maximum(residual, 0, out=residual)
-        # einsum, since BLAS would wake threads that then spin against the convolutions' own.
-        pooled = features.mean(axis=(2, 3))
-        return np.einsum("nc,kc->nk", pooled, self._class_weight) + self._class_bias
+            shortcut = layer(downsample[0], features) if downsample else features
+            features = layer(second, layer(first, features), residual=shortcut)
+        return layer("fc", layer("avgpool", features))

@@ -1,4 +1,4 @@
-"""Classify a photo with the pretrained ResNet-18, every convolution run by opreg."""
+"""Classify a photo with the pretrained ResNet-18, every layer run by opreg."""
 
 import argparse
 import json
@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import opreg
-from resnet import LayerRun, ResNet18
+from resnet import ResNet18
 
 try:
     import huggingface_hub as hub
@@ -84,11 +84,15 @@ def as_network_input(photo: Image.Image) -> np.ndarray:
     return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None])
 
 
-def print_layers(runs: list[LayerRun]) -> None:
-    print(f"{'layer':23}{'input':14}{'weight':14}{'kernel':20}{'ms':>7}")
-    for run in runs:
-        data, weight = ("x".join(map(str, shape)) for shape in (run.input_shape, run.weight_shape))
-        print(f"{run.name:23}{data:14}{weight:14}{run.kernel:20}{run.seconds * 1e3:7.2f}")
+def print_layers(network: ResNet18, images: np.ndarray) -> None:
+    names: list[str] = []
+    with opreg.trace() as calls:
+        network(images, names)
+    print(f"{'layer':23}{'operator':24}{'input':14}{'kernel':20}{'ms':>7}")
+    for name, call in zip(names, calls, strict=True):
+        operator = call.operator + " + residual" * ("residual" in call.problem.inputs)
+        data = "x".join(map(str, call.shapes[0]))
+        print(f"{name:23}{operator:24}{data:14}{call.kernel:20}{call.seconds * 1e3:7.2f}")
 
 
 def classify(photo: Image.Image, weights_file: Path) -> None:
@@ -100,11 +104,9 @@ def classify(photo: Image.Image, weights_file: Path) -> None:
     warm = time.perf_counter()
     logits = network(images)[0]
     end = time.perf_counter()
-    runs: list[LayerRun] = []
-    network(images, runs)
 
     print()
-    print_layers(runs)
+    print_layers(network, images)
     print(f"\nWhole network: {(end - warm) * 1e3:.1f} ms (first pass: {warm - start:.2f} s)")
     print("\nTop five:")
     odds = np.exp(logits - logits.max())

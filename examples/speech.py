@@ -1,4 +1,4 @@
-"""Speak phonemes with a Piper voice and write a WAV, every convolution run by opreg."""
+"""Speak phonemes with a Piper voice and write a WAV, on opreg's ONNX Session."""
 
 import argparse
 import io
@@ -10,14 +10,11 @@ import wave
 from pathlib import Path
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 try:
     import huggingface_hub as hub
-    import onnx
-    from onnx.reference import ReferenceEvaluator
 
-    from opreg.interop.onnx import OPS
+    from opreg.interop.onnx import Session
 except ImportError as error:
     sys.exit(f'This example needs {error.name}: run `pip install ".[onnx]"`.')
 
@@ -86,13 +83,11 @@ def main() -> None:
     if not all(0 <= number < voice["num_symbols"] for number in ids):
         sys.exit(f"The voice's phoneme ids run from 0 to {voice['num_symbols'] - 1}.")
     own_scales = [voice["inference"][name] for name in ("noise_scale", "length_scale", "noise_w")]
-    evaluator = ReferenceEvaluator(onnx.load(download(VOICE)), new_ops=OPS)
+    session = Session(download(VOICE))
 
     print(f"Speaking {len(ids)} phoneme ids. A first run also compiles kernels...", flush=True)
     start = time.perf_counter()
-    # The voice's matrix products are small, and BLAS's threads would spin on the cores after each.
-    with threadpool_limits(1, "blas"):
-        (audio,) = evaluator.run(None, feeds_of(ids, arguments.scales or own_scales))
+    (audio,) = session.run(None, feeds_of(ids, arguments.scales or own_scales))
     seconds, rate = time.perf_counter() - start, voice["audio"]["sample_rate"]
     try:
         arguments.output.write_bytes(as_wav(audio.ravel(), rate))

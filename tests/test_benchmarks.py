@@ -1,9 +1,11 @@
 """The benchmark's checks and its page. No time is asserted."""
 
 import numpy as np
+import onnx
 import pytest
 
 from benchmarks.__main__ import PAGE, SECTIONS, main
+from benchmarks.networks import NETWORKS
 from benchmarks.page import rewrite_section, split_page
 from benchmarks.random_layers import random_layers
 from benchmarks.sections.peers import summary
@@ -35,6 +37,14 @@ def test_a_run_rewrites_its_own_section_alone(page):
     assert "stale" not in text
     assert "| **all** | 1 |" in text
     assert f"numpy {np.__version__}" in text
+
+
+@pytest.mark.parametrize("network", NETWORKS, ids=lambda network: network.name)
+def test_a_network_is_valid_onnx(network):
+    model = onnx.load_model_from_string(network.build())
+    (output,) = onnx.shape_inference.infer_shapes(model, strict_mode=True).graph.output
+    sizes = [dim.dim_value for dim in output.type.tensor_type.shape.dim]
+    assert sizes in ([1, 1000], [1, 4, *network.shape[2:]], [1, 1, 256 * network.shape[2]])
 
 
 @pytest.mark.parametrize(

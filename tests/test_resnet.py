@@ -1,11 +1,11 @@
 """The demo's network, against a plain float64 ResNet-18 that folds nothing."""
 
 import numpy as np
-import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
+import opreg
 from opreg.testing import reference
-from resnet import ResNet18, max_pool, random_weights
+from resnet import ResNet18, random_weights
 
 
 def plain_max_pool(data):
@@ -31,18 +31,13 @@ def plain_resnet(weights, images):
     return x.mean(axis=(2, 3)) @ weights["fc.weight"].T + weights["fc.bias"]
 
 
-@pytest.mark.parametrize("size", [(1, 2), (6, 7), (7, 6)])
-def test_max_pool(size):
-    data = np.random.default_rng(0).normal(size=(2, 3, *size))
-    pooled = max_pool(data)
-    np.testing.assert_array_equal(pooled, plain_max_pool(data))
-    assert pooled.flags.c_contiguous  # or the next convolution would copy it
-
-
 def test_the_network_matches_a_plain_one():
-    weights, runs = random_weights(), []
+    weights, names = random_weights(), []
     images = np.random.default_rng(1).standard_normal((2, 3, 40, 35), np.float32)
-    logits, expected = ResNet18(weights)(images, runs), plain_resnet(weights, images)
+    with opreg.trace() as calls:
+        logits = ResNet18(weights)(images, names)
+    expected = plain_resnet(weights, images)
     assert logits.dtype == np.float32
     assert np.abs(logits - expected).max() < 5e-5 * np.abs(expected).max()
-    assert len({run.name for run in runs}) == 20
+    assert len(set(names)) == len(calls) == 23
+    assert sum("residual" in call.problem.inputs for call in calls) == 8

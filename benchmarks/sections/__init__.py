@@ -1,17 +1,20 @@
 """The sections of the page. Each is a function from the run's options to a report."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from benchmarks.layers import Layer
+from benchmarks.networks import Network
 from benchmarks.timing import BenchmarkError
+
+_Named = TypeVar("_Named", Layer, Network)
 
 
 class Options(NamedTuple):
     """What every section is given.
 
     Attributes:
-        match: Only layers whose name contains this are run.
+        match: Only layers or networks whose name contains this are run.
         problems: The number of random layers.
         track: Iterates over a section's steps while showing its progress.
     """
@@ -21,7 +24,7 @@ class Options(NamedTuple):
     problems: int
     track: Callable[[Sequence[Any]], Iterable[Any]]
 
-    def each(self, layers: Sequence[Layer]) -> Iterable[Layer]:
+    def each(self, layers: Sequence[_Named]) -> Iterable[_Named]:
         matching = [layer for layer in layers if self.match.lower() in layer.name.lower()]
         if not matching:
             names = "; ".join(dict.fromkeys(layer.name for layer in layers))

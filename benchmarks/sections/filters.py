@@ -5,9 +5,9 @@ from functools import partial
 
 from benchmarks import contenders
 from benchmarks.arena import Arena, Entry
-from benchmarks.contenders import OPREG
 from benchmarks.layers import FILTERS, Layer
 from benchmarks.page import milliseconds, table
+from benchmarks.runtimes import OPREG
 from benchmarks.sections import Options, Report
 from benchmarks.sections.peers import summary
 from benchmarks.timing import Call

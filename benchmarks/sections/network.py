@@ -1,4 +1,4 @@
-"""A whole ResNet-18 with random weights, on one image."""
+"""The demo's ResNet-18, which calls bound operators one by one, with random weights."""
 
 from functools import partial
 from typing import Any
@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 
 import opreg
-from benchmarks import contenders
+from benchmarks import contenders, networks, runtimes
 from benchmarks.arena import Arena, Entry
-from benchmarks.contenders import ONNX_RUNTIME, OPENVINO, OPREG, TORCH
+from benchmarks.contenders import TORCH
 from benchmarks.page import milliseconds, table
+from benchmarks.runtimes import ONNX_RUNTIME, OPENVINO, OPREG
 from benchmarks.sections import Options, Report
 from benchmarks.timing import Call
 from examples import resnet
-
-_NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
 
 
 def _image() -> np.ndarray:
@@ -34,7 +33,7 @@ def _torch(memory_format: str) -> Call:
     layout, image = getattr(torch, memory_format), torch.from_numpy(_image())
 
     def layer(spec: resnet.LayerSpec) -> Any:
-        gain, shift, mean, variance = (weights[f"{spec.norm}.{part}"] for part in _NORM_PARTS)
+        gain, shift, mean, variance = (weights[f"{spec.norm}.{part}"] for part in resnet.NORM_PARTS)
         norm = mean, variance, resnet.BATCH_NORM_EPSILON, gain, shift
         weight, bias = torch.nn.utils.fuse_conv_bn_weights(
             weights[f"{spec.name}.weight"], None, *norm
@@ -54,39 +53,12 @@ def _torch(memory_format: str) -> Call:
     return classify
 
 
-def _as_onnx() -> bytes:
-    """Write the network with its batch norms, which both runtimes fold when they load it."""
-    from onnx import helper
-
-    nodes: list[Any] = []
-
-    def node(kind: str, *inputs: str, **attributes: Any) -> str:
-        output = f"{kind}{len(nodes)}"
-        nodes.append(helper.make_node(kind, inputs, [output], **attributes))
-        return output
-
-    def layer(spec: resnet.LayerSpec, x: str) -> str:
-        pads, strides = [spec.weight_shape[-1] // 2] * 4, [spec.stride] * 2
-        x = node("Conv", x, f"{spec.name}.weight", pads=pads, strides=strides)
-        norm = (f"{spec.norm}.{part}" for part in _NORM_PARTS)
-        x = node("BatchNormalization", x, *norm, epsilon=resnet.BATCH_NORM_EPSILON)
-        return node("Relu", x) if spec.activation else x
-
-    x = layer(resnet.STEM, "data")
-    x = node("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-    for first, second, *shortcut in resnet.block_specs():
-        residual = layer(second, layer(first, x))
-        x = node("Relu", node("Add", residual, layer(shortcut[0], x) if shortcut else x))
-    node("Gemm", node("Flatten", node("GlobalAveragePool", x)), "fc.weight", "fc.bias", transB=1)
-    return contenders.onnx_model(nodes, _image(), resnet.random_weights())
-
-
 def _onnx_runtime() -> Call:
-    return contenders.onnx_runtime_model(_as_onnx(), _image())
+    return runtimes.onnx_runtime_model(networks.resnet18(), _image())
 
 
 def _openvino() -> Call:
-    return contenders.openvino_model(_as_onnx(), _image())
+    return runtimes.openvino_model(networks.resnet18(), _image())
 
 
 _RUNNERS = {

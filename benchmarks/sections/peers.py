@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from benchmarks import contenders
 from benchmarks.arena import Arena, Entry
-from benchmarks.contenders import ONNX_RUNTIME, OPENVINO, OPREG, TORCH
+from benchmarks.contenders import TORCH
 from benchmarks.layers import ADDERS, CONVOLUTIONS, DECONVOLUTIONS, Layer
 from benchmarks.page import milliseconds, table
 from benchmarks.peak import peak_gflops
 from benchmarks.plot import ratio_plot
+from benchmarks.runtimes import ONNX_RUNTIME, OPENVINO, OPREG
 from benchmarks.sections import Options, Report
 from benchmarks.timing import Call, Results
 

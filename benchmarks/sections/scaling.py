@@ -4,9 +4,9 @@ from functools import partial
 
 from benchmarks import contenders
 from benchmarks.arena import Arena, Entry
-from benchmarks.contenders import OPREG
 from benchmarks.layers import Layer
 from benchmarks.page import milliseconds, table
+from benchmarks.runtimes import OPREG
 from benchmarks.sections import Options, Report
 
 _LAYERS = (

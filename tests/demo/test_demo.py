@@ -27,6 +27,7 @@ def test_the_default_photo_is_an_egyptian_cat():
     assert top_five(done)[0] == EGYPTIAN_CAT
     assert "Egyptian cat" in done.stdout
     assert "layer4.1.conv2" in done.stdout
+    assert done.stdout.count(" numba.") == 23
 
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "I;16"])
