@@ -28,7 +28,12 @@ from opreg_numba._jit.ir import (
 from opreg_numba._jit.records import NO_RECORDS, Code, Table, is_present
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import vector_math
+from opreg_numba._target.sizes import round_up
 from opreg_numba._target.types import Vectors
+
+
+# The vectors that go through a formula side by side. One alone would wait on its own results.
+_INTERLEAVED = 3
 
 
 class Activation(NamedTuple):
@@ -51,9 +56,9 @@ class _Formula(NamedTuple):
 
 @Routine
 def _apply(variant: _Formula, values: Pointer, count: Int, constants: Pointer) -> None:
-    lanes, formula = variant.vectors.lanes, ACTIVATIONS[variant.name].formula
+    lanes, formula = variant.vectors.lanes * _INTERLEAVED, ACTIVATIONS[variant.name].formula
     slope = constants.broadcast(lanes)
-    for first in loop(0, count * lanes, lanes):
+    for first in loop(0, count * variant.vectors.lanes, lanes):
         (values + first).store(formula(vector_math, (values + first).load(lanes), slope))
 
 
@@ -125,9 +130,10 @@ def _activate(vectors: Vectors, activation: Activation, sums: Sequence[Variable[
                 total.value = total.value.at_least(low).at_most(high)
             continue
         # Not in the target: where tiles overlap, a value there would be activated twice.
-        values = Pointer.on_stack(len(sums) * lanes, vectors.element)
-        for index, total in enumerate(sums):
-            (values + index * lanes).store(total.value)
+        count = round_up(len(sums), _INTERLEAVED)
+        values = Pointer.on_stack(count * lanes, vectors.element)
+        for index in range(count):
+            (values + index * lanes).store(sums[index % len(sums)].value)
         call(activation.code, values, len(sums), constants)
         for index, total in enumerate(sums):
             total.value = (values + index * lanes).load(lanes)

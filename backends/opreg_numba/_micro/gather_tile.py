@@ -20,6 +20,7 @@ from opreg_numba._jit.ir import (
     loop,
     maximum,
     minimum,
+    only_if,
     prefetch,
     select,
 )
@@ -183,6 +184,13 @@ def _tile(variant: TileVariant, height: int, block: _Block, rows: Words, outputs
     starts = [(block.a + rows[row]).pinned() for row in range(height)]
     zero = Vector.full(0, variant.vectors)
     sums = [[Variable(zero) for _ in range(variant.breadth)] for _ in starts]
+
+    # The lines that the epilogue will touch arrive while the sums are made.
+    for matrix in (block.c, block.addend):
+        with only_if(matrix.is_present()):
+            for row in range(height):
+                for at in range(0, width, variant.vectors.line):
+                    prefetch(matrix + outputs[row] + at)
 
     for k in unrolled(variant, height, block.depth):
         column = block.columns[k]
