@@ -145,6 +145,9 @@ class Mask:
     def __or__(self, other: "Mask") -> "Mask":
         return Mask(_emit().or_(self.ir, other.ir))
 
+    def __invert__(self) -> "Mask":
+        return Mask(_emit().not_(self.ir))
+
     def any(self) -> Flag:
         bits = ir.IntType(self.ir.type.count)
         return Flag(_emit().icmp_unsigned("!=", _emit().bitcast(self.ir, bits), bits(0)))
@@ -254,6 +257,13 @@ class Vector:
         kind = ir.VectorType(ir.IntType(8 * self.element.itemsize), self.lanes)
         shifted = _emit().shl(_emit().bitcast(self.ir, kind), kind([bits] * self.lanes))
         return Vector(_emit().bitcast(shifted, self.ir.type))
+
+    def peak_with(self, other: "Vector") -> "Vector":
+        """Return the larger of a magnitude and the other's. A NaN counts as larger than any."""
+        emit, kind = _emit(), ir.VectorType(ir.IntType(8 * self.element.itemsize), self.lanes)
+        mine, theirs = emit.bitcast(self.ir, kind), emit.bitcast(abs(other).ir, kind)
+        larger = emit.select(emit.icmp_signed(">", mine, theirs), mine, theirs)
+        return Vector(emit.bitcast(larger, self.ir.type))
 
     def split(self, fraction_bits: int) -> tuple["Vector", "Vector"]:
         """Return the biased exponent of each positive normal lane, and its digits, from 1 to 2."""

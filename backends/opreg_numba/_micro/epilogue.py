@@ -31,7 +31,6 @@ from opreg_numba._micro import vector_math
 from opreg_numba._target.sizes import round_up
 from opreg_numba._target.types import Vectors
 
-
 # The vectors that go through a formula side by side. One alone would wait on its own results.
 _INTERLEAVED = 3
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from opreg_numba._jit.ir import (
+    Flag,
     Index,
     Int,
     Pointer,
@@ -24,7 +25,7 @@ from opreg_numba._jit.ir import (
     prefetch,
     select,
 )
-from opreg_numba._jit.records import Code, Size, Source, Table, Weights, each, unless
+from opreg_numba._jit.records import NO_RECORDS, Code, Size, Source, Table, Weights, each, unless
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.epilogue import Activation, Bias, finish
 from opreg_numba._micro.terms import Term
@@ -64,6 +65,7 @@ class Products(NamedTuple):
 
     Attributes:
         block: The most steps of k at a time, so that a block of B stays in the first cache.
+        fetches: Whether C lies in a large array, and not in scratch that is in cache.
     """
 
     code: Code
@@ -72,7 +74,8 @@ class Products(NamedTuple):
     rows: Table
     outputs: Table
     block: Size
-    activation: Activation
+    activation: Activation = NO_RECORDS
+    fetches: Size = 0
 
 
 class _Block(NamedTuple):
@@ -89,6 +92,7 @@ class _Block(NamedTuple):
     compared: Pointer
     ahead: Variable[Int]
     ahead_step: Int
+    fetches: Flag
 
 
 def compute(
@@ -148,6 +152,7 @@ def multiply(
                 compared=compared + product.c,
                 ahead=Variable(Int.of(block_b + steps * width)),
                 ahead_step=ahead_step,
+                fetches=(products.fetches > 0) & first.equals(0),
             )
             for height, row in tile_rows(variant, row_count):
                 _tile(variant, height, block, products.rows + row, products.outputs + row)
@@ -187,7 +192,7 @@ def _tile(variant: TileVariant, height: int, block: _Block, rows: Words, outputs
 
     # The lines that the epilogue will touch arrive while the sums are made.
     for matrix in (block.c, block.addend):
-        with only_if(matrix.is_present()):
+        with only_if(block.fetches & matrix.is_present()):
             for row in range(height):
                 for at in range(0, width, variant.vectors.line):
                     prefetch(matrix + outputs[row] + at)

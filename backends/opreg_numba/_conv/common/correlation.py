@@ -128,6 +128,7 @@ class Correlation(NamedTuple):
         workspace: The bytes of temporary memory that a plan may take.
         is_bound: Whether the weight is a constant, which is packed once.
         term: What is summed.
+        filter_classes: The equal runs of a group's filters that stand for different positions.
     """
 
     axes: tuple[Axis, ...]
@@ -144,6 +145,7 @@ class Correlation(NamedTuple):
     is_bound: bool
     has_residual: bool
     term: Term
+    filter_classes: int = 1
 
     @property
     def costs(self) -> Costs:

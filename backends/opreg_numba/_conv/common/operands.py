@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from opreg_numba._conv.common.plans import Plan, StagedPlan
-from opreg_numba._jit.ir import Pointer
+from opreg_numba._jit.ir import Pointer, Words
 from opreg_numba._jit.records import NO_RECORDS, Output, Source, Weights
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import Job, ScratchLayout
@@ -13,6 +13,7 @@ class Operands(NamedTuple):
     """The output, then the inputs in the order of a call. An input that is left out is null.
 
     Attributes:
+        doubts: The map of outputs that a transform marks, and that the direct kernel then redoes.
         compared: For the gradient of Adder's data, the data itself.
     """
 
@@ -21,6 +22,7 @@ class Operands(NamedTuple):
     weight: Weights
     bias: Pointer
     residual: Output
+    doubts: Words
     compared: Source
 
 

@@ -56,13 +56,6 @@ def _packing_task(
     _pack(packer, panel, arrays.weight, arrays.packed + task * packer.size, memory + packer.spare)
 
 
-class Packed(NamedTuple):
-    """A constant weight in panels, and as it was given."""
-
-    panels: Any
-    plain: NDArray[Any]
-
-
 class PanelOp(JobOp):
     """Packs a constant weight once. Any other is packed at each call, ahead or inside the tasks."""
 
@@ -98,8 +91,8 @@ class PanelOp(JobOp):
         return panels
 
     def pack(self, name: str, array: NDArray[Any]) -> Any:
-        return Packed(self._panels(array), array) if name == "weight" else array
+        return self._panels(array) if name == "weight" else array
 
     def run(self, out: NDArray[Any], source: NDArray[Any], weight: Any, *others: Any) -> int:
-        panels = weight.panels if self._is_bound else self._panels(weight)
+        panels = weight if self._is_bound else self._panels(weight)
         return self.job.run(out, source, panels, *others)

@@ -1,18 +1,26 @@
-"""A second try with direct sums, for a call that a faster method got wrong.
-
-A transform mixes all the values of a tile, so one NaN or Inf would reach outputs that have no tap
-on it. The kernels watch for that, and hand the call over to here.
-"""
+"""A second try with direct sums, for outputs that a faster method may have got wrong."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 import opreg
-from opreg_numba._conv.common.correlation import Correlation
-from opreg_numba._conv.common.packed import Packed
+from opreg_numba._conv.common.plans import Plan
+
+
+class Packings(NamedTuple):
+    """A constant weight for a kernel that may need a second try.
+
+    Attributes:
+        own: Packed for that kernel.
+        direct: Packed for the direct kernel, by its `packing`, once a call has needed it.
+    """
+
+    own: Any
+    plain: NDArray[Any]
+    direct: dict[Hashable, Any]
 
 
 class Recomputation:
@@ -21,12 +29,17 @@ class Recomputation:
     def __init__(
         self,
         problem: opreg.Problem,
-        work: Correlation,
-        plan: Callable[[Correlation], Any],
+        plan: Callable[[], Plan],
         make_op: Callable[[opreg.Problem, Any], opreg.Op],
     ) -> None:
-        self._op = functools.cache(lambda: make_op(problem, plan(work._replace(is_bound=False))))
+        self.op = functools.cache(lambda: make_op(problem, plan()))
+
+    def _repacked(self, weight: Packings) -> Any:
+        op = self.op()
+        if op.packing not in weight.direct:
+            weight.direct[op.packing] = op.pack("weight", weight.plain)
+        return weight.direct[op.packing]
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
-        plain = (each.plain if isinstance(each, Packed) else each for each in inputs)
-        self._op().compute(out, *plain)
+        own = (self._repacked(each) if isinstance(each, Packings) else each for each in inputs)
+        self.op().compute(out, *own)

@@ -11,21 +11,22 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from opreg import Problem
-from opreg_numba._conv.common import filters
+from opreg_numba._conv.common import doubts, filters
+from opreg_numba._conv.common.doubts import Grid
 from opreg_numba._conv.common.filters import Bank
 from opreg_numba._conv.common.operands import Operands, job_of, like_target
 from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights
 from opreg_numba._conv.common.plans import PanelPlan
 from opreg_numba._conv.common.tables import Terms, box_offsets, depth_block, terms_of
-from opreg_numba._jit.ir import Int, Pointer, Words, only_if
-from opreg_numba._jit.records import Size, each
+from opreg_numba._jit.ir import Int, Pointer, Variable, Words, only_if, select
+from opreg_numba._jit.records import NO_RECORDS, Size, each, is_present
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
 from opreg_numba._micro.epilogue import activation_of
 from opreg_numba._micro.gather_tile import Product, Products, TileVariant, compute, multiply
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import ScratchLayout
-from opreg_numba._runtime.tasks import Digit, digits_of, share_of
+from opreg_numba._runtime.tasks import Digit, Share, digits_of, share_of
 from opreg_numba._target.types import Vectors
 
 
@@ -61,6 +62,7 @@ class _Job(NamedTuple):
 
     Attributes:
         staged, sums, spare_bias, compared: Where each of these buffers lies in scratch.
+        grid: If there is one, a task does its box only where that is marked as doubtful.
         like_target: Stages a box of an array that has the target's shape, as the sums are laid out.
     """
 
@@ -75,11 +77,23 @@ class _Job(NamedTuple):
     spare_bias: Size
     like_target: Region
     compared: Size
+    grid: Grid
 
 
 @Routine
 def _gather_task(vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, task: Int) -> None:
-    share, bank = share_of(job.digits, task), job.bank
+    share, is_wanted = share_of(job.digits, task), Variable(Int.of(1))
+    with only_if(is_present(job.grid)):
+        corner = [share.box[axis] * job.target.axes[axis].scale for axis in range(4)]
+        is_wanted.value = select(doubts.is_marked(job.grid, arrays.doubts, corner), 1, 0)
+    with only_if(is_wanted.value > 0):
+        _compute_box(vectors, job, arrays, memory, share)
+
+
+def _compute_box(
+    vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, share: Share
+) -> None:
+    bank = job.bank
     first_channel, channels = filters.channel_range(bank, share.groups)
     source = arrays.source + first_channel * job.source.channel_stride
     staged = staging.stage(
@@ -114,7 +128,7 @@ def _phase_products(plan: PanelPlan) -> Iterator[tuple[Product, Terms]]:
 
 
 class GatherOp(PanelOp):
-    def __init__(self, problem: Problem, plan: PanelPlan) -> None:
+    def __init__(self, problem: Problem, plan: PanelPlan, grid: Grid = NO_RECORDS) -> None:
         work, panels, vectors = plan.work, plan.panels, plan.work.vectors
         phases = list(_phase_products(plan))
         items = [product for product, _ in phases]
@@ -145,6 +159,7 @@ class GatherOp(PanelOp):
                 outputs=box_offsets(plan.split.box, plan.target),
                 block=depth_block(work, panels.width, max(product.depth for product in items)),
                 activation=activation_of(problem, plan.work.vectors),
+                fetches=not plan.target.size,
             ),
             source=region_of(plan.source, vectors, True, panels.repeat),
             target=region_of(plan.target, vectors, False),
@@ -153,6 +168,7 @@ class GatherOp(PanelOp):
             spare_bias=layout.reserve(panels.width),
             like_target=like_target(plan),
             compared=layout.reserve(plan.target.size * is_signed),
+            grid=grid,
         )
         task = _gather_task.compile(vectors)
         self.adopt(job_of(task, record, plan, layout))
@@ -164,7 +180,7 @@ class GatherOp(PanelOp):
 class AdderDataGradientOp(GatherOp):
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         gradient, data, weight = inputs
-        self.run(out, gradient, weight, None, None, data)
+        self.run(out, gradient, weight, None, None, None, data)
 
 
 def _without_units(terms: Terms) -> list[tuple[int, int]]:

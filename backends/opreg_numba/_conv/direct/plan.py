@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from opreg_numba._conv.common import estimate
+from opreg_numba._conv.common.cells import cells_of
 from opreg_numba._conv.common.correlation import Correlation, target_of
 from opreg_numba._conv.common.panels import (
     Panels,
@@ -42,14 +43,16 @@ def why_not_depthwise(work: Correlation) -> str | None:
     return None if is_even else "a weight whose filters are interleaved"
 
 
-def candidates(work: Correlation, is_depthwise: bool = False) -> Iterator[PanelPlan]:
+def candidates(
+    work: Correlation, is_depthwise: bool = False, only_box: tuple[int, ...] = ()
+) -> Iterator[PanelPlan]:
     itemsize, cpu, panels = work.vectors.itemsize, work.cpu, panels_of(work, is_depthwise)
     extents = tuple(axis.positions for axis in work.axes)
     fields = [axis.receptive_field() for axis in work.axes]
     depth = panels.depth * math.prod(sum(p.taps for p in axis.phases()) for axis in work.axes)
     panel_bytes, all_panels = depth * panels.width * itemsize, panels.groups * panels.per_group
     packing = 0.0 if work.is_bound else packing_cycles(work, panels, work.phase_count > 1)
-    for box in run_boxes(extents, _BOX_PIXELS, work.threads):
+    for box in [only_box] if only_box else run_boxes(extents, _BOX_PIXELS, work.threads):
         target = _target_buffer(work, panels, box)
         boxes = Split(extents, box).boxes
         packs_in_task = boxes == 1 and not work.is_bound
@@ -80,6 +83,11 @@ def candidates(work: Correlation, is_depthwise: bool = False) -> Iterator[PanelP
 
 def plan_direct(work: Correlation) -> PanelPlan:
     return cheapest(candidates(work), work.workspace)
+
+
+def plan_by_cell(work: Correlation) -> PanelPlan:
+    """Plan with the cells of a map of doubts for boxes."""
+    return cheapest(candidates(work, only_box=cells_of(work).box), work.workspace)
 
 
 def least_cycles(work: Correlation, is_depthwise: bool = False) -> float:

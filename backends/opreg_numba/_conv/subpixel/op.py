@@ -1,6 +1,7 @@
 """The subpixel kernels: one correlation over all the phases, whose planes are then interleaved."""
 
 import itertools
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,7 @@ from numpy.typing import NDArray
 import opreg
 from opreg.activation import activate
 from opreg_numba._conv.common.correlation import Axis
-from opreg_numba._conv.common.packed import Packed
-from opreg_numba._conv.common.recomputation import Recomputation
+from opreg_numba._conv.common.recomputation import Packings, Recomputation
 from opreg_numba._conv.direct.op import GatherOp
 from opreg_numba._conv.direct.plan import plan_direct
 from opreg_numba._conv.subpixel.plan import SubpixelPlan
@@ -54,7 +54,7 @@ def _view(array: NDArray[Any], shape: list[int], strides: list[int]) -> NDArray[
 class SubpixelOp(opreg.Op):
     def __init__(self, problem: opreg.Problem, plan: SubpixelPlan) -> None:
         self._work, self._folded = plan.work, plan.inner.work
-        self._recomputation = Recomputation(problem, plan.work, plan_direct, GatherOp)
+        self._recomputation = Recomputation(problem, partial(plan_direct, plan.work), GatherOp)
         self._params, inner_problem = problem.params, problem
         if plan.work.has_residual:  # it lies as the target does, so it is added after interleaving
             inner_problem = opreg.restate(problem, params={"activation": None})
@@ -82,12 +82,12 @@ class SubpixelOp(opreg.Op):
     def pack(self, name: str, array: NDArray[Any]) -> Any:
         if name != "weight":
             return array
-        return Packed(self._inner.pack(name, self._fold(name, array)), array)
+        return Packings(self._inner.pack(name, self._fold(name, array)), array, {})
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         (source, weight), work = inputs[:2], self._work
         bias, residual = (*inputs[2:], None, None)[:2]
-        folded = weight.panels if work.is_bound else self._fold("weight", weight)
+        folded = weight.own if work.is_bound else self._fold("weight", weight)
         sizes = [axis.target for axis in self._folded.axes]
         planes = np.empty([work.groups, len(self._phases), work.filters, *sizes], out.dtype)
         self._inner.compute(

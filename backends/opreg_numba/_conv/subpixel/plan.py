@@ -55,6 +55,7 @@ def folded(work: Correlation) -> Correlation:
         axes=tuple(reversed(axes)),
         filters=filters,
         has_residual=False,
+        filter_classes=_phases(work),
         target_channel_stride=pixels,
         weight_strides=(filters * filter_stride, filter_stride, taps),
     )

@@ -14,7 +14,7 @@ from opreg_numba._conv.common.tables import box_offsets, depth_block, terms_of
 from opreg_numba._conv.weight_gradient.plan import GradientPlan, plan_direct_gradient
 from opreg_numba._conv.winograd import spectra
 from opreg_numba._conv.winograd.matrices import transposed
-from opreg_numba._conv.winograd.transforms import Place, Transform, apply, compiled
+from opreg_numba._conv.winograd.transforms import Place, Role, Transform, apply, compiled
 from opreg_numba._jit.ir import (
     Int,
     Pointer,
@@ -193,9 +193,7 @@ def _products(plan: GradientPlan, items: list[Product], rows: NDArray[Any]) -> P
     work, panels = plan.work, plan.panels
     code = multiply.compile(TileVariant(work.vectors, *panels.tile, panels.is_depthwise, work.term))
     block = depth_block(work, panels.width, items[0].depth)
-    return Products(
-        code, items, len(items), rows, steps(len(rows), panels.width), block, NO_RECORDS
-    )
+    return Products(code, items, len(items), rows, steps(len(rows), panels.width), block)
 
 
 def _direct_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
@@ -232,7 +230,7 @@ def _winograd_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
             a = product * where.product_pitch + piece.source_phase * where.phase_pitch
             items.append(Product(a, product * where.sums_pitch, c, len(tiles), tiles))
         code = compiled(
-            work.vectors, map(transposed, piece.kernel_matrices(plan.tiled_axes)), finishes=True
+            work.vectors, map(transposed, piece.kernel_matrices(plan.tiled_axes)), role=Role.WATCHED
         )
         taps = offsets(*map(np.multiply, piece.taps, tap_pitches))
         back.append(
@@ -263,7 +261,9 @@ class WeightGradientOp(JobOp):
     def __init__(self, problem: Problem, plan: GradientPlan) -> None:
         work, panels, split, vectors = plan.work, plan.panels, plan.split, plan.work.vectors
         self._plan, layout = plan, ScratchLayout(vectors.itemsize)
-        self._recomputation = Recomputation(problem, work, plan_direct_gradient, WeightGradientOp)
+        self._recomputation = Recomputation(
+            problem, lambda: plan_direct_gradient(work), WeightGradientOp
+        )
         slot = plan.panel_size if split.boxes > 1 else 0
         record = _Job(
             digits=digits_of(split, False, [tiled.tiles for tiled in plan.tiled_axes] or [1] * 4),

@@ -20,6 +20,9 @@ _MAX_GROWTH = {4: 50, 8: 250}
 # Among a few outputs, the largest may be small by chance, and the bound is relative to it.
 _MIN_OUTPUTS = 24
 _MAX_PHASES = 16
+# By the size of an element: the relative error of one rounding, and the error that an output may
+# have, relative to the magnitudes of its terms.
+_ROUNDING = {4: (2.0**-24, 1e-3), 8: (2.0**-53, 1e-10)}
 
 
 class TiledAxis(NamedTuple):
@@ -131,3 +134,11 @@ def growth(tiled_axes: list[TiledAxis], is_gradient: bool = False) -> float:
     """Return how many times a direct sum's rounding error these tiles have."""
     found = (tiled.matrices for tiled in tiled_axes)
     return math.prod(each.gradient_growth if is_gradient else each.growth for each in found)
+
+
+def strictness(work: Correlation, tiled_axes: list[TiledAxis]) -> float:
+    """Return the least sum that is known to be accurate, per unit of a tile's peak and gain."""
+    rounding, allowed = _ROUNDING[work.vectors.itemsize]
+    # Among millions of outputs, the worst has about five times the typical error of a transform,
+    # and the sum over the channels adds its own.
+    return 5 * (growth(tiled_axes) + 3) * rounding / allowed

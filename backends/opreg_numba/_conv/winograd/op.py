@@ -8,20 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opreg import Problem
-from opreg_numba._conv.common import filters
+from opreg_numba._conv.common import doubts, filters
+from opreg_numba._conv.common.doubts import Grid
 from opreg_numba._conv.common.filters import Bank
 from opreg_numba._conv.common.operands import Operands, job_of, like_target
 from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights
-from opreg_numba._conv.common.recomputation import Recomputation
+from opreg_numba._conv.common.recomputation import Packings, Recomputation
 from opreg_numba._conv.common.tables import depth_block
 from opreg_numba._conv.direct.op import GatherOp
-from opreg_numba._conv.direct.plan import plan_direct
-from opreg_numba._conv.winograd import spectra
-from opreg_numba._conv.winograd.axes import growth
+from opreg_numba._conv.direct.plan import plan_by_cell, plan_direct
+from opreg_numba._conv.winograd import judging, spectra
+from opreg_numba._conv.winograd.axes import growth, strictness
+from opreg_numba._conv.winograd.judging import Judge
 from opreg_numba._conv.winograd.plan import WinogradPlan
-from opreg_numba._conv.winograd.transforms import Place, Transform, apply, compiled
-from opreg_numba._jit.ir import Int, Pointer, Variable, Words, loop, minimum, only_if
-from opreg_numba._jit.records import NO_RECORDS, Size, each
+from opreg_numba._conv.winograd.transforms import Place, Role, Transform, apply, compiled
+from opreg_numba._jit.ir import Int, Pointer, Vector, Words, loop, minimum, only_if
+from opreg_numba._jit.records import Size, each
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
 from opreg_numba._micro.epilogue import activation_of
@@ -29,33 +31,50 @@ from opreg_numba._micro.gather_tile import Product, Products, TileVariant, compu
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.boxes import balanced
 from opreg_numba._runtime.job import ScratchLayout
-from opreg_numba._runtime.tasks import Digit, digits_of, offsets, share_of, steps
+from opreg_numba._runtime.tasks import Digit, Share, digits_of, offsets, share_of, steps
 from opreg_numba._target.types import Vectors
 
 
 class _Recipe(NamedTuple):
-    """Packs a panel, `block` channels at a time: gather the taps, then transform each piece."""
+    """Packs a panel, `block` channels at a time: gather the taps, then transform each piece.
+
+    Attributes:
+        gain: Where in the packed panel its gain lies, for judging the results.
+    """
 
     region: Region
     pieces: list[Transform]
     length: Size
     channels: Size
     block: Size
-    width: Size
     spare_size: Size
+    gain: Size
+
+
+class _PanelVariant(NamedTuple):
+    vectors: Vectors
+    width: int
 
 
 @Routine
 def _pack_panel(
-    vectors: Vectors, recipe: _Recipe, weight: Pointer, count: Int, packed: Pointer, taps: Pointer
+    variant: _PanelVariant,
+    recipe: _Recipe,
+    weight: Pointer,
+    count: Int,
+    packed: Pointer,
+    taps: Pointer,
 ) -> None:
-    with only_if(count < recipe.width):
-        staging.fill_zeros(vectors, taps, recipe.spare_size)
+    gain = judging.Gain(variant.vectors._replace(lanes=variant.width))
     for first in loop(0, recipe.channels, recipe.block):
-        staging.move(recipe.region, Words.on_stack([first] * 4), weight, taps, count)
         channels = minimum(recipe.block, recipe.channels - first)
+        with only_if((channels < recipe.block) | (first.equals(0) & (count < variant.width))):
+            staging.fill_zeros(variant.vectors, taps, recipe.spare_size)
+        staging.move(recipe.region, Words.on_stack([first] * 4), weight, taps, count)
+        gain.add(taps, recipe.spare_size)
         for piece in each(recipe.pieces, recipe.length):
-            apply(piece, taps, packed + first * recipe.width, channels, recipe.width)
+            apply(piece, taps, packed + first * variant.width, channels, variant.width)
+    (packed + recipe.gain).store(gain.largest())
 
 
 class _Job(NamedTuple):
@@ -75,35 +94,58 @@ class _Job(NamedTuple):
     sums: Size
     results: Size
     spare_bias: Size
+    judge: Judge
+    gain: Size
 
 
 @Routine
 def _winograd_task(
     vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, task: Int
-) -> Int:
-    """Return 1 if a result is not finite."""
-    share, bank, flags = share_of(job.digits, task), job.bank, Variable(Int.of(0))
-    spectrum, sums, results = memory + job.spectrum, memory + job.sums, memory + job.results
-    first_channel, channels = filters.channel_range(bank, share.groups)
-    source = arrays.source + first_channel * job.source.channel_stride
-    staged = staging.stage(
-        job.source, share.box, source, memory + job.staged, channels, Words(memory)
-    )
-    for forward in each(job.forward, job.source_phases):
-        apply(forward, staged, spectrum, share.rows, channels)
+) -> None:
+    with only_if(~doubts.is_hopeless(job.judge.grid, arrays.doubts)):
+        share = share_of(job.digits, task)
+        first_channel, channels = filters.channel_range(job.bank, share.groups)
+        source = arrays.source + first_channel * job.source.channel_stride
+        staged = staging.stage(
+            job.source, share.box, source, memory + job.staged, channels, Words(memory)
+        )
+        for forward in each(job.forward, job.source_phases):
+            apply(forward, staged, memory + job.spectrum, share.rows, channels)
+        for group in loop(*share.groups):
+            spectrum = memory + (job.spectrum + (group - share.groups[0]) * job.bank.staged_group)
+            own = share._replace(groups=(group, group + 1))
+            _compute_group(vectors, job, arrays, memory, own, spectrum)
+
+
+def _compute_group(
+    vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, share: Share, spectrum: Pointer
+) -> None:
+    bank, judge, sums, results = job.bank, job.judge, memory + job.sums, memory + job.results
+    judging.start_group(vectors, judge, memory, spectrum, share.rows, bank.channels)
+    gain = Pointer.on_stack(1, vectors.element)
+    gain.store(Vector.full(0, vectors._replace(lanes=1)))
+    # If the largest gain is known from the start, what any panel proves counts to the end.
+    with only_if(job.packer.slot.equals(0)):
+        for _, panel, _ in filters.each_panel(bank, share):
+            packed = arrays.weight + panel.number * job.packer.size
+            gain.store(gain.load(1).peak_with((packed + job.gain).load(1)))
     # The source's spectrum stays in the second cache while the weights stream past it.
-    for group, panel, _ in filters.each_panel(bank, share):
-        a = spectrum + (group - share.groups[0]) * bank.staged_group
-        b = panel_weights(job.packer, panel, arrays.weight, memory)
-        compute(job.products, a, b, sums, share.rows)
+    for _, panel, index in filters.each_panel(bank, share):
+        packed = panel_weights(job.packer, panel, arrays.weight, memory)
+        compute(job.products, spectrum, packed, sums, share.rows)
+        gain.store(gain.load(1).peak_with((packed + job.gain).load(1)))
         biases = filters.panel_bias(vectors, bank, panel, arrays.bias, memory + job.spare_bias)
         first_filter = panel.first_filter * job.target.channel_stride
         residual = arrays.residual.skip(first_filter)
         addend = staging.fetch(job.like_target, share.box, residual, results, panel.filters)
-        for back in each(job.back, job.target_phases):
-            flags.value |= apply(back, sums, results, share.rows, panel.filters, biases, addend)
+        for phase in loop(job.target_phases):
+            evidence = judging.evidence_for(judge, memory, gain, phase, index * bank.width)
+            back = job.back[phase]  # type: ignore[call-overload]
+            apply(back, sums, results, share.rows, panel.filters, biases, addend, evidence)
         staging.move(job.target, share.box, arrays.target + first_filter, results, panel.filters)
-    return flags.value
+    judging.mark_unproven(
+        vectors, judge, memory, gain, share.rows, job.target, share.box, arrays.doubts
+    )
 
 
 def _products(
@@ -143,7 +185,9 @@ def _gap(plan: WinogradPlan) -> int:
     return line if plan.work.channels * plan.panels.width % (8 * line) == 0 else 0
 
 
-def _recipe(plan: WinogradPlan, pieces: list[spectra.Piece], places: list[NDArray[Any]]) -> _Recipe:
+def _recipe(
+    plan: WinogradPlan, pieces: list[spectra.Piece], places: list[NDArray[Any]], size: int
+) -> _Recipe:
     work, width = plan.work, plan.panels.width
     block, region, channel_pitch, tap_pitches = filters.tap_region(work, plan.panels, True)
     transforms = [
@@ -157,11 +201,12 @@ def _recipe(plan: WinogradPlan, pieces: list[spectra.Piece], places: list[NDArra
         for piece, place in zip(pieces, places, strict=True)
     ]
     spare_size = block * work.taps * width
-    return _Recipe(region, transforms, len(transforms), work.channels, block, width, spare_size)
+    return _Recipe(region, transforms, len(transforms), work.channels, block, spare_size, size)
 
 
 def _back_transforms(problem: Problem, plan: WinogradPlan) -> list[Transform]:
-    code = compiled(plan.work.vectors, (t.matrices.result for t in plan.tiled_axes), finishes=True)
+    role = Role.FINAL if plan.work.filter_classes == 1 else Role.FINAL_BY_CLASS
+    code = compiled(plan.work.vectors, (t.matrices.result for t in plan.tiled_axes), role)
     count, width = spectra.product_count(plan), plan.panels.width
     return [
         Transform(
@@ -178,6 +223,29 @@ def _back_transforms(problem: Problem, plan: WinogradPlan) -> list[Transform]:
     ]
 
 
+def _judge(plan: WinogradPlan, grid: Grid, back: list[Transform], layout: ScratchLayout) -> Judge:
+    work, where, first = plan.work, plan.spectra, back[0].target
+    least = strictness(work, plan.tiled_axes) / judging.HEADROOM
+    positions = len(first.tiles) * len(back) * len(first.values)
+    return Judge(
+        grid=grid,
+        strictness=np.full(2, least, work.vectors.element.name).view(np.int64),
+        peaks=spectra.product_count(plan) * where.product_pitch,
+        tile_pitch=where.tile_pitch,
+        phase_pitch=where.phase_pitch,
+        phases=math.prod(tiled.source_phases for tiled in plan.tiled_axes),
+        limits=layout.reserve(len(first.tiles)),
+        levels=layout.reserve(positions * work.filter_classes + work.vectors.lanes),
+        starts=np.array([each.target.start for each in back]),
+        target_phases=len(back),
+        tiles=first.tiles,
+        outputs=first.values,
+        output_count=len(first.values),
+        classes=work.filter_classes,
+        class_size=work.filters // work.filter_classes,
+    )
+
+
 def accurate_block(plan: WinogradPlan, depth: int) -> int:
     """Shorten the runs of a sum where the transforms magnify its rounding error most."""
     block = depth_block(plan.work, plan.panels.width, depth)
@@ -187,15 +255,22 @@ def accurate_block(plan: WinogradPlan, depth: int) -> int:
 class WinogradOp(PanelOp):
     def __init__(self, problem: Problem, plan: WinogradPlan) -> None:
         work, panels, vectors = plan.work, plan.panels, plan.work.vectors
-        self._recomputation = Recomputation(problem, work, plan_direct, GatherOp)
+        self._work, self._grid = work, doubts.grid_of(work)
+        self._everything = Recomputation(problem, lambda: plan_direct(work), GatherOp)
+        by_cell = functools.partial(GatherOp, grid=self._grid)
+        self._cells = Recomputation(problem, lambda: plan_by_cell(work), by_cell)
         self.packing = panels
         pieces = list(spectra.pieces_of(plan.tiled_axes))
         items, places = _products(plan, pieces)
-        recipe = _recipe(plan, pieces, places)
-        forward, back = spectra.source_transforms(plan), _back_transforms(problem, plan)
-        bank, layout = filters.bank_of(work, panels, 1), ScratchLayout(vectors.itemsize)
         size = items[-1].b + items[-1].depth * panels.width
-        packer = Packer(_pack_panel.compile(vectors), recipe, bank, size, 0, 0)
+        recipe = _recipe(plan, pieces, places, size)
+        forward, back = (
+            spectra.source_transforms(plan, Role.MEASURED),
+            _back_transforms(problem, plan),
+        )
+        bank, layout = filters.bank_of(work, panels, 1), ScratchLayout(vectors.itemsize)
+        code = _pack_panel.compile(_PanelVariant(vectors, panels.width))
+        packer = Packer(code, recipe, bank, size + vectors.line, 0, 0)
         record = _Job(
             digits=digits_of(
                 plan.split, work.source_channel_stride != 1, [t.tiles for t in plan.tiled_axes]
@@ -209,7 +284,6 @@ class WinogradOp(PanelOp):
                 rows=forward[0].target.tiles,
                 outputs=back[0].source.tiles,
                 block=accurate_block(plan, max(product.depth for product in items)),
-                activation=NO_RECORDS,
             ),
             source=region_of(plan.source, vectors, True),
             target=region_of(plan.target, vectors, False),
@@ -223,11 +297,22 @@ class WinogradOp(PanelOp):
             sums=layout.reserve(plan.spectra.sums_size),
             results=layout.reserve(plan.target.size),
             spare_bias=layout.reserve(panels.width),
+            judge=_judge(plan, self._grid, back, layout),
+            gain=size,
         )
         task = _winograd_task.compile(vectors)
         self.adopt(job_of(task, record, plan, layout))
 
+    def pack(self, name: str, array: NDArray[Any]) -> Any:
+        return Packings(super().pack(name, array), array, {}) if name == "weight" else array
+
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
-        if self.run(out, *inputs):
-            # A transform smears a NaN or an Inf over its whole tile.
-            self._recomputation.compute(out, *inputs)
+        found, (source, weight, *ends) = np.zeros(self._grid.words, np.int64), inputs
+        ends = [*ends, None, None][:2]
+        self.run(out, source, weight.own if self._work.is_bound else weight, *ends, found)
+        if not found[0]:
+            return
+        if found[0] > self._grid.most or self._cells.op().workspace > self._work.workspace:
+            self._everything.compute(out, *inputs)
+        else:
+            self._cells.compute(out, source, weight, *ends, found)

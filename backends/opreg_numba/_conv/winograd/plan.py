@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opreg_numba._conv.common import estimate
+from opreg_numba._conv.common.cells import CELL_POSITIONS, MAP_BYTES
 from opreg_numba._conv.common.correlation import Correlation, source_of, target_of
 from opreg_numba._conv.common.panels import (
     Panels,
@@ -18,18 +19,20 @@ from opreg_numba._conv.common.panels import (
     tap_block,
 )
 from opreg_numba._conv.common.plans import BoxPlan, PanelPlan
-from opreg_numba._conv.winograd.axes import TiledAxis, tiled_axis
+from opreg_numba._conv.winograd.axes import TiledAxis, strictness, tiled_axis
 from opreg_numba._micro.buffers import Buffer, interleaved, off_the_same_sets
 from opreg_numba._runtime.boxes import Split, run_boxes, shares
 from opreg_numba._target.sizes import ceil_div
 
 _BOX_TILES = (1, 6, 12, 18, 24, 36, 50, 72, 144)
+_PEAK_OVER_SPREAD = 3.5  # the largest of a tile's normal values, in standard deviations
 
 
 class Spectra(NamedTuple):
     """The sizes and strides of a box's two spectra. A spectrum is a buffer of transformed tiles.
 
     The source's is [product][tile][source phase][channel], which the gather tile reads in order.
+    One more plane follows, of each tile's largest magnitudes.
     The target's is [tile][target phase][product][filter], for one panel.
     """
 
@@ -69,7 +72,7 @@ def spectra_of(
         phase_pitch,
         tile_pitch,
         product_pitch,
-        products * product_pitch,
+        (products + 1) * product_pitch,
         sums_pitch,
         tiles * sums_pitch,
     )
@@ -125,6 +128,18 @@ def _weights(work: Correlation, panels: Panels, tiled_axes: list[TiledAxis]) -> 
     )
 
 
+def _redoing(work: Correlation, panels: Panels, tiled_axes: list[TiledAxis]) -> float:
+    """Estimate the direct sums for positions where, by chance, every filter's sum is near zero.
+
+    On normal data that matters only for a layer of very few filters.
+    """
+    near_zero = min(_PEAK_OVER_SPREAD * strictness(work, tiled_axes), 1)
+    doubtful = near_zero ** (work.filters // work.filter_classes) * work.filter_classes
+    terms = math.prod(axis.positions * axis.taps for axis in work.axes) * work.channels
+    vectors = panels.groups * panels.per_group * panels.tile[1]
+    return float(min(doubtful * work.groups * CELL_POSITIONS, 1) * terms * vectors * work.costs.fma)
+
+
 def _boxes(
     work: Correlation, tiled_axes: list[TiledAxis]
 ) -> Iterator[tuple[Split, Buffer, Buffer]]:
@@ -164,7 +179,7 @@ def candidates(work: Correlation, outputs: int) -> Iterator[WinogradPlan]:
         * panels.tile[1]
         * transform_cycles(work, sizes, [t.outputs for t in tiled_axes])
     )
-    weights = _weights(work, panels, tiled_axes)
+    weights, redoing = _weights(work, panels, tiled_axes), _redoing(work, panels, tiled_axes)
     for split, source, target in _boxes(work, tiled_axes):
         boxes, tasks = split.boxes, split.tasks
         tiles = ceil_div(math.prod(split.extents[:4]), boxes) * per_unit
@@ -172,7 +187,12 @@ def candidates(work: Correlation, outputs: int) -> Iterator[WinogradPlan]:
             work, tiled_axes, math.prod(split.box) * per_unit, source.channels, panels.width
         )
         scratch = (
-            source.size + spectra.source_size + spectra.sums_size + target.size
+            source.size
+            + spectra.source_size
+            + spectra.sums_size
+            + target.size
+            + target.pixels * work.filter_classes
+            + math.prod(split.box) * per_unit
         ) * vectors.itemsize
         spill = estimate.spilled(scratch, work.cpu.l2)
         moving = 1 + work.costs.spilled_moves * spill
@@ -191,8 +211,10 @@ def candidates(work: Correlation, outputs: int) -> Iterator[WinogradPlan]:
             compute = estimate.streamed(summing, panel_bytes, footprint, work)
             writing = 0.0 if work.is_bound else estimate.written(panel_bytes, footprint, work)
             packings = all_panels * (boxes if packs_in_task else 1)
-            cycles = tasks * (work.costs.task + per_task * moving) + packings * (
-                weights.cycles + writing
+            cycles = (
+                redoing
+                + tasks * (work.costs.task + per_task * moving)
+                + packings * (weights.cycles + writing)
             )
             cycles += (
                 all_panels
@@ -201,10 +223,10 @@ def candidates(work: Correlation, outputs: int) -> Iterator[WinogradPlan]:
             )
             if packs_in_task:
                 own = weights.panel_bytes - weights.free_bytes // min(work.threads, tasks)
-                held = scratch + weights.spare_bytes + max(own, 0), 0
+                held = scratch + weights.spare_bytes + max(own, 0), MAP_BYTES
             else:
                 shared = weights.panel_bytes * all_panels - weights.free_bytes
-                held = max(scratch, weights.spare_bytes), max(shared, 0)
+                held = max(scratch, weights.spare_bytes), max(shared, 0) + MAP_BYTES
             schedule = estimate.on_threads(cycles, tasks, work, *held)
             yield WinogradPlan(
                 *schedule, work, split, source, target, panels, packs_in_task, tiled_axes, spectra

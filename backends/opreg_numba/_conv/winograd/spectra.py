@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from opreg_numba._conv.winograd.axes import TiledAxis
 from opreg_numba._conv.winograd.plan import TiledPlan
-from opreg_numba._conv.winograd.transforms import Place, Transform, compiled
+from opreg_numba._conv.winograd.transforms import Place, Role, Transform, compiled
 from opreg_numba._micro.buffers import Buffer
 from opreg_numba._runtime.tasks import offsets, steps
 
@@ -36,10 +36,10 @@ def product_count(plan: TiledPlan) -> int:
     return math.prod(tiled.products for tiled in plan.tiled_axes)
 
 
-def source_transforms(plan: TiledPlan) -> list[Transform]:
+def source_transforms(plan: TiledPlan, role: Role = Role.PLAIN) -> list[Transform]:
     """From the staged source to its spectrum, one for each source phase."""
-    code = compiled(plan.work.vectors, (tiled.matrices.data for tiled in plan.tiled_axes))
-    spectra, products = plan.spectra, steps(product_count(plan), plan.spectra.product_pitch)
+    code = compiled(plan.work.vectors, (tiled.matrices.data for tiled in plan.tiled_axes), role)
+    spectra, products = plan.spectra, steps(product_count(plan) + 1, plan.spectra.product_pitch)
     return [
         Transform(
             code,

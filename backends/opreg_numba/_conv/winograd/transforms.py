@@ -3,10 +3,23 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
+from opreg_numba._conv.winograd.judging import Evidence, Witness
 from opreg_numba._conv.winograd.matrices import Matrix, transposed
-from opreg_numba._jit.ir import Index, Int, Pointer, Variable, Vector, Word, call, loop, select
+from opreg_numba._jit.ir import (
+    Index,
+    Int,
+    Pointer,
+    Variable,
+    Vector,
+    Word,
+    Words,
+    call,
+    loop,
+    select,
+)
 from opreg_numba._jit.records import NO_RECORDS, Code, Size, Table
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.epilogue import Activation, finish, lanewise_bias
@@ -15,16 +28,22 @@ from opreg_numba._target.types import Vectors
 _MAX_UNROLLED_VALUES = 16
 
 
-class TransformVariant(NamedTuple):
-    """One matrix for each axis that is transformed.
+class Role(Enum):
+    """What a transform does beside storing its results."""
 
-    Attributes:
-        finishes: Whether the results are final: watched for NaN and Inf, biased and activated.
-    """
+    PLAIN = auto()
+    MEASURED = auto()  # stores each channel's largest magnitude, as one more value
+    WATCHED = auto()  # reports a result that is not finite
+    FINAL = auto()  # proves positions, and ends in the epilogue
+    FINAL_BY_CLASS = auto()  # the same, where runs of filters stand for different positions
+
+
+class TransformVariant(NamedTuple):
+    """One matrix for each axis that is transformed."""
 
     vectors: Vectors
     matrices: tuple[Matrix, ...]
-    finishes: bool
+    role: Role
 
 
 class Place(NamedTuple):
@@ -50,14 +69,15 @@ def apply(
     channels: Index,
     bias: Word = 0,
     addend: Word = 0,
+    evidence: Words | int = 0,
 ) -> Int:
     """Emit a call of a compiled transform."""
-    return call(where.code, where, source, target, tiles, channels, bias, addend)
+    return call(where.code, where, source, target, tiles, channels, bias, addend, evidence)
 
 
-def compiled(vectors: Vectors, matrices: Iterable[Matrix], finishes: bool = False) -> int:
+def compiled(vectors: Vectors, matrices: Iterable[Matrix], role: Role = Role.PLAIN) -> int:
     kept = tuple(matrix for matrix in matrices if matrix != ((1.0,),)) or (((1.0,),),)
-    return _transform.compile(TransformVariant(vectors, kept, finishes))
+    return _transform.compile(TransformVariant(vectors, kept, role))
 
 
 @Routine
@@ -70,42 +90,56 @@ def _transform(
     channels: Int,
     bias: Pointer,
     addend: Pointer,
+    evidence: Evidence,
 ) -> Int:
-    """Return 1 if the transform `finishes` and met a value that is not finite."""
-    lanes = variant.vectors.lanes
+    """Return 1 if the transform is watched, and has made a value that is not finite."""
+    vectors, role, zero = variant.vectors, variant.role, Vector.full(0, variant.vectors)
+    is_final = role in (Role.FINAL, Role.FINAL_BY_CLASS)
     # Zero times a value is NaN just when the value is not finite.
-    watch = [Variable(Vector.full(0, variant.vectors)) for _ in range(2)]
+    watch = [Variable(zero) for _ in range(2)]
     for tile in loop(tiles):
         reader = source + (where.source.start + where.source.tiles[tile])
         corner = where.target.start + where.target.tiles[tile]
-        for channel in loop(0, channels, lanes):
+        witness = is_final and Witness(vectors, evidence, tile, role == Role.FINAL_BY_CLASS)
+        for channel in loop(0, channels, vectors.lanes):
             reading, writing = (reader + channel).pinned(), (target + (corner + channel)).pinned()
-
-            def load(index: Index, reading: Pointer = reading) -> Vector:
-                offset: Int = where.source.values[index]
-                return (reading + offset).load(lanes)
-
-            def places(start: Pointer, indices: Sequence[Index]) -> Iterable[Pointer]:
-                return (start + where.target.values[index] for index in indices)
-
+            peak = Variable(zero)
+            load = functools.partial(_load, variant, where.source, reading, peak)
             for indices, values in _passes(variant, load):
-                if not variant.finishes:
-                    for place, value in zip(places(writing, indices), values, strict=True):
-                        place.store(value)
+                places = functools.partial(_places, where.target, indices)
+                if witness:
+                    for index, value in zip(indices, values, strict=True):
+                        witness.see(index, channel, value)
+                    sums, biases = (
+                        list(map(Variable, values)),
+                        lanewise_bias(vectors, bias, channel),
+                    )
+                    added = addend.skip(corner + channel)
+                    finish(vectors, sums, writing, places, where.activation, biases, added)
                     continue
-                for value in values:
-                    watch.reverse()
-                    watch[0].value = watch[0].value.plus_product(value, 0)
-                finish(
-                    variant.vectors,
-                    [Variable(value) for value in values],
-                    writing,
-                    functools.partial(places, indices=indices),
-                    where.activation,
-                    lanewise_bias(variant.vectors, bias, channel),
-                    addend.skip(corner + channel),
-                )
+                for place, value in zip(places(writing), values, strict=True):
+                    place.store(value)
+                    if role == Role.WATCHED:
+                        watch.reverse()
+                        watch[0].value = watch[0].value.plus_product(value, 0)
+            if role == Role.MEASURED:
+                last: Int = where.target.values[math.prod(map(len, variant.matrices))]
+                (writing + last).store(peak.value)
     return select((watch[0].value + watch[1].value).has_nan(), 1, 0)
+
+
+def _load(
+    variant: TransformVariant, source: Place, start: Pointer, peak: Variable[Vector], index: Index
+) -> Vector:
+    offset: Int = source.values[index]
+    value = (start + offset).load(variant.vectors.lanes)
+    if variant.role == Role.MEASURED:
+        peak.value = peak.value.peak_with(value)
+    return value
+
+
+def _places(target: Place, indices: Sequence[Index], start: Pointer) -> Iterable[Pointer]:
+    return (start + target.values[index] for index in indices)
 
 
 def _passes(

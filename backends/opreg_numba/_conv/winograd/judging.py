@@ -1,0 +1,203 @@
+"""Finds the outputs whose rounding error may be large beside their own terms.
+
+A transform mixes all the inputs of a tile, so its error follows the largest of them, even at an
+output that has no tap on that one. It stays under
+
+    rounding * peak * gain,
+
+where `peak` is the largest magnitude in the tile's input, and `gain` is about the largest 2-norm of
+a filter. A sum is never larger than the magnitudes of its terms together. So a position is proven
+once the sum of any one filter there is large enough for that error to be allowed. The rest are
+marked as doubts: a window of zeros, or the neighbours of a huge value, a NaN or an Inf.
+"""
+
+from typing import NamedTuple
+
+from opreg_numba._conv.common import doubts
+from opreg_numba._conv.common.doubts import Grid
+from opreg_numba._jit.ir import (
+    Index,
+    Int,
+    Mask,
+    Pointer,
+    Variable,
+    Vector,
+    Words,
+    either,
+    loop,
+    minimum,
+    only_if,
+)
+from opreg_numba._jit.records import Size, Table, address_of
+from opreg_numba._micro.staging import Region
+from opreg_numba._target.types import Vectors
+
+# No value inside a tile is this many times the peak, or the peak times the gain. So if those
+# products are finite, nothing has overflowed.
+HEADROOM = 2.0**40
+# Below this a weight's square underflows in float32, so smaller gains are not known.
+_LEAST_GAIN = 1e-15
+
+
+class Gain:
+    """Sums up a panel's taps, a row of all its filters at a time, to bound what they magnify."""
+
+    def __init__(self, row: Vectors) -> None:
+        self._lanes = row.lanes
+        self._sum, self._magnitudes, self._squares = (
+            Variable(Vector.full(0, row)) for _ in range(3)
+        )
+
+    def add(self, taps: Pointer, count: Index) -> None:
+        for first in loop(0, count, self._lanes):
+            row = (taps + first).load(self._lanes)
+            self._sum.value += row
+            self._magnitudes.value += abs(row)
+            self._squares.value = self._squares.value.plus_product(row, row)
+
+    def largest(self) -> Vector:
+        # Where taps mostly have one sign, so do the terms, and their errors grow with their sum.
+        agreement = self._sum.value / (self._magnitudes.value + _LEAST_GAIN)
+        gains = self._squares.value.intrinsic("sqrt") + abs(self._sum.value) * agreement * agreement
+        return _largest_lane(gains + _LEAST_GAIN)
+
+
+def _largest_lane(values: Vector) -> Vector:
+    """Return the largest magnitude, in one lane. A NaN counts as the largest."""
+    while (lanes := values.lanes) > 1:
+        half = (lanes + 1) // 2
+        values = values.shuffled(range(half)).peak_with(values.shuffled(range(lanes - half, lanes)))
+    return values
+
+
+class Judge(NamedTuple):
+    """What a task needs to judge a box.
+
+    Attributes:
+        strictness: Holds the least sum that proves a position, per unit of peak and gain, over
+            `HEADROOM`.
+        peaks, tile_pitch, phase_pitch, phases: Where in the source's spectrum the peak of each
+            tile, source phase and channel lies.
+        limits: Where in scratch each tile's peak lies, times `HEADROOM`.
+        levels: Where each position's level lies: the largest gain for which it is proven. They are
+            in the order [tile][target phase][output][class].
+        starts: Where each target phase starts in the results.
+        tiles, outputs: Where each tile starts from there, and each output from that.
+        classes, class_size: The filters count as this many positions, if they stand for phases.
+    """
+
+    grid: Grid
+    strictness: Table
+    peaks: Size
+    tile_pitch: Size
+    phase_pitch: Size
+    phases: Size
+    limits: Size
+    levels: Size
+    starts: Table
+    target_phases: Size
+    tiles: Table
+    outputs: Table
+    output_count: Size
+    classes: Size
+    class_size: Size
+
+
+def _per_tile(judge: Judge) -> Int:
+    return Int.of(judge.target_phases * judge.output_count * judge.classes)
+
+
+def start_group(
+    vectors: Vectors, judge: Judge, memory: Pointer, peaks: Pointer, tiles: Int, channels: Int
+) -> None:
+    """Find each tile's peak among a group's channels, and forget what was proven before."""
+    lanes, zero = vectors.lanes, Vector.full(0, vectors)
+    for tile in loop(tiles):
+        peak = Variable(zero)
+        for phase in loop(judge.phases):
+            row = peaks + (judge.peaks + tile * judge.tile_pitch + phase * judge.phase_pitch)
+            for first in loop(0, channels, lanes):
+                own = either(Mask.first(channels - first, lanes), (row + first).load(lanes), zero)
+                peak.value = peak.value.peak_with(own)
+        (memory + (judge.limits + tile)).store(_largest_lane(peak.value) * HEADROOM)
+    for first in loop(0, tiles * _per_tile(judge), lanes):
+        (memory + (judge.levels + first)).store(zero)
+
+
+class Evidence(NamedTuple):
+    """What the last transform of one panel and one target phase is given, to prove positions.
+
+    Attributes:
+        gain: The largest of the group's panels so far.
+        first_filter: The panel's, within its group.
+    """
+
+    judge: Judge
+    limits: Pointer
+    levels: Pointer
+    gain: Pointer
+    first_filter: Size
+
+
+def evidence_for(judge: Judge, memory: Pointer, gain: Pointer, phase: Int, first: Int) -> Words:
+    levels = memory + (judge.levels + phase * judge.output_count * judge.classes)
+    return Words.on_stack([address_of(judge), memory + judge.limits, levels, gain, first])
+
+
+class Witness:
+    """Emits the proofs of one tile."""
+
+    def __init__(self, vectors: Vectors, evidence: Evidence, tile: Int, has_classes: bool) -> None:
+        self._evidence, self._has_classes, judge = evidence, has_classes, evidence.judge
+        self._gain = evidence.gain.load(1)
+        strictness = Pointer.at(judge.strictness.address, vectors.element).load(1)
+        least = (evidence.limits + tile).load(1) * self._gain * strictness
+        # An infinite sum must not pass an infinite limit, so that becomes a NaN.
+        self._least = least.plus_product(least, 0).shuffled([0] * vectors.lanes)
+        self._levels = evidence.levels + tile * _per_tile(judge)
+        self._nowhere = Pointer.on_stack(1, vectors.element)
+
+    def see(self, output: Index, first_lane: Int, sums: Vector) -> None:
+        proves, judge = abs(sums) >= self._least, self._evidence.judge
+        if not self._has_classes:
+            either(proves.any(), self._levels + output, self._nowhere).store(self._gain)
+            return
+        for number in loop(judge.classes):
+            start = number * judge.class_size - (self._evidence.first_filter + first_lane)
+            own = Mask.first(start + judge.class_size, sums.lanes) & ~Mask.first(start, sums.lanes)
+            level = self._levels + (output * judge.classes + number)
+            either((proves & own).any(), level, self._nowhere).store(self._gain)
+
+
+def mark_unproven(
+    vectors: Vectors,
+    judge: Judge,
+    memory: Pointer,
+    gain: Pointer,
+    tiles: Int,
+    target: Region,
+    box: Words,
+    found: Words,
+) -> None:
+    """Mark each position of the target that is not proven for the gain of its whole group."""
+    lanes, levels, count = vectors.lanes, memory + judge.levels, tiles * _per_tile(judge)
+    for first in loop(0, count, lanes):
+        with only_if((~((levels + first).load(lanes) >= gain.broadcast(lanes))).any()):
+            for index in loop(first, minimum(first + lanes, count)):
+                with only_if((~((levels + index).load(1) >= gain.load(1))).any()):
+                    _mark(judge, index // judge.classes, target, box, found)
+
+
+def _mark(judge: Judge, index: Int, target: Region, box: Words, found: Words) -> None:
+    """Mark a position, unless it is one of those by which the tiles overhang the target."""
+    rest, output = index // judge.output_count, index % judge.output_count
+    tile, phase = rest // judge.target_phases, rest % judge.target_phases
+    offset = judge.starts[phase] + judge.tiles[tile] + judge.outputs[output]
+    position, is_inside = [], offset >= 0
+    for number in range(4):
+        axis = target.axes[number]
+        position.append(box[number] * axis.scale + axis.offset + offset // axis.pitch)
+        is_inside &= position[-1].is_index_of(axis.size)
+        offset %= axis.pitch
+    with only_if(is_inside):
+        doubts.mark(judge.grid, found, position)
