@@ -15,6 +15,7 @@ node that a pass has made cannot be declined, since nothing else can run it.
 """
 
 from opreg.interop.onnx._lowering import (
+    contracting,
     convolution,
     elementwise,
     gathering,
@@ -30,6 +31,7 @@ from opreg.interop.onnx._lowering import (
 )
 
 __all__ = [
+    "contracting",
     "convolution",
     "elementwise",
     "gathering",

@@ -33,7 +33,7 @@ def _by_one_matrix(
 
 
 @lowers("MatMul")
-def _matmul(recorder: Recorder, node: ir.Node, a: Tensor, b: Tensor) -> Tensor:
+def matmul(recorder: Recorder, node: ir.Node, a: Tensor, b: Tensor) -> Tensor:
     if a.dtype.kind in "iu":
         raise Decline(f"the dtype {a.dtype}")
     if not (a.size and b.size and a.ndim and b.ndim):

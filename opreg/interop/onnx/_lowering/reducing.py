@@ -102,9 +102,12 @@ def _softmax(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
         axes: Collection[int] = [axis_in(node.attributes.get_int("axis", -1), x.ndim)]
     else:  # the axis and all after it count as one
         axes = range(axis_in(node.attributes.get_int("axis", 1), x.ndim), x.ndim)
+    return softmax(recorder, x, axes, log=node.op_type == "LogSoftmax")
+
+
+def softmax(recorder: Recorder, x: Tensor, axes: Collection[int], log: bool = False) -> Tensor:
     lines, *others = lines_along(x, axes)
     if others:
         lines = Lines.moved_last(x, axes)
-    inputs, is_log = {"data": lines.view(recorder, x)}, node.op_type == "LogSoftmax"
-    result = recorder.call(builtin_name("_Softmax"), inputs, log=is_log)
+    result = recorder.call(builtin_name("_Softmax"), {"data": lines.view(recorder, x)}, log=log)
     return lines.restore(recorder, result, x.shape)
