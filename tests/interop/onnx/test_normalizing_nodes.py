@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -137,6 +138,13 @@ def test_the_group_norm_of_pytorch(groups):
         assert (calls(lines, **constants) == ["_Normalize"]) == (6 % groups == 0)
         calls(lines, outputs="y i", **constants)
     calls(GROUP_NORM, **constants | {"zeros": constants["ones"]})
+
+
+def test_group_norms_in_a_row_fuse_though_an_old_opset_hides_their_rank():
+    second = re.sub(r"\b([finsx]|size)\b", r"\g<1>2", GROUP_NORM)
+    lines = f"{GROUP_NORM.replace('y =', 'x2 =')}; {second}"
+    constants = {"split": [0, 2, -1], "ones": np.ones(2, "f"), "zeros": np.zeros(2, "f")}
+    assert spelt(lines, g=(6, 1, 1), b=(6, 1, 1), opset=11, **constants) == ["_Normalize"] * 2
 
 
 @pytest.mark.parametrize(

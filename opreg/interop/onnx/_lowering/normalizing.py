@@ -86,8 +86,9 @@ def _normalized(
 
 def _in_groups(recorder: Recorder, x: Tensor, groups: int, factors: Factors, eps: float) -> Tensor:
     """Normalise each sample in equal parts, which as a rule are groups of whole channels."""
-    if not x.size or x.shape[1] % groups:
-        parts = recorder.reshape(x, (x.shape[0], groups, math.prod(x.shape[1:]) // groups))
+    if x.ndim < 2 or not x.size or x.shape[1] % groups:
+        batch, sample = math.prod(x.shape[:1]), math.prod(x.shape[1:])
+        parts = recorder.reshape(x, (batch, groups, sample // groups))
         result = _normalized(recorder, parts, [2], {}, eps=eps)
         return _scaled_apart(recorder, recorder.reshape(result, x.shape), factors)
     if not all(_broadcasts_to(each, x) for each in factors.values()):

@@ -108,12 +108,13 @@ def _group_norm(result: ir.Value) -> _Normalization | None:
         return None
     x, wanted = _operands(node.inputs[0], "Reshape")
     sizes, scale, shift = map(constant, (wanted, *node.inputs[1:]))
-    if x is None or x.shape is None or sizes is None or scale is None or shift is None:
+    if x is None or sizes is None or scale is None or shift is None:
         return None
     eps, groups = node.attributes.get_float("epsilon", EPSILON), scale.size
     is_plain = (scale == 1).all() and not shift.any() and 0 <= eps < math.inf
-    is_split = len(x.shape) > 1 and sizes.shape == (3,) and sizes[1] == groups > 0
-    if is_plain and is_split and int(sizes[0]) in (0, x.shape[0]) and _has_shape_of(result, x):
+    batch = x.shape[0] if x.shape else 0
+    is_split = sizes.shape == (3,) and int(sizes[0]) in (0, batch) and sizes[1] == groups > 0
+    if is_plain and is_split and _has_shape_of(result, x):
         return _Normalization(x, {"groups": groups, "eps": eps})
     return None
 
