@@ -17,7 +17,12 @@ from opreg.interop.onnx._lowering.matmul import matmul
 from opreg.interop.onnx._lowering.reducing import compute, softmax
 
 _PLAIN_ATTENTION = {"scale", "is_causal", "q_num_heads", "kv_num_heads"}
-_UNUSED = {"softcap": 0, "qk_matmul_output_mode": 0, "left_window_size": -1, "right_window_size": -1}
+_UNUSED = {
+    "softcap": 0,
+    "qk_matmul_output_mode": 0,
+    "left_window_size": -1,
+    "right_window_size": -1,
+}
 
 
 def _subscripts(node: ir.Node, operands: Sequence[Tensor]) -> list[str]:
