@@ -59,7 +59,10 @@ def _fill_with_bias(out: torch.Tensor, bias: torch.Tensor | None = None) -> None
 
 class _Forward(_TorchOp):
     def fill(self, out: torch.Tensor, *inputs: torch.Tensor) -> None:
-        data, weight, bias = (*inputs, None)[:3]
+        data, weight, bias = inputs[0], inputs[1], (*inputs, None)[2]
+        if weight.shape[1:] == (1, 3, 3):
+            # On ARM, PyTorch gives such a weight to a Winograd kernel, if it is contiguous.
+            weight = weight.mT.contiguous().mT
         arguments = self.conv_arguments([before for before, _ in self.geometry.pad])
         out.copy_(torch.ops.aten.convolution(data, weight, bias, *arguments))
 
