@@ -46,6 +46,7 @@ def opreg_kernels() -> list[opreg.Kernel]:
             requires=[
                 when.dtype("float32", "float64", "complex64", "complex128"),
                 when.layout(),
+                when.data_dilate(),
                 *_ANY_FINISH,
             ],
             prefers=[
@@ -56,6 +57,6 @@ def opreg_kernels() -> list[opreg.Kernel]:
                 )
             ],
             transform=True,
-            rewrites=["pad explicitly"],
+            rewrites=["pad explicitly", "state as a forward convolution"],
         ),
     ]

@@ -18,9 +18,10 @@ _SHORTEST_POINTS = 2048  # a block is tried at no fewer points than this, where 
 # Nanoseconds on one core, for real float64.
 _TRANSFORM_NS = 0.26  # per point and bit of the block's size
 _COPY_NS = 1.0  # per point that enters or leaves a transform
-_PRODUCT_NS = 1.0  # per point, channel and filter
+_PRODUCT_NS = 1.6  # per point, channel and filter
+_ODD_LINE = 0.4  # what a line outside a vector adds, for each lane that it leaves idle
 _BLOCK_NS = 12_000  # the interpreter's time for a block
-_STEP_NS = 60_000  # and for a step
+_STEP_NS = 100_000  # and for a step
 
 
 class Blocking(NamedTuple):
@@ -41,15 +42,32 @@ class Blocking(NamedTuple):
     channels: int = 1
 
     def nbytes(self, dtype: np.dtype[Any]) -> int:
-        """Bound a step's memory: each plane lives as samples, as a spectrum and as a copy."""
+        """Bound a step's memory: each plane lives as samples, a spectrum and two copies."""
         planes = self.filters * self.channels + self.blocks * (self.channels + self.filters)
         # A real transform has up to two more numbers in each row.
         points = math.prod(self.lengths[:-1]) * (self.lengths[-1] + 2)
-        return 3 * self.groups * planes * points * dtype.itemsize
+        return 4 * self.groups * planes * points * dtype.itemsize
 
 
 def _blocks_in_all(g: Geometry, blocking: Blocking) -> int:
     return g.batch * math.prod(map(parts, g.result, blocking.pixels))
+
+
+def _lanes(dtype: np.dtype[Any]) -> int:
+    """Return how many lines SciPy transforms at once, in one vector of 128 bits."""
+    return 128 // int(np.finfo(dtype).bits)
+
+
+def _passes(lines: int, lanes: int) -> float:
+    """Return the time of these lines, in lines of a full vector. The odd ones go one by one."""
+    return lines + lines % lanes * (lanes - 1) * _ODD_LINE
+
+
+def block_count(g: Geometry, b: Blocking) -> int:
+    """Count the blocks that a call transforms, once for each tile of the weight."""
+    sizes = g.groups, g.filters, g.channels, *g.kernel
+    tile = b.groups, b.filters, b.channels, *b.taps
+    return _blocks_in_all(g, b) * math.prod(map(parts, sizes, tile))
 
 
 def nanoseconds(problem: opreg.Problem, blocking: Blocking) -> float:
@@ -58,7 +76,12 @@ def nanoseconds(problem: opreg.Problem, blocking: Blocking) -> float:
     blocks, points = _blocks_in_all(g, b), math.prod(b.lengths)
     filter_tiles, channel_tiles = parts(g.filters, b.filters), parts(g.channels, b.channels)
     planes = g.filters * g.channels
-    transforms = planes + blocks * (g.channels * filter_tiles + g.filters * channel_tiles)
+    transforms: float = planes + blocks * (g.channels * filter_tiles + g.filters * channel_tiles)
+    if g.rank == 1:
+        lines, lanes = b.groups * min(b.channels, b.filters), _lanes(dtype)
+        steps, rest = divmod(blocks, b.blocks)
+        passes = steps * _passes(b.blocks * lines, lanes) + _passes(rest * lines, lanes)
+        transforms *= passes / max(blocks * lines, 1)
     transform = _TRANSFORM_NS * math.log2(points) + _COPY_NS
     if points * dtype.itemsize > _STEP_BYTES:
         transform *= 1.4  # the block has left the cache
@@ -92,7 +115,10 @@ def _filled(g: Geometry, plane: Blocking, dtype: np.dtype[Any], budget: float) -
             b = b._replace(channels=parts(b.channels, 2))
     room = int(budget // b.nbytes(dtype))
     block_bytes = math.prod(b.lengths) * dtype.itemsize * max(b.filters, b.channels)
-    count = max(1, min(room, _STEP_BYTES // block_bytes))
+    in_cache = _STEP_BYTES // block_bytes
+    if g.rank == 1 and b.filters == b.channels == 1:
+        in_cache = max(in_cache // _lanes(dtype), 1) * _lanes(dtype)
+    count = max(1, min(room, in_cache))
     blocks = max(1, min(count, _blocks_in_all(g, b)))
     return b._replace(blocks=blocks, groups=min(g.groups, count // blocks))
 

@@ -1,6 +1,5 @@
 """Helpers for both kernels, which compute the result in blocks, each from a box of the image."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -45,10 +44,14 @@ def parts(size: int, length: int) -> int:
 
 def cover(sizes: Sequence[int], block: Sequence[int]) -> Iterator[Box]:
     """Yield the blocks that cover these sizes. The last on each axis may be short."""
-    counts = list(map(parts, sizes, block))
-    for number in range(math.prod(counts)):
-        axes = zip(map(int, np.unravel_index(number, counts)), block, sizes, strict=True)
-        yield tuple(slice(i * length, min((i + 1) * length, size)) for i, length, size in axes)
+    if not sizes:
+        yield ()
+        return
+    # itertools.product would first list every block of each axis.
+    for start in range(0, sizes[0], block[0]):
+        first = slice(start, min(start + block[0], sizes[0]))
+        for rest in cover(sizes[1:], block[1:]):
+            yield (first, *rest)
 
 
 def covered_lengths(
@@ -58,17 +61,27 @@ def covered_lengths(
     return tuple((n - 1) * step + span for n, step, span in zip(counts, steps, spans, strict=True))
 
 
-def read_block(image: Array, corner: Sequence[int], block: Array) -> None:
-    """Copy into `block` what starts at `corner` of the last axes, with zeros outside the image."""
+def read_block(image: Array, corner: Sequence[int], steps: Sequence[int], block: Array) -> None:
+    """Copy into `block` what starts at `corner` of the last axes, with zeros outside the image.
+
+    The image's elements are first spread `steps` apart, with zeros between them.
+    """
     source, target = [slice(None)] * image.ndim, [slice(None)] * image.ndim
-    for axis, start in enumerate(corner, image.ndim - len(corner)):
-        first = max(start, 0)
-        stop = max(first, min(start + block.shape[axis], image.shape[axis]))
-        source[axis], target[axis] = slice(first, stop), slice(first - start, stop - start)
+    for axis, (start, step) in enumerate(zip(corner, steps, strict=True), -len(corner)):
+        first = max(parts(start, step), 0)
+        stop = max(first, min(parts(start + block.shape[axis], step), image.shape[axis]))
+        source[axis] = slice(first, stop)
+        target[axis] = slice(first * step - start, stop * step - start, step)
     inside = image[tuple(source)]
     if inside.shape != block.shape:
         block.fill(0)
     block[tuple(target)] = inside
+
+
+def over_channels(of_blocks: Array, of_weight: Array) -> Array:
+    """Take (blocks, groups, channels) and (groups, filters, channels) to their sums of products."""
+    sums: Array = np.vecdot(of_blocks[:, :, None], of_weight.astype(np.float64))
+    return sums
 
 
 def finish(

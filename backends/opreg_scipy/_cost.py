@@ -10,7 +10,7 @@ from opreg_scipy._blocking import choose_blocking, nanoseconds
 _FEWEST_TAPS = 32
 
 # Nanoseconds on one core for each multiplication, in real float64.
-_TUNED_NS = 2 / 40
+_TUNED_NS = 2 / 60
 _BLAS_NS = 2 / 30
 _IM2COL_NS = 0.7  # for each element copied
 
@@ -20,10 +20,11 @@ _FFT_PARALLEL_SHARE = 0.4  # only the transforms themselves use threads
 def _direct_nanoseconds(problem: opreg.Problem) -> float:
     g, dtype = Geometry.of(problem), problem.output.dtype
     is_complex, width = dtype.kind == "c", float(dtype.itemsize / 8)
+    products = g.products / math.prod(g.data_dilate)  # a direct kernel skips the holes
     if is_complex or g.rank > 3:  # no tuned kernel takes these
-        multiplying = g.products * _BLAS_NS * (2 if is_complex else 1) / problem.num_threads
-        return width * (multiplying + g.products / g.filters * _IM2COL_NS)
-    return width * g.products * _TUNED_NS / problem.num_threads
+        multiplying = products * _BLAS_NS * (2 if is_complex else 1) / problem.num_threads
+        return width * (multiplying + products / g.filters * _IM2COL_NS)
+    return width * products * _TUNED_NS / problem.num_threads
 
 
 def fft_speedup(problem: opreg.Problem) -> float:

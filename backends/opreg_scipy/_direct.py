@@ -56,7 +56,7 @@ class Direct(opreg.Op):
         )
         for box in cover(g.result, self._pixels):
             corner = [p.start * s - pad[0] for p, s, pad in zip(box, g.stride, g.pad, strict=True)]
-            read_block(channels, corner, buffer)
+            read_block(channels, corner, g.data_dilate, buffer)
             for taps, plane in zip(filters, result, strict=True):
                 target = plane[box]
                 target[...] = _valid_sums(buffer, taps)[kept][tuple(map(slice, target.shape))]

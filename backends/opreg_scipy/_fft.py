@@ -1,58 +1,43 @@
-"""Convolution by FFT, in overlapping blocks of the image (the overlap-save method).
-
-A product of spectra correlates a block as if its ends were joined. The outputs whose windows wrap
-around are dropped, and the next block computes them.
-"""
+"""Convolution by FFT, in overlapping blocks of the image (the overlap-save method)."""
 
 import itertools
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import fft
 
 import opreg
 from opreg.convolution import Geometry
-from opreg_scipy._blocking import choose_blocking
-from opreg_scipy._blocks import Array, Box, cover, finish, grouped, read_block
+from opreg_scipy._blocking import block_count, choose_blocking, nanoseconds
+from opreg_scipy._blocks import Array, Box, budget_bytes, cover, finish, grouped, read_block
+from opreg_scipy._cost import fft_speedup
+from opreg_scipy._local_sums import LocalSums, Means
+from opreg_scipy._spectra import BlockShape
 
-_PLANES = (slice(None),) * 3
-_NOISE = 100  # a generous bound on a transform's error, in roundings of the largest product
-
-
-def _largest(array: Array) -> float:
-    """Return the largest real or imaginary magnitude, or NaN, without a temporary array."""
-    numbers = array.view(array.real.dtype)
-    return float(np.maximum(numbers.max(initial=0), -numbers.min(initial=0)))
-
-
-def _is_sound(sums: Array, data: Array, weight: Array) -> bool:
-    """Say whether the transforms gave what the direct sum would.
-
-    They spread a NaN or an Inf over its block, and can overflow where the sum does not. They also
-    leave rounding noise, which is all there is when no tap meets anything but zeros.
-    """
-    noise = _NOISE * float(np.finfo(sums.dtype).eps) * _largest(data) * _largest(weight)
-    return noise <= _largest(sums) < np.inf
+_PLANES = (slice(None),) * 2
 
 
 class OverlapSave(opreg.Op):
     def __init__(self, problem: opreg.Problem) -> None:
         self._problem = problem
-        self._geometry = Geometry.of(problem)
-        self._blocking = choose_blocking(problem)
-        self._is_real = problem.output.dtype.kind == "f"
-        self._axes = tuple(range(-self._geometry.rank, 0))
-        self.workspace = self._blocking.nbytes(problem.output.dtype)
+        g = self._geometry = Geometry.of(problem)
+        b = self._blocking = choose_blocking(problem)
+        self._shape = BlockShape(b.lengths, b.pixels, g.stride, g.dilate)
+        dtype, workspace = problem.output.dtype, problem.params.workspace
+        with_second_try = 4 * b.nbytes(dtype)  # a step again as a mask, and in double precision
+        has_room = with_second_try <= budget_bytes(workspace)
+        self.workspace = with_second_try if has_room else b.nbytes(dtype)
+        self._means = Means(
+            transform_ns=nanoseconds(problem, b) / max(block_count(g, b), 1),
+            speedup=fft_speedup(problem),
+            has_room=has_room,
+            workspace=workspace / 4,
+            threads=problem.num_threads,
+        )
 
     def compute(self, out: Array, *inputs: Array) -> None:
-        problem, (data, weight) = self._problem, inputs[:2]
         with np.errstate(all="ignore"):
-            self._correlate(*grouped(self._geometry, data, weight, out))
-            if _is_sound(out, data, weight):
-                finish(out, problem, *inputs[2:])
-                return
-        with opreg.config(accuracy="strict"):
-            opreg.invoke(problem.operator, *inputs, out=out, **problem.params)
+            self._correlate(*grouped(self._geometry, inputs[0], inputs[1], out))
+            finish(out, self._problem, *inputs[2:])
 
     def _correlate(self, image: Array, weight: Array, result: Array) -> None:
         b = self._blocking
@@ -65,18 +50,18 @@ class OverlapSave(opreg.Op):
 
     def _add_tile(self, image: Array, weight: Array, tile: Box, result: Array) -> None:
         g = self._geometry
-        spectra = self._weight_spectra(weight[tile])
+        local_sums = LocalSums(weight[tile], self._shape, self._means)
         is_first = not any(part.start for part in tile[2:])
         shift = [t.start * d - pad[0] for t, d, pad in zip(tile[3:], g.dilate, g.pad, strict=True)]
         for step in self._steps():
-            sums = self._sums(image, step, shift, spectra)
+            wanted = [tuple(slice(p.stop - p.start) for p in pixels) for _, pixels in step]
+            sums = local_sums.of(self._read(image, step, shift), wanted)
             for block, (index, pixels) in enumerate(step):
-                target = result[index][_PLANES[:2] + pixels]
-                kept = tuple(map(slice, target.shape))
+                target = result[index][_PLANES + pixels]
                 if is_first:
-                    target[...] = sums[block][kept]
+                    target[...] = sums[block][_PLANES + wanted[block]]
                 else:
-                    target += sums[block][kept]
+                    target += sums[block][_PLANES + wanted[block]]
             del sums  # or it would still be held while the next is made
 
     def _steps(self) -> Iterator[list[tuple[int, Box]]]:
@@ -86,54 +71,11 @@ class OverlapSave(opreg.Op):
         while step := list(itertools.islice(blocks, b.blocks)):
             yield step
 
-    def _weight_spectra(self, weight: Array) -> Array:
-        """Return the spectra of the dilated taps.
-
-        Conjugating a spectrum turns convolution into correlation. It conjugates complex taps too,
-        so they are conjugated first.
-        """
-        placed = np.zeros((*weight.shape[:3], *self._blocking.lengths), weight.dtype)
-        steps = zip(weight.shape[3:], self._geometry.dilate, strict=True)
-        taps = tuple(slice(0, count * step, step) for count, step in steps)
-        np.conjugate(weight, out=placed[_PLANES + taps])
-        spectra = self._transformed(placed)
-        np.conjugate(spectra, out=spectra)
-        return spectra
-
-    def _sums(
-        self, image: Array, step: list[tuple[int, Box]], shift: list[int], weights: Array
-    ) -> Array:
-        """Return (blocks, groups, filters, *pixels) for the blocks of one step."""
-        g, b = self._geometry, self._blocking
-        blocks = np.empty((len(step), *image.shape[1:3], *b.lengths), image.dtype)
-        for block, (index, pixels) in enumerate(step):
+    def _read(self, image: Array, step: list[tuple[int, Box]], shift: list[int]) -> Array:
+        """Return (blocks, groups, channels, *lengths) for the blocks of one step."""
+        g = self._geometry
+        blocks = np.empty((len(step), *image.shape[1:3], *self._shape.lengths), image.dtype)
+        for block, (index, pixels) in zip(blocks, step, strict=True):
             corner = [p.start * s + by for p, s, by in zip(pixels, g.stride, shift, strict=True)]
-            read_block(image[index], corner, blocks[block])
-        spectra = self._transformed(blocks)
-        del blocks
-        if weights.shape[1:3] == (1, 1):
-            spectra *= weights[:, 0]
-        else:
-            products = spectra[:, :, :1] * weights[:, :, 0]
-            for channel in range(1, weights.shape[2]):
-                products += spectra[:, :, channel, None] * weights[:, :, channel]
-            spectra = products
-        return self._kept_samples(spectra)
-
-    def _transformed(self, samples: Array) -> Array:
-        forward = fft.rfftn if self._is_real else fft.fftn
-        spectra: Array = forward(
-            samples, axes=self._axes, overwrite_x=True, workers=self._problem.num_threads
-        )
-        return spectra
-
-    def _kept_samples(self, spectra: Array) -> Array:
-        """Invert one axis at a time, dropping first what wrapped or lies between the strides."""
-        b, workers = self._blocking, self._problem.num_threads
-        for axis, length, pixels, stride in zip(
-            self._axes, b.lengths, b.pixels, self._geometry.stride, strict=True
-        ):
-            inverse = fft.irfft if self._is_real and axis == -1 else fft.ifft
-            spectra = inverse(spectra, length, axis, overwrite_x=True, workers=workers)
-            spectra = spectra.swapaxes(0, axis)[: pixels * stride : stride].swapaxes(0, axis)
-        return spectra
+            read_block(image[index], corner, g.data_dilate, block)
+        return blocks

@@ -98,3 +98,16 @@ def test_direct_holds_nothing_for_each_image_of_a_batch():
     result, held = temporary_bytes(*arrays, backend="scipy.direct", workspace=0.1)
     assert held <= 0.1 * 2**20
     assert_case(Case(arrays, {}), [("scipy.direct", result)])
+
+
+@pytest.mark.parametrize(("taps", "is_chosen"), [(16_000, True), (16, False)])
+def test_a_long_kernel_reaches_the_fft_in_deconvolution_and_both_gradients(taps, is_chosen):
+    data, weight, grad = (1, 1, 200_000), (1, 1, taps), (1, 1, 200_001 - taps)
+    with opreg.config(num_threads=1):
+        choices = [
+            opreg.explain("Deconvolution", data, weight),
+            opreg.explain("Deconvolution", data, weight, stride=2),
+            opreg.explain("ConvolutionBackwardData", grad, weight, data_shape=data),
+            opreg.explain("ConvolutionBackwardWeight", grad, data, kernel=taps),
+        ]
+    assert [each.chosen == "scipy.fft" for each in choices] == [is_chosen] * 4

@@ -1,0 +1,168 @@
+"""Keeps the FFT's error local: small beside each output's own scale, its sum of abs(x w).
+
+One sample of 1e20 leaves an error near 1e13 in every output of its block. So an output is accepted
+only if a lower bound on its scale covers the block's error. `LeastScale` gives one for a whole
+block, and the output's own magnitude is another. For the outputs that neither clears, these are
+tried, the cheapest first:
+
+1. A few of them are looked at one by one, by `Windows`.
+2. Windows that meet only zeros are found by transforming a mask, and give exactly 0.
+3. A block in single precision is transformed again in double.
+4. The block is given to a direct kernel.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+import opreg
+from opreg_scipy._blocks import Array, Box, covered_lengths
+from opreg_scipy._least_scale import LeastScale
+from opreg_scipy._spectra import BlockShape, Spectra, extremes
+from opreg_scipy._windows import Windows
+
+# The error allowed, as a share of the scale, by the bits of a real number. A tenth of what is
+# promised is left for the bias, for sums of tiles, and for the error in the lower bound itself.
+_TOLERANCE = {32: 0.9e-3, 64: 0.9e-10}
+
+_MANY = 1 / 32  # with this share in doubt, a pass over all outputs beats looking at each
+# Steps 2 and 3 may be in vain, so each is tried only where the FFT is this many times as fast as
+# the direct kernel. Under the last figure, a failure sends the next few blocks straight to step 4.
+_MASK_SPEEDUP, _WIDE_SPEEDUP, _SAFE_SPEEDUP = 1.5, 2.5, 8
+
+
+class Means(NamedTuple):
+    """What a block costs, and what may be spent on it.
+
+    Attributes:
+        transform_ns: The estimated time of one block by FFT.
+        speedup: The direct kernel's time over that.
+        has_room: Whether the workspace holds the arrays of steps 2 and 3.
+        workspace: The megabytes for the direct kernel.
+    """
+
+    transform_ns: float
+    speedup: float
+    has_room: bool
+    workspace: float
+    threads: int
+
+
+class LocalSums:
+    """Correlates blocks with a weight (groups, filters, channels, *taps), during one call."""
+
+    def __init__(self, weight: Array, shape: BlockShape, means: Means) -> None:
+        self._weight, self._shape, self._means = weight, shape, means
+        self._spectra = Spectra(weight, shape, means.threads)
+        self._least_scale = LeastScale(weight, shape)
+        self._windows = Windows(weight, shape)
+        self._tolerance = _TOLERANCE[np.finfo(weight.dtype).bits]
+        self._wide = np.result_type(weight.dtype, np.float64)
+        self._direct_steps = 0
+
+    def of(self, blocks: Array, wanted: list[Box]) -> Array:
+        """Return (blocks, groups, filters, *pixels). Only each block's wanted box is valid."""
+        if self._direct_steps:
+            self._direct_steps -= 1
+            return self._direct(blocks)
+        smallest, largest = extremes(blocks)
+        values, error = self._spectra.correlate(blocks, largest)
+        needed = error / self._tolerance
+        least = self._least_scale.by_least_sample(smallest)
+        if not (least >= needed).all():
+            least = np.maximum(least, self._least_scale.by_cells(blocks, largest))
+        is_finite = np.isfinite(needed).all((1, 2))
+        is_open = ~is_finite | (least < needed).any((1, 2))
+        if not is_open.any():
+            return values
+        left = np.flatnonzero(is_open & is_finite)
+        if len(left):
+            left = self._mend(blocks, values, needed, left, wanted)
+        failed = [*left, *np.flatnonzero(~is_finite)]
+        for index in failed:
+            values[index] = self._direct(blocks[index, None])[0]
+        if len(failed) > len(blocks) / 2 and self._means.speedup < _SAFE_SPEEDUP:
+            self._direct_steps = _SAFE_SPEEDUP
+        return values
+
+    def _mend(
+        self, blocks: Array, values: Array, needed: Array, left: Array, wanted: list[Box]
+    ) -> Array:
+        """Put right the values of the blocks numbered `left`. Return those that need step 4."""
+        means, settle = self._means, self._windows.settle
+        doubtful = np.zeros(values.shape, bool)
+        for index in left:
+            one, box = slice(index, index + 1), (..., *wanted[index])
+            doubtful[one][box] = np.abs(values[one][box]) < _by_plane(needed[one], values)
+            if np.count_nonzero(doubtful[one]) > _MANY * doubtful[one].size:
+                terms = self._windows.strongest_terms(blocks[one])
+                doubtful[one] &= terms < _by_plane(needed[one], terms)
+
+        def still_left(left: Array, allowance_ns: float) -> Array:
+            doubtful[np.setdiff1d(np.arange(len(blocks)), left, assume_unique=True)] = False
+            return np.flatnonzero(settle(blocks, values, doubtful, needed, allowance_ns))
+
+        left = np.flatnonzero(settle(blocks, values, doubtful, needed, means.transform_ns))
+        if len(left) and means.has_room and means.speedup > _MASK_SPEEDUP:
+            gappy = [index for index in left if self._may_have_empty_windows(blocks[index])]
+            if gappy:
+                for index, is_empty in zip(gappy, self._empty_windows(blocks[gappy]), strict=True):
+                    np.copyto(values[index], 0, where=is_empty)
+                    doubtful[index] &= ~is_empty
+                left = still_left(left, means.transform_ns)
+        is_narrow = self._spectra.dtype != self._wide
+        if len(left) and means.has_room and means.speedup > _WIDE_SPEEDUP and is_narrow:
+            again = blocks[left]
+            better, error = self._wide_spectra.correlate(again, extremes(again)[1])
+            needed[left] = error / self._tolerance
+            values[left] = np.where(doubtful[left], better, values[left])
+            doubtful[left] &= np.abs(better) < _by_plane(needed[left], better)
+            if len(left) > len(blocks) / 2:
+                self._spectra = self._wide_spectra  # the next blocks are likely to be the same
+        return still_left(left, means.transform_ns * means.speedup / 4) if len(left) else left
+
+    def _may_have_empty_windows(self, block: Array) -> bool:
+        return bool(np.count_nonzero(block == 0) >= self._fewest_taps)
+
+    def _empty_windows(self, blocks: Array) -> Array:
+        """Find the outputs all of whose products are zero, by counting the others."""
+        counts, error = self._mask_spectra.correlate(blocks != 0, np.ones(blocks.shape[:3]))
+        return counts < _by_plane(1 - error, counts)
+
+    @cached_property
+    def _fewest_taps(self) -> int:
+        return int(np.count_nonzero(self._weight, tuple(range(2, self._weight.ndim))).min())
+
+    @cached_property
+    def _mask_spectra(self) -> Spectra:
+        mask = (self._weight != 0).astype(self._weight.real.dtype)
+        return Spectra(mask, self._shape, self._means.threads)
+
+    @cached_property
+    def _wide_spectra(self) -> Spectra:
+        return Spectra(self._weight.astype(self._wide), self._shape, self._means.threads)
+
+    def _direct(self, blocks: Array) -> Array:
+        shape, weight = self._shape, self._weight
+        spans = covered_lengths(weight.shape[3:], shape.dilate, [1] * len(shape.dilate))
+        covered = covered_lengths(shape.pixels, shape.stride, spans)
+        with opreg.config(accuracy="strict", backend=None, num_threads=self._means.threads):
+            sums: Array = opreg.invoke(
+                "Convolution",
+                blocks.reshape(len(blocks), -1, *shape.lengths),
+                weight.reshape(-1, *weight.shape[2:]),
+                stride=shape.stride,
+                dilate=shape.dilate,
+                pad=tuple(
+                    (0, n - length) for n, length in zip(covered, shape.lengths, strict=True)
+                ),
+                num_group=len(weight),
+                workspace=self._means.workspace,
+            )
+        return sums.reshape(len(blocks), *weight.shape[:2], *shape.pixels)
+
+
+def _by_plane(numbers: Array, values: Array) -> Array:
+    """Shape one number for each plane so that it is compared with `values` at their precision."""
+    return numbers.astype(values.real.dtype).reshape(*numbers.shape, *[1] * (values.ndim - 3))
