@@ -57,6 +57,11 @@ def _fill_with_bias(out: torch.Tensor, bias: torch.Tensor | None = None) -> None
     out.movedim(1, -1)[...] = 0 if bias is None else bias
 
 
+def _barred_from_winograd(weight: torch.Tensor) -> torch.Tensor:
+    """On ARM, PyTorch runs a depthwise 3x3 weight by Winograd's transform, if it is contiguous."""
+    return weight.mT.contiguous().mT if weight.shape[1:] == (1, 3, 3) else weight
+
+
 class _Forward(_TorchOp):
     def fill(self, out: torch.Tensor, *inputs: torch.Tensor) -> None:
         data, weight, bias = inputs[0], inputs[1], (*inputs, None)[2]
@@ -64,7 +69,7 @@ class _Forward(_TorchOp):
             # On ARM, PyTorch gives such a weight to a Winograd kernel, if it is contiguous.
             weight = weight.mT.contiguous().mT
         arguments = self.conv_arguments([before for before, _ in self.geometry.pad])
-        out.copy_(torch.ops.aten.convolution(data, weight, bias, *arguments))
+        out.copy_(torch.ops.aten.convolution(data, _barred_from_winograd(weight), bias, *arguments))
 
 
 class _Transposed(_TorchOp):

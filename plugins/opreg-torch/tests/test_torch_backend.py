@@ -105,3 +105,17 @@ def test_a_nan_in_a_large_batch_reaches_only_its_windows(has_onednn, monkeypatch
     x[3, 2, 5, 5] = np.nan
     found = opreg.invoke("Convolution", x, w, backend="torch")
     np.testing.assert_array_equal(found, reference.convolution(x, w))
+
+
+def test_a_depthwise_3x3_weight_is_never_one_that_arm_would_run_by_winograd(monkeypatch):
+    convolution, is_contiguous = torch.ops.aten.convolution, []
+
+    def spy(data, weight, *rest):
+        is_contiguous.append(weight.is_contiguous())
+        return convolution(data, weight, *rest)
+
+    monkeypatch.setattr(torch.ops.aten, "convolution", spy)
+    data, weight = whole_numbers((1, 4, 9, 9), (8, 1, 3, 3))
+    result = opreg.nd.Convolution(data, weight, num_group=4, backend="torch")
+    np.testing.assert_array_equal(result, reference.convolution(data, weight, num_group=4))
+    assert is_contiguous == [False]
