@@ -253,6 +253,8 @@ def Deconvolution(
     padding: _Nested = 0,
     adj: _Ints = 0,
     output_padding: _Ints = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
     target_shape: _Nested = None,
     num_group: _Int = 1,
     groups: _Int = 1,
@@ -308,6 +310,9 @@ def Deconvolution(
         Extra output at the end of each axis, below the stride or the dilation. Under 'same'
         and `target_shape` it is checked and then ignored. At least 0. Also spelt
         `output_padding`.
+    pad_mode : {'zeros'}, default 'zeros'
+        Only zeros, as in PyTorch, whose transposed layers have this attribute too. Also
+        spelt `padding_mode`.
     target_shape : int or tuple of int, optional
         The output's spatial size, which overrides `pad` and `adj`. A surplus is cropped
         evenly, the odd unit from the end under 'same_upper' and otherwise from the start. A

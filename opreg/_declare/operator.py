@@ -13,6 +13,9 @@ from opreg._errors import ParamError, PluginError, brief, suggestion
 from opreg._problem import Array, Problem, TensorSpec
 
 RESERVED_NAMES = frozenset({"out", "accumulate", "backend", "constants", "wrt"})
+_MXNET_ANNOTATIONS = frozenset(
+    {"ctx_group", "force_mirroring", "lr_mult", "mirror_stage", "profiler_scope", "wd_mult"}
+)
 
 GradientRule = Callable[[GradientContext], Mapping[str, Any]]
 
@@ -173,13 +176,23 @@ def split_arguments(
     return {name: given[name] for name in names if given.get(name) is not None}, params
 
 
+def _is_annotation(operator: Operator, name: str) -> bool:
+    """Say whether a keyword is a note that MXNet's symbol files keep among the attributes.
+
+    Those are spelt `__lr_mult__`, or in older files `lr_mult` or `weight_lr_mult`.
+    """
+    if name.startswith("__") and name.endswith("__"):
+        return True
+    bare = (name.removeprefix(f"{each}_") for each in operator._input_names)
+    return name not in operator._param_by_spelling and not _MXNET_ANNOTATIONS.isdisjoint(bare)
+
+
 def parse_params(operator: Operator, given: Mapping[str, Any]) -> dict[str, Any]:
     """Resolve aliases, parse values and fill in defaults."""
     parsed = {param.name: param.default for param in operator.params}
     spelt_as: dict[str, str] = {}
     for name, value in given.items():
-        # MXNet's symbol files keep annotations, such as __lr_mult__, among the attributes.
-        if name in operator.ignored or (name.startswith("__") and name.endswith("__")):
+        if name in operator.ignored or _is_annotation(operator, name):
             continue
         param = operator._param_by_spelling.get(name)
         if param is None:

@@ -13,6 +13,7 @@ from opreg._config import Settings, current_settings
 from opreg._declare.conditions import matches
 from opreg._declare.operator import Operator, parse_params, split_arguments
 from opreg._errors import (
+    DTypeError,
     OpregError,
     ParamError,
     PluginError,
@@ -36,6 +37,14 @@ def _check_present(operator: Operator, given: Container[str]) -> None:
             raise MissingInputError(f"the input {declared.name} is missing")
 
 
+def _check_are_arrays(specs: Mapping[str, TensorSpec]) -> None:
+    """Refuse a string or another object, which NumPy has wrapped in an array of rank 0."""
+    for name, spec in specs.items():
+        if spec.shape == () and spec.dtype is not None and spec.dtype.kind in "OSU":
+            kind = "an object that NumPy cannot read" if spec.dtype.kind == "O" else "a string"
+            raise DTypeError(f"{name} must be an array of numbers, but is {kind}") from None
+
+
 def _params_record(operator: Operator, params: dict[str, Any]) -> Record[Any]:
     """Freeze the parameters. Those that were added later are unlisted while at their default."""
     later = operator._later_defaults
@@ -55,6 +64,7 @@ def make_problem(
     try:
         output = operator.infer(inputs, params)
     except OpregError:
+        _check_are_arrays(specs)  # the likely cause, and the clearer message
         raise
     except Exception as error:
         # If an input is missing, that is the likely cause, and the clearer message.

@@ -7,6 +7,8 @@ from opreg import ParamError, ShapeError
 from opreg._spatial.shapes import Sizes
 
 MAX_RANK = 6
+# As in PyTorch, one integer in a tuple stands for every axis: (2,) is (2, 2) for an image.
+_REPEATABLE = ("stride", "dilate", "data_dilate", "pad", "adj")
 
 # A rank, after the words that name its source in an error: ("stride (2, 2)", 2).
 RankClaim = tuple[str, int]
@@ -22,15 +24,28 @@ def claim_of_shape(name: str, shape: Sizes, leading: int = 2) -> RankClaim:
     return f"{name} {shape}", len(shape) - leading
 
 
-def claims_of_params(params: Mapping[str, Any], per_axis: Iterable[str]) -> list[RankClaim]:
-    """Return the ranks implied by a layout such as NCHW, and by the parameters in `per_axis`."""
-    claims = []
+def _is_repeatable(name: str, value: Any) -> bool:
+    is_single = isinstance(value, tuple) and len(value) == 1 and isinstance(value[0], int)
+    return is_single and name in _REPEATABLE
+
+
+def rank_claims(
+    of_shapes: list[RankClaim], params: Mapping[str, Any], per_axis: Iterable[str]
+) -> list[RankClaim]:
+    """Add the ranks implied by a layout such as NCHW, and by the parameters in `per_axis`.
+
+    A stride such as (2,) fits any rank, so it implies rank 1 only if nothing else tells.
+    """
+    claims: list[RankClaim] = list(of_shapes)
+    weak: list[RankClaim] = []
     if layout_rank := getattr(params["layout"], "rank", None):
         claims.append((f"layout {params['layout'].spelling}", layout_rank))
     for name in per_axis:
-        if isinstance(params.get(name), tuple):
-            claims.append((f"{name} {params[name]}", len(params[name])))
-    return claims
+        if isinstance(value := params.get(name), tuple):
+            (weak if _is_repeatable(name, value) else claims).append(
+                (f"{name} {value}", len(value))
+            )
+    return claims or weak
 
 
 def common_rank(claims: list[RankClaim]) -> int | None:
@@ -60,5 +75,7 @@ def repeat_per_axis(params: dict[str, Any], per_axis: Iterable[str], rank: int) 
     for name in per_axis:
         if isinstance(params.get(name), int):
             params[name] = (params[name],) * rank
+        elif _is_repeatable(name, params.get(name)):
+            params[name] *= rank
     if isinstance(params["pad"], tuple):
         params["pad"] = tuple(p if isinstance(p, tuple) else (p, p) for p in params["pad"])

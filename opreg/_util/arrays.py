@@ -18,8 +18,15 @@ def _is_masked(value: Any) -> bool:
     return isinstance(value, masked.MaskedArray)
 
 
+def _offers_only_dlpack(value: Any) -> bool:
+    numpys_own = ("__array__", "__array_interface__", "__array_struct__")
+    return hasattr(value, "__dlpack__") and not any(hasattr(value, name) for name in numpys_own)
+
+
 def _read(value: Any) -> Array:
-    """Like `numpy.asarray`, but also takes conjugated and bfloat16 PyTorch tensors."""
+    """Like `numpy.asarray`, but also takes DLPack, and conjugated and bfloat16 PyTorch tensors."""
+    if _offers_only_dlpack(value):
+        return np.from_dlpack(value)
     torch = sys.modules.get("torch")  # not imported for this: then no tensor exists
     tensor_type: Any = getattr(torch, "Tensor", ())
     if not isinstance(value, tensor_type):
@@ -38,7 +45,7 @@ def as_array(name: str, value: Any) -> Array:
         array = _read(value)
     except ValueError as error:
         raise ShapeError(f"{name} is not a rectangular array: {error}") from None
-    except (TypeError, RuntimeError) as error:
+    except (TypeError, RuntimeError, BufferError) as error:
         raise DTypeError(f"{name} cannot be read as an array: {error}") from None
     if _is_masked(value):
         raise DTypeError(

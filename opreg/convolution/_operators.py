@@ -137,7 +137,7 @@ DECONVOLUTION = _declare(
     ],
     [
         *(KERNEL, p.NUM_FILTER, p.TRANSPOSED_STRIDE, DILATE, p.TRANSPOSED_PAD, p.ADJ),
-        *(p.TARGET_SHAPE, p.NUM_GROUP, *_LAYER),
+        *(p.TRANSPOSED_PAD_MODE, p.TARGET_SHAPE, p.NUM_GROUP, *_LAYER),
     ],
     infer_deconvolution,
     gradient=product_gradient,

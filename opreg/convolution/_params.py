@@ -106,6 +106,12 @@ TRANSPOSED_PAD = replace(
     "pad extends it. 'same' gives size * stride outputs, and crops an odd unit from the end, as "
     "'same_upper' does; 'same_lower' crops it from the start.",
 )
+TRANSPOSED_PAD_MODE = replace(
+    PAD_MODE,
+    doc="Only zeros, as in PyTorch, whose transposed layers have this attribute too.",
+    choices=("zeros",),
+    added_later=True,
+)
 ADJ = Param(
     "adj",
     tuple,

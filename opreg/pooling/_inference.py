@@ -6,7 +6,7 @@ import numpy as np
 
 from opreg import DTypeError, ParamError, ShapeError, TensorSpec
 from opreg._spatial.axes import dilated, result_size
-from opreg._spatial.rank import claims_of_params, common_rank, repeat_per_axis
+from opreg._spatial.rank import common_rank, rank_claims, repeat_per_axis
 from opreg._spatial.shapes import Parts, Sizes
 
 MAX_RANK = 3
@@ -81,11 +81,10 @@ def _not_an_image(shape: Sizes | None) -> ShapeError:
 
 
 def _rank(shape: Sizes | None, params: dict[str, Any]) -> int | None:
-    claims = claims_of_params(params, _PER_AXIS)
-    if shape is not None:
-        if not 1 <= len(shape) - 2 <= MAX_RANK:
-            raise _not_an_image(shape)
-        claims.insert(0, (f"data {shape}", len(shape) - 2))
+    if shape is not None and not 1 <= len(shape) - 2 <= MAX_RANK:
+        raise _not_an_image(shape)
+    of_data = [] if shape is None else [(f"data {shape}", len(shape) - 2)]
+    claims = rank_claims(of_data, params, _PER_AXIS)
     rank = common_rank(claims)
     if rank is not None and rank > MAX_RANK:
         raise ParamError(f"{claims[0][0]} has {rank} spatial axes, but the most is {MAX_RANK}")

@@ -34,6 +34,11 @@ class _Foreign:
         return self._array
 
 
+class _OnlyDLPack:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
 KINDS = {
     "list": np.ndarray.tolist,
     "strided": lambda array: np.repeat(array, 2, -1)[..., ::2],
@@ -106,3 +111,19 @@ def test_invoke_reads_weights_that_changed_in_place():
     check_every_kernel(x, w)
     w += 1
     check_every_kernel(x, w)
+
+
+@pytest.mark.parametrize("value", ["photo.png", b"bytes", {}, object()])
+@pytest.mark.parametrize("call", [opreg.invoke, opreg.infer, opreg.explain])
+def test_what_is_no_array_gets_a_dtype_error(arrays, call, value):
+    with pytest.raises(opreg.DTypeError, match="data must be an array of numbers"):
+        call("Convolution", value, arrays[1])
+    with pytest.raises(opreg.DTypeError, match="weight must be an array of numbers"):
+        opreg.bind("Convolution", weight=value)
+
+
+def test_an_array_that_offers_only_dlpack_is_taken(arrays):
+    data, weight, bias = map(_OnlyDLPack, arrays)
+    expected = opreg.nd.Convolution(*arrays)
+    np.testing.assert_array_equal(opreg.nd.Convolution(data, weight, bias), expected)
+    assert opreg.infer("Convolution", data, weight).output.shape == expected.shape

@@ -5,7 +5,7 @@ from typing import Any
 
 from opreg import ParamError, ShapeError
 from opreg._spatial.axes import dilated, split_evenly
-from opreg._spatial.rank import claim_of_shape, claims_of_params, common_rank
+from opreg._spatial.rank import claim_of_shape, common_rank, rank_claims
 from opreg._spatial.shapes import Sizes
 
 PER_AXIS = ("kernel", "stride", "dilate", "data_dilate", "pad", "adj", "target_shape")
@@ -30,7 +30,7 @@ def spatial_rank(
                 f"{len(shape)}{hint}"
             )
     claims = [claim_of_shape(*known[0])] if known else []
-    return common_rank(claims + claims_of_params(params, PER_AXIS))
+    return common_rank(rank_claims(claims, params, PER_AXIS))
 
 
 def kernel_size(params: dict[str, Any], weight_sizes: Sizes) -> Sizes:

@@ -26,7 +26,7 @@ GROUP, DECONV = "GroupConvolution", "Deconvolution"
         (DECONV, [(1, 1, 2), (1, 1, 3)], {"adj": 1, "pad": "same"}, ParamError, ["adj (1,)"]),
         (DECONV, [(1, 1, 2, 2)], {"target_shape": (0, 4)}, ParamError, ["0 on all"]),
         (DECONV, [(1, 1, 2, 2)], {"target_shape": (4,)}, ParamError, ["for 1 spatial"]),
-        (DECONV, [(1, 1, 2)], {"pad_mode": "reflect"}, ParamError, ["no parameter"]),
+        (DECONV, [(1, 1, 2)], {"pad_mode": "reflect"}, ParamError, ["pad_mode", "zeros"]),
         (BACKWARD_DATA, [(1, 2, 4), (2, 1, 3)], {"pad": "same"}, ParamError, ["data_shape"]),
         (BACKWARD_DATA, [(1, 2, 4), (2, 1, 3)], {"groups": 0}, ParamError, ["data_shape"]),
         (BACKWARD_DATA, [(1, 2, 4), (2, 1, 3)], {"data_shape": (1, 6)}, ShapeError, ["(1, 6)"]),
