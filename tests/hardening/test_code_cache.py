@@ -85,12 +85,45 @@ def test_a_folder_that_cannot_be_made(tmp_path):
     assert process.stderr.count("cannot store compiled code") == 1
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 processor")
-def test_code_from_another_cpu_is_not_loaded(cache):
+@pytest.mark.parametrize(
+    ("prelude", "variables"),
+    [
+        pytest.param(
+            "",
+            {"NUMBA_CPU_FEATURES": "-sse4a"},
+            marks=pytest.mark.skipif(platform.machine() != "x86_64", reason="an x86 feature"),
+        ),
+        ("", {"NUMBA_OPT": 1}),
+        ("import importlib.machinery as m; m.EXTENSION_SUFFIXES = ['.cpython-399t.so']", {}),
+    ],
+    ids=["cpu", "optimisation", "python"],
+)
+def test_code_for_another_target_is_not_loaded(cache, prelude, variables):
     before = set(cache.rglob("*.bin"))
-    other = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": ""}
-    assert_quiet_success(run(CALL, OPREG_CACHE_DIR=cache, **other))
+    assert_quiet_success(run(prelude + CALL, OPREG_CACHE_DIR=cache, **variables))
     assert len(set(cache.rglob("*.bin"))) == 2 * len(before)
+
+
+def test_a_frozen_app_reuses_code_until_what_it_emits_changes(tmp_path):
+    frozen = "import sys; sys.frozen = True\n"
+    changed = "from opreg_numba._runtime import launch; launch.MAILBOX_WORDS *= 2"
+    assert_quiet_success(run(frozen + CALL, OPREG_CACHE_DIR=tmp_path))
+    assert_quiet_success(run(frozen + FORBID_COMPILING + CALL, OPREG_CACHE_DIR=tmp_path))
+    before = set(tmp_path.rglob("*.bin"))
+    assert_quiet_success(run(frozen + changed + CALL, OPREG_CACHE_DIR=tmp_path))
+    assert [new.name.split("_")[0] for new in set(tmp_path.rglob("*.bin")) - before] == ["lead"]
+
+
+def test_a_file_that_a_rival_has_stored_and_holds_open_brings_no_warning(tmp_path):
+    as_on_windows = """
+import os, shutil
+def refuse(source, target):
+    shutil.copy(source, target)
+    raise PermissionError(13, "Access is denied")
+os.replace = refuse
+"""
+    assert_quiet_success(run(as_on_windows + CALL, OPREG_CACHE_DIR=tmp_path))
+    assert_is_warm(tmp_path)
 
 
 def test_nothing_is_written_into_the_install_and_a_changed_generator_recompiles(cache, tmp_path):
@@ -98,7 +131,7 @@ def test_nothing_is_written_into_the_install_and_a_changed_generator_recompiles(
     package = shutil.copytree(
         Path(opreg_numba.__file__).parent, site / "opreg_numba", ignore=ignored
     )
-    with (package / "_tiles" / "row_tile.py").open("a") as file:
+    with (package / "_conv" / "rows" / "tile.py").open("a") as file:
         file.write("# changed\n")
     installed, stored = set(site.rglob("*")), set(cache.rglob("*.bin"))
     assert_quiet_success(

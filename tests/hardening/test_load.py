@@ -147,8 +147,7 @@ if __name__ == "__main__":
         assert np.array_equal(pool.apply(child, (conv, data)), expected)
     assert np.array_equal(conv(data), expected)
 """)
-    quiet = "ignore::DeprecationWarning"  # Python 3.12 warns of any fork in a process with threads
-    assert_quiet_success(run(script, method, OPREG_NUM_THREADS=2, PYTHONWARNINGS=quiet))
+    assert_quiet_success(run(script, method, OPREG_NUM_THREADS=2, PYTHONWARNINGS="always"))
 
 
 def test_a_used_bound_operator_pickles_without_its_packed_weights():

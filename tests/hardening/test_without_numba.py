@@ -29,21 +29,37 @@ def test_explain_says_why_without_importing_it(prelude, variables, reason):
     assert reason in process.stdout
 
 
-@pytest.mark.parametrize("error", ["ImportError", "OSError"])
-def test_a_failing_import_warns_once_and_is_an_error_only_when_forced(tmp_path, error):
-    (tmp_path / "numba.py").write_text(f"raise {error}('no LLVM today')")
+FAILING_IMPORT = """
+import pathlib
+pathlib.Path("numba.py").write_text("raise {}('no LLVM today')")
+"""
+LATER_NUMBA = "from numba.core import codegen\n"
+
+
+@pytest.mark.parametrize(
+    ("prelude", "cause"),
+    [
+        (FAILING_IMPORT.format("ImportError"), "no LLVM today"),
+        (FAILING_IMPORT.format("OSError"), "no LLVM today"),
+        (LATER_NUMBA + "del codegen.JITCPUCodegen", "JITCPUCodegen"),
+        (LATER_NUMBA + "codegen.JITCPUCodegen.__init__ = lambda self: None", "TypeError"),
+        (LATER_NUMBA + "codegen.JITCodeLibrary.enable_object_caching = None", "earlier Numba"),
+    ],
+    ids=["ImportError", "OSError", "class gone", "signature changed", "method gone"],
+)
+def test_a_numba_that_fails_warns_once_and_is_an_error_only_when_forced(tmp_path, prelude, cause):
     script = """
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
     assert (opreg.invoke("Convolution", data, weight) == 72).all()
     assert (opreg.invoke("Deconvolution", data, weight)[..., 2:-2, 2:-2] == 72).all()
 [warning] = caught
-assert "no LLVM today" in str(warning.message)
+assert sys.argv[1] in str(warning.message)
 try:
     opreg.invoke("Convolution", data, weight, backend="numba")
 except opreg.NoKernelError as error:
     print(error)
 """
-    process = run(ARRAYS + script, PYTHONPATH=tmp_path)
+    process = run(prelude + ARRAYS + script, cause, cwd=tmp_path, OPREG_CACHE_DIR=tmp_path)
     assert_quiet_success(process)
-    assert "no LLVM today" in process.stdout
+    assert cause in process.stdout

@@ -7,31 +7,19 @@ inference on a cold cache, and the loading of its typing tables in every later p
 import functools
 import hashlib
 import inspect
-import os
+import sys
 from collections.abc import Callable
 from importlib import resources
+from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.resources.abc import Traversable
 from typing import Any
 
-import llvmlite
-import numba
-from numba.core.codegen import JITCPUCodegen
-from numba.core.compiler_lock import global_compiler_lock
+from opreg_numba._jit import codegen, ir, records, store
 
-from opreg_numba._jit import ir, records, store
-
-if hasattr(os, "register_at_fork"):
-    # A child forked in the middle of a compilation would find LLVM locked for good.
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=global_compiler_lock.release,
-    )
-
-
-@functools.cache
-def _codegen() -> Any:
-    return JITCPUCodegen("opreg")
+# The formulas that are compiled lie in opreg itself.
+_GENERATORS = ("opreg_numba", "opreg.activation", "opreg._tensor.elementwise")
+# Routines read Python's objects, whose layout differs between builds, as in a free-threaded one.
+_PYTHON_ABI = (EXTENSION_SUFFIXES[:1], object.__basicsize__, tuple.__basicsize__)
 
 
 def _sources(folder: Traversable) -> bytes:
@@ -42,13 +30,15 @@ def _sources(folder: Traversable) -> bytes:
 
 
 @functools.cache
-def _environment() -> str:
-    """Describe all that machine code depends on, beside its variant."""
-    # The formulas that are compiled lie in opreg itself.
-    packages = ("opreg_numba", "opreg.activation", "opreg._tensor.elementwise")
-    sources = b"".join(_sources(resources.files(package)) for package in packages)
-    generators = hashlib.sha256(sources).hexdigest()
-    return repr((generators, numba.__version__, llvmlite.__version__, _codegen().magic_tuple()))
+def _digest_of_generators() -> str | None:
+    """Return a digest of the code that emits IR, or None if it is not in files that can be read."""
+    if getattr(sys, "frozen", False):
+        return None  # any files that a frozen app has need not be the code that runs
+    try:
+        sources = [_sources(resources.files(package)) for package in _GENERATORS]
+    except OSError:
+        return None
+    return hashlib.sha256(b"".join(sources)).hexdigest() if all(sources) else None
 
 
 class Routine:
@@ -61,29 +51,27 @@ class Routine:
 
     def __init__(self, emit: Callable[..., Any]) -> None:
         self._emit = emit
-        self._compiled: dict[Any, tuple[int, Any]] = {}
+        self._compiled: dict[Any, codegen.Loaded] = {}
 
     def compile(self, variant: Any = None) -> int:
         """Return the address of the machine code, which stays loaded for good."""
         if variant not in self._compiled:
-            with global_compiler_lock:
+            with codegen.lock:
                 if variant not in self._compiled:
                     self._compiled[variant] = self._load_or_build(variant)
-        return self._compiled[variant][0]
+        return self._compiled[variant].address
 
-    def _load_or_build(self, variant: Any) -> tuple[int, Any]:
+    def _load_or_build(self, variant: Any) -> codegen.Loaded:
         name = self._emit.__name__.strip("_")
-        identity = f"{self._emit.__module__} {variant!r} {_environment()}"
+        # The IR identifies the code just as well as its source, but takes time to emit.
+        origin = _digest_of_generators() or str(self._module(name, variant))
+        identity = repr((self._emit.__module__, variant, origin, _PYTHON_ABI, codegen.describe()))
         symbol = f"{name}_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
         if stored := store.load(symbol):
-            library = _codegen().unserialize_library((symbol, "object", stored))
-        else:
-            library = _codegen().create_library(symbol)
-            library.enable_object_caching()
-            library.add_ir_module(self._module(symbol, variant))
-            library.finalize()
-            store.save(symbol, *library.serialize_using_object_code()[2])
-        return library.get_pointer_to_function(symbol), library
+            return codegen.load(symbol, stored)
+        loaded, stored = codegen.build(symbol, self._module(symbol, variant))
+        store.save(symbol, *stored)
+        return loaded
 
     def _module(self, symbol: str, variant: Any) -> Any:
         parameters = list(inspect.signature(self._emit).parameters.values())[1:]

@@ -48,7 +48,9 @@ def save(key: str, first: bytes, second: bytes) -> None:
     except OSError as error:
         with contextlib.suppress(OSError):
             partial.unlink()
-        _warn_once(path.parent, error.strerror)
+        # Windows will not replace a file that is being read, but then a rival has stored it.
+        if load(key) is None:
+            _warn_once(path.parent, error.strerror)
 
 
 @functools.cache

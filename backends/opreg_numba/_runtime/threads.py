@@ -6,6 +6,7 @@ import os
 import queue
 import sys
 import threading
+import time
 
 import numpy as np
 
@@ -73,6 +74,19 @@ def _dismiss() -> None:
         helper.join(timeout=1)
 
 
+def _dismiss_before_fork() -> None:
+    """Leave the process with one thread, or Python warns of the fork. The next call hires anew."""
+    if threading.active_count() > 1 + len(_helpers):
+        return  # the program has threads of its own, which may be keeping the helpers busy
+    _dismiss()
+    # Python asks the system, which counts a thread for a moment after it has been joined.
+    deadline = time.monotonic() + 1
+    for helper in _helpers:
+        while os.path.exists(f"/proc/self/task/{helper.native_id}") and time.monotonic() < deadline:
+            time.sleep(1e-4)
+    _helpers.clear()
+
+
 def _forget_parents_helpers() -> None:
     global _lock
     _lock = threading.Lock()
@@ -81,4 +95,4 @@ def _forget_parents_helpers() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_parents_helpers)
+    os.register_at_fork(before=_dismiss_before_fork, after_in_child=_forget_parents_helpers)

@@ -4,10 +4,10 @@ Any row runs on any machine, since LLVM splits a vector that is too wide. So tes
 """
 
 import functools
-import importlib
 from typing import NamedTuple
 
 from opreg_numba._target.costs import ZEN3, Costs
+from opreg_numba._target.features import target_features
 
 KIB, MIB = 2**10, 2**20
 
@@ -85,8 +85,6 @@ CPUS = (
 
 @functools.cache
 def host() -> Cpu:
-    """Return the first row whose features this machine has."""
-    # NumPy has already asked the processor; asking LLVM would load it for a mere `explain`.
-    present = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
-
-    return next(cpu for cpu in CPUS if all(map(present.get, cpu.features)))
+    """Return the first row whose features the compiled code may use on this machine."""
+    features = target_features()
+    return next(cpu for cpu in CPUS if features.issuperset(cpu.features))

@@ -1,0 +1,75 @@
+"""All that opreg uses of Numba: its code generator, which turns IR into loaded machine code.
+
+These classes are private to Numba, so a later release may change them. Whatever they raise
+becomes an ImportError, on which opreg warns once and runs its other backends.
+"""
+
+import functools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import llvmlite
+import numba
+from numba.core import config
+from numba.core.codegen import JITCPUCodegen
+from numba.core.compiler_lock import global_compiler_lock
+
+lock = global_compiler_lock
+
+if hasattr(os, "register_at_fork"):
+    # A child forked in the middle of a compilation would find LLVM locked for good.
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
+
+
+class Loaded(NamedTuple):
+    """A function's machine code, which stays at `address` as long as `library` lives."""
+
+    address: int
+    library: Any
+
+
+@contextmanager
+def _using_numba() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise ImportError(
+            f"the code generator of Numba {numba.__version__} does not work as opreg expects "
+            f"({type(error).__name__}: {error}); upgrade opreg, or install an earlier Numba"
+        ) from error
+
+
+@functools.cache
+def _generator() -> Any:
+    return JITCPUCodegen("opreg")
+
+
+@functools.cache
+def describe() -> str:
+    """Name all that decides which machine code comes of given IR."""
+    with _using_numba():
+        options = config.OPT, config.LOOP_VECTORIZE, config.SLP_VECTORIZE
+        return repr((numba.__version__, llvmlite.__version__, _generator().magic_tuple(), options))
+
+
+def build(symbol: str, module: Any) -> tuple[Loaded, tuple[bytes, bytes]]:
+    """Compile a module of IR. Return its function `symbol`, and what `load` needs to restore it."""
+    with _using_numba():
+        library = _generator().create_library(symbol)
+        library.enable_object_caching()
+        library.add_ir_module(module)
+        library.finalize()
+        _, _, (code, bitcode) = library.serialize_using_object_code()
+        return Loaded(library.get_pointer_to_function(symbol), library), (code, bitcode)
+
+
+def load(symbol: str, stored: tuple[bytes, bytes]) -> Loaded:
+    with _using_numba():
+        library = _generator().unserialize_library((symbol, "object", stored))
+        return Loaded(library.get_pointer_to_function(symbol), library)
