@@ -1,11 +1,12 @@
 # Each target makes the virtual environment that it needs.
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.15
 VENV ?= .venv
 BIN := $(VENV)/bin
 PLUGIN_VENV ?= $(VENV)-plugins
 PLUGIN_PIP := $(PLUGIN_VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: bench demo docs test test-all test-oldest test-plugins test-slow lint
+.PHONY: bench demo docs test test-all test-arm test-frozen test-newest test-oldest test-plugins test-slow lint
 .NOTPARALLEL:
 
 # make demo PHOTO=path/to/photo.jpg
@@ -21,12 +22,14 @@ bench: $(VENV)/.has-bench $(if $(PEERS),$(VENV)/.has-peers) \
 docs: $(VENV)/.has-dev
 	$(BIN)/python tools/generate_docs.py
 
+# TESTS narrows this target, test-arm, test-newest and test-oldest: TESTS="tests/core -k bind".
 test: $(VENV)/.has-dev
-	$(BIN)/python -m pytest -n auto --ignore=tests/peers --ignore=tests/demo --ignore=tests/slow
+	$(BIN)/python -m pytest -n auto --ignore=tests/peers --ignore=tests/demo --ignore=tests/slow \
+		--ignore=tests/frozen $(TESTS)
 
 # Adds the comparisons with PyTorch and the other peers, and the demo, which downloads its weights.
 test-all: $(VENV)/.has-dev $(VENV)/.has-demo $(VENV)/.has-peers $(VENV)/.has-autograd
-	$(BIN)/python -m pytest -n auto --ignore=tests/slow
+	$(BIN)/python -m pytest -n auto --ignore=tests/slow --ignore=tests/frozen
 
 # Arrays of more than 2**31 elements, which take about 9 GB, so one test at a time.
 test-slow: $(VENV)/.has-dev
@@ -34,8 +37,29 @@ test-slow: $(VENV)/.has-dev
 
 # The same tests on the lowest NumPy, Numba, SciPy, ONNX and Dask that pyproject.toml admits.
 test-oldest: | $(BIN)/pip
-	sed -nE 's/.*"(numba|numpy|scipy|onnx|dask)[^">]*>=([^"]*)".*/\1==\2/p' pyproject.toml >$(VENV)/oldest.txt
+	grep -oE '"(numba|numpy|scipy|onnx|dask)[^">]*>=[^"]*' pyproject.toml \
+		| sed -E 's/^"//; s/(\[.*\])?>=/==/' | sort -u >$(VENV)/oldest.txt
 	$(MAKE) test VENV=$(VENV)-oldest PIP_OPTIONS="--constraint $(VENV)/oldest.txt"
+
+# The same tests on the newest Python that Numba supports. For a free-threaded one:
+# make test-newest NEWEST_PYTHON=python3.14t
+test-newest:
+	$(MAKE) test PYTHON=$(NEWEST_PYTHON) VENV=$(VENV)-$(notdir $(NEWEST_PYTHON))
+
+# Builds an app with PyInstaller, and runs it.
+test-frozen:
+	$(MAKE) $(VENV)-frozen/.has-frozen VENV=$(VENV)-frozen
+	$(VENV)-frozen/bin/python -m pytest tests/frozen
+
+# The Numba kernels on an emulated aarch64. It needs Debian, with its qemu-user package.
+test-arm: TESTS ?= @tests/backends/numba/arm_selection.txt
+test-arm: $(VENV)-arm/.ready
+	$(VENV)-arm/python -c 'from opreg_numba._target.cpu import host; assert host().name == "neon"'
+	$(VENV)-arm/python -m pytest $(TESTS)
+
+$(VENV)-arm/.ready: pyproject.toml tools/make_arm_python.sh | $(BIN)/pip
+	tools/make_arm_python.sh $(VENV)-arm $(BIN)/python
+	@touch $@
 
 # The plugins get an environment of their own, where they change no other test's registry.
 test-plugins: $(PLUGIN_VENV)/.ready

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from opreg._declare.params import Param
 from opreg._errors import ParamError
-from opreg._util.cpus import usable_cpus
+from opreg._util.cpus import default_threads
 
 MAX_THREADS = 1024
 
@@ -36,7 +36,8 @@ local_settings: ContextVar[Settings | None] = ContextVar("opreg_settings", defau
 
 @functools.cache
 def _defaults() -> Settings:
-    values: dict[str, Any] = {"backend": None, "accuracy": "standard", "num_threads": usable_cpus()}
+    threads = default_threads()
+    values: dict[str, Any] = {"backend": None, "accuracy": "standard", "num_threads": threads}
     for setting in _SETTINGS:
         variable = f"OPREG_{setting.name.upper()}"
         try:
@@ -71,7 +72,7 @@ def config(
             The empty string lifts an outer choice.
         accuracy: "standard" admits Winograd and FFT kernels; "strict" does not.
         num_threads: The most threads in one call. The default follows the process's CPU
-            affinity and cgroup quota.
+            affinity and cgroup quota, `OMP_NUM_THREADS` and `NUMBA_NUM_THREADS`.
     """
     outer = current_settings(backend)
     inner = outer._replace(
@@ -89,10 +90,16 @@ def config(
 def cache_dir() -> Path:
     """Return the folder for what opreg and its backends store. It may not exist yet.
 
-    It is `OPREG_CACHE_DIR`, or else the user's cache folder.
+    It is `OPREG_CACHE_DIR`, or else the user's cache folder. For a user who has no home, as in
+    some containers, it is a path that cannot be created, so nothing is stored.
     """
-    if folder := os.getenv("OPREG_CACHE_DIR"):
-        return Path(folder).expanduser()
-    import platformdirs
+    try:
+        if folder := os.getenv("OPREG_CACHE_DIR"):
+            return Path(folder).expanduser()
+        import platformdirs
 
-    return platformdirs.user_cache_path("opreg", appauthor=False)
+        # Some releases of platformdirs leave a "~" that they cannot expand.
+        return platformdirs.user_cache_path("opreg", appauthor=False).expanduser()
+    except RuntimeError:
+        # Not the shared temporary folder, where another user could plant machine code.
+        return Path(os.devnull, "no-home-folder")

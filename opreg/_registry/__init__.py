@@ -9,7 +9,7 @@ from opreg import _problem
 from opreg._declare.hooks import Plugin, read_hooks
 from opreg._declare.kernel import Kernel
 from opreg._errors import PluginError, brief
-from opreg._registry.discovery import load_entry_points
+from opreg._registry.discovery import load_plugins
 from opreg._registry.snapshot import Registry as Registry
 from opreg._registry.snapshot import by_priority
 from opreg._util.locks import ForkSafeLock
@@ -58,7 +58,7 @@ def _discover() -> Registry:
             return known
         _so_far = Registry()
         try:
-            failures = dict(load_entry_points(_add))
+            failures = dict(load_plugins(_add))
             _registry = registry = replace(_so_far, failures=failures)
         finally:
             _so_far = None

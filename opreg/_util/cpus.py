@@ -16,6 +16,14 @@ def usable_cpus(root: Path = Path("/")) -> int:
     return max(1, min([affinity or 1, *map(math.ceil, _quotas(root))]))
 
 
+def default_threads() -> int:
+    """Return `usable_cpus`, held to the limits that clusters and joblib set for other libraries."""
+    # OpenMP takes a list, such as "4,2", whose first number is for the outermost level.
+    names = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")
+    limits = (os.getenv(name, "").partition(",")[0].strip() for name in names)
+    return min([usable_cpus(), *(int(n) for n in limits if n.isdecimal() and int(n))])
+
+
 def _words(path: Path) -> list[str]:
     try:
         return path.read_text().split()

@@ -16,6 +16,11 @@ from opreg._builtin.chunking import Copy, Selection
 
 def check(name: str, array: Any) -> None:
     """Refuse a Dask array whose shape is unknown, or whose chunks are not plain NumPy arrays."""
+    if hasattr(array, "expr"):
+        raise DTypeError(
+            f"{name} comes from Dask's query planning, which opreg does not support; "
+            'set "array.query-planning" to False in Dask\'s config before dask.array is imported'
+        )
     if any(map(math.isnan, array.shape)):
         raise ShapeError(
             f"{name} has unknown chunk sizes, so its shape is {array.shape}; "

@@ -1,7 +1,5 @@
 """A plugin keeps an operator's name when a later opreg has a built-in operator of that name."""
 
-from importlib.metadata import distribution
-
 import processes
 import pytest
 
@@ -38,7 +36,10 @@ def opreg_kernels():
 """
 REPORT = """
 import opreg
+from opreg._registry.discovery import BUILTIN_PLUGINS
 from opreg._registry.names import builtin_name
+
+BUILTIN_PLUGINS["scale"] = "built_in"
 
 def report():
     for name in ("Scale", builtin_name("Scale")):
@@ -50,9 +51,7 @@ def report():
 @pytest.fixture
 def run_later_opreg(tmp_path, run_python):
     """Run a script under an opreg that has also gained the built-in operator Scale."""
-    entries = {e.name: e.value for e in distribution("opreg").entry_points.select(group="opreg")}
     (tmp_path / "built_in.py").write_text(BUILT_IN)
-    processes.publish_entry_points(tmp_path, "opreg", entries | {"scale": "built_in"})
 
     def run(script):
         process = run_python(REPORT + script)

@@ -1,7 +1,6 @@
 import itertools
 
 import numpy as np
-import onnxruntime
 import pytest
 from onnx.reference import ReferenceEvaluator
 from onnx_models import floats
@@ -27,6 +26,7 @@ def in_both_orders(line, x=X, opset=24, tolerance=0, **constants):
 
 
 def on_onnxruntime(model, feeds):
+    onnxruntime = pytest.importorskip("onnxruntime")
     model.ir_version = 9
     return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)[0]
 
