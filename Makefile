@@ -52,7 +52,8 @@ test-frozen:
 	$(VENV)-frozen/bin/python -m pytest tests/frozen
 
 # The Numba kernels on an emulated aarch64. It needs Debian, with its qemu-user package.
-test-arm: TESTS ?= @tests/backends/numba/arm_selection.txt
+# By default, each family of kernels on the NEON row. TESTS=tests/backends/numba is all, and slow.
+test-arm: TESTS ?= tests/backends/numba -k "neon and not (select or float64) or subpixel"
 test-arm: $(VENV)-arm/.ready
 	$(VENV)-arm/python -c 'from opreg_numba._target.cpu import host; assert host().name == "neon"'
 	$(VENV)-arm/python -m pytest $(TESTS)
