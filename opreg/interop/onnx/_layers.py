@@ -34,7 +34,5 @@ def read_layers(path: str, shapes: Shapes) -> list[Layer]:
     """Return the convolutions in order, with those of subgraphs and functions."""
     try:
         return _checked_layers(with_shapes(flattened(read_model(path)), shapes))
-    except UnicodeDecodeError:  # protobuf reads such a name, but will not copy it
-        raise ModelError(printable(f"{path}: a tensor's name is not UTF-8")) from None
     except OpregError as error:
         raise ModelError(printable(f"{path}: {error}")) from None

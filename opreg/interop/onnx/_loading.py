@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import onnx
@@ -39,8 +40,9 @@ class _Form:
         self._outputs = range(schema.min_output, schema.max_output + 1)
         optional = OpSchema.FormalParameterOption.Optional
         self._is_optional = [each.option == optional for each in schema.inputs]
-        self._types = {name: each.type.value for name, each in schema.attributes.items()}
-        self._required = {name for name, each in schema.attributes.items() if each.required}
+        attributes: Mapping[str, Any] = schema.attributes
+        self._types = {name: int(each.type) for name, each in attributes.items()}
+        self._required = {name for name, each in attributes.items() if each.required}
 
     def why_unfit(self, node: onnx.NodeProto) -> str | None:
         if len(node.input) not in self._inputs or len(node.output) not in self._outputs:

@@ -1,5 +1,6 @@
 """Runs a recording: a flat list of prepared calls, on buffers that are used again and again."""
 
+import sys
 from collections.abc import MutableMapping
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -21,6 +22,8 @@ _STEP_BYTES = 4096  # about what the Python objects of one step take
 
 
 def _aligned_bytes(count: int) -> Array:
+    if count + ALIGNMENT > sys.maxsize:  # NumPy would raise a ValueError
+        raise MemoryError(f"It would take {count:,} bytes")
     memory = np.empty(count + ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % ALIGNMENT
     return memory[start : start + count]

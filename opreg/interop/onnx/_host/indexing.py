@@ -51,7 +51,7 @@ def _scattered(x: Array, index: tuple[Array, ...], updates: Array, reduction: st
     check_alike(x, updates)
     result = x.copy()
     if reduction == "none":
-        result[(*index, ...)] = updates
+        result[index] = updates
     else:
         _REDUCTIONS[reduction].at(result, index, updates)
     return result

@@ -1,7 +1,6 @@
 """The nodes that make a tensor from nothing, and those that pass on a value of any kind."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,40 +28,13 @@ def _range(start: Array, limit: Array, delta: Array) -> Any:
     return (first + step * np.arange(count, dtype=np.float64)).astype(start.dtype)
 
 
-def _drawn(draw: Callable[..., Array], seed: float | None, shape: Any, dtype: Any) -> Array:
-    """Draw in float32 where that is enough, which is twice as quick."""
-    random = np.random.default_rng(None if seed is None else int(np.float32(seed).view(np.uint32)))
-    return draw(random, tuple(shape), np.float64 if dtype == np.float64 else np.float32)
-
-
-def _like(x: Array, dtype: int | None) -> np.dtype[Any]:
-    return x.dtype if dtype is None else ir.DataType(dtype).numpy()
-
-
 @computes("RandomNormalLike")
 def _normal_like(
-    x: Array,
-    *,
-    dtype: int | None = None,
-    mean: float = 0.0,
-    scale: float = 1.0,
-    seed: float | None = None,
+    x: Array, *, dtype: int | None = None, mean: float = 0.0, scale: float = 1.0
 ) -> Array:
-    drawn = _drawn(np.random.Generator.standard_normal, seed, x.shape, _like(x, dtype))
-    return (drawn * scale + mean).astype(_like(x, dtype), copy=False)
-
-
-@computes("RandomUniformLike")
-def _uniform_like(
-    x: Array,
-    *,
-    dtype: int | None = None,
-    low: float = 0.0,
-    high: float = 1.0,
-    seed: float | None = None,
-) -> Array:
-    drawn = _drawn(np.random.Generator.random, seed, x.shape, _like(x, dtype))
-    return (drawn * (high - low) + low).astype(_like(x, dtype), copy=False)
+    """With a seed, it is left to the reference code, so that the numbers are the same as there."""
+    drawn = np.random.default_rng().normal(mean, scale, x.shape)
+    return drawn.astype(x.dtype if dtype is None else ir.DataType(dtype).numpy())
 
 
 @computes("Identity", "Optional")

@@ -30,7 +30,7 @@ def _typed(result: Any, dtype: ir.DataType | None) -> Any:
     array = np.asarray(result)
     if array.dtype.kind in "OU":
         return array.astype(object)
-    return array if dtype is None else array.astype(dtype.numpy(), copy=False)
+    return array.astype(dtype.numpy(), copy=False) if dtype else array
 
 
 def _stated(node: ir.Node, opset: int) -> onnx.NodeProto:

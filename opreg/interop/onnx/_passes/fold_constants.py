@@ -21,9 +21,10 @@ _MAX_STEERING = 64  # elements of an input whose values may set the size of a re
 
 
 def _nbytes(kind: ir.TypeProtocol | None, shape: ir.Shape | None) -> int | None:
-    if not isinstance(kind, ir.TensorType) or shape is None or not shape.is_static():
+    dtype = kind.dtype if isinstance(kind, ir.TensorType) else None
+    if not dtype or shape is None or not shape.is_static():
         return None
-    return math.prod(shape.numpy()) * kind.dtype.numpy().itemsize
+    return math.prod(shape.numpy()) * dtype.numpy().itemsize
 
 
 def _known_bytes(node: ir.Node) -> int | None:

@@ -117,9 +117,12 @@ def flattened(stored: StoredModel) -> onnx.ModelProto:
     """Return a new copy of the skeleton, with its nodes sorted and its functions inlined."""
     model = _parse(stored.skeleton)
     _check_opsets(model)
-    for body in (model.graph, *model.functions):
-        sort_nodes(body)
-    if model.functions:
-        model = inline_functions(model)
-    _settle_nodes(model)
+    try:
+        for body in (model.graph, *model.functions):
+            sort_nodes(body)
+        if model.functions:
+            model = inline_functions(model)
+        _settle_nodes(model)
+    except UnicodeDecodeError:  # protobuf reads such a name, but will not copy it
+        raise ModelError("a name in it is not UTF-8") from None
     return model

@@ -70,8 +70,10 @@ def _levels(model: onnx.ModelProto, functions: dict[_Key, onnx.FunctionProto]) -
 
 
 def _fits(node: onnx.NodeProto, opset: int) -> bool:
+    if not (isinstance(node.op_type, str) and onnx.defs.has(node.op_type)):
+        return True  # an unknown node is refused later, by its name
     if not onnx.defs.has(node.op_type, opset):
-        return not onnx.defs.has(node.op_type)  # an unknown node is refused later, by its name
+        return False
     schema = onnx.defs.get_schema(node.op_type, opset)
     is_known = all(each.name in schema.attributes for each in node.attribute)
     return is_known and schema.min_input <= len(node.input) <= schema.max_input
