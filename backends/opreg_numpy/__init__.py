@@ -1,11 +1,13 @@
 """The NumPy backend. With the help of the rewrites, its kernels take every problem."""
 
 import importlib
+import math
 from collections.abc import Callable
 
 import opreg
 from opreg import when
 from opreg.activation import ACTIVATIONS
+from opreg.convolution import Geometry
 
 __all__ = ["opreg_kernels"]
 
@@ -30,6 +32,29 @@ _ANY_POOLING = [
     when.layout(),
 ]
 _POOLINGS = {"Pooling": "Forward", "_PoolingBackward": "Backward", "_PoolingTangent": "Tangent"}
+
+
+def _has_no_empty_window(problem: opreg.Problem) -> bool:
+    g = Geometry.of(problem)
+    return (
+        g.products > 0
+        and min(g.image) > 0
+        and all(max(pad) < span for pad, span in zip(g.pad, g.span, strict=True))
+    )
+
+
+_TOUCHING = when.that("some data, and a pad shorter than the kernel", _has_no_empty_window)
+
+
+def _is_mostly_padding(problem: opreg.Problem) -> bool:
+    """Compare nanoseconds for each filter: scattering, and the better of direct sums and FFT."""
+    g = Geometry.of(problem)
+    taps = math.prod(g.kernel)
+    scattering = math.prod(g.image) * taps * (1.5 + g.channels / 25)
+    gathering = math.prod(g.result) * min(taps * g.channels / 60, 8 + g.channels)
+    slices = math.prod(map(min, g.image, g.kernel))  # each is one call of NumPy
+    filters = g.batch * g.groups * g.filters
+    return filters * (gathering - scattering) > 50_000 + slices * 5000
 
 
 def _lazily(module: str, name: str) -> Callable[[opreg.Problem], opreg.Op]:
@@ -83,6 +108,15 @@ def opreg_kernels() -> list[opreg.Kernel]:
         for part in ("BackwardData", "BackwardWeight", "DataTangent", "WeightTangent")
     ]
     kernels += [
+        opreg.Kernel(
+            "numpy.scatter",
+            "Convolution",
+            _lazily("_scatter", "Scatter"),
+            priority=46,
+            requires=[*_ANY_LAYER, when.stride(1), _TOUCHING],
+            prefers=[when.that("nearly every tap on padding", _is_mostly_padding)],
+            rewrites=["state as a forward convolution"],
+        ),
         opreg.Kernel("numpy.assemble", "_Assemble", _lazily("_assemble", "Assemble"), priority=10),
         opreg.Kernel("numpy.cast", "_Cast", _lazily("_cast", "Cast"), priority=10),
         opreg.Kernel(

@@ -11,13 +11,14 @@ from opreg.convolution import Geometry
 from opreg_scipy._blocks import budget_bytes, covered_lengths, parts
 
 _FAST_LENGTHS = sorted(odd << power for odd in (1, 3, 5, 9) for power in range(80))
-_STEP_BYTES = 512 << 10  # blocks are transformed together up to this size, which stays in cache
+_STEP_BYTES = 1 << 20  # blocks are transformed together up to this size, which stays in cache
 _GROWTHS = (2, 4, 8, 16)  # the lengths tried for a block, as multiples of the kernel's span
 _SHORTEST_POINTS = 2048  # a block is tried at no fewer points than this, where it can be
 
 # Nanoseconds on one core, for real float64.
 _TRANSFORM_NS = 0.26  # per point and bit of the block's size
 _COPY_NS = 1.0  # per point that enters or leaves a transform
+_CHECK_NS = 1.4  # per point, to check the error, unless the block is a line
 _PRODUCT_NS = 1.6  # per point, channel and filter
 _ODD_LINE = 0.4  # what a line outside a vector adds, for each lane that it leaves idle
 _BLOCK_NS = 12_000  # the interpreter's time for a block
@@ -82,7 +83,7 @@ def nanoseconds(problem: opreg.Problem, blocking: Blocking) -> float:
         steps, rest = divmod(blocks, b.blocks)
         passes = steps * _passes(b.blocks * lines, lanes) + _passes(rest * lines, lanes)
         transforms *= passes / max(blocks * lines, 1)
-    transform = _TRANSFORM_NS * math.log2(points) + _COPY_NS
+    transform = _TRANSFORM_NS * math.log2(points) + _COPY_NS + _CHECK_NS * (g.rank > 1)
     if points * dtype.itemsize > _STEP_BYTES:
         transform *= 1.4  # the block has left the cache
     per_point = transforms * transform + blocks * planes * _PRODUCT_NS

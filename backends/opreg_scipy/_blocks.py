@@ -14,6 +14,7 @@ Array = NDArray[Any]
 Box = tuple[slice, ...]
 
 _SMALLEST_BLOCK_BYTES = 64 << 10
+_LONGEST_DOT = 10_000  # OpenBLAS starts its own threads for a longer one
 
 
 def budget_bytes(workspace_mb: float) -> float:
@@ -78,9 +79,10 @@ def read_block(image: Array, corner: Sequence[int], steps: Sequence[int], block:
     block[tuple(target)] = inside
 
 
-def over_channels(of_blocks: Array, of_weight: Array) -> Array:
-    """Take (blocks, groups, channels) and (groups, filters, channels) to their sums of products."""
-    sums: Array = np.vecdot(of_blocks[:, :, None], of_weight.astype(np.float64))
+def dots(left: Array, right: Array) -> Array:
+    """Sum the products of real arrays along the last axis, on this thread."""
+    is_short = left.shape[-1] <= _LONGEST_DOT
+    sums: Array = np.vecdot(left, right) if is_short else np.einsum("...i,...i", left, right)
     return sums
 
 

@@ -10,7 +10,7 @@ from opreg_scipy._blocking import choose_blocking, nanoseconds
 _FEWEST_TAPS = 32
 
 # Nanoseconds on one core for each multiplication, in real float64.
-_TUNED_NS = 2 / 60
+_TUNED_NS = 2 / 66
 _BLAS_NS = 2 / 30
 _IM2COL_NS = 0.7  # for each element copied
 

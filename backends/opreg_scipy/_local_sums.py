@@ -1,7 +1,7 @@
 """Keeps the FFT's error local: small beside each output's own scale, its sum of abs(x w).
 
 One sample of 1e20 leaves an error near 1e13 in every output of its block. So an output is accepted
-only if a lower bound on its scale covers the block's error. `LeastScale` gives one for a whole
+only if a lower bound on its scale covers the block's error. `Cells` gives one for a whole
 block, and the output's own magnitude is another. For the outputs that neither clears, these are
 tried, the cheapest first:
 
@@ -17,8 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 import opreg
-from opreg_scipy._blocks import Array, Box, covered_lengths
-from opreg_scipy._least_scale import LeastScale
+from opreg_scipy._blocks import Array, Box, covered_lengths, dots
+from opreg_scipy._cells import Cells
 from opreg_scipy._spectra import BlockShape, Spectra, extremes
 from opreg_scipy._windows import Windows
 
@@ -27,9 +27,10 @@ from opreg_scipy._windows import Windows
 _TOLERANCE = {32: 0.9e-3, 64: 0.9e-10}
 
 _MANY = 1 / 32  # with this share in doubt, a pass over all outputs beats looking at each
-# Steps 2 and 3 may be in vain, so each is tried only where the FFT is this many times as fast as
-# the direct kernel. Under the last figure, a failure sends the next few blocks straight to step 4.
-_MASK_SPEEDUP, _WIDE_SPEEDUP, _SAFE_SPEEDUP = 1.5, 2.5, 8
+# Steps 2 and 3 are tried only where the FFT is this many times as fast as the direct kernel.
+_RETRY_SPEEDUP = 1.6
+_SAFE_SPEEDUP = 8  # under this, a failure sends as many of the next steps straight to that kernel
+_WIDE_RANGE = 1e-10  # samples under this share of the largest are lost in double precision too
 
 
 class Means(NamedTuple):
@@ -55,7 +56,7 @@ class LocalSums:
     def __init__(self, weight: Array, shape: BlockShape, means: Means) -> None:
         self._weight, self._shape, self._means = weight, shape, means
         self._spectra = Spectra(weight, shape, means.threads)
-        self._least_scale = LeastScale(weight, shape)
+        self._cells = Cells(weight) if Cells.suit(weight, shape) else None
         self._windows = Windows(weight, shape)
         self._tolerance = _TOLERANCE[np.finfo(weight.dtype).bits]
         self._wide = np.result_type(weight.dtype, np.float64)
@@ -66,17 +67,18 @@ class LocalSums:
         if self._direct_steps:
             self._direct_steps -= 1
             return self._direct(blocks)
-        smallest, largest = extremes(blocks)
-        values, error = self._spectra.correlate(blocks, largest)
-        needed = error / self._tolerance
-        least = self._least_scale.by_least_sample(smallest)
-        if not (least >= needed).all():
-            least = np.maximum(least, self._least_scale.by_cells(blocks, largest))
-        is_finite = np.isfinite(needed).all((1, 2))
-        is_open = ~is_finite | (least < needed).any((1, 2))
-        if not is_open.any():
+        # The cells are measured first, while the blocks are in cache.
+        least, norms = self._cells.measure(blocks) if self._cells else (0.0, None)
+        spectra = self._spectra
+        samples = spectra.correlate(blocks)
+        values = spectra.kept(samples)
+        if norms is not None and (spectra.error_by_norms(norms) < self._tolerance * least).all():
             return values
-        left = np.flatnonzero(is_open & is_finite)
+        smallest, largest = extremes(blocks)
+        needed = spectra.error_by_peaks(largest, samples) / self._tolerance
+        least = np.maximum(least, dots(smallest[:, :, None], self._totals))
+        is_finite = np.isfinite(needed).all((1, 2))
+        left = np.flatnonzero(is_finite & (least < needed).any((1, 2)))
         if len(left):
             left = self._mend(blocks, values, needed, left, wanted)
         failed = [*left, *np.flatnonzero(~is_finite)]
@@ -90,45 +92,60 @@ class LocalSums:
         self, blocks: Array, values: Array, needed: Array, left: Array, wanted: list[Box]
     ) -> Array:
         """Put right the values of the blocks numbered `left`. Return those that need step 4."""
-        means, settle = self._means, self._windows.settle
-        doubtful = np.zeros(values.shape, bool)
+        means, doubtful = self._means, np.zeros(values.shape, bool)
         for index in left:
-            one, box = slice(index, index + 1), (..., *wanted[index])
-            doubtful[one][box] = np.abs(values[one][box]) < _by_plane(needed[one], values)
-            if np.count_nonzero(doubtful[one]) > _MANY * doubtful[one].size:
-                terms = self._windows.strongest_terms(blocks[one])
-                doubtful[one] &= terms < _by_plane(needed[one], terms)
+            box = (slice(index, index + 1), slice(None), slice(None), *wanted[index])
+            np.less(np.abs(values[box]), _by_plane(needed[box[0]], values), out=doubtful[box])
+        if np.count_nonzero(doubtful) > _MANY * doubtful.size:
+            doubtful &= self._windows.strongest_terms(blocks) < _by_plane(needed, values)
 
-        def still_left(left: Array, allowance_ns: float) -> Array:
-            doubtful[np.setdiff1d(np.arange(len(blocks)), left, assume_unique=True)] = False
-            return np.flatnonzero(settle(blocks, values, doubtful, needed, allowance_ns))
+        def settle(transforms: float) -> Array:
+            allowance_ns = transforms * means.transform_ns
+            return self._windows.settle(blocks, values, doubtful, needed, allowance_ns)
 
-        left = np.flatnonzero(settle(blocks, values, doubtful, needed, means.transform_ns))
-        if len(left) and means.has_room and means.speedup > _MASK_SPEEDUP:
+        left = settle(min(means.speedup / 6, 1 / 2))
+        if len(left) and means.has_room and means.speedup > _RETRY_SPEEDUP:
             gappy = [index for index in left if self._may_have_empty_windows(blocks[index])]
             if gappy:
                 for index, is_empty in zip(gappy, self._empty_windows(blocks[gappy]), strict=True):
                     np.copyto(values[index], 0, where=is_empty)
                     doubtful[index] &= ~is_empty
-                left = still_left(left, means.transform_ns)
-        is_narrow = self._spectra.dtype != self._wide
-        if len(left) and means.has_room and means.speedup > _WIDE_SPEEDUP and is_narrow:
-            again = blocks[left]
-            better, error = self._wide_spectra.correlate(again, extremes(again)[1])
-            needed[left] = error / self._tolerance
-            values[left] = np.where(doubtful[left], better, values[left])
-            doubtful[left] &= np.abs(better) < _by_plane(needed[left], better)
-            if len(left) > len(blocks) / 2:
-                self._spectra = self._wide_spectra  # the next blocks are likely to be the same
-        return still_left(left, means.transform_ns * means.speedup / 4) if len(left) else left
+                left = settle(min(means.speedup / 6, 1))
+        if len(left) and self._may_widen(again := blocks[left]):
+            spectra = self._wide_spectra
+            samples = spectra.correlate(again)
+            needed[left] = spectra.error_by_peaks(extremes(again)[1], samples) / self._tolerance
+            for index, better in zip(left, spectra.kept(samples), strict=True):
+                np.copyto(values[index], better, where=doubtful[index])
+            doubtful &= np.abs(values) < _by_plane(needed, values)
+            if len(left) > len(blocks) / 4:
+                self._spectra = spectra  # the next blocks are likely to be the same
+        return settle(means.speedup / 6) if len(left) else left
+
+    def _may_widen(self, blocks: Array) -> bool:
+        means = self._means
+        if self._spectra.dtype == self._wide or not means.has_room:
+            return False
+        if means.speedup > _SAFE_SPEEDUP:
+            return True
+        magnitudes = np.abs(blocks)
+        is_lost = (magnitudes > 0) & (magnitudes < _WIDE_RANGE * magnitudes.max())
+        return means.speedup > _RETRY_SPEEDUP and bool(np.count_nonzero(is_lost) < blocks.size / 4)
 
     def _may_have_empty_windows(self, block: Array) -> bool:
         return bool(np.count_nonzero(block == 0) >= self._fewest_taps)
 
     def _empty_windows(self, blocks: Array) -> Array:
         """Find the outputs all of whose products are zero, by counting the others."""
-        counts, error = self._mask_spectra.correlate(blocks != 0, np.ones(blocks.shape[:3]))
-        return counts < _by_plane(1 - error, counts)
+        spectra = self._mask_spectra
+        counts = spectra.correlate(blocks != 0)
+        error = spectra.error_by_peaks(np.ones(blocks.shape[:3]), counts)
+        return spectra.kept(counts) < _by_plane(1 - error, counts)
+
+    @cached_property
+    def _totals(self) -> Array:
+        totals: Array = np.abs(self._weight).sum(tuple(range(3, self._weight.ndim)), np.float64)
+        return totals
 
     @cached_property
     def _fewest_taps(self) -> int:

@@ -5,12 +5,13 @@ around are dropped, and the next block computes them.
 """
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import fft
 
-from opreg_scipy._blocks import Array, over_channels
+from opreg_scipy._blocks import Array, covered_lengths, dots
 
 _PLANES = (slice(None),) * 3
 
@@ -31,7 +32,7 @@ def _rows(planes: Array) -> Array:
 def extremes(planes: Array) -> tuple[Array, Array]:
     """Bound each plane's magnitudes from below and from above."""
     rows = _rows(np.abs(planes) if planes.dtype.kind == "c" else planes)
-    low, high = rows.min(-1), rows.max(-1)
+    low, high = rows.min(-1).astype(np.float64), rows.max(-1).astype(np.float64)
     return np.maximum(np.maximum(low, -high), 0), np.maximum(high, -low)
 
 
@@ -39,44 +40,66 @@ class Spectra:
     """The spectra of a weight (groups, filters, channels, *taps), ready for many blocks."""
 
     def __init__(self, weight: Array, shape: BlockShape, workers: int) -> None:
-        self._shape, self._workers = shape, workers
         self.dtype = weight.dtype
+        self._shape, self._workers = shape, workers
         self._is_real = weight.dtype.kind == "f"
-        self._axes = tuple(range(3, weight.ndim))
-        self._kept = _PLANES + _every(shape.pixels, shape.stride)
+        self._axes = list(enumerate(shape.lengths, 3))
         # Conjugating a spectrum turns convolution into correlation. It conjugates complex taps
         # too, so they are conjugated first.
-        placed = np.zeros((*weight.shape[:3], *shape.lengths), weight.dtype)
-        np.conjugate(weight, out=placed[_PLANES + _every(weight.shape[3:], shape.dilate)])
+        spans = covered_lengths(weight.shape[3:], shape.dilate, [1] * len(self._axes))
+        placed = np.zeros((*weight.shape[:3], *spans), weight.dtype)
+        np.conjugate(weight, out=placed[_every(weight.shape[3:], shape.dilate)])
         self._spectra = self._transformed(placed)
-        del placed
         np.conjugate(self._spectra, out=self._spectra)
-        self._gains = _rows(np.abs(self._spectra)).max(-1)
-        # Roundings add up as the root of their number: one for each level, and each channel.
-        steps = 2 * math.log2(math.prod(shape.lengths)) + weight.shape[2]
-        self._rounding = float(np.finfo(weight.dtype).eps) * math.sqrt(steps)
+        # A rounding for each level of the transforms, and for each channel that is added.
+        self._roundings = 2 * math.log2(math.prod(shape.lengths)) + weight.shape[2]
+        self._limits = np.finfo(weight.dtype)
 
-    def correlate(self, blocks: Array, largest: Array) -> tuple[Array, Array]:
-        """Correlate (blocks, groups, channels, *lengths), given each plane's largest magnitude.
+    def correlate(self, blocks: Array) -> Array:
+        """Take (blocks, groups, channels, *lengths) to (blocks, groups, filters, *lengths)."""
+        samples = self._multiplied(self._transformed(blocks.astype(self.dtype, copy=False)))
+        for axis, length in self._axes:
+            inverse = fft.irfft if self._is_real and axis == blocks.ndim - 1 else fft.ifft
+            samples = inverse(samples, length, axis, overwrite_x=True, workers=self._workers)
+        return samples
 
-        Return the sums (blocks, groups, filters, *pixels), and a bound on the error in each of
-        their planes. It is not finite if the transforms met a NaN or an Inf, or overflowed.
+    def kept(self, samples: Array) -> Array:
+        """View the outputs that neither wrapped around nor lie between the strides."""
+        return samples[_every(self._shape.pixels, self._shape.stride)]
+
+    def error_by_norms(self, norms: Array) -> Array:
+        """Bound the error in each plane, given its sum of norm(block) * norm(w).
+
+        This needs no look at the result. It is infinite where the transforms could overflow.
+        """
+        may_overflow = norms * math.prod(self._shape.lengths) > self._limits.max / 4
+        return np.where(may_overflow, np.inf, norms * (self._limits.eps * self._roundings / 2))
+
+    def error_by_peaks(self, largest: Array, samples: Array) -> Array:
+        """Bound the error in each plane of `samples`, given the blocks' largest magnitudes.
 
         An error made in the forward transforms is a rounding of the block's largest sample, which
         the filter amplifies by at most its largest gain at any frequency. An error made in the
-        inverse is a rounding of the largest result, even of one that is dropped.
+        inverse is a rounding of the largest result, even of one that is dropped. Such errors are
+        independent, so they add up as the root of their number. The bound is not finite if the
+        transforms met a NaN or an Inf, or overflowed.
         """
-        samples = self._multiplied(self._transformed(blocks.astype(self.dtype, copy=False)))
-        for axis, length in zip(self._axes, self._shape.lengths, strict=True):
-            inverse = fft.irfft if self._is_real and axis == self._axes[-1] else fft.ifft
-            samples = inverse(samples, length, axis, overwrite_x=True, workers=self._workers)
-        peak = over_channels(largest, self._gains) + extremes(samples)[1]
-        return samples[self._kept], self._rounding * peak
+        peaks: Array = dots(largest[:, :, None], self._gains) + extremes(samples)[1]
+        return peaks * (float(self._limits.eps) * math.sqrt(self._roundings))
+
+    @cached_property
+    def _gains(self) -> Array:
+        return extremes(self._spectra)[1]
 
     def _transformed(self, samples: Array) -> Array:
-        forward = fft.rfftn if self._is_real else fft.fftn
-        spectra: Array = forward(samples, axes=self._axes, workers=self._workers)
-        return spectra
+        """Pad each axis only as its turn comes, which spares the weight its rows of zeros."""
+        for axis, length in reversed(self._axes):
+            is_first = axis == samples.ndim - 1
+            forward = fft.rfft if self._is_real and is_first else fft.fft
+            samples = forward(
+                samples, length, axis, overwrite_x=not is_first, workers=self._workers
+            )
+        return samples
 
     def _multiplied(self, spectra: Array) -> Array:
         weights = self._spectra
@@ -90,4 +113,4 @@ class Spectra:
 
 
 def _every(counts: tuple[int, ...], steps: tuple[int, ...]) -> tuple[slice, ...]:
-    return tuple(slice(0, count * step, step) for count, step in zip(counts, steps, strict=True))
+    return _PLANES + tuple(slice(0, n * step, step) for n, step in zip(counts, steps, strict=True))

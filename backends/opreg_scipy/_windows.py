@@ -17,9 +17,10 @@ _STAGES = (4, 32, 256)  # the numbers of strongest taps that are tried in turn
 _SMALLEST_CHUNK = 1024  # elements gathered at once
 
 # Nanoseconds on one core.
-_PROBE_NS = 4.0  # for each of the strongest taps
-_SUM_NS = 0.6  # for each tap of a whole window
-_STAGE_NS = 30_000  # the interpreter's time for a stage
+_OUTPUT_NS = 60.0  # to find an output in doubt, and its window
+_PROBE_NS = 3.0  # for each of the strongest taps
+_SUM_NS = 0.8  # for each tap of a whole window
+_STAGE_NS = 20_000  # the interpreter's time for a stage
 
 
 class Windows:
@@ -75,16 +76,18 @@ class Windows:
     ) -> Array:
         """Sum directly each doubtful output, unless its scale is shown to be at least `needed`.
 
-        Return which blocks are left as they were, as each would take longer than the allowance.
+        Return the numbers of the blocks that stay in doubt, as each would take over the allowance.
         """
         counts = np.array([np.count_nonzero(block) for block in doubtful])
-        # The indices of too many would outgrow the workspace.
-        is_left: Array = counts > max(doubtful[0].size, _SMALLEST_CHUNK) // 8
-        if not counts[~is_left].any():
-            return is_left
-        if is_left.any():
-            doubtful = doubtful & ~is_left.reshape(-1, *[1] * (doubtful.ndim - 1))
-        outputs = np.unravel_index(np.flatnonzero(doubtful), doubtful.shape)
+        room = max(doubtful[0].size, _SMALLEST_CHUNK) // 8  # for their indices, in the workspace
+        is_left: Array = counts > min(room, allowance_ns / _OUTPUT_NS)
+        places = [
+            np.flatnonzero(doubtful[index]) + index * doubtful[0].size
+            for index in np.flatnonzero(~is_left & (counts > 0))
+        ]
+        if not places:
+            return np.flatnonzero(is_left)
+        outputs = np.unravel_index(np.concatenate(places), doubtful.shape)
         chunk, sum_ns = max(blocks.size // 8, _SMALLEST_CHUNK), self._depth * _SUM_NS
         for taps in _STAGES:
             if len(outputs[0]) * (sum_ns - taps * _PROBE_NS) < _STAGE_NS:
@@ -93,8 +96,10 @@ class Windows:
             is_open = self._partial_scales(blocks, outputs, taps, chunk) < needed[outputs[:3]]
             outputs = tuple(index[is_open] for index in outputs)
         if len(outputs[0]):
-            self._sum(blocks, sums, _affordable(outputs, is_left, allowance_ns / sum_ns), chunk)
-        return is_left
+            most = 3 * allowance_ns / sum_ns  # unlike a stage, summing is never in vain
+            self._sum(blocks, sums, _affordable(outputs, is_left, most), chunk)
+        doubtful[~is_left] = False
+        return np.flatnonzero(is_left)
 
     def _sum(self, blocks: Array, sums: Array, outputs: tuple[Array, ...], chunk: int) -> None:
         windows, step = self._view(blocks), max(chunk // self._depth, 1)

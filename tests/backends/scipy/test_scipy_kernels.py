@@ -58,14 +58,14 @@ def test_the_fft_joins_its_blocks_within_the_workspace(data, weight, params, wor
 
 
 def test_each_channel_is_transformed_once_on_the_configured_threads(monkeypatch):
-    planes, workers, rfftn = [], set(), scipy.fft.rfftn
+    planes, workers, rfft = [], set(), scipy.fft.rfft
 
-    def counting(samples, **options):
+    def counting(samples, *axis, **options):
         planes.append(samples[..., 0, 0].size)
         workers.add(options["workers"])
-        return rfftn(samples, **options)
+        return rfft(samples, *axis, **options)
 
-    monkeypatch.setattr(scipy.fft, "rfftn", counting)
+    monkeypatch.setattr(scipy.fft, "rfft", counting)
     with opreg.config(num_threads=3, backend="scipy.fft"):
         opreg.invoke("Convolution", *random_arrays((2, 3, 16, 16), (5, 3, 9, 9)))
     assert (sum(planes), workers) == (2 * 3 + 5 * 3, {3})

@@ -7,7 +7,7 @@ word for each cell, or for each run of cells if there are very many.
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
