@@ -6,18 +6,19 @@ import warnings
 
 import typer
 
-from opreg._cli import check, describe, explain, listing, measure, stored
+from opreg._cli import check, describe, explain, listing, measure, run, stored
 from opreg._cli.call import TAKES_INPUT_FLAGS
 from opreg._cli.output import print_complaint
 from opreg._errors import OpregError
 
 app = typer.Typer(
-    help="Look into opreg's operators and kernels, and see which kernel runs a call.",
+    help="Run ONNX models, look into opreg's operators, and see which kernel runs a call.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # usage errors quote the user's words, which are not markup
 )
+app.command("run")(run.run)
 app.command("list")(listing.run)
 app.command("describe")(describe.run)
 app.command("check")(check.run)

@@ -5,8 +5,9 @@ from typing import Any
 
 from opreg._cli import call, model
 from opreg._cli.output import AsJson, print_json, print_report, problem_fields
-from opreg._config import config, current_settings
-from opreg._dispatch.explain import Explanation, explain
+from opreg._config import Settings, config, current_settings
+from opreg._dispatch.choice import choose
+from opreg._dispatch.explain import Explanation, explain, explanation_of
 from opreg._errors import NoKernelError
 from opreg._problem import Problem
 
@@ -21,11 +22,11 @@ def _report(explanation: Explanation) -> dict[str, Any]:
     }
 
 
-def _finding(problem: Problem) -> model.Finding:
-    arguments: dict[str, Any] = {**problem.inputs, **problem.params}
-    found = explain(problem.operator, constants=problem.constants, **arguments)
+def finding(problem: Problem, settings: Settings) -> model.Finding:
+    # A Session may name a plugin's kernel in `settings`, though the user has forced none.
+    forced = current_settings().backend and settings.backend
+    found = explanation_of(problem, forced, choose(problem, settings))
     if found.chosen is None:
-        forced = current_settings().backend
         refusals = (
             c for c in found.candidates if forced in (None, c.kernel, c.kernel.split(".")[0])
         )
@@ -44,9 +45,10 @@ def run(
     accuracy: call.Accuracy = None,
     threads: call.Threads = None,
     shapes: model.Shapes = None,
+    is_for_ops: model.ForOps = False,
     as_json: AsJson = False,
 ) -> None:
-    """Say which kernel would run a call or a model's layers, and why.
+    """Say which kernel would run a call or a model's steps, and why.
 
     \b
     opreg explain Convolution --data 1x64x56x56 --weight 64x64x3x3 dilate=2
@@ -55,7 +57,7 @@ def run(
     if model.is_named_in(words):
         model.refuse_call_options(words, dtype, constants, is_bound)
         with config(backend=backend, accuracy=accuracy, num_threads=threads):
-            model.go_through(words[0], shapes or (), _finding, as_json)
+            model.go_through(words[0], shapes or (), is_for_ops, finding, as_json)
         return
     asked = call.read_call(words, dtype, constants, is_bound, shapes or ())
     with config(backend=backend, accuracy=accuracy, num_threads=threads):

@@ -3,13 +3,14 @@
 from dataclasses import asdict
 from typing import Any
 
-from opreg._cli import call, model
-from opreg._cli.output import AsJson, print_json, print_report, problem_fields
-from opreg._config import config
+from opreg._cli import call, explain, model
+from opreg._cli.output import AsJson, print_json, print_report, problem_fields, working_on
+from opreg._config import Settings, config
 from opreg._errors import OpregError
 from opreg._problem import Problem
+from opreg._registry.names import is_helper
 from opreg._tuning.comparison import Comparison, compare
-from opreg._tuning.tuner import Tuning, tune
+from opreg._tuning.tuner import Tuning, tune, tune_problem
 from opreg._util.tables import duration
 
 
@@ -25,9 +26,10 @@ def _tuning_report(tuning: Tuning) -> dict[str, Any]:
     return _report(tuning.comparison) | {"chosen": tuning.chosen, "stored": tuning.stored}
 
 
-def _finding(problem: Problem) -> model.Finding:
-    arguments: dict[str, Any] = {**problem.inputs, **problem.params}
-    tuning = tune(problem.operator, constants=problem.constants, **arguments)
+def _finding(problem: Problem, settings: Settings) -> model.Finding:
+    if is_helper(problem.operator):  # it has one compiled kernel, and so no choice to make
+        return explain.finding(problem, settings)
+    tuning = tune_problem(problem)
     note = (
         f"{duration(tuning.comparison[0].seconds)}, {'stored' if tuning.stored else 'not stored'}"
     )
@@ -50,7 +52,7 @@ def run_compare(
     opreg compare Convolution --data 1x64x56x56 --weight 64x64x3x3 pad=1
     """
     asked = call.read_call(words, dtype, constants, is_bound)
-    with config(accuracy=accuracy, num_threads=threads):
+    with config(accuracy=accuracy, num_threads=threads), working_on("comparing the kernels"):
         comparison = compare(asked.operator, constants=asked.constants, **asked.arguments)
     if as_json:
         print_json(_report(comparison))
@@ -68,9 +70,10 @@ def run_tune(
     accuracy: call.Accuracy = None,
     threads: call.Threads = None,
     shapes: model.Shapes = None,
+    is_for_ops: model.ForOps = False,
     as_json: AsJson = False,
 ) -> None:
-    """Store the fastest right kernel for a call or a model's layers.
+    """Store the fastest right kernel for a call or a model's steps.
 
     \b
     opreg tune Convolution --data 1x64x56x56 --weight 64x64x3x3 pad=1 --bound
@@ -79,10 +82,10 @@ def run_tune(
     if model.is_named_in(words):
         model.refuse_call_options(words, dtype, constants, is_bound)
         with config(accuracy=accuracy, num_threads=threads):
-            model.go_through(words[0], shapes or (), _finding, as_json)
+            model.go_through(words[0], shapes or (), is_for_ops, _finding, as_json)
         return
     asked = call.read_call(words, dtype, constants, is_bound, shapes or ())
-    with config(accuracy=accuracy, num_threads=threads):
+    with config(accuracy=accuracy, num_threads=threads), working_on("tuning"):
         tuning = tune(asked.operator, constants=asked.constants, **asked.arguments)
     if as_json:
         print_json(_tuning_report(tuning))

@@ -5,9 +5,10 @@ control codes.
 """
 
 import json
+import logging
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any
 
@@ -31,17 +32,38 @@ def print_complaint(kind: str, message: str) -> None:
     print(f"{kind}: {_printable_lines(message)}", file=sys.stderr)
 
 
+class _CompileWatcher(logging.Handler):
+    """Counts the routines that the Numba backend says it is compiling."""
+
+    def __init__(self, show: Callable[[str], None]) -> None:
+        super().__init__()
+        self._show, self._count = show, 0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._count += 1
+        self._show(f"{record.getMessage()} (routine {self._count}; only once on a machine)")
+
+
 @contextmanager
 def working_on(label: str) -> Iterator[None]:
-    """Show a status line while the block runs, if the output is a terminal."""
+    """On a terminal, show a status line while the block runs, with whatever is being compiled."""
     if not sys.stderr.isatty():
         yield
         return
     from rich.console import Console
     from rich.text import Text
 
-    with Console(stderr=True).status(Text(printable(label))):
-        yield
+    logger = logging.getLogger("opreg_numba")
+    with Console(stderr=True).status(Text(printable(label))) as status:
+        watcher = _CompileWatcher(lambda news: status.update(Text(printable(f"{label}: {news}"))))
+        level = logger.level
+        logger.addHandler(watcher)
+        logger.setLevel(logging.DEBUG)
+        try:
+            yield
+        finally:
+            logger.setLevel(level)
+            logger.removeHandler(watcher)
 
 
 def _json_ready(value: Any) -> Any:
@@ -54,16 +76,16 @@ def _json_ready(value: Any) -> Any:
     return value if isinstance(value, str | int | None) else str(value)
 
 
-def _spec_fields(spec: TensorSpec) -> dict[str, Any]:
+def spec_fields(spec: TensorSpec) -> dict[str, Any]:
     return {"shape": spec.shape, "dtype": spec.dtype.name}
 
 
 def problem_fields(problem: Problem) -> dict[str, Any]:
     return {
         "operator": problem.operator,
-        "inputs": {name: _spec_fields(spec) for name, spec in problem.inputs.items()},
+        "inputs": {name: spec_fields(spec) for name, spec in problem.inputs.items()},
         "params": dict(problem.params),
-        "output": _spec_fields(problem.output),
+        "output": spec_fields(problem.output),
         "accuracy": problem.accuracy,
         "num_threads": problem.num_threads,
         "constants": problem.constants,

@@ -10,6 +10,7 @@ from opreg._dispatch.explain import read_question
 from opreg._dispatch.stored import store
 from opreg._dispatch.stored.entries import Winner, key_of
 from opreg._errors import NoKernelError
+from opreg._problem import Problem
 from opreg._tuning.comparison import Comparison, measure
 from opreg._util.tables import Table, Tabular
 
@@ -48,6 +49,10 @@ def tune(operator: str, /, *inputs: Any, constants: Iterable[str] = (), **params
         **params: The operator's parameters.
     """
     problem, _ = read_question(operator, inputs, params, current_settings(), constants)
+    return tune_problem(problem)
+
+
+def tune_problem(problem: Problem) -> Tuning:
     comparison = measure(problem, {})
     best = next((row for row in comparison if row.ok), None)
     if best is None:

@@ -7,6 +7,7 @@ inference on a cold cache, and the loading of its typing tables in every later p
 import functools
 import hashlib
 import inspect
+import logging
 import sys
 from collections.abc import Callable
 from importlib import resources
@@ -69,6 +70,8 @@ class Routine:
         symbol = f"{name}_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
         if stored := store.load(symbol):
             return codegen.load(symbol, stored)
+        # The command line shows this as its progress.
+        logging.getLogger("opreg_numba").debug("compiling %s", name)
         loaded, stored = codegen.build(symbol, self._module(symbol, variant))
         store.save(symbol, *stored)
         return loaded

@@ -9,6 +9,7 @@ from opreg._dispatch.explain import read_question
 from opreg._errors import ParamError, brief, naming
 from opreg._problem import Problem, TensorSpec
 from opreg.interop.onnx._calls import call_of
+from opreg.interop.onnx._engine.report import Row
 from opreg.interop.onnx._model import label_of, name_of
 from opreg.interop.onnx._specs import Scope, is_sized, spec_of
 
@@ -17,7 +18,7 @@ class Layer(NamedTuple):
     """One convolution node of a model.
 
     If its sizes are known, `problem` is set. Otherwise `unsized` names the tensor whose size is
-    missing.
+    missing. `step` is what a Session makes of the node, if it runs it in the registry.
     """
 
     name: str
@@ -26,6 +27,12 @@ class Layer(NamedTuple):
     weight: TensorSpec
     problem: Problem | None
     unsized: str | None
+    step: Row | None = None
+
+    @property
+    def call(self) -> Problem | None:
+        """The problem that really runs."""
+        return self.step.problem if self.step else self.problem
 
 
 def layer_of(node: onnx.NodeProto, tensors: Scope) -> Layer:

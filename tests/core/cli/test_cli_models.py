@@ -9,9 +9,11 @@ import onnx.parser
 import pytest
 from onnx.helper import make_node
 from onnx_models import declared, evaluator_of, floats, model_of, nested_model, one_node
+from onnx_sessions import build
 
 import opreg
 from opreg._tuning.trials import start_all
+from opreg.interop.onnx import Session
 
 CONSTANTS = {"w": floats(2, 2, 3), "b": floats(2)}
 
@@ -52,18 +54,77 @@ def test_explain_gives_a_row_for_each_convolution(cli, shape):
     assert all("1x2x8 float32" in line and "numpy." in line for line in lines)
 
 
+@pytest.fixture
+def numpy_wins(monkeypatch):
+    """Measure NumPy's kernels alone, so that nothing compiles and the default choice loses."""
+
+    def start_numpy_alone(trials, operands):
+        trials[:] = [trial for trial in trials if trial.verdict.kernel.backend == "numpy"]
+        start_all(trials, operands)
+
+    monkeypatch.setattr("opreg._tuning.comparison.start_all", start_numpy_alone)
+
+
+@pytest.fixture
+def network():
+    """Save net.onnx, whose layers a Session fuses and turns, and return its feeds."""
+    feeds = {"x": floats(1, 8, 6, 6)}
+    lines = """a = Conv<pads=[1,1,1,1]>(x, w); b = Relu(a); c = Conv<pads=[1,1,1,1]>(b, w);
+        d = Add(c, b); e = MaxPool<kernel_shape=[2,2]>(d); f = CumSum(e, one); g = Flatten(f);
+        h = MatMul(g, m); y = Softmax(h)"""
+    weights = {"w": floats(8, 8, 3, 3), "m": floats(200, 4), "one": 1}
+    onnx.save(build(lines, feeds, **weights), "net.onnx")
+    return feeds
+
+
+def test_explain_describes_the_calls_of_a_session(cli, network):
+    status, output, _ = cli("explain net.onnx --shape 1x8x6x6 --backend numpy --json")
+    found = json.loads(output)
+    with opreg.config(backend="numpy"), opreg.trace() as calls:
+        Session("net.onnx").run(None, network)
+    steps = [*(row | row["step"] for row in found["convolutions"]), *found["other_steps"]]
+    assert status == 0
+    assert sorted(
+        (step["operator"], step["chosen"], step["output"]["shape"])
+        for step in steps
+        if step["chosen"]
+    ) == sorted((call.operator, call.kernel, [*call.problem.output.shape]) for call in calls)
+    assert [node["op_type"] for node in steps[1]["nodes"]] == ["Conv", "Add"]
+    assert found["convolutions"][0]["output"]["shape"] == [1, 8, 6, 6]
+    assert [step["op_type"] for step in found["other_steps"] if step["outside"]] == ["CumSum"]
+
+
+@pytest.mark.usefixtures("store", "numpy_wins")
+def test_a_tuning_takes_effect_in_a_session(cli, network):
+    assert cli("tune net.onnx --shape 1x8x6x6")[0] == 0
+    steps = Session("net.onnx").explain(**network)
+    tuned = [step.problem.operator for step in steps if "tuned" in step.note]
+    assert tuned == ["Convolution", "Convolution", "Pooling", "FullyConnected"]
+
+
+@pytest.mark.usefixtures("store", "numpy_wins")
+def test_ops_tunes_the_evaluator_where_a_session_differs(cli, network):
+    tuned = [row["chosen"] for row in rows(cli, "tune net.onnx --shape 1x8x6x6 --ops")]
+    with opreg.trace() as calls:
+        evaluator_of(onnx.load("net.onnx")).run(None, network)
+    assert [call.kernel for call in calls] == tuned
+    assert all(kernel.startswith("numpy.") for kernel in tuned)
+
+
+def test_a_model_needs_no_convolution(cli):
+    onnx.save(build("y = MatMul(x, m)", {"x": floats(1, 3)}, m=floats(3, 2)), "m.onnx")
+    assert "--shape x=SHAPE" in refusal(cli, "explain m.onnx")
+    assert "FullyConnected" in cli("explain m.onnx --shape 5x3")[1]
+
+
+@pytest.mark.usefixtures("store", "numpy_wins")
 @pytest.mark.parametrize("is_integer", [False, True])
-def test_a_tuning_takes_effect_in_the_evaluator(cli, store, model, monkeypatch, is_integer):
+def test_a_tuning_takes_effect_in_the_evaluator(cli, model, is_integer):
     feeds = {"x": floats(1, 2, 8)}
     if is_integer:
         model, feeds = one_node("ConvInteger", [np.ones((1, 2, n), np.uint8) for n in (8, 3)])
         onnx.save(model, "m.onnx")
 
-    def start_numpy_alone(trials, operands):  # so nothing compiles, and the default choice loses
-        trials[:] = [trial for trial in trials if trial.verdict.kernel.backend == "numpy"]
-        start_all(trials, operands)
-
-    monkeypatch.setattr("opreg._tuning.comparison.start_all", start_numpy_alone)
     before = [row["chosen"] for row in rows(cli, "explain m.onnx --shape x=1x2x8")]
     tuned = [row["chosen"] for row in rows(cli, "tune m.onnx --shape x=1x2x8")]
     with opreg.trace() as calls:
@@ -74,7 +135,9 @@ def test_a_tuning_takes_effect_in_the_evaluator(cli, store, model, monkeypatch, 
 
 def test_subgraphs_and_functions_are_gone_through(cli):
     onnx.save(nested_model(), "epoch=3.onnx")
-    shapes = [row["output"]["shape"] for row in rows(cli, "explain epoch=3.onnx")]
+    found = rows(cli, "explain epoch=3.onnx")
+    assert all(row["step"] for row in found)
+    shapes = [row["output"]["shape"] for row in found]
     assert shapes == [[1, 2, 3], [1, 2, 2], [1, 2, 2]]
 
 
@@ -100,7 +163,7 @@ def test_a_size_that_cannot_be_found_can_be_given(cli):
     onnx.save(model_of(nodes, inputs, CONSTANTS), "m.onnx")
     status, output, complaints = cli("explain m.onnx")
     assert status == 0
-    assert output.endswith("unknown size: some\n")
+    assert "unknown size: some\n" in output
     assert "--shape some=SHAPE" in complaints
     assert rows(cli, "explain m.onnx --shape some=1x2x4")[1]["output"]["shape"] == [1, 2, 2]
 
@@ -174,6 +237,7 @@ def test_sizes_after_a_transposed_node_are_those_of_the_evaluator(cli, attribute
 def test_the_result_of_a_custom_node_can_be_sized(cli):
     parsed("h = local.Custom(x) i = Conv(h, w) j = Relu(i) y = Conv(j, w)", "float[1,2,8] x")
     assert "--shape h=SHAPE" in cli("explain m.onnx")[2]
+    assert "a Session cannot run" in cli("explain m.onnx --shape h=1x2x9")[2]
     assert result_shapes(cli, "--shape h=1x2x9") == [(1, 2, 7), (1, 2, 5)]
 
 

@@ -9,6 +9,7 @@ import copy
 import functools
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from opreg._config import Settings
 from opreg._errors import ParamError, too_large
 from opreg._util.plan_cache import PlanCache
 from opreg.interop.onnx._engine.plans import Plans
+from opreg.interop.onnx._engine.profile import open_profile
 from opreg.interop.onnx._engine.recording import Recording, record
 from opreg.interop.onnx._engine.replay import Arena, Replay
 from opreg.interop.onnx._engine.schedule import Schedule
@@ -27,6 +29,7 @@ from opreg.interop.onnx._host import Host, Runner
 from opreg.interop.onnx._host.control import CONTROL
 
 SUBGRAPH = "its subgraph"
+_UNTIMED = nullcontext()
 _MAX_SIZES = 32  # recordings that are kept for one stretch of nodes
 
 
@@ -120,13 +123,15 @@ class Program:
 
     def _advance(self, start: int, arrays: dict[ir.Value, Any], arena: Arena) -> int:
         """Run one recording, or else one node, and return the position after it."""
-        schedule, stop = self._schedule, start
+        schedule, stop, profile = self._schedule, start, open_profile.get()
         if schedule.horizons[start] > start:
             replay = self._replay(start, arrays)
             stop = replay.recording.stop
-            replay.run(arrays, arena)
+            with profile.replaying(replay.recording.steps) if profile else _UNTIMED:
+                replay.run(arrays, arena)
         if stop == start:
-            self._run_on_host(schedule.nodes[start], arrays)
+            with profile.hosting(schedule.nodes[start]) if profile else _UNTIMED:
+                self._run_on_host(schedule.nodes[start], arrays)
             stop += 1
         for value in schedule.expiring(start, stop):
             arrays.pop(value, None)

@@ -1,0 +1,147 @@
+"""Gets a model's inputs for `opreg run`: from files, or drawn for a shape."""
+
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opreg._cli.results import key_for
+from opreg._errors import OpregError, ParamError, ShapeError, brief, suggestion
+from opreg._problem import Array
+from opreg._util.files import check_regular
+
+
+def split_file_word(word: str) -> tuple[str | None, Path]:
+    """Read "x.npy" or "name=x.npy". A file whose own name has an equals sign is taken whole."""
+    for cut in (-1, *(place for place, char in enumerate(word) if char == "=")):
+        if Path(word[cut + 1 :]).is_file():
+            break
+    else:
+        cut = word.find("=")
+    return word[:cut] if cut > 0 else None, Path(word[cut + 1 :])
+
+
+def _read(path: Path) -> Array | dict[str, Array]:
+    try:
+        check_regular(path)
+        with path.open("rb") as file:
+            if file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX:
+                file.seek(0)
+                return np.lib.format.read_array(file, allow_pickle=False)
+            if not zipfile.is_zipfile(file):
+                raise ValueError("it is no .npy or .npz file, or it is truncated")
+            with zipfile.ZipFile(file) as archive:
+                return {
+                    name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name))
+                    for name in archive.namelist()
+                }
+    except Exception as error:  # a damaged header or archive raises many unrelated types
+        reason = getattr(error, "strerror", None) or " ".join(str(error).split())
+        raise OpregError(f"cannot read {brief(str(path))}: {reason}") from None
+
+
+def _only_input(names: Sequence[str], advice: str) -> str:
+    if len(names) != 1:
+        raise ParamError(f"the model's inputs are {brief(list(names))}, so write {advice}")
+    return names[0]
+
+
+def _arrays_in(word: str, names: Sequence[str]) -> Iterator[tuple[str, Array]]:
+    name, path = split_file_word(word)
+    content = _read(path)
+    if isinstance(content, np.ndarray):
+        yield name or _only_input(names, "NAME=FILE"), content
+    elif name is not None:
+        raise ParamError(f"{brief(str(path))} names its own arrays: give it without NAME=")
+    else:
+        by_key = {key_for(each): each for each in names}
+        yield from ((by_key.get(key, key), array) for key, array in content.items())
+
+
+def _dtype(argument: Any) -> np.dtype[Any] | None:
+    """Return the dtype of a type such as "tensor(float)", or None if it is no tensor."""
+    import onnx
+
+    element = argument.type.removeprefix("tensor(").removesuffix(")").upper()
+    if element == "UNDEFINED" or element not in onnx.TensorProto.DataType.keys():  # noqa: SIM118
+        return None
+    return onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(element))
+
+
+def _shape(argument: Any, axes: Mapping[str, int]) -> tuple[int, ...]:
+    """Return an input's declared shape, with the size of each named axis that another input has."""
+    sizes = [axes.get(size, size) for size in argument.shape]
+    if not all(isinstance(size, int) and size >= 0 for size in sizes):
+        raise ShapeError(
+            f"the input {brief(argument.name)} has the open shape {brief(argument.shape)}: "
+            f"give a file, or its size with --shape {argument.name}=SHAPE"
+        )
+    return tuple(sizes)
+
+
+def _drawn(argument: Any, shape: tuple[int, ...], generator: "np.random.Generator") -> Array:
+    """Draw values that nearly any model takes: 1 is a valid index, length, count and mask."""
+    dtype = _dtype(argument)
+    if dtype is None or dtype.hasobject:
+        raise ParamError(f"cannot draw the input {brief(argument.name)}, a {argument.type}")
+    try:
+        if dtype.name in ("int8", "uint8"):
+            limits = np.iinfo(dtype)
+            return np.asarray(generator.integers(limits.min, limits.max + 1, shape, dtype))
+        if "int" in dtype.name or dtype.kind == "b":
+            return np.ones(shape, dtype)
+        return np.asarray(generator.random(shape, np.float32), dtype)
+    except (MemoryError, ValueError):
+        raise ShapeError(f"the input {brief(argument.name)} is too large: {shape}") from None
+
+
+def gather(
+    inputs: Sequence[Any],
+    words: Sequence[str],
+    shapes: Mapping[str | None, tuple[int, ...]],
+    seed: int,
+) -> tuple[dict[str, Array], list[str]]:
+    """Return an array for each of a Session's inputs, and the names of those that were drawn."""
+    names = [each.name for each in inputs]
+    feeds: dict[str, Array] = {}
+    sizes: dict[str, tuple[int, ...]] = {}
+
+    def note(name: str, shape: tuple[int, ...]) -> None:
+        if name in sizes:
+            raise ParamError(f"got the input {brief(name)} twice")
+        sizes[name] = shape
+
+    for name, array in (pair for word in words for pair in _arrays_in(word, names)):
+        note(name, array.shape)
+        feeds[name] = array
+    for key, shape in shapes.items():
+        if key is not None and key not in names:
+            raise ParamError(f"the model has no input {brief(key)}; {suggestion(key, names)}")
+        note(key or _only_input(names, "--shape NAME=SHAPE"), shape)
+    axes = {
+        axis: size
+        for each in inputs
+        for axis, size in zip(each.shape, sizes.get(each.name, ()), strict=False)
+        if isinstance(axis, str) and axis.isidentifier()
+    }
+    generator, drawn = np.random.default_rng(seed), [name for name in names if name not in feeds]
+    if drawn and (unknown := [name for name in feeds if name not in names]):
+        hint = suggestion(unknown[0], drawn)
+        raise ParamError(f"the model needs no input {brief(unknown[0])}; {hint}")
+    for each in inputs:
+        if each.name in drawn:
+            shape = sizes[each.name] if each.name in sizes else _shape(each, axes)
+            feeds[each.name] = _drawn(each, shape, generator)
+        elif (dtype := _dtype(each)) is not None and (dtype.hasobject or dtype.isbuiltin == 2):
+            feeds[each.name] = _cast(each.name, feeds[each.name], dtype)
+    return feeds, drawn
+
+
+def _cast(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
+    """Convert to a dtype that a .npy file cannot name, such as bfloat16."""
+    if array.dtype.kind not in ("U" if dtype.hasobject else "iuf"):
+        wanted = "text" if dtype.hasobject else "numbers"
+        raise ParamError(f"the input {brief(name)} needs {wanted}, got {array.dtype}")
+    return array.astype(dtype)

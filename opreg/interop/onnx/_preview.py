@@ -1,0 +1,89 @@
+"""Finds the steps that a Session would run, from sizes alone, for `opreg explain` and `opreg tune`.
+
+It records as a run does, but runs nothing. So it goes into both branches of an If, and takes the
+size of whatever a node outside the registry gives from shape inference, or from the user.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+import onnx_ir as ir
+
+from opreg._config import Settings
+from opreg._errors import too_large
+from opreg._problem import TensorSpec
+from opreg.interop.onnx._engine.program import SUBGRAPH, HostStep
+from opreg.interop.onnx._engine.recorder import Decline
+from opreg.interop.onnx._engine.recording import Recording, record
+from opreg.interop.onnx._engine.report import Report
+from opreg.interop.onnx._engine.schedule import Schedule
+from opreg.interop.onnx._engine.tensor import inverse
+from opreg.interop.onnx._graphs import subgraphs
+from opreg.interop.onnx._host import Host
+from opreg.interop.onnx._loading import load
+from opreg.interop.onnx._passes import optimise
+from opreg.interop.onnx._reading import StoredModel
+
+UNKNOWN = "-"  # the runner of a node whose steps depend on what only a run can tell
+_NEEDS_A_RUN = "what only a run can tell"
+
+
+class _Blank(np.ndarray[Any, Any]):
+    """Stands for an array that a run would compute. Its memory is never touched."""
+
+    def flatten(self, order: Any = "C") -> NoReturn:
+        """A recording calls this when it needs the contents."""
+        raise Decline(_NEEDS_A_RUN)
+
+
+def _blank(shape: Sequence[int], dtype: np.dtype[Any], order: Sequence[int]) -> Any:
+    return _Blank([shape[axis] for axis in order], dtype).transpose(inverse(tuple(order)))
+
+
+class _Arrays(dict[ir.Value, Any]):
+    """The values so far. For any other, it makes a blank of the size that was inferred."""
+
+    def __init__(self, sizes: Mapping[str, TensorSpec]) -> None:
+        self._sizes = sizes
+
+    def __missing__(self, value: ir.Value) -> Any:
+        spec = self._sizes.get(value.name or "")
+        if spec is None:
+            raise Decline(_NEEDS_A_RUN)
+        return _blank(spec.shape, spec.dtype, range(len(spec.shape)))
+
+
+def _parts(
+    graph: ir.Graph, arrays: _Arrays, opset: int, settings: Settings, host: Host
+) -> Iterator[Recording | HostStep]:
+    schedule, position = Schedule(graph, opset, settings, host), 0
+    while position < len(schedule.nodes):
+        recording, node = record(schedule, position, arrays), schedule.nodes[position]
+        if recording.stop > position:
+            yield recording
+        elif bodies := subgraphs(node):
+            yield HostStep(node, SUBGRAPH, "")
+            for body in bodies:
+                yield from _parts(body, arrays, opset, settings, host)
+        elif recording.why_stopped == _NEEDS_A_RUN:
+            yield HostStep(node, UNKNOWN, "")
+        else:
+            yield HostStep(node, host.runner(node).name, recording.why_stopped)
+        for value, tensor in recording.exports.items():
+            known = tensor.value
+            is_blank = known is None
+            arrays[value] = _blank(tensor.shape, tensor.dtype, tensor.order) if is_blank else known
+        position = max(recording.stop, position + 1)
+
+
+def preview(stored: StoredModel, sizes: Mapping[str, TensorSpec], settings: Settings) -> Report:
+    """Return the steps, given the size of each tensor that is known without a run."""
+    model, _ = load(stored)
+    optimise(model)
+    opsets = model.opset_imports
+    try:
+        parts = _parts(model.graph, _Arrays(sizes), opsets.get("", 0), settings, Host(opsets))
+        return Report(parts, settings)
+    except (MemoryError, ValueError) as error:
+        raise too_large("the model", MemoryError(error)) from None
