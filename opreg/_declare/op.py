@@ -19,6 +19,8 @@ class Op:
     workspace: int = 0
     nbytes: int = 0
     packing: Hashable = None
+    # A built-in Op may take its inputs in the caller's dtypes, which saves a copy of each.
+    _casts_inputs = False
 
     def pack(self, name: str, array: Array) -> Any:
         """Return what `compute` is given in place of an input that is in `problem.constants`."""

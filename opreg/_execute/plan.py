@@ -16,7 +16,7 @@ from opreg._dispatch.log import log_choice
 from opreg._dispatch.search import Route
 from opreg._errors import NoKernelError, PluginError, blame, brief, naming, too_large
 from opreg._execute.trace import open_traces, record
-from opreg._problem import Array, Problem
+from opreg._problem import Array, Problem, as_dtype
 from opreg._util.arrays import c_strides, check_out, conform
 
 
@@ -47,7 +47,7 @@ class Plan:
             if name not in problem.constants
         ]
         self._op = self._create_op(route)
-        self.nbytes = self._op.nbytes
+        self.nbytes, self.workspace = self._op.nbytes, self._op.workspace
         own_dtypes = [(n, s.dtype) for n, s in problem.inputs.items() if s.dtype != self._dtype]
         dtypes = (self._dtype, *own_dtypes)
         # A bound operator shares packed constants among plans whose `packing` is equal. A plan
@@ -88,7 +88,10 @@ class Plan:
 
     def pack(self, name: str, constant: Array) -> Any:
         dtype = self.problem.inputs[name].dtype
-        return self._guarded(lambda: self._op.pack(name, conform(constant, dtype)))
+        return self._guarded(lambda: self._op.pack(name, self._conform(constant, dtype)))
+
+    def _conform(self, array: Array, dtype: np.dtype[Any]) -> Array:
+        return conform(array, as_dtype(array.dtype) if self._op._casts_inputs else dtype)
 
     def compute_for(self, dtypes: Mapping[str, np.dtype[Any]]) -> Callable[..., object]:
         """Return `compute(out, *inputs)` for C-contiguous, aligned inputs of these dtypes.
@@ -123,7 +126,7 @@ class Plan:
         for slot, strides, dtype in self._fresh_inputs:
             array = inputs[slot]
             if array.strides != strides or array.dtype != dtype or not array.flags.aligned:
-                inputs[slot] = conform(array, dtype)
+                inputs[slot] = self._conform(array, dtype)
         # This is `_guarded`, written out because a tiny call would feel the extra frame.
         token = local_settings.set(self.inner_settings)
         try:

@@ -43,6 +43,7 @@ class _Reshaped(Op):
             if name in outer.inputs and name not in outer.constants
         ]
         self.workspace, self.nbytes, self.packing = op.workspace, op.nbytes, op.packing
+        self._casts_inputs = op._casts_inputs
 
     def pack(self, name: str, array: Array) -> Any:
         return self._op.pack(name, array.reshape(self._shapes[name]))

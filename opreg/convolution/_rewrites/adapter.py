@@ -15,7 +15,7 @@ from opreg._util.arrays import conform
 from opreg.activation import activate
 
 
-def _argument_names(problem: Problem) -> tuple[str, ...]:
+def argument_names(problem: Problem) -> tuple[str, ...]:
     """Name the inputs of `compute`. An absent one keeps its place if a later one is present."""
     return _registry.current().operator(problem.operator)._argument_names(problem.inputs)
 
@@ -34,7 +34,7 @@ class Adapter(Op):
 
     def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
         self.outer, self.inner, self.op = outer, inner, op
-        self._outer_names, self._inner_names = map(_argument_names, (outer, inner))
+        self._outer_names, self._inner_names = map(argument_names, (outer, inner))
         self._inner_name = {name: self.renamed.get(name, name) for name in outer.inputs}
         self.workspace, self.nbytes = op.workspace, op.nbytes
         self.packing: Hashable = op.packing

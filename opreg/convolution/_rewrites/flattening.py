@@ -3,12 +3,16 @@
 from functools import partial
 
 import opreg
-from opreg import Problem, Rewrite, TensorSpec
+from opreg import Op, Problem, Rewrite, TensorSpec
 from opreg._problem import Array
 from opreg.convolution._rewrites.adapter import Adapter
 
 
 class _FlatWeight(Adapter):
+    def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
+        super().__init__(outer, inner, op)
+        self._casts_inputs = op._casts_inputs
+
     def inner_view(self, out: Array) -> Array:
         return out
 

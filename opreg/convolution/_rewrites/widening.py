@@ -4,6 +4,7 @@ A large problem is run in pieces, and each piece is widened as it is copied to i
 """
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -19,35 +20,41 @@ from opreg.convolution._rewrites.piece_size import (
     with_less_workspace,
 )
 
-_WIDE = np.dtype(np.float32)
+
+def _nbytes(dtype: np.dtype[Any], problem: Problem, geometry: Geometry) -> int:
+    return batched_elements(problem, geometry) * dtype.itemsize
 
 
-def _wide_bytes(problem: Problem, geometry: Geometry) -> int:
-    return batched_elements(problem, geometry) * _WIDE.itemsize
-
-
-def _piece_of(problem: Problem) -> Geometry | None:
-    nbytes = partial(_wide_bytes, problem)
+def _piece_of(dtype: np.dtype[Any], problem: Problem) -> Geometry | None:
+    nbytes = partial(_nbytes, dtype, problem)
     return choose_piece(problem, nbytes(Geometry.of(problem)), nbytes)
 
 
-def _restate(problem: Problem) -> Problem | None:
-    if not is_narrow(problem):
-        return None
+def _restate(dtype: np.dtype[Any], problem: Problem) -> Problem:
     inputs = {
-        name: TensorSpec(spec.shape, _WIDE) if spec.dtype == problem.output.dtype else spec
+        name: TensorSpec(spec.shape, dtype) if spec.dtype == problem.output.dtype else spec
         for name, spec in problem.inputs.items()
     }
-    wide = opreg.restate(problem, inputs=inputs)
-    if (piece := _piece_of(problem)) is not None:
-        wide = restate_as_piece(wide, piece)
-    return with_less_workspace(wide, _wide_bytes(wide, Geometry.of(wide)))
+    cast = opreg.restate(problem, inputs=inputs)
+    if (piece := _piece_of(dtype, problem)) is not None:
+        cast = restate_as_piece(cast, piece)
+    return with_less_workspace(cast, _nbytes(dtype, cast, Geometry.of(cast)))
 
 
 def _wrap(outer: Problem, inner: Problem, op: Op) -> Op:
-    wrapped = (Adapter if _piece_of(outer) is None else InPieces)(outer, inner, op)
-    wrapped.workspace += _wide_bytes(inner, Geometry.of(inner))
+    dtype = inner.output.dtype
+    wrapped = (Adapter if _piece_of(dtype, outer) is None else InPieces)(outer, inner, op)
+    wrapped.workspace += _nbytes(dtype, inner, Geometry.of(inner))
     return wrapped
 
 
-WIDEN = Rewrite("widen to float32", _restate, _wrap, lossless=True)
+def cast_to(dtype: np.dtype[Any]) -> Rewrite:
+    """Return the rewrite that sums any problem in this dtype, whether or not that is exact."""
+    return Rewrite(f"cast to {dtype}", partial(_restate, dtype), _wrap)
+
+
+def _widen(problem: Problem) -> Problem | None:
+    return _restate(np.dtype(np.float32), problem) if is_narrow(problem) else None
+
+
+WIDEN = Rewrite("widen to float32", _widen, _wrap, lossless=True)

@@ -1,0 +1,65 @@
+"""Complex convolutions run on the real kernels."""
+
+import numpy as np
+import pytest
+from conv_cases import (
+    BACKWARD_DATA,
+    BACKWARD_WEIGHT,
+    Case,
+    as_operator,
+    assert_case,
+    assert_close,
+    channels_last,
+    random_arrays,
+    temporary_bytes,
+)
+
+import opreg
+
+
+@pytest.mark.parametrize(
+    "operator", ["Convolution", "GroupConvolution", "Deconvolution", BACKWARD_DATA, BACKWARD_WEIGHT]
+)
+@pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
+@pytest.mark.parametrize("real", [(), (0,), (1,), (0, 1)])
+@pytest.mark.parametrize("workspace", [0, 64])
+def test_either_factor_may_be_real(operator, layout, real, workspace):
+    arrays = random_arrays((2, 4, 30, 31), (6, 2, 3, 2), (6,), dtype="complex64")
+    if layout == "channels_last":
+        arrays = list(map(channels_last, arrays))
+    params = {"num_group": 2, "pad": 1, "stride": (2, 1), "layout": layout, "workspace": workspace}
+    case = as_operator(Case(arrays, params), operator)
+    for place in real[: len(case.arrays) - 1]:
+        case.arrays[place] = case.arrays[place].real.copy()
+    results = [("invoke", opreg.invoke(operator, *case.arrays, backend="via", **case.params))]
+    names = ["data" if operator == BACKWARD_WEIGHT else "weight", "bias"]
+    constants = dict(zip(names, case.arrays[1:], strict=False))
+    bound = opreg.bind(operator, backend="via", **constants, **case.params)
+    assert_case(case, [*results, ("bind", bound(case.arrays[0]))])
+
+
+@pytest.mark.parametrize("weight_dtype", ["float32", "complex128"])
+def test_a_residual_is_added(weight_dtype):
+    x, residual = random_arrays((1, 3, 20), (1, 4, 18), dtype="complex64")
+    [w] = random_arrays((4, 3, 3), dtype=weight_dtype)
+    result = opreg.nd.Convolution(x, w, residual=residual, backend="via")
+    assert_close(result, Case([x, w], {}).expected() + residual)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, complex(0, -np.inf)])
+def test_a_value_that_is_not_finite_spoils_only_its_windows(value):
+    x, w = random_arrays((1, 16, 24, 24), (16, 16, 3, 3), dtype="complex64")
+    x[0, 3, 10, 12] = value
+    assert opreg.explain("Convolution", x, w).chosen == "via.real_parts"
+    assert_close(opreg.nd.Convolution(x, w), Case([x, w], {}).expected())
+
+
+@pytest.mark.parametrize("weight_dtype", ["float32", "complex64"])
+def test_the_parts_stay_within_the_workspace(weight_dtype):
+    [x], [w] = (
+        random_arrays((1, 2, 400, 400), dtype="complex64"),
+        random_arrays((2, 2, 3, 3), dtype=weight_dtype),
+    )
+    result, held = temporary_bytes(x, w, workspace=1)
+    assert held <= 2**20
+    assert_close(result, Case([x, w], {}).expected())
