@@ -13,6 +13,7 @@ from benchmarks.machine import describe_machine
 from benchmarks.page import rewrite_section, split_page
 from benchmarks.sections import Options, Report, Section
 from benchmarks.sections.choice import quality_of_choice
+from benchmarks.sections.cliffs import hunt
 from benchmarks.sections.filters import beside_scipy
 from benchmarks.sections.first_call import first_calls
 from benchmarks.sections.models import start_up_and_memory, whole_models
@@ -34,6 +35,7 @@ SECTIONS: dict[str, Section] = {
     "first-call": first_calls,
     "scaling": scaling,
     "choice": quality_of_choice,
+    "cliffs": hunt,
     "speech": beside_onnx_runtime,
 }
 # This section downloads a model, so it runs only when asked for by name.
@@ -52,7 +54,8 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     default = f"the default is all but {', '.join(BY_NAME_ONLY)}"
     add("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; {default}")
     add("--rounds", type=_positive, default=10, help="the turns that each library takes on a layer")
-    add("--problems", type=_positive, default=200, help="the random layers of the section 'choice'")
+    add("--problems", type=_positive, default=300, help="how many 'choice' and 'cliffs' draw")
+    add("--seed", type=int, default=0, help="decides what they draw")
     add("--match", default="", help="run only layers or networks so named, and write nothing")
     add("--page", type=Path, default=PAGE, help="the page whose marked sections are rewritten")
     parsed = parser.parse_args(arguments)
@@ -84,7 +87,8 @@ def main(arguments: list[str] | None = None) -> None:
             # The bar is redrawn only between steps, so that no thread runs beside the timing.
             label = f"{name} ({number} of {len(names)})"
             bar = partial(track, description=label, console=console, auto_refresh=False)
-            report = SECTIONS[name](Options(parsed.rounds, parsed.match, parsed.problems, bar))
+            options = Options(parsed.rounds, parsed.match, parsed.problems, parsed.seed, bar)
+            report = SECTIONS[name](options)
             console.print(Markdown(report.markdown))
             if not parsed.match:
                 _publish(parsed.page, name, report)

@@ -13,12 +13,12 @@ _MAX_ELEMENTS = 4_000_000
 _WIDTHS = (8, 16, 24, 32, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 768, 1024)
 
 
-def _log_uniform(rng: random.Random, low: int, high: int) -> int:
+def log_uniform(rng: random.Random, low: int, high: int) -> int:
     return round(low * (high / low) ** rng.random())
 
 
 def _image(rng: random.Random, low: int = 6, high: int = 160) -> Shape:
-    height = _log_uniform(rng, low, high)
+    height = log_uniform(rng, low, high)
     return height, rng.choice([height, height, round(height * rng.uniform(1, 1.8))])
 
 
@@ -76,20 +76,20 @@ def _depthwise(rng: random.Random) -> Layer:
 
 
 def _sequence(rng: random.Random) -> Layer:
-    length, dilate = _log_uniform(rng, 100, 16_000), rng.choice([1, 1, 1, 2, 8])
+    length, dilate = log_uniform(rng, 100, 16_000), rng.choice([1, 1, 1, 2, 8])
     return _layer(rng, (length,), _widths(rng), rng.choice([3, 3, 5, 7, 11]), dilate=dilate)
 
 
 def _volume(rng: random.Random) -> Layer:
-    return _layer(rng, (_log_uniform(rng, 4, 32), *_image(rng, 6, 48)), _widths(rng), 3)
+    return _layer(rng, (log_uniform(rng, 4, 32), *_image(rng, 6, 48)), _widths(rng), 3)
 
 
 def _image_filter(rng: random.Random) -> Layer:
-    return _layer(rng, _image(rng, 128, 1024), (1, 1), _log_uniform(rng, 3, 41) | 1)
+    return _layer(rng, _image(rng, 128, 1024), (1, 1), log_uniform(rng, 3, 41) | 1)
 
 
 def _signal_filter(rng: random.Random) -> Layer:
-    return _layer(rng, (_log_uniform(rng, 10_000, 1_000_000),), (1, 1), _log_uniform(rng, 8, 2048))
+    return _layer(rng, (log_uniform(rng, 10_000, 1_000_000),), (1, 1), log_uniform(rng, 8, 2048))
 
 
 # Each family of layers, and how often it is drawn.

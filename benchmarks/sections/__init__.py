@@ -5,9 +5,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from benchmarks.layers import Layer
 from benchmarks.networks import Network
+from benchmarks.odd_calls import OddCall
 from benchmarks.timing import BenchmarkError
 
-_Named = TypeVar("_Named", Layer, Network)
+_Named = TypeVar("_Named", Layer, Network, OddCall)
 
 
 class Options(NamedTuple):
@@ -15,13 +16,15 @@ class Options(NamedTuple):
 
     Attributes:
         match: Only layers or networks whose name contains this are run.
-        problems: The number of random layers.
+        problems: The number of random layers or calls.
+        seed: Decides which are drawn.
         track: Iterates over a section's steps while showing its progress.
     """
 
     rounds: int
     match: str
     problems: int
+    seed: int
     track: Callable[[Sequence[Any]], Iterable[Any]]
 
     def each(self, layers: Sequence[_Named]) -> Iterable[_Named]:

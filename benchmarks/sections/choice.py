@@ -75,7 +75,9 @@ def quality_of_choice(options: Options) -> Report:
     with Arena(1, options.rounds) as arena:
         outcomes = [
             arena.run(contenders.OPREG, judge, layer, number % 2 == 0, options.rounds)
-            for number, layer in enumerate(options.each(random_layers(options.problems)))
+            for number, layer in enumerate(
+                options.each(random_layers(options.problems, options.seed))
+            )
         ]
     rows = [
         _share_row(way, [outcome for outcome in outcomes if _way(outcome) == way])
