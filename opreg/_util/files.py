@@ -1,6 +1,7 @@
 """Writes a file whole, or not at all."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +12,15 @@ def check_regular(path: Path) -> None:
     # Reading a pipe would hang, and renaming over a device would destroy it.
     if path.exists() and not path.is_file():
         raise OSError("it is not a regular file")
+
+
+def _replace_patiently(draft: Path, target: Path) -> None:
+    """Windows refuses to replace a file while anyone reads it, so try for about a second."""
+    for attempt in range(7):
+        with suppress(PermissionError):
+            return os.replace(draft, target)
+        time.sleep(0.01 * 2**attempt)
+    os.replace(draft, target)
 
 
 @contextmanager
@@ -25,7 +35,7 @@ def replacing(path: Path, draft_suffix: str) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, target)
+        _replace_patiently(draft, target)
     finally:
         with suppress(OSError):
             draft.unlink()

@@ -97,6 +97,20 @@ def test_writers_at_once_and_a_killed_one_lose_no_choice(store, tmp_path):
     assert sorted(entry["num_threads"] for entry in opreg.tunings.show()) == [*range(1, 31)]
 
 
+def test_a_write_waits_for_a_reader_as_windows_needs(store, monkeypatch):
+    replace, refusals = os.replace, [PermissionError(13, "Access is denied")] * 2
+
+    def as_on_windows(draft, target):
+        if refusals:
+            raise refusals.pop()
+        replace(draft, target)
+
+    monkeypatch.setattr(os, "replace", as_on_windows)
+    opreg.tunings.load(VERSION_1)
+    assert opreg.tunings.show()
+    assert not refusals
+
+
 def test_explain_reads_the_store_without_heavy_imports(store, run_python):
     opreg.tunings.load(VERSION_1)
     done = run_python(
