@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnx
-import onnxruntime
+import pytest
 
 from opreg.interop.onnx import Session
 
@@ -17,6 +17,7 @@ def parsed(graph, opset=19, **constants):
 
 
 def peer_of(model):
+    onnxruntime = pytest.importorskip("onnxruntime")  # it has no wheels for the newest Python
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -6,9 +6,12 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 from processes import publish_entry_points, start
 
 import opreg
+
+pytest.importorskip("PyInstaller")
 
 PLUGIN = """
 import opreg
