@@ -29,6 +29,7 @@ from opreg_numba._jit.records import NO_RECORDS, Code, Size, Source, Table, Weig
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.epilogue import Activation, Bias, finish
 from opreg_numba._micro.terms import Term
+from opreg_numba._target.sizes import ceil_div
 from opreg_numba._target.types import Vectors
 
 _UNROLL = 4
@@ -133,7 +134,8 @@ def multiply(
     """
     width = variant.breadth * variant.vectors.lanes
     tiles = (row_count + (variant.height - 1)) // variant.height
-    ahead_step = (tiles + (width * variant.vectors.itemsize - 1)) // tiles
+    fetches = tiles * _fetches_per_step(variant)
+    ahead_step = (fetches + (width * variant.vectors.itemsize - 1)) // fetches
     for product in each(products.items, products.length):
         depth = minimum(product.depth, depth_limit)
         # A block of B stays in the first cache while the rows of A stream from the second.
@@ -156,6 +158,11 @@ def multiply(
             )
             for height, row in tile_rows(variant, row_count):
                 _tile(variant, height, block, products.rows + row, products.outputs + row)
+
+
+def _fetches_per_step(variant: TileVariant) -> int:
+    """Return enough for two tiles to fetch every line of B between them."""
+    return ceil_div(variant.breadth * variant.vectors.lanes, 2 * variant.vectors.line)
 
 
 def tile_rows(variant: TileVariant, row_count: Int) -> Iterator[tuple[int, Int]]:
@@ -204,8 +211,9 @@ def _tile(variant: TileVariant, height: int, block: _Block, rows: Words, outputs
             _add_terms(variant, start + column, weights, sums[row], block.compared + outputs[row])
         if not variant.is_lanewise:
             # Between them, the tiles of a block fetch the block of B that follows it.
-            prefetch(block.ahead.value)
-            block.ahead.value += block.ahead_step
+            for _ in range(_fetches_per_step(variant)):
+                prefetch(block.ahead.value)
+                block.ahead.value += block.ahead_step
 
     offsets, columns = [outputs[row] for row in range(height)], range(0, width, lanes)
     finish(
