@@ -7,6 +7,7 @@ from opreg_numba._conv.common.algorithm import Algorithm
 _FOLDERS = (
     "direct",
     "pointwise",
+    "columns",
     "rows",
     "strips",
     "winograd",

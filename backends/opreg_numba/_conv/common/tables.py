@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from opreg_numba._conv.common.correlation import Correlation, Phase
-from opreg_numba._conv.common.panels import Panels
 from opreg_numba._micro.buffers import Buffer
 from opreg_numba._runtime.boxes import balanced
 from opreg_numba._runtime.tasks import offsets, steps
@@ -25,8 +24,8 @@ class Terms(NamedTuple):
     columns: NDArray[Any]
 
 
-def terms_of(work: Correlation, panels: Panels, source: Buffer, phases: tuple[Phase, ...]) -> Terms:
-    sums = [(panels.depth, work.weight_strides[2], steps(panels.depth, source.channel_pitch))]
+def terms_of(work: Correlation, channels: int, source: Buffer, phases: tuple[Phase, ...]) -> Terms:
+    sums = [(channels, work.weight_strides[2], steps(channels, source.channel_pitch))]
     first = 0
     for axis, phase, window, pitch in zip(
         work.axes, phases, source.windows, source.pitches, strict=True

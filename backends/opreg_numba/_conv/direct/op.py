@@ -121,7 +121,7 @@ def _phase_products(plan: PanelPlan) -> Iterator[tuple[Product, Terms]]:
     work, packed = plan.work, 0
     for numbered in itertools.product(*(enumerate(axis.phases()) for axis in work.axes)):
         remainders, phases = zip(*numbered, strict=True)
-        terms = terms_of(work, plan.panels, plan.source, phases)
+        terms = terms_of(work, plan.panels.depth, plan.source, phases)
         sums = sum(r * pitch for r, pitch in zip(remainders, plan.target.pitches, strict=True))
         yield Product(0, packed, sums, len(terms.columns), terms.columns), terms
         packed += len(terms.columns) * plan.panels.width

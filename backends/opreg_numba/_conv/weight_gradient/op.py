@@ -198,7 +198,9 @@ def _products(plan: GradientPlan, items: list[Product], rows: NDArray[Any]) -> P
 
 def _direct_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
     work = plan.work
-    terms = terms_of(work, plan.panels, plan.source, tuple(axis.phases()[0] for axis in work.axes))
+    terms = terms_of(
+        work, plan.panels.depth, plan.source, tuple(axis.phases()[0] for axis in work.axes)
+    )
     pixels, rows = box_offsets(plan.split.box, plan.source), len(terms.columns)
     products = _products(plan, [Product(0, 0, 0, len(pixels), pixels)], terms.columns)
     unpack = filters.weight_region(work, plan.panels, terms.dimensions, False)

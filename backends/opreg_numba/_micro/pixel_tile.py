@@ -1,0 +1,100 @@
+"""The pixel tile: a few filters by a few vectors of pixels, for channels-first results.
+
+It is the gather tile turned round. Weights are broadcast from where they lie, so they need no
+packing, and each filter's results are stored straight into its plane.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import count
+from typing import NamedTuple
+
+from opreg_numba._jit.ir import Int, Pointer, Variable, Vector, loop, minimum
+from opreg_numba._jit.records import Code, Output, Size, Source, Weights
+from opreg_numba._jit.routine import Routine
+from opreg_numba._micro.epilogue import Activation, Bias, finish
+from opreg_numba._micro.gather_tile import TileVariant, tile_rows, unrolled
+
+
+class PixelProduct(NamedTuple):
+    """A product of filters and staged pixels, which come in panels of one tile's width.
+
+    Attributes:
+        depth: The terms of each sum.
+        term_pitch, panel_pitch: The steps in the staged pixels to the next term and panel.
+        last_panel: The furthest that a panel may start.
+    """
+
+    code: Code
+    depth: Size
+    term_pitch: Size
+    panel_pitch: Size
+    last_panel: Size
+    weight_filter: Size
+    weight_term: Size
+    target_filter: Size
+    activation: Activation
+
+
+@Routine
+def multiply_pixels(
+    variant: TileVariant,
+    product: PixelProduct,
+    staged: Source,
+    weight: Weights,
+    bias: Pointer,
+    residual: Output,
+    target: Output,
+    filters: Int,
+    pixels: Int,
+) -> None:
+    """The last panel ends on the last pixel, so it overlaps what comes before it."""
+    width = variant.breadth * variant.vectors.lanes
+    # A few filters stay in the first cache and are written in order, while the panels stream by.
+    for height, first in tile_rows(variant, filters):
+        taps = [(weight + (first + row) * product.weight_filter).pinned() for row in range(height)]
+        for panel in loop((pixels + (width - 1)) // width):
+            start = staged + minimum(panel * product.panel_pitch, product.last_panel)
+            sums = _sums(variant, product, taps, start)
+            corner = first * product.target_filter + minimum(panel * width, pixels - width)
+            finish(
+                variant.vectors,
+                [total for totals in sums for total in totals],
+                target,
+                partial(_places, variant, product, corner),
+                product.activation,
+                Bias(bias, partial(_biases, variant, first)),
+                residual,
+            )
+
+
+def _places(
+    variant: TileVariant, product: PixelProduct, corner: Int, array: Pointer
+) -> Iterator[Pointer]:
+    """Yield where a tile's vectors lie in an array of the target's shape, filter by filter."""
+    row = array + corner
+    while True:
+        yield from (row + index * variant.vectors.lanes for index in range(variant.breadth))
+        row = (row + product.target_filter).pinned()
+
+
+def _biases(variant: TileVariant, first_filter: Int, bias: Pointer) -> Iterator[Vector]:
+    for row in count():
+        value = (bias + (first_filter + row)).broadcast(variant.vectors.lanes)
+        yield from [value] * variant.breadth
+
+
+def _sums(
+    variant: TileVariant, product: PixelProduct, taps: list[Pointer], panel: Pointer
+) -> list[list[Variable[Vector]]]:
+    lanes, zero = variant.vectors.lanes, Vector.full(0, variant.vectors)
+    sums = [[Variable(zero) for _ in range(variant.breadth)] for _ in taps]
+    for term in unrolled(variant, len(taps), product.depth):
+        start = (panel + term * product.term_pitch).pinned()
+        values = [(start + at * lanes).load(lanes) for at in range(variant.breadth)]
+        column = (term * product.weight_term).pinned()
+        for tap, totals in zip(taps, sums, strict=True):
+            factor = (tap + column).broadcast(lanes)
+            for total, value in zip(totals, values, strict=True):
+                total.value = total.value.plus_product(factor, value)
+    return sums
