@@ -56,7 +56,8 @@ def _pointwise(rng: random.Random) -> Layer:
 
 def _stem(rng: random.Random) -> Layer:
     widths = rng.choice([1, 3, 3, 4]), rng.choice([16, 32, 64])
-    return _layer(rng, _image(rng, 28, 320), widths, rng.choice([3, 5, 7]))
+    clip = _log_uniform(rng, 4, 16), *_image(rng, 28, 112)
+    return _layer(rng, rng.choice([_image(rng, 28, 320), clip]), widths, rng.choice([3, 5, 7]))
 
 
 def _dilated(rng: random.Random) -> Layer:
@@ -98,7 +99,7 @@ _FAMILIES: dict[Callable[[random.Random], Layer], int] = {
     _pointwise: 3,
     _depthwise: 3,
     _sequence: 2,
-    _stem: 1,
+    _stem: 2,
     _dilated: 1,
     _grouped: 1,
     _volume: 1,

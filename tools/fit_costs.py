@@ -33,6 +33,7 @@ from opreg_numba._target.cpu import Cpu, host
 
 _MEASURING_SHARE = 0.6  # of the time budget. The rest is for the fit.
 _SECONDS_PER_KERNEL = 0.02
+_TURNS = 3
 _MAX_LAYERS = 2000
 _MAX_SLOWDOWN = 3  # a kernel that is estimated to lose by more never bears on a choice
 # How hard each cost is pulled toward its present value. That settles the costs which the samples
@@ -89,6 +90,11 @@ def _draw_call(layer: Layer, rng: random.Random) -> tuple[str, list[Any], dict[s
     return operator, arrays, layer.params | params
 
 
+def _least_seconds(call: Callable[[], Any]) -> float:
+    """Take the best of a few turns, since other work on a machine only ever adds time."""
+    return min(median_seconds(call, _SECONDS_PER_KERNEL / _TURNS) for _ in range(_TURNS))
+
+
 def _time_layer(number: int, layer: Layer, rng: random.Random) -> Iterator[Sample]:
     operator, arrays, params = _draw_call(layer, rng)
     constants = ("weight",) if operator == "Convolution" and rng.random() < 0.6 else ()
@@ -100,7 +106,7 @@ def _time_layer(number: int, layer: Layer, rng: random.Random) -> Iterator[Sampl
         if constants:
             call = partial(opreg.bind(operator, weight=arrays[1], **options), arrays[0], out=out)
         call()  # which compiles
-        yield sample._replace(seconds=median_seconds(call, _SECONDS_PER_KERNEL))
+        yield sample._replace(seconds=_least_seconds(call))
 
 
 def measure(seconds: float, seed: int) -> list[Sample]:
