@@ -39,6 +39,10 @@ _MAX_SLOWDOWN = 3  # a kernel that is estimated to lose by more never bears on a
 # How hard each cost is pulled toward its present value. That settles the costs which the samples
 # say nothing about, and the scale, since doubling both the costs and the clock changes no time.
 _PULL = 0.1
+# An error that all the kernels of a layer share changes no choice, and is often a busy spell of
+# the machine. This part of it is not counted.
+_FORGIVEN = 0.7
+_OUTLIER = 0.15  # a larger error in the logarithm of a time counts less than its square
 _MIN_SAMPLES = 20
 
 Floats = NDArray[np.float64]
@@ -132,15 +136,19 @@ def fit(samples: Sequence[Sample], start: Costs, steps: int) -> Costs:
     A time is taken to be cycles / clock + overhead. Those two are fitted as well, and dropped.
     """
     times = np.array([sample.seconds for sample in samples])
+    layers = np.array([sample.layer for sample in samples])
     clock = float(np.median(_estimates(samples, start) / times))
     initial = np.array([*start, clock, times.min() / 10])
 
     def misses(log_changes: Floats) -> Floats:
         *costs, clock, overhead = (initial * np.exp(log_changes)).tolist()
         predicted = _estimates(samples, Costs(*costs)) / clock + overhead
-        return np.concatenate([np.log(predicted / times), _PULL * log_changes[:-2]])
+        errors = np.log(predicted / times)
+        shared = np.bincount(layers, errors)[layers] / np.bincount(layers)[layers]
+        return np.concatenate([errors - _FORGIVEN * shared, _PULL * log_changes[:-2]])
 
-    found = least_squares(misses, np.zeros(len(initial)), max_nfev=steps)
+    zeros = np.zeros(len(initial))
+    found = least_squares(misses, zeros, loss="soft_l1", f_scale=_OUTLIER, max_nfev=steps)
     return Costs(*(float(f"{value:.3g}") for value in (initial * np.exp(found.x))[:-2]))
 
 

@@ -19,7 +19,7 @@ from opreg_numba._target.cpu import CPUS
 _TEMPLATE = Path(__file__).with_name("walkthrough.md.in")
 _CPU = next(cpu for cpu in CPUS if cpu.name == "avx2")
 _THREADS = 2
-_SHAPES = {"data": (1, 3, 224, 224), "weight": (32, 3, 3, 3), "bias": (32,)}
+_SHAPES = {"data": (1, 3, 224, 224), "weight": (16, 3, 3, 3), "bias": (16,)}
 _PARAMS: dict[str, Any] = {"stride": 2, "pad": 1, "activation": "relu6"}
 
 

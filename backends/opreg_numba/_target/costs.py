@@ -77,6 +77,8 @@ class Costs(NamedTuple):
     strip_conflicts: float
 
     # Waiting for memory.
+    l2_line: float  # for a line of a spectrum that comes from the second cache
+    l3_line: float  # more, if that overflows too
     l3_bytes_per_cycle: float
     memory_bytes_per_cycle: float
     unhidden: float  # the fraction of a wait that arithmetic fails to hide
@@ -133,8 +135,33 @@ ZEN3 = Costs(
     spilled_source=0.15,
     spilled_sums=0.5,
     strip_conflicts=0.55,
+    l2_line=0.25,
+    l3_line=2.9,
     l3_bytes_per_cycle=26,
     memory_bytes_per_cycle=6,
     unhidden=0.3,
     write=1.4,
+)
+
+# Fitted in the same way, starting from those. Zen 4 takes two cycles for a 512-bit vector, so its
+# unit is a pair of cycles, and what is not vector arithmetic counts for less.
+ZEN4 = ZEN3._replace(
+    lanewise_fma=0.87,
+    pointwise_fma=0.54,
+    tile=9.4,
+    tile_vector=0.47,
+    row_store=1.1,
+    strip_load=1.3,
+    product=17,
+    transform_term=0.41,
+    copied_element=1.4,
+    copied_vector=1.2,
+    transposed_vector=2.1,
+    plane=18,
+    packed_byte=0.18,
+    spilled_sums=0.25,
+    l3_bytes_per_cycle=30,
+    memory_bytes_per_cycle=4.8,
+    unhidden=0.23,
+    write=0.76,
 )

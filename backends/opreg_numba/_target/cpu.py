@@ -6,7 +6,7 @@ Any row runs on any machine, since LLVM splits a vector that is too wide. So tes
 import functools
 from typing import NamedTuple
 
-from opreg_numba._target.costs import ZEN3, Costs
+from opreg_numba._target.costs import ZEN3, ZEN4, Costs
 from opreg_numba._target.features import target_features
 
 KIB, MIB = 2**10, 2**20
@@ -45,7 +45,7 @@ CPUS = (
         l1=32 * KIB,
         l2=1024 * KIB,
         l3=16 * MIB,
-        costs=ZEN3,
+        costs=ZEN4,
     ),
     Cpu(
         name="avx2",

@@ -22,7 +22,7 @@ from opreg_numba._conv.common.plans import BoxPlan, PanelPlan
 from opreg_numba._conv.winograd.axes import TiledAxis, strictness, tiled_axis
 from opreg_numba._micro.buffers import Buffer, interleaved, off_the_same_sets
 from opreg_numba._runtime.boxes import Split, run_boxes, shares
-from opreg_numba._target.sizes import ceil_div
+from opreg_numba._target.sizes import CACHE_LINE, ceil_div
 
 _BOX_TILES = (1, 6, 12, 18, 24, 36, 50, 72, 144)
 _PEAK_OVER_SPREAD = 3.5  # the largest of a tile's normal values, in standard deviations
@@ -200,6 +200,10 @@ def candidates(work: Correlation, outputs: int) -> Iterator[WinogradPlan]:
             estimate.copy(source, work) + tiles * forward * spectra.phase_pitch / vectors.lanes
         )
         per_panel = tiles * back + estimate.copy(target, work)
+        # For each panel, the source's spectrum is read and the sums are written and read.
+        lines = (spectra.source_size / split.sizes[4] + 2 * spectra.sums_size) / vectors.line
+        per_line = work.costs.l2_line * estimate.spilled(int(lines) * CACHE_LINE, work.cpu.l1)
+        per_panel += lines * (per_line + work.costs.l3_line * spill)
         summing = products * (
             work.costs.product
             + estimate.products(tiles, depth / products, panels.tile, work.costs.fma, work)
