@@ -2,18 +2,29 @@
 
 import ctypes
 import functools
-from typing import Any
+from array import array
+from typing import Any, Self, TypeVar
 
 from numpy.typing import NDArray
 
 import opreg
-from opreg_numba._jit.records import Stored
+from opreg_numba._jit.records import Overlay, Stored
 from opreg_numba._runtime import scratch, threads
 from opreg_numba._runtime.launch import SCRATCH_HEADER_WORDS, Launch, lead
 from opreg_numba._target.sizes import CACHE_LINE, round_up
 
 _SLICE_CYCLES = 3e8  # Python gets to see a Ctrl-C about this often
 _CLAIM_CYCLES = 2e4
+_SMALL_SCRATCH = 2**16
+
+_Any = TypeVar("_Any")
+
+
+def _altered(original: _Any, **attributes: Any) -> _Any:
+    """Copy an object with some attributes changed, in a third of the time of `copy.copy`."""
+    twin = object.__new__(type(original))
+    twin.__dict__ = original.__dict__ | attributes
+    return twin
 
 
 class ScratchLayout:
@@ -72,11 +83,21 @@ class Job:
                 pause=threads.PAUSE,
             )
         )
+        self._address, self._record_type = self._stored.address, type(record)
         self._firsts = range(0, tasks, per_slice)
         self._helpers = thread_count - 1
         self._lead = _lead()
         self.scratch_bytes = scratch_bytes * thread_count
         self.nbytes = self._stored.nbytes
+
+    def overlay(self) -> Overlay:
+        """Start on variants of this job. The paths of its record's fields begin with "job"."""
+        return Overlay(self._stored, Launch, job=self._record_type)
+
+    def varied(self, words: "array[int]", tasks: int) -> Self:
+        """Return the job of a copy from `overlay`, which has this many tasks."""
+        firsts = range(0, tasks, self._firsts.step)
+        return _altered(self, _words=words, _address=words.buffer_info()[0], _firsts=firsts)
 
     def run(self, *arrays: NDArray[Any] | None) -> int:
         """Run every task, and return their results, or-ed.
@@ -88,7 +109,7 @@ class Job:
             if self._helpers:
                 threads.wake(self._helpers)
             stop = min(first + firsts.step, firsts.stop)
-            flags |= self._lead(self._stored.address, first, stop, block.address, arrays)
+            flags |= self._lead(self._address, first, stop, block.address, arrays)
         scratch.give_back(block)
         return flags
 
@@ -100,8 +121,14 @@ class JobOp(opreg.Op):
         self.job, self.workspace = job, job.scratch_bytes
         self.nbytes += job.nbytes
 
+    def with_job(self, job: Job | None) -> Self | None:
+        """Return a copy of this Op that runs a `varied` job, if there is one."""
+        return None if job is None else _altered(self, job=job)
+
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         self.job.run(out, *inputs)
 
     def release(self) -> None:
-        scratch.release()
+        # A stream of new sizes releases a plan at each call, and should not allocate each time.
+        if self.workspace > _SMALL_SCRATCH:
+            scratch.release()

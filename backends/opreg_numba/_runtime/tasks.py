@@ -1,6 +1,5 @@
 """Finds the box, groups and panels of a task from its number, and builds tables of offsets."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -40,20 +39,20 @@ class Digit(NamedTuple):
 def digits_of(
     split: Split, is_planar: bool, points: Sequence[int] = (1, 1, 1, 1), overlap: bool = False
 ) -> list[Digit]:
-    order, counts = _PLANAR_ORDER if is_planar else _INTERLEAVED_ORDER, split.counts
-    rows = [size * each for size, each in zip(split.box, points, strict=True)]
-    return [
-        Digit(
-            divisor=math.prod(counts[faster] for faster in order[order.index(axis) + 1 :]),
-            boxes=counts[axis],
-            size=size,
-            extent=extent,
-            last_start=max(extent - size, 0) if overlap and axis in (2, 3) else extent,
-            points=points[axis] if axis < 4 else 0,
-            row_step=math.prod(rows[axis + 1 :]) if axis < 4 else 0,
-        )
-        for axis, (extent, size) in enumerate(zip(split.extents, split.sizes, strict=True))
-    ]
+    extents, sizes = split
+    digits: list[Any] = [None] * 6
+    divisor = row_step = 1
+    for axis in reversed(_PLANAR_ORDER if is_planar else _INTERLEAVED_ORDER):
+        extent, size = extents[axis], sizes[axis]
+        boxes = -(-extent // size)
+        if axis < 4:
+            last = max(extent - size, 0) if overlap and axis >= 2 else extent
+            digits[axis] = Digit(divisor, boxes, size, extent, last, points[axis], row_step)
+            row_step *= size * points[axis]
+        else:
+            digits[axis] = Digit(divisor, boxes, size, extent, extent, 0, 0)
+        divisor *= boxes
+    return digits
 
 
 class Share(NamedTuple):

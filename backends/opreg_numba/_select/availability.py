@@ -25,7 +25,7 @@ def why_unavailable() -> str | None:
 def import_numba() -> None:
     """Import Numba. However that fails, it is an ImportError, on which opreg dispatches again."""
     try:
-        importlib.import_module("opreg_numba._jit.routine")
+        __import__("opreg_numba._jit.routine")
     except ImportError:
         raise
     except Exception as error:

@@ -1,5 +1,6 @@
 """Makes a kernel of each algorithm, with the conditions under which it can run and should run."""
 
+import functools
 import pkgutil
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +15,8 @@ from opreg_numba._conv.algorithms import ALGORITHMS
 from opreg_numba._conv.common.correlation import MAX_RANK
 from opreg_numba._pool import limits
 from opreg_numba._select import availability
-from opreg_numba._select.survey import survey
+from opreg_numba._select.lengths import SignalSurvey, survey_of
+from opreg_numba._select.survey import Survey
 from opreg_numba._target.cpu import Cpu
 
 PRIORITY = 40
@@ -58,28 +60,29 @@ _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
 }
 
 
-def _kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg.Kernel:
+def _kernel(
+    survey: Callable[[Problem], Survey | SignalSurvey], backend: str, operator: str, name: str
+) -> opreg.Kernel:
     algorithm, (options, rewrites) = ALGORITHMS[operator][name], _OPTIONS[operator]
     # An Op holds no weights, so a network's equal layers can share one.
     made: WeakValueDictionary[Problem, opreg.Op] = WeakValueDictionary()
 
     def create_op(problem: Problem) -> opreg.Op | Callable[..., Any]:
         availability.import_numba()
-        if survey(problem, cpu).is_empty:
+        if survey(problem).is_empty:
             return lambda *_: np.zeros(problem.output.shape, problem.output.dtype)
         op = made.get(problem)
         if op is None:
-            make = pkgutil.resolve_name(algorithm.op)
-            op = made[problem] = make(problem, survey(problem, cpu).plan(name))
+            op = made[problem] = survey(problem).op(name)
         return op
 
     def why_unsupported(problem: Problem) -> str | None:
         # The conditions above have their own words for what the planner cannot take.
         is_plannable = problem.output.dtype in _DTYPES and len(problem.params.stride) <= MAX_RANK
-        return survey(problem, cpu).why_unsupported(name) if is_plannable else None
+        return survey(problem).why_unsupported(name) if is_plannable else None
 
     def why_passed_over(problem: Problem) -> str:
-        found = survey(problem, cpu)
+        found = survey(problem)
         ratio = found.cycles(name) / found.cycles(found.fastest)
         if ratio < 1:
             return "more scratch than the workspace allows"
@@ -87,7 +90,7 @@ def _kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg.Kernel:
 
     fits = when.that(algorithm.need, lambda problem: not why_unsupported(problem), why_unsupported)
     wins = when.that(
-        "the lowest estimated time", lambda p: survey(p, cpu).fastest == name, why_passed_over
+        "the lowest estimated time", lambda p: survey(p).fastest == name, why_passed_over
     )
     return opreg.Kernel(
         f"{backend}.{name}",
@@ -104,9 +107,11 @@ def _kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg.Kernel:
 def _sole_kernel(cpu: Cpu, backend: str, operator: str) -> opreg.Kernel:
     name, path, conditions = _SOLE_KERNELS[operator]
 
+    op_class = functools.cache(lambda: pkgutil.resolve_name(f"opreg_numba.{path}"))
+
     def create_op(problem: Problem) -> opreg.Op:
         availability.import_numba()
-        op: opreg.Op = pkgutil.resolve_name(f"opreg_numba.{path}")(problem, cpu)
+        op: opreg.Op = op_class()(problem, cpu)
         return op
 
     requires = [_NUMBA, _WIDER_DTYPES.get(operator, _FLOATS), *conditions]
@@ -117,8 +122,10 @@ def _sole_kernel(cpu: Cpu, backend: str, operator: str) -> opreg.Kernel:
 
 def kernels_for(cpu: Cpu, backend: str) -> list[opreg.Kernel]:
     """Return every kernel for one row of the CPU table, each named `<backend>.<algorithm>`."""
+    # Each kernel asks about the same problem in turn.
+    survey = functools.lru_cache(maxsize=32)(functools.partial(survey_of, cpu=cpu))
     convolutions = [
-        _kernel(cpu, backend, operator, name)
+        _kernel(survey, backend, operator, name)
         for operator, algorithms in ALGORITHMS.items()
         for name in algorithms
     ]

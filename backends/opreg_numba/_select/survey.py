@@ -2,8 +2,9 @@
 
 import functools
 import math
+import pkgutil
 
-from opreg import Problem
+from opreg import Op, Problem
 from opreg.convolution import Geometry
 from opreg_numba._conv.algorithms import ALGORITHMS
 from opreg_numba._conv.common import estimate
@@ -15,6 +16,7 @@ _MAX_OFFSET = 2**40
 _MAX_PHASES = 4096
 # Under a smaller workspace a kernel still runs its smallest plan, if that takes no more than this.
 WORKSPACE_FLOOR = 2**18
+_op_class = functools.cache(pkgutil.resolve_name)
 
 
 class Survey:
@@ -35,6 +37,11 @@ class Survey:
             candidates = self._algorithms[name].candidates(self._work)
             self._plans[name] = cheapest(candidates, self._work.workspace)
         return self._plans[name]
+
+    def op(self, name: str) -> Op:
+        """Make the Op that runs an algorithm's best plan."""
+        op: Op = _op_class(self._algorithms[name].op)(self._problem, self.plan(name))
+        return op
 
     def why_unsupported(self, name: str) -> str | None:
         """Say why an algorithm cannot run the problem, if it cannot."""
@@ -98,6 +105,3 @@ class Survey:
                 if not self.why_unsupported(name):
                     best = min(best, (scratch, self.cycles(name), name))
         return best[2]
-
-
-survey = functools.lru_cache(maxsize=32)(Survey)

@@ -25,6 +25,8 @@ class Algorithm(NamedTuple):
         is_transform: Whether it rounds more than a direct sum, which `accuracy="strict"` forbids.
         may_recompute: Whether it hands a call with a NaN or an Inf to the direct kernel.
         handicap: (factor, cycles). It competes with its estimate times the one, plus the other.
+        can_shorten: Whether it takes every 1-D signal of more than 32 samples if it takes a longer
+            one, and its Op has `shortened(problem)`, which returns an Op for that or None.
     """
 
     name: str
@@ -37,3 +39,4 @@ class Algorithm(NamedTuple):
     is_transform: bool = False
     may_recompute: bool = False
     handicap: tuple[float, float] = (1, 0)
+    can_shorten: bool = False

@@ -90,6 +90,8 @@ class Axis(NamedTuple):
         return untouched and self.source == self.target
 
     def phases(self) -> list[Phase]:
+        if self.source_dilate == 1:
+            return [Phase(self.taps, 0, 1, -self.pad, self.dilate if self.taps > 1 else 1)]
         common = math.gcd(self.dilate, self.source_dilate)
         tap_step, offset_step = self.source_dilate // common, self.dilate // common
         phases = []
@@ -106,6 +108,9 @@ class Axis(NamedTuple):
 
     def receptive_field(self) -> tuple[int, int]:
         """Return the lowest offset that any tap reads, and the length up to the highest."""
+        if self.source_dilate == 1:
+            span = (self.taps - 1) * self.dilate
+            return min(span, 0) - self.pad, abs(span) + 1
         ends = [
             phase.offset + tap * phase.offset_step
             for phase in self.phases()
@@ -161,12 +166,12 @@ class Correlation(NamedTuple):
 
 
 def source_of(work: Correlation) -> Tensor:
-    sizes, strides = zip(*((axis.source, axis.source_stride) for axis in work.axes), strict=True)
+    sizes, _, strides, *_ = zip(*work.axes, strict=True)
     return Tensor(sizes, strides, work.groups * work.channels, work.source_channel_stride)
 
 
 def target_of(work: Correlation) -> Tensor:
-    sizes, strides = zip(*((axis.target, axis.target_stride) for axis in work.axes), strict=True)
+    _, sizes, _, strides, *_ = zip(*work.axes, strict=True)
     return Tensor(sizes, strides, work.groups * work.filters, work.target_channel_stride)
 
 

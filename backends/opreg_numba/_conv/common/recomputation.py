@@ -1,6 +1,5 @@
 """A second try with direct sums, for outputs that a faster method may have got wrong."""
 
-import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -32,7 +31,12 @@ class Recomputation:
         plan: Callable[[], Plan],
         make_op: Callable[[opreg.Problem, Any], opreg.Op],
     ) -> None:
-        self.op = functools.cache(lambda: make_op(problem, plan()))
+        self._make: Callable[[], opreg.Op] = lambda: make_op(problem, plan())
+        self._op: opreg.Op | None = None
+
+    def op(self) -> opreg.Op:
+        self._op = self._op or self._make()
+        return self._op
 
     def _repacked(self, weight: Packings) -> Any:
         op = self.op()

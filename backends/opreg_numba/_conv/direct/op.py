@@ -6,7 +6,7 @@ phase is a product of its own over the taps that meet data, so no zero is ever m
 
 import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from numpy.typing import NDArray
 
@@ -17,6 +17,7 @@ from opreg_numba._conv.common.filters import Bank
 from opreg_numba._conv.common.operands import Operands, job_of, like_target
 from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights
 from opreg_numba._conv.common.plans import PanelPlan
+from opreg_numba._conv.common.shortening import Shortener
 from opreg_numba._conv.common.tables import Terms, box_offsets, depth_block, terms_of
 from opreg_numba._jit.ir import Int, Pointer, Variable, Words, only_if, select
 from opreg_numba._jit.records import NO_RECORDS, Size, each, is_present
@@ -172,6 +173,10 @@ class GatherOp(PanelOp):
         )
         task = _gather_task.compile(vectors)
         self.adopt(job_of(task, record, plan, layout))
+        self._shortener = Shortener(problem, plan, self.job)
+
+    def shortened(self, problem: Problem) -> Self | None:
+        return self.with_job(self._shortener.job_for(problem))
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         self.run(out, *inputs)

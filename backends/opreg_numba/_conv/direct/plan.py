@@ -85,9 +85,9 @@ def plan_direct(work: Correlation) -> PanelPlan:
     return cheapest(candidates(work), work.workspace)
 
 
-def plan_by_cell(work: Correlation) -> PanelPlan:
-    """Plan with the cells of a map of doubts for boxes."""
-    return cheapest(candidates(work, only_box=cells_of(work).box), work.workspace)
+def plan_by_cell(work: Correlation, mapped: Correlation) -> PanelPlan:
+    """Plan with the cells of a map of doubts for boxes. `mapped` may be a longer signal."""
+    return cheapest(candidates(work, only_box=cells_of(mapped).box), work.workspace)
 
 
 def least_cycles(work: Correlation, is_depthwise: bool = False) -> float:

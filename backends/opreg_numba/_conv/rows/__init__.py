@@ -17,5 +17,6 @@ ALGORITHMS = (
         candidates=plan.candidates,
         least_cycles=plan.least_cycles,
         op=f"{__name__}.op:RowOp",
+        can_shorten=True,
     ),
 )

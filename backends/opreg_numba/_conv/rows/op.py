@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from opreg import Problem
 from opreg_numba._conv.common.operands import Operands, job_of, like_target
+from opreg_numba._conv.common.shortening import Shortener
 from opreg_numba._conv.rows.plan import RowPlan
 from opreg_numba._conv.rows.tile import RowVariant, StripList, Sweep, sweep
 from opreg_numba._jit.ir import Int, Pointer, Vector, Words, call, either, loop, minimum, only_if
@@ -208,3 +209,10 @@ class RowOp(JobOp):
         )
         task = _row_task.compile(work.vectors)
         self.adopt(job_of(task, record, plan, layout))
+        width = ("sweep", "rows" if plan.tile.is_folded else "columns")
+        self._shortener = Shortener(problem, plan, self.job, plan.tile.strips.height * lanes, width)
+        # Read in place, the channels lie a signal's length apart, and that is in the tables.
+        self._has_fixed_length = work.channels > 1 and not plan.source.size
+
+    def shortened(self, problem: Problem) -> Self | None:
+        return None if self._has_fixed_length else self.with_job(self._shortener.job_for(problem))

@@ -2,18 +2,21 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from opreg import Problem
 from opreg_numba._conv.common import doubts, filters
+from opreg_numba._conv.common.correlation import Correlation, correlation_of
 from opreg_numba._conv.common.doubts import Grid
 from opreg_numba._conv.common.filters import Bank
 from opreg_numba._conv.common.operands import Operands, job_of, like_target
 from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights
 from opreg_numba._conv.common.recomputation import Packings, Recomputation
+from opreg_numba._conv.common.shortening import Shortener
 from opreg_numba._conv.common.tables import depth_block
 from opreg_numba._conv.direct.op import GatherOp
 from opreg_numba._conv.direct.plan import plan_by_cell, plan_direct
@@ -256,9 +259,7 @@ class WinogradOp(PanelOp):
     def __init__(self, problem: Problem, plan: WinogradPlan) -> None:
         work, panels, vectors = plan.work, plan.panels, plan.work.vectors
         self._work, self._grid = work, doubts.grid_of(work)
-        self._everything = Recomputation(problem, lambda: plan_direct(work), GatherOp)
-        by_cell = functools.partial(GatherOp, grid=self._grid)
-        self._cells = Recomputation(problem, lambda: plan_by_cell(work), by_cell)
+        self._prepare_redoing(problem, lambda: work)
         self.packing = panels
         pieces = list(spectra.pieces_of(plan.tiled_axes))
         items, places = _products(plan, pieces)
@@ -302,6 +303,17 @@ class WinogradOp(PanelOp):
         )
         task = _winograd_task.compile(vectors)
         self.adopt(job_of(task, record, plan, layout))
+        self._shortener = Shortener(problem, plan, self.job)
+
+    def _prepare_redoing(self, problem: Problem, work: Callable[[], Correlation]) -> None:
+        mapped, by_cell = self._work, functools.partial(GatherOp, grid=self._grid)
+        self._everything = Recomputation(problem, lambda: plan_direct(work()), GatherOp)
+        self._cells = Recomputation(problem, lambda: plan_by_cell(work(), mapped), by_cell)
+
+    def shortened(self, problem: Problem) -> Self | None:
+        if op := self.with_job(self._shortener.job_for(problem)):
+            op._prepare_redoing(problem, functools.partial(correlation_of, problem, self._work.cpu))
+        return op
 
     def pack(self, name: str, array: NDArray[Any]) -> Any:
         return Packings(super().pack(name, array), array, {}) if name == "weight" else array
