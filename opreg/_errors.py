@@ -2,8 +2,7 @@
 
 import difflib
 import reprlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 
 
 class OpregError(Exception):
@@ -69,17 +68,27 @@ def suggestion(name: object, known: Iterable[str]) -> str:
     return "choose from " + ", ".join(by_folded.values()) if by_folded else "there are none"
 
 
-@contextmanager
-def naming(operator: str) -> Iterator[None]:
-    """Start the message of any argument error inside the block with the operator's name."""
-    try:
-        yield
-    except (ParamError, ShapeError, DTypeError) as error:
-        if not str(error).startswith(f"{operator}: "):
-            error.args = (f"{operator}: {error}",)
-        raise
-    except MemoryError as error:
-        raise too_large(f"{operator}: an input", error) from None
+class naming:
+    """Start the message of any argument error inside the block with the operator's name.
+
+    A name that is costly to make can be given as a function.
+    """
+
+    def __init__(self, operator: str | Callable[[], str]) -> None:
+        self._operator = operator
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            return
+        name = self._operator if isinstance(self._operator, str) else self._operator()
+        if isinstance(error, ParamError | ShapeError | DTypeError):
+            if not str(error).startswith(f"{name}: "):
+                error.args = (f"{name}: {error}",)
+        elif isinstance(error, MemoryError):
+            raise too_large(f"{name}: an input", error) from None
 
 
 def blame(culprit: str, error: Exception) -> PluginError:

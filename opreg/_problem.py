@@ -1,8 +1,9 @@
 """What a kernel is asked to compute: shapes, dtypes and parameters, but no data."""
 
+import functools
 import math
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NoReturn, TypeVar
@@ -33,6 +34,22 @@ def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     return resolved if resolved.isnative else resolved.newbyteorder("=")
 
 
+# NumPy works a name out anew each time, which takes microseconds.
+dtype_name: Callable[[np.dtype[Any]], str] = functools.lru_cache(64)(operator.attrgetter("name"))
+
+
+def _is_plain_shape(shape: object) -> bool:
+    """Recognise quickly the usual shape: a short tuple of positive ints, of no huge product."""
+    if type(shape) is not tuple or len(shape) > MAX_AXES:
+        return False
+    elements = 1
+    for size in shape:
+        if type(size) is not int or size < 1:
+            return False
+        elements *= size
+    return elements <= MAX_ELEMENTS
+
+
 def _as_shape(shape: Iterable[Any]) -> tuple[int | None, ...]:
     try:
         sizes = tuple(
@@ -60,8 +77,10 @@ class TensorSpec:
     dtype: Any
 
     def __init__(self, shape: Iterable[int | None] | None, dtype: DTypeLike | None = None) -> None:
-        object.__setattr__(self, "shape", None if shape is None else _as_shape(shape))
-        object.__setattr__(self, "dtype", None if dtype is None else as_dtype(dtype))
+        fields = self.__dict__
+        fields["shape"] = shape if shape is None or _is_plain_shape(shape) else _as_shape(shape)
+        is_ready = isinstance(dtype, np.dtype) and dtype.isnative
+        fields["dtype"] = dtype if is_ready or dtype is None else as_dtype(dtype)
 
     def __eq__(self, other: object) -> bool:
         # NumPy holds float64 equal to None, so the dtypes cannot be compared alone.
@@ -92,9 +111,11 @@ class Record(Mapping[str, Value]):
     def __init__(
         self, values: Mapping[str, Value], unlisted: Mapping[str, Value] | None = None
     ) -> None:
-        readable = {**unlisted, **values} if unlisted else values
-        attributes = {name: value for name, value in readable.items() if name not in _METHODS}
-        self.__dict__.update(attributes, _values=dict(values), _unlisted=dict(unlisted or ()))
+        listed, hidden = dict(values), dict(unlisted or ())
+        attributes = hidden | listed
+        if not _METHODS.isdisjoint(attributes):
+            attributes = {name: v for name, v in attributes.items() if name not in _METHODS}
+        self.__dict__.update(attributes, _values=listed, _unlisted=hidden)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The hash is left behind, as it differs in another process.
@@ -112,6 +133,13 @@ class Record(Mapping[str, Value]):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)
+
+    # `Mapping` would derive these two, at several times the cost.
+    def __contains__(self, name: object) -> bool:
+        return name in self._values or name in self._unlisted
+
+    def items(self) -> ItemsView[str, Value]:
+        return self._values.items()
 
     def __len__(self) -> int:
         return len(self._values)
@@ -158,6 +186,17 @@ class Problem:
     accuracy: str = "standard"
     num_threads: int = 1
     constants: tuple[str, ...] = ()
+
+    def __hash__(self) -> int:
+        known: int | None = self.__dict__.get("_hash")
+        if known is None:
+            fields = (self.operator, self.inputs, self.params, self.output, self.constants)
+            known = self.__dict__["_hash"] = hash(fields)
+        return known
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The hash is left behind, as it differs in another process.
+        return {name: value for name, value in self.__dict__.items() if name != "_hash"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Give a problem that an older release pickled the parameters that were added since."""

@@ -1,24 +1,19 @@
 """The classes behind `opreg.when`. A condition tests a problem, and can say why it failed."""
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any, NoReturn
 
 from opreg._declare.operator import Operator
 from opreg._declare.params import leaves
 from opreg._errors import ParamError, ShapeError, suggestion
-from opreg._problem import Problem, as_dtype
+from opreg._problem import Problem, as_dtype, dtype_name
 from opreg._util.literals import plain
-
-# NumPy works a name out anew each time, which takes microseconds.
-_dtype_name = functools.lru_cache(maxsize=64)(attrgetter("name"))
 
 # What every problem can be asked, whatever its operator.
 _COMMON_FACTS: dict[str, Callable[[Problem], Any]] = {
-    "dtype": lambda problem: _dtype_name(problem.output.dtype),
+    "dtype": lambda problem: dtype_name(problem.output.dtype),
     "ndim": lambda problem: len(problem.output.shape),
     "accuracy": lambda problem: problem.accuracy,
     "num_threads": lambda problem: problem.num_threads,
@@ -33,7 +28,7 @@ def _input_test(operator: Operator, name: str) -> Callable[[Problem], Any] | Non
     if stem not in operator._input_names:
         return None
     return lambda problem: (
-        _dtype_name(problem.inputs[stem].dtype) if stem in problem.inputs else None
+        dtype_name(problem.inputs[stem].dtype) if stem in problem.inputs else None
     )
 
 
@@ -50,6 +45,10 @@ class Condition(ABC):
     @abstractmethod
     def _found(self, operator: Operator, problem: Problem) -> list[str]:
         """Return the values that were tested, as text such as "stride (2, 2)"."""
+
+    def _is_about_sizes(self, operator: Operator, problem: Problem) -> bool:
+        """Say whether the answer may differ between problems that differ only in their sizes."""
+        return True
 
     def _tests(self) -> Iterator["OneOf"]:
         """Yield the tests of named values inside this condition."""
@@ -99,7 +98,7 @@ class OneOf(Condition):
         if param := operator._param_by_spelling.get(self.name):
             return param.name, tuple(map(param.parse, self.values))
         if self.name == "dtype":
-            return self.name, tuple(_dtype_name(as_dtype(value)) for value in self.values)
+            return self.name, tuple(dtype_name(as_dtype(value)) for value in self.values)
         if self.name in operator.facts or self.name in _COMMON_FACTS:
             return self.name, tuple(v if isinstance(v, str) else plain(v) for v in self.values)
         if self.name in operator._input_names:
@@ -107,7 +106,7 @@ class OneOf(Condition):
                 raise ParamError(f"when.{self.name} tests an input, so it takes True or False")
             return self.name, self.values
         if _input_test(operator, self.name):
-            names = (None if v is None else _dtype_name(as_dtype(v)) for v in self.values)
+            names = (None if v is None else dtype_name(as_dtype(v)) for v in self.values)
             return self.name, tuple(names)
         known = [*operator._param_by_spelling, *operator.facts, *_COMMON_FACTS]
         known += [name + suffix for name in operator._input_names for suffix in ("", "_dtype")]
@@ -121,21 +120,32 @@ class OneOf(Condition):
         return fact(problem)
 
     def _holds(self, operator: Operator, problem: Problem) -> bool:
+        if not self.values and self.minimum is None and self.maximum is None:
+            return True
         found = self._read(operator, problem)
         if self.minimum is not None and any(x is None or x < self.minimum for x in leaves(found)):
             return False
         if self.maximum is not None and any(x is None or x > self.maximum for x in leaves(found)):
             return False
+        if not self.values:
+            return True
         name, values = self.resolve(operator)
         return (
-            not values
-            or all(leaf in values for leaf in leaves(found))
+            all(leaf in values for leaf in leaves(found))
             or any(matches(value, found) for value in values)
             or any(_stands_for(value, name, operator, problem) for value in values)
         )
 
     def _found(self, operator: Operator, problem: Problem) -> list[str]:
         return [f"{self.name} {self._read(operator, problem)}"]
+
+    def _is_about_sizes(self, operator: Operator, problem: Problem) -> bool:
+        # A word such as "same" may stand for numbers that follow from the sizes.
+        param = operator._param_by_spelling.get(self.name)
+        if param is None:
+            return self.name in operator.facts
+        has_words = any(isinstance(value, str) for value in self.values)
+        return has_words and isinstance(problem.params[param.name], tuple)
 
     def _tests(self) -> Iterator["OneOf"]:
         yield self
@@ -214,6 +224,9 @@ class Joined(Condition):
     def _found(self, operator: Operator, problem: Problem) -> list[str]:
         return [found for part in self.parts for found in part._found(operator, problem)]
 
+    def _is_about_sizes(self, operator: Operator, problem: Problem) -> bool:
+        return any(part._is_about_sizes(operator, problem) for part in self.parts)
+
     def _tests(self) -> Iterator[OneOf]:
         for part in self.parts:
             yield from part._tests()
@@ -236,6 +249,9 @@ class Not(Condition):
 
     def _found(self, operator: Operator, problem: Problem) -> list[str]:
         return self.part._found(operator, problem)
+
+    def _is_about_sizes(self, operator: Operator, problem: Problem) -> bool:
+        return self.part._is_about_sizes(operator, problem)
 
     def _tests(self) -> Iterator[OneOf]:
         return self.part._tests()

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -25,6 +25,12 @@ from opreg._errors import (
 )
 from opreg._problem import MAX_AXES, Problem, Record, TensorSpec
 from opreg._util.arrays import as_spec
+from opreg._util.plan_cache import PlanCache, params_key
+
+_parsed_params: PlanCache[dict[str, Any]] = PlanCache()
+_problems: PlanCache[Problem] = PlanCache()
+_registry.on_change(_parsed_params.clear)
+_registry.on_change(_problems.clear)
 
 
 class MissingInputError(ParamError):
@@ -45,11 +51,36 @@ def _check_are_arrays(specs: Mapping[str, TensorSpec]) -> None:
             raise DTypeError(f"{name} must be an array of numbers, but is {kind}") from None
 
 
+def _parsed(operator: Operator, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Parse the parameters once for each spelling, and return a copy that `infer` may change."""
+    spelling = params_key(dict(given))
+    parsed = _parsed_params.get((operator, spelling))
+    if parsed is None:
+        parsed = parse_params(operator, given)
+        if spelling is not None:
+            _parsed_params.put((operator, spelling), parsed, len(spelling))
+    return parsed.copy()
+
+
 def _params_record(operator: Operator, params: dict[str, Any]) -> Record[Any]:
     """Freeze the parameters. Those that were added later are unlisted while at their default."""
+    try:
+        hash(tuple(params.values()))
+    except TypeError:
+        _refuse_unhashable(operator, params)
     later = operator._later_defaults
     unlisted = {name: params[name] for name in later if matches(later[name], params[name])}
     return Record({n: value for n, value in params.items() if n not in unlisted}, unlisted)
+
+
+def _refuse_unhashable(operator: Operator, params: dict[str, Any]) -> None:
+    for name, value in params.items():
+        try:
+            hash(value)
+        except TypeError:
+            raise PluginError(
+                f"{operator.name}: its declaration makes {name} {brief(value)}, which is unhashable"
+            ) from None
 
 
 def make_problem(
@@ -60,7 +91,7 @@ def make_problem(
     constants: Iterable[str] = (),
 ) -> Problem:
     """Parse the parameters and run the operator's `infer`. Sizes and dtypes may be unknown."""
-    inputs, params = dict(specs), parse_params(operator, given_params)
+    inputs, params = dict(specs), _parsed(operator, given_params)
     try:
         output = operator.infer(inputs, params)
     except OpregError:
@@ -72,13 +103,6 @@ def make_problem(
         raise blame(f"{operator.name}: its infer function", error) from error
     if not isinstance(output, TensorSpec):
         raise PluginError(f"{operator.name}: infer returned {brief(output)}, not a TensorSpec")
-    for name, value in params.items():
-        try:
-            hash(value)
-        except TypeError:
-            raise PluginError(
-                f"{operator.name}: its declaration makes {name} {brief(value)}, which is unhashable"
-            ) from None
     ordered = {name: inputs[name] for name in operator._input_names if name in inputs}
     return Problem(
         operator.name,
@@ -99,6 +123,8 @@ def as_kernels_see(problem: Problem) -> Problem:
     dtype = problem.output.dtype
     if dtype is None:
         raise PluginError(f"{problem.operator}: infer gave the output no dtype")
+    if all(spec.dtype is dtype for _, spec in problem.inputs.items()):
+        return problem
     kept = _registry.current().operator(problem.operator)._own_dtype_inputs
     cast = {
         name: spec if name in kept and spec.dtype is not None else TensorSpec(spec.shape, dtype)
@@ -127,6 +153,25 @@ def problem_of_call(
         > sys.maxsize
     ):
         raise ShapeError(f"the output would be {problem.output}, more than an array can hold")
+    return problem
+
+
+def recalled_problem(
+    operator: Operator,
+    arrays: Mapping[str, Any],
+    params: dict[str, Any],
+    settings: Settings,
+    constants: Sequence[str] = (),
+) -> Problem:
+    """Return `problem_of_call`, inferred once for calls that repeat, as a network's layers do."""
+    spelling = params_key(params)
+    specs = [(name, array.shape, array.dtype) for name, array in arrays.items()]
+    key = (operator, settings, spelling, *constants, *specs)
+    problem = _problems.get(key)
+    if problem is None:
+        problem = problem_of_call(operator, arrays, params, settings, constants)
+        if spelling is not None:
+            _problems.put(key, problem, len(spelling))
     return problem
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from opreg._declare.conditions import Condition
 from opreg._declare.kernel import Kernel
 from opreg._declare.operator import Operator, Rewrite
-from opreg._declare.opt_in import missing_opt_ins
+from opreg._dispatch.screening import Screening, kernels_by_name, screening_for, standing_refusals
 from opreg._errors import NoKernelError, PluginError, ShapeError, blame
 from opreg._problem import Problem
 from opreg._registry import Registry
@@ -72,6 +72,12 @@ def _restated(rewrite: Rewrite, problem: Problem) -> Problem | None:
         raise blame(f"{problem.operator}: the rewrite '{rewrite.name}'", error) from error
 
 
+def _blame_condition(
+    kernel: Kernel, condition: Condition, problem: Problem, error: Exception
+) -> PluginError:
+    return blame(f"{problem.operator}: the condition '{condition}' of kernel {kernel.name}", error)
+
+
 class Dispatch:
     """The choice of a kernel for one problem. Kernels are judged only as far as it takes.
 
@@ -86,6 +92,8 @@ class Dispatch:
         self._restated: dict[tuple[Problem, int], Problem | None] = {}
         # The ids of the conditions that held, as a backend's kernels share most of theirs.
         self._passed: dict[Problem, set[int]] = {}
+        self._screenings: dict[Problem, Screening] = {}
+        self._found_routes: dict[frozenset[str], list[Route]] = {}
 
     def choose(self, backend: str | None) -> Verdict:
         """Return the verdict of the kernel that runs, or raise `NoKernelError`."""
@@ -126,24 +134,13 @@ class Dispatch:
         return list(self._judge_all(self._kernels(), forced=True))
 
     def _kernels(self, backend: str | None = None) -> dict[str, list[Kernel]]:
-        """Group by name the kernels of the operator and of those that it can be rewritten to."""
-        operators = [self._problem.operator]
-        for name in operators:
-            for rewrite in self._registry.operators[name].rewrites:
-                target = self._registry.operator(rewrite.target or name).name
-                if target not in operators:
-                    operators.append(target)
-        by_name: dict[str, list[Kernel]] = {}
-        for kernel in (kernel for name in operators for kernel in self._registry.kernels[name]):
-            if backend in (None, kernel.name, kernel.backend):
-                by_name.setdefault(kernel.name, []).append(kernel)
-        return dict(sorted(by_name.items(), key=lambda item: (-item[1][0].priority, item[0])))
+        return kernels_by_name(self._registry, self._problem.operator, backend)
 
     def _first_preferred(self, kernels: dict[str, list[Kernel]]) -> Verdict | None:
         for same_name in kernels.values():
             if found := self._shortest_route(same_name, forced=False):
                 kernel, route = found
-                if not any(self._unmet(kernel, kernel.prefers, route.problems[-1])):
+                if self._all_hold(kernel, kernel.prefers, route.problems[-1]):
                     return Verdict(kernel, route, "")
         return None
 
@@ -160,15 +157,15 @@ class Dispatch:
 
     def _attempts(self, same_name: list[Kernel], forced: bool) -> Iterator[tuple[Kernel, Route]]:
         """Pair the kernels of one name with each route to their operator, shortest first."""
-        requested = {name for kernel in same_name for name in kernel.rewrites} | self._granted
-        for route in self._forced_routes if forced else self._routes(requested):
+        requested = self._granted.union(*[kernel.rewrites for kernel in same_name])
+        for route in self._forced_routes if forced else self._shared_routes(requested):
             for kernel in same_name:
                 if kernel.operator == route.problems[-1].operator:
                     yield kernel, route
 
     def _shortest_route(self, same_name: list[Kernel], forced: bool) -> tuple[Kernel, Route] | None:
         for kernel, route in self._attempts(same_name, forced):
-            if not any(self.unmet_requirements(kernel, route.problems[-1])):
+            if self._is_able(kernel, route.problems[-1]):
                 return kernel, route
         return None
 
@@ -188,7 +185,18 @@ class Dispatch:
     def _forced_routes(self) -> list[Route]:
         return sorted(self._routes(None), key=lambda route: route.distance)
 
-    def _routes(self, requested: set[str] | None) -> Iterator[Route]:
+    def _shared_routes(self, requested: frozenset[str]) -> Iterator[Route]:
+        """Yield `_routes`. Once a kernel has tried them all, the next need not find them again."""
+        if requested in self._found_routes:
+            yield from self._found_routes[requested]
+            return
+        routes = []
+        for route in self._routes(requested):
+            routes.append(route)
+            yield route
+        self._found_routes[requested] = routes
+
+    def _routes(self, requested: frozenset[str] | None) -> Iterator[Route]:
         """Yield a route to each problem that rewrites can produce, shortest first.
 
         It uses the lossless rewrites and those named in `requested`, or all if that is None.
@@ -226,13 +234,28 @@ class Dispatch:
             return
         for refusal in self._unmet(kernel, kernel.requires, problem):
             yield partial(lambda worded: f"needs {worded()}", refusal)
-        for reason in missing_opt_ins(self._registry.operators[problem.operator], kernel, problem):
+        for reason in standing_refusals(self._registry, kernel, problem):
             yield partial(str, reason)
-        dtype = problem.output.dtype
-        if kernel.transform and problem.accuracy == "strict":
-            yield partial(str, "needs accuracy standard, as it is a transform, got strict")
-        if kernel.transform and dtype.kind in "biu":
-            yield partial(str, f"needs a floating dtype, as it is a transform, got {dtype}")
+
+    def _is_able(self, kernel: Kernel, problem: Problem) -> bool:
+        """Say quickly whether there is no unmet requirement."""
+        if problem not in self._screenings:
+            self._screenings[problem] = screening_for(self._registry, problem)
+        left, passes = self._screenings[problem].of(kernel, problem)
+        return self._all_hold(kernel, left, problem) and passes
+
+    def _all_hold(self, kernel: Kernel, conditions: Iterable[Condition], problem: Problem) -> bool:
+        operator = self._registry.operators[problem.operator]
+        passed = self._passed.setdefault(problem, set())
+        for condition in conditions:
+            if id(condition) not in passed:
+                try:
+                    if not condition._holds(operator, problem):
+                        return False
+                except Exception as error:
+                    raise _blame_condition(kernel, condition, problem, error) from error
+                passed.add(id(condition))
+        return True
 
     def _unmet(
         self, kernel: Kernel, conditions: Iterable[Condition], problem: Problem
@@ -244,8 +267,7 @@ class Dispatch:
             try:
                 return question(operator, problem)
             except Exception as error:
-                culprit = f"{operator.name}: the condition '{condition}' of kernel {kernel.name}"
-                raise blame(culprit, error) from error
+                raise _blame_condition(kernel, condition, problem, error) from error
 
         for condition in conditions:
             if id(condition) in passed:

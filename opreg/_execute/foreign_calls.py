@@ -6,14 +6,10 @@ from typing import Any
 from opreg import _registry
 from opreg._config import Settings
 from opreg._declare.array_handler import ArrayHandler, ForeignCall, handler_of
-from opreg._declare.operator import Operator, split_arguments
-from opreg._dispatch.inference import problem_of_call
+from opreg._declare.operator import split_arguments
+from opreg._dispatch.inference import recalled_problem
 from opreg._errors import ParamError, naming
-from opreg._problem import Problem
 from opreg._util.arrays import as_array
-from opreg._util.plan_cache import PlanCache, params_key
-
-_problems: PlanCache[Problem] = PlanCache()
 
 
 def find_handler(positional: tuple[Any, ...], keywords: Mapping[str, Any]) -> ArrayHandler | None:
@@ -30,20 +26,6 @@ def as_any_array(name: str, value: Any) -> Any:
     return value
 
 
-def _problem(
-    operator: Operator, arrays: Mapping[str, Any], params: dict[str, Any], settings: Settings
-) -> Problem:
-    """Infer once for each call's shapes, as a training loop repeats the same few."""
-    spelling = params_key(params)
-    key = (operator, settings, spelling, *((n, a.shape, a.dtype) for n, a in arrays.items()))
-    problem = _problems.get(key)
-    if problem is None:
-        problem = problem_of_call(operator, arrays, params, settings)
-        if spelling is not None:
-            _problems.put(key, problem, 0)
-    return problem
-
-
 def foreign_call(
     name: str, positional: tuple[Any, ...], keywords: Mapping[str, Any], settings: Settings
 ) -> ForeignCall:
@@ -53,7 +35,7 @@ def foreign_call(
     with naming(operator.name):
         given, params = split_arguments(operator, positional, keywords)
         arrays = {name: as_any_array(name, value) for name, value in given.items()}
-        problem = _problem(operator, arrays, params, settings)
+        problem = recalled_problem(operator, arrays, params, settings)
     config = {
         "backend": settings.backend or "",
         "accuracy": settings.accuracy,

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from opreg import DTypeError, Problem, TensorSpec
+from opreg._problem import dtype_name
 
 _INEXACT = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
 
 
 def is_narrow(problem: Problem) -> bool:
     """Say whether the output is a 16-bit float, whose sums are made in float32."""
-    return problem.output.dtype.name in ("float16", "bfloat16")
+    return dtype_name(problem.output.dtype) in ("float16", "bfloat16")
 
 
 def sum_dtype(problem: Problem) -> np.dtype[Any]:
@@ -23,7 +24,7 @@ def output_dtype(inputs: Mapping[str, TensorSpec]) -> np.dtype[Any] | None:
     """Return `numpy.result_type` of the known dtypes, or int64 if all are integer or bool."""
     known = {name: spec.dtype for name, spec in inputs.items() if spec.dtype is not None}
     for name, dtype in known.items():
-        if dtype.kind not in "biu" and dtype.name not in _INEXACT:
+        if dtype.kind not in "biu" and dtype_name(dtype) not in _INEXACT:
             raise DTypeError(
                 f"{name} has dtype {dtype}, but must be bool, an integer, {', '.join(_INEXACT)}"
             )

@@ -8,7 +8,7 @@ import numpy as np
 from opreg import DTypeError, Input, Param, ParamError, TensorSpec
 from opreg._builtin.cases import Expectations, Knob
 from opreg._builtin.operator import BuiltinOperator
-from opreg._problem import Array, Problem, as_dtype
+from opreg._problem import Array, Problem, as_dtype, dtype_name
 from opreg._tensor.elementwise.operator import FLOATS
 from opreg.activation._elementwise import ElementwiseGuide
 
@@ -23,7 +23,7 @@ def _infer(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
     data = inputs["data"]
     if params["to"] is None:
         raise ParamError(f"to is missing; it is one of {', '.join(DTYPES)}")
-    if data.dtype is not None and data.dtype.name not in DTYPES:
+    if data.dtype is not None and dtype_name(data.dtype) not in DTYPES:
         raise DTypeError(f"data has dtype {data.dtype}, but must be one of {', '.join(DTYPES)}")
     return TensorSpec(data.shape, params["to"])
 

@@ -1,6 +1,7 @@
 """A cache of plans that is bounded in number and in bytes."""
 
 import pickle
+from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any, Generic, TypeVar
 
@@ -32,22 +33,24 @@ class PlanCache(Generic[Entry]):
     def __init__(self, most_entries: int | None = None) -> None:
         self._most_entries = most_entries
         self._entries: dict[Hashable, Entry] = {}
-        self._sizes: dict[Hashable, int] = {}
+        self._sizes: OrderedDict[Hashable, int] = OrderedDict()
+        self._total = 0
         self._lock = ForkSafeLock()
         self.get = self._entries.get
 
     def put(self, key: Hashable, entry: Entry, nbytes: int) -> None:
         with self._lock:
+            self._total += nbytes - self._sizes.get(key, 0)
             self._entries[key], self._sizes[key] = entry, nbytes
             while len(self._sizes) > 1 and (
-                len(self._sizes) > (self._most_entries or MAX_PLANS)
-                or sum(self._sizes.values()) > MAX_BYTES
+                len(self._sizes) > (self._most_entries or MAX_PLANS) or self._total > MAX_BYTES
             ):
-                oldest = next(iter(self._sizes))
-                del self._sizes[oldest]
+                oldest, size = self._sizes.popitem(last=False)
+                self._total -= size
                 self._entries.pop(oldest, None)
 
     def clear(self) -> None:
         with self._lock:
             self._sizes.clear()
+            self._total = 0
             self._entries.clear()

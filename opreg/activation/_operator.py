@@ -5,6 +5,7 @@ from typing import Any
 from opreg import DTypeError, GradientContext, Input, ParamError, TensorSpec
 from opreg._builtin.cases import Knob
 from opreg._builtin.operator import BuiltinOperator
+from opreg._problem import dtype_name
 from opreg.activation import _reference
 from opreg.activation._elementwise import ElementwiseGuide, plan_chunks
 from opreg.activation._gradient import through_activation
@@ -24,7 +25,11 @@ def _infer(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
     if params["act_type"] is None:
         raise ParamError(f"act_type is missing; it is one of {', '.join(ACT_TYPES)}")
     settle_activation(params["act_type"], params, data.dtype)
-    if data.dtype is not None and data.dtype.kind not in "iu" and data.dtype.name not in _FLOATS:
+    if (
+        data.dtype is not None
+        and data.dtype.kind not in "iu"
+        and dtype_name(data.dtype) not in _FLOATS
+    ):
         raise DTypeError(
             f"data has dtype {data.dtype}, but must be an integer, {', '.join(_FLOATS)}"
         )

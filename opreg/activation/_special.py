@@ -9,6 +9,7 @@ from typing import Any
 from opreg import DTypeError, GradientContext, Input, Param, ParamError, TensorSpec
 from opreg._builtin.cases import Knob
 from opreg._builtin.operator import BuiltinOperator
+from opreg._problem import dtype_name
 from opreg.activation import _reference
 from opreg.activation._elementwise import ElementwiseGuide, plan_chunks
 
@@ -20,7 +21,7 @@ def _infer(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
     data = inputs["data"]
     if params["function"] is None:
         raise ParamError(f"function is missing; it is one of {', '.join(FUNCTIONS)}")
-    if data.dtype is not None and data.dtype.name not in _DTYPES:
+    if data.dtype is not None and dtype_name(data.dtype) not in _DTYPES:
         raise DTypeError(f"data has dtype {data.dtype}, but must be {' or '.join(_DTYPES)}")
     return data
 

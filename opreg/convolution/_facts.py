@@ -6,7 +6,7 @@ from opreg.convolution._geometry import Geometry
 
 def rank(problem: Problem) -> int:
     """The number of spatial axes."""
-    return Geometry.of(problem).rank
+    return len(problem.params.kernel)
 
 
 def batch(problem: Problem) -> int:

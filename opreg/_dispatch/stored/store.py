@@ -1,5 +1,6 @@
 """Keeps the tuned choices in a file that processes share, and caches it in this process."""
 
+import functools
 import os
 import warnings
 from collections.abc import Callable, Hashable
@@ -15,6 +16,7 @@ from opreg._util.locks import ForkSafeLock
 from opreg._util.tables import printable
 
 LOCK_SECONDS = 30
+_FOLDER_VARIABLES = ("OPREG_CACHE_DIR", "XDG_CACHE_HOME", "HOME")
 
 
 class _View(NamedTuple):
@@ -31,6 +33,12 @@ _reported: set[str] = set()
 
 
 def location() -> Path:
+    return _location_under(*map(os.environ.get, _FOLDER_VARIABLES))
+
+
+@functools.lru_cache(maxsize=1)
+def _location_under(*environment: str | None) -> Path:
+    """Find the path once for each environment, as it takes longer than the rest of a dispatch."""
     return cache_dir() / "tunings.json"
 
 

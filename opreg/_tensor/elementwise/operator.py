@@ -8,6 +8,7 @@ import numpy as np
 
 from opreg import DTypeError, Input, Param, ParamError, ShapeError, TensorSpec
 from opreg._builtin.operator import BuiltinOperator
+from opreg._problem import dtype_name
 from opreg._tensor.elementwise.cases import ElementwiseGuide
 from opreg._tensor.elementwise.functions import FUNCTIONS
 from opreg._tensor.elementwise.program import INPUTS, parse
@@ -34,7 +35,7 @@ def _output_shape(inputs: Mapping[str, TensorSpec]) -> list[int | None] | None:
 
 def _output_dtype(inputs: Mapping[str, TensorSpec]) -> np.dtype[Any] | None:
     dtypes = {spec.dtype for spec in inputs.values() if spec.dtype is not None}
-    if len(dtypes) > 1 or any(dtype.name not in FLOATS for dtype in dtypes):
+    if len(dtypes) > 1 or any(dtype_name(dtype) not in FLOATS for dtype in dtypes):
         raise DTypeError(f"the inputs must share one of {', '.join(FLOATS)}; got {_listed(inputs)}")
     return dtypes.pop() if dtypes else None
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from opreg import DTypeError, Input, Param, ShapeError, TensorSpec
 from opreg._builtin.operator import BuiltinOperator
+from opreg._problem import dtype_name
 from opreg._tensor.elementwise.operator import FLOATS
 from opreg._tensor.lines import cases, reference
 
@@ -19,7 +20,7 @@ def _sizes(data: TensorSpec) -> Any:
 
 
 def _require_floats(data: TensorSpec) -> None:
-    if data.dtype is not None and data.dtype.name not in FLOATS:
+    if data.dtype is not None and dtype_name(data.dtype) not in FLOATS:
         raise DTypeError(f"data has dtype {data.dtype}, but must be one of {', '.join(FLOATS)}")
 
 
