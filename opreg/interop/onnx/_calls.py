@@ -14,7 +14,7 @@ import numpy as np
 
 from opreg._config import config
 from opreg._errors import DTypeError, ParamError, ShapeError, brief, suggestion
-from opreg._problem import TensorSpec
+from opreg._problem import TensorSpec, dtype_name
 
 OPERATORS = {"Conv": "Convolution", "ConvTranspose": "Deconvolution", "ConvInteger": "Convolution"}
 
@@ -136,7 +136,7 @@ def call_of(
 ) -> Call:
     """Translate a node, given the full shapes and dtypes of its data and weight."""
     allowed = _BYTES if op_type == "ConvInteger" else _FLOATS
-    if data.dtype.name not in allowed or weight.dtype.name not in allowed:
+    if dtype_name(data.dtype) not in allowed or dtype_name(weight.dtype) not in allowed:
         raise DTypeError(f"takes {', '.join(allowed)}, got data {data} and weight {weight}")
     if len(data.shape) != len(weight.shape) or len(data.shape) < 3:
         raise ShapeError(f"data and weight need one rank, of 3 or more, got {data} and {weight}")

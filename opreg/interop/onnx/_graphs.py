@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from opreg._errors import brief
+from opreg._errors import brief, naming
 from opreg._problem import Array
 
 # The domain of the nodes that passes make. It never appears in a file.
@@ -31,6 +31,11 @@ def origins(node: ir.Node) -> tuple[tuple[str, str], ...]:
 def label(node: ir.Node) -> str:
     op_type, name = origins(node)[0]
     return f"{op_type} node {brief(name)}"
+
+
+def naming_node(node: ir.Node) -> naming:
+    """Start the message of any argument error inside the block with the node's label."""
+    return naming(lambda: label(node))
 
 
 def constant(value: ir.Value | None) -> Array | None:

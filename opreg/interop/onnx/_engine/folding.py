@@ -6,14 +6,13 @@ from contextlib import suppress
 import numpy as np
 import onnx_ir as ir
 
-from opreg._errors import naming
 from opreg._execute.plan import make_plan
 from opreg._execute.sequence import Call, run_in_order
 from opreg.interop.onnx._engine.lowering import lowering_of
 from opreg.interop.onnx._engine.plans import settings_for
 from opreg.interop.onnx._engine.recorder import Decline, Recorder, Step
 from opreg.interop.onnx._engine.tensor import Tensor, is_numeric
-from opreg.interop.onnx._graphs import label
+from opreg.interop.onnx._graphs import naming_node
 from opreg.interop.onnx._host import Host
 
 
@@ -41,7 +40,7 @@ def fold(
     lower, first = lowering_of(node), len(recorder.steps)
     if lower is not None and (lower.makes_views or host.quick_runner(node) is None):
         try:
-            with suppress(Decline), naming(label(node)):
+            with suppress(Decline), naming_node(node):
                 outputs = lower.apply(recorder, node, inputs)
                 for step in recorder.steps[first:]:
                     if step.output.size:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from opreg import _registry
 from opreg._config import Settings
-from opreg._dispatch.inference import problem_of_call
+from opreg._dispatch.inference import recalled_problem
 from opreg._errors import naming
 from opreg._problem import Array, Problem
 from opreg.interop.onnx._engine.tensor import Buffer, Tensor
@@ -38,6 +38,7 @@ class Recorder:
 
     Attributes:
         node: The node that is being lowered.
+        copies: The contiguous copy of each view that has needed one, by its buffer and place.
     """
 
     node: ir.Node
@@ -47,7 +48,7 @@ class Recorder:
     ) -> None:
         self.settings, self._opset, self._reveal = settings, opset, reveal
         self.steps: list[Step] = []
-        self._copies: dict[Hashable, Tensor] = {}
+        self.copies: dict[tuple[Buffer, Hashable], Tensor] = {}
 
     @property
     def opset(self) -> int:
@@ -73,7 +74,7 @@ class Recorder:
         given = {name: tensor for name, tensor in inputs.items() if tensor is not None}
         constants = [name for name, tensor in given.items() if tensor.buffer.known is not None]
         with naming(declared.name):
-            return problem_of_call(declared, given, params, self.settings, constants)
+            return recalled_problem(declared, given, params, self.settings, constants)
 
     def call(self, operator: str, inputs: Mapping[str, Tensor | None], /, **params: Any) -> Tensor:
         """Record a call, and return its C-contiguous result. Inputs are copied if they are not."""
@@ -121,9 +122,9 @@ class Recorder:
         if (known := tensor.value) is not None:
             return Tensor.of(known.copy())
         key = tensor.buffer, tensor.place
-        if key not in self._copies:
-            self._copies[key] = self.copy(tensor)
-        return self._copies[key]
+        if key not in self.copies:
+            self.copies[key] = self.copy(tensor)
+        return self.copies[key]
 
     def reshape(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
         """Return a view of another shape, or else a copy."""

@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from opreg._errors import naming
 from opreg.interop.onnx._engine.folding import fold
 from opreg.interop.onnx._engine.recorder import Decline, Recorder, Step
 from opreg.interop.onnx._engine.schedule import Schedule
 from opreg.interop.onnx._engine.tensor import Buffer, Sizes, Tensor, is_numeric, memory_order
-from opreg.interop.onnx._graphs import is_foldable, label
+from opreg.interop.onnx._graphs import is_foldable, naming_node
 
 
 class Import(NamedTuple):
@@ -75,16 +74,18 @@ class _Tape:
 
     def add(self, node: ir.Node) -> None:
         inputs = [None if value is None else self._tensor(value) for value in node.inputs]
-        is_known = all(each is None or each.buffer.known is not None for each in inputs)
-        lower = self._schedule.lowerings.get(node)
-        if is_known and is_foldable(node):
-            outputs = fold(self.recorder, self._schedule.host, node, inputs)
-        elif lower is not None:
-            with naming(label(node)):
-                outputs = lower.apply(self.recorder, node, inputs)
-        else:
-            raise Decline("")
+        outputs = self._schedule.precedents.apply(self.recorder, node, inputs, self._lower)
         self.tensors.update(zip(node.outputs, outputs, strict=False))
+
+    def _lower(self, node: ir.Node, inputs: Sequence[Tensor | None]) -> Sequence[Tensor]:
+        is_known = all(each is None or each.buffer.known is not None for each in inputs)
+        if is_known and is_foldable(node):
+            return fold(self.recorder, self._schedule.host, node, inputs)
+        lower = self._schedule.lowerings.get(node)
+        if lower is None:
+            raise Decline("")
+        with naming_node(node):
+            return lower.apply(self.recorder, node, inputs)
 
     def own_copies(self, exports: dict[ir.Value, Tensor]) -> None:
         """Give each of the graph's outputs a C-contiguous buffer that is no other output's."""

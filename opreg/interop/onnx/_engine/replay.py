@@ -16,7 +16,7 @@ from opreg.interop.onnx._engine.buffers import ALIGNMENT, place_buffers
 from opreg.interop.onnx._engine.plans import Plans, pack
 from opreg.interop.onnx._engine.recording import Recording
 from opreg.interop.onnx._engine.tensor import Buffer, Tensor
-from opreg.interop.onnx._graphs import label
+from opreg.interop.onnx._graphs import label, naming_node
 
 _STEP_BYTES = 4096  # about what the Python objects of one step take
 
@@ -64,7 +64,7 @@ class Replay:
         self.recording, self.registry = recording, _registry.current()
         self._plans, self._packed = [], []
         for step in recording.steps:
-            with naming(label(step.node)):
+            with naming_node(step.node):
                 plan = plans.plan(step.problem)
             self._plans.append(plan)
             self._packed.append({n: pack(plan, n, step.inputs[n]) for n in step.problem.constants})
@@ -90,8 +90,8 @@ class Replay:
                 elements = slice(tensor.offset, tensor.offset + tensor.size)
                 slots.append(_Slot(arguments, position, buffer, elements, tensor.shape))
             else:
-                flat = memory[offset : offset + buffer.nbytes].view(buffer.dtype)
-                arguments[position] = tensor.view(flat)
+                start = offset + tensor.offset * buffer.dtype.itemsize
+                arguments[position] = np.ndarray(tensor.shape, buffer.dtype, memory, start)
 
         for step, plan, packed in zip(self.recording.steps, self._plans, self._packed, strict=True):
             arguments: list[Any] = [None] * (1 + len(plan.argument_names))

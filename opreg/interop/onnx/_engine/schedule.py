@@ -8,6 +8,7 @@ import onnx_ir as ir
 from opreg._config import Settings
 from opreg._problem import Array
 from opreg.interop.onnx._engine.lowering import Lowering, lowering_of
+from opreg.interop.onnx._engine.precedents import Precedents
 from opreg.interop.onnx._engine.tensor import Tensor, is_numeric
 from opreg.interop.onnx._graphs import constant, holds_numbers, is_a, is_foldable, reads
 from opreg.interop.onnx._host import Host
@@ -27,6 +28,7 @@ class Schedule:
     def __init__(self, graph: ir.Graph, opset: int, settings: Settings, host: Host) -> None:
         self.nodes, self.opset, self.settings, self.host = list(graph), opset, settings, host
         self.lowerings: dict[ir.Node, Lowering] = {}
+        self.precedents = Precedents()
         self.last_reads: dict[ir.Value, int] = {}
         self._constants: dict[ir.Value, Tensor] = {}
         self._from_sizes: set[ir.Value] = set()  # what follows from sizes and constants alone
@@ -66,7 +68,9 @@ class Schedule:
     def constant_tensor(self, value: ir.Value) -> Tensor | None:
         """Return a constant's tensor. All recordings get the same, and so share its packing."""
         if value not in self._constants and (array := constant(value)) is not None:
-            self._constants.setdefault(value, Tensor.of(array))
+            tensor = Tensor.of(array)
+            tensor.buffer.is_constant = True
+            self._constants.setdefault(value, tensor)
         return self._constants.get(value)
 
     def is_read_ahead(self, value: ir.Value, array: Array) -> bool:

@@ -5,6 +5,7 @@ reshapes cost nothing, and an image can be (batch, channels, y, x) to ONNX while
 channels-last in memory.
 """
 
+import functools
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -25,24 +26,35 @@ class Buffer:
     Attributes:
         known: The elements, if they are the same whenever the recording is replayed.
         packed: What kernels have made of those elements, for as long as some replay uses it.
+        is_constant: Whether it is a constant of the model, which lives as long as the Session.
     """
+
+    __slots__ = ("dtype", "is_constant", "known", "packed", "size")
 
     def __init__(self, size: int, dtype: np.dtype[Any], known: Array | None = None) -> None:
         self.size, self.dtype = size, dtype
         self.known = known if size else np.empty(0, dtype)
         self.packed: WeakValueDictionary[Hashable, Any] | None = None
+        self.is_constant = False
 
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
 
+@functools.lru_cache(maxsize=256)
 def _dense_strides(shape: Sizes) -> Sizes:
     strides, step = [], 1
     for size in reversed(shape):
         strides.append(step)
         step *= size
     return tuple(reversed(strides))
+
+
+@functools.lru_cache(maxsize=256)
+def _is_dense(shape: Sizes, strides: Sizes) -> bool:
+    axes = zip(shape, strides, _dense_strides(shape), strict=True)
+    return 0 in shape or all(size == 1 or mine == dense for size, mine, dense in axes)
 
 
 def is_numeric(value: object) -> bool:
@@ -55,6 +67,7 @@ def inverse(order: Sequence[int]) -> Sizes:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
+@functools.lru_cache(maxsize=256)
 def memory_order(shape: Sizes, strides: Sizes) -> Sizes:
     """List the axes from the slowest in memory to the fastest. Those that stay put come first."""
     steps = [-abs(stride) if size > 1 else 0 for size, stride in zip(shape, strides, strict=True)]
@@ -81,6 +94,9 @@ class Tensor:
     @classmethod
     def of(cls, array: Array) -> "Tensor":
         """Make a tensor whose contents are known. It shares the array's memory where it can."""
+        if array.flags.c_contiguous:
+            buffer = Buffer(array.size, array.dtype, array.ravel())
+            return cls(buffer, array.shape, _dense_strides(array.shape))
         order = memory_order(array.shape, array.strides)
         tensor = cls.new(array.shape, array.dtype, order)
         tensor.buffer.known = array.transpose(order).ravel()
@@ -120,8 +136,7 @@ class Tensor:
     @property
     def is_dense(self) -> bool:
         """Whether it is C-contiguous, as the inputs of an operator must be."""
-        axes = zip(self.shape, self.strides, _dense_strides(self.shape), strict=True)
-        return 0 in self.shape or all(size == 1 or mine == dense for size, mine, dense in axes)
+        return _is_dense(self.shape, self.strides)
 
     def view(self, elements: Array) -> Array:
         """Return this view of the buffer's elements, which are given as a flat array."""
@@ -133,9 +148,8 @@ class Tensor:
         return as_strided(plain, self.shape, strides).view(elements.dtype)
 
     def transpose(self, order: Sequence[int]) -> "Tensor":
-        shape, strides = (
-            tuple(each[axis] for axis in order) for each in (self.shape, self.strides)
-        )
+        shape = tuple([self.shape[axis] for axis in order])
+        strides = tuple([self.strides[axis] for axis in order])
         return Tensor(self.buffer, shape, strides, self.offset)
 
     def moveaxis(self, source: int, destination: int) -> "Tensor":

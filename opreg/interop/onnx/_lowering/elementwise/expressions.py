@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from opreg._errors import ShapeError
-from opreg._problem import as_dtype
+from opreg._problem import as_dtype, dtype_name
 from opreg._registry.names import builtin_name
 from opreg._tensor.elementwise import operator
 from opreg._tensor.elementwise.program import INPUTS, MAX_STEPS, spell
@@ -162,7 +162,7 @@ class Chain:
             source = self.tensor(term)
             order = source.order
             inputs = {"data": source.transpose(order)}
-            result = self._recorder.call(builtin_name("_Cast"), inputs, to=dtype.name)
+            result = self._recorder.call(builtin_name("_Cast"), inputs, to=dtype_name(dtype))
             cast = Term(term.shape, term.stored, dtype, result.transpose(inverse(order)))
             self._casts[term, dtype] = cast
         return self._casts.get((term, dtype), term)

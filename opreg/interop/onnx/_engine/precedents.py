@@ -1,0 +1,155 @@
+"""Lowers equal nodes on equal inputs only once.
+
+A model repeats its blocks, and its exporter works out the same few sizes again and again. So what
+one node left in a recording is kept as a precedent, and is copied for the next node like it, with
+that node's buffers in place of its own.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import onnx_ir as ir
+
+from opreg import _registry
+from opreg._util.plan_cache import PlanCache
+from opreg.interop.onnx._engine.recorder import Recorder, Step
+from opreg.interop.onnx._engine.tensor import Buffer, Tensor
+
+Inputs = Sequence[Tensor | None]
+
+_MAX_PRECEDENTS = 2048
+_MAX_COMPARED = 64  # known elements; a larger constant equals only itself
+_NAMES = ("origins", "label")  # what only names a node in messages
+
+
+def _frozen(value: Any) -> Hashable:
+    """Return a key that equals another only if the values are interchangeable."""
+    if value is None or isinstance(value, str | bytes | int | float):
+        return repr(value)
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, Mapping):
+        return tuple((name, _frozen(each)) for name, each in value.items() if name not in _NAMES)
+    if isinstance(value, tuple | list | range):
+        return tuple(map(_frozen, value))
+    if isinstance(value, ir.TensorProtocol) and value.size <= _MAX_COMPARED:
+        is_text = value.dtype == ir.DataType.STRING
+        return object() if is_text else (value.dtype, tuple(value.shape), value.tobytes())
+    return object()
+
+
+def _kind(node: ir.Node) -> Hashable:
+    """Describe all that a lowering may read of a node."""
+    attributes = [(name, attribute.value) for name, attribute in node.attributes.items()]
+    used = [bool(each.uses()) or each.is_graph_output() for each in node.outputs]
+    named = [bool(each.name) for each in node.outputs]
+    return _frozen([node.domain, node.op_type, node.version, attributes, node.meta, used, named])
+
+
+def _is_bulky(buffer: Buffer) -> bool:
+    """Say whether a precedent that held this buffer would keep much memory alive."""
+    return buffer.known is not None and buffer.size > _MAX_COMPARED and not buffer.is_constant
+
+
+class _Precedent(NamedTuple):
+    """What a node left, given inputs in the buffers `given`.
+
+    Attributes:
+        made: The buffers that its steps write.
+        copies: What it added to `Recorder.copies`.
+    """
+
+    given: list[Buffer]
+    made: list[Buffer]
+    steps: list[Step]
+    copies: list[tuple[tuple[Buffer, Hashable], Tensor]]
+    outputs: Sequence[Tensor]
+
+    def follow(self, recorder: Recorder, node: ir.Node, given: list[Buffer]) -> list[Tensor] | None:
+        """Record the same for other buffers, unless a copy that it makes is there already."""
+        buffers = dict(zip(self.given, given, strict=True))
+        for buffer in self.made:
+            buffers[buffer] = Buffer(buffer.size, buffer.dtype)
+
+        def moved(old: Tensor) -> Tensor:
+            return Tensor(buffers.get(old.buffer, old.buffer), old.shape, old.strides, old.offset)
+
+        if self.copies:
+            copies = {(buffers[source], place): moved(t) for (source, place), t in self.copies}
+            if not recorder.copies.keys().isdisjoint(copies):
+                return None
+            recorder.copies.update(copies)
+        for _, problem, inputs, output, guard in self.steps:
+            inputs = {name: moved(tensor) for name, tensor in inputs.items()}
+            recorder.steps.append(Step(node, problem, inputs, moved(output), guard))
+        return [*map(moved, self.outputs)]
+
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it reads nothing that an earlier node made, other than its inputs."""
+        own = {*self.given, *self.made}
+        tensors = [*self.outputs, *(t for step in self.steps for t in step.inputs.values())]
+        return all(source in own for (source, _), _ in self.copies) and all(
+            t.buffer in own or (t.buffer.known is not None and not _is_bulky(t.buffer))
+            for t in tensors
+        )
+
+
+class Precedents:
+    """The latest precedents of one graph."""
+
+    def __init__(self) -> None:
+        self._kinds: dict[Hashable, object] = {}
+        self._kind_of: dict[ir.Node, object] = {}  # stand-ins, which are quick to hash
+        self._kept: PlanCache[_Precedent] = PlanCache(_MAX_PRECEDENTS)
+
+    def _key(self, node: ir.Node, inputs: Inputs) -> tuple[Hashable, list[Buffer]]:
+        """Return the key of a node's precedent, or None if it can have none, and its buffers."""
+        kind = self._kind_of.get(node)
+        if kind is None:
+            kind = self._kind_of[node] = self._kinds.setdefault(_kind(node), object())
+        key: list[Any] = [kind, _registry.current()]
+        given: list[Buffer] = []
+        for tensor in inputs:
+            if tensor is None:
+                key.append(None)
+                continue
+            buffer, contents = tensor.buffer, tensor.buffer.known
+            if contents is None:
+                key.append(buffer.size)
+            elif buffer.size <= _MAX_COMPARED:
+                key.append(contents.tobytes())
+            elif buffer.is_constant:
+                key.append(buffer)
+            else:
+                return None, given
+            given.append(buffer)
+            key += buffer.dtype, tensor.shape, tensor.strides, tensor.offset, given.index(buffer)
+        return tuple(key), given
+
+    def apply(
+        self,
+        recorder: Recorder,
+        node: ir.Node,
+        inputs: Inputs,
+        lower: Callable[[ir.Node, Inputs], Sequence[Tensor]],
+    ) -> Sequence[Tensor]:
+        """Return `lower(node, inputs)`, and leave its steps in the recorder."""
+        key, given = self._key(node, inputs)
+        if precedent := self._kept.get(key):
+            recorder.node = node
+            if (followed := precedent.follow(recorder, node, given)) is not None:
+                return followed
+        first_step, first_copy = len(recorder.steps), len(recorder.copies)
+        unknown = [buffer for buffer in given if buffer.known is None]
+        outputs = lower(node, inputs)
+        # If it has asked for an input's contents, the key no longer says all that it depends on.
+        if key is not None and all(buffer.known is None for buffer in unknown):
+            steps = recorder.steps[first_step:]
+            made = [*dict.fromkeys(step.output.buffer for step in steps)]
+            copies = [*islice(reversed(recorder.copies.items()), len(recorder.copies) - first_copy)]
+            precedent = _Precedent(given, made, steps, copies, outputs)
+            if precedent.stands_alone:
+                self._kept.put(key, precedent, 0)
+        return outputs
