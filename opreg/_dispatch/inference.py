@@ -28,9 +28,7 @@ from opreg._util.arrays import as_spec
 from opreg._util.plan_cache import PlanCache, params_key
 
 _parsed_params: PlanCache[dict[str, Any]] = PlanCache()
-_problems: PlanCache[Problem] = PlanCache()
 _registry.on_change(_parsed_params.clear)
-_registry.on_change(_problems.clear)
 
 
 class MissingInputError(ParamError):
@@ -157,6 +155,7 @@ def problem_of_call(
 
 
 def recalled_problem(
+    known: PlanCache[Problem],
     operator: Operator,
     arrays: Mapping[str, Any],
     params: dict[str, Any],
@@ -167,11 +166,11 @@ def recalled_problem(
     spelling = params_key(params)
     specs = [(name, array.shape, array.dtype) for name, array in arrays.items()]
     key = (operator, settings, spelling, *constants, *specs)
-    problem = _problems.get(key)
+    problem = known.get(key)
     if problem is None:
         problem = problem_of_call(operator, arrays, params, settings, constants)
         if spelling is not None:
-            _problems.put(key, problem, len(spelling))
+            known.put(key, problem, len(spelling))
     return problem
 
 

@@ -18,7 +18,6 @@ from opreg.interop.onnx._engine.tensor import Buffer, Tensor
 
 Inputs = Sequence[Tensor | None]
 
-_MAX_PRECEDENTS = 2048
 _MAX_COMPARED = 64  # known elements; a larger constant equals only itself
 _NAMES = ("origins", "label")  # what only names a node in messages
 
@@ -99,10 +98,10 @@ class _Precedent(NamedTuple):
 class Precedents:
     """The latest precedents of one graph."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int) -> None:
         self._kinds: dict[Hashable, object] = {}
         self._kind_of: dict[ir.Node, object] = {}  # stand-ins, which are quick to hash
-        self._kept: PlanCache[_Precedent] = PlanCache(_MAX_PRECEDENTS)
+        self._kept: PlanCache[_Precedent] = PlanCache(most)
 
     def _key(self, node: ir.Node, inputs: Inputs) -> tuple[Hashable, list[Buffer]]:
         """Return the key of a node's precedent, or None if it can have none, and its buffers."""

@@ -10,6 +10,7 @@ from opreg._config import Settings
 from opreg._dispatch.inference import recalled_problem
 from opreg._errors import naming
 from opreg._problem import Array, Problem
+from opreg._util.plan_cache import PlanCache
 from opreg.interop.onnx._engine.tensor import Buffer, Tensor
 
 MAX_SOURCES = 8  # the inputs of `_Assemble`
@@ -44,9 +45,14 @@ class Recorder:
     node: ir.Node
 
     def __init__(
-        self, settings: Settings, opset: int, reveal: Callable[[Buffer], None] | None = None
+        self,
+        settings: Settings,
+        opset: int,
+        reveal: Callable[[Buffer], None] | None = None,
+        problems: PlanCache[Problem] | None = None,
     ) -> None:
         self.settings, self._opset, self._reveal = settings, opset, reveal
+        self._problems = problems or PlanCache()
         self.steps: list[Step] = []
         self.copies: dict[tuple[Buffer, Hashable], Tensor] = {}
 
@@ -74,7 +80,9 @@ class Recorder:
         given = {name: tensor for name, tensor in inputs.items() if tensor is not None}
         constants = [name for name, tensor in given.items() if tensor.buffer.known is not None]
         with naming(declared.name):
-            return recalled_problem(declared, given, params, self.settings, constants)
+            return recalled_problem(
+                self._problems, declared, given, params, self.settings, constants
+            )
 
     def call(self, operator: str, inputs: Mapping[str, Tensor | None], /, **params: Any) -> Tensor:
         """Record a call, and return its C-contiguous result. Inputs are copied if they are not."""

@@ -50,7 +50,7 @@ class _Tape:
         self._schedule, self._arrays = schedule, arrays
         self.tensors: dict[ir.Value, Tensor] = {}
         self.imports: dict[Buffer, Import] = {}
-        self.recorder = Recorder(schedule.settings, schedule.opset, self._reveal)
+        self.recorder = Recorder(schedule.settings, schedule.opset, self._reveal, schedule.problems)
 
     def _tensor(self, value: ir.Value) -> Tensor:
         tensor = self.tensors.get(value) or self._schedule.constant_tensor(value)

@@ -6,7 +6,8 @@ from typing import Any
 import onnx_ir as ir
 
 from opreg._config import Settings
-from opreg._problem import Array
+from opreg._problem import Array, Problem
+from opreg._util.plan_cache import PlanCache
 from opreg.interop.onnx._engine.lowering import Lowering, lowering_of
 from opreg.interop.onnx._engine.precedents import Precedents
 from opreg.interop.onnx._engine.tensor import Tensor, is_numeric
@@ -14,6 +15,7 @@ from opreg.interop.onnx._graphs import constant, holds_numbers, is_a, is_foldabl
 from opreg.interop.onnx._host import Host
 
 _MAX_READ_AHEAD = 64  # elements, which is room for any shape
+_MAX_REMEMBERED = 2048  # precedents, and problems
 
 
 class Schedule:
@@ -28,7 +30,9 @@ class Schedule:
     def __init__(self, graph: ir.Graph, opset: int, settings: Settings, host: Host) -> None:
         self.nodes, self.opset, self.settings, self.host = list(graph), opset, settings, host
         self.lowerings: dict[ir.Node, Lowering] = {}
-        self.precedents = Precedents()
+        room = min(4 * len(self.nodes) + 1, _MAX_REMEMBERED)
+        self.precedents = Precedents(room)
+        self.problems: PlanCache[Problem] = PlanCache(room)
         self.last_reads: dict[ir.Value, int] = {}
         self._constants: dict[ir.Value, Tensor] = {}
         self._from_sizes: set[ir.Value] = set()  # what follows from sizes and constants alone
