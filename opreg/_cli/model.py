@@ -9,7 +9,14 @@ import typer
 
 from opreg import _registry
 from opreg._cli.call import read_shape
-from opreg._cli.output import print_complaint, print_json, print_report, problem_fields, working_on
+from opreg._cli.output import (
+    node_types,
+    print_complaint,
+    print_json,
+    print_report,
+    problem_fields,
+    working_on,
+)
 from opreg._config import Settings, current_settings
 from opreg._errors import OpregError, ParamError, brief
 from opreg._problem import Problem
@@ -127,7 +134,7 @@ def _step_fields(step: "Row", findings: _Findings) -> dict[str, Any]:
 
 
 def _stands_for(step: "Row") -> str:
-    return " + ".join(op_type for op_type, _ in step.nodes)
+    return node_types([op_type for op_type, _ in step.nodes])
 
 
 def _layer_row(layer: "Layer", findings: _Findings) -> tuple[str, ...]:
@@ -147,7 +154,10 @@ def _step_row(step: "Row", findings: _Findings) -> tuple[str, ...]:
 
 
 def _print(path: str, outline: "Outline", findings: _Findings) -> None:
-    layers, steps, _ = outline
+    from opreg.interop.onnx._preview import UNKNOWN
+
+    layers, others, _ = outline
+    steps = [step for step in others if step.kernel != UNKNOWN]
     distinct = len({layer.call for layer in layers} - {None})
     heading = f"{path}: convolutions: {len(layers)}, distinct problems: {distinct}"
     header = ("node", "type", "data", "weight", "kernel", "notes")
@@ -157,6 +167,8 @@ def _print(path: str, outline: "Outline", findings: _Findings) -> None:
         header = ("node", "type", "operator", "output", "kernel", "notes")
         headings = ("" if layers else heading, f"other steps: {len(steps)}")
         print_report(Table(headings, header, [_step_row(each, findings) for each in steps]))
+    if unknown := len(others) - len(steps):
+        print(f"not shown, since their sizes depend on the data or are unknown: {unknown} nodes")
 
 
 def _complain(outline: "Outline", findings: _Findings) -> None:

@@ -92,6 +92,12 @@ def problem_fields(problem: Problem) -> dict[str, Any]:
     }
 
 
+def node_types(op_types: Sequence[str]) -> str:
+    """Say what a step stands for, briefly, since an elementwise step may have dozens of nodes."""
+    shown = [*op_types[:4], f"{len(op_types) - 4} more"] if len(op_types) > 5 else op_types
+    return " + ".join(shown)
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(_json_ready(value), indent=2))
 

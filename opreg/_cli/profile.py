@@ -5,7 +5,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from opreg._cli.output import print_report, working_on
+from opreg._cli.output import node_types, print_report, working_on
 from opreg._util.tables import Table, duration
 
 # A quick model is run several times, since another process may disturb any one run.
@@ -44,7 +44,7 @@ def show(profile: dict[str, Any]) -> None:
         return str(entry["calls"]), duration(entry["seconds"]), f"{entry['seconds'] / whole:.1%}"
 
     def row(step: dict[str, Any]) -> tuple[str, ...]:
-        stands_for = " + ".join(node["op_type"] for node in step["nodes"])
+        stands_for = node_types([node["op_type"] for node in step["nodes"]])
         return step["nodes"][0]["node"], stands_for, step["kernel"], *cost(step)
 
     costs = ("calls", "time", "share")
