@@ -112,8 +112,8 @@ def _prepare(
             return prepared, grad, inputs
         registry.check_backend(operator.name, settings.backend)
         problem = problem_of_call(operator, arrays, params, settings)
-        _check_shape(grad, problem)
         dtype = _working_dtype(grad.dtype, problem.output.dtype)
+        _check_shape(grad, problem)
     prepared = _Prepared(registry, operator, rule, problem, dtype)
     if key is not None:
         _prepared_by_call.put(key, prepared, 0)

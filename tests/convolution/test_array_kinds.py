@@ -120,6 +120,8 @@ def test_what_is_no_array_gets_a_dtype_error(arrays, call, value):
         call("Convolution", value, arrays[1])
     with pytest.raises(opreg.DTypeError, match="weight must be an array of numbers"):
         opreg.bind("Convolution", weight=value)
+    with pytest.raises(opreg.DTypeError, match="grad has dtype"):
+        opreg.backward("Convolution", value, *arrays)
 
 
 def test_an_array_that_offers_only_dlpack_is_taken(arrays):
