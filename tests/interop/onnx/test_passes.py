@@ -7,6 +7,7 @@ from onnx_peer import compared, steps_of
 from onnx_sessions import build
 
 import opreg
+from opreg.interop.onnx import Session
 
 X = floats(2, 8, 6, 8)
 CONSTANTS = {
@@ -110,6 +111,14 @@ def test_data_turns_channels_last_only_for_a_later_convolution():
         assert {
             each.params.get("layout") in ("NHWC", "channels_last") for each in problems
         } == layouts
+
+
+@pytest.mark.parametrize(("scale", "steps"), [(1e-5, "Conv Mul"), (0.25, "Conv+Mul")])
+def test_a_scale_stays_apart_if_half_weights_would_underflow(scale, steps):
+    feeds, weight = {"x": np.full((1, 4, 2), 6e4, "f2")}, np.full((4, 4, 1), 1e-3, "f2")
+    session = Session(build("c = Conv(x, w); y = Mul(c, k)", feeds, w=weight, k=np.float16(scale)))
+    np.testing.assert_allclose(session.run(None, feeds)[0], 240 * scale, rtol=5e-3)
+    assert steps_of(session, feeds) == steps.split()
 
 
 def test_an_input_may_be_both_data_and_a_shape():

@@ -85,11 +85,12 @@ def _scale_and_shift(node: ir.Node, x: ir.Value, output: _Output) -> tuple[Array
     return forms[node.op_type]
 
 
-def _scaled(layer: ir.Node, weight: Array, scale: Array) -> Array:
+def _scaled(layer: ir.Node, weight: Array, scale: Array) -> Array | None:
+    """Return the weight times the scale, or None if a filter would lose digits to underflow."""
     if np.all(scale == 1):
         return weight
     if layer.op_type == "MatMul":
-        grouped = weight
+        grouped, scale = weight, scale[None]
     elif layer.op_type == "Conv":
         grouped, scale = weight.reshape(len(weight), -1), scale[:, None]
     else:
@@ -97,8 +98,12 @@ def _scaled(layer: ir.Node, weight: Array, scale: Array) -> Array:
         grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
         scale = scale.reshape(groups, 1, -1, 1)
     wide = np.float64 if weight.dtype == np.float64 else np.float32
-    result: Array = (grouped * scale.astype(wide)).astype(weight.dtype, copy=False)
-    return result.reshape(weight.shape)
+    product: Array = grouped * scale.astype(wide)
+    if weight.dtype == np.float16:  # the one dtype whose range a real scale can leave
+        largest = abs(product).max(tuple(np.flatnonzero(np.equal(scale.shape, 1))))
+        if np.any((largest > 0) & (largest < np.finfo(np.float16).smallest_normal)):
+            return None
+    return product.astype(weight.dtype, copy=False).reshape(weight.shape)
 
 
 def _is_well_formed(layer: ir.Node, weight: Array) -> bool:
@@ -126,7 +131,8 @@ class FoldScales(NodePass):
         if found is None or bias is None or bias.shape != (output.channels,):
             return False
         scale, shift = found
-        scaled = _scaled(layer, weight, scale)
+        if (scaled := _scaled(layer, weight, scale)) is None:
+            return False
         shifted = (bias.astype(np.float64) * scale + shift).astype(weight.dtype)
         # A product that overflows in the weight alone might not have done so in the result.
         if not (np.isfinite(shifted).all() and (scaled is weight or np.isfinite(scaled).all())):
