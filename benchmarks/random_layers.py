@@ -56,7 +56,7 @@ def _pointwise(rng: random.Random) -> Layer:
 
 def _stem(rng: random.Random) -> Layer:
     widths = rng.choice([1, 3, 3, 4]), rng.choice([16, 32, 64])
-    clip = _log_uniform(rng, 4, 16), *_image(rng, 28, 112)
+    clip = log_uniform(rng, 4, 16), *_image(rng, 28, 112)
     return _layer(rng, rng.choice([_image(rng, 28, 320), clip]), widths, rng.choice([3, 5, 7]))
 
 

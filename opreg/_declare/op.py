@@ -1,9 +1,18 @@
 """`Op`: the object that a kernel makes to run one problem."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Protocol
 
 from opreg._problem import Array
+
+
+class Batch(Protocol):
+    """Calls on arrays that stay the same, which a built-in backend runs as one."""
+
+    def add(self, op: "Op", arguments: list[Any]) -> bool:
+        """Append `op.compute(*arguments)`, or return False if that must run apart."""
+
+    def __call__(self) -> None: ...
 
 
 class Op:
@@ -33,6 +42,10 @@ class Op:
         input that is absent before that one is None: `compute(out, data, weight, None, residual)`.
         """
         raise NotImplementedError("an Op must define compute(out, *inputs)")
+
+    def _start_batch(self, arguments: list[Any]) -> Batch | None:
+        """Return a batch that holds this call, if the backend has such things."""
+        return None
 
     def release(self) -> None:
         """Free what the plan holds. It is called once, after the last `compute` has returned."""

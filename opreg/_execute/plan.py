@@ -96,7 +96,7 @@ class Plan:
     def compute_for(self, dtypes: Mapping[str, np.dtype[Any]]) -> Callable[..., object]:
         """Return `compute(out, *inputs)` for C-contiguous, aligned inputs of these dtypes.
 
-        It checks nothing, and is for `run_in_order` to call.
+        It checks nothing, and is for a `CallSequence` to call.
         """
         inputs = self.problem.inputs.items()
         if all(
@@ -104,6 +104,10 @@ class Plan:
         ):
             return self._op.compute
         return lambda out, *arrays: self._compute(out, list(arrays))
+
+    def op_behind(self, compute: Callable[..., object]) -> Op | None:
+        """Return the Op, if what `compute_for` gave is its own `compute`."""
+        return self._op if compute == self._op.compute else None
 
     def run(self, inputs: list[Any], out: Any = None, accumulate: Any = False) -> Array:
         """Run the kernel on `inputs`, in which the constants are packed. The list is changed."""

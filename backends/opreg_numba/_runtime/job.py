@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 import opreg
 from opreg_numba._jit.records import Overlay, Stored
 from opreg_numba._runtime import scratch, threads
-from opreg_numba._runtime.launch import SCRATCH_HEADER_WORDS, Launch, lead
+from opreg_numba._runtime.batch import Batch
+from opreg_numba._runtime.launch import SCRATCH_HEADER_WORDS, SLICE_CYCLES, Launch, lead
 from opreg_numba._target.sizes import CACHE_LINE, round_up
 
-_SLICE_CYCLES = 3e8  # Python gets to see a Ctrl-C about this often
 _CLAIM_CYCLES = 2e4
 _SMALL_SCRATCH = 2**16
 
@@ -68,7 +68,7 @@ class Job:
         thread_count = max(min(thread_count, tasks, threads.MAX_THREADS), 1)
         per_task = max(cycles * thread_count / max(tasks, 1), 1.0)
         claim = max(1, int(_CLAIM_CYCLES / per_task), tasks // (thread_count * 16))
-        per_slice = thread_count * max(1, int(_SLICE_CYCLES / per_task))
+        per_slice = thread_count * max(1, int(SLICE_CYCLES / per_task))
         claim = max(1, min(claim, min(tasks, per_slice) // (thread_count * 4)))
         self._stored = Stored(
             Launch(
@@ -83,12 +83,20 @@ class Job:
                 pause=threads.PAUSE,
             )
         )
-        self._address, self._record_type = self._stored.address, type(record)
+        self.address, self._record_type = self._stored.address, type(record)
         self._firsts = range(0, tasks, per_slice)
-        self._helpers = thread_count - 1
+        self.helpers, self._task_cycles = thread_count - 1, per_task / thread_count
         self._lead = _lead()
         self.scratch_bytes = scratch_bytes * thread_count
         self.nbytes = self._stored.nbytes
+
+    @property
+    def tasks(self) -> int:
+        return self._firsts.stop
+
+    @property
+    def cycles(self) -> float:
+        return self.tasks * self._task_cycles
 
     def overlay(self) -> Overlay:
         """Start on variants of this job. The paths of its record's fields begin with "job"."""
@@ -97,7 +105,7 @@ class Job:
     def varied(self, words: "array[int]", tasks: int) -> Self:
         """Return the job of a copy from `overlay`, which has this many tasks."""
         firsts = range(0, tasks, self._firsts.step)
-        return _altered(self, _words=words, _address=words.buffer_info()[0], _firsts=firsts)
+        return _altered(self, _words=words, address=words.buffer_info()[0], _firsts=firsts)
 
     def run(self, *arrays: NDArray[Any] | None) -> int:
         """Run every task, and return their results, or-ed.
@@ -106,16 +114,25 @@ class Job:
         """
         block, firsts, flags = scratch.take(self.scratch_bytes), self._firsts, 0
         for first in firsts:
-            if self._helpers:
-                threads.wake(self._helpers)
+            if self.helpers:
+                threads.wake(self.helpers)
             stop = min(first + firsts.step, firsts.stop)
-            flags |= self._lead(self._address, first, stop, block.address, arrays)
+            flags |= self._lead(self.address, first, stop, block.address, arrays)
         scratch.give_back(block)
         return flags
 
 
 class JobOp(opreg.Op):
     """An Op whose work is one job, with the output and then the inputs for operands."""
+
+    @property
+    def is_one_job(self) -> bool:
+        """Whether `compute` does nothing but run the job on its arguments."""
+        return type(self).compute is JobOp.compute
+
+    def _start_batch(self, arguments: list[Any]) -> Batch | None:
+        batch = Batch()
+        return batch if batch.add(self, arguments) else None
 
     def adopt(self, job: Job) -> None:
         self.job, self.workspace = job, job.scratch_bytes

@@ -23,6 +23,7 @@ from opreg_numba._jit.ir import (
 from opreg_numba._jit.records import Code, Size, address_of, read
 from opreg_numba._jit.routine import Routine
 
+SLICE_CYCLES = 3e8  # Python gets to see a Ctrl-C about this often
 MAILBOX_WORDS = 16  # a mailbox has its cache lines to itself
 SCRATCH_HEADER_WORDS = 16  # zeroed for each call, so that a task can leave notes for the next
 _FREE, _BUSY = 0, 1

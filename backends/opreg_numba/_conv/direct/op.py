@@ -178,6 +178,10 @@ class GatherOp(PanelOp):
     def shortened(self, problem: Problem) -> Self | None:
         return self.with_job(self._shortener.job_for(problem))
 
+    @property
+    def is_one_job(self) -> bool:
+        return self._is_bound and type(self) is GatherOp
+
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         self.run(out, *inputs)
 

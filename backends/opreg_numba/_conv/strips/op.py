@@ -141,6 +141,10 @@ class StripOp(JobOp):
     def pack(self, name: str, array: NDArray[Any]) -> NDArray[Any]:
         return self._by_tap(array) if name == "weight" else array
 
+    @property
+    def is_one_job(self) -> bool:
+        return self._is_bound
+
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         weight = inputs[1] if self._is_bound else self._by_tap(inputs[1])
         self.job.run(out, inputs[0], weight, *inputs[2:])

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg._execute.plan import make_plan
-from opreg._execute.sequence import Call, run_in_order
+from opreg._execute.sequence import Call, CallSequence
 from opreg.interop.onnx._engine.lowering import lowering_of
 from opreg.interop.onnx._engine.plans import settings_for
 from opreg.interop.onnx._engine.recorder import Decline, Recorder, Step
@@ -26,7 +26,8 @@ def _run(step: Step, recorder: Recorder) -> None:
     arrays |= {name: plan.pack(name, arrays[name]) for name in problem.constants}
     result = np.empty(problem.output.shape, problem.output.dtype)
     compute = plan.compute_for({name: tensor.dtype for name, tensor in step.inputs.items()})
-    run_in_order([Call(plan, compute, [result, *map(arrays.get, plan.argument_names)])])
+    arguments = [result, *map(arrays.get, plan.argument_names)]
+    CallSequence([Call(plan, compute, arguments, is_fixed=False)]).run()
     step.output.buffer.known = result.ravel()
 
 

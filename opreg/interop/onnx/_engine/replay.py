@@ -1,5 +1,6 @@
 """Runs a recording: a flat list of prepared calls, on buffers that are used again and again."""
 
+import itertools
 import sys
 from collections.abc import MutableMapping
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import onnx_ir as ir
 
 from opreg import _registry
 from opreg._errors import naming
-from opreg._execute.sequence import Call, run_in_order
+from opreg._execute.sequence import Call, CallSequence
 from opreg._problem import Array
 from opreg.interop.onnx._engine.buffers import ALIGNMENT, place_buffers
 from opreg.interop.onnx._engine.plans import Plans, pack
@@ -39,12 +40,20 @@ class _Slot(NamedTuple):
     shape: tuple[int, ...]
 
 
+class _Placed(NamedTuple):
+    """A replay's calls on one arena. A guard comes before each of the stretches but the first."""
+
+    calls: list[Call]
+    stretches: list[CallSequence]
+    slots: list[_Slot]
+
+
 class Arena:
     """The memory for the buffers of one run at a time, and each replay's calls on that memory."""
 
     def __init__(self) -> None:
         self.memory = _aligned_bytes(0)
-        self.calls: WeakKeyDictionary[Replay, tuple[list[Call], list[_Slot]]] = WeakKeyDictionary()
+        self.calls: WeakKeyDictionary[Replay, _Placed] = WeakKeyDictionary()
 
     def reserve(self, nbytes: int) -> None:
         if nbytes > len(self.memory):
@@ -79,8 +88,9 @@ class Replay:
         self._offsets, self._arena_bytes = place_buffers(recording.steps, exported)
         self.nbytes = sum(plan.nbytes + _STEP_BYTES for plan in set(self._plans))
 
-    def _calls_on(self, memory: Array) -> tuple[list[Call], list[_Slot]]:
-        calls, slots = [], []
+    def _calls_on(self, memory: Array) -> _Placed:
+        calls: list[Call] = []
+        slots: list[_Slot] = []
 
         def place(arguments: list[Any], position: int, tensor: Tensor) -> None:
             buffer, offset = tensor.buffer, self._offsets.get(tensor.buffer)
@@ -102,27 +112,27 @@ class Replay:
                 elif name in step.inputs:
                     place(arguments, position, step.inputs[name])
             dtypes = {name: tensor.dtype for name, tensor in step.inputs.items()}
-            calls.append(Call(plan, plan.compute_for(dtypes), arguments))
-        return calls, slots
+            is_fixed = not slots or slots[-1].arguments is not arguments
+            calls.append(Call(plan, plan.compute_for(dtypes), arguments, is_fixed))
+        bounds = itertools.pairwise([0, *(position for position, _, _ in self._guards), len(calls)])
+        return _Placed(calls, [CallSequence(calls[start:stop]) for start, stop in bounds], slots)
 
     def run(self, arrays: MutableMapping[ir.Value, Any], arena: Arena) -> None:
         """Read the imports from `arrays`, and add the exports to it."""
         if self not in arena.calls:
             arena.reserve(self._arena_bytes)
             arena.calls[self] = self._calls_on(arena.memory)
-        calls, slots = arena.calls[self]
+        calls, stretches, slots = arena.calls[self]
         flat = {each: _aligned_bytes(each.nbytes).view(each.dtype) for each in self._fresh}
         for value, buffer, order in self.recording.imports:
             flat[buffer] = arrays[value].transpose(order).ravel()
         for arguments, position, buffer, elements, shape in slots:
             arguments[position] = flat[buffer][elements].reshape(shape)
-        start = 0
-        for position, guard, name in self._guards:
-            run_in_order(calls[start:position])
+        for stretch, (position, guard, name) in zip(stretches, self._guards, strict=False):
+            stretch.run()
             with naming(name):
                 guard(*calls[position].arguments[1:])
-            start = position
-        run_in_order(calls[start:])
+        stretches[-1].run()
         for slot in slots:
             slot.arguments[slot.position] = None
         for value, tensor in self.recording.exports.items():

@@ -1,0 +1,63 @@
+"""Runs several jobs in one call from Python, as the small layers of a network need.
+
+After a layer has swept the caches, returning to the interpreter costs several microseconds.
+"""
+
+import ctypes
+import functools
+from array import array
+from typing import Any
+
+from opreg_numba._jit.ir import Int, Words, call, loop
+from opreg_numba._jit.routine import Routine
+from opreg_numba._runtime import scratch, threads
+from opreg_numba._runtime.launch import SLICE_CYCLES, lead
+
+# A helper falls asleep when it finds nothing to do for about this long, and only Python wakes it.
+_MAX_SOLO_CYCLES = 2e5
+_ROW_WORDS = 3  # a job's launch, its number of tasks, and the tuple of its arrays
+
+
+@Routine
+def _lead_all(_: None, lead_one: Int, rows: Words, words: Int, memory: Int) -> None:
+    for first in loop(0, words, _ROW_WORDS):
+        call(lead_one, rows[first], 0, rows[first + 1], memory, rows[first + 2])
+
+
+@functools.cache
+def _compiled() -> Any:
+    function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)(_lead_all.compile())
+    return functools.partial(function, lead.compile())
+
+
+class Batch:
+    """Calls of Ops whose whole work is one job, each on arrays that stay the same."""
+
+    def __init__(self) -> None:
+        self._rows, self._run = array("q"), _compiled()
+        self._held: list[Any] = []  # all that the rows point to
+        self._helpers = self._scratch_bytes = 0
+        self._cycles = self._solo_cycles = 0.0
+
+    def add(self, op: Any, arguments: list[Any]) -> bool:
+        """Append a call, or return False if it must run apart from those before it."""
+        if not getattr(op, "is_one_job", False):
+            return False
+        job, arrays = op.job, tuple(arguments)
+        is_late = job.helpers and self._solo_cycles > _MAX_SOLO_CYCLES
+        if is_late or self._cycles + job.cycles > SLICE_CYCLES:
+            return False
+        self._rows.extend((job.address, job.tasks, id(arrays)))
+        self._held += job, arrays
+        self._helpers = max(self._helpers, job.helpers)
+        self._scratch_bytes = max(self._scratch_bytes, job.scratch_bytes)
+        self._cycles += job.cycles
+        self._solo_cycles = 0 if job.helpers else self._solo_cycles + job.cycles
+        return True
+
+    def __call__(self) -> None:
+        block = scratch.take(self._scratch_bytes)
+        if self._helpers:
+            threads.wake(self._helpers)
+        self._run(*self._rows.buffer_info(), block.address)
+        scratch.give_back(block)
