@@ -16,6 +16,8 @@ Shapes = dict[str, tuple[int, ...]]
 
 # Sizes for an axis, on both sides of the usual vector widths.
 SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 23, 33, 67)
+# How long the kit makes one axis at a time, to pass every usual block size.
+HUNDREDS, TENS = 600, 70
 
 
 class Knob(NamedTuple):
@@ -60,10 +62,14 @@ class CaseGuide(ABC):
         knobs: The knobs for the shapes and the parameters. The kit adds `dtype`, unless it is
             here, and `accuracy` and `num_threads`.
         edges: Pairs of a knob and a value that get a case of their own, whatever the kernel.
+        long_axes: The knobs that are sizes, each with the most that it is stretched to.
+        typical: A small call in which nothing is trivial. The kit stretches its axes in turn.
     """
 
     knobs: Mapping[str, Knob]
     edges: Sequence[tuple[str, Any]] = ()
+    long_axes: Mapping[str, int] = {"size": HUNDREDS}
+    typical: Mapping[str, Any] = {"size": 3}
 
     @abstractmethod
     def rank(self, knobs: Knobs) -> int:

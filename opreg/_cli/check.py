@@ -10,7 +10,7 @@ import typer
 from opreg._cli.output import AsJson, print_json, print_text, working_on
 from opreg._declare.kernel import Kernel
 from opreg.testing._kit import cases_each, examine, select
-from opreg.testing._report import Outcome, summary
+from opreg.testing._report import LEGEND, Outcome, summary
 
 
 def _examined(kernels: list[Kernel], seed: int, cases: int | None) -> Iterator[Outcome]:
@@ -43,6 +43,8 @@ def run(
         kernels = list(map(asdict, outcomes))
         print_json({"backend": backend, "seed": seed, "ok": is_ok, "kernels": kernels})
     else:
+        if any(outcome.failure is None for outcome in outcomes):
+            print_text(f"\n{LEGEND}\n")
         print_text(summary(outcomes, seed))
     if not is_ok:
         raise typer.Exit(1)

@@ -95,6 +95,8 @@ class Operator:
         facts: Functions of a problem that `when.NAME` can test, beside the parameters.
         rewrites: The ways to fit a problem to a kernel, in the order in which they may be chained.
         ignored: Keywords that are accepted and dropped.
+        surrogate_gradient: Says that the rule is not the derivative, on purpose, as with a
+            straight-through estimator. The conformance kit then does not compare the two.
     """
 
     name: str
@@ -108,6 +110,7 @@ class Operator:
     facts: Mapping[str, Callable[[Problem], Any]] = field(default_factory=dict)
     rewrites: Sequence[Rewrite] = ()
     ignored: Sequence[str] = ()
+    surrogate_gradient: bool = False
 
     def __post_init__(self) -> None:
         names = [*self._input_names]

@@ -60,6 +60,11 @@ class Registry:
         """Return the names of the operators that users are shown, sorted."""
         return sorted(name for name in self.operators if not name.startswith("_"))
 
+    def is_builtin(self, kernel: Kernel) -> bool:
+        """Say whether a kernel comes with opreg."""
+        own = (each for plugin in self.plugins if plugin.is_builtin for each in plugin.kernels)
+        return any(each.create_op is kernel.create_op for each in own)
+
     def check_backend(self, operator: str, backend: str | None) -> None:
         """Refuse a name that is no backend's and no kernel's."""
         everything = [kernel for ranked in self.kernels.values() for kernel in ranked]

@@ -4,7 +4,17 @@ import math
 from typing import Any
 
 from opreg import Operator, Problem, TensorSpec, infer
-from opreg._builtin.cases import SIZES, CaseGuide, Expectations, Knob, Knobs, Shapes, per_axis
+from opreg._builtin.cases import (
+    HUNDREDS,
+    SIZES,
+    TENS,
+    CaseGuide,
+    Expectations,
+    Knob,
+    Knobs,
+    Shapes,
+    per_axis,
+)
 from opreg._declare.params import leaves
 from opreg._linear.cases import DTYPE_KNOB, FINISH_KNOBS, expectations_of_sum
 from opreg.convolution._geometry import Geometry
@@ -46,6 +56,9 @@ class ConvolutionGuide(CaseGuide):
         self._name = operator.name
         declared = {*(param.name for param in operator.params), *operator._input_names}
         self.knobs = _SHAPE_KNOBS | {n: knob for n, knob in _PARAM_KNOBS.items() if n in declared}
+        counts = ("group_channels", "group_filters")
+        self.long_axes = {"batch": TENS} | dict.fromkeys((*counts, "num_group", "size"), HUNDREDS)
+        self.typical = {"rank": 2, "size": 5, "kernel": 3, "batch": 2} | dict.fromkeys(counts, 2)
 
     def rank(self, knobs: Knobs) -> int:
         return int(knobs["rank"])

@@ -4,7 +4,16 @@ import math
 from typing import Any
 
 from opreg import Problem
-from opreg._builtin.cases import SIZES, CaseGuide, Expectations, Knob, Knobs, Shapes, per_axis
+from opreg._builtin.cases import (
+    HUNDREDS,
+    SIZES,
+    CaseGuide,
+    Expectations,
+    Knob,
+    Knobs,
+    Shapes,
+    per_axis,
+)
 from opreg._linear.cases import DTYPE_KNOB, FINISH_KNOBS, expectations_of_sum
 
 # The most that one case usually has of each.
@@ -15,6 +24,8 @@ class FullyConnectedGuide(CaseGuide):
     edges = (("size", 0), ("num_hidden", 0), ("size", 131), ("num_hidden", 131))
 
     def __init__(self) -> None:
+        self.long_axes = {"size": HUNDREDS, "num_hidden": HUNDREDS}
+        self.typical = {"size": 3, "num_hidden": 3}
         self.knobs = {
             "dtype": DTYPE_KNOB,
             "rank": Knob((2, 2, 2, 3, 4, 1)),

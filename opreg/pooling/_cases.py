@@ -4,7 +4,17 @@ import math
 from typing import Any
 
 from opreg import Operator, Problem, TensorSpec, infer
-from opreg._builtin.cases import SIZES, CaseGuide, Expectations, Knob, Knobs, Shapes, per_axis
+from opreg._builtin.cases import (
+    HUNDREDS,
+    SIZES,
+    TENS,
+    CaseGuide,
+    Expectations,
+    Knob,
+    Knobs,
+    Shapes,
+    per_axis,
+)
 from opreg._registry.names import builtin_name
 from opreg._spatial.axes import dilated
 from opreg._spatial.shapes import Parts
@@ -22,6 +32,8 @@ class PoolingGuide(CaseGuide):
 
     def __init__(self, operator: Operator) -> None:
         self._inputs = [declared.name for declared in operator.inputs]
+        self.long_axes = {"batch": TENS, "channels": HUNDREDS, "size": HUNDREDS}
+        self.typical = {"rank": 2, "size": 3, "kernel": 2, "batch": 2, "channels": 2}
         self.knobs = {
             "dtype": Knob(_DTYPES),
             "rank": Knob((1, 1, 2, 2, 2, 3)),

@@ -1,7 +1,7 @@
 """The checks that a kernel must pass on one case."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
@@ -13,35 +13,31 @@ import numpy as np
 
 import opreg
 from opreg import _registry
+from opreg._builtin.operator import BuiltinOperator
 from opreg._dispatch.inference import as_kernels_see
 from opreg._problem import Array
 from opreg._tuning.precision import tolerance, widened
 from opreg.testing._case import Case, can_run
+from opreg.testing._faults import MAX_SHOWN, CaveatError, Fault, MismatchError
+from opreg.testing._gradient_check import check_gradient
 from opreg.testing._guided_space import space_of
 from opreg.testing._operands import ODD_FORMS, Arrays, expected, operands
 
-_MAX_SHOWN = 24
 _THREADS, _ROUNDS = 3, 4
-
-
-class Fault(NamedTuple):
-    check: str
-    message: str
-
-
-class _MismatchError(Exception):
-    """The kernel broke a rule."""
 
 
 class _Trial:
     """The checks of one kernel on one case."""
 
     def __init__(self, kernel: opreg.Kernel, case: Case, seed: int) -> None:
-        self._kernel, self._case = kernel, case
+        self._kernel, self._case, self._seed = kernel, case, seed
         self._space = space_of(_registry.current().operator(case.operator))
         self._random = np.random.default_rng(seed)
         self._arrays = operands(case, self._random)
-        self._result: Array = np.empty(0)  # set by `values`, which runs first
+
+    def reseed(self, check: str) -> None:
+        """Give a check the same data whichever checks ran before it."""
+        self._random = np.random.default_rng([self._seed, *check.encode()])
 
     def _invoke(self, arrays: Arrays, **options: Any) -> Array:
         case, before = self._case, {name: array.tobytes() for name, array in arrays.items()}
@@ -49,7 +45,7 @@ class _Trial:
         result = opreg.invoke(case.operator, *map(arrays.get, self._slots()), **keywords)
         for name, array in arrays.items():
             if array.tobytes() != before[name]:
-                raise _MismatchError(f"the kernel wrote to its input {name}")
+                raise MismatchError(f"the kernel wrote to its input {name}")
         return result
 
     def _slots(self) -> tuple[str, ...]:
@@ -75,7 +71,7 @@ class _Trial:
         case = case or self._case
         output, want = case.problem.output, expected(case, arrays)
         if (got.shape, got.dtype) != (output.shape, output.dtype):
-            raise _MismatchError(f"{what}: got {got.shape} {got.dtype}, expected {output}")
+            raise MismatchError(f"{what}: got {got.shape} {got.dtype}, expected {output}")
         allowed = self._allowed_error(case, arrays, want, is_whole)
         got, rounded = widened(got), widened(want.astype(output.dtype))
         is_close = got == rounded
@@ -91,17 +87,16 @@ class _Trial:
             f"expected {rounded[first]}" + (f" within {allowed:.2g}" if allowed else "")
         ]
         shown = {name: widened(a) for name, a in arrays.items()} | {"got": got, "expected": rounded}
-        if all(array.size <= _MAX_SHOWN for array in shown.values()):
+        if all(array.size <= MAX_SHOWN for array in shown.values()):
             lines += [f"{name} = {array.tolist()}" for name, array in shown.items()]
-        raise _MismatchError("\n".join(lines))
+        raise MismatchError("\n".join(lines))
 
     def _same(self, got: Array, want: Array, complaint: str) -> None:
         if got.tobytes() != want.tobytes():
-            raise _MismatchError(complaint)
+            raise MismatchError(complaint)
 
     def values(self) -> None:
-        self._result = self._invoke(self._arrays)
-        self._judge(self._result, self._arrays, "on small integers")
+        self._judge(self._invoke(self._arrays), self._arrays, "on small integers")
 
     def changed_inputs(self) -> None:
         arrays = {name: array.copy() for name, array in self._arrays.items()}
@@ -121,10 +116,7 @@ class _Trial:
         if not self._can_bind(case, constants):
             return
         draws = [self._arrays, operands(case, self._random)]
-        held: list[dict[str, Any]] = [
-            {name: arrays[name] for name in constants} for arrays in draws
-        ]
-        bounds = [opreg.bind(case.operator, **(case.params | each)) for each in held]
+        bounds = list(map(self._bound, draws))
         calls = [(0, case), (1, case), *((0, size) for size in sizes), (0, case)]
         with bounds[0], bounds[1]:
             for index, size in calls:
@@ -133,7 +125,19 @@ class _Trial:
                 got = bounds[index](given)
                 self._same(given, data, f"the bound kernel wrote to its input {free}")
                 what = f"bound operator {index + 1} of 2, on {free} of shape {data.shape}"
-                self._judge(got, {free: data} | held[index], what, case=size)
+                self._judge(got, draws[index] | {free: data}, what, case=size)
+
+    def bind_once(self) -> None:
+        case = self._case
+        free, *constants = case.shapes
+        if constants and self._can_bind(case, constants):
+            with self._bound(self._arrays) as bound:
+                self._judge(bound(self._arrays[free]), self._arrays, "bound")
+
+    def _bound(self, arrays: Arrays) -> opreg.Bound:
+        """Bind all inputs but the first."""
+        held: dict[str, Any] = dict(list(arrays.items())[1:])
+        return opreg.bind(self._case.operator, **(self._case.params | held))
 
     def _resized(self, free: str) -> Iterator[Case]:
         """Yield valid cases in which the input `free`, which is not bound, has another shape."""
@@ -157,7 +161,7 @@ class _Trial:
         self._same(self._invoke(arrays), got, "the same call gave other bits the second time")
 
     def out(self) -> None:
-        want = self._result
+        want = self._invoke(self._arrays)
         poison = np.full_like(want, 77 if want.dtype.kind in "biu" else np.nan)
         for out in (poison.copy(), ODD_FORMS["strided"](poison)):
             self._invoke(self._arrays, out=out)
@@ -190,7 +194,7 @@ class _Trial:
             marks = {data: np.ones(case.shapes[data]), weight: np.isnan(arrays[weight]) * 1.0}
             meets_data = expected(case, marks, **expectations.without_activation) != 0
             if np.isfinite(self._invoke(arrays)[meets_data]).any():
-                raise _MismatchError(
+                raise MismatchError(
                     f"a nan in {weight} is missing from outputs where it meets data"
                 )
 
@@ -215,31 +219,49 @@ class _Trial:
             for call in [pool.submit(copy_context().run, partial(repeat, *pair)) for pair in pairs]:
                 call.result()
 
-
-_CHECKS: dict[str, Callable[[_Trial], None]] = {
-    "values": _Trial.values,
-    "changed inputs": _Trial.changed_inputs,
-    "out=": _Trial.out,
-    "random operands": _Trial.random_operands,
-    "NaN and Inf": _Trial.non_finite,
-    "bind": _Trial.bind,
-    "odd arrays": _Trial.odd_arrays,
-    "threads": _Trial.threads,
-}
-# The last check of a quick run, and of a full one.
-QUICK, ALL = "out=", "threads"
+    def gradient(self) -> None:
+        operator, registry = self._space.operator, _registry.current()
+        if operator.gradient is None or operator.surrogate_gradient:
+            return
+        # opreg's own rules are no concern of a plugin, and a transform would only blur the check.
+        is_ours = isinstance(operator, BuiltinOperator)
+        if not is_ours or (registry.is_builtin(self._kernel) and not self._kernel.transform):
+            check_gradient(self._kernel, self._case, self._random)
 
 
-def find_fault(kernel: opreg.Kernel, case: Case, seed: int, last: str = ALL) -> Fault | None:
-    """Run the checks in order, up to the one named `last`, and return the first fault."""
-    trial = _Trial(kernel, case, seed)
+class Check(NamedTuple):
+    name: str
+    run: Callable[[_Trial], None]
+
+
+_VALUES = Check("values", _Trial.values)
+QUICK = (_VALUES, Check("changed inputs", _Trial.changed_inputs), Check("out=", _Trial.out))
+GRADIENT = Check("gradient", _Trial.gradient)
+ALL = (
+    *QUICK,
+    Check("random operands", _Trial.random_operands),
+    Check("NaN and Inf", _Trial.non_finite),
+    Check("bind", _Trial.bind),
+    Check("odd arrays", _Trial.odd_arrays),
+    Check("threads", _Trial.threads),
+    GRADIENT,
+)
+FOR_LONG_AXES = (_VALUES, Check("bind", _Trial.bind_once))
+
+
+def find_faults(
+    kernel: opreg.Kernel, case: Case, seed: int, checks: Sequence[Check] = ALL
+) -> list[Fault]:
+    """Run the checks in order, until one fails. Return any warnings, and then that failure."""
+    trial, faults = _Trial(kernel, case, seed), []
     forced = opreg.config(backend=kernel.name, accuracy=case.accuracy, num_threads=case.num_threads)
     with forced, np.errstate(all="ignore"):
-        for name, check in _CHECKS.items():
+        for name, run in checks:
+            trial.reseed(name)
             try:
-                check(trial)
-            except (_MismatchError, opreg.OpregError) as error:
-                return Fault(name, str(error))
-            if name == last:
-                break
-    return None
+                run(trial)
+            except CaveatError as error:
+                faults.append(Fault(name, str(error), is_warning=True))
+            except (MismatchError, opreg.OpregError) as error:
+                return [*faults, Fault(name, str(error))]
+    return faults

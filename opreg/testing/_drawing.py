@@ -1,9 +1,9 @@
 """Draws cases for one kernel: some that meet its conditions, and some that just miss them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 from opreg._builtin.cases import Knobs
 from opreg._declare.conditions import OneOf
@@ -20,6 +20,14 @@ _MAX_COST = 200  # for a kernel that takes only large problems
 
 class NoCaseError(Exception):
     """Nothing that was drawn meets a kernel's conditions."""
+
+
+class Drawn(NamedTuple):
+    """Cases that a kernel takes, the smallest such, and some on both sides of its boundaries."""
+
+    inside: list[Knobs]
+    smallest: Knobs
+    boundaries: list[Knobs]
 
 
 def _neighbours(value: Any) -> Iterator[Any]:
@@ -81,6 +89,19 @@ class Drawer:
     def is_inside(self, knobs: Knobs) -> bool:
         return self._distance(knobs) == 0
 
+    def allow_slower(self, factor: float) -> None:
+        self._allowance *= factor
+
+    def towards(self, knobs: Knobs, wishes: Mapping[str, Any]) -> Knobs:
+        """Give a case that is inside as many of these values as it can have and stay inside."""
+        wishes = {name: value for name, value in wishes.items() if name in knobs}
+        if self.is_inside(knobs | wishes):
+            return knobs | wishes
+        for name in [*wishes, *wishes]:  # a later value may make room for an earlier one
+            if knobs[name] != wishes[name] and self.is_inside(knobs | {name: wishes[name]}):
+                knobs = knobs | {name: wishes[name]}
+        return knobs
+
     def _distance(self, knobs: Knobs, tries_reference: bool = True) -> float:
         """Count the conditions that the case does not meet. An invalid call is infinitely far."""
         case = self.case(knobs, tries_reference)
@@ -132,8 +153,8 @@ class Drawer:
                 self._outside.append(step)
         return knobs
 
-    def draw(self, count: int) -> list[Knobs]:
-        """Return `count` cases that the kernel takes, then some on both sides of its boundaries.
+    def draw(self, count: int) -> Drawn:
+        """Return `count` cases that the kernel takes, and some on both sides of its boundaries.
 
         Raises:
             NoCaseError: If no case meets the kernel's conditions.
@@ -163,4 +184,4 @@ class Drawer:
             if is_due and (valid := next(filter(self.case, moved), None)):
                 boundaries.append(next(filter(self.is_inside, moved), valid))
         crossed = random.sample(self._outside, min(len(self._outside), math.ceil(count / 4)))
-        return [*inside, *boundaries[: 2 * count], *filter(self.case, crossed)]
+        return Drawn(inside, smallest, [*boundaries[: 2 * count], *filter(self.case, crossed)])

@@ -7,7 +7,7 @@ from opreg._builtin.cases import CaseGuide, Expectations, Knob, Knobs
 from opreg._builtin.operator import BuiltinOperator
 from opreg._declare.operator import Operator
 from opreg.testing._case import Case
-from opreg.testing._space import Space
+from opreg.testing._space import Axis, Space
 
 
 class GuidedSpace(Space):
@@ -17,6 +17,7 @@ class GuidedSpace(Space):
 
     def __init__(self, operator: Operator, guide: CaseGuide) -> None:
         self._guide, self.edges = guide, guide.edges
+        self.typical = guide.typical
         super().__init__(operator)
 
     def _own_knobs(self) -> dict[str, Knob]:
@@ -26,8 +27,21 @@ class GuidedSpace(Space):
         knobs = self._guide.setting(name, value)
         return super().setting(name, value) if knobs is None else knobs
 
-    def _axes(self, random: Random, knobs: Knobs) -> int:
+    def rank(self, knobs: Knobs) -> int:
         return self._guide.rank(knobs)
+
+    def _axes(self, random: Random, knobs: Knobs) -> int:
+        return self.rank(knobs)
+
+    def long_axes(self, knobs: Knobs) -> list[Axis]:
+        axes, rank = [], self.rank(knobs)
+        for name in filter(self.knobs.__contains__, self._guide.long_axes):
+            length = self._guide.long_axes[name]
+            if self.knobs[name].is_per_axis:
+                axes += [Axis(name, length, place, rank) for place in range(rank)]
+            else:
+                axes.append(Axis(name, length))
+        return axes
 
     def build(self, knobs: Knobs) -> Case:
         return self._case(knobs, *self._guide.call(knobs, self._params(knobs)))

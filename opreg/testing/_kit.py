@@ -1,20 +1,33 @@
 """Checks a backend's kernels against their operators' references."""
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from random import Random
 from typing import Any
 
 from opreg import _registry
 from opreg._builtin.cases import Knobs
+from opreg._builtin.operator import BuiltinOperator
 from opreg._declare.kernel import Kernel
 from opreg._declare.params import Param
 from opreg._errors import NoKernelError, ParamError, PluginError, brief, naming, suggestion
 from opreg._problem import as_dtype
 from opreg.testing._case import Case, can_run, objections
-from opreg.testing._checks import ALL, QUICK, Fault, find_fault
+from opreg.testing._checks import (
+    ALL,
+    FOR_LONG_AXES,
+    GRADIENT,
+    QUICK,
+    Check,
+    find_faults,
+)
 from opreg.testing._drawing import Drawer, NoCaseError
+from opreg.testing._faults import Fault
 from opreg.testing._guided_space import space_of
+from opreg.testing._long_axes import long_cases
 from opreg.testing._report import Failure, Outcome, snippet, summary
 from opreg.testing._shrinking import shrink
+from opreg.testing._space import Space
 
 _CASES_IN_ALL, _FEWEST_CASES, _MOST_CASES = 280, 6, 16
 _DRAWS = 3
@@ -49,10 +62,14 @@ def cases_each(cases: int | None, kernels: list[Kernel]) -> int:
     return int(_CASES.parse(cases) or share)
 
 
-def _shrunk(kernel: Kernel, drawer: Drawer, knobs: Knobs, fault: Fault, seed: int) -> Failure:
+def _shrunk(
+    kernel: Kernel, drawer: Drawer, knobs: Knobs, checks: Sequence[Check], fault: Fault, seed: int
+) -> Failure:
     """Simplify a failing case for as long as it still fails, and report what is left."""
     simplest = space_of(_registry.current().operator(kernel.operator)).simplest()
     is_native, failing_seed = drawer.is_inside(knobs), seed
+    last = [check.name for check in checks].index(fault.check)
+    checks = checks[last : last + 1] if fault.is_warning else checks[: last + 1]
 
     def runnable(candidate: Knobs) -> Case | None:
         # If the failing case needed no rewrite, the smaller one must need none either.
@@ -66,10 +83,10 @@ def _shrunk(kernel: Kernel, drawer: Drawer, knobs: Knobs, fault: Fault, seed: in
         case = runnable(candidate)
         # On one draw of data, a tiny case can come out right by chance.
         for other in range(seed, seed + _DRAWS):
-            found = case and find_fault(kernel, case, other, fault.check)
-            if found:
-                fault, failing_seed = found, other
-                return True
+            for found in find_faults(kernel, case, other, checks) if case else ():
+                if found.is_warning == fault.is_warning:
+                    fault, failing_seed = found, other
+                    return True
         return False
 
     knobs = shrink(knobs, simplest, fails)
@@ -80,28 +97,49 @@ def _shrunk(kernel: Kernel, drawer: Drawer, knobs: Knobs, fault: Fault, seed: in
     }
     case = drawer.case(knobs)
     assert case is not None
-    return Failure(*fault, str(case.problem), matters, snippet(kernel.name, case, failing_seed))
+    code = snippet(kernel.name, case, failing_seed)
+    return Failure(fault.check, fault.message, str(case.problem), matters, code)
+
+
+def _agenda(
+    kernel: Kernel, drawer: Drawer, space: Space, seed: int, cases: int
+) -> Iterator[tuple[Knobs, Sequence[Check]]]:
+    """Yield each case with the checks that it gets, the cheapest to diagnose first."""
+    drawn = drawer.draw(cases)
+    # A plugin's rule often calls a helper that has no reference, and so no other check.
+    gradient = () if isinstance(space.operator, BuiltinOperator) else (GRADIENT,)
+    yield from ((knobs, ALL) for knobs in drawn.inside)
+    yield from ((knobs, (*QUICK, *gradient)) for knobs in drawn.boundaries)
+    typical = drawer.towards(drawn.smallest, space.typical)
+    for knobs in long_cases(drawer, space, typical, drawn.inside, Random(seed)):
+        yield knobs, (*FOR_LONG_AXES, *gradient)
 
 
 def examine(kernel: Kernel, seed: int, cases: int) -> Outcome:
-    """Check one kernel, up to its first fault."""
+    """Check one kernel, up to its first failure."""
     seed = _SEED.parse(seed)
     operator = _registry.current().operator(kernel.operator)
     outcome = Outcome(kernel.name, kernel.operator)
     if operator.reference is None:
         outcome.failure = Failure("no reference", f"{operator.name} declares none to compare with")
         return outcome
-    drawer = Drawer(kernel, space_of(operator), seed)
+    space = space_of(operator)
+    drawer = Drawer(kernel, space, seed)
     try:
-        for index, knobs in enumerate(drawer.draw(cases)):
+        for knobs, due in _agenda(kernel, drawer, space, seed, cases):
             case = drawer.case(knobs)
             assert case is not None
             if not can_run(kernel, case.problem):
                 outcome.refused += 1
-            elif fault := find_fault(kernel, case, seed, ALL if index < cases else QUICK):
-                outcome.failure = _shrunk(kernel, drawer, knobs, fault, seed)
-                break
-            elif objections(kernel, case.problem):
+                continue
+            warned = {warning.check for warning in outcome.warnings}
+            for fault in find_faults(kernel, case, seed, due):
+                if not fault.is_warning:
+                    outcome.failure = _shrunk(kernel, drawer, knobs, due, fault, seed)
+                    return outcome
+                if fault.check not in warned:
+                    outcome.warnings.append(_shrunk(kernel, drawer, knobs, due, fault, seed))
+            if objections(kernel, case.problem):
                 outcome.rewritten += 1
             else:
                 outcome.native += 1
@@ -117,14 +155,16 @@ def check(
 ) -> None:
     """Check that a backend, or one kernel, gives the reference's results and behaves well.
 
-    It must not write to its inputs, for example, and must work from several threads at once.
+    It must not write to its inputs, for example, and must work from several threads at once. The
+    gradient rule of a plugin's operator is checked too.
 
     Args:
         backend: The name of a backend or of a kernel.
         operator: Check only the kernels of this operator.
         seed: Decides the cases and their data.
-        cases: How many cases to draw inside each kernel's conditions. Those at the boundaries
-            come on top. The default is 16, or down to 6 for a backend with many kernels.
+        cases: How many cases to draw inside each kernel's conditions. Those at the boundaries,
+            and those with a long axis, come on top.
+            The default is 16, or down to 6 for a backend with many kernels.
 
     Raises:
         AssertionError: With each faulty kernel's smallest failing case, and code to reproduce it.
@@ -134,6 +174,9 @@ def check(
     outcomes = [examine(kernel, seed, cases_each(cases, kernels)) for kernel in kernels]
     if failed := [str(outcome) for outcome in outcomes if outcome.failure]:
         raise AssertionError("\n".join([f"{backend}: {summary(outcomes, seed)}", *failed]))
+    for outcome in outcomes:
+        if outcome.warnings:
+            warnings.warn(str(outcome), stacklevel=2)
 
 
 def check_case(
@@ -167,5 +210,8 @@ def check_case(
     if not able:
         raise NoKernelError(f"{kernel} cannot run {case.problem}; opreg.explain says why")
     for each in able:
-        if fault := find_fault(each, case, _SEED.parse(seed)):
-            raise AssertionError(f"{each.name} on {case.problem}: {fault.check}\n{fault.message}")
+        for fault in find_faults(each, case, _SEED.parse(seed)):
+            message = f"{each.name} on {case.problem}: {fault.check}\n{fault.message}"
+            if not fault.is_warning:
+                raise AssertionError(message)
+            warnings.warn(message, stacklevel=2)

@@ -15,16 +15,21 @@ Arrays = dict[str, Array]
 _SMALL_INTEGERS = (-3, -2, -1, 1, 2, 3)
 
 
+def normal(random: np.random.Generator, shape: tuple[Any, ...], dtype: Any) -> Array:
+    real = random.standard_normal(shape)
+    return np.array(real + 1j * random.standard_normal(shape) if dtype.kind == "c" else real, dtype)
+
+
 def operands(case: Case, random: np.random.Generator, is_whole: bool = True) -> Arrays:
     """Draw small integers, whose sums are exact in any order, or else normal numbers."""
     dtype = as_dtype(case.dtype)
+    if not is_whole and dtype.kind not in "biu":
+        return {name: normal(random, shape, dtype) for name, shape in case.shapes.items()}
 
     def part(shape: tuple[int, ...]) -> Any:
         if dtype.kind in "bu":
             return random.integers(0, 4, shape)
-        if is_whole or dtype.kind == "i":
-            return random.choice(_SMALL_INTEGERS, shape)
-        return random.standard_normal(shape)
+        return random.choice(_SMALL_INTEGERS, shape)
 
     return {
         name: np.array(part(shape) + 1j * part(shape) if dtype.kind == "c" else part(shape), dtype)

@@ -6,6 +6,12 @@ from typing import Any
 
 from opreg.testing._case import Case
 
+LEGEND = """\
+native:    cases that met the kernel's conditions, and that it got right
+rewritten: cases outside them that opreg adapted to it, as by padding first, and that it got right
+refused:   cases outside them that opreg would never give it, which is no fault"""
+_MARGIN = " " * 6
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -22,10 +28,23 @@ class Failure:
     matters: dict[str, Any] = field(default_factory=dict)
     snippet: str = ""
 
+    def details(self) -> str:
+        if not self.snippet:
+            return indent(self.message, _MARGIN)
+        matters = ", ".join(f"{name}={value!r}" for name, value in self.matters.items())
+        lines = [
+            f"smallest case: {self.case}",
+            f"what matters: {matters or 'nothing; the simplest case fails'}",
+            self.message,
+            "to reproduce:",
+            indent(self.snippet, "    "),
+        ]
+        return indent("\n".join(lines), _MARGIN)
+
 
 @dataclass
 class Outcome:
-    """How many cases one kernel passed without a rewrite and with one, and how many it refused."""
+    """How one kernel did. `LEGEND` explains the counts. It passes if it has only warnings."""
 
     kernel: str
     operator: str
@@ -33,23 +52,18 @@ class Outcome:
     rewritten: int = 0
     refused: int = 0
     failure: Failure | None = None
+    warnings: list[Failure] = field(default_factory=list)
 
     def __str__(self) -> str:
-        title, failure = f"{self.kernel} on {self.operator}", self.failure
-        if failure is None:
+        title = f"{self.kernel} on {self.operator}"
+        if self.failure:
+            lines = [f"FAIL  {title}: {self.failure.check}", self.failure.details()]
+        else:
             counts = f"{self.native} native, {self.rewritten} rewritten, {self.refused} refused"
-            return f"ok    {title}: {counts}"
-        lines = [failure.message]
-        if failure.snippet:
-            matters = ", ".join(f"{name}={value!r}" for name, value in failure.matters.items())
-            lines = [
-                f"smallest case: {failure.case}",
-                f"what matters: {matters or 'nothing; the simplest case fails'}",
-                *lines,
-                "to reproduce:",
-                indent(failure.snippet, "    "),
-            ]
-        return f"FAIL  {title}: {failure.check}\n" + indent("\n".join(lines), "      ")
+            lines = [f"ok    {title}: {counts}"]
+        for warning in self.warnings:
+            lines += [f"{_MARGIN}warning: {warning.check}", warning.details()]
+        return "\n".join(lines)
 
 
 def snippet(kernel: str, case: Case, seed: int) -> str:
@@ -64,4 +78,6 @@ def snippet(kernel: str, case: Case, seed: int) -> str:
 
 def summary(outcomes: list[Outcome], seed: int) -> str:
     failed = sum(outcome.failure is not None for outcome in outcomes)
-    return f"{len(outcomes) - failed} passed, {failed} failed (seed {seed})"
+    warned = sum(bool(outcome.warnings) for outcome in outcomes)
+    caveat = f", {warned} with a warning" if warned else ""
+    return f"{len(outcomes) - failed} passed, {failed} failed{caveat} (seed {seed})"

@@ -4,15 +4,15 @@ A space is the set of calls that can be tried. `opreg._builtin.cases` explains i
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opreg._builtin.cases import SIZES, Expectations, Knob, Knobs, per_axis
+from opreg._builtin.cases import HUNDREDS, SIZES, Expectations, Knob, Knobs, per_axis
 from opreg._declare.operator import Operator
 from opreg._declare.params import Param
 from opreg._errors import OpregError, ParamError, ShapeError
@@ -21,6 +21,15 @@ from opreg.testing._operands import expected, operands
 
 _ELEMENTS, _MAX_AXES = 20_000, 5
 _ALIKE = "alike"
+
+
+class Axis(NamedTuple):
+    """A size that can be stretched up to `length`: a knob, or item `place` of its `rank` items."""
+
+    knob: str
+    length: int
+    place: int = 0
+    rank: int | None = None
 
 
 def _knob_of(param: Param) -> Knob:
@@ -48,12 +57,14 @@ class Space:
 
     Attributes:
         edges: Values that deserve a case of their own, whatever the kernel.
+        typical: As in `CaseGuide`.
         passes: How often each knob is drawn between two cases. A random call is often invalid.
         surplus: How many cases are drawn for each one kept. A random call is often trivial.
     """
 
     passes, surplus = 3, 10
     edges: Sequence[tuple[str, Any]] = (("data size", 0),)
+    typical: Mapping[str, Any] = {"data size": 3}
 
     def __init__(self, operator: Operator) -> None:
         self.operator = operator
@@ -91,9 +102,27 @@ class Space:
             return tuple(random.choices(numbers, k=self._axes(random, knobs)))
         return random.choice(knob.values)
 
+    def rank(self, knobs: Knobs) -> int:
+        return int(knobs["data axes"])
+
     def _axes(self, random: Random, knobs: Knobs) -> int:
-        axes: int = knobs["data axes"]
-        return max(axes - random.choice((0, 1, 2, 2)), 1)
+        return max(self.rank(knobs) - random.choice((0, 1, 2, 2)), 1)
+
+    def long_axes(self, knobs: Knobs) -> list[Axis]:
+        """List the sizes of a case: the inputs' axes, and parameters that may count something."""
+        ranks = {"data size": self.rank(knobs)}
+        for name in (f"{declared.name} shape" for declared in self.operator.inputs[1:]):
+            if knobs[name] not in (None, _ALIKE):
+                ranks[name] = len(knobs[name]) if isinstance(knobs[name], tuple) else 1
+        axes = [Axis(name, HUNDREDS, i, rank) for name, rank in ranks.items() for i in range(rank)]
+        return axes + [Axis(p.name, HUNDREDS) for p in self.operator.params if p.type is int]
+
+    def stretch(self, knobs: Knobs, axis: Axis, length: int) -> Knobs:
+        if axis.rank is None:
+            return knobs | {axis.knob: length}
+        items = list(per_axis(knobs[axis.knob], axis.rank))
+        items[axis.place] = -length if axis.knob.endswith(" shape") else length
+        return knobs | {axis.knob: tuple(items)}
 
     def build(self, knobs: Knobs) -> Case:
         """Return the case, or raise `OpregError` if the knobs make no valid call."""

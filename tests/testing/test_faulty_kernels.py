@@ -2,6 +2,7 @@
 
 import textwrap
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -91,6 +92,59 @@ def shared_scratch(problem):
     return compute
 
 
+def spoilt_at(*index):
+    def create_op(problem):
+        def compute(*inputs):
+            result = right(problem, *inputs)
+            if result.ndim >= len(index):
+                result[index] = 0
+            return result
+
+        return compute
+
+    return create_op
+
+
+def one_block_of_channels(problem):
+    if problem.params.num_group > 1:
+        return partial(right, problem)
+    return lambda x, w, b=None: right(problem, x[:, :128], w[:, :128], b)
+
+
+def groups_counted_in_a_byte(problem):
+    groups = problem.params.num_group
+
+    def compute(x, w, b=None):
+        parts = np.split(w, groups)
+        return right(problem, x, np.concatenate([parts[g % 256] for g in range(groups)]), b)
+
+    return compute
+
+
+def halo_lost_between_tiles(problem):
+    def compute(x, *others):
+        result, cut = right(problem, x, *others), x.copy()
+        if x.shape[-1] > 256 and problem.params.kernel[-1] > 1:
+            cut[..., 256:] = 0
+            result[..., :256] = right(problem, cut, *others)[..., :256]
+        return result
+
+    return compute
+
+
+class PacksOnePanel(opreg.Op):
+    def __init__(self, problem):
+        self.problem = problem
+
+    def pack(self, name, array):
+        panel = np.zeros_like(array)
+        panel[:384] = array[:384]
+        return panel
+
+    def compute(self, out, *inputs):
+        out[...] = right(self.problem, *inputs)
+
+
 class ReadsOut(opreg.Op):
     def __init__(self, problem):
         self.problem = problem
@@ -99,11 +153,11 @@ class ReadsOut(opreg.Op):
         out[...] = out * 0 + right(self.problem, *inputs)
 
 
-def report_on(install, create_op):
+def report_on(install, create_op, **options):
     requires = [when.dtype("float32", "float64")]
     install(opreg.Kernel("mine.direct", "Convolution", create_op, requires=requires))
     with pytest.raises(AssertionError) as caught:
-        check("mine")
+        check("mine", **options)
     return str(caught.value)
 
 
@@ -125,7 +179,31 @@ def report_on(install, create_op):
     ],
 )
 def test_a_fault_is_caught_and_its_snippet_reproduces_it(install, create_op, failed_check, matters):
-    report = report_on(install, create_op)
+    assert_reported(report_on(install, create_op), failed_check, matters)
+
+
+@pytest.mark.parametrize(
+    ("create_op", "failed_check", "matters"),
+    [
+        (spoilt_at(..., np.s_[64:]), "values", "-> 1x1x65 float32"),
+        (spoilt_at(..., np.s_[512:]), "values", "x513 float32"),
+        (spoilt_at(np.s_[4:]), "values", "matters: batch=5\n"),
+        (spoilt_at(np.s_[32:]), "values", "matters: batch=33\n"),
+        (spoilt_at(np.s_[:], np.s_[256:]), "values", "x257x"),
+        (spoilt_at(np.s_[:], np.s_[:], np.s_[256:], np.s_[:]), "values", "x257x"),
+        (one_block_of_channels, "values", "matters: group_channels=129\n"),
+        (groups_counted_in_a_byte, "values", "matters: num_group=257\n"),
+        (halo_lost_between_tiles, "values", "kernel=2"),
+        (PacksOnePanel, "bind", "385"),
+    ],
+)
+def test_a_fault_past_a_block_is_caught_by_the_fewest_cases(
+    install, create_op, failed_check, matters
+):
+    assert_reported(report_on(install, create_op, cases=1), failed_check, matters)
+
+
+def assert_reported(report, failed_check, matters):
     assert f"FAIL  mine.direct on Convolution: {failed_check}\n" in report
     assert matters in report
     snippet = textwrap.dedent(report.partition("to reproduce:\n")[2])

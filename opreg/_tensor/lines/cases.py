@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from opreg._builtin.cases import SIZES, CaseGuide, Expectations, Knob, Knobs, Shapes
+from opreg._builtin.cases import HUNDREDS, SIZES, CaseGuide, Expectations, Knob, Knobs, Shapes
 from opreg._problem import Problem
 from opreg._tensor.lines.reference import REDUCTIONS
 
@@ -19,6 +19,8 @@ _KNOBS = {
 
 class _Guide(CaseGuide):
     edges = (("outer", 0), ("inner", 0))
+    long_axes = dict.fromkeys(("outer", "length", "inner"), HUNDREDS)
+    typical = dict.fromkeys(long_axes, 3)
 
     def rank(self, knobs: Knobs) -> int:
         return 1

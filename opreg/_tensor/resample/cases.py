@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from opreg._builtin.cases import SIZES, CaseGuide, Expectations, Knob, Knobs, Shapes
+from opreg._builtin.cases import HUNDREDS, SIZES, CaseGuide, Expectations, Knob, Knobs, Shapes
 from opreg._problem import Problem
 
 _ELEMENTS = 40_000
@@ -19,6 +19,8 @@ class ResampleGuide(CaseGuide):
         "taps": Knob((None, 1, 2, 2, 3, 4, 7)),  # None stands for a call without weights
     }
     edges = (("outer", 0), ("rows", 0), ("inner", 0))
+    long_axes = dict.fromkeys(("outer", "length", "inner", "rows"), HUNDREDS)
+    typical = dict.fromkeys(long_axes, 3)
 
     def rank(self, knobs: Knobs) -> int:
         return 1
