@@ -2,7 +2,11 @@
 
 import difflib
 import reprlib
+import sys
+import traceback
 from collections.abc import Callable, Iterable
+from functools import partial
+from types import FrameType
 
 
 class OpregError(Exception):
@@ -91,6 +95,36 @@ class naming:
             raise too_large(f"{name}: an input", error) from None
 
 
-def blame(culprit: str, error: Exception) -> PluginError:
-    """Wrap an exception from a plugin's code in a `PluginError` that names the plugin."""
-    return PluginError(f"{culprit} raised {type(error).__name__}: {error}")
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def raised_at(error: BaseException) -> str:
+    """Return " (at FILE:LINE)" for the last line of a plugin that an error passed through, or "".
+
+    That is where the plugin's author must look, even if the error began deep inside NumPy.
+    """
+    frames = list(traceback.walk_tb(error.__traceback__))
+    bystanders = sys.stdlib_module_names | {"opreg", "pluggy", "numpy"}
+    plugin = next((name for f, _ in frames if (name := _package(f)) not in bystanders), None)
+    places = [f"{f.f_code.co_filename}:{line}" for f, line in frames if _package(f) == plugin]
+    return f" (at {places[-1]})" if places else ""
+
+
+def defined_at(function: object) -> str:
+    """Return " (defined at FILE:LINE)" for a plugin's function, or "" if it has no source."""
+    while isinstance(function, partial):
+        function = function.func
+    if isinstance(function, type):
+        function = vars(function).get("__init__")
+    code = getattr(getattr(function, "__wrapped__", function), "__code__", None)
+    return f" (defined at {code.co_filename}:{code.co_firstlineno})" if code else ""
+
+
+def blame(culprit: str, error: Exception, function: object = None) -> PluginError:
+    """Wrap an exception from a plugin's code in a `PluginError` that says whose it is, and where.
+
+    `function` is what was called. It gives the place if the call never got inside it.
+    """
+    place = raised_at(error) or defined_at(function)
+    return PluginError(f"{culprit} raised {type(error).__name__}: {error}{place}")

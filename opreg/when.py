@@ -28,6 +28,8 @@ def that(
     text: str,
     test: _typing.Callable[[_problem.Problem], bool],
     found: _typing.Callable[[_problem.Problem], object] | None = None,
+    *,
+    estimate: _typing.Callable[[_problem.Problem], float | None] | None = None,
 ) -> _conditions.Condition:
     """Make a condition from a function, such as a cost model.
 
@@ -35,8 +37,10 @@ def that(
         text: What is wanted, to follow the word "needs": "an even width".
         test: Says whether a problem meets it.
         found: Says what a problem has instead, to follow the word "got".
+        estimate: For a cost model in `prefers`: the kernel's estimated time on a problem, in
+            seconds, or None. Only `explain` calls it, to show the figure.
     """
-    return _conditions.Predicate(text, test, found)
+    return _conditions.Predicate(text, test, found, estimate)
 
 
 def __getattr__(name: str) -> _typing.Callable[..., _conditions.Condition]:

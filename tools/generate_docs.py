@@ -98,13 +98,14 @@ def operator_reference() -> str:
     )
 
 
-def _texts(conditions: Iterable[Condition]) -> list[str]:
-    return list(map(str, conditions))
+def _texts(kernel: Kernel, conditions: Iterable[Condition]) -> list[str]:
+    operator = next(each for each in OPERATORS if each.name == kernel.operator)
+    return [condition._in_words(operator) for condition in conditions]
 
 
 def _shared(kernels: Sequence[Kernel]) -> list[str]:
     """Return the requirements that all these kernels have."""
-    first, *others = (_texts(kernel.requires) for kernel in kernels)
+    first, *others = (_texts(kernel, kernel.requires) for kernel in kernels)
     return [text for text in first if all(text in other for other in others)]
 
 
@@ -131,7 +132,7 @@ def _backend_section(backend: str, kernels: Sequence[Kernel], operators: list[st
     for operator, group in groups.items():
         by_rest = defaultdict(list)
         for kernel in group:
-            rest = _without(_texts(kernel.requires), own[kernel.name])
+            rest = _without(_texts(kernel, kernel.requires), own[kernel.name])
             by_rest[rest, ", ".join(kernel.rewrites)].append(kernel.name.partition(".")[2])
         operator_rows += [(operator, _codes(names), *rest) for rest, names in by_rest.items()]
     kernel_rows = [
@@ -139,7 +140,7 @@ def _backend_section(backend: str, kernels: Sequence[Kernel], operators: list[st
             f"`{name}`{' (transform)' * namesakes[0].transform}",
             ", ".join(dict.fromkeys(str(kernel.priority) for kernel in namesakes)),
             _without(own[name], common),
-            "; ".join(dict.fromkeys(text for k in namesakes for text in _texts(k.prefers))),
+            "; ".join(dict.fromkeys(text for k in namesakes for text in _texts(k, k.prefers))),
         )
         for name, namesakes in sorted(by_name.items())
     ]
@@ -170,7 +171,8 @@ def support_table() -> str:
         "can also run other calls through [rewrites](dispatch.md#rewrites). Those that it asks\n"
         "for by name apply even when it is not forced or tuned.",
         'A condition such as "any layout" means that the kernel takes that\n'
-        "[opt-in parameter](dispatch.md#opt-in-parameters). `opreg list` shows the kernels of\n"
+        '[opt-in parameter](dispatch.md#opt-in-parameters). One such as "every activation" means\n'
+        "that it also takes the values added since release 0.1. `opreg list` shows the kernels of\n"
         "installed plugins too.",
         *(part for family in FAMILIES for part in _family_section(family)),
     )

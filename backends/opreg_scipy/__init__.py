@@ -3,7 +3,7 @@
 import opreg
 from opreg import when
 from opreg.activation import ACTIVATIONS
-from opreg_scipy._cost import fft_speedup
+from opreg_scipy._cost import fft_seconds, fft_speedup
 
 __all__ = ["opreg_kernels"]
 
@@ -54,6 +54,7 @@ def opreg_kernels() -> list[opreg.Kernel]:
                     "a kernel long enough to repay the transforms",
                     lambda problem: fft_speedup(problem) > 1,
                     lambda problem: f"kernel {problem.params.kernel}",
+                    estimate=fft_seconds,
                 )
             ],
             transform=True,

@@ -27,10 +27,16 @@ def _direct_nanoseconds(problem: opreg.Problem) -> float:
     return width * products * _TUNED_NS / problem.num_threads
 
 
-def fft_speedup(problem: opreg.Problem) -> float:
-    """Estimate the time of the best direct kernel over that of the FFT kernel."""
+def fft_seconds(problem: opreg.Problem) -> float | None:
+    """Estimate the FFT kernel's time. It is None where the kernel cannot pay at all."""
     g = Geometry.of(problem)
     if g.products == 0 or math.prod(g.kernel) < _FEWEST_TAPS:
-        return 0
+        return None
     share = 1 - _FFT_PARALLEL_SHARE + _FFT_PARALLEL_SHARE / problem.num_threads
-    return _direct_nanoseconds(problem) / (share * nanoseconds(problem, choose_blocking(problem)))
+    return share * nanoseconds(problem, choose_blocking(problem)) / 1e9
+
+
+def fft_speedup(problem: opreg.Problem) -> float:
+    """Estimate the time of the best direct kernel over that of the FFT kernel."""
+    seconds = fft_seconds(problem)
+    return _direct_nanoseconds(problem) / (seconds * 1e9) if seconds else 0

@@ -21,6 +21,7 @@ from opreg._errors import (
     ShapeError,
     blame,
     brief,
+    defined_at,
     naming,
     suggestion,
 )
@@ -224,17 +225,23 @@ def _apply(rule: GradientRule, context: GradientContext) -> Mapping[str, Any]:
     except (OpregError, MemoryError):
         raise
     except Exception as error:
-        raise blame(_culprit(context), error) from error
+        raise blame(_culprit(context), error, rule) from error
+    if fault := _why_unusable(found, context):
+        raise PluginError(f"{_culprit(context)} {fault}{defined_at(rule)}")
+    return found
+
+
+def _why_unusable(found: object, context: GradientContext) -> str | None:
     if not isinstance(found, Mapping):
-        raise PluginError(f"{_culprit(context)} returned {type(found).__name__}, not a dict")
+        return f"returned {type(found).__name__}, not a dict"
     for name in context.wrt:
         if name not in found:
-            raise PluginError(f"{_culprit(context)} returned nothing for {name}")
+            return f"returned nothing for {name}"
         gradient, shape = found[name], context.inputs[name].shape
         if gradient is not None and getattr(gradient, "shape", None) != shape:
             got = brief(getattr(gradient, "shape", gradient))
-            raise PluginError(f"{_culprit(context)} gave {got} for {name}, whose shape is {shape}")
-    return found
+            return f"gave {got} for {name}, whose shape is {shape}"
+    return None
 
 
 def _culprit(context: GradientContext) -> str:

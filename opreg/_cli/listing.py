@@ -20,12 +20,13 @@ def _inventory() -> dict[str, Any]:
     registry = _registry.current()
     backends: dict[str, list[dict[str, Any]]] = {}
     for kernel in sorted(_registry.kernels(), key=lambda kernel: (kernel.name, kernel.operator)):
+        operator = registry.operators[kernel.operator]
         backends.setdefault(kernel.backend, []).append(
             {
                 "name": kernel.name,
                 "operator": kernel.operator,
                 "priority": kernel.priority,
-                "requires": list(map(str, kernel.requires)),
+                "requires": [each._in_words(operator) for each in kernel.requires],
                 "prefers": list(map(str, kernel.prefers)),
                 "transform": kernel.transform,
             }

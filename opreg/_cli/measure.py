@@ -1,7 +1,9 @@
 """`opreg compare` and `opreg tune`: time the kernels on a call, and store the fastest."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 from opreg._cli import call, explain, model
 from opreg._cli.output import AsJson, print_json, print_report, problem_fields, working_on
@@ -40,6 +42,12 @@ def _finding(problem: Problem, settings: Settings) -> model.Finding:
 def run_compare(
     words: call.Words,
     dtype: call.DType = "float32",
+    backend: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAMES", help="Compare only these backends or kernels, as in mine,numba.direct."
+        ),
+    ] = None,
     constants: call.Constants = "",
     is_bound: call.IsBound = False,
     accuracy: call.Accuracy = None,
@@ -52,8 +60,11 @@ def run_compare(
     opreg compare Convolution --data 1x64x56x56 --weight 64x64x3x3 pad=1
     """
     asked = call.read_call(words, dtype, constants, is_bound)
+    names = ",".join(backend).replace(",", " ").split() if backend else None
     with config(accuracy=accuracy, num_threads=threads), working_on("comparing the kernels"):
-        comparison = compare(asked.operator, constants=asked.constants, **asked.arguments)
+        comparison = compare(
+            asked.operator, backend=names, constants=asked.constants, **asked.arguments
+        )
     if as_json:
         print_json(_report(comparison))
     else:

@@ -15,7 +15,7 @@ from typing import Annotated, Any
 import typer
 
 from opreg._problem import Problem, TensorSpec
-from opreg._util.tables import Table, printable, text_table
+from opreg._util.tables import Table, one_line, printable, text_table
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
@@ -119,7 +119,7 @@ def print_table(
         table.add_column(title, overflow="fold")
     for index, row in enumerate(rows):
         style = "bold green" if index == highlight else None
-        table.add_row(*(Text(printable(cell)) for cell in row), style=style)
+        table.add_row(*(Text(one_line(cell)) for cell in row), style=style)
     Console().print(table)
 
 

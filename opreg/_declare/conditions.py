@@ -54,6 +54,14 @@ class Condition(ABC):
         """Yield the tests of named values inside this condition."""
         return iter(())
 
+    def _seconds(self, problem: Problem) -> float | None:
+        """Return the kernel's estimated time, if this condition is a cost model."""
+        return None
+
+    def _in_words(self, operator: Operator) -> str:
+        """Return the condition's text, as short as its operator's declaration lets it be."""
+        return str(self)
+
     def _refusal(self, operator: Operator, problem: Problem) -> str:
         """Return the reason for a failure, such as "stride 1, got (2, 2)"."""
         found = ", ".join(dict.fromkeys(self._found(operator, problem)))
@@ -161,8 +169,15 @@ class OneOf(Condition):
         is_dtype = self.name == "dtype" or (self.name.endswith("_dtype") and type(value) is type)
         return as_dtype(value).name if is_dtype else str(value)
 
+    def _in_words(self, operator: Operator) -> str:
+        param = operator._param_by_spelling.get(self.name)
+        if param and param.opt_in_values and all(each in self.values for each in param.choices):
+            return f"every {self.name}"
+        return str(self)
+
     def __str__(self) -> str:
-        parts = [" or ".join(map(self._show, self.values))] if self.values else []
+        shown = list(map(self._show, self.values))
+        parts = [" or ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))] if shown else []
         if self.minimum is not None and self.maximum is not None:
             parts.append(f"from {self.minimum} to {self.maximum}")
         elif self.minimum is not None:
@@ -199,6 +214,11 @@ class Predicate(Condition):
     text: str
     test: Callable[[Problem], bool]
     found: Callable[[Problem], object] | None
+    estimate: Callable[[Problem], float | None] | None = None
+
+    def _seconds(self, problem: Problem) -> float | None:
+        seconds = self.estimate(problem) if self.estimate else None
+        return None if seconds is None else float(seconds)
 
     def _holds(self, operator: Operator, problem: Problem) -> bool:
         return bool(self.test(problem))

@@ -10,7 +10,7 @@ import numpy as np
 
 from opreg._declare.conditions import Condition
 from opreg._declare.op import Op
-from opreg._errors import PluginError, brief
+from opreg._errors import PluginError, brief, defined_at
 from opreg._problem import Array, Problem
 
 
@@ -73,13 +73,16 @@ class FunctionOp(Op):
         self._function = function
         self._culprit = f"{kernel.operator}: kernel {kernel.name}"
 
+    def _misreturned(self, what: str) -> PluginError:
+        return PluginError(f"{self._culprit} returned {what}{defined_at(self._function)}")
+
     def compute(self, out: Array, *inputs: Any) -> None:
         result = self._function(*inputs)
         if not isinstance(result, np.ndarray | np.generic):
-            raise PluginError(f"{self._culprit} returned {type(result).__name__}, not an array")
+            raise self._misreturned(f"{type(result).__name__}, not an array")
         if result.shape != out.shape:
-            raise PluginError(f"{self._culprit} returned shape {result.shape}, not {out.shape}")
+            raise self._misreturned(f"shape {result.shape}, not {out.shape}")
         if result.dtype != out.dtype:
-            raise PluginError(f"{self._culprit} returned dtype {result.dtype}, not {out.dtype}")
+            raise self._misreturned(f"dtype {result.dtype}, not {out.dtype}")
         # The copy keeps the result fresh even if the function returns an input or its own buffer.
         out[...] = result

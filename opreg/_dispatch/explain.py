@@ -12,7 +12,7 @@ from opreg._dispatch.inference import problem_of_question
 from opreg._dispatch.search import Verdict
 from opreg._errors import naming
 from opreg._problem import Problem
-from opreg._util.tables import Table, Tabular
+from opreg._util.tables import Table, Tabular, duration
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Candidate:
         reason: Why it is chosen, or why it is not.
         priority: The kernel's priority.
         rewrites: The names of the rewrites by which it would run.
+        estimated_seconds: Its time by its backend's cost model. None if it has no such model, or
+            would run only if forced.
     """
 
     kernel: str
@@ -32,6 +34,7 @@ class Candidate:
     reason: str
     priority: float
     rewrites: tuple[str, ...]
+    estimated_seconds: float | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,24 +64,30 @@ class Explanation(Tabular):
         rows = []
         for row in self.candidates:
             mark, eligible = "*" * (row.kernel == self.chosen), "yes" if row.eligible else "no"
-            rows.append((mark, row.kernel, str(row.priority), eligible, row.reason))
-        return Table(heading, ("", "kernel", "priority", "eligible", "reason"), rows)
+            time = "" if row.estimated_seconds is None else duration(row.estimated_seconds)
+            rows.append((mark, row.kernel, str(row.priority), eligible, time, row.reason))
+        header = ("", "kernel", "priority", "eligible", "estimate", "reason")
+        if any(row.estimated_seconds is not None for row in self.candidates):
+            return Table(heading, header, rows)
+        return Table(heading, header[:4] + header[5:], [row[:4] + row[5:] for row in rows])
 
 
 def _candidate(
-    verdict: Verdict, winner: Verdict | None, backend: str | None, is_tuned: bool
+    verdict: Verdict, winner: Verdict | None, backend: str | None, choice: Choice
 ) -> Candidate:
-    kernel = verdict.kernel
+    kernel, is_tuned = verdict.kernel, choice.is_tuned
+    model, seconds = choice.dispatch.estimate(kernel) or (None, None)
     is_winner = winner is not None and kernel.name == winner.kernel.name
     if is_winner and is_tuned:
         reason = "chosen: tuned, from the store"
+    elif is_winner and backend:
+        reason = "forced"
+    elif is_winner and verdict.objection:
+        reason = "chosen: no other kernel is preferred"
+    elif is_winner and seconds is not None:
+        reason = f"chosen: {model} (about {duration(seconds)})"
     elif is_winner:
-        why = (
-            "no other kernel is preferred"
-            if verdict.objection
-            else "the highest priority that applies"
-        )
-        reason = "forced" if backend else f"chosen: {why}"
+        reason = "chosen: the highest priority that applies"
     elif verdict.objection:
         reason = verdict.objection
     elif backend not in (None, kernel.backend) or winner is None:
@@ -90,7 +99,8 @@ def _candidate(
     rewrites = verdict.route.names if verdict.route else ()
     if rewrites:
         reason += f"; can run by the rewrites: {', '.join(rewrites)}"
-    return Candidate(kernel.name, verdict.route is not None, reason, kernel.priority, rewrites)
+    is_eligible = verdict.route is not None
+    return Candidate(kernel.name, is_eligible, reason, kernel.priority, rewrites, seconds)
 
 
 def _skipped_tuning(choice: Choice, verdicts: list[Verdict], backend: str | None) -> str | None:
@@ -110,7 +120,7 @@ def explanation_of(problem: Problem, backend: str | None, choice: Choice) -> Exp
         problem,
         winner.kernel.name if winner else None,
         winner.route.names if winner and winner.route else (),
-        tuple(_candidate(verdict, winner, backend, choice.is_tuned) for verdict in verdicts),
+        tuple(_candidate(verdict, winner, backend, choice) for verdict in verdicts),
         choice.is_tuned,
         _skipped_tuning(choice, verdicts, backend),
     )

@@ -20,6 +20,7 @@ from opreg._errors import (
     ShapeError,
     blame,
     brief,
+    defined_at,
     naming,
     suggestion,
 )
@@ -98,9 +99,12 @@ def make_problem(
     except Exception as error:
         # If an input is missing, that is the likely cause, and the clearer message.
         _check_present(operator, specs)
-        raise blame(f"{operator.name}: its infer function", error) from error
+        raise blame(f"{operator.name}: its infer function", error, operator.infer) from error
     if not isinstance(output, TensorSpec):
-        raise PluginError(f"{operator.name}: infer returned {brief(output)}, not a TensorSpec")
+        raise PluginError(
+            f"{operator.name}: infer returned {brief(output)}, not a TensorSpec"
+            + defined_at(operator.infer)
+        )
     ordered = {name: inputs[name] for name in operator._input_names if name in inputs}
     return Problem(
         operator.name,

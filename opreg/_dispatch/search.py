@@ -69,7 +69,9 @@ def _restated(rewrite: Rewrite, problem: Problem) -> Problem | None:
     except ShapeError:
         return None  # the simpler problem would pass a limit, as a padded copy of 2**63 elements
     except Exception as error:
-        raise blame(f"{problem.operator}: the rewrite '{rewrite.name}'", error) from error
+        raise blame(
+            f"{problem.operator}: the rewrite '{rewrite.name}'", error, rewrite.restate
+        ) from error
 
 
 def _blame_condition(
@@ -128,6 +130,20 @@ class Dispatch:
     def can_run(self, kernel: Kernel) -> bool:
         """Say whether the kernel would run if forced, by rewrites if need be."""
         return self._shortest_route([kernel], forced=True) is not None
+
+    def estimate(self, kernel: Kernel) -> tuple[Condition, float] | None:
+        """Return the cost model among a kernel's `prefers`, and its seconds, if it competes."""
+        found = self._shortest_route([kernel], forced=False)
+        if found is None:
+            return None
+        for condition in kernel.prefers:
+            try:
+                seconds = condition._seconds(found[1].problems[-1])
+            except Exception as error:
+                raise blame(f"{kernel.operator}: the estimate of {kernel.name}", error) from error
+            if seconds is not None:
+                return condition, seconds
+        return None
 
     def verdicts(self) -> list[Verdict]:
         """Judge every kernel that could bear on the problem, from the highest priority down."""

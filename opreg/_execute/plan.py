@@ -14,7 +14,16 @@ from opreg._declare.op import Op
 from opreg._dispatch.choice import choose
 from opreg._dispatch.log import log_choice
 from opreg._dispatch.search import Route
-from opreg._errors import NoKernelError, PluginError, blame, brief, naming, too_large
+from opreg._errors import (
+    NoKernelError,
+    PluginError,
+    blame,
+    brief,
+    defined_at,
+    naming,
+    raised_at,
+    too_large,
+)
 from opreg._execute.trace import open_traces, record
 from opreg._problem import Array, Problem, as_dtype
 from opreg._util.arrays import c_strides, check_out, conform
@@ -46,6 +55,7 @@ class Plan:
             for name, spec in problem.inputs.items()
             if name not in problem.constants
         ]
+        self.function: object = None
         self._op = self._create_op(route)
         self.nbytes, self.workspace = self._op.nbytes, self._op.workspace
         own_dtypes = [(n, s.dtype) for n, s in problem.inputs.items() if s.dtype != self._dtype]
@@ -61,8 +71,10 @@ class Plan:
         if not isinstance(made, Op) and not callable(made):
             raise PluginError(
                 f"{self.culprit}: create_op gave {brief(made)}, not an Op or function"
+                + defined_at(self.kernel.create_op)
             )
         op = made if isinstance(made, Op) else FunctionOp(made, self.kernel)
+        self.function = made.compute if isinstance(made, Op) else made  # for error messages
         weakref.finalize(self, op.release)
         for step in reversed(range(len(route.rewrites))):
             op = self._guarded(route.rewrites[step].wrap, *route.problems[step : step + 2], op)
@@ -82,7 +94,7 @@ class Plan:
         except MemoryError as error:
             raise too_large(self.problem, error) from None
         except Exception as error:
-            raise blame(self.culprit, error) from error
+            raise blame(self.culprit, error, call) from error
         finally:
             local_settings.reset(token)
 
@@ -138,7 +150,7 @@ class Plan:
         except (PluginError, MemoryError):
             raise
         except Exception as error:
-            raise blame(self.culprit, error) from error
+            raise blame(self.culprit, error, self.function) from error
         finally:
             local_settings.reset(token)
 
@@ -184,6 +196,6 @@ def make_plan(problem: Problem, settings: Settings) -> Plan:
             if settings.backend is not None:
                 raise NoKernelError(
                     f"{problem.operator}: kernel {verdict.kernel.name} was forced, "
-                    f"but failed to import its library: {error}"
+                    f"but failed to import its library: {error}{raised_at(error)}"
                 ) from error
             _registry.mark_broken(verdict.kernel, error)

@@ -52,6 +52,6 @@ class CallSequence:
         except MemoryError as error:
             raise too_large(plan.problem, error) from None
         except Exception as error:
-            raise blame(plan.culprit, error) from error
+            raise blame(plan.culprit, error, plan.function) from error
         finally:
             local_settings.reset(token)

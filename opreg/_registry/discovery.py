@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from opreg._declare.hooks import Plugin, read_hooks
-from opreg._errors import PluginError
+from opreg._errors import PluginError, raised_at
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution, EntryPoint
@@ -40,7 +40,8 @@ def load_plugins(add: _Add) -> Iterator[tuple[str, str]]:
         try:
             loaded.append(read_hooks(entry.load(), name)._replace(is_builtin=place < len(builtins)))
         except (Exception, SystemExit) as error:
-            yield name, f"{type(error).__name__}: {error}"
+            where = "" if isinstance(error, PluginError) else raised_at(error)
+            yield name, f"{type(error).__name__}: {error}{where}"
         else:
             _add_those_ready(loaded, add)  # at once: the next may call opreg as it is imported
     yield from _add_those_ready(loaded, add).items()

@@ -14,6 +14,7 @@ from opreg._errors import (
     PluginError,
     UnknownOperatorError,
     brief,
+    defined_at,
     suggestion,
 )
 from opreg._registry.names import RESERVED_OPERATORS, builtin_name
@@ -130,7 +131,8 @@ class Registry:
         try:
             operator = self._operator_of(plugin, kernel)
         except OpregError as error:
-            raise PluginError(f"plugin {plugin.name}, kernel {kernel.name}: {error}") from error
+            culprit = f"plugin {plugin.name}, kernel {kernel.name}"
+            raise PluginError(f"{culprit}: {error}{defined_at(kernel.create_op)}") from error
         if any(other.name == kernel.name for other in self.kernels[operator.name]):
             raise PluginError(
                 f"plugin {plugin.name} repeats the kernel name {kernel.name} for {operator.name}"

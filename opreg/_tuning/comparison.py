@@ -1,17 +1,19 @@
 """`compare`: checks each kernel of a call against the reference, and times it."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from opreg import _registry
 from opreg._config import current_settings
 from opreg._dispatch.explain import read_question
-from opreg._dispatch.search import Dispatch
-from opreg._errors import naming
+from opreg._dispatch.search import Dispatch, Verdict
+from opreg._errors import NoKernelError, ParamError, brief, naming
 from opreg._execute.trace import untraced
-from opreg._problem import Problem
+from opreg._problem import Array, Problem
 from opreg._tuning.judging import error_limit, relative_error, truth_of
 from opreg._tuning.operands import operands_of
 from opreg._tuning.trials import Trial, race, start_all
@@ -91,21 +93,40 @@ def _measurement(trial: Trial, error: float) -> Measurement:
     return Measurement(kernel, not trial.fault, error, trial.seconds, trial.fault, rewrites)
 
 
-def measure(problem: Problem, given: Mapping[str, Any]) -> Comparison:
-    """Compare the kernels on the arrays given, and on random ones for the other inputs."""
+def _named(verdicts: list[Verdict], problem: Problem, names: Sequence[str]) -> list[Verdict]:
+    """Return the verdicts of the kernels that these names of backends and kernels stand for."""
+    for name in names:
+        _registry.current().check_backend(problem.operator, name)
+        if not any(name in (each.kernel.name, each.kernel.backend) for each in verdicts):
+            raise NoKernelError(f"{problem.operator}: {name} has no kernel for this operator")
+    return [each for each in verdicts if {each.kernel.name, each.kernel.backend} & {*names}]
+
+
+def measure(problem: Problem, given: Mapping[str, Any], names: Sequence[str] = ()) -> Comparison:
+    """Compare the named kernels, or all, on the arrays given and on random ones for the others."""
     registry = _registry.current()
     with naming(problem.operator):
         operands = operands_of(problem, given)
-    verdicts = Dispatch(registry, problem).verdicts()
+    every = Dispatch(registry, problem).verdicts()
+    verdicts = _named(every, problem, names) if names else every
     trials = [Trial(registry, verdict) for verdict in verdicts if verdict.route]
     against, errors = "nothing, as no kernel ran", {}
+
+    def poll() -> dict[str, Array]:
+        # The kernels that were left out vote too, or a lone kernel would be its own judge.
+        others = [Trial(registry, each) for each in every if each.route and each not in verdicts]
+        start_all(others, operands)
+        # A tie in a vote goes to the earlier, and so to the kernel that priority would choose.
+        voters = sorted(
+            trials + others, key=lambda t: (bool(t.verdict.objection), every.index(t.verdict))
+        )
+        return {t.verdict.kernel.name: t.result for t in voters if t.result is not None}
+
     with untraced():
         start_all(trials, operands)
-        # A tie in a vote goes to the earlier, and so to the kernel that priority would choose.
-        voters = sorted(trials, key=lambda trial: bool(trial.verdict.objection))
-        if results := {t.verdict.kernel.name: t.result for t in voters if t.result is not None}:
+        if any(trial.result is not None for trial in trials):
             expected, against = truth_of(
-                registry.operators[problem.operator], problem, operands, results
+                registry.operators[problem.operator], problem, operands, poll
             )
             errors = _judge(trials, expected)
         race(trials)
@@ -119,13 +140,19 @@ def measure(problem: Problem, given: Mapping[str, Any]) -> Comparison:
 
 
 def compare(
-    operator: str, /, *inputs: Any, constants: Iterable[str] = (), **params: Any
+    operator: str,
+    /,
+    *inputs: Any,
+    backend: str | Iterable[str] | None = None,
+    constants: Iterable[str] = (),
+    **params: Any,
 ) -> Comparison:
     """Run a call on every eligible kernel, whichever is forced or tuned. Nothing is stored.
 
     Args:
         operator: The operator's name.
         *inputs: Arrays, `TensorSpec`s or shapes. Random operands stand in for the last two.
+        backend: Compare only this backend or kernel, or these, as in ["mine", "numba.direct"].
         constants: The names of the inputs that are bound, to measure a call through `bind`.
         **params: The operator's parameters.
 
@@ -133,4 +160,8 @@ def compare(
         A sequence of rows with `.kernel`, `.ok`, `.error`, `.seconds` and `.reason`. It prints as
         a table, which also says why each other kernel is not eligible.
     """
-    return measure(*read_question(operator, inputs, params, current_settings(), constants))
+    names = [backend] if isinstance(backend, str) or not np.iterable(backend) else list(backend)
+    if backend is not None and not (names and all(isinstance(name, str) for name in names)):
+        raise ParamError(f"backend takes one or more names, got {brief(backend)}")
+    problem, given = read_question(operator, inputs, params, current_settings(), constants)
+    return measure(problem, given, [name for name in names if name is not None])

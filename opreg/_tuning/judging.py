@@ -1,13 +1,13 @@
 """Finds the right result of a problem, and measures how far a kernel is from it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opreg._declare.operator import Operator
-from opreg._errors import PluginError, blame
+from opreg._errors import PluginError, blame, defined_at
 from opreg._problem import Array, Problem
 from opreg._tuning.deadline import finished_within
 from opreg._tuning.precision import in_double, reference_inputs, tolerance
@@ -52,9 +52,12 @@ def _from_reference(
                 REFERENCE_SECONDS, lambda: np.asarray(reference(*arrays, **problem.params))
             )
     except Exception as error:
-        raise blame(culprit, error) from error
+        raise blame(culprit, error, reference) from error
     if result is not None and result.shape != problem.output.shape:
-        raise PluginError(f"{culprit} returned shape {result.shape}, not {problem.output.shape}")
+        raise PluginError(
+            f"{culprit} returned shape {result.shape}, not {problem.output.shape}"
+            + defined_at(reference)
+        )
     return result
 
 
@@ -62,13 +65,13 @@ def truth_of(
     operator: Operator,
     problem: Problem,
     operands: Mapping[str, Array],
-    results: Mapping[str, Array],
+    poll: Callable[[], Mapping[str, Array]],
 ) -> Truth:
-    """Return the reference's result. Without one, return the result that most kernels agree on."""
+    """Return the reference's result. Without one, `poll` the kernels, and take the commonest."""
     expected = _from_reference(operator, problem, operands)
     if expected is not None:
         return Truth(expected, "the operator's reference")
-    limit = error_limit(problem.output.dtype)
+    results, limit = poll(), error_limit(problem.output.dtype)
 
     def votes(name: str) -> int:
         return sum(relative_error(other, results[name]) <= limit for other in results.values())

@@ -12,9 +12,14 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def one_line(text: str) -> str:
+    """Make text fit for a table's cell: printable, and with its lines joined."""
+    return printable(" ".join(map(str.strip, text.splitlines())) if "\n" in text else text)
+
+
 def text_table(rows: Sequence[Sequence[str]]) -> str:
     """Align rows of cells in columns."""
-    cells = [[printable(cell) for cell in row] for row in rows]
+    cells = [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
@@ -35,7 +40,7 @@ class Table(NamedTuple):
 
 
 def _elements(tag: str, style: str, texts: Sequence[str]) -> str:
-    return "".join(f'<{tag} style="{style}">{html.escape(printable(t))}</{tag}>' for t in texts)
+    return "".join(f'<{tag} style="{style}">{html.escape(one_line(t))}</{tag}>' for t in texts)
 
 
 class Tabular:

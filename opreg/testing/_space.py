@@ -15,7 +15,7 @@ import numpy as np
 from opreg._builtin.cases import HUNDREDS, SIZES, Expectations, Knob, Knobs, per_axis
 from opreg._declare.operator import Operator
 from opreg._declare.params import Param
-from opreg._errors import OpregError, ParamError, ShapeError
+from opreg._errors import ParamError, ShapeError, blame
 from opreg.testing._case import Case
 from opreg.testing._operands import expected, operands
 
@@ -167,6 +167,6 @@ class Space:
         try:
             shape = expected(case, operands(case, np.random.default_rng(0))).shape
         except Exception as error:
-            raise OpregError(f"the reference raised {type(error).__name__}: {error}") from error
+            raise blame("the reference", error, self.operator.reference) from error
         if shape != case.problem.output.shape:
             raise ShapeError(f"the reference gives shape {shape} for {case.problem}")

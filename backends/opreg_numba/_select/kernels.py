@@ -17,6 +17,7 @@ from opreg_numba._pool import limits
 from opreg_numba._select import availability
 from opreg_numba._select.lengths import SignalSurvey, survey_of
 from opreg_numba._select.survey import Survey
+from opreg_numba._target.costs import NOMINAL_HERTZ
 from opreg_numba._target.cpu import Cpu
 
 PRIORITY = 40
@@ -88,9 +89,16 @@ def _kernel(
             return "more scratch than the workspace allows"
         return f"{ratio:.2f} times that of {backend}.{found.fastest}"
 
+    def seconds(problem: Problem) -> float | None:
+        found = survey(problem)
+        return None if found.is_empty else found.cycles(name) / NOMINAL_HERTZ
+
     fits = when.that(algorithm.need, lambda problem: not why_unsupported(problem), why_unsupported)
     wins = when.that(
-        "the lowest estimated time", lambda p: survey(p).fastest == name, why_passed_over
+        "the lowest estimated time",
+        lambda p: survey(p).fastest == name,
+        why_passed_over,
+        estimate=seconds,
     )
     return opreg.Kernel(
         f"{backend}.{name}",

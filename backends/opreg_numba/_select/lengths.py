@@ -6,6 +6,7 @@ before it.
 """
 
 import functools
+import math
 from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any
@@ -36,6 +37,7 @@ class _Class:
 
     def __init__(self, problem: Problem, cpu: Cpu) -> None:
         self.survey = Survey(problem, cpu)
+        self.outputs = math.prod(problem.output.shape)
         self._ops: dict[str, Any] = {}
 
     def op(self, name: str) -> Any:
@@ -56,7 +58,10 @@ class SignalSurvey:
     def __init__(self, problem: Problem, cpu: Cpu, shared: _Class) -> None:
         self._problem, self._cpu, self._class = problem, cpu, shared
         self._algorithms = ALGORITHMS[problem.operator]
-        self.cycles = shared.survey.cycles
+
+    def cycles(self, name: str) -> float:
+        share = math.prod(self._problem.output.shape) / self._class.outputs
+        return self._class.survey.cycles(name) * share
 
     @functools.cached_property
     def _exact(self) -> Survey:

@@ -111,7 +111,8 @@ def test_a_failed_plugin_is_listed(install, run_python):
     done = run_python(["-m", "opreg", "list"])
     assert done.returncode == 0
     assert done.stdout.splitlines()[-1].startswith("broken_plugin")
-    assert done.stdout.endswith(f"RuntimeError: {ESCAPED}\n")
+    assert f"RuntimeError: {ESCAPED} (at " in done.stdout
+    assert done.stdout.endswith(".py:1)\n")
     (warning,) = done.stderr.splitlines()
     assert warning.startswith("warning: opreg skipped the plugin broken_plugin")
-    assert warning.endswith(ESCAPED)
+    assert f"{ESCAPED} (at " in warning

@@ -117,3 +117,43 @@ def test_the_command(cli, rivals):
     assert status == 0
     assert [row["kernel"] for row in json.loads(output)["kernels"]] == ["shy.fast", "usual.slow"]
     assert cli("compare Affine --data 2x3 --gain 3 sign=minus")[0] == 1
+
+
+def test_only_the_kernels_that_are_named_run(offer):
+    ran = []
+    offer("a.one")
+    offer("a.two")
+    offer("b.one")
+    offer("b.two", ran.append)
+    assert [row.kernel for row in opreg.compare(*CALL, backend="b.one")] == ["b.one"]
+    found = opreg.compare(*CALL, backend=["a", "b.one"])
+    assert {row.kernel for row in found} == {"a.one", "a.two", "b.one"}
+    assert not ran
+
+
+@pytest.mark.parametrize(
+    ("backend", "message"),
+    [("a.onne", "did you mean 'a.one'"), ("scipy", "has no kernel"), ([], "names"), (3, "names")],
+)
+def test_names_that_would_compare_nothing_are_refused(offer, backend, message):
+    offer("a.one")
+    with pytest.raises(opreg.OpregError, match=message):
+        opreg.compare(*CALL, backend=backend)
+
+
+def test_without_a_reference_a_lone_kernel_is_judged_by_the_others(offer, plug):
+    ways = {"a.one": np.multiply, "a.two": np.multiply, "b.wrong": np.add}
+    kernels = (opreg.Kernel(name, "Other", lambda _, f=f: f) for name, f in ways.items())
+    plug(redeclared(reference=None), *kernels)
+    (row,) = opreg.compare("Other", *CALL[1:], backend="b")
+    assert not row.ok
+
+
+def test_a_reason_of_several_lines_prints_as_one(offer):
+    def create_op(problem):
+        raise ValueError("first\n  second")
+
+    offer("a.raises", create_op)
+    found = opreg.compare(*CALL)
+    assert "first second" in str(found)
+    assert "first second" in found._repr_html_()
