@@ -45,16 +45,18 @@ def test_a_kernels_own_calls_are_nested(rivals, offer):
 
 
 def test_a_trace_is_local_to_its_thread_and_task(rivals):
-    async def traced(count):
+    async def traced(count, pool):
         with opreg.trace() as calls:
             for _ in range(count):
                 call()
                 await asyncio.sleep(0)
-            with ThreadPoolExecutor() as pool:
-                pool.submit(call).result()
+            pool.submit(call).result()
         return len(calls)
 
-    async def both():
-        return await asyncio.gather(traced(2), traced(3))
+    async def both(pool):
+        return await asyncio.gather(traced(2, pool), traced(3, pool))
 
-    assert asyncio.run(both()) == [2, 3]
+    with ThreadPoolExecutor(1) as pool:
+        # On a free-threaded Python, a thread that starts inside a block inherits it.
+        pool.submit(call).result()
+        assert asyncio.run(both(pool)) == [2, 3]
