@@ -2,10 +2,12 @@
 
 - A dilated axis is `interleave` undilated ones, element by element.
 - A strided axis is a sum over the phases of its source, which count as more channels.
+- A kernel that is too long for a tile is a sum over runs of its taps, which count likewise.
 - An axis with holes has a target of several phases, which count as more filters.
 """
 
 import functools
+import itertools
 import math
 from typing import NamedTuple
 
@@ -34,13 +36,14 @@ class TiledAxis(NamedTuple):
     Attributes:
         units: How many units cover the axis.
         kernel_taps: For each phase, the kernel's taps that it has. The last may be missing.
+        source_starts: Where each of the source's phases starts.
         tiles: The tiles of a unit that are needed.
     """
 
     outputs: int
     taps: int
     kernel_taps: tuple[range, ...]
-    source_phases: int
+    source_starts: tuple[int, ...]
     target_phases: int
     stride: int
     interleave: int
@@ -48,6 +51,10 @@ class TiledAxis(NamedTuple):
     units: int
     source_offset: int
     target_offset: int
+
+    @property
+    def source_phases(self) -> int:
+        return len(self.source_starts)
 
     @property
     def products(self) -> int:
@@ -65,7 +72,7 @@ class TiledAxis(NamedTuple):
     def source_window(self, units: int) -> Span:
         last = (units * self.outputs + self.taps - 1) * self.interleave - 1
         scale = self.outputs * self.interleave * self.stride
-        return Span(scale, self.source_offset, last * self.stride + self.source_phases)
+        return Span(scale, self.source_offset, last * self.stride + self.source_starts[-1] + 1)
 
     def target_window(self, units: int) -> Span:
         scale = self.outputs * self.interleave * self.target_phases
@@ -88,11 +95,17 @@ def tiled_axis(axis: Axis, outputs: int) -> TiledAxis:
     else:
         positions, offsets = axis.target, (-pad, 0)
         kernel_taps = tuple(order[phase::phases] for phase in range(min(phases, axis.taps)))
+    starts = tuple(range(min(axis.stride, axis.taps)))
+    if phases == 1 and outputs + taps - 1 > MAX_PRODUCTS:
+        count = ceil_div(taps, MAX_PRODUCTS - outputs + 1)
+        bounds = [ceil_div(taps * run, count) for run in range(count + 1)]
+        kernel_taps = tuple(order[first:stop] for first, stop in itertools.pairwise(bounds))
+        starts, taps = tuple(first * interleave for first in bounds[:-1]), bounds[1]
     return TiledAxis(
         outputs=outputs,
         taps=taps,
         kernel_taps=kernel_taps,
-        source_phases=min(axis.stride, axis.taps),
+        source_starts=starts,
         target_phases=axis.source_dilate,
         stride=axis.stride,
         interleave=interleave,
@@ -113,7 +126,11 @@ def why_unsupported(work: Correlation, outputs: int, is_gradient: bool = False) 
     phases = math.prod(min(axis.stride, axis.taps) * axis.source_dilate for axis in work.axes)
     if phases > _MAX_PHASES:
         return f"strides with {phases} phases, more than {_MAX_PHASES}"
+    if (longest := max(axis.taps for axis in work.axes)) > _MAX_PHASES * MAX_PRODUCTS:
+        return f"{longest} taps"
     tiled_axes = [tiled_axis(axis, outputs) for axis in work.axes]
+    if (phases := math.prod(len(tiled.kernel_taps) for tiled in tiled_axes)) > _MAX_PHASES:
+        return f"taps in {phases} runs, more than {_MAX_PHASES}"
     taps = tuple(tiled.taps for tiled in tiled_axes if tiled.taps > 1)
     if not taps or not work.channels:
         return "no sum over taps to shorten"

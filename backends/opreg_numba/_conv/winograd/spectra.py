@@ -27,7 +27,8 @@ def _in_window(plan: TiledPlan, buffer: Buffer, is_source: bool) -> Iterator[Pla
         values.append(
             steps(tiled.products if is_source else tiled.outputs, tiled.interleave * step)
         )
-        phases.append(steps(tiled.source_phases if is_source else tiled.target_phases, pitch))
+        starts = tiled.source_starts if is_source else range(tiled.target_phases)
+        phases.append([start * pitch for start in starts])
     for start in offsets(*phases):
         yield Place(start, offsets(*tiles), offsets(*values))
 

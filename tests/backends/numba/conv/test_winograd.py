@@ -58,3 +58,18 @@ def test_winograd_around_its_tile_and_a_vector_of_channels(cpu, dtype):
     for size, channels in itertools.product(around(4, 8), around(lanes)):
         shapes = (2, channels, size, size + 1), (channels + lanes, channels, 3, 3)
         check_convolution("row.winograd4", dtype, *shapes, pad=1)
+
+
+@pytest.mark.parametrize(("taps", "dilate"), [(8, 1), (11, 3), (16, 1), (40, 2)])
+def test_a_long_kernel_is_summed_in_runs_of_taps(taps, dilate):
+    random, params = np.random.default_rng(0), {"dilate": dilate, "pad": 5}
+    x, w = (random.standard_normal(shape) for shape in ((2, 5, 130), (9, 5, taps)))
+    expected = reference.convolution(x, w, **params)
+    grad = random.standard_normal(expected.shape)
+    wanted = opreg.backward("Convolution", grad, x, w, backend="numpy", **params)
+    with opreg.config(backend="numba.winograd6"):
+        np.testing.assert_allclose(
+            opreg.invoke("Convolution", x, w, **params), expected, atol=1e-10
+        )
+        for name, found in opreg.backward("Convolution", grad, x, w, **params).items():
+            np.testing.assert_allclose(found, wanted[name], atol=1e-9)
