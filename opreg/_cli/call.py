@@ -18,17 +18,33 @@ Words = Annotated[
     list[str],
     typer.Argument(
         metavar="CALL",
-        help="The operator, then --INPUT SHAPE for each input and NAME=VALUE for each parameter.",
+        help="The operator, then --INPUT SHAPE for each input and NAME=VALUE for each parameter. "
+        "`opreg describe OPERATOR` lists them.",
     ),
 ]
 DType = Annotated[str, typer.Option(metavar="DTYPE", help="The inputs' dtype.")]
-Backend = Annotated[str | None, typer.Option(metavar="NAME", help="Force a backend or a kernel.")]
-Constants = Annotated[
-    str, typer.Option(metavar="NAMES", help="The bound inputs, such as weight,bias.")
+Backend = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Use only this backend or kernel, from `opreg list`."),
 ]
-IsBound = Annotated[bool, typer.Option("--bound", help="Every input but the first is bound.")]
-Accuracy = Annotated[str | None, typer.Option(metavar="standard|strict", help="As in config.")]
-Threads = Annotated[int | None, typer.Option(metavar="N", help="The most threads in the call.")]
+Constants = Annotated[
+    str,
+    typer.Option(
+        metavar="NAMES", help="The inputs that are given once, to opreg.bind, such as weight,bias."
+    ),
+]
+IsBound = Annotated[
+    bool,
+    typer.Option("--bound", help="The same for all inputs but the first, as in a trained layer."),
+]
+Accuracy = Annotated[
+    str | None,
+    typer.Option(
+        metavar="standard|strict",
+        help="strict rules out Winograd and FFT kernels, which round more.",
+    ),
+]
+Threads = Annotated[int | None, typer.Option(metavar="N", help="The most threads to use.")]
 
 _SIZE = re.compile(r"[0-9]{1,20}")
 
@@ -75,7 +91,10 @@ def _argument(operator: Operator, key: str, text: str, dtype: str) -> tuple[str,
         raise ParamError(f"{name} is a parameter: write {name}={text}")
     if key.startswith("--"):
         hint = suggestion(key, [f"--{known}" for known in operator._input_names])
-        raise ParamError(f"has no input or option {brief(key)}; {hint}")
+        raise ParamError(
+            f"has no input or option {brief(key)}; {hint} "
+            "(a parameter is written NAME=VALUE, and --help lists the options)"
+        )
     if name in RESERVED_NAMES:
         raise ParamError(f"{name} is not a parameter; --help lists the options")
     return name, text
@@ -97,7 +116,10 @@ def read_call(
     arguments: dict[str, Any] = {}
     with naming(operator.name):
         if len(bare) > 1:
-            raise ParamError(f"expected --INPUT SHAPE or PARAM=VALUE, got {brief(bare[1])}")
+            raise ParamError(
+                f"expected --INPUT SHAPE or PARAM=VALUE, as in --data 1x3x8x8 pad=1, "
+                f"got {brief(bare[1])}"
+            )
         for name, value in (_argument(operator, k, v, dtype) for k, v in pairs if v is not None):
             if name in arguments:
                 raise ParamError(f"got {brief(name)} twice")

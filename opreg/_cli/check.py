@@ -22,16 +22,33 @@ def _examined(kernels: list[Kernel], seed: int, cases: int | None) -> Iterator[O
 
 
 def run(
-    backend: Annotated[str, typer.Argument(help="A backend, or one kernel.")],
-    operator: Annotated[str | None, typer.Option(help="Check only this operator.")] = None,
-    seed: Annotated[int, typer.Option(min=0, help="Decides the cases and their data.")] = 0,
+    backend: Annotated[
+        str, typer.Argument(metavar="BACKEND", help="A backend or one kernel, from `opreg list`.")
+    ],
+    operator: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Check only this operator's kernels.")
+    ] = None,
+    seed: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Another seed tries other calls.")
+    ] = 0,
     cases: Annotated[
         int | None,
-        typer.Option(min=1, help="Cases for each kernel, beside those at its boundaries."),
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="Random calls for each kernel, 6 to 16 by default. Edge cases come on top.",
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Test a backend's kernels against the reference, with the conformance kit."""
+    """Test that a backend's kernels give the right results.
+
+    Each kernel runs on random calls, and is compared with its operator's plain reference code.
+
+    \b
+    opreg check numpy
+    opreg check numba.direct --operator Convolution
+    """
     outcomes = []
     for outcome in _examined(select(backend, operator), seed, cases):
         outcomes.append(outcome)

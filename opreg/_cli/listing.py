@@ -60,6 +60,7 @@ def run(as_json: AsJson = False) -> None:
         ("backend", "kernel", "operator", "priority", "requires"),
         [_kernel_row(each["name"], k) for each in found["backends"] for k in each["kernels"]],
     )
+    print('"any X": the kernel takes the option X. "every X": also its values added since 0.1.')
     if failed := found["failed_plugins"]:
         print()
         print_table(("failed plugin", "reason"), [(f["name"], f["reason"]) for f in failed])

@@ -54,7 +54,7 @@ def run_compare(
     threads: call.Threads = None,
     as_json: AsJson = False,
 ) -> None:
-    """Give each kernel's error and time on a call.
+    """Run a call on each kernel, and show its error and time.
 
     \b
     opreg compare Convolution --data 1x64x56x56 --weight 64x64x3x3 pad=1
@@ -84,7 +84,7 @@ def run_tune(
     is_for_ops: model.ForOps = False,
     as_json: AsJson = False,
 ) -> None:
-    """Store the fastest right kernel for a call or a model's steps.
+    """Time the kernels for a call or a model, and remember the fastest.
 
     \b
     opreg tune Convolution --data 1x64x56x56 --weight 64x64x3x3 pad=1 --bound

@@ -35,7 +35,12 @@ Shapes = Annotated[
 ]
 
 ForOps = Annotated[
-    bool, typer.Option("--ops", help="Take a model's convolutions as OPS runs them, not a Session.")
+    bool,
+    typer.Option(
+        "--ops",
+        help="For a model that runs on ONNX's ReferenceEvaluator with opreg.interop.onnx.OPS, "
+        "and not on a Session.",
+    ),
 ]
 
 

@@ -29,7 +29,7 @@ _Output = Annotated[
     ),
 ]
 _Profile = Annotated[bool, typer.Option("--profile", help="Run again, and time each step.")]
-_Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Decides the drawn inputs.")]
+_Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Seeds the random inputs.")]
 
 
 def _by_key(outputs: Iterable[tuple[str, Any]]) -> dict[str, Array]:
@@ -57,7 +57,9 @@ def run(
     threads: call.Threads = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run an ONNX model, and write its outputs. Inputs without a file are drawn.
+    """Run an ONNX model, and write its outputs.
+
+    An input that is given no file gets random values.
 
     \b
     opreg run model.onnx image=photo.npy --output logits.npy

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 import typer
 
 from opreg import tunings
-from opreg._cli.output import AsJson, print_json, print_report
+from opreg._cli.output import AsJson, print_json, print_report, print_text
 from opreg._dispatch.stored.store import location
 from opreg._util.tables import Table, duration
 
 app = typer.Typer(
-    help="Show, clear, export or load the tuned choices.",
+    help="Show, clear, export or load the choices that tune remembered.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
@@ -40,9 +40,13 @@ def show(as_json: AsJson = False) -> None:
     entries = tunings.show()
     if as_json:
         print_json(entries)
+    elif not entries:
+        print_text(f"No choices are stored in {location()}. `opreg tune` adds them.")
     else:
         header = ("kernel", "time", "threads", "accuracy", "call", "cpu")
-        print_report(Table((f"{len(entries)} in {location()}",), header, list(map(_row, entries))))
+        print_report(
+            Table((f"{len(entries)} stored in {location()}",), header, list(map(_row, entries)))
+        )
 
 
 @app.command()

@@ -121,7 +121,10 @@ def as_kernels_see(problem: Problem) -> Problem:
     """Give the inputs the output's dtype, except those that keep theirs. Sizes must be known."""
     for name, spec in (*problem.inputs.items(), ("the output", problem.output)):
         if spec.shape is None or None in spec.shape:
-            raise ShapeError(f"choosing a kernel takes every size, but {name} is {spec}")
+            raise ShapeError(
+                f"choosing a kernel takes every size, but {name} is {spec}, "
+                "where ? is unknown; give each input's whole shape"
+            )
     dtype = problem.output.dtype
     if dtype is None:
         raise PluginError(f"{problem.operator}: infer gave the output no dtype")
@@ -201,7 +204,7 @@ def problem_of_question(
     for name in names:
         if not isinstance(name, str) or name not in operator._input_names:
             hint = suggestion(name, operator._input_names)
-            raise ParamError(f"constants names {brief(name)}, which is no input; {hint}")
+            raise ParamError(f"constants names {brief(name)}, which is not an input; {hint}")
     problem = make_problem(operator, specs, params, settings, names)
     if left := {
         name: s for name, s in untyped.items() if problem.inputs.get(name, s).dtype is None

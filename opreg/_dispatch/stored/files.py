@@ -26,7 +26,8 @@ def read(path: Path) -> Entries:
         _check_size(content)
         return decode(content)
     except (OSError, ValueError) as error:
-        raise StoreError(f"the tuning file {path} cannot be read: {error}") from None
+        why = getattr(error, "strerror", None) or error
+        raise StoreError(f"the tuning file {path} cannot be read: {why}") from None
     except FormatError as error:
         raise StoreError(f"the tuning file {path} {error}") from None
 
