@@ -9,9 +9,12 @@ from onnx_models import declared
 import opreg
 from opreg.interop.onnx import Session
 
+OPSET = min(24, onnx.defs.onnx_opset_version())
 
-def build(lines, feeds, outputs="y", opset=24, **constants):
+
+def build(lines, feeds, outputs="y", opset=OPSET, **constants):
     """Make a model from nodes in ONNX's text format. Only the ranks of its inputs are fixed."""
+    lines = lines.replace(', ""', ", ")  # the oldest parser knows an absent input only as a gap
     nodes = [onnx.parser.parse_node(line) for line in lines.split(";")]
     inputs = [declared(name, [None] * x.ndim, x.dtype) for name, x in feeds.items()]
     results = [helper.make_empty_tensor_value_info(name) for name in outputs.split()]
