@@ -8,6 +8,7 @@ _FOLDERS = (
     "direct",
     "pointwise",
     "columns",
+    "dots",
     "rows",
     "strips",
     "winograd",

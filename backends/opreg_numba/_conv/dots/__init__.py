@@ -1,0 +1,21 @@
+"""Matrix products with very few rows or very few filters, such as a classifier's head.
+
+Each output is the dot product of a pixel and a filter, which are both read as they lie, a vector of
+channels at a time. So a weight that is used once is not packed, and a lone filter wastes no lanes.
+"""
+
+from opreg_numba._conv.common.algorithm import Algorithm
+from opreg_numba._conv.dots import plan
+
+ALGORITHMS = (
+    Algorithm(
+        name="dots",
+        operators=("Convolution",),
+        need="a 1x1 layer whose channels lie side by side",
+        why_unsupported=plan.why_unsupported,
+        candidates=plan.candidates,
+        least_cycles=plan.least_cycles,
+        op=f"{__name__}.op:DotsOp",
+        handicap=(1.1, 0),  # a packed weight streams a little faster than several plain rows
+    ),
+)

@@ -1,0 +1,65 @@
+"""Plans the dots kernel: the shape of its tile, and the share of each task."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from opreg_numba._conv.common import estimate
+from opreg_numba._conv.common.correlation import Axis, Correlation
+from opreg_numba._conv.common.plans import Plan
+from opreg_numba._runtime.boxes import Split, balanced
+from opreg_numba._target.sizes import ceil_div, round_up
+
+# (pixels, filters). Eight sums in flight keep the multipliers busy, and fit any CPU's registers.
+_TILES = ((1, 1), (1, 8), (2, 4), (4, 2), (8, 1))
+
+
+@dataclass
+class DotsPlan(Plan):
+    """The split counts the pixels on its x axis, and the filters last."""
+
+    tile: tuple[int, int]
+
+
+def pixel_axis(work: Correlation) -> Axis:
+    return max(work.axes, key=lambda axis: axis.target)
+
+
+def why_unsupported(work: Correlation) -> str | None:
+    pixels = math.prod(axis.target for axis in work.axes)
+    if not all(axis.is_pointwise for axis in work.axes):
+        return "a larger kernel, a stride or a pad"
+    if work.source_channel_stride != 1 or pixels != pixel_axis(work).target:
+        return "channels first"
+    return None if work.channels else "no channels"
+
+
+def _dot_cycles(work: Correlation, tile: tuple[int, int]) -> float:
+    """Estimate one output: its products, and then the sum across its lanes."""
+    costs, sums, lanes = work.costs, math.prod(tile), work.vectors.lanes
+    per_step = max(sums * costs.fma, sum(tile) * costs.unaligned_load, costs.fma_latency) / sums
+    return ceil_div(work.channels, lanes) * per_step + lanes.bit_length() * costs.fma
+
+
+def least_cycles(work: Correlation) -> float:
+    outputs = pixel_axis(work).target * work.groups * work.filters
+    return outputs * min(_dot_cycles(work, tile) for tile in _TILES)
+
+
+def candidates(work: Correlation) -> Iterator[DotsPlan]:
+    pixels, row_bytes = pixel_axis(work).target, work.channels * work.vectors.itemsize
+    for tile in _TILES:
+        if tile[0] > pixels or tile[1] > work.filters:
+            continue
+        # A task's pixels stay in the first cache while a few filters at a time pass over them.
+        box = round_up(balanced(pixels, work.cpu.l1 // 2 // row_bytes), tile[0])
+        filters = round_up(balanced(work.filters, work.cpu.l2 // 4 // row_bytes), tile[1])
+        split = Split((1, 1, 1, pixels, work.groups, work.filters), (1, 1, 1, box, 1, filters))
+        outputs = round_up(pixels, tile[0]) * round_up(work.filters, tile[1]) * work.groups
+        weight_bytes = work.groups * work.filters * row_bytes
+        summing = outputs * _dot_cycles(work, tile)
+        summing = estimate.streamed(summing, weight_bytes * split.counts[3], weight_bytes, work)
+        schedule = estimate.on_threads(
+            summing + split.tasks * work.costs.task, split.tasks, work, 0
+        )
+        yield DotsPlan(*schedule, work, split, tile)
