@@ -163,4 +163,6 @@ def bind(operator: str, /, *, backend: str | None = None, **arguments: Any) -> B
         specs = {name: as_spec(name, array) for name, array in constants.items()}
         with suppress(MissingInputError):
             make_problem(declared, specs, params, settings)  # reports bad parameters now
+        for name in filter(constants.__contains__, declared._value_checks):
+            declared._value_checks[name](name, constants[name])
         return Bound(operator, constants, copy.deepcopy(params), settings)

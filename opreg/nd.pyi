@@ -656,6 +656,137 @@ def Adder(
     array([[[-2., -1., -7.]]])
     """
 
+def QuantizedConvolution(
+    data: ArrayLike,
+    data_scale: ArrayLike,
+    data_zero_point: ArrayLike,
+    weight: ArrayLike,
+    weight_scale: ArrayLike,
+    weight_zero_point: ArrayLike,
+    output_scale: ArrayLike,
+    output_zero_point: ArrayLike,
+    bias: ArrayLike | None = None,
+    residual: ArrayLike | None = None,
+    residual_scale: ArrayLike | None = None,
+    residual_zero_point: ArrayLike | None = None,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = 1,
+    groups: _Int = 1,
+    layout: _Nested = "channels_first",
+    activation: str | None = None,
+    slope: _Float = 0.01,
+    no_bias: bool | _Int = None,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Convolve 8-bit data with 8-bit filters, and round the result to 8 bits: ONNX's QLinearConv.
+
+    An integer q stands for the real number (q - zero_point) * scale. The shapes and the window are
+    those of `Convolution`, and padding and the holes of `data_dilate` stand for a real 0.
+
+        sum  = bias + the Convolution of (data - data_zero_point) and (weight - weight_zero_point)
+        real = sum * data_scale * weight_scale + (residual - residual_zero_point) * residual_scale
+        out  = round(activation(real) / output_scale) + output_zero_point
+
+    A half is rounded to the even side, and the result is clamped to the dtype of
+    `output_zero_point`. The sums are exact on every CPU. The rest may be worked out in float32,
+    which can move a result that lies at a tie by one step. A scale must be positive and finite.
+    There is no gradient.
+
+    Parameters
+    ----------
+    data : array_like
+        The images, in int8 or uint8: (batch, channels, *spatial).
+    data_scale : array_like
+        One number.
+    data_zero_point : array_like
+        One value of the data's dtype.
+    weight : array_like
+        The filters, in int8 or uint8: (num_filter, channels / num_group, *kernel).
+    weight_scale : array_like
+        One number, or one per filter.
+    weight_zero_point : array_like
+        One value of the weight's dtype, or one per filter.
+    output_scale : array_like
+        One number.
+    output_zero_point : array_like
+        One int8 or uint8 value. The output has its dtype.
+    bias : array_like, optional
+        One int32 per filter, in steps of data_scale * weight_scale.
+    residual : array_like, optional
+        An int8 or uint8 array of the output's shape.
+    residual_scale : array_like, optional
+        One number. It comes with the residual.
+    residual_zero_point : array_like, optional
+        One value of the residual's dtype. It comes with it too.
+    kernel : int or tuple of int, optional
+        The kernel's spatial size. It is taken from the weight when absent, or where an axis
+        is -1, and checked against the weight when given. At least -1.
+    num_filter : int, optional
+        The number of filters. It is taken from the weight when absent, and checked when
+        given. At least 0.
+    stride : int or tuple of int, default 1
+        The step from one window to the next. At least 1.
+    dilate : int or tuple of int, default 1
+        The step from one tap of the kernel to the next. At least 1. Also spelt `dilation`.
+    data_dilate : int or tuple of int, default 1
+        The step from one input element to the next: zeros fill the holes, before padding.
+        At least 1.
+    pad : int, tuple of int, tuple of (int, int) or {'valid', 'same', 'same_upper', 'same_lower'},
+            default 0
+        What is added before and after each spatial axis. A negative pad crops, after the
+        other side has been padded. 'same' gives ceil(size / stride) outputs, and puts an
+        odd unit last, as 'same_upper' does; 'same_lower' puts it first. Also spelt
+        `padding`.
+    pad_mode : {'zeros', 'reflect', 'replicate', 'circular'}, default 'zeros'
+        What fills the padding, as `numpy.pad`'s constant, reflect, edge and wrap do. Also
+        spelt `padding_mode`.
+    num_group : int, default 1
+        Splits the channels and the filters into groups that are convolved apart. 0 means
+        one group per input channel. At least 0. Also spelt `groups`.
+    layout : {'channels_first', 'channels_last', 'NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'},
+            default 'channels_first'
+        Channels-last moves the channel axis of the data, the weight and the output to the
+        end.
+    activation : {'relu', 'relu6', 'leaky_relu', 'sigmoid', 'tanh', 'silu', 'gelu', 'gelu_tanh',
+            'hardswish', 'hardsigmoid'}, optional
+        Any activation of `Convolution`, applied to the real value.
+    slope : float, default 0.01
+        The slope of 'leaky_relu' below 0. Other activations ignore it.
+    no_bias : bool, optional
+        Follows from whether a bias is passed. A contradiction is an error.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> data, weight = np.uint8([[[10, 12, 20]]]), np.int8([[[1, 2]]])
+    >>> opreg.nd.QuantizedConvolution(
+    ...     data, 0.5, np.uint8(10), weight, 0.25, np.int8(0), 0.25, np.uint8(100)
+    ... )
+    array([[[102, 111]]], dtype=uint8)
+    """
+
 def Pooling(
     data: ArrayLike,
     *,

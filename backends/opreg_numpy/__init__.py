@@ -25,6 +25,7 @@ _SUMS_OF_PRODUCTS = [
     ("ConvolutionBackwardData", "_transposed", _ANY_GRADIENT),
     ("ConvolutionBackwardWeight", "_weight_gradient", _ANY_GRADIENT),
 ]
+_PAD_MODES = ("zeros", "reflect", "replicate", "circular")
 _ANY_POOLING = [
     when.pool_type("max", "avg", "sum"),
     when.dilate(),
@@ -116,6 +117,16 @@ def opreg_kernels() -> list[opreg.Kernel]:
             requires=[*_ANY_LAYER, when.stride(1), _TOUCHING],
             prefers=[when.that("nearly every tap on padding", _is_mostly_padding)],
             rewrites=["state as a forward convolution"],
+        ),
+        opreg.Kernel(
+            "numpy.requantize",
+            "QuantizedConvolution",
+            _lazily("_quantized", "Requantize"),
+            priority=10,
+            requires=[
+                *(when.layout(), when.data_dilate(), when.pad_mode(*_PAD_MODES), *_ANY_ACTIVATION),
+                *(when.residual(), when.residual_scale(), when.residual_zero_point()),
+            ],
         ),
         opreg.Kernel("numpy.assemble", "_Assemble", _lazily("_assemble", "Assemble"), priority=10),
         opreg.Kernel("numpy.cast", "_Cast", _lazily("_cast", "Cast"), priority=10),

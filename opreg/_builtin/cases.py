@@ -89,6 +89,10 @@ class CaseGuide(ABC):
         `params` holds the knobs that are parameters and differ from their defaults.
         """
 
+    def dtypes(self, knobs: Knobs) -> dict[str, str]:
+        """Return the dtype of each input that does not have the one of the knob `dtype`."""
+        return {}
+
     @abstractmethod
     def cost(self, problem: Problem) -> float:
         """Say how slow a problem is to check, where 1 is as slow as is usually allowed."""

@@ -139,6 +139,11 @@ class Operator:
     def _own_dtype_inputs(self) -> frozenset[str]:
         return frozenset(declared.name for declared in self.inputs if declared.keeps_dtype)
 
+    @property
+    def _value_checks(self) -> Mapping[str, Callable[[str, Array], None]]:
+        """The inputs whose values can be wrong, each with a function that then raises."""
+        return {}
+
     @cached_property
     def _later_defaults(self) -> dict[str, Any]:
         """The default of each parameter that was added after the operator's first release."""

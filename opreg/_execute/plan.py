@@ -55,6 +55,12 @@ class Plan:
             for name, spec in problem.inputs.items()
             if name not in problem.constants
         ]
+        self._checks = registry.operators[problem.operator]._value_checks
+        self._checked_inputs = [
+            name
+            for name in self._checks
+            if name in problem.inputs and name not in problem.constants
+        ]
         self.function: object = None
         self._op = self._create_op(route)
         self.nbytes, self.workspace = self._op.nbytes, self._op.workspace
@@ -98,7 +104,13 @@ class Plan:
         finally:
             local_settings.reset(token)
 
+    def _check(self, name: str, array: Array) -> None:
+        with naming(self.problem.operator):
+            self._checks[name](name, array)
+
     def pack(self, name: str, constant: Array) -> Any:
+        if name in self._checks:
+            self._check(name, constant)
         dtype = self.problem.inputs[name].dtype
         return self._guarded(lambda: self._op.pack(name, self._conform(constant, dtype)))
 
@@ -111,7 +123,7 @@ class Plan:
         It checks nothing, and is for a `CallSequence` to call.
         """
         inputs = self.problem.inputs.items()
-        if all(
+        if not self._checked_inputs and all(
             dtypes[name] == spec.dtype or name in self.problem.constants for name, spec in inputs
         ):
             return self._op.compute
@@ -136,6 +148,8 @@ class Plan:
             raise too_large(self.problem, error) from None
 
     def _compute(self, result: Array, inputs: list[Any]) -> None:
+        for name in self._checked_inputs:
+            self._check(name, inputs[self.argument_names.index(name)])
         if self._is_empty:
             return
         del inputs[len(self.argument_names) :]  # optional inputs that were passed as None

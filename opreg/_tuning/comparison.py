@@ -9,6 +9,7 @@ import numpy as np
 
 from opreg import _registry
 from opreg._config import current_settings
+from opreg._declare.operator import Operator
 from opreg._dispatch.explain import read_question
 from opreg._dispatch.search import Dispatch, Verdict
 from opreg._errors import NoKernelError, ParamError, brief, naming
@@ -75,13 +76,13 @@ class Comparison(Rows[Measurement]):
         )
 
 
-def _judge(trials: list[Trial], expected: Any) -> dict[Trial, float]:
+def _judge(operator: Operator, trials: list[Trial], expected: Any) -> dict[Trial, float]:
     """Return the error of each result, and mark as failed the trials in which it is too large."""
     errors = {}
     for trial in trials:
         if trial.result is not None:
             errors[trial] = error = relative_error(trial.result, expected)
-            limit, trial.result = error_limit(trial.result.dtype), None
+            limit, trial.result = error_limit(operator, trial.result.dtype, expected), None
             if not trial.fault and not error <= limit:
                 trial.fault = f"wrong result: the error is {error:.1e}, and the limit {limit:.1e}"
     return errors
@@ -128,7 +129,7 @@ def measure(problem: Problem, given: Mapping[str, Any], names: Sequence[str] = (
             expected, against = truth_of(
                 registry.operators[problem.operator], problem, operands, poll
             )
-            errors = _judge(trials, expected)
+            errors = _judge(registry.operators[problem.operator], trials, expected)
         race(trials)
     rows = (_measurement(trial, errors.get(trial, math.inf)) for trial in trials)
     return Comparison(

@@ -10,7 +10,7 @@ from opreg._declare.operator import Operator
 from opreg._errors import PluginError, blame, defined_at
 from opreg._problem import Array, Problem
 from opreg._tuning.deadline import finished_within
-from opreg._tuning.precision import in_double, reference_inputs, tolerance
+from opreg._tuning.precision import in_double, reference_inputs, steps_allowed, tolerance
 
 REFERENCE_SECONDS = 10.0
 
@@ -20,7 +20,10 @@ class Truth(NamedTuple):
     source: str
 
 
-def error_limit(dtype: np.dtype[Any]) -> float:
+def error_limit(operator: Operator, dtype: np.dtype[Any], expected: Array) -> float:
+    """Return the largest `relative_error` of a result that is right."""
+    if steps := steps_allowed(operator):
+        return steps / (float(np.abs(in_double(expected)).max(initial=0)) or 1)
     return tolerance(dtype, roundings=2)
 
 
@@ -71,9 +74,10 @@ def truth_of(
     expected = _from_reference(operator, problem, operands)
     if expected is not None:
         return Truth(expected, "the operator's reference")
-    results, limit = poll(), error_limit(problem.output.dtype)
+    results = poll()
 
     def votes(name: str) -> int:
+        limit = error_limit(operator, problem.output.dtype, results[name])
         return sum(relative_error(other, results[name]) <= limit for other in results.values())
 
     elected = max(results, key=votes)

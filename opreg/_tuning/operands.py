@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opreg import _registry
 from opreg._errors import ShapeError
 from opreg._problem import Array, Problem, TensorSpec
 from opreg._util.arrays import as_array, conform, is_description
@@ -43,9 +44,15 @@ def _random(spec: TensorSpec, is_first: bool, generator: "np.random.Generator") 
 def operands_of(problem: Problem, given: Mapping[str, Any]) -> dict[str, Array]:
     """Return each input as a kernel gets it: the array given, or else a seeded random one."""
     _check_memory(problem)
+    operator = _registry.current().operator(problem.operator)
+    for name, check in operator._value_checks.items():
+        if name in given and not is_description(given[name]):
+            check(name, as_array(name, given[name]))
     generator = np.random.default_rng(0)
+    draw = getattr(operator, "draw_operands", None)
+    drawn = draw(problem, generator, False) if draw else {}
     return {
-        name: _random(spec, place == 0, generator)
+        name: (drawn[name] if drawn else _random(spec, place == 0, generator))
         if name not in given or is_description(given[name])
         else conform(as_array(name, given[name]), spec.dtype)
         for place, (name, spec) in enumerate(problem.inputs.items())

@@ -23,6 +23,11 @@ def tolerance(dtype: np.dtype[Any], roundings: int) -> float:
     return 5e-5 if dtype.name in ("float32", "complex64") else 1e-12
 
 
+def steps_allowed(operator: Operator) -> int:
+    """Return how far an integer result may be from the reference's. It is 0 unless rounded."""
+    return getattr(operator, "steps_allowed", 0)
+
+
 def in_double(array: Array) -> Array:
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 

@@ -175,6 +175,40 @@ def group_convolution(
     return convolution(data, _flat_weight(w), bias, residual, **(params | {"num_group": len(w)}))
 
 
+@np.errstate(all="ignore")
+def quantized_convolution(
+    data: ArrayLike,
+    data_scale: ArrayLike,
+    data_zero_point: ArrayLike,
+    weight: ArrayLike,
+    weight_scale: ArrayLike,
+    weight_zero_point: ArrayLike,
+    output_scale: ArrayLike,
+    output_zero_point: ArrayLike,
+    bias: ArrayLike | None = None,
+    residual: ArrayLike | None = None,
+    residual_scale: ArrayLike | None = None,
+    residual_zero_point: ArrayLike | None = None,
+    *,
+    activation: str | None = None,
+    slope: float = 0.01,
+    **params: Any,
+) -> _Array:
+    """Compute `QuantizedConvolution`: exact sums, and then real numbers in float64."""
+    x, x_zero, w, w_zero = widened(data, data_zero_point, weight, weight_zero_point)
+    sums = convolution(x - x_zero, (w.T - w_zero).T, bias, **params)
+    axis = -1 if params.get("layout") == "channels_last" else 1
+    step = np.asarray(data_scale, float) * np.asarray(weight_scale, float)
+    real = np.moveaxis(np.moveaxis(sums, axis, -1) * step, -1, axis)
+    if residual is not None:
+        r, r_zero = widened(residual, residual_zero_point)
+        real = real + (r - r_zero) * np.asarray(residual_scale, float)
+    zero = np.asarray(output_zero_point)
+    steps = np.rint(finished(real, [], activation, slope) / np.asarray(output_scale, float))
+    limits = np.iinfo(zero.dtype)
+    return np.ascontiguousarray(np.clip(steps + zero, limits.min, limits.max), zero.dtype)
+
+
 def adder(
     data: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, **params: Any
 ) -> _Array:

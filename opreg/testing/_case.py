@@ -1,7 +1,7 @@
 """One call to test, and whether a kernel can run it."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -23,10 +23,16 @@ class Case:
     dtype: str
     accuracy: str
     num_threads: int
+    dtypes: dict[str, str] = field(default_factory=dict)
+
+    def dtype_of(self, name: str) -> str:
+        return self.dtypes.get(name, self.dtype)
 
     def infer(self, constants: Iterable[str] = ()) -> Problem:
         """Infer the call, filling in the inputs that are left out, or raise `OpregError`."""
-        specs = {name: TensorSpec(shape, self.dtype) for name, shape in self.shapes.items()}
+        specs = {
+            name: TensorSpec(shape, self.dtype_of(name)) for name, shape in self.shapes.items()
+        }
         declared = _registry.current().operator(self.operator)
         settings = Settings(None, self.accuracy, self.num_threads)
         return make_problem(declared, specs, self.params, settings, constants)

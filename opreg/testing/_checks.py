@@ -16,7 +16,7 @@ from opreg import _registry
 from opreg._builtin.operator import BuiltinOperator
 from opreg._dispatch.inference import as_kernels_see
 from opreg._problem import Array
-from opreg._tuning.precision import tolerance, widened
+from opreg._tuning.precision import in_double, steps_allowed, tolerance, widened
 from opreg.testing._case import Case, can_run
 from opreg.testing._faults import MAX_SHOWN, CaveatError, Fault, MismatchError
 from opreg.testing._gradient_check import check_gradient
@@ -53,9 +53,9 @@ class _Trial:
 
     def _allowed_error(self, case: Case, arrays: Arrays, want: Array, is_whole: bool) -> float:
         dtype = case.problem.output.dtype
-        if dtype.kind in "biu":
-            return 0
         expectations = self._space.expectations(case)
+        if dtype.kind in "biu":
+            return 0 if is_whole and expectations.is_exact else steps_allowed(self._space.operator)
         if is_whole and expectations.is_exact and not self._kernel.transform:
             return 0
         if expectations.without_activation:
@@ -76,7 +76,7 @@ class _Trial:
         got, rounded = widened(got), widened(want.astype(output.dtype))
         is_close = got == rounded
         if allowed:
-            is_close |= np.abs(got - want) <= allowed
+            is_close |= np.abs(in_double(got) - want) <= allowed
         is_right = np.where(np.isfinite(rounded), is_close, ~np.isfinite(got))
         if is_right.all():
             return

@@ -1,5 +1,6 @@
 """The cases of an operator that has a `CaseGuide`."""
 
+from dataclasses import replace
 from random import Random
 from typing import Any
 
@@ -44,7 +45,9 @@ class GuidedSpace(Space):
         return axes
 
     def build(self, knobs: Knobs) -> Case:
-        return self._case(knobs, *self._guide.call(knobs, self._params(knobs)))
+        case = self._case(knobs, *self._guide.call(knobs, self._params(knobs)))
+        dtypes = self._guide.dtypes(knobs)
+        return replace(case, dtypes={name: dtypes[name] for name in case.shapes if name in dtypes})
 
     def cost(self, case: Case) -> float:
         return self._guide.cost(case.problem)

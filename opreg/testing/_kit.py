@@ -186,11 +186,14 @@ def check_case(
     *,
     params: Mapping[str, Any] | None = None,
     dtype: Any = "float32",
+    dtypes: Mapping[str, Any] | None = None,
     accuracy: str = "standard",
     num_threads: int = 1,
     seed: int = 0,
 ) -> None:
     """Run every check of `check` on one call, given the shape of each input by name.
+
+    The inputs have `dtype`, except those to which `dtypes` gives another.
 
     Raises:
         AssertionError: If the kernel fails one.
@@ -201,11 +204,12 @@ def check_case(
     with naming(operator):
         if declared.reference is None:
             raise ParamError("declares no reference to compare with")
-        if unknown := set(shapes) - set(declared._input_names):
+        if unknown := {*shapes, *(dtypes or {})} - set(declared._input_names):
             raise ParamError(f"has no input {brief(min(unknown))}")
         ordered = {name: tuple(shapes[name]) for name in declared._input_names if name in shapes}
         name = as_dtype(dtype).name
-        case = Case(operator, ordered, dict(params or {}), name, accuracy, num_threads)
+        own = {each: as_dtype(given).name for each, given in (dtypes or {}).items()}
+        case = Case(operator, ordered, dict(params or {}), name, accuracy, num_threads, own)
         able = [each for each in select(kernel, operator) if can_run(each, case.problem)]
     if not able:
         raise NoKernelError(f"{kernel} cannot run {case.problem}; opreg.explain says why")

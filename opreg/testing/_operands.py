@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from opreg import _registry
+from opreg._builtin.operator import BuiltinOperator
 from opreg._problem import Array, as_dtype
 from opreg._tuning.precision import reference_inputs
 from opreg.testing._case import Case
@@ -20,19 +21,27 @@ def normal(random: np.random.Generator, shape: tuple[Any, ...], dtype: Any) -> A
     return np.array(real + 1j * random.standard_normal(shape) if dtype.kind == "c" else real, dtype)
 
 
-def operands(case: Case, random: np.random.Generator, is_whole: bool = True) -> Arrays:
-    """Draw small integers, whose sums are exact in any order, or else normal numbers."""
-    dtype = as_dtype(case.dtype)
+def _drawn(
+    random: np.random.Generator, shape: tuple[int, ...], dtype: Any, is_whole: bool
+) -> Array:
     if not is_whole and dtype.kind not in "biu":
-        return {name: normal(random, shape, dtype) for name, shape in case.shapes.items()}
+        return normal(random, shape, dtype)
 
-    def part(shape: tuple[int, ...]) -> Any:
+    def part() -> Any:
         if dtype.kind in "bu":
             return random.integers(0, 4, shape)
         return random.choice(_SMALL_INTEGERS, shape)
 
+    return np.array(part() + 1j * part() if dtype.kind == "c" else part(), dtype)
+
+
+def operands(case: Case, random: np.random.Generator, is_whole: bool = True) -> Arrays:
+    """Draw small integers, whose sums are exact in any order, or else normal numbers."""
+    declared = _registry.current().operator(case.operator)
+    if isinstance(declared, BuiltinOperator) and declared.draw_operands:
+        return declared.draw_operands(case.problem, random, is_whole)
     return {
-        name: np.array(part(shape) + 1j * part(shape) if dtype.kind == "c" else part(shape), dtype)
+        name: _drawn(random, shape, as_dtype(case.dtype_of(name)), is_whole)
         for name, shape in case.shapes.items()
     }
 

@@ -72,6 +72,7 @@ def snippet(kernel: str, case: Case, seed: int) -> str:
         f"params={case.params!r}, dtype={case.dtype!r},",
         f"accuracy={case.accuracy!r}, num_threads={case.num_threads}, seed={seed},",
     ]
+    arguments += [f"dtypes={case.dtypes!r},"] * bool(case.dtypes)
     body = indent("\n".join(arguments), "    ")
     return f"import opreg.testing\nopreg.testing.check_case(\n{body}\n)"
 

@@ -15,6 +15,7 @@ from opreg.convolution._reference import (
     convolution_backward_weight,
     deconvolution,
     group_convolution,
+    quantized_convolution,
 )
 from opreg.fully_connected._reference import fully_connected
 from opreg.pooling._reference import pooling
@@ -29,4 +30,5 @@ __all__ = [
     "fully_connected",
     "group_convolution",
     "pooling",
+    "quantized_convolution",
 ]

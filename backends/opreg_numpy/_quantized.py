@@ -1,0 +1,45 @@
+"""QuantizedConvolution as an exact integer Convolution, and the rounding of its sums in float64."""
+
+from typing import Any
+
+import numpy as np
+
+import opreg
+from opreg.activation import activate
+from opreg_numpy._windows import Array
+
+_WINDOW = ("stride", "dilate", "data_dilate", "pad", "pad_mode", "num_group", "layout")
+
+
+class Requantize(opreg.Op):
+    def __init__(self, problem: opreg.Problem) -> None:
+        self._problem = problem
+        self._window = {name: problem.params[name] for name in _WINDOW}
+        self.workspace = 2 * 8 * int(np.prod(problem.output.shape))
+
+    def _by_filter(self, values: Array) -> Array:
+        """Shape one value per filter so that it broadcasts against the output."""
+        params = self._problem.params
+        return values.reshape(-1, *[1] * len(params.kernel) * (params.layout != "channels_last"))
+
+    def compute(self, out: Array, *inputs: Any) -> None:
+        given = dict(zip(self._problem.inputs, (x for x in inputs if x is not None), strict=True))
+
+        def centered(name: str) -> Any:
+            zero = given[f"{name}_zero_point"].reshape(-1, *[1] * (out.ndim - 1))
+            return np.subtract(given[name], zero, dtype=np.int16)
+
+        def scale(name: str) -> Array:
+            return self._by_filter(given[f"{name}_scale"].astype(np.float64))
+
+        data, weight = centered("data"), centered("weight")
+        sums = opreg.invoke("Convolution", data, weight, given.get("bias"), **self._window)
+        zero, limits = given["output_zero_point"].item(), np.iinfo(out.dtype)
+        with np.errstate(all="ignore"):
+            real = sums * (scale("data") * scale("weight"))
+            if "residual" in given:
+                real += centered("residual") * scale("residual")
+            activate(real, self._problem.params)
+            real /= scale("output")
+            np.rint(real, out=real).clip(limits.min - zero, limits.max - zero, out=real)
+            np.add(real, zero, out=out, casting="unsafe")

@@ -1,0 +1,1 @@
+"""QuantizedConvolution: a convolution from 8-bit integers to 8-bit integers."""
