@@ -9,7 +9,7 @@ from opreg.pooling._cases import PoolingGuide
 from opreg.pooling._chunking import plan_chunks
 from opreg.pooling._geometry import Geometry
 from opreg.pooling._params import MXNET_ONLY, PARAMS
-from opreg.pooling._rewrites import TRANSPOSE_LAYOUT
+from opreg.pooling._rewrites import TRANSPOSE_LAYOUT, WIDEN
 
 
 def rank(problem: Problem) -> int:
@@ -72,7 +72,7 @@ POOLING = _declare(
     _inference.infer_pooling,
     gradient=_gradients.pooling_gradient,
     reference=_reference.pooling,
-    rewrites=[TRANSPOSE_LAYOUT],
+    rewrites=[WIDEN, TRANSPOSE_LAYOUT],
 )
 
 BACKWARD = _declare(
@@ -83,6 +83,7 @@ BACKWARD = _declare(
     _inference.infer_backward,
     gradient=_gradients.backward_gradient,
     reference=_reference.pooling_backward,
+    rewrites=[WIDEN],
 )
 
 TANGENT = _declare(

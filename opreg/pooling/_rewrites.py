@@ -1,4 +1,4 @@
-"""Runs a pooling of either layout on a kernel that takes only the other."""
+"""Runs a pooling on a kernel that takes only the other layout, or only wider floats."""
 
 import math
 from typing import Any
@@ -7,6 +7,8 @@ import numpy as np
 
 import opreg
 from opreg import Op, Problem, Rewrite, TensorSpec
+from opreg._builtin.casting import Caster
+from opreg._linear.dtypes import is_narrow
 from opreg._problem import Array
 from opreg._spatial.shapes import Parts
 
@@ -33,3 +35,28 @@ class _Transposed(Op):
 
 
 TRANSPOSE_LAYOUT = Rewrite("transpose the layout", _restate, _Transposed)
+
+
+def _restate_wide(problem: Problem) -> Problem | None:
+    if not is_narrow(problem) or any(
+        s.dtype != problem.output.dtype for s in problem.inputs.values()
+    ):
+        return None
+    inputs = {name: TensorSpec(spec.shape, np.float32) for name, spec in problem.inputs.items()}
+    return opreg.restate(problem, inputs=inputs, constants=())
+
+
+class _Widened(Op):
+    def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
+        self._op, self._caster = op, Caster(outer)
+        elements = sum(math.prod(spec.shape) for spec in (*inner.inputs.values(), inner.output))
+        self.workspace = op.workspace + elements * inner.output.dtype.itemsize
+        self.nbytes = op.nbytes
+
+    def compute(self, out: Array, *inputs: Any) -> None:
+        result = np.empty(out.shape, np.float32)
+        self._op.compute(result, *map(self._caster.widened, inputs))
+        self._caster.copy(out, result)
+
+
+WIDEN = Rewrite("widen to float32", _restate_wide, _Widened, lossless=True)

@@ -22,3 +22,7 @@ for shape, params in CALLS:
         out = guarded_copy(np.full_like(expected, 77), at_end)
         opreg.nd.Pooling(guarded_copy(data, at_end), out=out, backend="numba", **params)
         np.testing.assert_allclose(out, expected, atol=1e-6)
+        for pool_type in ("avg", "max"):
+            window, grad = params | {"pool_type": pool_type}, np.ones_like(expected)
+            arrays = [guarded_copy(array, at_end) for array in (grad, data, data)]
+            opreg.invoke("_PoolingBackward", *arrays[:2], out=arrays[2], backend="numba", **window)

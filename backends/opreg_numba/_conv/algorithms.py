@@ -13,6 +13,7 @@ _FOLDERS = (
     "strips",
     "winograd",
     "subpixel",
+    "overlap_add",
     "weight_gradient",
 )
 

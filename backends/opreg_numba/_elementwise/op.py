@@ -1,4 +1,4 @@
-"""The Ops of `_Elementwise` and `Activation`."""
+"""The Ops of `_Elementwise`, `Activation` and `_Cast`."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,11 +9,12 @@ import numpy as np
 
 from opreg import Problem
 from opreg.activation import ACT_TYPES
+from opreg_numba._elementwise.narrow import TASK_ELEMENTS, Conversion, Flat, convert
 from opreg_numba._elementwise.plan import plan_blocks
 from opreg_numba._elementwise.routines import Sweep, Work, run_block, sweep
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._target.cpu import Cpu
-from opreg_numba._target.sizes import round_up
+from opreg_numba._target.sizes import ceil_div, round_up
 from opreg_numba._target.types import Vectors
 
 
@@ -35,6 +36,27 @@ def _job(
     return Job(task, work, len(inputs) + 1, blocks.count, threads, scratch.nbytes, cycles / threads)
 
 
+def _narrow_job(
+    problem: Problem, cpu: Cpu, formula: Callable[..., Any] | None = None, constant: float = 0
+) -> Job:
+    vectors, size = Vectors.of(cpu, np.dtype(np.float32)), math.prod(problem.output.shape)
+    dtypes = problem.inputs["data"].dtype.name, problem.output.dtype.name
+    with np.errstate(over="ignore"):
+        flat = Flat(size, np.full(2, constant, np.float32).view(np.int64))
+    cycles = size / vectors.lanes * cpu.costs.elementwise_vector
+    threads = problem.num_threads if cycles > cpu.costs.hand_off else 1
+    task, tasks = (
+        convert.compile(Conversion(vectors, *dtypes, formula)),
+        ceil_div(size, TASK_ELEMENTS),
+    )
+    return Job(task, flat, 2, tasks, threads, ScratchLayout(4).nbytes, cycles / threads)
+
+
+class Cast(JobOp):
+    def __init__(self, problem: Problem, cpu: Cpu) -> None:
+        self.adopt(_narrow_job(problem, cpu))
+
+
 class Elementwise(JobOp):
     def __init__(self, problem: Problem, cpu: Cpu) -> None:
         program = problem.params.program
@@ -53,5 +75,8 @@ class _ActivationFormula:
 
 class Activation(JobOp):
     def __init__(self, problem: Problem, cpu: Cpu) -> None:
-        params = problem.params
-        self.adopt(_job(problem, cpu, _ActivationFormula(params.act_type), [params.slope]))
+        formula, slope = _ActivationFormula(problem.params.act_type), problem.params.slope
+        if problem.output.dtype.itemsize == 2:
+            self.adopt(_narrow_job(problem, cpu, formula, slope))
+        else:
+            self.adopt(_job(problem, cpu, formula, [slope]))

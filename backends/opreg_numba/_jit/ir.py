@@ -297,6 +297,51 @@ class Vector:
         return Vector(_call_intrinsic(symbol, kind, [each.ir for each in (self, *others)]))
 
 
+class Bits:
+    """Unsigned 32-bit lanes, for taking floats apart. A Python number fills every lane."""
+
+    def __init__(self, value: Any) -> None:
+        self.ir = value
+
+    @staticmethod
+    def of(vector: Vector) -> "Bits":
+        """Return the bits of float32 lanes, or of 16-bit ones with zeros above them."""
+        convert = _emit().bitcast if vector.element == FLOAT32 else _emit().zext
+        return Bits(convert(vector.ir, ir.VectorType(_LANE, vector.lanes)))
+
+    def like(self, value: "Bits | int") -> "Bits":
+        return (
+            value if isinstance(value, Bits) else Bits(self.ir.type([value] * self.ir.type.count))
+        )
+
+    def as_floats(self) -> Vector:
+        return Vector(_emit().bitcast(self.ir, ir.VectorType(ir.FloatType(), self.ir.type.count)))
+
+    def as_halves(self) -> Vector:
+        return Vector(_emit().trunc(self.ir, ir.VectorType(_ELEMENTS[UINT16], self.ir.type.count)))
+
+    def __add__(self, other: "Bits | int") -> "Bits":
+        return Bits(_emit().add(self.ir, self.like(other).ir))
+
+    def __and__(self, other: int) -> "Bits":
+        return Bits(_emit().and_(self.ir, self.like(other).ir))
+
+    def __or__(self, other: "Bits | int") -> "Bits":
+        return Bits(_emit().or_(self.ir, self.like(other).ir))
+
+    def __lshift__(self, count: int) -> "Bits":
+        return Bits(_emit().shl(self.ir, self.like(count).ir))
+
+    def __rshift__(self, count: int) -> "Bits":
+        return Bits(_emit().lshr(self.ir, self.like(count).ir))
+
+    def __lt__(self, other: int) -> Mask:
+        return Mask(_emit().icmp_unsigned("<", self.ir, self.like(other).ir))
+
+    def where(self, mask: Mask, otherwise: "Bits") -> "Bits":
+        return Bits(_emit().select(mask.ir, self.ir, otherwise.ir))
+
+
 class Pointer:
     """The address of numbers of one type. Offsets count elements."""
 

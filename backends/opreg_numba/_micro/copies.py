@@ -45,6 +45,16 @@ def widths(widest: int, run: Int) -> Iterator[int]:
         width //= 2
 
 
+def disjoint_vectors(lanes: int, run: Int) -> Iterator[tuple[Int, int]]:
+    """Emit loops that cover a run once, as adding to it must. Yield each offset and width."""
+    done = Int.of(0)
+    for width in sorted({lanes, min(lanes, 4), 1}, reverse=True):
+        stop = run // width * width
+        for offset in loop(done, stop, width):
+            yield offset, width
+        done = stop
+
+
 def copy_runs(vectors: Vectors, source: Side, target: Side, counts: list[Int], along: int) -> None:
     """Copy between layouts that are both contiguous along x, or both along the channels."""
     outer = [BATCH, Z, Y, X] if along == CHANNEL else [CHANNEL, BATCH, Z, Y]

@@ -27,15 +27,41 @@ def _why_too_large(problem: Problem) -> str | None:
     return None
 
 
-CONDITIONS = [
+def _why_too_large_for_gradient(problem: Problem) -> str | None:
+    geometry = Geometry.of(problem)
+    if max(*geometry.span, *geometry.stride, math.prod(geometry.kernel)) > _MAX_STEP:
+        return f"kernel {geometry.kernel}, span {geometry.span} and stride {geometry.stride}"
+    axes = zip(geometry.kernel, geometry.span, geometry.stride, geometry.result, strict=True)
+    overlap = math.prod(min(taps, -(-span // step), most) for taps, span, step, most in axes)
+    return f"{overlap} windows" if overlap > MAX_TAPS else None
+
+
+_ANY_POOLING = [
     when.pool_type("max", "avg", "sum"),
     when.dilate(),
     when.pooling_convention(),
     when.layout(),
+]
+CONDITIONS = [
+    *_ANY_POOLING,
     when.that(
         f"one window over the whole image, or spans and strides of at most {_MAX_STEP} and at most "
         f"{MAX_TAPS} taps along the last axis and across the others",
         lambda problem: not _why_too_large(problem),
         _why_too_large,
+    ),
+]
+GRADIENT_CONDITIONS = [
+    *_ANY_POOLING,
+    when.that(
+        "data of the gradient's dtype",
+        lambda problem: problem.inputs["data"].dtype == problem.output.dtype,
+        lambda problem: problem.inputs["data"].dtype,
+    ),
+    when.that(
+        f"taps, spans and strides of at most {_MAX_STEP}, and at most {MAX_TAPS} windows over one "
+        "element",
+        lambda problem: not _why_too_large_for_gradient(problem),
+        _why_too_large_for_gradient,
     ),
 ]

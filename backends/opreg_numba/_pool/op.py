@@ -7,6 +7,7 @@ from opreg.pooling import Geometry
 from opreg_numba._lines.op import reduction
 from opreg_numba._micro.buffers import off_the_same_sets
 from opreg_numba._pool.combine import BREADTH, Variant
+from opreg_numba._pool.gradient import GradientArrays, GradientVariant, spread_gradient
 from opreg_numba._pool.limits import MAX_TAPS, is_whole
 from opreg_numba._pool.pixels import pool_pixels
 from opreg_numba._pool.rows import pool_rows
@@ -33,6 +34,24 @@ class Pooling(JobOp):
             self.adopt(reduction("mean" if pool_type == "avg" else pool_type, lines, problem, cpu))
         else:
             self.adopt(_windows_job(problem, geometry, cpu))
+
+
+class Gradient(JobOp):
+    def __init__(self, problem: Problem, cpu: Cpu) -> None:
+        geometry, vectors = Geometry.of(problem), Vectors.of(cpu, problem.output.dtype)
+        planes, z, y, x = _axes(geometry)
+        z, y, x = (axis._replace(per_task=axis.outputs, tasks=1) for axis in (z, y, x))
+        scratch = ScratchLayout(vectors.itemsize)
+        row_offsets = scratch.reserve(z.kernel * y.kernel * _WORD // vectors.itemsize)
+        job = Windows(planes, z, y, x, problem.params.count_include_pad, row_offsets, 0, 0, 0, 0)
+        variant = GradientVariant(vectors, problem.params.pool_type, x.pitch == x.dilate == 1)
+        visits = math.prod(problem.inputs["grad"].shape) * math.prod(geometry.kernel)
+        cycles = visits / min(max(x.pitch, 1), vectors.lanes) * cpu.costs.copied_vector
+        threads = max(min(problem.num_threads, math.ceil(cycles / cpu.costs.hand_off)), 1)
+        code, operands = spread_gradient.compile(variant), len(GradientArrays._fields)
+        self.adopt(
+            Job(code, job, operands, planes.tasks, threads, scratch.nbytes, cycles / threads)
+        )
 
 
 def _windows_job(problem: Problem, geometry: Geometry, cpu: Cpu) -> Job:

@@ -33,8 +33,17 @@ _PLAIN_BITS = when.that(
     "a dtype that holds no objects",
     lambda problem: problem.output.dtype.itemsize > 0 and not problem.output.dtype.hasobject,
 )
-# The operators that take more than floats, because they only move data.
-_WIDER_DTYPES = {"_Assemble": _PLAIN_BITS, "_Resample": _FLOATS | _PLAIN_BITS & when.weights(False)}
+_NARROW = ("float16", "bfloat16")
+_NARROW_CAST = (when.dtype("float32") & when.data_dtype(*_NARROW)) | (
+    when.dtype(*_NARROW) & when.data_dtype("float32")
+)
+# The operators that take other dtypes than float32 and float64.
+_WIDER_DTYPES = {
+    "Activation": when.dtype(*_DTYPES, *_NARROW),
+    "_Cast": _NARROW_CAST,
+    "_Assemble": _PLAIN_BITS,
+    "_Resample": _FLOATS | _PLAIN_BITS & when.weights(False),
+}
 _REQUIRES = [_NUMBA, _FLOATS, when.rank(max=MAX_RANK), when.layout()]
 _ACTIVATIONS = [when.activation(None, *ACTIVATIONS), when.slope()]
 _EPILOGUE = [*_ACTIVATIONS, when.residual()]
@@ -52,6 +61,8 @@ _OPTIONS = {
 _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
     "Activation": ("activation", "_elementwise.op.Activation", [when.slope()]),
     "Pooling": ("pool", "_pool.op.Pooling", limits.CONDITIONS),
+    "_PoolingBackward": ("pool", "_pool.op.Gradient", limits.GRADIENT_CONDITIONS),
+    "_Cast": ("cast", "_elementwise.op.Cast", []),
     "_Assemble": ("assemble", "_move.assemble.op.Assemble", []),
     "_Resample": ("resample", "_move.resample.op.Resample", []),
     "_Normalize": ("normalize", "_lines.op.Normalize", []),

@@ -10,7 +10,9 @@ import numpy as np
 
 import opreg
 from opreg import Op, Problem, Rewrite, TensorSpec
+from opreg._builtin.casting import Caster
 from opreg._linear.dtypes import is_narrow
+from opreg._problem import Array
 from opreg.convolution._geometry import Geometry
 from opreg.convolution._rewrites.adapter import Adapter
 from opreg.convolution._rewrites.piece_op import InPieces, restate_as_piece
@@ -41,9 +43,22 @@ def _restate(dtype: np.dtype[Any], problem: Problem) -> Problem:
     return with_less_workspace(cast, _nbytes(dtype, cast, Geometry.of(cast)))
 
 
+class _Widened(Adapter):
+    def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
+        super().__init__(outer, inner, op)
+        self._caster = Caster(outer)
+
+    def converted(self, name: str, array: Array) -> Array:
+        return self._caster.widened(array) if array.dtype == self.outer.output.dtype else array
+
+    def finish(self, result: Array, out: Array) -> None:
+        self._caster.copy(out, result)
+
+
 def _wrap(outer: Problem, inner: Problem, op: Op) -> Op:
     dtype = inner.output.dtype
-    wrapped = (Adapter if _piece_of(dtype, outer) is None else InPieces)(outer, inner, op)
+    whole = _Widened if is_narrow(outer) else Adapter
+    wrapped = (whole if _piece_of(dtype, outer) is None else InPieces)(outer, inner, op)
     wrapped.workspace += _nbytes(dtype, inner, Geometry.of(inner))
     return wrapped
 

@@ -12,12 +12,13 @@ from collections.abc import Callable
 import numpy as np
 
 from opreg import Op, Problem, Rewrite
+from opreg._execute.dispatched import Dispatched
 from opreg._problem import Array
 from opreg.convolution._geometry import Geometry
 from opreg.convolution._rewrites.widening import cast_to
 from opreg.convolution._roles import ROLES
 from opreg.convolution._via.limbs import IN_LIMBS, largest_magnitude, most_terms
-from opreg.convolution._via.switch import Dispatched, Operand, Switch
+from opreg.convolution._via.switch import Operand, Switch
 
 _IN_FLOAT32, _IN_FLOAT64 = cast_to(np.dtype(np.float32)), cast_to(np.dtype(np.float64))
 # Adding up a weight's magnitudes takes as long as this many products with each of its elements.

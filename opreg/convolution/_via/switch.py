@@ -9,8 +9,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from opreg import Op, Problem, Rewrite
-from opreg._config import Settings
-from opreg._execute.plan import make_plan
+from opreg._execute.dispatched import Dispatched
 from opreg._problem import Array
 from opreg.convolution._rewrites.adapter import argument_names
 from opreg.convolution._roles import ROLES
@@ -22,22 +21,6 @@ class Operand:
     def __init__(self, array: Array) -> None:
         self.array = array
         self.derived: dict[Hashable, Any] = {}
-
-
-class Dispatched(Op):
-    """The Op that dispatch chooses for a problem."""
-
-    def __init__(self, problem: Problem, backend: str | None = None) -> None:
-        settings = Settings(backend, problem.accuracy, problem.num_threads, follows_tunings=False)
-        self._plan = plan = make_plan(problem, settings)
-        self.workspace, self.packing = plan.workspace, plan.packing
-        self._compute = plan.compute_for({n: spec.dtype for n, spec in problem.inputs.items()})
-
-    def pack(self, name: str, array: Array) -> Any:
-        return self._plan.pack(name, array)
-
-    def compute(self, out: Array, *inputs: Any) -> None:
-        self._compute(out, *inputs)
 
 
 class Switch(Op, ABC):
