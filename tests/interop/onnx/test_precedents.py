@@ -32,6 +32,14 @@ def test_alike_nodes_keep_their_own_inputs_and_attributes(nodes):
     compared(parsed(graph, **{n: c for n, c in constants.items() if f" {n})" in nodes}), *SIZES)
 
 
+def test_large_constants_that_a_lowering_reads_are_told_apart():
+    graph = """(float[N,80] x) => (float[] a, float[] b) {
+        a = BatchNormalization(x, s, s, s, s)  b = BatchNormalization(x, t, t, t, t)
+    }"""
+    model = parsed(graph, s=abs(floats(80)) + 1, t=abs(floats(80)) + 3)
+    compared(model, {"x": floats(3, 80)}, {"x": floats(4, 80)})
+
+
 def test_a_shape_that_is_fed_is_read_for_each_node():
     graph = """(float[12] x, int64[2] s, int64[2] t) => (float[] a, float[] b) {
         a = Reshape(x, s)  b = Reshape(x, t)

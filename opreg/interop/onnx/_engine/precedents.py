@@ -18,7 +18,7 @@ from opreg.interop.onnx._engine.tensor import Buffer, Tensor
 
 Inputs = Sequence[Tensor | None]
 
-_MAX_COMPARED = 64  # known elements; a larger constant equals only itself
+_MAX_COMPARED = 64  # known elements; more are left out of a key
 _NAMES = ("origins", "label")  # what only names a node in messages
 
 
@@ -38,17 +38,12 @@ def _frozen(value: Any) -> Hashable:
     return object()
 
 
-def _kind(node: ir.Node) -> Hashable:
+def _described(node: ir.Node) -> Hashable:
     """Describe all that a lowering may read of a node."""
     attributes = [(name, attribute.value) for name, attribute in node.attributes.items()]
     used = [bool(each.uses()) or each.is_graph_output() for each in node.outputs]
     named = [bool(each.name) for each in node.outputs]
     return _frozen([node.domain, node.op_type, node.version, attributes, node.meta, used, named])
-
-
-def _is_bulky(buffer: Buffer) -> bool:
-    """Say whether a precedent that held this buffer would keep much memory alive."""
-    return buffer.known is not None and buffer.size > _MAX_COMPARED and not buffer.is_constant
 
 
 class _Precedent(NamedTuple):
@@ -57,6 +52,7 @@ class _Precedent(NamedTuple):
     Attributes:
         made: The buffers that its steps write.
         copies: What it added to `Recorder.copies`.
+        is_detached: Whether it left only known outputs that serve as they are, as a Shape does.
     """
 
     given: list[Buffer]
@@ -64,9 +60,14 @@ class _Precedent(NamedTuple):
     steps: list[Step]
     copies: list[tuple[tuple[Buffer, Hashable], Tensor]]
     outputs: Sequence[Tensor]
+    is_detached: bool
 
-    def follow(self, recorder: Recorder, node: ir.Node, given: list[Buffer]) -> list[Tensor] | None:
+    def follow(
+        self, recorder: Recorder, node: ir.Node, given: list[Buffer]
+    ) -> Sequence[Tensor] | None:
         """Record the same for other buffers, unless a copy that it makes is there already."""
+        if self.is_detached:
+            return self.outputs
         buffers = dict(zip(self.given, given, strict=True))
         for buffer in self.made:
             buffers[buffer] = Buffer(buffer.size, buffer.dtype)
@@ -89,9 +90,9 @@ class _Precedent(NamedTuple):
         """Whether it reads nothing that an earlier node made, other than its inputs."""
         own = {*self.given, *self.made}
         tensors = [*self.outputs, *(t for step in self.steps for t in step.inputs.values())]
+        others = {tensor.buffer for tensor in tensors} - own
         return all(source in own for (source, _), _ in self.copies) and all(
-            t.buffer in own or (t.buffer.known is not None and not _is_bulky(t.buffer))
-            for t in tensors
+            each.known is not None and each.size <= _MAX_COMPARED for each in others
         )
 
 
@@ -103,29 +104,29 @@ class Precedents:
         self._kind_of: dict[ir.Node, object] = {}  # stand-ins, which are quick to hash
         self._kept: PlanCache[_Precedent] = PlanCache(most)
 
-    def _key(self, node: ir.Node, inputs: Inputs) -> tuple[Hashable, list[Buffer]]:
-        """Return the key of a node's precedent, or None if it can have none, and its buffers."""
+    def _key(self, node: ir.Node, inputs: Inputs, given: list[Buffer]) -> Hashable:
+        """Return the key of a node's precedent, and add the inputs' buffers to `given`."""
         kind = self._kind_of.get(node)
         if kind is None:
-            kind = self._kind_of[node] = self._kinds.setdefault(_kind(node), object())
+            kind = self._kind_of[node] = self._kinds.setdefault(_described(node), object())
         key: list[Any] = [kind, _registry.current()]
-        given: list[Buffer] = []
         for tensor in inputs:
             if tensor is None:
                 key.append(None)
                 continue
-            buffer, contents = tensor.buffer, tensor.buffer.known
-            if contents is None:
-                key.append(buffer.size)
-            elif buffer.size <= _MAX_COMPARED:
-                key.append(contents.tobytes())
-            elif buffer.is_constant:
-                key.append(buffer)
-            else:
-                return None, given
+            buffer = tensor.buffer
+            contents = buffer.known
             given.append(buffer)
-            key += buffer.dtype, tensor.shape, tensor.strides, tensor.offset, given.index(buffer)
-        return tuple(key), given
+            key += (
+                contents is not None and (buffer.size > _MAX_COMPARED or contents.tobytes()),
+                buffer.size,
+                buffer.dtype,
+                tensor.shape,
+                tensor.strides,
+                tensor.offset,
+                given.index(buffer),
+            )
+        return tuple(key)
 
     def apply(
         self,
@@ -135,20 +136,23 @@ class Precedents:
         lower: Callable[[ir.Node, Inputs], Sequence[Tensor]],
     ) -> Sequence[Tensor]:
         """Return `lower(node, inputs)`, and leave its steps in the recorder."""
-        key, given = self._key(node, inputs)
+        given: list[Buffer] = []
+        key = self._key(node, inputs, given)
         if precedent := self._kept.get(key):
             recorder.node = node
             if (followed := precedent.follow(recorder, node, given)) is not None:
                 return followed
         first_step, first_copy = len(recorder.steps), len(recorder.copies)
-        unknown = [buffer for buffer in given if buffer.known is None]
+        uncompared = [(b, b.last_read) for b in given if b.known is None or b.size > _MAX_COMPARED]
         outputs = lower(node, inputs)
-        # If it has asked for an input's contents, the key no longer says all that it depends on.
-        if key is not None and all(buffer.known is None for buffer in unknown):
+        # If it has read contents that are not in the key, another node could come out otherwise.
+        if all(buffer.last_read is before for buffer, before in uncompared):
             steps = recorder.steps[first_step:]
             made = [*dict.fromkeys(step.output.buffer for step in steps)]
             copies = [*islice(reversed(recorder.copies.items()), len(recorder.copies) - first_copy)]
-            precedent = _Precedent(given, made, steps, copies, outputs)
+            moves = bool(steps) or not {t.buffer for t in outputs}.isdisjoint(dict(uncompared))
+            precedent = _Precedent(given, made, steps, copies, outputs, is_detached=not moves)
             if precedent.stands_alone:
-                self._kept.put(key, precedent, 0)
+                held = (b.nbytes for b in given if b.known is not None and not b.is_constant)
+                self._kept.put(key, precedent, sum(held))
         return outputs

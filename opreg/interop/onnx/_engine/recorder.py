@@ -69,8 +69,9 @@ class Recorder:
         """
         if tensor.buffer.known is None and self._reveal:
             self._reveal(tensor.buffer)
-        assert tensor.buffer.known is not None
-        return tensor.view(tensor.buffer.known)
+        contents = tensor.value
+        assert contents is not None
+        return contents
 
     def problem(
         self, operator: str, inputs: Mapping[str, Tensor | None], /, **params: Any

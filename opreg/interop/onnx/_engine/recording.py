@@ -53,7 +53,7 @@ class _Tape:
         self.recorder = Recorder(schedule.settings, schedule.opset, self._reveal, schedule.problems)
 
     def _tensor(self, value: ir.Value) -> Tensor:
-        tensor = self.tensors.get(value) or self._schedule.constant_tensor(value)
+        tensor = self._schedule.constant_tensor(value)
         if tensor is None:
             if not is_numeric(array := self._arrays[value]):
                 raise Decline("strings, a sequence or an optional")
@@ -73,7 +73,10 @@ class _Tape:
         buffer.known = self._arrays[value].transpose(order).flatten()
 
     def add(self, node: ir.Node) -> None:
-        inputs = [None if value is None else self._tensor(value) for value in node.inputs]
+        made = self.tensors.get
+        inputs = [
+            None if each is None else made(each) or self._tensor(each) for each in node.inputs
+        ]
         outputs = self._schedule.precedents.apply(self.recorder, node, inputs, self._lower)
         self.tensors.update(zip(node.outputs, outputs, strict=False))
 
@@ -119,12 +122,7 @@ def record(schedule: Schedule, start: int, arrays: Mapping[ir.Value, Any]) -> Re
             why_stopped = str(reason)
             break
         stop += 1
-    exports = {
-        value: tape.tensors[value]
-        for node in schedule.nodes[start:stop]
-        for value in node.outputs
-        if schedule.last_reads.get(value, -1) >= stop
-    }
+    exports = {value: tape.tensors[value] for value in schedule.outliving(start, stop)}
     tape.own_copies(exports)
     steps = _useful(tape.recorder.steps, exports.values())
     read = {tensor.buffer for step in steps for tensor in step.inputs.values()}

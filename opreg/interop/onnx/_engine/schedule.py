@@ -39,6 +39,7 @@ class Schedule:
         self._steering: set[ir.Value] = set()  # what a lowering has needed the contents of
         self._imports: dict[int, list[ir.Value]] = {}
         self._expiring: dict[tuple[int, int], list[ir.Value]] = {}
+        self._outliving: dict[tuple[int, int], list[ir.Value]] = {}
         is_recordable = [self._survey(position, node) for position, node in enumerate(self.nodes)]
         self.last_reads.update(dict.fromkeys(graph.outputs, len(self.nodes)))
         self.horizons = list(range(len(self.nodes) + 1))
@@ -68,6 +69,13 @@ class Schedule:
             expired = [each for each in inputs if self.last_reads.get(each, stop) < stop]
             self._expiring[start, stop] = expired
         return self._expiring[start, stop]
+
+    def outliving(self, start: int, stop: int) -> list[ir.Value]:
+        """Return the values that a stretch of nodes makes, and that are needed after it."""
+        if (start, stop) not in self._outliving:
+            made = (value for node in self.nodes[start:stop] for value in node.outputs)
+            self._outliving[start, stop] = [v for v in made if self.last_reads.get(v, -1) >= stop]
+        return self._outliving[start, stop]
 
     def constant_tensor(self, value: ir.Value) -> Tensor | None:
         """Return a constant's tensor. All recordings get the same, and so share its packing."""

@@ -27,15 +27,18 @@ class Buffer:
         known: The elements, if they are the same whenever the recording is replayed.
         packed: What kernels have made of those elements, for as long as some replay uses it.
         is_constant: Whether it is a constant of the model, which lives as long as the Session.
+        last_read: Becomes a new object whenever a tensor's `value` is read, which is the only way
+            for a lowering to read the elements.
     """
 
-    __slots__ = ("dtype", "is_constant", "known", "packed", "size")
+    __slots__ = ("dtype", "is_constant", "known", "last_read", "packed", "size")
 
     def __init__(self, size: int, dtype: np.dtype[Any], known: Array | None = None) -> None:
         self.size, self.dtype = size, dtype
         self.known = known if size else np.empty(0, dtype)
         self.packed: WeakValueDictionary[Hashable, Any] | None = None
         self.is_constant = False
+        self.last_read: object = None
 
     @property
     def nbytes(self) -> int:
@@ -117,7 +120,10 @@ class Tensor:
     @property
     def value(self) -> Array | None:
         """The contents, if they are known."""
-        return None if self.buffer.known is None else self.view(self.buffer.known)
+        if self.buffer.known is None:
+            return None
+        self.buffer.last_read = object()
+        return self.view(self.buffer.known)
 
     @property
     def place(self) -> Hashable:

@@ -98,6 +98,15 @@ def _expand(recorder: Recorder, node: ir.Node, x: Tensor, shape: Tensor) -> Tens
     return x.broadcast_to([own if size == 1 else size for own, size in pairs][::-1])
 
 
+@lowers("ConstantOfShape", makes_views=True)
+def _constant_of_shape(recorder: Recorder, node: ir.Node, shape: Tensor) -> Tensor:
+    given = node.attributes.get_tensor("value")
+    fill = np.zeros((), np.float32) if given is None else given.numpy()
+    if fill.size != 1:
+        raise ParamError(f"value takes one element, got {fill.size}")
+    return _expand(recorder, node, Tensor.of(fill.reshape(())), shape)
+
+
 def _picks(size: int, start: int, end: int, step: int) -> range:
     """Clamp a slice as ONNX does. Unlike in Python, a backward slice may start at -size - 1."""
     if step == 0:

@@ -51,9 +51,8 @@ class Term:
     @property
     def number(self) -> float | None:
         """Its value, if it is one element that is known."""
-        if self.tensor is None or self.tensor.buffer.known is None or math.prod(self.shape) != 1:
-            return None
-        return float(self.tensor.buffer.known[self.tensor.offset])
+        value = self.tensor.value if self.tensor and math.prod(self.shape) == 1 else None
+        return None if value is None else float(value.flat[0])
 
 
 def _broadcast(shapes: Sequence[Sizes]) -> Sizes:
