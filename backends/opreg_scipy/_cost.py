@@ -29,8 +29,7 @@ def _direct_nanoseconds(problem: opreg.Problem) -> float:
 
 def fft_seconds(problem: opreg.Problem) -> float | None:
     """Estimate the FFT kernel's time. It is None where the kernel cannot pay at all."""
-    g = Geometry.of(problem)
-    if g.products == 0 or math.prod(g.kernel) < _FEWEST_TAPS:
+    if math.prod(problem.params.kernel) < _FEWEST_TAPS or Geometry.of(problem).products == 0:
         return None
     share = 1 - _FFT_PARALLEL_SHARE + _FFT_PARALLEL_SHARE / problem.num_threads
     return share * nanoseconds(problem, choose_blocking(problem)) / 1e9

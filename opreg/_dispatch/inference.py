@@ -29,7 +29,9 @@ from opreg._util.arrays import as_spec
 from opreg._util.plan_cache import PlanCache, params_key
 
 _parsed_params: PlanCache[dict[str, Any]] = PlanCache()
+_records: PlanCache[Record[Any]] = PlanCache()  # a shared one is hashed once, and compares at once
 _registry.on_change(_parsed_params.clear)
+_registry.on_change(_records.clear)
 
 
 class MissingInputError(ParamError):
@@ -50,9 +52,8 @@ def _check_are_arrays(specs: Mapping[str, TensorSpec]) -> None:
             raise DTypeError(f"{name} must be an array of numbers, but is {kind}") from None
 
 
-def _parsed(operator: Operator, given: Mapping[str, Any]) -> dict[str, Any]:
+def _parsed(operator: Operator, given: Mapping[str, Any], spelling: bytes | None) -> dict[str, Any]:
     """Parse the parameters once for each spelling, and return a copy that `infer` may change."""
-    spelling = params_key(dict(given))
     parsed = _parsed_params.get((operator, spelling))
     if parsed is None:
         parsed = parse_params(operator, given)
@@ -61,15 +62,24 @@ def _parsed(operator: Operator, given: Mapping[str, Any]) -> dict[str, Any]:
     return parsed.copy()
 
 
-def _params_record(operator: Operator, params: dict[str, Any]) -> Record[Any]:
+def _params_record(
+    operator: Operator, params: dict[str, Any], spelling: bytes | None
+) -> Record[Any]:
     """Freeze the parameters. Those that were added later are unlisted while at their default."""
+    # Equal values may differ in type, as 1 and 1.0 do.
+    key = (operator, spelling, *params, *params.values(), *map(type, params.values()))
     try:
-        hash(tuple(params.values()))
+        record = _records.get(key)
     except TypeError:
         _refuse_unhashable(operator, params)
-    later = operator._later_defaults
-    unlisted = {name: params[name] for name in later if matches(later[name], params[name])}
-    return Record({n: value for n, value in params.items() if n not in unlisted}, unlisted)
+        raise
+    if record is None:
+        later = operator._later_defaults
+        unlisted = {name: params[name] for name in later if matches(later[name], params[name])}
+        record = Record({n: value for n, value in params.items() if n not in unlisted}, unlisted)
+        if spelling is not None:
+            _records.put(key, record, len(spelling))
+    return record
 
 
 def _refuse_unhashable(operator: Operator, params: dict[str, Any]) -> None:
@@ -90,7 +100,8 @@ def make_problem(
     constants: Iterable[str] = (),
 ) -> Problem:
     """Parse the parameters and run the operator's `infer`. Sizes and dtypes may be unknown."""
-    inputs, params = dict(specs), _parsed(operator, given_params)
+    spelling = params_key(dict(given_params))
+    inputs, params = dict(specs), _parsed(operator, given_params, spelling)
     try:
         output = operator.infer(inputs, params)
     except OpregError:
@@ -109,11 +120,11 @@ def make_problem(
     return Problem(
         operator.name,
         Record(ordered),
-        _params_record(operator, params),
+        _params_record(operator, params, spelling),
         output,
         settings.accuracy,
         settings.num_threads,
-        tuple(name for name in ordered if name in constants),
+        tuple([name for name in ordered if name in constants]),
     )
 
 
@@ -153,10 +164,7 @@ def problem_of_call(
         if name not in arrays:
             raise ParamError(f"the parameters {brief(params)} call for {name}, but none was passed")
     problem = as_kernels_see(problem)
-    if (
-        math.prod(size or 1 for size in problem.output.shape) * problem.output.dtype.itemsize
-        > sys.maxsize
-    ):
+    if math.prod(filter(None, problem.output.shape)) * problem.output.dtype.itemsize > sys.maxsize:
         raise ShapeError(f"the output would be {problem.output}, more than an array can hold")
     return problem
 

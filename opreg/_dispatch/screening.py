@@ -8,10 +8,12 @@ functions of `when.that`.
 import functools
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from opreg import _registry
 from opreg._declare.conditions import Condition
 from opreg._declare.kernel import Kernel
+from opreg._declare.operator import Rewrite
 from opreg._declare.opt_in import missing_opt_ins
 from opreg._problem import Problem
 from opreg._registry import Registry
@@ -46,11 +48,28 @@ def standing_refusals(registry: Registry, kernel: Kernel, problem: Problem) -> I
         yield f"needs a floating dtype, as it is a transform, got {dtype}"
 
 
+class Path(NamedTuple):
+    """How a choice went that needed no rewrite. The same answers must lead to the same kernel.
+
+    Attributes:
+        questions: In their order, each condition that was asked, with its kernel and its answer,
+            and each rewrite that was tried and did not apply.
+    """
+
+    questions: list[tuple[Kernel, Condition, bool] | Rewrite]
+    kernel: Kernel
+
+
 class Screening:
-    """What is known of each kernel, for all the problems that differ only in their sizes."""
+    """What is known of each kernel, for all the problems that differ only in their sizes.
+
+    Attributes:
+        paths: The latest, by the backend that was forced.
+    """
 
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
+        self.paths: dict[str | None, Path] = {}
         self._found: dict[Kernel, tuple[list[Condition], bool]] = {}
 
     def of(self, kernel: Kernel, problem: Problem) -> tuple[list[Condition], bool]:

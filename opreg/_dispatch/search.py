@@ -13,7 +13,13 @@ from typing import Any, NamedTuple
 from opreg._declare.conditions import Condition
 from opreg._declare.kernel import Kernel
 from opreg._declare.operator import Operator, Rewrite
-from opreg._dispatch.screening import Screening, kernels_by_name, screening_for, standing_refusals
+from opreg._dispatch.screening import (
+    Path,
+    Screening,
+    kernels_by_name,
+    screening_for,
+    standing_refusals,
+)
 from opreg._errors import NoKernelError, PluginError, ShapeError, blame
 from opreg._problem import Problem
 from opreg._registry import Registry
@@ -94,13 +100,19 @@ class Dispatch:
         self._restated: dict[tuple[Problem, int], Problem | None] = {}
         # The ids of the conditions that held, as a backend's kernels share most of theirs.
         self._passed: dict[Problem, set[int]] = {}
+        self._questions: list[tuple[Kernel, Condition, bool] | Rewrite] = []
         self._screenings: dict[Problem, Screening] = {}
         self._found_routes: dict[frozenset[str], list[Route]] = {}
 
     def choose(self, backend: str | None) -> Verdict:
         """Return the verdict of the kernel that runs, or raise `NoKernelError`."""
-        kernels = self._kernels(backend)
+        paths = {} if self._granted else self._screening(self._problem).paths
+        if (path := paths.get(backend)) and self._goes_the_same_way(path):
+            return Verdict(path.kernel, Route((self._problem,)), "")
+        is_fresh, kernels = not self._passed and not self._restated, self._kernels(backend)
         chosen = self._first_preferred(kernels)
+        if chosen and is_fresh and not any(self._restated.values()):
+            paths[backend] = Path(self._questions.copy(), chosen.kernel)
         if chosen is None:
             # No kernel's `prefers` hold, so take one that can run the problem anyway.
             able = [v for v in self._judge_all(kernels, forced=backend is not None) if v.route]
@@ -114,6 +126,27 @@ class Dispatch:
         if chosen is None:
             raise NoKernelError(self._failure(backend))
         return chosen
+
+    def _goes_the_same_way(self, path: Path) -> bool:
+        """Put an earlier choice's questions to this problem, up to the first other answer."""
+        problem, operator = self._problem, self._registry.operators[self._problem.operator]
+        for question in path.questions:
+            if isinstance(question, Rewrite):
+                if _restated(question, problem) is not None:
+                    return False
+                continue
+            kernel, condition, answer = question
+            try:
+                if condition._holds(operator, problem) != answer:
+                    return False
+            except Exception as error:
+                raise _blame_condition(kernel, condition, problem, error) from error
+        return True
+
+    def _screening(self, problem: Problem) -> Screening:
+        if problem not in self._screenings:
+            self._screenings[problem] = screening_for(self._registry, problem)
+        return self._screenings[problem]
 
     def force(self, name: str) -> Verdict | None:
         """Return how the kernel of this name runs when forced, if it exists and can."""
@@ -241,6 +274,7 @@ class Dispatch:
     def _simpler(self, rewrite: Rewrite, problem: Problem) -> Problem | None:
         if (problem, id(rewrite)) not in self._restated:
             self._restated[problem, id(rewrite)] = _restated(rewrite, problem)
+            self._questions.append(rewrite)
         return self._restated[problem, id(rewrite)]
 
     def unmet_requirements(self, kernel: Kernel, problem: Problem) -> Iterator[_Reason]:
@@ -255,9 +289,7 @@ class Dispatch:
 
     def _is_able(self, kernel: Kernel, problem: Problem) -> bool:
         """Say quickly whether there is no unmet requirement."""
-        if problem not in self._screenings:
-            self._screenings[problem] = screening_for(self._registry, problem)
-        left, passes = self._screenings[problem].of(kernel, problem)
+        left, passes = self._screening(problem).of(kernel, problem)
         return self._all_hold(kernel, left, problem) and passes
 
     def _all_hold(self, kernel: Kernel, conditions: Iterable[Condition], problem: Problem) -> bool:
@@ -266,10 +298,12 @@ class Dispatch:
         for condition in conditions:
             if id(condition) not in passed:
                 try:
-                    if not condition._holds(operator, problem):
-                        return False
+                    holds = condition._holds(operator, problem)
                 except Exception as error:
                     raise _blame_condition(kernel, condition, problem, error) from error
+                self._questions.append((kernel, condition, holds))
+                if not holds:
+                    return False
                 passed.add(id(condition))
         return True
 

@@ -89,8 +89,10 @@ def c_strides(spec: TensorSpec) -> tuple[int, ...]:
 
 def conform(array: Array, dtype: np.dtype[Any]) -> Array:
     """Return the array aligned, C-contiguous and of this dtype, copying it only if need be."""
+    if array.dtype != dtype or not (array.flags.c_contiguous and array.flags.aligned):
+        array = np.require(array, dtype, ("C", "A"))
     # NumPy calls an array contiguous whatever the strides of its unit axes; reshaping resets them.
-    return np.require(array, dtype, ("C", "A")).reshape(-1).reshape(array.shape)
+    return array.reshape(-1).reshape(array.shape)
 
 
 def check_out(out: Any, accumulate: Any, output: TensorSpec) -> None:

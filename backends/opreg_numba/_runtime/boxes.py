@@ -28,7 +28,7 @@ class Split(NamedTuple):
 
     @property
     def boxes(self) -> int:
-        return math.prod(self.counts[:4])
+        return math.prod(map(ceil_div, self.extents[:4], self.sizes))
 
     @property
     def tasks(self) -> int:
@@ -37,7 +37,9 @@ class Split(NamedTuple):
 
 def balanced(extent: int, most: int) -> int:
     """Return the size of near-equal parts of at most `most`: 100 in parts of up to 64 gives 50."""
-    return ceil_div(extent, ceil_div(extent, max(1, min(most, extent))))
+    if most >= extent:
+        return extent
+    return ceil_div(extent, ceil_div(extent, most)) if most > 1 else 1
 
 
 def run_boxes(

@@ -83,13 +83,15 @@ def share_of(digits: list[Digit], task: Int) -> Share:
 
 def offsets(*axes: Any) -> NDArray[np.int64]:
     """Return every sum of one offset from each axis: [0, 10] and [1, 2] give [1, 2, 11, 12]."""
-    table, shift = np.zeros(1, np.int64), 0
+    table, shift = None, 0
     for along in axes:
         if len(along) == 1:  # as most are, which need not cost a call of NumPy
             shift += int(along[0])
+        elif table is None:
+            table = np.asarray(along, np.int64).ravel()
         else:
             table = np.add.outer(table, np.asarray(along, np.int64)).ravel()
-    return table + shift
+    return np.array([shift], np.int64) if table is None else table + shift
 
 
 def steps(count: int, step: int, first: int = 0) -> NDArray[np.int64]:

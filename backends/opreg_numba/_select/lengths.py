@@ -9,11 +9,13 @@ import functools
 import math
 from collections import OrderedDict
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any
 
 import opreg
 from opreg import Problem, TensorSpec
 from opreg_numba._conv.algorithms import ALGORITHMS
+from opreg_numba._conv.common.correlation import length_axis
 from opreg_numba._select.survey import Survey
 from opreg_numba._target.cpu import Cpu
 
@@ -32,13 +34,34 @@ def rounded_length(length: int) -> int:
     return -(-length // unit) * unit
 
 
-class _Class:
-    """The search for the longest signal of a class, and the Ops that its members shorten."""
+def _resized(problem: Problem, length: int) -> Problem:
+    inputs, shape = {**problem.inputs}, [*problem.inputs["data"].shape]
+    shape[length_axis(problem)] = length
+    inputs["data"] = TensorSpec(shape, inputs["data"].dtype)
+    if "residual" in inputs:
+        inputs["residual"] = TensorSpec(None, inputs["residual"].dtype)
+    return opreg.restate(problem, inputs=inputs)
 
-    def __init__(self, problem: Problem, cpu: Cpu) -> None:
-        self.survey = Survey(problem, cpu)
-        self.outputs = math.prod(problem.output.shape)
+
+class _Class:
+    """The search for the longest signal of a class, and the Ops that its members shorten.
+
+    Attributes:
+        takes_all: The algorithms that are known to take each signal, if they take the longest.
+    """
+
+    def __init__(self, member: Problem, length: int, cpu: Cpu) -> None:
+        longest = _resized(member, length)
+        self.survey, self.outputs = Survey(longest, cpu), math.prod(longest.output.shape)
         self._ops: dict[str, Any] = {}
+        algorithms = ALGORITHMS[member.operator]
+        self.takes_all = {name for name, each in algorithms.items() if each.can_shorten}
+        with suppress(opreg.ShapeError):  # the kernel may be longer than the shortest signal
+            shortest = Survey(
+                _resized(member, length // 2 if length > _LONG else length * 2 // 3), cpu
+            )
+            others = algorithms.keys() - self.takes_all
+            self.takes_all.update(name for name in others if not shortest.why_wrong_shape(name))
 
     def op(self, name: str) -> Any:
         op = self._ops.get(name) or self.survey.op(name)
@@ -69,7 +92,7 @@ class SignalSurvey:
 
     def why_unsupported(self, name: str) -> str | None:
         reason = self._class.survey.why_unsupported(name)
-        if reason or self._algorithms[name].can_shorten:
+        if reason or name in self._class.takes_all:
             return reason
         return self._exact.why_unsupported(name)
 
@@ -90,10 +113,12 @@ def survey_of(problem: Problem, cpu: Cpu) -> Survey | SignalSurvey:
     output = problem.output.shape
     if len(output) != 3 or problem.operator not in _OPERATORS or 0 in output:
         return Survey(problem, cpu)
-    axis = 1 if problem.params.layout == "channels_last" else 2
+    axis = length_axis(problem)
     shape = [*problem.inputs["data"].shape]
     has_holes = problem.operator == "Convolution" and problem.params.data_dilate != (1,)
-    if min(shape[axis], output[axis]) <= _LONGEST_EXACT or has_holes:
+    # In a product of two fresh matrices, as in attention, the weight's size changes too.
+    is_product = problem.params.kernel == (1,) and "weight" not in problem.constants
+    if min(shape[axis], output[axis]) <= _LONGEST_EXACT or has_holes or is_product:
         return Survey(problem, cpu)
     shape[axis] = rounded_length(shape[axis])
     inputs = problem.inputs
@@ -104,11 +129,8 @@ def survey_of(problem: Problem, cpu: Cpu) -> Survey | SignalSurvey:
     )
     if shared := _classes.get(key):
         return SignalSurvey(problem, cpu, shared)
-    longest = {**inputs, "data": TensorSpec(shape, inputs["data"].dtype)}
-    if "residual" in inputs:
-        longest["residual"] = TensorSpec(None, inputs["residual"].dtype)
     try:
-        shared = _Class(opreg.restate(problem, inputs=longest), cpu)
+        shared = _Class(problem, shape[axis], cpu)
     except opreg.ShapeError:  # the longer signal would have more elements than an array may
         return Survey(problem, cpu)
     _classes[key] = shared

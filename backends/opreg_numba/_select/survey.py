@@ -29,6 +29,7 @@ class Survey:
         # With no output, or no image to sum over, there is nothing to plan.
         self.is_empty = 0 in problem.output.shape or Geometry.of(problem).batch == 0
         self._plans: dict[str, Plan] = {}
+        self._shape_reasons: dict[str, str | None] = {}
         self._reasons: dict[str, str | None] = {}
 
     def plan(self, name: str) -> Plan:
@@ -46,10 +47,16 @@ class Survey:
     def why_unsupported(self, name: str) -> str | None:
         """Say why an algorithm cannot run the problem, if it cannot."""
         if name not in self._reasons:
-            self._reasons[name] = self._why_wrong_shape(name) or self._why_too_large(name)
+            self._reasons[name] = self.why_wrong_shape(name) or self._why_too_large(name)
         return self._reasons[name]
 
-    def _why_wrong_shape(self, name: str) -> str | None:
+    def why_wrong_shape(self, name: str) -> str | None:
+        """Say why an algorithm could not run the problem in any amount of memory."""
+        if name not in self._shape_reasons:
+            self._shape_reasons[name] = self._find_wrong_shape(name)
+        return self._shape_reasons[name]
+
+    def _find_wrong_shape(self, name: str) -> str | None:
         work = self._work
         if self.is_empty:
             return None if name == "direct" else "an empty array"
@@ -95,7 +102,7 @@ class Survey:
                 name,
             )
             for name, algorithm in self._algorithms.items()
-            if not (is_strict and algorithm.is_transform) and not self._why_wrong_shape(name)
+            if not (is_strict and algorithm.is_transform) and not self.why_wrong_shape(name)
         )
         # Planning takes time, so skip each algorithm whose lower bound has already lost.
         best = (math.inf, math.inf, "")

@@ -43,6 +43,8 @@ def _location_under(*environment: str | None) -> Path:
 
 
 def _stamp(path: Path) -> Hashable:
+    if not os.access(path, os.F_OK):  # as is usual, and this is quicker than an exception
+        return path, None
     try:
         status = path.stat()
     except OSError:

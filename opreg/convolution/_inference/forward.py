@@ -1,7 +1,11 @@
 """Inference for the forward operators."""
 
-from opreg import TensorSpec
+import functools
+from typing import Any
+
+from opreg import OpregError, TensorSpec
 from opreg._linear.inference import Inputs, Params, agree, settle_bias, shape_of, write_back
+from opreg._spatial.axes import result_size
 from opreg._spatial.shapes import Parts
 from opreg.convolution._inference.sizes import deconvolved_size, kernel_size
 from opreg.convolution._inference.steps import (
@@ -16,7 +20,44 @@ from opreg.convolution._inference.steps import (
 )
 
 
+@functools.lru_cache(maxsize=256)
+def _settled_for_any_size(
+    inputs: tuple[tuple[str, Any, Any], ...], params: tuple[tuple[str, Any], ...], *_: object
+) -> tuple[Inputs, Params, TensorSpec]:
+    specs, settled = {name: TensorSpec(*spec) for name, *spec in inputs}, dict(params)
+    return specs, settled, _infer_afresh(specs, settled)
+
+
+def _infer_from_kin(inputs: Inputs, params: Params) -> TensorSpec | None:
+    """Do only the arithmetic on the image's size, as the rest is the same for every image."""
+    data, layout = inputs["data"], params["layout"]
+    axes = slice(1, -1) if layout == "channels_last" else slice(2, None)
+    image, shape = data.shape[axes], [*data.shape]
+    shape[axes] = [None] * len(image)
+    others = [(name, s.shape, s.dtype) for name, s in inputs.items() if name != "data"]
+    try:
+        specs, settled, output = _settled_for_any_size(
+            (("data", tuple(shape), data.dtype), *others),
+            tuple(params.items()),
+            getattr(layout, "rank", None),
+        )
+    except OpregError:
+        return None  # the message should quote the real sizes
+    params.update(settled)
+    shape = [*output.shape]
+    shape[axes] = result_size(params, image, specs["weight"].shape[axes])
+    inputs.update(specs, data=data)
+    return TensorSpec(tuple(shape), output.dtype)
+
+
 def infer_convolution(inputs: Inputs, params: Params) -> TensorSpec:
+    is_known = all(s.shape and None not in s.shape and s.dtype is not None for s in inputs.values())
+    is_plain = "data" in inputs and "weight" in inputs and "residual" not in inputs
+    output = _infer_from_kin(inputs, params) if is_known and is_plain else None
+    return output or _infer_afresh(inputs, params)
+
+
+def _infer_afresh(inputs: Inputs, params: Params) -> TensorSpec:
     shapes = {name: shape_of(inputs, name) for name in ("data", "weight")}
     data, weight = settle_rank(shapes, params)
     data, weight, result = settle_convolution(

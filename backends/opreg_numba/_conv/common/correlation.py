@@ -184,6 +184,11 @@ def _strides(
     return outer_size * math.prod(sizes), 1 if channels_last else math.prod(sizes), spatial
 
 
+def length_axis(problem: Problem) -> int:
+    """Return the spatial axis of a 1-D problem's arrays."""
+    return 1 if problem.params.layout == "channels_last" else 2
+
+
 def correlation_of(problem: Problem, cpu: Cpu) -> Correlation:
     shape = Geometry.of(problem)
     last = shape.channels_last

@@ -8,6 +8,7 @@ import functools
 import math
 
 from opreg import Problem
+from opreg_numba._conv.common.correlation import length_axis
 from opreg_numba._conv.common.plans import StagedPlan
 from opreg_numba._runtime.job import Job
 from opreg_numba._target.sizes import ceil_div, round_up
@@ -16,7 +17,7 @@ _X = 3
 
 
 def _lengths(problem: Problem) -> tuple[int, int]:
-    axis = 1 if problem.params.layout == "channels_last" else 2
+    axis = length_axis(problem)
     return problem.inputs["data"].shape[axis], problem.output.shape[axis]
 
 

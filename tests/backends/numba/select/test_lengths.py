@@ -59,7 +59,10 @@ def test_a_shortened_job_gives_the_reference_result(operator, kernel):
             expected = REFERENCES[operator](*arrays, **normal)
             residual = draw([None, np.flip(expected).astype(np.float32)])
             with opreg.config(backend=f"numba.{kernel}", num_threads=draw([1, 2])):
-                result = opreg.invoke(operator, *arrays, residual=residual, **params)
+                layer = opreg.bind(operator, weight=arrays[1], **params)
+                unbound = opreg.invoke(operator, *arrays, residual=residual, **params)
+            result = layer(arrays[0], residual=residual)
+            assert_close(unbound, result, f"{length} by {weight}, {params}")
             expected = expected if residual is None else expected + residual
             assert_close(result, expected, f"{batch, channels, length} by {weight}, {params}")
 
@@ -106,8 +109,8 @@ def test_a_plugins_condition_is_asked_at_each_length():
     plugin = SimpleNamespace(opreg_kernels=opreg.hookimpl(lambda: [kernel]))
     opreg.register(plugin)
     try:
-        for batch, length in [(1, 101), (1, 102), (2, 103), (1, 105)]:
-            chosen = opreg.explain("Convolution", (batch, 1, length), (1, 1, 1)).chosen
+        for batch, length in [(1, 101), (1, 102), (1, 104), (1, 105), (2, 105), (1, 107)]:
+            chosen = opreg.explain("Convolution", (batch, 1, length), (1, 1, 3)).chosen
             assert (chosen == "guest.odd") == (batch == 1 and length % 2 == 1)
     finally:
         opreg.unregister(plugin)
