@@ -25,7 +25,7 @@ docs: $(VENV)/.has-dev
 # TESTS narrows this target, test-arm, test-newest and test-oldest: TESTS="tests/core -k bind".
 test: $(VENV)/.has-dev
 	$(BIN)/python -m pytest -n auto --ignore=tests/peers --ignore=tests/demo --ignore=tests/slow \
-		--ignore=tests/frozen $(TESTS)
+		--ignore=tests/frozen --ignore=tests/interop/pytorch $(TESTS)
 
 # Adds the comparisons with PyTorch and the other peers, and the demo, which downloads its weights.
 test-all: $(VENV)/.has-dev $(VENV)/.has-demo $(VENV)/.has-peers $(VENV)/.has-autograd
@@ -63,17 +63,19 @@ $(VENV)-arm/.ready: pyproject.toml tools/make_arm_python.sh | $(BIN)/pip
 	@touch $@
 
 # The plugins get an environment of their own, where they change no other test's registry.
+# It has PyTorch, so the tests of opreg.interop.torch run there too.
 test-plugins: $(PLUGIN_VENV)/.ready
 	$(PLUGIN_PIP) ./plugins/opreg-lrn ./plugins/opreg-torch
 	$(PLUGIN_VENV)/bin/python -m pytest plugins/opreg-lrn/tests
 	$(PLUGIN_VENV)/bin/python -m pytest plugins/opreg-torch/tests
+	$(PLUGIN_VENV)/bin/python -m pytest tests/interop/pytorch
 	$(PLUGIN_VENV)/bin/opreg check lrn
 	$(PLUGIN_VENV)/bin/opreg check torch
 
 $(PLUGIN_VENV)/.ready: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m venv $(PLUGIN_VENV)
 	$(PLUGIN_PIP) torch==2.13.0
-	$(PLUGIN_PIP) --editable . pytest
+	$(PLUGIN_PIP) --editable . expecttest hypothesis pytest
 	@touch $@
 
 lint: $(VENV)/.has-dev

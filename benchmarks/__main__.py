@@ -19,6 +19,7 @@ from benchmarks.sections.first_call import first_calls
 from benchmarks.sections.models import start_up_and_memory, whole_models
 from benchmarks.sections.network import whole_network
 from benchmarks.sections.peers import MODES
+from benchmarks.sections.pytorch import pytorch_models
 from benchmarks.sections.scaling import scaling
 from benchmarks.sections.speech import beside_onnx_runtime
 from benchmarks.timing import BenchmarkError
@@ -30,6 +31,9 @@ SECTIONS: dict[str, Section] = {
     "models": partial(whole_models, 1),
     "models-2": partial(whole_models, 2),
     "start-up": start_up_and_memory,
+    "torch": partial(pytorch_models, 1, False),
+    "torch-2": partial(pytorch_models, 2, False),
+    "torch-training": partial(pytorch_models, 1, True),
     "resnet": whole_network,
     "scipy": beside_scipy,
     "first-call": first_calls,

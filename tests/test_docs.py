@@ -17,6 +17,7 @@ PAGES = {
     for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 }
 NEEDS_PEERS = "docs/coming-from-elsewhere.md"  # so tests/peers runs it
+RUN_ELSEWHERE = (NEEDS_PEERS, "docs/pytorch.md")  # tests/interop/pytorch runs the second
 # A block whose first line is a comment with a file's name is that file.
 BLOCK = re.compile(r"^```(python|toml)\n(?:# (\w+\.\w+)\n)?(.*?)^```", re.DOTALL | re.MULTILINE)
 SOURCE_FOLDERS = ("backends", "benchmarks", "examples", "opreg", "plugins", "tests", "tools")
@@ -61,7 +62,8 @@ def run_examples(page, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page, text in PAGES.items() if "```python" in text and page != NEEDS_PEERS]
+    "page",
+    [page for page, text in PAGES.items() if "```python" in text and page not in RUN_ELSEWHERE],
 )
 def test_the_examples_run(page, tmp_path):
     run_examples(page, tmp_path)

@@ -1,14 +1,17 @@
 """The sections of the page. Each is a function from the run's options to a report."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from benchmarks.layers import Layer
-from benchmarks.networks import Network
-from benchmarks.odd_calls import OddCall
 from benchmarks.timing import BenchmarkError
 
-_Named = TypeVar("_Named", Layer, Network, OddCall)
+
+class _HasName(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+_Named = TypeVar("_Named", bound=_HasName)
 
 
 class Options(NamedTuple):

@@ -1,7 +1,8 @@
 """`Op`: the object that a kernel makes to run one problem."""
 
 from collections.abc import Hashable
-from typing import Any, Protocol
+from contextvars import ContextVar
+from typing import Any, ClassVar, Protocol
 
 from opreg._problem import Array
 
@@ -30,6 +31,9 @@ class Op:
     packing: Hashable = None
     # A built-in Op may take its inputs in the caller's dtypes, which saves a copy of each.
     _casts_inputs = False
+    # A caller that has OpenMP threads lends them to the built-in Ops, by setting this to the
+    # addresses of its `GOMP_parallel` and `omp_get_thread_num`.
+    _openmp: ClassVar[ContextVar[tuple[int, ...] | None]] = ContextVar("openmp", default=None)
 
     def pack(self, name: str, array: Array) -> Any:
         """Return what `compute` is given in place of an input that is in `problem.constants`."""

@@ -147,6 +147,13 @@ class Plan:
         except MemoryError as error:
             raise too_large(self.problem, error) from None
 
+    def fill(self, out: Array, inputs: list[Any]) -> None:
+        """Like `run`, but quicker, for an `out` that the caller has just made to fit."""
+        if open_traces.get():
+            self.run(inputs, out)
+        else:
+            self._compute(out, inputs)
+
     def _compute(self, result: Array, inputs: list[Any]) -> None:
         for name in self._checked_inputs:
             self._check(name, inputs[self.argument_names.index(name)])

@@ -11,7 +11,14 @@ import opreg
 from opreg_numba._jit.records import Overlay, Stored
 from opreg_numba._runtime import scratch, threads
 from opreg_numba._runtime.batch import Batch
-from opreg_numba._runtime.launch import SCRATCH_HEADER_WORDS, SLICE_CYCLES, Launch, lead
+from opreg_numba._runtime.launch import (
+    SCRATCH_HEADER_WORDS,
+    SLICE_CYCLES,
+    Launch,
+    lead,
+    lead_borrowed,
+    take_part,
+)
 from opreg_numba._target.sizes import CACHE_LINE, round_up
 
 _CLAIM_CYCLES = 2e4
@@ -44,6 +51,13 @@ class ScratchLayout:
 def _lead() -> Any:
     words = [ctypes.c_int64] * 4
     return ctypes.CFUNCTYPE(ctypes.c_int64, *words, ctypes.py_object)(lead.compile())
+
+
+@functools.cache
+def _borrowing_lead(openmp: tuple[int, ...]) -> Any:
+    words = [ctypes.c_int64] * 7
+    code = ctypes.CFUNCTYPE(ctypes.c_int64, *words, ctypes.py_object)(lead_borrowed.compile())
+    return functools.partial(code, take_part.compile(), *openmp)
 
 
 class Job:
@@ -113,11 +127,14 @@ class Job:
         A task sees a null pointer for an array that is None, or that is left off the end.
         """
         block, firsts, flags = scratch.take(self.scratch_bytes), self._firsts, 0
+        run_tasks, helpers = self._lead, self.helpers
+        if helpers and (openmp := opreg.Op._openmp.get()):
+            run_tasks, helpers = _borrowing_lead(openmp), 0
         for first in firsts:
-            if self.helpers:
-                threads.wake(self.helpers)
+            if helpers:
+                threads.wake(helpers)
             stop = min(first + firsts.step, firsts.stop)
-            flags |= self._lead(self.address, first, stop, block.address, arrays)
+            flags |= run_tasks(self.address, first, stop, block.address, arrays)
         scratch.give_back(block)
         return flags
 

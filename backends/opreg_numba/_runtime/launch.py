@@ -65,6 +65,7 @@ class _Frame(IntEnum):
     NEXT = 4
     HELPERS = 5
     FLAGS = 6
+    THREAD_NUMBER = 7  # the C function that gives it, on borrowed threads only
 
 
 def _work(frame: Words, thread: Int) -> None:
@@ -127,3 +128,36 @@ def assist(_: None, mailboxes: Words, thread: Int, pause: Int) -> None:
             polls.value = Int.of(_IDLE_POLLS)
         call(pause)
         polls.value = again.value = polls.value - 1
+
+
+@Routine
+def take_part(_: None, frame: Words) -> None:
+    """What each borrowed OpenMP thread runs. A job may use fewer threads than there are."""
+    thread = call(frame[_Frame.THREAD_NUMBER]) % 2**32  # a C int fills only half a word
+    with only_if(thread < read(Launch, frame[_Frame.LAUNCH]).threads):
+        _work(frame, thread)
+
+
+@Routine
+def lead_borrowed(
+    _: None,
+    member: Int,
+    parallel: Int,
+    thread_number: Int,
+    launch: Launch,
+    first: Int,
+    stop: Int,
+    scratch: Int,
+    arrays: Words,
+) -> Int:
+    """Do what `lead` does, on the threads of the caller's OpenMP runtime.
+
+    `member` is `take_part`, `parallel` is `GOMP_parallel`, `thread_number` `omp_get_thread_num`.
+    """
+    operands = _addresses(launch, arrays).address
+    frame = Words.on_stack(
+        [address_of(launch), scratch, stop, operands, first, 0, 0, thread_number]
+    )
+    # Asking for 0 threads gives all. Asking for fewer would end the rest, to be started again.
+    call(parallel, member, frame.address, 0, 0)
+    return frame.atomic_load(_Frame.FLAGS)
