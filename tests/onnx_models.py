@@ -1,6 +1,7 @@
 """Small ONNX models, and their results through opreg."""
 
 import numpy as np
+from google.protobuf import text_format
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
@@ -62,3 +63,10 @@ def nested_model():
     ]
     inputs = [declared("x", (1, 2, 8)), declared("flag", (), bool)]
     return model_of(nodes, inputs, {"w": floats(2, 2, 3)}, [body])
+
+
+def parse_with(parse, text):
+    """Parse ONNX's text, in which "" is an absent input, though the oldest parser refuses that."""
+    named = parse(text.replace(', ""', ", _absent").replace('("",', "(_absent,"))
+    fields = text_format.MessageToString(named).replace('"_absent"', '""')
+    return text_format.Parse(fields, type(named)())

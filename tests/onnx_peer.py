@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from onnx_models import parse_with
 
 from opreg.interop.onnx import Session
 
@@ -10,7 +11,8 @@ from opreg.interop.onnx import Session
 def parsed(graph, opset=19, **constants):
     """Make a model from "(inputs) => (outputs) {nodes}", which functions may follow."""
     imports = f'"" : {opset}, "local" : 1, "opreg" : 1'
-    model = onnx.parser.parse_model(f"<ir_version: 9, opset_import: [{imports}]> graph {graph}")
+    text = f"<ir_version: 9, opset_import: [{imports}]> graph {graph}"
+    model = parse_with(onnx.parser.parse_model, text)
     for name, array in constants.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
     return model

@@ -2,20 +2,24 @@
 
 import numpy as np
 import onnx
+import pytest
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
-from onnx_models import declared
+from onnx_models import declared, parse_with
 
 import opreg
 from opreg.interop.onnx import Session
 
 OPSET = min(24, onnx.defs.onnx_opset_version())
+RECENT_OPERATORS = {"Attention", "RMSNormalization", "Swish"}
 
 
 def build(lines, feeds, outputs="y", opset=OPSET, **constants):
     """Make a model from nodes in ONNX's text format. Only the ranks of its inputs are fixed."""
-    lines = lines.replace(', ""', ", ")  # the oldest parser knows an absent input only as a gap
-    nodes = [onnx.parser.parse_node(line) for line in lines.split(";")]
+    nodes = [parse_with(onnx.parser.parse_node, line) for line in lines.split(";")]
+    for name in RECENT_OPERATORS.intersection(node.op_type for node in nodes):
+        if not onnx.defs.has(name):
+            pytest.skip(f"this ONNX lacks {name}")
     inputs = [declared(name, [None] * x.ndim, x.dtype) for name, x in feeds.items()]
     results = [helper.make_empty_tensor_value_info(name) for name in outputs.split()]
     stored = [numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items()]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 from onnx_models import floats
-from onnx_sessions import build, checked, operators, traced
+from onnx_sessions import OPSET, build, checked, operators, traced
 
 import opreg
 from opreg.interop.onnx import Session
@@ -17,7 +17,7 @@ def channels_last(x):
     return np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
 
 
-def in_both_orders(line, x=X, opset=24, tolerance=0, **constants):
+def in_both_orders(line, x=X, opset=OPSET, tolerance=0, **constants):
     """Check a node on both layouts and two sizes, and return the operators of its first run."""
     model = build(line, {"x": x}, opset=opset, **constants)
     for other in (channels_last(x), np.concatenate([x, x[::-1]], 2)):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from onnx_models import floats
-from onnx_sessions import build, checked, operators, traced
+from onnx_sessions import OPSET, build, checked, operators, traced
 
 import opreg
 from opreg.interop.onnx import Session
@@ -30,7 +30,7 @@ def channels_last(lines):
     return f"{turned}; y = Transpose<perm = [0, 2, 3, 1]>(result)"
 
 
-def calls(lines, x=X, outputs="y", opset=23, **constants):
+def calls(lines, x=X, outputs="y", opset=OPSET, **constants):
     model = build(lines, {"x": x}, outputs, opset, **NUMBERS, **constants)
     return operators(checked(model, {"x": x}, 2e-5))
 

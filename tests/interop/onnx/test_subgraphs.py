@@ -99,7 +99,7 @@ def test_sequences_pass_through_loops_and_maps():
         """(seq(float[]) s, float[?] x) => (seq(float[]) y, float[] joined) {
             longer = Loop<body = b (int64 i, bool on, seq(float[]) t) => (bool go, seq(float[]) u) {
                 go = Identity(on)  n = SequenceLength(t)  u = SequenceInsert(t, x, n)
-            }>(two, , s)
+            }>(two, "", s)
             y = SequenceMap<body = m (float[] e) => (float[] r) { r = Relu(e) }>(longer)
             joined = ConcatFromSequence<axis = 0>(y)
         }""",
