@@ -65,16 +65,19 @@ class _MoveVariant(NamedTuple):
     is_inward: bool
 
 
+def extents_of(buffer: Buffer) -> list[Extent]:
+    """Describe a buffer's axes in pixels. A `Region` may count its last in elements instead."""
+    axes = zip(
+        buffer.tensor.sizes, buffer.tensor.strides, buffer.windows, buffer.pitches, strict=True
+    )
+    return [Extent(size, stride, *window, pitch) for size, stride, window, pitch in axes]
+
+
 def region_of(
     buffer: Buffer, vectors: Vectors, is_inward: bool, repeat: int = 1, is_padded: bool = True
 ) -> Region:
     tensor = buffer.tensor
-    axes = [
-        Extent(size, stride, *window, pitch)
-        for size, stride, window, pitch in zip(
-            tensor.sizes, tensor.strides, buffer.windows, buffer.pitches, strict=True
-        )
-    ]
+    axes = extents_of(buffer)
     mode, most_channels = copy_mode(buffer, repeat), buffer.channels
     if mode == "whole rows" and buffer.size:
         size, _, scale, offset, length, _ = (value * tensor.channels for value in axes[X])

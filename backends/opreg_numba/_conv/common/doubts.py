@@ -21,11 +21,13 @@ class Grid(NamedTuple):
     """The cells as compiled code reads them.
 
     Attributes:
+        periods: For each axis, the outputs at one position of the direct kernel.
         sizes, pitches: For each axis, a cell's outputs, and the step in its number to the next.
         run: The cells that share a word.
         most: With more marks than this, it is quicker to compute everything again.
     """
 
+    periods: Table
     sizes: Table
     pitches: Table
     run: Size
@@ -39,7 +41,8 @@ def grid_of(work: Correlation) -> Grid:
     pitches = [math.prod(cells.counts[axis + 1 : 4]) for axis in range(4)]
     run = -(-cells.boxes // MARKS)
     words = -(-cells.boxes // run)
-    return Grid(np.array(sizes), np.array(pitches), run, 1 + words, words // 3)
+    periods = np.array([axis.period for axis in work.axes])
+    return Grid(periods, np.array(sizes), np.array(pitches), run, 1 + words, words // 3)
 
 
 def _word(grid: Grid, position: Sequence[Int]) -> Int:

@@ -85,7 +85,7 @@ class _Job(NamedTuple):
 def _gather_task(vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, task: Int) -> None:
     share, is_wanted = share_of(job.digits, task), Variable(Int.of(1))
     with only_if(is_present(job.grid)):
-        corner = [share.box[axis] * job.target.axes[axis].scale for axis in range(4)]
+        corner = [share.box[axis] * job.grid.periods[axis] for axis in range(4)]
         is_wanted.value = select(doubts.is_marked(job.grid, arrays.doubts, corner), 1, 0)
     with only_if(is_wanted.value > 0):
         _compute_box(vectors, job, arrays, memory, share)

@@ -29,7 +29,7 @@ from opreg_numba._jit.ir import (
     only_if,
 )
 from opreg_numba._jit.records import Size, Table, address_of
-from opreg_numba._micro.staging import Region
+from opreg_numba._micro.staging import Extent
 from opreg_numba._target.types import Vectors
 
 # No value inside a tile is this many times the peak, or the peak times the gain. So if those
@@ -74,6 +74,7 @@ class Judge(NamedTuple):
     """What a task needs to judge a box.
 
     Attributes:
+        axes: Of the target, and of the results in scratch.
         strictness: Holds the least sum that proves a position, per unit of peak and gain, over
             `HEADROOM`.
         peaks, tile_pitch, phase_pitch, phases: Where in the source's spectrum the peak of each
@@ -87,6 +88,7 @@ class Judge(NamedTuple):
     """
 
     grid: Grid
+    axes: list[Extent]
     strictness: Table
     peaks: Size
     tile_pitch: Size
@@ -175,7 +177,6 @@ def mark_unproven(
     memory: Pointer,
     gain: Pointer,
     tiles: Int,
-    target: Region,
     box: Words,
     found: Words,
 ) -> None:
@@ -185,17 +186,17 @@ def mark_unproven(
         with only_if((~((levels + first).load(lanes) >= gain.broadcast(lanes))).any()):
             for index in loop(first, minimum(first + lanes, count)):
                 with only_if((~((levels + index).load(1) >= gain.load(1))).any()):
-                    _mark(judge, index // judge.classes, target, box, found)
+                    _mark(judge, index // judge.classes, box, found)
 
 
-def _mark(judge: Judge, index: Int, target: Region, box: Words, found: Words) -> None:
+def _mark(judge: Judge, index: Int, box: Words, found: Words) -> None:
     """Mark a position, unless it is one of those by which the tiles overhang the target."""
     rest, output = index // judge.output_count, index % judge.output_count
     tile, phase = rest // judge.target_phases, rest % judge.target_phases
     offset = judge.starts[phase] + judge.tiles[tile] + judge.outputs[output]
     position, is_inside = [], offset >= 0
     for number in range(4):
-        axis = target.axes[number]
+        axis = judge.axes[number]
         position.append(box[number] * axis.scale + axis.offset + offset // axis.pitch)
         is_inside &= position[-1].is_index_of(axis.size)
         offset %= axis.pitch

@@ -146,9 +146,7 @@ def _compute_group(
             back = job.back[phase]  # type: ignore[call-overload]
             apply(back, sums, results, share.rows, panel.filters, biases, addend, evidence)
         staging.move(job.target, share.box, arrays.target + first_filter, results, panel.filters)
-    judging.mark_unproven(
-        vectors, judge, memory, gain, share.rows, job.target, share.box, arrays.doubts
-    )
+    judging.mark_unproven(vectors, judge, memory, gain, share.rows, share.box, arrays.doubts)
 
 
 def _products(
@@ -232,6 +230,7 @@ def _judge(plan: WinogradPlan, grid: Grid, back: list[Transform], layout: Scratc
     positions = len(first.tiles) * len(back) * len(first.values)
     return Judge(
         grid=grid,
+        axes=staging.extents_of(plan.target),
         strictness=np.full(2, least, work.vectors.element.name).view(np.int64),
         peaks=spectra.product_count(plan) * where.product_pitch,
         tile_pitch=where.tile_pitch,

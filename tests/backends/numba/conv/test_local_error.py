@@ -87,6 +87,14 @@ def test_a_window_of_zeros_gives_exactly_the_bias_on_every_cpu(cpu, layout):
     np.testing.assert_array_equal(result[far], expected[far])
 
 
+@pytest.mark.parametrize("filters", [4, 8, 16, 24])
+def test_doubts_are_found_where_the_results_are_copied_as_whole_rows(filters):
+    x, w = np.zeros((1, 400, 2)), np.random.default_rng(0).random((filters, 3, 2))
+    x[0, 333] = 1
+    result = opreg.invoke("Convolution", x, w, layout="channels_last", backend="numba.winograd6")
+    assert np.flatnonzero(result.any(2)).tolist() == [331, 332, 333]
+
+
 def test_only_the_neighbours_of_a_fill_value_are_computed_again():
     random = np.random.default_rng(0)
     x, w = (random.standard_normal(s, "float32") for s in ((1, 16, 96, 96), (16, 16, 3, 3)))
