@@ -33,6 +33,16 @@ def per_axis(value: Any, rank: int) -> tuple[Any, ...]:
     return tuple(items[axis % len(items)] for axis in range(rank))
 
 
+class Locality(NamedTuple):
+    """Where the channels are, in the factors and the output of a sum whose error must be local.
+
+    Axis 0 is not spatial either. The output's channels are in `groups` equal runs.
+    """
+
+    channel_axis: int
+    groups: int
+
+
 class Expectations(NamedTuple):
     """What the kit may demand of a kernel on one problem. The defaults suit any operator.
 
@@ -46,6 +56,7 @@ class Expectations(NamedTuple):
         factors: The names of the data and the weight, if each term is a product of the two. A NaN
             in the weight must then show in every output where it meets the data. It may or may not
             show where it meets only padding.
+        locality: Is set if a transform's error must stay local. It needs `factors`.
     """
 
     terms: int = 1
@@ -53,6 +64,7 @@ class Expectations(NamedTuple):
     without_activation: Mapping[str, Any] = {}
     non_finite: Sequence[tuple[str, float]] | None = None
     factors: tuple[str, str] | None = None
+    locality: Locality | None = None
 
 
 class CaseGuide(ABC):
@@ -64,12 +76,15 @@ class CaseGuide(ABC):
         edges: Pairs of a knob and a value that get a case of their own, whatever the kernel.
         long_axes: The knobs that are sizes, each with the most that it is stretched to.
         typical: A small call in which nothing is trivial. The kit stretches its axes in turn.
+        tiled: Calls that span several tiles of a transform, to see whether its error is local.
+            Of these and of `typical`, the kit takes as many values as the kernel allows.
     """
 
     knobs: Mapping[str, Knob]
     edges: Sequence[tuple[str, Any]] = ()
     long_axes: Mapping[str, int] = {"size": HUNDREDS}
     typical: Mapping[str, Any] = {"size": 3}
+    tiled: Sequence[Knobs] = ()
 
     @abstractmethod
     def rank(self, knobs: Knobs) -> int:

@@ -12,6 +12,7 @@ from opreg._builtin.cases import (
     Expectations,
     Knob,
     Knobs,
+    Locality,
     Shapes,
     per_axis,
 )
@@ -45,6 +46,9 @@ _PARAM_KNOBS = {
 }
 # The most that one case usually has of each.
 _PRODUCTS, _ELEMENTS, _TAPS = 500_000, 40_000, 50
+_IMAGE = {"rank": 2, "size": 26, "kernel": 3, "pad": 1, "group_channels": 8, "group_filters": 8}
+_SIGNAL = {"rank": 1, "size": 300, "kernel": 33, "num_group": 2, "no_bias": False}
+_LOCAL = ("Convolution", "Deconvolution", "ConvolutionBackwardData")
 
 
 class ConvolutionGuide(CaseGuide):
@@ -59,6 +63,13 @@ class ConvolutionGuide(CaseGuide):
         counts = ("group_channels", "group_filters")
         self.long_axes = {"batch": TENS} | dict.fromkeys((*counts, "num_group", "size"), HUNDREDS)
         self.typical = {"rank": 2, "size": 5, "kernel": 3, "batch": 2} | dict.fromkeys(counts, 2)
+        self.tiled = [
+            {"dtype": dtype, "layout": layout} | call
+            for call in (_IMAGE, _SIGNAL)
+            for dtype in ("float32", "float64")
+            for layout in ("channels_first", "channels_last")
+            if self._name in _LOCAL
+        ]
 
     def rank(self, knobs: Knobs) -> int:
         return int(knobs["rank"])
@@ -129,6 +140,10 @@ class ConvolutionGuide(CaseGuide):
     def expectations(self, problem: Problem) -> Expectations:
         data = "data" if "data" in problem.inputs else "grad"
         expected = expectations_of_sum(problem, self._terms(problem), data)
+        if self._name in _LOCAL:
+            geometry = Geometry.of(problem)
+            axis = -1 if geometry.channels_last else 1
+            return expected._replace(locality=Locality(axis, geometry.groups))
         if self._name != "Adder":
             return expected
         # The distance between complex numbers is a square root.

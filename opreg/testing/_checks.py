@@ -17,6 +17,7 @@ from opreg._builtin.operator import BuiltinOperator
 from opreg._dispatch.inference import as_kernels_see
 from opreg._problem import Array
 from opreg._tuning.precision import in_double, steps_allowed, tolerance, widened
+from opreg.testing import _local_error
 from opreg.testing._case import Case, can_run
 from opreg.testing._faults import MAX_SHOWN, CaveatError, Fault, MismatchError
 from opreg.testing._gradient_check import check_gradient
@@ -228,6 +229,29 @@ class _Trial:
         if not is_ours or (registry.is_builtin(self._kernel) and not self._kernel.transform):
             check_gradient(self._kernel, self._case, self._random)
 
+    def local_error(self) -> None:
+        case, expectations = self._case, self._space.expectations(self._case)
+        if not self._kernel.transform or not _local_error.is_promised(case, expectations):
+            return
+        free, *constants = case.shapes
+        for kind, arrays in _local_error.uneven_operands(case, expectations, self._random):
+            want = expected(case, arrays)
+            allowed = _local_error.allowed_errors(case, expectations, arrays, want)
+            results = {kind: self._invoke(arrays)}
+            if self._can_bind(case, constants):
+                with self._bound(arrays) as bound:
+                    results[f"{kind}, bound"] = bound(arrays[free])
+            for what, got in results.items():
+                wrong = np.argwhere(~(np.abs(got - want) <= allowed))
+                if len(wrong):
+                    at = tuple(wrong[0].tolist())
+                    is_builtin = _registry.current().is_builtin(self._kernel)
+                    raise (MismatchError if is_builtin else CaveatError)(
+                        f"with {what}: rounding error from large inputs has spread to {len(wrong)} "
+                        f"of {got.size} outputs; at {at} got {got[at]:.6g}, expected "
+                        f"{want[at]:.6g} within {allowed[at]:.2g}"
+                    )
+
 
 class Check(NamedTuple):
     name: str
@@ -237,6 +261,7 @@ class Check(NamedTuple):
 _VALUES = Check("values", _Trial.values)
 QUICK = (_VALUES, Check("changed inputs", _Trial.changed_inputs), Check("out=", _Trial.out))
 GRADIENT = Check("gradient", _Trial.gradient)
+LOCAL_ERROR = Check("local error", _Trial.local_error)
 ALL = (
     *QUICK,
     Check("random operands", _Trial.random_operands),
@@ -245,6 +270,7 @@ ALL = (
     Check("odd arrays", _Trial.odd_arrays),
     Check("threads", _Trial.threads),
     GRADIENT,
+    LOCAL_ERROR,
 )
 FOR_LONG_AXES = (_VALUES, Check("bind", _Trial.bind_once))
 

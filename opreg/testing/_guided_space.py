@@ -18,7 +18,7 @@ class GuidedSpace(Space):
 
     def __init__(self, operator: Operator, guide: CaseGuide) -> None:
         self._guide, self.edges = guide, guide.edges
-        self.typical = guide.typical
+        self.typical, self.tiled = guide.typical, guide.tiled
         super().__init__(operator)
 
     def _own_knobs(self) -> dict[str, Knob]:

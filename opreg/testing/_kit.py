@@ -17,6 +17,7 @@ from opreg.testing._checks import (
     ALL,
     FOR_LONG_AXES,
     GRADIENT,
+    LOCAL_ERROR,
     QUICK,
     Check,
     find_faults,
@@ -113,6 +114,8 @@ def _agenda(
     typical = drawer.towards(drawn.smallest, space.typical)
     for knobs in long_cases(drawer, space, typical, drawn.inside, Random(seed)):
         yield knobs, (*FOR_LONG_AXES, *gradient)
+    tiled = (drawer.towards(typical, wishes) for wishes in space.tiled if kernel.transform)
+    yield from ((knobs, (LOCAL_ERROR,)) for knobs in {repr(k): k for k in tiled}.values())
 
 
 def examine(kernel: Kernel, seed: int, cases: int) -> Outcome:
@@ -156,7 +159,8 @@ def check(
     """Check that a backend, or one kernel, gives the reference's results and behaves well.
 
     It must not write to its inputs, for example, and must work from several threads at once. The
-    gradient rule of a plugin's operator is checked too.
+    gradient rule of a plugin's operator is checked too. A transform kernel whose rounding error is
+    not local passes, with a `UserWarning`.
 
     Args:
         backend: The name of a backend or of a kernel.

@@ -57,7 +57,7 @@ class Space:
 
     Attributes:
         edges: Values that deserve a case of their own, whatever the kernel.
-        typical: As in `CaseGuide`.
+        typical, tiled: As in `CaseGuide`.
         passes: How often each knob is drawn between two cases. A random call is often invalid.
         surplus: How many cases are drawn for each one kept. A random call is often trivial.
     """
@@ -65,6 +65,7 @@ class Space:
     passes, surplus = 3, 10
     edges: Sequence[tuple[str, Any]] = (("data size", 0),)
     typical: Mapping[str, Any] = {"data size": 3}
+    tiled: Sequence[Knobs] = ()
 
     def __init__(self, operator: Operator) -> None:
         self.operator = operator

@@ -1,0 +1,75 @@
+"""A transform whose rounding error spreads fails if it is built in, and else gets a warning."""
+
+import json
+import textwrap
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import opreg
+from opreg import when
+from opreg._cli import app
+from opreg._registry import Registry
+from opreg.testing import check, check_case
+
+
+def spreading(operator, where=lambda problem: True, *requires):
+    """Make a kernel that errs as a transform does: in proportion to the largest input."""
+
+    def create_op(problem):
+        def compute(data, *others):
+            result = opreg.invoke(operator, data, *others, backend="numpy", **problem.params)
+            largest = np.abs(data[np.isfinite(data)]).max(initial=0)
+            return result + np.finfo(data.dtype).eps * largest if where(problem) else result
+
+        return compute
+
+    needs = [when.dtype("float32", "float64"), when.layout(), *requires]
+    return opreg.Kernel("mine.fft", operator, create_op, requires=needs, transform=True)
+
+
+@pytest.mark.parametrize("operator", ["Convolution", "Deconvolution", "ConvolutionBackwardData"])
+def test_a_plugin_passes_with_a_warning_that_its_snippet_repeats(install, operator):
+    install(spreading(operator))
+    with pytest.warns(UserWarning, match="warning: local error") as caught:
+        check("mine", cases=1)
+    with pytest.warns(UserWarning, match="has spread"):
+        exec(textwrap.dedent(str(caught[0].message).partition("to reproduce:\n")[2]), {})
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        lambda p: p.constants and p.params.layout == "channels_last" and p.output.dtype == "f8",
+        lambda p: (
+            not p.constants and p.params.layout == "channels_first" and p.output.dtype == "f4"
+        ),
+    ],
+)
+def test_the_report_warns_of_a_fault_in_one_corner(install, where):
+    install(spreading("Convolution", where, when.kernel((3, 3))))
+    result = CliRunner().invoke(app, ["check", "mine", "--cases", "1", "--json"])
+    assert result.exit_code == 0
+    (outcome,) = json.loads(result.stdout)["kernels"]
+    assert [warning["check"] for warning in outcome["warnings"]] == ["local error"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_local_error_gets_no_warning(install):
+    install(spreading("Convolution", lambda problem: False))
+    check("mine", cases=2)
+
+
+def test_a_built_in_kernel_fails(install, monkeypatch):
+    install(spreading("Convolution"))
+    monkeypatch.setattr(Registry, "is_builtin", lambda *_: True)
+    with pytest.raises(AssertionError, match="local error\nwith a fill value of 1e20"):
+        check_case("mine.fft", "Convolution", {"data": (1, 2, 30), "weight": (2, 2, 3)})
+
+
+def test_the_transforms_that_come_with_opreg_count_as_built_in(install):
+    install(spreading("Convolution"))
+    transforms = [kernel for kernel in opreg.kernels("Convolution") if kernel.transform]
+    foreign = [k.name for k in transforms if not opreg._registry.current().is_builtin(k)]
+    assert foreign == ["mine.fft"]
