@@ -82,9 +82,9 @@ def Convolution(
         other side has been padded. 'same' gives ceil(size / stride) outputs, and puts an
         odd unit last, as 'same_upper' does; 'same_lower' puts it first. Also spelt
         `padding`.
-    pad_mode : {'zeros', 'reflect', 'replicate', 'circular'}, default 'zeros'
-        What fills the padding, as `numpy.pad`'s constant, reflect, edge and wrap do. Also
-        spelt `padding_mode`.
+    pad_mode : {'zeros', 'reflect', 'replicate', 'circular', 'symmetric'}, default 'zeros'
+        What fills the padding, as `numpy.pad`'s constant, reflect, edge, wrap and symmetric
+        do. Also spelt `padding_mode`.
     num_group : int, default 1
         Splits the channels and the filters into groups that are convolved apart. 0 means
         one group per input channel. At least 0. Also spelt `groups`.
@@ -191,9 +191,9 @@ def GroupConvolution(
         other side has been padded. 'same' gives ceil(size / stride) outputs, and puts an
         odd unit last, as 'same_upper' does; 'same_lower' puts it first. Also spelt
         `padding`.
-    pad_mode : {'zeros', 'reflect', 'replicate', 'circular'}, default 'zeros'
-        What fills the padding, as `numpy.pad`'s constant, reflect, edge and wrap do. Also
-        spelt `padding_mode`.
+    pad_mode : {'zeros', 'reflect', 'replicate', 'circular', 'symmetric'}, default 'zeros'
+        What fills the padding, as `numpy.pad`'s constant, reflect, edge, wrap and symmetric
+        do. Also spelt `padding_mode`.
     num_group : int, optional
         The number of groups. It is taken from the weight when absent, and checked when
         given. 0 means one group per input channel. At least 0. Also spelt `groups`.
@@ -420,9 +420,9 @@ def ConvolutionBackwardData(
         other side has been padded. 'same' gives ceil(size / stride) outputs, and puts an
         odd unit last, as 'same_upper' does; 'same_lower' puts it first. Also spelt
         `padding`.
-    pad_mode : {'zeros', 'reflect', 'replicate', 'circular'}, default 'zeros'
-        What fills the padding, as `numpy.pad`'s constant, reflect, edge and wrap do. Also
-        spelt `padding_mode`.
+    pad_mode : {'zeros', 'reflect', 'replicate', 'circular', 'symmetric'}, default 'zeros'
+        What fills the padding, as `numpy.pad`'s constant, reflect, edge, wrap and symmetric
+        do. Also spelt `padding_mode`.
     num_group : int, optional
         The number of groups. When absent it is the first axis of a grouped weight, or else
         1. 0 means one group per channel of `data_shape`. At least 0. Also spelt `groups`.
@@ -511,9 +511,9 @@ def ConvolutionBackwardWeight(
         other side has been padded. 'same' gives ceil(size / stride) outputs, and puts an
         odd unit last, as 'same_upper' does; 'same_lower' puts it first. Also spelt
         `padding`.
-    pad_mode : {'zeros', 'reflect', 'replicate', 'circular'}, default 'zeros'
-        What fills the padding, as `numpy.pad`'s constant, reflect, edge and wrap do. Also
-        spelt `padding_mode`.
+    pad_mode : {'zeros', 'reflect', 'replicate', 'circular', 'symmetric'}, default 'zeros'
+        What fills the padding, as `numpy.pad`'s constant, reflect, edge, wrap and symmetric
+        do. Also spelt `padding_mode`.
     num_group : int, default 1
         Splits the channels and the filters into groups that are convolved apart. 0 means
         one group per input channel. At least 0. Also spelt `groups`.
@@ -611,9 +611,9 @@ def Adder(
         other side has been padded. 'same' gives ceil(size / stride) outputs, and puts an
         odd unit last, as 'same_upper' does; 'same_lower' puts it first. Also spelt
         `padding`.
-    pad_mode : {'zeros', 'reflect', 'replicate', 'circular'}, default 'zeros'
-        What fills the padding, as `numpy.pad`'s constant, reflect, edge and wrap do. Also
-        spelt `padding_mode`.
+    pad_mode : {'zeros', 'reflect', 'replicate', 'circular', 'symmetric'}, default 'zeros'
+        What fills the padding, as `numpy.pad`'s constant, reflect, edge, wrap and symmetric
+        do. Also spelt `padding_mode`.
     num_group : int, default 1
         Splits the channels and the filters into groups that are convolved apart. 0 means
         one group per input channel. At least 0. Also spelt `groups`.

@@ -15,7 +15,7 @@ from opreg_numba._runtime import scratch
 
 FLOATS = ("float32", "float64")
 DTYPES = (*FLOATS, "float16", "bfloat16", "complex64", "complex128", "int64", "uint8", "bool")
-PAD_MODES = ("zeros", "reflect", "replicate", "circular")
+PAD_MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
 
 BACKWARD_DATA, BACKWARD_WEIGHT = "ConvolutionBackwardData", "ConvolutionBackwardWeight"
 GRADIENTS = (BACKWARD_DATA, BACKWARD_WEIGHT)

@@ -1,7 +1,7 @@
 """Says which element of an axis each pad mode puts at each position of the padding.
 
-With the elements a b c, the two positions before them hold a a ("replicate"), c b ("reflect") or
-b c ("circular").
+With the elements a b c, the two positions before them hold a a ("replicate"), c b ("reflect"),
+b a ("symmetric") or b c ("circular").
 """
 
 from collections.abc import Iterator
@@ -16,7 +16,11 @@ def period(length: int, pad_mode: str) -> int | None:
     """Return after how many positions the padded axis repeats, or None if its edges just go on."""
     if pad_mode == "replicate" or length == 1:
         return None
-    return length if pad_mode == "circular" else 2 * (length - 1)
+    return length if pad_mode == "circular" else 2 * _between_mirrors(length, pad_mode)
+
+
+def _between_mirrors(length: int, pad_mode: str) -> int:
+    return length if pad_mode == "symmetric" else length - 1
 
 
 def padded_runs(length: int, positions: range, pad_mode: str) -> Iterator[Copy]:
@@ -34,8 +38,9 @@ def padded_runs(length: int, positions: range, pad_mode: str) -> Iterator[Copy]:
             source = range(1) if at < 0 else range(length - 1, length)
             places = range(done, done + (min(-at, left) if at < 0 else left))
         else:
-            turns, offset = divmod(at, length - 1)
-            source = range(offset, length - 1)[:left]
+            sweep = _between_mirrors(length, pad_mode)
+            turns, offset = divmod(at, sweep)
+            source = range(offset, sweep)[:left]
             places = range(done, done + len(source))
             if turns % 2:
                 places, source = places[::-1], range(length - source.stop, length - offset)

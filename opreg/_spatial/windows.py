@@ -51,6 +51,8 @@ def window(geometry: WindowGeometry, axis: int, outputs: range, pad_mode: str) -
     low, high = first, last
     if pad_mode == "reflect":
         low, high = min(first, 2 * end - last), max(last, -first)
+    elif pad_mode == "symmetric":
+        low, high = min(first, 2 * end + 1 - last), max(last, -1 - first)
     elif pad_mode == "circular" and (first < 0 or last > end):
         low, high = 0, end
     start = max(0, min(low // step, size - 1))

@@ -37,7 +37,7 @@ _PARAM_KNOBS = {
     "dilate": Knob((1, 2, 3), True),
     "data_dilate": Knob((1, 1, 2, 3), True),
     "pad": Knob(_PADS, True),
-    "pad_mode": Knob(("zeros", "zeros", "reflect", "replicate", "circular")),
+    "pad_mode": Knob(("zeros", "zeros", "reflect", "replicate", "circular", "symmetric")),
     "adj": Knob((0, 1, 2), True),
     "target_shape": Knob((None, None, None, 6, 11)),
     "layout": Knob(("channels_first", "channels_last")),

@@ -47,11 +47,12 @@ DATA_DILATE = Param(
 PAD_MODE = Param(
     "pad_mode",
     str,
-    "What fills the padding, as `numpy.pad`'s constant, reflect, edge and wrap do.",
+    "What fills the padding, as `numpy.pad`'s constant, reflect, edge, wrap and symmetric do.",
     default="zeros",
     aliases=("padding_mode",),
-    choices=("zeros", "reflect", "replicate", "circular"),
+    choices=("zeros", "reflect", "replicate", "circular", "symmetric"),
     opt_in=True,
+    opt_in_values=("symmetric",),
 )
 NUM_GROUP = Param(
     "num_group",
@@ -110,6 +111,7 @@ TRANSPOSED_PAD_MODE = replace(
     PAD_MODE,
     doc="Only zeros, as in PyTorch, whose transposed layers have this attribute too.",
     choices=("zeros",),
+    opt_in_values=(),
     added_later=True,
 )
 ADJ = Param(

@@ -18,7 +18,13 @@ from opreg.activation._reference import finished, widened
 
 _Array = NDArray[Any]
 _PLANES = (slice(None),) * 3  # the axes of an array in groups that come before the spatial ones
-_NUMPY_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+_NUMPY_MODES = {
+    "zeros": "constant",
+    "reflect": "reflect",
+    "replicate": "edge",
+    "circular": "wrap",
+    "symmetric": "symmetric",
+}
 
 
 def _per_axis(value: Any, rank: int) -> list[Any]:

@@ -21,6 +21,7 @@ from torch.nn import functional
 import opreg
 
 DTYPES = ("float32", "float64", "complex128")
+TORCH_MODES = [mode for mode in PAD_MODES if mode != "symmetric"]
 
 
 def assert_all_match(expected, arrays, params, operator="Convolution"):
@@ -119,7 +120,7 @@ def test_the_gradient_operators_on_drawn_problems(case):
     assert_gradient_operators_match(case, *run_in_torch(case))
 
 
-@pytest.mark.parametrize("mode", PAD_MODES)
+@pytest.mark.parametrize("mode", TORCH_MODES)
 def test_the_gradient_operators_under_each_pad_mode(mode):
     arrays = random_arrays((2, 4, 9, 8), (6, 2, 3, 3), dtype="float64")
     x, w = leaves = [torch.from_numpy(array).requires_grad_() for array in arrays]
@@ -129,7 +130,7 @@ def test_the_gradient_operators_under_each_pad_mode(mode):
     assert_gradient_operators_match(Case(arrays, params), y, leaves)
 
 
-@pytest.mark.parametrize("mode", PAD_MODES)
+@pytest.mark.parametrize("mode", TORCH_MODES)
 def test_pad_modes_and_the_activation(mode):
     arrays = x, w, b = random_arrays((2, 4, 9, 8), (6, 2, 3, 3), (6,), dtype="float64")
     layer = torch.nn.Conv2d(4, 6, 3, padding=(3, 1), padding_mode=mode, groups=2).double()

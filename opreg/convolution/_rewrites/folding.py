@@ -40,7 +40,7 @@ def _slices(runs: list[tuple[range, int]], step: int, count: int) -> Iterator[tu
         if found := elements[skipped : max(0, -((place - count) // step))]:
             first = place + skipped * step
             yield (
-                slice(found.start, found.stop, found.step),
+                slice(found.start, found.stop if found.stop >= 0 else None, found.step),
                 slice(first, first + (len(found) - 1) * step + 1, step),
             )
 
@@ -64,6 +64,8 @@ def _fold_axis(
         runs = [(elements, origin) for origin in origins]
         if mode == "reflect":
             runs += [(elements[-2:0:-1], origin + length - 1 + step) for origin in origins]
+        elif mode == "symmetric":
+            runs += [(elements[::-1], origin + length) for origin in origins]
     return line, list(_slices(runs, step, len(line)))
 
 

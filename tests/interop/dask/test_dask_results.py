@@ -40,7 +40,7 @@ def test_drawn_gradients_match_those_of_numpy_arrays(operator, data, seed):
         assert_close(lazy[name].compute(), gradient, name, max(np.abs(gradient).max(), 1))
 
 
-@pytest.mark.parametrize("pad_mode", ["reflect", "replicate", "circular"])
+@pytest.mark.parametrize("pad_mode", ["reflect", "replicate", "circular", "symmetric"])
 @pytest.mark.parametrize("data_dilate", [1, 3])
 @pytest.mark.parametrize("size", [1, 2, 5])
 def test_pads_longer_than_the_data(pad_mode, data_dilate, size):
