@@ -26,6 +26,7 @@ from opreg_numba._jit.routine import Routine
 SLICE_CYCLES = 3e8  # Python gets to see a Ctrl-C about this often
 MAILBOX_WORDS = 16  # a mailbox has its cache lines to itself
 SCRATCH_HEADER_WORDS = 16  # zeroed for each call, so that a task can leave notes for the next
+_RANGE_WORDS = 8  # a run's next task and its end have a cache line to themselves
 _FREE, _BUSY = 0, 1
 _IDLE_POLLS = 1000  # about half a millisecond, which spans the gap between a network's layers
 # Where CPython keeps an ndarray's data pointer, and a tuple's length and items, in words.
@@ -60,12 +61,11 @@ class _Frame(IntEnum):
 
     LAUNCH = 0
     SCRATCH = 1
-    STOP = 2
-    OPERANDS = 3
-    NEXT = 4
-    HELPERS = 5
-    FLAGS = 6
-    THREAD_NUMBER = 7  # the C function that gives it, on borrowed threads only
+    OPERANDS = 2
+    RANGES = 3
+    HELPERS = 4
+    FLAGS = 5
+    THREAD_NUMBER = 6  # the C function that gives it, on borrowed threads only
 
 
 def _work(frame: Words, thread: Int) -> None:
@@ -73,14 +73,29 @@ def _work(frame: Words, thread: Int) -> None:
     scratch = Words(frame[_Frame.SCRATCH] + thread * launch.scratch_bytes)
     for word in range(SCRATCH_HEADER_WORDS):
         scratch[word] = 0
-    operands, stop = frame[_Frame.OPERANDS], frame[_Frame.STOP]
-    flags = Variable(Int.of(0))
-    for again in repeat():
-        first = frame.atomic_update("add", _Frame.NEXT, launch.claim)
-        for index in loop(first, minimum(first + launch.claim, stop)):
-            flags.value |= call(launch.task, launch.job, operands, scratch, index)
-        again.value = select(first + launch.claim < stop, 1, 0)
+    operands, flags = frame[_Frame.OPERANDS], Variable(Int.of(0))
+    for turn in loop(thread, thread + launch.threads):
+        tasks = Words(frame[_Frame.RANGES]) + turn % launch.threads * _RANGE_WORDS
+        stop = tasks[1]
+        for again in repeat():
+            first = tasks.atomic_update("add", 0, launch.claim)
+            for index in loop(first, minimum(first + launch.claim, stop)):
+                flags.value |= call(launch.task, launch.job, operands, scratch, index)
+            again.value = select(first + launch.claim < stop, 1, 0)
     frame.atomic_update("or", _Frame.FLAGS, flags.value)
+
+
+def _ranges(launch: Launch, first: Int, stop: Int) -> Int:
+    """Give each thread a run of the tasks to start on. It then helps with the others' runs.
+
+    So from layer to layer a thread keeps to one part of an image, which is in its own cache.
+    """
+    ranges = Words.reserve(launch.threads * _RANGE_WORDS)
+    for thread in loop(launch.threads):
+        for end in range(2):
+            share = (stop - first) * (thread + end) + (launch.threads - 1)
+            ranges[thread * _RANGE_WORDS + end] = first + share // launch.threads
+    return ranges.address
 
 
 def _addresses(launch: Launch, arrays: Words) -> Words:
@@ -99,7 +114,9 @@ def _addresses(launch: Launch, arrays: Words) -> Words:
 def lead(_: None, launch: Launch, first: Int, stop: Int, scratch: Int, arrays: Words) -> Int:
     """Run a range of tasks on a tuple of ndarrays, and return the tasks' results, or-ed."""
     operands, helpers = _addresses(launch, arrays).address, launch.threads - 1
-    frame = Words.on_stack([address_of(launch), scratch, stop, operands, first, helpers, 0])
+    frame = Words.on_stack(
+        [address_of(launch), scratch, operands, _ranges(launch, first, stop), helpers, 0]
+    )
     mailboxes = Words(launch.mailboxes)
     for thread in loop(1, launch.threads):
         with only_if(~mailboxes.swap_if(thread * MAILBOX_WORDS, _FREE, frame.address)):
@@ -156,7 +173,7 @@ def lead_borrowed(
     """
     operands = _addresses(launch, arrays).address
     frame = Words.on_stack(
-        [address_of(launch), scratch, stop, operands, first, 0, 0, thread_number]
+        [address_of(launch), scratch, operands, _ranges(launch, first, stop), 0, 0, thread_number]
     )
     # Asking for 0 threads gives all. Asking for fewer would end the rest, to be started again.
     call(parallel, member, frame.address, 0, 0)
