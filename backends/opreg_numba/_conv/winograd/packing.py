@@ -1,0 +1,144 @@
+"""Transforms a weight into the panels that Winograd's products read."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opreg_numba._conv.common import filters
+from opreg_numba._conv.common.packed import Packer
+from opreg_numba._conv.winograd import judging, spectra
+from opreg_numba._conv.winograd.plan import WinogradPlan
+from opreg_numba._conv.winograd.transforms import Place, Transform, apply, compiled
+from opreg_numba._jit.ir import Int, Pointer, Words, loop, minimum, only_if
+from opreg_numba._jit.records import Size, each
+from opreg_numba._jit.routine import Routine
+from opreg_numba._micro import staging
+from opreg_numba._micro.gather_tile import Product
+from opreg_numba._micro.staging import Region
+from opreg_numba._runtime.tasks import offsets, steps
+from opreg_numba._target.types import Vectors
+
+
+class _Recipe(NamedTuple):
+    """Packs a panel, `block` channels at a time: gather the taps, then transform each piece.
+
+    Attributes:
+        gain: Where in the packed panel its gain lies, for judging the results.
+    """
+
+    region: Region
+    pieces: list[Transform]
+    length: Size
+    channels: Size
+    block: Size
+    spare_size: Size
+    gain: Size
+
+
+class _PanelVariant(NamedTuple):
+    vectors: Vectors
+    width: int
+
+
+@Routine
+def _pack_panel(
+    variant: _PanelVariant,
+    recipe: _Recipe,
+    weight: Pointer,
+    count: Int,
+    packed: Pointer,
+    taps: Pointer,
+) -> None:
+    gain = judging.Gain(variant.vectors._replace(lanes=variant.width))
+    for first in loop(0, recipe.channels, recipe.block):
+        channels = minimum(recipe.block, recipe.channels - first)
+        with only_if((channels < recipe.block) | (first.equals(0) & (count < variant.width))):
+            staging.fill_zeros(variant.vectors, taps, recipe.spare_size)
+        staging.move(recipe.region, Words.on_stack([first] * 4), weight, taps, count)
+        gain.add(taps, recipe.spare_size)
+        for piece in each(recipe.pieces, recipe.length):
+            apply(piece, taps, packed + first * variant.width, channels, variant.width)
+    (packed + recipe.gain).store(gain.largest())
+
+
+def _products(
+    plan: WinogradPlan, pieces: list[spectra.Piece]
+) -> tuple[list[Product], list[NDArray[Any]]]:
+    """Lay out a packed panel as [target phase][product][source phase][channel][filter].
+
+    Return the matrix products, and for each piece, where its products' weights lie.
+    """
+    width, channels, count = plan.panels.width, plan.work.channels, spectra.product_count(plan)
+    target_phases = math.prod(tiled.target_phases for tiled in plan.tiled_axes)
+    members: list[list[int]] = [[] for _ in range(target_phases * count)]
+    for number, piece in enumerate(pieces):
+        for product in piece.products:
+            members[piece.target_phase * count + product].append(number)
+
+    @functools.cache
+    def columns(*phases: int) -> NDArray[Any]:
+        return offsets(np.multiply(phases, plan.spectra.phase_pitch), steps(channels, 1))
+
+    items, packed = [], 0
+    places: list[list[int]] = [[] for _ in pieces]
+    for index, numbers in enumerate(members):
+        table = columns(*(pieces[number].source_phase for number in numbers))
+        spectrum = index % count * plan.spectra.product_pitch
+        items.append(Product(spectrum, packed, index * width, len(table), table))
+        for number in numbers:
+            places[number].append(packed)
+            packed += channels * width
+        packed += _gap(plan)
+    return items, list(map(np.array, places))
+
+
+def _gap(plan: WinogradPlan) -> int:
+    """Keep the products' weights, which are written side by side, off the same cache sets."""
+    line = plan.work.vectors.line
+    return line if plan.work.channels * plan.panels.width % (8 * line) == 0 else 0
+
+
+def _recipe(
+    plan: WinogradPlan, pieces: list[spectra.Piece], places: list[NDArray[Any]], size: int
+) -> _Recipe:
+    work, width = plan.work, plan.panels.width
+    block, region, channel_pitch, tap_pitches = filters.tap_region(work, plan.panels, True)
+    transforms = [
+        Transform(
+            compiled(work.vectors, piece.kernel_matrices(plan.tiled_axes)),
+            Place(
+                0, steps(block, channel_pitch), offsets(*map(np.multiply, piece.taps, tap_pitches))
+            ),
+            Place(0, steps(block, width), place),
+        )
+        for piece, place in zip(pieces, places, strict=True)
+    ]
+    spare_size = block * work.taps * width
+    return _Recipe(region, transforms, len(transforms), work.channels, block, spare_size, size)
+
+
+class Packing(NamedTuple):
+    """The matrix products on a packed panel, and how to make one.
+
+    Attributes:
+        spare_size: The scratch that the packer needs.
+        gain: Where in a packed panel its gain lies.
+    """
+
+    products: list[Product]
+    packer: Packer
+    spare_size: int
+    gain: int
+
+
+def packing_of(plan: WinogradPlan) -> Packing:
+    work, panels, pieces = plan.work, plan.panels, list(spectra.pieces_of(plan.tiled_axes))
+    items, places = _products(plan, pieces)
+    size = items[-1].b + items[-1].depth * panels.width
+    recipe, bank = _recipe(plan, pieces, places, size), filters.bank_of(work, panels, 1)
+    code = _pack_panel.compile(_PanelVariant(work.vectors, panels.width))
+    packer = Packer(code, recipe, bank, size + work.vectors.line, 0, 0)
+    return Packing(items, packer, recipe.spare_size, size)
