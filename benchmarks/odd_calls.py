@@ -12,7 +12,7 @@ from benchmarks.layers import Shape
 from benchmarks.random_layers import log_uniform
 
 # These keep a call between about 0.1 and 20 ms.
-_WORK = range(2_000_000, 300_000_000)
+_WORK = range(5_000_000, 300_000_000)
 _MAX_ELEMENTS = 2_000_000
 # An element that is read or written takes about as long as this many products.
 _WORK_PER_ELEMENT = 20
@@ -128,6 +128,11 @@ def _convolution(rng: random.Random, name: str, dtype: str) -> tuple[OddCall, in
     elif name == "ConvolutionBackwardWeight":
         call.params["kernel"] = w.kernel
         call = call._replace(shapes=(result, image))
+    if name == "Deconvolution" and any(
+        (n - 1) * s + (k - 1) * d < 2 * p
+        for n, k, s, d, p in zip(w.result, w.kernel, w.stride, w.dilate, w.pad, strict=True)
+    ):
+        return call, 0  # the pad would crop the whole output
     products = math.prod(result) * math.prod(weight[1:])
     # Fewer than a vector of filters take as long as a whole one would in a dense layer.
     return call, _work(products * (4 if filters < 4 else 1), image, result, weight)

@@ -123,8 +123,8 @@ def _scipy(call: OddCall, arrays: list[np.ndarray]) -> Peer | None:
 
 
 def peers_of(call: OddCall, arrays: list[np.ndarray]) -> Iterator[tuple[str, Peer]]:
-    """Yield each library that has such a call. PyTorch may still refuse its dtype when it runs."""
-    if arrays[0].ndim <= 5:
-        yield "PyTorch", _torch(call, arrays)
+    """Yield each library that has such a call. PyTorch may still refuse its dtype."""
     if filter_ := _scipy(call, arrays):
         yield "SciPy", filter_
+    if arrays[0].ndim <= 5:
+        yield "PyTorch", _torch(call, arrays)

@@ -116,7 +116,6 @@ def opreg_kernels() -> list[opreg.Kernel]:
             priority=46,
             requires=[*_ANY_LAYER, when.stride(1), _TOUCHING],
             prefers=[when.that("nearly every tap on padding", _is_mostly_padding)],
-            rewrites=["state as a forward convolution"],
         ),
         opreg.Kernel(
             "numpy.requantize",

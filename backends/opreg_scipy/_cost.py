@@ -13,6 +13,7 @@ _FEWEST_TAPS = 32
 _TUNED_NS = 2 / 66
 _BLAS_NS = 2 / 30
 _IM2COL_NS = 0.7  # for each element copied
+_SCATTERED_PRODUCTS = 50  # the products that take as long as adding one term to the output
 
 _FFT_PARALLEL_SHARE = 0.4  # only the transforms themselves use threads
 
@@ -21,6 +22,9 @@ def _direct_nanoseconds(problem: opreg.Problem) -> float:
     g, dtype = Geometry.of(problem), problem.output.dtype
     is_complex, width = dtype.kind == "c", float(dtype.itemsize / 8)
     products = g.products / math.prod(g.data_dilate)  # a direct kernel skips the holes
+    if set(g.stride) == {1}:  # and scattering each sample skips the padding, at the cost of adding
+        terms = g.batch * g.groups * g.filters * math.prod(g.image) * math.prod(g.kernel)
+        products = min(products, terms * (g.channels + _SCATTERED_PRODUCTS))
     if is_complex or g.rank > 3:  # no tuned kernel takes these
         multiplying = products * _BLAS_NS * (2 if is_complex else 1) / problem.num_threads
         return width * (multiplying + products / g.filters * _IM2COL_NS)

@@ -53,7 +53,7 @@ def _channels_first(call: OddCall, array: np.ndarray) -> np.ndarray:
 def _check(call: OddCall, result: np.ndarray, views: list[np.ndarray]) -> None:
     """Compare with a peer in double precision, which holds these small integers' sums too."""
     wide = np.complex128 if result.dtype.kind == "c" else np.float64
-    _, peer = next(peers_of(call, [view.astype(wide) for view in views]))
+    *_, (_, peer) = peers_of(call, [view.astype(wide) for view in views])
     expected, found = np.asarray(peer()), _channels_first(call, result).astype(wide)
     if result.dtype.kind == "i":
         expected = expected.round()
@@ -79,10 +79,10 @@ def race(call: OddCall, rounds: int) -> Outcome | None:
     ours, views = _opreg(call, arrays), [_channels_first(call, array) for array in arrays]
     with opreg.trace() as trace:
         _check(call, ours(), views)
-    calls, seconds = dict(peers_of(call, views)), {}
-    for name, peer in calls.items():
-        with suppress(NotImplementedError):  # PyTorch has no kernel for the dtype
-            seconds[name] = _turn(peer)
+    calls, seconds = {}, {}
+    with suppress(NotImplementedError):  # PyTorch, which comes last, has no kernel for the dtype
+        for name, peer in peers_of(call, views):
+            calls[name], seconds[name] = peer, _turn(peer)
     if not seconds:
         return None
     own = _turn(ours)

@@ -12,8 +12,10 @@ from opreg_numba._jit.ir import (
     branches,
     call,
     loop,
+    maximum,
     minimum,
     only_if,
+    select,
 )
 from opreg_numba._jit.records import Code, Table, each
 from opreg_numba._jit.routine import Routine
@@ -23,6 +25,7 @@ from opreg_numba._target.types import Vectors
 
 # For each input, the scratch's header notes from where it was last expanded, and to what length.
 _MAX_INPUTS = SCRATCH_HEADER_WORDS // 2
+_ALIGNED_FROM = 16  # vectors, as aligning a run computes one more
 
 
 class Sweep(NamedTuple):
@@ -52,8 +55,10 @@ def sweep(variant: Sweep, target: Pointer, sources: Words, numbers: Pointer, len
     lanes, element = variant.vectors.lanes, variant.vectors.element
     starts = [Pointer.at(sources[index], element) for index in range(variant.inputs)]
     constants = [(numbers + index).broadcast(lanes) for index in range(variant.constants)]
-    for first in loop(0, length, lanes):
-        offset = minimum(first, length - lanes)
+    # The first overlaps too, so that the stores between the two never straddle cache lines.
+    misalignment = Int.of(target) // element.itemsize % lanes
+    for first in loop(0 - select(length > _ALIGNED_FROM * lanes, misalignment, 0), length, lanes):
+        offset = minimum(maximum(first, 0), length - lanes)
         inputs = [(start + offset).load(lanes) for start in starts]
         (target + offset).store(variant.formula(vector_math, inputs, constants))
 

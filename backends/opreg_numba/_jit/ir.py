@@ -186,6 +186,10 @@ class Vector:
         number = emit.insert_element(kind(None), emit.sitofp(count.ir, kind.element), _LANE(0))
         return Vector(number).shuffled([0] * self.lanes)
 
+    def whole_number(self, lane: int) -> Int:
+        """Return the value of one lane, which must be a whole number."""
+        return Int(_emit().fptosi(_emit().extract_element(self.ir, _LANE(lane)), _WORD))
+
     def lane_numbers(self) -> "Vector":
         """Return a vector of this one's type that holds 0, 1, 2 and so on."""
         return Vector(self.ir.type([float(lane) for lane in range(self.lanes)]))

@@ -4,7 +4,7 @@ Windows overlap, so a task takes whole planes. The lanes hold channels. With one
 channels-first data, a sum's lanes hold the taps along x.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from opreg_numba._jit.ir import (
@@ -14,8 +14,11 @@ from opreg_numba._jit.ir import (
     Variable,
     Vector,
     Words,
+    branches,
     either,
     loop,
+    maximum,
+    minimum,
     only_if,
     select,
 )
@@ -25,13 +28,22 @@ from opreg_numba._micro.totals import MAX
 from opreg_numba._pool.windows import Taps, Windows, list_rows, output_row, taps_of, task_ranges
 from opreg_numba._target.types import Vectors
 
+# Up to this many, visiting a window's taps again is quicker than taking the lanes one by one.
+_TAPS_PER_LANE = 2
+
 
 class GradientVariant(NamedTuple):
-    """`is_planar` means one channel, and taps that are neighbours along x."""
+    """What is known at compile time.
+
+    Attributes:
+        is_planar: There is one channel, and the taps along x are neighbours.
+        is_sliding: A sum has stride 1 along x, and takes `per_task` outputs of a row at a time.
+    """
 
     vectors: Vectors
     pool_type: str
     is_planar: bool
+    is_sliding: bool
 
 
 class GradientArrays(NamedTuple):
@@ -72,59 +84,123 @@ def _add_to_maximum(window: _Window, data: Pointer, target: Pointer, grad: Vecto
             place.value = select(_beats((data + offset).load(1), peak).any(), offset, place.value)
         _add(target + place.value, grad)
         return
-    # Each lane has its own winner, so the taps are numbered, and visited again.
+    # Each lane has its own winner, so the taps are numbered.
     number, winner = Variable(grad.like(0)), Variable(grad.like(0))
     for offset in window.offsets():
         wins = _beats((data + offset).load(grad.lanes), peak)
         winner.value = either(wins, number.value, winner.value)
         number.value += 1
-    for offset in window.offsets():
-        _add(target + offset, either(winner.value.compare("==", 0), grad, grad.like(0)))
-        winner.value -= 1
+    for is_small in branches(window.rows * window.x.counted <= _TAPS_PER_LANE * grad.lanes):
+        if is_small:
+            for offset in window.offsets():
+                _add(target + offset, either(winner.value.compare("==", 0), grad, grad.like(0)))
+                winner.value -= 1
+            continue
+        columns = (window.x.stop - window.x.first + window.x.step - 1) // window.x.step
+        for lane in range(grad.lanes):
+            tap = winner.value.whole_number(lane)
+            offset = (
+                window.row_offsets[tap // columns] + window.x.first + tap % columns * window.x.step
+            )
+            _add(target + offset + lane, grad.shuffled([lane]))
 
 
-def _add_along_rows(vectors: Vectors, window: _Window, target: Pointer, grad: Vector) -> None:
-    for row in loop(window.rows):
-        start = target + (window.row_offsets[row] + window.x.first)
-        for at, width in disjoint_vectors(vectors.lanes, window.x.stop - window.x.first):
-            _add(start + at, grad.shuffled([0] * width))
+def _clear(vectors: Vectors, target: Pointer, run: Int) -> None:
+    for at, width in disjoint_vectors(vectors.lanes, run):
+        (target + at).store(Vector.full(0, vectors._replace(lanes=width)))
+
+
+def _channel_blocks(variant: GradientVariant, job: Windows) -> Iterable[tuple[Int, int]]:
+    lanes = variant.vectors.lanes
+    return [(Int.of(0), 1)] if variant.is_planar else disjoint_vectors(lanes, job.x.pitch)
+
+
+def _slide_row(
+    variant: GradientVariant,
+    job: Windows,
+    grads: Pointer,
+    rows_counted: Int,
+    target: Pointer,
+    shares: Pointer,
+) -> None:
+    """At stride 1, each tap adds a run of neighbouring outputs to a run of the target."""
+    x, lanes = job.x, variant.vectors.lanes
+    for first in loop(0, x.outputs, x.per_task):
+        stop = minimum(first + x.per_task, x.outputs)
+        for column in loop(first, stop):
+            count = rows_counted * taps_of(job, x, column).counted
+            for channel, width in _channel_blocks(variant, job):
+                grad = (grads + column * x.pitch + channel).load(width)
+                share = grad / grad.holding(count) if variant.pool_type == "avg" else grad
+                (shares + (column - first) * x.pitch + channel).store(share)
+        for tap in loop(x.kernel):
+            shift = tap * x.dilate - x.before
+            low, high = maximum(first, 0 - shift), minimum(stop, x.size - shift)
+            reader, writer = shares + (low - first) * x.pitch, target + (low + shift) * x.pitch
+            for at, width in disjoint_vectors(lanes, maximum(high - low, 0) * x.pitch):
+                _add(writer + at, (reader + at).load(width))
+
+
+def _spread_row(
+    variant: GradientVariant,
+    job: Windows,
+    grads: Pointer,
+    rows_counted: Int,
+    target: Pointer,
+    shares: Pointer,
+) -> None:
+    """Add each gradient of a row of outputs to its window in one row of the target."""
+    if variant.is_sliding:
+        _slide_row(variant, job, grads, rows_counted, target, shares)
+        return
+    for column in loop(job.x.outputs):
+        x = taps_of(job, job.x, column)
+        for channel, width in _channel_blocks(variant, job):
+            grad = (grads + column * job.x.pitch + channel).load(width)
+            if variant.pool_type == "avg":
+                grad /= grad.holding(rows_counted * x.counted)
+            if variant.is_planar:
+                # A vector would wait for the last window's stores, which only a long one repays.
+                run, lanes = maximum(x.stop - x.first, 0), variant.vectors.lanes
+                in_vectors = select(run < lanes, 0, run)
+                for at, taps in disjoint_vectors(lanes, in_vectors):
+                    _add(target + x.first + at, grad.shuffled([0] * taps))
+                for offset in loop(x.first + in_vectors, x.stop):
+                    _add(target + offset, grad)
+            else:
+                for offset in x.offsets():
+                    _add(target + channel + offset, grad)
 
 
 @Routine
 def spread_gradient(
     variant: GradientVariant, job: Windows, arrays: GradientArrays, memory: Pointer, task: Int
 ) -> None:
-    vectors, channels = variant.vectors, job.x.pitch
+    vectors, run = variant.vectors, job.x.size * job.x.pitch
     for plane in loop(*task_ranges(job, task)[0]):
         data, target = (array + plane * job.planes.pitch for array in (arrays.data, arrays.target))
-        for at, width in disjoint_vectors(vectors.lanes, job.planes.pitch):
-            (target + at).store(Vector.full(0, vectors._replace(lanes=width)))
+        _clear(vectors, target, job.planes.pitch)
         for depth in loop(job.z.outputs):
             z = taps_of(job, job.z, depth)
             for row in loop(job.y.outputs):
                 y = taps_of(job, job.y, row)
                 offsets, rows = list_rows(job, z, y, memory)
                 grads = output_row(job, arrays.grad, plane, depth, row)
-                for column in loop(job.x.outputs):
-                    window = _Window(offsets, rows, taps_of(job, job.x, column))
-                    count, pixel = z.counted * y.counted * window.x.counted, column * channels
-                    with only_if((rows > 0) & (window.x.first < window.x.stop)):
-                        _spread_pixel(variant, job, window, (target, grads + pixel, data), count)
-
-
-def _spread_pixel(
-    variant: GradientVariant, job: Windows, window: _Window, at: tuple[Pointer, ...], count: Int
-) -> None:
-    (target, grads, data), vectors = at, variant.vectors
-    blocks = [(Int.of(0), 1)] if variant.is_planar else disjoint_vectors(vectors.lanes, job.x.pitch)
-    for channel, width in blocks:
-        grad = (grads + channel).load(width)
-        if variant.pool_type == "avg":
-            grad /= grad.holding(count)
-        if variant.pool_type == "max":
-            _add_to_maximum(window, data + channel, target + channel, grad)
-        elif variant.is_planar:
-            _add_along_rows(vectors, window, target, grad)
-        else:
-            for offset in window.offsets():
-                _add(target + channel + offset, grad)
+                if variant.pool_type == "max":
+                    for column in loop(job.x.outputs):
+                        window = _Window(offsets, rows, taps_of(job, job.x, column))
+                        with only_if((rows > 0) & (window.x.first < window.x.stop)):
+                            for at, width in _channel_blocks(variant, job):
+                                grad = (grads + column * job.x.pitch + at).load(width)
+                                _add_to_maximum(window, data + at, target + at, grad)
+                    continue
+                # All the rows under these windows get the same, so it is worked out once.
+                with only_if(rows > 0):
+                    shared = either(rows > 1, memory + job.staged, target + offsets[0])
+                    _clear(vectors, shared, select(rows > 1, run, 0))
+                    _spread_row(
+                        variant, job, grads, z.counted * y.counted, shared, memory + job.counts
+                    )
+                    for index in loop(select(rows > 1, rows, 0)):
+                        for at, width in disjoint_vectors(vectors.lanes, run):
+                            _add(target + offsets[index] + at, (shared + at).load(width))

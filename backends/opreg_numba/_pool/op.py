@@ -39,12 +39,19 @@ class Pooling(JobOp):
 class Gradient(JobOp):
     def __init__(self, problem: Problem, cpu: Cpu) -> None:
         geometry, vectors = Geometry.of(problem), Vectors.of(cpu, problem.output.dtype)
-        planes, z, y, x = _axes(geometry)
-        z, y, x = (axis._replace(per_task=axis.outputs, tasks=1) for axis in (z, y, x))
+        (planes, z, y, x), params = _axes(geometry), problem.params
+        z, y, x = (axis._replace(tasks=1) for axis in (z, y, x))
+        x = x._replace(per_task=max(cpu.l1 // 4 // vectors.itemsize // max(x.pitch, 1), 1))
+        is_sum, rows = params.pool_type != "max", z.kernel * y.kernel
+        is_sliding = is_sum and x.stride == 1 and x.outputs > x.kernel
         scratch = ScratchLayout(vectors.itemsize)
-        row_offsets = scratch.reserve(z.kernel * y.kernel * _WORD // vectors.itemsize)
-        job = Windows(planes, z, y, x, problem.params.count_include_pad, row_offsets, 0, 0, 0, 0)
-        variant = GradientVariant(vectors, problem.params.pool_type, x.pitch == x.dilate == 1)
+        row_offsets = scratch.reserve(rows * _WORD // vectors.itemsize)
+        shared_row = scratch.reserve(max(x.size, 0) * x.pitch * (is_sum and rows > 1))
+        shares = scratch.reserve(x.per_task * x.pitch * is_sliding)
+        job = Windows(
+            planes, z, y, x, params.count_include_pad, row_offsets, 0, shared_row, 0, shares
+        )
+        variant = GradientVariant(vectors, params.pool_type, x.pitch == x.dilate == 1, is_sliding)
         visits = math.prod(problem.inputs["grad"].shape) * math.prod(geometry.kernel)
         cycles = visits / min(max(x.pitch, 1), vectors.lanes) * cpu.costs.copied_vector
         threads = max(min(problem.num_threads, math.ceil(cycles / cpu.costs.hand_off)), 1)

@@ -1,40 +1,40 @@
-"""The `via` kernels, which sum nothing themselves: they hand a real, floating problem to dispatch.
+"""The `via` kernels, which sum nothing themselves: they hand a simpler problem to dispatch.
 
 So integers and complex numbers run on whichever kernel is best for floats, a plugin's included.
 """
 
-import math
-
-from opreg import Kernel, Problem, when
+from opreg import Kernel, when
+from opreg.activation import ACTIVATIONS
 from opreg.convolution._geometry import Geometry
 from opreg.convolution._params import PAD_MODE
 from opreg.convolution._via.integers import ExactFloats
-from opreg.convolution._via.real_parts import RealParts
+from opreg.convolution._via.live_taps import live_share, on_live_taps
+from opreg.convolution._via.real_parts import RealParts, is_worth_it
 
 # Above NumPy's kernels, which take these dtypes as they are, and below any tuned kernel.
 _PRIORITY = 15
 # NumPy is done with fewer products than this before converting could pay.
 _FEWEST_PRODUCTS = 1 << 14
-# A complex weight's real form is twice its size, so one that comes with the call must be reused.
-_FEWEST_PIXELS = 64
-
-
-def _repays_a_real_weight(problem: Problem) -> bool:
-    geometry = Geometry.of(problem)
-    is_matrix = geometry.channels > 1 and geometry.filters > 1
-    pixels = geometry.batch * math.prod(geometry.result)
-    return "weight" in problem.constants or pixels >= _FEWEST_PIXELS or not is_matrix
-
+# Leaving taps out comes before the tuned kernels and the FFT, which then get the smaller problem.
+_TRIMMING_PRIORITY = 47
+_FEWEST_PRODUCTS_TO_TRIM = 1 << 20
 
 _IS_LARGE = when.that(
     f"at least {_FEWEST_PRODUCTS} products",
     lambda problem: Geometry.of(problem).products >= _FEWEST_PRODUCTS,
     lambda problem: Geometry.of(problem).products,
 )
-_REUSES_WEIGHT = when.that("a weight that is bound or much reused", _repays_a_real_weight)
+_REUSES_WEIGHT = when.that("a weight that is bound or much reused", is_worth_it)
+_HAS_DEAD_TAPS = when.that("some taps that meet only padding", lambda p: live_share(p) < 1)
+_SAVES_HALF = when.that(
+    f"at most half of at least {_FEWEST_PRODUCTS_TO_TRIM} products left",
+    lambda p: live_share(p) <= 0.5 and Geometry.of(p).products >= _FEWEST_PRODUCTS_TO_TRIM,
+)
 
 _WINDOW = [when.pad_mode(*PAD_MODE.choices or ()), when.data_dilate()]
 _FINISH = [when.activation(), when.residual()]
+_ANY_FINISH = [when.activation(None, *ACTIVATIONS), when.slope(), when.residual()]
+_INEXACT = when.dtype("float32", "float64", "complex64", "complex128")
 _OPT_INS = {
     "Convolution": [*_WINDOW, *_FINISH],
     "Deconvolution": _FINISH,
@@ -66,5 +66,21 @@ KERNELS = [
         )
         for operator, opt_ins in _OPT_INS.items()
         if operator != "Adder"
+    ),
+    *(
+        Kernel(
+            "via.live_taps",
+            operator,
+            on_live_taps,
+            priority=_TRIMMING_PRIORITY,
+            requires=[_INEXACT, when.layout(), *opt_ins, _HAS_DEAD_TAPS],
+            prefers=[_SAVES_HALF],
+        )
+        for operator, opt_ins in {
+            "Convolution": _ANY_FINISH,
+            "Deconvolution": _ANY_FINISH,
+            "ConvolutionBackwardData": [],
+            "ConvolutionBackwardWeight": [],
+        }.items()
     ),
 ]

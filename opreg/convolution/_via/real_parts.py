@@ -3,10 +3,12 @@
 (a + bi)(c + di) is the matrix [[c, -d], [d, c]] times the vector [a, b], so each complex weight
 becomes such a block. Channels-last data already lies in that order, and is not copied. Real data
 needs only the block's first column, and under a real weight the two parts are just two images. So
-one real operand halves the work.
+one real operand halves the work. The product commutes, so where the data is the smaller of the two,
+it becomes the blocks instead.
 """
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ import numpy as np
 import opreg
 from opreg import Op, Problem, Rewrite, TensorSpec
 from opreg._problem import Array
+from opreg.convolution._geometry import Geometry
 from opreg.convolution._rewrites.adapter import Adapter
 from opreg.convolution._rewrites.piece_size import batched_elements
 from opreg.convolution._rewrites.pieces import in_pieces_or_whole
@@ -42,8 +45,8 @@ def _scaled(shape: tuple[int, ...], axis: int, factor: int) -> tuple[int, ...]:
 def _split(array: Array, axis: int, dtype: np.dtype[Any]) -> Array:
     """Return a complex array with its two parts side by side along an axis, which doubles."""
     shape, axis = array.shape, axis % array.ndim
-    if axis == array.ndim - 1 and array.real.dtype == dtype and array.dtype.kind == "c":
-        return array.view(dtype)
+    if math.prod(shape[axis + 1 :]) == 1 and array.real.dtype == dtype and array.dtype.kind == "c":
+        return array.view(dtype).reshape(_scaled(shape, axis, 2))
     parts = np.empty((*shape[: axis + 1], 2, *shape[axis + 1 :]), dtype)
     real, imaginary = np.moveaxis(parts, axis + 1, 0)
     real[...], imaginary[...] = array.real, array.imag
@@ -152,15 +155,66 @@ class _AsImages(BareSums):
         _join(result, 0, out)
 
 
+def _restate_data_as_blocks(problem: Problem) -> Problem:
+    axis, dtype = _channel_axis(problem), _real_dtype(problem)
+    data, weight = (_scaled(problem.inputs[name].shape, axis, 2) for name in ("data", "weight"))
+    factors = {"data": TensorSpec(_scaled(data, 0, 2), dtype), "weight": TensorSpec(weight, dtype)}
+    return restate_bare(problem, factors)
+
+
+class _DataAsBlocks(_AsImages):
+    def convert(self, name: str, array: Array) -> Array:
+        if name == "data":
+            images = np.empty((len(array), 2, *array.shape[1:]), self.outer.output.dtype)
+            images[:, 0] = np.conj(array)
+            images[:, 1].real, images[:, 1].imag = array.imag, array.real
+            array = images.reshape(_scaled(array.shape, 0, 2))
+        return _split(array, _channel_axis(self.outer), self.inner.output.dtype)
+
+
+_DATA_AS_BLOCKS, _ = in_pieces_or_whole(
+    Rewrite("data as blocks", _restate_data_as_blocks, _DataAsBlocks),
+    lambda problem, geometry: 4 * batched_elements(problem, geometry),
+)
 _AS_IMAGES, _ = in_pieces_or_whole(
     Rewrite("parts as images", _restate_as_images, _AsImages), batched_elements
 )
 
 
+def _repays_blocks(problem: Problem) -> bool:
+    """Say whether making the weight's blocks costs less than NumPy's kernel would lose."""
+    g = Geometry.of(problem)
+    if "weight" in problem.constants or min(g.channels, g.filters) <= 1:
+        return True
+    # In nanoseconds for each element of the weight: the blocks take about 8, and NumPy loses 1 for
+    # each element of its im2col matrix, and a little on each product.
+    return g.batch * math.prod(g.result) * (1 / g.filters + 0.02) > 8
+
+
+def _has_smaller_data(problem: Problem) -> bool:
+    """Say whether the data is the smaller factor, and the weight's parts lie as channels do."""
+    g = Geometry.of(problem)
+    return (
+        problem.operator == "Convolution"
+        and (g.channels_last or set(g.kernel) == {1})
+        and g.batch * math.prod(g.image) < g.filters * math.prod(g.kernel)
+    )
+
+
+def is_worth_it(problem: Problem) -> bool:
+    return _repays_blocks(problem) or _has_smaller_data(problem)
+
+
 class RealParts(Switch):
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self._keeps_weight = "weight" not in problem.constants and _has_smaller_data(problem)
+
     def choose(self, operands: dict[str, Operand]) -> Rewrite:
         roles = ROLES[self.problem.operator].inputs
         real = {roles[name] for name in self.factors if operands[name].array.dtype.kind != "c"}
         if real == {"weight"}:
             return _AS_IMAGES
+        if self._keeps_weight and not real:
+            return _DATA_AS_BLOCKS
         return _as_channels((1 if "image" in real else 2, 1 if "result" in real else 2))

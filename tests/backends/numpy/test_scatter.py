@@ -10,7 +10,7 @@ import opreg
 def test_it_is_chosen_only_where_nearly_every_tap_is_on_padding():
     column, row = (1, 1, 2000, 1), (1, 1, 1, 2000)
     assert opreg.explain("Convolution", column, row, pad=(0, 1999)).chosen == "numpy.scatter"
-    assert opreg.explain("Deconvolution", column, row).chosen == "numpy.scatter"
+    assert opreg.explain("Deconvolution", column, row).chosen == "numba.overlap_add"
     others = [
         opreg.explain("Convolution", (1, 1, 2000, 500), row, pad=(0, 1999)),
         opreg.explain("Convolution", (8, 512, 2, 2), (512, 512, 3, 3), pad=1),

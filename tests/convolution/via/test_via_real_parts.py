@@ -31,10 +31,12 @@ def test_either_factor_may_be_real(operator, layout, real, workspace):
     case = as_operator(Case(arrays, params), operator)
     for place in real[: len(case.arrays) - 1]:
         case.arrays[place] = case.arrays[place].real.copy()
-    results = [("invoke", opreg.invoke(operator, *case.arrays, backend="via", **case.params))]
+    results = [
+        ("invoke", opreg.invoke(operator, *case.arrays, backend="via.real_parts", **case.params))
+    ]
     names = ["data" if operator == BACKWARD_WEIGHT else "weight", "bias"]
     constants = dict(zip(names, case.arrays[1:], strict=False))
-    bound = opreg.bind(operator, backend="via", **constants, **case.params)
+    bound = opreg.bind(operator, backend="via.real_parts", **constants, **case.params)
     assert_case(case, [*results, ("bind", bound(case.arrays[0]))])
 
 
@@ -42,8 +44,20 @@ def test_either_factor_may_be_real(operator, layout, real, workspace):
 def test_a_residual_is_added(weight_dtype):
     x, residual = random_arrays((1, 3, 20), (1, 4, 18), dtype="complex64")
     [w] = random_arrays((4, 3, 3), dtype=weight_dtype)
-    result = opreg.nd.Convolution(x, w, residual=residual, backend="via")
+    result = opreg.nd.Convolution(x, w, residual=residual, backend="via.real_parts")
     assert_close(result, Case([x, w], {}).expected() + residual)
+
+
+@pytest.mark.parametrize(
+    ("data", "weight", "layout"),
+    [((2, 5, 6), (40, 3, 3), "channels_last"), ((3, 6, 2), (40, 3, 1), "channels_first")],
+)
+def test_data_that_is_smaller_than_the_weight(data, weight, layout):
+    arrays = random_arrays(data, weight, weight[:1], dtype="complex64")
+    case = Case(arrays, {"num_group": 2, "pad": 1, "layout": layout})
+    assert_case(
+        case, [("via", opreg.nd.Convolution(*arrays, backend="via.real_parts", **case.params))]
+    )
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, complex(0, -np.inf)])
