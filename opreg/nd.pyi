@@ -749,9 +749,9 @@ def QuantizedConvolution(
         other side has been padded. 'same' gives ceil(size / stride) outputs, and puts an
         odd unit last, as 'same_upper' does; 'same_lower' puts it first. Also spelt
         `padding`.
-    pad_mode : {'zeros', 'reflect', 'replicate', 'circular'}, default 'zeros'
-        What fills the padding, as `numpy.pad`'s constant, reflect, edge and wrap do. Also
-        spelt `padding_mode`.
+    pad_mode : {'zeros', 'reflect', 'replicate', 'circular', 'symmetric'}, default 'zeros'
+        What fills the padding, as `numpy.pad`'s constant, reflect, edge, wrap and symmetric
+        do. Also spelt `padding_mode`.
     num_group : int, default 1
         Splits the channels and the filters into groups that are convolved apart. 0 means
         one group per input channel. At least 0. Also spelt `groups`.

@@ -25,7 +25,7 @@ _SUMS_OF_PRODUCTS = [
     ("ConvolutionBackwardData", "_transposed", _ANY_GRADIENT),
     ("ConvolutionBackwardWeight", "_weight_gradient", _ANY_GRADIENT),
 ]
-_PAD_MODES = ("zeros", "reflect", "replicate", "circular")
+_PAD_MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
 _ANY_POOLING = [
     when.pool_type("max", "avg", "sum"),
     when.dilate(),

@@ -58,6 +58,14 @@ def describe() -> str:
         return repr((numba.__version__, llvmlite.__version__, _generator().magic_tuple(), options))
 
 
+@functools.cache
+def features() -> frozenset[str]:
+    """Return the CPU's features that compiled code may use, by LLVM's names."""
+    with _using_numba():
+        _, _, flags = _generator().magic_tuple()
+    return frozenset(flag[1:] for flag in flags.split(",") if flag.startswith("+"))
+
+
 def build(symbol: str, module: Any) -> tuple[Loaded, tuple[bytes, bytes]]:
     """Compile a module of IR. Return its function `symbol`, and what `load` needs to restore it."""
     with _using_numba():

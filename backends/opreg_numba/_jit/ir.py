@@ -1,4 +1,4 @@
-"""A small language for vector code. It is the only module that emits LLVM IR.
+"""A small language for vector code. Only it and `integers` emit LLVM IR.
 
 Python runs at generation time, so a Python loop unrolls. Arithmetic on `Int`, `Pointer` and
 `Vector`, `for i in loop(...)` and `with only_if(...)` are emitted, and run later. The IR uses plain
@@ -12,7 +12,17 @@ from typing import Any, Generic, TypeVar
 
 from llvmlite import ir
 
-from opreg_numba._target.types import FLOAT32, FLOAT64, UINT8, UINT16, Element, Vectors
+from opreg_numba._target.types import (
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT16,
+    INT32,
+    UINT8,
+    UINT16,
+    Element,
+    Vectors,
+)
 
 _WORD = ir.IntType(64)
 _LANE = ir.IntType(32)
@@ -22,6 +32,9 @@ _ELEMENTS = {
     FLOAT64: ir.DoubleType(),
     UINT8: _BYTE,
     UINT16: ir.IntType(16),
+    INT8: _BYTE,
+    INT16: ir.IntType(16),
+    INT32: _LANE,
 }
 
 _builder: ContextVar[Any] = ContextVar("builder")
@@ -165,7 +178,8 @@ class Vector:
     @staticmethod
     def full(value: float, vectors: Vectors) -> "Vector":
         kind = ir.VectorType(_ELEMENTS[vectors.element], vectors.lanes)
-        return Vector(ir.Constant(kind, [float(value)] * vectors.lanes))
+        number = int(value) if isinstance(kind.element, ir.IntType) else float(value)
+        return Vector(ir.Constant(kind, [number] * vectors.lanes))
 
     @property
     def lanes(self) -> int:

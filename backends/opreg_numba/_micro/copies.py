@@ -7,10 +7,21 @@ and a run that is shorter than a vector takes narrower ones.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from opreg_numba._jit.ir import Index, Int, Pointer, Vector, loop, minimum, only_if, prefetch
+from opreg_numba._jit.ir import (
+    Index,
+    Int,
+    Pointer,
+    Stride,
+    Vector,
+    loop,
+    minimum,
+    only_if,
+    prefetch,
+)
 from opreg_numba._target.types import Vectors
 
 BATCH, Z, Y, X, CHANNEL = range(5)
+_UNROLLED_PIXELS = 4
 
 
 class Side(NamedTuple):
@@ -67,6 +78,16 @@ def copy_runs(vectors: Vectors, source: Side, target: Side, counts: list[Int], a
             for first in loop(0, last, width) if width == vectors.lanes else [0] * (width > 1):
                 (writer + first).store((reader + first).load(width))
             (writer + last).store((reader + last).load(width))
+
+
+def copy_vectors(vectors: Vectors, source: Side, target: Side, counts: list[Int]) -> None:
+    """Copy pixels of exactly one vector each, to a layout that has no gaps between them."""
+    lanes, step = vectors.lanes, Stride(source.strides[X], vectors.element)
+    for pixels in widths(_UNROLLED_PIXELS, counts[X]):
+        for indices in nest(counts, [BATCH, Z, Y, X], {X: pixels}):
+            readers, writer = source.at(indices).walk(step), target.at(indices)
+            for at, reader in zip(range(0, pixels * lanes, lanes), readers, strict=False):
+                (writer + at).store(reader.load(lanes))
 
 
 def copy_elements(source: Side, target: Side, counts: list[Int]) -> None:

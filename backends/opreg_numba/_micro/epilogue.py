@@ -3,10 +3,14 @@
     result = activation(sum + bias + addend)
 
 The sums are still in registers, so the whole step costs no further pass over the output.
+
+Integer sums start from their bias. They are then scaled to floats for the addend and the
+activation, and rounded to bytes.
 """
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from enum import IntEnum
 from itertools import repeat
 from typing import NamedTuple
 
@@ -14,6 +18,7 @@ import numpy as np
 
 from opreg import Problem
 from opreg.activation import ACTIVATIONS
+from opreg_numba._jit import integers
 from opreg_numba._jit.ir import (
     Int,
     Pointer,
@@ -29,10 +34,27 @@ from opreg_numba._jit.records import NO_RECORDS, Code, Table, is_present
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import vector_math
 from opreg_numba._target.sizes import round_up
-from opreg_numba._target.types import Vectors
+from opreg_numba._target.types import FLOAT32, INT32, UINT8, Types, Vectors
 
 # The vectors that go through a formula side by side. One alone would wait on its own results.
 _INTERLEAVED = 3
+# Adding this to a float32 leaves no bits for a fraction, so its low bits are a rounded integer.
+ROUNDER = 1.5 * 2**23
+# An integer tile's table has a header, and then rows of each filter's first sum, factor and offset.
+HEADER_WORDS, FILTER_ROWS = 16, 3
+
+
+class Header(IntEnum):
+    """The 32-bit words that all the filters of an integer tile share."""
+
+    PADDING = 0  # the data's zero point
+    LOW = 1  # the bounds of a result, before its zero point and with `ROUNDER` added
+    HIGH = 2
+    ZERO_POINT = 3
+    IS_UNROUNDED = 4  # zero if the offsets are `ROUNDER`, and the words below are not needed
+    RESIDUAL_ZERO = 5
+    RESIDUAL_FACTOR = 6
+    LAST_FACTOR = 7
 
 
 class Activation(NamedTuple):
@@ -72,6 +94,18 @@ def activation_of(problem: Problem, vectors: Vectors) -> Activation:
         code, constants = _apply.compile(_Formula(vectors, name)), [problem.params.slope, 0]
     with np.errstate(over="ignore"):
         return Activation(code, np.array(constants, vectors.element.name).view(np.int64))
+
+
+def _as_floats(vectors: Vectors) -> Vectors:
+    return vectors._replace(types=Types(FLOAT32, FLOAT32, FLOAT32, FLOAT32))
+
+
+def formula_of(problem: Problem, vectors: Vectors) -> Activation:
+    """Return an integer problem's activation, unless the bounds of its results do all its work."""
+    name = problem.params.get("activation")
+    if name is None or ACTIVATIONS[name].bounds:
+        return NO_RECORDS  # type: ignore[no-any-return]
+    return activation_of(problem, _as_floats(vectors))
 
 
 class Bias(NamedTuple):
@@ -120,6 +154,62 @@ def finish(
         place.store(total.value)
 
 
+def first_sums(vectors: Vectors, table: Pointer, breadth: int) -> list[Vector]:
+    """Load what a row of an integer tile starts from: the bias, less the zero point's share."""
+    return [
+        (table + (HEADER_WORDS + n * vectors.lanes)).load(vectors.lanes) for n in range(breadth)
+    ]
+
+
+def finish_integers(
+    vectors: Vectors,
+    sums: Sequence[Sequence[Variable[Vector]]],
+    target: Pointer,
+    places: Callable[[Pointer], Iterable[Pointer]],
+    activation: Activation,
+    table: Pointer,
+    addend: Pointer,
+) -> None:
+    """Emit the end of an integer tile, whose sums come in rows. The rest is as in `finish`."""
+    lanes, breadth, output = vectors.lanes, len(sums[0]), vectors.types.output
+    if output == INT32:
+        finish(vectors, [total for row in sums for total in row], target, places, activation)
+        return
+    floats = Pointer.at(table, FLOAT32)
+    values = []
+    for row in sums:
+        for index, total in enumerate(row):
+            rows = (HEADER_WORDS + (n * breadth + index) * lanes for n in (1, 2))
+            factor, offset = ((floats + at).load(lanes) for at in rows)
+            real = integers.converted(total.value, INT32, FLOAT32)
+            values.append(Variable(offset.plus_product(real, factor)))
+    with only_if(((floats + Header.IS_UNROUNDED).load(1) > 0).any()):
+        with only_if(addend.is_present()):
+            zero = (floats + Header.RESIDUAL_ZERO).broadcast(lanes)
+            factor = (floats + Header.RESIDUAL_FACTOR).broadcast(lanes)
+            for value, place in zip(values, places(addend), strict=False):
+                residual = integers.converted(place.load(lanes), output, FLOAT32)
+                value.value = value.value.plus_product(residual - zero, factor)
+        with only_if(is_present(activation)):
+            _apply_formula(_as_floats(vectors), activation, values)
+        factor = (floats + Header.LAST_FACTOR).broadcast(lanes)
+        for value in values:
+            value.value = factor.like(ROUNDER).plus_product(value.value, factor)
+    _store_bytes([value.value for value in values], breadth, list(places(target)), table)
+
+
+def _store_bytes(values: list[Vector], breadth: int, places: list[Pointer], table: Pointer) -> None:
+    """Clamp rounded floats, and store their low bytes, two vectors of a row at a time."""
+    # Compared as integers, they keep their order, and leave the multipliers to the next tile.
+    low, high = ((table + bound).broadcast(values[0].lanes) for bound in (Header.LOW, Header.HIGH))
+    words = [integers.clamped(integers.viewed(value, INT32), low, high) for value in values]
+    zero_point = Pointer.at(table + Header.ZERO_POINT, UINT8).load(1)
+    for row in range(0, len(words), breadth):
+        for first in range(row, row + breadth, 2):
+            result = integers.low_bytes(*words[first : min(first + 2, row + breadth)])
+            places[first].store(integers.plus(result, zero_point.shuffled([0] * result.lanes)))
+
+
 def _activate(vectors: Vectors, activation: Activation, sums: Sequence[Variable[Vector]]) -> None:
     constants, lanes = Pointer.at(activation.constants.address, vectors.element), vectors.lanes
     for is_clip in branches(activation.code.equals(0)):
@@ -127,12 +217,19 @@ def _activate(vectors: Vectors, activation: Activation, sums: Sequence[Variable[
             low, high = constants.broadcast(lanes), (constants + 1).broadcast(lanes)
             for total in sums:
                 total.value = total.value.at_least(low).at_most(high)
-            continue
-        # Not in the target: where tiles overlap, a value there would be activated twice.
-        count = round_up(len(sums), _INTERLEAVED)
-        values = Pointer.on_stack(count * lanes, vectors.element)
-        for index in range(count):
-            (values + index * lanes).store(sums[index % len(sums)].value)
-        call(activation.code, values, len(sums), constants)
-        for index, total in enumerate(sums):
-            total.value = (values + index * lanes).load(lanes)
+        else:
+            _apply_formula(vectors, activation, sums)
+
+
+def _apply_formula(
+    vectors: Vectors, activation: Activation, sums: Sequence[Variable[Vector]]
+) -> None:
+    constants, lanes = activation.constants.address, vectors.lanes
+    # Not in the target: where tiles overlap, a value there would be activated twice.
+    count = round_up(len(sums), _INTERLEAVED)
+    values = Pointer.on_stack(count * lanes, vectors.element)
+    for index in range(count):
+        (values + index * lanes).store(sums[index % len(sums)].value)
+    call(activation.code, values, len(sums), constants)
+    for index, total in enumerate(sums):
+        total.value = (values + index * lanes).load(lanes)

@@ -2,11 +2,14 @@
 
 A is broadcast and B is loaded as vectors. Rank, stride, dilation and layout all live in the offset
 tables, so one tile serves convolutions, their gradients and Winograd's products.
+
+For integers, an element of A or B is a 32-bit word of several values, and * is a dot instruction.
 """
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from opreg_numba._jit import integers
 from opreg_numba._jit.ir import (
     Flag,
     Index,
@@ -25,11 +28,21 @@ from opreg_numba._jit.ir import (
     prefetch,
     select,
 )
-from opreg_numba._jit.records import NO_RECORDS, Code, Size, Source, Table, Weights, each, unless
+from opreg_numba._jit.records import (
+    NO_RECORDS,
+    Code,
+    Output,
+    Size,
+    Source,
+    Table,
+    Weights,
+    each,
+    unless,
+)
 from opreg_numba._jit.routine import Routine
-from opreg_numba._micro.epilogue import Activation, Bias, finish
+from opreg_numba._micro.epilogue import Activation, Bias, finish, finish_integers, first_sums
 from opreg_numba._micro.terms import Term
-from opreg_numba._target.sizes import ceil_div
+from opreg_numba._target.sizes import CACHE_LINE, ceil_div
 from opreg_numba._target.types import Vectors
 
 _UNROLL = 4
@@ -52,13 +65,18 @@ class TileVariant(NamedTuple):
 
 
 class Product(NamedTuple):
-    """One matrix product: where its three matrices start, and its column table."""
+    """One matrix product: where its three matrices start, and its column table.
+
+    Attributes:
+        table: For integers, where its part of the epilogue's table starts.
+    """
 
     a: Size
     b: Size
     c: Size
     depth: Size
     columns: Table
+    table: Size = 0
 
 
 class Products(NamedTuple):
@@ -118,17 +136,17 @@ def multiply(
     products: Products,
     a: Source,
     b: Weights,
-    c: Pointer,
+    c: Output,
     row_count: Int,
     depth_limit: Int,
     bias: Pointer,
-    addend: Pointer,
+    addend: Output,
     compared: Source,
 ) -> None:
     """Compute each product on the first `row_count` rows.
 
     Args:
-        bias: One value for each column of C, or null.
+        bias: One value for each column of C, or null. For integers, the epilogue's table.
         addend: A matrix to add, laid out as C is. It may be null, or C itself.
         compared: For a signed term, the matrix H, laid out as C is.
     """
@@ -148,7 +166,7 @@ def multiply(
                 c=c + product.c,
                 columns=product.columns + first,
                 depth=steps,
-                bias=bias.unless(first > 0),
+                bias=bias + product.table if variant.vectors.types.dot else bias.unless(first > 0),
                 addend=either(first > 0, c, addend).skip(product.c),
                 activation=unless(first + steps < depth, products.activation),
                 compared=compared + product.c,
@@ -194,14 +212,18 @@ def _tile(variant: TileVariant, height: int, block: _Block, rows: Words, outputs
     lanes = variant.vectors.lanes
     width = variant.breadth * lanes
     starts = [(block.a + rows[row]).pinned() for row in range(height)]
-    zero = Vector.full(0, variant.vectors)
-    sums = [[Variable(zero) for _ in range(variant.breadth)] for _ in starts]
+    types = variant.vectors.types
+    if types.dot:
+        firsts = first_sums(variant.vectors, block.bias, variant.breadth)
+    else:
+        firsts = [Vector.full(0, variant.vectors)] * variant.breadth
+    sums = [[Variable(first) for first in firsts] for _ in starts]
 
     # The lines that the epilogue will touch arrive while the sums are made.
     for matrix in (block.c, block.addend):
         with only_if(block.fetches & matrix.is_present()):
             for row in range(height):
-                for at in range(0, width, variant.vectors.line):
+                for at in range(0, width, CACHE_LINE // types.output.itemsize):
                     prefetch(matrix + outputs[row] + at)
 
     for k in unrolled(variant, height, block.depth):
@@ -216,11 +238,20 @@ def _tile(variant: TileVariant, height: int, block: _Block, rows: Words, outputs
                 block.ahead.value += block.ahead_step
 
     offsets, columns = [outputs[row] for row in range(height)], range(0, width, lanes)
+
+    def places(matrix: Pointer) -> Iterator[Pointer]:
+        return (matrix + offset + at for offset in offsets for at in columns)
+
+    if types.dot:
+        finish_integers(
+            variant.vectors, sums, block.c, places, block.activation, block.bias, block.addend
+        )
+        return
     finish(
         variant.vectors,
         [total for row in sums for total in row],
         block.c,
-        lambda matrix: (matrix + offset + at for offset in offsets for at in columns),
+        places,
         block.activation,
         Bias(block.bias, lambda bias: [(bias + at).load(lanes) for at in columns] * height),
         block.addend,
@@ -235,6 +266,18 @@ def _add_terms(
     compared: Pointer,
 ) -> None:
     lanes = variant.vectors.lanes
+    if dot := variant.vectors.types.dot:
+        if variant.is_lanewise:
+            # [pixel][channel] becomes [channel][pixel], so that each word holds one channel's taps.
+            order = [
+                pixel * lanes + channel for channel in range(lanes) for pixel in range(dot.taps)
+            ]
+            words = source.load(len(order)).shuffled(order)
+        else:
+            words = Pointer.at(source, variant.vectors.element).broadcast(lanes)
+        for weight, total in zip(weights, sums, strict=True):
+            total.value = integers.plus_dot(dot, total.value, words, weight)
+        return
     shared = None if variant.is_lanewise else source.broadcast(lanes)
     for index, (weight, total) in enumerate(zip(weights, sums, strict=True)):
         value = shared or (source + index * lanes).load(lanes)

@@ -1,4 +1,4 @@
-"""Moves the window of one box between a tensor and a buffer. Outside the tensor, it is zero."""
+"""Moves the window of one box between a tensor and a buffer. Outside the tensor lies padding."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from opreg_numba._jit.ir import (
     Pointer,
     Variable,
     Vector,
+    Word,
     Words,
     call,
     either,
@@ -74,11 +75,16 @@ def extents_of(buffer: Buffer) -> list[Extent]:
 
 
 def region_of(
-    buffer: Buffer, vectors: Vectors, is_inward: bool, repeat: int = 1, is_padded: bool = True
+    buffer: Buffer,
+    vectors: Vectors,
+    is_inward: bool,
+    repeat: int = 1,
+    is_padded: bool = True,
+    mode: str | None = None,
 ) -> Region:
     tensor = buffer.tensor
     axes = extents_of(buffer)
-    mode, most_channels = copy_mode(buffer, repeat), buffer.channels
+    mode, most_channels = mode or copy_mode(buffer, repeat), buffer.channels
     if mode == "whole rows" and buffer.size:
         size, _, scale, offset, length, _ = (value * tensor.channels for value in axes[X])
         axes[X], mode, most_channels = Extent(size, 1, scale, offset, length, 1), "rows", 1
@@ -137,6 +143,8 @@ def _move(
     if variant.mode == "elements":
         for copy in loop(region.repeat):
             copies.copy_elements(source, target._replace(start=target.start + copy), counts)
+    elif variant.mode == "vectors":
+        copies.copy_vectors(variant.vectors, source, target, counts)
     elif variant.mode in ("rows", "pixels"):
         along = X if variant.mode == "rows" else CHANNEL
         copies.copy_runs(variant.vectors, source, target, counts, along)
@@ -147,14 +155,22 @@ def _move(
 
 
 def fill_zeros(vectors: Vectors, start: Pointer, count: Index) -> None:
-    """Zero whole vectors, so up to a vector more than `count`."""
-    for first in loop(0, count, vectors.lanes):
-        (start + first).store(Vector.full(0, vectors))
+    _fill(Vector.full(0, vectors), start, count)
+
+
+def _fill(value: Vector, start: Pointer, count: Index) -> None:
+    """Store whole vectors, so up to a vector more than `count`."""
+    for first in loop(0, count, value.lanes):
+        (start + first).store(value)
 
 
 @Routine
-def _clear(vectors: Vectors, region: Region, box: Words, buffer: Pointer, memo: Words) -> None:
-    """Zero the padding, unless the last box had the same. A move must follow."""
+def _clear(
+    vectors: Vectors, region: Region, box: Words, buffer: Pointer, memo: Words, zero_point: Pointer
+) -> None:
+    """Fill the padding, unless the last box had the same. A move must follow."""
+    is_byte = vectors.itemsize == 1
+    zero = zero_point.broadcast(vectors.lanes) if is_byte else Vector.full(0, vectors)
     _, *clips = _clips(region, box)
     batch, z, y, x = (region.axes[index] for index in range(4))
     shape = [value + 1 for clip in clips for value in (clip.in_buffer, clip.amount)]
@@ -173,8 +189,8 @@ def _clear(vectors: Vectors, region: Region, box: Words, buffer: Pointer, memo: 
                         has_data = clips[0].covers(sheet) & clips[1].covers(line)
                         left = select(has_data, clips[2].in_buffer, 0)
                         right = select(has_data, clips[2].in_buffer + clips[2].amount, 0)
-                        fill_zeros(vectors, row, left * x.pitch)
-                        fill_zeros(vectors, row + right * x.pitch, (x.length - right) * x.pitch)
+                        _fill(zero, row, left * x.pitch)
+                        _fill(zero, row + right * x.pitch, (x.length - right) * x.pitch)
 
 
 def locate(region: Region, box: Words, tensor: Pointer, buffer: Pointer) -> Pointer:
@@ -198,11 +214,20 @@ def move(region: Region, box: Words, tensor: Pointer, buffer: Pointer, channels:
 
 
 def stage(
-    region: Region, box: Words, tensor: Pointer, buffer: Pointer, channels: Index, memo: Words
+    region: Region,
+    box: Words,
+    tensor: Pointer,
+    buffer: Pointer,
+    channels: Index,
+    memo: Words,
+    zero_point: Word = 0,
 ) -> Pointer:
-    """Make a box's window readable, padding and all, and return it."""
+    """Make a box's window readable, padding and all, and return it.
+
+    Floats are padded with zeros, and bytes with the one at `zero_point`.
+    """
     with only_if(region.clear > 0):
-        call(region.clear, region, box, buffer, memo)
+        call(region.clear, region, box, buffer, memo, zero_point)
     move(region, box, tensor, buffer, channels)
     return locate(region, box, tensor, buffer)
 

@@ -43,7 +43,7 @@ class Batch:
         """Append a call, or return False if it must run apart from those before it."""
         if not getattr(op, "is_one_job", False):
             return False
-        job, arrays = op.job, tuple(arguments)
+        job, arrays = op.job_and_arrays(arguments)
         is_late = job.helpers and self._solo_cycles > _MAX_SOLO_CYCLES
         if is_late or self._cycles + job.cycles > SLICE_CYCLES:
             return False

@@ -147,6 +147,10 @@ class JobOp(opreg.Op):
         """Whether `compute` does nothing but run the job on its arguments."""
         return type(self).compute is JobOp.compute
 
+    def job_and_arrays(self, arguments: list[Any]) -> tuple[Job, tuple[Any, ...]]:
+        """Return that one job, and its operands, for `compute(*arguments)`."""
+        return self.job, tuple(arguments)
+
     def _start_batch(self, arguments: list[Any]) -> Batch | None:
         batch = Batch()
         return batch if batch.add(self, arguments) else None

@@ -13,6 +13,7 @@ from opreg import Problem, when
 from opreg.activation import ACTIVATIONS
 from opreg_numba._conv.algorithms import ALGORITHMS
 from opreg_numba._conv.common.correlation import MAX_RANK
+from opreg_numba._conv.quantized import plan as quantized
 from opreg_numba._pool import limits
 from opreg_numba._select import availability
 from opreg_numba._select.lengths import SignalSurvey, survey_of
@@ -56,6 +57,9 @@ _OPTIONS = {
     "Adder": (_ACTIVATIONS, ["pad explicitly"]),
     "_AdderBackwardData": ([], ["pad explicitly"]),
     "_AdderBackwardWeight": ([], ["pad explicitly"]),
+}
+_QUANTIZED_OPTIONS = {
+    "QuantizedConvolution": [*_EPILOGUE, when.residual_scale(), when.residual_zero_point()],
 }
 # The operators that have one kernel: its name, its `Op(problem, cpu)`, and its further conditions.
 _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
@@ -139,6 +143,31 @@ def _sole_kernel(cpu: Cpu, backend: str, operator: str) -> opreg.Kernel:
     )
 
 
+def _quantized_kernel(cpu: Cpu, backend: str, operator: str, is_depthwise: bool) -> opreg.Kernel:
+    def create_op(problem: Problem) -> opreg.Op:
+        availability.import_numba()
+        op_class = pkgutil.resolve_name("opreg_numba._conv.quantized.op.QuantizedOp")
+        op: opreg.Op = op_class(problem, cpu, is_depthwise)
+        return op
+
+    def why_unsupported(problem: Problem) -> str | None:
+        is_plannable = len(problem.params.stride) <= MAX_RANK
+        return quantized.why_unsupported(problem, cpu) if is_plannable else None
+
+    requires = [_NUMBA, when.rank(max=MAX_RANK), when.layout(), when.data_dilate()]
+    requires += _QUANTIZED_OPTIONS[operator]
+    requires += [when.group_channels(1), when.group_filters(1)] * is_depthwise
+    need = "sums that fit an int32, and a window that fits in memory"
+    return opreg.Kernel(
+        f"{backend}.{'depthwise' if is_depthwise else 'direct'}",
+        operator,
+        create_op,
+        priority=PRIORITY + is_depthwise,
+        requires=[*requires, when.that(need, lambda p: not why_unsupported(p), why_unsupported)],
+        prefers=[when.num_group(min=2)] * is_depthwise,
+    )
+
+
 def kernels_for(cpu: Cpu, backend: str) -> list[opreg.Kernel]:
     """Return every kernel for one row of the CPU table, each named `<backend>.<algorithm>`."""
     # Each kernel asks about the same problem in turn.
@@ -147,5 +176,10 @@ def kernels_for(cpu: Cpu, backend: str) -> list[opreg.Kernel]:
         _kernel(survey, backend, operator, name)
         for operator, algorithms in ALGORITHMS.items()
         for name in algorithms
+    ]
+    convolutions += [
+        _quantized_kernel(cpu, backend, operator, is_depthwise)
+        for operator in _QUANTIZED_OPTIONS
+        for is_depthwise in (False, True)
     ]
     return convolutions + [_sole_kernel(cpu, backend, operator) for operator in _SOLE_KERNELS]

@@ -7,6 +7,15 @@ import functools
 from typing import NamedTuple
 
 from opreg_numba._target.costs import ZEN3, ZEN4, Costs
+from opreg_numba._target.dots import (
+    AVX2_PAIRS,
+    AVX512_PAIRS,
+    AVX512_VNNI,
+    AVX_VNNI,
+    PLAIN_PAIRS,
+    SDOT,
+    Dot,
+)
 from opreg_numba._target.features import target_features
 
 KIB, MIB = 2**10, 2**20
@@ -22,6 +31,7 @@ class Cpu(NamedTuple):
             by 4 vectors of filters in registers.
         l1, l2: The bytes of data cache that one core can count on.
         l3: The bytes of the cache that the cores share.
+        dots: The dot instructions that such a processor may have, the fastest first.
     """
 
     name: str
@@ -33,6 +43,7 @@ class Cpu(NamedTuple):
     l2: int
     l3: int
     costs: Costs
+    dots: tuple[Dot, ...] = (PLAIN_PAIRS,)
 
 
 CPUS = (
@@ -46,6 +57,7 @@ CPUS = (
         l2=1024 * KIB,
         l3=16 * MIB,
         costs=ZEN4,
+        dots=(AVX512_VNNI, AVX512_PAIRS, PLAIN_PAIRS),
     ),
     Cpu(
         name="avx2",
@@ -57,6 +69,7 @@ CPUS = (
         l2=512 * KIB,
         l3=16 * MIB,
         costs=ZEN3,
+        dots=(AVX_VNNI, AVX2_PAIRS, PLAIN_PAIRS),
     ),
     Cpu(
         name="neon",
@@ -68,6 +81,7 @@ CPUS = (
         l2=1024 * KIB,
         l3=16 * MIB,
         costs=ZEN3,
+        dots=(SDOT, PLAIN_PAIRS),
     ),
     Cpu(
         name="default",

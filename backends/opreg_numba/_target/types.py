@@ -5,16 +5,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opreg_numba._target.cpu import Cpu
+from opreg_numba._target.dots import Dot
+from opreg_numba._target.elements import FLOAT32 as FLOAT32
+from opreg_numba._target.elements import FLOAT64 as FLOAT64
+from opreg_numba._target.elements import INT8 as INT8
+from opreg_numba._target.elements import INT16 as INT16
+from opreg_numba._target.elements import INT32 as INT32
+from opreg_numba._target.elements import UINT8 as UINT8
+from opreg_numba._target.elements import UINT16 as UINT16
+from opreg_numba._target.elements import Element as Element
 from opreg_numba._target.sizes import CACHE_LINE
 
 _MAX_TRANSPOSE_BYTES = 32  # wider rows would need shuffles across many lanes
-
-
-class Element(NamedTuple):
-    """One number type, by NumPy's name for it."""
-
-    name: str
-    itemsize: int
 
 
 class Types(NamedTuple):
@@ -22,21 +24,18 @@ class Types(NamedTuple):
 
     Attributes:
         accumulator: What the sums, the bias and the scratch buffers hold.
-        taps_per_dot: How many products one instruction adds to each lane of the accumulator.
+        dot: The instruction that multiplies integers. Their `weight` is then a word of several.
     """
 
     source: Element
     weight: Element
     accumulator: Element
     output: Element
-    taps_per_dot: int
+    dot: Dot | None = None
 
-
-FLOAT32, FLOAT64 = Element("float32", 4), Element("float64", 8)
-UINT8, UINT16 = Element("uint8", 1), Element("uint16", 2)  # only for moving data
 
 # The types that there are kernels for, by the dtype of the result.
-TYPES = {np.dtype(each.name): Types(each, each, each, each, 1) for each in (FLOAT32, FLOAT64)}
+TYPES = {np.dtype(each.name): Types(each, each, each, each) for each in (FLOAT32, FLOAT64)}
 
 
 class Vectors(NamedTuple):
@@ -49,6 +48,11 @@ class Vectors(NamedTuple):
     def of(cls, cpu: Cpu, dtype: np.dtype[Any]) -> "Vectors":
         types = TYPES[dtype]
         return cls(types, cpu.vector_bytes // types.accumulator.itemsize)
+
+    @classmethod
+    def carrying(cls, cpu: Cpu, element: Element) -> "Vectors":
+        """Return the vectors that only move items of this type."""
+        return cls(Types(element, element, element, element), cpu.vector_bytes // element.itemsize)
 
     @property
     def element(self) -> Element:

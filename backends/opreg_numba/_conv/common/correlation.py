@@ -20,6 +20,7 @@ from opreg_numba._target.types import Vectors
 MAX_RANK = 3
 # Scratch is kept after a call, so it leaves room for the buffers of a rewrite's NumPy arithmetic.
 _RESERVED_BYTES = 3 * 2**16
+_USUAL_WORKSPACE_MB = 64  # for an operator that has no such parameter
 _TRANSPOSED = ("Deconvolution", "ConvolutionBackwardData", "_AdderBackwardData")
 
 
@@ -189,7 +190,7 @@ def length_axis(problem: Problem) -> int:
     return 1 if problem.params.layout == "channels_last" else 2
 
 
-def correlation_of(problem: Problem, cpu: Cpu) -> Correlation:
+def correlation_of(problem: Problem, cpu: Cpu, vectors: Vectors | None = None) -> Correlation:
     shape = Geometry.of(problem)
     last = shape.channels_last
     image_batch, image_channel, image = _strides(shape.groups * shape.channels, shape.image, last)
@@ -220,9 +221,11 @@ def correlation_of(problem: Problem, cpu: Cpu) -> Correlation:
         target_channel_stride=result_filter,
         weight_strides=(shape.filters * weight_filter, weight_filter, weight_channel),
         cpu=cpu,
-        vectors=Vectors.of(cpu, problem.output.dtype),
+        vectors=vectors or Vectors.of(cpu, problem.output.dtype),
         threads=problem.num_threads,
-        workspace=max(int(problem.params.workspace * 2**20) - _RESERVED_BYTES, 0),
+        workspace=max(
+            int(problem.params.get("workspace", _USUAL_WORKSPACE_MB) * 2**20) - _RESERVED_BYTES, 0
+        ),
         is_bound="weight" in problem.constants,
         has_residual="residual" in problem.inputs,
         term=_TERMS.get(problem.operator, Term.PRODUCT),

@@ -19,10 +19,10 @@ from opreg_numba._micro.buffers import Buffer, Span, in_place, interleaved
 from opreg_numba._runtime.boxes import Split, run_boxes, shares
 from opreg_numba._target.sizes import ceil_div
 
-_BOX_PIXELS = (1, 12, 48, 96, 192, 384, 768)
+BOX_PIXELS = (1, 12, 48, 96, 192, 384, 768)
 
 
-def _target_buffer(work: Correlation, panels: Panels, box: tuple[int, ...]) -> Buffer:
+def target_buffer(work: Correlation, panels: Panels, box: tuple[int, ...]) -> Buffer:
     tensor = target_of(work)
     windows = [
         Span(axis.period, 0, size * axis.period) for axis, size in zip(work.axes, box, strict=True)
@@ -52,8 +52,8 @@ def candidates(
     depth = panels.depth * math.prod(sum(p.taps for p in axis.phases()) for axis in work.axes)
     panel_bytes, all_panels = depth * panels.width * itemsize, panels.groups * panels.per_group
     packing = 0.0 if work.is_bound else packing_cycles(work, panels, work.phase_count > 1)
-    for box in [only_box] if only_box else run_boxes(extents, _BOX_PIXELS, work.threads):
-        target = _target_buffer(work, panels, box)
+    for box in [only_box] if only_box else run_boxes(extents, BOX_PIXELS, work.threads):
+        target = target_buffer(work, panels, box)
         boxes = Split(extents, box).boxes
         packs_in_task = boxes == 1 and not work.is_bound
         rows = ceil_div(math.prod(extents), boxes)

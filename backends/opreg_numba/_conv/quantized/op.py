@@ -1,0 +1,106 @@
+"""The Op of an 8-bit layer: picks a dot instruction for its weight, and packs the constants.
+
+Packing needs several inputs at once, and `pack` is given one at a time. So it is put off until the
+first call, and the results are kept with the weight.
+"""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from opreg import Problem
+from opreg_numba._conv.quantized import packing
+from opreg_numba._conv.quantized.plan import QuantizedPlan, plan_of
+from opreg_numba._conv.quantized.task import job_for
+from opreg_numba._jit import codegen
+from opreg_numba._runtime.job import Job, JobOp
+from opreg_numba._target.cpu import Cpu
+from opreg_numba._target.dots import Dot
+
+_Array = NDArray[Any]
+_IMAGES = ("data", "residual")
+
+
+class _Ready(NamedTuple):
+    """All that a job needs beside the images. `sources` keeps the ids in its key from reuse."""
+
+    dot: Dot
+    panels: _Array
+    table: _Array
+    sources: list[Any]
+
+
+class _Weight:
+    def __init__(self, array: _Array) -> None:
+        self.array = array
+        self.packed: dict[Hashable, tuple[Dot, packing.Packed]] = {}
+        self.ready: dict[Hashable, _Ready] = {}
+
+
+class QuantizedOp(JobOp):
+    def __init__(self, problem: Problem, cpu: Cpu, is_depthwise: bool) -> None:
+        self._problem, self._cpu, self._is_depthwise = problem, cpu, is_depthwise
+        self._dots = [dot for dot in cpu.dots if codegen.features().issuperset(dot.needs)]
+        self._planned: dict[Dot, tuple[QuantizedPlan, Job]] = {}
+        plan, job = self._plan(self._dots[0])
+        self.adopt(job)
+        self._small = [name for name in problem.inputs if name not in (*_IMAGES, "weight")]
+        self._is_bound = {"weight", *self._small}.issubset(problem.constants)
+        # What the packed forms depend on, beside the constants. The data's size is not among it.
+        taps = tuple(phase[:3] + phase[4:] for axis in plan.work.axes for phase in axis.phases())
+        periods = tuple(axis.period for axis in plan.work.axes)
+        self._form = repr((taps, periods, plan.panels, self._dots, problem.params.layout))
+        finish = plan.data, problem.params.get("activation"), self._small
+        self._finished_form = self._form + repr(finish)
+
+    def _plan(self, dot: Dot) -> tuple[QuantizedPlan, Job]:
+        if dot not in self._planned:
+            plan = plan_of(self._problem, self._cpu, dot, self._is_depthwise)
+            self._planned[dot] = plan, job_for(self._problem, plan)
+        return self._planned[dot]
+
+    def pack(self, name: str, array: _Array) -> Any:
+        return _Weight(array) if name == "weight" else array
+
+    def _packed(self, weight: _Weight, zero_point: _Array | None) -> tuple[Dot, packing.Packed]:
+        is_constant = zero_point is None or "weight_zero_point" in self._problem.constants
+        key = self._form, None if zero_point is None else zero_point.tobytes()
+        found = weight.packed.get(key)
+        if found is None:
+            centered = packing.centered(weight.array, zero_point)
+            dot = next(dot for dot in self._dots if dot.weight.itemsize >= centered.itemsize)
+            found = dot, packing.pack_weight(self._problem, self._plan(dot)[0], centered)
+            if not is_constant:
+                weight.packed.clear()
+            weight.packed[key] = found
+        return found
+
+    def _prepared(self, given: dict[str, Any]) -> _Ready:
+        weight, sources = given["weight"], [given[name] for name in self._small]
+        if "weight" not in self._problem.constants:
+            weight = _Weight(weight)
+        key = self._finished_form, *map(id, sources)
+        ready = weight.ready.get(key) if self._is_bound else None
+        if ready is None:
+            dot, packed = self._packed(weight, given.get("weight_zero_point"))
+            table = packing.pack_finish(self._problem, self._plan(dot)[0], packed.totals, given)
+            ready = _Ready(dot, packed.panels, table, sources)
+            if self._is_bound:
+                weight.ready[key] = ready
+        return ready
+
+    @property
+    def is_one_job(self) -> bool:
+        return self._is_bound
+
+    def job_and_arrays(self, arguments: list[Any]) -> tuple[Job, tuple[Any, ...]]:
+        out, *inputs = (each for each in arguments if each is not None)
+        given = dict(zip(self._problem.inputs, inputs, strict=True))
+        ready = self._prepared(given)
+        arrays = out, given["data"], ready.panels, ready.table, given.get("residual")
+        return self._plan(ready.dot)[1], arrays
+
+    def compute(self, out: _Array, *inputs: Any) -> None:
+        job, arrays = self.job_and_arrays([out, *inputs])
+        job.run(*arrays)

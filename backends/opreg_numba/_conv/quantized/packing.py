@@ -1,0 +1,140 @@
+"""Turns an 8-bit layer's weight, zero points, scales and bias into what its tiles read."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opreg import Problem
+from opreg.activation import ACTIVATIONS
+from opreg_numba._conv.common.correlation import Phase
+from opreg_numba._conv.quantized.plan import QuantizedPlan, is_merged
+from opreg_numba._micro.epilogue import FILTER_ROWS, HEADER_WORDS, ROUNDER, Header
+from opreg_numba._runtime import scratch
+from opreg_numba._target.sizes import round_up
+
+_Array = NDArray[Any]
+# A factor this large already clamps every result but 0, and leaves float32 room for any sum.
+_LARGEST_FACTOR = 2.0**90
+
+
+class Packed(NamedTuple):
+    """A weight in panels of [phase][k][filter] words.
+
+    Attributes:
+        totals: The sum of each filter's weights in each phase, as (phase, filter).
+    """
+
+    panels: _Array
+    totals: _Array
+
+
+def centered(weight: _Array, zero_point: _Array | None) -> _Array:
+    """Subtract the zero point, in int8 if the result fits that, and otherwise in int16."""
+    if weight.dtype == np.int8 and (zero_point is None or not zero_point.any()):
+        return weight
+    zero = 0 if zero_point is None else zero_point.reshape(-1, *[1] * (weight.ndim - 1))
+    wide: _Array = np.subtract(weight, zero, dtype=np.int16)
+    return wide.astype(np.int8) if wide.min() >= -128 and wide.max() <= 127 else wide
+
+
+def phases_of(plan: QuantizedPlan) -> Iterator[tuple[Phase, ...]]:
+    return itertools.product(*(axis.phases() for axis in plan.work.axes))
+
+
+def _in_panels(plan: QuantizedPlan, by_filter: _Array) -> _Array:
+    """Turn (filter, n) into (panel, n, filter of the panel), with zeros for missing filters."""
+    panels, groups = plan.panels, 1 if plan.panels.is_depthwise else plan.work.groups
+    count, (filters, length) = panels.groups * panels.per_group, by_filter.shape
+    if filters != count * panels.width:
+        padded = np.zeros((groups, count * panels.width // groups, length), by_filter.dtype)
+        padded[:, : filters // groups] = by_filter.reshape(groups, filters // groups, length)
+        by_filter = padded
+    return by_filter.reshape(count, panels.width, length).swapaxes(1, 2)
+
+
+def _aligned(parts: list[_Array], axis: int) -> _Array:
+    shape = [*parts[0].shape]
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    joined = scratch.aligned_bytes(sum(part.nbytes for part in parts)).view(np.int32)
+    return np.concatenate(parts, axis, out=joined.reshape(shape))
+
+
+def pack_weight(problem: Problem, plan: QuantizedPlan, weight: _Array) -> Packed:
+    """Pack a `centered` weight. Each run of neighbouring terms is padded to whole words."""
+    work, dot, filters = plan.work, plan.dot, len(weight)
+    if problem.params.layout != "channels_last":
+        weight = np.moveaxis(weight, 1, -1)
+    weight = weight.reshape(filters, *(axis.taps for axis in work.axes), work.channels)
+    parts, totals = [], []
+    for phases in phases_of(plan):
+        picks = (slice(p.first_tap, p.first_tap + p.taps * p.tap_step, p.tap_step) for p in phases)
+        terms, x = weight[(slice(None), *picks)], phases[-1]
+        run = work.channels * (x.taps if is_merged(work, plan.panels, dot, x) else 1)
+        runs = terms.size // (filters * run)
+        pieces: _Array = np.zeros((filters, runs, round_up(run, dot.taps)), dot.weight.name)
+        pieces[..., :run] = terms.reshape(filters, runs, run)
+        pieces = pieces.reshape(filters, pieces.size // filters)
+        totals.append(pieces.sum(1, np.int32))
+        parts.append(_in_panels(plan, pieces.view(np.int32)))
+    return Packed(_aligned(parts, 1), np.array(totals, np.int64))
+
+
+def _float_bits(values: Any) -> _Array:
+    return np.asarray(np.clip(values, -_LARGEST_FACTOR, _LARGEST_FACTOR), np.float32).view(np.int32)
+
+
+@np.errstate(all="ignore")
+def _rounding(
+    problem: Problem, given: Mapping[str, _Array], excess: _Array, header: _Array
+) -> tuple[_Array, Any]:
+    """Fill in how sums are rounded to bytes, and return each filter's factor and offset."""
+    name, limits = problem.params.activation, np.iinfo(problem.output.dtype)
+    step, zero = given["output_scale"].item(), given["output_zero_point"].item()
+    low, high = limits.min - zero, limits.max - zero
+    bounds = ACTIVATIONS[name].bounds if name else (None, None)
+    # A formula needs the real values. Without one, everything is in steps of the output.
+    unit = step if bounds else 1.0
+    if bounds and bounds[0] is not None:
+        low = max(low, np.rint(bounds[0] / np.float64(step)))
+    if bounds and bounds[1] is not None:
+        high = min(high, np.rint(bounds[1] / np.float64(step)))
+    factor = given["weight_scale"].astype(np.float64) * given["data_scale"].item() / unit
+    header[Header.LOW], header[Header.HIGH] = _float_bits([ROUNDER + low, ROUNDER + high])
+    header[Header.ZERO_POINT] = zero
+    if bounds and "residual" not in given and not excess.any():
+        return factor, ROUNDER
+    header[Header.IS_UNROUNDED] = _float_bits(1)
+    header[Header.LAST_FACTOR] = _float_bits(unit / np.float64(step))
+    if "residual" in given:
+        header[Header.RESIDUAL_ZERO] = _float_bits(given["residual_zero_point"].item())
+        header[Header.RESIDUAL_FACTOR] = _float_bits(
+            given["residual_scale"] / np.float64(unit)
+        ).item()
+    return factor, excess * np.minimum(factor, _LARGEST_FACTOR)
+
+
+def pack_finish(
+    problem: Problem, plan: QuantizedPlan, totals: _Array, given: Mapping[str, _Array]
+) -> _Array:
+    """Build the epilogue's table: a header and the filters' rows, for each panel and phase."""
+    zero = given["data_zero_point"].item() if "data_zero_point" in given else 0
+    header = np.zeros(HEADER_WORDS, np.int32)
+    header[Header.PADDING] = zero
+    source = plan.dot.source
+    if source != plan.data and source.itemsize == 1:  # the staged bytes are moved by 128
+        zero += 128 if plan.data.name == "int8" else -128
+    # Of a bias that could make a sum overflow, the excess is added as a float.
+    room = 2**31 - 1 - 255**2 * plan.work.channels * plan.work.taps
+    bias = given["bias"].astype(np.int64) if "bias" in given else np.zeros(1, np.int64)
+    kept = bias.clip(-room, room)
+    rows = np.zeros((totals.shape[1], len(totals), FILTER_ROWS), np.int32)
+    rows[..., 0] = (kept - zero * totals).T  # this may wrap around, and the sum then wraps back
+    if "output_scale" in given:
+        for row, values in enumerate(_rounding(problem, given, bias - kept, header), 1):
+            rows[..., row] = _float_bits(values).reshape(-1, 1)
+    entries = _in_panels(plan, rows.reshape(len(rows), -1))
+    entries = entries.reshape(-1, FILTER_ROWS * plan.panels.width)
+    return _aligned([np.broadcast_to(header, (len(entries), HEADER_WORDS)), entries], 1)

@@ -1,0 +1,161 @@
+"""Plans an 8-bit layer for one dot instruction.
+
+A dot instruction multiplies a word of the source, which is a few values that lie side by side. In
+a dense layer those are channels. In a depthwise one they are pixels along x, of one channel: the
+source is staged one vector of channels at a time, and the tile turns each load into words.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from opreg import Problem
+from opreg.convolution import Geometry
+from opreg_numba._conv.common import estimate
+from opreg_numba._conv.common.correlation import Correlation, Phase, correlation_of, source_of
+from opreg_numba._conv.common.panels import Panels, panels_of
+from opreg_numba._conv.common.plans import BoxPlan, cheapest
+from opreg_numba._conv.common.sources import is_unpadded, source_windows
+from opreg_numba._conv.direct.plan import BOX_PIXELS, target_buffer
+from opreg_numba._micro.buffers import Buffer, in_place, interleaved
+from opreg_numba._runtime.boxes import Split, balanced, run_boxes, shares
+from opreg_numba._target.cpu import Cpu
+from opreg_numba._target.dots import PLAIN_PAIRS, Dot
+from opreg_numba._target.sizes import CACHE_LINE, ceil_div
+from opreg_numba._target.types import INT8, INT32, UINT8, Element, Types, Vectors
+
+MOST_TERMS = 2**31 // 255**2  # so that no sum can overflow an int32
+_MOST_PHASES, _MOST_OFFSET = 256, 2**40
+_PATCH_SIDES = (4, 8, 16, 32)
+_ELEMENTS = {each.name: each for each in (UINT8, INT8, INT32)}
+
+
+@dataclass
+class QuantizedPlan(BoxPlan):
+    """A plan whose tasks take one group at a time.
+
+    Attributes:
+        data: The source's type, which is converted after staging if the instruction takes another.
+    """
+
+    dot: Dot
+    data: Element
+
+
+def work_of(problem: Problem, cpu: Cpu, dot: Dot) -> Correlation:
+    # A byte is stored in the same way whatever its sign, so only a residual's sign matters.
+    output = problem.inputs.get("residual", problem.output).dtype.name
+    is_byte = output != "int32" and "residual" not in problem.inputs
+    types = Types(dot.source, INT32, INT32, UINT8 if is_byte else _ELEMENTS[output], dot)
+    return correlation_of(problem, cpu, Vectors(types, cpu.vector_bytes // INT32.itemsize))
+
+
+def moving(work: Correlation, element: Element) -> Correlation:
+    """Return the problem with the vectors that copy items of this size."""
+    carrier = UINT8 if element.itemsize == 1 else element
+    return work._replace(vectors=Vectors.carrying(work.cpu, carrier))
+
+
+def why_unsupported(problem: Problem, cpu: Cpu) -> str | None:
+    shape = Geometry.of(problem)
+    if not shape.products or 0 in shape.image:
+        return "an empty array"
+    work = work_of(problem, cpu, PLAIN_PAIRS)
+    if work.channels * work.taps > MOST_TERMS:
+        return f"{work.channels * work.taps} terms in a sum, more than {MOST_TERMS}"
+    if work.phase_count > _MOST_PHASES:
+        return f"holes in {work.phase_count} phases, more than {_MOST_PHASES}"
+    if max(max(a.stride, a.dilate, abs(a.pad)) for a in work.axes) > _MOST_OFFSET:
+        return f"a stride, dilation or pad above {_MOST_OFFSET}"
+    window = math.prod(axis.receptive_field()[1] for axis in work.axes)
+    # It is staged as bytes, and perhaps again as 16-bit values.
+    needed = 3 * window * max(work.channels + CACHE_LINE, work.vectors.lanes)
+    return f"a window of {needed / 2**20:.0f} MB" if needed > work.workspace else None
+
+
+def is_merged(work: Correlation, panels: Panels, dot: Dot, x: Phase) -> bool:
+    """Say whether a word runs on into the next pixel, as it must to be full with 3 channels."""
+    return x.offset_step == 1 and x.taps > 1 and panels.depth % dot.taps != 0
+
+
+def _depth(work: Correlation, panels: Panels, dot: Dot) -> int:
+    """Count the words that a filter has in all phases."""
+    *outer, x = (axis.phases() for axis in work.axes)
+    per_row = sum(
+        ceil_div(phase.taps * panels.depth, dot.taps)
+        if is_merged(work, panels, dot, phase)
+        else phase.taps * ceil_div(panels.depth, dot.taps)
+        for phase in x
+    )
+    return per_row * math.prod(sum(phase.taps for phase in phases) for phases in outer)
+
+
+def _panels(work: Correlation, dot: Dot, is_depthwise: bool) -> Panels:
+    spare = 1 + (not dot.accumulates)  # for the source's word, and for a product before it is added
+    tiles = tuple(
+        (height, breadth)
+        for height, breadth in work.cpu.gather_tiles
+        if (height + 1) * breadth + spare <= work.cpu.registers
+        and (breadth == 1 or not is_depthwise)
+    )
+    return panels_of(work._replace(cpu=work.cpu._replace(gather_tiles=tiles)), is_depthwise)
+
+
+def _source_buffer(
+    work: Correlation, panels: Panels, dot: Dot, data: Element, box: tuple[int, ...]
+) -> Buffer:
+    tensor, fields = source_of(work), [axis.receptive_field() for axis in work.axes]
+    windows = source_windows(work, fields, box)
+    has_whole_words = panels.depth % dot.taps == 0 and tensor.channel_stride == 1
+    if has_whole_words and data == dot.source and is_unpadded(work, fields):
+        return in_place(tensor, windows, panels.channels)
+    pitch = panels.width if panels.is_depthwise else panels.channels
+    buffer = interleaved(tensor, windows, pitch, moving(work, data).vectors, align=False)
+    return buffer._replace(channels=panels.channels)
+
+
+def _boxes(work: Correlation, is_depthwise: bool) -> list[tuple[int, ...]]:
+    extents = *_, y, x = tuple(axis.positions for axis in work.axes)
+    boxes = run_boxes(extents, BOX_PIXELS, work.threads)
+    if is_depthwise:  # a patch has a smaller halo than a few whole rows
+        boxes += [(1, 1, balanced(y, a), balanced(x, b)) for a in _PATCH_SIDES for b in (16, 32)]
+    return list(dict.fromkeys(boxes))
+
+
+def _candidates(
+    work: Correlation, dot: Dot, data: Element, is_depthwise: bool
+) -> Iterator[QuantizedPlan]:
+    costs, panels = work.costs, _panels(work, dot, is_depthwise)
+    reading, writing = moving(work, data), moving(work, work.vectors.types.output)
+    extents, depth = tuple(axis.positions for axis in work.axes), _depth(work, panels, dot)
+    panel_bytes, all_panels = 4 * depth * panels.width, panels.groups * panels.per_group
+    per_term = costs.lanewise_fma if is_depthwise else costs.fma
+    for box in _boxes(work, is_depthwise):
+        source = _source_buffer(work, panels, dot, data, box)
+        target = target_buffer(writing, panels, box)
+        boxes = Split(extents, box).boxes
+        rows = math.prod(box) if is_depthwise else ceil_div(math.prod(extents), boxes)
+        phases = work.phase_count
+        compute = phases * estimate.products(rows, depth / phases, panels.tile, per_term, work)
+        compute = estimate.streamed(compute, panel_bytes, panel_bytes * all_panels, work)
+        compute *= 1 + costs.spilled_source * estimate.spilled(source.size, work.cpu.l2)
+        staging = estimate.copy(source, reading)
+        if is_depthwise:
+            # Neighbouring groups share the lines of a box, which should stay in the first cache.
+            lines = (source.pixels + rows) * min(work.groups, CACHE_LINE)
+            staging = costs.copy + source.pixels * costs.tile_load
+            staging *= 1 + estimate.spilled(lines, work.cpu.l1)
+        per_panel = costs.panel + compute + estimate.copy(target, writing)
+        chunks = panels.groups, ceil_div(4 * CACHE_LINE, panels.channels), 1
+        scratch = 3 * source.size + target.size * writing.vectors.itemsize
+        for groups, count in shares(panels.groups, panels.per_group, boxes, work.threads, chunks):
+            split = Split((*extents, panels.groups, panels.per_group), (*box, groups, count))
+            stagings = boxes * panels.groups * split.counts[5]
+            cycles = split.tasks * costs.task + stagings * staging + boxes * all_panels * per_panel
+            schedule = estimate.on_threads(cycles, split.tasks, work, scratch)
+            yield QuantizedPlan(*schedule, work, split, source, target, panels, dot, data)
+
+
+def plan_of(problem: Problem, cpu: Cpu, dot: Dot, is_depthwise: bool) -> QuantizedPlan:
+    work, data = work_of(problem, cpu, dot), _ELEMENTS[problem.inputs["data"].dtype.name]
+    return cheapest(_candidates(work, dot, data, is_depthwise), work.workspace)

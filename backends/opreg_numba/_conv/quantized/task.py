@@ -1,0 +1,146 @@
+"""The job of an 8-bit layer: stage a box of one group, and run the gather tile on each panel."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from opreg import Problem
+from opreg_numba._conv.common import filters
+from opreg_numba._conv.common.filters import Bank
+from opreg_numba._conv.common.operands import Operands, job_of
+from opreg_numba._conv.common.tables import box_offsets
+from opreg_numba._conv.quantized.plan import QuantizedPlan, is_merged, moving
+from opreg_numba._jit import integers
+from opreg_numba._jit.ir import Int, Pointer, Words, loop
+from opreg_numba._jit.records import NO_RECORDS, Size
+from opreg_numba._jit.routine import Routine
+from opreg_numba._micro import staging
+from opreg_numba._micro.epilogue import FILTER_ROWS, HEADER_WORDS, Header, formula_of
+from opreg_numba._micro.gather_tile import Product, Products, TileVariant, compute, multiply
+from opreg_numba._micro.staging import Region, region_of
+from opreg_numba._runtime.job import Job, ScratchLayout
+from opreg_numba._runtime.tasks import Digit, digits_of, offsets, share_of, steps
+from opreg_numba._target.sizes import CACHE_LINE, ceil_div
+from opreg_numba._target.types import UINT8, Element, Vectors
+
+
+class _Variant(NamedTuple):
+    vectors: Vectors
+    data: Element
+
+
+class _Job(NamedTuple):
+    """What a task reads. Its operands' `bias` is the epilogue's table.
+
+    Attributes:
+        panel_words, table_words: The size of one panel's weights, and of its part of the table.
+        staged, converted, results: Where each of these buffers lies in scratch, in bytes.
+        staged_size: The elements of the first two.
+    """
+
+    digits: list[Digit]
+    bank: Bank
+    products: Products
+    panel_words: Size
+    table_words: Size
+    source: Region
+    target: Region
+    residual: Region
+    staged: Size
+    staged_size: Size
+    converted: Size
+    results: Size
+
+
+def _as_operand(variant: _Variant, job: _Job, staged: Pointer, memory: Int) -> Pointer:
+    """Return the staged bytes in the type that the dot instruction takes."""
+    wanted = variant.vectors.types.source
+    if variant.data == wanted:
+        return staged
+    converted = Pointer.at(memory + job.converted, wanted)
+    lanes = variant.vectors.lanes * variant.vectors.itemsize // wanted.itemsize
+    for at in loop(0, job.staged_size, lanes):
+        (converted + at).store(integers.converted((staged + at).load(lanes), variant.data, wanted))
+    return converted
+
+
+@Routine
+def _quantized_task(variant: _Variant, job: _Job, arrays: Operands, memory: Int, task: Int) -> None:
+    share, bank = share_of(job.digits, task), job.bank
+    data, buffer = Pointer.at(arrays.source, UINT8), Pointer.at(memory + job.staged, UINT8)
+    padding, spare = arrays.bias + Header.PADDING, arrays.target.like(memory + job.results)
+    # A group's staged box stays in cache for all its panels.
+    for group in loop(*share.groups):
+        first_channel, channels = filters.channel_range(bank, (group, group + 1))
+        source = data + first_channel * job.source.channel_stride
+        staged = staging.stage(
+            job.source, share.box, source, buffer, channels, Words(memory), padding
+        )
+        a = _as_operand(variant, job, staged, memory)
+        for index in loop(*share.panels):
+            panel = filters.panel_at(bank, group, index)
+            first_filter = panel.first_filter * job.target.channel_stride
+            target, residual = arrays.target + first_filter, arrays.residual.skip(first_filter)
+            c = staging.locate(job.target, share.box, target, spare)
+            addend = staging.fetch(job.residual, share.box, residual, c, panel.filters)
+            b = arrays.weight + panel.number * job.panel_words
+            table = arrays.bias + panel.number * job.table_words
+            compute(job.products, a, b, c, share.rows, bias=table, addend=addend)
+            staging.move(job.target, share.box, target, c, panel.filters)
+
+
+def _phase_products(plan: QuantizedPlan) -> Iterator[Product]:
+    """Yield each phase's product. Its words come in the order in which the weight is packed."""
+    work, panels, source, taps = plan.work, plan.panels, plan.source, plan.dot.taps
+    packed = table = 0
+    for numbered in itertools.product(*(enumerate(axis.phases()) for axis in work.axes)):
+        remainders, phases = zip(*numbered, strict=True)
+        along = [
+            steps(phase.taps, phase.offset_step * pitch, (phase.offset - window.offset) * pitch)
+            for phase, window, pitch in zip(phases, source.windows, source.pitches, strict=True)
+        ]
+        run = panels.depth
+        if is_merged(work, panels, plan.dot, phases[-1]):
+            run, along[-1] = run * phases[-1].taps, along[-1][:1]
+        word = taps * (panels.width if panels.is_depthwise else 1)
+        columns = offsets(*along, steps(ceil_div(run, taps), word))
+        results = sum(r * pitch for r, pitch in zip(remainders, plan.target.pitches, strict=True))
+        yield Product(0, packed, results, len(columns), columns, table)
+        packed += len(columns) * panels.width
+        table += HEADER_WORDS + FILTER_ROWS * panels.width
+
+
+def job_for(problem: Problem, plan: QuantizedPlan) -> Job:
+    work, panels, vectors = plan.work, plan.panels, plan.work.vectors
+    reading, writing = moving(work, plan.data).vectors, moving(work, vectors.types.output).vectors
+    has_whole_vectors = work.source_channel_stride == 1 and work.groups % panels.width == 0
+    mode = None
+    if panels.is_depthwise and has_whole_vectors:
+        reading, mode = reading._replace(lanes=panels.width), "vectors"
+    items, layout = list(_phase_products(plan)), ScratchLayout(1)
+    room = plan.source.size + CACHE_LINE  # the last word, or vector of them, may run over the end
+    residual = region_of(plan.target, writing, True, is_padded=False) if work.has_residual else None
+    record = _Job(
+        digits=digits_of(plan.split, work.source_channel_stride != 1, overlap=panels.is_depthwise),
+        bank=filters.bank_of(work, panels, 1),
+        products=Products(
+            code=multiply.compile(TileVariant(vectors, *panels.tile, panels.is_depthwise)),
+            items=items,
+            length=len(items),
+            rows=box_offsets(plan.split.box, plan.source),
+            outputs=box_offsets(plan.split.box, plan.target),
+            block=2**62,  # bytes cannot hold a partial sum
+            activation=formula_of(problem, vectors),
+            fetches=not plan.target.size and not panels.is_depthwise,
+        ),
+        panel_words=sum(product.depth for product in items) * panels.width,
+        table_words=len(items) * (HEADER_WORDS + FILTER_ROWS * panels.width),
+        source=region_of(plan.source, reading, True, mode=mode),
+        target=region_of(plan.target, writing, False),
+        residual=residual or NO_RECORDS,
+        staged=layout.reserve(room),
+        staged_size=plan.source.size,
+        converted=layout.reserve(room * plan.dot.source.itemsize * (plan.data != plan.dot.source)),
+        results=layout.reserve(plan.target.size * writing.itemsize),
+    )
+    return job_of(_quantized_task.compile(_Variant(vectors, plan.data)), record, plan, layout)

@@ -1,0 +1,62 @@
+"""The vector operations of integer kernels. A dot instruction is the one that names a CPU's own."""
+
+from typing import Any
+
+from llvmlite import ir
+
+from opreg_numba._jit.ir import _ELEMENTS, Vector, _call_intrinsic, _emit
+from opreg_numba._target.dots import Dot
+from opreg_numba._target.types import INT32, UINT8, Element
+
+
+def _kind(element: Element, lanes: int) -> Any:
+    return ir.VectorType(_ELEMENTS[element], lanes)
+
+
+def viewed(vector: Vector, element: Element) -> Vector:
+    """Read the same bits as lanes of another type."""
+    lanes = vector.lanes * vector.element.itemsize // element.itemsize
+    return Vector(_emit().bitcast(vector.ir, _kind(element, lanes)))
+
+
+def plus(left: Vector, right: Vector) -> Vector:
+    """Add lanes, which wrap around."""
+    return Vector(_emit().add(left.ir, right.ir))
+
+
+def clamped(vector: Vector, low: Vector, high: Vector) -> Vector:
+    return vector.intrinsic("smax", low).intrinsic("smin", high)
+
+
+def converted(vector: Vector, source: Element, target: Element) -> Vector:
+    """Convert integers to a wider type. Between int8 and uint8, move them by 128 to fit."""
+    if source == target:
+        return vector
+    emit, kind = _emit(), _kind(target, vector.lanes)
+    if source.itemsize == target.itemsize == 1:
+        return Vector(emit.xor(vector.ir, kind([128] * vector.lanes)))
+    if target.name.startswith("float"):
+        return Vector(emit.sitofp(converted(vector, source, INT32).ir, kind))
+    return Vector((emit.zext if source == UINT8 else emit.sext)(vector.ir, kind))
+
+
+def low_bytes(first: Vector, second: Vector | None = None) -> Vector:
+    """Return the lowest byte of each word, of one vector or of two."""
+    picks = range(0, 4 * first.lanes * (2 if second else 1), 4)
+    return viewed(first, UINT8).shuffled(picks, second and viewed(second, UINT8))
+
+
+def plus_dot(dot: Dot, total: Vector, source: Vector, weight: Vector) -> Vector:
+    """Add to each word of `total` the dot product of that word in the other two."""
+    operands = [(viewed(source, dot.source), dot.source), (viewed(weight, dot.weight), dot.weight)]
+    if dot.intrinsic is None:
+        left, right = (converted(pieces, element, INT32) for pieces, element in operands)
+        products = Vector(_emit().mul(left.ir, right.ir))
+        taps = [products.shuffled(range(tap, left.lanes, dot.taps)) for tap in range(dot.taps)]
+        for tap in taps[1:]:
+            taps[0] = plus(taps[0], tap)
+        return plus(total, taps[0])
+    arguments = [(viewed(each, INT32) if dot.takes_words else each).ir for each, _ in operands]
+    arguments = [total.ir] * dot.accumulates + arguments
+    result = Vector(_call_intrinsic(dot.intrinsic, total.ir.type, arguments))
+    return result if dot.accumulates else plus(total, result)

@@ -1,0 +1,53 @@
+"""The dot instructions, with which integer kernels multiply. To support another, add a row.
+
+A dot instruction multiplies the 32-bit words of two vectors piece by piece, and adds the products
+up within each word. With bytes for pieces, (1, 2, 3, 4) and (1, 1, 1, -1) give 2. All of these are
+exact. x86's `vpmaddubsw` is not, since its sums saturate at 16 bits, so it has no row.
+"""
+
+from typing import NamedTuple
+
+from opreg_numba._target.elements import INT8, INT16, UINT8, Element
+
+
+class Dot(NamedTuple):
+    """One dot instruction.
+
+    Attributes:
+        name: Its name in assembly.
+        source, weight: The type of a piece of each operand.
+        needs: The features, as LLVM names them, that a CPU must have for it.
+        intrinsic: LLVM's function for it. Without one, plain vector arithmetic does the same.
+        takes_words: Whether that function wants its operands as words, and not as pieces.
+        accumulates: Whether it also adds to a running sum.
+    """
+
+    name: str
+    source: Element
+    weight: Element
+    needs: tuple[str, ...] = ()
+    intrinsic: str | None = None
+    takes_words: bool = False
+    accumulates: bool = False
+
+    @property
+    def taps(self) -> int:
+        """The products in one word."""
+        return 4 // self.source.itemsize
+
+    def emulated(self) -> "Dot":
+        """Return a twin that gives the same results on any CPU."""
+        return self._replace(needs=(), intrinsic=None)
+
+
+def _vnni(bits: int, *needs: str) -> Dot:
+    return Dot("vpdpbusd", UINT8, INT8, needs, f"llvm.x86.avx512.vpdpbusd.{bits}", True, True)
+
+
+AVX512_VNNI = _vnni(512, "avx512bw", "avx512vnni")
+AVX_VNNI = _vnni(256, "avxvnni")
+SDOT = Dot("sdot", INT8, INT8, ("dotprod",), "llvm.aarch64.neon.sdot.v4i32.v16i8", False, True)
+# Half as fast, but wide enough for any byte minus any zero point.
+AVX512_PAIRS = Dot("vpmaddwd", INT16, INT16, ("avx512bw",), "llvm.x86.avx512.pmaddw.d.512")
+AVX2_PAIRS = Dot("vpmaddwd", INT16, INT16, ("avx2",), "llvm.x86.avx2.pmadd.wd")
+PLAIN_PAIRS = Dot("plain", INT16, INT16)
