@@ -130,7 +130,11 @@ def opreg_kernels() -> list[opreg.Kernel]:
         opreg.Kernel("numpy.assemble", "_Assemble", _lazily("_assemble", "Assemble"), priority=10),
         opreg.Kernel("numpy.cast", "_Cast", _lazily("_cast", "Cast"), priority=10),
         opreg.Kernel(
-            "numpy.elementwise", "_Elementwise", _lazily("_elementwise", "Elementwise"), priority=10
+            "numpy.elementwise",
+            "_Elementwise",
+            _lazily("_elementwise", "Elementwise"),
+            priority=10,
+            requires=[when.to()],
         ),
         opreg.Kernel("numpy.resample", "_Resample", _lazily("_resample", "Resample"), priority=10),
         opreg.Kernel(

@@ -20,6 +20,7 @@ class Elementwise(opreg.Op):
         self._dtype = np.dtype(np.float64 if problem.output.dtype == np.float64 else np.float32)
         with np.errstate(over="ignore"):
             self._constants = list(np.array(program.constants, self._dtype))
+        self._limits = np.iinfo(problem.params.to) if problem.params.to else None
         self.workspace = _PIECE_BYTES * (len(problem.inputs) + len(program.formula.steps) + 1)
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
@@ -38,3 +39,5 @@ class Elementwise(opreg.Op):
         ):
             for target, *sources in pieces:
                 target[...] = self._formula(_XP, sources, self._constants)
+                if limits := self._limits:
+                    np.rint(np.fmin(np.fmax(target, limits.min), limits.max), out=target)

@@ -17,3 +17,8 @@ for shape, at_end in itertools.product(SHAPES, (False, True)):
         out, x0, x1 = (guarded_copy(np.ones(s, "float32"), at_end) for s in (shape, shape, part))
         opreg.invoke("_Elementwise", x0, x1, program="v0 = add(x0, x1)", out=out, backend="numba")
         assert (out == 2).all()
+        out, x0, x1 = (guarded_copy(np.ones(s, "uint8"), at_end) for s in (shape, shape, part))
+        opreg.invoke(
+            "_Elementwise", x0, x1, program="v0 = add(x0, x1)", to="uint8", out=out, backend="numba"
+        )
+        assert (out == 2).all()

@@ -53,6 +53,14 @@ def test_numbers_steps_and_inputs_mix(backend):
     assert run("v0 = add(1, 2.5)", x, backend=backend).tolist() == [[3.5] * 3]
 
 
+@BACKENDS
+@pytest.mark.parametrize("to", ["int8", "uint8"])
+def test_bytes_are_rounded_to_even_and_saturated(to, backend):
+    x = np.concatenate([hard_values("float32"), np.arange(-600, 600, dtype="float32") / 2])
+    found = run("v0 = neg(x0)", x, to=to, backend=backend)
+    np.testing.assert_array_equal(found, elementwise(x, program="v0 = neg(x0)", to=to), strict=True)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_half_precision_is_rounded_only_at_the_end(dtype):
     x = np.arange(3).astype(opreg.TensorSpec((), dtype).dtype)
@@ -89,8 +97,10 @@ def test_wrong_inputs_are_refused():
         run("v0 = add(x0, x1)", np.ones(2), np.ones(3))
     with pytest.raises(opreg.DTypeError, match="x1 2 float32"):
         run("v0 = add(x0, x1)", np.ones(2), np.ones(2, "float32"))
-    with pytest.raises(opreg.DTypeError, match="x0 2 int32"):
-        run("v0 = abs(x0)", np.ones(2, "int32"))
+    with pytest.raises(opreg.DTypeError, match="x0 2 int64"):
+        run("v0 = abs(x0)", np.ones(2, "int64"))
+    with pytest.raises(opreg.DTypeError, match="int8 is computed from float32"):
+        run("v0 = abs(x0)", np.ones(2), to="int8")
     with pytest.raises(opreg.ParamError, match="the input x1 is missing"):
         run("v0 = add(x0, x2)", np.ones(2), None, np.ones(2))
 

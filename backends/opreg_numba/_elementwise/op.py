@@ -11,8 +11,9 @@ from opreg import Problem
 from opreg.activation import ACT_TYPES
 from opreg_numba._elementwise.narrow import TASK_ELEMENTS, Conversion, Flat, convert
 from opreg_numba._elementwise.plan import plan_blocks
-from opreg_numba._elementwise.routines import Sweep, Work, run_block, sweep
+from opreg_numba._elementwise.routines import Sweep, Work, expand, run_block, sweep
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._target.carriers import carrier_of
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import ceil_div, round_up
 from opreg_numba._target.types import Vectors
@@ -22,14 +23,21 @@ def _job(
     problem: Problem, cpu: Cpu, formula: Callable[..., Any], constants: Sequence[float]
 ) -> Job:
     output, inputs = problem.output, [spec.shape for spec in problem.inputs.values()]
-    vectors = Vectors.of(cpu, output.dtype)
+    dtypes = [spec.dtype for spec in problem.inputs.values()]
+    working = output.dtype if output.dtype.kind == "f" else np.dtype(np.float32)
+    vectors = Vectors.of(cpu, working)
     scratch = ScratchLayout(vectors.itemsize)
     blocks = plan_blocks(output.shape, inputs, vectors, cpu, scratch)
-    numbers = np.zeros(round_up(len(constants), 2), output.dtype)  # whole words
+    numbers = np.zeros(round_up(len(constants), 2), working)  # whole words
     with np.errstate(over="ignore"):
         numbers[: len(constants)] = constants
-    code = sweep.compile(Sweep(vectors, formula, len(inputs), len(constants)))
-    work = Work(code, numbers.view(np.int64), blocks)
+    names = tuple(map(str, dtypes))
+    code = sweep.compile(Sweep(vectors, formula, names, str(output.dtype), len(constants)))
+    carriers = (carrier_of(cpu, dtype)[0]._replace(lanes=vectors.lanes) for dtype in dtypes)
+    itemsizes = tuple(dtype.itemsize for dtype in (output.dtype, *dtypes))
+    work = Work(
+        code, numbers.view(np.int64), itemsizes, tuple(map(expand.compile, carriers)), blocks
+    )
     cycles = math.prod(output.shape) / vectors.lanes * cpu.costs.elementwise_vector
     threads = problem.num_threads if cycles > cpu.costs.hand_off else 1
     task = run_block.compile(vectors)

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from opreg_numba._elementwise.plan import Blocks, Operand
 from opreg_numba._jit.ir import (
     Int,
     Pointer,
     Variable,
+    Vector,
     Words,
     branches,
     call,
@@ -21,7 +24,7 @@ from opreg_numba._jit.records import Code, Table, each
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import vector_math
 from opreg_numba._runtime.launch import SCRATCH_HEADER_WORDS
-from opreg_numba._target.types import Vectors
+from opreg_numba._target.types import UINT8, Vectors
 
 # For each input, the scratch's header notes from where it was last expanded, and to what length.
 _MAX_INPUTS = SCRATCH_HEADER_WORDS // 2
@@ -33,34 +36,54 @@ class Sweep(NamedTuple):
 
     Attributes:
         formula: `formula(xp, inputs, constants)`. Its repr names it in the cache of machine code.
+        inputs, output: The names of their dtypes.
     """
 
     vectors: Vectors
     formula: Callable[..., Any]
-    inputs: int
+    inputs: tuple[str, ...]
+    output: str
     constants: int
 
 
 class Work(NamedTuple):
-    """One problem. `constants` holds the formula's numbers, in the type of the vectors."""
+    """One problem. `constants` holds the formula's numbers, in the type of the vectors.
+
+    Attributes:
+        itemsizes: The output's, and then each input's.
+        expanders: The routine `expand` for each input.
+    """
 
     sweep: Code
     constants: Table
+    itemsizes: Table
+    expanders: Table
     blocks: Blocks
 
 
+def _start(address: Int, dtype: str, vectors: Vectors) -> Pointer:
+    return Pointer.at(address, UINT8 if np.dtype(dtype).itemsize == 1 else vectors.element)
+
+
+def _read(source: Pointer, dtype: str, lanes: int) -> Vector:
+    kind = np.dtype(dtype).kind
+    return source.load(lanes) if kind == "f" else source.load(lanes).as_float32(kind == "i")
+
+
 @Routine
-def sweep(variant: Sweep, target: Pointer, sources: Words, numbers: Pointer, length: Int) -> None:
+def sweep(variant: Sweep, output: Int, sources: Words, numbers: Pointer, length: Int) -> None:
     """Apply the formula to at least one vector of elements. The last overlaps the one before."""
-    lanes, element = variant.vectors.lanes, variant.vectors.element
-    starts = [Pointer.at(sources[index], element) for index in range(variant.inputs)]
+    vectors, lanes, kind = variant.vectors, variant.vectors.lanes, np.dtype(variant.output).kind
+    target = _start(output, variant.output, vectors)
+    starts = [(_start(sources[at], name, vectors), name) for at, name in enumerate(variant.inputs)]
     constants = [(numbers + index).broadcast(lanes) for index in range(variant.constants)]
     # The first overlaps too, so that the stores between the two never straddle cache lines.
-    misalignment = Int.of(target) // element.itemsize % lanes
+    misalignment = output // np.dtype(variant.output).itemsize % lanes
     for first in loop(0 - select(length > _ALIGNED_FROM * lanes, misalignment, 0), length, lanes):
         offset = minimum(maximum(first, 0), length - lanes)
-        inputs = [(start + offset).load(lanes) for start in starts]
-        (target + offset).store(variant.formula(vector_math, inputs, constants))
+        inputs = [_read(start + offset, dtype, lanes) for start, dtype in starts]
+        result = variant.formula(vector_math, inputs, constants)
+        (target + offset).store(result if kind == "f" else result.as_bytes(kind == "i"))
 
 
 def _copy_elements(source: Pointer, target: Pointer, length: Int) -> None:
@@ -84,8 +107,12 @@ def _fill(lanes: int, source: Pointer, target: Pointer, length: Int) -> None:
         (target + offset).store(value)
 
 
-def _expand(lanes: int, operand: Operand, source: Pointer, buffer: Pointer, length: Int) -> None:
-    run, starts = operand.run, operand.starts
+@Routine
+def expand(
+    carrier: Vectors, operand: Operand, source: Pointer, buffer: Pointer, length: Int
+) -> None:
+    """Write an input's part of a block to the scratch, in the block's shape."""
+    run, starts, lanes = operand.run, operand.starts, carrier.lanes
     for is_repeated in branches(operand.is_repeated > 0):
         write, row = _fill if is_repeated else _copy, Variable(Int.of(0))
         for first in loop(0, length, run):
@@ -105,25 +132,25 @@ def _input_offsets(blocks: Blocks, block: Int) -> Words:
 @Routine
 def run_block(vectors: Vectors, work: Work, arrays: Words, scratch: Words, block: Int) -> None:
     """Compute one block. One that is shorter than a vector goes wholly through the scratch."""
-    blocks, lanes, element = work.blocks, vectors.lanes, vectors.element
-    buffers, parts = Pointer.at(scratch.address, element), blocks.digits[0].count
+    blocks, lanes, sizes = work.blocks, vectors.lanes, work.itemsizes
+    buffers, parts = Pointer.at(scratch.address, vectors.element), blocks.digits[0].count
     first = block % parts * blocks.size
     length = minimum(blocks.size, blocks.span - first)
     is_short = length < lanes
     offsets, sources = _input_offsets(blocks, block), Words.on_stack([0] * _MAX_INPUTS)
     for index in loop(blocks.operand_count):
         operand, offset = blocks.operands[index], offsets[index]  # type: ignore[call-overload]
-        sources[index] = source = Pointer.at(arrays[index + 1], element) + offset
+        sources[index] = source = arrays[index + 1] + offset * sizes[index + 1]
         with only_if(is_short | operand.is_in_place.equals(0)):
             sources[index] = buffer = buffers + operand.buffer
             note = scratch + 2 * index
             with only_if(~note[0].equals(offset) | (note[1] < length)):
-                _expand(lanes, operand, source, buffer, length)
+                call(work.expanders[index], operand, source, buffer, length)
                 note[0], note[1] = offset, length
-    target = Pointer.at(arrays[0], element) + (block // parts * blocks.span + first)
+    target = Pointer.at(arrays[0], UINT8) + (block // parts * blocks.span + first) * sizes[0]
     for needs_spare in branches(is_short):
         if needs_spare:
             call(work.sweep, buffers + blocks.spare, sources, work.constants, lanes)
-            _copy_elements(buffers + blocks.spare, target, length)
+            _copy_elements(target.like(buffers + blocks.spare), target, length * sizes[0])
         else:
             call(work.sweep, target, sources, work.constants, length)

@@ -16,15 +16,19 @@ class Variant(NamedTuple):
     """What is known at compile time.
 
     Attributes:
+        is_signed: For a maximum of bytes, whether they are int8.
         stride: For `pool_rows`, the stride of the outputs in a vector. At 0 it holds taps instead.
     """
 
     vectors: Vectors
     pool_type: str
+    is_signed: bool = False
     stride: int = 0
 
     @property
     def total(self) -> Total:
+        if self.vectors.itemsize == 1:
+            return Total(-128 * self.is_signed, lambda a, b: a.larger_integer(b, self.is_signed))
         return MAX if self.pool_type == "max" else SUM
 
     def nothing(self, lanes: int) -> Vector:

@@ -13,6 +13,7 @@ from opreg_numba._pool.pixels import pool_pixels
 from opreg_numba._pool.rows import pool_rows
 from opreg_numba._pool.windows import Arrays, Axis, Windows, stage_rows
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._target.carriers import carrier_of
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import ceil_div, round_up
 from opreg_numba._target.types import Vectors
@@ -28,7 +29,7 @@ class Pooling(JobOp):
         geometry, pool_type = Geometry.of(problem), problem.params.pool_type
         if 0 in problem.output.shape:
             self.adopt(Job(0, None, 0, tasks=0, thread_count=1, scratch_bytes=0, cycles=0))
-        elif is_whole(geometry):
+        elif is_whole(geometry) and problem.output.dtype.kind == "f":
             planes, channels = _planes_and_channels(geometry)
             lines = planes, math.prod(geometry.image), channels
             self.adopt(reduction("mean" if pool_type == "avg" else pool_type, lines, problem, cpu))
@@ -62,8 +63,9 @@ class Gradient(JobOp):
 
 
 def _windows_job(problem: Problem, geometry: Geometry, cpu: Cpu) -> Job:
-    vectors = Vectors.of(cpu, problem.output.dtype)
-    variant, scratch = Variant(vectors, problem.params.pool_type), ScratchLayout(vectors.itemsize)
+    vectors, _ = carrier_of(cpu, problem.output.dtype)
+    variant = Variant(vectors, problem.params.pool_type, problem.output.dtype.kind == "i")
+    scratch = ScratchLayout(vectors.itemsize)
     # What a task stages takes half of the cache, and the data streams through the rest.
     room = cpu.l1 // 2 // vectors.itemsize
     code, job = _plan(geometry, variant, scratch, room, problem.params.count_include_pad)
@@ -134,7 +136,7 @@ def _plan(
     rows = z.kernel * y.kernel
     row_offsets = scratch.reserve(rows * _WORD // variant.vectors.itemsize)
     is_sliding = x.stride <= _MAX_ROW_STRIDE
-    if channels == 1 and (is_sliding or x.dilate == 1):
+    if channels == 1 and (is_sliding or (x.dilate == 1 and variant.vectors.itemsize > 1)):
         # Lanes that are not kept read further, and the padding is filled in whole vectors.
         pitch = off_the_same_sets(reach + min(x.stride, lanes) + 2 * lanes, variant.vectors)
         per_task = min(round_up(max(room // pitch // 2, 1), BREADTH), _MAX_STREAMS, planes.outputs)

@@ -34,6 +34,7 @@ _PLAIN_BITS = when.that(
     "a dtype that holds no objects",
     lambda problem: problem.output.dtype.itemsize > 0 and not problem.output.dtype.hasobject,
 )
+_FLOATS_OR_BYTES = when.dtype(*_DTYPES, "int8", "uint8")
 _NARROW = ("float16", "bfloat16")
 _NARROW_CAST = (when.dtype("float32") & when.data_dtype(*_NARROW)) | (
     when.dtype(*_NARROW) & when.data_dtype("float32")
@@ -41,6 +42,8 @@ _NARROW_CAST = (when.dtype("float32") & when.data_dtype(*_NARROW)) | (
 # The operators that take other dtypes than float32 and float64.
 _WIDER_DTYPES = {
     "Activation": when.dtype(*_DTYPES, *_NARROW),
+    "Pooling": _FLOATS_OR_BYTES,
+    "_Elementwise": _FLOATS_OR_BYTES,
     "_Cast": _NARROW_CAST,
     "_Assemble": _PLAIN_BITS,
     "_Resample": _FLOATS | _PLAIN_BITS & when.weights(False),
@@ -72,7 +75,7 @@ _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
     "_Normalize": ("normalize", "_lines.op.Normalize", []),
     "_Reduce": ("reduce", "_lines.op.Reduce", []),
     "_Softmax": ("softmax", "_lines.op.Softmax", []),
-    "_Elementwise": ("elementwise", "_elementwise.op.Elementwise", []),
+    "_Elementwise": ("elementwise", "_elementwise.op.Elementwise", [when.to()]),
 }
 
 

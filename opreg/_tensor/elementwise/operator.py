@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from itertools import zip_longest
 from typing import Any
 
-import numpy as np
-
 from opreg import DTypeError, Input, Param, ParamError, ShapeError, TensorSpec
 from opreg._builtin.operator import BuiltinOperator
 from opreg._problem import dtype_name
@@ -15,6 +13,8 @@ from opreg._tensor.elementwise.program import INPUTS, parse
 from opreg._tensor.elementwise.reference import elementwise
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
+BYTES = ("int8", "uint8")
+INTEGERS = (*BYTES, "int32")  # an input of one of these counts as float32
 
 
 def _listed(inputs: Mapping[str, TensorSpec]) -> str:
@@ -33,22 +33,26 @@ def _output_shape(inputs: Mapping[str, TensorSpec]) -> list[int | None] | None:
     return shape[::-1]
 
 
-def _output_dtype(inputs: Mapping[str, TensorSpec]) -> np.dtype[Any] | None:
-    dtypes = {spec.dtype for spec in inputs.values() if spec.dtype is not None}
-    if len(dtypes) > 1 or any(dtype_name(dtype) not in FLOATS for dtype in dtypes):
+def _output_dtype(inputs: Mapping[str, TensorSpec], to: str | None) -> str | None:
+    given = (dtype_name(spec.dtype) for spec in inputs.values() if spec.dtype is not None)
+    names = {"float32" if name in INTEGERS else name for name in given}
+    if len(names) > 1 or not names.issubset(FLOATS):
         raise DTypeError(f"the inputs must share one of {', '.join(FLOATS)}; got {_listed(inputs)}")
-    return dtypes.pop() if dtypes else None
+    if to and names - {"float32"}:
+        raise DTypeError(f"a result of {to} is computed from float32; got {_listed(inputs)}")
+    return to or next(iter(names), None)
 
 
 def _infer(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
     if params["program"] is None:
         raise ParamError("needs a program, such as 'v0 = add(x0, x1)'")
     program = params["program"] = parse(params["program"])
+    dtype = _output_dtype(inputs, params["to"])
     if "x0" not in inputs:  # as when the others are being bound
-        return TensorSpec(None, _output_dtype(inputs))
+        return TensorSpec(None, dtype)
     if missing := program.inputs.union(INPUTS[: len(inputs)]) - inputs.keys():
         raise ParamError(f"the input {min(missing)} is missing")
-    return TensorSpec(_output_shape(inputs), _output_dtype(inputs))
+    return TensorSpec(_output_shape(inputs), dtype)
 
 
 ELEMENTWISE = BuiltinOperator(
@@ -59,9 +63,18 @@ For example, "v0 = mul(x0, 0.5); v1 = add(v0, x1)" gives x0 / 2 + x1. The steps 
 and the last is the result. A comparison gives 0 or 1, `where` tests for nonzero, `max` and `min`
 keep a NaN, and `round` takes a tie to the even side. float16 and bfloat16 are computed in float32.
 
+An input of {", ".join(INTEGERS)} is read as float32. With `to`, the result is rounded and
+saturated, and a NaN becomes the lowest value. So one pass can dequantise, compute and quantise.
+
 The functions are {", ".join(FUNCTIONS)}.""",
-    [Input(name, f"What the program calls {name}.", optional=name != "x0") for name in INPUTS],
-    [Param("program", str, "The steps, with a semicolon between them.")],
+    [
+        Input(name, f"What the program calls {name}.", optional=name != "x0", keeps_dtype=True)
+        for name in INPUTS
+    ],
+    [
+        Param("program", str, "The steps, with a semicolon between them."),
+        Param("to", str, "The output's dtype, if it is not a float.", choices=BYTES, opt_in=True),
+    ],
     _infer,
     reference=elementwise,
     case_guide=lambda _: ElementwiseGuide(),

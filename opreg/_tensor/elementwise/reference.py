@@ -30,11 +30,15 @@ def _apply(function: str, *arguments: Any) -> Any:
     return activation(arguments[0], act_type=function, slope=arguments[-1])
 
 
-def elementwise(*inputs: NDArray[Any], program: str) -> NDArray[Any]:
+def elementwise(*inputs: NDArray[Any], program: str, to: str | None = None) -> NDArray[Any]:
     arrays = np.broadcast_arrays(*inputs)
     values = {f"x{index}": array.astype(np.float64) for index, array in enumerate(arrays)}
     for statement in program.split(";"):
         name, function, *words = re.findall(r"[^\s=(),]+", statement)
         arguments = [values[word] if word in values else np.float64(word) for word in words]
         values[name] = np.full(arrays[0].shape, _apply(function, *arguments), np.float64)
-    return values[name]
+    if to is None:
+        return values[name]
+    limits = np.iinfo(to)
+    bounded = np.clip(np.nan_to_num(values[name], nan=limits.min), limits.min, limits.max)
+    return np.asarray(np.round(bounded), to)

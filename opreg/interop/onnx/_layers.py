@@ -20,6 +20,8 @@ from opreg.interop.onnx._reading import StoredModel, flattened, read_model
 from opreg.interop.onnx._shapes import Shapes, with_shapes
 from opreg.interop.onnx._specs import all_values, inputs_of, is_sized, scoped_nodes, spec_of
 
+_CONVOLUTIONS = (*OPERATORS.values(), "QuantizedConvolution")
+
 
 class Outline(NamedTuple):
     """A model's work, in order, with that of subgraphs and functions.
@@ -53,7 +55,7 @@ def _matched(layers: list[Layer], rows: Iterable[Row]) -> Outline:
         queue = next(filter(None, map(waiting.get, row.nodes)), None)
         if queue and row.problem is None:
             queue.popleft()
-        elif queue and row.problem and row.problem.operator in OPERATORS.values():
+        elif queue and row.problem and row.problem.operator in _CONVOLUTIONS:
             index = queue.popleft()
             layers[index] = layers[index]._replace(unsized=None, step=row)
         else:

@@ -24,6 +24,7 @@ from opreg.interop.onnx._model import (
     opsets_of,
     subgraphs_of,
 )
+from opreg.interop.onnx._qoperators import RESTATES_KEY, is_contributed, restate_qoperators
 from opreg.interop.onnx._reading import StoredModel, flattened
 from opreg.interop.onnx._reading.functions import OTHER_OPSET, own_opset
 from opreg.interop.onnx._reading.weights import array_of
@@ -164,6 +165,8 @@ def _complete(graph: ir.Graph, proto: onnx.GraphProto, weights: Mapping[str, byt
         node.version = own_opset(node.metadata_props) if stated.metadata_props else None
         if node.domain == OTHER_OPSET:
             node.domain = ""
+        if stated.metadata_props and RESTATES_KEY in node.metadata_props:
+            node.meta["origins"] = [(node.metadata_props[RESTATES_KEY], node.name)]
         for each in stated.attribute:
             if each.t.data_location == each.t.EXTERNAL:
                 node.attributes.add(ir.AttrTensor(each.name, ir.Tensor(array_of(each.t, weights))))
@@ -179,10 +182,13 @@ def load(stored: StoredModel, overridden: Collection[str] = ()) -> tuple[ir.Mode
     opsets = opsets_of(proto)
     for node in nodes_in(proto.graph):
         _tidy(node)
-        _check(node, opsets)
+        if not is_contributed(node):
+            _check(node, opsets)
     declared = onnx.GraphProto(input=proto.graph.input, output=proto.graph.output)
     for depth, graph in enumerate(list(graphs_in(proto.graph))):
         _settle_constants(graph, () if depth else overridden)
+    for graph in reversed(list(graphs_in(proto.graph))):
+        restate_qoperators(graph)
     proto = _with_types(proto)
     try:
         model = ir.serde.deserialize_model(proto)

@@ -11,6 +11,7 @@ from opreg.interop.onnx._lowering.elementwise.formulas import FORMULAS
 
 X, Y = floats(2, 3, 4, 5), floats(3, 1, 5)
 MASK = floats(2, 1, 4, 5) > 0
+TESTED_APART = {"BatchNormalization", "Cast", "DequantizeLinear", "QuantizeLinear"}
 
 
 def feeds_for(op_type, dtype):
@@ -24,7 +25,7 @@ def feeds_for(op_type, dtype):
     return dict(zip("ab"[:arity], (x, y), strict=False))
 
 
-@pytest.mark.parametrize("op_type", sorted(FORMULAS.keys() - {"BatchNormalization", "Cast"}))
+@pytest.mark.parametrize("op_type", sorted(FORMULAS.keys() - TESTED_APART))
 def test_each_node_alone(op_type):
     for dtype, tolerance in (("float32", 3e-6), ("float16", 3e-3)):
         feeds = feeds_for(op_type, dtype)

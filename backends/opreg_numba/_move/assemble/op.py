@@ -9,9 +9,9 @@ from opreg_numba._jit.records import Code, Size, Table, each
 from opreg_numba._jit.routine import Routine
 from opreg_numba._move.assemble.movers import Mover, move
 from opreg_numba._move.assemble.plan import Box, box_of, interleaved, nest_of
-from opreg_numba._move.items import carrier_of
 from opreg_numba._move.jobs import moving_job
 from opreg_numba._runtime.job import JobOp
+from opreg_numba._target.carriers import carrier_of
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import ceil_div
 from opreg_numba._target.types import Vectors

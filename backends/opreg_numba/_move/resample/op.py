@@ -11,10 +11,10 @@ from opreg_numba._jit.ir import Index, Int, Words, call, loop, minimum
 from opreg_numba._jit.records import Code, Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._move.assemble.movers import Mover, move
-from opreg_numba._move.items import carrier_of
 from opreg_numba._move.jobs import moving_job
 from opreg_numba._move.resample.blend import UNROLLED_TAPS, Blend, blend
 from opreg_numba._runtime.job import JobOp, ScratchLayout
+from opreg_numba._target.carriers import carrier_of
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import ceil_div
 

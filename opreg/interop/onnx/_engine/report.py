@@ -9,6 +9,7 @@ from opreg._config import Settings
 from opreg._dispatch.choice import choose
 from opreg._errors import NoKernelError
 from opreg._problem import Problem
+from opreg._tensor.elementwise.operator import BYTES
 from opreg._util.tables import Rows, Table
 from opreg.interop.onnx._engine.plans import settings_for
 from opreg.interop.onnx._engine.program import SUBGRAPH, HostStep
@@ -37,6 +38,12 @@ def _nodes(node: ir.Node) -> tuple[tuple[str, str], ...]:
     return tuple(dict.fromkeys(origins(node)))
 
 
+def _drops_to_float(step: Step) -> bool:
+    """Say whether a step turns bytes that the model has computed into floats."""
+    variables = (each for each in step.inputs.values() if each.buffer.known is None)
+    return step.output.dtype.kind == "f" and any(each.dtype in BYTES for each in variables)
+
+
 def _row(step: Step, settings: Settings) -> Row:
     problem = step.problem
     own = settings_for(problem, settings)
@@ -47,6 +54,7 @@ def _row(step: Step, settings: Settings) -> Row:
     fused = [problem.params.get("activation"), "residual" in problem.inputs and "residual"]
     notes = [
         *(f"fused {each}" for each in fused[::-1] if each),
+        *["back to float"] * _drops_to_float(step),
         *choice.outcome.route.names,
         *["tuned"] * choice.is_tuned,
         *[f"{settings.backend} lacks this operator"]

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -98,17 +99,23 @@ def _closed_prefixes(x: ir.Value, graph: ir.Graph) -> Iterator[tuple[list[ir.Nod
         waiting += node.outputs[0].consumers()
 
 
+def activation_after(x: ir.Value, graph: ir.Graph) -> tuple[list[ir.Node], dict[str, Any]]:
+    """Return the nodes of the activation that follows a value, if any, and its parameters."""
+    if x.dtype is None or not x.dtype.is_floating_point():
+        return [], {}
+    # An exporter rounds each constant to the model's dtype.
+    tolerance = 2 * float(x.dtype.eps)
+    with np.errstate(all="ignore"):
+        for nodes, curve in reversed(list(_closed_prefixes(x, graph))):
+            if activation := curves.as_activation(curve, tolerance):
+                return nodes, activation
+    return [], {}
+
+
 class FuseActivations(NodePass):
     def rewrite(self, node: ir.Node, graph: ir.Graph) -> bool:
-        dtype = node.outputs[0].dtype if is_layer(node) else None
-        if dtype is None or not dtype.is_floating_point():
-            return False
-        # An exporter rounds each constant to the model's dtype.
-        tolerance = 2 * float(dtype.eps)
-        with np.errstate(all="ignore"):
-            for nodes, curve in reversed(list(_closed_prefixes(node.outputs[0], graph))):
-                if activation := curves.as_activation(curve, tolerance):
-                    node.meta["activation"] = activation
-                    absorb(node, nodes, graph)
-                    return True
-        return False
+        nodes, activation = activation_after(node.outputs[0], graph) if is_layer(node) else ([], {})
+        if nodes:
+            node.meta["activation"] = activation
+            absorb(node, nodes, graph)
+        return bool(nodes)

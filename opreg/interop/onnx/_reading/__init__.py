@@ -87,10 +87,20 @@ def _check_opsets(model: onnx.ModelProto) -> None:
             )
 
 
+def _check_strides(node: onnx.NodeProto) -> None:
+    """Inference in older onnx divides by a stride of 0, which kills the process."""
+    for each in node.attribute:
+        if each.name == "strides" and 0 in each.ints:
+            got = brief(list(each.ints))
+            raise ModelError(f"{label_of(node)}: strides takes integers of 1 or more, got {got}")
+
+
 def _settle_nodes(model: onnx.ModelProto) -> None:
     """Spell the standard domain one way, import each domain in use, and refuse unknown nodes."""
     opsets = opsets_of(model)
     for node in nodes_in(model.graph):
+        if is_standard(node) or node.op_type == "QLinearAveragePool":
+            _check_strides(node)
         if not is_standard(node):
             opsets.setdefault(node.domain, 1)
             continue
@@ -102,13 +112,6 @@ def _settle_nodes(model: onnx.ModelProto) -> None:
                 f"{label_of(node)}: the operator {brief(node.op_type)} is unsupported: "
                 f"onnx {onnx.__version__} lacks it"
             )
-        for each in node.attribute:
-            # Inference in older onnx divides by a stride of 0, which kills the process.
-            if each.name == "strides" and 0 in each.ints:
-                got = brief(list(each.ints))
-                raise ModelError(
-                    f"{label_of(node)}: strides takes integers of 1 or more, got {got}"
-                )
     del model.opset_import[:]
     model.opset_import.extend(onnx.helper.make_opsetid(*each) for each in opsets.items())
 

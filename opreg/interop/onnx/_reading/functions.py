@@ -23,14 +23,14 @@ from opreg.interop.onnx._reading.limits import (
 # The domain of a standard node whose form the model's opset lacks, such as a Squeeze whose axes are
 # an attribute. ONNX's shape inference would misread it, and skips an unknown domain.
 OTHER_OPSET = "opreg.other_opset"
-_OPSET_KEY = "opreg.opset"
+OPSET_KEY = "opreg.opset"
 
 _Key = tuple[str, str, str]
 
 
 def own_opset(metadata: Mapping[str, str]) -> int | None:
     """Return the opset of a node that came out of a function, from its `metadata_props`."""
-    version = metadata.get(_OPSET_KEY, "")
+    version = metadata.get(OPSET_KEY, "")
     return int(version) if version.isdecimal() else None
 
 
@@ -86,7 +86,7 @@ def _adopt(function: onnx.FunctionProto, opsets: dict[str, int]) -> None:
         opsets.setdefault(domain, version)
     if own.get("") not in (None, opsets.get("")):
         for node in filter(is_standard, nodes_in(function)):
-            node.metadata_props.add(key=_OPSET_KEY, value=str(own[""]))
+            node.metadata_props.add(key=OPSET_KEY, value=str(own[""]))
             if not _fits(node, opsets[""]):
                 node.domain = OTHER_OPSET
     del function.opset_import[:]

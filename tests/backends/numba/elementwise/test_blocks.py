@@ -43,6 +43,23 @@ def test_any_broadcast(cpu, dtype):
         assert_exact(shapes, dtype, threads=int(random.integers(1, 4)))
 
 
+@pytest.mark.parametrize("to", [None, "int8"])
+def test_integers_of_each_dtype_broadcast(cpu, to):
+    random = np.random.default_rng(2)
+    for _ in range(20):
+        shape = random.choice([2, 3, 17, 33], random.integers(1, 4))
+        a, b, c = (
+            random.integers(-128, 128, np.where(random.random(shape.size) < 0.6, shape, 1)).astype(
+                t
+            )
+            for t in ("uint8", "int8", "int32")
+        )
+        program = "v0 = sub(x0, x1); v1 = add(v0, x2)"
+        found = opreg.invoke("_Elementwise", a, b, c, program=program, to=to, backend="row")
+        exact = a.astype("float32") - b + c.astype("float32")
+        np.testing.assert_array_equal(found, exact.clip(-128, 127) if to else exact)
+
+
 def test_new_sizes_and_numbers_need_no_new_code(cpu):
     assert_exact([(9,), (9,), (9,)], "float32")
     compiled = len(sweep._compiled)

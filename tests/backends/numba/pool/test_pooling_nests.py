@@ -78,6 +78,19 @@ def test_a_long_average_is_accurate(layout):
     assert_allclose(found, np.float32(1.1), rtol=3e-7)
 
 
+@pytest.mark.parametrize("byte", ["int8", "uint8"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_maximum_of_bytes_matches_numpy(layout, byte):
+    random = np.random.default_rng(0)
+    for shape, window in LARGE:
+        data = random.integers(0, 256, laid_out(shape, layout)).astype(byte)
+        found, expected = (
+            opreg.nd.Pooling(data, backend=backend, layout=layout, **window)
+            for backend in ("numba", "numpy")
+        )
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
 def test_an_empty_batch_gives_an_empty_result():
     assert opreg.nd.Pooling(np.ones((0, 3, 8)), kernel=2, backend="numba").shape == (0, 3, 7)
 

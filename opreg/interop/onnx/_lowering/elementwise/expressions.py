@@ -7,7 +7,7 @@ and so is not computed again for each pixel.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ from opreg.interop.onnx._engine.recorder import Recorder
 from opreg.interop.onnx._engine.tensor import Sizes, Tensor, inverse
 
 FLOATS = frozenset(map(as_dtype, operator.FLOATS))
+BYTES = frozenset(map(as_dtype, operator.BYTES))
+INTEGERS = frozenset(map(as_dtype, operator.INTEGERS))
 
 
 @dataclass(eq=False)
@@ -32,6 +34,7 @@ class Term:
         stored: The shape, with 1 on each axis along which it repeats itself, as after an Expand.
         dtype: A comparison has the dtype of what it compares, and holds 0 or 1.
         tensor: Its values in the shape `stored`, once there are any.
+        unsaturated: For a term of bytes that is still to be computed, the same in float32.
     """
 
     shape: Sizes
@@ -40,6 +43,7 @@ class Term:
     tensor: Tensor | None = None
     function: str = ""
     arguments: Sequence["Term | float"] = ()
+    unsaturated: "Term | None" = None
 
     @classmethod
     def of(cls, tensor: Tensor) -> "Term":
@@ -110,6 +114,7 @@ class Chain:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self.opset = recorder, recorder.opset
         self._casts: dict[tuple[Term, np.dtype[Any]], Term] = {}
+        self._terms: dict[tuple[Term | str, ...], Term] = {}
 
     def __call__(self, function: str, *arguments: Term | float) -> Term:
         """Apply a function of `_Elementwise`, in the dtype of its first float argument."""
@@ -119,9 +124,20 @@ class Chain:
         shape = _broadcast([each.shape for each in terms])
         stored = _broadcast([each.stored for each in terms])
         given = [self._argument(each, math.prod(stored), dtype) for each in arguments]
-        term = Term(shape, stored, dtype, function=function, arguments=given)
-        self._program(term)
-        return term
+        key = (
+            function,
+            repr((shape, dtype.char)),
+            *(t if isinstance(t, Term) else repr(t) for t in given),
+        )
+        if key not in self._terms:
+            self._terms[key] = Term(shape, stored, dtype, function=function, arguments=given)
+            self._program(self._terms[key])
+        return self._terms[key]
+
+    @staticmethod
+    def saturated(whole: Term, dtype: np.dtype[Any]) -> Term:
+        """Clamp whole numbers in float32, which `__call__` has made, to int8 or uint8."""
+        return replace(whole, dtype=dtype, tensor=None, unsaturated=whole)
 
     def _argument(self, given: Term | float, size: int, dtype: np.dtype[Any]) -> Term | float:
         if not isinstance(given, Term):
@@ -130,7 +146,10 @@ class Chain:
             return number
         if math.prod(given.stored) < size:
             self.tensor(given)
-        return self.cast(given, dtype)
+        if given.tensor is None and given.unsaturated:
+            limits = np.iinfo(given.dtype)
+            given = self("min", self("max", given.unsaturated, limits.min), limits.max)
+        return given if given.dtype in INTEGERS and dtype == np.float32 else self.cast(given, dtype)
 
     def _program(self, term: Term) -> _Program:
         """Return a term's program, having recorded as many of its arguments as it takes to fit."""
@@ -152,6 +171,7 @@ class Chain:
                 name, inputs = "Activation", {"data": inputs["x0"]}
             else:
                 name, params = "_Elementwise", {"program": spell(program.steps)}
+                params["to"] = dtype_name(term.dtype) if term.dtype in BYTES else None
             result = self._recorder.call(builtin_name(name), inputs, **params)
             term.tensor = result.transpose(inverse(order))
         return term.tensor
@@ -165,6 +185,10 @@ class Chain:
             cast = Term(term.shape, term.stored, dtype, result.transpose(inverse(order)))
             self._casts[term, dtype] = cast
         return self._casts.get((term, dtype), term)
+
+    def scalar(self, term: Term) -> Term:
+        """Drop the axes of a term that has one element."""
+        return Term.of(self._recorder.reshape(self.tensor(term), ())) if term.shape else term
 
     def aligned(self, term: Term, axis: int, rank: int) -> Term:
         """Add axes of size 1, so that a term's first axis meets `axis` of an array of this rank."""

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from opreg._problem import as_dtype
 from opreg._tensor import cast
 from opreg.interop.onnx._engine.tensor import Tensor
+from opreg.interop.onnx._lowering.elementwise import quantizing
 from opreg.interop.onnx._lowering.elementwise.expressions import FLOATS, Chain, Term
 
 Formula = Callable[..., Term]
@@ -173,6 +174,8 @@ FORMULAS: Mapping[str, Formula] = {
     "Cast": _cast,
     "Celu": _celu,
     "Clip": _clip,
+    "DequantizeLinear": quantizing.dequantize,
+    "QuantizeLinear": quantizing.quantize,
     "Elu": lambda f, x, *, alpha=1.0: f("elu", x, alpha),
     "Gelu": _gelu,
     "HardSigmoid": _hard_sigmoid,
@@ -204,6 +207,8 @@ def _takes_dtypes(node: ir.Node, dtypes: Sequence[np.dtype[Any] | None]) -> bool
             return set(dtypes) == {_BOOL}
         case "Where":
             return first == _BOOL and len(set(others)) == 1 and others[0] in FLOATS
+        case "QuantizeLinear" | "DequantizeLinear":
+            return quantizing.takes(node, *dtypes)
         case "Pow":
             return first in FLOATS and others[0] in CASTABLE
         case "Clip":
@@ -217,6 +222,8 @@ def why_unsupported(node: ir.Node, dtypes: Sequence[np.dtype[Any] | None]) -> st
         return "inputs, outputs or attributes that its type does not have"
     if node.attributes.get_int("training_mode"):
         return "training_mode = 1"
+    if node.attributes.get_int("block_size"):
+        return "a scale for each block"
     if not _takes_dtypes(node, dtypes):
         given = " and ".join(dict.fromkeys(str(each) for each in dtypes if each is not None))
         return "a rare type" if node.op_type == "Cast" else f"inputs of {given}"

@@ -1,0 +1,107 @@
+"""The layers that read and write bytes. Each is a `QuantizedConvolution` on channels-last data."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from opreg import infer
+from opreg._errors import ShapeError
+from opreg._problem import TensorSpec
+from opreg._registry.names import builtin_name
+from opreg.interop.onnx._calls import Call, call_of, integers_of
+from opreg.interop.onnx._engine.lowering import lowers
+from opreg.interop.onnx._engine.recorder import Recorder
+from opreg.interop.onnx._engine.tensor import Sizes, Tensor
+from opreg.interop.onnx._graphs import FUSED
+from opreg.interop.onnx._lowering.arguments import attributes_of
+from opreg.interop.onnx._lowering.layer import activation_params
+
+# The inputs of QLinearConv, and then the residual that a pass may add.
+_INPUTS = (
+    *("data", "data_scale", "data_zero_point", "weight", "weight_scale", "weight_zero_point"),
+    *("output_scale", "output_zero_point", "bias"),
+    *("residual", "residual_scale", "residual_zero_point"),
+)
+_IMAGES = ("data", "weight", "residual")
+
+
+def _named(inputs: Sequence[Tensor | None]) -> dict[str, Tensor]:
+    return {name: each for name, each in zip(_INPUTS, inputs, strict=False) if each is not None}
+
+
+def _float_call(op_type: str, attributes: dict[str, Any], data: Sizes, weight: Sizes) -> Call:
+    """Translate the attributes of a node, which mean what they do in its float form."""
+    return call_of(op_type, attributes, TensorSpec(data, "float32"), TensorSpec(weight, "float32"))
+
+
+def _convolve(recorder: Recorder, inputs: dict[str, Tensor], params: dict[str, Any]) -> Tensor:
+    """Record the call. The images and the result have their channels on axis 1, as in ONNX."""
+    turned = {name: each.moveaxis(1, -1) for name, each in inputs.items() if name in _IMAGES}
+    params = params | activation_params(recorder.node) | {"layout": "channels_last"}
+    operator = builtin_name("QuantizedConvolution")
+    return recorder.call(operator, inputs | turned, **params).moveaxis(-1, 1)
+
+
+@lowers("QLinearConv")
+@lowers("QLinearConv", domain=FUSED)
+def _convolution(recorder: Recorder, node: ir.Node, *given: Tensor | None) -> Tensor:
+    inputs = _named(given)
+    call = _float_call("Conv", attributes_of(node), inputs["data"].shape, inputs["weight"].shape)
+    return _convolve(recorder, inputs, call.params)
+
+
+@lowers("QLinearMatMul", domain=FUSED)
+def _product(recorder: Recorder, node: ir.Node, *given: Tensor | None) -> Tensor:
+    """Each row is a pixel of a 1x1 layer. The weight comes as (columns, depth)."""
+    inputs = _named(given)
+    shape, (columns, depth) = inputs["data"].shape, inputs["weight"].shape
+    if shape[-1:] != (depth,):
+        raise ShapeError(f"cannot multiply shape {shape} by {depth, columns}")
+    for name in inputs.keys() & {"data", "residual"}:
+        rows = (1, math.prod(shape[:-1]), inputs[name].shape[-1])
+        inputs[name] = recorder.reshape(inputs[name], rows).moveaxis(-1, 1)
+    inputs["weight"] = recorder.reshape(inputs["weight"], (columns, depth, 1))
+    return recorder.reshape(_convolve(recorder, inputs, {}).moveaxis(1, -1), (*shape[:-1], columns))
+
+
+@lowers("QLinearAveragePool", "QLinearGlobalAveragePool", domain=FUSED)
+def _average(recorder: Recorder, node: ir.Node, *given: Tensor | None) -> Tensor:
+    """An average is a depthwise layer whose weights are all 1, with the scale 1 / taps."""
+    inputs, attributes = _named(given), attributes_of(node)
+    shape = inputs["data"].shape
+    if len(shape) < 3 or 0 in shape[1:]:
+        raise ShapeError(f"cannot pool data of shape {shape}")
+    kernel = integers_of(attributes, "kernel_shape", (len(shape) - 2,), 1) or shape[2:]
+    window = {n: v for n, v in attributes.items() if n not in ("ceil_mode", "count_include_pad")}
+    inputs["weight"] = Tensor.of(np.ones((), np.int8)).broadcast_to((shape[1], 1, *kernel))
+    inputs["weight_scale"] = Tensor.of(np.array(1 / math.prod(kernel), np.float32))
+    inputs["weight_zero_point"] = Tensor.of(np.zeros((), np.int8))
+    call = _float_call("Conv", window | {"group": shape[1]}, shape, inputs["weight"].shape)
+    return _convolve(recorder, inputs, call.params)
+
+
+@lowers("QLinearConvTranspose", domain=FUSED)
+def _transposed(recorder: Recorder, node: ir.Node, *given: Tensor | None) -> Tensor:
+    """A pass has made a filter for each phase of the stride. Their results are interleaved here."""
+    inputs, stated = _named(given), node.meta["weight_shape"]
+    shape, taps = inputs["data"].shape, inputs["weight"].shape[2:]
+    call = _float_call("ConvTranspose", attributes_of(node), shape, stated)
+    batch, filters, *wanted = infer(call.operator, shape, stated, **call.params).output.shape
+    strides, groups = call.params["stride"], call.params["num_group"]
+    kept = [range(pad[0], pad[0] + n) for pad, n in zip(call.params["pad"], wanted, strict=True)]
+    axes = zip(shape[2:], taps, strides, kept, strict=True)
+    pad = tuple((k - 1, max(-(-each.stop // stride) - n, 0)) for n, k, stride, each in axes)
+    phases = _convolve(recorder, inputs, {"pad": pad, "num_group": groups})
+    sizes, rank = phases.shape[2:], len(strides)
+    split = recorder.reshape(phases, (batch, groups, *strides, filters // groups, *sizes))
+    paired = (at for axis in range(rank) for at in (rank + 3 + axis, 2 + axis))
+    source = split.transpose((0, 1, rank + 2, *paired))
+    whole = (batch, filters, *map(math.prod, zip(sizes, strides, strict=True)))
+    result = Tensor.new(whole, phases.dtype, (0, *range(2, rank + 2), 1))
+    recorder.assemble([(source, recorder.reshape(result, source.shape))])
+    for axis, picks in enumerate(kept, 2):
+        result = result.slice(axis, picks)
+    return result

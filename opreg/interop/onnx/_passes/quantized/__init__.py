@@ -1,0 +1,32 @@
+"""The passes that keep a quantised model's values in 8 bits.
+
+Such a model has each float node between DequantizeLinear and QuantizeLinear. Around a node that
+only moves data the two cancel. With a layer they become one `QuantizedConvolution`. The rest are
+elementwise nodes like any other, and are fused with their neighbours later.
+"""
+
+import onnx_ir as ir
+
+from opreg.interop.onnx._graphs import all_graphs, is_a
+from opreg.interop.onnx._passes.fold_constants import FoldConstants
+from opreg.interop.onnx._passes.quantized.cancel import CancelConversions
+from opreg.interop.onnx._passes.quantized.fuse_layers import FuseQuantizedLayers
+from opreg.interop.onnx._passes.quantized.integer_products import RestateIntegerProducts
+from opreg.interop.onnx._passes.quantized.unshare import UnshareDequantize
+from opreg.interop.onnx._passes.remove_unused import RemoveUnused
+
+
+def quantized_passes(model: ir.Model) -> list[ir.passes.InPlacePass]:
+    """Return the passes, or none for a float model. They end by folding the weights left over."""
+    nodes = (node for graph in all_graphs(model) for node in graph)
+    if not any(is_a(node, "DequantizeLinear", "ConvInteger", "MatMulInteger") for node in nodes):
+        return []
+    return [
+        RestateIntegerProducts(),
+        CancelConversions(),
+        RemoveUnused(),
+        FuseQuantizedLayers(),
+        RemoveUnused(),
+        FoldConstants(),
+        UnshareDequantize(),
+    ]

@@ -1,0 +1,146 @@
+"""Each fusion of quantised nodes where it applies and where it may not, against ONNX Runtime.
+
+The scales are powers of two, so float32 is exact too, and the results must be equal.
+"""
+
+import numpy as np
+import onnx
+import pytest
+from onnx_peer import compared, steps_of
+from onnx_sessions import build
+
+import opreg
+from opreg.interop.onnx import Session
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.integers(0, 256, (2, 4, 6, 8)).astype("uint8")
+STORED = {"w": (4, 4, 3, 3), "halves": (4, 2, 3, 2), "matrix": (8, 4)}
+CONSTANTS = {
+    **{f"{n}_bytes": RANDOM.integers(-9, 9, shape).astype("int8") for n, shape in STORED.items()},
+    "scales": np.float32([1, 2, 4, 2]) / 64,
+    "zeros": np.int8([1, 0, -2, 3]),
+    "two_scales": np.float32([1, 2]) / 64,
+    "two_zeros": np.int8([2, -1]),
+    "s": np.float32(1 / 32),
+    "z": np.uint8(120),
+    "t": np.float32(1 / 16),
+    "u": np.int8(-7),
+    "low": np.uint8(0),
+    "b": np.float32([1, -2, 0.5, 3]),
+    "one": np.float32(1),
+    "pads": [0, 0, 1, 2, 0, 0, 0, 1],
+    "twice": np.float32([1, 1, 2, 2]),
+}
+START = """f = DequantizeLinear(x, s, z);
+    w = DequantizeLinear<axis = 0>(w_bytes, scales, zeros);
+    columns = DequantizeLinear<axis = 1>(w_bytes, scales, zeros);
+    halves = DequantizeLinear(halves_bytes, two_scales, two_zeros);
+    matrix = DequantizeLinear(matrix_bytes, scales, zeros);"""
+CONV = "c = Conv<pads = [1, 1, 1, 1]>(f, w, b)"
+
+
+def model_of(lines, outputs="y"):
+    lines = (START + lines).replace("DQ(", "DequantizeLinear(").replace("Q(", "QuantizeLinear(")
+    model = build(lines, {"x": X}, outputs, 19, **CONSTANTS)
+    for dim, size in zip(model.graph.input[0].type.tensor_type.shape.dim, X.shape, strict=True):
+        dim.dim_value = size
+    for node in model.graph.node:
+        node.domain = "com.microsoft" * (not onnx.defs.has(node.op_type))
+    model.opset_import.add(domain="com.microsoft", version=1)
+    model.ir_version = 9
+    return model
+
+
+@pytest.mark.parametrize(
+    ("lines", "outputs", "steps"),
+    [
+        (f"{CONV}; y = Q(c, t, u)", "y", "Conv+Q"),
+        (f"{CONV}; r = Relu(c); y = Q(r, t, u)", "y", "Conv+Relu+Q"),
+        (f"{CONV}; a = Add(f, c); r = Relu(a); y = Q(r, t, u)", "y", "Conv+Add+Relu+Q"),
+        (f"{CONV}; y = Q(c, t, u); k = Q(c, t, u); n = DQ(k, t, u)", "y n", "Conv+Q DQ"),
+        (f"{CONV}; y = Q(c, t, u)", "y c", "DQ Conv Q"),
+        (f"{CONV}; y = Q(c, t, u); n = Neg(f)", "y n f", "DQ Conv+Q DQ+Neg"),
+        (f"{CONV}; y = Q(c, scales, zeros)", "y", "DQ Conv Q"),
+        ("c = Conv(f, columns); y = Q(c, t, u)", "y", "DQ Conv Q"),
+        # The zero point 0 does the work of a Relu, so the sum must come after it.
+        (
+            f"{CONV}; k = Q(c, t, low); d = DQ(k, t, low); a = Add(d, f); y = Q(a, t, u)",
+            "y",
+            "Conv+Q DQ+DQ+Add+Q",
+        ),
+        ("p = Pad(f, pads); c = Conv(p, w); y = Q(c, t, u)", "y", "Conv+Q+Pad"),
+        ("p = Pad(f, pads, one); y = Q(p, s, z)", "y", "DQ Q"),
+        ("p = Pad(f, pads); y = Q(p, t, u)", "y", "DQ+Q"),
+        ("m = MatMul(f, matrix); a = Add(m, b); y = Q(a, t, u)", "y", "MatMul+Add+Q"),
+        (
+            "p = MaxPool<kernel_shape = [2, 3]>(f); k = Q(p, s, z); y = DQ(k, s, z)",
+            "y",
+            "MaxPool DQ",
+        ),
+        ("p = AveragePool<kernel_shape = [2, 2]>(f); y = Q(p, t, u)", "y", "AveragePool+Q"),
+        (
+            "p = AveragePool<kernel_shape = [2, 2], pads = [1, 0, 0, 1]>(f); y = Q(p, t, u)",
+            "y",
+            "DQ AveragePool Q",
+        ),
+        (f"{CONV}; j = Concat<axis = 1>(f, c, f); y = Q(j, s, z)", "y", "Conv+Q"),
+        ("n = Neg(f); j = Concat<axis = 1>(f, n); y = Q(j, t, u)", "y", "DQ+Q DQ+Neg+Q"),
+        ("i, j = Split<axis = 1, num_outputs = 2>(f); y = Q(i, t, u)", "y j", "DQ DQ+Q"),
+        ('r = Resize(f, "", twice); y = Q(r, t, u)', "y", "DQ+Q"),
+        (
+            "k = Less(f, one); y = QLinearWhere(k, x, s, z, x, t, z, t, z)",
+            "y",
+            "DQ+Less+QLinearWhere",
+        ),
+        ("k = Q(f, s, u); d = DQ(k, s, u); m = Mul(d, f); y = Q(m, t, z)", "y", "DQ+Q+DQ+Mul+Q"),
+    ],
+)
+def test_a_fusion(lines, outputs, steps):
+    session = compared(model_of(lines, outputs), {"x": X}, tolerance=0)
+    found = " ".join(steps_of(session, {"x": X}))
+    found = found.replace("DequantizeLinear", "DQ").replace("QuantizeLinear", "Q")
+    assert sorted(found.split()) == sorted(steps.split())
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        "strides = [3, 2]",
+        "strides = [2, 4], pads = [1, 0, 2, 1], output_padding = [1, 3]",
+        "strides = [2, 1], dilations = [2, 3], pads = [4, 0, 0, 2]",
+        'strides = [2, 2], auto_pad = "SAME_UPPER"',
+    ],
+)
+def test_a_transposed_convolution(attributes):
+    model = model_of(f"c = ConvTranspose<group = 2, {attributes}>(f, halves, b); y = Q(c, t, u)")
+    session = compared(model, {"x": X})
+    assert steps_of(session, {"x": X}) == ["ConvTranspose+QuantizeLinear"]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "y = MatMulIntegerToFloat(x, matrix_bytes, s, scales, z, zeros, b)",
+        "y = DynamicQuantizeMatMul(f, matrix_bytes, scales, zeros, b)",
+        "n = Sub(f, f); y = DynamicQuantizeMatMul(n, matrix_bytes, scales)",
+        "k = Flatten<axis = 3>(x); y = QGemm<alpha = 2.0>(k, s, z, matrix_bytes, scales, zeros)",
+    ],
+)
+def test_a_product_that_ends_in_floats(lines):
+    compared(model_of(lines), {"x": X})
+
+
+@pytest.mark.parametrize(
+    ("lines", "complaint"),
+    [
+        ("y = QLinearAdd(x, s, z)", "QLinearAdd node 'y' cannot have the inputs"),
+        ("y = QLinearSigmoid(x, s, z, t)", "without its last zero point"),
+        ("y = QLinearConcat<axis = 1>(s, z, x, s, z, x)", "a zero point for each part"),
+        ("y = QLinearGlobalAveragePool<channels_last = 1>(x, s, z, s, z)", "channels_last"),
+        ("y = QAttention(x)", "neither opreg nor ONNX has this operator"),
+        ("y = Q(f, two_scales)", r"shape \(2,\) does not fit axis 1"),
+    ],
+)
+def test_a_wrong_node_is_refused(lines, complaint):
+    with pytest.raises(opreg.OpregError, match=complaint):
+        Session(model_of(lines)).run(None, {"x": X})
