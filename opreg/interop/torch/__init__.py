@@ -26,6 +26,6 @@ def enable() -> None:
 
 
 def disable() -> None:
-    """Give the convolutions back to PyTorch, and free the plans. It may be repeated."""
+    """Give the convolutions back to PyTorch, and free all that was kept. It may be repeated."""
     if overrides := sys.modules.get(f"{__name__}._overrides"):
         overrides.remove()

@@ -74,25 +74,17 @@ def _result_shape(data: Any, weight: Any, window: Window) -> tuple[int, ...]:
     return (data.shape[0], filters, *sizes)
 
 
-class Forward:
-    """Runs `aten::_convolution` on tensors of one shape, strides and dtype."""
-
-    title = "convolution"
-
-    def __init__(self, tensors: Sequence[Any], window: Window, settings: Settings) -> None:
-        _check_tensors(tensors)
-        data, weight, bias = tensors
-        window = window.on_axes(weight.ndim - 2)
-        params = _params(window, _is_channels_last(data, weight, bias, window))
-        if window.is_transposed:
-            params["adj"] = window.adj
-        inputs = {"data": data, "weight": weight} | ({} if bias is None else {"bias": bias})
-        operator = "Deconvolution" if window.is_transposed else "Convolution"
-        self._step = Step(operator, inputs, params, settings)
-        self.nbytes = self._step.nbytes
-
-    def __call__(self, data: Any, weight: Any, bias: Any) -> Any:
-        return self._step(data, weight) if bias is None else self._step(data, weight, bias)
+def forward(tensors: Sequence[Any], window: Window, settings: Settings, keeps_weight: bool) -> Step:
+    """Plan `aten::_convolution` for tensors of one shape, strides and dtype."""
+    _check_tensors(tensors)
+    data, weight, bias = tensors
+    window = window.on_axes(weight.ndim - 2)
+    params = _params(window, _is_channels_last(data, weight, bias, window))
+    if window.is_transposed:
+        params["adj"] = window.adj
+    inputs = {"data": data, "weight": weight} | ({} if bias is None else {"bias": bias})
+    operator = "Deconvolution" if window.is_transposed else "Convolution"
+    return Step(operator, inputs, params, settings, keeps_weight)
 
 
 class Backward:
@@ -100,8 +92,6 @@ class Backward:
 
     `wanted` says which gradients to give: the data's, the weight's and the bias's.
     """
-
-    title = "gradients"
 
     def __init__(
         self, tensors: Sequence[Any], window: Window, settings: Settings, *wanted: bool
@@ -114,7 +104,10 @@ class Backward:
             raise Declined("the gradient does not have the output's shape")
         params = _params(window, is_last)
         self._is_transposed = window.is_transposed
-        self._grad_layout = Layout(grad.shape, grad.dtype, is_last)
+        # Two steps read the gradient, so one copy serves both, if it needs one.
+        layout = Layout(grad.shape, grad.dtype, is_last)
+        self._copy_grad = None if layout.fits(grad) else layout.copy
+        grad = layout.empty() if self._copy_grad else grad
         if window.is_transposed:
             # Whole strides of output padding would add outputs to the opposite convolution.
             axes = zip(window.pad, window.adj, window.stride, strict=True)
@@ -132,7 +125,7 @@ class Backward:
         self.nbytes = sum(step.nbytes for step in (self._of_data, self._of_weight) if step)
 
     def __call__(self, grad: Any, data: Any, weight: Any) -> tuple[Any, Any, Any]:
-        grad = self._grad_layout.conform(grad)  # here, so that it is copied at most once
+        grad = self._copy_grad(grad) if self._copy_grad else grad
         factors = (data, grad) if self._is_transposed else (grad, data)
         return (
             self._of_data and self._of_data(grad, weight),

@@ -13,22 +13,22 @@ from opreg import _registry
 from opreg._config import Settings, current_settings
 from opreg._util.locks import ForkSafeLock
 from opreg._util.plan_cache import PlanCache
-from opreg.interop.torch._layers import Backward, Declined, Forward, Window
+from opreg.interop.torch._layers import Backward, Declined, Window, forward
+from opreg.interop.torch._weights import forget, is_worth_keeping
 
 _logger = logging.getLogger("opreg")
 
 # What runs each kind of call that has been seen. False means PyTorch.
 _layers: PlanCache[Any] = PlanCache()
 _registry.on_change(_layers.clear)
+_registry.on_change(forget)
 
 _library: Any = None
 _lock = ForkSafeLock()
 _has_onednn_on = torch._C._get_mkldnn_enabled
 
 
-def _layer(
-    kind: type[Forward] | type[Backward], tensors: tuple[Any, ...], window: Any, *options: Any
-) -> Any:
+def _layer(plan: Callable[..., Any], tensors: tuple[Any, ...], window: Any, *options: Any) -> Any:
     """Return the planned layer for a call, or False if the call is PyTorch's to run."""
     settings = current_settings()
     if not settings.follows_tunings:
@@ -45,10 +45,11 @@ def _layer(
     if layer is None:
         settings = Settings(settings.backend, settings.accuracy, threads, threads_are_set=True)
         try:
-            layer = kind(tensors, Window(*window), settings, *options)
+            layer = plan(tensors, Window(*window), settings, *options)
         except Declined as reason:
             shapes = [tuple(tensor.shape) for tensor in tensors if tensor is not None]
-            _logger.info("PyTorch keeps the %s of %s: %s", kind.title, shapes, reason)
+            what = "gradients" if plan is Backward else "convolution"
+            _logger.info("PyTorch keeps the %s of %s: %s", what, shapes, reason)
             layer = False
         _layers.put(key, layer, layer.nbytes if layer else 0)
     return layer
@@ -57,7 +58,7 @@ def _layer(
 def _forward(pytorchs_own: Any) -> Callable[..., Any]:
     def convolution(keys: Any, *arguments: Any) -> Any:
         tensors = arguments[:3]
-        if layer := _layer(Forward, tensors, arguments[3:9]):
+        if layer := _layer(forward, tensors, arguments[3:9], is_worth_keeping(tensors[1])):
             return layer(*tensors)
         return pytorchs_own.call_boxed(keys, *arguments)
 
@@ -108,3 +109,4 @@ def remove() -> None:
             _library._destroy()
             _library = None
         _layers.clear()
+        forget()

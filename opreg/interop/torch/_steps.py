@@ -1,6 +1,9 @@
 """One planned call of an operator, which takes tensors and returns one."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property, partial
+from operator import call
 from typing import Any
 
 from opreg import _registry
@@ -8,44 +11,83 @@ from opreg._config import Settings
 from opreg._declare.op import Op
 from opreg._dispatch.inference import make_problem
 from opreg._errors import NoKernelError, ParamError, ShapeError
-from opreg._execute.plan import make_plan
+from opreg._execute.plan import Plan, make_plan
+from opreg._problem import TensorSpec
 from opreg.interop.torch import _team
 from opreg.interop.torch._tensors import Layout
+from opreg.interop.torch._weights import Packer
 
 
 class Declined(Exception):
     """Says why opreg leaves a call to PyTorch, which then runs it or raises its own error."""
 
 
-class Step:
-    """Plans an operator for tensors like `inputs`. Each call reads all of its tensors afresh."""
-
-    def __init__(
-        self, operator: str, inputs: Mapping[str, Any], params: dict[str, Any], settings: Settings
-    ) -> None:
-        is_last, dtype = params["layout"] == "channels_last", next(iter(inputs.values())).dtype
-        self._inputs = [Layout(tensor.shape, dtype, is_last) for tensor in inputs.values()]
-        specs = {name: layout.spec for name, layout in zip(inputs, self._inputs, strict=True)}
-        registry = _registry.current()
-        registry.check_backend(operator, settings.backend)
-        try:
-            problem = make_problem(registry.operator(operator), specs, params, settings)
-            self._plan = make_plan(problem, settings)
-        except (NoKernelError, ParamError, ShapeError) as error:
-            raise Declined(str(error)) from None
+def _plan(
+    operator: str,
+    specs: dict[str, TensorSpec],
+    params: dict[str, Any],
+    settings: Settings,
+    constants: list[str],
+) -> Plan:
+    registry = _registry.current()
+    registry.check_backend(operator, settings.backend)
+    try:
+        problem = make_problem(registry.operator(operator), specs, params, settings, constants)
         if 0 in problem.output.shape:
             raise Declined("the output is empty")
-        self._output = Layout.of_array(problem.output.shape, dtype, is_last)
-        self.nbytes = self._plan.nbytes
+        return make_plan(problem, settings)
+    except (NoKernelError, ParamError, ShapeError) as error:
+        raise Declined(str(error)) from None
+
+
+class Step:
+    """Plans an operator for tensors that have the shapes, strides and dtype of `inputs`.
+
+    With `keeps_weight`, the second input's packed form is reused while that input is unchanged.
+    """
+
+    def __init__(
+        self,
+        operator: str,
+        inputs: Mapping[str, Any],
+        params: dict[str, Any],
+        settings: Settings,
+        keeps_weight: bool = False,
+    ) -> None:
+        is_last, dtype = params["layout"] == "channels_last", next(iter(inputs.values())).dtype
+        layouts = {name: Layout(tensor.shape, dtype, is_last) for name, tensor in inputs.items()}
+        self._views = [
+            layout.view if layout.fits(inputs[name]) else layout.view_of_copy
+            for name, layout in layouts.items()
+        ]
+        specs = {name: layout.spec for name, layout in layouts.items()}
+        self._make_plan = partial(_plan, operator, specs, params, settings)
+        self._plan = self._make_plan(["weight"] if keeps_weight else [])
+        self._packer = Packer(self._plan) if keeps_weight else None
+        self._output = Layout.of_array(self._plan.problem.output.shape, dtype, is_last)
+        self._has_threads, self.nbytes = settings.num_threads > 1, self._plan.nbytes
+
+    @cached_property
+    def _plan_for_fresh_weight(self) -> Plan | None:
+        with suppress(Declined):  # a forced kernel may take only constant weights
+            return self._make_plan([])
+        return None
 
     def __call__(self, *tensors: Any) -> Any:
-        result = self._output.empty()
-        arrays = []
-        for layout, tensor in zip(self._inputs, tensors, strict=True):
-            arrays.append(layout.view(layout.conform(tensor)))
-        token = Op._openmp.set(_team.entry_points)
+        """Run the operator. A last tensor that was not planned for, an absent bias, is ignored."""
+        plan, result = self._plan, self._output.empty()
+        arrays: list[Any] = [*map(call, self._views, tensors)]
+        token = Op._openmp.set(_team.entry_points) if self._has_threads else None
         try:
-            self._plan.fill(self._output.view(result), arrays)
+            if self._packer is not None:
+                if (packed := self._packer.packed(tensors[1], arrays[1])) is not None:
+                    arrays[1] = packed
+                elif self._plan_for_fresh_weight is not None:
+                    plan = self._plan_for_fresh_weight
+                else:
+                    arrays[1] = plan.pack("weight", arrays[1])
+            plan.fill(self._output.view(result), arrays)
         finally:
-            Op._openmp.reset(token)
+            if token is not None:
+                Op._openmp.reset(token)
         return result

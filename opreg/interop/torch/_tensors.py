@@ -28,9 +28,9 @@ class Layout:
         axes = [*range(len(shape))]
         order = [0, *axes[2:], *axes[1:2]] if is_last else axes
         self.spec = TensorSpec(tuple(shape[axis] for axis in order), DTYPES[dtype])
-        self._itemsize, steps = self.spec.dtype.itemsize, c_strides(self.spec)
-        self._strides = tuple(steps[order.index(axis)] // self._itemsize for axis in axes)
-        self._bytes: Any = ctypes.c_char * (math.prod(shape) * self._itemsize)
+        itemsize, steps = self.spec.dtype.itemsize, c_strides(self.spec)
+        self._strides = tuple(steps[order.index(axis)] // itemsize for axis in axes)
+        self._bytes: Any = ctypes.c_char * (math.prod(shape) * itemsize)
 
     @classmethod
     def of_array(cls, shape: Sequence[Any], dtype: Any, is_last: bool) -> Self:
@@ -40,19 +40,18 @@ class Layout:
     def empty(self) -> Any:
         return torch.empty_strided(self._shape, self._strides, dtype=self._dtype, device=_CPU)
 
-    def conform(self, tensor: Any) -> Any:
-        """Return the tensor if it lies like this, or else a copy that does."""
-        strides = tensor.stride()
-        lies_so = strides == self._strides or all(
-            size == 1 or given == needed
-            for size, given, needed in zip(self._shape, strides, self._strides, strict=True)
-        )
-        if lies_so and not tensor.data_ptr() % self._itemsize:
-            return tensor
+    def fits(self, tensor: Any) -> bool:
+        axes = zip(self._shape, tensor.stride(), self._strides, strict=True)
+        return all(size == 1 or given == needed for size, given, needed in axes)
+
+    def copy(self, tensor: Any) -> Any:
         return self.empty().copy_(tensor)
 
+    def view_of_copy(self, tensor: Any) -> Array:
+        return self.view(self.copy(tensor))
+
     def view(self, tensor: Any) -> Array:
-        """Return an array that shares the memory of a tensor that lies like this."""
+        """Return an array on the memory of a tensor that `fits`. Its `base` is those bytes."""
         # `Tensor.numpy` refuses bfloat16, and bars the tensor from ever being resized.
         memory = self._bytes.from_address(tensor.data_ptr())
         memory.owner = tensor

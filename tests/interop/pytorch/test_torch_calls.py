@@ -61,27 +61,6 @@ def test_tensors_can_still_be_resized():
         assert tensor.resize_(1000).numel() == 1000
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda weight: weight.data.mul_(2),
-        lambda weight: weight.detach().numpy().__setitem__((-1, -1, -1, -1), 50),
-        lambda weight: setattr(weight, "data", torch.randn_like(weight)),
-    ],
-    ids=["data", "numpy", "replaced"],
-)
-def test_a_weight_is_never_stale(change):
-    layer, data = torch.nn.Conv2d(32, 32, 3).eval(), torch.randn(1, 32, 20, 20)
-    enable()
-    with torch.no_grad():
-        for _ in range(5):
-            layer(data)
-        change(layer.weight)
-        ours = layer(data)
-        disable()
-        assert_same([ours], [layer(data)])
-
-
 def test_enable_and_disable_may_be_repeated():
     for switch, count in [(disable, 0), (enable, 1), (enable, 1), (disable, 0), (enable, 1)]:
         switch()

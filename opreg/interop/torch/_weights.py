@@ -1,0 +1,114 @@
+"""Keeps the packed weights of layers that are not being trained, for as long as they are right.
+
+PyTorch cannot tell when a weight is written through `.data` or NumPy. So each call compares the
+weight, byte for byte, with the copy that was packed. That is several times quicker than packing.
+"""
+
+import math
+import weakref
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import torch
+
+from opreg._execute.plan import Plan
+from opreg._problem import Array
+from opreg._util.plan_cache import PlanCache
+
+MAX_BYTES = 512 * 2**20
+_FIRST_PAUSE, _LONGEST_PAUSE = 8, 1024  # in calls
+
+
+class _Kept:
+    """What is known of one weight.
+
+    Attributes:
+        copy: Its bytes when it was packed, or None during a pause.
+        was_reused: Whether a later call has found it unchanged.
+        pause: The calls to go until it is packed again.
+        next_pause: Grows each time that it is packed in vain.
+    """
+
+    def __init__(self, pause: float = 0, next_pause: int = _FIRST_PAUSE) -> None:
+        self.copy: bytearray | None = None
+        self.packed: Any = None
+        self.was_reused, self.pause, self.next_pause = False, pause, next_pause
+
+
+# By a weight's storage, so that all is freed with the model, and then by its offset and format.
+_by_storage: "weakref.WeakKeyDictionary[Any, dict[Hashable, _Kept]]" = weakref.WeakKeyDictionary()
+_sizes: dict[int, int] = {}  # the bytes of each live `_Kept`, by its id
+_formats: PlanCache[object] = PlanCache()
+
+
+def forget() -> None:
+    _by_storage.clear()
+    _formats.clear()
+
+
+def is_worth_keeping(weight: Any) -> bool:
+    """Say whether a weight is a parameter that is not being trained, rather than a temporary."""
+    if torch.are_deterministic_algorithms_enabled():
+        return False  # the rounding would depend on earlier calls, which decide what is kept
+    if weight.requires_grad:
+        return not torch.is_grad_enabled()
+    return isinstance(weight, torch.nn.Parameter)
+
+
+def _bytes_beside(copy: Array, packed: Any) -> int:
+    """Count the memory that packing added. A kernel's own kind of object counts as one copy."""
+    if isinstance(packed, np.ndarray):
+        return 0 if np.may_share_memory(packed, copy) else packed.nbytes
+    if isinstance(packed, tuple | list):
+        return sum(_bytes_beside(copy, part) for part in packed)
+    return 0 if packed is None or isinstance(packed, dict) else copy.nbytes
+
+
+class Packer:
+    """Gives the packed weights for a plan that has its weight as a constant."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, problem = plan, plan.problem
+        # Plans for other sizes of data share what is kept. A token is quicker to hash than this.
+        described = (problem.operator, problem.inputs["weight"], problem.params, plan.packing)
+        self._format = _formats.get((described, plan.inner_settings)) or object()
+        _formats.put((described, plan.inner_settings), self._format, 0)
+
+    def packed(self, tensor: Any, array: Array) -> Any:
+        """Return the packed form of `array`, which shows `tensor`, or None if none is kept."""
+        storage, key = tensor.untyped_storage(), (tensor.storage_offset(), self._format)
+        shelf = _by_storage.get(storage) or _by_storage.setdefault(storage, {})
+        kept = shelf.get(key)
+        if kept is None:
+            kept = _Kept()
+        elif kept.copy is None:
+            kept.pause -= 1
+        elif kept.copy == array.base:
+            kept.was_reused = True
+            return kept.packed
+        elif kept.was_reused:
+            kept = _Kept()
+        else:  # it changes at every call, as it does in a compiled training step
+            kept = _Kept(kept.next_pause, min(2 * kept.next_pause, _LONGEST_PAUSE))
+        shelf[key] = kept  # frees a stale one before its successor is made
+        if kept.pause <= 0:
+            kept = shelf[key] = self._pack(array, kept.next_pause)
+        return kept.packed
+
+    def _pack(self, array: Array, next_pause: int) -> _Kept:
+        room = MAX_BYTES - sum(_sizes.copy().values())
+        if 2 * array.nbytes > room:
+            return _Kept(_LONGEST_PAUSE)
+        kept = _Kept(0, next_pause)
+        kept.copy = bytearray(array.base)  # type: ignore[arg-type]
+        copy = np.frombuffer(kept.copy, array.dtype).reshape(array.shape)
+        kept.packed = self._plan.pack("weight", copy)
+        added = _bytes_beside(copy, kept.packed)
+        if not added:
+            return _Kept(math.inf)  # the kernel reads a weight as it lies
+        if copy.nbytes + added > room:
+            return _Kept(_LONGEST_PAUSE)
+        _sizes[id(kept)] = copy.nbytes + added
+        weakref.finalize(kept, _sizes.pop, id(kept))
+        return kept
