@@ -24,6 +24,8 @@ _OPERATORS = ("Convolution", "Deconvolution")
 _LONGEST_EXACT = 32
 # From this length on, a plan has many boxes, and the length hardly matters.
 _LONG = 1024
+_PLANNING_CYCLES = 2e6  # about what planning one algorithm and building its tables take
+_MANY_BOXES = 8
 _MAX_CLASSES = 512
 _MAX_KEPT_BYTES = 2**16  # of one class's tables
 
@@ -62,6 +64,11 @@ class _Class:
             )
             others = algorithms.keys() - self.takes_all
             self.takes_all.update(name for name in others if not shortest.why_wrong_shape(name))
+
+    def repays_own_plans(self, name: str) -> bool:
+        """Say whether much work lies in a few boxes, whose best size then depends on the length."""
+        plan = self.survey.plan(name)
+        return plan.cycles * plan.threads > _PLANNING_CYCLES and plan.split.boxes < _MANY_BOXES
 
     def op(self, name: str) -> Any:
         op = self._ops.get(name) or self.survey.op(name)
@@ -103,7 +110,7 @@ class SignalSurvey:
 
     def op(self, name: str) -> opreg.Op:
         op: opreg.Op | None = None
-        if self._algorithms[name].can_shorten:
+        if self._algorithms[name].can_shorten and not self._class.repays_own_plans(name):
             op = self._class.op(name).shortened(self._problem)
         return op or self._exact.op(name)
 

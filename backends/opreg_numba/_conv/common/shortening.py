@@ -9,7 +9,7 @@ import math
 
 from opreg import Problem
 from opreg_numba._conv.common.correlation import length_axis
-from opreg_numba._conv.common.plans import StagedPlan
+from opreg_numba._conv.common.plans import BoxPlan, StagedPlan
 from opreg_numba._runtime.job import Job
 from opreg_numba._target.sizes import ceil_div, round_up
 
@@ -65,6 +65,8 @@ class Shortener:
         # If the boxes came out even among the threads, they still do.
         even = math.gcd(ceil_div(extents[_X], sizes[_X]), plan.threads)
         size = ceil_div(extent, round_up(ceil_div(extent, sizes[_X]), even))
+        if isinstance(plan, BoxPlan):  # whole gather tiles are quicker than a remainder
+            size = min(round_up(size, plan.panels.tile[0]), sizes[_X], extent)
         return fields.filled(lengths, extent, size) if size >= self._least_box else None
 
 

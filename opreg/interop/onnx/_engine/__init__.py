@@ -7,6 +7,7 @@
 | `lowering` | the table of lowerings |
 | `schedule` | the nodes in order, and when each value is needed |
 | `recording` | the calls for a stretch of nodes |
+| `precedents` | repeats what a node recorded for the next node like it |
 | `plans` | the plans and packed constants that recordings share |
 | `buffers` | places the buffers of a recording in one block of memory |
 | `replay` | a recording with its kernels chosen and its constants packed |
