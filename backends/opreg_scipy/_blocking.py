@@ -23,6 +23,7 @@ _PRODUCT_NS = 1.6  # per point, channel and filter
 _ODD_LINE = 0.4  # what a line outside a vector adds, for each lane that it leaves idle
 _BLOCK_NS = 12_000  # the interpreter's time for a block
 _STEP_NS = 100_000  # and for a step
+LEAST_NS = 2 * _STEP_NS  # one step for the weight, and one for the data
 
 
 class Blocking(NamedTuple):

@@ -4,7 +4,7 @@ import math
 
 import opreg
 from opreg.convolution import Geometry
-from opreg_scipy._blocking import choose_blocking, nanoseconds
+from opreg_scipy._blocking import LEAST_NS, choose_blocking, nanoseconds
 
 # With fewer taps, one product of spectra per filter and channel already costs more than the sum.
 _FEWEST_TAPS = 32
@@ -41,5 +41,9 @@ def fft_seconds(problem: opreg.Problem) -> float | None:
 
 def fft_speedup(problem: opreg.Problem) -> float:
     """Estimate the time of the best direct kernel over that of the FFT kernel."""
-    seconds = fft_seconds(problem)
-    return _direct_nanoseconds(problem) / (seconds * 1e9) if seconds else 0
+    if math.prod(problem.params.kernel) < _FEWEST_TAPS:
+        return 0
+    direct = _direct_nanoseconds(problem)
+    # On a small problem, choosing the blocks would take longer than the direct sums.
+    seconds = direct > LEAST_NS * (1 - _FFT_PARALLEL_SHARE) and fft_seconds(problem)
+    return direct / (seconds * 1e9) if seconds else 0

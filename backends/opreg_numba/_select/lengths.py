@@ -26,6 +26,8 @@ _LONGEST_EXACT = 32
 _LONG = 1024
 _PLANNING_CYCLES = 2e6  # about what planning one algorithm and building its tables take
 _MANY_BOXES = 8
+# A larger batch is as a rule the rows of an image, whose number changes with their length.
+_MOST_SIGNALS = 16
 _MAX_CLASSES = 512
 _MAX_KEPT_BYTES = 2**16  # of one class's tables
 
@@ -118,7 +120,8 @@ class SignalSurvey:
 def survey_of(problem: Problem, cpu: Cpu) -> Survey | SignalSurvey:
     """Return the survey by which a problem's kernel is chosen and planned."""
     output = problem.output.shape
-    if len(output) != 3 or problem.operator not in _OPERATORS or 0 in output:
+    is_signal = len(output) == 3 and problem.operator in _OPERATORS and 0 not in output
+    if not is_signal or output[0] > _MOST_SIGNALS:
         return Survey(problem, cpu)
     axis = length_axis(problem)
     shape = [*problem.inputs["data"].shape]

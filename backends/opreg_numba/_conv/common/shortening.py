@@ -87,6 +87,7 @@ class _Fields:
         self._overlaps = words[self._digit[2]] < words[self._digit[1]]
         self._sizes = [slot("digits", _X, "size"), *([slot(*box_field)] if box_field else [])]
         boxes, size = plan.split.counts[_X], plan.split.sizes[_X]
+        self._claim, self._boxes = self._overlay.slot("claim"), boxes
         self._tasks_per_box = plan.split.tasks // boxes
         # The digits that are slower than x are those before it, and the groups in planar order.
         is_planar = plan.work.source_channel_stride != 1
@@ -111,6 +112,7 @@ class _Fields:
         at_boxes, at_extent, at_last_start = self._digit
         words[at_boxes], words[at_extent] = boxes, extent
         words[at_last_start] = extent - size * self._overlaps
+        words[self._claim] = max(words[self._claim] * boxes // self._boxes, 1)
         for at in self._sizes:
             words[at] = size
         for at, each in self._by_boxes:
