@@ -104,6 +104,8 @@ def _kernel(
         found = survey(problem)
         ratio = found.cycles(name) / found.cycles(found.fastest)
         if ratio < 1:
+            if isinstance(found, SignalSurvey) and found.fits_workspace(name):
+                return f"too small a gain over {backend}.{found.fastest}"
             return "more scratch than the workspace allows"
         return f"{ratio:.2f} times that of {backend}.{found.fastest}"
 

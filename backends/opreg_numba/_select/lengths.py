@@ -26,6 +26,7 @@ _LONGEST_EXACT = 32
 _LONG = 1024
 _PLANNING_CYCLES = 2e6  # about what planning one algorithm and building its tables take
 _MANY_BOXES = 8
+_CLOSE = 1.1  # the ratio of estimates within which a rounder length could decide
 # A larger batch is as a rule the rows of an image, whose number changes with their length.
 _MOST_SIGNALS = 16
 _MAX_CLASSES = 512
@@ -57,6 +58,7 @@ class _Class:
     def __init__(self, member: Problem, length: int, cpu: Cpu) -> None:
         longest = _resized(member, length)
         self.survey, self.outputs = Survey(longest, cpu), math.prod(longest.output.shape)
+        self._longest, self._length, self._cpu = longest, length, cpu
         self._ops: dict[str, Any] = {}
         algorithms = ALGORITHMS[member.operator]
         self.takes_all = {name for name, each in algorithms.items() if each.can_shorten}
@@ -66,6 +68,30 @@ class _Class:
             )
             others = algorithms.keys() - self.takes_all
             self.takes_all.update(name for name in others if not shortest.why_wrong_shape(name))
+
+    @functools.cached_property
+    def fastest(self) -> str:
+        """The winner. A round length flatters large tiles, so those must win at another too."""
+        survey, algorithms = self.survey, ALGORITHMS[self._longest.operator]
+        winner = survey.fastest
+        rivals = [
+            name
+            for name in survey.planned
+            if winner
+            and algorithms[name].is_transform
+            and algorithms[name].handicap < algorithms[winner].handicap
+            and self.fits_workspace(name)
+            and survey.cycles(name) < _CLOSE * survey.cycles(winner)
+        ]
+        with suppress(opreg.ShapeError):  # the kernel may be longer than that
+            if rivals:
+                inside = Survey(_resized(self._longest, self._length * 5 // 6 | 1), self._cpu)
+                return min([winner, *rivals], key=lambda n: survey.cycles(n) + inside.cycles(n))
+        return winner
+
+    def fits_workspace(self, name: str) -> bool:
+        plan = self.survey.plan(name)
+        return plan.scratch_bytes <= plan.work.workspace
 
     def repays_own_plans(self, name: str) -> bool:
         """Say whether much work lies in a few boxes, whose best size then depends on the length."""
@@ -99,6 +125,9 @@ class SignalSurvey:
     def _exact(self) -> Survey:
         return Survey(self._problem, self._cpu)
 
+    def fits_workspace(self, name: str) -> bool:
+        return self._class.fits_workspace(name)
+
     def why_unsupported(self, name: str) -> str | None:
         reason = self._class.survey.why_unsupported(name)
         if reason or name in self._class.takes_all:
@@ -107,7 +136,7 @@ class SignalSurvey:
 
     @property
     def fastest(self) -> str:
-        name = self._class.survey.fastest
+        name = self._class.fastest
         return self._exact.fastest if name and self.why_unsupported(name) else name
 
     def op(self, name: str) -> opreg.Op:

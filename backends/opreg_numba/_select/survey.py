@@ -30,6 +30,7 @@ class Survey:
         self.is_empty = 0 in problem.output.shape or Geometry.of(problem).batch == 0
         self._plans: dict[str, Plan] = {}
         self._shape_reasons: dict[str, str | None] = {}
+        self._compared: list[str] = []
         self._reasons: dict[str, str | None] = {}
 
     def plan(self, name: str) -> Plan:
@@ -38,6 +39,11 @@ class Survey:
             candidates = self._algorithms[name].candidates(self._work)
             self._plans[name] = cheapest(candidates, self._work.workspace)
         return self._plans[name]
+
+    @property
+    def planned(self) -> list[str]:
+        """The algorithms that `fastest` has compared, as their lower bounds had not lost."""
+        return self._compared if self.fastest else []
 
     def op(self, name: str) -> Op:
         """Make the Op that runs an algorithm's best plan."""
@@ -110,5 +116,6 @@ class Survey:
             if (work.workspace, bound) < best[:2]:
                 scratch = max(self.plan(name).scratch_bytes, work.workspace)
                 if not self.why_unsupported(name):
+                    self._compared.append(name)
                     best = min(best, (scratch, self.cycles(name), name))
         return best[2]
