@@ -61,7 +61,8 @@ def public_api():
     for module in (module for package in PACKAGES for module in public_modules(package)):
         lines.append(module.__name__)
         for name in getattr(module, "__all__", [n for n in vars(module) if not n.startswith("_")]):
-            lines += describe(f"{module.__name__}.{name}", getattr(module, name))
+            if name in vars(module) or not module.__name__.startswith("opreg.interop.scipy"):
+                lines += describe(f"{module.__name__}.{name}", getattr(module, name))
     for operator in {kernel.operator for kernel in opreg.kernels()} | {"GroupConvolution"}:
         lines += describe(f"opreg.nd.{operator}", getattr(opreg.nd, operator))
     lines += {f"kernel {kernel.name}" for kernel in opreg.kernels()}

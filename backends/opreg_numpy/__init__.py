@@ -168,4 +168,10 @@ def opreg_kernels() -> list[opreg.Kernel]:
         opreg.Kernel(f"numpy.{name.lower()}", f"_{name}", _lazily("_lines", name), priority=10)
         for name in ("Normalize", "Reduce", "Softmax")
     ]
+    kernels += [
+        opreg.Kernel("numpy.filter", "_Filter", _lazily("_filters", "Filter"), priority=10),
+        opreg.Kernel(
+            "numpy.polyphase", "_Polyphase", _lazily("_filters", "Polyphase"), priority=10
+        ),
+    ]
     return kernels

@@ -8,10 +8,11 @@ import opreg
 from opreg._tensor.assemble import ASSEMBLE
 from opreg._tensor.cast import CAST
 from opreg._tensor.elementwise.operator import ELEMENTWISE
+from opreg._tensor.filters.operators import FILTER, POLYPHASE
 from opreg._tensor.lines.operators import NORMALIZE, REDUCE, SOFTMAX
 from opreg._tensor.resample import RESAMPLE
 
 
 @opreg.hookimpl
 def opreg_operators() -> list[opreg.Operator]:
-    return [ASSEMBLE, CAST, ELEMENTWISE, NORMALIZE, REDUCE, RESAMPLE, SOFTMAX]
+    return [ASSEMBLE, CAST, ELEMENTWISE, FILTER, NORMALIZE, POLYPHASE, REDUCE, RESAMPLE, SOFTMAX]

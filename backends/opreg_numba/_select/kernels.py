@@ -41,6 +41,7 @@ _NARROW_CAST = (when.dtype("float32") & when.data_dtype(*_NARROW)) | (
 )
 # The operators that take other dtypes than float32 and float64.
 _WIDER_DTYPES = {
+    "_Filter": _PLAIN_BITS,
     "Activation": when.dtype(*_DTYPES, *_NARROW),
     "Pooling": _FLOATS_OR_BYTES,
     "_Elementwise": _FLOATS_OR_BYTES,
@@ -76,6 +77,8 @@ _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
     "_Reduce": ("reduce", "_lines.op.Reduce", []),
     "_Softmax": ("softmax", "_lines.op.Softmax", []),
     "_Elementwise": ("elementwise", "_elementwise.op.Elementwise", [when.to()]),
+    "_Filter": ("filter", "_filter.op.Filter", []),
+    "_Polyphase": ("polyphase", "_filter.polyphase.Polyphase", []),
 }
 
 

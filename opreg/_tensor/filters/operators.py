@@ -1,0 +1,143 @@
+"""The declarations of `_Filter` and `_Polyphase`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opreg._builtin.operator import BuiltinOperator
+from opreg._declare.operator import Input
+from opreg._declare.params import Param
+from opreg._errors import DTypeError, ParamError, ShapeError
+from opreg._problem import TensorSpec
+from opreg._tensor.filters import reference
+from opreg._tensor.filters.cases import FilterGuide, PolyphaseGuide
+
+FLOATS = ("float32", "float64")
+DTYPES = (*FLOATS, *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)))
+MODES = ("constant", "replicate", "reflect", "symmetric", "circular")
+
+_KNOWN_DTYPES = {np.dtype(name): name for name in DTYPES}  # `dtype.name` takes microseconds
+
+
+def _modes(value: Any) -> tuple[str, ...]:
+    if not set(MODES).issuperset(value):
+        raise ValueError(f"each must be one of {', '.join(MODES)}")
+    return tuple(value)
+
+
+def _complete_axes(shape: tuple[Any, ...], params: dict[str, Any]) -> None:
+    rank = len(shape)
+    defaults = {"kernel": (1,) * rank, "start": (0,) * rank, "modes": MODES[:1] * rank}
+    for name, default in (defaults | {"shape": shape}).items():
+        params[name] = params[name] or default
+        if len(params[name]) != rank:
+            raise ParamError(f"{name} needs one value for each of {rank} axes, got {params[name]}")
+    if 0 in shape and 0 not in params["shape"]:
+        raise ShapeError(f"data of shape {shape} is empty, so the result must be too")
+
+
+def _count_weights(kernel: tuple[int, ...], passes: tuple[int, ...] | None) -> int:
+    if passes is None:
+        return math.prod(kernel)
+    needed = {axis for axis, taps in enumerate(kernel) if taps > 1}
+    if max(passes) >= len(kernel) or len(set(passes)) < len(passes) or needed.difference(passes):
+        raise ParamError(f"passes must name each axis of the kernel {kernel} once, got {passes}")
+    return sum(kernel[axis] for axis in passes)
+
+
+def _infer_filter(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
+    data, sums = inputs["data"], params["sums"]
+    if data.dtype is not None:
+        if data.dtype not in _KNOWN_DTYPES:
+            raise DTypeError(f"data has dtype {data.dtype}, but must be one of {', '.join(DTYPES)}")
+        params["to"] = params["to"] or _KNOWN_DTYPES[data.dtype]
+    if data.shape is None:
+        return TensorSpec(params["shape"], params["to"])
+    _complete_axes(data.shape, params)
+    if "weights" not in inputs and params["passes"] is None:
+        raise ParamError("a mean, which has no weights, needs passes")
+    shapes = {"weights": (_count_weights(params["kernel"], params["passes"]),), "fill": (1,)}
+    for name in shapes.keys() & inputs.keys():
+        if inputs[name].shape not in (shapes[name], None):
+            raise ShapeError(f"{name} must have the shape {shapes[name]}, got {inputs[name]}")
+        inputs[name] = TensorSpec(shapes[name], sums)
+    return TensorSpec(params["shape"], params["to"])
+
+
+FILTER = BuiltinOperator(
+    "_Filter",
+    """Correlates an array of any rank with one kernel, or with one short kernel along each axis.
+
+    On one axis, `result[i]` is the sum over t of `weights[t] * data[start + i + t]`, where the data
+    goes on beyond its ends as `modes` says. The sums are direct, so a NaN stays in its windows.
+
+    With `passes`, the data is extended once and then filtered along each of those axes in turn.
+    Each pass gives values of the output's dtype. A sum becomes an integer by being cut toward zero
+    and then wrapped. That is undefined beyond 2**31 for sums in float32, and 2**51 in float64,
+    unless it fits a 64-bit output.
+    """,
+    [
+        Input("data", "Integers, float32 or float64.", keeps_dtype=True),
+        Input(
+            "weights",
+            "The kernel, flattened, or the kernels of the passes, joined. Without it, each pass "
+            "takes the mean of its window.",
+            optional=True,
+            keeps_dtype=True,
+        ),
+        Input("fill", "The one value of a constant border, or 0.", optional=True, keeps_dtype=True),
+    ],
+    [
+        Param("kernel", tuple, "The taps on each axis.", minimum=1),
+        Param("start", tuple, "Where the first window begins on each axis. It may be negative."),
+        Param("shape", tuple, "The output's shape, which by default is the data's.", minimum=0),
+        Param("modes", _modes, "For each axis, 'constant' or a `pad_mode` other than 'zeros'."),
+        Param("passes", tuple, "The axes of a separable filter, in order.", minimum=0),
+        Param("skip_zeros", bool, "Let a weight of zero ignore even NaN and Inf.", default=False),
+        Param("sums", str, "The dtype of the arithmetic.", default="float64", choices=FLOATS),
+        Param("to", str, "The output's dtype, which by default is the data's.", choices=DTYPES),
+    ],
+    _infer_filter,
+    reference=reference.filtered,
+    case_guide=lambda _: FilterGuide(MODES),
+)
+
+
+def _infer_polyphase(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
+    data, phases, count = inputs["data"], inputs["phases"], params["count"]
+    for name, spec in inputs.items():
+        if spec.shape is not None and len(spec.shape) != 2:
+            raise ShapeError(f"{name} must have two axes, got {spec}")
+    if data.dtype is not None and _KNOWN_DTYPES.get(data.dtype) not in FLOATS:
+        raise DTypeError(f"data has dtype {data.dtype}, but must be float32 or float64")
+    (lines, length), (up, taps) = data.shape or (None, None), phases.shape or (None, None)
+    if 0 in (up, taps):
+        raise ShapeError(f"phases must not be empty, got {phases}")
+    if count and length is not None and up and taps:
+        needed = (params["first"] + (count - 1) * params["down"]) // up + taps
+        if length < needed:
+            raise ShapeError(f"{count} outputs read {needed} samples, but data is {data}")
+    return TensorSpec((lines, count), data.dtype)
+
+
+POLYPHASE = BuiltinOperator(
+    "_Polyphase",
+    """Changes the rate of signals by up / down, and computes only the samples that are kept.
+
+    With `sample, phase = divmod(first + i * down, up)`, `result[line, i]` is the sum over t of
+    `phases[phase, t] * data[line, sample + t]`. The data must hold every sample that this reads.
+    """,
+    [
+        Input("data", "The signals, as (lines, samples)."),
+        Input("phases", "One short filter for each phase, as (up, taps)."),
+    ],
+    [
+        Param("count", int, "The outputs on each line.", default=1, minimum=0),
+        Param("down", int, "The phases from one output to the next.", default=1, minimum=1),
+        Param("first", int, "The first output's place, in phases.", default=0, minimum=0),
+    ],
+    _infer_polyphase,
+    reference=reference.polyphase,
+    case_guide=lambda _: PolyphaseGuide(),
+)

@@ -1,0 +1,131 @@
+"""States a convolution of two arrays as `_Filter` or as `Convolution`."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import opreg
+from opreg._problem import Array
+from opreg.interop.scipy._calls import SMALL, Translation, forced_backend_lacks, invoke, is_small
+from opreg.interop.scipy._filtering import by_real_parts, dense
+
+_EXACT_IN_FLOAT64 = 2**51
+# Rough times, in nanoseconds: a product in `_Filter`, and SciPy's transforms.
+_FILTER_PRODUCT, _FFT_CALL, _FFT_BUTTERFLY = 0.06, 40_000, 0.7
+# Planning a `Convolution` takes this many times as long as planning a `_Filter`, or this long.
+_PLANNING_RATIO, _CONVOLUTION_PLANNING = 7, 1e6
+
+
+class Request(NamedTuple):
+    """A convolution, as SciPy would compute it.
+
+    Attributes:
+        kept: For each axis, the part of the full convolution that is wanted.
+        is_direct: Whether SciPy would sum the products, and not use a transform.
+        paired: The axes that are not convolved, along which each array has its own partner.
+    """
+
+    data: Array
+    kernel: Array
+    kept: list[range]
+    dtype: np.dtype[Any]
+    is_direct: bool
+    paired: Sequence[int] = ()
+    border: str = "constant"
+    fill: Any = 0
+
+
+def is_quick_to_sum(in1: Array, in2: Array) -> bool:
+    """Say whether SciPy's direct sums are too quick to repay a plan. Those on a line use BLAS."""
+    return is_small(in1.size * in2.size * (0.1 if in1.ndim == 1 else 2.5) + in1.size + in2.size)
+
+
+def kept_ranges(
+    first: tuple[int, ...], second: tuple[int, ...], mode: Any, summed: Sequence[int]
+) -> list[range]:
+    """Return what `mode` keeps of the full convolution over the axes `summed`."""
+    if len(first) != len(second):
+        raise ValueError("the arrays differ in rank")
+    if mode not in ("full", "same", "valid"):
+        raise ValueError(f"the mode {mode!r} is unknown")
+    gaps = [first[axis] - second[axis] for axis in summed]
+    if mode == "valid" and min(gaps) < 0 < max(gaps):
+        raise ValueError("neither array is the larger on every axis")
+    kept = []
+    for axis, (n, k) in enumerate(zip(first, second, strict=True)):
+        full = n + k - 1 if axis in summed else max(n, k)
+        count = (
+            n if mode == "same" else abs(n - k) + 1 if mode == "valid" and axis in summed else full
+        )
+        kept.append(range((full - count) // 2, (full - count) // 2 + count))
+    return kept
+
+
+def _sums_fit_float64(request: Request) -> bool:
+    data, total = request.data, np.abs(request.kernel, dtype=np.float64).sum()
+    if 256.0**request.dtype.itemsize * total < _EXACT_IN_FLOAT64:
+        return True
+    largest = max(abs(int(each)) for each in (data.min(), data.max(), request.fill))
+    return bool(float(largest) * total < _EXACT_IN_FLOAT64)
+
+
+def _by_filter(request: Request) -> Array:
+    data, kernel = request.data, np.flip(request.kernel)
+    start = [part.start - taps + 1 for part, taps in zip(request.kept, kernel.shape, strict=True)]
+    out = np.empty([len(part) for part in request.kept], request.dtype)
+    if out.dtype.kind == "c" and data.dtype.kind != "c":
+        kernel = kernel.astype(out.dtype)
+    return by_real_parts(
+        partial(dense, start=start, mode=request.border), data, kernel, out, request.fill
+    )
+
+
+def _by_convolution(request: Request) -> Array:
+    data, kernel, kept, dtype, is_direct, paired, *_ = request
+    others = [axis for axis in range(data.ndim) if axis not in paired]
+    batch = [a for a in others if kernel.shape[a] == 1 and len(kept[a]) == data.shape[a]]
+    summed = [axis for axis in others if axis not in batch] or [batch.pop()]
+    order, groups = [*batch, *paired, *summed], math.prod(data.shape[axis] for axis in paired)
+    wide = np.int64 if dtype.kind in "iu" else dtype
+    x = data.transpose(order).reshape(-1, groups, *(data.shape[axis] for axis in summed))
+    w = np.flip(kernel, tuple(summed)).transpose(order)
+    w = w.reshape(groups, 1, *(kernel.shape[axis] for axis in summed))
+    pad = [(kernel.shape[a] - 1 - kept[a].start, kept[a].stop - data.shape[a]) for a in summed]
+    x, w = x.astype(wide, order="C", copy=False), w.astype(wide, order="C", copy=False)
+    with opreg.config(accuracy="strict" if is_direct else None):
+        y = invoke("Convolution", x, w, pad=pad, num_group=groups)
+    y = y.reshape([len(kept[axis]) for axis in order]).transpose(np.argsort(order))
+    return y.astype(dtype, order="C", copy=False)
+
+
+def convolution(request: Request) -> Translation:
+    """Choose the operator. `_Filter` takes any border and plans quickly, but has no transform."""
+    data, kernel, kept, dtype, is_direct, *_ = request
+    is_plain = request.border == "constant" and request.fill == 0
+    if dtype.kind == "b":
+        raise TypeError("no kernel sums booleans")
+    if kernel.size > data.size and is_plain:
+        if is_direct and data.ndim > 1 and not np.isfinite(kernel).all():
+            raise ValueError("the second array is the larger, and is not finite")
+        data, kernel = kernel, data
+        request = request._replace(data=data, kernel=kernel)
+    if not np.isfinite(kernel).all():
+        raise ValueError("the kernel is not finite")
+    is_whole, outputs = dtype.kind in "iu", math.prod(map(len, kept))
+    full = math.prod(map(max, data.shape, map(len, kept)))
+    theirs = _FFT_CALL + _FFT_BUTTERFLY * full * math.log2(full)
+    ours = outputs * kernel.size * _FILTER_PRODUCT
+    if is_direct:
+        theirs = 2 * ours
+    is_wanted = ours < min(theirs, _CONVOLUTION_PLANNING) or (
+        is_direct and (is_whole or data.ndim > 1)
+    )
+    is_wanted = is_wanted and not request.paired and not forced_backend_lacks("_Filter")
+    if (is_wanted or not is_plain) and (not is_whole or _sums_fit_float64(request)):
+        return partial(_by_filter, request)
+    if not is_plain:
+        raise ValueError("sums of such large integers have no kernel with this border")
+    return SMALL if is_small(theirs / _PLANNING_RATIO) else partial(_by_convolution, request)

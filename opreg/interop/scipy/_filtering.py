@@ -1,0 +1,166 @@
+"""States a filter as calls of `_Filter`: as one call, unless that would copy a large array."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opreg._problem import Array
+from opreg.interop.scipy._calls import invoke
+from opreg.interop.scipy._pieces import PIECE_ELEMENTS, extended, whole_lines
+
+LARGEST_COPY = 2**24  # in bytes
+# Passes that run as one compute each other's halos again, which costs too much beyond this window.
+_LARGEST_JOINT_WINDOW = 5000
+_EXACT_IN_FLOAT32 = 2**23
+_FLOAT32 = np.finfo(np.float32)
+
+
+class Pass(NamedTuple):
+    """A filter along one axis. Without weights, it is the mean of `taps` elements."""
+
+    axis: int
+    taps: int
+    weights: Array | None
+    start: int
+    mode: str
+
+
+def _sums_dtype(data: Array, out: Array, kernels: Sequence[Array], fill: float) -> str:
+    """Choose float32 where it is exact, or where the result is float32 and the numbers fit."""
+    if data.dtype.char not in "bBhHf":
+        return "float64"
+    sizes = [np.abs(each) for each in kernels]
+    if out.dtype.char == "f":
+        numbers = np.concatenate([*sizes, [abs(fill)]])
+        is_normal = (numbers >= _FLOAT32.tiny) & (numbers <= _FLOAT32.max)
+        return "float32" if (is_normal | (numbers == 0)).all() else "float64"
+    read = [data] if len(kernels) == 1 else [data, out]
+    largest = max(abs(fill), *(256.0**array.itemsize for array in read))
+    is_exact = float(fill).is_integer() and all(
+        largest * each.sum() <= _EXACT_IN_FLOAT32 and (each == np.trunc(each)).all()
+        for each in sizes
+    )
+    return "float32" if is_exact else "float64"
+
+
+def _as_numbers(array: Array) -> Array:
+    return array.view(np.uint8) if array.dtype.kind == "b" else array
+
+
+def _needs_large_copy(data: Array, out: Array) -> bool:
+    if max(data.nbytes, out.nbytes) <= LARGEST_COPY:
+        return False
+    are_plain = (a.flags.c_contiguous and a.flags.aligned and a.dtype.isnative for a in (data, out))
+    return not all(are_plain) or np.may_share_memory(data, out)
+
+
+@functools.cache
+def _name(dtype: np.dtype[Any]) -> str:
+    return dtype.name
+
+
+def _run(data: Array, weights: Array | None, out: Array, fill: float, **params: Any) -> None:
+    border = np.array([fill], np.float64) if fill else None
+    invoke("_Filter", data, weights, border, out=out, to=_name(out.dtype), **params)
+
+
+def _run_passes(data: Array, out: Array, passes: Sequence[Pass], fill: float) -> None:
+    kernel, start, modes = [1] * data.ndim, [0] * data.ndim, ["constant"] * data.ndim
+    for each in passes:
+        kernel[each.axis], start[each.axis], modes[each.axis] = each.taps, each.start, each.mode
+    kernels = [np.array([float(p.taps)]) if p.weights is None else p.weights for p in passes]
+    weights = None if passes[0].weights is None else np.concatenate(kernels)
+    axes, sums = [each.axis for each in passes], _sums_dtype(data, out, kernels, fill)
+    _run(data, weights, out, fill, kernel=kernel, start=start, modes=modes, passes=axes, sums=sums)
+
+
+def _count_joint(passes: Sequence[Pass], fill: float) -> int:
+    """Count the leading passes that can run as one, on data that is extended only once."""
+    window = passes[0].taps
+    for count, each in enumerate(passes[1:], 1):
+        window *= each.taps
+        if window > _LARGEST_JOINT_WINDOW or (each.mode == "constant" and fill != 0):
+            return count
+    return len(passes)
+
+
+def _unless_overlapping(data: Array, out: Array) -> Array:
+    """Copy data that shares memory with the output, unless it does so element for element."""
+    places = [(array.ctypes.data, array.strides, array.itemsize) for array in (data, out)]
+    return data.copy() if places[0] != places[1] and np.may_share_memory(data, out) else data
+
+
+def separable(data: Array, passes: Sequence[Pass], out: Array, fill: float) -> None:
+    """Filter along one axis after another. `out` may be `data`."""
+    if not passes:
+        out[...] = data
+    data, out = _as_numbers(data), _as_numbers(out)
+    while passes:
+        if _needs_large_copy(data, out):
+            count, data = 1, _unless_overlapping(data, out)
+            for piece in whole_lines(data.shape, passes[0].axis):
+                _run_passes(data[piece], out[piece], passes[:1], fill)
+        else:
+            count = _count_joint(passes, fill)
+            _run_passes(data, out, passes[:count], fill)
+        data, passes = out, passes[count:]
+
+
+def dense(
+    data: Array,
+    weights: Array,
+    out: Array,
+    fill: float,
+    start: list[int],
+    mode: str,
+    skip_zeros: bool = False,
+) -> None:
+    """Correlate with a kernel of the data's rank. The first window begins at `start`."""
+    data, out, flat = _as_numbers(data), _as_numbers(out), np.asarray(weights, np.float64).ravel()
+    params = {
+        "kernel": weights.shape,
+        "modes": [mode] * data.ndim,
+        "skip_zeros": skip_zeros,
+        "sums": _sums_dtype(data, out, [flat], fill),
+    }
+    if not _needs_large_copy(data, out) or np.may_share_memory(data, out):
+        _run(data, flat, out, fill, start=start, shape=out.shape, **params)
+        return
+    axis = max(range(out.ndim), key=lambda axis: out.shape[axis] / weights.shape[axis])
+    taps, within = weights.shape[axis], [*start[:axis], 0, *start[axis + 1 :]]
+    rows = max(taps, math.ceil(PIECE_ELEMENTS * out.shape[axis] / out.size))
+    dtype = params["sums"] if mode == "constant" and fill else data.dtype
+    for first in range(0, out.shape[axis], rows):
+        target = out[(slice(None),) * axis + (slice(first, first + rows),)]
+        positions = range(first + start[axis], first + start[axis] + target.shape[axis] + taps - 1)
+        slab = extended(data, axis, positions, mode, fill, dtype)
+        _run(slab, flat, target, fill, start=within, shape=target.shape, **params)
+
+
+def by_real_parts(
+    real_filter: Callable[[Array, Any, Array, float], None],
+    data: Array,
+    weights: Any,
+    out: Array,
+    fill: Any,
+) -> Array:
+    """Run `real_filter(data, weights, out, fill)` on operands that may be complex."""
+    is_complex = isinstance(weights, np.ndarray) and weights.dtype.kind == "c"
+    if out.dtype.kind != "c":
+        real_filter(data, weights, out, fill)
+    elif not is_complex:
+        real_filter(data.real, weights, out.real, fill.real)
+        real_filter(data.imag, weights, out.imag, fill.imag)
+    else:
+        real_filter(data.real, weights.real, out.real, fill.real)
+        real_filter(data.real, weights.imag, out.imag, fill.real)
+        if data.dtype.kind == "c" or fill.imag:
+            part = np.empty(out.shape, out.real.dtype)
+            for factors, total in ((-weights.imag, out.real), (weights.real, out.imag)):
+                real_filter(data.imag, factors, part, fill.imag)
+                with np.errstate(all="ignore"):
+                    total += part
+    return out

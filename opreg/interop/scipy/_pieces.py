@@ -1,0 +1,65 @@
+"""Cuts a large array into pieces, so that what must be copied is copied a little at a time."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from opreg._problem import Array
+from opreg._spatial.pad_modes import source_positions
+
+PIECE_ELEMENTS = 2**18
+
+
+def whole_lines(shape: tuple[int, ...], axis: int) -> Iterator[tuple[slice, ...]]:
+    """Yield the indices of pieces that each have whole lines along `axis`."""
+    box = list(shape)
+    for other in range(len(shape)):
+        if other != axis:
+            box[other] = max(1, PIECE_ELEMENTS * box[other] // math.prod(box))
+    cuts = (
+        [slice(first, first + size) for first in range(0, length, size)]
+        for length, size in zip(shape, box, strict=True)
+    )
+    return itertools.product(*cuts)
+
+
+def _beyond(data: Array, positions: range, mode: str, fill: Any) -> Any:
+    """Return the values at positions that all lie beyond one end of axis 0."""
+    length, is_before = len(data), positions.start < 0
+    places = np.arange(positions.start, positions.stop).reshape(-1, *[1] * (data.ndim - 1))
+    if mode == "constant":
+        return fill
+    if mode in ("smooth", "line"):
+        ends = data[[0, -1] if mode == "line" else [0, 1] if is_before else [-2, -1]]
+        ends = ends.astype(np.promote_types(data.dtype, np.float64))
+        slope = (ends[1] - ends[0]) / (length - 1 if mode == "line" else 1)
+        return ends[0] + places * slope if is_before else ends[1] + (places - length + 1) * slope
+    if mode == "antireflect":
+        reach = -positions.start if is_before else positions.stop - length
+        near = (data if is_before else data[::-1])[: reach + 1]
+        near = near.astype(np.promote_types(data.dtype, np.float64))
+        widths = [(reach, 0)] + [(0, 0)] * (data.ndim - 1)
+        values = np.pad(near, widths, "reflect", reflect_type="odd")[: len(positions)]
+        return values if is_before else values[::-1]
+    if mode == "antisymmetric":
+        return _beyond(data, positions, "symmetric", fill) * (1.0 - places // length % 2 * 2)
+    return data[source_positions(length, positions, mode)]
+
+
+def extended(data: Array, axis: int, positions: range, mode: str, fill: Any, dtype: Any) -> Array:
+    """Copy a stretch of one axis, which may pass its ends.
+
+    `mode` is one of `_Filter`'s, or smooth, line, antireflect or antisymmetric, as in `upfirdn`.
+    """
+    result = np.empty((*data.shape[:axis], len(positions), *data.shape[axis + 1 :]), dtype)
+    source, target = data.swapaxes(0, axis), result.swapaxes(0, axis)
+    low, high = (max(0, min(end - positions.start, len(positions))) for end in (0, len(source)))
+    target[low:high] = source[positions.start + low :][: high - low]
+    for border in (slice(0, low), slice(high, None)):
+        if positions[border]:
+            with np.errstate(all="ignore"):
+                target[border] = _beyond(source, positions[border], mode, fill)
+    return result

@@ -1,0 +1,330 @@
+"""`scipy.ndimage`, with its linear filters on opreg's kernels. Any other name is SciPy's own."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.ndimage
+from numpy.lib.array_utils import normalize_axis_index
+
+from opreg._problem import Array
+from opreg.interop.scipy import _ndimage_arguments as _read
+from opreg.interop.scipy._calls import SMALL, Translation, as_array, in_place_of, is_small
+from opreg.interop.scipy._filtering import Pass, by_real_parts, dense, separable
+
+__all__ = list(scipy.ndimage.__all__)
+
+_stand_in = in_place_of(scipy.ndimage)
+_DIFFERENCE, _CURVATURE = np.array([-1.0, 0, 1]), np.array([1.0, -2, 1])
+_EPSILON = np.finfo(np.float64).eps
+# What SciPy takes for each element and for each product, roughly.
+_ELEMENT_NANOSECONDS, _TAP_NANOSECONDS = 2, 0.3
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("__"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(scipy.ndimage, name)
+
+
+def _is_small(data: Array, passes: int, taps: float) -> bool:
+    return is_small(data.size * passes * (_ELEMENT_NANOSECONDS + taps * _TAP_NANOSECONDS))
+
+
+def _is_small_blur(data: Array, sigma: Any) -> bool:
+    widest = sigma if isinstance(sigma, int | float) else np.max(sigma, initial=0)
+    return _is_small(data, data.ndim, 8 * widest)
+
+
+def _in_passes(data: Array, passes: Sequence[Pass], output: Any, cval: Any) -> Translation:
+    return partial(
+        by_real_parts, separable, data, passes, *_read.output_and_fill(data, output, cval)
+    )
+
+
+def _on_one_axis(
+    input: Any, weights: Any, axis: Any, output: Any, mode: Any, cval: Any, origin: Any, flips: bool
+) -> Translation:
+    data, weights = as_array(input), as_array(weights)
+    if _is_small(data, 1, weights.size):
+        return SMALL
+    if weights.ndim != 1:
+        raise ValueError("the weights do not have one axis")
+    weights, axis = _read.weights_of(weights, flips), normalize_axis_index(axis, data.ndim)
+    start, mode = _read.start_of(len(weights), origin, flips), _read.pad_mode(mode)
+
+    def run(data: Array, taps: Array, out: Array, fill: float) -> None:
+        separable(data, [Pass(axis, len(taps), taps, start, mode)], out, fill)
+
+    out, fill = _read.output_and_fill(data, output, cval, weights)
+    return partial(by_real_parts, run, data, weights, out, fill)
+
+
+def _on_all_axes(
+    input: Any, weights: Any, output: Any, mode: Any, cval: Any, origin: Any, axes: Any, flips: bool
+) -> Translation:
+    data, weights = as_array(input), as_array(weights)
+    if _is_small(data, 1, 2 * weights.size):
+        return SMALL
+    axes, mode = _read.axes_of(axes, data.ndim), _read.pad_mode(mode)
+    if weights.ndim != len(axes):
+        raise ValueError("the weights do not have one axis for each that is filtered")
+    others = [axis for axis in range(data.ndim) if axis not in axes]
+    weights = np.expand_dims(_read.weights_of(weights, flips), others)
+    # SciPy goes by the order of `axes` only where they leave some out.
+    origins = dict(
+        zip(axes if others else sorted(axes), _read.for_each(origin, len(axes)), strict=True)
+    )
+    start = [_read.start_of(n, origins.get(axis, 0), flips) for axis, n in enumerate(weights.shape)]
+
+    def run(data: Array, taps: Array, out: Array, fill: float) -> None:
+        is_used = np.abs(taps) > _EPSILON  # SciPy leaves the others out of its sums
+        dense(data, np.where(is_used, taps, 0), out, fill, start, mode, not is_used.all())
+
+    out, fill = _read.output_and_fill(data, output, cval, weights)
+    return partial(by_real_parts, run, data, weights, out, fill)
+
+
+def _edges(input: Any, axis: Any, output: Any, mode: Any, cval: Any, centre: float) -> Translation:
+    data = as_array(input)
+    if _is_small(data, data.ndim, 3):
+        return SMALL
+    axis, modes = normalize_axis_index(axis, data.ndim), _read.for_each(mode, data.ndim)
+    smoothing = np.array([1.0, centre, 1.0])
+    passes = [_read.centred(each, smoothing, modes[each]) for each in range(data.ndim)]
+    del passes[axis]
+    return _in_passes(data, [_read.centred(axis, _DIFFERENCE, modes[axis]), *passes], output, cval)
+
+
+def _combined(
+    data: Array, terms: list[list[Pass]], output: Any, cval: Any, is_magnitude: bool = False
+) -> Translation:
+    """Add up one derivative for each axis, or else take the root of the sum of their squares."""
+    if not terms:
+        return _in_passes(data, [], output, cval)
+    out, fill = _read.output_and_fill(data, output, cval)
+
+    def run() -> Array:
+        spare = np.empty(out.shape, out.dtype)
+        for passes, term in zip(terms, [out] + [spare] * len(terms), strict=False):
+            by_real_parts(separable, data, passes, term, fill)
+            if is_magnitude:
+                np.multiply(term, term, out=term)
+            if term is spare:
+                np.add(out, term, out=out)
+        return np.sqrt(out, out=out, casting="unsafe") if is_magnitude else out
+
+    return run
+
+
+def _gaussian_terms(
+    rank: int, axes: tuple[int, ...], sigma: Any, order: int, mode: Any, options: dict[str, Any]
+) -> list[list[Pass]]:
+    every = tuple(range(rank))
+    return [
+        _read.gaussian_passes(every, sigma, [order * (a == axis) for a in every], own, **options)
+        for axis, own in zip(axes, _read.for_each(mode, len(axes)), strict=True)
+    ]
+
+
+@_stand_in
+def correlate(
+    input: Any,
+    weights: Any,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Translation:
+    return _on_all_axes(input, weights, output, mode, cval, origin, axes, False)
+
+
+@_stand_in
+def convolve(
+    input: Any,
+    weights: Any,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Translation:
+    return _on_all_axes(input, weights, output, mode, cval, origin, axes, True)
+
+
+@_stand_in
+def correlate1d(
+    input: Any,
+    weights: Any,
+    axis: Any = -1,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+) -> Translation:
+    return _on_one_axis(input, weights, axis, output, mode, cval, origin, False)
+
+
+@_stand_in
+def convolve1d(
+    input: Any,
+    weights: Any,
+    axis: Any = -1,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+) -> Translation:
+    return _on_one_axis(input, weights, axis, output, mode, cval, origin, True)
+
+
+@_stand_in
+def gaussian_filter(
+    input: Any,
+    sigma: Any,
+    order: Any = 0,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    truncate: Any = 4.0,
+    *,
+    radius: Any = None,
+    axes: Any = None,
+) -> Translation:
+    data = as_array(input)
+    if _is_small_blur(data, sigma):
+        return SMALL
+    axes = _read.axes_of(axes, data.ndim)
+    passes = _read.gaussian_passes(axes, sigma, order, mode, truncate, radius=radius)
+    return _in_passes(data, passes, output, cval)
+
+
+@_stand_in
+def gaussian_filter1d(
+    input: Any,
+    sigma: Any,
+    axis: Any = -1,
+    order: Any = 0,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    truncate: Any = 4.0,
+    *,
+    radius: Any = None,
+) -> Translation:
+    data = as_array(input)
+    if _is_small(data, 1, 8 * float(sigma)):
+        return SMALL
+    axis = normalize_axis_index(axis, data.ndim)
+    blur = _read.gaussian_pass(axis, sigma, order, mode, truncate, radius)
+    return _in_passes(data, [blur], output, cval)
+
+
+@_stand_in
+def gaussian_laplace(
+    input: Any,
+    sigma: Any,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    *,
+    axes: Any = None,
+    **kwargs: Any,
+) -> Translation:
+    data = as_array(input)
+    if _is_small_blur(data, sigma):
+        return SMALL
+    axes = _read.axes_of(axes, data.ndim)
+    sigmas = _read.for_each(sigma, len(axes))
+    if len(axes) < data.ndim:
+        sigmas = [sigmas[axes.index(axis)] if axis in axes else 0 for axis in range(data.ndim)]
+    return _combined(data, _gaussian_terms(data.ndim, axes, sigmas, 2, mode, kwargs), output, cval)
+
+
+@_stand_in
+def gaussian_gradient_magnitude(
+    input: Any,
+    sigma: Any,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    *,
+    axes: Any = None,
+    **kwargs: Any,
+) -> Translation:
+    data = as_array(input)
+    if _is_small_blur(data, sigma):
+        return SMALL
+    terms = _gaussian_terms(data.ndim, _read.axes_of(axes, data.ndim), sigma, 1, mode, kwargs)
+    return _combined(data, terms, output, cval, is_magnitude=True)
+
+
+@_stand_in
+def uniform_filter(
+    input: Any,
+    size: Any = 3,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
+) -> Translation:
+    data = as_array(input)
+    if _is_small(data, data.ndim, 1):
+        return SMALL
+    axes = _read.axes_of(axes, data.ndim)
+    columns = (_read.for_each(value, len(axes)) for value in (size, mode, origin))
+    passes = [
+        _read.mean_pass(axis, data.ndim, int(size), mode, origin)
+        for axis, size, mode, origin in zip(axes, *columns, strict=True)
+        if size > 1
+    ]
+    return _in_passes(data, passes, output, cval)
+
+
+@_stand_in
+def uniform_filter1d(
+    input: Any,
+    size: Any,
+    axis: Any = -1,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+) -> Translation:
+    data = as_array(input)
+    if _is_small(data, 1, 1):
+        return SMALL
+    return _in_passes(data, [_read.mean_pass(axis, data.ndim, size, mode, origin)], output, cval)
+
+
+@_stand_in
+def sobel(
+    input: Any, axis: Any = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0
+) -> Translation:
+    return _edges(input, axis, output, mode, cval, 2)
+
+
+@_stand_in
+def prewitt(
+    input: Any, axis: Any = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0
+) -> Translation:
+    return _edges(input, axis, output, mode, cval, 1)
+
+
+@_stand_in
+def laplace(
+    input: Any, output: Any = None, mode: Any = "reflect", cval: Any = 0.0, *, axes: Any = None
+) -> Translation:
+    data = as_array(input)
+    if _is_small(data, 1, 3):
+        return SMALL
+    axes = _read.axes_of(axes, data.ndim)
+    modes = zip(axes, _read.for_each(mode, len(axes)), strict=True)
+    terms = [[_read.centred(axis, _CURVATURE, own)] for axis, own in modes]
+    return _combined(data, terms, output, cval)
