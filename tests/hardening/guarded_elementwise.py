@@ -6,8 +6,10 @@ import numpy as np
 from guarded_calls import guarded_bytes, guarded_copy
 
 import opreg
+from opreg._tensor.elementwise.program import spell
 from opreg_numba._runtime import scratch
 
+LONG = spell([("add", ["x0", 1])] * 12)  # it becomes a table
 SHAPES = [(1, 1, 1), (2, 2, 3), (3, 5, 17), (2, 683, 3), (2, 2, 2049)]
 
 for shape, at_end in itertools.product(SHAPES, (False, True)):
@@ -22,3 +24,4 @@ for shape, at_end in itertools.product(SHAPES, (False, True)):
             "_Elementwise", x0, x1, program="v0 = add(x0, x1)", to="uint8", out=out, backend="numba"
         )
         assert (out == 2).all()
+        opreg.invoke("_Elementwise", x0, program=LONG, to="uint8", out=out, backend="numba")

@@ -1,14 +1,17 @@
 """The Ops of `_Elementwise`, `Activation` and `_Cast`."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from opreg import Problem
+from opreg import Problem, infer
 from opreg.activation import ACT_TYPES
+from opreg_numba._elementwise.lookup import Lookup, look_up, permutes_bytes
 from opreg_numba._elementwise.narrow import TASK_ELEMENTS, Conversion, Flat, convert
 from opreg_numba._elementwise.plan import plan_blocks
 from opreg_numba._elementwise.routines import Sweep, Work, expand, run_block, sweep
@@ -16,32 +19,57 @@ from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._target.carriers import carrier_of
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import ceil_div, round_up
-from opreg_numba._target.types import Vectors
+from opreg_numba._target.types import Element, Vectors
+
+# A look-up of one byte at a time costs about as much as this many steps on vectors.
+_STEPS_PER_LOOK_UP = 8
+
+
+def _vectors(problem: Problem, cpu: Cpu) -> Vectors:
+    dtype = problem.output.dtype
+    return Vectors.of(cpu, dtype if dtype.kind == "f" else np.dtype(np.float32))
+
+
+def _blocks_job(problem: Problem, cpu: Cpu, code: int, numbers: NDArray[Any]) -> Job:
+    """Return the job that calls a loop such as `sweep` on each block."""
+    output, inputs, vectors = problem.output, [*problem.inputs.values()], _vectors(problem, cpu)
+    scratch = ScratchLayout(vectors.itemsize)
+    blocks = plan_blocks(output.shape, [spec.shape for spec in inputs], vectors, cpu, scratch)
+    carriers = (carrier_of(cpu, spec.dtype)[0]._replace(lanes=vectors.lanes) for spec in inputs)
+    itemsizes = tuple(spec.dtype.itemsize for spec in (output, *inputs))
+    expanders = tuple(map(expand.compile, carriers))
+    work = Work(code, numbers.view(np.int64), itemsizes, expanders, blocks)
+    cycles = math.prod(output.shape) / vectors.lanes * cpu.costs.elementwise_vector
+    threads = problem.num_threads if cycles > cpu.costs.hand_off else 1
+    task = run_block.compile(vectors)
+    return Job(task, work, len(inputs) + 1, blocks.count, threads, scratch.nbytes, cycles / threads)
 
 
 def _job(
     problem: Problem, cpu: Cpu, formula: Callable[..., Any], constants: Sequence[float]
 ) -> Job:
-    output, inputs = problem.output, [spec.shape for spec in problem.inputs.values()]
-    dtypes = [spec.dtype for spec in problem.inputs.values()]
-    working = output.dtype if output.dtype.kind == "f" else np.dtype(np.float32)
-    vectors = Vectors.of(cpu, working)
-    scratch = ScratchLayout(vectors.itemsize)
-    blocks = plan_blocks(output.shape, inputs, vectors, cpu, scratch)
-    numbers = np.zeros(round_up(len(constants), 2), working)  # whole words
+    vectors, specs = _vectors(problem, cpu), (problem.output, *problem.inputs.values())
+    numbers = np.zeros(round_up(len(constants), 2), vectors.element.name)  # whole words
     with np.errstate(over="ignore"):
         numbers[: len(constants)] = constants
-    names = tuple(map(str, dtypes))
-    code = sweep.compile(Sweep(vectors, formula, names, str(output.dtype), len(constants)))
-    carriers = (carrier_of(cpu, dtype)[0]._replace(lanes=vectors.lanes) for dtype in dtypes)
-    itemsizes = tuple(dtype.itemsize for dtype in (output.dtype, *dtypes))
-    work = Work(
-        code, numbers.view(np.int64), itemsizes, tuple(map(expand.compile, carriers)), blocks
-    )
-    cycles = math.prod(output.shape) / vectors.lanes * cpu.costs.elementwise_vector
-    threads = problem.num_threads if cycles > cpu.costs.hand_off else 1
-    task = run_block.compile(vectors)
-    return Job(task, work, len(inputs) + 1, blocks.count, threads, scratch.nbytes, cycles / threads)
+    output, *inputs = (_element(spec.dtype) for spec in specs)
+    code = sweep.compile(Sweep(vectors, formula, tuple(inputs), output, len(constants)))
+    return _blocks_job(problem, cpu, code, numbers)
+
+
+@functools.cache
+def _element(dtype: np.dtype[Any]) -> Element:
+    return Element(dtype.name, dtype.itemsize)
+
+
+@functools.lru_cache(maxsize=1024)
+def _table(program: str, dtype: np.dtype[Any], to: str, cpu: Cpu) -> NDArray[Any]:
+    """Run a program of one input on every byte."""
+    every, results = np.arange(256, dtype=np.uint8).view(dtype), np.empty(256, to)
+    problem = infer("_Elementwise", every, program=program, to=to)
+    parsed = problem.params.program
+    _job(problem, cpu, parsed.formula, parsed.constants).run(results, every)
+    return results
 
 
 def _narrow_job(
@@ -68,7 +96,13 @@ class Cast(JobOp):
 class Elementwise(JobOp):
     def __init__(self, problem: Problem, cpu: Cpu) -> None:
         program = problem.params.program
-        self.adopt(_job(problem, cpu, program.formula, program.constants))
+        (first, *others), to = problem.inputs.values(), problem.params.to
+        is_long = len(program.formula.steps) > _STEPS_PER_LOOK_UP
+        if to and first.dtype.itemsize == 1 and not others and (is_long or permutes_bytes(cpu)):
+            code = look_up.compile(Lookup(_vectors(problem, cpu), permutes_bytes(cpu)))
+            self.adopt(_blocks_job(problem, cpu, code, _table(program, first.dtype, to, cpu)))
+        else:
+            self.adopt(_job(problem, cpu, program.formula, program.constants))
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from opreg_numba._elementwise.plan import Blocks, Operand
+from opreg_numba._jit.integers import converted, rounded_to_bytes
 from opreg_numba._jit.ir import (
     Int,
     Pointer,
@@ -24,7 +23,7 @@ from opreg_numba._jit.records import Code, Table, each
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import vector_math
 from opreg_numba._runtime.launch import SCRATCH_HEADER_WORDS
-from opreg_numba._target.types import UINT8, Vectors
+from opreg_numba._target.types import INT8, UINT8, Element, Vectors
 
 # For each input, the scratch's header notes from where it was last expanded, and to what length.
 _MAX_INPUTS = SCRATCH_HEADER_WORDS // 2
@@ -36,13 +35,12 @@ class Sweep(NamedTuple):
 
     Attributes:
         formula: `formula(xp, inputs, constants)`. Its repr names it in the cache of machine code.
-        inputs, output: The names of their dtypes.
     """
 
     vectors: Vectors
     formula: Callable[..., Any]
-    inputs: tuple[str, ...]
-    output: str
+    inputs: tuple[Element, ...]
+    output: Element
     constants: int
 
 
@@ -61,29 +59,26 @@ class Work(NamedTuple):
     blocks: Blocks
 
 
-def _start(address: Int, dtype: str, vectors: Vectors) -> Pointer:
-    return Pointer.at(address, UINT8 if np.dtype(dtype).itemsize == 1 else vectors.element)
-
-
-def _read(source: Pointer, dtype: str, lanes: int) -> Vector:
-    kind = np.dtype(dtype).kind
-    return source.load(lanes) if kind == "f" else source.load(lanes).as_float32(kind == "i")
+def _read(source: Pointer, element: Element, vectors: Vectors) -> Vector:
+    return converted(source.load(vectors.lanes), element, vectors.element)
 
 
 @Routine
 def sweep(variant: Sweep, output: Int, sources: Words, numbers: Pointer, length: Int) -> None:
     """Apply the formula to at least one vector of elements. The last overlaps the one before."""
-    vectors, lanes, kind = variant.vectors, variant.vectors.lanes, np.dtype(variant.output).kind
-    target = _start(output, variant.output, vectors)
-    starts = [(_start(sources[at], name, vectors), name) for at, name in enumerate(variant.inputs)]
+    vectors, lanes = variant.vectors, variant.vectors.lanes
+    target = Pointer.at(output, variant.output)
+    starts = [(Pointer.at(sources[at], each), each) for at, each in enumerate(variant.inputs)]
     constants = [(numbers + index).broadcast(lanes) for index in range(variant.constants)]
     # The first overlaps too, so that the stores between the two never straddle cache lines.
-    misalignment = output // np.dtype(variant.output).itemsize % lanes
+    misalignment = output // variant.output.itemsize % lanes
     for first in loop(0 - select(length > _ALIGNED_FROM * lanes, misalignment, 0), length, lanes):
         offset = minimum(maximum(first, 0), length - lanes)
-        inputs = [_read(start + offset, dtype, lanes) for start, dtype in starts]
+        inputs = [_read(start + offset, element, vectors) for start, element in starts]
         result = variant.formula(vector_math, inputs, constants)
-        (target + offset).store(result if kind == "f" else result.as_bytes(kind == "i"))
+        if variant.output != vectors.element:
+            result = rounded_to_bytes(result, variant.output == INT8)
+        (target + offset).store(result)
 
 
 def _copy_elements(source: Pointer, target: Pointer, length: Int) -> None:

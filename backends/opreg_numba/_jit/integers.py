@@ -1,10 +1,11 @@
-"""The vector operations of integer kernels. A dot instruction is the one that names a CPU's own."""
+"""The vector operations of integer kernels. Only a dot and a look-up name a CPU's own."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
 
-from opreg_numba._jit.ir import _ELEMENTS, Vector, _call_intrinsic, _emit
+from opreg_numba._jit.ir import _ELEMENTS, Vector, _call_intrinsic, _emit, either
 from opreg_numba._target.dots import Dot
 from opreg_numba._target.types import INT32, UINT8, Element
 
@@ -44,6 +45,25 @@ def low_bytes(first: Vector, second: Vector | None = None) -> Vector:
     """Return the lowest byte of each word, of one vector or of two."""
     picks = range(0, 4 * first.lanes * (2 if second else 1), 4)
     return viewed(first, UINT8).shuffled(picks, second and viewed(second, UINT8))
+
+
+def rounded_to_bytes(vector: Vector, is_signed: bool) -> Vector:
+    """Round float32 lanes half to even, and saturate them. A NaN becomes the lowest value."""
+    low = vector.like(-128 * is_signed)
+    bounded = either(vector > low, vector, low).at_most(255 - 128 * is_signed)
+    # This sum has no bits for a fraction, so its lowest bits are the rounded number's.
+    words = viewed(bounded + 1.5 * 2**23, INT32)
+    return Vector(_emit().trunc(words.ir, _kind(UINT8, vector.lanes)))
+
+
+def looked_up(indices: Vector, quarters: Sequence[Vector]) -> Vector:
+    """Replace 64 bytes by their entries in a table of four such vectors. It needs AVX-512 VBMI."""
+    symbol, kind = "llvm.x86.avx512.vpermi2var.qi.512", indices.ir.type
+    low, high = (
+        _call_intrinsic(symbol, kind, [first.ir, indices.ir, second.ir])
+        for first, second in (quarters[:2], quarters[2:])
+    )
+    return Vector(_emit().select(_emit().icmp_signed("<", indices.ir, kind(None)), high, low))
 
 
 def plus_dot(dot: Dot, total: Vector, source: Vector, weight: Vector) -> Vector:

@@ -215,26 +215,6 @@ class Vector:
         resize = _emit().fpext if element.itemsize > self.element.itemsize else _emit().fptrunc
         return Vector(resize(self.ir, ir.VectorType(_ELEMENTS[element], self.lanes)))
 
-    def as_float32(self, is_signed: bool) -> "Vector":
-        """Convert lanes whose bits are integers."""
-        emit, whole = _emit(), ir.VectorType(ir.IntType(8 * self.element.itemsize), self.lanes)
-        convert = emit.sitofp if is_signed else emit.uitofp
-        floats = ir.VectorType(_ELEMENTS[FLOAT32], self.lanes)
-        return Vector(convert(emit.bitcast(self.ir, whole), floats))
-
-    def as_bytes(self, is_signed: bool) -> "Vector":
-        """Round float32 lanes half to even, and saturate them. A NaN becomes the lowest value."""
-        low = self.like(-128 * is_signed)
-        bounded = either(self > low, self, low).at_most(255 - 128 * is_signed)
-        # This sum has no bits for a fraction, so its lowest bits are the rounded number's.
-        bits = _emit().bitcast((bounded + 1.5 * 2**23).ir, ir.VectorType(_LANE, self.lanes))
-        return Vector(_emit().trunc(bits, ir.VectorType(_BYTE, self.lanes)))
-
-    def larger_integer(self, other: "Vector", is_signed: bool) -> "Vector":
-        """Return the maximum of lanes that hold integers."""
-        compare = _emit().icmp_signed if is_signed else _emit().icmp_unsigned
-        return either(Mask(compare(">", self.ir, other.ir)), self, other)
-
     def __add__(self, other: "Lanes") -> "Vector":
         return Vector(_emit().fadd(self.ir, self.like(other).ir))
 
@@ -427,6 +407,10 @@ class Pointer:
         kind = ir.VectorType(self._element, lanes)
         arguments = [self._as_vector(lanes), _LANE(1), mask.ir, kind(None)]
         return Vector(_call_intrinsic(self._masked("load", lanes), kind, arguments))
+
+    def byte(self) -> Int:
+        """Read one uint8."""
+        return Int(_emit().zext(_emit().load(self.ir), _WORD))
 
     def broadcast(self, lanes: int) -> Vector:
         return self.load(1).shuffled([0] * lanes)

@@ -28,7 +28,8 @@ class Variant(NamedTuple):
     @property
     def total(self) -> Total:
         if self.vectors.itemsize == 1:
-            return Total(-128 * self.is_signed, lambda a, b: a.larger_integer(b, self.is_signed))
+            larger = "smax" if self.is_signed else "umax"
+            return Total(-128 * self.is_signed, lambda a, b: a.intrinsic(larger, b))
         return MAX if self.pool_type == "max" else SUM
 
     def nothing(self, lanes: int) -> Vector:

@@ -9,6 +9,7 @@ _X86 = (
     ("FMA3", "fma", ("avx",)),
     ("AVX2", "avx2", ("avx",)),
     ("AVX512F", "avx512f", ("avx", "avx2", "fma")),
+    ("AVX512VBMI", "avx512vbmi", ("avx", "avx2", "fma", "avx512f", "avx512bw")),
 )
 
 

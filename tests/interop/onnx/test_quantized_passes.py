@@ -102,6 +102,14 @@ def test_a_fusion(lines, outputs, steps):
     assert sorted(found.split()) == sorted(steps.split())
 
 
+def test_a_long_function_of_one_byte_is_a_step_of_its_own():
+    lines = """n = Neg(f); k = Q(n, t, u); d = DQ(k, t, u); m = Mul(d, f); j = Q(m, t, z);
+        e = DQ(j, t, z); p = Transpose<perm = [0, 1, 2, 3]>(f); a = Add(e, p); y = Q(a, t, u)"""
+    steps = compared(model_of(lines), {"x": X}).explain(x=X)
+    assert [len(step.problem.inputs) for step in steps] == [1, 2]
+    assert all(step.problem.output.dtype.itemsize == 1 for step in steps)
+
+
 @pytest.mark.parametrize(
     "attributes",
     [

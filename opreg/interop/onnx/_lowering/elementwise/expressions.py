@@ -24,6 +24,7 @@ from opreg.interop.onnx._engine.tensor import Sizes, Tensor, inverse
 FLOATS = frozenset(map(as_dtype, operator.FLOATS))
 BYTES = frozenset(map(as_dtype, operator.BYTES))
 INTEGERS = frozenset(map(as_dtype, operator.INTEGERS))
+_MOST_PLAIN_STEPS = 8  # a longer function of a byte is worth a pass of its own
 
 
 @dataclass(eq=False)
@@ -82,7 +83,7 @@ class _Program:
     def __init__(self, term: Term) -> None:
         self.steps: list[tuple[str, list[str | float]]] = []
         self.inputs: dict[Tensor, str] = {}
-        self._names: dict[Term, str] = {}
+        self.names: dict[Term, str] = {}
         self._word(term)
 
     def _word(self, term: Term | float) -> str | float:
@@ -90,10 +91,10 @@ class _Program:
             return term
         if term.tensor is not None:
             return self.inputs.setdefault(term.tensor, f"x{len(self.inputs)}")
-        if term not in self._names:
+        if term not in self.names:
             self.steps.append((term.function, [self._word(each) for each in term.arguments]))
-            self._names[term] = f"v{len(self.steps) - 1}"
-        return self._names[term]
+            self.names[term] = f"v{len(self.steps) - 1}"
+        return self.names[term]
 
     @property
     def fits(self) -> bool:
@@ -115,6 +116,7 @@ class Chain:
         self._recorder, self.opset = recorder, recorder.opset
         self._casts: dict[tuple[Term, np.dtype[Any]], Term] = {}
         self._terms: dict[tuple[Term | str, ...], Term] = {}
+        self._bytes: dict[Term, Term] = {}  # for a float that is one, the term of bytes
 
     def __call__(self, function: str, *arguments: Term | float) -> Term:
         """Apply a function of `_Elementwise`, in the dtype of its first float argument."""
@@ -148,7 +150,8 @@ class Chain:
             self.tensor(given)
         if given.tensor is None and given.unsaturated:
             limits = np.iinfo(given.dtype)
-            given = self("min", self("max", given.unsaturated, limits.min), limits.max)
+            clamped = self("min", self("max", given.unsaturated, limits.min), limits.max)
+            self._bytes[clamped], given = given, clamped
         return given if given.dtype in INTEGERS and dtype == np.float32 else self.cast(given, dtype)
 
     def _program(self, term: Term) -> _Program:
@@ -158,9 +161,20 @@ class Chain:
             self.tensor(max(waiting, key=lambda each: len(_Program(each).steps)))
         return program
 
+    def _record_tables(self, program: _Program) -> None:
+        """Record apart each long function from a byte to a byte, which a kernel can look up."""
+        for term in reversed(program.names if len(program.inputs) > 1 else {}):
+            if term in self._bytes:
+                part = _Program(self._bytes[term])
+                first, *others = (each.dtype for each in part.inputs or [term])
+                if first in BYTES and not others and len(part.steps) > _MOST_PLAIN_STEPS:
+                    term.tensor = self.tensor(self._bytes[term])
+
     def tensor(self, term: Term) -> Tensor:
         """Record a term, unless that has been done. It lies in memory as its largest input does."""
         if term.tensor is None:
+            if self._bytes:
+                self._record_tables(self._program(term))
             program, rank = self._program(term), len(term.shape)
             # A program of numbers alone still needs an input, for its dtype.
             given = list(program.inputs) or [Tensor.of(np.zeros((), term.dtype))]
