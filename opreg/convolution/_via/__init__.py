@@ -7,6 +7,8 @@ from opreg import Kernel, when
 from opreg.activation import ACTIVATIONS
 from opreg.convolution._geometry import Geometry
 from opreg.convolution._params import PAD_MODE
+from opreg.convolution._via.forward_form import as_forward, has_few_long_filters
+from opreg.convolution._via.gathering import has_few_windows, has_large_fresh_weight, on_windows
 from opreg.convolution._via.integers import ExactFloats
 from opreg.convolution._via.live_taps import live_share, on_live_taps
 from opreg.convolution._via.real_parts import RealParts, is_worth_it
@@ -15,6 +17,8 @@ from opreg.convolution._via.real_parts import RealParts, is_worth_it
 _PRIORITY = 15
 # NumPy is done with fewer products than this before converting could pay.
 _FEWEST_PRODUCTS = 1 << 14
+# Just above the tuned kernels, on the shapes that they are slow at.
+_RESHAPING_PRIORITY = 41
 # Leaving taps out comes before the tuned kernels and the FFT, which then get the smaller problem.
 _TRIMMING_PRIORITY = 47
 _FEWEST_PRODUCTS_TO_TRIM = 1 << 20
@@ -35,6 +39,7 @@ _WINDOW = [when.pad_mode(*PAD_MODE.choices or ()), when.data_dilate()]
 _FINISH = [when.activation(), when.residual()]
 _ANY_FINISH = [when.activation(None, *ACTIVATIONS), when.slope(), when.residual()]
 _INEXACT = when.dtype("float32", "float64", "complex64", "complex128")
+_REAL = when.dtype("float32", "float64")
 _OPT_INS = {
     "Convolution": [*_WINDOW, *_FINISH],
     "Deconvolution": _FINISH,
@@ -82,5 +87,24 @@ KERNELS = [
             "ConvolutionBackwardData": [],
             "ConvolutionBackwardWeight": [],
         }.items()
+    ),
+    Kernel(
+        "via.windows",
+        "Convolution",
+        on_windows,
+        priority=_RESHAPING_PRIORITY,
+        requires=[
+            *(_REAL, when.layout(), when.num_group(1), *_ANY_FINISH),
+            when.that("a few outputs for each filter, and several taps", has_few_windows),
+        ],
+        prefers=[when.that("a large weight that is not bound", has_large_fresh_weight)],
+    ),
+    Kernel(
+        "via.forward",
+        "ConvolutionBackwardWeight",
+        as_forward,
+        priority=_RESHAPING_PRIORITY,
+        requires=[_REAL, when.layout(), when.that("one or two long filters", has_few_long_filters)],
+        prefers=[_IS_LARGE],
     ),
 ]

@@ -63,7 +63,7 @@ class _Trimmed(Adapter):
         geometry, self._output = Geometry.of(outer), ROLES[outer.operator].output
         live = _live_taps(geometry)
         taps = [slice(kept.start, kept.stop) for kept in live]
-        self._live = (slice(None), *taps) if geometry.channels_last else (..., *taps)
+        self._live = (slice(None),) * (1 if geometry.channels_last else 2) + tuple(taps)
         self._is_dead = np.ones(geometry.kernel, bool)
         self._is_dead[*taps] = False
         self.packing = op.packing, *live

@@ -184,7 +184,8 @@ _AS_IMAGES, _ = in_pieces_or_whole(
 def _repays_blocks(problem: Problem) -> bool:
     """Say whether making the weight's blocks costs less than NumPy's kernel would lose."""
     g = Geometry.of(problem)
-    if "weight" in problem.constants or min(g.channels, g.filters) <= 1:
+    is_too_small_for_blas = min(g.channels, g.filters) <= 1 or g.channels * g.filters <= 64
+    if "weight" in problem.constants or is_too_small_for_blas:
         return True
     # In nanoseconds for each element of the weight: the blocks take about 8, and NumPy loses 1 for
     # each element of its im2col matrix, and a little on each product.

@@ -123,6 +123,8 @@ def why_unsupported(work: Correlation, outputs: int, is_gradient: bool = False) 
             abs(axis.dilate) > 1 and axis.taps > 1
         ) > 1:
             return "an axis with more than one of stride, dilation and data dilation"
+        if axis.source_dilate > axis.taps and not is_gradient:
+            return "outputs that no tap reaches"  # their zeros would put every tile in doubt
     phases = math.prod(min(axis.stride, axis.taps) * axis.source_dilate for axis in work.axes)
     if phases > _MAX_PHASES:
         return f"strides with {phases} phases, more than {_MAX_PHASES}"

@@ -1,0 +1,34 @@
+"""Layers with very few outputs, and the gradient of a single long filter."""
+
+import pytest
+from conv_cases import BACKWARD_WEIGHT, Case, as_operator, assert_case, channels_last, random_arrays
+
+import opreg
+
+
+@pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
+@pytest.mark.parametrize("pad", [(4, 2), (40, -34)], ids=["on the data", "on padding alone"])
+def test_a_few_windows_are_gathered(layout, pad):
+    arrays = random_arrays((2, 70, 5, 9), (64, 70, 3, 5), (64,))
+    if layout == "channels_last":
+        arrays = list(map(channels_last, arrays))
+    params = {"pad": ((1, 0), pad), "stride": 2, "dilate": (1, 3), "layout": layout}
+    expected = Case(arrays, params).expected()
+    [residual] = random_arrays(expected.shape)
+    result = opreg.nd.Convolution(*arrays, residual, backend="via.windows", **params)
+    assert_case(Case(arrays, params), [("via.windows", result - residual)])
+
+
+def test_a_bound_weight_is_packed_instead():
+    shapes = (1, 128, 3, 3), (128, 128, 3, 3)
+    assert opreg.explain("Convolution", *shapes).chosen == "via.windows"
+    assert opreg.explain("Convolution", *shapes, constants="weight").chosen.startswith("numba.")
+
+
+def test_the_gradient_of_one_long_filter_runs_forward():
+    forward = Case(random_arrays((2, 1, 3000), (1, 1, 20)), {"pad": 10})
+    case = as_operator(forward, BACKWARD_WEIGHT)
+    with opreg.trace() as trace:
+        result = opreg.invoke(BACKWARD_WEIGHT, *case.arrays, **case.params)
+    assert trace[0].kernel == "via.forward"
+    assert_case(case, [("via.forward", result)])
