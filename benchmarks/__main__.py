@@ -20,6 +20,7 @@ from benchmarks.sections.models import start_up_and_memory, whole_models
 from benchmarks.sections.network import whole_network
 from benchmarks.sections.peers import MODES
 from benchmarks.sections.pytorch import pytorch_models
+from benchmarks.sections.quantized import quantized_models
 from benchmarks.sections.scaling import scaling
 from benchmarks.sections.speech import beside_onnx_runtime
 from benchmarks.timing import BenchmarkError
@@ -30,6 +31,8 @@ SECTIONS: dict[str, Section] = {
     **MODES,
     "models": partial(whole_models, 1),
     "models-2": partial(whole_models, 2),
+    "int8": partial(quantized_models, 1),
+    "int8-2": partial(quantized_models, 2),
     "start-up": start_up_and_memory,
     "torch": partial(pytorch_models, 1, False),
     "torch-2": partial(pytorch_models, 2, False),

@@ -24,12 +24,13 @@ class Entry(NamedTuple):
     """One library's part in a race.
 
     `prepare` is pickled and run in the library's process, where it returns the call to time.
-    `expected` is what that call must return.
+    `expected` is what that call must return, as `check` judges it.
     """
 
     library: str
     prepare: Callable[[], Call]
     expected: Results
+    check: Callable[..., None] = check
 
 
 def environment(threads: int) -> dict[str, str]:
@@ -93,7 +94,7 @@ class Arena:
         """
         for name, entry in entries.items():
             results = self.run(entry.library, _enter, name, entry.prepare)
-            check(f"{title}: {name}", results, entry.expected, is_peer=entry.library != OPREG)
+            entry.check(f"{title}: {name}", results, entry.expected, is_peer=entry.library != OPREG)
         wait_until_idle()
         rounds = [
             {

@@ -96,21 +96,7 @@ _STEM_POOL = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
 
 def resnet18() -> bytes:
     """Build the demo's network, with the demo's own random weights."""
-    g, weights = _Graph(_IMAGE), resnet.random_weights()
-
-    def layer(spec: resnet.LayerSpec, x: str) -> str:
-        pads, strides = [spec.weight_shape[-1] // 2] * 4, [spec.stride] * 2
-        x = g.node("Conv", x, weights[f"{spec.name}.weight"], pads=pads, strides=strides)
-        norm = (weights[f"{spec.norm}.{part}"] for part in resnet.NORM_PARTS)
-        return g.node("BatchNormalization", x, *norm, epsilon=resnet.BATCH_NORM_EPSILON)
-
-    x = g.node("MaxPool", g.node("Relu", layer(resnet.STEM, "data")), **_STEM_POOL)
-    for first, second, *shortcut in resnet.block_specs():
-        y = layer(second, g.node("Relu", layer(first, x)))
-        x = g.node("Relu", g.node("Add", y, layer(shortcut[0], x) if shortcut else x))
-    x = g.node("Flatten", g.node("GlobalAveragePool", x))
-    g.node("Gemm", x, weights["fc.weight"], weights["fc.bias"], transB=1)
-    return g.model()
+    return resnet.as_onnx(resnet.random_weights())
 
 
 def _resnet50() -> bytes:

@@ -112,3 +112,37 @@ class ResNet18:
             shortcut = layer(downsample[0], features) if downsample else features
             features = layer(second, layer(first, features), residual=shortcut)
         return layer("fc", layer("avgpool", features))
+
+
+def as_onnx(weights: Weights) -> bytes:
+    """Spell the network as an ONNX model for one photo, with the batch norms left in."""
+    import onnx
+
+    lines, used = [], ["fc.weight", "fc.bias"]
+
+    def node(call: str) -> str:
+        lines.append(f"value{len(lines)} = {call}")
+        return f"value{len(lines) - 1}"
+
+    def layer(spec: LayerSpec, x: str) -> str:
+        used.extend([f"{spec.name}.weight", *(f"{spec.norm}.{part}" for part in NORM_PARTS)])
+        weight, *norm = (name.replace(".", "_") for name in used[-5:])
+        pads, strides = [spec.weight_shape[-1] // 2] * 4, [spec.stride] * 2
+        x = node(f"Conv<pads = {pads}, strides = {strides}>({x}, {weight})")
+        return node(f"BatchNormalization<epsilon = {BATCH_NORM_EPSILON:f}>({x}, {', '.join(norm)})")
+
+    x = node(f"Relu({layer(STEM, 'data')})")
+    x = node(f"MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>({x})")
+    for first, second, *shortcut in block_specs():
+        y = layer(second, node(f"Relu({layer(first, x)})"))
+        total = node(f"Add({y}, {layer(shortcut[0], x) if shortcut else x})")
+        x = node(f"Relu({total})")
+    model = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["" : 19]>
+        resnet18 (float[1, 3, 224, 224] data) => (float[1, {NUM_CLASSES}] logits) {{
+            {" ".join(lines)}
+            means = GlobalAveragePool({x})  features = Flatten(means)
+            logits = Gemm<transB = 1>(features, fc_weight, fc_bias) }}""")
+    for name in used:
+        stored = onnx.numpy_helper.from_array(weights[name], name.replace(".", "_"))
+        model.graph.initializer.append(stored)
+    return model.SerializeToString()

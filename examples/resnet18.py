@@ -95,6 +95,12 @@ def print_layers(network: ResNet18, images: np.ndarray) -> None:
         print(f"{name:23}{operator:24}{data:14}{call.kernel:20}{call.seconds * 1e3:7.2f}")
 
 
+def print_best(logits: np.ndarray, names: dict[str, str], count: int) -> None:
+    odds = np.exp(logits - logits.max())
+    for index in np.argsort(-logits)[:count]:
+        print(f"{odds[index] / odds.sum():7.1%}  {index:3}  {names.get(str(index), '')}".rstrip())
+
+
 def classify(photo: Image.Image, weights_file: Path) -> None:
     network = ResNet18(safetensors.numpy.load_file(weights_file))
     images, names = as_network_input(photo), class_names()
@@ -109,9 +115,7 @@ def classify(photo: Image.Image, weights_file: Path) -> None:
     print_layers(network, images)
     print(f"\nWhole network: {(end - warm) * 1e3:.1f} ms (first pass: {warm - start:.2f} s)")
     print("\nTop five:")
-    odds = np.exp(logits - logits.max())
-    for index in np.argsort(-logits)[:5]:
-        print(f"{odds[index] / odds.sum():7.1%}  {index:3}  {names.get(str(index), '')}".rstrip())
+    print_best(logits, names, 5)
 
 
 def run_filter_bank(photo: Image.Image) -> None:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ from benchmarks.timing import BenchmarkError, Results, check
 _MAX_WARM_RUNS = 3
 
 
-def _installed() -> list[str]:
+def installed_runtimes() -> list[str]:
     return list(filter(contenders.is_installed, RUNTIMES))
 
 
@@ -41,24 +42,32 @@ def _expected(network: Network) -> Results:
         return evaluator.run(None, {"data": network.data()})
 
 
+def race_report(races: Mapping[Network, Mapping[str, float]]) -> Report:
+    """Lay out each network's seconds on each installed runtime."""
+    rows, ratios = [], {}
+    for network, seconds in races.items():
+        ours, *peers = seconds.values()
+        shape = "x".join(map(str, network.shape))
+        rows.append([network.name, shape, *map(milliseconds, (ours, *peers))])
+        if peers:
+            ratios[network.name] = min(peers) / ours
+            rows[-1].append(f"{ratios[network.name]:.2f}")
+    times = (f"{name} ms" for name in installed_runtimes())
+    figures = table(["network", "input", *times, *["ratio"] * bool(ratios)], rows, labels=2)
+    return Report(f"{summary(ratios)}\n\n{figures}" if ratios else figures)
+
+
 def whole_models(threads: int, options: Options) -> Report:
-    names, rows, ratios = _installed(), [], {}
+    races = {}
     with Arena(threads, options.rounds) as arena:
         for network in options.each(NETWORKS):
             arguments, expected = (network.build(), network.data()), _expected(network)
             entries = {
                 name: Entry(name, functools.partial(RUNTIMES[name], *arguments), expected)
-                for name in names
+                for name in installed_runtimes()
             }
-            ours, *peers = arena.race(network.name, entries).values()
-            shape = "x".join(map(str, network.shape))
-            rows.append([network.name, shape, *map(milliseconds, (ours, *peers))])
-            if peers:
-                ratios[network.name] = min(peers) / ours
-                rows[-1].append(f"{ratios[network.name]:.2f}")
-    header = ["network", "input", *(f"{name} ms" for name in names), *["ratio"] * bool(ratios)]
-    figures = table(header, rows, labels=2)
-    return Report(f"{summary(ratios)}\n\n{figures}" if ratios else figures)
+            races[network] = arena.race(network.name, entries)
+    return race_report(races)
 
 
 def _new_process(runtime: str, network: Network, folder: Path) -> tuple[float, int]:
@@ -83,7 +92,7 @@ def start_up_and_memory(options: Options) -> Report:
             (folder / "model.onnx").write_bytes(network.build())
             np.save(folder / "data.npy", network.data())
             runs = {f"{OPREG}, cold": [_new_process(OPREG, network, folder)]}
-            for runtime in _installed():
+            for runtime in installed_runtimes():
                 count = min(options.rounds, _MAX_WARM_RUNS)
                 label = f"{OPREG}, warm" if runtime == OPREG else runtime
                 runs[label] = [_new_process(runtime, network, folder) for _ in range(count)]

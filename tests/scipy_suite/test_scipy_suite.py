@@ -18,7 +18,8 @@ def test_scipys_own_tests_pass(tmp_path):
     report = tmp_path / "outcomes.json"
     options = [
         "-q",
-        "-m", "not slow",
+        "-m",
+        "not slow",
         "--tb=line",
         "-p",
         "stand_ins",
