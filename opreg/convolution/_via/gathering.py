@@ -79,7 +79,8 @@ class _Gathered(Adapter):
             for pixel in np.ndindex(g.result)
         ]
         self.workspace += _nbytes(outer)
-        self.packing = op.packing, g.stride, g.pad
+        if "data" in outer.constants:  # it is packed as windows, which vary with the weight
+            self.packing = op.packing, g.kernel, g.pad
 
     def _channels_last(self, array: Array) -> Array:
         return array if self._geometry.channels_last else np.moveaxis(array, 1, -1)

@@ -19,6 +19,13 @@ def test_a_few_windows_are_gathered(layout, pad):
     assert_case(Case(arrays, params), [("via.windows", result - residual)])
 
 
+def test_bound_data_is_gathered_again_for_a_kernel_of_another_size():
+    data, *weights = random_arrays((1, 64, 4, 4), (128, 64, 3, 3), (128, 64, 4, 3), (128, 64, 3, 4))
+    bound = opreg.bind("Convolution", data=data, backend="via.windows")
+    for weight in weights:
+        assert_case(Case([data, weight], {}), [("via.windows", bound(weight=weight))])
+
+
 def test_a_bound_weight_is_packed_instead():
     shapes = (1, 128, 3, 3), (128, 128, 3, 3)
     assert opreg.explain("Convolution", *shapes).chosen == "via.windows"
