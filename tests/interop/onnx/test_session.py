@@ -342,6 +342,49 @@ def test_a_plugins_kernel_takes_over_a_layer_of_a_session_that_has_run(plug):
     assert_same(session.run(None, {"x": X}), wanted)
 
 
+def test_nodes_that_share_a_weight_pack_it_once_for_each_stride():
+    model = parsed(
+        """(float[1,32,H,W] x) => (float[] a, float[] b, float[] c) {
+            a = Conv(x, w)  b = Conv<strides = [2, 1]>(x, w)  c = Conv<strides = [1, 2]>(x, w)
+        }""",
+        w=floats(32, 32, 3, 3),
+    )
+    feeds = {"x": floats(1, 32, 24, 24)}
+    assert_same(Session(model).run(None, feeds), peer_of(model).run(None, feeds))
+
+
+def test_a_plugins_packing_may_depend_on_the_parameters_and_serves_every_size(plug):
+    packed_for = []
+
+    class Scaled(opreg.Op):
+        def __init__(self, problem):
+            self.by = problem.params.by
+
+        def pack(self, name, array):
+            packed_for.append(self.by)
+            return array * self.by
+
+        def compute(self, out, data, gain):
+            out[...] = data * gain
+
+    operator = opreg.Operator(
+        "Amplify",
+        "Multiply by a gain and by a number.",
+        inputs=[opreg.Input("data", "The signal."), opreg.Input("gain", "One element.")],
+        params=[opreg.Param("by", int, "The number.", default=1)],
+        infer=lambda inputs, params: inputs["data"],
+    )
+    plug([operator], [opreg.Kernel("mine.scaled", "Amplify", Scaled)])
+    text = """(float[?] x) => (float[] a, float[] b) {
+        a = opreg.Amplify<by = 2>(x, g)  b = opreg.Amplify<by = 3>(x, g)
+    }"""
+    session = Session(parsed(text, g=np.float32([5])))
+    for size in (1, 2):
+        a, b = session.run(None, {"x": np.ones(size, np.float32)})
+        assert (a.tolist(), b.tolist()) == ([10] * size, [15] * size)
+    assert packed_for == [2, 3]
+
+
 def test_a_tuning_takes_effect_in_a_session_that_has_run(tmp_path, monkeypatch):
     from opreg._tuning.trials import start_all
 

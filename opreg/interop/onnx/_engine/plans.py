@@ -11,7 +11,8 @@ from opreg._dispatch.search import Dispatch
 from opreg._errors import NoKernelError
 from opreg._execute.plan import Plan, make_plan
 from opreg._problem import Problem
-from opreg.interop.onnx._engine.tensor import Tensor
+from opreg._util.plan_cache import params_key
+from opreg.interop.onnx._engine.recorder import Step
 
 _UNDOING_REWRITES = ("finish separately", "transpose the layout")
 
@@ -68,9 +69,15 @@ class Plans:
         return plan
 
 
-def pack(plan: Plan, name: str, tensor: Tensor) -> Packed:
-    """Pack a constant, unless a plan with the same packing has done so."""
-    buffer, key = tensor.buffer, (plan.packing, name, tensor.place)
+def pack(plan: Plan, step: Step, name: str) -> Packed:
+    """Pack a step's constant, unless the same call on data of another size has done so.
+
+    `packing` only tells apart the sizes of one call. Two nodes that share a weight may differ in
+    their stride, say, and then need it packed in two ways.
+    """
+    problem, tensor = step.problem, step.inputs[name]
+    call = problem.operator, params_key(step.params) or problem.params, problem.constants
+    buffer, key = tensor.buffer, (call, plan.packing, name, tensor.place)
     assert buffer.known is not None
     if buffer.packed is None:
         buffer.packed = WeakValueDictionary()

@@ -80,9 +80,9 @@ class _Precedent(NamedTuple):
             if not recorder.copies.keys().isdisjoint(copies):
                 return None
             recorder.copies.update(copies)
-        for _, problem, inputs, output, guard in self.steps:
+        for _, problem, inputs, output, params, guard in self.steps:
             inputs = {name: moved(tensor) for name, tensor in inputs.items()}
-            recorder.steps.append(Step(node, problem, inputs, moved(output), guard))
+            recorder.steps.append(Step(node, problem, inputs, moved(output), params, guard))
         return [*map(moved, self.outputs)]
 
     @property

@@ -24,6 +24,7 @@ class Step(NamedTuple):
     """One call of an operator. Its tensors are all C-contiguous.
 
     Attributes:
+        params: As the lowering gave them. Unlike the problem's, a pad "same" is still that word.
         guard: Is given the call's inputs in each run, and raises if their contents are wrong.
     """
 
@@ -31,6 +32,7 @@ class Step(NamedTuple):
     problem: Problem
     inputs: dict[str, Tensor]
     output: Tensor
+    params: dict[str, Any]
     guard: Callable[..., None] | None = None
 
 
@@ -92,7 +94,7 @@ class Recorder:
         given = {name: tensor for name, tensor in inputs.items() if tensor is not None}
         # A constant is made contiguous when it is packed.
         dense = {n: t if n in problem.constants else self.dense(t) for n, t in given.items()}
-        self.steps.append(Step(self.node, problem, dense, output))
+        self.steps.append(Step(self.node, problem, dense, output, params))
         return output
 
     def guard(self, check: Callable[..., None]) -> None:
@@ -115,8 +117,10 @@ class Recorder:
             for a, b in pieces
         )
         inputs = {f"x{n}": Tensor(each, (each.size,), (1,)) for n, each in enumerate(buffers)}
-        problem = self.problem("_Assemble", inputs, shape=(target.size,), pieces=boxes)
-        self.steps.append(Step(self.node, problem, inputs, Tensor(target, (target.size,), (1,))))
+        params = {"shape": (target.size,), "pieces": boxes}
+        problem = self.problem("_Assemble", inputs, **params)
+        output = Tensor(target, (target.size,), (1,))
+        self.steps.append(Step(self.node, problem, inputs, output, params))
 
     def copy(self, tensor: Tensor) -> Tensor:
         """Return a C-contiguous copy, in a buffer of its own."""

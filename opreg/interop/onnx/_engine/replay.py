@@ -76,7 +76,7 @@ class Replay:
             with naming_node(step.node):
                 plan = plans.plan(step.problem)
             self._plans.append(plan)
-            self._packed.append({n: pack(plan, n, step.inputs[n]) for n in step.problem.constants})
+            self._packed.append({n: pack(plan, step, n) for n in step.problem.constants})
         self._guards = [
             (position, step.guard, label(step.node))
             for position, step in enumerate(recording.steps)
