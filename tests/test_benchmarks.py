@@ -4,8 +4,10 @@ import numpy as np
 import onnx
 import pytest
 
+import opreg
 from benchmarks.__main__ import PAGE, SECTIONS, main
 from benchmarks.networks import NETWORKS
+from benchmarks.odd_calls import odd_calls
 from benchmarks.page import rewrite_section, split_page
 from benchmarks.random_layers import random_layers
 from benchmarks.sections.peers import summary
@@ -82,3 +84,13 @@ def test_random_layers_are_repeatable_and_varied():
     assert layers[:20] == random_layers(20) != random_layers(20, seed=1)
     assert {layer.layout for layer in layers} == {"channels_first", "channels_last"}
     assert {len(layer.data) - 2 for layer in layers} == {1, 2, 3}
+
+
+def test_odd_calls_are_repeatable_and_valid():
+    calls = odd_calls(100, seed=1)
+    assert calls[:20] == odd_calls(20, seed=1) != odd_calls(20, seed=2)
+    assert len({call.name for call in calls}) >= 8
+    for call in calls:
+        if call.name != "Pooling's gradient":
+            problem = opreg.infer(call.name, *map(call.in_layout, call.shapes), **call.params)
+            assert 0 not in problem.output.shape

@@ -24,3 +24,7 @@ def test_a_short_phase_does_not_spread_an_infinity():
     data[0, 0, 4] = np.inf
     result = opreg.bind("Deconvolution", weight=weight, stride=2, backend="numba.subpixel")(data)
     np.testing.assert_array_equal(result, reference.deconvolution(data, weight, stride=2))
+
+
+def test_a_signal_whose_length_shares_a_search():
+    check_operator("Deconvolution", "numba.subpixel", "float32", (1, 1, 301), (1, 1, 21), stride=21)
