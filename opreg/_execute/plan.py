@@ -148,11 +148,11 @@ class Plan:
             raise too_large(self.problem, error) from None
 
     def fill(self, out: Array, inputs: list[Any]) -> None:
-        """Like `run`, but quicker, for an `out` that the caller has just made to fit."""
+        """Like `run`, for an `out` and inputs that are known to be as a kernel needs them."""
         if open_traces.get():
             self.run(inputs, out)
         else:
-            self._compute(out, inputs)
+            self._guarded(self._op.compute, out, *inputs)
 
     def _compute(self, result: Array, inputs: list[Any]) -> None:
         for name in self._checked_inputs:

@@ -5,8 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, Self
 
-import numpy as np
 import torch
+from numpy import ndarray
 
 from opreg._problem import Array, TensorSpec, as_dtype
 from opreg._util.arrays import c_strides
@@ -30,6 +30,9 @@ class Layout:
         self.spec = TensorSpec(tuple(shape[axis] for axis in order), DTYPES[dtype])
         itemsize, steps = self.spec.dtype.itemsize, c_strides(self.spec)
         self._strides = tuple(steps[order.index(axis)] // itemsize for axis in axes)
+        self._array_shape: Any = self.spec.shape
+        self._array_dtype = self.spec.dtype
+        self._itemsize = itemsize
         self._bytes: Any = ctypes.c_char * (math.prod(shape) * itemsize)
 
     @classmethod
@@ -52,7 +55,9 @@ class Layout:
 
     def view(self, tensor: Any) -> Array:
         """Return an array on the memory of a tensor that `fits`. Its `base` is those bytes."""
+        if (address := tensor.data_ptr()) % self._itemsize:
+            return self.view_of_copy(tensor)
         # `Tensor.numpy` refuses bfloat16, and bars the tensor from ever being resized.
-        memory = self._bytes.from_address(tensor.data_ptr())
+        memory = self._bytes.from_address(address)
         memory.owner = tensor
-        return np.ndarray(self.spec.shape, self.spec.dtype, memory)
+        return ndarray(self._array_shape, self._array_dtype, memory)

@@ -1,7 +1,7 @@
 """Keeps the packed weights of layers that are not being trained, for as long as they are right.
 
 PyTorch cannot tell when a weight is written through `.data` or NumPy. So each call compares the
-weight, byte for byte, with the copy that was packed. That is several times quicker than packing.
+weight, byte for byte, with the copy that was packed. That is quicker than packing.
 """
 
 import math
@@ -18,6 +18,10 @@ from opreg._util.plan_cache import PlanCache
 
 MAX_BYTES = 512 * 2**20
 _FIRST_PAUSE, _LONGEST_PAUSE = 8, 1024  # in calls
+_is_deterministic, _records_gradients = (
+    torch._C._get_deterministic_algorithms,
+    torch.is_grad_enabled,
+)
 
 
 class _Kept:
@@ -49,10 +53,10 @@ def forget() -> None:
 
 def is_worth_keeping(weight: Any) -> bool:
     """Say whether a weight is a parameter that is not being trained, rather than a temporary."""
-    if torch.are_deterministic_algorithms_enabled():
+    if _is_deterministic():
         return False  # the rounding would depend on earlier calls, which decide what is kept
     if weight.requires_grad:
-        return not torch.is_grad_enabled()
+        return not _records_gradients()
     return isinstance(weight, torch.nn.Parameter)
 
 

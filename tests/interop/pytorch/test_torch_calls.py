@@ -54,6 +54,13 @@ def test_neither_memory_format_is_copied(memory_format):
     assert not names & {"aten::copy_", "aten::mkldnn_convolution", "aten::thnn_conv2d"}
 
 
+def test_a_tensor_that_is_not_aligned():
+    data = torch.frombuffer(bytearray(401), dtype=torch.float32, offset=1).view(1, 1, 100)
+    data.numpy()[:] = 1
+    enable()
+    assert F.conv1d(data, torch.ones(1, 1, 3)).unique().tolist() == [3]
+
+
 def test_tensors_can_still_be_resized():
     enable()
     data = torch.ones(1, 1, 4)
