@@ -43,6 +43,11 @@ def constant(value: ir.Value | None) -> Array | None:
     return None if value is None or value.const_value is None else value.const_value.numpy()
 
 
+def is_one_number(value: ir.Value) -> bool:
+    """Say whether a value is known to have one element."""
+    return value.shape is not None and all(size == 1 for size in value.shape)
+
+
 def holds_numbers(value: ir.Value | None) -> bool:
     """Tell a tensor of numbers from a string tensor, a sequence or an optional, where known."""
     kind = None if value is None else value.type

@@ -112,6 +112,18 @@ def test_products_of_activations_and_softmax(tmp_path, form):
     )
 
 
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_an_old_model_takes_any_size(tmp_path, form):
+    text = """(float[N, 3, H, W] x) => (float[N, 8, 1, 1] y) {
+        c = Conv(x, w)  r = Relu(c)  s = Add(r, c)  y = GlobalAveragePool(s)
+    }"""
+    original = standard(parsed(text, opset=11, w=noise(8, 3, 3, 3)))
+    model = statically(original, tmp_path, SHAPE, form, reduce_range=True)
+    for shape in ((5, 3, 3, 9), (1, 3, 170, 141)):
+        steps = assert_as_close_as_the_peer(original, model, noise(*shape))
+        assert all(step.problem for step in steps)
+
+
 @pytest.mark.parametrize(("weights", "per_channel"), [("QUInt8", False), ("QInt8", True)])
 def test_a_dynamic_model_runs_in_the_registry(tmp_path, weights, per_channel):
     # ONNX Runtime has no ConvInteger for int8 weights in all its releases.

@@ -69,6 +69,7 @@ def model_of(lines, outputs="y"):
             "Conv+Q DQ+DQ+Add+Q",
         ),
         ("p = Pad(f, pads); c = Conv(p, w); y = Q(c, t, u)", "y", "Conv+Q+Pad"),
+        ("k = DQ(z, s, z); p = Pad(f, pads, k); c = Conv(p, w); y = Q(c, t, u)", "y", "Conv+Q+Pad"),
         ("p = Pad(f, pads, one); y = Q(p, s, z)", "y", "DQ Q"),
         ("p = Pad(f, pads); y = Q(p, t, u)", "y", "DQ+Q"),
         ("m = MatMul(f, matrix); a = Add(m, b); y = Q(a, t, u)", "y", "MatMul+Add+Q"),
@@ -108,6 +109,16 @@ def test_a_long_function_of_one_byte_is_a_step_of_its_own():
     steps = compared(model_of(lines), {"x": X}).explain(x=X)
     assert [len(step.problem.inputs) for step in steps] == [1, 2]
     assert all(step.problem.output.dtype.itemsize == 1 for step in steps)
+
+
+def test_a_layer_in_a_subgraph_reads_the_bytes_outside():
+    branch = "g () => (int8[2, 4, 6, 8] {}) {{ {} }}"
+    yes = branch.format("a", f"{CONV}  a = Q(c, t, u)")
+    no = branch.format("n", "i = Identity(f)  n = Q(i, t, u)")
+    lines = "m = ReduceMax<keepdims = 0>(f); k = Greater(m, one); "
+    model = model_of(f"{lines} y = If<then_branch = {yes}, else_branch = {no}>(k)")
+    session = compared(model, {"x": X}, {"x": X // 4})
+    assert "Conv+QuantizeLinear" in steps_of(session, {"x": X})
 
 
 @pytest.mark.parametrize(

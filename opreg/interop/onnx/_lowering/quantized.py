@@ -17,7 +17,10 @@ from opreg.interop.onnx._engine.recorder import Recorder
 from opreg.interop.onnx._engine.tensor import Sizes, Tensor
 from opreg.interop.onnx._graphs import FUSED
 from opreg.interop.onnx._lowering.arguments import attributes_of
+from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term
+from opreg.interop.onnx._lowering.elementwise.quantizing import dequantize, quantize
 from opreg.interop.onnx._lowering.layer import activation_params
+from opreg.interop.onnx._lowering.pooling import pool
 
 # The inputs of QLinearConv, and then the residual that a pass may add.
 _INPUTS = (
@@ -26,6 +29,7 @@ _INPUTS = (
     *("residual", "residual_scale", "residual_zero_point"),
 )
 _IMAGES = ("data", "weight", "residual")
+_MOST_AVERAGED = 2**14  # pixels; past that, weights as large as the image cost more than floats
 
 
 def _named(inputs: Sequence[Tensor | None]) -> dict[str, Tensor]:
@@ -67,6 +71,13 @@ def _product(recorder: Recorder, node: ir.Node, *given: Tensor | None) -> Tensor
     return recorder.reshape(_convolve(recorder, inputs, {}).moveaxis(1, -1), (*shape[:-1], columns))
 
 
+def _mean_in_float(recorder: Recorder, inputs: dict[str, Tensor]) -> Tensor:
+    chain, terms = Chain(recorder), {name: Term.of(each) for name, each in inputs.items()}
+    real = dequantize(chain, terms["data"], terms["data_scale"], terms["data_zero_point"])
+    mean = Term.of(pool(recorder, chain.tensor(real), pool_type="avg", global_pool=True))
+    return chain.tensor(quantize(chain, mean, terms["output_scale"], terms["output_zero_point"]))
+
+
 @lowers("QLinearAveragePool", "QLinearGlobalAveragePool", domain=FUSED)
 def _average(recorder: Recorder, node: ir.Node, *given: Tensor | None) -> Tensor:
     """An average is a depthwise layer whose weights are all 1, with the scale 1 / taps."""
@@ -75,6 +86,8 @@ def _average(recorder: Recorder, node: ir.Node, *given: Tensor | None) -> Tensor
     if len(shape) < 3 or 0 in shape[1:]:
         raise ShapeError(f"cannot pool data of shape {shape}")
     kernel = integers_of(attributes, "kernel_shape", (len(shape) - 2,), 1) or shape[2:]
+    if node.op_type.endswith("GlobalAveragePool") and math.prod(kernel) > _MOST_AVERAGED:
+        return _mean_in_float(recorder, inputs)
     window = {n: v for n, v in attributes.items() if n not in ("ceil_mode", "count_include_pad")}
     inputs["weight"] = Tensor.of(np.ones((), np.int8)).broadcast_to((shape[1], 1, *kernel))
     inputs["weight_scale"] = Tensor.of(np.array(1 / math.prod(kernel), np.float32))

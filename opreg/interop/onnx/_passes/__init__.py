@@ -11,7 +11,7 @@ from opreg.interop.onnx._passes.fuse_activations import FuseActivations
 from opreg.interop.onnx._passes.fuse_elementwise import FuseElementwise
 from opreg.interop.onnx._passes.fuse_normalizations import FuseNormalizations
 from opreg.interop.onnx._passes.fuse_residuals import FuseResiduals
-from opreg.interop.onnx._passes.quantized import quantized_passes
+from opreg.interop.onnx._passes.quantized import may_be_a_weight, quantized_passes
 from opreg.interop.onnx._passes.remove_unused import RemoveUnused
 from opreg.interop.onnx._passes.restate_gemm import RestateGemm
 
@@ -20,7 +20,7 @@ def optimise(model: ir.Model) -> None:
     """Change a model in place. Afterwards it is for the engine alone, and no longer valid ONNX."""
     for each in (
         RemoveUnused(),
-        FoldConstants(but=("DequantizeLinear",)),
+        FoldConstants(keeps=may_be_a_weight),
         RestateGemm(),
         *quantized_passes(model),
         FuseNormalizations(),

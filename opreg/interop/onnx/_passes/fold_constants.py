@@ -1,7 +1,7 @@
 """Computes once the nodes whose inputs are all constants."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable
 from contextlib import suppress
 
 import onnx
@@ -52,7 +52,7 @@ def _inferred_bytes(node: ir.Node, opset: int) -> int:
     return sum(filter(None, map(_nbytes, kinds, shapes)))
 
 
-def _constant_nodes(model: ir.Model, but: Collection[str]) -> dict[ir.Node, None]:
+def _constant_nodes(model: ir.Model, keeps: Callable[[ir.Node], bool]) -> dict[ir.Node, None]:
     """Return the nodes that follow from constants alone, in order."""
     found: dict[ir.Node, None] = {}
     for node in (node for graph in all_graphs(model) for node in graph):
@@ -60,7 +60,7 @@ def _constant_nodes(model: ir.Model, but: Collection[str]) -> dict[ir.Node, None
         is_constant = all(value.producer() in found for value in variables) and is_foldable(node)
         if (
             is_constant
-            and node.op_type not in but
+            and not keeps(node)
             and all(map(holds_numbers, (*node.inputs, *node.outputs)))
         ):
             found[node] = None
@@ -71,15 +71,15 @@ class FoldConstants(ir.passes.InPlacePass):
     """Refuses a model whose results are past the limit, before it computes them.
 
     Args:
-        but: The types of node to leave alone.
+        keeps: Says which nodes to leave alone.
     """
 
-    def __init__(self, but: Collection[str] = ()) -> None:
-        self._but = but
+    def __init__(self, keeps: Callable[[ir.Node], bool] = lambda _: False) -> None:
+        self._keeps = keeps
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         self._model, self._host = model, Host(model.opset_imports)
-        sizes = {node: _known_bytes(node) for node in _constant_nodes(model, self._but)}
+        sizes = {node: _known_bytes(node) for node in _constant_nodes(model, self._keeps)}
         stored = {value for node in sizes for value in node.inputs if value and value.const_value}
         growth = MAX_FOLDED_GROWTH * sum(_nbytes(each.type, each.shape) or 0 for each in stored)
         self._limit, self._spent = MAX_FOLDED_BYTES + growth, 0

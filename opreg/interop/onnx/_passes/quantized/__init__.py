@@ -7,13 +7,18 @@ elementwise nodes like any other, and are fused with their neighbours later.
 
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import all_graphs, is_a
+from opreg.interop.onnx._graphs import all_graphs, is_a, is_one_number
 from opreg.interop.onnx._passes.fold_constants import FoldConstants
 from opreg.interop.onnx._passes.quantized.cancel import CancelConversions
 from opreg.interop.onnx._passes.quantized.fuse_layers import FuseQuantizedLayers
 from opreg.interop.onnx._passes.quantized.integer_products import RestateIntegerProducts
 from opreg.interop.onnx._passes.quantized.unshare import UnshareDequantize
 from opreg.interop.onnx._passes.remove_unused import RemoveUnused
+
+
+def may_be_a_weight(node: ir.Node) -> bool:
+    """Say whether a node on constants must wait for these passes. A Pad's fill, say, must not."""
+    return is_a(node, "DequantizeLinear") and not is_one_number(node.outputs[0])
 
 
 def quantized_passes(model: ir.Model) -> list[ir.passes.InPlacePass]:

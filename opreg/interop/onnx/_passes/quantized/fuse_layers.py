@@ -141,7 +141,7 @@ class FuseQuantizedLayers(NodePass):
         tail = _Tail(node)
         arrays = [None] * 4 if is_pool else _constants(node, tail, data.encoding.scale)
         residual = tail.take_residual() if is_a(node, "Conv", "MatMul") else None
-        activation = tail.take_activation(graph)
+        activation = {} if is_pool else tail.take_activation(graph)
         result = encoding_of(only_reader(tail.value), QUANTIZE)
         if arrays is None or result is None:
             return False

@@ -4,21 +4,14 @@ Such a model casts the sums of ConvInteger or MatMulInteger to float32 at once. 
 well be a float one on the same whole numbers, which ends within float32's rounding of those sums.
 """
 
-import math
-
 import numpy as np
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import constant, is_a, only_reader, origins
+from opreg.interop.onnx._graphs import constant, is_a, is_one_number, only_reader, origins
 from opreg.interop.onnx._passes.node_pass import NodePass, absorb, constant_value, input_at
 from opreg.interop.onnx._passes.quantized.encoding import DEQUANTIZE
 
 _FLOAT = ir.DataType.FLOAT
-
-
-def _is_one_number(value: ir.Value) -> bool:
-    shape = value.shape
-    return shape is not None and shape.is_static() and math.prod(shape.numpy()) == 1
 
 
 class RestateIntegerProducts(NodePass):
@@ -28,7 +21,7 @@ class RestateIntegerProducts(NodePass):
             return False
         data, weight, data_zero, weight_zero = (input_at(node, index) for index in range(4))
         weights, zeros = constant(weight), constant(weight_zero) if weight_zero else np.zeros(())
-        if weights is None or zeros is None or (data_zero and not _is_one_number(data_zero)):
+        if weights is None or zeros is None or (data_zero and not is_one_number(data_zero)):
             return False
         is_product = node.op_type == "MatMulInteger"
         if weights.ndim < 2 or zeros.ndim > 1 or zeros.size not in (1, weights.shape[-is_product]):
