@@ -80,6 +80,10 @@ def is_foldable(node: ir.Node) -> bool:
     return node.domain == "" and node.op_type not in _RANDOM and not subgraphs(node)
 
 
+def is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
 def only_reader(value: ir.Value) -> ir.Node | None:
     """Return the one node that reads a value, if nothing else needs it, and otherwise None."""
     readers = value.consumers()

@@ -15,6 +15,7 @@ from opreg import _registry
 from opreg._util.plan_cache import PlanCache
 from opreg.interop.onnx._engine.recorder import Recorder, Step
 from opreg.interop.onnx._engine.tensor import Buffer, Tensor
+from opreg.interop.onnx._graphs import is_used
 
 Inputs = Sequence[Tensor | None]
 
@@ -41,7 +42,7 @@ def _frozen(value: Any) -> Hashable:
 def _described(node: ir.Node) -> Hashable:
     """Describe all that a lowering may read of a node."""
     attributes = [(name, attribute.value) for name, attribute in node.attributes.items()]
-    used = [bool(each.uses()) or each.is_graph_output() for each in node.outputs]
+    used = list(map(is_used, node.outputs))
     named = [bool(each.name) for each in node.outputs]
     return _frozen([node.domain, node.op_type, node.version, attributes, node.meta, used, named])
 

@@ -10,6 +10,7 @@ from opreg._config import Settings
 from opreg._dispatch.inference import recalled_problem
 from opreg._errors import naming
 from opreg._problem import Array, Problem
+from opreg._registry.names import builtin_name
 from opreg._util.plan_cache import PlanCache
 from opreg.interop.onnx._engine.tensor import Buffer, Tensor
 
@@ -118,7 +119,7 @@ class Recorder:
         )
         inputs = {f"x{n}": Tensor(each, (each.size,), (1,)) for n, each in enumerate(buffers)}
         params = {"shape": (target.size,), "pieces": boxes}
-        problem = self.problem("_Assemble", inputs, **params)
+        problem = self.problem(builtin_name("_Assemble"), inputs, **params)
         output = Tensor(target, (target.size,), (1,))
         self.steps.append(Step(self.node, problem, inputs, output, params))
 

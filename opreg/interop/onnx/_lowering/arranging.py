@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opreg._problem import Array
+from opreg._registry.names import builtin_name
 from opreg.interop.onnx._engine.recorder import Recorder
 from opreg.interop.onnx._engine.tensor import Tensor, inverse
 
@@ -65,9 +66,8 @@ def resampled(
     stored, place = x.transpose(order), order.index(axis)
     sizes = math.prod(stored.shape[:place]), x.shape[axis], math.prod(stored.shape[place + 1 :])
     inputs = {"data": recorder.reshape(stored, sizes), "indices": indices, "weights": weights}
-    result = recorder.reshape(
-        recorder.call("_Resample", inputs), with_size(stored.shape, place, indices.shape[0])
-    )
+    lines = recorder.call(builtin_name("_Resample"), inputs)
+    result = recorder.reshape(lines, with_size(stored.shape, place, indices.shape[0]))
     return result.transpose(inverse(order))
 
 

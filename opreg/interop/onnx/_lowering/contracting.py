@@ -10,6 +10,7 @@ import onnx_ir as ir
 from opreg.interop.onnx._engine.lowering import lowers
 from opreg.interop.onnx._engine.recorder import Decline, Recorder
 from opreg.interop.onnx._engine.tensor import Tensor
+from opreg.interop.onnx._graphs import is_used
 from opreg.interop.onnx._lowering.arguments import attributes_of
 from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term
 from opreg.interop.onnx._lowering.lines import need_floats
@@ -102,7 +103,7 @@ def _attention(
     for name, value in given.items():
         if name not in _PLAIN_ATTENTION and value != _UNUSED.get(name):
             raise Decline(f"the attribute {name}")
-    if any(cache) or any(each.uses() or each.is_graph_output() for each in node.outputs[1:]):
+    if any(cache) or any(map(is_used, node.outputs[1:])):
         raise Decline("a cache, or more than one output")
     if queries.dtype.itemsize == 2 or not (keys.size and values.size):
         raise Decline(f"keys of {keys.dtype} and shape {keys.shape}")

@@ -14,7 +14,7 @@ from opreg._registry.names import builtin_name
 from opreg.interop.onnx._engine.lowering import lowers
 from opreg.interop.onnx._engine.recorder import Decline, Recorder
 from opreg.interop.onnx._engine.tensor import Sizes, Tensor
-from opreg.interop.onnx._graphs import FUSED
+from opreg.interop.onnx._graphs import FUSED, is_used
 from opreg.interop.onnx._lowering.arguments import axes_in, axis_in
 from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term
 from opreg.interop.onnx._lowering.elementwise.formulas import EPSILON
@@ -130,7 +130,7 @@ def _layer_normalization(
     recorder: Recorder, node: ir.Node, x: Tensor, scale: Tensor, shift: Tensor | None = None
 ) -> Tensor:
     need_floats(x, scale, shift)
-    if any(each.uses() or each.is_graph_output() for each in node.outputs[1:]):
+    if any(map(is_used, node.outputs[1:])):
         raise Decline("the output Mean or InvStdDev")
     factors = _factors(scale, shift)
     for name, factor in factors.items():

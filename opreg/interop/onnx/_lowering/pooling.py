@@ -14,6 +14,7 @@ from opreg.interop.onnx._calls import integers_of, window_params
 from opreg.interop.onnx._engine.lowering import lowers
 from opreg.interop.onnx._engine.recorder import Decline, Recorder
 from opreg.interop.onnx._engine.tensor import Tensor, inverse
+from opreg.interop.onnx._graphs import is_used
 from opreg.interop.onnx._lowering.arguments import attributes_of
 
 _Step = tuple[str, Sequence[str | float]]
@@ -23,7 +24,7 @@ _MAX_RANK = 3
 
 @lowers("MaxPool", "GlobalMaxPool")
 def _max_pool(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
-    if any(indices.uses() or indices.is_graph_output() for indices in node.outputs[1:]):
+    if any(map(is_used, node.outputs[1:])):
         raise Decline("the output Indices")
     return pool(recorder, x, pool_type="max", **_window(node, x))
 

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import FUSED, constant, is_a, origins
+from opreg.interop.onnx._graphs import FUSED, constant, is_a, is_used, origins
 from opreg.interop.onnx._passes.node_pass import NodePass, input_at
 
 
@@ -43,12 +43,13 @@ class FoldPads(NodePass):
         if pads is None or pads[:, :2].any() or min(pads.min(), *own) < 0:
             return False
         auto_pad = node.attributes.get_string("auto_pad") or "NOTSET"
-        if len(own) != 2 * (rank - 2) or auto_pad not in ("NOTSET", "VALID" * (not any(own))):
+        is_explicit = auto_pad == "NOTSET" or (auto_pad == "VALID" and not any(own))
+        if len(own) != 2 * (rank - 2) or not is_explicit:
             return False
         node.attributes.pop("auto_pad", None)
         node.attributes.add(ir.AttrInt64s("pads", (pads[:, 2:].ravel() + own).tolist()))
         node.replace_input_with(0, pad.inputs[0])
         node.meta["origins"] = [*origins(node), *origins(pad)]
-        if not padded.uses() and not padded.is_graph_output():
+        if not is_used(padded):
             graph.remove(pad, safe=True)
         return True

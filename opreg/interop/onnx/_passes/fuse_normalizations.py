@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import FUSED, constant, is_a, only_reader, origins
+from opreg.interop.onnx._graphs import FUSED, constant, is_a, is_used, only_reader, origins
 from opreg.interop.onnx._lowering.elementwise.expressions import FLOATS
 from opreg.interop.onnx._lowering.elementwise.formulas import EPSILON
 from opreg.interop.onnx._passes.node_pass import NodePass, absorb, input_at, set_input
@@ -135,7 +135,7 @@ def _drop_unread(value: Operand, graph: ir.Graph) -> list[tuple[str, str]]:
     node = _producer(value)
     if node is None or node.graph is not graph:
         return []
-    if any(each.uses() or each.is_graph_output() for each in node.outputs):
+    if any(map(is_used, node.outputs)):
         return []
     inputs = list(node.inputs)
     graph.remove(node, safe=True)

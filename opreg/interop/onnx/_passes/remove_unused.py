@@ -2,14 +2,10 @@
 
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import all_graphs, is_a
+from opreg.interop.onnx._graphs import all_graphs, is_a, is_used
 
 # Their other results are only by-products. Those of BatchNormalization, say, change its meaning.
 _WITH_EXTRAS = ("Dropout", "LayerNormalization", "MaxPool")
-
-
-def _is_used(value: ir.Value) -> bool:
-    return bool(value.uses()) or value.is_graph_output()
 
 
 def _remove(node: ir.Node, graph: ir.Graph) -> None:
@@ -23,8 +19,8 @@ class RemoveUnused(ir.passes.InPlacePass):
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         for graph in reversed(list(all_graphs(model))):
             for node in reversed(graph):
-                if not any(map(_is_used, node.outputs)):
+                if not any(map(is_used, node.outputs)):
                     _remove(node, graph)
-                elif is_a(node, *_WITH_EXTRAS) and not any(map(_is_used, node.outputs[1:])):
+                elif is_a(node, *_WITH_EXTRAS) and not any(map(is_used, node.outputs[1:])):
                     node.resize_outputs(1)
         return ir.passes.PassResult(model, True)
