@@ -6,7 +6,6 @@ Its variant for depthwise layers multiplies a vector of channels by a vector of 
 from functools import partial
 
 from opreg_numba._conv.common.algorithm import CONVOLUTIONS, Algorithm
-from opreg_numba._conv.common.algorithm import TRANSPOSED as TRANSPOSED
 from opreg_numba._conv.direct import plan
 
 DIRECT = Algorithm(

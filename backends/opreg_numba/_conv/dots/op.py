@@ -10,6 +10,7 @@ from opreg_numba._jit.ir import Int, Mask, Pointer, Variable, Vector, loop, mini
 from opreg_numba._jit.records import Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.epilogue import Activation, Bias, activation_of, finish
+from opreg_numba._micro.totals import SUM
 from opreg_numba._runtime.job import JobOp, ScratchLayout
 from opreg_numba._runtime.tasks import Digit, digits_of, share_of
 from opreg_numba._target.types import Vectors
@@ -83,13 +84,7 @@ def _dots(
         add(at, None)
     with only_if(whole < count):
         add(whole, Mask.first(count - whole, lanes))
-    return [Variable(_across(total.value)) for total in sums]
-
-
-def _across(total: Vector) -> Vector:
-    while half := total.lanes // 2:
-        total = total.shuffled(range(half)) + total.shuffled(range(half, 2 * half))
-    return total
+    return [Variable(SUM.of_all_lanes(total.value)) for total in sums]
 
 
 class DotsOp(JobOp):

@@ -5,7 +5,6 @@ sums do when a layer has few channels.
 """
 
 from opreg_numba._conv.common.algorithm import CONVOLUTIONS, Algorithm
-from opreg_numba._conv.common.algorithm import TRANSPOSED as TRANSPOSED
 from opreg_numba._conv.pointwise import plan
 
 ALGORITHMS = (

@@ -5,7 +5,6 @@ filters to fill a vector.
 """
 
 from opreg_numba._conv.common.algorithm import CONVOLUTIONS, Algorithm
-from opreg_numba._conv.common.algorithm import TRANSPOSED as TRANSPOSED
 from opreg_numba._conv.rows import plan
 
 ALGORITHMS = (

@@ -1,7 +1,6 @@
 """Channels-last depthwise layers: reads vectors of channels in place, and skips the padding."""
 
 from opreg_numba._conv.common.algorithm import CONVOLUTIONS, Algorithm
-from opreg_numba._conv.common.algorithm import TRANSPOSED as TRANSPOSED
 from opreg_numba._conv.strips import plan
 
 ALGORITHMS = (

@@ -7,7 +7,6 @@ are computed as 12 filters of one ordinary layer, and then interleaved into the 
 from functools import partial
 
 from opreg_numba._conv import direct, winograd
-from opreg_numba._conv.common.algorithm import CONVOLUTIONS as CONVOLUTIONS
 from opreg_numba._conv.common.algorithm import TRANSPOSED, Algorithm
 from opreg_numba._conv.subpixel import plan
 

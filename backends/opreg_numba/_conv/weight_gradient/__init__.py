@@ -6,8 +6,6 @@ It runs the same gather tile as a convolution does, but sums over the pixels, no
 from functools import partial
 
 from opreg_numba._conv import direct, winograd
-from opreg_numba._conv.common.algorithm import CONVOLUTIONS as CONVOLUTIONS
-from opreg_numba._conv.common.algorithm import TRANSPOSED as TRANSPOSED
 from opreg_numba._conv.common.algorithm import Algorithm
 from opreg_numba._conv.weight_gradient import plan
 from opreg_numba._conv.winograd import axes

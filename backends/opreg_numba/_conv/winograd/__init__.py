@@ -6,7 +6,6 @@ There is one algorithm for each size of tile: `winograd4` computes 4 outputs alo
 from functools import partial
 
 from opreg_numba._conv.common.algorithm import CONVOLUTIONS, Algorithm
-from opreg_numba._conv.common.algorithm import TRANSPOSED as TRANSPOSED
 from opreg_numba._conv.winograd import axes, plan
 
 TILES = (2, 3, 4, 5, 6, 8)
