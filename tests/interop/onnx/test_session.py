@@ -284,10 +284,11 @@ def test_memory_stays_level_over_thousands_of_sizes():
         return len(gc.get_objects())
 
     before = objects_after(range(2100, 1300, -1))
-    objects_after(range(1300, 220, -1))
+    objects_after(range(1300, 700, -1))
+    # Each cache must have turned over once, since what it drops was not traced before that.
     tracemalloc.start()
     try:
-        objects_after(range(220, 170, -1))
+        objects_after(range(700, 170, -1))
         held = tracemalloc.get_traced_memory()[0]
         assert objects_after(range(170, 100, -1)) < before + 2000
         assert tracemalloc.get_traced_memory()[0] < held + 100_000
