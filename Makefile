@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PLUGIN_VENV ?= $(VENV)-plugins
 PLUGIN_PIP := $(PLUGIN_VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: bench demo docs test test-all test-arm test-frozen test-newest test-oldest test-plugins test-slow lint
+.PHONY: bench demo docs test test-all test-arm test-frozen test-newest test-oldest test-plugins test-scipy test-slow lint
 .NOTPARALLEL:
 
 # make demo PHOTO=path/to/photo.jpg
@@ -25,7 +25,11 @@ docs: $(VENV)/.has-dev
 # TESTS narrows this target, test-arm, test-newest and test-oldest: TESTS="tests/core -k bind".
 test: $(VENV)/.has-dev
 	$(BIN)/python -m pytest -n auto --ignore=tests/peers --ignore=tests/demo --ignore=tests/slow \
-		--ignore=tests/frozen --ignore=tests/interop/pytorch $(TESTS)
+		--ignore=tests/frozen --ignore=tests/interop/pytorch --ignore=tests/scipy_suite $(TESTS)
+
+# The tests in SciPy's wheel, on the functions of opreg.interop.scipy.
+test-scipy: $(VENV)/.has-dev
+	$(BIN)/python -m pytest tests/scipy_suite
 
 # Adds the comparisons with PyTorch and the other peers, and the demo, which downloads its weights.
 test-all: $(VENV)/.has-dev $(VENV)/.has-demo $(VENV)/.has-peers $(VENV)/.has-autograd

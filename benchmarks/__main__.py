@@ -22,6 +22,7 @@ from benchmarks.sections.peers import MODES
 from benchmarks.sections.pytorch import pytorch_models
 from benchmarks.sections.quantized import quantized_models
 from benchmarks.sections.scaling import scaling
+from benchmarks.sections.scipy_functions import same_calls
 from benchmarks.sections.speech import beside_onnx_runtime
 from benchmarks.timing import BenchmarkError
 
@@ -38,6 +39,7 @@ SECTIONS: dict[str, Section] = {
     "torch-2": partial(pytorch_models, 2, False),
     "torch-training": partial(pytorch_models, 1, True),
     "resnet": whole_network,
+    "scipy-functions": same_calls,
     "scipy": beside_scipy,
     "first-call": first_calls,
     "scaling": scaling,

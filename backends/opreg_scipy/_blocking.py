@@ -10,7 +10,7 @@ import opreg
 from opreg.convolution import Geometry
 from opreg_scipy._blocks import budget_bytes, covered_lengths, parts
 
-_FAST_LENGTHS = sorted(odd << power for odd in (1, 3, 5, 9) for power in range(80))
+_FAST_LENGTHS = sorted(odd << power for odd in (1, 3, 5, 9, 15, 25) for power in range(80))
 _STEP_BYTES = 1 << 20  # blocks are transformed together up to this size, which stays in cache
 _GROWTHS = (2, 4, 8, 16)  # the lengths tried for a block, as multiples of the kernel's span
 _SHORTEST_POINTS = 2048  # a block is tried at no fewer points than this, where it can be
@@ -94,13 +94,19 @@ def nanoseconds(problem: opreg.Problem, blocking: Blocking) -> float:
     return math.prod(map(parts, g.kernel, b.taps)) * (arithmetic + overhead)
 
 
-def _one_plane(g: Geometry, taps: tuple[int, ...], growth: int, shortest: float = 0) -> Blocking:
-    """Split each axis evenly into blocks of about `growth` spans, of a fast length."""
+def _one_plane(
+    g: Geometry, taps: tuple[int, ...], growth: int, shortest: float = 0, lanes: int = 1
+) -> Blocking:
+    """Split each axis evenly into blocks of about `growth` spans, of a fast length.
+
+    If there are more blocks than `lanes`, they are made a multiple of it.
+    """
     spans = covered_lengths(taps, g.dilate, [1] * g.rank)
     pixels, lengths = [], []
     for size, stride, span in zip(g.result, g.stride, spans, strict=True):
         wanted = max(growth * span, int(shortest ** (1 / g.rank)))
-        most = parts(size, parts(size, (wanted - span) // stride + 1))
+        count = parts(size, (wanted - span) // stride + 1)
+        most = parts(size, count if count < lanes else parts(count, lanes) * lanes)
         length = _FAST_LENGTHS[bisect.bisect_left(_FAST_LENGTHS, (most - 1) * stride + span)]
         lengths.append(length)
         pixels.append(min(size, (length - span) // stride + 1))
@@ -134,7 +140,8 @@ def choose_blocking(problem: opreg.Problem) -> Blocking:
             break
         longest = max(range(g.rank), key=lambda axis: (taps[axis] - 1) * g.dilate[axis])
         taps[longest] = parts(taps[longest], 2)
-    roomy = (_one_plane(g, least.taps, n, _SHORTEST_POINTS * n // 2) for n in _GROWTHS)
+    lanes = _lanes(dtype) if g.rank == g.channels == 1 else 1
+    roomy = (_one_plane(g, least.taps, n, _SHORTEST_POINTS * n // 2, lanes) for n in _GROWTHS)
     planes = dict.fromkeys([least, *(plane for plane in roomy if plane.nbytes(dtype) <= budget)])
     options = (_filled(g, plane, dtype, budget) for plane in planes)
     return min(options, key=lambda blocking: nanoseconds(problem, blocking))

@@ -103,10 +103,11 @@ class Windows:
 
     def _sum(self, blocks: Array, sums: Array, outputs: tuple[Array, ...], chunk: int) -> None:
         windows, step = self._view(blocks), max(chunk // self._depth, 1)
+        is_layer = self._weight.size > self._depth  # a lone filter need not be gathered
         for start in range(0, len(outputs[0]), step):
             block, group, filter_, *pixel = (index[start : start + step] for index in outputs)
             terms = windows[block, group, *pixel]
-            terms *= self._weight[group, filter_]
+            terms *= self._weight[group, filter_] if is_layer else self._weight[0]
             sums[block, group, filter_, *pixel] = terms.reshape(len(terms), -1).sum(-1)
 
     def _partial_scales(

@@ -47,3 +47,8 @@ def test_moved_data_stays_inside_its_arrays():
 def test_no_line_strays_outside_its_arrays():
     process = run(SCRIPT.with_name("guarded_lines.py"))
     assert process.returncode == 0, f"{process.stdout[-400:]}\n{process.stderr}"
+
+
+def test_filters_stay_inside_their_arrays():
+    process = run(SCRIPT.with_name("guarded_filters.py"))
+    assert process.returncode == 0, f"{process.stdout[-400:]}\n{process.stderr}"

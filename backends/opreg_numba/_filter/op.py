@@ -103,29 +103,35 @@ def _stage(work: Work, box: _Box, data: Int, buffers: Pointer, fill: Pointer, la
                 call(work.read_row, last, start, target, firsts[-1], counts[-1], edges, fill)
 
 
-def _sum(
-    work: Work,
-    box: _Box,
-    index: Int,
-    buffers: Pointer,
-    weights: Pointer,
-    out: Pointer,
-    direct: Flag,
-) -> None:
-    """Run one step, into its buffer or else `direct` into the output."""
+class _Operands(NamedTuple):
+    """What a box's steps work on. `upcoming` is the address of the next box's data."""
+
+    buffers: Pointer
+    weights: Pointer
+    out: Pointer
+    upcoming: Int
+
+
+def _sum(work: Work, box: _Box, index: Int, operands: _Operands, is_direct: Flag) -> None:
+    """Run one step into its buffer. The last may go straight to the output, and it prefetches."""
     step = work.boxes.steps[index]  # type: ignore[call-overload]
+    buffers, weights, out, upcoming = operands
+    is_last = index.equals(work.boxes.step_count - 1)
+    is_direct, itemsize = is_direct & is_last, select(is_last, work.source_itemsize, 0)
     counts = [count + step.halos[axis] for axis, count in enumerate(box.counts)]
     width = counts[-1] * work.boxes.inner
     if len(counts) == 1:  # the two halves of the line stand for two rows
         rows, width, pitch = Int.of(2), (width + 1) // 2, width // 2
-        target_pitch = pitch
+        target_pitch = data_pitch = pitch
     else:
-        rows, pitch = counts[-2], box.axes[-2].buffer_step
-        target_pitch = select(direct, box.axes[-2].target_step, pitch)
+        rows, pitch, data_pitch = counts[-2], box.axes[-2].buffer_step, box.axes[-2].source_step
+        target_pitch = select(is_direct, box.axes[-2].target_step, pitch)
     for plane in _grid(counts[:-2]):
         source = buffers + box.offset("buffer_step", plane)
-        target = either(direct, out + box.offset("target_step", plane), source + step.target)
-        call(work.sum_plane, step, weights, source, pitch, target, target_pitch, rows, width)
+        target = either(is_direct, out + box.offset("target_step", plane), source + step.target)
+        data = upcoming + box.offset("source_step", plane) * itemsize
+        ahead = Words.on_stack([data, data_pitch * itemsize, itemsize])
+        call(work.sum_plane, step, weights, source, pitch, target, target_pitch, rows, width, ahead)
 
 
 @Routine
@@ -139,8 +145,10 @@ def filter_box(variant: Nest, work: Work, arrays: Words, scratch: Pointer, task:
     width, tile = box.counts[-1] * boxes.inner, TILE_VECTORS * lanes
     holds_a_tile = (width >= tile) & (box.counts[-2] > 1) if variant.rank > 1 else width >= 2 * tile
     is_direct, last = holds_a_tile & work.needs_conversion.equals(0), boxes.step_count - 1
+    following = box.offset("source_step", _box_of(work, variant.rank, task + 1).firsts)
+    upcoming = arrays[1] + following * work.source_itemsize
     for index in loop(boxes.step_count):
-        _sum(work, box, index, scratch, weights, scratch.like(out), is_direct & index.equals(last))
+        _sum(work, box, index, _Operands(scratch, weights, scratch.like(out), upcoming), is_direct)
     with only_if(~is_direct):
         for row in _grid(box.counts[:-1]):
             source = scratch + (boxes.steps[last].target + box.offset("buffer_step", row))
@@ -174,7 +182,7 @@ class Filter(JobOp):
             np.array([scale, 1, 0, 0], sums).view(np.int64),
             boxes,
         )
-        taps = sum(step.columns * step.height for step in boxes.steps)
+        taps = sum(step.columns * step.height + step.pairs for step in boxes.steps)
         outputs = math.prod(problem.output.shape) / vectors.lanes
         cycles = outputs * (taps * _CYCLES_PER_TAP + _CYCLES_TO_MOVE)
         threads = problem.num_threads if cycles > cpu.costs.hand_off else 1

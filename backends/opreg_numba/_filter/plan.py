@@ -50,6 +50,8 @@ class Step(NamedTuple):
 
     Attributes:
         sources, weights: Where the top of each column is, in the scratch and among the weights.
+        pairs: This many of the first columns each stand for two taps of a row, a vector apart.
+            Those load nearly the same vectors.
         height, weight_step: The taps in a column, and how far apart their weights are.
         halos: For each axis, how much more than the box this step must compute.
         divisor: The length of a mean that this step completes, or else 0.
@@ -65,6 +67,7 @@ class Step(NamedTuple):
     halos: Table
     divisor: Size
     is_cut: Size
+    pairs: Size = 0
 
 
 class Boxes(NamedTuple):
@@ -121,8 +124,9 @@ def _box(windows: Sequence[_Window], inner: int, room: int) -> list[int]:
     """Halve the axis that wastes the least on halos, until a staged box has `room` elements."""
     box, halos = [window.size for window in windows], [window.taps - 1 for window in windows]
     waste = [halo + 0.5 for halo in halos[:-1]] + [halos[-1] + _ROW_COST / inner]
+    shortest = [2 * halo + 1 for halo in halos[:-1]] + [2 * halos[-1] + _ROW_COST / 2 / inner]
     while inner * math.prod(map(int.__add__, box, halos)) > room:
-        worthwhile = [axis for axis, size in enumerate(box) if size > 2 * waste[axis]]
+        worthwhile = [axis for axis, size in enumerate(box) if size > max(shortest[axis], 1)]
         if not worthwhile:
             break
         axis = max(worthwhile, key=lambda axis: box[axis] / waste[axis])
@@ -149,11 +153,11 @@ class _Steps:
     """Collects the steps, and gives each a buffer that holds nothing still needed."""
 
     def __init__(
-        self, axes: list[Axis], elements: int, scratch: ScratchLayout, skips: bool
+        self, axes: list[Axis], elements: int, scratch: ScratchLayout, skips: bool, lanes: int
     ) -> None:
         self._strides = [axis.buffer_step for axis in axes]
         self._halos = [axis.halo for axis in axes]
-        self._elements, self._scratch = elements, scratch
+        self._elements, self._scratch, self._skips, self._lanes = elements, scratch, skips, lanes
         # The axis on which two rows of outputs share what they load.
         self._rows = None if skips or len(axes) == 1 else len(axes) - 2
         self.staged = self._latest = scratch.reserve(elements)
@@ -180,6 +184,24 @@ class _Steps:
             self._halos[axis] -= taps - 1
         tables = offsets([self._latest], *sources[::-1]), offsets([first_weight], *weights[::-1])
         self._add(*tables, column, self._latest)
+        if not self._skips:
+            self._pair_up(self._lanes)
+
+    def _pair_up(self, lanes: int) -> None:
+        """Pair the taps of the last step, if they are one unbroken row of weights."""
+        step = self.found[-1]
+        is_row = (
+            step.sources[-1] - step.sources[0]
+            == step.weights[-1] - step.weights[0]
+            == step.columns - 1
+        )
+        if is_row and step.height == 1 and step.columns > lanes:
+            taps = np.arange(step.columns)
+            near = taps[taps // lanes % 2 == 0]  # those that have no partner come last
+            tables = {"sources": step.sources[near], "weights": step.weights[near]}
+            self.found[-1] = step._replace(
+                columns=len(near), pairs=step.columns - len(near), **tables
+            )
 
     def line(self, axis: int, taps: int, first_weight: int, has_weights: bool = True) -> None:
         kernel = [taps if each == axis else 1 for each in range(len(self._halos))]
@@ -225,7 +247,7 @@ def plan_boxes(problem: Problem, vectors: Vectors, cpu: Cpu, scratch: ScratchLay
     # A tile may pass the end of a short row. An odd number of lines spreads rows over the cache.
     width = max(box[-1] * inner, tile) + (windows[-1].taps - 1) * inner
     axes, elements = _axes(windows, box, inner, (ceil_div(width, vectors.line) | 1) * vectors.line)
-    made = _Steps(axes, elements + tile, scratch, problem.params.skip_zeros)
+    made = _Steps(axes, elements + tile, scratch, problem.params.skip_zeros, vectors.lanes)
     passes = sorted((w.turn, axis, w.taps) for axis, w in enumerate(windows) if w.turn is not None)
     if not passes:
         made.dense([window.taps for window in windows], 0)

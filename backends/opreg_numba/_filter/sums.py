@@ -1,6 +1,7 @@
 """Computes one step on one plane of a box, in tiles of two rows."""
 
 from contextlib import nullcontext
+from itertools import pairwise, product
 from typing import NamedTuple
 
 from opreg_numba._filter.plan import TILE_VECTORS, Step
@@ -9,11 +10,13 @@ from opreg_numba._jit.ir import (
     Pointer,
     Variable,
     Vector,
+    Words,
     as_stored,
     loop,
     maximum,
     minimum,
     only_if,
+    prefetch,
 )
 from opreg_numba._jit.routine import Routine
 from opreg_numba._target.types import Element, Vectors
@@ -41,7 +44,14 @@ def _add(source: Pointer, *terms: tuple[_Row, Vector]) -> None:
 def _tile(variant: Sums, step: Step, corner: Pointer, pitch: Int, weights: Pointer) -> list[_Row]:
     lanes, zero = variant.vectors.lanes, Vector.full(0, variant.vectors)
     upper, lower = ([Variable(zero) for _ in range(TILE_VECTORS)] for _ in range(2))
-    for column in loop(step.columns):
+    for pair in loop(step.pairs):
+        source, taps = corner + step.sources[pair], weights + step.weights[pair]
+        near, far = taps.broadcast(lanes), (taps + lanes).broadcast(lanes)
+        for row, start in ((upper, source), (lower, source + pitch)):
+            values = [(start + index * lanes).load(lanes) for index in range(TILE_VECTORS + 1)]
+            for total, (own, following) in zip(row, pairwise(values), strict=True):
+                total.value = total.value.plus_product(own, near).plus_product(following, far)
+    for column in loop(step.pairs, step.columns):
         source, taps = corner + step.sources[column], weights + step.weights[column]
         weight = Variable(taps.broadcast(lanes))
         is_kept = ~taps.load(1).compare("==", 0).any()
@@ -78,13 +88,21 @@ def sum_plane(
     target_pitch: Int,
     rows: Int,
     width: Int,
+    ahead: Words,
 ) -> None:
-    """The last tile on each axis overlaps the one before. A lone one may pass the plane's end."""
-    lanes = variant.vectors.lanes
-    last_row, last_column = maximum(rows - 2, 0), maximum(width - TILE_VECTORS * lanes, 0)
+    """The last tile on each axis overlaps the one before. A lone one may pass the plane's end.
+
+    `ahead` holds the address of a plane to prefetch, and its bytes per row and per element.
+    """
+    upcoming, row_bytes, itemsize = ahead[0], ahead[1], ahead[2]
+    lanes, tile_width = variant.vectors.lanes, TILE_VECTORS * variant.vectors.lanes
+    last_row, last_column = maximum(rows - 2, 0), maximum(width - tile_width, 0)
     for first_row in loop(0, rows, 2):
-        for first_column in loop(0, width, TILE_VECTORS * lanes):
+        for first_column in loop(0, width, tile_width):
             y, x = minimum(first_row, last_row), minimum(first_column, last_column)
+            with only_if(itemsize > 0):
+                for below, first in product((0, 1), range(0, tile_width, variant.vectors.line)):
+                    prefetch(upcoming + (y + below) * row_bytes + (x + first) * itemsize)
             tile = _tile(variant, step, source + (y * pitch + x), pitch, weights)
             _finish(variant, step, tile[0] + tile[1], weights)
             for below, row in enumerate(tile):

@@ -62,7 +62,7 @@ class PolyphaseGuide(CaseGuide):
         "lines": Knob((1, 2, 5)),
         "up": Knob((1, 2, 3, 7)),
         "taps": Knob(SIZES),
-        "count": Knob((*SIZES, 5000)),
+        "count": Knob((*SIZES, 7000)),
         "down": Knob((1, 2, 3, 10)),
         "first": Knob((0, 1, 9)),
     }
@@ -77,7 +77,7 @@ class PolyphaseGuide(CaseGuide):
         return {"data": data, "phases": (knobs["up"], knobs["taps"])}, params
 
     def cost(self, problem: Problem) -> float:
-        return float(problem.params["count"] * 100 / _PRODUCTS)
+        return float(problem.params["count"] * 50 / _PRODUCTS)
 
     def expectations(self, problem: Problem) -> Expectations:
         return Expectations(terms=problem.inputs["phases"].shape[1], is_exact=True)

@@ -75,8 +75,11 @@ def forced_backend_lacks(operator: str) -> bool:
     forced = current_settings().backend
     if forced is None:
         return False
-    having = {each.operator for each in opreg.kernels() if forced in (each.name, each.backend)}
-    return bool(having) and operator not in having
+    has_it, is_known = (
+        any(forced in (each.name, each.backend) for each in kernels)
+        for kernels in (opreg.kernels(operator), opreg.kernels())
+    )
+    return is_known and not has_it
 
 
 def invoke(operator: str, *inputs: Any, **params: Any) -> Array:

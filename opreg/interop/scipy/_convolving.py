@@ -94,9 +94,14 @@ def _by_convolution(request: Request) -> Array:
     w = np.flip(kernel, tuple(summed)).transpose(order)
     w = w.reshape(groups, 1, *(kernel.shape[axis] for axis in summed))
     pad = [(kernel.shape[a] - 1 - kept[a].start, kept[a].stop - data.shape[a]) for a in summed]
-    x, w = x.astype(wide, order="C", copy=False), w.astype(wide, order="C", copy=False)
+    x, dilate = x.astype(wide, order="C", copy=False), [1] * len(summed)
+    if dtype.kind == "c" and kernel.dtype.kind != "c":
+        # Real and imaginary parts alternate along the last axis, so a real kernel steps over one.
+        x, dilate[-1], pad[-1] = x.view(x.real.dtype), 2, (2 * pad[-1][0], 2 * pad[-1][1])
     with opreg.config(accuracy="strict" if is_direct else None):
-        y = invoke("Convolution", x, w, pad=pad, num_group=groups)
+        y = invoke(
+            "Convolution", x, w.astype(x.dtype), pad=pad, dilate=dilate, num_group=groups
+        ).view(wide)
     y = y.reshape([len(kept[axis]) for axis in order]).transpose(np.argsort(order))
     return y.astype(dtype, order="C", copy=False)
 

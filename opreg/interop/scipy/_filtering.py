@@ -12,8 +12,8 @@ from opreg.interop.scipy._calls import invoke
 from opreg.interop.scipy._pieces import PIECE_ELEMENTS, extended, whole_lines
 
 LARGEST_COPY = 2**24  # in bytes
-# Passes that run as one compute each other's halos again, which costs too much beyond this window.
-_LARGEST_JOINT_WINDOW = 5000
+# Passes that run as one compute each other's halos again, which pays up to these windows.
+_LARGEST_JOINT_PLANE, _LARGEST_JOINT_VOLUME = 5000, 350
 _EXACT_IN_FLOAT32 = 2**23
 _FLOAT32 = np.finfo(np.float32)
 
@@ -74,17 +74,16 @@ def _run_passes(data: Array, out: Array, passes: Sequence[Pass], fill: float) ->
     kernels = [np.array([float(p.taps)]) if p.weights is None else p.weights for p in passes]
     weights = None if passes[0].weights is None else np.concatenate(kernels)
     axes, sums = [each.axis for each in passes], _sums_dtype(data, out, kernels, fill)
+    if weights is None and out.dtype.char == "d":
+        sums = "float64"  # a mean's sums may be exact in float32, but its quotients are not
     _run(data, weights, out, fill, kernel=kernel, start=start, modes=modes, passes=axes, sums=sums)
 
 
 def _count_joint(passes: Sequence[Pass], fill: float) -> int:
     """Count the leading passes that can run as one, on data that is extended only once."""
-    window = passes[0].taps
-    for count, each in enumerate(passes[1:], 1):
-        window *= each.taps
-        if window > _LARGEST_JOINT_WINDOW or (each.mode == "constant" and fill != 0):
-            return count
-    return len(passes)
+    largest = _LARGEST_JOINT_PLANE if len(passes) == 2 else _LARGEST_JOINT_VOLUME
+    is_refilled = fill != 0 and any(each.mode == "constant" for each in passes[1:])
+    return 1 if is_refilled or math.prod(each.taps for each in passes) > largest else len(passes)
 
 
 def _unless_overlapping(data: Array, out: Array) -> Array:
@@ -100,13 +99,15 @@ def separable(data: Array, passes: Sequence[Pass], out: Array, fill: float) -> N
     data, out = _as_numbers(data), _as_numbers(out)
     while passes:
         if _needs_large_copy(data, out):
-            count, data = 1, _unless_overlapping(data, out)
+            count, data, result = 1, _unless_overlapping(data, out), out
             for piece in whole_lines(data.shape, passes[0].axis):
                 _run_passes(data[piece], out[piece], passes[:1], fill)
         else:
             count = _count_joint(passes, fill)
-            _run_passes(data, out, passes[:count], fill)
-        data, passes = out, passes[count:]
+            is_last = count == len(passes)
+            result = out if is_last or out.nbytes > LARGEST_COPY else np.empty(out.shape, out.dtype)
+            _run_passes(data, result, passes[:count], fill)
+        data, passes = result, passes[count:]
 
 
 def dense(

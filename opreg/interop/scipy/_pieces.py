@@ -50,10 +50,12 @@ def _beyond(data: Array, positions: range, mode: str, fill: Any) -> Any:
 
 
 def extended(data: Array, axis: int, positions: range, mode: str, fill: Any, dtype: Any) -> Array:
-    """Copy a stretch of one axis, which may pass its ends.
+    """Return a stretch of one axis, which is a copy if it passes an end.
 
     `mode` is one of `_Filter`'s, or smooth, line, antireflect or antisymmetric, as in `upfirdn`.
     """
+    if data.dtype == dtype and positions.start >= 0 and positions.stop <= data.shape[axis]:
+        return data[(slice(None),) * axis + (slice(positions.start, positions.stop),)]
     result = np.empty((*data.shape[:axis], len(positions), *data.shape[axis + 1 :]), dtype)
     source, target = data.swapaxes(0, axis), result.swapaxes(0, axis)
     low, high = (max(0, min(end - positions.start, len(positions))) for end in (0, len(source)))

@@ -180,12 +180,10 @@ def resample_poly(
     length = len(window) if is_given else 2 * _ZERO_CROSSINGS * max(up, down) + 1
     if is_small(0.5 * data.size * (length + up) / down):
         return SMALL
-    if (
-        up == down
-        or (cval is not None and padtype != "constant")
-        or padtype != str(padtype).lower()
-    ):
-        raise ValueError("the rate stays the same, or padtype and cval do not agree")
+    if up == down:
+        raise ValueError("the rate stays the same")
+    if padtype != str(padtype).lower() or (cval is not None and padtype != "constant"):
+        raise ValueError("padtype is unknown, or takes no cval")
     if is_given:
         taps = np.asarray(window)
         check_numbers(taps)

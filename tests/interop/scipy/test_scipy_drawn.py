@@ -120,6 +120,8 @@ def test_means(draw):
         options = {"origin": list(map(draw.origin, size)), **draw.border(len(axes))}
         compare(ndimage, "uniform_filter", x, size, exact=exact, axes=axes, **options)
         compare(ndimage, "uniform_filter1d", x, size[0], axes[0], exact=exact, **draw.border())
+        if exact:
+            compare(ndimage, "uniform_filter1d", x, size[0], output=float, exact=True)
 
 
 def test_edges(draw):

@@ -1,0 +1,36 @@
+"""Calls of `_Filter` and `_Polyphase` on both sides of the sizes of tiles, boxes and strands."""
+
+import numpy as np
+
+# The data's shape, the kernel, and the passes.
+FILTERS = [
+    ((1,), (3,), None),
+    ((129,), (40,), (0,)),
+    ((150_001,), (5,), None),
+    ((1, 65), (2, 3), None),
+    ((301, 515), (5, 35), (0, 1)),
+    ((300, 257), (4, 3), None),
+    ((33, 50, 3), (3, 19, 1), (1, 0)),
+    ((40, 41, 70), (2, 1, 3), None),
+]
+
+
+def calls():
+    """Yield an operator, its inputs and its parameters. Every sum is exact."""
+    random = np.random.default_rng(0)
+    modes = ["constant", "replicate", "reflect", "symmetric", "circular"]
+    for shape, kernel, passes in FILTERS:
+        for dtype, sums in (("float32", "float32"), ("uint8", "float64")):
+            data = random.integers(0, 9, shape).astype(dtype)
+            weights = random.integers(
+                -3, 4, sum(kernel[a] for a in passes) if passes else np.prod(kernel)
+            )
+            params = {"kernel": kernel, "start": [-(taps // 2) for taps in kernel], "sums": sums}
+            params |= {"passes": passes, "modes": random.choice(modes, len(shape)).tolist()}
+            yield "_Filter", [data, weights.astype(sums)], params
+            if passes and dtype == "uint8":
+                yield "_Filter", [data], params
+    for up, down, taps, count in [(1, 1, 1, 6144), (3, 2, 17, 12_288), (101, 300, 5, 7001)]:
+        data = random.integers(-9, 9, (2, (2 + (count - 1) * down) // up + taps))
+        inputs = [each.astype("float32") for each in (data, random.integers(-3, 4, (up, taps)))]
+        yield "_Polyphase", inputs, {"count": count, "down": down, "first": 2}

@@ -1,0 +1,117 @@
+"""What docs/scipy.md promises beyond equal results: names, handing back, memory and NaN."""
+
+import inspect
+import logging
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.ndimage
+import scipy.signal
+
+import opreg
+from opreg.interop.scipy import ndimage, signal
+
+IMAGE = np.random.default_rng(0).random((400, 500), np.float32)
+LINE, KERNEL = IMAGE.ravel(), IMAGE[:3, :3]
+PAIRS = [(ndimage, scipy.ndimage), (signal, scipy.signal)]
+
+
+@pytest.mark.parametrize(("ours", "theirs"), PAIRS)
+def test_each_function_takes_scipys_arguments_and_other_names_are_scipys(ours, theirs):
+    for name in theirs.__all__:
+        found, original = getattr(ours, name), getattr(theirs, name)
+        if name in vars(ours):
+            own = inspect.signature(found).parameters
+            for each in inspect.signature(original).parameters.values():
+                assert (own[each.name].default, own[each.name].kind) == (each.default, each.kind)
+            assert pickle.loads(pickle.dumps(found)) is found
+        else:
+            assert found is original
+
+
+@pytest.mark.parametrize(
+    ("call", "operator"),
+    [
+        (lambda: ndimage.gaussian_filter(IMAGE, 2), "_Filter"),
+        (lambda: signal.convolve2d(IMAGE, KERNEL, boundary="symm"), "_Filter"),
+        (lambda: signal.fftconvolve(LINE, LINE[:3000]), "Convolution"),
+        (lambda: signal.resample_poly(LINE[:50_000], 3, 2), "_Polyphase"),
+    ],
+)
+def test_a_call_is_one_operator_in_a_trace(call, operator):
+    with opreg.trace() as calls:
+        call()
+    assert [each.operator for each in calls] == [operator]
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"), [(IMAGE[:9, :9], "small"), (IMAGE.astype(np.float16), "float16")]
+)
+def test_a_call_that_is_handed_back_is_logged(data, reason, caplog):
+    with caplog.at_level(logging.DEBUG, "opreg.interop.scipy"), opreg.trace() as calls:
+        result = signal.fftconvolve(data, KERNEL)
+    np.testing.assert_array_equal(result, scipy.signal.fftconvolve(data, KERNEL))
+    (message,) = caplog.messages
+    assert ("scipy.signal.fftconvolve" in message, reason in message, len(calls)) == (True, True, 0)
+
+
+def test_a_forced_backend_gets_small_calls_too():
+    with opreg.config(backend="numpy"), opreg.trace() as calls:
+        ndimage.sobel(IMAGE[:9, :9])
+    assert [each.kernel for each in calls] == ["numpy.filter"]
+
+
+def test_a_bad_argument_gets_scipys_error_and_leaves_the_output_alone():
+    out = np.zeros_like(IMAGE)
+    with pytest.raises(RuntimeError, match="boundary mode not supported"):
+        ndimage.correlate(IMAGE, KERNEL, output=out, mode="bounce")
+    assert not out.any()
+
+
+def test_a_mean_keeps_nan_and_huge_values_in_their_windows():
+    x = np.ones((300, 400), np.float32)
+    x[50, 50], x[200:] = np.nan, np.finfo(np.float32).min
+    y = ndimage.uniform_filter(x, 31)
+    assert np.isnan(y[35:66, 35:66]).all()
+    y[35:66, 35:66] = 1
+    assert (y[:185] == 1).all()
+    np.testing.assert_allclose(y[215:], x[215:], rtol=1e-6)
+
+
+def test_nan_spreads_through_a_change_of_rate_as_in_scipy():
+    x = LINE.copy()
+    x[::997] = np.nan
+    want = scipy.signal.resample_poly(x, 3, 7)
+    np.testing.assert_allclose(signal.resample_poly(x, 3, 7), want, atol=1e-5)
+
+
+def test_whole_numbers_are_exact_where_scipy_sums_directly():
+    x, w = np.trunc(LINE.astype(float) * 1e5), np.trunc(LINE[:700] * 1e5)
+    want = np.convolve(x, w)
+    np.testing.assert_array_equal(signal.convolve(x, w, method="direct"), want)
+    big = np.full(50_000, 2**55 + 1)
+    np.testing.assert_array_equal(
+        signal.convolve(big, [1, 2, 3] * 20), np.convolve(big, [1, 2, 3] * 20)
+    )
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, out: ndimage.gaussian_filter(
+            x.reshape(40, 500, 500), 1.5, output=out.reshape(40, 500, 500)
+        ),
+        lambda x, out: ndimage.uniform_filter(x, 5, output=x),
+        lambda x, out: ndimage.correlate(x.T, KERNEL, output=out.T),
+    ],
+)
+def test_a_large_array_is_not_copied(call):
+    x, out = np.ones((2, 2500, 4000), np.float32)
+    call(x, out)
+    tracemalloc.start()
+    call(x, out)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < x.nbytes / 4
