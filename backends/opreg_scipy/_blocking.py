@@ -12,7 +12,7 @@ from opreg_scipy._blocks import budget_bytes, covered_lengths, parts
 
 _FAST_LENGTHS = sorted(odd << power for odd in (1, 3, 5, 9, 15, 25) for power in range(80))
 _STEP_BYTES = 1 << 20  # blocks are transformed together up to this size, which stays in cache
-_GROWTHS = (2, 4, 8, 16)  # the lengths tried for a block, as multiples of the kernel's span
+_GROWTHS = (2, 4, 6, 8, 16)  # the lengths tried for a block, as multiples of the kernel's span
 _SHORTEST_POINTS = 2048  # a block is tried at no fewer points than this, where it can be
 
 # Nanoseconds on one core, for real float64.
@@ -87,6 +87,8 @@ def nanoseconds(problem: opreg.Problem, blocking: Blocking) -> float:
     transform = _TRANSFORM_NS * math.log2(points) + _COPY_NS + _CHECK_NS * (g.rank > 1)
     if points * dtype.itemsize > _STEP_BYTES:
         transform *= 1.4  # the block has left the cache
+    elif g.rank == 1:  # a vector's lines are transformed together, so they leave it sooner
+        transform *= 1 + 0.2 * math.log2(max(points * dtype.itemsize * lanes / _STEP_BYTES, 1))
     per_point = transforms * transform + blocks * planes * _PRODUCT_NS
     arithmetic: float = g.groups * points * per_point * (dtype.itemsize + 2) / 10
     tiles = parts(g.groups, b.groups) * filter_tiles * channel_tiles

@@ -20,7 +20,7 @@ from opreg._problem import Array
 Translation = Callable[[], Any] | None
 SMALL = None
 # About what it takes to translate and plan a call of a new size.
-PLANNING_NANOSECONDS = 150_000
+PLANNING_NANOSECONDS = 360_000
 
 _logger = logging.getLogger("opreg.interop.scipy")
 

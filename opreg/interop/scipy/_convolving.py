@@ -14,9 +14,9 @@ from opreg.interop.scipy._filtering import by_real_parts, dense
 
 _EXACT_IN_FLOAT64 = 2**51
 # Rough times, in nanoseconds: a product in `_Filter`, and SciPy's transforms.
-_FILTER_PRODUCT, _FFT_CALL, _FFT_BUTTERFLY = 0.06, 40_000, 0.7
+_FILTER_PRODUCT, _FFT_CALL, _FFT_BUTTERFLY = 0.06, 40_000, 1.0
 # Planning a `Convolution` takes this many times as long as planning a `_Filter`, or this long.
-_PLANNING_RATIO, _CONVOLUTION_PLANNING = 7, 1e6
+_PLANNING_RATIO, _CONVOLUTION_PLANNING = 4, 1.2e6
 
 
 class Request(NamedTuple):
@@ -125,6 +125,8 @@ def convolution(request: Request) -> Translation:
     ours = outputs * kernel.size * _FILTER_PRODUCT
     if is_direct:
         theirs = 2 * ours
+    elif is_small(theirs):
+        return SMALL
     is_wanted = ours < min(theirs, _CONVOLUTION_PLANNING) or (
         is_direct and (is_whole or data.ndim > 1)
     )
