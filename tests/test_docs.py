@@ -6,6 +6,7 @@ import tomllib
 from pathlib import Path
 
 import generate_docs
+import numpy as np
 import pytest
 from processes import publish_entry_points, run
 
@@ -71,7 +72,8 @@ def test_the_examples_run(page, tmp_path):
 
 def test_the_operator_reference_shows_true_results():
     text = PAGES["docs/operators.md"].replace("```", "")
-    examples = doctest.DocTestParser().get_doctest(text, {"opreg": opreg}, "operators", None, 0)
+    names = {"np": np, "opreg": opreg}
+    examples = doctest.DocTestParser().get_doctest(text, names, "operators", None, 0)
     results = doctest.DocTestRunner().run(examples)
     assert results.attempted
     assert not results.failed

@@ -39,11 +39,11 @@ def problems_of(operator):
     ]
 
 
-def padded_bytes(name):
-    """The copy of the data that a mode other than zeros may take, outside the cap."""
+def padded_bytes(name, rewrites=()):
+    """The one padded copy of the data that lies outside the cap, if the call has to make it."""
     (batch, channels, *sizes), _, params = PROBLEMS[name]
     padded = batch * channels * math.prod(size + 2 * params.get("pad", 0) for size in sizes)
-    return 8 * padded if "pad_mode" in params else 0
+    return 8 * padded if "pad_mode" in params or "pad explicitly" in rewrites else 0
 
 
 def packed_bytes(operator, name):

@@ -57,8 +57,8 @@ def test_data_near_the_largest_float_does_not_overflow():
 
 def test_strict_accuracy_is_not_served_by_a_cached_transform():
     x, w = np.ones((1, 1, 20_000)), np.ones((1, 1, 4096))
-    x[0, 0, 0] = 1e30  # a transform's rounding error from this swamps its neighbours
-    with opreg.config(num_threads=1):
-        assert opreg.invoke("Convolution", x, w)[0, 0, 1:].tolist() != [4096] * 15_904
+    with opreg.config(num_threads=1), opreg.trace() as calls:
+        opreg.invoke("Convolution", x, w)
         with opreg.config(accuracy="strict"):
-            assert opreg.invoke("Convolution", x, w)[0, 0, 1:].tolist() == [4096] * 15_904
+            assert opreg.invoke("Convolution", x, w).ravel().tolist() == [4096] * 15_905
+    assert [call.kernel for call in calls] == ["scipy.fft", "numba.rows"]

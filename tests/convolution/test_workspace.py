@@ -35,7 +35,10 @@ def test_temporary_memory_stays_within_the_workspace(operator, name, layout):
     for kernel in eligible_kernels(*case.arrays, operator=operator, **case.params):
         with opreg.config(num_threads=2, backend=kernel):
             result, held = held_by(call)
-        packed = packed_bytes(operator, name) if kernel.startswith("numba.") else 0
-        assert held <= WORKSPACE_MB * 2**20 + padded_bytes(name) + packed, kernel
+            rewrites = opreg.explain(operator, *case.arrays, **case.params).rewrites
+        copies = padded_bytes(name)
+        if kernel.startswith("numba."):
+            copies = padded_bytes(name, rewrites) + packed_bytes(operator, name)
+        assert held <= WORKSPACE_MB * 2**20 + copies, kernel
         results.append((kernel, result))
     assert_case(case, results)

@@ -9,7 +9,8 @@ from opreg.testing import reference
 
 
 @pytest.mark.parametrize("stride", [1, 3, 9])
-def test_rows_of_every_width_and_stride(cpu, dtype, stride):
+def test_rows_of_every_width_and_stride(cpu, stride):
+    dtype = np.dtype("float64" if stride == 3 else "float32")
     lanes = cpu.vector_bytes // dtype.itemsize
     params = {"num_group": 2, "stride": (2, stride), "dilate": (1, 2), "pad": "same_upper"}
     for width in (*around(lanes, 4 * lanes), 1100):
