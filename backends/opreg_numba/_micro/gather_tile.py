@@ -47,6 +47,7 @@ from opreg_numba._target.types import Vectors
 
 _UNROLL = 4
 # A larger tile hides its loop's overhead anyway, and unrolled, LLVM hoists and spills its loads.
+# It does so for a dot instruction at any size.
 _MAX_UNROLLED_SUMS = 12
 
 
@@ -201,7 +202,8 @@ def tile_rows(variant: TileVariant, row_count: Int) -> Iterator[tuple[int, Int]]
 def unrolled(variant: TileVariant, height: int, depth: Int) -> Iterator[Int]:
     """Emit the loop over k. Only the heights that do most of the work are worth unrolling."""
     done = Int.of(0)
-    if height > variant.height - 3 and variant.height * variant.breadth <= _MAX_UNROLLED_SUMS:
+    is_small = variant.height * variant.breadth <= _MAX_UNROLLED_SUMS
+    if height > variant.height - 3 and is_small and not variant.vectors.types.dot:
         done = depth - depth % _UNROLL
         for first in loop(0, done, _UNROLL):
             yield from (first + k for k in range(_UNROLL))

@@ -62,6 +62,8 @@ _OPTIONS = {
     "_AdderBackwardData": ([], ["pad explicitly"]),
     "_AdderBackwardWeight": ([], ["pad explicitly"]),
 }
+# Where several of the 8-bit kernels can run, the more special one is faster.
+_QUANTIZED_PRIORITIES = {"direct": PRIORITY + 1, "depthwise": PRIORITY + 2, "strips": PRIORITY + 3}
 _QUANTIZED_OPTIONS = {
     "QuantizedConvolution": [*_EPILOGUE, when.residual_scale(), when.residual_zero_point()],
 }
@@ -151,28 +153,28 @@ def _sole_kernel(cpu: Cpu, backend: str, operator: str) -> opreg.Kernel:
     )
 
 
-def _quantized_kernel(cpu: Cpu, backend: str, operator: str, is_depthwise: bool) -> opreg.Kernel:
+def _quantized_kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg.Kernel:
     def create_op(problem: Problem) -> opreg.Op:
         availability.import_numba()
         op_class = pkgutil.resolve_name("opreg_numba._conv.quantized.op.QuantizedOp")
-        op: opreg.Op = op_class(problem, cpu, is_depthwise)
+        op: opreg.Op = op_class(problem, cpu, name)
         return op
 
     def why_unsupported(problem: Problem) -> str | None:
         is_plannable = len(problem.params.stride) <= MAX_RANK
-        return quantized.why_unsupported(problem, cpu) if is_plannable else None
+        return quantized.why_unsupported(problem, cpu, name) if is_plannable else None
 
     requires = [_NUMBA, when.rank(max=MAX_RANK), when.layout(), when.data_dilate()]
     requires += _QUANTIZED_OPTIONS[operator]
-    requires += [when.group_channels(1), when.group_filters(1)] * is_depthwise
-    need = "sums that fit an int32, and a window that fits in memory"
+    requires += [when.group_channels(1), when.group_filters(1)] * (name != "direct")
+    need = f"{ALGORITHMS['Convolution'][name].need}, and sums that fit an int32"
     return opreg.Kernel(
-        f"{backend}.{'depthwise' if is_depthwise else 'direct'}",
+        f"{backend}.{name}",
         operator,
         create_op,
-        priority=PRIORITY + is_depthwise,
+        priority=_QUANTIZED_PRIORITIES[name],
         requires=[*requires, when.that(need, lambda p: not why_unsupported(p), why_unsupported)],
-        prefers=[when.num_group(min=2)] * is_depthwise,
+        prefers=[when.num_group(min=2)] * (name != "direct"),
     )
 
 
@@ -186,8 +188,8 @@ def kernels_for(cpu: Cpu, backend: str) -> list[opreg.Kernel]:
         for name in algorithms
     ]
     convolutions += [
-        _quantized_kernel(cpu, backend, operator, is_depthwise)
+        _quantized_kernel(cpu, backend, operator, name)
         for operator in _QUANTIZED_OPTIONS
-        for is_depthwise in (False, True)
+        for name in _QUANTIZED_PRIORITIES
     ]
     return convolutions + [_sole_kernel(cpu, backend, operator) for operator in _SOLE_KERNELS]

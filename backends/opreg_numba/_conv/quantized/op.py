@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from opreg import Problem
-from opreg_numba._conv.quantized import packing
-from opreg_numba._conv.quantized.plan import QuantizedPlan, plan_of
-from opreg_numba._conv.quantized.task import job_for
+from opreg_numba._conv.quantized import gather, packing, strips
+from opreg_numba._conv.quantized.plan import QuantizedPlan, WordStripPlan, plan_of
 from opreg_numba._jit import codegen
 from opreg_numba._runtime.job import Job, JobOp
 from opreg_numba._target.cpu import Cpu
@@ -39,8 +38,8 @@ class _Weight:
 
 
 class QuantizedOp(JobOp):
-    def __init__(self, problem: Problem, cpu: Cpu, is_depthwise: bool) -> None:
-        self._problem, self._cpu, self._is_depthwise = problem, cpu, is_depthwise
+    def __init__(self, problem: Problem, cpu: Cpu, algorithm: str) -> None:
+        self._problem, self._cpu, self._algorithm = problem, cpu, algorithm
         self._dots = [dot for dot in cpu.dots if codegen.features().issuperset(dot.needs)]
         self._planned: dict[Dot, tuple[QuantizedPlan, Job]] = {}
         plan, job = self._plan(self._dots[0])
@@ -50,14 +49,18 @@ class QuantizedOp(JobOp):
         # What the packed forms depend on, beside the constants. The data's size is not among it.
         taps = tuple(phase[:3] + phase[4:] for axis in plan.work.axes for phase in axis.phases())
         periods = tuple(axis.period for axis in plan.work.axes)
-        self._form = repr((taps, periods, plan.panels, self._dots, problem.params.layout))
+        strip = plan.tile.lengths if isinstance(plan, WordStripPlan) else None
+        self._form = repr((taps, periods, strip, plan.panels, self._dots, problem.params.layout))
         finish = plan.data, problem.params.get("activation"), self._small
         self._finished_form = self._form + repr(finish)
 
     def _plan(self, dot: Dot) -> tuple[QuantizedPlan, Job]:
         if dot not in self._planned:
-            plan = plan_of(self._problem, self._cpu, dot, self._is_depthwise)
-            self._planned[dot] = plan, job_for(self._problem, plan)
+            plan = plan_of(self._problem, self._cpu, dot, self._algorithm)
+            if isinstance(plan, WordStripPlan):
+                self._planned[dot] = plan, strips.job_for(self._problem, plan)
+            else:
+                self._planned[dot] = plan, gather.job_for(self._problem, plan)
         return self._planned[dot]
 
     def pack(self, name: str, array: _Array) -> Any:

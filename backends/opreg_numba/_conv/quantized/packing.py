@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 
 from opreg import Problem
 from opreg.activation import ACTIVATIONS
-from opreg_numba._conv.common.correlation import Phase
-from opreg_numba._conv.quantized.plan import QuantizedPlan, is_merged
+from opreg_numba._conv.quantized.plan import QuantizedPlan, WordBoxPlan, WordStripPlan, is_merged
 from opreg_numba._micro.epilogue import FILTER_ROWS, HEADER_WORDS, ROUNDER, Header
 from opreg_numba._runtime import scratch
-from opreg_numba._target.sizes import round_up
+from opreg_numba._target.sizes import ceil_div, round_up
 
 _Array = NDArray[Any]
 # A factor this large already clamps every result but 0, and leaves float32 room for any sum.
@@ -40,15 +39,13 @@ def centered(weight: _Array, zero_point: _Array | None) -> _Array:
     return wide.astype(np.int8) if wide.min() >= -128 and wide.max() <= 127 else wide
 
 
-def phases_of(plan: QuantizedPlan) -> Iterator[tuple[Phase, ...]]:
-    return itertools.product(*(axis.phases() for axis in plan.work.axes))
-
-
 def _in_panels(plan: QuantizedPlan, by_filter: _Array) -> _Array:
     """Turn (filter, n) into (panel, n, filter of the panel), with zeros for missing filters."""
     panels, groups = plan.panels, 1 if plan.panels.is_depthwise else plan.work.groups
     count, (filters, length) = panels.groups * panels.per_group, by_filter.shape
-    if filters != count * panels.width:
+    if isinstance(plan, WordStripPlan):
+        by_filter = np.concatenate([by_filter[: (count - 1) * panels.width], by_filter[-panels.width :]])
+    elif filters != count * panels.width:
         padded = np.zeros((groups, count * panels.width // groups, length), by_filter.dtype)
         padded[:, : filters // groups] = by_filter.reshape(groups, filters // groups, length)
         by_filter = padded
@@ -62,24 +59,44 @@ def _aligned(parts: list[_Array], axis: int) -> _Array:
     return np.concatenate(parts, axis, out=joined.reshape(shape))
 
 
-def pack_weight(problem: Problem, plan: QuantizedPlan, weight: _Array) -> Packed:
-    """Pack a `centered` weight. Each run of neighbouring terms is padded to whole words."""
+def _gathered_words(plan: WordBoxPlan, weight: _Array) -> Iterator[_Array]:
+    """Yield each phase's weights, with each run of neighbouring terms padded to whole words."""
     work, dot, filters = plan.work, plan.dot, len(weight)
-    if problem.params.layout != "channels_last":
-        weight = np.moveaxis(weight, 1, -1)
-    weight = weight.reshape(filters, *(axis.taps for axis in work.axes), work.channels)
-    parts, totals = [], []
-    for phases in phases_of(plan):
+    for phases in itertools.product(*(axis.phases() for axis in work.axes)):
         picks = (slice(p.first_tap, p.first_tap + p.taps * p.tap_step, p.tap_step) for p in phases)
         terms, x = weight[(slice(None), *picks)], phases[-1]
         run = work.channels * (x.taps if is_merged(work, plan.panels, dot, x) else 1)
         runs = terms.size // (filters * run)
-        pieces: _Array = np.zeros((filters, runs, round_up(run, dot.taps)), dot.weight.name)
+        pieces = np.zeros((filters, runs, round_up(run, dot.taps)), dot.weight.name)
         pieces[..., :run] = terms.reshape(filters, runs, run)
-        pieces = pieces.reshape(filters, pieces.size // filters)
-        totals.append(pieces.sum(1, np.int32))
-        parts.append(_in_panels(plan, pieces.view(np.int32)))
-    return Packed(_aligned(parts, 1), np.array(totals, np.int64))
+        yield pieces
+
+
+def _strip_words(plan: WordStripPlan, weight: _Array) -> _Array:
+    """Lay out [filter][group of rows][tap along x][row of the group]."""
+    taps, rows_per_word = plan.work.axes[3].taps, plan.rows_per_word
+    weight = weight.reshape(len(weight), -1, taps)
+    groups, length = ceil_div(weight.shape[1], rows_per_word), round_up(taps, plan.tile.lengths[0])
+    pieces = np.zeros((len(weight), groups, length, plan.dot.taps), plan.dot.weight.name)
+    for piece in range(rows_per_word):
+        rows = weight[:, piece::rows_per_word]
+        pieces[:, : rows.shape[1], :taps, piece] = rows
+    return pieces
+
+
+def pack_weight(problem: Problem, plan: QuantizedPlan, weight: _Array) -> Packed:
+    """Pack a `centered` weight."""
+    work, filters = plan.work, len(weight)
+    if problem.params.layout != "channels_last":
+        weight = np.moveaxis(weight, 1, -1)
+    weight = weight.reshape(filters, *(axis.taps for axis in work.axes), work.channels)
+    if isinstance(plan, WordStripPlan):
+        phases = [_strip_words(plan, weight)]
+    else:
+        phases = list(_gathered_words(plan, weight))
+    phases = [pieces.reshape(filters, pieces.size // filters) for pieces in phases]
+    panels = _aligned([_in_panels(plan, pieces.view(np.int32)) for pieces in phases], 1)
+    return Packed(panels, np.array([pieces.sum(1, np.int32) for pieces in phases], np.int64))
 
 
 def _float_bits(values: Any) -> _Array:

@@ -1,8 +1,12 @@
 """Plans an 8-bit layer for one dot instruction.
 
-A dot instruction multiplies a word of the source, which is a few values that lie side by side. In
-a dense layer those are channels. In a depthwise one they are pixels along x, of one channel: the
-source is staged one vector of channels at a time, and the tile turns each load into words.
+A dot instruction multiplies a word of the source, which is a few values that lie side by side. What
+they are depends on the kernel:
+
+- direct: neighbouring channels.
+- depthwise: pixels along x, of one channel. The source is staged one vector of channels at a time,
+  and the gather tile turns each load into words.
+- strips: one channel's pixels in a few rows, which are read in place.
 """
 
 import math
@@ -17,6 +21,7 @@ from opreg_numba._conv.common.panels import Panels, panels_of
 from opreg_numba._conv.common.plans import BoxPlan, cheapest
 from opreg_numba._conv.common.sources import is_unpadded, source_windows
 from opreg_numba._conv.direct.plan import BOX_PIXELS, target_buffer
+from opreg_numba._conv.strips import plan as strips
 from opreg_numba._micro.buffers import Buffer, in_place, interleaved
 from opreg_numba._runtime.boxes import Split, balanced, run_boxes, shares
 from opreg_numba._target.cpu import Cpu
@@ -27,19 +32,36 @@ from opreg_numba._target.types import INT8, INT32, UINT8, Element, Types, Vector
 MOST_TERMS = 2**31 // 255**2  # so that no sum can overflow an int32
 _MOST_PHASES, _MOST_OFFSET = 256, 2**40
 _PATCH_SIDES = (4, 8, 16, 32)
+_WORD_REGISTERS = 3  # what the strips kernel needs to make a word
 _ELEMENTS = {each.name: each for each in (UINT8, INT8, INT32)}
 
 
 @dataclass
-class QuantizedPlan(BoxPlan):
-    """A plan whose tasks take one group at a time.
+class WordBoxPlan(BoxPlan):
+    """A plan for the gather tile, whose tasks take one group at a time.
 
     Attributes:
-        data: The source's type, which is converted after staging if the instruction takes another.
+        data: The source's type, which is converted if the instruction takes another.
     """
 
     dot: Dot
     data: Element
+
+
+@dataclass
+class WordStripPlan(strips.StripPlan):
+    """A plan for strips. The last panel overlaps the one before, if it would be short."""
+
+    panels: Panels
+    dot: Dot
+    data: Element
+
+    @property
+    def rows_per_word(self) -> int:
+        return balanced(self.work.taps // self.work.axes[3].taps, self.dot.taps)
+
+
+QuantizedPlan = WordBoxPlan | WordStripPlan
 
 
 def work_of(problem: Problem, cpu: Cpu, dot: Dot) -> Correlation:
@@ -56,7 +78,7 @@ def moving(work: Correlation, element: Element) -> Correlation:
     return work._replace(vectors=Vectors.carrying(work.cpu, carrier))
 
 
-def why_unsupported(problem: Problem, cpu: Cpu) -> str | None:
+def why_unsupported(problem: Problem, cpu: Cpu, algorithm: str) -> str | None:
     shape = Geometry.of(problem)
     if not shape.products or 0 in shape.image:
         return "an empty array"
@@ -67,6 +89,8 @@ def why_unsupported(problem: Problem, cpu: Cpu) -> str | None:
         return f"holes in {work.phase_count} phases, more than {_MOST_PHASES}"
     if max(max(a.stride, a.dilate, abs(a.pad)) for a in work.axes) > _MOST_OFFSET:
         return f"a stride, dilation or pad above {_MOST_OFFSET}"
+    if algorithm == "strips":
+        return strips.why_unsupported(work)
     window = math.prod(axis.receptive_field()[1] for axis in work.axes)
     # It is staged as bytes, and perhaps again as 16-bit values.
     needed = 3 * window * max(work.channels + CACHE_LINE, work.vectors.lanes)
@@ -124,7 +148,7 @@ def _boxes(work: Correlation, is_depthwise: bool) -> list[tuple[int, ...]]:
 
 def _candidates(
     work: Correlation, dot: Dot, data: Element, is_depthwise: bool
-) -> Iterator[QuantizedPlan]:
+) -> Iterator[WordBoxPlan]:
     costs, panels = work.costs, _panels(work, dot, is_depthwise)
     reading, writing = moving(work, data), moving(work, work.vectors.types.output)
     extents, depth = tuple(axis.positions for axis in work.axes), _depth(work, panels, dot)
@@ -153,9 +177,13 @@ def _candidates(
             stagings = boxes * panels.groups * split.counts[5]
             cycles = split.tasks * costs.task + stagings * staging + boxes * all_panels * per_panel
             schedule = estimate.on_threads(cycles, split.tasks, work, scratch)
-            yield QuantizedPlan(*schedule, work, split, source, target, panels, dot, data)
+            yield WordBoxPlan(*schedule, work, split, source, target, panels, dot, data)
 
 
-def plan_of(problem: Problem, cpu: Cpu, dot: Dot, is_depthwise: bool) -> QuantizedPlan:
+def plan_of(problem: Problem, cpu: Cpu, dot: Dot, algorithm: str) -> QuantizedPlan:
     work, data = work_of(problem, cpu, dot), _ELEMENTS[problem.inputs["data"].dtype.name]
-    return cheapest(_candidates(work, dot, data, is_depthwise), work.workspace)
+    if algorithm != "strips":
+        return cheapest(_candidates(work, dot, data, algorithm == "depthwise"), work.workspace)
+    roomy = work._replace(cpu=cpu._replace(registers=cpu.registers - _WORD_REGISTERS))
+    plan = cheapest(strips.candidates(roomy), work.workspace)
+    return WordStripPlan(**vars(plan), panels=_panels(work, dot, True), dot=dot, data=data)

@@ -84,6 +84,17 @@ def test_depthwise_layers_around_a_word_and_a_vector(row, dtype):
         check("row.depthwise", given, num_group=0, pad=1, **window)
 
 
+@pytest.mark.parametrize(
+    ("kernel", "window", "dtype"),
+    [((3, 3), {"stride": 2}, np.uint8), ((5, 9), {}, np.int8), ((4, 2), {"dilate": 2}, np.uint8)],
+)
+def test_strips_inside_and_at_the_edges(row, kernel, window, dtype):
+    lanes = row.vector_bytes // 4
+    for channels in (lanes, 2 * lanes + 1):
+        given = layer((2, 6, 47, channels), (channels, *kernel, 1), dtype)
+        check("row.strips", given, num_group=0, pad=2, **window)
+
+
 @pytest.mark.parametrize(("data_dtype", "weight_dtype"), PAIRINGS)
 def test_the_largest_products_do_not_saturate(data_dtype, weight_dtype):
     x, w = np.iinfo(data_dtype), np.iinfo(weight_dtype)

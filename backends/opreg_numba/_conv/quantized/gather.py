@@ -9,7 +9,7 @@ from opreg_numba._conv.common import filters
 from opreg_numba._conv.common.filters import Bank
 from opreg_numba._conv.common.operands import Operands, job_of
 from opreg_numba._conv.common.tables import box_offsets
-from opreg_numba._conv.quantized.plan import QuantizedPlan, is_merged, moving
+from opreg_numba._conv.quantized.plan import WordBoxPlan, is_merged, moving
 from opreg_numba._jit import integers
 from opreg_numba._jit.ir import Int, Pointer, Words, loop
 from opreg_numba._jit.records import NO_RECORDS, Size
@@ -89,7 +89,7 @@ def _quantized_task(variant: _Variant, job: _Job, arrays: Operands, memory: Int,
             staging.move(job.target, share.box, target, c, panel.filters)
 
 
-def _phase_products(plan: QuantizedPlan) -> Iterator[Product]:
+def _phase_products(plan: WordBoxPlan) -> Iterator[Product]:
     """Yield each phase's product. Its words come in the order in which the weight is packed."""
     work, panels, source, taps = plan.work, plan.panels, plan.source, plan.dot.taps
     packed = table = 0
@@ -110,7 +110,7 @@ def _phase_products(plan: QuantizedPlan) -> Iterator[Product]:
         table += HEADER_WORDS + FILTER_ROWS * panels.width
 
 
-def job_for(problem: Problem, plan: QuantizedPlan) -> Job:
+def job_for(problem: Problem, plan: WordBoxPlan) -> Job:
     work, panels, vectors = plan.work, plan.panels, plan.work.vectors
     reading, writing = moving(work, plan.data).vectors, moving(work, vectors.types.output).vectors
     has_whole_vectors = work.source_channel_stride == 1 and work.groups % panels.width == 0
