@@ -215,6 +215,13 @@ def quantized_convolution(
     return np.ascontiguousarray(np.clip(steps + zero, limits.min, limits.max), zero.dtype)
 
 
+def integer_convolution(
+    data: ArrayLike, weight: ArrayLike, data_zero_point: ArrayLike = 0, **params: Any
+) -> _Array:
+    x, zero = widened(data, data_zero_point)
+    return convolution(x - zero, weight, **params).astype(np.int32)
+
+
 def adder(
     data: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None, **params: Any
 ) -> _Array:

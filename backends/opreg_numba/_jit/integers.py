@@ -41,10 +41,27 @@ def converted(vector: Vector, source: Element, target: Element) -> Vector:
     return Vector((emit.zext if source == UINT8 else emit.sext)(vector.ir, kind))
 
 
-def low_bytes(first: Vector, second: Vector | None = None) -> Vector:
-    """Return the lowest byte of each word, of one vector or of two."""
-    picks = range(0, 4 * first.lanes * (2 if second else 1), 4)
-    return viewed(first, UINT8).shuffled(picks, second and viewed(second, UINT8))
+def _joined(parts: list[Vector], count: int) -> Vector:
+    """Put `count` vectors end to end. Those beyond the given ones may hold anything."""
+    parts = parts + [Vector(parts[0].ir.type(ir.Undefined))] * (count - len(parts))
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [left.shuffled(range(2 * left.lanes), right) for left, right in pairs]
+    return parts[0]
+
+
+def interleaved(pieces: list[Vector], count: int) -> Vector:
+    """Take a lane from each of `count` vectors in turn. The last stands in for missing ones."""
+    lanes, half = pieces[0].lanes, count // 2
+    # Two operands of the result's size make one instruction, where narrower ones would take more.
+    sides = _joined(pieces[:half], count), _joined(pieces[half:] or pieces[:1], count)
+    picks = [min(index, len(pieces) - 1) for index in range(count)]
+    starts = [(index // half * count + index % half) * lanes for index in picks]
+    return sides[0].shuffled([start + lane for lane in range(lanes) for start in starts], sides[1])
+
+
+def low_bytes(words: Vector) -> Vector:
+    return Vector(_emit().trunc(words.ir, _kind(UINT8, words.lanes)))
 
 
 def rounded_to_bytes(vector: Vector, is_signed: bool) -> Vector:

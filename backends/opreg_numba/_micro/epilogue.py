@@ -195,19 +195,12 @@ def finish_integers(
         factor = (floats + Header.LAST_FACTOR).broadcast(lanes)
         for value in values:
             value.value = factor.like(ROUNDER).plus_product(value.value, factor)
-    _store_bytes([value.value for value in values], breadth, places(target), table)
-
-
-def _store_bytes(values: list[Vector], breadth: int, places: Iterable[Pointer], table: Pointer) -> None:
-    """Clamp rounded floats, and store their low bytes, two vectors of a row at a time."""
-    # Compared as integers, they keep their order, and leave the multipliers to the next tile.
-    low, high = ((table + bound).broadcast(values[0].lanes) for bound in (Header.LOW, Header.HIGH))
-    words = [integers.clamped(integers.viewed(value, INT32), low, high) for value in values]
-    zero_point = Pointer.at(table + Header.ZERO_POINT, UINT8).load(1)
-    for index, place in zip(range(len(words)), places, strict=False):
-        if (column := index % breadth) % 2 == 0:
-            result = integers.low_bytes(*words[index : index + min(2, breadth - column)])
-            place.store(integers.plus(result, zero_point.shuffled([0] * result.lanes)))
+    # Compared as integers, these floats keep their order, and the multipliers stay free.
+    low, high = ((table + bound).broadcast(lanes) for bound in (Header.LOW, Header.HIGH))
+    zero_point = Pointer.at(table + Header.ZERO_POINT, UINT8).broadcast(lanes)
+    for value, place in zip(values, places(target), strict=False):
+        steps = integers.clamped(integers.viewed(value.value, INT32), low, high)
+        place.store(integers.plus(integers.low_bytes(steps), zero_point))
 
 
 def _activate(vectors: Vectors, activation: Activation, sums: Sequence[Variable[Vector]]) -> None:

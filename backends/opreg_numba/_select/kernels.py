@@ -66,6 +66,7 @@ _OPTIONS = {
 _QUANTIZED_PRIORITIES = {"direct": PRIORITY + 1, "depthwise": PRIORITY + 2, "strips": PRIORITY + 3}
 _QUANTIZED_OPTIONS = {
     "QuantizedConvolution": [*_EPILOGUE, when.residual_scale(), when.residual_zero_point()],
+    "_IntegerConvolution": [],
 }
 # The operators that have one kernel: its name, its `Op(problem, cpu)`, and its further conditions.
 _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
@@ -167,6 +168,10 @@ def _quantized_kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg
     requires = [_NUMBA, when.rank(max=MAX_RANK), when.layout(), when.data_dilate()]
     requires += _QUANTIZED_OPTIONS[operator]
     requires += [when.group_channels(1), when.group_filters(1)] * (name != "direct")
+    prefers = [when.num_group(min=2)] * (name != "direct")
+    if operator == "_IntegerConvolution" and name != "strips":
+        # The float kernels can serve it too, and leave no lanes empty where filters are few.
+        prefers = [when.group_filters(min=8)]
     need = f"{ALGORITHMS['Convolution'][name].need}, and sums that fit an int32"
     return opreg.Kernel(
         f"{backend}.{name}",
@@ -174,7 +179,7 @@ def _quantized_kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg
         create_op,
         priority=_QUANTIZED_PRIORITIES[name],
         requires=[*requires, when.that(need, lambda p: not why_unsupported(p), why_unsupported)],
-        prefers=[when.num_group(min=2)] * (name != "direct"),
+        prefers=prefers,
     )
 
 

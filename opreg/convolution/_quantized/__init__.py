@@ -1,1 +1,1 @@
-"""QuantizedConvolution: a convolution from 8-bit integers to 8-bit integers."""
+"""The convolutions of 8-bit integers: QuantizedConvolution, and its bare sums."""

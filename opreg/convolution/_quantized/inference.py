@@ -18,7 +18,7 @@ def _dtype_of(inputs: Inputs, name: str) -> Any:
     return inputs[name].dtype if name in inputs else None
 
 
-def _settle_dtype(inputs: Inputs, name: str, default: Any) -> Any:
+def settle_dtype(inputs: Inputs, name: str, default: Any) -> Any:
     """Return the dtype that an array and its zero point share."""
     own, point = _dtype_of(inputs, name), _dtype_of(inputs, f"{name}_zero_point")
     if own is not None and dtype_name(own) not in ("int8", "uint8"):
@@ -42,7 +42,7 @@ def _scale_dtype(inputs: Inputs, name: str) -> Any:
     return dtype if dtype_name(dtype) in ("float32", "float64") else np.float64
 
 
-def _settle_values(inputs: Inputs, name: str, dtype: Any, filters: int | None) -> None:
+def settle_values(inputs: Inputs, name: str, dtype: Any, filters: int | None) -> None:
     """Check the length of a scale or a zero point. One that was left out becomes a scalar."""
     shape = shape_of(inputs, name) or ()
     if name.startswith("weight"):
@@ -57,12 +57,12 @@ def _settle_values(inputs: Inputs, name: str, dtype: Any, filters: int | None) -
 
 
 def infer(inputs: Inputs, params: Params) -> TensorSpec:
-    dtypes = {"data": _settle_dtype(inputs, "data", np.uint8)}
-    dtypes["weight"] = _settle_dtype(inputs, "weight", np.int8)
-    dtypes["output"] = _settle_dtype(inputs, "output", dtypes["data"])
+    dtypes = {"data": settle_dtype(inputs, "data", np.uint8)}
+    dtypes["weight"] = settle_dtype(inputs, "weight", np.int8)
+    dtypes["output"] = settle_dtype(inputs, "output", dtypes["data"])
     # Any of the three calls for the others, which a call that is about to run must then have.
     if any(name.startswith("residual") for name in inputs):
-        dtypes["residual"] = _settle_dtype(inputs, "residual", dtypes["output"])
+        dtypes["residual"] = settle_dtype(inputs, "residual", dtypes["output"])
     if (bias := _dtype_of(inputs, "bias")) is not None and bias != np.int32:
         raise DTypeError(f"bias must be int32, got {bias}")
 
@@ -75,8 +75,8 @@ def infer(inputs: Inputs, params: Params) -> TensorSpec:
         inputs[name] = TensorSpec(spec.shape, dtypes.get(name, np.int32))
     for name, dtype in dtypes.items():
         scale = f"{name}_scale"
-        _settle_values(inputs, scale, _scale_dtype(inputs, scale), params["num_filter"])
-        _settle_values(inputs, f"{name}_zero_point", dtype, params["num_filter"])
+        settle_values(inputs, scale, _scale_dtype(inputs, scale), params["num_filter"])
+        settle_values(inputs, f"{name}_zero_point", dtype, params["num_filter"])
     return TensorSpec(output.shape, dtypes["output"])
 
 

@@ -3,6 +3,7 @@
 float32 holds every whole number up to 2**24. So 25 products of a uint8 and an int8, which add up to
 at most 25 * 255 * 128, are exact in it, in any order. float64 goes up to 2**53, and `limbs` takes
 what is larger still. The bound comes from the dtypes or, if that is too high, from the values.
+A layer of 8-bit operands is the exception: `eight_bits` has a faster way for it.
 """
 
 import dataclasses
@@ -17,6 +18,7 @@ from opreg._problem import Array
 from opreg.convolution._geometry import Geometry
 from opreg.convolution._rewrites.widening import cast_to
 from opreg.convolution._roles import ROLES
+from opreg.convolution._via.eight_bits import in_bytes, suits_bytes
 from opreg.convolution._via.limbs import IN_LIMBS, largest_magnitude, most_terms
 from opreg.convolution._via.switch import Operand, Switch
 
@@ -42,6 +44,7 @@ class ExactFloats(Switch):
         super().__init__(dataclasses.replace(problem, accuracy="strict"))
         self._geometry = geometry = Geometry.of(problem)
         self._terms = most_terms(problem)
+        self._suits_bytes = suits_bytes(problem)
         is_reused = geometry.batch * math.prod(geometry.result) >= _PRODUCTS_PER_NORM
         self._uses_norm = (
             "weight" in problem.inputs
@@ -58,6 +61,9 @@ class ExactFloats(Switch):
         return Operand(array.view(np.int64) if array.dtype == np.uint64 else array)
 
     def choose(self, operands: dict[str, Operand]) -> Rewrite:
+        dtypes = [operands[name].array.dtype for name in self.factors]
+        if self._suits_bytes and all(dtype in (np.int8, np.uint8) for dtype in dtypes):
+            return in_bytes(*dtypes)
         bound = self._bound(operands, _by_dtype)
         if bound >= 2**24:
             bound = self._bound(operands, _by_value)

@@ -16,23 +16,19 @@ from opreg._config import config
 from opreg._errors import DTypeError, ParamError, ShapeError, brief, suggestion
 from opreg._problem import TensorSpec, dtype_name
 
-OPERATORS = {"Conv": "Convolution", "ConvTranspose": "Deconvolution", "ConvInteger": "Convolution"}
+OPERATORS = {"Conv": "Convolution", "ConvTranspose": "Deconvolution", "ConvInteger": "_IntegerConvolution"}
 
 _ATTRIBUTES = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
 _TRANSPOSED_ATTRIBUTES = (*_ATTRIBUTES, "output_padding", "output_shape")
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _BYTES = ("int8", "uint8")
-# ConvInteger is summed in floats, and must stay exact. A byte minus its zero point is at most 255
-# in size, so a product is at most 255**2, and float32 holds every integer up to 2**24. Longer
-# filters use float64, which is exact up to a filter of 138 GB.
-_MOST_TAPS_IN_FLOAT32 = 2**24 // 255**2
 
 
 class Call(NamedTuple):
     """The opreg call that runs a node.
 
-    The inputs are cast to `dtype`. `accuracy` overrides the caller's setting, unless it is None.
+    The weights are cast to `dtype`. `accuracy` overrides the caller's setting, unless it is None.
     """
 
     operator: str
@@ -143,8 +139,7 @@ def call_of(
     _warn_of_unknown(op_type, attributes)
     operator, params = OPERATORS[op_type], _params(attributes, weight)
     if op_type == "ConvInteger":
-        is_short = math.prod(weight.shape[1:]) <= _MOST_TAPS_IN_FLOAT32
-        return Call(operator, params, np.dtype("float32" if is_short else "float64"), "strict")
+        return Call(operator, params, np.dtype(np.int16), "strict")
     if op_type == "ConvTranspose":
         params = _transposed_params(attributes, params, data, weight)
     return Call(operator, params, data.dtype, None)

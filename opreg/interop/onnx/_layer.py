@@ -60,6 +60,8 @@ def layer_of(node: onnx.NodeProto, tensors: Scope) -> Layer:
             bias = spec_of(tensors[node.input[2]]) if node.input[2] in tensors else None
             shapes["bias"] = bias.shape if bias and is_sized(bias) else (filters,)
         arguments = {key: TensorSpec(shape, call.dtype) for key, shape in shapes.items()}
+        if node.op_type == "ConvInteger":
+            arguments |= {"data": data, "data_zero_point": TensorSpec((), data.dtype)}
         with call.configured():
             problem, _ = read_question(
                 call.operator, (), arguments | call.params, current_settings(), list(shapes)[1:]

@@ -73,7 +73,7 @@ class _Node(OpRun):
             for name, array in sources.items()
         }
 
-    def _bound(self, data: Array, attributes: dict[str, Any], **given: Any) -> tuple[Bound, Call]:
+    def _bound(self, data: Array, attributes: dict[str, Any], **given: Any) -> Bound:
         sources = {name: as_array(name, each) for name, each in given.items() if each is not None}
         if "weight" not in sources:
             raise ParamError("needs a weight, but its second input is left out")
@@ -84,13 +84,13 @@ class _Node(OpRun):
                 bound = Bound(call.operator, constants, call.params, current_settings())
             snapshots = {name: Snapshot(array) for name, array in sources.items()}
             binding = self._binding = _Binding(call, current_settings(), snapshots, bound)
-        return binding.bound, call
+        return binding.bound
 
 
 class _FloatNode(_Node):
     def _run(self, data: Any, weight: Any, bias: Any = None, **attributes: Any) -> tuple[Array]:
         data = as_array("data", data)
-        bound, _ = self._bound(data, attributes, weight=weight, bias=bias)
+        bound = self._bound(data, attributes, weight=weight, bias=bias)
         return (bound(data),)
 
 
@@ -102,10 +102,10 @@ class ConvTranspose(_FloatNode):
     """ONNX's ConvTranspose, as `Deconvolution`."""
 
 
-def _centred(array: Array, name: str, given: Any, count: int, dtype: np.dtype[Any]) -> Array:
-    """Subtract one zero point, or `count` of them along the first axis."""
+def _zero_points(array: Array, name: str, given: Any, count: int) -> Array:
+    """Return one zero point, or `count` of them along the first axis, in the array's dtype."""
     if given is None:
-        return array.astype(dtype)
+        return np.zeros((), array.dtype)
     zero = as_array(name, given)
     if zero.dtype.kind not in "iu":
         raise DTypeError(f"{name} takes {array.dtype}, got {zero.dtype}")
@@ -114,16 +114,16 @@ def _centred(array: Array, name: str, given: Any, count: int, dtype: np.dtype[An
         raise ShapeError(f"{name} takes {counts}, got shape {zero.shape}")
     if np.any(zero.astype(array.dtype) != zero):
         raise ParamError(f"{name} must fit {array.dtype}, got {brief(zero.tolist())}")
-    centred: Array = np.subtract(array, zero.reshape(-1, *[1] * (array.ndim - 1)), dtype=dtype)
-    return centred
+    return zero.astype(array.dtype).reshape(-1, *[1] * (array.ndim - 1))
 
 
 class ConvInteger(_Node):
-    """ONNX's ConvInteger, as a direct `Convolution` in a float type that holds every sum."""
+    """ONNX's ConvInteger, whose sums are exact."""
 
     def _constants(self, sources: dict[str, Array], dtype: np.dtype[Any]) -> dict[str, Any]:
         weight, zero = sources["weight"], sources.get("w_zero_point")
-        return {"weight": _centred(weight, "w_zero_point", zero, len(weight), dtype)}
+        zero = _zero_points(weight, "w_zero_point", zero, len(weight))
+        return {"weight": np.subtract(weight, zero, dtype=dtype)}
 
     def _run(
         self,
@@ -134,12 +134,8 @@ class ConvInteger(_Node):
         **attributes: Any,
     ) -> tuple[Array]:
         data = as_array("data", data)
-        bound, call = self._bound(data, attributes, weight=weight, w_zero_point=w_zero_point)
-        # The zero point comes off before the padding goes on, so padding counts as the zero point.
-        sums = bound(_centred(data, "x_zero_point", x_zero_point, 1, call.dtype))
-        if sums.dtype == np.float64:
-            sums = sums.astype(np.int64)  # from here a sum past int32 wraps, as in an accumulator
-        return (sums.astype(np.int32),)
+        bound = self._bound(data, attributes, weight=weight, w_zero_point=w_zero_point)
+        return (bound(data, _zero_points(data, "x_zero_point", x_zero_point, 1).reshape(())),)
 
 
 OPS: list[type[OpRun]] = [Conv, ConvTranspose, ConvInteger]

@@ -145,13 +145,9 @@ def _sweep_line(
 
 def _word(variant: _Variant, pieces: list[Vector]) -> Vector:
     """Interleave a pixel from each of a few rows, in the type that the dot instruction takes."""
-    dot, lanes = variant.vectors.types.dot, variant.vectors.lanes
+    dot = variant.vectors.types.dot
     assert dot is not None
-    order = [min(tap, len(pieces) - 1) * lanes + n for n in range(lanes) for tap in range(dot.taps)]
-    if len(pieces) > 2:
-        halves = pieces[:2], pieces[2:]
-        pieces = [half[0].shuffled(range(2 * lanes), half[-1]) for half in halves]
-    return integers.converted(pieces[0].shuffled(order, pieces[-1]), variant.data, dot.source)
+    return integers.converted(integers.interleaved(pieces, dot.taps), variant.data, dot.source)
 
 
 def _words(

@@ -128,8 +128,19 @@ def test_a_bound_weight_follows_the_scales_and_zero_points_of_each_call():
         np.testing.assert_array_equal(bound(**given), expected)
 
 
+@pytest.mark.parametrize(("data_dtype", "weight_dtype"), PAIRINGS[1:3])
+def test_a_plain_convolution_of_bytes_is_exact(data_dtype, weight_dtype):
+    given = layer((2, 70, 5, 5), (9, 70, 3, 3), data_dtype, weight_dtype)
+    arrays = given["data"], given["weight"], given["bias"].astype(np.int64) << 30
+    expected = reference.convolution(*arrays, pad=1, activation="relu")
+    bound = opreg.bind("Convolution", weight=arrays[1], bias=arrays[2], pad=1, activation="relu")
+    for result in (bound(arrays[0]), opreg.nd.Convolution(*arrays, pad=1, activation="relu")):
+        np.testing.assert_array_equal(result, expected, strict=True)
+
+
 def test_this_machines_kernels_conform():
-    opreg.testing.check("numba", operator=NAME, cases=6)
+    for operator in (NAME, "_IntegerConvolution"):
+        opreg.testing.check("numba", operator=operator, cases=3)
 
 
 @pytest.mark.parametrize("instruction", INSTRUCTIONS, ids=label)
