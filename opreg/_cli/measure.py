@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from opreg import _registry
 from opreg._cli import call, explain, model
 from opreg._cli.output import AsJson, print_json, print_report, problem_fields, working_on
 from opreg._config import Settings, config
@@ -29,7 +30,9 @@ def _tuning_report(tuning: Tuning) -> dict[str, Any]:
 
 
 def _finding(problem: Problem, settings: Settings) -> model.Finding:
-    if is_helper(problem.operator):  # it has one compiled kernel, and so no choice to make
+    # A helper has one compiled kernel, and so no choice to make, unless it borrows another's.
+    borrows = _registry.current().operator(problem.operator)._lossless_targets
+    if is_helper(problem.operator) and not borrows:
         return explain.finding(problem, settings)
     tuning = tune_problem(problem)
     note = (

@@ -87,8 +87,9 @@ def test_each_filter_has_its_zero_point_and_padding_adds_nothing():
 
 def test_integers_never_meet_a_transform():
     x = np.ones((1, 1, 9), np.uint8)
-    with opreg.config(backend="scipy.fft"), pytest.raises(opreg.NoKernelError, match="strict"):
-        run_node("ConvInteger", x, x)
+    with opreg.config(backend="scipy.fft"), opreg.trace() as calls:
+        assert run_node("ConvInteger", x, x).tolist() == [[[9]]]
+    assert [call.kernel == "scipy.fft" for call in calls] == [False]
 
 
 @pytest.mark.parametrize("kind", ["raw", "listed", "node"])

@@ -11,7 +11,7 @@ activation, and rounded to bytes.
 import math
 from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
-from itertools import repeat
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -173,7 +173,8 @@ def finish_integers(
     """Emit the end of an integer tile, whose sums come in rows. The rest is as in `finish`."""
     lanes, breadth, output = vectors.lanes, len(sums[0]), vectors.types.output
     if output == INT32:
-        finish(vectors, [total for row in sums for total in row], target, places, activation)
+        for total, place in zip(chain(*sums), places(target), strict=False):
+            place.store(total.value)
         return
     floats = Pointer.at(table, FLOAT32)
     values = []

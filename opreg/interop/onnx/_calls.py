@@ -4,7 +4,6 @@ For example, Conv with `strides=[2, 2]` becomes `Convolution` with `stride=(2, 2
 and `opreg tune` both use this translation, so a stored tuning matches the call that later runs.
 """
 
-import math
 import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -16,7 +15,11 @@ from opreg._config import config
 from opreg._errors import DTypeError, ParamError, ShapeError, brief, suggestion
 from opreg._problem import TensorSpec, dtype_name
 
-OPERATORS = {"Conv": "Convolution", "ConvTranspose": "Deconvolution", "ConvInteger": "_IntegerConvolution"}
+OPERATORS = {
+    "Conv": "Convolution",
+    "ConvTranspose": "Deconvolution",
+    "ConvInteger": "_IntegerConvolution",
+}
 
 _ATTRIBUTES = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
 _TRANSPOSED_ATTRIBUTES = (*_ATTRIBUTES, "output_padding", "output_shape")

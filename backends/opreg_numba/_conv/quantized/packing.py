@@ -44,7 +44,9 @@ def _in_panels(plan: QuantizedPlan, by_filter: _Array) -> _Array:
     panels, groups = plan.panels, 1 if plan.panels.is_depthwise else plan.work.groups
     count, (filters, length) = panels.groups * panels.per_group, by_filter.shape
     if isinstance(plan, WordStripPlan):
-        by_filter = np.concatenate([by_filter[: (count - 1) * panels.width], by_filter[-panels.width :]])
+        by_filter = np.concatenate(
+            [by_filter[: (count - 1) * panels.width], by_filter[-panels.width :]]
+        )
     elif filters != count * panels.width:
         padded = np.zeros((groups, count * panels.width // groups, length), by_filter.dtype)
         padded[:, : filters // groups] = by_filter.reshape(groups, filters // groups, length)

@@ -87,7 +87,11 @@ class _Line(NamedTuple):
 
 @Routine
 def _strip_task(variant: _Variant, job: _Job, arrays: Operands, memory: Int, task: Int) -> None:
-    share, rows, lanes = share_of(job.digits, task), Words(memory + job.listed), variant.vectors.lanes
+    share, rows, lanes = (
+        share_of(job.digits, task),
+        Words(memory + job.listed),
+        variant.vectors.lanes,
+    )
     batch, z, y = (job.axes[axis] for axis in range(3))
     ranges = [(share.box[axis], share.box[axis] + share.amounts[axis]) for axis in range(4)]
     pad_pixel = Pointer.on_stack(lanes, UINT8)
@@ -136,7 +140,9 @@ def _sweep_line(
                         at = start + tap * x.dilate
                         words = _words(variant, job, line, row, at, channel, skips_tests)
                         _add_strip(variant, words, weights, sums)
-            places = epilogue.walk_from(line.offset + pixel * x.target_stride + channel, target_step)
+            places = epilogue.walk_from(
+                line.offset + pixel * x.target_stride + channel, target_step
+            )
             rows = [[total] for total in sums]
             epilogue.finish_integers(
                 vectors, rows, arrays.target, places, job.activation, table, arrays.residual

@@ -17,6 +17,8 @@ from opreg_numba._target.types import INT32, UINT8, Types, Vectors
 
 NAME = "QuantizedConvolution"
 INSTRUCTIONS = [(cpu, dot) for cpu in CPUS for dot in cpu.dots if dot.intrinsic]
+# A kernel that fails to compile only warns, and another one then gives the right result.
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 PAIRINGS = list(itertools.product((np.uint8, np.int8), repeat=2))
 
 
