@@ -12,6 +12,7 @@ from opreg import Problem
 from opreg_numba._conv.common.operands import Operands, job_of
 from opreg_numba._conv.quantized.plan import WordStripPlan
 from opreg_numba._conv.rows.plan import Strips
+from opreg_numba._conv.strips.op import StripAxis
 from opreg_numba._jit import integers
 from opreg_numba._jit.ir import (
     Int,
@@ -45,18 +46,6 @@ class _Variant(NamedTuple):
     rows_per_word: int
 
 
-class _Axis(NamedTuple):
-    """Tap t of output i reads `i * stride + t * dilate + offset`."""
-
-    size: Size
-    source_stride: Size
-    target_stride: Size
-    taps: Size
-    stride: Size
-    dilate: Size
-    offset: Size
-
-
 class _Job(NamedTuple):
     """What a task reads. Its operands' `bias` is the epilogue's table.
 
@@ -68,7 +57,7 @@ class _Job(NamedTuple):
     """
 
     digits: list[Digit]
-    axes: list[_Axis]
+    axes: list[StripAxis]
     channels: Size
     rows: Size
     listed: Size
@@ -192,7 +181,7 @@ def _add_strip(
 def job_for(problem: Problem, plan: WordStripPlan) -> Job:
     work, tile, layout = plan.work, plan.tile, ScratchLayout(1)
     axes = [
-        _Axis(a.source, a.source_stride, a.target_stride, a.taps, a.step, a.dilate, -a.pad)
+        StripAxis(a.source, a.source_stride, a.target_stride, 0, a.taps, a.step, a.dilate, -a.pad)
         for a in work.axes
     ]
     x = work.axes[3]

@@ -18,7 +18,7 @@ from opreg_numba._runtime.tasks import Digit, digits_of, share_of
 from opreg_numba._target.types import Vectors
 
 
-class _Axis(NamedTuple):
+class StripAxis(NamedTuple):
     """Tap t of output i reads `i * stride + t * dilate + offset`."""
 
     size: Size
@@ -39,7 +39,7 @@ class _Job(NamedTuple):
     """
 
     digits: list[Digit]
-    axes: list[_Axis]
+    axes: list[StripAxis]
     strip_length: Size
     line: Line
     full: Size
@@ -99,7 +99,7 @@ class StripOp(JobOp):
         # A flipped kernel is packed back to front, so that its taps walk forward.
         self._order = -1 if any(axis.dilate < 0 for axis in work.axes) else 1
         axes = [
-            _Axis(
+            StripAxis(
                 size=axis.source,
                 source_stride=axis.source_stride,
                 target_stride=axis.target_stride,
