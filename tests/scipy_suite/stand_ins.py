@@ -28,8 +28,13 @@ class _Tally(logging.Handler):
 
 def _counted(function, original):
     def stand_in(*args, **kwargs):
-        calls[function.__name__] += 1
-        return function(*args, **kwargs)
+        calls[f"{function.__module__}.{function.__name__}"] += 1
+        before = reasons.copy()
+        try:
+            return function(*args, **kwargs)
+        except Exception:
+            reasons.subtract(reasons - before)  # to raise an error is always SciPy's job
+            raise
 
     stand_in.__name__, stand_in.__module__ = original.__name__, original.__module__
     # The tests look each function up in SciPy's table of the array libraries that it takes.
