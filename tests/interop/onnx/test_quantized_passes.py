@@ -27,6 +27,8 @@ CONSTANTS = {
     "u": np.int8(-7),
     "low": np.uint8(0),
     "b": np.float32([1, -2, 0.5, 3]),
+    "ones": np.ones((4, 4, 1, 1), "int8"),
+    "fractions": np.float32([1, -3, 2, 3]) / 8,
     "one": np.float32(1),
     "pads": [0, 0, 1, 2, 0, 0, 0, 1],
     "twice": np.float32([1, 1, 2, 2]),
@@ -62,6 +64,12 @@ def model_of(lines, outputs="y"):
         (f"{CONV}; y = Q(c, t, u); n = Neg(f)", "y n f", "DQ Conv+Q DQ+Neg"),
         (f"{CONV}; y = Q(c, scales, zeros)", "y", "DQ Conv Q"),
         ("c = Conv(f, columns); y = Q(c, t, u)", "y", "DQ Conv Q"),
+        # This bias lies between two steps of the sums, and the result's steps are finer.
+        (
+            "g = DQ(x, one, z); v = DQ(ones, one); c = Conv(g, v, fractions); y = Q(c, t, u)",
+            "y",
+            "DQ Conv Q",
+        ),
         # The zero point 0 does the work of a Relu, so the sum must come after it.
         (
             f"{CONV}; k = Q(c, t, low); d = DQ(k, t, low); a = Add(d, f); y = Q(a, t, u)",
@@ -101,6 +109,17 @@ def test_a_fusion(lines, outputs, steps):
     found = " ".join(steps_of(session, {"x": X}))
     found = found.replace("DequantizeLinear", "DQ").replace("QuantizeLinear", "Q")
     assert sorted(found.split()) == sorted(steps.split())
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "k = Q(n, t, u); d = DQ(k, t, u); e = Softmax(d); y = Q(n, t, u)",
+        "j = Concat<axis = 1>(f, n); y = Q(j, t, u); k = Q(n, t, u); e = DQ(k, t, u)",
+    ],
+)
+def test_a_value_that_is_quantised_twice_is_ready_for_its_first_reader(lines):
+    compared(model_of(f"n = Neg(f); {lines}", "y e"), {"x": X})
 
 
 def test_a_long_function_of_one_byte_is_a_step_of_its_own():

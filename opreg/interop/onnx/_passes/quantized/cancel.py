@@ -87,13 +87,14 @@ def _drop_quantize(node: ir.Node, graph: ir.Graph) -> bool:
 
 
 def _merge_twins(node: ir.Node, graph: ir.Graph) -> None:
-    """Quantise a value once for all its readers. The walk reaches the first twin first."""
+    """Quantise a value once for all its readers. A node can stand only for its later twins."""
     encoding, real = encoding_of(node, QUANTIZE), node.inputs[0]
     for twin in real.consumers() if real and encoding else ():
         is_twin = (
             twin is not node and twin.graph is graph and encoding_of(twin, QUANTIZE) == encoding
         )
-        if is_twin and not twin.outputs[0].is_graph_output():
+        is_later = is_twin and next(each for each in graph if each in (node, twin)) is node
+        if is_later and not twin.outputs[0].is_graph_output():
             twin.outputs[0].replace_all_uses_with(node.outputs[0])
             graph.remove(twin, safe=True)
 

@@ -25,6 +25,7 @@ from opreg.interop.onnx._passes.quantized.weights import (
 
 _POOLS = ("AveragePool", "GlobalAveragePool")
 _MAX_PHASES = 1024  # times the dilations. It bounds how much larger the filters become
+_MAX_BIAS_ERROR = 1 / 16  # in steps of the result
 
 
 class _Tail:
@@ -33,6 +34,7 @@ class _Tail:
     def __init__(self, layer: ir.Node) -> None:
         self.value = layer.outputs[0]
         self.nodes: list[ir.Node] = []
+        self.bias_error = 0.0  # from rounding a real bias to steps of the sums
 
     def take(self) -> None:
         self.nodes += self.value.consumers()
@@ -128,7 +130,10 @@ def _constants(node: ir.Node, tail: _Tail, data_scale: float) -> list[Array | No
     if bias is None:
         return [*filters, None]
     whole = whole_bias(bias, data_scale, filters) if bias.shape == filters.scales.shape else None
-    return None if whole is None else [*filters, whole]
+    if whole is None:
+        return None
+    tail.bias_error = np.abs(whole * (np.float32(data_scale) * filters.scales) - bias).max()
+    return [*filters, whole]
 
 
 class FuseQuantizedLayers(NodePass):
@@ -143,7 +148,7 @@ class FuseQuantizedLayers(NodePass):
         residual = tail.take_residual() if is_a(node, "Conv", "MatMul") else None
         activation = {} if is_pool else tail.take_activation(graph)
         result = encoding_of(only_reader(tail.value), QUANTIZE)
-        if arrays is None or result is None:
+        if arrays is None or result is None or tail.bias_error > _MAX_BIAS_ERROR * result.scale:
             return False
         tail.take()
         # The layer moves to the end of its tail, where the residual has been computed.
