@@ -33,17 +33,19 @@ def _sums_dtype(data: Array, out: Array, kernels: Sequence[Array], fill: float) 
     if data.dtype.char not in "bBhHf":
         return "float64"
     sizes = [np.abs(each) for each in kernels]
+    are_whole = all((each == np.trunc(each)).all() for each in sizes)
     if out.dtype.char == "f":
+        if are_whole and data.dtype.kind != "f":  # then SciPy's sums are exact
+            gain = math.prod(float(each.sum()) for each in sizes)
+            if 256.0**data.itemsize * gain > 2 * _EXACT_IN_FLOAT32:
+                return "float64"
         numbers = np.concatenate([*sizes, [abs(fill)]])
         is_normal = (numbers >= _FLOAT32.tiny) & (numbers <= _FLOAT32.max)
         return "float32" if (is_normal | (numbers == 0)).all() else "float64"
     read = [data] if len(kernels) == 1 else [data, out]
     largest = max(abs(fill), *(256.0**array.itemsize for array in read))
-    is_exact = float(fill).is_integer() and all(
-        largest * each.sum() <= _EXACT_IN_FLOAT32 and (each == np.trunc(each)).all()
-        for each in sizes
-    )
-    return "float32" if is_exact else "float64"
+    are_small = all(largest * each.sum() <= _EXACT_IN_FLOAT32 for each in sizes)
+    return "float32" if are_whole and are_small and float(fill).is_integer() else "float64"
 
 
 def _as_numbers(array: Array) -> Array:

@@ -115,3 +115,9 @@ def test_a_large_array_is_not_copied(call):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < x.nbytes / 4
+
+
+def test_whole_weights_on_integers_are_exact_in_a_float32_output():
+    x, w = (IMAGE * 10 + 60_000).astype(np.uint16), [1001, -2002, 1001, 3, -3]
+    want = scipy.ndimage.correlate1d(x, w, output=np.float32)
+    np.testing.assert_array_equal(ndimage.correlate1d(x, w, output=np.float32), want)
