@@ -27,7 +27,8 @@ class Choice(NamedTuple):
     is_tuned: bool
 
 
-def _stored_kernel(problem: Problem) -> str | None:
+def stored_kernel(problem: Problem) -> str | None:
+    """Return the kernel that a stored tuning names for a problem, if there is one."""
     entries = store.in_force()
     if not entries:
         return None
@@ -38,7 +39,7 @@ def _stored_kernel(problem: Problem) -> str | None:
 def choose(problem: Problem, settings: Settings) -> Choice:
     registry, stored = _registry.current(), None
     if settings.follows_tunings:
-        stored = _stored_kernel(problem)
+        stored = stored_kernel(problem)
         if registry is not _registry.current():  # the store has changed, which outdates plans
             return choose(problem, settings)
     dispatch = Dispatch(registry, problem)

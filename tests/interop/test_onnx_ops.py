@@ -87,9 +87,8 @@ def test_each_filter_has_its_zero_point_and_padding_adds_nothing():
 
 def test_integers_never_meet_a_transform():
     x = np.ones((1, 1, 9), np.uint8)
-    with opreg.config(backend="scipy.fft"), opreg.trace() as calls:
-        assert run_node("ConvInteger", x, x).tolist() == [[[9]]]
-    assert [call.kernel == "scipy.fft" for call in calls] == [False]
+    with opreg.config(backend="scipy.fft"), pytest.raises(opreg.NoKernelError, match="strict"):
+        run_node("ConvInteger", x, x)
 
 
 @pytest.mark.parametrize("kind", ["raw", "listed", "node"])
@@ -211,3 +210,16 @@ def test_a_missing_weight_is_named():
 def test_a_misspelt_attribute_gets_a_warning():
     with pytest.warns(RuntimeWarning, match="no attribute 'stride'.*did you mean 'strides'"):
         run_node("Conv", floats(1, 2, 5), floats(2, 2, 3), stride=[2])
+
+
+def test_a_tuning_of_conv_integer_as_a_float_convolution_applies(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPREG_CACHE_DIR", str(tmp_path))
+    x = np.full((1, 1, 9), 3, np.uint8)
+    with opreg.config(accuracy="strict"):
+        opreg.tune("Convolution", x.shape, x.shape, constants=["weight"])
+    try:
+        with opreg.trace() as calls:
+            assert run_node("ConvInteger", x, x).tolist() == [[[81]]]
+    finally:
+        opreg.tunings.clear()
+    assert [call.operator for call in calls] == ["Convolution"]

@@ -9,12 +9,18 @@ from onnx.reference.op_run import OpRun
 
 from opreg._bound import Bound
 from opreg._config import Settings, current_settings
+from opreg._dispatch.choice import stored_kernel
+from opreg._dispatch.explain import read_question
+from opreg._dispatch.stored import store
 from opreg._errors import DTypeError, OpregError, ParamError, ShapeError, brief, naming
-from opreg._problem import Array
+from opreg._problem import Array, TensorSpec
 from opreg._util.arrays import as_array, as_spec
 from opreg.interop.onnx._calls import Call, call_of
 from opreg.interop.onnx._model import label_of
 from opreg.interop.onnx._snapshot import Snapshot, is_immutable
+
+# A product of two centred bytes is at most 255**2, and float32 holds every integer up to 2**24.
+_FLOAT32_TAPS = 2**24 // 255**2
 
 
 class _Binding(NamedTuple):
@@ -73,7 +79,7 @@ class _Node(OpRun):
             for name, array in sources.items()
         }
 
-    def _bound(self, data: Array, attributes: dict[str, Any], **given: Any) -> Bound:
+    def _bound(self, data: Array, attributes: dict[str, Any], **given: Any) -> tuple[Bound, Call]:
         sources = {name: as_array(name, each) for name, each in given.items() if each is not None}
         if "weight" not in sources:
             raise ParamError("needs a weight, but its second input is left out")
@@ -84,13 +90,13 @@ class _Node(OpRun):
                 bound = Bound(call.operator, constants, call.params, current_settings())
             snapshots = {name: Snapshot(array) for name, array in sources.items()}
             binding = self._binding = _Binding(call, current_settings(), snapshots, bound)
-        return binding.bound
+        return binding.bound, call
 
 
 class _FloatNode(_Node):
     def _run(self, data: Any, weight: Any, bias: Any = None, **attributes: Any) -> tuple[Array]:
         data = as_array("data", data)
-        bound = self._bound(data, attributes, weight=weight, bias=bias)
+        bound, _ = self._bound(data, attributes, weight=weight, bias=bias)
         return (bound(data),)
 
 
@@ -118,7 +124,24 @@ def _zero_points(array: Array, name: str, given: Any, count: int) -> Array:
 
 
 class ConvInteger(_Node):
-    """ONNX's ConvInteger, whose sums are exact."""
+    """ONNX's ConvInteger, whose sums are exact.
+
+    It runs on the 8-bit kernels. But a backend that is forced or tuned knows the layer as a direct
+    `Convolution`, in a float type that holds every sum.
+    """
+
+    def _call(self, data: Array, weight: Array, attributes: dict[str, Any]) -> Call:
+        call, is_short = super()._call(data, weight, attributes), weight[:1].size <= _FLOAT32_TAPS
+        dtype, settings = np.dtype("float32" if is_short else "float64"), current_settings()
+        in_floats = call._replace(operator="Convolution", dtype=dtype)
+        if settings.backend is not None:
+            return in_floats
+        if not store.in_force():
+            return call
+        specs = {"data": TensorSpec(data.shape, dtype), "weight": TensorSpec(weight.shape, dtype)}
+        strict = settings._replace(accuracy="strict")
+        problem, _ = read_question("Convolution", (), specs | call.params, strict, ["weight"])
+        return in_floats if stored_kernel(problem) else call
 
     def _constants(self, sources: dict[str, Array], dtype: np.dtype[Any]) -> dict[str, Any]:
         weight, zero = sources["weight"], sources.get("w_zero_point")
@@ -134,8 +157,13 @@ class ConvInteger(_Node):
         **attributes: Any,
     ) -> tuple[Array]:
         data = as_array("data", data)
-        bound = self._bound(data, attributes, weight=weight, w_zero_point=w_zero_point)
-        return (bound(data, _zero_points(data, "x_zero_point", x_zero_point, 1).reshape(())),)
+        bound, call = self._bound(data, attributes, weight=weight, w_zero_point=w_zero_point)
+        zero = _zero_points(data, "x_zero_point", x_zero_point, 1).reshape(())
+        if call.operator != "Convolution":
+            return (bound(data, zero),)
+        # The zero point comes off before the padding goes on, so padding counts as the zero point.
+        sums = bound(np.subtract(data, zero, dtype=call.dtype))
+        return (sums.astype(np.int64).astype(np.int32),)  # past int32 a sum wraps
 
 
 OPS: list[type[OpRun]] = [Conv, ConvTranspose, ConvInteger]
