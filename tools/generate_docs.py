@@ -33,7 +33,12 @@ OPERATORS = [
     for each in family.opreg_operators()
     if not each.name.startswith("_")
 ]
-BACKENDS = {"numba": opreg_numba, "numpy": opreg_numpy, "scipy": opreg_scipy}
+BACKENDS = {
+    "numba": opreg_numba,
+    "numpy": opreg_numpy,
+    "scipy": opreg_scipy,
+    "via": opreg.convolution,
+}
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -96,9 +96,11 @@ def _gemm(w: _Writer, *inputs: str) -> str:
 
 
 def _dynamic_quantize(w: _Writer, x: str) -> list[str]:
-    nothing = w.constant(0)
-    low = w("Min", w("ReduceMin", x, keepdims=0), nothing)
-    span = w("Sub", w("Max", w("ReduceMax", x, keepdims=0), nothing), low)
+    nothing, scalar = w.constant(0), w.constant([], np.int64)
+    # The reshape tells inference that these are single numbers, even where x's rank is unknown.
+    least, most = (w("Reshape", w(kind, x), scalar) for kind in ("ReduceMin", "ReduceMax"))
+    low = w("Min", least, nothing)
+    span = w("Sub", w("Max", most, nothing), low)
     scale = w("Where", w("Equal", span, nothing), w.constant(1), w("Div", span, w.constant(255)))
     zero = w.quantized(w("Neg", low), scale, w.constant(0, np.uint8))
     return [w.quantized(x, scale, zero), scale, zero]

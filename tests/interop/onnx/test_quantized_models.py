@@ -131,9 +131,10 @@ def test_a_dynamic_model_runs_in_the_registry(tmp_path, weights, per_channel):
     options = {"weight_type": quantization.QuantType[weights], "per_channel": per_channel}
     model = dynamically(network(), tmp_path, op_types_to_quantize=kinds, **options)
     assert {f"{kind}Integer" for kind in kinds} <= {node.op_type for node in model.graph.node}
-    assert all(
-        step.problem for step in assert_as_close_as_the_peer(network(), model, noise(*SHAPE))
-    )
+    steps = assert_as_close_as_the_peer(network(), model, noise(*SHAPE))
+    assert all(step.problem for step in steps)
+    products = [step for step in steps if step.nodes[0][0].endswith("Integer")]
+    assert "_IntegerConvolution" in {step.problem.operator for step in products}
 
 
 @pytest.mark.parametrize("per_channel", [False, True])

@@ -182,3 +182,13 @@ def test_a_product_that_ends_in_floats(lines):
 def test_a_wrong_node_is_refused(lines, complaint):
     with pytest.raises(opreg.OpregError, match=complaint):
         Session(model_of(lines)).run(None, {"x": X})
+
+
+def test_a_dynamic_product_is_a_step_even_where_the_rank_is_unknown():
+    lines = """sizes = Shape(f); some = Compress(sizes, all_four); g = Reshape(f, some);
+        q, scale, zero = DynamicQuantizeLinear(g); sums = MatMulInteger(q, matrix_bytes, zero);
+        y = Cast<to = 1>(sums)"""
+    model = model_of("all_four = Constant<value = bool[4] {1, 1, 1, 1}>();" + lines)
+    steps = Session(model).explain(x=X)
+    assert "_IntegerConvolution" in {step.problem.operator for step in steps if step.problem}
+    compared(model, {"x": X})

@@ -11,7 +11,7 @@ from opreg.interop.onnx._graphs import all_graphs, is_a, is_one_number
 from opreg.interop.onnx._passes.fold_constants import FoldConstants
 from opreg.interop.onnx._passes.quantized.cancel import CancelConversions
 from opreg.interop.onnx._passes.quantized.fuse_layers import FuseQuantizedLayers
-from opreg.interop.onnx._passes.quantized.integer_products import RestateIntegerProducts
+from opreg.interop.onnx._passes.quantized.integer_products import CentreIntegerWeights
 from opreg.interop.onnx._passes.quantized.unshare import UnshareDequantize
 from opreg.interop.onnx._passes.remove_unused import RemoveUnused
 
@@ -27,7 +27,7 @@ def quantized_passes(model: ir.Model) -> list[ir.passes.InPlacePass]:
     if not any(is_a(node, "DequantizeLinear", "ConvInteger", "MatMulInteger") for node in nodes):
         return []
     return [
-        RestateIntegerProducts(),
+        CentreIntegerWeights(),
         CancelConversions(),
         RemoveUnused(),
         FuseQuantizedLayers(),

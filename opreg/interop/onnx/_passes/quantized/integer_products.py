@@ -1,39 +1,32 @@
-"""Runs the layers of a dynamically quantised model in float32.
+"""Takes the zero points off the constant weights of ConvInteger and MatMulInteger.
 
-Such a model casts the sums of ConvInteger or MatMulInteger to float32 at once. So the layer can as
-well be a float one on the same whole numbers, which ends within float32's rounding of those sums.
+They are the layers of a dynamically quantised model, and the 8-bit kernels take centred weights.
 """
 
 import numpy as np
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import constant, is_a, is_one_number, only_reader, origins
-from opreg.interop.onnx._passes.node_pass import NodePass, absorb, constant_value, input_at
-from opreg.interop.onnx._passes.quantized.encoding import DEQUANTIZE
-
-_FLOAT = ir.DataType.FLOAT
+from opreg.interop.onnx._graphs import FUSED, constant, is_a, is_one_number
+from opreg.interop.onnx._passes.node_pass import NodePass, constant_value, input_at
 
 
-class RestateIntegerProducts(NodePass):
+class CentreIntegerWeights(NodePass):
     def rewrite(self, node: ir.Node, graph: ir.Graph) -> bool:
-        cast = only_reader(node.outputs[0]) if is_a(node, "ConvInteger", "MatMulInteger") else None
-        if cast is None or not is_a(cast, "Cast") or cast.attributes.get_int("to") != _FLOAT:
+        if not is_a(node, "ConvInteger", "MatMulInteger"):
             return False
-        data, weight, data_zero, weight_zero = (input_at(node, index) for index in range(4))
+        weight, data_zero, weight_zero = (input_at(node, index) for index in (1, 2, 3))
         weights, zeros = constant(weight), constant(weight_zero) if weight_zero else np.zeros(())
         if weights is None or zeros is None or (data_zero and not is_one_number(data_zero)):
             return False
         is_product = node.op_type == "MatMulInteger"
-        if weights.ndim < 2 or zeros.ndim > 1 or zeros.size not in (1, weights.shape[-is_product]):
+        has_rank = weights.ndim == 2 if is_product else weights.ndim > 2
+        if not has_rank or weights.dtype not in (np.int8, np.uint8) or not weights.size:
             return False
-        zeros = zeros if is_product else zeros.reshape(-1, *[1] * (weights.ndim - 1))
-        centred = ir.node(DEQUANTIZE, [data, constant_value(np.ones((), np.float32)), data_zero])
-        centred.meta["origins"] = origins(node)
-        centred.outputs[0].type = node.outputs[0].type = ir.TensorType(_FLOAT)
-        graph.insert_before(node, centred)
-        absorb(node, [cast], graph)
-        node.domain, node.op_type = "", node.op_type.removesuffix("Integer")
-        node.resize_inputs(2)
-        node.replace_input_with(0, centred.outputs[0])
-        node.replace_input_with(1, constant_value(np.subtract(weights, zeros, dtype=np.float32)))
+        if zeros.ndim > 1 or zeros.size not in (1, weights.shape[-is_product]):
+            return False
+        if zeros.any():
+            zeros = zeros if is_product else zeros.reshape(-1, *[1] * (weights.ndim - 1))
+            node.replace_input_with(1, constant_value(np.subtract(weights, zeros, dtype=np.int16)))
+        node.domain = FUSED
+        node.resize_inputs(3)
         return True
