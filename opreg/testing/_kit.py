@@ -51,7 +51,7 @@ def select(backend: str, operator: str | None) -> list[Kernel]:
         # Helpers, such as a gradient's, are not listed, and are checked if they have a reference.
         for name, declared in _registry.current().operators.items():
             offered += _registry.kernels(name) if name[0] == "_" and declared.reference else []
-    found = [kernel for kernel in offered if backend in (kernel.name, kernel.backend)]
+    found = [each for each in dict.fromkeys(offered) if backend in (each.name, each.backend)]
     if not found:
         raise NoKernelError(f"{backend} has no kernel for {operator}")
     return found
