@@ -16,6 +16,6 @@ ALGORITHMS = (
         candidates=plan.candidates,
         least_cycles=plan.least_cycles,
         op=f"{__name__}.op:DotsOp",
-        handicap=(1.1, 0),  # a packed weight streams a little faster than several plain rows
+        handicap=(1.25, 0),  # a packed weight streams a little faster than several plain rows
     ),
 )
