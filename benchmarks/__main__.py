@@ -62,7 +62,7 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     default = f"the default is all but {', '.join(BY_NAME_ONLY)}"
     add("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; {default}")
-    add("--rounds", type=_positive, default=10, help="the turns that each library takes on a layer")
+    add("--rounds", type=_positive, default=4, help="the turns that each library takes on a layer")
     add("--problems", type=_positive, default=300, help="how many 'choice' and 'cliffs' draw")
     add("--seed", type=int, default=0, help="decides what they draw")
     add("--match", default="", help="run only layers or networks so named, and write nothing")
