@@ -138,6 +138,12 @@ class Int:
         raise TypeError("a run-time integer needs only_if or select")
 
 
+def _in_each_lane(value: Int, lanes: int) -> Any:
+    emit, kind = _emit(), ir.VectorType(_LANE, lanes)
+    first = emit.insert_element(kind(None), emit.trunc(value.ir, _LANE), _LANE(0))
+    return emit.shuffle_vector(first, first, kind(None))
+
+
 class Mask:
     """The outcome of a comparison in each lane of a vector."""
 
@@ -147,10 +153,15 @@ class Mask:
     @staticmethod
     def first(count: Int, lanes: int) -> "Mask":
         """Return the mask of the first `count` lanes."""
-        emit, kind = _emit(), ir.VectorType(_LANE, lanes)
-        bound = emit.insert_element(kind(None), emit.trunc(count.ir, _LANE), _LANE(0))
-        bounds = emit.shuffle_vector(bound, bound, kind(None))
-        return Mask(emit.icmp_signed("<", kind(list(range(lanes))), bounds))
+        bounds = _in_each_lane(count, lanes)
+        return Mask(_emit().icmp_signed("<", bounds.type(list(range(lanes))), bounds))
+
+    @staticmethod
+    def inside(start: Int, size: Int, lanes: int) -> "Mask":
+        """Return the mask of the lanes for which 0 <= start + lane < size, in 32 bits."""
+        starts = _in_each_lane(start, lanes)
+        indices = _emit().add(starts, starts.type(list(range(lanes))))
+        return Mask(_emit().icmp_unsigned("<", indices, _in_each_lane(size, lanes)))
 
     def __and__(self, other: "Mask") -> "Mask":
         return Mask(_emit().and_(self.ir, other.ir))

@@ -21,6 +21,7 @@ from opreg.activation import ACTIVATIONS
 from opreg_numba._jit import integers
 from opreg_numba._jit.ir import (
     Int,
+    Mask,
     Pointer,
     Stride,
     Variable,
@@ -133,12 +134,14 @@ def finish(
     activation: Activation,
     bias: Bias | None = None,
     addend: Pointer | None = None,
+    mask: Mask | None = None,
 ) -> None:
     """Emit the end of a tile.
 
     Args:
         places: Given an array that is laid out as the target is, yields each sum's address in it.
         addend: Such an array, to add to the sums. It may be null, or the target itself.
+        mask: The lanes that lie inside those arrays, if not all do.
     """
     if bias is not None:
         with only_if(bias.start.is_present()):
@@ -147,11 +150,11 @@ def finish(
     if addend is not None:
         with only_if(addend.is_present()):
             for total, place in zip(sums, places(addend), strict=False):
-                total.value += place.load(vectors.lanes)
+                total.value += place.load(vectors.lanes, mask)
     with only_if(is_present(activation)):
         _activate(vectors, activation, sums)
     for total, place in zip(sums, places(target), strict=False):
-        place.store(total.value)
+        place.store(total.value, mask)
 
 
 def first_sums(vectors: Vectors, table: Pointer, breadth: int) -> list[Vector]:

@@ -32,6 +32,7 @@ class Cpu(NamedTuple):
         l1, l2: The bytes of data cache that one core can count on.
         l3: The bytes of the cache that the cores share.
         dots: The dot instructions that such a processor may have, the fastest first.
+        has_masks: Whether a load or a store of some of a vector's lanes is as quick as of all.
     """
 
     name: str
@@ -44,6 +45,7 @@ class Cpu(NamedTuple):
     l3: int
     costs: Costs
     dots: tuple[Dot, ...] = (PLAIN_PAIRS,)
+    has_masks: bool = False
 
 
 CPUS = (
@@ -58,6 +60,7 @@ CPUS = (
         l3=16 * MIB,
         costs=ZEN4,
         dots=(AVX512_VNNI, AVX512_PAIRS, PLAIN_PAIRS),
+        has_masks=True,
     ),
     Cpu(
         name="avx2",

@@ -11,11 +11,12 @@ from opreg import Problem
 from opreg_numba._conv.common.operands import Operands, job_of, like_target
 from opreg_numba._conv.common.shortening import Shortener
 from opreg_numba._conv.rows.plan import RowPlan
-from opreg_numba._conv.rows.tile import RowVariant, StripList, Sweep, sweep
-from opreg_numba._jit.ir import Int, Pointer, Vector, Words, call, either, loop, minimum, only_if
+from opreg_numba._conv.rows.tile import Edge, Planes, RowVariant, StripList, Sweep, sweep
+from opreg_numba._jit.ir import Int, Pointer, Words, call, minimum, only_if
 from opreg_numba._jit.records import Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
+from opreg_numba._micro.copies import nest
 from opreg_numba._micro.epilogue import activation_of
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import JobOp, ScratchLayout
@@ -38,8 +39,6 @@ class _Job(NamedTuple):
     target: Region
     channels: Size
     filters: Size
-    weight_group: Size
-    weight_filter: Size
     staged: Size
     results: Size
     like_target: Region
@@ -71,50 +70,26 @@ def _row_task(vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, ta
     filters = groups * (share.panels[1] - share.panels[0])
     residual = arrays.residual.skip(first_filter * job.target.channel_stride)
     residual = staging.fetch(job.like_target, share.box, residual, memory + job.residual, filters)
-    zero = Pointer.on_stack(1, vectors.element)
-    zero.store(Vector.full(0, vectors._replace(lanes=1)))
-    # A group's staged planes stay in the first cache while its filters pass over them.
-    for group in loop(*share.groups):
-        planes = staged + (group - share.groups[0]) * job.channels * job.source.channel_pitch
-        for index in loop(*share.panels):
-            number = group * job.filters + index
-            plane = (number - first_filter) * job.target.channel_pitch
-            _sweep_box(
-                job,
-                [*share.amounts[:2], minimum(share.amounts[2], job.sweeps)],
-                planes,
-                arrays.weight + (group * job.weight_group + index * job.weight_filter),
-                either(arrays.bias.is_present(), arrays.bias + number, zero),
-                residual.skip(plane),
-                results + plane,
-                cursors,
-            )
-    staging.move(job.target, share.box, target, results, filters)
-
-
-def _sweep_box(
-    job: _Job,
-    counts: list[Int],
-    source: Pointer,
-    weight: Pointer,
-    bias: Pointer,
-    residual: Pointer,
-    target: Pointer,
-    cursors: Words,
-) -> None:
+    weight = arrays.weight + (
+        share.groups[0] * job.sweep.weight_group + share.panels[0] * job.sweep.weight_filter
+    )
+    planes = Planes(
+        top=share.box[2],
+        left=share.box[3],
+        groups=groups,
+        filters=share.panels[1] - share.panels[0],
+        source_group=job.channels * job.source.channel_pitch,
+        target_plane=job.target.channel_pitch,
+    )
     reading, writing = (
         [region.axes[axis] for axis in range(3)] for region in (job.source, job.target)
     )
-    for image in loop(counts[0]):
-        for sheet in loop(counts[1]):
-            for line in loop(counts[2]):
-                at = (image, sheet, line)
-                reader = source + sum(
-                    i * axis.scale * axis.pitch for i, axis in zip(at, reading, strict=True)
-                )
-                offset = sum(i * axis.pitch for i, axis in zip(at, writing, strict=True))
-                ends = bias, residual.skip(offset), target + offset
-                call(job.sweep.code, job.sweep, reader, weight, *ends, cursors)
+    for at in nest([*share.amounts[:2], minimum(share.amounts[2], job.sweeps)], [0, 1, 2], {}):
+        reader = staged + sum(at[i] * axis.scale * axis.pitch for i, axis in enumerate(reading))
+        offset = sum(at[i] * axis.pitch for i, axis in enumerate(writing))
+        ends = arrays.bias.skip(first_filter), residual.skip(offset), results + offset
+        call(job.sweep.code, job.sweep, Words.on_stack(planes), reader, weight, *ends, cursors)
+    staging.move(job.target, share.box, target, results, filters)
 
 
 def _runs(taps: int, length: int, first: int = 0) -> Iterator[tuple[int, NDArray[Any]]]:
@@ -157,7 +132,12 @@ def _strip_lists(plan: RowPlan) -> dict[tuple[int, int], StripList]:
             in_weight.append(
                 (taps if axis.dilate > 0 else axis.taps - 1 - taps) * axis.weight_stride
             )
-        found[down, across].append(np.stack([offsets(*in_source), offsets(*in_weight)], 1))
+        columns = [offsets(*in_source), offsets(*in_weight)]
+        for number in (2, 3):
+            pixels = [0 * each for each in in_source]
+            pixels[number] = along[number - 1] * abs(work.axes[number].dilate)
+            columns.append(offsets(*pixels))
+        found[down, across].append(np.stack(columns, 1))
     tables = {kind: np.concatenate(found[kind]) for kind in sorted(found)}
     return {kind: StripList(table, len(table)) for kind, table in tables.items()}
 
@@ -172,18 +152,22 @@ def _sweep_of(problem: Problem, plan: RowPlan) -> Sweep:
         source_row, target_row = x.step, 1
     return Sweep(
         code=sweep.compile(
-            RowVariant(plan.work.vectors, tile.strips, tile.lane_stride, tuple(lists))
+            RowVariant(plan.work.vectors, tile.strips, tile.lane_stride, tuple(lists), plan.is_masked)
         ),
         rows=rows,
-        columns=max(columns, lanes),
+        columns=columns if plan.is_masked else max(columns, lanes),
         grain=grain,
         source_row=source_row,
         target_row=target_row,
         lists=list(lists.values()),
+        weight_group=plan.work.weight_strides[0],
+        weight_filter=plan.work.weight_strides[1],
         tap_down=down,
         tap_across=across,
         activation=activation_of(problem, plan.work.vectors),
         fetches=plan.fetches_ahead,
+        y=Edge(y.source, y.step, y.receptive_field()[0]),
+        x=Edge(x.source, x.step, x.receptive_field()[0]),
     )
 
 
@@ -199,8 +183,6 @@ class RowOp(JobOp):
             target=region_of(plan.target, work.vectors, False),
             channels=work.channels,
             filters=work.filters,
-            weight_group=work.weight_strides[0],
-            weight_filter=work.weight_strides[1],
             # The data after the padding starts on a vector, so that it is stored aligned.
             staged=layout.reserve(plan.source.size + lanes) + plan.source.windows[3].offset % lanes,
             results=layout.reserve(plan.target.size),

@@ -14,9 +14,9 @@ from opreg_numba._runtime.boxes import Split, balanced
 from opreg_numba._target.sizes import ceil_div
 
 MAX_LANE_STRIDE = 2
-_HEIGHTS = (1, 2, 4, 6, 7, 8, 10, 12)
+_HEIGHTS = (1, 2, 4, 6, 7, 8, 10, 12, 14, 16)
 _FOLDED_HEIGHTS = (2, 4, 8)
-_MAX_STRIP = 7
+_MAX_COLUMN = 2**30  # masks count columns in 32 bits
 
 
 class Strips(NamedTuple):
@@ -53,7 +53,7 @@ class Strips(NamedTuple):
 def strip_shapes(axis: Axis, outputs: int, registers: int, across: int = 1) -> Iterator[Strips]:
     """Yield the tiles whose sums and weights fit the registers, and that fit the outputs."""
     is_shared = axis.taps > 1 and abs(axis.dilate) == 1 and axis.step <= 2
-    taps = balanced(axis.taps, _MAX_STRIP // across) if is_shared else 1
+    taps = balanced(axis.taps, registers // 2 // across) if is_shared else 1
     for height in _HEIGHTS:
         if height <= min(outputs, registers - taps * across):
             yield Strips(height, (taps, axis.taps % taps or taps), axis.step if is_shared else 1)
@@ -77,6 +77,7 @@ class RowTile(NamedTuple):
 @dataclass
 class RowPlan(StagedPlan):
     tile: RowTile
+    is_masked: bool
 
     @property
     def fetches_ahead(self) -> bool:
@@ -144,15 +145,24 @@ def _boxes(work: Correlation, fields: list[tuple[int, int]]) -> Iterator[tuple[i
         yield balanced(batch, pixels // (x * y * z) // work.groups), sheets, rows, columns
 
 
+def _may_mask(work: Correlation, fields: list[tuple[int, int]]) -> bool:
+    """Say whether masked loads can read an image where it lies, in spite of its padding."""
+    batch, z, y, x = work.axes
+    is_image = y.target > 1 and x.source_stride == 1 and x.source + abs(x.pad) + fields[3][1] < _MAX_COLUMN
+    return work.cpu.has_masks and is_image and is_unpadded(work._replace(axes=(batch, z)), fields[:2])
+
+
 def candidates(work: Correlation) -> Iterator[RowPlan]:
     vectors, fields = work.vectors, [axis.receptive_field() for axis in work.axes]
     extents = tuple(axis.target for axis in work.axes)
     image, result = source_of(work), target_of(work)
     is_readable = image.strides[3] == 1 and is_unpadded(work, fields)
     is_aliased = work.axes[2].taps > 3 and share_sets(image.strides[2], vectors)
+    may_mask = _may_mask(work, fields) and not is_aliased
     for box in dict.fromkeys(_boxes(work, fields)):
         per_plane, tile = _best_tile(work, box[2], box[3])
         is_wide = box[3] >= vectors.lanes
+        is_masked = may_mask and not tile.is_folded and not (is_wide and is_readable)
         windows = source_windows(work, fields, box)
         # Even a row that is narrower than a vector is read as a whole one.
         padded = windows[3]._replace(
@@ -165,14 +175,14 @@ def candidates(work: Correlation) -> Iterator[RowPlan]:
         if image.channel_stride == 1:
             chunks.add(ceil_div(vectors.line, max(work.channels, 1)))
         for groups in {balanced(work.groups, chunk) for chunk in chunks}:
-            if is_wide and is_readable and (tile.is_folded or not is_aliased):
+            if is_masked or (is_wide and is_readable and (tile.is_folded or not is_aliased)):
                 source = in_place(image, windows, groups * work.channels)
             else:
                 source = planar(image, [*windows[:3], padded], groups * work.channels, vectors)
             outputs = [Span(1, 0, size) for size in box]
             filters = balanced(work.filters, 4 * vectors.line)
             groups = groups if filters == work.filters else 1
-            if is_wide and result.strides[3] == 1:
+            if (is_wide or is_masked) and result.strides[3] == 1:
                 target = in_place(result, outputs, groups * filters)
             else:
                 target = planar(result, outputs, groups * filters, vectors)
@@ -184,7 +194,7 @@ def candidates(work: Correlation) -> Iterator[RowPlan]:
             schedule = estimate.on_threads(
                 compute + split.tasks * moving, split.tasks, work, scratch
             )
-            yield RowPlan(*schedule, work, split, source, target, tile)
+            yield RowPlan(*schedule, work, split, source, target, tile, is_masked)
 
 
 def least_cycles(work: Correlation) -> float:

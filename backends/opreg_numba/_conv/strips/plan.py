@@ -13,6 +13,7 @@ from opreg_numba._target.sizes import ceil_div
 
 STRIP_WORDS = 3  # where a strip starts: in the source, in the weight, and in pixels along x
 _BOX_BYTES = 2**17
+_MAX_HEIGHT = 12  # with few taps a tile waits for memory, and a taller one reads too many streams
 
 
 @dataclass
@@ -72,6 +73,7 @@ def candidates(work: Correlation) -> Iterator[StripPlan]:
     per_row, tile = min(
         (ceil_div(columns, tile.height) * _tile_cycles(work, tile), tile)
         for tile in strip_shapes(work.axes[3], columns, work.cpu.registers - 1)
+        if tile.height <= _MAX_HEIGHT or tile.lengths[0] > 3
     )
     split = Split((*extents, 1, 1), (*box, 1, 1))
     cycles = per_row * split.counts[3] * batch * z * y * ceil_div(work.groups, work.vectors.lanes)
