@@ -40,6 +40,7 @@ from opreg_numba._jit.records import (
     unless,
 )
 from opreg_numba._jit.routine import Routine
+from opreg_numba._micro import lookahead
 from opreg_numba._micro.epilogue import Activation, Bias, finish, finish_integers, first_sums
 from opreg_numba._micro.terms import Term
 from opreg_numba._target.sizes import CACHE_LINE, ceil_div
@@ -126,9 +127,10 @@ def compute(
     bias: Word = 0,
     addend: Word = 0,
     compared: Word = 0,
+    walks: Index = 0,
 ) -> None:
     """Emit a call of the compiled `multiply`."""
-    call(products.code, products, a, b, c, rows, depth, bias, addend, compared)
+    call(products.code, products, a, b, c, rows, depth, bias, addend, compared, walks)
 
 
 @Routine
@@ -143,6 +145,7 @@ def multiply(
     bias: Pointer,
     addend: Output,
     compared: Source,
+    walks: Words,
 ) -> None:
     """Compute each product on the first `row_count` rows.
 
@@ -150,6 +153,7 @@ def multiply(
         bias: One value for each column of C, or null. For integers, the epilogue's table.
         addend: A matrix to add, laid out as C is. It may be null, or C itself.
         compared: For a signed term, the matrix H, laid out as C is.
+        walks: What to fetch ahead after each tile, or null.
     """
     width = variant.breadth * variant.vectors.lanes
     tiles = (row_count + (variant.height - 1)) // variant.height
@@ -176,6 +180,7 @@ def multiply(
                 fetches=(products.fetches > 0) & first.equals(0),
             )
             for height, row in tile_rows(variant, row_count):
+                lookahead.step(walks)
                 _tile(variant, height, block, products.rows + row, products.outputs + row)
 
 

@@ -122,6 +122,13 @@ def _clips(region: Region, box: Words) -> list[_Clip]:
     return clips
 
 
+def inside(region: Region, box: Words, tensor: Pointer) -> tuple[Pointer, list[Int]]:
+    """Return where the part of a window that is inside the tensor starts, and its sizes."""
+    clips = _clips(region, box)
+    offset: Index = sum(clip.in_tensor * region.axes[i].stride for i, clip in enumerate(clips))
+    return tensor + offset, [clip.amount for clip in clips]
+
+
 @Routine
 def _move(
     variant: _MoveVariant,

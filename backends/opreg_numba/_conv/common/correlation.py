@@ -165,6 +165,13 @@ class Correlation(NamedTuple):
     def phase_count(self) -> int:
         return math.prod(axis.period for axis in self.axes)
 
+    @property
+    def outgrows_caches(self) -> bool:
+        """Whether prefetching the source and the target pays. The third cache keeps up without."""
+        sources = math.prod(axis.source for axis in self.axes) * self.channels
+        targets = math.prod(axis.target for axis in self.axes) * self.filters
+        return (sources + targets) * self.groups * self.vectors.itemsize > self.cpu.l3 // 2
+
 
 def source_of(work: Correlation) -> Tensor:
     sizes, _, strides, *_ = zip(*work.axes, strict=True)

@@ -1,12 +1,16 @@
 """The arrays of a convolution, as its tasks read them."""
 
+import math
 from typing import Any, NamedTuple
 
-from opreg_numba._conv.common.plans import Plan, StagedPlan
+from opreg_numba._conv.common.plans import BoxPlan, Plan, StagedPlan
 from opreg_numba._jit.ir import Pointer, Words
 from opreg_numba._jit.records import NO_RECORDS, Output, Source, Weights
+from opreg_numba._micro.gather_tile import Products
+from opreg_numba._micro.lookahead import Lookahead, lookahead_of
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import Job, ScratchLayout
+from opreg_numba._target.sizes import ceil_div
 
 
 class Operands(NamedTuple):
@@ -37,3 +41,12 @@ def like_target(plan: StagedPlan) -> Region:
     if not (plan.work.has_residual or plan.work.term.is_signed):
         return NO_RECORDS  # type: ignore[no-any-return]
     return region_of(plan.target, plan.work.vectors, is_inward=True, is_padded=False)
+
+
+def lookahead_for(plan: BoxPlan, products: Products) -> Lookahead:
+    """Plan to fetch ahead, if that pays, while each panel computes these products."""
+    if not plan.work.outgrows_caches:
+        return NO_RECORDS  # type: ignore[no-any-return]
+    blocks = sum(ceil_div(max(product.depth, 1), products.block) for product in products.items)
+    per_panel = blocks * ceil_div(len(products.rows), plan.panels.tile[0])
+    return lookahead_of(plan.work.vectors, per_panel * math.prod(plan.split.sizes[4:]), per_panel)

@@ -14,7 +14,7 @@ from opreg import Problem
 from opreg_numba._conv.common import doubts, filters
 from opreg_numba._conv.common.doubts import Grid
 from opreg_numba._conv.common.filters import Bank
-from opreg_numba._conv.common.operands import Operands, job_of, like_target
+from opreg_numba._conv.common.operands import Operands, job_of, like_target, lookahead_for
 from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights
 from opreg_numba._conv.common.plans import PanelPlan
 from opreg_numba._conv.common.shortening import Shortener
@@ -25,6 +25,7 @@ from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
 from opreg_numba._micro.epilogue import activation_of
 from opreg_numba._micro.gather_tile import Product, Products, TileVariant, compute, multiply
+from opreg_numba._micro.lookahead import SOURCE, TARGET, Lookahead, Walks
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import ScratchLayout
 from opreg_numba._runtime.tasks import Digit, Share, digits_of, share_of
@@ -79,6 +80,7 @@ class _Job(NamedTuple):
     like_target: Region
     compared: Size
     grid: Grid
+    ahead: Lookahead
 
 
 @Routine
@@ -88,11 +90,11 @@ def _gather_task(vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer,
         corner = [share.box[axis] * job.grid.periods[axis] for axis in range(4)]
         is_wanted.value = select(doubts.is_marked(job.grid, arrays.doubts, corner), 1, 0)
     with only_if(is_wanted.value > 0):
-        _compute_box(vectors, job, arrays, memory, share)
+        _compute_box(vectors, job, arrays, memory, share, task)
 
 
 def _compute_box(
-    vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, share: Share
+    vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, share: Share, task: Int
 ) -> None:
     bank = job.bank
     first_channel, channels = filters.channel_range(bank, share.groups)
@@ -100,6 +102,10 @@ def _compute_box(
     staged = staging.stage(
         job.source, share.box, source, memory + job.staged, channels, Words(memory)
     )
+    walks, following = Walks(job.ahead), share_of(job.digits, task + 1)
+    first_channel, channels = filters.channel_range(bank, following.groups)
+    source = arrays.source + first_channel * job.source.channel_stride
+    walks.start(SOURCE, job.source, following.box, source, channels)
     # The staged box stays in the second cache, and one panel's sums in the first.
     for group, panel, index in filters.each_panel(bank, share):
         first_filter = panel.first_filter * job.target.channel_stride
@@ -114,7 +120,19 @@ def _compute_box(
             staging.move(job.like_target, share.box, data, compared, panel.filters)
         residual = arrays.residual.skip(first_filter)
         addend = staging.fetch(job.like_target, share.box, residual, sums, panel.filters)
-        compute(job.products, a, b, sums, share.rows, bias=bias, addend=addend, compared=compared)
+        with only_if(job.target.move > 0):
+            walks.start(TARGET, job.target, share.box, results, panel.filters)
+        compute(
+            job.products,
+            a,
+            b,
+            sums,
+            share.rows,
+            bias=bias,
+            addend=addend,
+            compared=compared,
+            walks=walks.address,
+        )
         staging.move(job.target, share.box, results, sums, panel.filters)
 
 
@@ -148,20 +166,21 @@ class GatherOp(PanelOp):
         packer = Packer(_pack_panel.compile(vectors), recipe, bank, size, 0, 0)
         tile = TileVariant(vectors, *panels.tile, panels.is_depthwise, work.term)
         is_signed = work.term.is_signed
+        products = Products(
+            code=multiply.compile(tile),
+            items=items,
+            length=len(items),
+            rows=box_offsets(plan.split.box, plan.source),
+            outputs=box_offsets(plan.split.box, plan.target),
+            block=depth_block(work, panels.width, max(product.depth for product in items)),
+            activation=activation_of(problem, plan.work.vectors),
+            fetches=not plan.target.size,
+        )
         record = _Job(
             digits=digits_of(plan.split, work.source_channel_stride != 1),
             bank=bank,
             packer=self.prepare_packing(plan, packer, 0, layout),
-            products=Products(
-                code=multiply.compile(tile),
-                items=items,
-                length=len(items),
-                rows=box_offsets(plan.split.box, plan.source),
-                outputs=box_offsets(plan.split.box, plan.target),
-                block=depth_block(work, panels.width, max(product.depth for product in items)),
-                activation=activation_of(problem, plan.work.vectors),
-                fetches=not plan.target.size,
-            ),
+            products=products,
             source=region_of(plan.source, vectors, True, panels.repeat),
             target=region_of(plan.target, vectors, False),
             staged=layout.reserve(plan.source.size),
@@ -170,6 +189,7 @@ class GatherOp(PanelOp):
             like_target=like_target(plan),
             compared=layout.reserve(plan.target.size * is_signed),
             grid=grid,
+            ahead=lookahead_for(plan, products),
         )
         task = _gather_task.compile(vectors)
         self.adopt(job_of(task, record, plan, layout))

@@ -152,7 +152,9 @@ def _sweep_of(problem: Problem, plan: RowPlan) -> Sweep:
         source_row, target_row = x.step, 1
     return Sweep(
         code=sweep.compile(
-            RowVariant(plan.work.vectors, tile.strips, tile.lane_stride, tuple(lists), plan.is_masked)
+            RowVariant(
+                plan.work.vectors, tile.strips, tile.lane_stride, tuple(lists), plan.is_masked
+            )
         ),
         rows=rows,
         columns=columns if plan.is_masked else max(columns, lanes),

@@ -82,10 +82,8 @@ class RowPlan(StagedPlan):
     @property
     def fetches_ahead(self) -> bool:
         """Whether to prefetch: the arrays outgrow the caches, and each task takes whole rows."""
-        tensors = self.source.tensor, self.target.tensor
-        elements = sum(math.prod(tensor.sizes) * tensor.channels for tensor in tensors)
-        is_large = elements * self.work.vectors.itemsize > 1.25 * self.work.cpu.l3
-        return is_large and self.split.counts[3] == 1 and self.source.tensor.strides[3] == 1
+        is_linear = self.split.counts[3] == 1 and self.source.tensor.strides[3] == 1
+        return self.work.outgrows_caches and is_linear
 
 
 def why_unsupported(work: Correlation) -> str | None:
@@ -148,8 +146,12 @@ def _boxes(work: Correlation, fields: list[tuple[int, int]]) -> Iterator[tuple[i
 def _may_mask(work: Correlation, fields: list[tuple[int, int]]) -> bool:
     """Say whether masked loads can read an image where it lies, in spite of its padding."""
     batch, z, y, x = work.axes
-    is_image = y.target > 1 and x.source_stride == 1 and x.source + abs(x.pad) + fields[3][1] < _MAX_COLUMN
-    return work.cpu.has_masks and is_image and is_unpadded(work._replace(axes=(batch, z)), fields[:2])
+    is_image = (
+        y.target > 1 and x.source_stride == 1 and x.source + abs(x.pad) + fields[3][1] < _MAX_COLUMN
+    )
+    return (
+        work.cpu.has_masks and is_image and is_unpadded(work._replace(axes=(batch, z)), fields[:2])
+    )
 
 
 def candidates(work: Correlation) -> Iterator[RowPlan]:

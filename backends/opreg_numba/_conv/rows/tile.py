@@ -18,12 +18,11 @@ from opreg_numba._jit.ir import (
     loop,
     minimum,
     only_if,
-    prefetch,
 )
 from opreg_numba._jit.records import Code, Output, Size, Source, Table, Weights
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.epilogue import Activation, finish, walk_from
-from opreg_numba._target.sizes import CACHE_LINE
+from opreg_numba._micro.lookahead import fetch_runs
 from opreg_numba._target.types import Vectors
 
 _SHUFFLE_BYTES = 16  # a shuffle is cheapest within groups of this size
@@ -128,7 +127,12 @@ def sweep(
         taps = weight + (group * plane.weight_group + index * plane.weight_filter)
         for row, column in _each_tile(variant, plane):
             with only_if(plane.fetches > 0):
-                _fetch_ahead(variant, cursors)
+                fetch_runs(
+                    variant.vectors,
+                    cursors,
+                    tile.height * tile.stride * variant.lane_stride,
+                    tile.height,
+                )
             first = either(bias.is_present(), bias + number, zero).broadcast(lanes)
             sums = [Variable(first) for _ in range(tile.height)]
             start = group * planes.source_group + row * plane.source_row
@@ -177,18 +181,6 @@ def _weights(
     ]
 
 
-def _fetch_ahead(variant: RowVariant, cursors: Words) -> None:
-    """Ask for as much of the next task's source and target as one tile takes of this one's."""
-    written = variant.strips.height * variant.vectors.lanes * variant.vectors.itemsize
-    for index, nbytes in enumerate(
-        (written * variant.strips.stride * variant.lane_stride, written)
-    ):
-        cursor = cursors[index]
-        for offset in range(0, nbytes, CACHE_LINE):
-            prefetch(cursor + offset)
-        cursors[index] = cursor + nbytes
-
-
 def _add_strip(
     variant: RowVariant,
     plane: Sweep,
@@ -202,11 +194,15 @@ def _add_strip(
     lanes, across = variant.vectors.lanes, len(weights[0])
     # For one tap, a second load starts one early, so that it ends on the last element wanted.
     starts = [0, lanes - 2 + across][: variant.lane_stride]
-    masks = [Mask.inside(left + at, plane.x.size, lanes) if variant.is_masked else None for at in starts]
+    masks = [
+        Mask.inside(left + at, plane.x.size, lanes) if variant.is_masked else None for at in starts
+    ]
     step, row = (plane.y.step // variant.strips.stride).pinned(), top
     for users, reader in zip(variant.strips.uses(len(weights)), readers, strict=False):
         with only_if(row.is_index_of(plane.y.size)) if variant.is_masked else nullcontext():
-            loaded = [(reader + at).load(lanes, mask) for at, mask in zip(starts, masks, strict=True)]
+            loaded = [
+                (reader + at).load(lanes, mask) for at, mask in zip(starts, masks, strict=True)
+            ]
             for side, value in enumerate(_by_tap(variant, loaded, across)):
                 for output, tap in users:
                     sums[output].value = sums[output].value.plus_product(value, weights[tap][side])

@@ -63,7 +63,11 @@ def _strip_task(vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, 
                 reader = arrays.source + image * batch.source_stride
                 row = image * batch.target_stride + sheet * z.target_stride + line * y.target_stride
                 strips = full, counts[0], short, counts[1]
-                ends = arrays.bias, arrays.residual.skip(row), arrays.target + row
+                # What the next row reads for the first time, and what it writes.
+                fresh = line * y.stride + (y.taps - 1) * y.dilate + y.offset + 1
+                ahead = reader + (sheet * z.stride * z.source_stride + fresh * y.source_stride)
+                cursors = Words.on_stack([ahead, arrays.target + (row + y.target_stride)])
+                ends = arrays.bias, arrays.residual.skip(row), arrays.target + row, cursors
                 call(job.line.code, job.line, *strips, *ranges[3], reader, arrays.weight, *ends)
 
 
@@ -122,6 +126,7 @@ class StripOp(JobOp):
             load_step=x.step // tile.stride,
             receptive_field=(tile.height - 1) * x.step + x.receptive_field()[1] - 1,
             activation=activation_of(problem, plan.work.vectors),
+            fetches=work.outgrows_caches and work.axes[2].target > 1 and plan.split.counts[3] == 1,
         )
         full, short = (
             layout.reserve(STRIP_WORDS * 8 // work.vectors.itemsize * work.taps) for _ in range(2)

@@ -26,6 +26,7 @@ from opreg_numba._jit.ir import (
 from opreg_numba._jit.records import Code, Output, Size, Source, Weights
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.epilogue import Activation, finish, lanewise_bias, walk_from
+from opreg_numba._micro.lookahead import fetch_runs
 from opreg_numba._target.types import Vectors
 
 
@@ -52,6 +53,7 @@ class Line(NamedTuple):
     load_step: Size
     receptive_field: Size
     activation: Activation
+    fetches: Size
 
 
 class _Strides(NamedTuple):
@@ -75,6 +77,7 @@ def sweep_line(
     bias: Pointer,
     residual: Output,
     target: Output,
+    cursors: Words,
 ) -> None:
     """Compute outputs `first` to `stop` from the listed strips. Bias and residual may be null."""
     tile, element, lanes = variant.tile, variant.vectors.element, variant.vectors.lanes
@@ -87,6 +90,8 @@ def sweep_line(
         for is_inside in branches((start >= 0) & (start + line.receptive_field < line.size)):
             for first_channel in loop(0, line.channels, lanes):
                 channel = minimum(first_channel, line.channels - lanes)
+                with only_if(line.fetches > 0):
+                    fetch_runs(variant.vectors, cursors, tile.height * tile.stride**2, tile.height)
                 reader = (source + (start * line.source_pitch + channel)).pinned()
                 taps = (weight + channel).pinned()
                 sums = [Variable(Vector.full(0, variant.vectors)) for _ in range(tile.height)]

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from opreg import Problem
 from opreg_numba._conv.common import filters
 from opreg_numba._conv.common.filters import Bank, Panel
+from opreg_numba._conv.common.operands import lookahead_for
 from opreg_numba._conv.common.recomputation import Recomputation
 from opreg_numba._conv.common.tables import box_offsets, depth_block, terms_of
 from opreg_numba._conv.weight_gradient.plan import GradientPlan, plan_direct_gradient
@@ -40,6 +41,7 @@ from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
 from opreg_numba._micro.buffers import off_the_same_sets
 from opreg_numba._micro.gather_tile import Product, Products, TileVariant, compute, multiply
+from opreg_numba._micro.lookahead import SOURCE, TARGET, Lookahead, Walks
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._runtime.tasks import Digit, Share, digits_of, offsets, share_of, steps
@@ -96,6 +98,7 @@ class _Job(NamedTuple):
     gradient: Size
     gradient_size: Size
     sums: Size
+    ahead: Lookahead
 
 
 class _Operands(NamedTuple):
@@ -133,7 +136,9 @@ def _gradient_task(
         for forward in each(stages.forward, stages.forward_count):
             apply(forward, staged, memory + stages.a, share.rows, channels)
         a = either(stages.a > 0, memory + stages.a, staged)
-        sums = Variable(Int.of(job.sums))
+        sums, walks = Variable(Int.of(job.sums)), Walks(job.ahead)
+        following = share_of(job.digits, (box + 1) * job.chunks + task % job.chunks).box
+        walks.start(SOURCE, job.source, following, tensor, channels)
         for group, panel, index in filters.each_panel(bank, share):
             with only_if(is_present(stages.pack)):
                 weight = arrays.weight + panel.weight_offset
@@ -144,6 +149,8 @@ def _gradient_task(
                     memory + stages.compared,
                     panel.filters,
                 )
+            gradient = arrays.gradient + panel.first_filter * job.target.channel_stride
+            walks.start(TARGET, job.target, following, gradient, panel.filters)
             compute(
                 stages.products,
                 a + ((group - share.groups[0]) * bank.staged_group + index * bank.staged_panel),
@@ -153,6 +160,7 @@ def _gradient_task(
                 depth=share.rows,
                 addend=(memory + sums.value).unless(box.equals(first_box)),
                 compared=memory + stages.compared,
+                walks=walks.address,
             )
             with only_if(box.equals(stop_box - 1)):
                 flags.value |= _unpack(
@@ -267,12 +275,11 @@ class WeightGradientOp(JobOp):
             problem, lambda: plan_direct_gradient(work), WeightGradientOp
         )
         slot = plan.panel_size if split.boxes > 1 else 0
+        stages = (_winograd_stages if plan.tiled_axes else _direct_stages)(plan, layout)
         record = _Job(
             digits=digits_of(split, False, [tiled.tiles for tiled in plan.tiled_axes] or [1] * 4),
             bank=filters.bank_of(work, panels, plan.source.channel_pitch),
-            stages=_winograd_stages(plan, layout)
-            if plan.tiled_axes
-            else _direct_stages(plan, layout),
+            stages=stages,
             source=region_of(plan.source, vectors, True, panels.repeat),
             target=region_of(plan.target, vectors, True, is_padded=bool(plan.tiled_axes)),
             boxes=split.boxes,
@@ -284,6 +291,7 @@ class WeightGradientOp(JobOp):
             gradient=layout.reserve(plan.target.size),
             gradient_size=plan.target.size - vectors.lanes,
             sums=layout.reserve(max(plan.panel_size, slot * math.prod(split.sizes[4:]))),
+            ahead=lookahead_for(plan, stages.products),
         )
         task, tasks = _gradient_task.compile(vectors), record.chunks * plan.slabs
         operands, cycles = len(_Operands._fields), plan.cycles / plan.rounds

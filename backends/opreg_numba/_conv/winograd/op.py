@@ -13,7 +13,7 @@ from opreg_numba._conv.common import doubts, filters
 from opreg_numba._conv.common.correlation import Correlation, correlation_of
 from opreg_numba._conv.common.doubts import Grid
 from opreg_numba._conv.common.filters import Bank
-from opreg_numba._conv.common.operands import Operands, job_of, like_target
+from opreg_numba._conv.common.operands import Operands, job_of, like_target, lookahead_for
 from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights
 from opreg_numba._conv.common.recomputation import Packings, Recomputation
 from opreg_numba._conv.common.shortening import Shortener
@@ -32,6 +32,7 @@ from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
 from opreg_numba._micro.epilogue import activation_of
 from opreg_numba._micro.gather_tile import Products, TileVariant, compute, multiply
+from opreg_numba._micro.lookahead import SOURCE, TARGET, Lookahead, Walks
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.boxes import balanced
 from opreg_numba._runtime.job import ScratchLayout
@@ -58,6 +59,7 @@ class _Job(NamedTuple):
     spare_bias: Size
     judge: Judge
     gain: Size
+    ahead: Lookahead
 
 
 @Routine
@@ -73,14 +75,24 @@ def _winograd_task(
         )
         for forward in each(job.forward, job.source_phases):
             apply(forward, staged, memory + job.spectrum, share.rows, channels)
+        walks, following = Walks(job.ahead), share_of(job.digits, task + 1)
+        first_channel, channels = filters.channel_range(job.bank, following.groups)
+        source = arrays.source + first_channel * job.source.channel_stride
+        walks.start(SOURCE, job.source, following.box, source, channels)
         for group in loop(*share.groups):
             spectrum = memory + (job.spectrum + (group - share.groups[0]) * job.bank.staged_group)
             own = share._replace(groups=(group, group + 1))
-            _compute_group(vectors, job, arrays, memory, own, spectrum)
+            _compute_group(vectors, job, arrays, memory, own, spectrum, walks)
 
 
 def _compute_group(
-    vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, share: Share, spectrum: Pointer
+    vectors: Vectors,
+    job: _Job,
+    arrays: Operands,
+    memory: Pointer,
+    share: Share,
+    spectrum: Pointer,
+    walks: Walks,
 ) -> None:
     bank, judge, sums, results = job.bank, job.judge, memory + job.sums, memory + job.results
     judging.start_group(vectors, judge, memory, spectrum, share.rows, bank.channels)
@@ -94,10 +106,11 @@ def _compute_group(
     # The source's spectrum stays in the second cache while the weights stream past it.
     for _, panel, index in filters.each_panel(bank, share):
         packed = panel_weights(job.packer, panel, arrays.weight, memory)
-        compute(job.products, spectrum, packed, sums, share.rows)
+        first_filter = panel.first_filter * job.target.channel_stride
+        walks.start(TARGET, job.target, share.box, arrays.target + first_filter, panel.filters)
+        compute(job.products, spectrum, packed, sums, share.rows, walks=walks.address)
         gain.store(gain.load(1).peak_with((packed + job.gain).load(1)))
         biases = filters.panel_bias(vectors, bank, panel, arrays.bias, memory + job.spare_bias)
-        first_filter = panel.first_filter * job.target.channel_stride
         residual = arrays.residual.skip(first_filter)
         addend = staging.fetch(job.like_target, share.box, residual, results, panel.filters)
         for phase in loop(job.target_phases):
@@ -169,20 +182,21 @@ class WinogradOp(PanelOp):
             _back_transforms(problem, plan),
         )
         layout = ScratchLayout(vectors.itemsize)
+        products = Products(
+            code=multiply.compile(TileVariant(vectors, *panels.tile)),
+            items=items,
+            length=len(items),
+            rows=forward[0].target.tiles,
+            outputs=back[0].source.tiles,
+            block=accurate_block(plan, max(product.depth for product in items)),
+        )
         record = _Job(
             digits=digits_of(
                 plan.split, work.source_channel_stride != 1, [t.tiles for t in plan.tiled_axes]
             ),
             bank=packer.bank,
             packer=self.prepare_packing(plan, packer, spare_size, layout),
-            products=Products(
-                code=multiply.compile(TileVariant(vectors, *panels.tile)),
-                items=items,
-                length=len(items),
-                rows=forward[0].target.tiles,
-                outputs=back[0].source.tiles,
-                block=accurate_block(plan, max(product.depth for product in items)),
-            ),
+            products=products,
             source=region_of(plan.source, vectors, True),
             target=region_of(plan.target, vectors, False),
             like_target=like_target(plan),
@@ -197,6 +211,7 @@ class WinogradOp(PanelOp):
             spare_bias=layout.reserve(panels.width),
             judge=_judge(plan, self._grid, back, layout),
             gain=gain,
+            ahead=lookahead_for(plan, products),
         )
         task = _winograd_task.compile(vectors)
         self.adopt(job_of(task, record, plan, layout))
