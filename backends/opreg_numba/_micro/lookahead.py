@@ -34,7 +34,7 @@ _LEVELS = 5  # the chunks of a run, and then the four other axes of a box
 
 
 class _Walk(IntEnum):
-    """The words of a walk through one box. Each level then has its index, its count and its step."""
+    """The words of a walk through one box. Each level then has an index, a count and a step."""
 
     ADDRESS = 0
     LEFT = 1  # the chunks that are still to fetch
@@ -47,7 +47,7 @@ SOURCE, TARGET = range(2)
 
 
 class Lookahead(NamedTuple):
-    """What a task needs to fetch ahead. It spreads each box over so many steps, one for each tile."""
+    """What a task needs to fetch ahead. It spreads a box over so many steps, or tiles."""
 
     start: Code
     step: Code

@@ -237,7 +237,7 @@ def _winograd_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
     for piece in spectra.pieces_of(plan.tiled_axes):
         sums = steps(len(piece.products), pitch, len(items) * pitch)
         for product, c in zip(piece.products, sums, strict=True):
-            a = product * where.product_pitch + piece.source_phase * where.phase_pitch
+            a = product * where.product_pitch + where.phase_starts[piece.source_phase]
             items.append(Product(a, product * where.sums_pitch, c, len(tiles), tiles))
         code = compiled(
             work.vectors, map(transposed, piece.kernel_matrices(plan.tiled_axes)), role=Role.WATCHED

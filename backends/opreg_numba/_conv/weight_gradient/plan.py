@@ -68,7 +68,7 @@ class _Box(NamedTuple):
     per_panel: float
 
 
-_NO_SPECTRA = Spectra(0, 0, 0, 0, 0, 0)
+_NO_SPECTRA = Spectra(0, (), 0, 0, 0, 0, 0)
 
 
 def _gradient_buffer(work: Correlation, panels: Panels, windows: list[Span]) -> Buffer:
@@ -120,9 +120,6 @@ def _winograd_boxes(
 ) -> Iterator[_Box]:
     vectors, extents = work.vectors, tuple(tiled.units for tiled in tiled_axes)
     per_unit, sizes = math.prod(t.tiles for t in tiled_axes), [t.products for t in tiled_axes]
-    forward = winograd.transform_cycles(work, sizes, sizes) * math.prod(
-        t.source_phases for t in tiled_axes
-    )
     transforming = _target_transform(work, panels, tiled_axes)
     for box in run_boxes(extents, [ceil_div(n, per_unit) for n in _BOX_TILES], work.threads):
         tiles, most = (
@@ -142,8 +139,8 @@ def _winograd_boxes(
             pitch = off_the_same_sets(most * panels.width, vectors)
             spectra = winograd.spectra_of(work, tiled_axes, most, source.channels, panels.width)
             spectra = spectra._replace(sums_pitch=pitch, sums_size=pitch * math.prod(sizes))
-            staging = (
-                estimate.copy(source, work) + tiles * forward * spectra.phase_pitch / vectors.lanes
+            staging = estimate.copy(source, work) + tiles * winograd.forward_cycles(
+                work, tiled_axes, source.channels
             )
             yield _Box(extents, box, groups, source, target, spectra, staging, per_panel)
 

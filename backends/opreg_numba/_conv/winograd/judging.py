@@ -11,6 +11,7 @@ once the sum of any one filter there is large enough for that error to be allowe
 marked as doubts: a window of zeros, or the neighbours of a huge value, a NaN or an Inf.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from opreg_numba._conv.common import doubts
@@ -27,6 +28,7 @@ from opreg_numba._jit.ir import (
     loop,
     minimum,
     only_if,
+    select,
 )
 from opreg_numba._jit.records import Size, Table, address_of
 from opreg_numba._micro.staging import Extent
@@ -77,7 +79,7 @@ class Judge(NamedTuple):
         axes: Of the target, and of the results in scratch.
         strictness: Holds the least sum that proves a position, per unit of peak and gain, over
             `HEADROOM`.
-        peaks, tile_pitch, phase_pitch, phases: Where in the source's spectrum the peak of each
+        peaks, tile_pitch, phase_starts, phases: Where in the source's spectrum the peak of each
             tile, source phase and channel lies.
         limits: Where in scratch each tile's peak lies, times `HEADROOM`.
         levels: Where each position's level lies: the largest gain for which it is proven. They are
@@ -92,7 +94,7 @@ class Judge(NamedTuple):
     strictness: Table
     peaks: Size
     tile_pitch: Size
-    phase_pitch: Size
+    phase_starts: Table
     phases: Size
     limits: Size
     levels: Size
@@ -117,7 +119,7 @@ def start_group(
     for tile in loop(tiles):
         peak = Variable(zero)
         for phase in loop(judge.phases):
-            row = peaks + (judge.peaks + tile * judge.tile_pitch + phase * judge.phase_pitch)
+            row = peaks + (judge.peaks + tile * judge.tile_pitch + judge.phase_starts[phase])
             for first in loop(0, channels, lanes):
                 own = either(Mask.first(channels - first, lanes), (row + first).load(lanes), zero)
                 peak.value = peak.value.peak_with(own)
@@ -158,11 +160,23 @@ class Witness:
         self._least = least.plus_product(least, 0).shuffled([0] * vectors.lanes)
         self._levels = evidence.levels + tile * _per_tile(judge)
         self._nowhere = Pointer.on_stack(1, vectors.element)
+        self._unproven = Variable(Int.of(1))
 
-    def see(self, output: Index, first_lane: Int, sums: Vector) -> None:
+    def start_vector(self) -> None:
+        """Begin on more filters. They are not looked at if the last ones proved every position."""
+        self._is_needed = self._unproven.value > 0
+        self._unproven.value = Int.of(self._has_classes)
+
+    def see(self, outputs: Iterable[Index], first_lane: Int, sums: Iterable[Vector]) -> None:
+        with only_if(self._is_needed):
+            for output, value in zip(outputs, sums, strict=True):
+                self._see_one(output, first_lane, value)
+
+    def _see_one(self, output: Index, first_lane: Int, sums: Vector) -> None:
         proves, judge = abs(sums) >= self._least, self._evidence.judge
         if not self._has_classes:
             either(proves.any(), self._levels + output, self._nowhere).store(self._gain)
+            self._unproven.value = select(proves.any(), self._unproven.value, 1)
             return
         for number in loop(judge.classes):
             start = number * judge.class_size - (self._evidence.first_filter + first_lane)

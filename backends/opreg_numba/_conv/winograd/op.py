@@ -1,7 +1,6 @@
 """The Winograd kernels: transform a box of tiles, multiply, and transform back, panel by panel."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -49,7 +48,7 @@ class _Job(NamedTuple):
     target: Region
     like_target: Region
     forward: list[Transform]
-    source_phases: Size
+    forward_count: Size
     back: list[Transform]
     target_phases: Size
     staged: Size
@@ -73,7 +72,7 @@ def _winograd_task(
         staged = staging.stage(
             job.source, share.box, source, memory + job.staged, channels, Words(memory)
         )
-        for forward in each(job.forward, job.source_phases):
+        for forward in each(job.forward, job.forward_count):
             apply(forward, staged, memory + job.spectrum, share.rows, channels)
         walks, following = Walks(job.ahead), share_of(job.digits, task + 1)
         first_channel, channels = filters.channel_range(job.bank, following.groups)
@@ -150,8 +149,8 @@ def _judge(plan: WinogradPlan, grid: Grid, back: list[Transform], layout: Scratc
         strictness=np.full(2, least, work.vectors.element.name).view(np.int64),
         peaks=spectra.product_count(plan) * where.product_pitch,
         tile_pitch=where.tile_pitch,
-        phase_pitch=where.phase_pitch,
-        phases=math.prod(tiled.source_phases for tiled in plan.tiled_axes),
+        phase_starts=np.array(where.phase_starts),
+        phases=len(where.phase_starts),
         limits=layout.reserve(len(first.tiles)),
         levels=layout.reserve(positions * work.filter_classes + work.vectors.lanes),
         starts=np.array([each.target.start for each in back]),
@@ -201,7 +200,7 @@ class WinogradOp(PanelOp):
             target=region_of(plan.target, vectors, False),
             like_target=like_target(plan),
             forward=forward,
-            source_phases=len(forward),
+            forward_count=len(forward),
             back=back,
             target_phases=len(back),
             staged=layout.reserve(plan.source.size),

@@ -80,7 +80,7 @@ def _products(
 
     @functools.cache
     def columns(*phases: int) -> NDArray[Any]:
-        return offsets(np.multiply(phases, plan.spectra.phase_pitch), steps(channels, 1))
+        return offsets([plan.spectra.phase_starts[phase] for phase in phases], steps(channels, 1))
 
     items, packed = [], 0
     places: list[list[int]] = [[] for _ in pieces]

@@ -3,6 +3,7 @@
 A task transforms a box of tiles, multiplies and transforms back, all while the box is in cache.
 """
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ from opreg_numba._conv.common.plans import BoxPlan, PanelPlan
 from opreg_numba._conv.winograd.axes import TiledAxis, strictness, tiled_axis
 from opreg_numba._micro.buffers import Buffer, interleaved, off_the_same_sets
 from opreg_numba._runtime.boxes import Split, run_boxes, shares
-from opreg_numba._target.sizes import CACHE_LINE, ceil_div
+from opreg_numba._target.sizes import CACHE_LINE, ceil_div, round_up
 
 _BOX_TILES = (1, 6, 12, 18, 24, 36, 50, 72, 144)
 _PEAK_OVER_SPREAD = 3.5  # the largest of a tile's normal values, in standard deviations
@@ -34,9 +35,13 @@ class Spectra(NamedTuple):
     The source's is [product][tile][source phase][channel], which the gather tile reads in order.
     One more plane follows, of each tile's largest magnitudes.
     The target's is [tile][target phase][product][filter], for one panel.
+
+    Attributes:
+        sharing: The source phases that share a vector, where each has only a few channels.
     """
 
-    phase_pitch: int
+    sharing: int
+    phase_starts: tuple[int, ...]
     tile_pitch: int
     product_pitch: int
     source_size: int
@@ -57,19 +62,38 @@ class WinogradPlan(TiledPlan, PanelPlan):
     """A plan for a convolution or its transpose, which packs the weight transformed."""
 
 
+def _sharing(work: Correlation, phases: int, channels: int) -> int:
+    fitting = min(work.vectors.lanes // channels, phases)
+    return max(count for count in range(1, max(fitting, 1) + 1) if phases % count == 0)
+
+
+def forward_cycles(work: Correlation, tiled_axes: list[TiledAxis], channels: int) -> float:
+    """Estimate transforming one tile of the source, in all its phases."""
+    sizes, phases = [t.products for t in tiled_axes], math.prod(t.source_phases for t in tiled_axes)
+    transforms = phases // _sharing(work, phases, channels)
+    blending = (phases - transforms) * math.prod(sizes) * work.costs.unaligned_load
+    per_vector = transforms * transform_cycles(work, sizes, sizes) + blending
+    return per_vector * ceil_div(channels, work.vectors.lanes)
+
+
 def spectra_of(
     work: Correlation, tiled_axes: list[TiledAxis], tiles: int, channels: int, width: int
 ) -> Spectra:
     vectors, products = work.vectors, math.prod(tiled.products for tiled in tiled_axes)
-    phase_pitch = ceil_div(channels, vectors.lanes) * vectors.lanes
-    tile_pitch = phase_pitch * math.prod(tiled.source_phases for tiled in tiled_axes)
+    phases, pitch = (
+        math.prod(t.source_phases for t in tiled_axes),
+        round_up(channels, vectors.lanes),
+    )
+    sharing = _sharing(work, phases, channels)
+    tile_pitch = phases // sharing * pitch
     if tile_pitch % (16 * vectors.line) == 0:
         tile_pitch += vectors.line
     product_pitch = off_the_same_sets(tiles * tile_pitch, vectors)
     target_phases = math.prod(tiled.target_phases for tiled in tiled_axes)
     sums_pitch = off_the_same_sets(target_phases * products * width, vectors)
     return Spectra(
-        phase_pitch,
+        sharing,
+        tuple(phase // sharing * pitch + phase % sharing * channels for phase in range(phases)),
         tile_pitch,
         product_pitch,
         (products + 1) * product_pitch,
@@ -173,7 +197,7 @@ def candidates(work: Correlation, outputs: int) -> Iterator[WinogradPlan]:
         depth * panels.width * vectors.itemsize,
         panels.groups * panels.per_group,
     )
-    forward = math.prod(t.source_phases for t in tiled_axes) * transform_cycles(work, sizes, sizes)
+    forward = functools.cache(functools.partial(forward_cycles, work, tiled_axes))
     back = (
         target_phases
         * panels.tile[1]
@@ -196,9 +220,7 @@ def candidates(work: Correlation, outputs: int) -> Iterator[WinogradPlan]:
         ) * vectors.itemsize
         spill = estimate.spilled(scratch, work.cpu.l2)
         moving = 1 + work.costs.spilled_moves * spill
-        per_task = (
-            estimate.copy(source, work) + tiles * forward * spectra.phase_pitch / vectors.lanes
-        )
+        per_task = estimate.copy(source, work) + tiles * forward(source.channels)
         per_panel = tiles * back + estimate.copy(target, work)
         # For each panel, the source's spectrum is read and the sums are written and read.
         lines = (spectra.source_size / split.sizes[4] + 2 * spectra.sums_size) / vectors.line
@@ -241,12 +263,10 @@ def candidates(work: Correlation, outputs: int) -> Iterator[WinogradPlan]:
 
 def least_cycles_with(work: Correlation, tiled_axes: list[TiledAxis], per_panel: float) -> float:
     """Return a lower bound on the time, given the further cycles of each tile for one panel."""
-    vectors, panels, source = work.vectors, panels_of(work, False), source_of(work)
-    sizes = [tiled.products for tiled in tiled_axes]
+    panels, source = panels_of(work, False), source_of(work)
     per_panel += nonzero_products(tiled_axes) * work.channels * panels.tile[1] * work.costs.fma
-    forward = transform_cycles(work, sizes, sizes) * math.prod(t.source_phases for t in tiled_axes)
     per_tile = per_panel * panels.groups * panels.per_group
-    per_tile += forward * ceil_div(source.channels, vectors.lanes)
+    per_tile += forward_cycles(work, tiled_axes, source.channels)
     # A stride may skip a part of the source.
     read = map(min, source.sizes, (t.units * t.outputs * t.interleave for t in tiled_axes))
     return (

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from opreg_numba._conv.winograd.axes import TiledAxis
 from opreg_numba._conv.winograd.plan import TiledPlan
-from opreg_numba._conv.winograd.transforms import Place, Role, Transform, compiled
+from opreg_numba._conv.winograd.transforms import Parts, Place, Role, Transform, compiled
 from opreg_numba._micro.buffers import Buffer
 from opreg_numba._runtime.tasks import offsets, steps
 
@@ -38,18 +38,24 @@ def product_count(plan: TiledPlan) -> int:
 
 
 def source_transforms(plan: TiledPlan, role: Role = Role.PLAIN) -> list[Transform]:
-    """From the staged source to its spectrum, one for each source phase."""
-    code = compiled(plan.work.vectors, (tiled.matrices.data for tiled in plan.tiled_axes), role)
-    spectra, products = plan.spectra, steps(product_count(plan) + 1, plan.spectra.product_pitch)
+    """From the staged source to its spectrum: one for each phase, or for those that share lanes."""
+    spectra, channels = plan.spectra, plan.source.channels
+    parts = Parts(spectra.sharing, channels if spectra.sharing > 1 else 0)
+    matrices = (tiled.matrices.data for tiled in plan.tiled_axes)
+    code = compiled(plan.work.vectors, matrices, role, parts)
+    products = steps(product_count(plan) + 1, spectra.product_pitch)
+    places = list(_in_window(plan, plan.source, True))
+    tiles = steps(len(places[0].tiles), spectra.tile_pitch)
     return [
         Transform(
             code,
-            place,
-            Place(
-                phase * spectra.phase_pitch, steps(len(place.tiles), spectra.tile_pitch), products
+            places[first],
+            Place(spectra.phase_starts[first], tiles, products),
+            parts=np.array(
+                [each.start - places[first].start for each in places[first : first + parts.number]]
             ),
         )
-        for phase, place in enumerate(_in_window(plan, plan.source, True))
+        for first in range(0, len(places), parts.number)
     ]
 
 

@@ -38,12 +38,23 @@ class Role(Enum):
     FINAL_BY_CLASS = auto()  # the same, where runs of filters stand for different positions
 
 
+class Parts(NamedTuple):
+    """Each vector of the source is put together from `number` places, `lanes` from each."""
+
+    number: int = 1
+    lanes: int = 0
+
+
+_WHOLE = Parts()
+
+
 class TransformVariant(NamedTuple):
     """One matrix for each axis that is transformed."""
 
     vectors: Vectors
     matrices: tuple[Matrix, ...]
     role: Role
+    parts: Parts
 
 
 class Place(NamedTuple):
@@ -55,10 +66,13 @@ class Place(NamedTuple):
 
 
 class Transform(NamedTuple):
+    """`parts` says how far each of a vector's `Parts` lies from the first."""
+
     code: Code
     source: Place
     target: Place
     activation: Activation = NO_RECORDS
+    parts: Table = NO_RECORDS
 
 
 def apply(
@@ -75,9 +89,11 @@ def apply(
     return call(where.code, where, source, target, tiles, channels, bias, addend, evidence)
 
 
-def compiled(vectors: Vectors, matrices: Iterable[Matrix], role: Role = Role.PLAIN) -> int:
+def compiled(
+    vectors: Vectors, matrices: Iterable[Matrix], role: Role = Role.PLAIN, parts: Parts = _WHOLE
+) -> int:
     kept = tuple(matrix for matrix in matrices if matrix != ((1.0,),)) or (((1.0,),),)
-    return _transform.compile(TransformVariant(vectors, kept, role))
+    return _transform.compile(TransformVariant(vectors, kept, role, parts))
 
 
 @Routine
@@ -104,12 +120,13 @@ def _transform(
         for channel in loop(0, channels, vectors.lanes):
             reading, writing = (reader + channel).pinned(), (target + (corner + channel)).pinned()
             peak = Variable(zero)
-            load = functools.partial(_load, variant, where.source, reading, peak)
+            if witness:
+                witness.start_vector()
+            load = functools.partial(_load, variant, where, reading, peak)
             for indices, values in _passes(variant, load):
                 places = functools.partial(_places, where.target, indices)
                 if witness:
-                    for index, value in zip(indices, values, strict=True):
-                        witness.see(index, channel, value)
+                    witness.see(indices, channel, values)
                     sums, biases = (
                         list(map(Variable, values)),
                         lanewise_bias(vectors, bias, channel),
@@ -129,10 +146,19 @@ def _transform(
 
 
 def _load(
-    variant: TransformVariant, source: Place, start: Pointer, peak: Variable[Vector], index: Index
+    variant: TransformVariant,
+    where: Transform,
+    start: Pointer,
+    peak: Variable[Vector],
+    index: Index,
 ) -> Vector:
-    offset: Int = source.values[index]
-    value = (start + offset).load(variant.vectors.lanes)
+    offset: Int = where.source.values[index]
+    lanes = variant.vectors.lanes
+    value = (start + offset).load(lanes)
+    for part in range(1, variant.parts.number):
+        first = part * variant.parts.lanes
+        other = (start + (where.parts[part] - first) + offset).load(lanes)
+        value = value.shuffled([*range(first), *range(lanes + first, 2 * lanes)], other)
     if variant.role == Role.MEASURED:
         peak.value = peak.value.peak_with(value)
     return value
