@@ -1,6 +1,6 @@
 """Runs several jobs in one call from Python, as the small layers of a network need.
 
-After a layer has swept the caches, returning to the interpreter costs several microseconds.
+After a layer has swept the caches, returning to the interpreter costs tens of microseconds.
 """
 
 import ctypes
@@ -8,7 +8,7 @@ import functools
 from array import array
 from typing import Any
 
-from opreg_numba._jit.ir import Int, Words, call, loop
+from opreg_numba._jit.ir import Int, Variable, Words, call, repeat, select
 from opreg_numba._jit.routine import Routine
 from opreg_numba._runtime import scratch, threads
 from opreg_numba._runtime.launch import SLICE_CYCLES, lead
@@ -19,23 +19,29 @@ _ROW_WORDS = 3  # a job's launch, its number of tasks, and the tuple of its arra
 
 
 @Routine
-def _lead_all(_: None, lead_one: Int, rows: Words, words: Int, memory: Int) -> None:
-    for first in loop(0, words, _ROW_WORDS):
-        call(lead_one, rows[first], 0, rows[first + 1], memory, rows[first + 2])
+def _lead_all(_: None, lead_one: Int, rows: Words, first: Int, stop: Int, memory: Int) -> Int:
+    """Run the jobs in turn. Return the number of one that sets a flag, or else `stop`."""
+    number = Variable(first)
+    for again in repeat():
+        row = rows + number.value * _ROW_WORDS
+        is_done = call(lead_one, row[0], 0, row[1], memory, row[2]).equals(0)
+        number.value += select(is_done, 1, 0)
+        again.value = select(is_done & (number.value < stop), 1, 0)
+    return number.value
 
 
 @functools.cache
 def _compiled() -> Any:
-    function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)(_lead_all.compile())
+    function = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(_lead_all.compile())
     return functools.partial(function, lead.compile())
 
 
 class Batch:
-    """Calls of Ops whose whole work is one job, each on arrays that stay the same."""
+    """Calls of Ops whose usual work is one job, each on arrays that stay the same."""
 
     def __init__(self) -> None:
         self._rows, self._run = array("q"), _compiled()
-        self._held: list[Any] = []  # all that the rows point to
+        self._calls: list[tuple[Any, list[Any], tuple[Any, ...]]] = []  # keeps the rows valid
         self._helpers = self._scratch_bytes = 0
         self._cycles = self._solo_cycles = 0.0
 
@@ -48,7 +54,7 @@ class Batch:
         if is_late or self._cycles + job.cycles > SLICE_CYCLES:
             return False
         self._rows.extend((job.address, job.tasks, id(arrays)))
-        self._held += job, arrays
+        self._calls.append((op, arguments, arrays))
         self._helpers = max(self._helpers, job.helpers)
         self._scratch_bytes = max(self._scratch_bytes, job.scratch_bytes)
         self._cycles += job.cycles
@@ -56,8 +62,14 @@ class Batch:
         return True
 
     def __call__(self) -> None:
-        block = scratch.take(self._scratch_bytes)
-        if self._helpers:
-            threads.wake(self._helpers)
-        self._run(*self._rows.buffer_info(), block.address)
-        scratch.give_back(block)
+        number, stop, (rows, _) = 0, len(self._calls), self._rows.buffer_info()
+        while number < stop:
+            block = scratch.take(self._scratch_bytes)
+            if self._helpers:
+                threads.wake(self._helpers)
+            number = self._run(rows, number, stop, block.address)
+            scratch.give_back(block)
+            if number < stop:
+                op, arguments, arrays = self._calls[number]
+                op.mend(arguments, arrays)
+                number += 1

@@ -144,7 +144,10 @@ class JobOp(opreg.Op):
 
     @property
     def is_one_job(self) -> bool:
-        """Whether `compute` does nothing but run the job on its arguments."""
+        """Whether `compute` only runs the job on its arguments.
+
+        If that job can set a flag, the Op has `mend(arguments, operands)` to finish its work.
+        """
         return type(self).compute is JobOp.compute
 
     def job_and_arrays(self, arguments: list[Any]) -> tuple[Job, tuple[Any, ...]]:

@@ -164,6 +164,23 @@ def test_a_failed_run_names_its_node_and_spoils_no_later_one():
     assert session.run(None, {"x": np.float32([1, 2, 3]), "i": np.int64([-1])})[0] == 3
 
 
+def test_a_fill_value_stays_local_through_a_run_of_winograd_layers():
+    model = parsed(
+        """(float[1, 16, 40, 40] x) => (float[1, 16, 40, 40] y) {
+            a = Conv <pads = [1, 1, 1, 1]> (x, w)  b = Conv <pads = [1, 1, 1, 1]> (a, w)
+            c = Conv <pads = [1, 1, 1, 1]> (b, w)  y = Conv <pads = [1, 1, 1, 1]> (c, w) }""",
+        w=floats(16, 16, 3, 3) / 12,
+    )
+    with opreg.config(backend="numba.winograd4"):
+        session = Session(model)
+    clean = floats(1, 16, 40, 40)
+    filled = clean.copy()
+    filled[0, 3, 0, 0] = 1e20
+    for x in (filled, clean, np.zeros_like(clean), filled):
+        (found,), (expected,) = (each.run(None, {"x": x}) for each in (session, peer_of(model)))
+        np.testing.assert_allclose(found, expected, rtol=1e-2, atol=1e-3)
+
+
 def test_an_initializer_that_is_an_input_can_be_fed_and_is_otherwise_a_constant():
     plain, other = {"x": X}, {"x": X, "w": -WEIGHTS["w"]}
     runs = plain, other, {"x": X, "w": 2 * WEIGHTS["w"]}, {"x": X, "b": floats(16) + 1}

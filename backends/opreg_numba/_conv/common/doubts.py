@@ -61,5 +61,9 @@ def is_marked(grid: Grid, doubts: Words, position: Sequence[Int]) -> Flag:
     return doubts[_word(grid, position)] > 0
 
 
+def count(doubts: Words) -> Int:
+    return doubts.atomic_load(0)
+
+
 def is_hopeless(grid: Grid, doubts: Words) -> Flag:
-    return doubts.atomic_load(0) > Int.of(grid.most)
+    return count(doubts) > Int.of(grid.most)

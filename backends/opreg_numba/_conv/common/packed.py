@@ -83,7 +83,7 @@ class PanelOp(JobOp):
         self.nbytes = self._packing_job.nbytes
         return packer
 
-    def _panels(self, weight: NDArray[Any]) -> NDArray[Any]:
+    def panels(self, weight: NDArray[Any]) -> NDArray[Any]:
         if self._packing_job is None:
             return weight
         panels = scratch.aligned_bytes(self._packed_bytes)
@@ -91,8 +91,8 @@ class PanelOp(JobOp):
         return panels
 
     def pack(self, name: str, array: NDArray[Any]) -> Any:
-        return self._panels(array) if name == "weight" else array
+        return self.panels(array) if name == "weight" else array
 
     def run(self, out: NDArray[Any], source: NDArray[Any], weight: Any, *others: Any) -> int:
-        panels = weight if self._is_bound else self._panels(weight)
+        panels = weight if self._is_bound else self.panels(weight)
         return self.job.run(out, source, panels, *others)

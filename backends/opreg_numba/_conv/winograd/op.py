@@ -34,7 +34,7 @@ from opreg_numba._micro.gather_tile import Products, TileVariant, compute, multi
 from opreg_numba._micro.lookahead import SOURCE, TARGET, Lookahead, Walks
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.boxes import balanced
-from opreg_numba._runtime.job import ScratchLayout
+from opreg_numba._runtime.job import Job, ScratchLayout
 from opreg_numba._runtime.tasks import Digit, Share, digits_of, share_of, steps
 from opreg_numba._target.types import Vectors
 
@@ -64,7 +64,8 @@ class _Job(NamedTuple):
 @Routine
 def _winograd_task(
     vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, task: Int
-) -> None:
+) -> Int:
+    """Return the number of doubts so far."""
     with only_if(~doubts.is_hopeless(job.judge.grid, arrays.doubts)):
         share = share_of(job.digits, task)
         first_channel, channels = filters.channel_range(job.bank, share.groups)
@@ -82,6 +83,7 @@ def _winograd_task(
             spectrum = memory + (job.spectrum + (group - share.groups[0]) * job.bank.staged_group)
             own = share._replace(groups=(group, group + 1))
             _compute_group(vectors, job, arrays, memory, own, spectrum, walks)
+    return doubts.count(arrays.doubts)
 
 
 def _compute_group(
@@ -229,13 +231,32 @@ class WinogradOp(PanelOp):
     def pack(self, name: str, array: NDArray[Any]) -> Any:
         return Packings(super().pack(name, array), array, {}) if name == "weight" else array
 
+    @property
+    def is_one_job(self) -> bool:
+        return self._is_bound
+
+    def job_and_arrays(self, arguments: list[Any]) -> tuple[Job, tuple[Any, ...]]:
+        (out, source, weight), (bias, residual) = arguments[:3], [*arguments[3:], None, None][:2]
+        panels = weight.own if self._is_bound else self.panels(weight)
+        return self.job, (out, source, panels, bias, residual, np.zeros(self._grid.words, np.int64))
+
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
-        found, (source, weight, *ends) = np.zeros(self._grid.words, np.int64), inputs
-        ends = [*ends, None, None][:2]
-        self.run(out, source, weight.own if self._work.is_bound else weight, *ends, found)
-        if not found[0]:
-            return
+        arguments = [out, *inputs]
+        job, arrays = self.job_and_arrays(arguments)
+        if job.run(*arrays):
+            arrays = (
+                None,
+                None,
+                None,
+                *arrays[3:],
+            )  # the direct kernel may take the whole workspace
+            self.mend(arguments, arrays)
+
+    def mend(self, arguments: list[Any], arrays: tuple[Any, ...]) -> None:
+        """Compute the doubtful outputs directly, and clear the map of them."""
+        *ends, found = arrays[3:]
         if found[0] > self._grid.most or self._cells.op().workspace > self._work.workspace:
-            self._everything.compute(out, *inputs)
+            self._everything.compute(*arguments)
         else:
-            self._cells.compute(out, source, weight, *ends, found)
+            self._cells.compute(*arguments[:3], *ends, found)
+        found.fill(0)

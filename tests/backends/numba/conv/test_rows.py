@@ -1,9 +1,14 @@
 """The row kernel, at sizes below, at and above its tile's."""
 
 import itertools
+import random
 
+import numpy as np
 import pytest
-from tile_cases import around, check_convolution
+from tile_cases import around, check_convolution, small_integers
+
+import opreg
+from opreg.testing import reference
 
 
 @pytest.mark.parametrize(("taps", "stride"), [(3, 1), (3, 2), (9, 1)])
@@ -26,3 +31,17 @@ def test_the_largest_depthwise_kernel():
     for stride in (1, 2):
         shapes = (1, 2, 40, 45), (2, 1, 31, 31)
         check_convolution("numba.rows", "float32", *shapes, num_group=2, pad=15, stride=stride)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_padding_on_each_side_of_an_image_that_is_read_in_place(cpu, stride):
+    draw = random.Random(0).choice
+    for _ in range(40):
+        pad = [(draw([-1, 0, 1, 20]), draw([-1, 0, 2, 20])) for _ in range(2)]
+        params = {"num_group": 2, "stride": stride, "pad": pad, "dilate": (1, draw([1, 3]))}
+        data, weight = small_integers((2, 4, 11, draw([9, 16, 33])), (6, 2, 3, 3))
+        expected = reference.convolution(data, weight, **params)
+        result = opreg.invoke(
+            "Convolution", data, weight, residual=expected, backend="row.rows", **params
+        )
+        np.testing.assert_array_equal(result, 2 * expected, str(params))

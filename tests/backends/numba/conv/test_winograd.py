@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 from conv_cases import assert_close, eligible_kernels, random_arrays
-from tile_cases import around, check_convolution
+from tile_cases import around, check_convolution, check_operator
 
 import opreg
 from opreg.testing import reference
@@ -73,3 +73,21 @@ def test_a_long_kernel_is_summed_in_runs_of_taps(taps, dilate):
         )
         for name, found in opreg.backward("Convolution", grad, x, w, **params).items():
             np.testing.assert_allclose(found, wanted[name], atol=1e-9)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 5])
+def test_the_phases_of_a_few_channels_share_a_vector(cpu, channels):
+    data, weight = (2, channels, 17, 18), (9, channels, 5, 5)
+    check_convolution("row.winograd2", "float32", data, weight, stride=2, pad=2)
+    grad, params = (2, 9, 9, 9), {"kernel": (5, 5), "stride": 2, "pad": 2}
+    check_operator("ConvolutionBackwardWeight", "row.winograd2", "float32", grad, data, **params)
+
+
+@pytest.mark.parametrize("row", [8, 9])
+@pytest.mark.parametrize("column", [8, 9])
+def test_a_fill_value_is_noticed_in_each_phase_of_a_shared_vector(row, column):
+    data, weight = random_arrays((1, 3, 40, 40), (32, 3, 7, 7))
+    data[0, 2, row, column] = 1e20
+    result = opreg.invoke("Convolution", data, weight, stride=2, backend="numba.winograd4")
+    expected = reference.convolution(data, weight, stride=2)
+    np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-3)
