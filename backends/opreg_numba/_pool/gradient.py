@@ -1,7 +1,7 @@
 """Pooling's gradient: adds each output's gradient to its window, or to the window's maximum.
 
 Windows overlap, so a task takes whole planes. The lanes hold channels. With one channel, as in
-channels-first data, a sum's lanes hold the taps along x.
+channels-first data, a sum's lanes hold neighbours along x.
 """
 
 from collections.abc import Iterable, Iterator
@@ -24,12 +24,22 @@ from opreg_numba._jit.ir import (
 )
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.copies import disjoint_vectors
+from opreg_numba._micro.staging import fill_zeros
 from opreg_numba._micro.totals import MAX
-from opreg_numba._pool.windows import Taps, Windows, list_rows, output_row, taps_of, task_ranges
+from opreg_numba._pool.windows import (
+    Axis,
+    Taps,
+    Windows,
+    list_rows,
+    output_row,
+    taps_of,
+    task_ranges,
+)
 from opreg_numba._target.types import Vectors
 
 # Up to this many, visiting a window's taps again is quicker than taking the lanes one by one.
 _TAPS_PER_LANE = 2
+_BREADTH = 2  # the vectors of a sliding sum, so that one need not wait for its own last term
 
 
 class GradientVariant(NamedTuple):
@@ -37,7 +47,7 @@ class GradientVariant(NamedTuple):
 
     Attributes:
         is_planar: There is one channel, and the taps along x are neighbours.
-        is_sliding: A sum has stride 1 along x, and takes `per_task` outputs of a row at a time.
+        is_sliding: A sum's lanes hold neighbours along x. It takes `per_task` outputs at a time.
     """
 
     vectors: Vectors
@@ -123,22 +133,33 @@ def _slide_row(
     target: Pointer,
     shares: Pointer,
 ) -> None:
-    """At stride 1, each tap adds a run of neighbouring outputs to a run of the target."""
-    x, lanes = job.x, variant.vectors.lanes
+    """Lay the outputs' shares where their windows start, with zeros between, and sum over taps."""
+    x, width = job.x, _BREADTH * variant.vectors.lanes
+    margin = (x.span - 1) * x.pitch
     for first in loop(0, x.outputs, x.per_task):
-        stop = minimum(first + x.per_task, x.outputs)
+        stop, start = minimum(first + x.per_task, x.outputs), first * x.stride - x.before
+        reach = (stop - first - 1) * x.stride + x.span
+        fill_zeros(variant.vectors, shares, margin + reach * x.pitch + width)
         for column in loop(first, stop):
             count = rows_counted * taps_of(job, x, column).counted
-            for channel, width in _channel_blocks(variant, job):
-                grad = (grads + column * x.pitch + channel).load(width)
+            for channel, lanes in _channel_blocks(variant, job):
+                grad = (grads + column * x.pitch + channel).load(lanes)
                 share = grad / grad.holding(count) if variant.pool_type == "avg" else grad
-                (shares + (column - first) * x.pitch + channel).store(share)
-        for tap in loop(x.kernel):
-            shift = tap * x.dilate - x.before
-            low, high = maximum(first, 0 - shift), minimum(stop, x.size - shift)
-            reader, writer = shares + (low - first) * x.pitch, target + (low + shift) * x.pitch
-            for at, width in disjoint_vectors(lanes, maximum(high - low, 0) * x.pitch):
-                _add(writer + at, (reader + at).load(width))
+                (shares + (margin + (column - first) * x.stride * x.pitch + channel)).store(share)
+        end = minimum(start + reach, x.size) * x.pitch
+        for at in loop(maximum(start, 0) * x.pitch, end, width):
+            total = Variable(Vector.full(0, variant.vectors._replace(lanes=width)))
+            reader = shares + (at - start * x.pitch)
+            for tap in loop(0, margin + 1, x.dilate * x.pitch):
+                total.value += (reader + tap).load(width)
+            for is_whole in branches(at + width <= end):
+                kept = None if is_whole else Mask.first(end - at, width)
+                (target + at).store((target + at).load(width, kept) + total.value, kept)
+
+
+def shares_size(x: Axis, vectors: Vectors) -> int:
+    """Return the scratch that `_slide_row` needs."""
+    return int((x.per_task * x.stride + 2 * x.span) * x.pitch + (_BREADTH + 1) * vectors.lanes)
 
 
 def _spread_row(

@@ -7,7 +7,7 @@ from opreg.pooling import Geometry
 from opreg_numba._lines.op import reduction
 from opreg_numba._micro.buffers import off_the_same_sets
 from opreg_numba._pool.combine import BREADTH, Variant
-from opreg_numba._pool.gradient import GradientArrays, GradientVariant, spread_gradient
+from opreg_numba._pool.gradient import GradientArrays, GradientVariant, shares_size, spread_gradient
 from opreg_numba._pool.limits import MAX_TAPS, is_whole
 from opreg_numba._pool.pixels import pool_pixels
 from opreg_numba._pool.rows import pool_rows
@@ -42,13 +42,18 @@ class Gradient(JobOp):
         geometry, vectors = Geometry.of(problem), Vectors.of(cpu, problem.output.dtype)
         (planes, z, y, x), params = _axes(geometry), problem.params
         z, y, x = (axis._replace(tasks=1) for axis in (z, y, x))
-        x = x._replace(per_task=max(cpu.l1 // 4 // vectors.itemsize // max(x.pitch, 1), 1))
+        x = x._replace(
+            per_task=max(cpu.l1 // 4 // vectors.itemsize // max(x.pitch * x.stride, 1), 1)
+        )
         is_sum, rows = params.pool_type != "max", z.kernel * y.kernel
-        is_sliding = is_sum and x.stride == 1 and x.outputs > x.kernel
+        # A stride wastes lanes on zeros, which is still better than leaving most of them empty.
+        is_dense = x.stride == 1 or 2 * x.stride * x.pitch <= vectors.lanes
+        is_long = x.outputs * x.stride > x.span and x.span * x.pitch * vectors.itemsize <= cpu.l1
+        is_sliding = is_sum and is_dense and is_long
         scratch = ScratchLayout(vectors.itemsize)
         row_offsets = scratch.reserve(rows * _WORD // vectors.itemsize)
         shared_row = scratch.reserve(max(x.size, 0) * x.pitch * (is_sum and rows > 1))
-        shares = scratch.reserve(x.per_task * x.pitch * is_sliding)
+        shares = scratch.reserve(shares_size(x, vectors) * is_sliding)
         job = Windows(
             planes, z, y, x, params.count_include_pad, row_offsets, 0, shared_row, 0, shares
         )
