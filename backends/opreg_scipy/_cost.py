@@ -11,6 +11,7 @@ _FEWEST_TAPS = 32
 
 # Nanoseconds on one core for each multiplication, in real float64.
 _TUNED_NS = 2 / 66
+_COMPLEX = 3  # four real products of half the width, and splitting the parts
 _BLAS_NS = 2 / 30
 _IM2COL_NS = 0.7  # for each element copied
 _SCATTERED_PRODUCTS = 50  # the products that take as long as adding one term to the output
@@ -25,10 +26,10 @@ def _direct_nanoseconds(problem: opreg.Problem) -> float:
     if set(g.stride) == {1}:  # and scattering each sample skips the padding, at the cost of adding
         terms = g.batch * g.groups * g.filters * math.prod(g.image) * math.prod(g.kernel)
         products = min(products, terms * (g.channels + _SCATTERED_PRODUCTS))
-    if is_complex or g.rank > 3:  # no tuned kernel takes these
+    if g.rank > 3:  # no tuned kernel takes these
         multiplying = products * _BLAS_NS * (2 if is_complex else 1) / problem.num_threads
         return width * (multiplying + products / g.filters * _IM2COL_NS)
-    return width * products * _TUNED_NS / problem.num_threads
+    return width * products * _TUNED_NS * (_COMPLEX if is_complex else 1) / problem.num_threads
 
 
 def fft_seconds(problem: opreg.Problem) -> float | None:
