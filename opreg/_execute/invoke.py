@@ -103,7 +103,8 @@ def _plan_call(
     operator = registry.operator(name)
     with naming(operator.name):
         arrays, inputs, params = plain_call(operator, positional, keywords)
-        key = call_key(operator.name, inputs, params, settings)
+        # Under the name as it was spelt, so that the next call by an alias finds it at once.
+        key = call_key(name if type(name) is str else operator.name, inputs, params, settings)
         plan = _plans_by_call.get(key)
         if plan is not None and plan.registry is registry:
             return plan, inputs
