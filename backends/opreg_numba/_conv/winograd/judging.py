@@ -11,6 +11,7 @@ once the sum of any one filter there is large enough for that error to be allowe
 marked as doubts: a window of zeros, or the neighbours of a huge value, a NaN or an Inf.
 """
 
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -44,24 +45,30 @@ _LEAST_GAIN = 1e-15
 class Gain:
     """Sums up a panel's taps, a row of all its filters at a time, to bound what they magnify."""
 
-    def __init__(self, row: Vectors) -> None:
-        self._lanes = row.lanes
-        self._sum, self._magnitudes, self._squares = (
-            Variable(Vector.full(0, row)) for _ in range(3)
-        )
+    def __init__(self, vectors: Vectors, width: int) -> None:
+        self._lanes, self._width = vectors.lanes, width
+        # One vector of 48 lanes would be taken apart into single numbers at each turn of the loop.
+        self._totals = {
+            at: [Variable(Vector.full(0, vectors)) for _ in range(3)]
+            for at in range(0, width, vectors.lanes)
+        }
 
     def add(self, taps: Pointer, count: Index) -> None:
-        for first in loop(0, count, self._lanes):
-            row = (taps + first).load(self._lanes)
-            self._sum.value += row
-            self._magnitudes.value += abs(row)
-            self._squares.value = self._squares.value.plus_product(row, row)
+        for first in loop(0, count, self._width):
+            for at, (total, magnitudes, squares) in self._totals.items():
+                row = (taps + (first + at)).load(self._lanes)
+                total.value += row
+                magnitudes.value += abs(row)
+                squares.value = squares.value.plus_product(row, row)
 
     def largest(self) -> Vector:
-        # Where taps mostly have one sign, so do the terms, and their errors grow with their sum.
-        agreement = self._sum.value / (self._magnitudes.value + _LEAST_GAIN)
-        gains = self._squares.value.intrinsic("sqrt") + abs(self._sum.value) * agreement * agreement
-        return _largest_lane(gains + _LEAST_GAIN)
+        gains = []
+        for total, magnitudes, squares in self._totals.values():
+            # Where taps mostly have one sign, so do the terms, and errors grow with their sum.
+            agreement = total.value / (magnitudes.value + _LEAST_GAIN)
+            norm = squares.value.intrinsic("sqrt")
+            gains.append(norm + abs(total.value) * agreement * agreement + _LEAST_GAIN)
+        return _largest_lane(functools.reduce(Vector.peak_with, gains))
 
 
 def _largest_lane(values: Vector) -> Vector:

@@ -52,7 +52,7 @@ def _pack_panel(
     packed: Pointer,
     taps: Pointer,
 ) -> None:
-    gain = judging.Gain(variant.vectors._replace(lanes=variant.width))
+    gain = judging.Gain(variant.vectors, variant.width)
     for first in loop(0, recipe.channels, recipe.block):
         channels = minimum(recipe.block, recipe.channels - first)
         with only_if((channels < recipe.block) | (first.equals(0) & (count < variant.width))):
