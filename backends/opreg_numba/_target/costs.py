@@ -160,6 +160,7 @@ ZEN4 = ZEN3._replace(
     copied_vector=1.2,
     transposed_vector=2.1,
     plane=18,
+    numpy_element=1.5,
     packed_byte=0.18,
     spilled_sums=0.25,
     l3_bytes_per_cycle=30,

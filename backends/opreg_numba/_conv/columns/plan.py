@@ -82,7 +82,9 @@ def candidates(work: Correlation) -> Iterator[ColumnsPlan]:
             if tile[1] * vectors.lanes <= pixels
         )
         summing = estimate.streamed(summing, weight_bytes, weight_bytes * work.groups, work)
-        summing *= 1 + costs.spilled_sums * estimate.spilled(scratch, work.cpu.l2)
+        # The windows are written once, and then read once for each few filters.
+        passes, spill = 1 + ceil_div(work.filters, tile[0]), estimate.spilled(scratch, work.cpu.l2)
+        summing += spill * passes * depth * pitch / vectors.line * costs.l3_line
         starting = costs.task + estimate.copy(source, work) + work.filters * costs.plane
         cycles = split.tasks * (starting + spelling + summing)
         schedule = estimate.on_threads(cycles, split.tasks, work, scratch)

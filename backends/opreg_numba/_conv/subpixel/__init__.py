@@ -6,7 +6,7 @@ are computed as 12 filters of one ordinary layer, and then interleaved into the 
 
 from functools import partial
 
-from opreg_numba._conv import direct, winograd
+from opreg_numba._conv import direct, rows, winograd
 from opreg_numba._conv.common.algorithm import TRANSPOSED, Algorithm
 from opreg_numba._conv.subpixel import plan
 
@@ -27,5 +27,6 @@ def _on_top_of(inner: Algorithm, name: str) -> Algorithm:
 
 ALGORITHMS = (
     _on_top_of(direct.DIRECT, "subpixel"),
+    _on_top_of(rows.ROWS, "subpixel_rows"),
     _on_top_of(winograd.with_tiles_of(4), "subpixel_winograd"),
 )

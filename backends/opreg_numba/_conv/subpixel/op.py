@@ -11,9 +11,12 @@ from numpy.typing import NDArray
 import opreg
 from opreg.activation import activate
 from opreg_numba._conv.common.correlation import Axis
+from opreg_numba._conv.common.plans import PanelPlan
 from opreg_numba._conv.common.recomputation import Packings, Recomputation
 from opreg_numba._conv.direct.op import GatherOp
 from opreg_numba._conv.direct.plan import plan_direct
+from opreg_numba._conv.rows.op import RowOp
+from opreg_numba._conv.rows.plan import RowPlan
 from opreg_numba._conv.subpixel.plan import SubpixelPlan
 from opreg_numba._conv.winograd.axes import TiledAxis
 from opreg_numba._conv.winograd.op import WinogradOp
@@ -21,6 +24,7 @@ from opreg_numba._conv.winograd.plan import WinogradPlan
 from opreg_numba._target.sizes import ceil_div
 
 _ALL = slice(None)
+_OPS: dict[type, Any] = {PanelPlan: GatherOp, RowPlan: RowOp, WinogradPlan: WinogradOp}
 
 
 def _slices(axis: Axis, tiled: TiledAxis | None) -> list[tuple[slice, slice, slice, slice]]:
@@ -58,8 +62,7 @@ class SubpixelOp(opreg.Op):
         self._params, inner_problem = problem.params, problem
         if plan.work.has_residual:  # it lies as the target does, so it is added after interleaving
             inner_problem = opreg.restate(problem, params={"activation": None})
-        kind = WinogradOp if isinstance(plan.inner, WinogradPlan) else GatherOp
-        self._inner: opreg.Op = kind(inner_problem, plan.inner)
+        self._inner: opreg.Op = _OPS[type(plan.inner)](inner_problem, plan.inner)
         along = map(_slices, plan.work.axes, plan.tiled_axes)
         self._phases = [list(zip(*axes, strict=True)) for axes in itertools.product(*along)]
         self._has_zero_taps = any(axis.taps % axis.source_dilate for axis in plan.work.axes)

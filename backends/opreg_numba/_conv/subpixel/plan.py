@@ -18,7 +18,7 @@ class SubpixelPlan(Plan):
 
     Attributes:
         tiled_axes: How each axis divides into phases. None for an axis without holes.
-        inner: The direct or the Winograd plan of the restated problem.
+        inner: The direct, row or Winograd plan of the restated problem.
     """
 
     tiled_axes: list[TiledAxis | None]

@@ -10,7 +10,9 @@ import opreg
 from opreg.testing import reference
 
 
-@pytest.mark.parametrize("kernel", ["numba.subpixel", "numba.subpixel_winograd"])
+@pytest.mark.parametrize(
+    "kernel", ["numba.subpixel", "numba.subpixel_rows", "numba.subpixel_winograd"]
+)
 def test_phases_as_filters_with_whole_and_short_phases(kernel):
     for taps, pad in itertools.product((3, 4), (0, 1, 2, -1)):
         shapes = (2, 4, 5, 6), (4, 3, taps, taps), (6,)
