@@ -11,7 +11,7 @@ activation, and rounded to bytes.
 import math
 from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
-from itertools import chain, repeat
+from itertools import chain, cycle, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -134,14 +134,14 @@ def finish(
     activation: Activation,
     bias: Bias | None = None,
     addend: Pointer | None = None,
-    mask: Mask | None = None,
+    masks: Sequence[Mask | None] = (None,),
 ) -> None:
     """Emit the end of a tile.
 
     Args:
         places: Given an array that is laid out as the target is, yields each sum's address in it.
         addend: Such an array, to add to the sums. It may be null, or the target itself.
-        mask: The lanes that lie inside those arrays, if not all do.
+        masks: The lanes that lie inside those arrays, if not all do. The sums take them in turn.
     """
     if bias is not None:
         with only_if(bias.start.is_present()):
@@ -149,11 +149,11 @@ def finish(
                 total.value += value
     if addend is not None:
         with only_if(addend.is_present()):
-            for total, place in zip(sums, places(addend), strict=False):
+            for total, place, mask in zip(sums, places(addend), cycle(masks), strict=False):
                 total.value += place.load(vectors.lanes, mask)
     with only_if(is_present(activation)):
         _activate(vectors, activation, sums)
-    for total, place in zip(sums, places(target), strict=False):
+    for total, place, mask in zip(sums, places(target), cycle(masks), strict=False):
         place.store(total.value, mask)
 
 
@@ -172,12 +172,13 @@ def finish_integers(
     activation: Activation,
     table: Pointer,
     addend: Pointer,
+    masks: Sequence[Mask | None] = (None,),
 ) -> None:
     """Emit the end of an integer tile, whose sums come in rows. The rest is as in `finish`."""
     lanes, breadth, output = vectors.lanes, len(sums[0]), vectors.types.output
     if output == INT32:
-        for total, place in zip(chain(*sums), places(target), strict=False):
-            place.store(total.value)
+        for total, place, mask in zip(chain(*sums), places(target), cycle(masks), strict=False):
+            place.store(total.value, mask)
         return
     floats = Pointer.at(table, FLOAT32)
     values = []
@@ -191,8 +192,8 @@ def finish_integers(
         with only_if(addend.is_present()):
             zero = (floats + Header.RESIDUAL_ZERO).broadcast(lanes)
             factor = (floats + Header.RESIDUAL_FACTOR).broadcast(lanes)
-            for value, place in zip(values, places(addend), strict=False):
-                residual = integers.converted(place.load(lanes), output, FLOAT32)
+            for value, place, mask in zip(values, places(addend), cycle(masks), strict=False):
+                residual = integers.converted(place.load(lanes, mask), output, FLOAT32)
                 value.value = value.value.plus_product(residual - zero, factor)
         with only_if(is_present(activation)):
             _apply_formula(_as_floats(vectors), activation, values)
@@ -202,9 +203,9 @@ def finish_integers(
     # Compared as integers, these floats keep their order, and the multipliers stay free.
     low, high = ((table + bound).broadcast(lanes) for bound in (Header.LOW, Header.HIGH))
     zero_point = Pointer.at(table + Header.ZERO_POINT, UINT8).broadcast(lanes)
-    for value, place in zip(values, places(target), strict=False):
+    for value, place, mask in zip(values, places(target), cycle(masks), strict=False):
         steps = integers.clamped(integers.viewed(value.value, INT32), low, high)
-        place.store(integers.plus(integers.low_bytes(steps), zero_point))
+        place.store(integers.plus(integers.low_bytes(steps), zero_point), mask)
 
 
 def _activate(vectors: Vectors, activation: Activation, sums: Sequence[Variable[Vector]]) -> None:

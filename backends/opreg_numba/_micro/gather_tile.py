@@ -14,6 +14,7 @@ from opreg_numba._jit.ir import (
     Flag,
     Index,
     Int,
+    Mask,
     Pointer,
     Variable,
     Vector,
@@ -57,6 +58,7 @@ class TileVariant(NamedTuple):
 
     Attributes:
         is_lanewise: A is loaded as vectors too, for depthwise layers.
+        is_masked: C may end inside a vector, and nothing past its last column is touched.
     """
 
     vectors: Vectors
@@ -64,6 +66,7 @@ class TileVariant(NamedTuple):
     breadth: int
     is_lanewise: bool = False
     term: Term = Term.PRODUCT
+    is_masked: bool = False
 
 
 class Product(NamedTuple):
@@ -114,6 +117,7 @@ class _Block(NamedTuple):
     ahead: Variable[Int]
     ahead_step: Int
     fetches: Flag
+    column_count: Int
 
 
 def compute(
@@ -124,13 +128,14 @@ def compute(
     rows: Int,
     *,
     depth: Index = 2**62,
+    columns: Index = 2**30,
     bias: Word = 0,
     addend: Word = 0,
     compared: Word = 0,
     walks: Index = 0,
 ) -> None:
     """Emit a call of the compiled `multiply`."""
-    call(products.code, products, a, b, c, rows, depth, bias, addend, compared, walks)
+    call(products.code, products, a, b, c, rows, depth, columns, bias, addend, compared, walks)
 
 
 @Routine
@@ -142,6 +147,7 @@ def multiply(
     c: Output,
     row_count: Int,
     depth_limit: Int,
+    column_count: Int,
     bias: Pointer,
     addend: Output,
     compared: Source,
@@ -150,6 +156,7 @@ def multiply(
     """Compute each product on the first `row_count` rows.
 
     Args:
+        column_count: The columns of C. Only a masked tile heeds it.
         bias: One value for each column of C, or null. For integers, the epilogue's table.
         addend: A matrix to add, laid out as C is. It may be null, or C itself.
         compared: For a signed term, the matrix H, laid out as C is.
@@ -178,6 +185,7 @@ def multiply(
                 ahead=Variable(Int.of(block_b + steps * width)),
                 ahead_step=ahead_step,
                 fetches=(products.fetches > 0) & first.equals(0),
+                column_count=column_count,
             )
             for height, row in tile_rows(variant, row_count):
                 lookahead.step(walks)
@@ -249,9 +257,19 @@ def _tile(variant: TileVariant, height: int, block: _Block, rows: Words, outputs
     def places(matrix: Pointer) -> Iterator[Pointer]:
         return (matrix + offset + at for offset in offsets for at in columns)
 
+    masks = [
+        Mask.first(block.column_count - at, lanes) if variant.is_masked else None for at in columns
+    ]
     if types.dot:
         finish_integers(
-            variant.vectors, sums, block.c, places, block.activation, block.bias, block.addend
+            variant.vectors,
+            sums,
+            block.c,
+            places,
+            block.activation,
+            block.bias,
+            block.addend,
+            masks,
         )
         return
     finish(
@@ -262,6 +280,7 @@ def _tile(variant: TileVariant, height: int, block: _Block, rows: Words, outputs
         block.activation,
         Bias(block.bias, lambda bias: [(bias + at).load(lanes) for at in columns] * height),
         block.addend,
+        masks,
     )
 
 

@@ -153,7 +153,9 @@ def _plan(
         code = pool_rows.compile(variant._replace(stride=x.stride if is_sliding else 0))
     else:
         planes, pitch, counts = _in_tasks_of(planes, room // planes.pitch), 0, 0
-        staged = scratch.reserve(min(reach, x.size) * channels) if _staging_pays(rows, x) else 0
+        staged = (
+            scratch.reserve(min(reach, x.size) * channels) if _staging_pays(rows, x, reach) else 0
+        )
         code = pool_pixels.compile(variant)
     y = _in_tasks_of(y, 4 * room // (planes.per_task * reach * channels * y.stride))
     summing = variant._replace(pool_type="sum") if variant.pool_type == "avg" else variant
@@ -161,7 +163,7 @@ def _plan(
     return code, Windows(planes, z, y, x, counts_padding, row_offsets, stage, staged, pitch, counts)
 
 
-def _staging_pays(rows: int, x: Axis) -> bool:
+def _staging_pays(rows: int, x: Axis, reach: int) -> bool:
     """Compare the loads and stores for one output. Staging also keeps each running sum short."""
-    direct, staged = rows * x.kernel, (rows + 1) * x.stride + x.kernel
+    direct, staged = rows * x.kernel, (rows + 1) * reach / x.per_task + x.kernel
     return bool(staged < direct or direct > MAX_TAPS)

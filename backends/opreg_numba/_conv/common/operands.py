@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from opreg_numba._conv.common.plans import BoxPlan, Plan, StagedPlan
 from opreg_numba._jit.ir import Pointer, Words
 from opreg_numba._jit.records import NO_RECORDS, Output, Source, Weights
-from opreg_numba._micro.gather_tile import Products
+from opreg_numba._micro.gather_tile import Products, TileVariant
 from opreg_numba._micro.lookahead import Lookahead, lookahead_of
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import Job, ScratchLayout
@@ -34,6 +34,14 @@ def job_of(task: int, record: Any, plan: Plan, layout: ScratchLayout) -> Job:
     """Make the job that runs a plan's tasks on `Operands`."""
     count = len(Operands._fields)
     return Job(task, record, count, plan.split.tasks, plan.threads, layout.nbytes, plan.cycles)
+
+
+def tile_of(plan: BoxPlan) -> TileVariant:
+    """Name the gather tile for a plan. It is masked if a ragged panel is stored in place."""
+    work, panels = plan.work, plan.panels
+    filters = plan.target.tensor.channels if panels.is_depthwise else panels.filters
+    is_masked = not plan.target.size and filters % panels.width > 0
+    return TileVariant(work.vectors, *panels.tile, panels.is_depthwise, work.term, is_masked)
 
 
 def like_target(plan: StagedPlan) -> Region:

@@ -14,7 +14,7 @@ from opreg import Problem
 from opreg_numba._conv.common import doubts, filters
 from opreg_numba._conv.common.doubts import Grid
 from opreg_numba._conv.common.filters import Bank
-from opreg_numba._conv.common.operands import Operands, job_of, like_target, lookahead_for
+from opreg_numba._conv.common.operands import Operands, job_of, like_target, lookahead_for, tile_of
 from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights
 from opreg_numba._conv.common.plans import PanelPlan
 from opreg_numba._conv.common.shortening import Shortener
@@ -24,7 +24,7 @@ from opreg_numba._jit.records import NO_RECORDS, Size, each, is_present
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
 from opreg_numba._micro.epilogue import activation_of
-from opreg_numba._micro.gather_tile import Product, Products, TileVariant, compute, multiply
+from opreg_numba._micro.gather_tile import Product, Products, compute, multiply
 from opreg_numba._micro.lookahead import SOURCE, TARGET, Lookahead, Walks
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import ScratchLayout
@@ -128,6 +128,7 @@ def _compute_box(
             b,
             sums,
             share.rows,
+            columns=panel.filters,
             bias=bias,
             addend=addend,
             compared=compared,
@@ -164,7 +165,7 @@ class GatherOp(PanelOp):
         recipe = _Recipe(pieces, len(pieces), panels.width, size)
         layout = ScratchLayout(vectors.itemsize)
         packer = Packer(_pack_panel.compile(vectors), recipe, bank, size, 0, 0)
-        tile = TileVariant(vectors, *panels.tile, panels.is_depthwise, work.term)
+        tile = tile_of(plan)
         is_signed = work.term.is_signed
         products = Products(
             code=multiply.compile(tile),

@@ -28,7 +28,8 @@ def target_buffer(work: Correlation, panels: Panels, box: tuple[int, ...]) -> Bu
         Span(axis.period, 0, size * axis.period) for axis, size in zip(work.axes, box, strict=True)
     ]
     filters = tensor.channels if panels.is_depthwise else panels.filters
-    is_exact = filters % panels.width == 0 and all(a.target % a.period == 0 for a in work.axes)
+    fits = work.cpu.has_masks or filters % panels.width == 0
+    is_exact = fits and all(axis.target % axis.period == 0 for axis in work.axes)
     if tensor.channel_stride == 1 and is_exact and not work.term.is_signed:
         return in_place(tensor, windows, panels.width)
     buffer = interleaved(tensor, windows, panels.width, work.vectors)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from opreg import Problem
 from opreg_numba._conv.common import filters
 from opreg_numba._conv.common.filters import Bank
-from opreg_numba._conv.common.operands import Operands, job_of
+from opreg_numba._conv.common.operands import Operands, job_of, tile_of
 from opreg_numba._conv.common.tables import box_offsets
 from opreg_numba._conv.quantized.plan import WordBoxPlan, is_merged, moving
 from opreg_numba._jit import integers
@@ -16,7 +16,7 @@ from opreg_numba._jit.records import NO_RECORDS, Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
 from opreg_numba._micro.epilogue import FILTER_ROWS, HEADER_WORDS, Header, formula_of
-from opreg_numba._micro.gather_tile import Product, Products, TileVariant, compute, multiply
+from opreg_numba._micro.gather_tile import Product, Products, compute, multiply
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import Job, ScratchLayout
 from opreg_numba._runtime.tasks import Digit, digits_of, offsets, share_of, steps
@@ -85,7 +85,9 @@ def _quantized_task(variant: _Variant, job: _Job, arrays: Operands, memory: Int,
             addend = staging.fetch(job.residual, share.box, residual, c, panel.filters)
             b = arrays.weight + panel.number * job.panel_words
             table = arrays.bias + panel.number * job.table_words
-            compute(job.products, a, b, c, share.rows, bias=table, addend=addend)
+            compute(
+                job.products, a, b, c, share.rows, columns=panel.filters, bias=table, addend=addend
+            )
             staging.move(job.target, share.box, target, c, panel.filters)
 
 
@@ -124,7 +126,7 @@ def job_for(problem: Problem, plan: WordBoxPlan) -> Job:
         digits=digits_of(plan.split, work.source_channel_stride != 1, overlap=panels.is_depthwise),
         bank=filters.bank_of(work, panels, 1),
         products=Products(
-            code=multiply.compile(TileVariant(vectors, *panels.tile, panels.is_depthwise)),
+            code=multiply.compile(tile_of(plan)),
             items=items,
             length=len(items),
             rows=box_offsets(plan.split.box, plan.source),

@@ -148,7 +148,7 @@ def sweep(
             offset = number * planes.target_plane + row * plane.target_row + column
             places = walk_from(offset, strides.target)
             kept = Mask.first(plane.columns - column, lanes) if variant.is_masked else None
-            finish(variant.vectors, sums, target, places, plane.activation, None, residual, kept)
+            finish(variant.vectors, sums, target, places, plane.activation, None, residual, [kept])
 
 
 def _each_plane(planes: Planes) -> Iterator[tuple[Int, Int]]:
