@@ -59,7 +59,9 @@ def _check(call: OddCall, result: np.ndarray, views: list[np.ndarray]) -> None:
         expected = expected.round()
     if found.shape != expected.shape:
         raise BenchmarkError(f"{call} gave shape {found.shape}, not {expected.shape}")
-    error, scale = np.abs(found - expected).max(), np.abs(expected).max()
+    differs = found != expected  # a maximum over nothing but padding is -inf in both
+    error = np.abs(found[differs] - expected[differs]).max(initial=0)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     if not error <= _TOLERANCE.get(result.dtype.name, _DOUBLE_TOLERANCE) * scale:
         raise BenchmarkError(f"{call} is wrong by {error:.1e}, in outputs up to {scale:.1e}")
 

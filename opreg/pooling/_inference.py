@@ -62,6 +62,7 @@ def _output_shape(shape: Sizes | None, params: dict[str, Any]) -> Sizes | None:
     elif params["kernel"] is None:
         raise ParamError("kernel is needed, unless global_pool is set")
     rank = _rank(shape, params)
+    params["layout"] = str(params["layout"])
     batch, channels, image = Parts.of(shape, params["layout"], rank)
     if rank is None or image is None:
         return None

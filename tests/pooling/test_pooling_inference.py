@@ -52,3 +52,8 @@ def test_kernels_see_one_spelling():
 def test_a_bad_call_names_its_cause(data, params, error, words):
     with pytest.raises(error, match=f"Pooling: .*{words}"):
         opreg.infer("Pooling", data, **params)
+
+
+def test_the_inferred_parameters_are_plain_so_that_a_gradients_calls_are_cached():
+    params = opreg.infer("Pooling", (1, 8, 2), kernel=2, layout="NWC").params
+    assert {type(value) for value in params.values()} == {bool, str, tuple}

@@ -22,7 +22,8 @@ def _why_too_large(problem: Problem) -> str | None:
         return None
     if max(*geometry.span, *geometry.stride) > _MAX_STEP:
         return f"span {geometry.span} and stride {geometry.stride}"
-    if max(geometry.kernel[-1], math.prod(geometry.kernel[:-1])) > MAX_TAPS:
+    most = _MAX_STEP if problem.params.pool_type == "max" else MAX_TAPS
+    if max(geometry.kernel[-1], math.prod(geometry.kernel[:-1])) > most:
         return f"kernel {geometry.kernel}"
     return None
 
@@ -45,8 +46,8 @@ _ANY_POOLING = [
 CONDITIONS = [
     *_ANY_POOLING,
     when.that(
-        f"one window over the whole image, or spans and strides of at most {_MAX_STEP} and at most "
-        f"{MAX_TAPS} taps along the last axis and across the others",
+        f"one window over the whole image, or spans and strides of at most {_MAX_STEP}, and as "
+        f"many taps along the last axis and across the others ({MAX_TAPS} for a sum or an average)",
         lambda problem: not _why_too_large(problem),
         _why_too_large,
     ),

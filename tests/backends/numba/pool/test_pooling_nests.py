@@ -95,6 +95,15 @@ def test_an_empty_batch_gives_an_empty_result():
     assert opreg.nd.Pooling(np.ones((0, 3, 8)), kernel=2, backend="numba").shape == (0, 3, 7)
 
 
-@pytest.mark.parametrize("window", [{"kernel": 1025}, {"kernel": 2, "stride": 2**16 + 1}])
+@pytest.mark.parametrize(
+    "window", [{"kernel": 1025, "pool_type": "avg"}, {"kernel": 2, "stride": 2**16 + 1}]
+)
 def test_a_window_past_the_limits_is_left_to_numpy(window):
     assert opreg.explain("Pooling", (1, 2, 2000), **window).chosen == "numpy.pool"
+
+
+@pytest.mark.parametrize(("shape", "kernel"), [((2, 3, 1600), 1500), ((1, 2, 1200, 3), (1100, 2))])
+@pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
+def test_a_maximum_may_have_more_taps_than_a_sum(shape, kernel, layout):
+    shape = shape if layout == "channels_first" else (shape[0], *shape[2:], shape[1])
+    check(shape, {"kernel": kernel, "pool_type": "max", "layout": layout}, "float32", "numba")
