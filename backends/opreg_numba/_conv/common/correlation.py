@@ -21,6 +21,7 @@ MAX_RANK = 3
 # Scratch is kept after a call, so it leaves room for the buffers of a rewrite's NumPy arithmetic.
 _RESERVED_BYTES = 3 * 2**16
 _USUAL_WORKSPACE_MB = 64  # for an operator that has no such parameter
+_MAX_LONE_TAPS = 64  # each tap becomes a phase, which takes time to plan
 _TRANSPOSED = ("Deconvolution", "ConvolutionBackwardData", "_AdderBackwardData")
 
 
@@ -251,7 +252,7 @@ def _transposed(work: Correlation) -> Correlation:
             source_stride=axis.target_stride,
             target_stride=axis.source_stride,
             stride=axis.source_dilate,
-            source_dilate=axis.stride,
+            source_dilate=_spacing(axis),
             dilate=-axis.dilate,
             pad=-axis.pad,
         )
@@ -265,6 +266,15 @@ def _transposed(work: Correlation) -> Correlation:
         target_channel_stride=work.source_channel_stride,
         weight_strides=(group, channel, filter_),
     )
+
+
+def _spacing(axis: Axis) -> int:
+    """Return how far apart the adjoint of this axis has its source's elements.
+
+    A lone element allows any spacing. With a whole window's, each output gets just its one tap.
+    """
+    is_lone = axis.target == axis.dilate == axis.source_dilate == 1
+    return max(axis.stride, axis.taps) if is_lone and axis.taps <= _MAX_LONE_TAPS else axis.stride
 
 
 def _simplified(axes: Sequence[Axis]) -> tuple[Axis, ...]:

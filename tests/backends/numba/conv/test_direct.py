@@ -20,6 +20,27 @@ def test_the_gather_tile_at_every_height_and_width(cpu, dtype):
             )
 
 
+def test_a_ragged_panel_leaves_its_neighbours_alone(cpu, dtype):
+    filters, params = cpu.vector_bytes // dtype.itemsize + 3, {"layout": "channels_last"}
+    shapes = (1, 3, 9), (3 * filters, 1, 2), (1, 3 * filters, 8)
+    data, weight, residual = small_integers(*shapes, dtype=dtype, **params)
+    params |= {"residual": residual, "num_group": 3}
+    fenced = np.full((1, 10, 3 * filters), 7, dtype)
+    opreg.nd.Convolution(data, weight, out=fenced[:, 1:-1], backend="row.direct", **params)
+    expected = opreg.nd.Convolution(data, weight, backend="numpy", **params)
+    np.testing.assert_array_equal(
+        fenced, np.pad(expected, [(0, 0), (1, 1), (0, 0)], constant_values=7)
+    )
+
+
+@pytest.mark.parametrize("kernel", ["numba.direct", "numba.depthwise"])
+@pytest.mark.parametrize("window", [{}, {"stride": 2, "pad": 1}, {"stride": (7, 1), "adj": (3, 0)}])
+def test_a_transposed_layer_on_one_row_of_pixels(kernel, window):
+    for image in ((1, 1), (1, 6)):
+        shapes = (2, 3, *image), (3, 1, 5, 4)
+        check_operator("Deconvolution", kernel, "float32", *shapes, num_group=3, **window)
+
+
 def test_sums_around_the_unrolling_and_longer_than_a_block(cpu, dtype):
     for channels in (*range(1, 10), 1153, 4700):
         check_convolution(
