@@ -15,6 +15,7 @@ _FOLDERS = (
     "subpixel",
     "overlap_add",
     "weight_gradient",
+    "row_dots",
 )
 
 

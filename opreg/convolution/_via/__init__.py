@@ -7,7 +7,6 @@ from opreg import Kernel, when
 from opreg.activation import ACTIVATIONS
 from opreg.convolution._geometry import Geometry
 from opreg.convolution._params import PAD_MODE
-from opreg.convolution._via.forward_form import as_forward, has_few_long_filters
 from opreg.convolution._via.gathering import has_few_windows, has_large_fresh_weight, on_windows
 from opreg.convolution._via.integers import ExactFloats
 from opreg.convolution._via.live_taps import live_share, on_live_taps
@@ -98,13 +97,5 @@ KERNELS = [
             when.that("a few outputs for each filter, and several taps", has_few_windows),
         ],
         prefers=[when.that("a large weight that is not bound", has_large_fresh_weight)],
-    ),
-    Kernel(
-        "via.forward",
-        "ConvolutionBackwardWeight",
-        as_forward,
-        priority=_RESHAPING_PRIORITY,
-        requires=[_REAL, when.layout(), when.that("one or two long filters", has_few_long_filters)],
-        prefers=[_IS_LARGE],
     ),
 ]

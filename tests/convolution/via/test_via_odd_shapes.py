@@ -1,7 +1,7 @@
-"""Layers with very few outputs, and the gradient of a single long filter."""
+"""Layers with very few outputs."""
 
 import pytest
-from conv_cases import BACKWARD_WEIGHT, Case, as_operator, assert_case, channels_last, random_arrays
+from conv_cases import Case, assert_case, channels_last, random_arrays
 
 import opreg
 
@@ -30,12 +30,3 @@ def test_a_bound_weight_is_packed_instead():
     shapes = (1, 128, 3, 3), (128, 128, 3, 3)
     assert opreg.explain("Convolution", *shapes).chosen == "via.windows"
     assert opreg.explain("Convolution", *shapes, constants="weight").chosen.startswith("numba.")
-
-
-def test_the_gradient_of_one_long_filter_runs_forward():
-    forward = Case(random_arrays((2, 1, 3000), (1, 1, 20)), {"pad": 10})
-    case = as_operator(forward, BACKWARD_WEIGHT)
-    with opreg.trace() as trace:
-        result = opreg.invoke(BACKWARD_WEIGHT, *case.arrays, **case.params)
-    assert trace[0].kernel == "via.forward"
-    assert_case(case, [("via.forward", result)])
