@@ -5,24 +5,25 @@ from typing import Any
 
 from llvmlite import ir
 
-from opreg_numba._jit.ir import _ELEMENTS, Vector, _call_intrinsic, _emit, either
+from opreg_numba._jit.ir import Vector, either
+from opreg_numba._jit.ir.emitting import ELEMENTS, builder, call_intrinsic
 from opreg_numba._target.dots import Dot
 from opreg_numba._target.types import INT32, UINT8, Element
 
 
 def _kind(element: Element, lanes: int) -> Any:
-    return ir.VectorType(_ELEMENTS[element], lanes)
+    return ir.VectorType(ELEMENTS[element], lanes)
 
 
 def viewed(vector: Vector, element: Element) -> Vector:
     """Read the same bits as lanes of another type."""
     lanes = vector.lanes * vector.element.itemsize // element.itemsize
-    return Vector(_emit().bitcast(vector.ir, _kind(element, lanes)))
+    return Vector(builder().bitcast(vector.ir, _kind(element, lanes)))
 
 
 def plus(left: Vector, right: Vector) -> Vector:
     """Add lanes, which wrap around."""
-    return Vector(_emit().add(left.ir, right.ir))
+    return Vector(builder().add(left.ir, right.ir))
 
 
 def clamped(vector: Vector, low: Vector, high: Vector) -> Vector:
@@ -33,7 +34,7 @@ def converted(vector: Vector, source: Element, target: Element) -> Vector:
     """Convert integers to a wider type. Between int8 and uint8, move them by 128 to fit."""
     if source == target:
         return vector
-    emit, kind = _emit(), _kind(target, vector.lanes)
+    emit, kind = builder(), _kind(target, vector.lanes)
     if source.itemsize == target.itemsize == 1:
         return Vector(emit.xor(vector.ir, kind([128] * vector.lanes)))
     if target.name.startswith("float"):
@@ -61,7 +62,7 @@ def interleaved(pieces: list[Vector], count: int) -> Vector:
 
 
 def low_bytes(words: Vector) -> Vector:
-    return Vector(_emit().trunc(words.ir, _kind(UINT8, words.lanes)))
+    return Vector(builder().trunc(words.ir, _kind(UINT8, words.lanes)))
 
 
 def rounded_to_bytes(vector: Vector, is_signed: bool) -> Vector:
@@ -70,17 +71,17 @@ def rounded_to_bytes(vector: Vector, is_signed: bool) -> Vector:
     bounded = either(vector > low, vector, low).at_most(255 - 128 * is_signed)
     # This sum has no bits for a fraction, so its lowest bits are the rounded number's.
     words = viewed(bounded + 1.5 * 2**23, INT32)
-    return Vector(_emit().trunc(words.ir, _kind(UINT8, vector.lanes)))
+    return Vector(builder().trunc(words.ir, _kind(UINT8, vector.lanes)))
 
 
 def looked_up(indices: Vector, quarters: Sequence[Vector]) -> Vector:
     """Replace 64 bytes by their entries in a table of four such vectors. It needs AVX-512 VBMI."""
     symbol, kind = "llvm.x86.avx512.vpermi2var.qi.512", indices.ir.type
     low, high = (
-        _call_intrinsic(symbol, kind, [first.ir, indices.ir, second.ir])
+        call_intrinsic(symbol, kind, [first.ir, indices.ir, second.ir])
         for first, second in (quarters[:2], quarters[2:])
     )
-    return Vector(_emit().select(_emit().icmp_signed("<", indices.ir, kind(None)), high, low))
+    return Vector(builder().select(builder().icmp_signed("<", indices.ir, kind(None)), high, low))
 
 
 def plus_dot(dot: Dot, total: Vector, source: Vector, weight: Vector) -> Vector:
@@ -88,12 +89,12 @@ def plus_dot(dot: Dot, total: Vector, source: Vector, weight: Vector) -> Vector:
     operands = [(viewed(source, dot.source), dot.source), (viewed(weight, dot.weight), dot.weight)]
     if dot.intrinsic is None:
         left, right = (converted(pieces, element, INT32) for pieces, element in operands)
-        products = Vector(_emit().mul(left.ir, right.ir))
+        products = Vector(builder().mul(left.ir, right.ir))
         taps = [products.shuffled(range(tap, left.lanes, dot.taps)) for tap in range(dot.taps)]
         for tap in taps[1:]:
             taps[0] = plus(taps[0], tap)
         return plus(total, taps[0])
     arguments = [(viewed(each, INT32) if dot.takes_words else each).ir for each, _ in operands]
     arguments = [total.ir] * dot.accumulates + arguments
-    result = Vector(_call_intrinsic(dot.intrinsic, total.ir.type, arguments))
+    result = Vector(call_intrinsic(dot.intrinsic, total.ir.type, arguments))
     return result if dot.accumulates else plus(total, result)

@@ -1,0 +1,121 @@
+"""Run-time integers and flags."""
+
+from typing import Any
+
+from llvmlite import ir
+
+from opreg_numba._jit.ir.emitting import (
+    WORD,
+    builder,
+    opaque,
+)
+
+
+class Address:
+    """What all pointers have in common: they can be passed or stored as a word."""
+
+    ir: Any
+
+
+def as_word(value: "Word") -> Any:
+    if isinstance(value, Address):
+        return builder().ptrtoint(value.ir, WORD)
+    return value.ir if isinstance(value, Int) else ir.Constant(WORD, int(value))
+
+
+class Flag:
+    """The outcome of a comparison."""
+
+    def __init__(self, value: Any) -> None:
+        self.ir = value
+
+    def __and__(self, other: "Flag") -> "Flag":
+        return Flag(builder().and_(self.ir, other.ir))
+
+    def __or__(self, other: "Flag") -> "Flag":
+        return Flag(builder().or_(self.ir, other.ir))
+
+    def __invert__(self) -> "Flag":
+        return Flag(builder().not_(self.ir))
+
+    def __bool__(self) -> bool:
+        raise TypeError("a run-time flag needs only_if or select")
+
+
+class Int:
+    """A signed 64-bit integer. Division takes both sides to be positive."""
+
+    def __init__(self, value: Any) -> None:
+        self.ir = value
+
+    @staticmethod
+    def of(value: "Word") -> "Int":
+        return Int(as_word(value))
+
+    def __add__(self, other: "Index") -> "Int":
+        return Int(builder().add(self.ir, as_word(other)))
+
+    def __sub__(self, other: "Index") -> "Int":
+        return Int(builder().sub(self.ir, as_word(other)))
+
+    def __rsub__(self, other: int) -> "Int":
+        return Int.of(other) - self
+
+    def __mul__(self, other: "Index") -> "Int":
+        return Int(builder().mul(self.ir, as_word(other)))
+
+    def __floordiv__(self, other: "Index") -> "Int":
+        return Int(builder().udiv(self.ir, as_word(other)))
+
+    def __mod__(self, other: "Index") -> "Int":
+        return Int(builder().urem(self.ir, as_word(other)))
+
+    def __or__(self, other: "Index") -> "Int":
+        return Int(builder().or_(self.ir, as_word(other)))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def _compare(self, relation: str, other: "Word") -> Flag:
+        return Flag(builder().icmp_signed(relation, self.ir, as_word(other)))
+
+    def __lt__(self, other: "Index") -> Flag:
+        return self._compare("<", other)
+
+    def __le__(self, other: "Index") -> Flag:
+        return self._compare("<=", other)
+
+    def __gt__(self, other: "Index") -> Flag:
+        return self._compare(">", other)
+
+    def __ge__(self, other: "Index") -> Flag:
+        return self._compare(">=", other)
+
+    def pinned(self) -> "Int":
+        return Int(opaque(self.ir))
+
+    def is_index_of(self, size: "Index") -> Flag:
+        """Test 0 <= self < size."""
+        return Flag(builder().icmp_unsigned("<", self.ir, as_word(size)))
+
+    def equals(self, other: "Word") -> Flag:
+        return self._compare("==", other)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a run-time integer needs only_if or select")
+
+
+Index = Int | int
+Word = Int | int | Address
+
+
+def select(flag: Flag, yes: Index, no: Index) -> Int:
+    return Int(builder().select(flag.ir, as_word(yes), as_word(no)))
+
+
+def minimum(left: Index, right: Index) -> Int:
+    return select(Int.of(left) < right, left, right)
+
+
+def maximum(left: Index, right: Index) -> Int:
+    return select(Int.of(left) > right, left, right)
