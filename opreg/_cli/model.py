@@ -25,7 +25,7 @@ from opreg._util.tables import Table, printable
 if TYPE_CHECKING:
     from opreg.interop.onnx._engine.report import Row
     from opreg.interop.onnx._layer import Layer
-    from opreg.interop.onnx._layers import Outline
+    from opreg.interop.onnx._outline import Outline
 
 Shapes = Annotated[
     list[str] | None,
@@ -201,7 +201,7 @@ def go_through(
     """Print a row for each convolution of a model, and for each other step."""
     with needing_onnx():
         from opreg.interop.onnx import Session  # noqa: F401 (it names the extra that is missing)
-        from opreg.interop.onnx._layers import read_outline
+        from opreg.interop.onnx._outline import read_outline
     _registry.current().check_backend(path, current_settings().backend)
     with working_on(f"reading {path}"):
         outline = read_outline(path, read_shapes(shapes), is_for_ops)
