@@ -21,7 +21,7 @@ MAX_RANK = 3
 # Scratch is kept after a call, so it leaves room for the buffers of a rewrite's NumPy arithmetic.
 _RESERVED_BYTES = 3 * 2**16
 _USUAL_WORKSPACE_MB = 64  # for an operator that has no such parameter
-_MAX_LONE_TAPS = 64  # each tap becomes a phase, which takes time to plan
+_FEW_PHASES = 256  # each takes time to plan
 _TRANSPOSED = ("Deconvolution", "ConvolutionBackwardData", "_AdderBackwardData")
 
 
@@ -252,11 +252,11 @@ def _transposed(work: Correlation) -> Correlation:
             source_stride=axis.target_stride,
             target_stride=axis.source_stride,
             stride=axis.source_dilate,
-            source_dilate=_spacing(axis),
+            source_dilate=spacing,
             dilate=-axis.dilate,
             pad=-axis.pad,
         )
-        for axis in work.axes
+        for axis, spacing in zip(work.axes, _spacings(work.axes), strict=True)
     )
     return work._replace(
         axes=tuple(axes),
@@ -268,13 +268,16 @@ def _transposed(work: Correlation) -> Correlation:
     )
 
 
-def _spacing(axis: Axis) -> int:
-    """Return how far apart the adjoint of this axis has its source's elements.
+def _spacings(axes: Sequence[Axis]) -> list[int]:
+    """Return how far apart the adjoint's source has its elements, on each axis.
 
     A lone element allows any spacing. With a whole window's, each output gets just its one tap.
     """
-    is_lone = axis.target == axis.dilate == axis.source_dilate == 1
-    return max(axis.stride, axis.taps) if is_lone and axis.taps <= _MAX_LONE_TAPS else axis.stride
+    widened = [
+        max(axis.stride, axis.taps if axis.target == axis.dilate == axis.source_dilate == 1 else 1)
+        for axis in axes
+    ]
+    return widened if math.prod(widened) <= _FEW_PHASES else [axis.stride for axis in axes]
 
 
 def _simplified(axes: Sequence[Axis]) -> tuple[Axis, ...]:
