@@ -2,9 +2,11 @@
 
 import os
 import tempfile
+from importlib.metadata import version
 
 import pytest
 from hypothesis import HealthCheck, settings
+from packaging.version import Version
 
 settings.register_profile(
     "opreg",
@@ -18,6 +20,7 @@ settings.load_profile("opreg")
 
 def pytest_configure(config):
     """Set the environment before any test module is imported. Subprocesses inherit it."""
+    config.addinivalue_line("markers", "judged_by(package, oldest): skip if it is too old to judge")
     patch = pytest.MonkeyPatch()
     config.add_cleanup(patch.undo)
     for name in list(os.environ):
@@ -29,3 +32,10 @@ def pytest_configure(config):
         config.add_cleanup(folder.cleanup)
         cache = folder.name
     patch.setenv("OPREG_CACHE_DIR", cache)
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("judged_by"):
+        package, oldest = mark.args
+        if Version(version(package)) < Version(oldest):
+            pytest.skip(f"before {oldest}, {package} lacks these cases or gets them wrong")

@@ -28,7 +28,7 @@ class Elementwise(opreg.Op):
         with (
             np.errstate(all="ignore"),
             np.nditer(
-                [out, *inputs],
+                np.atleast_1d(out, *inputs),  # NumPy 2.0 does not write a cast scalar back
                 flags=["external_loop", "buffered"],
                 op_flags=roles,
                 op_dtypes=[self._dtype] * len(roles),

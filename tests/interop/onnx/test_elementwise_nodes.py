@@ -26,6 +26,7 @@ def feeds_for(op_type, dtype):
 
 
 @pytest.mark.parametrize("op_type", sorted(FORMULAS.keys() - TESTED_APART))
+@pytest.mark.judged_by("onnx", "1.22")
 def test_each_node_alone(op_type):
     for dtype, tolerance in (("float32", 3e-6), ("float16", 3e-3)):
         feeds = feeds_for(op_type, dtype)
@@ -90,6 +91,7 @@ def test_a_lone_activation_calls_the_public_operator(lines, act_type):
     assert (problem.operator, problem.params.act_type) == ("Activation", act_type)
 
 
+@pytest.mark.judged_by("onnx", "1.22")
 def test_a_value_with_several_readers_stays_in_one_pass_at_any_size():
     model = build("a = Mul(x, s); b = Erf(a); c = Sin(a); y = Sub(b, c)", {"x": X, "s": Y})
     for x, s in ((X, Y), (floats(1, 7, 9, 33), floats(7, 1, 1)), (X[:0], Y)):

@@ -157,6 +157,7 @@ CROP = scales(0, 0, 0.1, -0.3, 1, 1, 0.85, 1.2)
         'mode = "cubic", antialias = 1, exclude_outside = 1',
     ],
 )
+@pytest.mark.judged_by("onnx", "1.22")
 def test_interpolation(transform, method):
     node = f"""y = Resize<{method}, coordinate_transformation_mode = "{transform}",
         extrapolation_value = 9.0>"""
@@ -179,6 +180,7 @@ def test_the_nearest_pixel_is_the_one_that_onnxruntime_takes(transform, rounding
 
 
 @pytest.mark.parametrize("policy", ["stretch", "not_larger", "not_smaller"])
+@pytest.mark.judged_by("onnx", "1.22")
 def test_resize_of_named_axes(policy):
     node = f'y = Resize<mode = "linear", axes = [-1, 2], keep_aspect_ratio_policy = "{policy}">'
     in_both_orders(f'{node}(x, "", "", s)', tolerance=3e-6, s=[7, 5])

@@ -91,6 +91,7 @@ def compare(module, name, *args, exact=False, **kwargs):
 
 
 @pytest.mark.parametrize("name", ["correlate", "convolve"])
+@pytest.mark.judged_by("scipy", "1.17")
 def test_kernels_of_any_rank(draw, name):
     for _ in range(30):
         x = draw.image()
@@ -124,6 +125,7 @@ def test_means(draw):
             compare(ndimage, "uniform_filter1d", x, size[0], output=float, exact=True)
 
 
+@pytest.mark.judged_by("scipy", "1.17")
 def test_edges(draw):
     for _ in range(20):
         x = draw.image()
@@ -135,6 +137,7 @@ def test_edges(draw):
         )
 
 
+@pytest.mark.judged_by("scipy", "1.17")
 def test_gaussians(draw):
     for _ in range(15):
         x = draw.image(["float32", "float64"])
@@ -190,6 +193,7 @@ def test_transforms_on_some_axes(draw, name):
         )
 
 
+@pytest.mark.judged_by("scipy", "1.17")
 def test_changes_of_rate(draw):
     for _ in range(40):
         x = draw.array(draw.one((400,), (3, 50), (40, 2, 3)), draw.one(*DTYPES[:-1]))
