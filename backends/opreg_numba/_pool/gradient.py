@@ -39,6 +39,7 @@ from opreg_numba._target.types import Vectors
 
 # Up to this many, visiting a window's taps again is quicker than taking the lanes one by one.
 _TAPS_PER_LANE = 2
+_SHORT_ROW = 8  # loading a shorter one as a vector waits for the stores of its elements
 _BREADTH = 2  # the vectors of a sliding sum, so that one need not wait for its own last term
 
 
@@ -215,13 +216,13 @@ def spread_gradient(
                                 grad = (grads + column * job.x.pitch + at).load(width)
                                 _add_to_maximum(window, data + at, target + at, grad)
                     continue
-                # All the rows under these windows get the same, so it is worked out once.
-                with only_if(rows > 0):
-                    shared = either(rows > 1, memory + job.staged, target + offsets[0])
-                    _clear(vectors, shared, select(rows > 1, run, 0))
-                    _spread_row(
-                        variant, job, grads, z.counted * y.counted, shared, memory + job.counts
-                    )
-                    for index in loop(select(rows > 1, rows, 0)):
-                        for at, width in disjoint_vectors(vectors.lanes, run):
-                            _add(target + offsets[index] + at, (shared + at).load(width))
+                # All the rows under these windows get the same. A long one is worked out once.
+                is_shared = (rows > 1) & (run >= _SHORT_ROW)
+                shared, counted = memory + job.staged, z.counted * y.counted
+                _clear(vectors, shared, select(is_shared, run, 0))
+                for index in loop(select(is_shared, 1, rows)):
+                    row_target = either(is_shared, shared, target + offsets[index])
+                    _spread_row(variant, job, grads, counted, row_target, memory + job.counts)
+                for index in loop(select(is_shared, rows, 0)):
+                    for at, width in disjoint_vectors(vectors.lanes, run):
+                        _add(target + offsets[index] + at, (shared + at).load(width))

@@ -48,8 +48,9 @@ class Gradient(JobOp):
         is_sum, rows = params.pool_type != "max", z.kernel * y.kernel
         # A stride wastes lanes on zeros, which is still better than leaving most of them empty.
         is_dense = x.stride == 1 or 2 * x.stride * x.pitch <= vectors.lanes
-        is_long = x.outputs * x.stride > x.span and x.span * x.pitch * vectors.itemsize <= cpu.l1
-        is_sliding = is_sum and is_dense and is_long
+        is_long = x.outputs > 1 and x.outputs * x.stride > x.span
+        fits = x.span * x.pitch * vectors.itemsize <= cpu.l1
+        is_sliding = is_sum and is_dense and is_long and fits
         scratch = ScratchLayout(vectors.itemsize)
         row_offsets = scratch.reserve(rows * _WORD // vectors.itemsize)
         shared_row = scratch.reserve(max(x.size, 0) * x.pitch * (is_sum and rows > 1))
