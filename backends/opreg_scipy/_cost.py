@@ -15,6 +15,8 @@ _COMPLEX = 3  # four real products of half the width, and splitting the parts
 _BLAS_NS = 2 / 30
 _IM2COL_NS = 0.7  # for each element copied
 _SCATTERED_PRODUCTS = 50  # the products that take as long as adding one term to the output
+_STRIP_PRODUCTS = 6  # the same for a channels-last depthwise layer, whose sums stay in registers
+_FEWEST_LANES = 8
 
 _FFT_PARALLEL_SHARE = 0.4  # only the transforms themselves use threads
 
@@ -25,7 +27,11 @@ def _direct_nanoseconds(problem: opreg.Problem) -> float:
     products = g.products / math.prod(g.data_dilate)  # a direct kernel skips the holes
     if set(g.stride) == {1}:  # and scattering each sample skips the padding, at the cost of adding
         terms = g.batch * g.groups * g.filters * math.prod(g.image) * math.prod(g.kernel)
-        products = min(products, terms * (g.channels + _SCATTERED_PRODUCTS))
+        is_in_strips = (
+            g.channels_last and g.channels == g.filters == 1 and g.groups >= _FEWEST_LANES
+        )
+        adding = _STRIP_PRODUCTS if is_in_strips else _SCATTERED_PRODUCTS
+        products = min(products, terms * (g.channels + adding))
     if g.rank > 3:  # no tuned kernel takes these
         multiplying = products * _BLAS_NS * (2 if is_complex else 1) / problem.num_threads
         return width * (multiplying + products / g.filters * _IM2COL_NS)
