@@ -48,7 +48,7 @@ def activate(array: NDArray[Any], params: Mapping[str, Any]) -> None:
     if activation.bounds is None:
         slope = float(params.get("slope", DEFAULT_SLOPE))
         blocks = np.nditer(
-            [array],
+            [np.atleast_1d(array)],  # NumPy 2.0 does not write a cast scalar back
             ["external_loop", "buffered", "zerosize_ok"],
             [["readwrite"]],
             [np.promote_types(array.dtype, np.float32)],

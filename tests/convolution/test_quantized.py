@@ -25,6 +25,7 @@ def operands(**changes):
     } | changes
 
 
+@pytest.mark.judged_by("onnx", "1.22")
 def test_the_reference_agrees_with_onnx():
     helper = pytest.importorskip("onnx.helper")
     evaluator = pytest.importorskip("onnx.reference").ReferenceEvaluator

@@ -66,6 +66,7 @@ def test_concat_takes_any_number_of_inputs(count, axis):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "int64"])
+@pytest.mark.judged_by("onnx", "1.22")
 def test_data_of_any_dtype_is_moved(dtype):
     lines = """a = Pad(x, p); b = Concat<axis = 1>(a, a); c = Resize(b, "", s); d = Tile(c, r);
         y = Gather<axis = 3>(d, i)"""

@@ -62,6 +62,7 @@ def on_the_evaluator(model, inputs):
 
 
 @pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.judged_by("onnx", "1.22")
 def test_each_case_passes_that_the_reference_evaluator_passes(cases, part):
     # Each of these tiny cases would compile a kernel, and the kernels have tests of their own.
     with opreg.config(backend="numpy"):

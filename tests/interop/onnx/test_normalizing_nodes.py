@@ -72,6 +72,7 @@ def test_group_normalization_once_had_a_scale_for_each_group():
         "y = MeanVarianceNormalization<axes = [1]>(x)",
     ],
 )
+@pytest.mark.judged_by("onnx", "1.22")
 def test_a_rarer_normalization_makes_no_copy(line):
     x = X.copy()
     x[0, :, 0, 0] = 0
