@@ -10,6 +10,8 @@ import opreg
 from opreg.interop.onnx import Session
 from opreg.interop.onnx._lowering.interpolation import ROUNDINGS, TRANSFORMS
 
+pytestmark = pytest.mark.judged_by("onnx", "1.22")
+
 X = floats(2, 8, 6, 4)
 
 
@@ -66,7 +68,6 @@ def test_concat_takes_any_number_of_inputs(count, axis):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "int64"])
-@pytest.mark.judged_by("onnx", "1.22")
 def test_data_of_any_dtype_is_moved(dtype):
     lines = """a = Pad(x, p); b = Concat<axis = 1>(a, a); c = Resize(b, "", s); d = Tile(c, r);
         y = Gather<axis = 3>(d, i)"""
@@ -158,7 +159,6 @@ CROP = scales(0, 0, 0.1, -0.3, 1, 1, 0.85, 1.2)
         'mode = "cubic", antialias = 1, exclude_outside = 1',
     ],
 )
-@pytest.mark.judged_by("onnx", "1.22")
 def test_interpolation(transform, method):
     node = f"""y = Resize<{method}, coordinate_transformation_mode = "{transform}",
         extrapolation_value = 9.0>"""
@@ -181,7 +181,6 @@ def test_the_nearest_pixel_is_the_one_that_onnxruntime_takes(transform, rounding
 
 
 @pytest.mark.parametrize("policy", ["stretch", "not_larger", "not_smaller"])
-@pytest.mark.judged_by("onnx", "1.22")
 def test_resize_of_named_axes(policy):
     node = f'y = Resize<mode = "linear", axes = [-1, 2], keep_aspect_ratio_policy = "{policy}">'
     in_both_orders(f'{node}(x, "", "", s)', tolerance=3e-6, s=[7, 5])
