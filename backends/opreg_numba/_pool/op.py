@@ -124,6 +124,16 @@ def _axes(geometry: Geometry) -> list[Axis]:
     return [_single_taps(planes, pitch), *missing, *reversed(axes)]
 
 
+def _with_channels_along(x: Axis) -> Axis:
+    """See a row of pixels as one channel with a dilated window, so that few channels fill lanes."""
+    scaled = ("size", "padded", "outputs", "dilate", "before", "tasks")
+    return x._replace(
+        **{name: getattr(x, name) * x.pitch for name in scaled},
+        span=(x.span - 1) * x.pitch + 1,
+        pitch=1,
+    )
+
+
 def _in_tasks_of(axis: Axis, most: int) -> Axis:
     per_task = _even_part(axis.outputs, most)
     return axis._replace(per_task=per_task, tasks=ceil_div(axis.outputs, per_task))
@@ -134,7 +144,10 @@ def _plan(
 ) -> tuple[int, Windows]:
     """Return the compiled loop nest, and the record that it reads."""
     planes, z, y, x = _axes(geometry)
-    channels, lanes = x.pitch, variant.vectors.lanes
+    lanes = variant.vectors.lanes
+    if x.stride == 1 and 1 < x.pitch < lanes and x.span * x.pitch <= room:
+        x = _with_channels_along(x)
+    channels = x.pitch
     # The cache holds a staged row of all the channels, or of several planes. But a row is several
     # windows long, since neighbouring tasks both stage the columns that their windows share.
     x = _in_tasks_of(x, max(room // max(channels, 2 * BREADTH), 4 * x.span) // x.stride)
