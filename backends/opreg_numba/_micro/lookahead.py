@@ -103,7 +103,7 @@ def _start(
     channels: Int,
     steps: Int,
 ) -> None:
-    first, counts = staging.inside(region, box, tensor)
+    first, counts = staging.part_inside(region, box, tensor)
     spatial = [(counts[axis], region.axes[axis].stride) for axis in reversed(range(4))]
     across = minimum(channels, region.most_channels), region.channel_stride
     # From the shortest stride to the longest.

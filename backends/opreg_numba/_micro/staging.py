@@ -122,11 +122,15 @@ def _clips(region: Region, box: Words) -> list[_Clip]:
     return clips
 
 
-def inside(region: Region, box: Words, tensor: Pointer) -> tuple[Pointer, list[Int]]:
+def _in_tensor(region: Region, clips: list[_Clip], tensor: Pointer) -> Pointer:
+    offset: Index = sum(clip.in_tensor * region.axes[i].stride for i, clip in enumerate(clips))
+    return tensor + offset
+
+
+def part_inside(region: Region, box: Words, tensor: Pointer) -> tuple[Pointer, list[Int]]:
     """Return where the part of a window that is inside the tensor starts, and its sizes."""
     clips = _clips(region, box)
-    offset: Index = sum(clip.in_tensor * region.axes[i].stride for i, clip in enumerate(clips))
-    return tensor + offset, [clip.amount for clip in clips]
+    return _in_tensor(region, clips, tensor), [clip.amount for clip in clips]
 
 
 @Routine
@@ -139,11 +143,9 @@ def _move(
     channels: Int,
 ) -> None:
     clips, axes = _clips(region, box), [region.axes[index] for index in range(4)]
-    outside = Side(tensor, [*(axis.stride for axis in axes), region.channel_stride])
+    strides = [*(axis.stride for axis in axes), region.channel_stride]
+    outside = Side(_in_tensor(region, clips, tensor), strides)
     inside = Side(buffer, [*(axis.pitch for axis in axes), region.channel_pitch])
-    outside = outside._replace(
-        start=outside.at({i: clip.in_tensor for i, clip in enumerate(clips)})
-    )
     inside = inside._replace(start=inside.at({i: clip.in_buffer for i, clip in enumerate(clips)}))
     counts = [*(clip.amount for clip in clips), minimum(channels, region.most_channels)]
     source, target = (outside, inside) if variant.is_inward else (inside, outside)

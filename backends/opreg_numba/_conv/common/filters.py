@@ -54,10 +54,13 @@ def bank_of(work: Correlation, panels: Panels, channel_pitch: int) -> Bank:
     )
 
 
-def channel_range(bank: Bank, groups: tuple[Int, Int]) -> tuple[Int, Int]:
-    """Return the first source channel of some groups, and how many they have."""
+def channels_of(
+    bank: Bank, groups: tuple[Int, Int], source: Pointer, region: Region
+) -> tuple[Pointer, Int]:
+    """Return where the source channels of some groups start, and how many they are."""
     first = groups[0] * bank.channels
-    return first, minimum(groups[1] * bank.channels, bank.all_channels) - first
+    count = minimum(groups[1] * bank.channels, bank.all_channels) - first
+    return source + first * region.channel_stride, count
 
 
 class Panel(NamedTuple):

@@ -3,13 +3,16 @@
 import math
 from typing import Any, NamedTuple
 
+from opreg_numba._conv.common.filters import Bank, channels_of
+from opreg_numba._conv.common.panels import is_ragged
 from opreg_numba._conv.common.plans import BoxPlan, Plan, StagedPlan
-from opreg_numba._jit.ir import Pointer, Words
-from opreg_numba._jit.records import NO_RECORDS, Output, Source, Weights
+from opreg_numba._jit.ir import Int, Pointer, Words, only_if
+from opreg_numba._jit.records import NO_RECORDS, Output, Source, Weights, is_present
 from opreg_numba._micro.gather_tile import Products, TileVariant
-from opreg_numba._micro.lookahead import Lookahead, lookahead_of
+from opreg_numba._micro.lookahead import SOURCE, Lookahead, Walks, lookahead_of
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import Job, ScratchLayout
+from opreg_numba._runtime.tasks import Digit, share_of
 from opreg_numba._target.sizes import ceil_div
 
 
@@ -39,8 +42,7 @@ def job_of(task: int, record: Any, plan: Plan, layout: ScratchLayout) -> Job:
 def tile_of(plan: BoxPlan) -> TileVariant:
     """Name the gather tile for a plan. It is masked if a ragged panel is stored in place."""
     work, panels = plan.work, plan.panels
-    filters = plan.target.tensor.channels if panels.is_depthwise else panels.filters
-    is_masked = not plan.target.size and filters % panels.width > 0
+    is_masked = not plan.target.size and is_ragged(work, panels)
     return TileVariant(work.vectors, *panels.tile, panels.is_depthwise, work.term, is_masked)
 
 
@@ -49,6 +51,17 @@ def like_target(plan: StagedPlan) -> Region:
     if not (plan.work.has_residual or plan.work.term.is_signed):
         return NO_RECORDS  # type: ignore[no-any-return]
     return region_of(plan.target, plan.work.vectors, is_inward=True, is_padded=False)
+
+
+def walks_from(
+    ahead: Lookahead, digits: list[Digit], bank: Bank, region: Region, source: Pointer, task: Int
+) -> Walks:
+    """Emit a task's walks, and begin on the source of the task that follows it."""
+    walks = Walks(ahead)
+    with only_if(is_present(ahead)):
+        share = share_of(digits, task + 1)
+        walks.start(SOURCE, region, share.box, *channels_of(bank, share.groups, source, region))
+    return walks
 
 
 def lookahead_for(plan: BoxPlan, products: Products) -> Lookahead:

@@ -60,6 +60,12 @@ def panels_of(work: Correlation, is_depthwise: bool) -> Panels:
     return Panels(False, tile, width, work.groups, work.channels, filters, count, 1, work.channels)
 
 
+def is_ragged(work: Correlation, panels: Panels) -> bool:
+    """Say whether some panel has fewer filters than its width."""
+    filters = work.groups * work.filters if panels.is_depthwise else panels.filters
+    return filters % panels.width > 0
+
+
 def term_cycles(work: Correlation, panels: Panels) -> float:
     """Estimate one term of one vector in the gather tile."""
     if work.term == Term.PRODUCT:

@@ -14,7 +14,14 @@ from opreg import Problem
 from opreg_numba._conv.common import doubts, filters
 from opreg_numba._conv.common.doubts import Grid
 from opreg_numba._conv.common.filters import Bank
-from opreg_numba._conv.common.operands import Operands, job_of, like_target, lookahead_for, tile_of
+from opreg_numba._conv.common.operands import (
+    Operands,
+    job_of,
+    like_target,
+    lookahead_for,
+    tile_of,
+    walks_from,
+)
 from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights
 from opreg_numba._conv.common.plans import PanelPlan
 from opreg_numba._conv.common.shortening import Shortener
@@ -25,7 +32,7 @@ from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
 from opreg_numba._micro.epilogue import activation_of
 from opreg_numba._micro.gather_tile import Product, Products, compute, multiply
-from opreg_numba._micro.lookahead import SOURCE, TARGET, Lookahead, Walks
+from opreg_numba._micro.lookahead import TARGET, Lookahead
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import ScratchLayout
 from opreg_numba._runtime.tasks import Digit, Share, digits_of, share_of
@@ -97,15 +104,11 @@ def _compute_box(
     vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, share: Share, task: Int
 ) -> None:
     bank = job.bank
-    first_channel, channels = filters.channel_range(bank, share.groups)
-    source = arrays.source + first_channel * job.source.channel_stride
+    source, channels = filters.channels_of(bank, share.groups, arrays.source, job.source)
     staged = staging.stage(
         job.source, share.box, source, memory + job.staged, channels, Words(memory)
     )
-    walks, following = Walks(job.ahead), share_of(job.digits, task + 1)
-    first_channel, channels = filters.channel_range(bank, following.groups)
-    source = arrays.source + first_channel * job.source.channel_stride
-    walks.start(SOURCE, job.source, following.box, source, channels)
+    walks = walks_from(job.ahead, job.digits, bank, job.source, arrays.source, task)
     # The staged box stays in the second cache, and one panel's sums in the first.
     for group, panel, index in filters.each_panel(bank, share):
         first_filter = panel.first_filter * job.target.channel_stride
@@ -165,10 +168,9 @@ class GatherOp(PanelOp):
         recipe = _Recipe(pieces, len(pieces), panels.width, size)
         layout = ScratchLayout(vectors.itemsize)
         packer = Packer(_pack_panel.compile(vectors), recipe, bank, size, 0, 0)
-        tile = tile_of(plan)
         is_signed = work.term.is_signed
         products = Products(
-            code=multiply.compile(tile),
+            code=multiply.compile(tile_of(plan)),
             items=items,
             length=len(items),
             rows=box_offsets(plan.split.box, plan.source),

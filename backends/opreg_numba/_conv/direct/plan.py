@@ -9,6 +9,7 @@ from opreg_numba._conv.common.correlation import Correlation, target_of
 from opreg_numba._conv.common.panels import (
     Panels,
     group_chunks,
+    is_ragged,
     packing_cycles,
     panels_of,
     term_cycles,
@@ -27,8 +28,7 @@ def target_buffer(work: Correlation, panels: Panels, box: tuple[int, ...]) -> Bu
     windows = [
         Span(axis.period, 0, size * axis.period) for axis, size in zip(work.axes, box, strict=True)
     ]
-    filters = tensor.channels if panels.is_depthwise else panels.filters
-    fits = work.cpu.has_masks or filters % panels.width == 0
+    fits = work.cpu.has_masks or not is_ragged(work, panels)
     is_exact = fits and all(axis.target % axis.period == 0 for axis in work.axes)
     if tensor.channel_stride == 1 and is_exact and not work.term.is_signed:
         return in_place(tensor, windows, panels.width)

@@ -71,8 +71,7 @@ def _quantized_task(variant: _Variant, job: _Job, arrays: Operands, memory: Int,
     padding, spare = arrays.bias + Header.PADDING, arrays.target.like(memory + job.results)
     # A group's staged box stays in cache for all its panels.
     for group in loop(*share.groups):
-        first_channel, channels = filters.channel_range(bank, (group, group + 1))
-        source = data + first_channel * job.source.channel_stride
+        source, channels = filters.channels_of(bank, (group, group + 1), data, job.source)
         staged = staging.stage(
             job.source, share.box, source, buffer, channels, Words(memory), padding
         )

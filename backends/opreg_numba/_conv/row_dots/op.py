@@ -94,13 +94,12 @@ def _row_dots_task(variant: _Variant, job: _Job, arrays: _Arrays, _: Pointer, ta
         sums = [Variable(Vector.full(0, vectors)) for _ in tile]
         z = _position(job.z, depth, taps[0])
         plane = data + (image * job.batch.source_stride + z * job.z.source_stride)
-        pixels = select((z >= 0) & (z < job.z.source), job.x.source, 0)
+        pixels = select(z.is_index_of(job.z.source), job.x.source, 0)
         factors = gradient + (image * job.batch.target_stride + depth * job.z.target_stride)
         for row in loop(first_row, minimum(first_row + job.rows_in_run, job.y.target)):
             rows = [
                 _Row(
-                    plane + y * job.y.source_stride,
-                    select((y >= 0) & (y < job.y.source), pixels, 0),
+                    plane + y * job.y.source_stride, select(y.is_index_of(job.y.source), pixels, 0)
                 )
                 for y in (_position(job.y, row, taps[1] + below) for below in range(variant.rows))
             ]

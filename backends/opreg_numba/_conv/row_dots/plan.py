@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from opreg_numba._conv.common import estimate
-from opreg_numba._conv.common.correlation import Correlation
+from opreg_numba._conv.common.correlation import Correlation, source_of, target_of
 from opreg_numba._conv.common.plans import Plan
 from opreg_numba._runtime.boxes import Split, balanced
-from opreg_numba._target.sizes import ceil_div
+from opreg_numba._target.sizes import LONGEST_MASKED, ceil_div
 
 _MOST_SUMS = 10  # these, a gradient and a pixel fit any CPU's registers
 _MOST_COLUMNS = 7
-_LONGEST_ROW = 2**30  # masks count in 32 bits
 
 
 @dataclass
@@ -28,8 +27,8 @@ def why_unsupported(work: Correlation) -> str | None:
         return f"stride {x.stride}"
     if x.source_stride != 1 or x.target_stride != 1:
         return "pixels that lie apart"
-    if max(x.source, x.target + x.taps * x.dilate + abs(x.pad)) > _LONGEST_ROW:
-        return f"a row of over {_LONGEST_ROW} pixels"
+    if max(x.source, x.target + x.taps * x.dilate + abs(x.pad)) > LONGEST_MASKED:
+        return f"a row of over {LONGEST_MASKED} pixels"
     return None if work.channels and work.axes[0].target else "nothing to sum"
 
 
@@ -52,7 +51,7 @@ def least_cycles(work: Correlation) -> float:
 def candidates(work: Correlation) -> Iterator[RowDotsPlan]:
     split = _split(work)
     # Each task reads a plane of the data and one of the gradient, which its neighbours share.
-    planes = sum(map(math.prod, zip(*((a.source, a.target) for a in work.axes), strict=True)))
+    planes = math.prod(source_of(work).sizes) + math.prod(target_of(work).sizes)
     nbytes = planes * work.vectors.itemsize
     cycles = estimate.streamed(least_cycles(work), split.tasks * nbytes, nbytes, work)
     yield RowDotsPlan(*estimate.on_threads(cycles, split.tasks, work, 0), work, split)

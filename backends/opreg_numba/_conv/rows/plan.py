@@ -11,12 +11,11 @@ from opreg_numba._conv.common.plans import StagedPlan
 from opreg_numba._conv.common.sources import is_unpadded, source_windows
 from opreg_numba._micro.buffers import Span, in_place, planar, share_sets
 from opreg_numba._runtime.boxes import Split, balanced
-from opreg_numba._target.sizes import ceil_div
+from opreg_numba._target.sizes import LONGEST_MASKED, ceil_div
 
 MAX_LANE_STRIDE = 2
 _HEIGHTS = (1, 2, 4, 6, 7, 8, 10, 12, 14, 16)
 _FOLDED_HEIGHTS = (2, 4, 8)
-_MAX_COLUMN = 2**30  # masks count columns in 32 bits
 
 
 class Strips(NamedTuple):
@@ -147,7 +146,9 @@ def _may_mask(work: Correlation, fields: list[tuple[int, int]]) -> bool:
     """Say whether masked loads can read an image where it lies, in spite of its padding."""
     batch, z, y, x = work.axes
     is_image = (
-        y.target > 1 and x.source_stride == 1 and x.source + abs(x.pad) + fields[3][1] < _MAX_COLUMN
+        y.target > 1
+        and x.source_stride == 1
+        and x.source + abs(x.pad) + fields[3][1] < LONGEST_MASKED
     )
     return (
         work.cpu.has_masks and is_image and is_unpadded(work._replace(axes=(batch, z)), fields[:2])

@@ -128,8 +128,7 @@ def _gradient_task(
     # One panel of the box's gradient stays in the first cache while the source's rows pass it.
     for box in loop(first_box, stop_box):
         share = share_of(job.digits, box * job.chunks + task % job.chunks)
-        first_channel, channels = filters.channel_range(bank, share.groups)
-        tensor = arrays.source + first_channel * job.source.channel_stride
+        tensor, channels = filters.channels_of(bank, share.groups, arrays.source, job.source)
         staged = staging.stage(
             job.source, share.box, tensor, memory + job.staged, channels, Words(memory)
         )

@@ -12,7 +12,13 @@ from opreg_numba._conv.common import doubts, filters
 from opreg_numba._conv.common.correlation import Correlation, correlation_of
 from opreg_numba._conv.common.doubts import Grid
 from opreg_numba._conv.common.filters import Bank
-from opreg_numba._conv.common.operands import Operands, job_of, like_target, lookahead_for
+from opreg_numba._conv.common.operands import (
+    Operands,
+    job_of,
+    like_target,
+    lookahead_for,
+    walks_from,
+)
 from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights
 from opreg_numba._conv.common.recomputation import Packings, Recomputation
 from opreg_numba._conv.common.shortening import Shortener
@@ -31,7 +37,7 @@ from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
 from opreg_numba._micro.epilogue import activation_of
 from opreg_numba._micro.gather_tile import Products, TileVariant, compute, multiply
-from opreg_numba._micro.lookahead import SOURCE, TARGET, Lookahead, Walks
+from opreg_numba._micro.lookahead import TARGET, Lookahead, Walks
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.boxes import balanced
 from opreg_numba._runtime.job import Job, ScratchLayout
@@ -68,17 +74,13 @@ def _winograd_task(
     """Return the number of doubts so far."""
     with only_if(~doubts.is_hopeless(job.judge.grid, arrays.doubts)):
         share = share_of(job.digits, task)
-        first_channel, channels = filters.channel_range(job.bank, share.groups)
-        source = arrays.source + first_channel * job.source.channel_stride
+        source, channels = filters.channels_of(job.bank, share.groups, arrays.source, job.source)
         staged = staging.stage(
             job.source, share.box, source, memory + job.staged, channels, Words(memory)
         )
         for forward in each(job.forward, job.forward_count):
             apply(forward, staged, memory + job.spectrum, share.rows, channels)
-        walks, following = Walks(job.ahead), share_of(job.digits, task + 1)
-        first_channel, channels = filters.channel_range(job.bank, following.groups)
-        source = arrays.source + first_channel * job.source.channel_stride
-        walks.start(SOURCE, job.source, following.box, source, channels)
+        walks = walks_from(job.ahead, job.digits, job.bank, job.source, arrays.source, task)
         for group in loop(*share.groups):
             spectrum = memory + (job.spectrum + (group - share.groups[0]) * job.bank.staged_group)
             own = share._replace(groups=(group, group + 1))
@@ -244,17 +246,12 @@ class WinogradOp(PanelOp):
         arguments = [out, *inputs]
         job, arrays = self.job_and_arrays(arguments)
         if job.run(*arrays):
-            arrays = (
-                None,
-                None,
-                None,
-                *arrays[3:],
-            )  # the direct kernel may take the whole workspace
+            arrays = arrays[-3:]  # frees the panels: the direct kernel may take the whole workspace
             self.mend(arguments, arrays)
 
     def mend(self, arguments: list[Any], arrays: tuple[Any, ...]) -> None:
         """Compute the doubtful outputs directly, and clear the map of them."""
-        *ends, found = arrays[3:]
+        *ends, found = arrays[-3:]
         if found[0] > self._grid.most or self._cells.op().workspace > self._work.workspace:
             self._everything.compute(*arguments)
         else:
