@@ -26,7 +26,7 @@ from opreg._errors import (
     suggestion,
 )
 from opreg._execute.foreign_calls import as_any_array, find_handler, foreign_call
-from opreg._execute.invoke import call_key, invoke, plain_call
+from opreg._execute.invoke import call_key, invoke, plain_call, spelling_of
 from opreg._problem import Array, Problem
 from opreg._util.arrays import as_array
 from opreg._util.plan_cache import PlanCache
@@ -107,7 +107,7 @@ def _prepare(
     with naming(operator.name):
         grad = as_array("grad", grad)
         arrays, inputs, params = plain_call(operator, positional, keywords)
-        key = call_key(operator.name, (grad, *inputs), params, settings)
+        key = call_key(spelling_of(name, operator), (grad, *inputs), params, settings)
         prepared = _prepared_by_call.get(key)
         if prepared is not None and prepared.registry is registry:
             return prepared, grad, inputs

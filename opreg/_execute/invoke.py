@@ -77,6 +77,11 @@ def call_key(
     return tuple(key) if type(operator) is str else None
 
 
+def spelling_of(name: str, operator: Operator) -> str:
+    """Return the name to cache a call under, so that the next by an alias finds it at once."""
+    return name if type(name) is str else operator.name
+
+
 def _unwrapped(value: Any) -> Any:
     """Turn a NumPy parameter into a plain one, so that the call has a key."""
     is_small = isinstance(value, ndarray | generic) and value.size <= MAX_ITEMS
@@ -103,8 +108,7 @@ def _plan_call(
     operator = registry.operator(name)
     with naming(operator.name):
         arrays, inputs, params = plain_call(operator, positional, keywords)
-        # Under the name as it was spelt, so that the next call by an alias finds it at once.
-        key = call_key(name if type(name) is str else operator.name, inputs, params, settings)
+        key = call_key(spelling_of(name, operator), inputs, params, settings)
         plan = _plans_by_call.get(key)
         if plan is not None and plan.registry is registry:
             return plan, inputs
