@@ -22,6 +22,7 @@ from opreg_numba._jit.ir import (
     Words,
     call,
     either,
+    keep_order,
     loop,
     maximum,
     minimum,
@@ -219,7 +220,9 @@ def unrolled(variant: TileVariant, height: int, depth: Int) -> Iterator[Int]:
     if height > variant.height - 3 and is_small and not variant.vectors.types.dot:
         done = depth - depth % _UNROLL
         for first in loop(0, done, _UNROLL):
-            yield from (first + k for k in range(_UNROLL))
+            for k in range(_UNROLL):
+                yield first + k
+                keep_order()
     yield from loop(done, depth)
 
 

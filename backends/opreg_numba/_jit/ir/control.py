@@ -10,6 +10,7 @@ from opreg_numba._jit.ir.emitting import (
     LANE,
     WORD,
     builder,
+    call_intrinsic,
     current_builder,
 )
 from opreg_numba._jit.ir.memory import Variable
@@ -26,6 +27,15 @@ def call(routine: Int, *arguments: Any) -> Int:
     words = [as_word(getattr(argument, "address", argument)) for argument in arguments]
     signature = ir.FunctionType(WORD, [WORD] * len(words))
     return Int(builder().call(builder().inttoptr(routine.ir, signature.as_pointer()), words))
+
+
+def keep_order() -> None:
+    """Stop LLVM from moving an instruction across this point. It emits a label, and no code.
+
+    Left alone, the scheduler hoists the loads of an unrolled loop until the sums no longer fit the
+    registers. That halves a tile's speed.
+    """
+    call_intrinsic("llvm.codeview.annotation", ir.VoidType(), [builder().module.add_metadata([])])
 
 
 @contextmanager
