@@ -5,7 +5,7 @@ Python runs at generation time, so a Python loop unrolls. Arithmetic on `Int`, `
 vector types and no instruction of any one CPU.
 """
 
-from opreg_numba._jit.ir.control import branches, call, keep_order, function, loop, only_if, repeat
+from opreg_numba._jit.ir.control import branches, call, function, keep_order, loop, only_if, repeat
 from opreg_numba._jit.ir.conversions import as_stored, load_as_floats, store_from_floats
 from opreg_numba._jit.ir.memory import Pointer, Stride, Variable, Words, prefetch
 from opreg_numba._jit.ir.scalars import Flag, Index, Int, Word, maximum, minimum, select
@@ -29,8 +29,8 @@ __all__ = [
     "call",
     "either",
     "function",
-    "load_as_floats",
     "keep_order",
+    "load_as_floats",
     "loop",
     "maximum",
     "minimum",
