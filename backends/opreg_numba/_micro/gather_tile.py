@@ -49,8 +49,7 @@ from opreg_numba._target.sizes import CACHE_LINE, ceil_div
 from opreg_numba._target.types import Vectors
 
 _UNROLL = 4
-# A larger tile hides its loop's overhead anyway, and unrolled, LLVM hoists and spills its loads.
-# It does so for a dot instruction at any size.
+# A larger tile hides its loop's overhead anyway. A tile of dot instructions is slower unrolled.
 _MAX_UNROLLED_SUMS = 12
 
 

@@ -1,0 +1,44 @@
+"""A tile's sums stay in registers. If LLVM spills them, results are right, at half the speed."""
+
+import re
+
+import llvmlite.binding as llvm
+import pytest
+
+from opreg_numba._micro.gather_tile import TileVariant, multiply
+from opreg_numba._micro.pixel_tile import multiply_pixels
+from opreg_numba._target.cpu import CPUS
+from opreg_numba._target.types import FLOAT32, Types, Vectors
+
+ROWS = {cpu.name: cpu for cpu in CPUS}
+TRIPLE = "x86_64-unknown-linux-gnu"
+
+
+def assembly(module, processor):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    try:
+        target = llvm.Target.from_triple(TRIPLE)
+    except RuntimeError:
+        pytest.skip(f"this LLVM has no code generator for {TRIPLE}")
+    machine = target.create_target_machine(cpu=processor, opt=3)
+    module = llvm.parse_assembly(str(module))
+    module.triple = TRIPLE
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(3))
+    passes.getModulePassManager().run(module, passes)
+    return machine.emit_assembly(module)
+
+
+def innermost_loops(code):
+    return [found[2] for found in re.finditer(r"(\.LBB\w+):((?:(?!\.LBB).)*)\1\n", code, re.DOTALL)]
+
+
+@pytest.mark.parametrize("routine", [multiply, multiply_pixels], ids=["gather", "pixel"])
+@pytest.mark.parametrize(("row", "processor"), [("avx2", "znver3"), ("avx512", "skylake-avx512")])
+def test_the_loop_over_terms_spills_no_vector(routine, row, processor):
+    cpu = ROWS[row]
+    vectors = Vectors(Types(FLOAT32, FLOAT32, FLOAT32, FLOAT32), cpu.vector_bytes // 4)
+    code = assembly(routine._module("tile", TileVariant(vectors, *cpu.gather_tiles[0])), processor)
+    loops = [body for body in innermost_loops(code) if "vfmadd" in body]
+    assert loops
+    assert [line for body in loops for line in re.findall(r".*mm.*\(%rsp\).*", body)] == []
