@@ -21,9 +21,14 @@ def viewed(vector: Vector, element: Element) -> Vector:
     return Vector(builder().bitcast(vector.ir, _kind(element, lanes)))
 
 
-def plus(left: Vector, right: Vector) -> Vector:
-    """Add lanes, which wrap around."""
-    return Vector(builder().add(left.ir, right.ir))
+def divided_exactly(words: Vector, divisor: int) -> Vector:
+    """Divide multiples of `divisor`, even if they have wrapped around.
+
+    An odd factor has an inverse modulo 2**32. Each factor of 2 takes a bit from the result's range.
+    """
+    twos = (divisor & -divisor).bit_length() - 1
+    scaled = words * pow(divisor >> twos, -1, 2**32)
+    return Vector(builder().ashr(scaled.ir, words.like(twos).ir))
 
 
 def clamped(vector: Vector, low: Vector, high: Vector) -> Vector:
@@ -89,12 +94,10 @@ def plus_dot(dot: Dot, total: Vector, source: Vector, weight: Vector) -> Vector:
     operands = [(viewed(source, dot.source), dot.source), (viewed(weight, dot.weight), dot.weight)]
     if dot.intrinsic is None:
         left, right = (converted(pieces, element, INT32) for pieces, element in operands)
-        products = Vector(builder().mul(left.ir, right.ir))
+        products = left * right
         taps = [products.shuffled(range(tap, left.lanes, dot.taps)) for tap in range(dot.taps)]
-        for tap in taps[1:]:
-            taps[0] = plus(taps[0], tap)
-        return plus(total, taps[0])
+        return total + sum(taps[1:], taps[0])
     arguments = [(viewed(each, INT32) if dot.takes_words else each).ir for each, _ in operands]
     arguments = [total.ir] * dot.accumulates + arguments
     result = Vector(call_intrinsic(dot.intrinsic, total.ir.type, arguments))
-    return result if dot.accumulates else plus(total, result)
+    return result if dot.accumulates else total + result

@@ -205,7 +205,7 @@ def finish_integers(
     zero_point = Pointer.at(table + Header.ZERO_POINT, UINT8).broadcast(lanes)
     for value, place, mask in zip(values, places(target), cycle(masks), strict=False):
         steps = integers.clamped(integers.viewed(value.value, INT32), low, high)
-        place.store(integers.plus(integers.low_bytes(steps), zero_point), mask)
+        place.store(integers.low_bytes(steps) + zero_point, mask)
 
 
 def _activate(vectors: Vectors, activation: Activation, sums: Sequence[Variable[Vector]]) -> None:

@@ -1,4 +1,4 @@
-"""Says whether Numba can be used, without importing it."""
+"""Says whether Numba can be used without importing it, and imports it once it is needed."""
 
 import functools
 import importlib.util
@@ -20,6 +20,19 @@ def why_unavailable() -> str | None:
     else:
         is_disabled = os.getenv("NUMBA_DISABLE_JIT", "").strip().strip("0")
     return "its JIT disabled by NUMBA_DISABLE_JIT" if is_disabled else None
+
+
+def compiler_flags() -> frozenset[str]:
+    """Return the CPU's features by LLVM's names.
+
+    NumPy does not report every dot instruction. If Numba is broken, making the Op will say so.
+    """
+    try:
+        import_numba()
+        flags: frozenset[str] = sys.modules["opreg_numba._jit.codegen"].features()
+    except ImportError:
+        return frozenset()
+    return flags
 
 
 def import_numba() -> None:

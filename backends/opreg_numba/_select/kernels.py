@@ -13,7 +13,7 @@ from opreg import Problem, when
 from opreg.activation import ACTIVATIONS
 from opreg_numba._conv.algorithms import ALGORITHMS
 from opreg_numba._conv.common.correlation import MAX_RANK
-from opreg_numba._conv.quantized import plan as quantized
+from opreg_numba._conv.quantized import methods as quantized
 from opreg_numba._pool import limits
 from opreg_numba._select import availability
 from opreg_numba._select.lengths import SignalSurvey, survey_of
@@ -63,7 +63,7 @@ _OPTIONS = {
     "_AdderBackwardWeight": ([], ["pad explicitly"]),
 }
 # Where several of the 8-bit kernels can run, the more special one is faster.
-_QUANTIZED_PRIORITIES = {"direct": PRIORITY + 1, "depthwise": PRIORITY + 2, "strips": PRIORITY + 3}
+_QUANTIZED_PRIORITIES = {"direct": 1, "depthwise": 2, "strips": 3, "winograd": 2}
 _QUANTIZED_OPTIONS = {
     "QuantizedConvolution": [*_EPILOGUE, when.residual_scale(), when.residual_zero_point()],
     "_IntegerConvolution": [],
@@ -154,6 +154,17 @@ def _sole_kernel(cpu: Cpu, backend: str, operator: str) -> opreg.Kernel:
     )
 
 
+def _winograd_pays(cpu: Cpu, backend: str) -> Any:
+    def why_not(problem: Problem) -> str | None:
+        if "weight" not in problem.constants:
+            return "a weight that is not bound"
+        ratio = quantized.winograd_ratio(problem, cpu, availability.compiler_flags())
+        return f"{ratio:.2f} times that of {backend}.direct" if ratio >= 1 else None
+
+    wish = "a bound weight, and the lowest estimated time"
+    return when.that(wish, lambda problem: not why_not(problem), why_not)
+
+
 def _quantized_kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg.Kernel:
     def create_op(problem: Problem) -> opreg.Op:
         availability.import_numba()
@@ -167,17 +178,23 @@ def _quantized_kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg
 
     requires = [_NUMBA, when.rank(max=MAX_RANK), when.layout(), when.data_dilate()]
     requires += _QUANTIZED_OPTIONS[operator]
-    requires += [when.group_channels(1), when.group_filters(1)] * (name != "direct")
-    prefers = [when.num_group(min=2)] * (name != "direct")
+    is_depthwise = name in ("depthwise", "strips")
+    requires += [when.group_channels(1), when.group_filters(1)] * is_depthwise
+    prefers = [when.num_group(min=2)] * is_depthwise
     if operator == "_IntegerConvolution" and name != "strips":
         # The float kernels can serve it too, and leave no lanes empty where filters are few.
         prefers = [when.group_filters(min=8)]
-    need = f"{ALGORITHMS['Convolution'][name].need}, and sums that fit an int32"
+    if name == "winograd":
+        need = "a 3x3 window at stride 1"
+        prefers += [when.group_channels(min=2), _winograd_pays(cpu, backend)]
+    else:
+        need = ALGORITHMS["Convolution"][name].need
+    need += ", and sums that fit an int32"
     return opreg.Kernel(
         f"{backend}.{name}",
         operator,
         create_op,
-        priority=_QUANTIZED_PRIORITIES[name],
+        priority=PRIORITY + _QUANTIZED_PRIORITIES[name],
         requires=[*requires, when.that(need, lambda p: not why_unsupported(p), why_unsupported)],
         prefers=prefers,
     )

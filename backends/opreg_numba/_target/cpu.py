@@ -11,7 +11,9 @@ from opreg_numba._target.dots import (
     AVX2_PAIRS,
     AVX512_PAIRS,
     AVX512_VNNI,
+    AVX512_VNNI_PAIRS,
     AVX_VNNI,
+    AVX_VNNI_PAIRS,
     PLAIN_PAIRS,
     SDOT,
     Dot,
@@ -59,7 +61,7 @@ CPUS = (
         l2=1024 * KIB,
         l3=16 * MIB,
         costs=ZEN4,
-        dots=(AVX512_VNNI, AVX512_PAIRS, PLAIN_PAIRS),
+        dots=(AVX512_VNNI, AVX512_VNNI_PAIRS, AVX512_PAIRS, PLAIN_PAIRS),
         has_masks=True,
     ),
     Cpu(
@@ -72,7 +74,7 @@ CPUS = (
         l2=512 * KIB,
         l3=16 * MIB,
         costs=ZEN3,
-        dots=(AVX_VNNI, AVX2_PAIRS, PLAIN_PAIRS),
+        dots=(AVX_VNNI, AVX_VNNI_PAIRS, AVX2_PAIRS, PLAIN_PAIRS),
     ),
     Cpu(
         name="neon",

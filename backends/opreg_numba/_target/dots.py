@@ -40,14 +40,16 @@ class Dot(NamedTuple):
         return self._replace(needs=(), intrinsic=None)
 
 
-def _vnni(bits: int, *needs: str) -> Dot:
-    return Dot("vpdpbusd", UINT8, INT8, needs, f"llvm.x86.avx512.vpdpbusd.{bits}", True, True)
+def _vnni(name: str, source: Element, weight: Element, bits: int, *needs: str) -> Dot:
+    return Dot(name, source, weight, needs, f"llvm.x86.avx512.{name}.{bits}", True, True)
 
 
-AVX512_VNNI = _vnni(512, "avx512bw", "avx512vnni")
-AVX_VNNI = _vnni(256, "avxvnni")
+AVX512_VNNI = _vnni("vpdpbusd", UINT8, INT8, 512, "avx512bw", "avx512vnni")
+AVX_VNNI = _vnni("vpdpbusd", UINT8, INT8, 256, "avxvnni")
 SDOT = Dot("sdot", INT8, INT8, ("dotprod",), "llvm.aarch64.neon.sdot.v4i32.v16i8", False, True)
 # Half as fast, but wide enough for any byte minus any zero point.
+AVX512_VNNI_PAIRS = _vnni("vpdpwssd", INT16, INT16, 512, "avx512bw", "avx512vnni")
+AVX_VNNI_PAIRS = _vnni("vpdpwssd", INT16, INT16, 256, "avxvnni")
 AVX512_PAIRS = Dot("vpmaddwd", INT16, INT16, ("avx512bw",), "llvm.x86.avx512.pmaddw.d.512")
 AVX2_PAIRS = Dot("vpmaddwd", INT16, INT16, ("avx2",), "llvm.x86.avx2.pmadd.wd")
 PLAIN_PAIRS = Dot("plain", INT16, INT16)

@@ -1,4 +1,4 @@
-"""The Op of an 8-bit layer: picks a dot instruction for its weight, and packs the constants.
+"""The Op of an 8-bit layer: picks a method for its weight, and packs the constants.
 
 Packing needs several inputs at once, and `pack` is given one at a time. So it is put off until the
 first call, and the results are kept with the weight.
@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from opreg import Problem
 from opreg_numba._conv.quantized import gather, packing, strips
-from opreg_numba._conv.quantized.plan import QuantizedPlan, WordStripPlan, plan_of
+from opreg_numba._conv.quantized.methods import Method, methods_of, plan_of
+from opreg_numba._conv.quantized.plan import QuantizedPlan, WordStripPlan
+from opreg_numba._conv.quantized.winograd import job as winograd
+from opreg_numba._conv.quantized.winograd.plan import TiledPlan
 from opreg_numba._jit import codegen
 from opreg_numba._runtime.job import Job, JobOp
 from opreg_numba._target.cpu import Cpu
-from opreg_numba._target.dots import Dot
 
 _Array = NDArray[Any]
 _IMAGES = ("data", "residual")
@@ -24,7 +26,7 @@ _IMAGES = ("data", "residual")
 class _Ready(NamedTuple):
     """All that a job needs beside the images. `sources` keeps the ids in its key from reuse."""
 
-    dot: Dot
+    method: Method
     panels: _Array
     table: _Array
     sources: list[Any]
@@ -33,16 +35,16 @@ class _Ready(NamedTuple):
 class _Weight:
     def __init__(self, array: _Array) -> None:
         self.array = array
-        self.packed: dict[Hashable, tuple[Dot, packing.Packed]] = {}
+        self.packed: dict[Hashable, tuple[Method, packing.Packed]] = {}
         self.ready: dict[Hashable, _Ready] = {}
 
 
 class QuantizedOp(JobOp):
     def __init__(self, problem: Problem, cpu: Cpu, algorithm: str) -> None:
         self._problem, self._cpu, self._algorithm = problem, cpu, algorithm
-        self._dots = [dot for dot in cpu.dots if codegen.features().issuperset(dot.needs)]
-        self._planned: dict[Dot, tuple[QuantizedPlan, Job]] = {}
-        plan, job = self._plan(self._dots[0])
+        self._methods = methods_of(problem, cpu, algorithm, codegen.features())
+        self._planned: dict[Method, tuple[QuantizedPlan, Job]] = {}
+        plan, job = self._plan(self._methods[0])
         self.adopt(job)
         self._small = [name for name in problem.inputs if name not in (*_IMAGES, "weight")]
         self._is_bound = {"weight", *self._small}.issubset(problem.constants)
@@ -50,30 +52,33 @@ class QuantizedOp(JobOp):
         taps = tuple(phase[:3] + phase[4:] for axis in plan.work.axes for phase in axis.phases())
         periods = tuple(axis.period for axis in plan.work.axes)
         strip = plan.tile.lengths if isinstance(plan, WordStripPlan) else None
-        self._form = repr((taps, periods, strip, plan.panels, self._dots, problem.params.layout))
+        self._form = repr((taps, periods, strip, plan.panels, self._methods, problem.params.layout))
         finish = plan.data, problem.params.get("activation"), self._small
         self._finished_form = self._form + repr(finish)
 
-    def _plan(self, dot: Dot) -> tuple[QuantizedPlan, Job]:
-        if dot not in self._planned:
-            plan = plan_of(self._problem, self._cpu, dot, self._algorithm)
+    def _plan(self, method: Method) -> tuple[QuantizedPlan, Job]:
+        if method not in self._planned:
+            plan = plan_of(self._problem, self._cpu, self._algorithm, method)
             if isinstance(plan, WordStripPlan):
-                self._planned[dot] = plan, strips.job_for(self._problem, plan)
+                job = strips.job_for(self._problem, plan)
+            elif isinstance(plan, TiledPlan):
+                job = winograd.job_for(self._problem, plan)
             else:
-                self._planned[dot] = plan, gather.job_for(self._problem, plan)
-        return self._planned[dot]
+                job = gather.job_for(self._problem, plan)
+            self._planned[method] = plan, job
+        return self._planned[method]
 
     def pack(self, name: str, array: _Array) -> Any:
         return _Weight(array) if name == "weight" else array
 
-    def _packed(self, weight: _Weight, zero_point: _Array | None) -> tuple[Dot, packing.Packed]:
+    def _packed(self, weight: _Weight, zero_point: _Array | None) -> tuple[Method, packing.Packed]:
         is_constant = zero_point is None or "weight_zero_point" in self._problem.constants
         key = self._form, None if zero_point is None else zero_point.tobytes()
         found = weight.packed.get(key)
         if found is None:
             centered = packing.centered(weight.array, zero_point)
-            dot = next(dot for dot in self._dots if dot.weight.itemsize >= centered.itemsize)
-            found = dot, packing.pack_weight(self._problem, self._plan(dot)[0], centered)
+            method = next(each for each in self._methods if each.is_exact_for(centered))
+            found = method, packing.pack_weight(self._problem, self._plan(method)[0], centered)
             if not is_constant:
                 weight.packed.clear()
             weight.packed[key] = found
@@ -86,9 +91,9 @@ class QuantizedOp(JobOp):
         key = self._finished_form, *map(id, sources)
         ready = weight.ready.get(key) if self._is_bound else None
         if ready is None:
-            dot, packed = self._packed(weight, given.get("weight_zero_point"))
-            table = packing.pack_finish(self._problem, self._plan(dot)[0], packed.totals, given)
-            ready = _Ready(dot, packed.panels, table, sources)
+            method, packed = self._packed(weight, given.get("weight_zero_point"))
+            table = packing.pack_finish(self._problem, self._plan(method)[0], packed.totals, given)
+            ready = _Ready(method, packed.panels, table, sources)
             if self._is_bound:
                 weight.ready[key] = ready
         return ready
@@ -102,7 +107,7 @@ class QuantizedOp(JobOp):
         given = dict(zip(self._problem.inputs, inputs, strict=True))
         ready = self._prepared(given)
         arrays = out, given["data"], ready.panels, ready.table, given.get("residual")
-        return self._plan(ready.dot)[1], arrays
+        return self._plan(ready.method)[1], arrays
 
     def compute(self, out: _Array, *inputs: Any) -> None:
         job, arrays = self.job_and_arrays([out, *inputs])

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from opreg import Problem
 from opreg.activation import ACTIVATIONS
+from opreg_numba._conv.common.panels import Panels
 from opreg_numba._conv.quantized.plan import QuantizedPlan, WordBoxPlan, WordStripPlan, is_merged
+from opreg_numba._conv.quantized.winograd.plan import TiledPlan
 from opreg_numba._micro.epilogue import FILTER_ROWS, HEADER_WORDS, ROUNDER, Header
 from opreg_numba._runtime import scratch
 from opreg_numba._target.sizes import ceil_div, round_up
@@ -39,9 +41,9 @@ def centered(weight: _Array, zero_point: _Array | None) -> _Array:
     return wide.astype(np.int8) if wide.min() >= -128 and wide.max() <= 127 else wide
 
 
-def _in_panels(plan: QuantizedPlan, by_filter: _Array) -> _Array:
+def _in_panels(plan: QuantizedPlan, panels: Panels, by_filter: _Array) -> _Array:
     """Turn (filter, n) into (panel, n, filter of the panel), with zeros for missing filters."""
-    panels, groups = plan.panels, 1 if plan.panels.is_depthwise else plan.work.groups
+    groups = 1 if panels.is_depthwise else plan.work.groups
     count, (filters, length) = panels.groups * panels.per_group, by_filter.shape
     if isinstance(plan, WordStripPlan):
         by_filter = np.concatenate(
@@ -86,6 +88,13 @@ def _strip_words(plan: WordStripPlan, weight: _Array) -> _Array:
     return pieces
 
 
+def _spectra(plan: TiledPlan, weight: _Array) -> _Array:
+    """Turn [filter][tap][channel] into [filter][point][channel]. float32 holds these exactly."""
+    kernel, filters = np.array(plan.tiling.kernel, np.float32), len(weight)
+    spectra: _Array = np.kron(kernel, kernel) @ weight.reshape(filters, 9, -1).astype(np.float32)
+    return spectra.astype(np.int16).reshape(filters, -1)
+
+
 def pack_weight(problem: Problem, plan: QuantizedPlan, weight: _Array) -> Packed:
     """Pack a `centered` weight."""
     work, filters = plan.work, len(weight)
@@ -94,11 +103,16 @@ def pack_weight(problem: Problem, plan: QuantizedPlan, weight: _Array) -> Packed
     weight = weight.reshape(filters, *(axis.taps for axis in work.axes), work.channels)
     if isinstance(plan, WordStripPlan):
         phases = [_strip_words(plan, weight)]
+    elif isinstance(plan, TiledPlan):
+        phases = [np.pad(weight, [(0, 0)] * 5 + [(0, work.channels % 2)])]
     else:
         phases = list(_gathered_words(plan, weight))
     phases = [pieces.reshape(filters, pieces.size // filters) for pieces in phases]
-    panels = _aligned([_in_panels(plan, pieces.view(np.int32)) for pieces in phases], 1)
-    return Packed(panels, np.array([pieces.sum(1, np.int32) for pieces in phases], np.int64))
+    totals = np.array([pieces.sum(1, np.int32) for pieces in phases], np.int64)
+    if isinstance(plan, TiledPlan):
+        phases = [_spectra(plan, phases[0])]
+    words = [_in_panels(plan, plan.panels, pieces.view(np.int32)) for pieces in phases]
+    return Packed(_aligned(words, 1), totals)
 
 
 def _float_bits(values: Any) -> _Array:
@@ -142,8 +156,7 @@ def pack_finish(
     zero = given["data_zero_point"].item() if "data_zero_point" in given else 0
     header = np.zeros(HEADER_WORDS, np.int32)
     header[Header.PADDING] = zero
-    source = plan.dot.source
-    if source != plan.data and source.itemsize == 1:  # the staged bytes are moved by 128
+    if plan.operand != plan.data and plan.operand.itemsize == 1:  # the bytes are moved by 128
         zero += 128 if plan.data.name == "int8" else -128
     # Of a bias that could make a sum overflow, the excess is added as a float.
     room = 2**31 - 1 - 255**2 * plan.work.channels * plan.work.taps
@@ -154,6 +167,6 @@ def pack_finish(
     if "output_scale" in given:
         for row, values in enumerate(_rounding(problem, given, bias - kept, header), 1):
             rows[..., row] = _float_bits(values).reshape(-1, 1)
-    entries = _in_panels(plan, rows.reshape(len(rows), -1))
-    entries = entries.reshape(-1, FILTER_ROWS * plan.panels.width)
+    entries = _in_panels(plan, plan.table_panels, rows.reshape(len(rows), -1))
+    entries = entries.reshape(-1, FILTER_ROWS * plan.table_panels.width)
     return _aligned([np.broadcast_to(header, (len(entries), HEADER_WORDS)), entries], 1)

@@ -37,24 +37,36 @@ _ELEMENTS = {each.name: each for each in (UINT8, INT8, INT32)}
 
 
 @dataclass
-class WordBoxPlan(BoxPlan):
-    """A plan for the gather tile, whose tasks take one group at a time.
+class _Words:
+    """What every 8-bit plan adds to a float one.
 
     Attributes:
-        data: The source's type, which is converted if the instruction takes another.
+        data: The source's type.
     """
-
-    dot: Dot
-    data: Element
-
-
-@dataclass
-class WordStripPlan(strips.StripPlan):
-    """A plan for strips. The last panel overlaps the one before, if it would be short."""
 
     panels: Panels
     dot: Dot
     data: Element
+
+    @property
+    def operand(self) -> Element:
+        """The type that the source is converted to."""
+        return self.dot.source
+
+    @property
+    def table_panels(self) -> Panels:
+        """How the epilogue's table divides the filters."""
+        return self.panels
+
+
+@dataclass
+class WordBoxPlan(_Words, BoxPlan):
+    """A plan for the gather tile, whose tasks take one group at a time."""
+
+
+@dataclass
+class WordStripPlan(_Words, strips.StripPlan):
+    """A plan for strips. The last panel overlaps the one before, if it would be short."""
 
     @property
     def rows_per_word(self) -> int:
@@ -70,6 +82,10 @@ def work_of(problem: Problem, cpu: Cpu, dot: Dot) -> Correlation:
     is_byte = output != "int32" and "residual" not in problem.inputs
     types = Types(dot.source, INT32, INT32, UINT8 if is_byte else _ELEMENTS[output], dot)
     return correlation_of(problem, cpu, Vectors(types, cpu.vector_bytes // INT32.itemsize))
+
+
+def data_of(problem: Problem) -> Element:
+    return _ELEMENTS[problem.inputs["data"].dtype.name]
 
 
 def moving(work: Correlation, element: Element) -> Correlation:
@@ -114,7 +130,7 @@ def _depth(work: Correlation, panels: Panels, dot: Dot) -> int:
     return per_row * math.prod(sum(phase.taps for phase in phases) for phases in outer)
 
 
-def _panels(work: Correlation, dot: Dot, is_depthwise: bool) -> Panels:
+def panels_for(work: Correlation, dot: Dot, is_depthwise: bool) -> Panels:
     spare = 1 + (not dot.accumulates)  # for the source's word, and for a product before it is added
     tiles = tuple(
         (height, breadth)
@@ -149,7 +165,7 @@ def _boxes(work: Correlation, is_depthwise: bool) -> list[tuple[int, ...]]:
 def _candidates(
     work: Correlation, dot: Dot, data: Element, is_depthwise: bool
 ) -> Iterator[WordBoxPlan]:
-    costs, panels = work.costs, _panels(work, dot, is_depthwise)
+    costs, panels = work.costs, panels_for(work, dot, is_depthwise)
     reading, writing = moving(work, data), moving(work, work.vectors.types.output)
     extents, depth = tuple(axis.positions for axis in work.axes), _depth(work, panels, dot)
     panel_bytes, all_panels = 4 * depth * panels.width, panels.groups * panels.per_group
@@ -181,9 +197,9 @@ def _candidates(
 
 
 def plan_of(problem: Problem, cpu: Cpu, dot: Dot, algorithm: str) -> QuantizedPlan:
-    work, data = work_of(problem, cpu, dot), _ELEMENTS[problem.inputs["data"].dtype.name]
+    work, data = work_of(problem, cpu, dot), data_of(problem)
     if algorithm != "strips":
         return cheapest(_candidates(work, dot, data, algorithm == "depthwise"), work.workspace)
     roomy = work._replace(cpu=cpu._replace(registers=cpu.registers - _WORD_REGISTERS))
     plan = cheapest(strips.candidates(roomy), work.workspace)
-    return WordStripPlan(**vars(plan), panels=_panels(work, dot, True), dot=dot, data=data)
+    return WordStripPlan(**vars(plan), panels=panels_for(work, dot, True), dot=dot, data=data)

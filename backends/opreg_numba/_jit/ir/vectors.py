@@ -69,7 +69,10 @@ class Mask:
 
 
 class Vector:
-    """Floating-point lanes. In arithmetic, a Python number stands for that value in each lane."""
+    """Lanes of numbers. In arithmetic, a Python number stands for that value in each lane.
+
+    Integer lanes can be added, subtracted and multiplied, and they wrap around.
+    """
 
     def __init__(self, value: Any) -> None:
         self.ir = value
@@ -88,10 +91,19 @@ class Vector:
     def element(self) -> Element:
         return next(each for each, kind in ELEMENTS.items() if kind == self.ir.type.element)
 
+    @property
+    def _is_integer(self) -> bool:
+        return isinstance(self.ir.type.element, ir.IntType)
+
     def like(self, value: "Vector | float") -> "Vector":
         if isinstance(value, Vector):
             return value
-        return Vector(ir.Constant(self.ir.type, [float(value)] * self.lanes))
+        number = int(value) if self._is_integer else float(value)
+        return Vector(ir.Constant(self.ir.type, [number] * self.lanes))
+
+    def _combined(self, instruction: str, other: "Lanes") -> "Vector":
+        emit = getattr(builder(), instruction if self._is_integer else f"f{instruction}")
+        return Vector(emit(self.ir, self.like(other).ir))
 
     def holding(self, count: Int) -> "Vector":
         """Return a vector of this one's type, with a run-time integer in each lane."""
@@ -115,16 +127,16 @@ class Vector:
         return Vector(resize(self.ir, ir.VectorType(ELEMENTS[element], self.lanes)))
 
     def __add__(self, other: "Lanes") -> "Vector":
-        return Vector(builder().fadd(self.ir, self.like(other).ir))
+        return self._combined("add", other)
 
     def __sub__(self, other: "Lanes") -> "Vector":
-        return Vector(builder().fsub(self.ir, self.like(other).ir))
+        return self._combined("sub", other)
 
     def __rsub__(self, other: float) -> "Vector":
         return self.like(other) - self
 
     def __mul__(self, other: "Lanes") -> "Vector":
-        return Vector(builder().fmul(self.ir, self.like(other).ir))
+        return self._combined("mul", other)
 
     def __truediv__(self, other: "Lanes") -> "Vector":
         return Vector(builder().fdiv(self.ir, self.like(other).ir))
@@ -159,6 +171,8 @@ class Vector:
 
     def plus_product(self, left: "Vector", right: "Lanes") -> "Vector":
         """Return self + left * right, fused where the CPU can."""
+        if self._is_integer:
+            return self + left * right
         return left.intrinsic("fmuladd", self.like(right), self)
 
     def at_least(self, low: "Lanes") -> "Vector":

@@ -17,6 +17,8 @@ from opreg_numba._target.types import INT32, UINT8, Types, Vectors
 
 NAME = "QuantizedConvolution"
 INSTRUCTIONS = [(cpu, dot) for cpu in CPUS for dot in cpu.dots if dot.intrinsic]
+# Instructions for the same types have the same twin.
+TWINS = {(cpu.name, dot.source): (cpu, dot) for cpu, dot in INSTRUCTIONS}.values()
 # A kernel that fails to compile only warns, and another one then gives the right result.
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 PAIRINGS = list(itertools.product((np.uint8, np.int8), repeat=2))
@@ -26,7 +28,7 @@ def label(row):
     return f"{row[0].name}-{row[1].name}"
 
 
-@pytest.fixture(params=[*INSTRUCTIONS, (CPUS[-1], PLAIN_PAIRS)], ids=label, scope="module")
+@pytest.fixture(params=[*TWINS, (CPUS[-1], PLAIN_PAIRS)], ids=label, scope="module")
 def row(request):
     """Register the kernels for a twin of each instruction in turn, as the backend "row"."""
     cpu, dot = request.param
@@ -95,6 +97,82 @@ def test_strips_inside_and_at_the_edges(row, kernel, window, dtype):
     for channels in (lanes, 2 * lanes + 1):
         given = layer((2, 6, 47, channels), (channels, *kernel, 1), dtype)
         check("row.strips", given, num_group=0, pad=2, **window)
+
+
+def test_winograd_tiles_inside_and_at_the_edges(row):
+    lanes = row.vector_bytes // 4
+    for size, channels, filters in [((8, 12), 2 * lanes, lanes), ((9, 7), 2 * lanes + 1, 5)]:
+        check("row.winograd", layer((2, *size, channels), (filters, 3, 3, channels)), pad=1)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_winograd_on_drawn_layers(seed):
+    random = np.random.default_rng(seed)
+    batch, groups, sheets, z_stride = map(int, random.integers(1, 3, 4))
+    channels, filters = map(int, random.choice([1, 3, 16, 33, 80], 2))
+    extra = (sheets + 1,) * (seed % 3 == 0)
+    size = *extra, *map(int, random.choice([3, 4, 6, 10, 23], 2))
+    window = (1,) * len(extra) + (3, 3)
+    shapes = (batch, *size, groups * channels), (groups * filters, *window, channels)
+    given = layer(*shapes, *PAIRINGS[seed % 4])
+    params = {
+        "num_group": groups,
+        "stride": (z_stride,) * len(extra) + (1, 1),
+        "pad": [tuple(map(int, random.integers(0, 3, 2))) for _ in size],
+        "layout": "channels_last",
+        "activation": [None, "relu", "leaky_relu"][seed // 8],
+    }
+    if seed // 2 % 2:
+        params["layout"] = "channels_first"
+        given |= {name: np.moveaxis(given[name], -1, 1) for name in ("data", "weight")}
+    if seed // 4 % 2:
+        residual = reference.quantized_convolution(**given, **params)[::-1]
+        zero = residual.dtype.type(9)
+        given |= {"residual": residual, "residual_scale": 1 / 16, "residual_zero_point": zero}
+    if params["activation"] == "leaky_relu":
+        params["slope"] = 0.25
+    check("numba.winograd", given, **params)
+
+
+# Past 227 channels the sums, and past a weight of 227 the spectra, outgrow the larger tile.
+@pytest.mark.parametrize(
+    ("channels", "weight"), [(227, -128), (228, -128), (16, -227), (16, -228), (1827, -255)]
+)
+def test_winograd_is_exact_at_the_limits_of_its_tiles(channels, weight):
+    given = layer((1, 18, 18, channels), (2, 3, 3, channels))
+    given["data"][...], given["weight"][...] = 0, -128
+    given |= {"data_zero_point": np.uint8(1), "weight_zero_point": np.int8(-128 - weight)}
+    # The bias takes away all of the sum but 7, so that an error of one shows.
+    given |= {"bias": np.int32([7 + 9 * channels * weight] * 2), "weight_scale": 4.0}
+    result = opreg.invoke(NAME, **given, layout="channels_last", backend="numba.winograd")
+    assert (result == given["output_zero_point"] + 7).all()
+
+
+@pytest.mark.parametrize(
+    ("weight", "params", "reason"),
+    [
+        ((2, 3, 3, 1828), {}, "1828 channels"),
+        ((2, 3, 5, 8), {}, "a window of 3x5"),
+        ((2, 3, 3, 8), {"stride": (1, 2)}, "a stride"),
+        ((2, 3, 3, 8), {"data_dilate": (2, 1)}, "a dilation"),
+    ],
+)
+def test_winograd_says_what_it_cannot_run(weight, params, reason):
+    with pytest.raises(opreg.NoKernelError, match=reason):
+        check("numba.winograd", layer((1, 8, 8, weight[-1]), weight), **params)
+
+
+def test_winograd_is_chosen_only_for_a_bound_weight():
+    given = layer((1, 32, 32, 128), (128, 3, 3, 128)) | {"pad": 1, "layout": "channels_last"}
+    assert opreg.explain(NAME, **given, constants=["weight"]).chosen == "numba.winograd"
+    assert opreg.explain(NAME, **given).chosen == "numba.direct"
+
+
+def test_a_bound_convolution_of_bytes_that_suits_winograd_is_exact():
+    given = layer((1, 128, 24, 23), (128, 128, 3, 3))
+    result = opreg.bind("Convolution", weight=given["weight"], pad=1)(given["data"])
+    expected = reference.convolution(given["data"], given["weight"], pad=1)
+    np.testing.assert_array_equal(result, expected, strict=True)
 
 
 @pytest.mark.parametrize(("data_dtype", "weight_dtype"), PAIRINGS)

@@ -1,0 +1,136 @@
+"""Plans the integer Winograd kernel: tries boxes of several sizes, and estimates their times."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from opreg import Problem
+from opreg_numba._conv.common import estimate
+from opreg_numba._conv.common.correlation import Correlation, source_of, target_of
+from opreg_numba._conv.common.panels import Panels
+from opreg_numba._conv.common.plans import cheapest
+from opreg_numba._conv.quantized import plan as direct
+from opreg_numba._conv.quantized.plan import WordBoxPlan, moving
+from opreg_numba._conv.quantized.winograd.matrices import MOST_CHANNELS, SMALL, Tiling
+from opreg_numba._micro.buffers import Buffer, Span, in_place, interleaved, off_the_same_sets
+from opreg_numba._runtime.boxes import Split, run_boxes, shares
+from opreg_numba._target.cpu import Cpu
+from opreg_numba._target.dots import PLAIN_PAIRS, Dot
+from opreg_numba._target.sizes import ceil_div, round_up
+from opreg_numba._target.types import INT8, INT16, Element, Vectors
+
+_BOX_TILES = (1, 6, 12, 18, 30, 64)
+_ROUNDING_SHARE = 0.25  # what the epilogue costs, as a part of a typical elementwise formula
+_PACKING_BYTES = 12  # for each value of the weight's spectra, while NumPy works them out
+
+
+@dataclass
+class TiledPlan(WordBoxPlan):
+    """A plan whose split counts tiles along y and x. Its target holds all of a task's panels."""
+
+    tiling: Tiling
+
+    @property
+    def operand(self) -> Element:
+        return INT8
+
+    @property
+    def table_panels(self) -> Panels:
+        """The epilogue takes one vector of filters at a time."""
+        per_group = self.panels.per_group * self.panels.tile[1]
+        return self.panels._replace(width=self.work.vectors.lanes, per_group=per_group)
+
+
+def spectrum_pitches(work: Correlation, tiles: int) -> tuple[int, int]:
+    """Lay out a box's spectra as [point][tile][channel], and return the first two pitches."""
+    halves = Vectors.carrying(work.cpu, INT16)
+    channels = round_up(work.channels, halves.lanes)
+    return off_the_same_sets(tiles * channels, halves), channels
+
+
+def sum_pitch(work: Correlation, panels: Panels, tiles: int) -> int:
+    """Lay out a panel's sums as [point][tile][filter], and return the pitch of the points."""
+    return off_the_same_sets(tiles * panels.width, work.vectors)
+
+
+def _buffers(
+    work: Correlation, data: Element, side: int, box: tuple[int, ...], filters: int
+) -> tuple[Buffer, Buffer]:
+    """Describe a box's source, and its target for this many filters."""
+    sides = list(zip(work.axes, (1, 1, side, side), box, strict=True))
+    reads = [
+        Span(n * axis.step, -axis.pad, (n * size - 1) * axis.step + axis.taps)
+        for axis, n, size in sides
+    ]
+    reading, writing = moving(work, data), moving(work, work.vectors.types.output)
+    source = interleaved(source_of(work), reads, work.channels, reading.vectors, align=False)
+    tensor, writes = target_of(work), [Span(n, 0, n * size) for _, n, size in sides]
+    is_whole = not any(axis.target % n for axis, n, _ in sides)
+    if is_whole and tensor.channel_stride == 1 and work.filters % work.vectors.lanes == 0:
+        return source, in_place(tensor, writes, filters)
+    target = interleaved(tensor, writes, filters, writing.vectors, align=False)
+    return source, target._replace(channels=min(filters, work.filters))
+
+
+def _transform_cycles(work: Correlation, tiling: Tiling, is_final: bool) -> float:
+    """Estimate transforming one tile of one vector."""
+    matrix, costs = tiling.result if is_final else tiling.data, work.costs
+    lines = len(matrix) + len(matrix[0])
+    terms = sum(value != 0 for row in matrix for value in row)
+    per_line = lines * costs.transform_value + terms * costs.transform_term
+    rounding = is_final * tiling.side**2 * _ROUNDING_SHARE * costs.elementwise_vector
+    return costs.transform + lines * per_line + rounding
+
+
+def _candidates(work: Correlation, dot: Dot, data: Element, tiling: Tiling) -> Iterator[TiledPlan]:
+    costs, panels, points = work.costs, direct.panels_for(work, dot, False), tiling.points
+    batch, z, y, x = (axis.target for axis in work.axes)
+    extents = batch, z, ceil_div(y, tiling.side), ceil_div(x, tiling.side)
+    depth, all_panels = ceil_div(work.channels, dot.taps), panels.groups * panels.per_group
+    panel_bytes = points * depth * panels.width * 4
+    packing = 0 if work.is_bound else _PACKING_BYTES * panel_bytes * all_panels // 2
+    reading, writing = moving(work, data), moving(work, work.vectors.types.output)
+    inward = ceil_div(depth, work.vectors.lanes) * _transform_cycles(work, tiling, False)
+    outward = panels.tile[1] * _transform_cycles(work, tiling, True)
+    for box in run_boxes(extents, _BOX_TILES, work.threads):
+        boxes, tiles = Split(extents, box).boxes, math.prod(box)
+        rows = ceil_div(math.prod(extents), boxes)
+        spectra = 2 * points * spectrum_pitches(work, tiles)[0]
+        held = spectra + 4 * points * sum_pitch(work, panels, tiles)
+        compute = points * (
+            costs.product + estimate.products(rows, depth, panels.tile, costs.fma, work)
+        )
+        compute = estimate.streamed(compute, panel_bytes, panel_bytes * all_panels, work)
+        compute *= 1 + costs.spilled_source * estimate.spilled(held, work.cpu.l2)
+        per_panel = costs.panel + compute + rows * outward
+        for groups, count in shares(panels.groups, panels.per_group, boxes, work.threads, [1]):
+            source, target = _buffers(work, data, tiling.side, box, count * panels.width)
+            split = Split((*extents, panels.groups, panels.per_group), (*box, groups, count))
+            staging = estimate.copy(source, reading) + estimate.copy(target, writing)
+            cycles = split.tasks * (costs.task + staging + rows * inward)
+            cycles += boxes * all_panels * per_panel
+            scratch = held + source.size + target.size * writing.vectors.itemsize
+            schedule = estimate.on_threads(cycles, split.tasks, work, scratch, packing)
+            yield TiledPlan(*schedule, work, split, source, target, panels, dot, data, tiling)
+
+
+def plan_of(problem: Problem, cpu: Cpu, dot: Dot, tiling: Tiling) -> TiledPlan:
+    work = direct.work_of(problem, cpu, dot)
+    return cheapest(_candidates(work, dot, direct.data_of(problem), tiling), work.workspace)
+
+
+def why_unsupported(problem: Problem, cpu: Cpu) -> str | None:
+    if why := direct.why_unsupported(problem, cpu, "direct"):
+        return why
+    work = direct.work_of(problem, cpu, PLAIN_PAIRS)
+    *_, y, x = work.axes
+    if (y.taps, x.taps, work.taps) != (3, 3, 9):
+        return f"a window of {'x'.join(map(str, problem.params.kernel))}"
+    if work.axes[1].source_dilate > 1 or any(
+        (axis.stride, axis.dilate, axis.source_dilate) != (1, 1, 1) for axis in (y, x)
+    ):
+        return "a stride or a dilation"
+    if work.channels > MOST_CHANNELS:
+        return f"{work.channels} channels in a group, more than {MOST_CHANNELS}"
+    needed = plan_of(problem, cpu, PLAIN_PAIRS, SMALL).scratch_bytes
+    return f"{needed / 2**20:.1f} MB of scratch" if needed > work.workspace else None
