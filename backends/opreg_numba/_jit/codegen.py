@@ -71,6 +71,9 @@ def build(symbol: str, module: Any) -> tuple[Loaded, tuple[bytes, bytes]]:
     with _using_numba():
         library = _generator().create_library(symbol)
         library.enable_object_caching()
+        # Numba would optimise each function, and then all of them again as a module.
+        library._optimize_functions = lambda _: None
+        module.data_layout = _generator()._data_layout
         library.add_ir_module(module)
         library.finalize()
         _, _, (code, bitcode) = library.serialize_using_object_code()
