@@ -109,7 +109,9 @@ def test_other_libraries_thread_limits_lower_the_default(variables, threads):
         ({"NUMBA_CPU_FEATURES": "-avx512f"}, "avx2"),
     ],
 )
-def test_the_tile_row_follows_numbas_target(prelude, variables, row):
+def test_the_tile_row_follows_numbas_target(prelude, variables, row, monkeypatch):
+    for name in ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES"):
+        monkeypatch.delenv(name, raising=False)
     process = run(f"{prelude}\nimport opreg_numba; print(opreg_numba.host().name)", **variables)
     assert process.stdout.strip() == ("default" if host().name == "default" else row)
 
