@@ -11,10 +11,10 @@ tried, the cheapest first:
 4. The block is given to a direct kernel.
 """
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from propcache import cached_property
 
 import opreg
 from opreg_scipy._blocks import Array, Box, covered_lengths, dots

@@ -5,10 +5,10 @@ around are dropped, and the next block computes them.
 """
 
 import math
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from propcache import cached_property
 from scipy import fft
 
 from opreg_scipy._blocks import Array, covered_lengths, dots

@@ -4,11 +4,11 @@ An output's scale is its sum of abs(x w). Any few taps give a lower bound on it,
 taps of the filter give the best one for the work.
 """
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
+from propcache import cached_property
 
 from opreg_scipy._blocks import Array
 from opreg_scipy._spectra import BlockShape

@@ -3,8 +3,9 @@
 import keyword
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
 from typing import Any
+
+from propcache import cached_property
 
 from opreg._declare.gradient import GradientContext
 from opreg._declare.op import Op

@@ -7,8 +7,10 @@ each kernel, from the highest priority down, the search tries the shortest route
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
+
+from propcache import cached_property
 
 from opreg._declare.conditions import Condition
 from opreg._declare.kernel import Kernel

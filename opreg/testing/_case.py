@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
+
+from propcache import cached_property
 
 from opreg import _registry
 from opreg._config import Settings

@@ -5,12 +5,13 @@ to the length at hand. What a problem gets thus depends on that problem alone, a
 before it.
 """
 
-import functools
 import math
 from collections import OrderedDict
 from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
+
+from propcache import cached_property
 
 import opreg
 from opreg import Problem, TensorSpec
@@ -69,7 +70,7 @@ class _Class:
             others = algorithms.keys() - self.takes_all
             self.takes_all.update(name for name in others if not shortest.why_wrong_shape(name))
 
-    @functools.cached_property
+    @cached_property
     def fastest(self) -> str:
         """The winner. A round length flatters large tiles, so those must win at another too."""
         survey, algorithms = self.survey, ALGORITHMS[self._longest.operator]
@@ -121,7 +122,7 @@ class SignalSurvey:
         share = math.prod(self._problem.output.shape) / self._class.outputs
         return self._class.survey.cycles(name) * share
 
-    @functools.cached_property
+    @cached_property
     def _exact(self) -> Survey:
         return Survey(self._problem, self._cpu)
 

@@ -4,6 +4,8 @@ import functools
 import math
 import pkgutil
 
+from propcache import cached_property
+
 from opreg import Op, Problem
 from opreg.convolution import Geometry
 from opreg_numba._conv.algorithms import ALGORITHMS
@@ -94,7 +96,7 @@ class Survey:
         """Return the estimate that an algorithm competes with, which includes its handicap."""
         return self._handicapped(name, self.plan(name).cycles)
 
-    @functools.cached_property
+    @cached_property
     def fastest(self) -> str:
         """The name of the cheapest algorithm that may run, among those that fit the workspace."""
         if self.is_empty:

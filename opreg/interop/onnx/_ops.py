@@ -1,11 +1,11 @@
 """Conv, ConvTranspose and ConvInteger for ONNX's reference evaluator."""
 
-import functools
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx.reference.op_run import OpRun
+from propcache import cached_property
 
 from opreg._bound import Bound
 from opreg._config import Settings, current_settings
@@ -50,7 +50,7 @@ class _Node(OpRun):
     _binding: _Binding | None = None
     _last_call: tuple[Hashable, Call] | None = None
 
-    @functools.cached_property
+    @cached_property
     def _label(self) -> str:
         return label_of(self.onnx_node)
 

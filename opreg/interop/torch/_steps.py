@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from operator import call
 from typing import Any
+
+from propcache import cached_property
 
 from opreg import _registry
 from opreg._config import Settings

@@ -7,6 +7,8 @@ a few words: the grid of tasks, the arrays' sizes, and the strides that follow f
 import functools
 import math
 
+from propcache import cached_property
+
 from opreg import Problem
 from opreg_numba._conv.common.correlation import length_axis
 from opreg_numba._conv.common.plans import BoxPlan, StagedPlan
@@ -40,7 +42,7 @@ class Shortener:
         self._problem, self._plan, self._job = problem, plan, job
         self._least_box, self._box_field = least_box, box_field
 
-    @functools.cached_property
+    @cached_property
     def _fields(self) -> "_Fields | None":
         lengths, x = _lengths(self._problem), self._plan.work.axes[_X]
         signals = x.target // lengths[1]  # a pointwise layer sees its batch as one long signal
