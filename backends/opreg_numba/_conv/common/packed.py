@@ -1,7 +1,9 @@
 """What the Ops that pack their weights in panels share."""
 
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import Any, NamedTuple, cast
 
+import numpy as np
 from numpy.typing import NDArray
 
 from opreg_numba._conv.common.filters import Bank, Panel, panel_at
@@ -56,6 +58,13 @@ def _packing_task(
     _pack(packer, panel, arrays.weight, arrays.packed + task * packer.size, memory + packer.spare)
 
 
+def frozen(record: Any) -> Hashable:
+    """Turn a record into a key that is equal wherever compiled code would read the same."""
+    if isinstance(record, tuple | list):
+        return tuple([field if type(field) is int else frozen(field) for field in record])
+    return record.tobytes() if isinstance(record, np.ndarray) else cast(Hashable, record)
+
+
 class PanelOp(JobOp):
     """Packs a constant weight once. Any other is packed at each call, ahead or inside the tasks."""
 
@@ -66,6 +75,10 @@ class PanelOp(JobOp):
         work, count = plan.work, plan.panels.groups * plan.panels.per_group
         self._is_bound, self._packing_job = work.is_bound, None
         self._packed_bytes = count * packer.size * work.vectors.itemsize
+        if work.is_bound:
+            # The key is all that the packing code reads, so equal keys cannot give other panels.
+            unstaged = packer.bank._replace(staged_group=0, staged_panel=0)
+            self.packing = count, frozen(packer._replace(bank=unstaged))
         if plan.packs_in_task:
             return packer._replace(
                 spare=layout.reserve(spare_size), slot=layout.reserve(packer.size)

@@ -162,7 +162,6 @@ class GatherOp(PanelOp):
             for product, terms in phases
             if product.depth
         ]
-        self.packing = panels, *((terms.weight, *_without_units(terms)) for _, terms in phases)
         size = sum(product.depth for product in items) * panels.width
         bank = filters.bank_of(work, panels, plan.source.channel_pitch)
         recipe = _Recipe(pieces, len(pieces), panels.width, size)
@@ -213,8 +212,3 @@ class AdderDataGradientOp(GatherOp):
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         gradient, data, weight = inputs
         self.run(out, gradient, weight, None, None, None, data)
-
-
-def _without_units(terms: Terms) -> list[tuple[int, int]]:
-    """Drop the axes of one tap, whose number depends on the data's size."""
-    return [dimension for dimension in terms.dimensions if dimension[0] != 1]

@@ -67,7 +67,10 @@ class SubpixelOp(opreg.Op):
         self._phases = [list(zip(*axes, strict=True)) for axes in itertools.product(*along)]
         self._has_zero_taps = any(axis.taps % axis.source_dilate for axis in plan.work.axes)
         self.workspace, self.nbytes = plan.scratch_bytes, self._inner.nbytes
-        self.packing = self._inner.packing
+        # All that `_fold` reads. An axis of one element has other phases than a longer one.
+        taps = (tiled and tiled.kernel_taps for tiled in plan.tiled_axes)
+        axes = ((axis.taps, axis.weight_stride) for axis in plan.work.axes)
+        self.packing = self._inner.packing, plan.work.groups, plan.work.weight_strides, *axes, *taps
 
     def _fold(self, name: str, array: NDArray[Any]) -> NDArray[Any]:
         work, phases = self._work, len(self._phases)

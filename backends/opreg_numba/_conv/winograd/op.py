@@ -178,7 +178,6 @@ class WinogradOp(PanelOp):
         work, panels, vectors = plan.work, plan.panels, plan.work.vectors
         self._work, self._grid = work, doubts.grid_of(work)
         self._prepare_redoing(problem, lambda: work)
-        self.packing = panels
         items, packer, spare_size, gain = packing_of(plan)
         forward, back = (
             spectra.source_transforms(plan, Role.MEASURED),
