@@ -41,7 +41,11 @@ def drawn_sequence(operator, seed, dtype="float32"):
     rank, groups = pick(1, 2, 2, 2, 3), pick(1, 1, 1, 2, 16)
     channels, filters = (1, 1) if groups == 16 else (pick(1, 3, 9), pick(1, 3, 9))
     kernel, stride = ([pick(*each) for _ in range(rank)] for each in ((1, 2, 3, 3), (1, 1, 2)))
-    params = {"stride": stride, "num_group": groups, "pad": pick(0, 0, (0, 1), "same_upper")}
+    params = {
+        "stride": stride,
+        "num_group": groups,
+        "pad": pick(0, 0, [(0, 1)] * rank, "same_upper"),
+    }
     params |= {"dilate": pick(1, 1, 1, 2), "layout": pick("channels_first", "channels_last")}
     is_transposed = operator in ("Deconvolution", BACKWARD_DATA)
     if operator != "Deconvolution":
