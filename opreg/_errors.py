@@ -47,6 +47,12 @@ def too_large(what: object, error: MemoryError) -> TooLargeError:
     return TooLargeError(f"{what} needs more memory than there is. {error}".rstrip())
 
 
+def check_fits(nbytes: int) -> None:
+    """Refuse a size that NumPy cannot even count, for which it raises no `MemoryError`."""
+    if nbytes > sys.maxsize:
+        raise MemoryError(f"It would take {nbytes:,} bytes")
+
+
 class _Brief(reprlib.Repr):
     def repr_int(self, x: int, level: int) -> str:
         # Python refuses to print integers of thousands of digits.

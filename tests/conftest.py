@@ -32,6 +32,7 @@ def pytest_configure(config):
         config.add_cleanup(folder.cleanup)
         cache = folder.name
     patch.setenv("OPREG_CACHE_DIR", cache)
+    patch.setenv("ORT_DISABLE_TELEMETRY", "1")
 
 
 def pytest_runtest_setup(item):

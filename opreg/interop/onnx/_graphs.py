@@ -6,9 +6,12 @@ import onnx_ir as ir
 
 from opreg._errors import brief, naming
 from opreg._problem import Array
+from opreg.interop.onnx._model import CONTROL_TYPES
 
-# The domain of the nodes that passes make. It never appears in a file.
+# The domains of the nodes that passes make, and of the standard ones that they must leave to ONNX
+# Runtime. Neither appears in a file.
 FUSED = "opreg.fused"
+FOR_RUNTIME = "opreg.for_runtime"
 
 _RANDOM = frozenset(
     {
@@ -59,20 +62,26 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
     return [each.as_graph() for each in attributes if each.type == ir.AttributeType.GRAPH]
 
 
+def outer_values(node: ir.Node) -> list[ir.Value]:
+    """Return the values that a node's subgraphs take from outside, constants too."""
+    return [value for graph in subgraphs(node) for value in _outer_values(graph)]
+
+
+def _outer_values(graph: ir.Graph) -> list[ir.Value]:
+    own = {*graph.inputs, *graph.initializers.values()}
+    own.update(value for node in graph for value in node.outputs)
+    used = [*(value for node in graph for value in reads(node)), *graph.outputs]
+    return list(dict.fromkeys(value for value in used if value not in own))
+
+
 def reads(node: ir.Node) -> list[ir.Value]:
-    """Return a node's inputs, and the values that its subgraphs take from outside."""
-    captured = (value for graph in subgraphs(node) for value in captures(graph))
-    return [value for value in (*node.inputs, *captured) if value is not None]
+    """Return a node's inputs, and its `outer_values`."""
+    return [value for value in (*node.inputs, *outer_values(node)) if value is not None]
 
 
 def captures(graph: ir.Graph) -> list[ir.Value]:
     """Return the values of outer graphs that a subgraph reads, other than constants."""
-    own = set(graph.inputs)
-    own.update(value for node in graph for value in node.outputs)
-    used = [*(value for node in graph for value in reads(node)), *graph.outputs]
-    return list(
-        dict.fromkeys(value for value in used if value not in own and not value.const_value)
-    )
+    return [value for value in _outer_values(graph) if value.const_value is None]
 
 
 def is_foldable(node: ir.Node) -> bool:
@@ -91,6 +100,30 @@ def only_reader(value: ir.Value) -> ir.Node | None:
     return readers[0] if is_private and readers[0].graph is value.graph else None
 
 
+def _with_bodies(graph: ir.Graph) -> Iterator[ir.Graph]:
+    yield graph
+    for node in graph:
+        for body in subgraphs(node) if is_a(node, *CONTROL_TYPES) else ():
+            yield from _with_bodies(body)
+
+
 def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
-    yield model.graph
-    yield from model.graph.subgraphs()
+    """Yield the graphs that a Session runs itself, each before those nested in it."""
+    return _with_bodies(model.graph)
+
+
+def dismantle(graph: ir.Graph) -> None:
+    """Let go of a graph's constants and attributes.
+
+    Its nodes and values refer to each other, so they would hold these until a full collection.
+    """
+    for value in graph.initializers.values():
+        value.const_value = None
+    for node in graph:
+        for body in subgraphs(node):
+            dismantle(body)
+        for value in filter(None, node.inputs):
+            value.const_value = None
+        node.attributes.clear()
+    for value in graph.outputs:
+        value.const_value = None

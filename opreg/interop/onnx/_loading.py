@@ -1,7 +1,7 @@
 """Turns a stored model into the onnx-ir graph that the passes and the engine work on."""
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +13,7 @@ from onnx.defs import OpSchema
 
 from opreg import _registry
 from opreg._errors import UnknownOperatorError, brief, suggestion
-from opreg.interop.onnx._graphs import subgraphs
+from opreg.interop.onnx._graphs import FOR_RUNTIME, FUSED, subgraphs
 from opreg.interop.onnx._lowering.plugin_operators import DOMAIN
 from opreg.interop.onnx._model import (
     ModelError,
@@ -24,11 +24,12 @@ from opreg.interop.onnx._model import (
     opsets_of,
     subgraphs_of,
 )
-from opreg.interop.onnx._qoperators import RESTATES_KEY, is_contributed, restate_qoperators
+from opreg.interop.onnx._qoperators import RESTATES_KEY, restate_qoperators
 from opreg.interop.onnx._reading import StoredModel, flattened
 from opreg.interop.onnx._reading.functions import OTHER_OPSET, own_opset
 from opreg.interop.onnx._reading.weights import array_of
 from opreg.interop.onnx._signature import Signature
+from opreg.interop.onnx._types import disguise_maps
 
 _CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
 
@@ -63,9 +64,7 @@ class _Form:
 
 @functools.lru_cache(maxsize=1024)
 def _form(domain: str, op_type: str, opset: int) -> _Form | None:
-    if not (
-        isinstance(domain, str) and isinstance(op_type, str) and onnx.defs.has(op_type, domain)
-    ):
+    if not onnx.defs.has(op_type, domain):
         return None
     # ONNX Runtime had some nodes, such as LayerNormalization, before the standard did.
     while not onnx.defs.has(op_type, opset, domain):
@@ -80,15 +79,13 @@ def _check(node: onnx.NodeProto, opsets: Mapping[str, int]) -> None:
         except UnknownOperatorError as error:
             raise UnknownOperatorError(f"{label_of(node)}: {error}") from None
         return
+    if node.domain in (FUSED, FOR_RUNTIME):
+        raise ModelError(f"{label_of(node)} is unsupported: its domain is opreg's own")
     domain = "" if node.domain == OTHER_OPSET else node.domain
     opset = own_opset({each.key: each.value for each in node.metadata_props}) or opsets[domain]
     form = _form(domain, node.op_type, min(max(opset, 1), 2**31 - 1))
-    if form is None:
-        raise ModelError(
-            f"{label_of(node)} is unsupported: neither opreg nor ONNX has this operator of the "
-            f"domain {brief(domain)}"
-        )
-    if reason := form.why_unfit(node):
+    # Any other type of node is for ONNX Runtime to judge.
+    if form and (reason := form.why_unfit(node)):
         raise ModelError(f"{label_of(node)}: in opset {opset}, {reason}")
 
 
@@ -131,7 +128,8 @@ def _settle_constants(graph: onnx.GraphProto, overridden: Collection[str]) -> No
 
 def _forget_stored_types(graph: onnx.GraphProto) -> None:
     """Keep only what inference cannot find. Editing a model often leaves the rest out of date."""
-    opaque = {name for node in graph.node if node.domain for name in node.output}
+    unknown = (node for node in graph.node if node.domain or not onnx.defs.has(node.op_type))
+    opaque = {name for node in unknown for name in node.output}
     kept = onnx.GraphProto(value_info=[each for each in graph.value_info if each.name in opaque])
     del graph.value_info[:]
     graph.value_info.extend(kept.value_info)
@@ -176,14 +174,22 @@ def _complete(graph: ir.Graph, proto: onnx.GraphProto, weights: Mapping[str, byt
             _complete(*pair, weights)
 
 
-def load(stored: StoredModel, overridden: Collection[str] = ()) -> tuple[ir.Model, Signature]:
-    """Return a new graph, in which the initializers named in `overridden` are inputs."""
+def load(
+    stored: StoredModel, overridden: Collection[str] = (), shown: Sequence[str] = ()
+) -> tuple[ir.Model, Signature]:
+    """Return a new graph.
+
+    Args:
+        overridden: The initializers that are to be inputs.
+        shown: The inner values that are to be outputs, after the model's own.
+    """
     proto = flattened(stored)
+    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in shown)
+    inner = {name for node in proto.graph.node for name in node.output if name}
     opsets = opsets_of(proto)
     for node in nodes_in(proto.graph):
         _tidy(node)
-        if not is_contributed(node):
-            _check(node, opsets)
+        _check(node, opsets)
     declared = onnx.GraphProto(input=proto.graph.input, output=proto.graph.output)
     for depth, graph in enumerate(list(graphs_in(proto.graph))):
         _settle_constants(graph, () if depth else overridden)
@@ -191,9 +197,12 @@ def load(stored: StoredModel, overridden: Collection[str] = ()) -> tuple[ir.Mode
         restate_qoperators(graph)
     proto = _with_types(proto)
     try:
+        signature = Signature(declared, proto.graph, inner)
+        for graph in graphs_in(proto.graph):
+            disguise_maps(graph)
         model = ir.serde.deserialize_model(proto)
         _complete(model.graph, proto.graph, stored.weights)
-        return model, Signature(declared, proto.graph)
+        return model, signature
     except (ir.serde.SerdeError, KeyError, TypeError, ValueError) as error:
         cause: BaseException = error
         while cause.__cause__ is not None:

@@ -9,20 +9,23 @@ from opreg.interop.onnx._calls import OPERATORS
 
 Body = onnx.GraphProto | onnx.FunctionProto
 
+# The nodes whose subgraphs a Session runs. Any other's go to another engine unchanged.
+CONTROL_TYPES = ("If", "Loop", "Scan", "SequenceMap")
+
 
 class ModelError(OpregError):
     """A model is unreadable or unsupported. Its message is one line."""
 
 
-def one_line(error: BaseException) -> str:
+def one_line(error: BaseException | str) -> str:
     return " ".join(str(error).split())[:300]
 
 
 def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """Yield a graph and all those nested in it."""
+    """Yield a graph and those nested in its `CONTROL_TYPES`."""
     yield graph
     for node in graph.node:
-        for subgraph in subgraphs_of(node):
+        for subgraph in subgraphs_of(node) if node.op_type in CONTROL_TYPES else ():
             yield from graphs_in(subgraph)
 
 

@@ -14,7 +14,7 @@ from opreg._util.tables import printable
 from opreg.interop.onnx._calls import OPERATORS
 from opreg.interop.onnx._engine.report import Row
 from opreg.interop.onnx._layer import Layer, layer_of
-from opreg.interop.onnx._model import ModelError, is_convolution
+from opreg.interop.onnx._model import ModelError, is_convolution, is_standard, nodes_in
 from opreg.interop.onnx._preview import UNKNOWN, preview
 from opreg.interop.onnx._reading import StoredModel, flattened, read_model
 from opreg.interop.onnx._shapes import Shapes, with_shapes
@@ -85,7 +85,8 @@ def _outline(stored: StoredModel, shapes: Shapes, is_for_ops: bool) -> Outline:
     try:
         rows = preview(stored, _sizes(model), current_settings())
     except OpregError as error:
-        if not layers:
+        standard = filter(is_standard, nodes_in(model.graph))
+        if not (layers and all(onnx.defs.has(node.op_type) for node in standard)):
             raise
         return Outline(layers, [], str(error))
     unknown = "its steps depend on the data, or on an unknown size"

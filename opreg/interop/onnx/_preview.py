@@ -13,16 +13,15 @@ import onnx_ir as ir
 from opreg._config import Settings
 from opreg._errors import too_large
 from opreg._problem import TensorSpec
-from opreg.interop.onnx._engine.program import SUBGRAPH, HostStep
+from opreg.interop.onnx._engine.program import SUBGRAPH, HostStep, Program
 from opreg.interop.onnx._engine.recorder import Decline
 from opreg.interop.onnx._engine.recording import Recording, record
 from opreg.interop.onnx._engine.report import Report
-from opreg.interop.onnx._engine.schedule import Schedule
 from opreg.interop.onnx._engine.tensor import inverse
-from opreg.interop.onnx._graphs import subgraphs
-from opreg.interop.onnx._host import Host
+from opreg.interop.onnx._graphs import is_a, subgraphs
 from opreg.interop.onnx._loading import load
-from opreg.interop.onnx._passes import optimise
+from opreg.interop.onnx._model import CONTROL_TYPES
+from opreg.interop.onnx._preparing import prepared
 from opreg.interop.onnx._reading import StoredModel
 
 UNKNOWN = "-"  # the runner of a node whose steps depend on what only a run can tell
@@ -54,22 +53,20 @@ class _Arrays(dict[ir.Value, Any]):
         return _blank(spec.shape, spec.dtype, range(len(spec.shape)))
 
 
-def _parts(
-    graph: ir.Graph, arrays: _Arrays, opset: int, settings: Settings, host: Host
-) -> Iterator[Recording | HostStep]:
-    schedule, position = Schedule(graph, opset, settings, host), 0
+def _parts(program: Program, arrays: _Arrays) -> Iterator[Recording | HostStep]:
+    schedule, position = program.schedule, 0
     while position < len(schedule.nodes):
         recording, node = record(schedule, position, arrays), schedule.nodes[position]
         if recording.stop > position:
             yield recording
-        elif bodies := subgraphs(node):
-            yield HostStep(node, SUBGRAPH, "")
-            for body in bodies:
-                yield from _parts(body, arrays, opset, settings, host)
+        elif is_a(node, *CONTROL_TYPES):
+            yield HostStep([node], SUBGRAPH, "")
+            for body in subgraphs(node):
+                yield from _parts(program.bodies[body], arrays)
         elif recording.why_stopped == _NEEDS_A_RUN:
-            yield HostStep(node, UNKNOWN, "")
+            yield HostStep([node], UNKNOWN, "")
         else:
-            yield HostStep(node, host.runner(node).name, recording.why_stopped)
+            yield HostStep([node], schedule.host.task(node).prepare(), recording.why_stopped)
         for value, tensor in recording.exports.items():
             known = tensor.value
             is_blank = known is None
@@ -79,11 +76,8 @@ def _parts(
 
 def preview(stored: StoredModel, sizes: Mapping[str, TensorSpec], settings: Settings) -> Report:
     """Return the steps, given the size of each tensor that is known without a run."""
-    model, _ = load(stored)
-    optimise(model)
-    opsets = model.opset_imports
+    program = prepared(load(stored)[0], settings)
     try:
-        parts = _parts(model.graph, _Arrays(sizes), opsets.get("", 0), settings, Host(opsets))
-        return Report(parts, settings)
+        return Report(_parts(program, _Arrays(sizes)), settings)
     except (MemoryError, ValueError) as error:
         raise too_large("the model", MemoryError(error)) from None

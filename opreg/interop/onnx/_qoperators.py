@@ -167,11 +167,6 @@ _RULES: Mapping[tuple[str, str], _Rule] = {
 }
 
 
-def is_contributed(node: onnx.NodeProto) -> bool:
-    """Say whether a node is one of ONNX Runtime's own that can be restated."""
-    return node.domain == MICROSOFT and (MICROSOFT, node.op_type) in _RULES
-
-
 def _has_plain_scales(node: onnx.NodeProto, constants: Mapping[str, TensorProto]) -> bool:
     """Say whether a QLinearMatMul has fixed float32 scales, of which only B's may be a vector."""
     scales = [constants.get(node.input[at]) for at in (1, 6, 4)]

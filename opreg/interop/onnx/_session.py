@@ -17,12 +17,12 @@ from opreg.interop.onnx._engine.program import Program
 from opreg.interop.onnx._engine.report import Report
 from opreg.interop.onnx._loading import load
 from opreg.interop.onnx._model import ModelError
-from opreg.interop.onnx._passes import optimise
+from opreg.interop.onnx._preparing import prepared
 from opreg.interop.onnx._reading import Source, StoredModel, read_model
 from opreg.interop.onnx._signature import Argument
 
 _PICKLE_VERSION = 1
-_MAX_OVERRIDES = 4  # programs kept for sets of overridden initializers; each packs its own weights
+_MAX_VARIANTS = 4  # programs kept for other inputs or outputs; each packs its own weights
 
 
 @contextmanager
@@ -55,23 +55,25 @@ class Session:
         self._stored, self._settings = stored, settings
         model, self._signature = load(stored)
         self._program = self._prepared(model)
-        self._overriding: PlanCache[Program] = PlanCache(_MAX_OVERRIDES)
+        self._variants: PlanCache[Program] = PlanCache(_MAX_VARIANTS)
         self._lock = ForkSafeLock()
 
     def _prepared(self, model: ir.Model) -> Program:
         with _under(self._settings):
-            optimise(model)
-            return Program(model.graph, model.opset_imports, self._settings)
+            return prepared(model, self._settings)
 
-    def _bound(self, feeds: Mapping[str, Any]) -> tuple[Program, dict[ir.Value, Any]]:
+    def _bound(
+        self, feeds: Mapping[str, Any], shown: tuple[str, ...] = ()
+    ) -> tuple[Program, dict[ir.Value, Any]]:
         """Check the feeds. Return the program for them, and each by its value in that program."""
         checked, program = self._signature.checked(feeds), self._program
-        # An initializer is folded, fused and packed, so feeding it takes another program.
-        if overridden := self._signature.overridable.intersection(checked):
+        # An initializer is folded and packed, and an inner value may be fused away. So to feed the
+        # one or to show the other takes another program.
+        if (overridden := self._signature.overridable.intersection(checked)) or shown:
             with self._lock:
-                known = self._overriding.get(overridden)
-                program = known or self._prepared(load(self._stored, overridden)[0])
-                self._overriding.put(overridden, program, 0)
+                known = self._variants.get((overridden, shown))
+                program = known or self._prepared(load(self._stored, overridden, shown)[0])
+                self._variants.put((overridden, shown), program, 0)
         return program, {value: checked[value.name or ""] for value in program.graph.inputs}
 
     def get_inputs(self) -> list[Argument]:
@@ -82,25 +84,32 @@ class Session:
         """Return the `name`, `shape` and `type` of each output."""
         return [each._replace(shape=list(each.shape)) for each in self._signature.outputs]
 
-    def _positions(self, output_names: Sequence[str] | None) -> Sequence[int]:
-        known = [each.name for each in self._signature.outputs]
+    def _positions(
+        self, output_names: Sequence[str] | None
+    ) -> tuple[Sequence[int] | None, tuple[str, ...]]:
+        """Return where the named values are among the outputs, and the inner ones to add."""
         if not isinstance(output_names, list | tuple | None):
             raise ParamError(f"output_names is a list of names or None, got {brief(output_names)}")
-        for name in output_names or ():
-            if name not in known:
+        if not output_names:
+            return None, ()
+        known = [each.name for each in self._signature.outputs]
+        for name in output_names:
+            if not (name in known or (isinstance(name, str) and name in self._signature.inner)):
                 raise ParamError(
                     f"the model has no output {brief(name)}; {suggestion(name, known)}"
                 )
-        return list(map(known.index, output_names)) if output_names else range(len(known))
+        shown = tuple(sorted(set(output_names).difference(known)))
+        return list(map([*known, *shown].index, output_names)), shown
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
-        """Return the named outputs, or all for None, as new arrays. The feeds are never written.
+        """Return the named values, or all outputs for None, as new arrays.
 
-        A sequence is a list of arrays, and an empty optional is None. A feed may override an
+        A name may be that of any inner value of the main graph. A sequence is a list, a map is a
+        dict, and an empty optional is None. The feeds are never written. One may override an
         initializer that the model lists among its inputs.
         """
-        positions = self._positions(output_names)
-        program, feeds = self._bound(input_feed)
+        positions, shown = self._positions(output_names)
+        program, feeds = self._bound(input_feed, shown)
         with _under(self._settings):
             return program.run(feeds, positions)
 

@@ -72,6 +72,8 @@ def _output(declared: onnx.ValueInfoProto, inferred: onnx.TypeProto) -> Argument
 
 def _text(array: Array) -> Array:
     """Return strings as ONNX Runtime does: an array of `str` objects."""
+    if array.dtype.kind == "U" or set(map(type, array.ravel().tolist())) <= {str}:
+        return array.astype(object, copy=False)
     items = [each.decode() if isinstance(each, bytes) else each for each in array.ravel().tolist()]
     if not all(isinstance(each, str) for each in items):
         raise DTypeError(f"needs strings, got {array.dtype}")
@@ -161,9 +163,13 @@ class Signature:
     Attributes:
         inputs: Those that have no initializer.
         overridable: The names of the others.
+        inner: The names of all that the main graph's nodes make.
     """
 
-    def __init__(self, declared: onnx.GraphProto, inferred: onnx.GraphProto) -> None:
+    def __init__(
+        self, declared: onnx.GraphProto, inferred: onnx.GraphProto, inner: Collection[str]
+    ) -> None:
+        self.inner = inner
         self.inputs = [
             Argument(each.name, _sizes(each.type) or [], _type_name(each.type))
             for each in inferred.input

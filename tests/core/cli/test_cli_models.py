@@ -293,11 +293,11 @@ def test_a_file_that_is_no_model_gets_one_line(cli, model):
         assert ("truncated" if content else "empty") in refusal(cli, "explain m.onnx")
 
 
-@pytest.mark.parametrize("fault", ["opset 999", "'Unheard'", "strides takes", "external data"])
+@pytest.mark.parametrize("fault", ["opset 999", "Unheard node", "strides takes", "external data"])
 def test_an_unsupported_model_gets_one_line(cli, model, fault):
     if fault == "opset 999":
         model.opset_import[0].version = 999
-    elif fault == "'Unheard'":
+    elif fault == "Unheard node":
         model.graph.node[1].op_type = "Unheard"
     elif fault == "strides takes":
         model.graph.node[0].attribute.append(onnx.helper.make_attribute("strides", [0]))

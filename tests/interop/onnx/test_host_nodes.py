@@ -40,19 +40,12 @@ def fed_and_folded(line, x, opset=19, outputs="y", **constants):
         ("y = GatherND<batch_dims = 1>(x, k)", X, {"k": [[[2, -1]], [[0, 1]]]}),
         ("y = GatherND(x, k)", INTS, {"k": [1, 2]}),
         ("y = ScatterND(x, k, u)", INTS, {"k": [[1, -1], [0, 0]], "u": [3, 4]}),
-        ('y = ScatterND<reduction = "add">(x, k, u)', INTS, {"k": [[0], [0]], "u": INTS // 4}),
-        ("y = ScatterElements<axis = 1>(x, k, u)", INTS, {"k": [[3, -3]], "u": [[1, 2]]}),
         ("y = NonZero(x)", INTS, {}),
         ("y = Range(x, k, d)", np.array(9), {"k": -2, "d": -4}),
         ("y = Range(x, k, d)", np.array(1, "f"), {"k": np.float32(2), "d": np.float32(0.3)}),
         ("y = STFT(x, k, w)", floats(2, 50, 1), {"k": 5, "w": floats(16)}),
         ("y = STFT(x, k, w)", floats(2, 50), {"k": 5, "w": floats(20)}),
         ('y = STFT<onesided = 0>(x, k, "", n)', floats(1, 50, 2), {"k": 7, "n": 8}),
-        (
-            "y = NonMaxSuppression(x, s, n, overlap, least)",
-            floats(2, 60, 4),
-            {"s": floats(2, 3, 60), "n": [9], "overlap": np.float32([0.2]), "least": floats(1)},
-        ),
     ],
 )
 def test_a_node_on_numpy(line, x, constants):

@@ -170,7 +170,7 @@ def in_a_branch(node):
         ("y = opreg.fused.Conv(x, x)", "Conv node 'y' is unsupported"),
         (in_a_branch("local.Custom(x)"), "Custom node 't' is unsupported"),
         (in_a_branch("opreg.Convolutoin(x)"), "did you mean 'Convolution'"),
-        (in_a_branch("Multinomial(x)"), "Multinomial node 't' is unsupported"),
+        ("a = local.One(x)  b = Neg(a)  c = Unheard(b)  y = local.Two(c)", "Unheard, Two either"),
         ("y = Add(x)", "Add node 'y': in opset 19, it cannot have 1 inputs"),
         ('y = Add(x, "")', "its input 1 cannot be left out"),
         ("y = ReduceMean<axes = [0]>(x)", "no attribute 'axes'"),

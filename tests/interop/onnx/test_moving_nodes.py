@@ -2,8 +2,8 @@ import itertools
 
 import numpy as np
 import pytest
-from onnx.reference import ReferenceEvaluator
 from onnx_models import floats
+from onnx_peer import compared
 from onnx_sessions import OPSET, build, checked, operators, traced
 
 import opreg
@@ -204,10 +204,8 @@ def test_older_opsets_resize_as_onnxruntime_does(line, opset, factors, mode):
 def test_whole_numbers_are_interpolated_outside_the_registry():
     feeds = {"x": np.arange(8, dtype=np.uint8).reshape(2, 4)}
     model = build('y = Resize<mode = "linear">(x, "", s)', feeds, s=scales(2, 2))
-    session = Session(model)
-    np.testing.assert_array_equal(
-        session.run(None, feeds), ReferenceEvaluator(model).run(None, feeds)
-    )
+    model.ir_version = 9
+    session = compared(model, feeds)
     assert "no operator takes the dtype uint8" in str(session.explain(**feeds))
 
 

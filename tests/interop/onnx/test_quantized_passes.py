@@ -175,7 +175,7 @@ def test_a_product_that_ends_in_floats(lines):
         ("y = QLinearSigmoid(x, s, z, t)", "without its last zero point"),
         ("y = QLinearConcat<axis = 1>(s, z, x, s, z, x)", "a zero point for each part"),
         ("y = QLinearGlobalAveragePool<channels_last = 1>(x, s, z, s, z)", "channels_last"),
-        ("y = QAttention(x)", "neither opreg nor ONNX has this operator"),
+        ("y = QAttention(x)", "QAttention node 'y' is unsupported"),
         ("y = Q(f, two_scales)", r"shape \(2,\) does not fit axis 1"),
     ],
 )

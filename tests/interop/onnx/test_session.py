@@ -278,8 +278,7 @@ def test_explain_takes_shapes_arrays_a_dict_or_nothing():
     model = parsed(
         "(float[2,2] x) => (float[] y) { a = Relu(x)  b = CumSum(a, k)  y = Det(b) }", k=0
     )
-    _, *outside = Session(model).explain()
-    assert [row.kernel for row in outside] == ["NumPy", "ONNX's reference code"]
+    assert steps_of(Session(model), {}) == ["Relu", "CumSum+Det"]
 
 
 def test_memory_stays_level_over_thousands_of_sizes():

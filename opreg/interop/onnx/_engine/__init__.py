@@ -12,6 +12,7 @@
 | `buffers` | places the buffers of a recording in one block of memory |
 | `replay` | a recording with its kernels chosen and its constants packed |
 | `folding` | computes a node at once, when all its inputs are known |
+| `handovers` | the neighbouring nodes that go to ONNX Runtime together |
 | `profile` | times each step of a run, for `opreg run --profile` |
 | `program` | a whole graph: recordings, and the nodes between them |
 """

@@ -34,12 +34,9 @@ def _run(step: Step, recorder: Recorder) -> None:
 def fold(
     recorder: Recorder, host: Host, node: ir.Node, inputs: Sequence[Tensor | None]
 ) -> Sequence[Tensor]:
-    """Return the node's outputs with their contents, and leave no step in the recorder.
-
-    The reference code is the last resort, since it takes minutes over a large Resize or MaxPool.
-    """
+    """Return the node's outputs with their contents, and leave no step in the recorder."""
     lower, first = lowering_of(node), len(recorder.steps)
-    if lower is not None and (lower.makes_views or host.quick_runner(node) is None):
+    if lower is not None and (lower.makes_views or not host.task(node).has_numpy_code):
         try:
             with suppress(Decline), naming_node(node):
                 outputs = lower.apply(recorder, node, inputs)
@@ -49,7 +46,8 @@ def fold(
                 return outputs
         finally:
             del recorder.steps[first:]
-    results = host.runner(node).run([None if each is None else each.value for each in inputs])
-    if not all(map(is_numeric, results)):
+    results = host.task(node).run([None if each is None else each.value for each in inputs])
+    if not all(map(is_numeric, results.values())):
         raise Decline("")
-    return list(map(Tensor.of, results))
+    left_out = np.empty(0)
+    return [Tensor.of(results.get(value, left_out)) for value in node.outputs]

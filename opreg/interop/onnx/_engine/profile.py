@@ -22,16 +22,17 @@ OUTSIDE = "outside the registry"
 
 @dataclass
 class Timing:
-    """The total for one node on one kernel. A step in a loop is called many times."""
+    """The total for one step on one kernel. A step in a loop is called many times."""
 
-    node: ir.Node
+    nodes: Sequence[ir.Node]
     operator: str | None
     kernel: str
     calls: int = 0
     seconds: float = 0.0
 
     def fields(self) -> dict[str, Any]:
-        nodes = [{"node": name, "op_type": kind} for kind, name in origins(self.node)]
+        stated = (each for node in self.nodes for each in origins(node))
+        nodes = [{"node": name, "op_type": kind} for kind, name in stated]
         totals = {"kernel": self.kernel, "calls": self.calls, "seconds": self.seconds}
         return {"nodes": nodes, "operator": self.operator} | totals
 
@@ -41,8 +42,11 @@ class Profile:
         self._timings: dict[tuple[ir.Node, str | None, str], Timing] = {}
         self._counted = 0.0
 
-    def _add(self, node: ir.Node, operator: str | None, kernel: str, seconds: float) -> None:
-        timing = self._timings.setdefault((node, operator, kernel), Timing(node, operator, kernel))
+    def _add(
+        self, nodes: Sequence[ir.Node], operator: str | None, kernel: str, seconds: float
+    ) -> None:
+        key = nodes[0], operator, kernel
+        timing = self._timings.setdefault(key, Timing(nodes, operator, kernel))
         timing.calls += 1
         timing.seconds += seconds
         self._counted += seconds
@@ -52,14 +56,14 @@ class Profile:
         with trace() as calls:
             yield
         for step, call in zip(steps, calls, strict=True):
-            self._add(step.node, call.operator, call.kernel, call.seconds)
+            self._add([step.node], call.operator, call.kernel, call.seconds)
 
     @contextmanager
-    def hosting(self, node: ir.Node) -> Iterator[None]:
-        """Time a node outside the registry, without the steps of its subgraphs."""
+    def hosting(self, nodes: Sequence[ir.Node]) -> Iterator[None]:
+        """Time nodes outside the registry, without the steps of their subgraphs."""
         start, counted = perf_counter(), self._counted
         yield
-        self._add(node, None, OUTSIDE, perf_counter() - start - (self._counted - counted))
+        self._add(nodes, None, OUTSIDE, perf_counter() - start - (self._counted - counted))
 
     def costliest_first(self) -> list[Timing]:
         return sorted(self._timings.values(), key=lambda timing: -timing.seconds)

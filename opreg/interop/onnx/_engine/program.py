@@ -5,28 +5,28 @@ graph is several recordings, with such nodes between them. Each is kept for the 
 seen, so a model whose first half has a new size still reuses the recording of its second half.
 """
 
-import copy
 import functools
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
-import numpy as np
 import onnx_ir as ir
 
 from opreg import _registry
 from opreg._config import Settings
 from opreg._errors import ParamError, too_large
 from opreg._util.plan_cache import PlanCache
+from opreg.interop.onnx._engine.handovers import Handovers
 from opreg.interop.onnx._engine.plans import Plans
-from opreg.interop.onnx._engine.profile import open_profile
+from opreg.interop.onnx._engine.profile import Profile, open_profile
 from opreg.interop.onnx._engine.recording import Recording, record
 from opreg.interop.onnx._engine.replay import Arena, Replay
 from opreg.interop.onnx._engine.schedule import Schedule
-from opreg.interop.onnx._graphs import captures, constant, label, subgraphs
-from opreg.interop.onnx._host import Host, Runner
+from opreg.interop.onnx._graphs import captures, constant, is_a, label, subgraphs
+from opreg.interop.onnx._host import Host, Runner, Unsupported
 from opreg.interop.onnx._host.control import CONTROL
+from opreg.interop.onnx._host.runner import own_copy
 
 SUBGRAPH = "its subgraph"
 _UNTIMED = nullcontext()
@@ -34,31 +34,35 @@ _MAX_SIZES = 32  # recordings that are kept for one stretch of nodes
 
 
 class HostStep(NamedTuple):
-    """A node that runs outside the registry. `reason` is empty if it has no operator at all."""
+    """Nodes that run outside the registry. `reason` is empty if they have no operator at all."""
 
-    node: ir.Node
+    nodes: Sequence[ir.Node]
     runner: str
     reason: str
 
 
-def _own_copy(result: Any) -> Any:
-    return result.copy() if isinstance(result, np.ndarray) else copy.deepcopy(result)
-
-
 class Program:
-    """A graph that is ready to run. Threads may share one."""
+    """A graph that is ready to run. Threads may share one.
 
-    def __init__(self, graph: ir.Graph, opsets: Mapping[str, int], settings: Settings) -> None:
+    Attributes:
+        bodies: The program of each subgraph.
+        refusals: Why each node that nothing can run is refused, in subgraphs too.
+    """
+
+    def __init__(self, graph: ir.Graph, opset: int, settings: Settings, host: Host) -> None:
         self.graph = graph
-        self._host = Host(opsets)
-        self._schedule = Schedule(graph, opsets.get("", 0), settings, self._host)
+        self.schedule = Schedule(graph, opset, settings, host)
+        self._handovers = Handovers(self.schedule)
         self._captures = captures(graph)
-        self._bodies: dict[ir.Graph, Program] = {}
-        for node in graph:
-            if (node.domain, node.op_type) in CONTROL:
-                self._bodies |= {each: Program(each, opsets, settings) for each in subgraphs(node)}
-            elif node not in self._schedule.lowerings:
-                self._host.runner(node)  # refuses now a node that nothing can run
+        self.bodies = {
+            body: Program(body, opset, settings, host)
+            for node in graph
+            if is_a(node, *CONTROL)
+            for body in subgraphs(node)
+        }
+        self.refusals = self._handovers.refusals
+        for body in self.bodies.values():
+            self.refusals |= body.refusals
         self._plans = Plans(settings)
         self._replays: defaultdict[int, PlanCache[Replay]]
         self._replays = defaultdict(lambda: PlanCache(_MAX_SIZES))
@@ -72,7 +76,7 @@ class Program:
         except IndexError:
             arena = Arena()
         try:
-            while position < len(self._schedule.nodes):
+            while position < len(self.schedule.nodes):
                 position = self._advance(position, arrays, arena)
         except MemoryError as error:
             raise too_large("the model", error) from None
@@ -83,25 +87,28 @@ class Program:
             result = self._read(value, arrays)
             is_own = value in arrays and value not in feeds
             results.append(
-                result if is_own and not any(result is r for r in results) else _own_copy(result)
+                result if is_own and not any(result is r for r in results) else own_copy(result)
             )
         return results
 
     def steps(self, feeds: Mapping[ir.Value, Any]) -> Iterator[Recording | HostStep]:
         """Yield what a run would do. Only what later parts depend on is really run."""
-        arrays, position, arena, schedule = dict(feeds), 0, Arena(), self._schedule
+        arrays, position, arena, schedule = dict(feeds), 0, Arena(), self.schedule
         while position < len(schedule.nodes):
             recording = record(schedule, position, arrays)
-            node = schedule.nodes[position]
-            if recording.stop > position:
+            node, stop = schedule.nodes[position], recording.stop
+            if stop > position:
                 yield recording
-            elif (node.domain, node.op_type) in CONTROL:
+            elif is_a(node, *CONTROL):
                 yield from self._steps_inside(node, arrays)
                 position += 1
                 continue
             else:
-                yield HostStep(node, self._host.runner(node).name, recording.why_stopped)
-            if max(recording.stop, position + 1) == len(schedule.nodes):
+                task = self._handovers.task_at(position)
+                runner = task.runner(self._inputs(task.excerpt.inputs, arrays))
+                yield HostStep(task.excerpt.nodes, runner.name, recording.why_stopped)
+                stop += len(task.excerpt.nodes)
+            if stop == len(schedule.nodes):
                 return
             position = self._advance(position, arrays, arena)
 
@@ -116,45 +123,72 @@ class Program:
                 found[body] = list(body.steps(feeds))
             return body.run(feeds)
 
-        self._run_on_host(node, arrays, watched)
-        yield HostStep(node, SUBGRAPH, "")
+        self._run_control(node, arrays, watched)
+        yield HostStep([node], SUBGRAPH, "")
         for steps in found.values():
             yield from steps
 
     def _advance(self, start: int, arrays: dict[ir.Value, Any], arena: Arena) -> int:
-        """Run one recording, or else one node, and return the position after it."""
-        schedule, stop, profile = self._schedule, start, open_profile.get()
+        """Run one recording, or else one task, and return the position after it."""
+        schedule, stop, profile = self.schedule, start, open_profile.get()
         if schedule.horizons[start] > start:
             replay = self._replay(start, arrays)
             stop = replay.recording.stop
             with profile.replaying(replay.recording.steps) if profile else _UNTIMED:
                 replay.run(arrays, arena)
         if stop == start:
-            with profile.hosting(schedule.nodes[start]) if profile else _UNTIMED:
-                self._run_on_host(schedule.nodes[start], arrays)
-            stop += 1
+            stop += self._run_outside(start, arrays, profile)
         for value in schedule.expiring(start, stop):
             arrays.pop(value, None)
         return stop
 
     def _replay(self, start: int, arrays: Mapping[ir.Value, Any]) -> Replay:
         replays = self._replays[start]
-        replay = replays.get(self._schedule.key(start, arrays))
+        replay = replays.get(self.schedule.key(start, arrays))
         if replay is None or replay.registry is not _registry.current():
-            replay = Replay(record(self._schedule, start, arrays), self._plans)
+            replay = Replay(record(self.schedule, start, arrays), self._plans)
             # The key is made anew, since the recording may have needed the contents of an array.
-            replays.put(self._schedule.key(start, arrays), replay, replay.nbytes)
+            replays.put(self.schedule.key(start, arrays), replay, replay.nbytes)
         return replay
 
     @staticmethod
     def _read(value: ir.Value | None, arrays: Mapping[ir.Value, Any]) -> Any:
         return arrays[value] if value is not None and value in arrays else constant(value)
 
-    def _run_on_host(
+    def _inputs(
+        self, values: Sequence[ir.Value | None], arrays: Mapping[ir.Value, Any]
+    ) -> list[Any]:
+        return [self._read(value, arrays) for value in values]
+
+    def _keep(self, results: Mapping[ir.Value, Any], arrays: dict[ir.Value, Any]) -> None:
+        for value, result in results.items():
+            if value in self.schedule.last_reads:
+                arrays[value] = result
+
+    def _run_outside(self, start: int, arrays: dict[ir.Value, Any], profile: Profile | None) -> int:
+        """Run nodes outside the registry, and return how many."""
+        node = self.schedule.nodes[start]
+        if is_a(node, *CONTROL):
+            with profile.hosting([node]) if profile else _UNTIMED:
+                self._run_control(node, arrays)
+            return 1
+        task = self._handovers.task_at(start)
+        nodes = task.excerpt.nodes
+        try:
+            with profile.hosting(nodes) if profile else _UNTIMED:
+                self._keep(task.run(self._inputs(task.excerpt.inputs, arrays)), arrays)
+        except Unsupported:
+            if len(nodes) == 1:
+                raise
+            self._handovers.split(start)
+            return 0
+        return len(nodes)
+
+    def _run_control(
         self, node: ir.Node, arrays: dict[ir.Value, Any], run_body: Callable[..., list[Any]] = run
     ) -> None:
         def call(graph: ir.Graph, inputs: Sequence[Any]) -> list[Any]:
-            body = self._bodies[graph]
+            body = self.bodies[graph]
             if len(inputs) != len(graph.inputs):
                 raise ParamError(
                     f"its subgraph takes {len(graph.inputs)} inputs, got {len(inputs)}"
@@ -162,13 +196,6 @@ class Program:
             captured = {value: arrays[value] for value in body._captures}
             return run_body(body, captured | dict(zip(graph.inputs, inputs, strict=True)))
 
-        if control := CONTROL.get((node.domain, node.op_type)):
-            runner = Runner(node, SUBGRAPH, functools.partial(control, call, node))
-        else:
-            runner = self._host.runner(node)
-        results = runner.run([self._read(value, arrays) for value in node.inputs])
-        if len(results) < len(node.outputs):
-            raise ParamError(f"{label(node)} has {len(node.outputs)} outputs, got {len(results)}")
-        for value, result in zip(node.outputs, results, strict=False):
-            if value in self._schedule.last_reads:
-                arrays[value] = _own_copy(result) if value.is_graph_output() else result
+        compute = functools.partial(CONTROL[node.op_type], call, node)
+        runner = Runner(label(node), SUBGRAPH, compute, node.outputs)
+        self._keep(runner.run(self._inputs(node.inputs, arrays)), arrays)

@@ -43,34 +43,47 @@ class Recording:
     why_stopped: str
 
 
+class _Imports(dict[Buffer, Import]):
+    """The arrays that a recording has read so far."""
+
+    def __init__(self, schedule: Schedule, arrays: Mapping[ir.Value, Any]) -> None:
+        self._schedule, self._arrays = schedule, arrays
+
+    def add(self, value: ir.Value) -> Tensor:
+        if not is_numeric(array := self._arrays[value]):
+            raise Decline("strings, a sequence or an optional")
+        order = memory_order(array.shape, array.strides)
+        tensor = Tensor.new(array.shape, array.dtype, order)
+        self[tensor.buffer] = Import(value, tensor.buffer, order)
+        if self._schedule.is_read_ahead(value, array):
+            self.reveal(tensor.buffer)
+        return tensor
+
+    def reveal(self, buffer: Buffer) -> None:
+        """Make an import's contents known. From now on they are part of the key of a recording."""
+        if buffer not in self:
+            raise Decline("an input that is computed from the data")
+        value, _, order = self[buffer]
+        self._schedule.read_ahead(value, self._arrays[value])
+        buffer.known = self._arrays[value].transpose(order).flatten()
+
+
 class _Tape:
     """The state of a recording that is being made."""
 
     def __init__(self, schedule: Schedule, arrays: Mapping[ir.Value, Any]) -> None:
-        self._schedule, self._arrays = schedule, arrays
+        self._schedule = schedule
         self.tensors: dict[ir.Value, Tensor] = {}
-        self.imports: dict[Buffer, Import] = {}
-        self.recorder = Recorder(schedule.settings, schedule.opset, self._reveal, schedule.problems)
+        self.imports = _Imports(schedule, arrays)
+        self.recorder = Recorder(
+            schedule.settings, schedule.opset, self.imports.reveal, schedule.problems
+        )
 
     def _tensor(self, value: ir.Value) -> Tensor:
         tensor = self._schedule.constant_tensor(value)
         if tensor is None:
-            if not is_numeric(array := self._arrays[value]):
-                raise Decline("strings, a sequence or an optional")
-            order = memory_order(array.shape, array.strides)
-            tensor = self.tensors[value] = Tensor.new(array.shape, array.dtype, order)
-            self.imports[tensor.buffer] = Import(value, tensor.buffer, order)
-            if self._schedule.is_read_ahead(value, array):
-                self._reveal(tensor.buffer)
+            tensor = self.tensors[value] = self.imports.add(value)
         return tensor
-
-    def _reveal(self, buffer: Buffer) -> None:
-        """Make an import's contents known. From now on they are part of the key of a recording."""
-        if buffer not in self.imports:
-            raise Decline("an input that is computed from the data")
-        value, _, order = self.imports[buffer]
-        self._schedule.read_ahead(value, self._arrays[value])
-        buffer.known = self._arrays[value].transpose(order).flatten()
 
     def add(self, node: ir.Node) -> None:
         made = self.tensors.get

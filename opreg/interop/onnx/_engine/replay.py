@@ -1,7 +1,6 @@
 """Runs a recording: a flat list of prepared calls, on buffers that are used again and again."""
 
 import itertools
-import sys
 from collections.abc import MutableMapping
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -10,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg import _registry
-from opreg._errors import naming
+from opreg._errors import check_fits, naming
 from opreg._execute.sequence import Call, CallSequence
 from opreg._problem import Array
 from opreg.interop.onnx._engine.buffers import ALIGNMENT, place_buffers
@@ -23,8 +22,7 @@ _STEP_BYTES = 4096  # about what the Python objects of one step take
 
 
 def _aligned_bytes(count: int) -> Array:
-    if count + ALIGNMENT > sys.maxsize:  # NumPy would raise a ValueError
-        raise MemoryError(f"It would take {count:,} bytes")
+    check_fits(count + ALIGNMENT)
     memory = np.empty(count + ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % ALIGNMENT
     return memory[start : start + count]

@@ -34,8 +34,8 @@ class Row:
     note: str
 
 
-def _nodes(node: ir.Node) -> tuple[tuple[str, str], ...]:
-    return tuple(dict.fromkeys(origins(node)))
+def _nodes(*nodes: ir.Node) -> tuple[tuple[str, str], ...]:
+    return tuple(dict.fromkeys(each for node in nodes for each in origins(node)))
 
 
 def _drops_to_float(step: Step) -> bool:
@@ -68,14 +68,14 @@ def _rows(parts: Iterable[Recording | HostStep], settings: Settings) -> Iterator
         if isinstance(part, Recording):
             yield from (_row(step, settings) for step in part.steps)
         elif part.runner == SUBGRAPH:
-            yield Row(_nodes(part.node), None, part.runner, "whose steps follow")
+            yield Row(_nodes(*part.nodes), None, part.runner, "whose steps follow")
         else:
             note = (
                 f"no operator takes {part.reason}"
                 if part.reason
-                else "opreg has no operator for it"
+                else "opreg has no operator for this"
             )
-            yield Row(_nodes(part.node), None, part.runner, note)
+            yield Row(_nodes(*part.nodes), None, part.runner, note)
 
 
 class Report(Rows[Row]):

@@ -7,6 +7,7 @@ channels-last in memory.
 
 import functools
 import math
+import sys
 from collections.abc import Hashable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
@@ -14,10 +15,13 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from opreg._errors import ShapeError
+from opreg._errors import ShapeError, brief
 from opreg._problem import Array
 
 Sizes = tuple[int, ...]
+
+_MAX_AXES = 64
+_MAX_ELEMENTS = sys.maxsize // 16  # NumPy counts bytes, even those of an empty array's other axes
 
 
 class Buffer:
@@ -45,8 +49,14 @@ class Buffer:
         return self.size * self.dtype.itemsize
 
 
+def _check_shape(shape: Sequence[int]) -> None:
+    if len(shape) > _MAX_AXES or math.prod(filter(None, shape)) > _MAX_ELEMENTS:
+        raise ShapeError(f"no array has the shape {brief(tuple(shape))}")
+
+
 @functools.lru_cache(maxsize=256)
 def _dense_strides(shape: Sizes) -> Sizes:
+    _check_shape(shape)
     strides, step = [], 1
     for size in reversed(shape):
         strides.append(step)
@@ -172,6 +182,7 @@ class Tensor:
         return Tensor(self.buffer, tuple(shape), tuple(strides), offset)
 
     def broadcast_to(self, shape: Sequence[int]) -> "Tensor":
+        _check_shape(shape)
         added = len(shape) - self.ndim
         axes = list(zip(self.shape, self.strides, shape[max(added, 0) :], strict=False))
         if added < 0 or any(size not in (1, wanted) for size, _, wanted in axes):

@@ -1,7 +1,6 @@
 """Arithmetic, comparisons and casts. On integers, these are how a model computes its sizes."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg._problem import Array
-from opreg.interop.onnx._host.table import check_alike, computes
+from opreg.interop.onnx._host.table import check_alike, computes, have_few_elements
 
 _PLAIN_DTYPES = {
     int(ir.DataType.from_numpy(dtype)): dtype for dtype in map(np.dtype, "?bBhHiIqQefd")
@@ -50,7 +49,7 @@ def _variadic(function: Callable[..., Any]) -> Callable[..., Any]:
 _UNARY: dict[str, Any] = {
     **{"Abs": np.abs, "Neg": np.negative, "Sign": np.sign, "Not": np.logical_not},
     **{"Ceil": np.ceil, "Floor": np.floor, "Round": np.rint, "Sqrt": np.sqrt},
-    **{"Atan": np.arctan, "Cos": np.cos, "Sin": np.sin, "Exp": np.exp, "Log": np.log},
+    **{"Cos": np.cos, "Sin": np.sin, "Exp": np.exp, "Log": np.log},
 }
 _BINARY: dict[str, Any] = {
     **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": _divide},
@@ -93,43 +92,15 @@ def _cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Ar
     return x.astype(_PLAIN_DTYPES[to], copy=False)
 
 
-@computes("CumSum")
+@computes("CumSum", is_small=have_few_elements)
 def _cumulative_sum(x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Array:
-    result = np.zeros(x.shape, x.dtype)
+    is_narrow = x.dtype.itemsize == 2 and x.dtype.kind not in "iu"
+    result = np.zeros(x.shape, np.float32 if is_narrow else x.dtype)
     terms, sums = (np.moveaxis(a, axis.item(), 0)[:: -1 if reverse else 1] for a in (x, result))
     if exclusive:
         terms, sums = terms[:-1], sums[1:]
-    np.cumsum(terms, 0, x.dtype, sums)
-    return result
-
-
-@computes("Hardmax")
-def _hardmax(x: Array, *, opset: int, axis: int | None = None) -> Array:
-    """Before opset 13 it spans all the axes from `axis` on, which the reference code ignores."""
-    rows = x
-    if opset < 13:
-        axis = 1 if axis is None else axis
-        rows = x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
-    along, result = -1 if opset < 13 or axis is None else axis, np.zeros(rows.shape, x.dtype)
-    if x.size:
-        np.put_along_axis(result, rows.argmax(along, keepdims=True), 1, along)
-    return result.reshape(x.shape)
-
-
-@computes("BatchNormalization", when=lambda node: len(node.outputs) == 1)
-def _batch_norm(
-    x: Array,
-    *constants: Array,
-    epsilon: float = 1e-5,
-    momentum: float = 0.9,
-    spatial: int = 1,
-    is_test: int = 1,
-) -> Array:
-    """For inference. Before opset 14, the reference code mixes in the statistics of the batch."""
-    wide = np.float64 if x.dtype == np.float64 else np.float32
-    scale, bias, mean, variance = (_from_axis(each.astype(wide), 1, x.ndim) for each in constants)
-    result: Array = (x.astype(wide) - mean) * (scale / np.sqrt(variance + epsilon)) + bias
-    return result.astype(x.dtype)
+    np.cumsum(terms, 0, result.dtype, sums)
+    return result.astype(x.dtype, copy=False)
 
 
 @computes("STFT")
@@ -141,6 +112,7 @@ def _short_time_transform(
     *,
     onesided: int = 1,
 ) -> Array:
+    """ONNX Runtime's has a hundred times the error, and the reference code's is slow."""
     signal = np.atleast_3d(signal)  # exporters leave out the last axis of a real signal
     size = signal.shape[1] if window is None else len(window)
     size = size if length is None else length.item()

@@ -104,9 +104,9 @@ def _sequence_map(call: Call, node: ir.Node, *inputs: Any) -> tuple[list[Array],
     return tuple([each[index] for each in rounds] for index in range(len(node.outputs)))
 
 
-CONTROL: dict[tuple[str, str], Callable[..., tuple[Any, ...]]] = {
-    ("", "If"): _if,
-    ("", "Loop"): _loop,
-    ("", "Scan"): _scan,
-    ("", "SequenceMap"): _sequence_map,
+CONTROL: dict[str, Callable[..., tuple[Any, ...]]] = {
+    "If": _if,
+    "Loop": _loop,
+    "Scan": _scan,
+    "SequenceMap": _sequence_map,
 }

@@ -1,4 +1,7 @@
-"""The nodes that make a tensor from nothing, and those that pass on a value of any kind."""
+"""The nodes that make a tensor from nothing, and those that only pass values on.
+
+A sequence is a list here, which ONNX Runtime would copy whole for each node that touches it.
+"""
 
 import math
 from typing import Any
@@ -6,15 +9,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opreg._errors import ParamError
+from opreg._errors import ParamError, check_fits
 from opreg._problem import Array
 from opreg.interop.onnx._host.table import computes
-
-
-@computes("ConstantOfShape")
-def _filled(shape: Array, *, value: ir.TensorProtocol | None = None) -> Array:
-    fill = np.zeros((), np.float32) if value is None else value.numpy().reshape(())
-    return np.full(shape.tolist(), fill, fill.dtype)
 
 
 @computes("Range")
@@ -22,19 +19,34 @@ def _range(start: Array, limit: Array, delta: Array) -> Any:
     first, last, step = (each.item() for each in (start, limit, delta))
     if not step:
         raise ParamError("delta cannot be 0")
-    if start.dtype.kind in "iu":
-        return np.arange(first, last, step, dtype=start.dtype)
-    count = math.ceil((last - first) / step)
-    return (first + step * np.arange(count, dtype=np.float64)).astype(start.dtype)
+    is_whole = start.dtype.kind in "iu"
+    count = -((first - last) // step) if is_whole else math.ceil((last - first) / step)
+    check_fits(count * 8)
+    steps = np.arange(max(count, 0), dtype=np.int64 if is_whole else np.float64)
+    steps *= step
+    steps += first
+    return steps.astype(start.dtype, copy=False)
 
 
 @computes("RandomNormalLike")
 def _normal_like(
     x: Array, *, dtype: int | None = None, mean: float = 0.0, scale: float = 1.0
 ) -> Array:
-    """With a seed, it is left to the reference code, so that the numbers are the same as there."""
+    """With a seed, it is left to ONNX Runtime, so that the numbers are the same as there."""
     drawn = np.random.default_rng().normal(mean, scale, x.shape)
     return drawn.astype(x.dtype if dtype is None else ir.DataType(dtype).numpy())
+
+
+@computes("Dropout")
+def _drop_some(
+    x: Array, ratio: Array | None, training_mode: Array, *, random: np.random.RandomState
+) -> tuple[Array, Array]:
+    """In training mode. ONNX's own tests expect the draws of this generator."""
+    share = 0.5 if ratio is None else ratio.item()
+    if not 0 <= share < 1:
+        raise ParamError(f"ratio is at least 0 and under 1, got {share}")
+    kept = random.uniform(0, 1, x.shape) >= share
+    return (x * (kept / (1 - share))).astype(x.dtype), kept
 
 
 @computes("Identity", "Optional")
@@ -54,15 +66,28 @@ def _element(x: Any) -> Any:
     return x
 
 
-@computes("SequenceEmpty")
-def _no_tensors(*, dtype: int = 1) -> list[Array]:
-    return []
+@computes("SequenceEmpty", "SequenceConstruct")
+def _listed(*tensors: Array, dtype: int = 1) -> list[Array]:
+    return list(tensors)
+
+
+@computes("SequenceLength")
+def _length(sequence: list[Array]) -> Array:
+    return np.array(len(sequence), np.int64)
+
+
+def _place(position: Array, sequence: list[Array], last: int) -> int:
+    if not -len(sequence) <= (at := int(position.item())) <= last:
+        raise ParamError(f"position {at} is out of range for a sequence of {len(sequence)}")
+    return at
+
+
+@computes("SequenceAt")
+def _tensor_at(sequence: list[Array], position: Array) -> Array:
+    return sequence[_place(position, sequence, len(sequence) - 1)]
 
 
 @computes("SequenceInsert")
 def _inserted(sequence: list[Array], x: Array, position: Array | None = None) -> list[Array]:
-    """The reference code puts a tensor first when its position is the length of the sequence."""
-    at = len(sequence) if position is None else position.item()
-    if abs(at) > len(sequence):
-        raise ParamError(f"position {at} is out of range for a sequence of {len(sequence)}")
+    at = len(sequence) if position is None else _place(position, sequence, len(sequence))
     return [*sequence[:at], x, *sequence[at:]]

@@ -1,4 +1,7 @@
-"""RNN, GRU and LSTM. The reference code ignores their lengths, clip and activations in silence."""
+"""RNN, GRU and LSTM. This code runs a step or two, and the forms that ONNX Runtime lacks.
+
+The reference code is no choice for those: it ignores lengths, clip and activations in silence.
+"""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -27,6 +30,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[float, ...]]] = {
     "softsign": (lambda x: x / (1 + abs(x)), ()),
     "softplus": (lambda x: np.logaddexp(x, 0), ()),
 }
+_MAX_STEPS = 2
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
@@ -154,6 +158,11 @@ def _node(step: Callable[..., _States], usual: list[str], state_count: int) -> C
     return compute
 
 
-computes("RNN")(_node(_rnn_step, ["tanh"], 1))
-computes("GRU")(_node(_gru_step, ["sigmoid", "tanh"], 1))
-computes("LSTM")(_node(_lstm_step, ["sigmoid", "tanh", "tanh"], 2))
+def _is_short(inputs: Sequence[Any]) -> bool:
+    """Say whether there are only a few steps, as in a model that is fed a stream."""
+    return len(inputs[0]) <= _MAX_STEPS
+
+
+computes("RNN", is_small=_is_short)(_node(_rnn_step, ["tanh"], 1))
+computes("GRU", is_small=_is_short)(_node(_gru_step, ["sigmoid", "tanh"], 1))
+computes("LSTM", is_small=_is_short)(_node(_lstm_step, ["sigmoid", "tanh", "tanh"], 2))

@@ -1,15 +1,16 @@
 """The nodes that run on NumPy directly.
 
 A function takes the node's inputs in order and its attributes by keyword, and returns the output,
-or a tuple of them. It gets the node's opset too, if it has the keyword `opset`. A node with an
-attribute that its function lacks is left to the reference code.
+or a tuple of them. The keyword `random` gets a generator of the node's own, made from its seed. A
+node with an attribute that its function lacks is left to ONNX Runtime.
 """
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import onnx_ir as ir
 
 from opreg._errors import DTypeError
@@ -17,22 +18,38 @@ from opreg._problem import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_MAX_SMALL = 2**14  # elements, for which NumPy takes about as long as handing them over
 
-class _Entry(NamedTuple):
-    function: Callable[..., Any]
-    when: Callable[[ir.Node], bool] | None
+Inputs = Sequence[Any]
 
 
-_TABLE: dict[str, _Entry] = {}
+class OnNumpy(NamedTuple):
+    """A function for a node.
+
+    Attributes:
+        is_small: Says whether it keeps up with ONNX Runtime on some inputs.
+    """
+
+    compute: Callable[..., Any]
+    is_small: Callable[[Inputs], bool]
+
+
+_TABLE: dict[str, tuple[OnNumpy, Callable[[ir.Node], bool]]] = {}
+
+
+def have_few_elements(inputs: Inputs) -> bool:
+    return all(each is None or each.size <= _MAX_SMALL for each in inputs)
 
 
 def computes(
-    *op_types: str, when: Callable[[ir.Node], bool] | None = None
+    *op_types: str,
+    when: Callable[[ir.Node], bool] = lambda _: True,
+    is_small: Callable[[Inputs], bool] = lambda _: True,
 ) -> Callable[[Function], Function]:
     """Register the function of some types of node, or only of those for which `when` holds."""
 
     def register(function: Function) -> Function:
-        _TABLE.update(dict.fromkeys(op_types, _Entry(function, when)))
+        _TABLE.update(dict.fromkeys(op_types, (OnNumpy(function, is_small), when)))
         return function
 
     return register
@@ -44,17 +61,18 @@ def _keywords(function: Callable[..., Any]) -> frozenset[str]:
     return frozenset(each.name for each in parameters if each.kind is each.KEYWORD_ONLY)
 
 
-def on_numpy(node: ir.Node, opset: int) -> Callable[..., Any] | None:
-    entry = None if node.domain else _TABLE.get(node.op_type)
-    if entry is None or not (entry.when is None or entry.when(node)):
+def on_numpy(node: ir.Node) -> OnNumpy | None:
+    if node.domain or node.op_type not in _TABLE:
         return None
+    (function, is_small), when = _TABLE[node.op_type]
     attributes = {name: each.value for name, each in node.attributes.items()}
-    keywords = _keywords(entry.function)
-    if not keywords.issuperset(attributes):
+    keywords = _keywords(function)
+    if "random" in keywords:
+        seed = attributes.pop("seed", None)
+        attributes["random"] = np.random.RandomState(seed and int(seed) % 2**32)
+    if not (keywords.issuperset(attributes) and when(node)):
         return None
-    if "opset" in keywords:
-        attributes["opset"] = opset
-    return functools.partial(entry.function, **attributes)
+    return OnNumpy(functools.partial(function, **attributes), is_small)
 
 
 def check_alike(first: Array, *others: Array) -> None:

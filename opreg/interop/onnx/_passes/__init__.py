@@ -11,16 +11,22 @@ from opreg.interop.onnx._passes.fuse_activations import FuseActivations
 from opreg.interop.onnx._passes.fuse_elementwise import FuseElementwise
 from opreg.interop.onnx._passes.fuse_normalizations import FuseNormalizations
 from opreg.interop.onnx._passes.fuse_residuals import FuseResiduals
+from opreg.interop.onnx._passes.leave_low_bit_products import LeaveLowBitProducts
 from opreg.interop.onnx._passes.quantized import may_be_a_weight, quantized_passes
 from opreg.interop.onnx._passes.remove_unused import RemoveUnused
+from opreg.interop.onnx._passes.restate_cross_entropy import RestateCrossEntropy
 from opreg.interop.onnx._passes.restate_gemm import RestateGemm
+from opreg.interop.onnx._passes.spread_types import SpreadTypes
 
 
 def optimise(model: ir.Model) -> None:
     """Change a model in place. Afterwards it is for the engine alone, and no longer valid ONNX."""
     for each in (
         RemoveUnused(),
+        SpreadTypes(),
         FoldConstants(keeps=may_be_a_weight),
+        LeaveLowBitProducts(),
+        RestateCrossEntropy(),
         RestateGemm(),
         *quantized_passes(model),
         FuseNormalizations(),

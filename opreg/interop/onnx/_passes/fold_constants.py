@@ -13,7 +13,7 @@ from opreg.interop.onnx._engine.folding import fold
 from opreg.interop.onnx._engine.recorder import Decline, Recorder
 from opreg.interop.onnx._engine.tensor import Tensor
 from opreg.interop.onnx._graphs import all_graphs, constant, holds_numbers, is_foldable, label
-from opreg.interop.onnx._host import Host
+from opreg.interop.onnx._host import Host, Unsupported
 from opreg.interop.onnx._model import ModelError
 from opreg.interop.onnx._passes.node_pass import constant_value
 from opreg.interop.onnx._reading.limits import MAX_FOLDED_BYTES, MAX_FOLDED_GROWTH
@@ -78,7 +78,7 @@ class FoldConstants(ir.passes.InPlacePass):
         self._keeps = keeps
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        self._model, self._host = model, Host(model.opset_imports)
+        self._model = model
         sizes = {node: _known_bytes(node) for node in _constant_nodes(model, self._keeps)}
         stored = {value for node in sizes for value in node.inputs if value and value.const_value}
         growth = MAX_FOLDED_GROWTH * sum(_nbytes(each.type, each.shape) or 0 for each in stored)
@@ -91,8 +91,10 @@ class FoldConstants(ir.passes.InPlacePass):
                 if nbytes is None:
                     opset = node.version or model.opset_imports[""]
                     self._spend(node, _inferred_bytes(node, opset))
-                # A subgraph may never run, so an error in it waits until it does.
-                with suppress(Decline, *[OpregError] * (node.graph is not model.graph)):
+                # A subgraph may never run, so an error in it waits until it does. The nodes that
+                # nothing can run are refused later, all at once.
+                waiting = Unsupported if node.graph is model.graph else OpregError
+                with suppress(Decline, waiting):
                     self._fold(node)
         return ir.passes.PassResult(model, bool(sizes))
 
@@ -108,7 +110,7 @@ class FoldConstants(ir.passes.InPlacePass):
         arrays = map(constant, node.inputs)
         inputs = [None if array is None else Tensor.of(array) for array in arrays]
         recorder = Recorder(current_settings(), self._model.opset_imports[""])
-        results = fold(recorder, self._host, node, inputs)
+        results = fold(recorder, Host(self._model.opset_imports, threads=1), node, inputs)
         for value, result in zip(node.outputs, results, strict=False):
             folded = constant_value(recorder.need(result), value.name)
             value.replace_all_uses_with(folded, replace_graph_outputs=True)

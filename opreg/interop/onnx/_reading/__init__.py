@@ -96,9 +96,11 @@ def _check_strides(node: onnx.NodeProto) -> None:
 
 
 def _settle_nodes(model: onnx.ModelProto) -> None:
-    """Spell the standard domain one way, import each domain in use, and refuse unknown nodes."""
+    """Spell the standard domain one way, and import each domain in use."""
     opsets = opsets_of(model)
     for node in nodes_in(model.graph):
+        if not (isinstance(node.op_type, str) and isinstance(node.domain, str)):
+            raise ModelError("a name in it is not UTF-8")
         if is_standard(node) or node.op_type == "QLinearAveragePool":
             _check_strides(node)
         if not is_standard(node):
@@ -107,11 +109,6 @@ def _settle_nodes(model: onnx.ModelProto) -> None:
         node.domain = ""
         if "" not in opsets:
             raise ModelError("it names no opset for ONNX's own operators, or it is truncated")
-        if not (isinstance(node.op_type, str) and onnx.defs.has(node.op_type)):
-            raise ModelError(
-                f"{label_of(node)}: the operator {brief(node.op_type)} is unsupported: "
-                f"onnx {onnx.__version__} lacks it"
-            )
     del model.opset_import[:]
     model.opset_import.extend(onnx.helper.make_opsetid(*each) for each in opsets.items())
 

@@ -63,7 +63,9 @@ def _read_external(tensor: TensorProto, model_path: Path | None) -> bytes:
         path, offset = _data_file(location, model_path), int(entries.get("offset") or 0)
         if int(entries.get("length") or 0) not in (0, nbytes):
             raise ModelError(f"its length is {entries['length']}, but its shape needs {nbytes}")
-        if not 0 <= offset <= (size := path.stat().st_size) - nbytes:
+        if offset < 0:
+            raise ModelError(f"its offset is negative, {offset}")
+        if offset + nbytes > (size := path.stat().st_size):
             raise ModelError(f"the file is truncated: it has {size} bytes of {offset + nbytes}")
         with path.open("rb") as file:
             file.seek(offset)

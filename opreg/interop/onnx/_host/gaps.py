@@ -1,0 +1,37 @@
+"""The forms of node that ONNX Runtime loads, but fails on or computes against the specification."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from opreg.interop.onnx._graphs import is_a, is_used
+
+Gap = Callable[[ir.Node, Sequence[Any]], bool]
+
+
+def _attention(node: ir.Node, inputs: Sequence[Any]) -> bool:
+    """It shows causal scores with the lowest float for -Inf, and does not pad a short mask."""
+    _, keys, _, mask, past, *_ = (*inputs, None, None)
+    length = keys.shape[-2] + (0 if past is None else past.shape[-2])
+    shows_scores = any(map(is_used, node.outputs[3:])) and node.attributes.get_int("is_causal")
+    return bool(shows_scores) or (mask is not None and mask.shape[-1:] < (length,))
+
+
+_GAPS: dict[str, Gap] = {
+    "Attention": _attention,
+    "ConvInteger": lambda _, inputs: any(x is not None and x.size > 1 for x in inputs[2:]),
+    "DFT": lambda *_: True,  # its error is a hundred times that of NumPy's transform
+    "MaxUnpool": lambda _, inputs: inputs[0].ndim > 5,
+    "ReduceMax": lambda _, inputs: not inputs[0].size,
+    "ReduceMin": lambda _, inputs: not inputs[0].size,
+}
+
+
+def rounds_between_steps(node: ir.Node) -> bool:
+    """Say whether its kernel for 16-bit floats keeps partial results in them."""
+    return is_a(node, "Attention")
+
+
+def gap_of(node: ir.Node) -> Gap | None:
+    return None if node.domain else _GAPS.get(node.op_type)

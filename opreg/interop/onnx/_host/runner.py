@@ -1,0 +1,63 @@
+"""One way to run nodes outside the registry."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from opreg._errors import OpregError, ParamError, naming, too_large
+from opreg.interop.onnx._model import ModelError, one_line
+
+
+class Unsupported(ModelError):
+    """A runner cannot take these nodes. The message says why."""
+
+
+class Invalid(Unsupported):
+    """The nodes break the specification. A runner that checks less would only hide that."""
+
+
+def own_copy(content: Any) -> Any:
+    return content.copy() if isinstance(content, np.ndarray) else copy.deepcopy(content)
+
+
+class Runner(NamedTuple):
+    """A function for some nodes, and what `explain` calls it.
+
+    It takes their inputs, with None for one that is left out, and never writes to them. A sequence
+    is a list, a map is a dict, and an optional is its content or None.
+
+    Attributes:
+        label: Names the nodes in an error.
+        gives_new: Whether its results share memory with nothing.
+    """
+
+    label: str
+    name: str
+    compute: Callable[..., Any]
+    outputs: Sequence[ir.Value]
+    gives_new: bool = False
+
+    def run(self, inputs: Sequence[Any]) -> dict[ir.Value, Any]:
+        """Return the outputs, with a copy for each of the graph's. An error names the nodes."""
+        try:
+            with np.errstate(all="ignore"):
+                results = self.compute(*inputs)
+        except OpregError:
+            with naming(self.label):
+                raise
+        except MemoryError as error:
+            raise too_large(self.label, error) from None
+        except Exception as error:
+            raise ModelError(f"{self.label} failed: {one_line(error)}") from error
+        results = results if isinstance(results, tuple) else (results,)
+        if len(results) < len(self.outputs):
+            raise ParamError(f"{self.label} has {len(self.outputs)} outputs, got {len(results)}")
+        made = {}
+        for value, result in zip(self.outputs, results, strict=False):
+            is_shared = value.is_graph_output() and not self.gives_new
+            content = np.asarray(result) if isinstance(result, np.generic) else result
+            made[value] = own_copy(content) if is_shared else content
+        return made

@@ -1,0 +1,147 @@
+"""Chooses who runs the nodes that no registered operator takes."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from opreg._errors import brief
+from opreg.interop.onnx._host import reference, runtime
+from opreg.interop.onnx._host.excerpt import Excerpt, domain_of
+from opreg.interop.onnx._host.gaps import gap_of, rounds_between_steps
+from opreg.interop.onnx._host.runner import Invalid, Runner, Unsupported
+from opreg.interop.onnx._host.table import on_numpy
+from opreg.interop.onnx._host.widening import wide_types, widened
+from opreg.interop.onnx._types import is_typed, stated_type, type_of
+
+_Types = Sequence[onnx.TypeProto]
+
+
+class Task:
+    """Nodes in a row that run outside the registry, on the first runner that takes them.
+
+    That is NumPy for one node of its table on small inputs, and otherwise ONNX Runtime. A node that
+    it refuses is offered again in float32, and then goes to NumPy or to the reference code.
+    """
+
+    def __init__(self, excerpt: Excerpt, share: runtime.Share) -> None:
+        self.excerpt, self._share = excerpt, share
+        self._is_alone = len(excerpt.nodes) == 1
+        self._on_numpy: Runner | None = None
+        if self._is_alone and (found := on_numpy(excerpt.nodes[0])):
+            self._on_numpy = Runner(excerpt.label, "NumPy", found.compute, excerpt.nodes[0].outputs)
+            self._is_small = found.is_small
+        self.gap = gap_of(excerpt.nodes[0]) if self._is_alone else None
+        self._untyped = [at for at, value in enumerate(excerpt.inputs) if not is_typed(value)]
+        self._chosen: dict[Hashable, tuple[int, Runner]] = {}  # each with its place in `_ways`
+
+    @property
+    def has_numpy_code(self) -> bool:
+        return self._on_numpy is not None
+
+    def _on_runtime(self, types: _Types) -> Runner:
+        compute = runtime.OnRuntime(self.excerpt, types, self._share)
+        return Runner(
+            self.excerpt.label, runtime.NAME, compute, self.excerpt.outputs, gives_new=True
+        )
+
+    def _on_runtime_widened(self, types: _Types) -> Runner:
+        runner = self._on_runtime(wide_types(self.excerpt, types))
+        return runner._replace(compute=widened(runner.compute, self.excerpt, types))
+
+    def _last_resort(self, types: _Types) -> Runner:
+        if self._on_numpy:
+            return self._on_numpy
+        runtime.library()  # so that its absence never brings the reference code's results
+        compute = widened(reference.on_reference_code(self.excerpt), self.excerpt, types)
+        return Runner(self.excerpt.label, reference.NAME, compute, self.excerpt.outputs)
+
+    def _ways(self, types: _Types) -> Sequence[Callable[[_Types], Runner]]:
+        if not self._is_alone:
+            return [self._on_runtime]
+        if wide_types(self.excerpt, types) == types:
+            return [self._on_runtime, self._last_resort]
+        ways = [self._on_runtime, self._on_runtime_widened, self._last_resort]
+        return ways[1:] if rounds_between_steps(self.excerpt.nodes[0]) else ways
+
+    def _refusal(self, reason: object) -> Unsupported:
+        return Unsupported(f"{self.excerpt.label} is unsupported: {reason}")
+
+    def _is_in_gap(self, inputs: Sequence[Any]) -> bool:
+        return bool(self.gap and inputs and self.gap(self.excerpt.nodes[0], inputs))
+
+    def _key(self, inputs: Sequence[Any]) -> Hashable:
+        types = [type_of(inputs[at]).SerializeToString() for at in self._untyped]
+        return self._is_in_gap(inputs), *types
+
+    def _choose(self, inputs: Sequence[Any], first: int = 0, refusal: str = "") -> Runner:
+        types = [
+            stated_type(value) if is_typed(value) else type_of(inputs[at])
+            for at, value in enumerate(self.excerpt.inputs)
+        ]
+        ways = list(enumerate(self._ways(types)))
+        for place, way in ways[-1:] if self._is_in_gap(inputs) else ways[first:]:
+            try:
+                runner = way(types)
+            except Invalid as error:
+                raise self._refusal(error) from None
+            except Unsupported as error:
+                refusal = refusal or str(error)
+                continue
+            self._chosen[self._key(inputs)] = place, runner
+            return runner
+        raise self._refusal(refusal)
+
+    def prepare(self) -> str:
+        """Get ready without inputs, and return the name of the likely runner.
+
+        Raises `Unsupported` if it is plain already that there is none.
+        """
+        if self._on_numpy:
+            return self._on_numpy.name
+        if not self._untyped:
+            return self.runner(()).name
+        try:
+            known = runtime.schemas()
+        except Unsupported as error:
+            raise self._refusal(error) from None
+        for node in self.excerpt.nodes:
+            domain = domain_of(node)
+            is_onnxs = self._is_alone and onnx.defs.has(node.op_type, domain)
+            if not (is_onnxs or (domain, node.op_type) in known):
+                raise self._refusal(f"{runtime.NAME} has no such node in {brief(domain)}")
+        return runtime.NAME
+
+    def runner(self, inputs: Sequence[Any]) -> Runner:
+        if self._on_numpy and self._is_small(inputs):
+            return self._on_numpy
+        chosen = self._chosen.get(self._key(inputs))
+        return chosen[1] if chosen else self._choose(inputs)
+
+    def run(self, inputs: Sequence[Any]) -> dict[ir.Value, Any]:
+        """Return the outputs. Those of the graph share memory with nothing."""
+        runner = self.runner(inputs)
+        while True:
+            try:
+                return runner.run(inputs)
+            except Unsupported as error:  # some of ONNX Runtime's kernels refuse only now
+                place, latest = self._chosen[self._key(inputs)]
+                runner = self._choose(inputs, place + 1, str(error)) if latest is runner else latest
+
+
+class Host:
+    """Makes the tasks of one model."""
+
+    def __init__(self, opsets: Mapping[str, int], threads: int) -> None:
+        self._opsets, self.share = opsets, runtime.Share(threads)
+        self._alone: dict[ir.Node, Task] = {}
+
+    def task(self, node: ir.Node) -> Task:
+        """Return the task of one node by itself, which is always the same."""
+        if node not in self._alone:
+            self._alone[node] = self.together([node], node.outputs)
+        return self._alone[node]
+
+    def together(self, nodes: Sequence[ir.Node], outputs: Sequence[ir.Value]) -> Task:
+        return Task(Excerpt(nodes, outputs, self._opsets), self.share)
