@@ -10,7 +10,7 @@ from opreg.interop.onnx import Session
 
 def parsed(graph, opset=19, **constants):
     """Make a model from "(inputs) => (outputs) {nodes}", which functions may follow."""
-    imports = f'"" : {opset}, "local" : 1, "opreg" : 1'
+    imports = f'"" : {opset}, "local" : 1, "opreg" : 1, "com.microsoft" : 1, "ai.onnx.ml" : 3'
     text = f"<ir_version: 9, opset_import: [{imports}]> graph {graph}"
     model = parse_with(onnx.parser.parse_model, text)
     for name, array in constants.items():

@@ -74,7 +74,7 @@ class Session:
                 known = self._variants.get((overridden, shown))
                 program = known or self._prepared(load(self._stored, overridden, shown)[0])
                 self._variants.put((overridden, shown), program, 0)
-        return program, {value: checked[value.name or ""] for value in program.graph.inputs}
+        return program, {value: checked[value.name or ""] for value in program.inputs}
 
     def get_inputs(self) -> list[Argument]:
         """Return the `name`, `shape` and `type` of each input that has no initializer."""
@@ -110,8 +110,11 @@ class Session:
         """
         positions, shown = self._positions(output_names)
         program, feeds = self._bound(input_feed, shown)
-        with _under(self._settings):
+        token = local_settings.set(self._settings)  # a small model would feel `_under`
+        try:
             return program.run(feeds, positions)
+        finally:
+            local_settings.reset(token)
 
     def explain(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> Report:
         """Return the steps of a run: the nodes of each, what was fused, and its kernel.

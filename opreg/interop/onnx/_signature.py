@@ -87,6 +87,8 @@ class _Input:
         self.is_optional = kind.HasField("optional_type")
         kind = kind.optional_type.elem_type if self.is_optional else kind
         self._is_map, self.sizes = kind.HasField("map_type"), _sizes(kind)
+        fixed = {at: size for at, size in enumerate(self.sizes or ()) if isinstance(size, int)}
+        self._axes, self._fixed = list(fixed), list(fixed.values())
         self._element = None
         if kind.HasField("sequence_type"):
             self._element = _Input(kind.sequence_type.elem_type)
@@ -111,6 +113,8 @@ class _Input:
 
     def _array(self, given: Any) -> Array:
         array, dtype = as_array("the feed", given), self._dtype
+        if array.dtype is dtype and dtype.kind != "O" and array.flags.aligned:
+            return array
         if array.dtype.kind in "OSU" and (dtype is None or dtype.kind == "O"):
             return _text(array)
         if not (array.dtype.isnative and array.flags.aligned):
@@ -132,8 +136,7 @@ class _Input:
     def _check_shape(self, shape: tuple[int, ...]) -> None:
         if self.sizes is None:
             return
-        pairs = zip(self.sizes, shape, strict=False)
-        if len(shape) != len(self.sizes) or any(type(a) is int and a != b for a, b in pairs):
+        if len(shape) != len(self.sizes) or [shape[at] for at in self._axes] != self._fixed:
             axes = f"{len(self.sizes)} axes, of " * (len(shape) != len(self.sizes))
             raise ShapeError(f"needs {axes}shape {brief(tuple(self.sizes))}, got {shape}")
 
@@ -200,8 +203,11 @@ class Signature:
                     )
                 checked[name] = None
         for name, given in feeds.items():
-            with naming(f"the input {name!r}"):
+            try:
                 checked[name] = self._accepted[name].checked(given)
+            except Exception:
+                with naming(f"the input {name!r}"):
+                    raise
         return checked
 
     def examples(self, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -104,6 +104,13 @@ def test_a_location_may_not_leave_the_folder(split, tmp_path, is_absolute):
     assert "outside the model's folder" in refusal(split)
 
 
+def test_a_negative_offset_is_refused(split):
+    model = onnx.load(split, load_external_data=False)
+    model.graph.initializer[0].external_data[1].value = "-8"
+    split.write_bytes(model.SerializeToString())
+    assert "its offset is negative" in refusal(split)
+
+
 def test_a_weight_may_be_a_list_a_constant_node_or_sparse():
     at = np.flatnonzero(np.ones_like(W))
     listed = helper.make_tensor("w", onnx.TensorProto.FLOAT, W.shape, W.ravel().tolist())

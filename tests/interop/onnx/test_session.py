@@ -84,6 +84,15 @@ def test_outputs_are_picked_by_name():
         session.run("y", {"x": X})
 
 
+def test_any_inner_value_can_be_named():
+    session = Session(network())
+    d, y, c = session.run(["d", "y", "c"], {"x": X})
+    assert_same([d + X, c.clip(0)], peer_of(network()).run(None, {"x": X}))
+    assert_same([y], session.run(["y"], {"x": X}))
+    assert c.min() < 0
+    assert steps_of(session, {"x": X}) == ["Conv+Relu", "Conv+Add"]
+
+
 def test_results_share_memory_with_nothing():
     model = parsed(
         """(float[?,?] x) => (float[] a, float[] b, float[] c, float[] x, float[] k, float[] d,
@@ -310,6 +319,49 @@ def test_memory_stays_level_over_thousands_of_sizes():
         assert tracemalloc.get_traced_memory()[0] < held + 100_000
     finally:
         tracemalloc.stop()
+
+
+def test_a_dropped_session_frees_its_weights_without_a_collection():
+    branch = "g () => (float[] t) { t = MatMul(c, w) }"
+    model = parsed(
+        f"""(float[?,512] x) => (float[] y) {{
+            a = Gemm<transB = 1>(x, w)  n = Neg(w)  b = MatMul(a, n)  c = Mul(b, s)
+            y = If<then_branch = {branch}, else_branch = {branch}>(yes)
+        }}""",
+        w=floats(512, 512),
+        s=floats(512),
+        yes=True,
+    )
+    Session(model).run(None, {"x": floats(2, 512)})
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for _ in range(3):
+            Session(model).run(["y", "b"], {"x": floats(2, 512)})
+        assert tracemalloc.get_traced_memory()[0] < 512 * 512 * 4
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+
+
+@pytest.mark.parametrize("is_fed", [False, True])
+@pytest.mark.parametrize(
+    ("node", "sizes"),
+    [
+        ("ConstantOfShape(s)", [2**62, 4]),
+        ("ConstantOfShape(s)", [2**62, 2**62, 0]),
+        ("ConstantOfShape(s)", [1] * 70),
+        ("Expand(one, s)", [2**62, 4]),
+        ("Tile(one, s)", [2**62, 4]),
+        ("Range(zero, s, step)", 2**63 - 1),
+    ],
+)
+def test_an_absurd_size_gets_an_error_that_names_its_node(node, sizes, is_fed):
+    constants, feeds = {"one": floats(1, 1), "zero": 0, "step": 1}, {}
+    (feeds if is_fed else constants)["s"] = np.array(sizes)
+    inputs = f"int64{'[?]' * np.ndim(sizes)} s" * is_fed
+    with pytest.raises(opreg.OpregError, match="node 'y'"):
+        Session(parsed(f"({inputs}) => (float[] y) {{ y = {node} }}", **constants)).run(None, feeds)
 
 
 @pytest.fixture

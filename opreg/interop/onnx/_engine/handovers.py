@@ -11,20 +11,30 @@ from opreg.interop.onnx._host import Task, Unsupported
 from opreg.interop.onnx._model import CONTROL_TYPES, ModelError
 
 
+def _only_passes_on(node: ir.Node) -> bool:
+    """Say whether a node calls no operator, and so need not come between two for ONNX Runtime."""
+    if is_a(node, "Cast") and (source := node.inputs[0]):
+        return source.dtype == node.attributes.get_int("to")
+    return is_a(node, "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+
+
 def _stretches(schedule: Schedule) -> Iterator[range]:
     """Yield the positions of nodes in a row that could go to ONNX Runtime as one model."""
 
+    def is_recorded(position: int) -> bool:
+        return schedule.horizons[position] > position
+
     def kind(position: int) -> Hashable:
         node = schedule.nodes[position]
-        is_own = schedule.horizons[position] > position or is_a(node, *CONTROL_TYPES)
-        if is_own or schedule.host.task(node).gap:
-            return None
-        return "opset", node.version
+        if is_recorded(position):
+            can_go = _only_passes_on(node)
+        else:
+            can_go = not (is_a(node, *CONTROL_TYPES) or schedule.host.task(node).gap)
+        return can_go and ("opset", node.version)
 
-    for key, group in itertools.groupby(range(len(schedule.nodes)), kind):
-        if key:
-            first, *others = group
-            yield range(first, first + 1 + len(others))
+    for can_go, group in itertools.groupby(range(len(schedule.nodes)), kind):
+        if can_go and (outside := list(itertools.filterfalse(is_recorded, group))):
+            yield range(outside[0], outside[-1] + 1)
 
 
 class Handovers:
@@ -39,7 +49,7 @@ class Handovers:
         self._together: dict[int, Task] = {}
         for stretch in _stretches(schedule):
             nodes = schedule.nodes[stretch.start : stretch.stop]
-            if not all(host.task(node).has_numpy_code for node in nodes):
+            if not all(n in schedule.lowerings or host.task(n).has_numpy_code for n in nodes):
                 host.share.users.add(nodes[0])
                 if len(nodes) > 1:
                     outputs = schedule.outliving(stretch.start, stretch.stop)

@@ -50,7 +50,7 @@ class Program:
     """
 
     def __init__(self, graph: ir.Graph, opset: int, settings: Settings, host: Host) -> None:
-        self.graph = graph
+        self.inputs, self._outputs = list(graph.inputs), list(graph.outputs)
         self.schedule = Schedule(graph, opset, settings, host)
         self._handovers = Handovers(self.schedule)
         self._captures = captures(graph)
@@ -82,13 +82,11 @@ class Program:
             raise too_large("the model", error) from None
         self._arenas.append(arena)
         results: list[Any] = []
-        outputs = self.graph.outputs
-        for value in outputs if wanted is None else map(outputs.__getitem__, wanted):
-            result = self._read(value, arrays)
-            is_own = value in arrays and value not in feeds
-            results.append(
-                result if is_own and not any(result is r for r in results) else own_copy(result)
-            )
+        shared = set(feeds)
+        for value in self._outputs if wanted is None else map(self._outputs.__getitem__, wanted):
+            is_own = value in arrays and value not in shared
+            results.append(arrays[value] if is_own else own_copy(self._read(value, arrays)))
+            shared.add(value)
         return results
 
     def steps(self, feeds: Mapping[ir.Value, Any]) -> Iterator[Recording | HostStep]:
@@ -168,7 +166,7 @@ class Program:
     def _run_outside(self, start: int, arrays: dict[ir.Value, Any], profile: Profile | None) -> int:
         """Run nodes outside the registry, and return how many."""
         node = self.schedule.nodes[start]
-        if is_a(node, *CONTROL):
+        if node.op_type in CONTROL and not node.domain:
             with profile.hosting([node]) if profile else _UNTIMED:
                 self._run_control(node, arrays)
             return 1
@@ -189,12 +187,10 @@ class Program:
     ) -> None:
         def call(graph: ir.Graph, inputs: Sequence[Any]) -> list[Any]:
             body = self.bodies[graph]
-            if len(inputs) != len(graph.inputs):
-                raise ParamError(
-                    f"its subgraph takes {len(graph.inputs)} inputs, got {len(inputs)}"
-                )
+            if len(inputs) != len(body.inputs):
+                raise ParamError(f"its subgraph takes {len(body.inputs)} inputs, got {len(inputs)}")
             captured = {value: arrays[value] for value in body._captures}
-            return run_body(body, captured | dict(zip(graph.inputs, inputs, strict=True)))
+            return run_body(body, captured | dict(zip(body.inputs, inputs, strict=True)))
 
         compute = functools.partial(CONTROL[node.op_type], call, node)
         runner = Runner(label(node), SUBGRAPH, compute, node.outputs)

@@ -3,7 +3,7 @@
 | module | job |
 | --- | --- |
 | `task` | chooses among the runners below |
-| `table` | the nodes that run on NumPy, from `arithmetic`, `indexing`, `making` and `recurrent` |
+| `table` | the nodes on NumPy, from `arithmetic`, `drawing`, `indexing`, `making` and `recurrent` |
 | `runtime` | runs nodes on ONNX Runtime, as is the rule |
 | `reference` | runs a node that ONNX Runtime lacks on ONNX's reference code |
 | `gaps` | the forms that ONNX Runtime seems to have, but lacks |
@@ -12,7 +12,7 @@
 | `control` | the nodes that run a subgraph |
 """
 
-from opreg.interop.onnx._host import arithmetic, indexing, making, recurrent, runtime
+from opreg.interop.onnx._host import arithmetic, drawing, indexing, making, recurrent, runtime
 from opreg.interop.onnx._host.runner import Runner, Unsupported
 from opreg.interop.onnx._host.task import Host, Task
 
@@ -22,6 +22,7 @@ __all__ = [
     "Task",
     "Unsupported",
     "arithmetic",
+    "drawing",
     "indexing",
     "making",
     "recurrent",

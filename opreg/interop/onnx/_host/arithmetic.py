@@ -63,7 +63,7 @@ for _form, _functions in ((_unary, _UNARY), (_binary, _BINARY), (_variadic, _VAR
         computes(_op_type)(_form(_function))
 
 
-@computes("Mod")
+@computes("Mod", is_small=have_few_elements)
 def _mod(a: Array, b: Array, *, fmod: int = 0) -> Any:
     check_alike(a, b)
     return np.fmod(a, b) if fmod else np.mod(a, b)

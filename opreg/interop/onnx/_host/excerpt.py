@@ -17,12 +17,28 @@ def domain_of(node: ir.Node) -> str:
     return "" if node.domain == FOR_RUNTIME else node.domain
 
 
-def _oldest_opset(node: ir.Node, opset: int) -> int:
-    """Return the first opset that gives a node its meaning. An engine may not know the last."""
+def _meaning(schema: Any) -> object:
+    """Return all that a version of a node states, except its dtypes."""
+    attributes = {name: (a.default_value, a.description) for name, a in schema.attributes.items()}
+    ports = [(port.name, port.description) for port in (*schema.inputs, *schema.outputs)]
+    return schema.doc, attributes, ports
+
+
+def _opsets_for(node: ir.Node, opset: int) -> Iterator[int]:
+    """Yield the opset that gave a node its form, and then older ones that lack only some dtypes."""
+    floor = min(opset, _OLDEST_OPSET)
     if subgraphs(node) or not (domain_of(node) or onnx.defs.has(node.op_type, opset)):
-        return opset
-    since = 1 if domain_of(node) else onnx.defs.get_schema(node.op_type, opset).since_version
-    return max(since, min(opset, _OLDEST_OPSET))
+        yield opset
+    elif domain_of(node):
+        yield floor
+    else:
+        own = schema = onnx.defs.get_schema(node.op_type, opset)
+        while _meaning(schema) == _meaning(own):
+            yield max(schema.since_version, floor)
+            before = schema.since_version - 1
+            if before < floor or not onnx.defs.has(node.op_type, before):
+                break
+            schema = onnx.defs.get_schema(node.op_type, before)
 
 
 class Excerpt:
@@ -45,11 +61,8 @@ class Excerpt:
         self.inputs = [value for value in read if value not in made]
         others = f" with the {len(nodes) - 1} after it" if len(nodes) > 1 else ""
         self.label = label(nodes[0]) + others
-        self.names = {
-            value: f"{value.name}#{number}"
-            for number, value in enumerate(dict.fromkeys(filter(None, [*self.inputs, *made])))
-            if value.name != ""
-        }
+        values = dict.fromkeys(filter(None, [*self.inputs, *made]))
+        self.names = {v: f"{v.name}#{number}" for number, v in enumerate(values) if v.name != ""}
 
     @property
     def has_functions(self) -> bool:
@@ -57,6 +70,16 @@ class Excerpt:
         standard = (n.op_type for n in self.nodes if not n.domain and onnx.defs.has(n.op_type))
         schemas: Iterator[Any] = map(onnx.defs.get_schema, standard)
         return any(each.has_context_dependent_function for each in schemas)
+
+    def equivalent_opsets(self) -> list[int]:
+        """Return opsets in which the nodes mean what they do in their own, the best first.
+
+        ONNX Runtime may not know the newest opset, and lacks kernels for some recent versions.
+        """
+        choices = [list(_opsets_for(node, self.opset)) for node in self.nodes]
+        oldest = max(each[-1] for each in choices)
+        newest = max(each[0] for each in choices)
+        return sorted({v for each in choices for v in each if oldest <= v <= newest}, reverse=True)
 
     def _rename(self, node: ir.Node, proto: onnx.NodeProto) -> None:
         for values, names in ((node.inputs, proto.input), (node.outputs, proto.output)):
@@ -71,13 +94,15 @@ class Excerpt:
         """Return a model that lacks only its inputs and initializers."""
         model = onnx.ModelProto(ir_version=_IR_VERSION)
         model.graph.name = "excerpt"
+        for value, name in self.names.items():
+            value.name = value.name or name  # onnx-ir writes no value that a pass left nameless
         for node in self.nodes:
             proto = model.graph.node.add()
             ir.serde.serialize_node_into(proto, node)
             proto.domain, proto.name = domain_of(node), label(node)
             self._rename(node, proto)
         model.graph.output.extend(onnx.ValueInfoProto(name=self.names[v]) for v in self.outputs)
-        model.opset_import.add(version=max(_oldest_opset(n, self.opset) for n in self.nodes))
+        model.opset_import.add(version=self.opset)
         for domain in {node.domain for node in nodes_in(model.graph)} - {""}:
             model.opset_import.add(domain=domain, version=self._opsets[domain])
         return model

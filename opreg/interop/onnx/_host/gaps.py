@@ -22,7 +22,6 @@ _GAPS: dict[str, Gap] = {
     "Attention": _attention,
     "ConvInteger": lambda _, inputs: any(x is not None and x.size > 1 for x in inputs[2:]),
     "DFT": lambda *_: True,  # its error is a hundred times that of NumPy's transform
-    "MaxUnpool": lambda _, inputs: inputs[0].ndim > 5,
     "ReduceMax": lambda _, inputs: not inputs[0].size,
     "ReduceMin": lambda _, inputs: not inputs[0].size,
 }

@@ -7,7 +7,6 @@ import math
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from opreg._errors import ParamError, check_fits
 from opreg._problem import Array
@@ -23,30 +22,10 @@ def _range(start: Array, limit: Array, delta: Array) -> Any:
     count = -((first - last) // step) if is_whole else math.ceil((last - first) / step)
     check_fits(count * 8)
     steps = np.arange(max(count, 0), dtype=np.int64 if is_whole else np.float64)
-    steps *= step
-    steps += first
+    if (first, step) != (0, 1):
+        steps *= step
+        steps += first
     return steps.astype(start.dtype, copy=False)
-
-
-@computes("RandomNormalLike")
-def _normal_like(
-    x: Array, *, dtype: int | None = None, mean: float = 0.0, scale: float = 1.0
-) -> Array:
-    """With a seed, it is left to ONNX Runtime, so that the numbers are the same as there."""
-    drawn = np.random.default_rng().normal(mean, scale, x.shape)
-    return drawn.astype(x.dtype if dtype is None else ir.DataType(dtype).numpy())
-
-
-@computes("Dropout")
-def _drop_some(
-    x: Array, ratio: Array | None, training_mode: Array, *, random: np.random.RandomState
-) -> tuple[Array, Array]:
-    """In training mode. ONNX's own tests expect the draws of this generator."""
-    share = 0.5 if ratio is None else ratio.item()
-    if not 0 <= share < 1:
-        raise ParamError(f"ratio is at least 0 and under 1, got {share}")
-    kept = random.uniform(0, 1, x.shape) >= share
-    return (x * (kept / (1 - share))).astype(x.dtype), kept
 
 
 @computes("Identity", "Optional")

@@ -1,6 +1,7 @@
-"""RNN, GRU and LSTM. This code runs a step or two, and the forms that ONNX Runtime lacks.
+"""RNN, GRU and LSTM.
 
-The reference code is no choice for those: it ignores lengths, clip and activations in silence.
+This code runs a step or two of an LSTM, and the forms that ONNX Runtime lacks. The reference code
+is no choice for those: it ignores lengths, clip and activations in silence.
 """
 
 import functools
@@ -163,6 +164,6 @@ def _is_short(inputs: Sequence[Any]) -> bool:
     return len(inputs[0]) <= _MAX_STEPS
 
 
-computes("RNN", is_small=_is_short)(_node(_rnn_step, ["tanh"], 1))
-computes("GRU", is_small=_is_short)(_node(_gru_step, ["sigmoid", "tanh"], 1))
+computes("RNN", is_small=lambda _: False)(_node(_rnn_step, ["tanh"], 1))
+computes("GRU", is_small=lambda _: False)(_node(_gru_step, ["sigmoid", "tanh"], 1))
 computes("LSTM", is_small=_is_short)(_node(_lstm_step, ["sigmoid", "tanh", "tanh"], 2))

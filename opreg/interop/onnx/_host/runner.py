@@ -19,6 +19,11 @@ class Invalid(Unsupported):
     """The nodes break the specification. A runner that checks less would only hide that."""
 
 
+def quietly(compute: Callable[..., Any]) -> Callable[..., Any]:
+    """Keep NumPy from warning of an overflow or a NaN, which to ONNX are results like any other."""
+    return np.errstate(all="ignore")(compute)
+
+
 def own_copy(content: Any) -> Any:
     return content.copy() if isinstance(content, np.ndarray) else copy.deepcopy(content)
 
@@ -43,8 +48,7 @@ class Runner(NamedTuple):
     def run(self, inputs: Sequence[Any]) -> dict[ir.Value, Any]:
         """Return the outputs, with a copy for each of the graph's. An error names the nodes."""
         try:
-            with np.errstate(all="ignore"):
-                results = self.compute(*inputs)
+            results = self.compute(*inputs)
         except OpregError:
             with naming(self.label):
                 raise
@@ -57,7 +61,7 @@ class Runner(NamedTuple):
             raise ParamError(f"{self.label} has {len(self.outputs)} outputs, got {len(results)}")
         made = {}
         for value, result in zip(self.outputs, results, strict=False):
-            is_shared = value.is_graph_output() and not self.gives_new
+            is_shared = not self.gives_new and value.is_graph_output()
             content = np.asarray(result) if isinstance(result, np.generic) else result
             made[value] = own_copy(content) if is_shared else content
         return made

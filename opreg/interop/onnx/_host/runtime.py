@@ -21,8 +21,10 @@ from opreg.interop.onnx._model import ModelError, one_line
 
 NAME = "ONNX Runtime"
 
+_PROVIDERS = ["CPUExecutionProvider"]
 _MAX_INLINE = 1024  # elements; it reads the values of small constants while it checks a model
 _OPEN = onnx.TensorShapeProto.Dimension()
+_LACKING = re.compile("not.implemented|not support|unsupported", re.I)  # it has no class for this
 _FATAL = 4  # the level of its log. All that it would print is raised too.
 # Each of its sessions has threads and memory of its own, and a model may need hundreds.
 _MAX_THREADS = 1024
@@ -167,14 +169,18 @@ class OnRuntime:
         if large:
             options.add_external_initializers(list(large), list(large.values()))
         self._large = large  # it may go on reading them where they lie
-        try:
-            return library().InferenceSession(
-                model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
-            )
-        except MemoryError:
-            raise
-        except Exception as error:  # its errors have no base of their own
-            raise _refusal(error) from None
+        refusals = []
+        for opset in self._excerpt.equivalent_opsets():
+            model.opset_import[0].version = opset
+            try:
+                return library().InferenceSession(
+                    model.SerializeToString(), options, _PROVIDERS, enable_fallback=False
+                )
+            except MemoryError:
+                raise
+            except Exception as error:  # its errors have no base of their own
+                refusals.append(_refusal(error))
+        raise refusals.pop(0)
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
         if self._session is None:
@@ -192,7 +198,7 @@ class OnRuntime:
         except (OpregError, MemoryError):
             raise
         except Exception as error:
-            if type(error).__name__ == "NotImplemented":
+            if _LACKING.search(str(error)):
                 raise _refusal(error) from None
             culprit = re.search(r"Name:'(.+?)' Status Message", str(error))
             label = culprit[1] if culprit else self._excerpt.label

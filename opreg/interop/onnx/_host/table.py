@@ -1,7 +1,7 @@
 """The nodes that run on NumPy directly.
 
 A function takes the node's inputs in order and its attributes by keyword, and returns the output,
-or a tuple of them. The keyword `random` gets a generator of the node's own, made from its seed. A
+or a tuple of them. The keyword `random` gets a function that gives the node's generator. A
 node with an attribute that its function lacks is left to ONNX Runtime.
 """
 
@@ -18,9 +18,10 @@ from opreg._problem import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_MAX_SMALL = 2**14  # elements, for which NumPy takes about as long as handing them over
+_MAX_SMALL = 2**13  # elements, for which NumPy takes about as long as handing them over
 
 Inputs = Sequence[Any]
+Random = Callable[[], "np.random.Generator | np.random.RandomState"]
 
 
 class OnNumpy(NamedTuple):
@@ -61,6 +62,14 @@ def _keywords(function: Callable[..., Any]) -> frozenset[str]:
     return frozenset(each.name for each in parameters if each.kind is each.KEYWORD_ONLY)
 
 
+def _generator(seed: float | None) -> Random:
+    """Without a seed, each run gets a new one, so that forked children do not draw alike."""
+    if seed is None:
+        return np.random.default_rng
+    seeded = np.random.RandomState(int(seed) % 2**32)
+    return lambda: seeded
+
+
 def on_numpy(node: ir.Node) -> OnNumpy | None:
     if node.domain or node.op_type not in _TABLE:
         return None
@@ -68,8 +77,7 @@ def on_numpy(node: ir.Node) -> OnNumpy | None:
     attributes = {name: each.value for name, each in node.attributes.items()}
     keywords = _keywords(function)
     if "random" in keywords:
-        seed = attributes.pop("seed", None)
-        attributes["random"] = np.random.RandomState(seed and int(seed) % 2**32)
+        attributes["random"] = _generator(attributes.pop("seed", None))
     if not (keywords.issuperset(attributes) and when(node)):
         return None
     return OnNumpy(functools.partial(function, **attributes), is_small)

@@ -10,7 +10,7 @@ from opreg._errors import brief
 from opreg.interop.onnx._host import reference, runtime
 from opreg.interop.onnx._host.excerpt import Excerpt, domain_of
 from opreg.interop.onnx._host.gaps import gap_of, rounds_between_steps
-from opreg.interop.onnx._host.runner import Invalid, Runner, Unsupported
+from opreg.interop.onnx._host.runner import Invalid, Runner, Unsupported, quietly
 from opreg.interop.onnx._host.table import on_numpy
 from opreg.interop.onnx._host.widening import wide_types, widened
 from opreg.interop.onnx._types import is_typed, stated_type, type_of
@@ -30,7 +30,8 @@ class Task:
         self._is_alone = len(excerpt.nodes) == 1
         self._on_numpy: Runner | None = None
         if self._is_alone and (found := on_numpy(excerpt.nodes[0])):
-            self._on_numpy = Runner(excerpt.label, "NumPy", found.compute, excerpt.nodes[0].outputs)
+            outputs = list(excerpt.nodes[0].outputs)
+            self._on_numpy = Runner(excerpt.label, "NumPy", quietly(found.compute), outputs)
             self._is_small = found.is_small
         self.gap = gap_of(excerpt.nodes[0]) if self._is_alone else None
         self._untyped = [at for at, value in enumerate(excerpt.inputs) if not is_typed(value)]
@@ -72,6 +73,8 @@ class Task:
         return bool(self.gap and inputs and self.gap(self.excerpt.nodes[0], inputs))
 
     def _key(self, inputs: Sequence[Any]) -> Hashable:
+        if not (self._untyped or self.gap):
+            return None
         types = [type_of(inputs[at]).SerializeToString() for at in self._untyped]
         return self._is_in_gap(inputs), *types
 

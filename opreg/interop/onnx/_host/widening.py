@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from opreg.interop.onnx._graphs import is_a
 from opreg.interop.onnx._host.excerpt import Excerpt
+from opreg.interop.onnx._host.runner import quietly
 
 _NARROW = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
@@ -47,4 +48,4 @@ def widened(
         wide = (x.astype(np.float32) if at in changed else x for at, x in enumerate(inputs))
         return tuple(_typed(*pair, narrow) for pair in zip(compute(*wide), codes, strict=True))
 
-    return run
+    return quietly(run)

@@ -11,7 +11,7 @@ from opreg.interop.onnx._passes.fuse_activations import FuseActivations
 from opreg.interop.onnx._passes.fuse_elementwise import FuseElementwise
 from opreg.interop.onnx._passes.fuse_normalizations import FuseNormalizations
 from opreg.interop.onnx._passes.fuse_residuals import FuseResiduals
-from opreg.interop.onnx._passes.leave_low_bit_products import LeaveLowBitProducts
+from opreg.interop.onnx._passes.leave_to_runtime import LeaveLightScans, LeaveLowBitProducts
 from opreg.interop.onnx._passes.quantized import may_be_a_weight, quantized_passes
 from opreg.interop.onnx._passes.remove_unused import RemoveUnused
 from opreg.interop.onnx._passes.restate_cross_entropy import RestateCrossEntropy
@@ -24,6 +24,7 @@ def optimise(model: ir.Model) -> None:
     for each in (
         RemoveUnused(),
         SpreadTypes(),
+        LeaveLightScans(),
         FoldConstants(keeps=may_be_a_weight),
         LeaveLowBitProducts(),
         RestateCrossEntropy(),
