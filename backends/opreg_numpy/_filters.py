@@ -25,26 +25,66 @@ def _sources(positions: NDArray[Any], length: int, mode: str) -> Any:
     return np.where(places < length, places, period - has_twins - places)
 
 
+def _cut(sums: NDArray[Any], integer: type[np.signedinteger[Any]]) -> NDArray[Any]:
+    """Cut toward zero. As on x86, NaN and a number that does not fit give the lowest integer."""
+    lowest = float(np.iinfo(integer).min)
+    return np.where(np.abs(sums) < -lowest, sums, lowest).astype(integer)
+
+
 def _as_dtype(sums: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     if dtype.kind == "f":
         return sums.astype(dtype, copy=False)
-    wrapped = sums.astype(np.int64).astype(dtype)
-    return np.where(sums > 0, sums.astype(dtype), wrapped) if dtype == np.uint64 else wrapped
+    whole = _cut(sums, np.int32 if np.can_cast(dtype, np.int32) else np.int64).astype(dtype)
+    if dtype == np.uint64:
+        upper = _cut(sums - 2.0**63, np.int64).astype(dtype) ^ np.uint64(2**63)
+        return np.where(sums >= 2.0**63, upper, whole)
+    return whole
+
+
+def _dense_sums(block: Any, weights: Any, skips_zeros: bool) -> NDArray[Any]:
+    windows = sliding_window_view(block, weights.shape)
+    total = np.zeros(windows.shape[: block.ndim], block.dtype)
+    for tap, weight in np.ndenumerate(weights):
+        if weight != 0 or not skips_zeros:
+            total += windows[..., *tap] * weight
+    return total
+
+
+def _line_sums(block: Any, axis: int, weights: Any, fold: int) -> NDArray[Any]:
+    windows = sliding_window_view(block, len(weights), axis)
+    first = len(weights) // 2 if fold else len(weights) - 1
+    total: NDArray[Any] = windows[..., first] * weights[first]
+    for tap, weight in enumerate(weights[:first]):
+        near, far = windows[..., tap], windows[..., -1 - tap]
+        total += (near + far if fold > 0 else near - far if fold else near) * weight
+    return total
+
+
+def _running_sums(lines: Any, taps: int) -> NDArray[Any]:
+    """Sum each window along axis 0. NaN and Inf are counted apart, so that they leave again."""
+
+    def summed(values: Any) -> Any:
+        return np.concatenate([values[:taps], values[taps:] - values[:-taps]]).cumsum(0)[taps - 1 :]
+
+    is_finite = np.isfinite(lines)
+    total: NDArray[Any] = summed(np.where(is_finite, lines, 0)) + 0.0  # which makes +0 of -0
+    if not is_finite.all():
+        total[summed(1 - (lines < np.inf)) > 0] += np.inf
+        total[summed(1 - (lines > -np.inf)) > 0] -= np.inf
+    return total
 
 
 class Filter(opreg.Op):
     def __init__(self, problem: opreg.Problem) -> None:
         self._params = params = problem.params
         self._box = box = list(problem.output.shape)
-        while math.prod(box) > _BLOCK:
-            axis = max(range(len(box)), key=lambda axis: (box[axis] - 1) / params.kernel[axis])
+        whole = () if "weights" in problem.inputs else params.passes  # a running sum's lines
+        cuttable = [axis for axis in range(len(box)) if axis not in whole]
+        while math.prod(box) > _BLOCK and any(box[axis] > 1 for axis in cuttable):
+            axis = max(cuttable, key=lambda axis: (box[axis] - 1) / params.kernel[axis])
             box[axis] = -(-box[axis] // 2)
         halos = zip(box, params.kernel, strict=True)
         self.workspace = 6 * 8 * math.prod(size + taps - 1 for size, taps in halos)
-        self._passes = [params.kernel]
-        if params.passes:
-            ones = (1,) * len(box)
-            self._passes = [(*ones[:a], params.kernel[a], *ones[a + 1 :]) for a in params.passes]
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         data, weights, fill = (*inputs, None, None)[:3]
@@ -55,10 +95,7 @@ class Filter(opreg.Op):
                 index: Any = (*(slice(first, first + size) for first, size in spans), ...)
                 target = out[index]
                 block = self._gather(data, corner, target.shape, 0 if fill is None else fill[0])
-                taps = itertools.repeat(None) if weights is None else iter(weights)
-                for kernel in self._passes:
-                    block = _as_dtype(self._sums(block, kernel, taps), out.dtype)
-                target[...] = block
+                target[...] = self._filtered(block, weights, out.dtype)
 
     def _gather(self, data: Any, corner: Any, sizes: Any, fill: float) -> NDArray[Any]:
         params = self._params
@@ -75,15 +112,20 @@ class Filter(opreg.Op):
                 block.swapaxes(0, axis)[sources[axis] != positions[axis]] = fill
         return block
 
-    def _sums(self, block: NDArray[Any], kernel: tuple[int, ...], weights: Any) -> NDArray[Any]:
-        windows = sliding_window_view(block.astype(self._params.sums, copy=False), kernel)
-        total, weight = np.zeros(windows.shape[: block.ndim], windows.dtype), None
-        # A power of two keeps a mean's sum from overflowing, and rounds nothing.
-        scale = 0.5 ** math.prod(kernel).bit_length()
-        for tap, weight in zip(np.ndindex(kernel), weights, strict=False):
-            if weight != 0 or not self._params.skip_zeros:
-                total += windows[..., *tap] * (scale if weight is None else weight)
-        return total / (math.prod(kernel) * scale) if weight is None else total
+    def _filtered(self, block: Any, weights: Any, dtype: np.dtype[Any]) -> Any:
+        params = self._params
+        if not params.passes:
+            return _as_dtype(
+                _dense_sums(block, weights.reshape(params.kernel), params.skip_zeros), dtype
+            )
+        for axis, fold in zip(params.passes, params.folds, strict=True):
+            taps, block = params.kernel[axis], block.astype(params.sums, copy=False)
+            if weights is None:
+                sums = _running_sums(block.swapaxes(0, axis), taps).swapaxes(0, axis) / taps
+            else:
+                sums, weights = _line_sums(block, axis, weights[:taps], fold), weights[taps:]
+            block = _as_dtype(sums, dtype)
+        return block
 
 
 class Polyphase(opreg.Op):

@@ -30,7 +30,7 @@ def test_scipys_own_tests_pass(tmp_path):
     finished = subprocess.run(
         [sys.executable, "-m", "pytest", *options, "--pyargs", *MODULES],
         cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path])},
         capture_output=True,
         text=True,
     )
@@ -39,7 +39,9 @@ def test_scipys_own_tests_pass(tmp_path):
     found = json.loads(report.read_text())
     counts = Counter(found["outcomes"].values())
     assert counts["passed"] > 2000, log
-    assert counts["failed"] <= 0.005 * (counts["passed"] + counts["failed"]), log
+    # One expects a warning that a transform will spread NaN, which it does not do here.
+    failed = [name for name, outcome in found["outcomes"].items() if outcome == "failed"]
+    assert all("test_fft_nan" in name for name in failed), log
     # Passing would prove nothing if SciPy did the work.
     assert len(found["calls"]) == 21
     assert sum(found["handed back"].values()) < 0.1 * sum(found["calls"].values())

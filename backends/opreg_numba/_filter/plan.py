@@ -1,8 +1,10 @@
 """Cuts a filter's output into boxes, and lists the sums that make one box."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import operator
+from collections.abc import Iterator, Sequence
+from enum import IntEnum, auto
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,14 +13,17 @@ from opreg_numba._jit.records import Size, Table
 from opreg_numba._runtime.job import ScratchLayout
 from opreg_numba._runtime.tasks import offsets, steps
 from opreg_numba._target.cpu import Cpu
-from opreg_numba._target.sizes import ceil_div
+from opreg_numba._target.sizes import ceil_div, round_up
 from opreg_numba._target.types import Vectors
 
 TILE_VECTORS = 4  # the sums in registers are two rows of this many vectors
 REPLICATE, CONSTANT = 0, -1  # the periods that stand for the modes that have none
-_LONGEST_PLAIN_MEAN = 12
-_RUNS_PER_LEVEL = 4
-_ROW_COST = 128  # starting on a row of a box costs as much as this many elements do
+# Staging an element costs as much as this many taps do, and starting on a row this many.
+_STAGING_TAPS, _ROW_TAPS = 5, 1000
+# How much more work a box of half the size may be: to fit the cache, or to save memory or time.
+_WORTH_THE_CACHE, _WORTH_MORE = 1.05, 1.4
+_MOST_ROOMS = 8  # beyond which a box is halved to save memory
+_FEWEST_TAPS_IN_STRIPS = 13
 
 
 class Axis(NamedTuple):
@@ -45,28 +50,44 @@ class Axis(NamedTuple):
     turn: Size
 
 
+class Form(IntEnum):
+    """How a tile goes through its taps."""
+
+    LINE = auto()  # as the tables list them
+    FLAT = auto()  # the same, from a sum of +0
+    SPARSE = auto()  # the same, without the weights that are zero
+    ROW = auto()  # the same, with pairs first
+    DENSE = auto()  # row by row, so that the tile's two rows share what they load
+    EVEN = auto()  # folded by sums
+    ODD = auto()  # folded by differences
+    EVEN_DOWN = auto()  # those two, down the rows of the buffer
+    ODD_DOWN = auto()
+
+
 class Step(NamedTuple):
-    """One sum over the buffers. Its taps lie in columns, which run down the rows of a buffer.
+    """One sum over the buffer.
 
     Attributes:
-        sources, weights: Where the top of each column is, in the scratch and among the weights.
-        pairs: This many of the first columns each stand for two taps of a row, a vector apart.
-            Those load nearly the same vectors.
-        height, weight_step: The taps in a column, and how far apart their weights are.
+        sources, weights: Where each tap is, in a window and among the weights.
         halos: For each axis, how much more than the box this step must compute.
-        divisor: The length of a mean that this step completes, or else 0.
         is_cut: Whether another pass follows, which needs values of the output's dtype.
+        stride: How far apart the taps of a pass are.
+        strip: The elements of each row that are done before the next row's.
+        row_taps, plane_taps: The taps in a row of a dense kernel, and in a plane.
+        pairs: This many of the first taps each stand for two of a row, a vector apart. Those load
+            nearly the same vectors.
     """
 
-    columns: Size
+    form: Size
+    taps: Size
     sources: Table
     weights: Table
-    height: Size
-    weight_step: Size
-    target: Size
     halos: Table
-    divisor: Size
-    is_cut: Size
+    is_cut: Size = 0
+    stride: Size = 0
+    strip: Size = 2**40
+    row_taps: Size = 0
+    plane_taps: Size = 0
     pairs: Size = 0
 
 
@@ -75,7 +96,7 @@ class Boxes(NamedTuple):
 
     Attributes:
         inner: The elements at each position of the last axis, such as an image's three colours.
-        staged: Where the data goes in the scratch.
+        buffer: Where the box lies in the scratch.
         edges: Room there for the sources of a row's ends, one word for each position.
     """
 
@@ -83,12 +104,17 @@ class Boxes(NamedTuple):
     inner: Size
     steps: list[Step]
     step_count: Size
-    staged: Size
+    buffer: Size
     edges: Size
 
 
 class _Window(NamedTuple):
-    """One axis as the problem states it. `turn` counts the passes before this axis's own."""
+    """One axis as the problem states it. Steps count elements.
+
+    Attributes:
+        turn: How many passes come before this axis's own.
+        weight_step: How far apart its taps are in one kernel.
+    """
 
     length: int
     size: int
@@ -96,168 +122,159 @@ class _Window(NamedTuple):
     start: int
     mode: str
     turn: int | None
+    source_step: int
+    target_step: int
+    weight_step: int
 
     @property
     def is_plain(self) -> bool:
         return self.turn is None and (self.size, self.taps, self.start) == (self.length, 1, 0)
 
 
+def _strides(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
 def _windows(problem: Problem, shortest_row: int) -> tuple[list[_Window], int]:
-    """Merge the axes that the filter leaves alone. A short last one becomes `Boxes.inner`."""
+    """Return the axes in the buffer's order, with those merged that the filter leaves alone.
+
+    If such an axis is last and short, it becomes `Boxes.inner`. If rows are still short, a longer
+    axis takes their place.
+    """
     params, lengths = problem.params, problem.inputs["data"].shape
     turns = {axis: turn for turn, axis in enumerate(params.passes or ())}
-    axes = zip(lengths, params["shape"], params.kernel, params.start, params.modes, strict=True)
+    columns = [lengths, params["shape"], params.kernel, params.start, params.modes]
+    columns += [[*map(turns.get, range(len(lengths)))], *map(_strides, columns[:3])]
     merged: list[_Window] = []
-    for number, values in enumerate(axes):
-        window = _Window(*values, turns.get(number))
+    for window in map(_Window, *columns):
         if window.is_plain and merged and merged[-1].is_plain:
             length = merged.pop().length * window.length
             window = window._replace(length=length, size=length)
         if not window.is_plain or window.length > 1:
             merged.append(window)
-    if len(merged) > 1 and merged[-1].is_plain and merged[-1].length < shortest_row:
-        return merged[:-1], merged[-1].length
-    return merged or [_Window(1, 1, 1, 0, "constant", None)], 1
+    if not merged:
+        return [_Window(1, 1, 1, 0, "constant", None, 1, 1, 1)], 1
+    last, longer = merged[-1], [a for a, each in enumerate(merged) if each.size >= shortest_row]
+    has_inner = len(merged) > 1 and last.is_plain and last.size < shortest_row
+    if has_inner and (merged[-2].size * last.size >= shortest_row or not longer):
+        return merged[:-1], last.size
+    if longer:
+        merged.append(merged.pop(longer[-1]))
+    return merged, 1
 
 
-def _box(windows: Sequence[_Window], inner: int, room: int) -> list[int]:
-    """Halve the axis that wastes the least on halos, until a staged box has `room` elements."""
-    box, halos = [window.size for window in windows], [window.taps - 1 for window in windows]
-    waste = [halo + 0.5 for halo in halos[:-1]] + [halos[-1] + _ROW_COST / inner]
-    shortest = [2 * halo + 1 for halo in halos[:-1]] + [2 * halos[-1] + _ROW_COST / 2 / inner]
-    while inner * math.prod(map(int.__add__, box, halos)) > room:
-        worthwhile = [axis for axis, size in enumerate(box) if size > max(shortest[axis], 1)]
-        if not worthwhile:
-            break
-        axis = max(worthwhile, key=lambda axis: box[axis] / waste[axis])
-        box[axis] = ceil_div(box[axis], 2)
-    return box
+def _in_turn(windows: Sequence[_Window]) -> list[int]:
+    """Return the axes of the passes, in order."""
+    return [a for _, a in sorted((w.turn, a) for a, w in enumerate(windows) if w.turn is not None)]
 
 
-def _boundary(window: _Window) -> tuple[int, int, int]:
-    if window.mode == "constant":
+def _box(windows: Sequence[_Window], inner: int, tile: int, room: int, threads: int) -> list[int]:
+    """Halve the axis that adds the least work, until a box fits `room` and each thread has some.
+
+    Halos are staged again, and computed again by each pass before their own. Where that costs more
+    than leaving the cache does, the box stays larger.
+    """
+    halos = [window.taps - 1 for window in windows]
+    order = _in_turn(windows)
+    grains = [*[1] * len(windows), 2, tile // math.gcd(tile, inner)][-len(windows) :]
+
+    def work(box: list[int]) -> float:
+        growths = [1 + halo / size for size, halo in zip(box, halos, strict=True)]
+        staged = math.prod(growths)
+        total = staged * (_STAGING_TAPS + _ROW_TAPS / inner / (box[-1] + halos[-1]))
+        for axis in order:
+            staged /= growths[axis]
+            total += staged * windows[axis].taps
+        return total + (0 if order else math.prod(window.taps for window in windows))
+
+    box = sizes = [window.size for window in windows]
+    while True:
+        staged = inner * math.prod(map(operator.add, box, halos))
+        are_too_few = threads > 1 and math.prod(map(ceil_div, sizes, box)) < 2 * threads
+        if staged <= room and not are_too_few:
+            return box
+        halves = [round_up(ceil_div(size, 2), n) for size, n in zip(box, grains, strict=True)]
+        choices = [[*box[:a], n, *box[a + 1 :]] for a, n in enumerate(halves) if n < box[a]]
+        limit = _WORTH_MORE if are_too_few or staged > _MOST_ROOMS * room else _WORTH_THE_CACHE
+        if not choices or work(smaller := min(choices, key=work)) > limit * work(box):
+            return box
+        box = smaller
+
+
+def boundary(mode: str, length: int, start: int) -> tuple[int, int, int]:
+    """Return an `Axis`'s period, shift and turn."""
+    if mode == "constant":
         return CONSTANT, 0, 0
-    if window.mode == "replicate" or window.length == 1:
+    if mode == "replicate" or length == 1:
         return REPLICATE, 0, 0
-    has_twins = window.mode == "symmetric"
-    period = window.length if window.mode == "circular" else 2 * (window.length - 1 + has_twins)
-    return period, -(window.start // period) * period, period - has_twins
-
-
-def mean_scale(problem: Problem) -> float:
-    """Return a power of two that keeps a mean's sum from overflowing, and rounds nothing."""
-    return float(0.5 ** max(problem.params.kernel).bit_length())
-
-
-class _Steps:
-    """Collects the steps, and gives each a buffer that holds nothing still needed."""
-
-    def __init__(
-        self, axes: list[Axis], elements: int, scratch: ScratchLayout, skips: bool, lanes: int
-    ) -> None:
-        self._strides = [axis.buffer_step for axis in axes]
-        self._halos = [axis.halo for axis in axes]
-        self._elements, self._scratch, self._skips, self._lanes = elements, scratch, skips, lanes
-        # The axis on which two rows of outputs share what they load.
-        self._rows = None if skips or len(axes) == 1 else len(axes) - 2
-        self.staged = self._latest = scratch.reserve(elements)
-        self._buffers = [self.staged]
-        self.found: list[Step] = []
-
-    def _add(self, sources: Any, weights: Any, column: tuple[int, int], keep: int) -> None:
-        free = [each for each in self._buffers if each not in (self._latest, keep)]
-        if not free:
-            free.append(self._scratch.reserve(self._elements))
-            self._buffers += free
-        self._latest, halos = free[0], np.array(self._halos)
-        self.found.append(Step(len(sources), sources, weights, *column, free[0], halos, 0, 0))
-
-    def dense(self, kernel: Sequence[int], first_weight: int, has_weights: bool = True) -> None:
-        sources, weights, column, weight_step = [], [], (1, 0), int(has_weights)
-        for axis, taps in reversed(list(enumerate(kernel))):
-            if axis == self._rows:
-                column = taps, weight_step
-            elif taps > 1:
-                sources.append(steps(taps, self._strides[axis]))
-                weights.append(steps(taps, weight_step))
-            weight_step *= taps
-            self._halos[axis] -= taps - 1
-        tables = offsets([self._latest], *sources[::-1]), offsets([first_weight], *weights[::-1])
-        self._add(*tables, column, self._latest)
-        if not self._skips:
-            self._pair_up(self._lanes)
-
-    def _pair_up(self, lanes: int) -> None:
-        """Pair the taps of the last step, if they are one unbroken row of weights."""
-        step = self.found[-1]
-        is_row = (
-            step.sources[-1] - step.sources[0]
-            == step.weights[-1] - step.weights[0]
-            == step.columns - 1
-        )
-        if is_row and step.height == 1 and step.columns > lanes:
-            taps = np.arange(step.columns)
-            near = taps[taps // lanes % 2 == 0]  # those that have no partner come last
-            tables = {"sources": step.sources[near], "weights": step.weights[near]}
-            self.found[-1] = step._replace(
-                columns=len(near), pairs=step.columns - len(near), **tables
-            )
-
-    def line(self, axis: int, taps: int, first_weight: int, has_weights: bool = True) -> None:
-        kernel = [taps if each == axis else 1 for each in range(len(self._halos))]
-        self.dense(kernel, first_weight, has_weights)
-
-    def window_sum(self, axis: int, taps: int) -> None:
-        """Sum a long window as four shorter ones and a remainder: 101 is 4 x 25 + 1.
-
-        That takes a few additions for each digit of the length. A running sum would subtract, and
-        so carry rounding errors and NaN along the row. Weight 0 is `mean_scale`, and weight 1 is 1.
-        """
-        if taps <= _LONGEST_PLAIN_MEAN:
-            self.line(axis, taps, 0, has_weights=False)
-            return
-        data, stride, run = self._latest, self._strides[axis], taps // _RUNS_PER_LEVEL
-        self.window_sum(axis, run)
-        runs = [self._latest + each * run * stride for each in range(_RUNS_PER_LEVEL)]
-        rest = [data + tap * stride for tap in range(run * _RUNS_PER_LEVEL, taps)]
-        self._halos[axis] -= taps - run
-        self._add(np.array(runs + rest), np.array([1] * len(runs) + [0] * len(rest)), (1, 0), data)
-
-    def end_pass(self, divisor: int, is_cut: bool) -> None:
-        self.found[-1] = self.found[-1]._replace(divisor=divisor, is_cut=is_cut)
+    has_twins = mode == "symmetric"
+    period = length if mode == "circular" else 2 * (length - 1 + has_twins)
+    return period, -(start // period) * period, period - has_twins
 
 
 def _axes(windows: list[_Window], box: list[int], inner: int, pitch: int) -> tuple[list[Axis], int]:
-    """Return the axes, and the elements of one buffer."""
+    """Return the axes, and the elements of the buffer. A plane has a spare row, for a last tile."""
     axes: list[Axis] = []
-    source = target = buffer = inner
+    buffer = inner
     for window, count in zip(reversed(windows), reversed(box), strict=True):
         halo, boxes = window.taps - 1, ceil_div(window.size, count)
         sizes = window.length, window.size, count, boxes, window.start, halo
-        axes.append(Axis(*sizes, source, target, buffer, *_boundary(window)))
-        source, target = source * window.length, target * window.size
-        buffer = pitch if len(axes) == 1 else buffer * (max(count, 1 + (len(axes) == 2)) + halo)
+        ends = boundary(window.mode, window.length, window.start)
+        axes.append(Axis(*sizes, window.source_step, window.target_step, buffer, *ends))
+        buffer = pitch if len(axes) == 1 else buffer * (count + halo + (len(axes) == 2))
     return axes[::-1], buffer
 
 
-def plan_boxes(problem: Problem, vectors: Vectors, cpu: Cpu, scratch: ScratchLayout) -> Boxes:
+def _one_kernel(problem: Problem, windows: list[_Window], axes: list[Axis], lanes: int) -> Step:
+    """List the taps in the order of the weights, whichever axis the buffer has last."""
+    params, halos = problem.params, np.zeros(len(axes), np.int64)
+    spans = [(w.weight_step, w.taps, a.buffer_step) for w, a in zip(windows, axes, strict=True)]
+    sources = offsets(*(steps(taps, step) for _, taps, step in sorted(spans, reverse=True)))
+    taps = np.arange(len(sources))
+    if params.skip_zeros:
+        return Step(Form.SPARSE, len(taps), sources, taps, halos)
+    if params.freedom == "reorder" and np.array_equal(sources, taps):
+        near = taps[taps // lanes % 2 == 0]  # those that have no partner come last
+        return Step(Form.ROW, len(near), near, near, halos, pairs=len(taps) - len(near))
+    if len(axes) == 1 or windows[-2].taps == 1:
+        return Step(Form.FLAT, len(taps), sources, taps, halos)
+    row_taps = windows[-2].weight_step
+    shape = {"row_taps": row_taps, "plane_taps": row_taps * windows[-2].taps}
+    return Step(Form.DENSE, len(taps), sources, taps, halos, **shape)
+
+
+def _passes(
+    problem: Problem, windows: list[_Window], axes: list[Axis], tile: int, room: int
+) -> Iterator[Step]:
+    """`room` is the elements of the first cache that the rows under a strip may take."""
+    halos, first_weight, order = [axis.halo for axis in axes], 0, _in_turn(windows)
+    for axis, fold in zip(order, problem.params.folds, strict=True):
+        taps, stride, halos[axis] = windows[axis].taps, axes[axis].buffer_step, 0
+        is_down = axis == len(axes) - 2
+        forms = (Form.EVEN_DOWN, Form.ODD_DOWN) if is_down else (Form.EVEN, Form.ODD)
+        listed = np.arange(taps) if fold else np.arange(-1, taps - 1) % taps
+        tables = listed * stride, listed + first_weight, np.array(halos)
+        step = Step(
+            forms[fold < 0] if fold else Form.LINE, taps, *tables, axis != order[-1], stride
+        )
+        is_in_strips = is_down and taps >= _FEWEST_TAPS_IN_STRIPS
+        yield step._replace(strip=round_up(room // taps + 1, tile)) if is_in_strips else step
+        first_weight += taps
+
+
+def plan_boxes(
+    problem: Problem, vectors: Vectors, cpu: Cpu, threads: int, scratch: ScratchLayout
+) -> Boxes:
     tile = TILE_VECTORS * vectors.lanes
     windows, inner = _windows(problem, tile)
-    box = _box(windows, inner, cpu.l2 // 4 // vectors.itemsize)
-    # A tile may pass the end of a short row. An odd number of lines spreads rows over the cache.
-    width = max(box[-1] * inner, tile) + (windows[-1].taps - 1) * inner
+    box = _box(windows, inner, tile, cpu.l2 * 3 // 4 // vectors.itemsize, threads)
+    # A tile may pass the end of a row. An odd number of lines spreads rows over the cache.
+    width = (box[-1] + windows[-1].taps - 1) * inner + tile
     axes, elements = _axes(windows, box, inner, (ceil_div(width, vectors.line) | 1) * vectors.line)
-    made = _Steps(axes, elements + tile, scratch, problem.params.skip_zeros, vectors.lanes)
-    passes = sorted((w.turn, axis, w.taps) for axis, w in enumerate(windows) if w.turn is not None)
-    if not passes:
-        made.dense([window.taps for window in windows], 0)
-    first_weight, is_mean = 0, "weights" not in problem.inputs
-    for turn, axis, taps in passes:
-        if is_mean:
-            made.window_sum(axis, taps)
-        else:
-            made.line(axis, taps, first_weight)
-        first_weight += taps
-        made.end_pass(taps * is_mean, turn + 1 < len(passes))
+    if problem.params.passes:
+        found = list(_passes(problem, windows, axes, tile, cpu.l1 // 2 // vectors.itemsize))
+    else:
+        found = [_one_kernel(problem, windows, axes, vectors.lanes)]
+    buffer = scratch.reserve(elements)
     edges = scratch.reserve((box[-1] + axes[-1].halo) * 8 // vectors.itemsize)
-    return Boxes(axes, inner, made.found, len(made.found), made.staged, edges)
+    return Boxes(axes, inner, found, len(found), buffer, edges)

@@ -1,15 +1,20 @@
 """Moves rows between an array of any dtype and the buffers, which hold floats."""
 
+import functools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from opreg_numba._filter.plan import CONSTANT, Axis
 from opreg_numba._jit.ir import (
     Int,
     Pointer,
     Variable,
+    Vector,
     Words,
     branches,
+    either,
     load_as_floats,
     loop,
     maximum,
@@ -27,6 +32,26 @@ class Conversion(NamedTuple):
 
     vectors: Vectors
     stored: Element
+
+
+@functools.cache
+def element_of(dtype: np.dtype[Any]) -> Element:
+    return Element(dtype.name, dtype.itemsize)
+
+
+def fill_of(arrays: Words, vectors: Vectors) -> Pointer:
+    """Return where the value of a constant border is. It is 0 if that input is left out."""
+    given, zero = Pointer.at(arrays[3], vectors.element), Pointer.on_stack(1, vectors.element)
+    zero.store(Vector.full(0, vectors).shuffled([0]))
+    return either(given.is_present(), given, zero)
+
+
+def joined(parts: list[Vector]) -> Vector:
+    """Put vectors end to end. There must be a power of two of them."""
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [left.shuffled(range(2 * left.lanes), right) for left, right in pairs]
+    return parts[0]
 
 
 def source_of(axis: Axis, position: Int) -> Int:
@@ -54,12 +79,20 @@ def outside(axis: Axis, first: Int, count: Int) -> Iterator[Int]:
         yield select(index < low, index, index + (high - low))
 
 
-def _covering(count: Int, lanes: int) -> Iterator[tuple[Int, int]]:
-    """Emit loops that cover a row, with vectors unless it is short. The last one overlaps."""
-    for is_short in branches(count < lanes):
-        width = 1 if is_short else lanes
-        for first in loop(0, count, width):
-            yield minimum(first, count - width), width
+def _covering(count: Int, lanes: int, step: Int, inner: Int) -> Iterator[tuple[Int, Int, int]]:
+    """Emit loops that cover a row. Yield each offset in the buffer and in the array, and a width.
+
+    Vectors serve unless the row is short, or its positions are not adjacent. The last overlaps.
+    """
+    stride = select(step.equals(inner), 1, step)
+    for is_piecemeal in branches((count < lanes) | (stride > 1)):
+        if is_piecemeal:
+            for offset in loop(count):
+                yield offset, offset * stride, 1
+        else:
+            for first in loop(0, count, lanes):
+                offset = minimum(first, count - lanes)
+                yield offset, offset, lanes
 
 
 @Routine
@@ -74,22 +107,23 @@ def read_row(
     fill: Pointer,
 ) -> None:
     """Stage `count` positions of a row. `edges` has the sources of those beyond its ends."""
-    stored, element, inner = variant.stored, variant.vectors.element, axis.source_step
-    low, high = inside(axis, first, count)
-    source, middle = row + (first + low) * inner * stored.itemsize, target + low * inner
-    for offset, lanes in _covering((high - low) * inner, variant.vectors.lanes):
-        values = load_as_floats(source + offset * stored.itemsize, stored, element, lanes)
-        (middle + offset).store(values)
+    stored, element = variant.stored, variant.vectors.element
+    (low, high), step, inner = inside(axis, first, count), axis.source_step, axis.buffer_step
+    source, middle = row + (first + low) * step * stored.itemsize, target + low * inner
+    for offset, at, lanes in _covering((high - low) * inner, variant.vectors.lanes, step, inner):
+        (middle + offset).store(
+            load_as_floats(source + at * stored.itemsize, stored, element, lanes)
+        )
     for position in outside(axis, first, count):
         for part in loop(inner):
             for is_filled in branches(edges[position] < 0):
-                address = row + (edges[position] * inner + part) * stored.itemsize
+                address = row + (edges[position] * step + part) * stored.itemsize
                 value = fill.load(1) if is_filled else load_as_floats(address, stored, element, 1)
                 (target + (position * inner + part)).store(value)
 
 
 @Routine
-def write_row(variant: Conversion, source: Pointer, row: Int, count: Int) -> None:
-    stored = variant.stored
-    for offset, lanes in _covering(count, variant.vectors.lanes):
-        store_from_floats(row + offset * stored.itemsize, stored, (source + offset).load(lanes))
+def write_row(variant: Conversion, axis: Axis, source: Pointer, row: Int, count: Int) -> None:
+    stored, steps = variant.stored, (axis.target_step, axis.buffer_step)
+    for offset, at, lanes in _covering(count, variant.vectors.lanes, *steps):
+        store_from_floats(row + at * stored.itemsize, stored, (source + offset).load(lanes))

@@ -1,80 +1,163 @@
 """Computes one step on one plane of a box, in tiles of two rows."""
 
+from collections.abc import Iterator
 from contextlib import nullcontext
 from itertools import pairwise, product
 from typing import NamedTuple
 
-from opreg_numba._filter.plan import TILE_VECTORS, Step
+from opreg_numba._filter.plan import TILE_VECTORS, Form, Step
+from opreg_numba._filter.rows import joined
 from opreg_numba._jit.ir import (
+    Index,
     Int,
     Pointer,
     Variable,
     Vector,
-    Words,
     as_stored,
+    branches,
     loop,
-    maximum,
     minimum,
     only_if,
     prefetch,
+    select,
+    store_from_floats,
 )
+from opreg_numba._jit.records import Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._target.types import Element, Vectors
 
+_EVEN, _DOWN = (Form.EVEN, Form.EVEN_DOWN), (Form.EVEN_DOWN, Form.ODD_DOWN)
+_FOLDED = Form.EVEN, Form.ODD, *_DOWN
+_TAPS_TOGETHER = 4  # of a folded pass down the rows, whose weights fill the spare registers
 _Row = list[Variable[Vector]]
 
 
 class Sums(NamedTuple):
-    """What the sums are compiled for. `cut` is the type that passes hand on, if it is another."""
+    """What a step is compiled for. `target` is the output's type."""
 
     vectors: Vectors
-    cut: Element | None
-    skips_zeros: bool
+    target: Element
+    form: Form
+    fuses: bool
 
 
-def _add(source: Pointer, *terms: tuple[_Row, Vector]) -> None:
-    """Load a row of vectors once, and add it to each row of sums with that row's weight."""
-    lanes = terms[0][1].lanes
-    for index in range(TILE_VECTORS):
-        values = (source + index * lanes).load(lanes)
-        for row, weight in terms:
-            row[index].value = row[index].value.plus_product(values, weight)
+class Plane(NamedTuple):
+    """Where a step's sums go, and what it prefetches. Pitches count bytes.
+
+    Attributes:
+        out: The plane's place in the output. If that is 0, the sums replace their data.
+        upcoming: A plane of the next box's data, or 0.
+    """
+
+    out: Size
+    out_pitch: Size
+    upcoming: Size
+    upcoming_pitch: Size
+    upcoming_itemsize: Size
 
 
-def _tile(variant: Sums, step: Step, corner: Pointer, pitch: Int, weights: Pointer) -> list[_Row]:
-    lanes, zero = variant.vectors.lanes, Vector.full(0, variant.vectors)
-    upper, lower = ([Variable(zero) for _ in range(TILE_VECTORS)] for _ in range(2))
-    for pair in loop(step.pairs):
-        source, taps = corner + step.sources[pair], weights + step.weights[pair]
-        near, far = taps.broadcast(lanes), (taps + lanes).broadcast(lanes)
-        for row, start in ((upper, source), (lower, source + pitch)):
-            values = [(start + index * lanes).load(lanes) for index in range(TILE_VECTORS + 1)]
-            for total, (own, following) in zip(row, pairwise(values), strict=True):
-                total.value = total.value.plus_product(own, near).plus_product(following, far)
-    for column in loop(step.pairs, step.columns):
-        source, taps = corner + step.sources[column], weights + step.weights[column]
-        weight = Variable(taps.broadcast(lanes))
-        is_kept = ~taps.load(1).compare("==", 0).any()
-        with only_if(is_kept) if variant.skips_zeros else nullcontext():
-            _add(source, (upper, weight.value))
-            # What is this tap for the upper row is the tap before for the lower one.
-            for tap in loop(1, step.height):
-                following = (taps + tap * step.weight_step).broadcast(lanes)
-                _add(source + tap * pitch, (upper, following), (lower, weight.value))
-                weight.value = following
-            _add(source + step.height * pitch, (lower, weight.value))
-    return [upper, lower]
+class _Tile:
+    """Two rows of sums in registers. Each sum gets its terms in the operator's order."""
+
+    def __init__(self, variant: Sums, step: Step, weights: Pointer, corner: Pointer, pitch: Int):
+        self._variant, self._step, self._lanes = variant, step, variant.vectors.lanes
+        self._weights, self._corner, self._pitch = weights, corner, pitch
+        # A pass begins with a product, and adding that to -0 keeps even the sign of a zero.
+        zero = Vector.full(-0.0 if variant.form in (Form.LINE, *_FOLDED) else 0, variant.vectors)
+        self._rows = [[Variable(zero) for _ in range(TILE_VECTORS)] for _ in range(2)]
+
+    def sums(self) -> list[Vector]:
+        """Return each row as one long vector, so that narrow integers are packed many at a time."""
+        if self._variant.form in _FOLDED:
+            self._add_folded()
+        elif self._variant.form == Form.DENSE:
+            self._add_dense()
+        else:
+            if self._variant.form == Form.ROW:
+                self._add_pairs()
+            self._add_listed()
+        return [joined([total.value for total in row]) for row in self._rows]
+
+    def _weight(self, index: Index) -> Vector:
+        return (self._weights + index).broadcast(self._lanes)
+
+    def _load(self, offset: Index, column: int) -> Vector:
+        return (self._corner + offset + column * self._lanes).load(self._lanes)
+
+    def _plus(self, total: Variable[Vector], values: Vector, weight: Vector) -> None:
+        if self._variant.fuses:
+            total.value = total.value.plus_product(values, weight)
+        else:
+            total.value += values * weight
+
+    def _add(self, offset: Index, *terms: tuple[_Row, Vector]) -> None:
+        """Load a row of vectors once, and add it to each row of sums with that row's weight."""
+        for column in range(TILE_VECTORS):
+            values = self._load(offset, column)
+            for row, weight in terms:
+                self._plus(row[column], values, weight)
+
+    def _add_to_both(self, offset: Int, weight: Vector) -> None:
+        for below, row in enumerate(self._rows):
+            self._add(offset + below * self._pitch, (row, weight))
+
+    def _add_pairs(self) -> None:
+        for pair in loop(self._step.pairs):
+            tap = self._step.sources[pair]
+            near, far = self._weight(tap), self._weight(tap + self._lanes)
+            for below, row in enumerate(self._rows):
+                values = [self._load(tap + below * self._pitch, at) for at in range(len(row) + 1)]
+                for total, (own, following) in zip(row, pairwise(values), strict=True):
+                    total.value = total.value.plus_product(own, near).plus_product(following, far)
+
+    def _add_listed(self) -> None:
+        step, is_sparse = self._step, self._variant.form == Form.SPARSE
+        for tap in loop(step.pairs, step.taps):
+            weight = self._weight(step.weights[tap])
+            is_zero = weight.shuffled([0]).compare("==", 0).any()
+            with only_if(~is_zero) if is_sparse else nullcontext():
+                self._add_to_both(step.sources[tap], weight)
+
+    def _add_dense(self) -> None:
+        """What is one row of taps for the upper sums is the row before for the lower ones."""
+        step, (upper, lower) = self._step, self._rows
+        for first in loop(0, step.taps, step.plane_taps):
+            second_row, stop = first + step.row_taps, first + step.plane_taps
+            for tap in loop(first, second_row):
+                self._add(step.sources[tap], (upper, self._weight(tap)))
+            for tap in loop(second_row, stop):
+                above = self._weight(tap - step.row_taps)
+                self._add(step.sources[tap], (upper, self._weight(tap)), (lower, above))
+            for tap in loop(stop - step.row_taps, stop):
+                self._add(step.sources[tap] + self._pitch, (lower, self._weight(tap)))
+
+    def _add_folded(self) -> None:
+        step, half, done = self._step, self._step.taps // 2, Int.of(0)
+        self._add_to_both(half * step.stride, self._weight(step.weights[0] + half))
+        for together in [_TAPS_TOGETHER, 1] if self._variant.form in _DOWN else [1]:
+            stop = half // together * together
+            for tap in loop(done, stop, together):
+                self._add_with_opposites(tap, together)
+            done = stop
+
+    def _add_with_opposites(self, first: Int, count: int) -> None:
+        """Add neighbouring taps. Down the rows, they and the tile's two rows share their loads."""
+        step, pitch = self._step, self._pitch
+        weights = [self._weight(step.weights[0] + first + tap) for tap in range(count)]
+        near, far = first * step.stride, (step.taps - 1 - first) * step.stride
+        fold = Vector.__add__ if self._variant.form in _EVEN else Vector.__sub__
+        for column, tap, below in product(range(TILE_VECTORS), range(count), (0, 1)):
+            ends = near + (below + tap) * pitch, far + (below - tap) * pitch
+            pair = fold(*(self._load(end, column) for end in ends))
+            self._plus(self._rows[below][column], pair, weights[tap])
 
 
-def _finish(variant: Sums, step: Step, sums: _Row, weights: Pointer) -> None:
-    with only_if(step.divisor > 0):
-        scale = weights.broadcast(variant.vectors.lanes)
-        for total in sums:
-            total.value = total.value / (scale * scale.holding(step.divisor))
-    if variant.cut is not None:
-        with only_if(step.is_cut > 0):
-            for total in sums:
-                total.value = as_stored(total.value, variant.cut)
+def _corners(step: Step, rows: Int, width: Int, tile_width: int) -> Iterator[tuple[Int, Int]]:
+    """Emit the loops over a plane. The rows under a strip's windows stay in the first cache."""
+    for strip in loop(0, width, step.strip):
+        for row in loop(0, rows, 2):
+            for column in loop(strip, minimum(strip + step.strip, width), tile_width):
+                yield row, column
 
 
 @Routine
@@ -82,30 +165,33 @@ def sum_plane(
     variant: Sums,
     step: Step,
     weights: Pointer,
-    source: Pointer,
+    buffer: Pointer,
     pitch: Int,
-    target: Pointer,
-    target_pitch: Int,
     rows: Int,
     width: Int,
-    ahead: Words,
+    plane: Plane,
 ) -> None:
-    """The last tile on each axis overlaps the one before. A lone one may pass the plane's end.
+    """In the output, the last tile on each axis overlaps the one before.
 
-    `ahead` holds the address of a plane to prefetch, and its bytes per row and per element.
+    In the buffer it passes the plane's end. There a tile's sums go where its windows begin, which
+    no later tile reads.
     """
-    upcoming, row_bytes, itemsize = ahead[0], ahead[1], ahead[2]
-    lanes, tile_width = variant.vectors.lanes, TILE_VECTORS * variant.vectors.lanes
-    last_row, last_column = maximum(rows - 2, 0), maximum(width - tile_width, 0)
-    for first_row in loop(0, rows, 2):
-        for first_column in loop(0, width, tile_width):
-            y, x = minimum(first_row, last_row), minimum(first_column, last_column)
-            with only_if(itemsize > 0):
-                for below, first in product((0, 1), range(0, tile_width, variant.vectors.line)):
-                    prefetch(upcoming + (y + below) * row_bytes + (x + first) * itemsize)
-            tile = _tile(variant, step, source + (y * pitch + x), pitch, weights)
-            _finish(variant, step, tile[0] + tile[1], weights)
-            for below, row in enumerate(tile):
-                start = target + ((y + below) * target_pitch + x)
-                for index, total in enumerate(row):
-                    (start + index * lanes).store(total.value)
+    tile_width, target = TILE_VECTORS * variant.vectors.lanes, variant.target
+    is_direct = plane.out > 0
+    last_row, last_column = rows - select(is_direct, 2, 0), width - select(is_direct, tile_width, 0)
+    for row, column in _corners(step, rows, width, tile_width):
+        y, x = minimum(row, last_row), minimum(column, last_column)
+        with only_if(plane.upcoming > 0):
+            for below, first in product((0, 1), range(0, tile_width, variant.vectors.line)):
+                start = plane.upcoming + (y + below) * plane.upcoming_pitch
+                prefetch(start + (x + first) * plane.upcoming_itemsize)
+        corner = buffer + (y * pitch + x)
+        sums = list(enumerate(_Tile(variant, step, weights, corner, pitch).sums()))
+        with only_if(is_direct):
+            for below, values in sums:
+                start = plane.out + (y + below) * plane.out_pitch
+                store_from_floats(start + x * target.itemsize, target, values)
+        with only_if(~is_direct):
+            for is_cut in branches(step.is_cut > 0):
+                for below, values in sums:
+                    (corner + below * pitch).store(as_stored(values, target) if is_cut else values)

@@ -21,7 +21,9 @@ class FilterGuide(CaseGuide):
             "offset": Knob((0, 0, -1, -4, 2), is_per_axis=True),
             "growth": Knob((0, 0, 0, 3), is_per_axis=True),
             "mode": Knob(modes, is_per_axis=True),
+            "fold": Knob((0, 1, -1), is_per_axis=True),
             "has_fill": Knob((False, True)),
+            "freedom": Knob(("none", "fuse", "reorder")),
             "skip_zeros": Knob((False, True)),
             "sums": Knob(("float64", "float32")),
         }
@@ -35,13 +37,19 @@ class FilterGuide(CaseGuide):
             per_axis(knobs[name], rank) for name in ("length", "taps", "offset", "growth", "mode")
         )
         shape = tuple(map(sum, zip(lengths, growth, strict=True)))
+        passes = [axis for axis in reversed(range(rank)) if kernel[axis] > 1] or [0]
+        if form == "mean":
+            passes, shape = [kernel.index(max(kernel))], lengths
+            kernel = tuple(taps if axis in passes else 1 for axis, taps in enumerate(kernel))
+            start = tuple(first * (axis in passes) for axis, first in enumerate(start))
         params = params | {"kernel": kernel, "start": start, "shape": shape, "modes": modes}
-        if knobs["dtype"] != "float32":
+        if knobs["dtype"] != "float32" or form == "mean":
             params.pop("sums", None)  # the kit's tolerance goes by the output's dtype
         shapes: Shapes = {"data": lengths}
-        passes = [axis for axis in reversed(range(rank)) if kernel[axis] > 1] or [0]
         if form != "dense":
             params["passes"] = tuple(passes)
+        if form == "separable":
+            params["folds"] = [per_axis(knobs["fold"], rank)[a] * (kernel[a] % 2) for a in passes]
         if form != "mean":
             taps = [kernel[axis] for axis in passes]
             shapes["weights"] = (math.prod(taps) if form == "dense" else sum(taps),)

@@ -46,6 +46,24 @@ def _count_weights(kernel: tuple[int, ...], passes: tuple[int, ...] | None) -> i
     return sum(kernel[axis] for axis in passes)
 
 
+def _complete_folds(params: dict[str, Any]) -> None:
+    lengths = [params["kernel"][axis] for axis in params["passes"] or ()]
+    folds = params["folds"] or (0,) * len(lengths)
+    if len(folds) != len(lengths) or any(
+        abs(fold) > taps % 2 for fold, taps in zip(folds, lengths, strict=True)
+    ):
+        raise ParamError(f"folds needs 0 for each pass, or 1 or -1 for an odd one, got {folds}")
+    params["folds"] = folds or None
+
+
+def _check_mean(shape: tuple[Any, ...], params: dict[str, Any]) -> None:
+    if len(params["passes"] or ()) != 1 or params["sums"] != "float64":
+        raise ParamError("a mean, which has no weights, needs one pass and sums in float64")
+    starts = [first for axis, first in enumerate(params["start"]) if axis != params["passes"][0]]
+    if any(starts) or params["shape"] != shape:
+        raise ParamError("a mean keeps the data's shape, and starts at 0 on the other axes")
+
+
 def _infer_filter(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
     data, sums = inputs["data"], params["sums"]
     if data.dtype is not None:
@@ -55,9 +73,10 @@ def _infer_filter(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> Tens
     if data.shape is None:
         return TensorSpec(params["shape"], params["to"])
     _complete_axes(data.shape, params)
-    if "weights" not in inputs and params["passes"] is None:
-        raise ParamError("a mean, which has no weights, needs passes")
     shapes = {"weights": (_count_weights(params["kernel"], params["passes"]),), "fill": (1,)}
+    _complete_folds(params)
+    if "weights" not in inputs:
+        _check_mean(data.shape, params)
     for name in shapes.keys() & inputs.keys():
         if inputs[name].shape not in (shapes[name], None):
             raise ShapeError(f"{name} must have the shape {shapes[name]}, got {inputs[name]}")
@@ -73,15 +92,25 @@ FILTER = BuiltinOperator(
     goes on beyond its ends as `modes` says. The sums are direct, so a NaN stays in its windows.
 
     With `passes`, the data is extended once and then filtered along each of those axes in turn.
-    Each pass gives values of the output's dtype. A sum becomes an integer by being cut toward zero
-    and then wrapped. That is undefined beyond 2**31 for sums in float32, and 2**51 in float64,
-    unless it fits a 64-bit output.
+    Each pass gives values of the output's dtype.
+
+    The order of a sum is that of `scipy.ndimage`. One kernel's products are added to 0 as they lie
+    in memory. A pass begins with its last tap, and goes on from its first. A folded pass begins
+    with its centre. From the outside in, it then adds each weight of its first half times the sum,
+    or the difference, of the element under it and the opposite one.
+
+    A mean adds up a line's first window. Each later sum is the one before, plus the difference of
+    the element that enters and the one that leaves. NaN and Inf count as 0 in that running sum.
+
+    A sum becomes an integer as in C on x86. It is cut toward zero to an int32, or to an int64 for
+    uint32 and wider, and then wrapped. NaN, and a sum that does not fit, give that type's lowest
+    value. Only a uint64 takes sums up to 2**64, and is 0 beyond.
     """,
     [
         Input("data", "Integers, float32 or float64.", keeps_dtype=True),
         Input(
             "weights",
-            "The kernel, flattened, or the kernels of the passes, joined. Without it, each pass "
+            "The kernel, flattened, or the kernels of the passes, joined. Without it, the one pass "
             "takes the mean of its window.",
             optional=True,
             keeps_dtype=True,
@@ -94,8 +123,17 @@ FILTER = BuiltinOperator(
         Param("shape", tuple, "The output's shape, which by default is the data's.", minimum=0),
         Param("modes", _modes, "For each axis, 'constant' or a `pad_mode` other than 'zeros'."),
         Param("passes", tuple, "The axes of a separable filter, in order.", minimum=0),
-        Param("skip_zeros", bool, "Let a weight of zero ignore even NaN and Inf.", default=False),
+        Param("folds", tuple, "For each pass, 1 to fold by sums, -1 by differences, or else 0."),
+        Param("skip_zeros", bool, "Let one kernel's zeros ignore even NaN and Inf.", default=False),
         Param("sums", str, "The dtype of the arithmetic.", default="float64", choices=FLOATS),
+        Param(
+            "freedom",
+            str,
+            "What a kernel may do for speed: nothing, fuse each product with its addition, or also "
+            "add in any order.",
+            default="none",
+            choices=("none", "fuse", "reorder"),
+        ),
         Param("to", str, "The output's dtype, which by default is the data's.", choices=DTYPES),
     ],
     _infer_filter,

@@ -28,14 +28,19 @@ def filtered(data: Any, weights: Any = None, fill: Any = None, **params: Any) ->
     values, border = data.astype(np.float64), 0.0 if fill is None else float(fill[0])
     for axis, (first, mode) in enumerate(zip(params["start"], params["modes"], strict=True)):
         values = _extended(values, axis, first, shape[axis] + kernel[axis] - 1, mode, border)
-    for axes in [(axis,) for axis in params["passes"] or ()] or [tuple(range(data.ndim))]:
+    passes = [(axis,) for axis in params["passes"] or ()] or [tuple(range(data.ndim))]
+    skips_zeros = params["skip_zeros"] and not params["passes"]
+    for axes, fold in zip(passes, params["folds"] or [0], strict=True):
         windows = sliding_window_view(values, [kernel[axis] for axis in axes], axes)
         windows = windows.reshape(*windows.shape[: data.ndim], -1).astype(np.float64)
         if weights is None:
             sums = windows.sum(-1) / windows.shape[-1]
         else:
             own, weights = np.split(weights, [windows.shape[-1]])
-            sums = (windows * own).sum(-1, where=(own != 0) | (not params["skip_zeros"]))
+            if fold:
+                half = own[: len(own) // 2]
+                own = np.concatenate([half, [own[len(half)]], fold * half[::-1]])
+            sums = (windows * own).sum(-1, where=(own != 0) | (not skips_zeros))
         values = _as_dtype(sums, to)
     return np.asarray(values)
 

@@ -9,10 +9,10 @@ import numpy as np
 
 import opreg
 from opreg._problem import Array
+from opreg.interop.scipy._arithmetic import signal_arithmetic
 from opreg.interop.scipy._calls import SMALL, Translation, forced_backend_lacks, invoke, is_small
 from opreg.interop.scipy._filtering import by_real_parts, dense
 
-_EXACT_IN_FLOAT64 = 2**51
 # Rough times, in nanoseconds: a product in `_Filter`, and SciPy's transforms.
 _FILTER_PRODUCT, _FFT_CALL, _FFT_BUTTERFLY = 0.06, 40_000, 1.0
 # Planning a `Convolution` takes this many times as long as planning a `_Filter`, or this long.
@@ -64,12 +64,14 @@ def kept_ranges(
     return kept
 
 
-def _sums_fit_float64(request: Request) -> bool:
+def _sums_fit_filter(request: Request) -> bool:
+    """Say whether `_Filter` sums these integers exactly, and then wraps them as SciPy does."""
     data, total = request.data, np.abs(request.kernel, dtype=np.float64).sum()
-    if 256.0**request.dtype.itemsize * total < _EXACT_IN_FLOAT64:
+    limit = 2**31 if np.can_cast(request.dtype, np.int32) else 2**53
+    if max(256.0**data.itemsize, abs(request.fill)) * total < limit:
         return True
     largest = max(abs(int(each)) for each in (data.min(), data.max(), request.fill))
-    return bool(float(largest) * total < _EXACT_IN_FLOAT64)
+    return bool(float(largest) * total < limit)
 
 
 def _by_filter(request: Request) -> Array:
@@ -78,9 +80,12 @@ def _by_filter(request: Request) -> Array:
     out = np.empty([len(part) for part in request.kept], request.dtype)
     if out.dtype.kind == "c" and data.dtype.kind != "c":
         kernel = kernel.astype(out.dtype)
-    return by_real_parts(
-        partial(dense, start=start, mode=request.border), data, kernel, out, request.fill
-    )
+
+    def run(data: Array, taps: Array, out: Array, fill: float) -> None:
+        how = signal_arithmetic(data.dtype, out.dtype, taps, fill)
+        dense(data, taps, out, fill, start, request.border, how)
+
+    return by_real_parts(run, data, kernel, out, request.fill)
 
 
 def _by_convolution(request: Request) -> Array:
@@ -131,7 +136,7 @@ def convolution(request: Request) -> Translation:
         is_direct and (is_whole or data.ndim > 1)
     )
     is_wanted = is_wanted and not request.paired and not forced_backend_lacks("_Filter")
-    if (is_wanted or not is_plain) and (not is_whole or _sums_fit_float64(request)):
+    if (is_wanted or not is_plain) and (not is_whole or _sums_fit_filter(request)):
         return partial(_by_filter, request)
     if not is_plain:
         raise ValueError("sums of such large integers have no kernel with this border")

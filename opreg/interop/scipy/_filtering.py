@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opreg._problem import Array
+from opreg.interop.scipy._arithmetic import Arithmetic, fold_of, ndimage_arithmetic
 from opreg.interop.scipy._calls import invoke
 from opreg.interop.scipy._pieces import PIECE_ELEMENTS, extended, whole_lines
 
 LARGEST_COPY = 2**24  # in bytes
 # Passes that run as one compute each other's halos again, which pays up to these windows.
 _LARGEST_JOINT_PLANE, _LARGEST_JOINT_VOLUME = 5000, 350
-_EXACT_IN_FLOAT32 = 2**23
-_FLOAT32 = np.finfo(np.float32)
 
 
 class Pass(NamedTuple):
@@ -26,26 +25,6 @@ class Pass(NamedTuple):
     weights: Array | None
     start: int
     mode: str
-
-
-def _sums_dtype(data: Array, out: Array, kernels: Sequence[Array], fill: float) -> str:
-    """Choose float32 where it is exact, or where the result is float32 and the numbers fit."""
-    if data.dtype.char not in "bBhHf":
-        return "float64"
-    sizes = [np.abs(each) for each in kernels]
-    are_whole = all((each == np.trunc(each)).all() for each in sizes)
-    if out.dtype.char == "f":
-        if are_whole and data.dtype.kind != "f":  # then SciPy's sums are exact
-            gain = math.prod(float(each.sum()) for each in sizes)
-            if 256.0**data.itemsize * gain > 2 * _EXACT_IN_FLOAT32:
-                return "float64"
-        numbers = np.concatenate([*sizes, [abs(fill)]])
-        is_normal = (numbers >= _FLOAT32.tiny) & (numbers <= _FLOAT32.max)
-        return "float32" if (is_normal | (numbers == 0)).all() else "float64"
-    read = [data] if len(kernels) == 1 else [data, out]
-    largest = max(abs(fill), *(256.0**array.itemsize for array in read))
-    are_small = all(largest * each.sum() <= _EXACT_IN_FLOAT32 for each in sizes)
-    return "float32" if are_whole and are_small and float(fill).is_integer() else "float64"
 
 
 def _as_numbers(array: Array) -> Array:
@@ -73,16 +52,20 @@ def _run_passes(data: Array, out: Array, passes: Sequence[Pass], fill: float) ->
     kernel, start, modes = [1] * data.ndim, [0] * data.ndim, ["constant"] * data.ndim
     for each in passes:
         kernel[each.axis], start[each.axis], modes[each.axis] = each.taps, each.start, each.mode
-    kernels = [np.array([float(p.taps)]) if p.weights is None else p.weights for p in passes]
-    weights = None if passes[0].weights is None else np.concatenate(kernels)
-    axes, sums = [each.axis for each in passes], _sums_dtype(data, out, kernels, fill)
-    if weights is None and out.dtype.char == "d":
-        sums = "float64"  # a mean's sums may be exact in float32, but its quotients are not
-    _run(data, weights, out, fill, kernel=kernel, start=start, modes=modes, passes=axes, sums=sums)
+    params = {"kernel": kernel, "start": start, "modes": modes, "passes": [p.axis for p in passes]}
+    kernels = [each.weights for each in passes if each.weights is not None]
+    if not kernels:
+        _run(data, None, out, fill, **params)
+        return
+    folds = [fold_of(each) for each in kernels]
+    how = ndimage_arithmetic(data.dtype, out.dtype, kernels, fill, any(folds))
+    _run(data, np.concatenate(kernels), out, fill, folds=folds, **how._asdict(), **params)
 
 
-def _count_joint(passes: Sequence[Pass], fill: float) -> int:
+def _count_joint(shape: tuple[int, ...], passes: Sequence[Pass], fill: float) -> int:
     """Count the leading passes that can run as one, on data that is extended only once."""
+    if passes[0].weights is None or any(2 * p.taps > shape[p.axis] for p in passes[1:]):
+        return 1  # a running sum needs whole lines, and a short axis would be mostly halo
     largest = _LARGEST_JOINT_PLANE if len(passes) == 2 else _LARGEST_JOINT_VOLUME
     is_refilled = fill != 0 and any(each.mode == "constant" for each in passes[1:])
     return 1 if is_refilled or math.prod(each.taps for each in passes) > largest else len(passes)
@@ -105,7 +88,7 @@ def separable(data: Array, passes: Sequence[Pass], out: Array, fill: float) -> N
             for piece in whole_lines(data.shape, passes[0].axis):
                 _run_passes(data[piece], out[piece], passes[:1], fill)
         else:
-            count = _count_joint(passes, fill)
+            count = _count_joint(data.shape, passes, fill)
             is_last = count == len(passes)
             result = out if is_last or out.nbytes > LARGEST_COPY else np.empty(out.shape, out.dtype)
             _run_passes(data, result, passes[:count], fill)
@@ -119,23 +102,18 @@ def dense(
     fill: float,
     start: list[int],
     mode: str,
-    skip_zeros: bool = False,
+    how: Arithmetic,
 ) -> None:
     """Correlate with a kernel of the data's rank. The first window begins at `start`."""
     data, out, flat = _as_numbers(data), _as_numbers(out), np.asarray(weights, np.float64).ravel()
-    params = {
-        "kernel": weights.shape,
-        "modes": [mode] * data.ndim,
-        "skip_zeros": skip_zeros,
-        "sums": _sums_dtype(data, out, [flat], fill),
-    }
+    params = {"kernel": weights.shape, "modes": [mode] * data.ndim, **how._asdict()}
     if not _needs_large_copy(data, out) or np.may_share_memory(data, out):
         _run(data, flat, out, fill, start=start, shape=out.shape, **params)
         return
     axis = max(range(out.ndim), key=lambda axis: out.shape[axis] / weights.shape[axis])
     taps, within = weights.shape[axis], [*start[:axis], 0, *start[axis + 1 :]]
     rows = max(taps, math.ceil(PIECE_ELEMENTS * out.shape[axis] / out.size))
-    dtype = params["sums"] if mode == "constant" and fill else data.dtype
+    dtype = how.sums if mode == "constant" and fill else data.dtype
     for first in range(0, out.shape[axis], rows):
         target = out[(slice(None),) * axis + (slice(first, first + rows),)]
         positions = range(first + start[axis], first + start[axis] + target.shape[axis] + taps - 1)
@@ -149,8 +127,13 @@ def by_real_parts(
     weights: Any,
     out: Array,
     fill: Any,
+    term_dtype: np.dtype[Any] | None = None,
 ) -> Array:
-    """Run `real_filter(data, weights, out, fill)` on operands that may be complex."""
+    """Run `real_filter(data, weights, out, fill)` on operands that may be complex.
+
+    The terms of the data's imaginary part are rounded to `term_dtype`, which `ndimage` takes from
+    the data. By default it is the output's.
+    """
     is_complex = isinstance(weights, np.ndarray) and weights.dtype.kind == "c"
     if out.dtype.kind != "c":
         real_filter(data, weights, out, fill)
@@ -161,9 +144,10 @@ def by_real_parts(
         real_filter(data.real, weights.real, out.real, fill.real)
         real_filter(data.real, weights.imag, out.imag, fill.real)
         if data.dtype.kind == "c" or fill.imag:
-            part = np.empty(out.shape, out.real.dtype)
-            for factors, total in ((-weights.imag, out.real), (weights.real, out.imag)):
+            part = np.empty(out.shape, term_dtype or out.real.dtype)
+            terms = (np.subtract, out.real, weights.imag), (np.add, out.imag, weights.real)
+            for combine, total, factors in terms:
                 real_filter(data.imag, factors, part, fill.imag)
                 with np.errstate(all="ignore"):
-                    total += part
+                    combine(total, part, out=total)
     return out

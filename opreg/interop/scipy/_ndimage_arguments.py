@@ -6,8 +6,8 @@ import operator
 from typing import Any
 
 import numpy as np
+import scipy.ndimage
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
-from numpy.polynomial.hermite_e import hermeval
 
 from opreg._problem import Array
 from opreg.interop.scipy._calls import check_numbers
@@ -24,6 +24,8 @@ _MODES = {
     "grid-constant": "constant",
 }
 _NEGLIGIBLE_SIGMA = 1e-15
+_QUICK_RADIUS = 500
+_scipys_blur = scipy.ndimage.gaussian_filter1d  # even if a program later puts ours in its place
 
 
 def pad_mode(mode: Any) -> str:
@@ -92,27 +94,32 @@ def centred(axis: int, weights: Array, mode: Any) -> Pass:
     return Pass(axis, len(weights), weights, -(len(weights) // 2), pad_mode(mode))
 
 
-@functools.lru_cache(maxsize=32)
-def _bell(sigma: float, order: int, radius: int) -> Array:
-    """Return the taps whose correlation is a derivative of the data's Gaussian blur."""
-    places = np.arange(-radius, radius + 1)
-    with np.errstate(all="ignore"):
-        bell = np.exp(places**2 * (-0.5 / sigma**2))
-        hermite = hermeval(places / sigma, [0] * order + [1]) / sigma**order if order else 1
-        taps: Array = bell / bell.sum() * hermite
+@functools.lru_cache(maxsize=32, typed=True)
+def _bell(sigma: Any, order: int, radius: int) -> Array:
+    """Return SciPy's own taps, from its blur of an impulse. Their last bits decide an integer."""
+    impulse = np.zeros(2 * radius + 1)
+    impulse[radius] = 1
+    taps: Array = _scipys_blur(impulse, sigma, order=order, mode="constant", radius=radius)[::-1]
+    if not np.isfinite(taps).all():
+        raise ValueError("the Gaussian is not finite")
     return taps
 
 
-def gaussian_pass(axis: int, sigma: Any, order: Any, mode: Any, truncate: Any, radius: Any) -> Pass:
+def gaussian_pass(
+    data: Array, axis: int, sigma: Any, order: Any, mode: Any, truncate: Any, radius: Any
+) -> Pass:
     radius = int(truncate * float(sigma) + 0.5) if radius is None else radius
     if not isinstance(radius, numbers.Integral) or radius < 0 or operator.index(order) < 0:
         raise ValueError("the radius or the order is not a whole number from 0 up")
-    if not isinstance(sigma, numbers.Real):
+    if not isinstance(sigma, int | float | np.integer | np.floating):
         raise TypeError("sigma is not a real number")
-    return centred(axis, _bell(float(sigma), int(order), int(radius)), mode)
+    if int(radius) > max(data.size // 2, _QUICK_RADIUS):
+        raise ValueError("the Gaussian has more taps than the array has elements")
+    return centred(axis, _bell(sigma, int(order), int(radius)), mode)
 
 
 def gaussian_passes(
+    data: Array,
     axes: tuple[int, ...],
     sigma: Any,
     order: Any,
@@ -123,7 +130,7 @@ def gaussian_passes(
 ) -> list[Pass]:
     columns = (for_each(value, len(axes)) for value in (sigma, order, mode, radius))
     return [
-        gaussian_pass(axis, sigma, order, mode, truncate, radius)
+        gaussian_pass(data, axis, sigma, order, mode, truncate, radius)
         for axis, sigma, order, mode, radius in zip(axes, *columns, strict=True)
         if sigma > _NEGLIGIBLE_SIGMA
     ]

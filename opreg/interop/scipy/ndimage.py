@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from opreg._problem import Array
 from opreg.interop.scipy import _ndimage_arguments as _read
+from opreg.interop.scipy._arithmetic import EPSILON, ndimage_arithmetic
 from opreg.interop.scipy._calls import SMALL, Translation, as_array, in_place_of, is_small
 from opreg.interop.scipy._filtering import Pass, by_real_parts, dense, separable
 
@@ -17,7 +18,6 @@ __all__ = list(scipy.ndimage.__all__)
 
 _stand_in = in_place_of(scipy.ndimage)
 _DIFFERENCE, _CURVATURE = np.array([-1.0, 0, 1]), np.array([1.0, -2, 1])
-_EPSILON = np.finfo(np.float64).eps
 # What SciPy takes for each element and for each product, roughly.
 _ELEMENT_NANOSECONDS, _TAP_NANOSECONDS = 2, 0.3
 
@@ -58,7 +58,7 @@ def _on_one_axis(
         separable(data, [Pass(axis, len(taps), taps, start, mode)], out, fill)
 
     out, fill = _read.output_and_fill(data, output, cval, weights)
-    return partial(by_real_parts, run, data, weights, out, fill)
+    return partial(by_real_parts, run, data, weights, out, fill, data.real.dtype)
 
 
 def _on_all_axes(
@@ -79,11 +79,13 @@ def _on_all_axes(
     start = [_read.start_of(n, origins.get(axis, 0), flips) for axis, n in enumerate(weights.shape)]
 
     def run(data: Array, taps: Array, out: Array, fill: float) -> None:
-        is_used = np.abs(taps) > _EPSILON  # SciPy leaves the others out of its sums
-        dense(data, np.where(is_used, taps, 0), out, fill, start, mode, not is_used.all())
+        is_used = np.abs(taps) > EPSILON  # SciPy leaves the others out of its sums
+        used = np.where(is_used, taps, 0)
+        how = ndimage_arithmetic(data.dtype, out.dtype, [used.ravel()], fill)
+        dense(data, used, out, fill, start, mode, how._replace(skip_zeros=not is_used.all()))
 
     out, fill = _read.output_and_fill(data, output, cval, weights)
-    return partial(by_real_parts, run, data, weights, out, fill)
+    return partial(by_real_parts, run, data, weights, out, fill, data.real.dtype)
 
 
 def _edges(input: Any, axis: Any, output: Any, mode: Any, cval: Any, centre: float) -> Translation:
@@ -119,11 +121,13 @@ def _combined(
 
 
 def _gaussian_terms(
-    rank: int, axes: tuple[int, ...], sigma: Any, order: int, mode: Any, options: dict[str, Any]
+    data: Array, axes: tuple[int, ...], sigma: Any, order: int, mode: Any, options: dict[str, Any]
 ) -> list[list[Pass]]:
-    every = tuple(range(rank))
+    every = tuple(range(data.ndim))
     return [
-        _read.gaussian_passes(every, sigma, [order * (a == axis) for a in every], own, **options)
+        _read.gaussian_passes(
+            data, every, sigma, [order * (a == axis) for a in every], own, **options
+        )
         for axis, own in zip(axes, _read.for_each(mode, len(axes)), strict=True)
     ]
 
@@ -199,7 +203,7 @@ def gaussian_filter(
     if _is_small_blur(data, sigma):
         return SMALL
     axes = _read.axes_of(axes, data.ndim)
-    passes = _read.gaussian_passes(axes, sigma, order, mode, truncate, radius=radius)
+    passes = _read.gaussian_passes(data, axes, sigma, order, mode, truncate, radius=radius)
     return _in_passes(data, passes, output, cval)
 
 
@@ -220,7 +224,7 @@ def gaussian_filter1d(
     if _is_small(data, 1, 8 * float(sigma)):
         return SMALL
     axis = normalize_axis_index(axis, data.ndim)
-    blur = _read.gaussian_pass(axis, sigma, order, mode, truncate, radius)
+    blur = _read.gaussian_pass(data, axis, sigma, order, mode, truncate, radius)
     return _in_passes(data, [blur], output, cval)
 
 
@@ -242,7 +246,7 @@ def gaussian_laplace(
     sigmas = _read.for_each(sigma, len(axes))
     if len(axes) < data.ndim:
         sigmas = [sigmas[axes.index(axis)] if axis in axes else 0 for axis in range(data.ndim)]
-    return _combined(data, _gaussian_terms(data.ndim, axes, sigmas, 2, mode, kwargs), output, cval)
+    return _combined(data, _gaussian_terms(data, axes, sigmas, 2, mode, kwargs), output, cval)
 
 
 @_stand_in
@@ -259,7 +263,7 @@ def gaussian_gradient_magnitude(
     data = as_array(input)
     if _is_small_blur(data, sigma):
         return SMALL
-    terms = _gaussian_terms(data.ndim, _read.axes_of(axes, data.ndim), sigma, 1, mode, kwargs)
+    terms = _gaussian_terms(data, _read.axes_of(axes, data.ndim), sigma, 1, mode, kwargs)
     return _combined(data, terms, output, cval, is_magnitude=True)
 
 

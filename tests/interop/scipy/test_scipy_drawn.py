@@ -1,6 +1,7 @@
 """Drawn calls of each function, against SciPy's own result."""
 
 import logging
+import platform
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from opreg.interop.scipy import (
     signal,
 )
 
+ROUNDS = 20
 MODES = ["reflect", "constant", "nearest", "mirror", "wrap", "grid-wrap", "grid-constant"]
 EXTENSIONS = [
     "constant",
@@ -31,6 +33,8 @@ EXTENSIONS = [
     "line",
 ]
 DTYPES = ["float32", "float64", "uint8", "int16", "int64", "complex64", ">f4"]
+REAL_DTYPES = ["float32", "float32", "float64", "bool", "uint8", "int16", "uint16", "int32"]
+REAL_DTYPES += ["int8", "uint32", "int64", "uint64"]
 
 
 @pytest.fixture(params=["whole", "in pieces", "numpy"])
@@ -68,6 +72,47 @@ class Draw:
         lengths = [(1, 9, 300), (3, 20, 70, 131), (2, 3, 13, 66)][rank - 1]
         return self.array(self.sizes(rank, *lengths), self.one(*dtypes))
 
+    def hard_image(self, may_hold_nan=True):
+        """Draw data on which the last bits of a sum show: in an integer, or where digits cancel."""
+        shape, dtype = self.image().shape, np.dtype(self.one(*REAL_DTYPES, "complex64"))
+        noise, is_float = self.random.standard_normal(shape), dtype.kind in "fc"
+        blocks = np.indices(shape).sum(0) // 30 % 2
+        choices = [blocks, blocks * 201, 101325 + noise, noise * 100]
+        if is_float:
+            choices += [noise * 10 ** (4 * noise.flat[::-1].reshape(shape)) * blocks]
+            choices += [np.where(blocks, np.finfo(dtype).min, noise)]
+            if may_hold_nan:
+                choices += [np.where(noise > 2.5, self.one(np.nan, np.inf), noise)]
+        elif dtype.kind != "b":
+            info = np.iinfo(dtype)
+            choices += [self.random.integers(info.min, info.max, shape, dtype, endpoint=True)]
+        values = self.one(*choices)
+        values = values.astype(dtype if is_float else np.int64).astype(dtype)
+        if dtype.kind == "c":
+            values.imag = np.flip(values.real)
+        return self.one(values, values, np.asfortranarray(values))
+
+    def hard_weights(self, shape):
+        noise = self.random.standard_normal(shape)
+        even, odd = noise + np.flip(noise), noise - np.flip(noise)
+        return self.one(
+            noise,
+            noise.astype(np.float32),
+            noise - noise.mean(),
+            np.full(shape, 1 / noise.size),
+            np.round(noise * 4) / self.one(1, 16),
+            np.round(even * 3000),
+            even,
+            odd,
+            even / 16 + 5e-17 * noise,  # which SciPy takes to be symmetric
+            np.where(noise > 0, noise, 1e-16),  # which SciPy's `correlate` leaves out
+        )
+
+    def hard_options(self, x, count=None):
+        outputs = ["complex128"] if x.dtype.kind == "c" else REAL_DTYPES
+        output = self.one(None, None, np.dtype(self.one(*outputs)))
+        return self.border(count) | {"cval": self.one(0, 0, 3, -0.1), "output": output}
+
     def border(self, count=None):
         mode = self.one(*MODES) if count is None else self.sizes(count, *MODES)
         return {"mode": mode, "cval": self.one(0, 0, 3)}
@@ -88,6 +133,59 @@ def compare(module, name, *args, exact=False, **kwargs):
     scale = np.abs(want[np.isfinite(want)]).max(initial=10)
     tolerance = 0 if exact else float(scale) * (1e-5 if is_single else 1e-12)
     np.testing.assert_allclose(got, want, rtol=0, atol=tolerance, err_msg=call)
+
+
+def same_bits(name, *args, **kwargs):
+    with np.errstate(all="ignore"):
+        want, got = (getattr(module, name)(*args, **kwargs) for module in (scipy.ndimage, ndimage))
+    call = f"{name} of {args[0].dtype}{args[0].shape} with {args[1:]} and {kwargs}"
+    if name == "uniform_filter":  # after one pass overflows, SciPy's next never recovers
+        got[~np.isfinite(want)] = want[~np.isfinite(want)]
+    if want.dtype == np.uint64:  # SciPy's functions disagree on a sum below -2**63
+        got[got == 2**63] = want[got == 2**63]
+    np.testing.assert_array_equal(got, want, err_msg=call, strict=True)
+    if want.dtype.kind == "f":  # the sign of a zero decides the angle of a gradient
+        np.testing.assert_array_equal(*(np.signbit(a[want == 0]) for a in (got, want)), call)
+
+
+# Elsewhere SciPy's compiler fuses products, and casts what does not fit in its own way.
+on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs x86")
+
+
+@on_x86
+@pytest.mark.judged_by("scipy", "1.17")
+def test_weighted_sums_have_scipys_bits(draw):
+    for _ in range(ROUNDS):
+        x = draw.hard_image()
+        w = draw.hard_weights(draw.sizes(x.ndim, 1, 2, 3, 3, 5))
+        if x.dtype.kind == "c":
+            w = draw.one(w, w + 1j * np.flip(w))
+        same_bits(draw.one("correlate", "convolve"), x, w, **draw.hard_options(x))
+        w = draw.hard_weights([draw.one(1, 2, 3, 7, 20, 21)])
+        name, origin = draw.one("correlate1d", "convolve1d"), draw.origin(len(w))
+        same_bits(name, x, w, draw.one(0, -1), origin=origin, **draw.hard_options(x))
+
+
+@on_x86
+@pytest.mark.judged_by("scipy", "1.17")
+def test_named_filters_have_scipys_bits(draw):
+    for _ in range(ROUNDS):
+        x, sigma = draw.hard_image(), draw.one(0.6, 1.3, np.float32(1.3), 3)
+        order = draw.sizes(x.ndim, 0, 0, 0, 1, 2, 3)
+        same_bits("gaussian_filter", x, sigma, order, **draw.hard_options(x, x.ndim))
+        name = draw.one("gaussian_laplace", "gaussian_gradient_magnitude")
+        same_bits(name, x, sigma, **draw.hard_options(x))
+        same_bits(draw.one("sobel", "prewitt", "laplace"), x, **draw.hard_options(x, x.ndim))
+
+
+@on_x86
+@pytest.mark.judged_by("scipy", "1.17")
+def test_means_have_scipys_bits(draw):
+    for _ in range(ROUNDS):
+        x = draw.hard_image(may_hold_nan=False)
+        size = draw.sizes(x.ndim, 1, 2, 3, 9, 55)
+        origin = list(map(draw.origin, size))
+        same_bits("uniform_filter", x, size, origin=origin, **draw.hard_options(x, x.ndim))
 
 
 @pytest.mark.parametrize("name", ["correlate", "convolve"])

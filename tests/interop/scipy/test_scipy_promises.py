@@ -70,14 +70,39 @@ def test_a_bad_argument_gets_scipys_error_and_leaves_the_output_alone():
     assert not out.any()
 
 
-def test_a_mean_keeps_nan_and_huge_values_in_their_windows():
-    x = np.ones((300, 400), np.float32)
-    x[50, 50], x[200:] = np.nan, np.finfo(np.float32).min
-    y = ndimage.uniform_filter(x, 31)
-    assert np.isnan(y[35:66, 35:66]).all()
-    y[35:66, 35:66] = 1
-    assert (y[:185] == 1).all()
-    np.testing.assert_allclose(y[215:], x[215:], rtol=1e-6)
+@pytest.mark.parametrize("backend", ["numba", "numpy"])
+def test_a_mean_keeps_nan_and_inf_in_their_windows(backend):
+    x = IMAGE.round()
+    x[50, 50] = x[200, 100] = x[200, 120] = 0
+    want = scipy.ndimage.uniform_filter(x, 31)
+    x[50, 50], x[200, 100], x[200, 120] = np.nan, np.inf, -np.inf
+    want[185:216, 85:105], want[185:216, 116:136] = np.inf, -np.inf
+    want[35:66, 35:66] = want[185:216, 105:116] = np.nan
+    with opreg.config(backend=backend):
+        np.testing.assert_allclose(ndimage.uniform_filter(x, 31), want, rtol=1e-6)
+
+
+def test_a_gaussian_keeps_the_inside_of_a_mask():
+    mask = np.pad(np.ones((200, 200), np.uint8), 100)
+    assert ndimage.gaussian_filter(mask, 1.3)[120:280, 120:280].all()
+
+
+def test_a_laplacian_keeps_its_digits_under_a_large_offset():
+    field = 101325 + scipy.ndimage.gaussian_filter(IMAGE, 5) * 50
+    stencil = np.array([[1, 4, 1], [4, -20, 4], [1, 4, 1]]) / 6
+    want = scipy.ndimage.convolve(field, stencil)
+    np.testing.assert_allclose(ndimage.convolve(field, stencil), want, rtol=1e-7, atol=1e-9)
+
+
+def test_a_gaussian_of_the_lowest_float_is_finite():
+    heights = IMAGE.copy()
+    heights[100:200] = np.finfo(np.float32).min
+    assert np.isfinite(ndimage.gaussian_filter(heights, 2)).all()
+
+
+def test_integers_of_a_signal_wrap_as_in_scipy():
+    x, w = (IMAGE * 30_000).astype(np.int16), (IMAGE[:5, :5] * 30_000).astype(np.int16)
+    np.testing.assert_array_equal(signal.convolve2d(x, w), scipy.signal.convolve2d(x, w))
 
 
 def test_nan_spreads_through_a_change_of_rate_as_in_scipy():

@@ -13,7 +13,7 @@ from opreg_numba._jit.ir.emitting import (
 from opreg_numba._jit.ir.scalars import (
     Int,
 )
-from opreg_numba._jit.ir.vectors import Vector
+from opreg_numba._jit.ir.vectors import Vector, either
 from opreg_numba._target.types import (
     FLOAT32,
     FLOAT64,
@@ -33,21 +33,22 @@ def _to_floats(value: Any, stored: Element, element: Element) -> Vector:
     return Vector(convert(value, _stored_kind(element, value.type.count)))
 
 
+def _cut(value: Vector, integer: Any) -> Any:
+    """Cut toward zero. As on x86, NaN and a number that does not fit give the lowest integer."""
+    limit = 2.0 ** (integer.width - 1)
+    fitting = either(abs(value) < limit, value, value.like(-limit))
+    return builder().fptosi(fitting.ir, ir.VectorType(integer, value.lanes))
+
+
 def _from_floats(value: Vector, stored: Element) -> Any:
-    """Round to another float, or cut toward zero and keep the low bits of that integer."""
+    """Round to another float, or make an integer as a cast in C does on x86."""
     if stored in (FLOAT32, FLOAT64):
         return value.converted(stored).ir
     emit, kind = builder(), _stored_kind(stored, value.lanes)
-    if stored.itemsize == 8:
-        signed = emit.fptosi(value.ir, kind)
-        if not stored.name.startswith("u"):
-            return signed
-        return emit.select((value > 0).ir, emit.fptoui(value.ir, kind), signed)
-    if value.element == FLOAT32:
-        return emit.trunc(emit.fptosi(value.ir, ir.VectorType(LANE, value.lanes)), kind)
-    # Few CPUs convert vectors to 64-bit integers. This sum has the integer in its low bits.
-    shifted = value.intrinsic("trunc") + 1.5 * 2**52
-    return emit.trunc(emit.bitcast(shifted.ir, ir.VectorType(WORD, value.lanes)), kind)
+    if stored.name == "uint64":
+        upper = emit.xor(_cut(value - 2.0**63, WORD), kind([2**63] * value.lanes))
+        return emit.select((value >= 2.0**63).ir, upper, _cut(value, WORD))
+    return emit.trunc(_cut(value, WORD if stored.name in ("int64", "uint32") else LANE), kind)
 
 
 def load_as_floats(address: Int, stored: Element, element: Element, lanes: int) -> Vector:

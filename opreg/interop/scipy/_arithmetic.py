@@ -1,0 +1,116 @@
+"""Chooses how `_Filter` sums: as SciPy does, or in a faster way that gives the same bits."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opreg._problem import Array
+
+EPSILON = float(np.finfo(np.float64).eps)
+_FLOAT32_DIGITS, _FLOAT64_DIGITS = 24, 53
+# Weights within this range, times any float32, stay far from float64's limits.
+_SMALLEST_WEIGHT, _LARGEST_WEIGHT = 2.0**-500, 2.0**500
+
+
+class Arithmetic(NamedTuple):
+    """The parameters of `_Filter` that say how it sums."""
+
+    sums: str
+    freedom: str
+    skip_zeros: bool = False
+
+
+class _Weights(NamedTuple):
+    """What a kernel's nonzero weights have in common.
+
+    Attributes:
+        gain: The sum of their magnitudes.
+        unit: The largest power of two, up to 1, of which each is a multiple.
+        digits: The most binary digits that one has, from its first 1 to its last.
+    """
+
+    gain: float
+    unit: float
+    digits: float
+
+
+@functools.lru_cache(maxsize=32)
+def _survey(raw: bytes) -> _Weights:
+    sizes = np.abs(np.frombuffer(raw))
+    sizes = sizes[sizes != 0]
+    if not ((sizes > _SMALLEST_WEIGHT) & (sizes < _LARGEST_WEIGHT)).all():
+        return _Weights(math.inf, 1, math.inf)
+    fractions, exponents = np.frexp(sizes)
+    whole = np.ldexp(fractions, _FLOAT64_DIGITS).astype(np.int64)
+    digits = _FLOAT64_DIGITS + 1 - np.frexp(whole & -whole)[1]
+    unit = 2.0 ** int((exponents - digits).min(initial=0))
+    return _Weights(float(sizes.sum()), unit, int(digits.max(initial=0)))
+
+
+def fold_of(weights: Array) -> int:
+    """Return 1 if SciPy takes a line of weights to be symmetric, -1 if antisymmetric, or else 0."""
+    if len(weights) % 2 == 0:
+        return 0
+    half = len(weights) // 2
+    near, far = weights[:half], weights[:half:-1]
+    with np.errstate(all="ignore"):
+        if not (np.abs(far - near) > EPSILON).any():
+            return 1
+        return 0 if (np.abs(far + near) > EPSILON).any() else -1
+
+
+def _is_exact_in_float32(
+    data: np.dtype[Any], out: np.dtype[Any], kernels: Sequence[_Weights], fill: float
+) -> bool:
+    """Say whether each partial sum is a multiple of some unit, and has few enough digits."""
+    if data.kind == "f" or not float(fill).is_integer():
+        return False
+    largest, unit = max(256.0**data.itemsize, abs(fill)), 1.0
+    for each in kernels:
+        # A fold adds two elements before it multiplies, whatever the weights.
+        largest, unit = largest * max(each.gain, 2), unit * each.unit
+        if largest > unit * 2**_FLOAT32_DIGITS:
+            return False
+        if out.kind != "f":
+            # A negative sum wraps around to a large unsigned one.
+            span = 256.0**out.itemsize
+            largest, unit = span if out.kind == "u" else min(largest, span), 1.0
+    return True
+
+
+def _digits_of(dtype: np.dtype[Any]) -> int:
+    return _FLOAT32_DIGITS if dtype.char == "f" else 8 * dtype.itemsize
+
+
+def ndimage_arithmetic(
+    data: np.dtype[Any],
+    out: np.dtype[Any],
+    kernels: Sequence[Array],
+    fill: float,
+    is_folded: bool = False,
+) -> Arithmetic:
+    """Fusing a product with its addition changes nothing if the product is exact."""
+    surveys = [_survey(each.tobytes()) for each in kernels]
+    if _is_exact_in_float32(data, out, surveys, fill):
+        return Arithmetic("float32", "fuse")
+    read = [data] if len(kernels) == 1 else [data, out]
+    digits: float = max(map(_digits_of, read))
+    if fill:
+        digits = max(digits, _survey(np.float64(fill).tobytes()).digits)
+    if is_folded and (fill or any(each.kind == "f" for each in read)):
+        digits = math.inf  # the sum of two floats may have any number
+    are_exact = all(digits + is_folded + each.digits <= _FLOAT64_DIGITS for each in surveys)
+    return Arithmetic("float64", "fuse" if are_exact else "none")
+
+
+def signal_arithmetic(
+    data: np.dtype[Any], out: np.dtype[Any], kernel: Array, fill: float
+) -> Arithmetic:
+    """`scipy.signal` sums in the result's dtype, in an order that depends on the method."""
+    is_single = out.char == "f" or _is_exact_in_float32(
+        data, out, [_survey(kernel.astype(np.float64).tobytes())], fill
+    )
+    return Arithmetic("float32" if is_single else "float64", "reorder")
