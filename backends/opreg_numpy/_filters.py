@@ -134,10 +134,16 @@ class Polyphase(opreg.Op):
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         data, phases = inputs
-        (up, taps), down = phases.shape, self._params.down
+        (up, taps), down = phases.shape[:2], self._params.down
         windows = sliding_window_view(data, taps, axis=1)
         for output in range(min(up, out.shape[1])):
             sample, phase = divmod(self._params.first + output * down, up)
             target = out[:, output::up]
             read = windows[:, sample::down][:, : target.shape[1]]
-            np.einsum("lot,t->lo", read, phases[phase], out=target)
+            if data.ndim == 2:
+                np.einsum("lot,t->lo", read, phases[phase], out=target)
+                continue
+            target[...] = 0
+            with np.errstate(all="ignore"):
+                for tap, (first, second) in enumerate(phases[phase]):
+                    target += read[..., 0, tap] * first + read[..., 1, tap] * second

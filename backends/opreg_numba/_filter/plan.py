@@ -71,7 +71,7 @@ class Step(NamedTuple):
         sources, weights: Where each tap is, in a window and among the weights.
         halos: For each axis, how much more than the box this step must compute.
         is_cut: Whether another pass follows, which needs values of the output's dtype.
-        stride: How far apart the taps of a pass are.
+        stride: How far apart the taps of a pass or of a single row are.
         strip: The elements of each row that are done before the next row's.
         row_taps, plane_taps: The taps in a row of a dense kernel, and in a plane.
         pairs: This many of the first taps each stand for two of a row, a vector apart. Those load
@@ -233,9 +233,12 @@ def _one_kernel(problem: Problem, windows: list[_Window], axes: list[Axis], lane
     taps = np.arange(len(sources))
     if params.skip_zeros:
         return Step(Form.SPARSE, len(taps), sources, taps, halos)
-    if params.freedom == "reorder" and np.array_equal(sources, taps):
-        near = taps[taps // lanes % 2 == 0]  # those that have no partner come last
-        return Step(Form.ROW, len(near), near, near, halos, pairs=len(taps) - len(near))
+    spacing = axes[-1].buffer_step
+    reach, is_row = lanes // spacing, windows[-1].taps == len(taps)
+    if params.freedom == "reorder" and is_row and reach * spacing == lanes:
+        near = taps[taps // reach % 2 == 0]  # those that have no partner come last
+        pairs = len(taps) - len(near)
+        return Step(Form.ROW, len(near), sources[near], near, halos, stride=spacing, pairs=pairs)
     if len(axes) == 1 or windows[-2].taps == 1:
         return Step(Form.FLAT, len(taps), sources, taps, halos)
     row_taps = windows[-2].weight_step

@@ -5,9 +5,11 @@ one lane, and every weight then serves a few vectors of outputs. What is left at
 is computed as dot products, with the vectors along the taps.
 """
 
+import math
 from typing import NamedTuple
 
 from opreg import Problem
+from opreg_numba._filter.rows import joined
 from opreg_numba._jit.ir import (
     Int,
     Mask,
@@ -18,6 +20,7 @@ from opreg_numba._jit.ir import (
     branches,
     loop,
     minimum,
+    prefetch,
     select,
 )
 from opreg_numba._jit.records import Size
@@ -32,6 +35,13 @@ _TOGETHER = 4  # outputs, whose sums hide each other's latency
 _STRAND_VECTORS, _SHORTEST_STRAND = 4, 96
 _RUN_WITHOUT_STRANDS = 4096
 _CYCLES_PER_VECTOR, _CYCLES_PER_OUTPUT = 1.2, 2
+
+
+class Terms(NamedTuple):
+    """What a task is compiled for. `parts` is 2 if each sample and tap is a pair, or else 1."""
+
+    vectors: Vectors
+    parts: int
 
 
 class Rates(NamedTuple):
@@ -85,8 +95,15 @@ def _totals(sums: list[Vector]) -> Vector:
     return sums[0]
 
 
-def _dots(vectors: Vectors, pairs: list[tuple[Pointer, Pointer]], taps: Int) -> Vector:
-    lanes = vectors.lanes
+def _dots(variant: Terms, pairs: list[tuple[Pointer, Pointer]], taps: Int) -> Vector:
+    lanes = variant.vectors.lanes
+    if variant.parts == 2:  # one lane for each output keeps the terms in order
+        total = Variable(Vector.full(0, variant.vectors._replace(lanes=len(pairs))))
+        for tap in loop(0, 2 * taps, 2):
+            products = joined([(x + tap).load(2) * (h + tap).load(2) for x, h in pairs])
+            first, second = (products.shuffled(range(at, products.lanes, 2)) for at in (0, 1))
+            total.value += first + second
+        return total.value
     whole = (taps - 1) // lanes * lanes
     rest = Mask.first(taps - whole, lanes)  # a NaN just beyond the window must not be read
     sums = [
@@ -98,71 +115,99 @@ def _dots(vectors: Vectors, pairs: list[tuple[Pointer, Pointer]], taps: Int) -> 
     return _totals([total.value for total in sums])
 
 
+def _strand_sums(variant: Terms, pairs: list[tuple[Pointer, Pointer]], taps: Int) -> list[Vector]:
+    """Return some outputs of every strand, from where each one's samples and weights begin."""
+    (vectors, parts), lanes = variant, variant.vectors.lanes
+    strands, zero = _STRAND_VECTORS * lanes, Vector.full(0, vectors)
+    totals = [[Variable(zero) for _ in range(_STRAND_VECTORS)] for _ in pairs]
+    for tap in loop(0, parts * taps, parts):
+        for row, (samples, weights) in zip(totals, pairs, strict=True):
+            factors = [(weights + (tap + part)).broadcast(lanes) for part in range(parts)]
+            for index, total in enumerate(row):
+                start = samples + (tap * strands + index * lanes)
+                values = [(start + part * strands).load(lanes) for part in range(parts)]
+                if parts == 1:
+                    total.value = total.value.plus_product(values[0], factors[0])
+                else:
+                    total.value += values[0] * factors[0] + values[1] * factors[1]
+    return [total.value for row in totals for total in row]
+
+
 def _in_strands(
-    vectors: Vectors, rates: Rates, place: Int, arrays: list[Pointer], scratch: Pointer
+    variant: Terms, rates: Rates, place: Int, arrays: list[Pointer], scratch: Pointer
 ) -> None:
-    (out, data, phases), lanes = arrays, vectors.lanes
+    (out, data, phases), (vectors, parts) = arrays, variant
     samples, sums = scratch + rates.samples, scratch + rates.sums
-    strands, zero, one = Int.of(_STRAND_VECTORS * lanes), Int.of(0), Int.of(1)
+    count, apart = _STRAND_VECTORS * vectors.lanes, rates.strand // rates.up * rates.down * parts
+    strands, zero, one = Int.of(count), Int.of(0), Int.of(1)
     planar, across = [zero] * 3 + [one], [zero] * 3 + [strands, one]
-    source = Side(data + place // rates.up, [*planar, rates.strand // rates.up * rates.down])
-    copy_transposed(vectors, source, Side(samples, across), [one] * 3 + [rates.span, strands], X)
-    cursor = _Cursor(rates, place % rates.up)
-    for output in loop(rates.strand):
-        sample, weights = cursor.advance()
-        totals = [Variable(Vector.full(0, vectors)) for _ in range(_STRAND_VECTORS)]
-        for tap in loop(rates.taps):
-            weight = (phases + (weights + tap)).broadcast(lanes)
-            for index, total in enumerate(totals):
-                values = (samples + ((sample + tap) * strands + index * lanes)).load(lanes)
-                total.value = total.value.plus_product(values, weight)
-        for index, total in enumerate(totals):
-            (sums + (output * strands + index * lanes)).store(total.value)
+    source = Side(data + place // rates.up * parts, [*planar, apart])
+    counts = [one] * 3 + [rates.span * parts, strands]
+    copy_transposed(vectors, source, Side(samples, across), counts, X)
+    cursor, upcoming = _Cursor(rates, place % rates.up), source.start + apart * count
+    share = 2 * apart * count // rates.strand
+    for output in loop(0, rates.strand, 2):
+        # Strands are read and written side by side, which the processor does not foresee.
+        for first in range(0, 2 * count, vectors.line):
+            prefetch(out + (output * count + first))
+        for offset in loop(0, share, vectors.line):
+            prefetch(upcoming + (output // 2 * share + offset))
+        offsets = [cursor.advance() for _ in range(2)]
+        pairs = [(samples + at * parts * count, phases + tap * parts) for at, tap in offsets]
+        for index, total in enumerate(_strand_sums(variant, pairs, rates.taps)):
+            (sums + (output * count + index * vectors.lanes)).store(total)
     target, counts = Side(out, [*planar, rates.strand]), [one] * 3 + [rates.strand, strands]
     copy_transposed(vectors, Side(sums, across), target, counts, CHANNEL)
 
 
-def _as_dots(vectors: Vectors, rates: Rates, place: Int, arrays: list[Pointer], count: Int) -> None:
+def _as_dots(variant: Terms, rates: Rates, place: Int, arrays: list[Pointer], count: Int) -> None:
     (out, data, phases), cursor, split = arrays, _Cursor(rates, place), count - count % _TOGETHER
     for first, stop, together in ((Int.of(0), split, _TOGETHER), (split, count, 1)):
         for output in loop(first, stop, together):
             offsets = [cursor.advance() for _ in range(together)]
-            pairs = [(data + sample, phases + weights) for sample, weights in offsets]
-            (out + output).store(_dots(vectors, pairs, rates.taps))
+            pairs = [
+                (data + at * variant.parts, phases + tap * variant.parts) for at, tap in offsets
+            ]
+            (out + output).store(_dots(variant, pairs, rates.taps))
 
 
 @Routine
-def resample_run(
-    vectors: Vectors, rates: Rates, arrays: Words, scratch: Pointer, task: Int
-) -> None:
+def resample_run(variant: Terms, rates: Rates, arrays: Words, scratch: Pointer, task: Int) -> None:
     line, start = task // rates.runs, task % rates.runs * rates.run
-    offsets = line * rates.outputs + start, line * rates.length, Int.of(0)
+    offsets = line * rates.outputs + start, line * rates.length * variant.parts, Int.of(0)
     starts = [scratch.like(arrays[index]) + offset for index, offset in enumerate(offsets)]
     count, place = minimum(rates.run, rates.outputs - start), rates.first + start * rates.down
-    for is_whole in branches(count.equals(rates.strand * (_STRAND_VECTORS * vectors.lanes))):
+    for is_whole in branches(
+        count.equals(rates.strand * (_STRAND_VECTORS * variant.vectors.lanes))
+    ):
         if is_whole:
-            _in_strands(vectors, rates, place, starts, scratch)
+            _in_strands(variant, rates, place, starts, scratch)
         else:
-            _as_dots(vectors, rates, place, starts, count)
+            _as_dots(variant, rates, place, starts, count)
 
 
 class Polyphase(JobOp):
     def __init__(self, problem: Problem, cpu: Cpu) -> None:
         vectors, params = Vectors.of(cpu, problem.output.dtype), problem.params
-        (lines, length), (up, taps) = (spec.shape for spec in problem.inputs.values())
+        (lines, length), (up, taps) = (spec.shape[:2] for spec in problem.inputs.values())
+        parts = len(problem.inputs["data"].shape) - 1
         outputs, strands = problem.output.shape[1], _STRAND_VECTORS * vectors.lanes
-        strand = round_up(_SHORTEST_STRAND, up)
+        strand = round_up(_SHORTEST_STRAND, math.lcm(up, 2))
         span = (params.first % up + (strand - 1) * params.down) // up + taps
-        if (span + strand) * strands * vectors.itemsize > cpu.l2:
+        if (span * parts + strand) * strands * vectors.itemsize > cpu.l2:
             strand = span = 0
         run, scratch = strand * strands or _RUN_WITHOUT_STRANDS, ScratchLayout(vectors.itemsize)
         runs, buffers = (
             ceil_div(outputs, run),
-            [scratch.reserve(n * strands) for n in (span, strand)],
+            [scratch.reserve(n * strands) for n in (span * parts, strand)],
         )
         sizes = length, outputs, up, params.down, params.first, taps
         rates = Rates(*sizes, run, runs, strand, span, buffers[0], buffers[1])
-        cycles = lines * outputs * (taps / vectors.lanes * _CYCLES_PER_VECTOR + _CYCLES_PER_OUTPUT)
+        cycles = (
+            lines
+            * outputs
+            * (parts * taps / vectors.lanes * _CYCLES_PER_VECTOR + _CYCLES_PER_OUTPUT)
+        )
         threads = problem.num_threads if cycles > cpu.costs.hand_off else 1
-        task = resample_run.compile(vectors)
+        task = resample_run.compile(Terms(vectors, parts))
         self.adopt(Job(task, rates, 3, lines * runs, threads, scratch.nbytes, cycles / threads))

@@ -102,11 +102,14 @@ class _Tile:
             self._add(offset + below * self._pitch, (row, weight))
 
     def _add_pairs(self) -> None:
-        for pair in loop(self._step.pairs):
-            tap = self._step.sources[pair]
-            near, far = self._weight(tap), self._weight(tap + self._lanes)
+        step = self._step
+        reach = Int.of(self._lanes) // step.stride
+        for pair in loop(step.pairs):
+            source, tap = step.sources[pair], step.weights[pair]
+            near, far = self._weight(tap), self._weight(tap + reach)
             for below, row in enumerate(self._rows):
-                values = [self._load(tap + below * self._pitch, at) for at in range(len(row) + 1)]
+                start = source + below * self._pitch
+                values = [self._load(start, column) for column in range(len(row) + 1)]
                 for total, (own, following) in zip(row, pairwise(values), strict=True):
                     total.value = total.value.plus_product(own, near).plus_product(following, far)
 

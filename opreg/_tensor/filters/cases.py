@@ -73,6 +73,7 @@ class PolyphaseGuide(CaseGuide):
         "count": Knob((*SIZES, 7000)),
         "down": Knob((1, 2, 3, 10)),
         "first": Knob((0, 1, 9)),
+        "has_pairs": Knob((False, False, True)),
     }
     edges = (("lines", 0), ("count", 0))
 
@@ -81,11 +82,12 @@ class PolyphaseGuide(CaseGuide):
 
     def call(self, knobs: Knobs, params: dict[str, Any]) -> tuple[Shapes, dict[str, Any]]:
         last = knobs["first"] + max(knobs["count"] - 1, 0) * knobs["down"]
-        data = (knobs["lines"], last // knobs["up"] + knobs["taps"])
-        return {"data": data, "phases": (knobs["up"], knobs["taps"])}, params
+        pair = (2,) * knobs["has_pairs"]
+        data = (knobs["lines"], last // knobs["up"] + knobs["taps"], *pair)
+        return {"data": data, "phases": (knobs["up"], knobs["taps"], *pair)}, params
 
     def cost(self, problem: Problem) -> float:
         return float(problem.params["count"] * 50 / _PRODUCTS)
 
     def expectations(self, problem: Problem) -> Expectations:
-        return Expectations(terms=problem.inputs["phases"].shape[1], is_exact=True)
+        return Expectations(terms=math.prod(problem.inputs["phases"].shape[1:]), is_exact=True)

@@ -144,12 +144,13 @@ FILTER = BuiltinOperator(
 
 def _infer_polyphase(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
     data, phases, count = inputs["data"], inputs["phases"], params["count"]
-    for name, spec in inputs.items():
-        if spec.shape is not None and len(spec.shape) != 2:
-            raise ShapeError(f"{name} must have two axes, got {spec}")
+    shapes = [spec.shape for spec in inputs.values() if spec.shape is not None]
+    ends = {shape[2:] for shape in shapes}
+    if ends not in (set(), {()}, {(2,)}) or any(len(shape) < 2 for shape in shapes):
+        raise ShapeError(f"both inputs need two axes, or a third of 2, got {data} and {phases}")
     if data.dtype is not None and _KNOWN_DTYPES.get(data.dtype) not in FLOATS:
         raise DTypeError(f"data has dtype {data.dtype}, but must be float32 or float64")
-    (lines, length), (up, taps) = data.shape or (None, None), phases.shape or (None, None)
+    (lines, length), (up, taps) = ((spec.shape or (None, None))[:2] for spec in (data, phases))
     if 0 in (up, taps):
         raise ShapeError(f"phases must not be empty, got {phases}")
     if count and length is not None and up and taps:
@@ -165,6 +166,9 @@ POLYPHASE = BuiltinOperator(
 
     With `sample, phase = divmod(first + i * down, up)`, `result[line, i]` is the sum over t of
     `phases[phase, t] * data[line, sample + t]`. The data must hold every sample that this reads.
+
+    For complex numbers, each sample and each tap may be a pair, on a third axis. As in SciPy, a
+    term is then the sum of its two products, and the terms are added in order, with nothing fused.
     """,
     [
         Input("data", "The signals, as (lines, samples)."),

@@ -36,7 +36,7 @@ def filtered(data: Any, weights: Any = None, fill: Any = None, **params: Any) ->
         if weights is None:
             sums = windows.sum(-1) / windows.shape[-1]
         else:
-            own, weights = np.split(weights, [windows.shape[-1]])
+            own, weights = np.split(weights.astype(np.float64), [windows.shape[-1]])
             if fold:
                 half = own[: len(own) // 2]
                 own = np.concatenate([half, [own[len(half)]], fold * half[::-1]])
@@ -49,5 +49,6 @@ def polyphase(data: Any, phases: Any, *, count: int, down: int, first: int) -> N
     result = np.zeros((len(data), count), data.dtype)
     for output in range(count):
         sample, phase = divmod(first + output * down, len(phases))
-        result[:, output] = (data[:, sample : sample + phases.shape[1]] * phases[phase]).sum(-1)
+        products = data[:, sample : sample + phases.shape[1]] * phases[phase]
+        result[:, output] = products.sum(tuple(range(1, data.ndim)))
     return result

@@ -11,12 +11,14 @@ import opreg
 from opreg._problem import Array
 from opreg.interop.scipy._arithmetic import signal_arithmetic
 from opreg.interop.scipy._calls import SMALL, Translation, forced_backend_lacks, invoke, is_small
-from opreg.interop.scipy._filtering import by_real_parts, dense
+from opreg.interop.scipy._complex import by_parts_together
+from opreg.interop.scipy._filtering import dense
 
 # Rough times, in nanoseconds: a product in `_Filter`, and SciPy's transforms.
 _FILTER_PRODUCT, _FFT_CALL, _FFT_BUTTERFLY = 0.06, 40_000, 1.0
 # Planning a `Convolution` takes this many times as long as planning a `_Filter`, or this long.
 _PLANNING_RATIO, _CONVOLUTION_PLANNING = 4, 1.2e6
+_TOO_SHORT_TO_TRANSFORM = 400  # taps, for which `Convolution` would sum directly too
 
 
 class Request(NamedTuple):
@@ -85,7 +87,7 @@ def _by_filter(request: Request) -> Array:
         how = signal_arithmetic(data.dtype, out.dtype, taps, fill)
         dense(data, taps, out, fill, start, request.border, how)
 
-    return by_real_parts(run, data, kernel, out, request.fill)
+    return by_parts_together(run, data, kernel, out, request.fill)
 
 
 def _by_convolution(request: Request) -> Array:
@@ -132,8 +134,10 @@ def convolution(request: Request) -> Translation:
         theirs = 2 * ours
     elif is_small(theirs):
         return SMALL
-    is_wanted = ours < min(theirs, _CONVOLUTION_PLANNING) or (
-        is_direct and (is_whole or data.ndim > 1)
+    is_wanted = (
+        ours < min(theirs, _CONVOLUTION_PLANNING)
+        or (kernel.size <= _TOO_SHORT_TO_TRANSFORM and kernel.dtype.kind != "c")
+        or (is_direct and (is_whole or data.ndim > 1))
     )
     is_wanted = is_wanted and not request.paired and not forced_backend_lacks("_Filter")
     if (is_wanted or not is_plain) and (not is_whole or _sums_fit_filter(request)):

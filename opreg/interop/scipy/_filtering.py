@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -104,7 +104,9 @@ def dense(
     mode: str,
     how: Arithmetic,
 ) -> None:
-    """Correlate with a kernel of the data's rank. The first window begins at `start`."""
+    """Correlate along the axes that the kernel has. The first window begins at `start`."""
+    weights = np.expand_dims(weights, tuple(range(weights.ndim, data.ndim)))
+    start = start + [0] * (data.ndim - len(start))
     data, out, flat = _as_numbers(data), _as_numbers(out), np.asarray(weights, np.float64).ravel()
     params = {"kernel": weights.shape, "modes": [mode] * data.ndim, **how._asdict()}
     if not _needs_large_copy(data, out) or np.may_share_memory(data, out):
@@ -119,35 +121,3 @@ def dense(
         positions = range(first + start[axis], first + start[axis] + target.shape[axis] + taps - 1)
         slab = extended(data, axis, positions, mode, fill, dtype)
         _run(slab, flat, target, fill, start=within, shape=target.shape, **params)
-
-
-def by_real_parts(
-    real_filter: Callable[[Array, Any, Array, float], None],
-    data: Array,
-    weights: Any,
-    out: Array,
-    fill: Any,
-    term_dtype: np.dtype[Any] | None = None,
-) -> Array:
-    """Run `real_filter(data, weights, out, fill)` on operands that may be complex.
-
-    The terms of the data's imaginary part are rounded to `term_dtype`, which `ndimage` takes from
-    the data. By default it is the output's.
-    """
-    is_complex = isinstance(weights, np.ndarray) and weights.dtype.kind == "c"
-    if out.dtype.kind != "c":
-        real_filter(data, weights, out, fill)
-    elif not is_complex:
-        real_filter(data.real, weights, out.real, fill.real)
-        real_filter(data.imag, weights, out.imag, fill.imag)
-    else:
-        real_filter(data.real, weights.real, out.real, fill.real)
-        real_filter(data.real, weights.imag, out.imag, fill.real)
-        if data.dtype.kind == "c" or fill.imag:
-            part = np.empty(out.shape, term_dtype or out.real.dtype)
-            terms = (np.subtract, out.real, weights.imag), (np.add, out.imag, weights.real)
-            for combine, total, factors in terms:
-                real_filter(data.imag, factors, part, fill.imag)
-                with np.errstate(all="ignore"):
-                    combine(total, part, out=total)
-    return out

@@ -7,7 +7,7 @@ import numpy as np
 
 from opreg._problem import Array
 from opreg.interop.scipy._calls import check_numbers, invoke
-from opreg.interop.scipy._filtering import by_real_parts
+from opreg.interop.scipy._complex import as_pairs, by_real_parts
 from opreg.interop.scipy._pieces import PIECE_ELEMENTS, extended, whole_lines
 
 _MODES = {"wrap": "circular", "edge": "replicate"} | {
@@ -55,13 +55,18 @@ class Resampling(NamedTuple):
         if data.dtype.kind == "c" and not taps.imag.any():
             taps = taps.real
         out = np.empty(shape, self.taps.dtype)
-        lines = (np.moveaxis(array, self.axis, -1) for array in (data, out))
-        by_real_parts(partial(_resample, self), next(lines), taps, next(lines), self.fill)
+        source, target = (np.moveaxis(array, self.axis, -1) for array in (data, out))
+        if data.dtype.kind == taps.dtype.kind == "c":
+            # Each part of a product is a dot product of two pairs.
+            _resample(self, source, taps.conj(), target.real, self.fill)
+            _resample(self, source, taps.imag + 1j * taps.real, target.imag, self.fill)
+        else:
+            by_real_parts(partial(_resample, self), source, taps, target, self.fill)
         return out
 
 
-def _resample(how: Resampling, data: Array, taps: Array, out: Array, fill: float) -> None:
-    """Resample real lines along the last axis."""
+def _resample(how: Resampling, data: Array, taps: Array, out: Array, fill: Any) -> None:
+    """Resample lines along the last axis. Complex data and taps are taken as pairs of reals."""
     up, down, last = how.up, how.down, data.ndim - 1
     padded = np.zeros(-(-len(taps) // up) * up, taps.dtype)
     padded[: len(taps)] = taps
@@ -79,6 +84,8 @@ def _resample(how: Resampling, data: Array, taps: Array, out: Array, fill: float
             positions = range(sample - reach, outputs[-1] * down // up + 1)
             lines = extended(data[piece], last, positions, how.mode, fill, taps.dtype)
             inputs = lines.reshape(-1, len(positions)), phases
+            if taps.dtype.kind == "c":
+                inputs = as_pairs(inputs[0]), as_pairs(phases)
             run = partial(invoke, "_Polyphase", *inputs, count=len(outputs), down=down, first=first)
             if target.flags.c_contiguous:
                 run(out=target.reshape(-1, len(outputs)))

@@ -12,7 +12,8 @@ from opreg._problem import Array
 from opreg.interop.scipy import _ndimage_arguments as _read
 from opreg.interop.scipy._arithmetic import EPSILON, ndimage_arithmetic
 from opreg.interop.scipy._calls import SMALL, Translation, as_array, in_place_of, is_small
-from opreg.interop.scipy._filtering import Pass, by_real_parts, dense, separable
+from opreg.interop.scipy._complex import by_parts_together
+from opreg.interop.scipy._filtering import Pass, dense, separable
 
 __all__ = list(scipy.ndimage.__all__)
 
@@ -39,7 +40,7 @@ def _is_small_blur(data: Array, sigma: Any) -> bool:
 
 def _in_passes(data: Array, passes: Sequence[Pass], output: Any, cval: Any) -> Translation:
     return partial(
-        by_real_parts, separable, data, passes, *_read.output_and_fill(data, output, cval)
+        by_parts_together, separable, data, passes, *_read.output_and_fill(data, output, cval)
     )
 
 
@@ -58,7 +59,7 @@ def _on_one_axis(
         separable(data, [Pass(axis, len(taps), taps, start, mode)], out, fill)
 
     out, fill = _read.output_and_fill(data, output, cval, weights)
-    return partial(by_real_parts, run, data, weights, out, fill, data.real.dtype)
+    return partial(by_parts_together, run, data, weights, out, fill, data.real.dtype)
 
 
 def _on_all_axes(
@@ -85,7 +86,7 @@ def _on_all_axes(
         dense(data, used, out, fill, start, mode, how._replace(skip_zeros=not is_used.all()))
 
     out, fill = _read.output_and_fill(data, output, cval, weights)
-    return partial(by_real_parts, run, data, weights, out, fill, data.real.dtype)
+    return partial(by_parts_together, run, data, weights, out, fill, data.real.dtype)
 
 
 def _edges(input: Any, axis: Any, output: Any, mode: Any, cval: Any, centre: float) -> Translation:
@@ -110,7 +111,7 @@ def _combined(
     def run() -> Array:
         spare = np.empty(out.shape, out.dtype)
         for passes, term in zip(terms, [out] + [spare] * len(terms), strict=False):
-            by_real_parts(separable, data, passes, term, fill)
+            by_parts_together(separable, data, passes, term, fill)
             if is_magnitude:
                 np.multiply(term, term, out=term)
             if term is spare:

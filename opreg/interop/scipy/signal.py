@@ -1,7 +1,7 @@
 """`scipy.signal`, with its convolutions on opreg's kernels. Any other name is SciPy's own."""
 
 import math
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -112,6 +112,12 @@ def _rates(up: Any, down: Any) -> tuple[int, int]:
     return int(up), int(down)
 
 
+@lru_cache(maxsize=8)
+def _low_pass(length: int, rate: int, window: Any) -> Array:
+    taps: Array = scipy.signal.firwin(length, 1 / rate, window=window)
+    return taps
+
+
 @_stand_in
 def convolve(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> Translation:
     return _by_method(in1, in2, mode, method, False)
@@ -188,7 +194,7 @@ def resample_poly(
         taps = np.asarray(window)
         check_numbers(taps)
     else:
-        taps = scipy.signal.firwin(length, 1 / max(up, down), window=window)
+        taps = _low_pass(length, max(up, down), window)
         taps = taps.astype(data.dtype if data.dtype.kind in "fc" else np.float64)
     if taps.dtype.kind == "b":
         raise TypeError("the window is boolean")

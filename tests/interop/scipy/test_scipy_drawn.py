@@ -44,6 +44,7 @@ def draw(request, monkeypatch, caplog):
     if request.param == "in pieces":
         monkeypatch.setattr(_filtering, "LARGEST_COPY", 0)
         monkeypatch.setattr(_convolving, "_CONVOLUTION_PLANNING", 0)
+        monkeypatch.setattr(_convolving, "_TOO_SHORT_TO_TRANSFORM", 0)
         for module in (_filtering, _pieces, _resampling):
             monkeypatch.setattr(module, "PIECE_ELEMENTS", 100)
     caplog.set_level(logging.DEBUG, "opreg.interop.scipy")
@@ -289,6 +290,13 @@ def test_transforms_on_some_axes(draw, name):
         compare(
             signal, name, *operands, mode=mode, axes=1 if mode == "valid" else draw.one(1, (1, 2))
         )
+
+
+@on_x86
+def test_a_complex_filter_on_complex_data_has_scipys_bits(draw):
+    for dtype, length in (("complex64", 3000), ("complex128", 200)):
+        x, h = (draw.random.random(2 * n).view(complex).astype(dtype) for n in (length, 20))
+        compare(signal, "upfirdn", h, x, 3, 2, exact=True)
 
 
 @pytest.mark.judged_by("scipy", "1.17")
