@@ -12,12 +12,14 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import plugin_0_1
 
 import opreg
 import opreg.interop.onnx
 import opreg.testing
 from opreg.convolution import Geometry
+from opreg.interop.scipy import ndimage
 
 DATA = (np.arange(2 * 6 * 6, dtype=np.float32).reshape(1, 2, 6, 6) % 7) - 3
 WEIGHT = (np.arange(2 * 2 * 3 * 3, dtype=np.float32).reshape(2, 2, 3, 3) % 5) - 2
@@ -124,6 +126,22 @@ def bound_operators():
     return found
 
 
+def session():
+    """Return a Session, its result for DATA, and what it and SciPy's door report, as text too."""
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 19]>
+        graph (float[N,2,H,W] x) => (float[] y) {
+            a = Conv(x, w)  b = Relu(a)  c = Mul(b, b)  d = Softmax(c)  e = Transpose(d)  y = Det(e)
+        }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(WEIGHT / 8, "w"))
+    model.graph.node[4].attribute.append(onnx.helper.make_attribute("perm", [0, 1, 3, 2]))
+    with opreg.config(backend="numpy"), opreg.trace() as calls:
+        made = opreg.interop.onnx.Session(model)
+        (result,) = made.run(None, {"x": DATA})
+        ndimage.gaussian_filter(DATA, 1)
+    shown = made.explain(x=DATA), made.get_inputs(), calls, raised(opreg.interop.onnx.Session, b"")
+    return made, result, [(each, repr(each)) for each in shown]
+
+
 def tunings():
     """Return a file that names, for each call, a kernel that priority would not choose."""
     opreg.tunings.clear()
@@ -139,6 +157,7 @@ def record(folder):
         "".join(sorted(f"{kernel.operator} {kernel.name}\n" for kernel in opreg.kernels()))
     )
     (folder / "tunings.json").write_text(tunings())
+    (folder / "session.pickle").write_bytes(pickle.dumps(session()))
     opreg.register(plugin_0_1)
     groups = {
         "bound": bound_operators(),

@@ -1,4 +1,4 @@
-"""What release 0.1 stored still opens, runs and applies. `record_release.py` made the data.
+"""What each release stored still opens, runs and applies. `record_release.py` made the data.
 
 If a pickle here stops opening because a private module has gone, add a row to `opreg/_moved.py`.
 """
@@ -10,38 +10,44 @@ from pathlib import Path
 import processes
 import pytest
 import record_release
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from record_release import CALLS, DATA
 
 import opreg
 
-STORED = Path(__file__).parent / "data" / "0.1.0"
+STORED = Path(__file__).parent / "data"
 
 
-def stored(name):
-    return pickle.loads((STORED / f"{name}.pickle").read_bytes())
+@pytest.fixture(params=["0.1.0", "0.2.0"])
+def folder(request):
+    return STORED / request.param
 
 
-def test_the_pickles_open_in_a_process_that_has_not_imported_opreg():
+@pytest.fixture
+def stored(folder):
+    return lambda name: pickle.loads((folder / f"{name}.pickle").read_bytes())
+
+
+def test_the_pickles_open_in_a_process_that_has_not_imported_opreg(folder):
     script = "import pickle, sys; [pickle.load(open(path, 'rb')) for path in sys.argv[1:]]"
-    paths = [STORED / f"{name}.pickle" for name in ("reports", "values", "errors", "bound")]
-    processes.assert_quiet_success(processes.run(script, *paths, PYTHONPATH=STORED.parents[1]))
+    paths = [folder / f"{name}.pickle" for name in ("reports", "values", "errors", "bound")]
+    processes.assert_quiet_success(processes.run(script, *paths, PYTHONPATH=STORED.parent))
 
 
 @pytest.mark.parametrize("operator", CALLS)
-def test_a_bound_operator_gives_what_it_gave(operator):
+def test_a_bound_operator_gives_what_it_gave(stored, operator):
     bound, expected = stored("bound")[operator]
     first, *_ = CALLS[operator][0].values()
     assert_array_equal(bound(first), expected, strict=True)
 
 
-def test_problems_and_other_values_equal_new_ones():
+def test_problems_and_other_values_equal_new_ones(stored):
     with opreg.config(num_threads=2):
         assert stored("values") == record_release.values()
 
 
 @pytest.mark.parametrize("operator", CALLS)
-def test_a_problem_has_every_parameter_of_today_and_can_be_run(operator):
+def test_a_problem_has_every_parameter_of_today_and_can_be_run(stored, operator):
     problem, (inputs, params) = stored("values")[operator], CALLS[operator]
     with opreg.config(num_threads=2):
         new = opreg.infer(operator, **inputs, **params)
@@ -52,25 +58,34 @@ def test_a_problem_has_every_parameter_of_today_and_can_be_run(operator):
     assert_array_equal(result, stored("bound")[operator][1])
 
 
-def test_errors_keep_their_class_and_message():
+def test_errors_keep_their_class_and_message(stored):
     for (error, name, message), new in zip(stored("errors"), record_release.errors(), strict=True):
         assert (type(error).__name__, str(error)) == (name, message)
         assert isinstance(new, type(error))
 
 
-def test_public_functions_and_classes_are_found():
+def test_public_functions_and_classes_are_found(stored):
     today = record_release.functions_and_classes()
     assert [
         name for name, old in stored("functions_and_classes").items() if old is not today[name]
     ] == []
 
 
-def test_reports_print_as_they_did():
+def test_reports_print_as_they_did(stored):
     reports, texts = zip(*stored("reports"), strict=True)
     assert tuple(map(repr, reports)) == texts
 
 
-def test_pickled_declarations_can_be_registered():
+@pytest.mark.parametrize("folder", [STORED / "0.2.0"])
+def test_a_session_gives_what_it_gave_and_its_reports_print_as_they_did(stored):
+    pytest.importorskip("onnxruntime")  # it has no wheels for the newest Python
+    session, result, shown = stored("session")
+    assert_allclose(session.run(None, {"x": DATA})[0], result, rtol=1e-5, atol=1e-6, strict=True)
+    reports, texts = zip(*shown, strict=True)
+    assert tuple(map(repr, reports)) == texts
+
+
+def test_pickled_declarations_can_be_registered(stored):
     operator, kernels, op = stored("plugin")
     hooks = {"opreg_operators": lambda: [operator], "opreg_kernels": lambda: kernels}
     plugin = type("Stored", (), {name: opreg.hookimpl(hook) for name, hook in hooks.items()})
@@ -84,17 +99,17 @@ def test_pickled_declarations_can_be_registered():
 
 
 @pytest.mark.parametrize("operator", CALLS)
-def test_a_tuning_still_decides(operator, tmp_path, monkeypatch):
+def test_a_tuning_still_decides(folder, operator, tmp_path, monkeypatch):
     monkeypatch.setenv("OPREG_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr("opreg._dispatch.stored.entries.cpu_model", lambda: record_release.CPU)
-    opreg.tunings.load(STORED / "tunings.json")
-    assert opreg.tunings.show() == json.loads((STORED / "tunings.json").read_text())["entries"]
+    opreg.tunings.load(folder / "tunings.json")
+    assert opreg.tunings.show() == json.loads((folder / "tunings.json").read_text())["entries"]
     inputs, params = CALLS[operator]
     with opreg.config(num_threads=2):
         found = opreg.explain(operator, **inputs, **params, constants=list(inputs)[1:])
     assert (found.chosen, found.tuned) == ("numpy.im2col", True)
 
 
-def test_every_kernel_keeps_its_name():
+def test_every_kernel_keeps_its_name(folder):
     today = {f"{kernel.operator} {kernel.name}" for kernel in opreg.kernels()}
-    assert set((STORED / "kernels.txt").read_text().splitlines()) - today == set()
+    assert set((folder / "kernels.txt").read_text().splitlines()) - today == set()
