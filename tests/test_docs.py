@@ -15,7 +15,7 @@ import opreg
 ROOT = Path(__file__).parents[1]
 PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
-    for path in [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+    for path in [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 }
 NEEDS_PEERS = "docs/coming-from-elsewhere.md"  # so tests/peers runs it
 RUN_ELSEWHERE = (NEEDS_PEERS, "docs/pytorch.md")  # tests/interop/pytorch runs the second

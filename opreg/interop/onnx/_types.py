@@ -1,4 +1,4 @@
-"""The types that onnx-ir or ONNX's inference lack: maps, and those of ONNX Runtime's own nodes."""
+"""A value's type as ONNX states it, for maps too, which onnx-ir lacks."""
 
 from typing import Any
 
