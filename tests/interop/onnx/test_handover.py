@@ -172,6 +172,13 @@ def test_a_kernel_that_refuses_only_as_it_runs_is_passed_over():
     )
 
 
+def test_doubles_keep_the_meaning_of_an_old_opset():
+    text, x = "(float[?,?,?] x) => (float[] y) { y = Hardmax(x) }", floats(2, 3, 4)
+    (wanted,) = peer_of(parsed(text, 11)).run(None, {"x": x})
+    found = result_of(parsed(text.replace("float", "double"), 11), x=x.astype("d"))
+    assert_same(found, wanted.astype("d"))
+
+
 def test_bfloat16_is_widened_for_a_kernel_that_lacks_it():
     model = parsed("(bfloat16[?,?] x) => (bfloat16[] y) { y = Hardmax(x) }")
     x = np.eye(3)[[2, 0]].astype(ml_dtypes.bfloat16)

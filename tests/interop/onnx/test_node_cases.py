@@ -16,6 +16,7 @@ PARTS = 8
 
 @pytest.fixture(scope="module")
 def cases():
+    pytest.importorskip("onnxruntime")  # it has no wheels for the newest Python
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return collect_testcases(None)

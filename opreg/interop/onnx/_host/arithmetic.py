@@ -1,6 +1,7 @@
 """Arithmetic, comparisons and casts. On integers, these are how a model computes its sizes."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg._problem import Array
-from opreg.interop.onnx._host.table import check_alike, computes, have_few_elements
+from opreg.interop.onnx._host.table import check_alike, computes, have_few_elements, never
 
 _PLAIN_DTYPES = {
     int(ir.DataType.from_numpy(dtype)): dtype for dtype in map(np.dtype, "?bBhHiIqQefd")
@@ -101,6 +102,23 @@ def _cumulative_sum(x: Array, axis: Array, *, exclusive: int = 0, reverse: int =
         terms, sums = terms[:-1], sums[1:]
     np.cumsum(terms, 0, result.dtype, sums)
     return result.astype(x.dtype, copy=False)
+
+
+def _is_of_doubles(node: ir.Node) -> bool:
+    return node.outputs[0].dtype == ir.DataType.DOUBLE
+
+
+@computes("Hardmax", when=_is_of_doubles, is_small=never)
+def _hardmax(x: Array, *, opset: int, axis: int | None = None) -> Array:
+    """Before opset 13 it spans all the axes from `axis` on, which the reference code ignores."""
+    rows = x
+    if opset < 13:
+        axis = 1 if axis is None else axis
+        rows = x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+    along, result = -1 if opset < 13 or axis is None else axis, np.zeros(rows.shape, x.dtype)
+    if x.size:
+        np.put_along_axis(result, rows.argmax(along, keepdims=True), 1, along)
+    return result.reshape(x.shape)
 
 
 @computes("STFT")

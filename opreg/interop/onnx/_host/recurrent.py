@@ -12,7 +12,7 @@ import numpy as np
 
 from opreg._errors import ParamError, ShapeError, brief
 from opreg._problem import Array
-from opreg.interop.onnx._host.table import computes
+from opreg.interop.onnx._host.table import computes, never
 
 _Activation = Callable[[Array], Array]
 _States = tuple[Array, ...]
@@ -164,6 +164,6 @@ def _is_short(inputs: Sequence[Any]) -> bool:
     return len(inputs[0]) <= _MAX_STEPS
 
 
-computes("RNN", is_small=lambda _: False)(_node(_rnn_step, ["tanh"], 1))
-computes("GRU", is_small=lambda _: False)(_node(_gru_step, ["sigmoid", "tanh"], 1))
+computes("RNN", is_small=never)(_node(_rnn_step, ["tanh"], 1))
+computes("GRU", is_small=never)(_node(_gru_step, ["sigmoid", "tanh"], 1))
 computes("LSTM", is_small=_is_short)(_node(_lstm_step, ["sigmoid", "tanh", "tanh"], 2))

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import onnx
 
 from opreg.interop.onnx._host.excerpt import Excerpt
 from opreg.interop.onnx._host.runner import Unsupported
@@ -26,13 +25,8 @@ def _protected(given: Any) -> Any:
 def on_reference_code(excerpt: Excerpt) -> Callable[..., tuple[Any, ...]]:
     from onnx.reference import ReferenceEvaluator
 
-    model = excerpt.model()
-    (node,) = model.graph.node
-    if node.op_type == "RoiAlign" and excerpt.opset < 16:  # the code has the later default
-        mode = onnx.helper.make_attribute("coordinate_transformation_mode", "output_half_pixel")
-        node.attribute.append(mode)
     try:
-        evaluator = ReferenceEvaluator(model)
+        evaluator = ReferenceEvaluator(excerpt.model())
     except Exception as error:  # it raises several unrelated types
         raise Unsupported(f"{NAME} says: {one_line(error)[:100]}") from None
     names = [excerpt.names[value] if value else "" for value in excerpt.inputs]

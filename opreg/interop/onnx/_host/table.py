@@ -1,8 +1,8 @@
 """The nodes that run on NumPy directly.
 
 A function takes the node's inputs in order and its attributes by keyword, and returns the output,
-or a tuple of them. The keyword `random` gets a function that gives the node's generator. A
-node with an attribute that its function lacks is left to ONNX Runtime.
+or a tuple of them. It may also take `opset`, and `random`, which gives the node's generator. A node
+with an attribute that its function lacks is left to ONNX Runtime.
 """
 
 import functools
@@ -42,6 +42,11 @@ def have_few_elements(inputs: Inputs) -> bool:
     return all(each is None or each.size <= _MAX_SMALL for each in inputs)
 
 
+def never(inputs: Inputs) -> bool:
+    """The `is_small` of a function that is there only because the reference code is wrong."""
+    return False
+
+
 def computes(
     *op_types: str,
     when: Callable[[ir.Node], bool] = lambda _: True,
@@ -70,12 +75,14 @@ def _generator(seed: float | None) -> Random:
     return lambda: seeded
 
 
-def on_numpy(node: ir.Node) -> OnNumpy | None:
+def on_numpy(node: ir.Node, opset: int) -> OnNumpy | None:
     if node.domain or node.op_type not in _TABLE:
         return None
     (function, is_small), when = _TABLE[node.op_type]
     attributes = {name: each.value for name, each in node.attributes.items()}
     keywords = _keywords(function)
+    if "opset" in keywords:
+        attributes["opset"] = opset
     if "random" in keywords:
         attributes["random"] = _generator(attributes.pop("seed", None))
     if not (keywords.issuperset(attributes) and when(node)):

@@ -29,7 +29,7 @@ class Task:
         self.excerpt, self._share = excerpt, share
         self._is_alone = len(excerpt.nodes) == 1
         self._on_numpy: Runner | None = None
-        if self._is_alone and (found := on_numpy(excerpt.nodes[0])):
+        if self._is_alone and (found := on_numpy(excerpt.nodes[0], excerpt.opset)):
             outputs = list(excerpt.nodes[0].outputs)
             self._on_numpy = Runner(excerpt.label, "NumPy", quietly(found.compute), outputs)
             self._is_small = found.is_small
