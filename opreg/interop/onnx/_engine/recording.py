@@ -128,9 +128,9 @@ def _useful(steps: Sequence[Step], exports: Iterable[Tensor]) -> list[Step]:
 def record(schedule: Schedule, start: int, arrays: Mapping[ir.Value, Any]) -> Recording:
     """Record from one node on, given the arrays of the values that were computed before it."""
     tape, stop, why_stopped = _Tape(schedule, arrays), start, ""
-    for node in schedule.nodes[start : schedule.horizons[start]]:
+    while stop < schedule.horizons[start]:
         try:
-            tape.add(node)
+            tape.add(schedule.nodes[stop])
         except Decline as reason:
             why_stopped = str(reason)
             break

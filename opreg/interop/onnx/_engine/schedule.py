@@ -1,5 +1,6 @@
 """What is worked out once about a graph, whatever the sizes of its inputs."""
 
+from bisect import bisect_left
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -34,6 +35,7 @@ class Schedule:
         self.precedents = Precedents(room)
         self.problems: PlanCache[Problem] = PlanCache(room)
         self.last_reads: dict[ir.Value, int] = {}
+        self._readers: dict[ir.Value, list[int]] = {}
         self._constants: dict[ir.Value, Tensor] = {}
         self._from_sizes: set[ir.Value] = set()  # what follows from sizes and constants alone
         self._steering: set[ir.Value] = set()  # what a lowering has needed the contents of
@@ -51,6 +53,8 @@ class Schedule:
         """Note what a node reads, and return whether a recording may take it."""
         inputs = [value for value in reads(node) if value.const_value is None]
         self.last_reads.update(dict.fromkeys(inputs, position))
+        for value in inputs:
+            self._readers.setdefault(value, []).append(position)
         if not all(map(holds_numbers, (*node.inputs, *node.outputs))):
             return False
         if lowering := lowering_of(node):
@@ -94,12 +98,15 @@ class Schedule:
         if not self.is_read_ahead(value, array):
             self._steering.add(value)
 
+    def _is_read_from(self, start: int, value: ir.Value) -> bool:
+        """Say whether a recording from this position may read a value."""
+        readers = self._readers.get(value, [])
+        return bisect_left(readers, start) < bisect_left(readers, self.horizons[start])
+
     def key(self, start: int, arrays: Mapping[ir.Value, Any]) -> Hashable:
         """Describe all that a recording from this position may depend on."""
         if start not in self._imports:
-            stretch = self.nodes[start : self.horizons[start]]
-            inputs = (value for node in stretch for value in node.inputs if value in arrays)
-            self._imports[start] = list(dict.fromkeys(filter(None, inputs)))
+            self._imports[start] = [each for each in arrays if self._is_read_from(start, each)]
         key: list[Any] = []
         for value in self._imports[start]:
             array = arrays[value]

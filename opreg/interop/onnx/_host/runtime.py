@@ -28,7 +28,7 @@ _LACKING = re.compile("not.implemented|not support|unsupported", re.I)  # it has
 _FATAL = 4  # the level of its log. All that it would print is raised too.
 # Each of its sessions has threads and memory of its own, and a model may need hundreds.
 _MAX_THREADS = 1024
-_MAX_ARENAS = 8
+_FEW_SESSIONS = 8
 
 
 @functools.cache
@@ -118,7 +118,8 @@ class Share:
 def _options(share: Share) -> Any:
     options = library().SessionOptions()
     options.intra_op_num_threads = min(share.threads, 1 + _MAX_THREADS // len(share.users))
-    options.enable_cpu_mem_arena = len(share.users) <= _MAX_ARENAS
+    options.enable_cpu_mem_arena = are_few = len(share.users) <= _FEW_SESSIONS
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(are_few)))
     options.log_severity_level = _FATAL
     # Its threads would go on spinning while opreg's work.
     options.add_session_config_entry("session.force_spinning_stop", "1")
