@@ -161,6 +161,13 @@ def test_a_node_that_it_lacks_goes_alone_to_the_reference_code():
 
 
 def test_a_kernel_that_refuses_only_as_it_runs_is_passed_over():
+    nodes = 'a = Trilu(x)  y = ScatterElements<reduction = "add">(a, i, a)'
+    model = parsed(f"(bfloat16[?,?] x) => (bfloat16[] y) {{ {nodes} }}", i=[[1, 1], [1, 0]])
+    found = result_of(model, x=np.array([[1, 2], [3, 4]], ml_dtypes.bfloat16))
+    assert found.tolist() == [[1, 6], [1, 6]]
+
+
+def test_a_recurrent_node_of_doubles_keeps_its_clip():
     w, r, x = floats(1, 12, 4), floats(1, 12, 3), floats(5, 2, 4)
     nodes = "a = Trilu(x)  y = LSTM<hidden_size = 3, clip = 0.5>(a, w, r)"
     narrow = parsed(f"(float[?,?,?] x) => (float[] y) {{ {nodes} }}", w=w, r=r)

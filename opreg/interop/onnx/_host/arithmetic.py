@@ -130,7 +130,7 @@ def _short_time_transform(
     *,
     onesided: int = 1,
 ) -> Array:
-    """ONNX Runtime's has a hundred times the error, and the reference code's is slow."""
+    """The reference code's is slow."""
     signal = np.atleast_3d(signal)  # exporters leave out the last axis of a real signal
     size = signal.shape[1] if window is None else len(window)
     size = size if length is None else length.item()

@@ -21,7 +21,10 @@ def _attention(node: ir.Node, inputs: Sequence[Any]) -> bool:
 _GAPS: dict[str, Gap] = {
     "Attention": _attention,
     "ConvInteger": lambda _, inputs: any(x is not None and x.size > 1 for x in inputs[2:]),
-    "DFT": lambda *_: True,  # its error is a hundred times that of NumPy's transform
+    "MaxUnpool": lambda _, inputs: inputs[0].ndim > 5,
+    # Its transforms have a hundred times the error of NumPy's.
+    **dict.fromkeys(["DFT", "STFT"], lambda *_: True),
+    **dict.fromkeys(["RNN", "GRU", "LSTM"], lambda _, inputs: inputs[0].dtype == "float64"),
     "ReduceMax": lambda _, inputs: not inputs[0].size,
     "ReduceMin": lambda _, inputs: not inputs[0].size,
 }

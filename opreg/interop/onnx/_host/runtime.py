@@ -199,7 +199,7 @@ class OnRuntime:
         except (OpregError, MemoryError):
             raise
         except Exception as error:
-            if _LACKING.search(str(error)):
+            if _LACKING.search(_said(error)):
                 raise _refusal(error) from None
             culprit = re.search(r"Name:'(.+?)' Status Message", str(error))
             label = culprit[1] if culprit else self._excerpt.label

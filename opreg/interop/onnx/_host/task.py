@@ -16,6 +16,7 @@ from opreg.interop.onnx._host.widening import wide_types, widened
 from opreg.interop.onnx._types import is_typed, stated_type, type_of
 
 _Types = Sequence[onnx.TypeProto]
+_LAST = -1
 
 
 class Task:
@@ -35,7 +36,7 @@ class Task:
             self._is_small = found.is_small
         self.gap = gap_of(excerpt.nodes[0]) if self._is_alone else None
         self._untyped = [at for at, value in enumerate(excerpt.inputs) if not is_typed(value)]
-        self._chosen: dict[Hashable, tuple[int, Runner]] = {}  # each with its place in `_ways`
+        self._chosen: dict[Hashable, tuple[int, Runner]] = {}
 
     @property
     def has_numpy_code(self) -> bool:
@@ -69,32 +70,30 @@ class Task:
     def _refusal(self, reason: object) -> Unsupported:
         return Unsupported(f"{self.excerpt.label} is unsupported: {reason}")
 
-    def _is_in_gap(self, inputs: Sequence[Any]) -> bool:
-        return bool(self.gap and inputs and self.gap(self.excerpt.nodes[0], inputs))
-
-    def _key(self, inputs: Sequence[Any]) -> Hashable:
-        if not (self._untyped or self.gap):
-            return None
-        types = [type_of(inputs[at]).SerializeToString() for at in self._untyped]
-        return self._is_in_gap(inputs), *types
-
-    def _choose(self, inputs: Sequence[Any], first: int = 0, refusal: str = "") -> Runner:
+    def _choose(self, inputs: Sequence[Any], first: int, refusal: str) -> tuple[int, Runner]:
         types = [
             stated_type(value) if is_typed(value) else type_of(inputs[at])
             for at, value in enumerate(self.excerpt.inputs)
         ]
-        ways = list(enumerate(self._ways(types)))
-        for place, way in ways[-1:] if self._is_in_gap(inputs) else ways[first:]:
+        for place, way in list(enumerate(self._ways(types)))[first:]:
             try:
-                runner = way(types)
+                return place, way(types)
             except Invalid as error:
                 raise self._refusal(error) from None
             except Unsupported as error:
                 refusal = refusal or str(error)
-                continue
-            self._chosen[self._key(inputs)] = place, runner
-            return runner
         raise self._refusal(refusal)
+
+    def _taker(self, inputs: Sequence[Any], first: int = 0, why: str = "") -> tuple[int, Runner]:
+        """Return the first of the `_ways` from a place on that loads the nodes, and its place."""
+        if self._on_numpy and self._is_small(inputs):
+            return _LAST, self._on_numpy
+        if self.gap and inputs and self.gap(self.excerpt.nodes[0], inputs):
+            first = _LAST
+        key = first, *[type_of(inputs[at]).SerializeToString() for at in self._untyped]
+        return self._chosen.get(key) or self._chosen.setdefault(
+            key, self._choose(inputs, first, why)
+        )
 
     def prepare(self) -> str:
         """Get ready without inputs, and return the name of the likely runner.
@@ -117,20 +116,16 @@ class Task:
         return runtime.NAME
 
     def runner(self, inputs: Sequence[Any]) -> Runner:
-        if self._on_numpy and self._is_small(inputs):
-            return self._on_numpy
-        chosen = self._chosen.get(self._key(inputs))
-        return chosen[1] if chosen else self._choose(inputs)
+        return self._taker(inputs)[1]
 
     def run(self, inputs: Sequence[Any]) -> dict[ir.Value, Any]:
         """Return the outputs. Those of the graph share memory with nothing."""
-        runner = self.runner(inputs)
+        place, runner = self._taker(inputs)
         while True:
             try:
                 return runner.run(inputs)
-            except Unsupported as error:  # some of ONNX Runtime's kernels refuse only now
-                place, latest = self._chosen[self._key(inputs)]
-                runner = self._choose(inputs, place + 1, str(error)) if latest is runner else latest
+            except Unsupported as error:  # some of ONNX Runtime's kernels refuse only as they run
+                place, runner = self._taker(inputs, place + 1, str(error))
 
 
 class Host:
