@@ -1,7 +1,7 @@
 """What the tests of the Numba backend's tiles share."""
 
 import numpy as np
-from conv_cases import assert_close
+from conv_cases import assert_close, channels_last, random_arrays
 
 import opreg
 from opreg.testing import reference
@@ -27,9 +27,17 @@ def small_integers(*shapes, dtype="float32", layout="channels_first"):
     return arrays
 
 
+def operands_for(kernel, *shapes, dtype, layout):
+    """A transform would leave small integers to the direct kernel."""
+    if "winograd" not in kernel:
+        return small_integers(*shapes, dtype=dtype, layout=layout)
+    arrays = random_arrays(*shapes, dtype=dtype)
+    return list(map(channels_last, arrays)) if layout == "channels_last" else arrays
+
+
 def check_convolution(kernel, dtype, data, weight, **params):
     for layout in LAYOUTS:
-        arrays = small_integers(data, weight, weight[:1], dtype=dtype, layout=layout)
+        arrays = operands_for(kernel, data, weight, weight[:1], dtype=dtype, layout=layout)
         result = opreg.invoke("Convolution", *arrays, layout=layout, backend=kernel, **params)
         expected = reference.convolution(*arrays, layout=layout, **params)
         label = f"{data} by {weight}, {layout}, {params}"
@@ -41,7 +49,7 @@ def check_convolution(kernel, dtype, data, weight, **params):
 
 def check_operator(operator, kernel, dtype, /, *shapes, **params):
     for layout in LAYOUTS:
-        arrays = small_integers(*shapes, dtype=dtype, layout=layout)
+        arrays = operands_for(kernel, *shapes, dtype=dtype, layout=layout)
         normal = opreg.infer(operator, *arrays, layout=layout, **params).params
         result = opreg.invoke(operator, *arrays, backend=kernel, **normal)
         expected, label = REFERENCES[operator](*arrays, **normal), f"{shapes}, {normal}"

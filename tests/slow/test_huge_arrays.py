@@ -18,10 +18,10 @@ def sparse_data(shape):
 
 @pytest.mark.parametrize("kernel", ["numba.direct", "numba.rows", "numba.winograd4", "numpy"])
 def test_the_last_element_of_a_huge_output(kernel):
-    data, weight = sparse_data((1, 2, SIDE, SIDE)), np.ones((2, 2, 2, 2), np.float32)
+    data, weight = sparse_data((1, 2, SIDE, SIDE)), np.full((2, 2, 2, 2), 0.1, np.float32)
     result = opreg.invoke("Convolution", data, weight, backend=kernel)
     assert result.size > 2**31
-    np.testing.assert_allclose(result[0, 1, -1, -3:], [0, 16, 36], atol=1e-4)
+    np.testing.assert_allclose(result[0, 1, -1, -3:], [0, 1.6, 3.6], atol=1e-4)
 
 
 def test_the_last_element_of_a_huge_pointwise_layer():

@@ -54,7 +54,7 @@ def forget() -> None:
 def is_worth_keeping(weight: Any) -> bool:
     """Say whether a weight is a parameter that is not being trained, rather than a temporary."""
     if _is_deterministic():
-        return False  # the rounding would depend on earlier calls, which decide what is kept
+        return False  # or inference might choose another kernel than training, and round otherwise
     if weight.requires_grad:
         return not _records_gradients()
     return isinstance(weight, torch.nn.Parameter)
@@ -64,9 +64,10 @@ def _bytes_beside(copy: Array, packed: Any) -> int:
     """Count the memory that packing added. A kernel's own kind of object counts as one copy."""
     if isinstance(packed, np.ndarray):
         return 0 if np.may_share_memory(packed, copy) else packed.nbytes
-    if isinstance(packed, tuple | list):
-        return sum(_bytes_beside(copy, part) for part in packed)
-    return 0 if packed is None or isinstance(packed, dict) else copy.nbytes
+    if isinstance(packed, tuple | list | dict):
+        parts = packed.values() if isinstance(packed, dict) else packed
+        return sum(_bytes_beside(copy, part) for part in parts)
+    return 0 if packed is None else copy.nbytes
 
 
 class Packer:

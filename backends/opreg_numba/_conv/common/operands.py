@@ -22,6 +22,7 @@ class Operands(NamedTuple):
     Attributes:
         doubts: The map of outputs that a transform marks, and that the direct kernel then redoes.
         compared: For the gradient of Adder's data, the data itself.
+        weight_steps: For a transform, holds how coarse the weight's coarsest filter is.
     """
 
     target: Output
@@ -31,6 +32,7 @@ class Operands(NamedTuple):
     residual: Output
     doubts: Words
     compared: Source
+    weight_steps: Pointer
 
 
 def job_of(task: int, record: Any, plan: Plan, layout: ScratchLayout) -> Job:

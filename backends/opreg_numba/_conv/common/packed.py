@@ -58,10 +58,10 @@ def _packing_task(
     _pack(packer, panel, arrays.weight, arrays.packed + task * packer.size, memory + packer.spare)
 
 
-def frozen(record: Any) -> Hashable:
+def _frozen(record: Any) -> Hashable:
     """Turn a record into a key that is equal wherever compiled code would read the same."""
     if isinstance(record, tuple | list):
-        return tuple([field if type(field) is int else frozen(field) for field in record])
+        return tuple([field if type(field) is int else _frozen(field) for field in record])
     return record.tobytes() if isinstance(record, np.ndarray) else cast(Hashable, record)
 
 
@@ -78,7 +78,7 @@ class PanelOp(JobOp):
         if work.is_bound:
             # The key is all that the packing code reads, so equal keys cannot give other panels.
             unstaged = packer.bank._replace(staged_group=0, staged_panel=0)
-            self.packing = count, frozen(packer._replace(bank=unstaged))
+            self.packing = count, _frozen(packer._replace(bank=unstaged))
         if plan.packs_in_task:
             return packer._replace(
                 spare=layout.reserve(spare_size), slot=layout.reserve(packer.size)

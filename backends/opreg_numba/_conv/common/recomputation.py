@@ -1,19 +1,20 @@
-"""A second try with direct sums, for outputs that a faster method may have got wrong."""
+"""A second try with direct sums, for what a faster method may get wrong."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 import opreg
 from opreg_numba._conv.common.plans import Plan
+from opreg_numba._runtime.job import JobOp
 
 
 class Packings(NamedTuple):
     """A constant weight for a kernel that may need a second try.
 
     Attributes:
-        own: Packed for that kernel.
+        own: Packed for that kernel, or None if the weight always needs direct sums.
         direct: Packed for the direct kernel, by its `packing`, once a call has needed it.
     """
 
@@ -29,12 +30,12 @@ class Recomputation:
         self,
         problem: opreg.Problem,
         plan: Callable[[], Plan],
-        make_op: Callable[[opreg.Problem, Any], opreg.Op],
+        make_op: Callable[[opreg.Problem, Any], JobOp],
     ) -> None:
-        self._make: Callable[[], opreg.Op] = lambda: make_op(problem, plan())
-        self._op: opreg.Op | None = None
+        self._make: Callable[[], JobOp] = lambda: make_op(problem, plan())
+        self._op: JobOp | None = None
 
-    def op(self) -> opreg.Op:
+    def op(self) -> JobOp:
         self._op = self._op or self._make()
         return self._op
 
@@ -44,6 +45,16 @@ class Recomputation:
             weight.direct[op.packing] = op.pack("weight", weight.plain)
         return weight.direct[op.packing]
 
-    def compute(self, out: NDArray[Any], *inputs: Any) -> None:
-        own = (self._repacked(each) if isinstance(each, Packings) else each for each in inputs)
-        self.op().compute(out, *own)
+    def packings(self, own: Any, plain: NDArray[Any]) -> Packings:
+        """Hold a constant weight. One that has no form of its own is packed for direct sums now."""
+        weight = Packings(own, plain, {})
+        if own is None:
+            self._repacked(weight)
+        return weight
+
+    def repacked(self, arguments: Iterable[Any]) -> list[Any]:
+        """Return a call's arguments as the direct Op takes them."""
+        return [self._repacked(each) if isinstance(each, Packings) else each for each in arguments]
+
+    def compute(self, *arguments: Any) -> None:
+        self.op().compute(*self.repacked(arguments))

@@ -12,13 +12,14 @@ import opreg
 from opreg.activation import activate
 from opreg_numba._conv.common.correlation import Axis
 from opreg_numba._conv.common.plans import PanelPlan
-from opreg_numba._conv.common.recomputation import Packings, Recomputation
+from opreg_numba._conv.common.recomputation import Recomputation
 from opreg_numba._conv.direct.op import GatherOp
 from opreg_numba._conv.direct.plan import plan_direct
 from opreg_numba._conv.rows.op import RowOp
 from opreg_numba._conv.rows.plan import RowPlan
 from opreg_numba._conv.subpixel.plan import SubpixelPlan
 from opreg_numba._conv.winograd.axes import TiledAxis
+from opreg_numba._conv.winograd.inspection import inspector_of
 from opreg_numba._conv.winograd.op import WinogradOp
 from opreg_numba._conv.winograd.plan import WinogradPlan
 from opreg_numba._target.sizes import ceil_div
@@ -67,6 +68,8 @@ class SubpixelOp(opreg.Op):
         self._phases = [list(zip(*axes, strict=True)) for axes in itertools.product(*along)]
         self._has_zero_taps = any(axis.taps % axis.source_dilate for axis in plan.work.axes)
         self.workspace, self.nbytes = plan.scratch_bytes, self._inner.nbytes
+        # The inner Op cannot tell a mask from the zeros that fill up a short phase.
+        self._inspector = inspector_of(plan.work) if isinstance(plan.inner, WinogradPlan) else None
         # All that `_fold` reads. An axis of one element has other phases than a longer one.
         taps = (tiled and tiled.kernel_taps for tiled in plan.tiled_axes)
         axes = ((axis.taps, axis.weight_stride) for axis in plan.work.axes)
@@ -85,15 +88,25 @@ class SubpixelOp(opreg.Op):
             result[:, phase][..., *own] = weight[..., *kernel]
         return result
 
+    def _own_form(self, weight: NDArray[Any]) -> Any:
+        """Return the weight as the inner Op takes it, or None if it needs direct sums."""
+        if self._inspector and self._inspector.fewest_steps(weight) is None:
+            return None
+        folded = self._fold("weight", weight)
+        return self._inner.pack("weight", folded) if self._work.is_bound else folded
+
     def pack(self, name: str, array: NDArray[Any]) -> Any:
         if name != "weight":
             return array
-        return Packings(self._inner.pack(name, self._fold(name, array)), array, {})
+        return self._recomputation.packings(self._own_form(array), array)
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         (source, weight), work = inputs[:2], self._work
         bias, residual = (*inputs[2:], None, None)[:2]
-        folded = weight.own if work.is_bound else self._fold("weight", weight)
+        folded = weight.own if work.is_bound else self._own_form(weight)
+        if folded is None:
+            self._recomputation.compute(out, *inputs)
+            return
         sizes = [axis.target for axis in self._folded.axes]
         planes = np.empty([work.groups, len(self._phases), work.filters, *sizes], out.dtype)
         self._inner.compute(

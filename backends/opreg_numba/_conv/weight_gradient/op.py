@@ -12,10 +12,12 @@ from opreg_numba._conv.common.filters import Bank, Panel
 from opreg_numba._conv.common.operands import lookahead_for
 from opreg_numba._conv.common.recomputation import Recomputation
 from opreg_numba._conv.common.tables import box_offsets, depth_block, terms_of
+from opreg_numba._conv.weight_gradient.inspection import inspection_of
+from opreg_numba._conv.weight_gradient.judging import Judge, is_doubtful, judge_of
 from opreg_numba._conv.weight_gradient.plan import GradientPlan, plan_direct_gradient
 from opreg_numba._conv.winograd import spectra
 from opreg_numba._conv.winograd.matrices import transposed
-from opreg_numba._conv.winograd.transforms import Place, Role, Transform, apply, compiled
+from opreg_numba._conv.winograd.transforms import Place, Transform, apply, compiled
 from opreg_numba._jit.ir import (
     Int,
     Pointer,
@@ -73,6 +75,7 @@ class _Stages(NamedTuple):
     back_count: Size = 0
     a: Size = 0
     b: Size = 0
+    judge: Judge = NO_RECORDS
 
 
 class _Job(NamedTuple):
@@ -120,7 +123,7 @@ class _Operands(NamedTuple):
 def _gradient_task(
     vectors: Vectors, job: _Job, arrays: _Operands, memory: Pointer, task: Int
 ) -> Int:
-    """Return 1 if a transform gave a value that is not finite."""
+    """Return 1 if a transform's result is in doubt."""
     bank, stages, flags = job.bank, job.stages, Variable(Int.of(0))
     part = arrays.first_part[0] + task // job.chunks
     first_box, stop_box = part * job.boxes // job.parts, (part + 1) * job.boxes // job.parts
@@ -163,7 +166,7 @@ def _gradient_task(
             )
             with only_if(box.equals(stop_box - 1)):
                 flags.value |= _unpack(
-                    job, panel, memory + sums.value, result + panel.weight_offset, memory
+                    vectors, job, panel, memory + sums.value, result + panel.weight_offset, memory
                 )
             sums.value += job.slot
     return flags.value
@@ -184,14 +187,19 @@ def _stage_gradient(
     return memory + select(job.stages.b > 0, job.stages.b, job.gradient)
 
 
-def _unpack(job: _Job, panel: Panel, sums: Pointer, result: Pointer, memory: Pointer) -> Int:
+def _unpack(
+    vectors: Vectors, job: _Job, panel: Panel, sums: Pointer, result: Pointer, memory: Pointer
+) -> Int:
     stages, flags = job.stages, Variable(Int.of(0))
     taps = either(stages.taps > 0, memory + stages.taps, sums)
     for first in loop(0, stages.rows, stages.block):
         channels = minimum(stages.block, stages.rows - first)
+        block = sums + first * job.bank.width
         for back in each(stages.back, stages.back_count):
-            block = sums + first * job.bank.width
-            flags.value |= apply(back, block, taps, channels, panel.filters)
+            apply(back, block, taps, channels, panel.filters)
+        with only_if(is_present(stages.judge)):
+            doubt = is_doubtful(vectors, stages.judge, block, taps, channels, panel.filters)
+            flags.value |= select(doubt, 1, 0)
         staging.move(stages.unpack, Words.on_stack([first] * 4), result, taps, panel.filters)
     return flags.value
 
@@ -232,15 +240,13 @@ def _winograd_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
     block, unpack, channel_pitch, tap_pitches = filters.tap_region(work, plan.panels, False)
     pitch, tiles = off_the_same_sets(work.channels * width, work.vectors), forward[0].target.tiles
     items: list[Product] = []
-    back = []
-    for piece in spectra.pieces_of(plan.tiled_axes):
+    back, pieces = [], list(spectra.pieces_of(plan.tiled_axes))
+    for piece in pieces:
         sums = steps(len(piece.products), pitch, len(items) * pitch)
         for product, c in zip(piece.products, sums, strict=True):
             a = product * where.product_pitch + where.phase_starts[piece.source_phase]
             items.append(Product(a, product * where.sums_pitch, c, len(tiles), tiles))
-        code = compiled(
-            work.vectors, map(transposed, piece.kernel_matrices(plan.tiled_axes)), role=Role.WATCHED
-        )
+        code = compiled(work.vectors, map(transposed, piece.kernel_matrices(plan.tiled_axes)))
         taps = offsets(*map(np.multiply, piece.taps, tap_pitches))
         back.append(
             Transform(
@@ -249,6 +255,7 @@ def _winograd_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
                 Place(0, steps(block, channel_pitch), taps),
             )
         )
+    all_taps = np.concatenate([each.target.values for each in back])
     return _Stages(
         products=_products(plan, items, steps(work.channels, 1)),
         rows=work.channels,
@@ -263,6 +270,7 @@ def _winograd_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
         back_count=len(back),
         a=layout.reserve(where.source_size),
         b=layout.reserve(where.sums_size),
+        judge=judge_of(plan, pieces, pitch, all_taps, channel_pitch),
     )
 
 
@@ -296,6 +304,8 @@ class WeightGradientOp(JobOp):
         operands, cycles = len(_Operands._fields), plan.cycles / plan.rounds
         self.adopt(Job(task, record, operands, tasks, plan.threads, layout.nbytes, cycles))
         self.workspace = plan.scratch_bytes
+        self._inspection = inspection_of(work) if plan.tiled_axes else None
+        self.nbytes += self._inspection.nbytes if self._inspection else 0
 
     def _sum_parts(self, out: NDArray[Any], *inputs: Any) -> int:
         slabs, parts = self._plan.slabs, self._plan.slabs * self._plan.rounds
@@ -313,5 +323,6 @@ class WeightGradientOp(JobOp):
         return flags
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
-        if self._sum_parts(out, *inputs):
+        needs_direct_sums = self._inspection and self._inspection.run(*inputs)
+        if needs_direct_sums or self._sum_parts(out, *inputs):
             self._recomputation.compute(out, *inputs)

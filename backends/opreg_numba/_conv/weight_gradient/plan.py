@@ -21,7 +21,7 @@ from opreg_numba._conv.common.panels import (
 )
 from opreg_numba._conv.common.plans import cheapest
 from opreg_numba._conv.winograd import plan as winograd
-from opreg_numba._conv.winograd.axes import TiledAxis, tiled_axis
+from opreg_numba._conv.winograd.axes import TiledAxis, last_read, tiled_axis
 from opreg_numba._conv.winograd.plan import Spectra, TiledPlan
 from opreg_numba._micro.buffers import (
     Buffer,
@@ -121,6 +121,8 @@ def _winograd_boxes(
     vectors, extents = work.vectors, tuple(tiled.units for tiled in tiled_axes)
     per_unit, sizes = math.prod(t.tiles for t in tiled_axes), [t.products for t in tiled_axes]
     transforming = _target_transform(work, panels, tiled_axes)
+    # What lies beyond the last window counts as padding, and so has no part in the rounding.
+    read = source_of(work)._replace(sizes=tuple(min(a.source, last_read(a) + 1) for a in work.axes))
     for box in run_boxes(extents, [ceil_div(n, per_unit) for n in _BOX_TILES], work.threads):
         tiles, most = (
             math.prod(extents) * per_unit / Split(extents, box).boxes,
@@ -134,7 +136,7 @@ def _winograd_boxes(
         per_panel += estimate.copy(target, work)
         windows = list(map(TiledAxis.source_window, tiled_axes, box))
         for groups in {balanced(panels.groups, chunk) for chunk in group_chunks(panels)}:
-            source = interleaved(source_of(work), windows, groups * panels.channels, vectors)
+            source = interleaved(read, windows, groups * panels.channels, vectors)
             # Here the target's spectrum is [product][tile][filter], and `sums_pitch` a product's.
             pitch = off_the_same_sets(most * panels.width, vectors)
             spectra = winograd.spectra_of(work, tiled_axes, most, source.channels, panels.width)

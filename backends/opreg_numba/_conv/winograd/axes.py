@@ -116,6 +116,18 @@ def tiled_axis(axis: Axis, outputs: int) -> TiledAxis:
     )
 
 
+def last_read(axis: Axis) -> int:
+    """Return the last place that a tap reads, on an axis without holes."""
+    return (axis.target - 1) * axis.stride + (axis.taps - 1) * axis.dilate - axis.pad
+
+
+def _has_unmet_elements(axis: Axis) -> bool:
+    """Say whether the tiles could hold an element that no tap joins to one of the other side."""
+    reach = (axis.taps - 1) * axis.dilate
+    is_outside = axis.pad > reach or last_read(axis) - reach >= axis.source
+    return is_outside or (axis.taps > 1 and min(axis.source, axis.target) < axis.dilate)
+
+
 def why_unsupported(work: Correlation, outputs: int, is_gradient: bool = False) -> str | None:
     """Say what keeps tiles of this size from a problem, if anything does."""
     for axis in work.axes:
@@ -125,6 +137,8 @@ def why_unsupported(work: Correlation, outputs: int, is_gradient: bool = False) 
             return "an axis with more than one of stride, dilation and data dilation"
         if axis.source_dilate > axis.taps and not is_gradient:
             return "outputs that no tap reaches"  # their zeros would put every tile in doubt
+        if is_gradient and _has_unmet_elements(axis):
+            return "elements that meet only padding"  # they must have no part in the rounding
     phases = math.prod(min(axis.stride, axis.taps) * axis.source_dilate for axis in work.axes)
     if phases > _MAX_PHASES:
         return f"strides with {phases} phases, more than {_MAX_PHASES}"
@@ -161,3 +175,12 @@ def strictness(work: Correlation, tiled_axes: list[TiledAxis]) -> float:
     # Among millions of outputs, the worst has about five times the typical error of a transform,
     # and the sum over the channels adds its own.
     return 5 * (growth(tiled_axes) + 3) * rounding / allowed
+
+
+def gradient_strictness(work: Correlation) -> float:
+    """Return the least gradient of a tap that is known to be accurate, per unit of its terms.
+
+    Those are the transformed sums, each of which has gathered the roundings of many tiles.
+    """
+    rounding, allowed = _ROUNDING[work.vectors.itemsize]
+    return 32 * rounding / allowed

@@ -9,6 +9,8 @@ where `peak` is the largest magnitude in the tile's input, and `gain` is about t
 a filter. A sum is never larger than the magnitudes of its terms together. So a position is proven
 once the sum of any one filter there is large enough for that error to be allowed. The rest are
 marked as doubts: a window of zeros, or the neighbours of a huge value, a NaN or an Inf.
+
+So is a tile whose data is so coarse that a direct sum could be exact, as that of an impulse is.
 """
 
 import functools
@@ -17,6 +19,7 @@ from typing import NamedTuple
 
 from opreg_numba._conv.common import doubts
 from opreg_numba._conv.common.doubts import Grid
+from opreg_numba._conv.winograd.searching import Search
 from opreg_numba._jit.ir import (
     Index,
     Int,
@@ -68,10 +71,10 @@ class Gain:
             agreement = total.value / (magnitudes.value + _LEAST_GAIN)
             norm = squares.value.intrinsic("sqrt")
             gains.append(norm + abs(total.value) * agreement * agreement + _LEAST_GAIN)
-        return _largest_lane(functools.reduce(Vector.peak_with, gains))
+        return largest_lane(functools.reduce(Vector.peak_with, gains))
 
 
-def _largest_lane(values: Vector) -> Vector:
+def largest_lane(values: Vector) -> Vector:
     """Return the largest magnitude, in one lane. A NaN counts as the largest."""
     while (lanes := values.lanes) > 1:
         half = (lanes + 1) // 2
@@ -94,6 +97,7 @@ class Judge(NamedTuple):
         starts: Where each target phase starts in the results.
         tiles, outputs: Where each tile starts from there, and each output from that.
         classes, class_size: The filters count as this many positions, if they stand for phases.
+        source_tiles, inputs: Where each tile starts in the staged source, and each input from that.
     """
 
     grid: Grid
@@ -112,6 +116,9 @@ class Judge(NamedTuple):
     output_count: Size
     classes: Size
     class_size: Size
+    source_tiles: Table
+    inputs: Table
+    input_count: Size
 
 
 def _per_tile(judge: Judge) -> Int:
@@ -130,7 +137,7 @@ def start_group(
             for first in loop(0, channels, lanes):
                 own = either(Mask.first(channels - first, lanes), (row + first).load(lanes), zero)
                 peak.value = peak.value.peak_with(own)
-        (memory + (judge.limits + tile)).store(_largest_lane(peak.value) * HEADROOM)
+        (memory + (judge.limits + tile)).store(largest_lane(peak.value) * HEADROOM)
     for first in loop(0, tiles * _per_tile(judge), lanes):
         (memory + (judge.levels + first)).store(zero)
 
@@ -190,6 +197,33 @@ class Witness:
             own = Mask.first(start + judge.class_size, sums.lanes) & ~Mask.first(start, sums.lanes)
             level = self._levels + (output * judge.classes + number)
             either((proves & own).any(), level, self._nowhere).store(self._gain)
+
+
+def doubt_coarse_tiles(
+    vectors: Vectors,
+    judge: Judge,
+    memory: Pointer,
+    staged: Pointer,
+    tiles: Int,
+    channels: Int,
+    weight_steps: Pointer,
+) -> None:
+    """Undo the proofs of each tile whose products with the coarsest filter could all be exact."""
+    lanes, zero = vectors.lanes, Vector.full(0, vectors._replace(lanes=1))
+    for tile in loop(tiles):
+        peak = (memory + (judge.limits + tile)).load(1) * (1 / HEADROOM)
+        with only_if((peak > 0).any()):
+            # Adding this rounds a value to a grid that is a little finer than that needs.
+            rounder, search = (peak * weight_steps.load(1) * 0.25).shuffled([0] * lanes), Search()
+            for index in search.loop(judge.input_count):
+                pixel = staged + (judge.source_tiles[tile] + judge.inputs[index])
+                for first in search.loop(channels, lanes):
+                    values = abs((pixel + first).load(lanes))
+                    is_on_grid = (values + rounder - rounder).compare("==", values)
+                    search.end_if((Mask.first(channels - first, lanes) & ~is_on_grid).any())
+            with only_if(~search.has_found):
+                for position in loop(tile * _per_tile(judge), (tile + 1) * _per_tile(judge)):
+                    (memory + (judge.levels + position)).store(zero)
 
 
 def mark_unproven(

@@ -20,13 +20,14 @@ from opreg_numba._conv.common.operands import (
     walks_from,
 )
 from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights
-from opreg_numba._conv.common.recomputation import Packings, Recomputation
+from opreg_numba._conv.common.recomputation import Recomputation
 from opreg_numba._conv.common.shortening import Shortener
 from opreg_numba._conv.common.tables import depth_block
 from opreg_numba._conv.direct.op import GatherOp
 from opreg_numba._conv.direct.plan import plan_by_cell, plan_direct
 from opreg_numba._conv.winograd import judging, spectra
 from opreg_numba._conv.winograd.axes import growth, strictness
+from opreg_numba._conv.winograd.inspection import inspector_of
 from opreg_numba._conv.winograd.judging import Judge
 from opreg_numba._conv.winograd.packing import packing_of
 from opreg_numba._conv.winograd.plan import WinogradPlan
@@ -41,7 +42,7 @@ from opreg_numba._micro.lookahead import TARGET, Lookahead, Walks
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.boxes import balanced
 from opreg_numba._runtime.job import Job, ScratchLayout
-from opreg_numba._runtime.tasks import Digit, Share, digits_of, share_of, steps
+from opreg_numba._runtime.tasks import Digit, Share, digits_of, offsets, share_of, steps
 from opreg_numba._target.types import Vectors
 
 
@@ -82,9 +83,12 @@ def _winograd_task(
             apply(forward, staged, memory + job.spectrum, share.rows, channels)
         walks = walks_from(job.ahead, job.digits, job.bank, job.source, arrays.source, task)
         for group in loop(*share.groups):
-            spectrum = memory + (job.spectrum + (group - share.groups[0]) * job.bank.staged_group)
-            own = share._replace(groups=(group, group + 1))
-            _compute_group(vectors, job, arrays, memory, own, spectrum, walks)
+            first = (group - share.groups[0]) * job.bank.staged_group
+            spectrum, own = (
+                memory + (job.spectrum + first),
+                share._replace(groups=(group, group + 1)),
+            )
+            _compute_group(vectors, job, arrays, memory, own, staged + first, spectrum, walks)
     return doubts.count(arrays.doubts)
 
 
@@ -94,6 +98,7 @@ def _compute_group(
     arrays: Operands,
     memory: Pointer,
     share: Share,
+    staged: Pointer,
     spectrum: Pointer,
     walks: Walks,
 ) -> None:
@@ -121,6 +126,9 @@ def _compute_group(
             back = job.back[phase]  # type: ignore[call-overload]
             apply(back, sums, results, share.rows, panel.filters, biases, addend, evidence)
         staging.move(job.target, share.box, arrays.target + first_filter, results, panel.filters)
+    judging.doubt_coarse_tiles(
+        vectors, judge, memory, staged, share.rows, bank.channels, arrays.weight_steps
+    )
     judging.mark_unproven(vectors, judge, memory, gain, share.rows, share.box, arrays.doubts)
 
 
@@ -147,6 +155,8 @@ def _judge(plan: WinogradPlan, grid: Grid, back: list[Transform], layout: Scratc
     work, where, first = plan.work, plan.spectra, back[0].target
     least = strictness(work, plan.tiled_axes) / judging.HEADROOM
     positions = len(first.tiles) * len(back) * len(first.values)
+    sources = spectra.source_places(plan)
+    inputs = offsets([place.start for place in sources], sources[0].values)
     return Judge(
         grid=grid,
         axes=staging.extents_of(plan.target),
@@ -164,6 +174,9 @@ def _judge(plan: WinogradPlan, grid: Grid, back: list[Transform], layout: Scratc
         output_count=len(first.values),
         classes=work.filter_classes,
         class_size=work.filters // work.filter_classes,
+        source_tiles=sources[0].tiles,
+        inputs=np.roll(inputs, len(sources[0].values) // 2 - 1),  # the corner may be padding
+        input_count=len(inputs),
     )
 
 
@@ -217,7 +230,8 @@ class WinogradOp(PanelOp):
         )
         task = _winograd_task.compile(vectors)
         self.adopt(job_of(task, record, plan, layout))
-        self._shortener = Shortener(problem, plan, self.job)
+        self._shortener, self._inspector = Shortener(problem, plan, self.job), inspector_of(work)
+        self.packing = self.packing, self._inspector.packing
 
     def _prepare_redoing(self, problem: Problem, work: Callable[[], Correlation]) -> None:
         mapped, by_cell = self._work, functools.partial(GatherOp, grid=self._grid)
@@ -229,28 +243,43 @@ class WinogradOp(PanelOp):
             op._prepare_redoing(problem, functools.partial(correlation_of, problem, self._work.cpu))
         return op
 
+    def _own_form(self, weight: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]] | None:
+        """Return the panels and the fewest steps, unless the weight needs direct sums."""
+        fewest_steps = self._inspector.fewest_steps(weight)
+        return None if fewest_steps is None else (self.panels(weight), fewest_steps)
+
     def pack(self, name: str, array: NDArray[Any]) -> Any:
-        return Packings(super().pack(name, array), array, {}) if name == "weight" else array
+        return (
+            self._everything.packings(self._own_form(array), array) if name == "weight" else array
+        )
 
     @property
     def is_one_job(self) -> bool:
         return self._is_bound
 
-    def job_and_arrays(self, arguments: list[Any]) -> tuple[Job, tuple[Any, ...]]:
+    def _arrays(self, arguments: list[Any]) -> tuple[Any, ...] | None:
         (out, source, weight), (bias, residual) = arguments[:3], [*arguments[3:], None, None][:2]
-        panels = weight.own if self._is_bound else self.panels(weight)
-        return self.job, (out, source, panels, bias, residual, np.zeros(self._grid.words, np.int64))
+        if (own := weight.own if self._is_bound else self._own_form(weight)) is None:
+            return None
+        found = np.zeros(self._grid.words, np.int64)
+        return out, source, own[0], bias, residual, found, None, own[1]
+
+    def job_and_arrays(self, arguments: list[Any]) -> tuple[Job, tuple[Any, ...]]:
+        if arrays := self._arrays(arguments):
+            return self.job, arrays
+        return self._everything.op().job_and_arrays(self._everything.repacked(arguments))
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         arguments = [out, *inputs]
-        job, arrays = self.job_and_arrays(arguments)
-        if job.run(*arrays):
-            arrays = arrays[-3:]  # frees the panels: the direct kernel may take the whole workspace
+        if (arrays := self._arrays(arguments)) is None:
+            self._everything.compute(*arguments)
+        elif self.job.run(*arrays):
+            arrays = arrays[3:]  # frees the panels: the direct kernel may take the whole workspace
             self.mend(arguments, arrays)
 
     def mend(self, arguments: list[Any], arrays: tuple[Any, ...]) -> None:
         """Compute the doubtful outputs directly, and clear the map of them."""
-        *ends, found = arrays[-3:]
+        *ends, found = arrays[-5:-2]
         if found[0] > self._grid.most or self._cells.op().workspace > self._work.workspace:
             self._everything.compute(*arguments)
         else:

@@ -44,7 +44,7 @@ def source_transforms(plan: TiledPlan, role: Role = Role.PLAIN) -> list[Transfor
     matrices = (tiled.matrices.data for tiled in plan.tiled_axes)
     code = compiled(plan.work.vectors, matrices, role, parts)
     products = steps(product_count(plan) + 1, spectra.product_pitch)
-    places = list(_in_window(plan, plan.source, True))
+    places = source_places(plan)
     tiles = steps(len(places[0].tiles), spectra.tile_pitch)
     return [
         Transform(
@@ -57,6 +57,10 @@ def source_transforms(plan: TiledPlan, role: Role = Role.PLAIN) -> list[Transfor
         )
         for first in range(0, len(places), parts.number)
     ]
+
+
+def source_places(plan: TiledPlan) -> list[Place]:
+    return list(_in_window(plan, plan.source, True))
 
 
 def target_places(plan: TiledPlan) -> list[Place]:

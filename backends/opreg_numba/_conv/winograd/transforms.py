@@ -19,7 +19,6 @@ from opreg_numba._jit.ir import (
     Words,
     call,
     loop,
-    select,
 )
 from opreg_numba._jit.records import NO_RECORDS, Code, Size, Table
 from opreg_numba._jit.routine import Routine
@@ -32,7 +31,6 @@ class Role(Enum):
 
     PLAIN = auto()
     MEASURED = auto()  # stores each channel's largest magnitude, as one more value
-    WATCHED = auto()  # reports a result that is not finite
     FINAL = auto()  # proves positions, and ends in the epilogue
     FINAL_BY_CLASS = auto()  # the same, where runs of filters stand for different positions
 
@@ -83,9 +81,9 @@ def apply(
     bias: Word = 0,
     addend: Word = 0,
     evidence: Words | int = 0,
-) -> Int:
+) -> None:
     """Emit a call of a compiled transform."""
-    return call(where.code, where, source, target, tiles, channels, bias, addend, evidence)
+    call(where.code, where, source, target, tiles, channels, bias, addend, evidence)
 
 
 def compiled(
@@ -106,12 +104,9 @@ def _transform(
     bias: Pointer,
     addend: Pointer,
     evidence: Evidence,
-) -> Int:
-    """Return 1 if the transform is watched, and has made a value that is not finite."""
+) -> None:
     vectors, role, zero = variant.vectors, variant.role, Vector.full(0, variant.vectors)
     is_final = role in (Role.FINAL, Role.FINAL_BY_CLASS)
-    # Zero times a value is NaN just when the value is not finite.
-    watch = [Variable(zero) for _ in range(2)]
     for tile in loop(tiles):
         reader = source + (where.source.start + where.source.tiles[tile])
         corner = where.target.start + where.target.tiles[tile]
@@ -135,13 +130,9 @@ def _transform(
                     continue
                 for place, value in zip(places(writing), values, strict=True):
                     place.store(value)
-                    if role == Role.WATCHED:
-                        watch.reverse()
-                        watch[0].value = watch[0].value.plus_product(value, 0)
             if role == Role.MEASURED:
                 last: Int = where.target.values[math.prod(map(len, variant.matrices))]
                 (writing + last).store(peak.value)
-    return select((watch[0].value + watch[1].value).has_nan(), 1, 0)
 
 
 def _load(

@@ -21,12 +21,12 @@ def fill_value(x, w, random):
 
 def masked_future(x, w, random):
     x[:, :, x.shape[2] // 2 :] *= 1e9
-    w[:, :, -1] = 0
+    w[:, :, -1] *= 1e-12  # zeros would keep the whole call from the transform
 
 
 def one_point(x, w, random):
     x[...] = 0
-    x[(0, slice(None), *[7] * (x.ndim - 2))] = 1
+    x[(0, slice(None), *[7] * (x.ndim - 2))] = 0.3
 
 
 def decades(x, w, random):
@@ -73,7 +73,7 @@ def test_a_window_of_zeros_gives_exactly_the_bias_on_every_cpu(cpu, layout):
     random = np.random.default_rng(0)
     x, w = np.zeros((1, 8, 60, 60), "float32"), random.random((8, 8, 3, 3), "float32")
     bias, residual = random.random(8, "float32"), random.random(x.shape, "float32")
-    x[0, :, 30, 30] = 1
+    x[0, :, 30, 30] = 0.3
     far = np.ones(x.shape, bool)
     far[..., 29:32, 29:32] = False
     expected = bias[:, None, None] + residual
@@ -90,7 +90,7 @@ def test_a_window_of_zeros_gives_exactly_the_bias_on_every_cpu(cpu, layout):
 @pytest.mark.parametrize("filters", [4, 8, 16, 24])
 def test_doubts_are_found_where_the_results_are_copied_as_whole_rows(filters):
     x, w = np.zeros((1, 400, 2)), np.random.default_rng(0).random((filters, 3, 2))
-    x[0, 333] = 1
+    x[0, 333] = 0.3
     result = opreg.invoke("Convolution", x, w, layout="channels_last", backend="numba.winograd6")
     assert np.flatnonzero(result.any(2)).tolist() == [331, 332, 333]
 

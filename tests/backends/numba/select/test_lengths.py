@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from conv_cases import assert_close
-from tile_cases import LAYOUTS, small_integers
+from conv_cases import assert_close, random_arrays
+from tile_cases import LAYOUTS, operands_for
 
 import opreg
 from opreg import when
@@ -54,7 +54,8 @@ def test_a_shortened_job_gives_the_reference_result(operator, kernel):
         channels, weight, params = drawn_layer(draw, operator, kernel)
         batch, longest = draw([1, 1, 3]), draw([96, 256, 2048])
         for length in (longest, draw(range(longest * 3 // 4, longest)), longest * 3 // 4 + 1):
-            arrays = small_integers((batch, channels, length), weight, layout=params["layout"])
+            shapes = (batch, channels, length), weight
+            arrays = operands_for(kernel, *shapes, dtype="float32", layout=params["layout"])
             normal = opreg.infer(operator, *arrays, **params).params
             expected = REFERENCES[operator](*arrays, **normal)
             residual = draw([None, np.flip(expected).astype(np.float32)])
@@ -69,7 +70,7 @@ def test_a_shortened_job_gives_the_reference_result(operator, kernel):
 
 @pytest.mark.parametrize("odd_samples", [[70], range(0, 200, 7)], ids=["one", "many"])
 def test_a_shortened_transform_redoes_its_doubtful_outputs(odd_samples):
-    data, weight = small_integers((2, 16, 203), (16, 16, 3))
+    data, weight = random_arrays((2, 16, 203), (16, 16, 3))
     data[1, 3, odd_samples] = np.nan
     result = opreg.invoke("Convolution", data, weight, pad=1, backend="numba.winograd2")
     np.testing.assert_allclose(result, reference.convolution(data, weight, pad=1), atol=1e-3)
