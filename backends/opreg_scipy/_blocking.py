@@ -133,10 +133,10 @@ def _filled(g: Geometry, plane: Blocking, dtype: np.dtype[Any], budget: float) -
     return b._replace(blocks=blocks, groups=min(g.groups, count // blocks))
 
 
-def choose_blocking(problem: opreg.Problem) -> Blocking:
-    """Return the fastest of a few blockings that fit the workspace."""
+def choose_blocking(problem: opreg.Problem, growth: int = 1) -> Blocking:
+    """Return the fastest of a few blockings that fit the workspace, even `growth` times over."""
     g, dtype = Geometry.of(problem), problem.output.dtype
-    budget, taps = budget_bytes(problem.params.workspace), list(g.kernel)
+    budget, taps = budget_bytes(problem.params.workspace / growth), list(g.kernel)
     while (least := _one_plane(g, tuple(taps), _GROWTHS[0])).nbytes(dtype) > budget:
         if max(taps) == 1:
             break

@@ -1,5 +1,6 @@
 """Convolution by FFT, in overlapping blocks of the image (the overlap-save method)."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 
@@ -10,52 +11,69 @@ from opreg.convolution import Geometry
 from opreg_scipy._blocking import block_count, choose_blocking, nanoseconds
 from opreg_scipy._blocks import Array, Box, budget_bytes, cover, finish, grouped, read_block
 from opreg_scipy._cost import fft_speedup
-from opreg_scipy._local_sums import LocalSums, Means
+from opreg_scipy._exact_sums import ExactSums, memory_growth
+from opreg_scipy._inspection import needs_exact_sums
+from opreg_scipy._local_sums import RETRY_ROOM, LocalSums, Means
 from opreg_scipy._spectra import BlockShape
 
 _PLANES = (slice(None),) * 2
+_Sums = ExactSums | LocalSums
 
 
 class OverlapSave(opreg.Op):
     def __init__(self, problem: opreg.Problem) -> None:
-        self._problem = problem
+        self._problem, self._geometry = problem, Geometry.of(problem)
+        self._sweep = functools.cache(functools.partial(_Sweep, problem))
+        self.workspace = self._sweep(1).workspace
+
+    def compute(self, out: Array, *inputs: Array) -> None:
+        image, weight, result = grouped(self._geometry, inputs[0], inputs[1], out)
+        with np.errstate(all="ignore"):
+            if self._geometry.channels == 0:
+                result.fill(0)
+            elif needs_exact_sums(image, weight):
+                self._sweep(memory_growth(weight)).run(ExactSums, image, weight, result)
+            else:
+                self._sweep(1).run(LocalSums, image, weight, result)
+            finish(out, self._problem, *inputs[2:])
+
+
+class _Sweep:
+    """Passes over the image in blocks, whose sums may take `growth` times a transform's memory."""
+
+    def __init__(self, problem: opreg.Problem, growth: int) -> None:
         g = self._geometry = Geometry.of(problem)
-        b = self._blocking = choose_blocking(problem)
+        b = self._blocking = choose_blocking(problem, growth)
         self._shape = BlockShape(b.lengths, b.pixels, g.stride, g.dilate)
-        dtype, workspace = problem.output.dtype, problem.params.workspace
-        with_second_try = 4 * b.nbytes(dtype)  # a step again as a mask, and in double precision
-        has_room = with_second_try <= budget_bytes(workspace)
-        self.workspace = with_second_try if has_room else b.nbytes(dtype)
+        nbytes, workspace = b.nbytes(problem.output.dtype), problem.params.workspace
+        room, time = budget_bytes(workspace) / nbytes, nanoseconds(problem, b)
+        self.workspace = nbytes * (RETRY_ROOM if room >= RETRY_ROOM else 1)
+        # Smaller blocks than the usual ones take longer.
+        slowdown = time / nanoseconds(problem, choose_blocking(problem)) if growth > 1 else 1
         self._means = Means(
-            transform_ns=nanoseconds(problem, b) / max(block_count(g, b), 1),
-            speedup=fft_speedup(problem),
-            has_room=has_room,
+            transform_ns=time / max(block_count(g, b), 1),
+            speedup=fft_speedup(problem) / slowdown,
+            room=room,
             workspace=workspace / 4,
             threads=problem.num_threads,
         )
 
-    def compute(self, out: Array, *inputs: Array) -> None:
-        with np.errstate(all="ignore"):
-            self._correlate(*grouped(self._geometry, inputs[0], inputs[1], out))
-            finish(out, self._problem, *inputs[2:])
-
-    def _correlate(self, image: Array, weight: Array, result: Array) -> None:
+    def run(self, method: type[_Sums], image: Array, weight: Array, result: Array) -> None:
         b = self._blocking
-        if self._geometry.channels == 0:
-            result.fill(0)
         # The spectra of one tile of the weight are kept while the whole image passes by. If the
         # workspace holds them all, each block of each channel is transformed once.
         for tile in cover(weight.shape, (b.groups, b.filters, b.channels, *b.taps)):
-            self._add_tile(image[:, tile[0], tile[2]], weight, tile, result[:, tile[0], tile[1]])
+            of_tile = method(weight[tile], self._shape, self._means)
+            self._add_tile(image[:, tile[0], tile[2]], of_tile, tile, result[:, tile[0], tile[1]])
+            del of_tile  # or it would still be held while the next is made
 
-    def _add_tile(self, image: Array, weight: Array, tile: Box, result: Array) -> None:
+    def _add_tile(self, image: Array, of_tile: _Sums, tile: Box, result: Array) -> None:
         g = self._geometry
-        local_sums = LocalSums(weight[tile], self._shape, self._means)
         is_first = not any(part.start for part in tile[2:])
         shift = [t.start * d - pad[0] for t, d, pad in zip(tile[3:], g.dilate, g.pad, strict=True)]
         for step in self._steps():
             wanted = [tuple(slice(p.stop - p.start) for p in pixels) for _, pixels in step]
-            sums = local_sums.of(self._read(image, step, shift), wanted)
+            sums = of_tile.of(self._read(image, step, shift), wanted)
             for block, (index, pixels) in enumerate(step):
                 target = result[index][_PLANES + pixels]
                 if is_first:

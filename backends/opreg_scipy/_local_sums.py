@@ -29,6 +29,7 @@ _TOLERANCE = {32: 0.9e-3, 64: 0.9e-10}
 _MANY = 1 / 32  # with this share in doubt, a pass over all outputs beats looking at each
 # Steps 2 and 3 are tried only where the FFT is this many times as fast as the direct kernel.
 _RETRY_SPEEDUP = 1.6
+RETRY_ROOM = 4  # and where the workspace holds a step again as a mask, and in double precision
 _SAFE_SPEEDUP = 8  # under this, a failure sends as many of the next steps straight to that kernel
 _WIDE_RANGE = 1e-10  # samples under this share of the largest are lost in double precision too
 
@@ -39,13 +40,13 @@ class Means(NamedTuple):
     Attributes:
         transform_ns: The estimated time of one block by FFT.
         speedup: The direct kernel's time over that.
-        has_room: Whether the workspace holds the arrays of steps 2 and 3.
+        room: How many times the workspace holds a plain transform's arrays.
         workspace: The megabytes for the direct kernel.
     """
 
     transform_ns: float
     speedup: float
-    has_room: bool
+    room: float
     workspace: float
     threads: int
 
@@ -104,7 +105,7 @@ class LocalSums:
             return self._windows.settle(blocks, values, doubtful, needed, allowance_ns)
 
         left = settle(min(means.speedup / 6, 1 / 2))
-        if len(left) and means.has_room and means.speedup > _RETRY_SPEEDUP:
+        if len(left) and means.room >= RETRY_ROOM and means.speedup > _RETRY_SPEEDUP:
             gappy = [index for index in left if self._may_have_empty_windows(blocks[index])]
             if gappy:
                 for index, is_empty in zip(gappy, self._empty_windows(blocks[gappy]), strict=True):
@@ -124,7 +125,7 @@ class LocalSums:
 
     def _may_widen(self, blocks: Array) -> bool:
         means = self._means
-        if self._spectra.dtype == self._wide or not means.has_room:
+        if self._spectra.dtype == self._wide or means.room < RETRY_ROOM:
             return False
         if means.speedup > _SAFE_SPEEDUP:
             return True
@@ -161,23 +162,25 @@ class LocalSums:
         return Spectra(self._weight.astype(self._wide), self._shape, self._means.threads)
 
     def _direct(self, blocks: Array) -> Array:
-        shape, weight = self._shape, self._weight
-        spans = covered_lengths(weight.shape[3:], shape.dilate, [1] * len(shape.dilate))
-        covered = covered_lengths(shape.pixels, shape.stride, spans)
-        with opreg.config(accuracy="strict", backend=None, num_threads=self._means.threads):
-            sums: Array = opreg.invoke(
-                "Convolution",
-                blocks.reshape(len(blocks), -1, *shape.lengths),
-                weight.reshape(-1, *weight.shape[2:]),
-                stride=shape.stride,
-                dilate=shape.dilate,
-                pad=tuple(
-                    (0, n - length) for n, length in zip(covered, shape.lengths, strict=True)
-                ),
-                num_group=len(weight),
-                workspace=self._means.workspace,
-            )
-        return sums.reshape(len(blocks), *weight.shape[:2], *shape.pixels)
+        return direct_sums(blocks, self._weight, self._shape, self._means)
+
+
+def direct_sums(blocks: Array, weight: Array, shape: BlockShape, means: Means) -> Array:
+    """Correlate blocks on whichever kernel is best at direct sums."""
+    spans = covered_lengths(weight.shape[3:], shape.dilate, [1] * len(shape.dilate))
+    covered = covered_lengths(shape.pixels, shape.stride, spans)
+    with opreg.config(accuracy="strict", backend=None, num_threads=means.threads):
+        sums: Array = opreg.invoke(
+            "Convolution",
+            blocks.reshape(len(blocks), -1, *shape.lengths),
+            weight.reshape(-1, *weight.shape[2:]),
+            stride=shape.stride,
+            dilate=shape.dilate,
+            pad=tuple((0, n - length) for n, length in zip(covered, shape.lengths, strict=True)),
+            num_group=len(weight),
+            workspace=means.workspace,
+        )
+    return sums.reshape(len(blocks), *weight.shape[:2], *shape.pixels)
 
 
 def _by_plane(numbers: Array, values: Array) -> Array:

@@ -25,6 +25,11 @@ class BlockShape(NamedTuple):
     dilate: tuple[int, ...]
 
 
+def roundings(shape: BlockShape, channels: int) -> float:
+    """Count one for each level of the transforms, and one for each channel that is added."""
+    return 2 * math.log2(math.prod(shape.lengths)) + channels
+
+
 def _rows(planes: Array) -> Array:
     return planes.reshape(*planes.shape[:3], -1)
 
@@ -51,8 +56,7 @@ class Spectra:
         np.conjugate(weight, out=placed[_every(weight.shape[3:], shape.dilate)])
         self._spectra = self._transformed(placed)
         np.conjugate(self._spectra, out=self._spectra)
-        # A rounding for each level of the transforms, and for each channel that is added.
-        self._roundings = 2 * math.log2(math.prod(shape.lengths)) + weight.shape[2]
+        self._roundings = roundings(shape, weight.shape[2])
         self._limits = np.finfo(weight.dtype)
 
     def correlate(self, blocks: Array) -> Array:

@@ -5,12 +5,15 @@ become a dilation, which many kernels lack, so the data is split into phases. At
 2 and 4 read only even elements and taps 1 and 3 only odd ones, which makes two phases. Each phase
 is another image of the forward batch. Where a phase has fewer taps than the first, its surplus
 outputs are dropped, so a NaN reaches only the taps that read it.
+
+A transform ignores data that meets only zeros in its weight, but not the other way around. So the
+gradient is set to zero wherever it meets only zeros in the data.
 """
 
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -20,7 +23,7 @@ from opreg._problem import Array
 from opreg.convolution._geometry import Geometry
 from opreg.convolution._rewrites.adapter import Adapter
 from opreg.convolution._rewrites.forward_image import FORWARD_NAME
-from opreg.convolution._rewrites.padded_copy import is_mostly_unread
+from opreg.convolution._rewrites.padded_copy import fill_padded, is_mostly_unread, padded_size
 from opreg.convolution._rewrites.pieces import in_pieces_or_whole
 
 
@@ -63,7 +66,7 @@ def _restate(problem: Problem) -> Problem | None:
             "weight": TensorSpec(weight, inputs["grad"].dtype),
         },
         params={"kernel": None, "stride": steps, "dilate": 1, "pad": 0, "layout": "channels_first"},
-        constants=[_ByPhase.renamed.get(name, name) for name in problem.constants],
+        constants=[],
     )
 
 
@@ -78,6 +81,19 @@ def _copied(problem: Problem, geometry: Geometry) -> int:
     return 3 * geometry.batch * geometry.groups * (data + grad)
 
 
+def _windows_with_any(marks: Array, geometry: Geometry) -> Array:
+    """Say for each window whether it has a tap on a mark. Each step doubles the taps covered."""
+    found = np.zeros((*marks.shape[:2], *padded_size(geometry)), bool)
+    fill_padded(marks, found, geometry, "zeros")
+    axes = zip(geometry.kernel, geometry.dilate, geometry.stride, strict=True)
+    for axis, (taps, dilate, stride) in enumerate(axes, 2):
+        line, covered = found.swapaxes(0, axis), 1
+        while more := min(covered, taps - covered):
+            line, covered = line[: -more * dilate] | line[more * dilate :], covered + more
+        found = line[::stride].swapaxes(0, axis)
+    return found
+
+
 class _ByPhase(Adapter):
     renamed: ClassVar[Mapping[str, str]] = {"grad": "weight"}
 
@@ -86,8 +102,25 @@ class _ByPhase(Adapter):
         self._geometry = geometry = Geometry.of(outer)
         self._axes = [_Phases.of(geometry, axis) for axis in range(geometry.rank)]
         self._numbers = tuple(axis.number for axis in self._axes)
-        if "data" in outer.constants:
-            self.packing = (op.packing, geometry.groups, geometry.pad, *self._axes)
+
+    def pack(self, name: str, array: Array) -> Array:
+        return array
+
+    def run(self, out: Array, given: dict[str, Any]) -> None:
+        if self.outer.accuracy != "strict":
+            given["grad"] = self._without_unmet(given["grad"], given["data"])
+        super().run(out, given | {n: self.converted(n, given[n]) for n in self.outer.constants})
+
+    def _without_unmet(self, grad: Array, data: Array) -> Array:
+        g = self._geometry
+        images = self.channels_first(data).reshape(g.batch, g.groups, g.channels, *g.image)
+        is_met = _windows_with_any(np.asarray(images.any(2)), g)
+        if is_met.all():
+            return grad
+        grad = grad.copy()
+        grouped = self.channels_first(grad).reshape(g.batch, g.groups, g.filters, *g.result)
+        np.copyto(grouped, 0, where=~is_met[:, :, None] & np.isfinite(grouped))
+        return grad
 
     def _phases(self) -> Iterator[tuple[int, ...]]:
         return itertools.product(*map(range, self._numbers))
@@ -98,7 +131,10 @@ class _ByPhase(Adapter):
         stride, size = geometry.stride[axis], geometry.image[axis]
         origin = phase * geometry.dilate[axis] - geometry.pad[axis][0]
         first = max(0, -(origin // stride))
-        count = max(0, min(self._axes[axis].length, -((origin - size) // stride)) - first)
+        # What only a surplus output would read must have no part in a transform's rounding.
+        number, step, _ = self._axes[axis]
+        length = (geometry.kernel[axis] - 1 - phase) // number * step + geometry.result[axis]
+        count = max(0, min(length, -((origin - size) // stride)) - first)
         start = origin + first * stride
         return slice(start, start + count * stride, stride), slice(first, first + count)
 

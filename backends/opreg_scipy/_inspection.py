@@ -1,0 +1,75 @@
+"""Finds the calls that need exact sums, from a sample of their operands.
+
+- A masked weight, in which some tap is zero in every filter. Rounding errors would let the data
+  there change the results.
+- Coarse operands, such as whole numbers or an impulse, whose direct sums may well be exact.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opreg_scipy._blocks import Array
+
+_SAMPLES = 64  # of each filter, and of each plane of the data
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2  # its multiples fall in step with no pattern
+_FRACTIONS = np.arange(1, _SAMPLES + 1) * _GOLDEN_RATIO % 1
+_FEW_STEPS = 16  # a filter that adds up to no more is exact on much ordinary data too
+_RARE_BITS = 6  # few ordinary numbers end in this many zero bits
+_MOST_IMPULSES = 16  # in the average window; with more, hardly any window has just one
+
+
+def lowest_bits(values: Array) -> Array:
+    """Return the largest power of two of which each value is a multiple, or Inf for a zero."""
+    fractions, exponents = np.frexp(values.astype(np.float64))
+    digits = (fractions * 2.0**53).astype(np.int64)
+    return np.where(digits == 0, np.inf, np.ldexp(digits & -digits, exponents - 53))
+
+
+def sample_of(array: Array) -> Array:
+    """Return real numbers from each `array[i, j]`, as (i, j, sample)."""
+    size = math.prod(array.shape[2:])
+    places = np.arange(size) if size <= _SAMPLES else (_FRACTIONS * size).astype(np.int64)
+    index: tuple[Any, ...] = (..., *np.unravel_index(places, array.shape[2:]))
+    sample = array[index]
+    return np.concatenate([sample.real, sample.imag], 2) if array.dtype.kind == "c" else sample
+
+
+def _has_short_planes(sample: Array, bits: float) -> bool:
+    """Say whether many nonzero values of some plane have at most this many significant bits."""
+    digits = np.frexp(sample)[0] * 2.0 ** math.floor(min(bits, _digits(sample) - _RARE_BITS))
+    is_nonzero = sample != 0
+    is_short = is_nonzero & (digits == np.rint(digits))
+    return bool((4 * is_short.sum(2) > is_nonzero.sum(2)).any())
+
+
+def _digits(array: Array) -> int:
+    return int(np.finfo(array.dtype).nmant) + 1
+
+
+def needs_exact_sums(image: Array, weight: Array) -> bool:
+    """Look at (batch, groups, channels, *image) and (groups, filters, channels, *taps)."""
+    if not image.size or not (weight.all() or weight.any(1).all()):
+        return True
+    taps, depth = sample_of(weight), math.prod(weight.shape[2:])
+    magnitudes, grids = np.abs(taps, dtype=np.float64), lowest_bits(taps).min(2)
+    steps = (magnitudes.sum(2) / grids).min() * depth / taps.shape[2]
+    if not steps > _FEW_STEPS:
+        return True
+    # A window's sum is exact if the data has no more bits than a filter's sum leaves over.
+    planes, bits = image.reshape(len(image), -1, *image.shape[3:]), _digits(image) + 3
+    sample = sample_of(planes)
+    if steps < 2.0**bits and _has_short_planes(sample, bits - math.log2(steps)):
+        return True
+    is_sparse = np.count_nonzero(sample, 2) <= 1 + sample.shape[2] // 8
+    if not is_sparse.any() or not (nonzero := np.count_nonzero(planes)):
+        return False
+    # A sample may miss the few values of a sparse plane, but its extremes are among them.
+    parts = (planes.real, planes.imag) if planes.dtype.kind == "c" else (planes,)
+    axes, share = tuple(range(2, planes.ndim)), nonzero / planes.size
+    extremes = np.stack([end(part, axes) for part in parts for end in (np.min, np.max)], 2)
+    spare = bits + 3 - math.log2(steps)
+    if share * depth <= _MOST_IMPULSES:
+        spare = max(spare, 1, bits - math.log2((magnitudes.max(2) / grids).min()))
+    return spare >= 1 and _has_short_planes(extremes * is_sparse[..., None], spare)
