@@ -8,6 +8,7 @@ from onnx_sessions import build
 
 import opreg
 from opreg.interop.onnx import Session
+from opreg.testing import reference
 
 X = floats(2, 8, 6, 8)
 CONSTANTS = {
@@ -119,6 +120,49 @@ def test_a_scale_stays_apart_if_half_weights_would_underflow(scale, steps):
     session = Session(build("c = Conv(x, w); y = Mul(c, k)", feeds, w=weight, k=np.float16(scale)))
     np.testing.assert_allclose(session.run(None, feeds)[0], 240 * scale, rtol=5e-3)
     assert steps_of(session, feeds) == steps.split()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(
+    ("layer", "weight"),
+    [("Conv", (1, 1, 7, 7)), ("ConvTranspose", (49, 1, 1, 1)), ("MatMul", (49, 1))],
+)
+@pytest.mark.parametrize(
+    ("scaling", "is_folded"),
+    [
+        ("Div(c, count)", False),
+        ("Mul(c, tenth)", False),
+        ("BatchNormalization<epsilon = 0.0>(c, one, zero, zero, variance)", False),
+        ("Div(c, sixteen)", True),
+        ("Sub(tenth, c)", True),
+    ],
+)
+def test_a_scale_stays_apart_from_whole_weights(layer, weight, scaling, is_folded, dtype):
+    shape = {"Conv": (1, 1, 7, 7), "ConvTranspose": (1, 49, 1, 1), "MatMul": (1, 49)}[layer]
+    numbers = {"count": 49, "tenth": 0.1, "sixteen": 16, "one": 1, "zero": 0, "variance": 49**2}
+    constants = {name: np.array([number], dtype) for name, number in numbers.items()}
+    feeds, lines = {"x": np.ones(shape, dtype)}, f"c = {layer}(x, w); y = {scaling}"
+    session = Session(build(lines, feeds, w=np.ones(weight, dtype), **constants))
+    assert len(steps_of(session, feeds)) == 2 - is_folded
+    if "count" in scaling:
+        assert session.run(None, feeds)[0].item() == 1
+
+
+@pytest.mark.parametrize("mask", ["none", "last row"])
+def test_a_run_of_layers_keeps_exact_sums_and_masks(mask):
+    w, x = np.rint(floats(16, 16, 3, 3)), np.rint(floats(1, 16, 30, 30) * 9)
+    if mask != "none":
+        w, x = floats(16, 16, 3, 3) * np.float32([[1], [1], [0]]), floats(*x.shape)
+    model = build("a = Conv(x, w); b = Relu(a); y = Conv(b, w)", {"x": x}, w=w)
+    with opreg.config(backend="numba.winograd4"):
+        session = Session(model)
+    changed = np.concatenate([x[:, :, :-2], x[:, :, -2:] * 3], 2)
+    before, after = (session.run(None, {"x": each})[0] for each in (x, changed))
+    if mask == "none":
+        expected = reference.convolution(reference.convolution(x, w, activation="relu"), w)
+        np.testing.assert_array_equal(before, expected)
+    else:
+        np.testing.assert_array_equal(before, after)
 
 
 def test_an_input_may_be_both_data_and_a_shape():

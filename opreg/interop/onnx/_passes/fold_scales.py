@@ -1,6 +1,9 @@
 """Moves a constant scale and shift of each channel into the weight and the bias of its layer.
 
 This takes BatchNormalization, and a Mul, Div, Add or Sub with a constant.
+
+A weight of whole numbers or sixteenths often has exact sums, which a scale such as 1/49 would
+spoil. It takes only powers of two, and only a shift that adds to its bias exactly.
 """
 
 from typing import NamedTuple
@@ -18,6 +21,9 @@ from opreg.interop.onnx._passes.node_pass import (
     is_layer,
     set_input,
 )
+
+_FIRST_LOOK = 16  # weights of each filter, which are enough to tell a trained one
+_DEAD_FILTER = 2.0**-14  # a trained filter that has all but underflowed is coarse too
 
 
 class _Output(NamedTuple):
@@ -85,6 +91,15 @@ def _scale_and_shift(node: ir.Node, x: ir.Value, output: _Output) -> tuple[Array
     return forms[node.op_type]
 
 
+def _by_filter(layer: ir.Node, weight: Array) -> Array:
+    """View the weight as (groups, filters, channels, taps)."""
+    if layer.op_type == "MatMul":
+        return weight.T[None, :, :, None]
+    groups = layer.attributes.get_int("group", 1)
+    grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
+    return grouped if layer.op_type == "Conv" else grouped.swapaxes(1, 2)
+
+
 def _scaled(layer: ir.Node, weight: Array, scale: Array) -> Array | None:
     """Return the weight times the scale, or None if a filter would lose digits to underflow."""
     if np.all(scale == 1):
@@ -106,11 +121,34 @@ def _scaled(layer: ir.Node, weight: Array, scale: Array) -> Array | None:
     return product.astype(weight.dtype, copy=False).reshape(weight.shape)
 
 
+def _fits(filters: Array, bits: int) -> Array:
+    """Say for each filter whether it has no digit below the first `bits` of its largest weight."""
+    exponents = np.frexp(np.abs(filters).max((2, 3), keepdims=True))[1]
+    steps = np.ldexp(filters, bits - exponents)
+    return np.asarray((steps == np.rint(steps)).all((2, 3)))
+
+
+def _is_coarse(layer: ir.Node, weight: Array) -> bool:
+    """Say whether some filter has only a few digits, or all have digits to spare."""
+    filters = _by_filter(layer, weight)
+    digits = ir.DataType.from_numpy(weight.dtype).mantissa_bitwidth + 1
+    channels = -(-_FIRST_LOOK // filters.shape[3])
+    for part in (filters[:, :, :channels, :_FIRST_LOOK], filters):
+        values = part.astype(np.result_type(weight.dtype, np.float32))
+        is_short = _fits(values, digits // 2)
+        if part is filters:
+            is_short &= np.abs(values).max((2, 3)) >= _DEAD_FILTER
+        if not (is_short.any() or _fits(values, digits - 4).all()):
+            return False
+    return True
+
+
 def _is_well_formed(layer: ir.Node, weight: Array) -> bool:
     """Leave a faulty node as it is, so that its own error is the one that the user sees."""
     groups = layer.attributes.get_int("group", 1)
     has_axes = layer.op_type == "MatMul" or weight.ndim > 2
-    return has_axes and weight.size > 0 and groups > 0 and len(weight) % groups == 0
+    has_floats = weight.size > 0 and weight.dtype.kind not in "biu"
+    return has_axes and has_floats and groups > 0 and len(weight) % groups == 0
 
 
 class FoldScales(NodePass):
@@ -131,9 +169,13 @@ class FoldScales(NodePass):
         if found is None or bias is None or bias.shape != (output.channels,):
             return False
         scale, shift = found
+        moved = bias.astype(np.float64) * scale
+        shifted = (moved + shift).astype(weight.dtype)
+        is_exact = np.all(np.abs(np.frexp(scale)[0]) == 0.5) and np.all(shifted - moved == shift)
+        if not is_exact and _is_coarse(layer, weight):
+            return False
         if (scaled := _scaled(layer, weight, scale)) is None:
             return False
-        shifted = (bias.astype(np.float64) * scale + shift).astype(weight.dtype)
         # A product that overflows in the weight alone might not have done so in the result.
         if not (np.isfinite(shifted).all() and (scaled is weight or np.isfinite(scaled).all())):
             return False
