@@ -63,16 +63,17 @@ class Step:
             for name, layout in layouts.items()
         ]
         specs = {name: layout.spec for name, layout in layouts.items()}
-        self._make_plan = partial(_plan, operator, specs, params, settings)
-        self._plan = self._make_plan(["weight"] if keeps_weight else [])
+        self._make_plan, self._settings = partial(_plan, operator, specs, params), settings
+        self._plan = self._make_plan(settings, ["weight"] if keeps_weight else [])
         self._packer = Packer(self._plan) if keeps_weight else None
         self._output = Layout.of_array(self._plan.problem.output.shape, dtype, is_last)
         self._has_threads, self.nbytes = settings.num_threads > 1, self._plan.nbytes
 
     @cached_property
     def _plan_for_fresh_weight(self) -> Plan | None:
-        with suppress(Declined):  # a forced kernel may take only constant weights
-            return self._make_plan([])
+        """The same kernel, so that the rounding does not depend on whether the weight is kept."""
+        with suppress(Declined):  # it may take only constant weights
+            return self._make_plan(self._settings._replace(backend=self._plan.kernel.name), [])
         return None
 
     def __call__(self, *tensors: Any) -> Any:

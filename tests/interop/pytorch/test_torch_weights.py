@@ -69,6 +69,33 @@ def test_the_first_call_and_later_ones_agree_to_the_bit(layer, data):
     assert torch.equal(layer(data), layer(data))
 
 
+@torch.no_grad()
+def test_a_weight_gives_the_same_bits_whether_or_not_it_is_kept(monkeypatch):
+    layer, data = torch.nn.Conv2d(256, 256, 3), torch.randn(1, 256, 14, 14)
+    enable()
+    kept = layer(data)
+    monkeypatch.setattr(_weights, "MAX_BYTES", 0)
+    assert not is_kept(twin := copy.deepcopy(layer), data)
+    assert torch.equal(twin(data), kept)
+
+
+@pytest.mark.parametrize("is_training", [False, True])
+def test_a_weight_that_becomes_whole_gives_exact_sums(layer, data, is_training):
+    def run():
+        own, x = copy.deepcopy(layer), data.mul(9).round().requires_grad_()
+        with torch.set_grad_enabled(is_training):
+            own(x)
+            for parameter in own.parameters():
+                parameter.data.mul_(100).round_()
+            y = own(x)
+        return [y, *(torch.autograd.grad(y, [x, own.weight], y.sign()) if is_training else ())]
+
+    disable()
+    theirs = run()
+    enable()
+    assert all(map(torch.equal, run(), theirs))
+
+
 def test_only_a_parameter_that_is_not_being_trained_is_kept(layer, data):
     enable()
     assert not is_kept(layer, data)
