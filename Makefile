@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PLUGIN_VENV ?= $(VENV)-plugins
 PLUGIN_PIP := $(PLUGIN_VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: bench demo docs test test-all test-arm test-frozen test-newest test-oldest test-plugins test-scipy test-slow lint
+.PHONY: bench demo docs test test-all test-arm test-frozen test-kit test-newest test-oldest test-plugins test-rows test-scipy test-slow lint
 .NOTPARALLEL:
 
 # make demo PHOTO=path/to/photo.jpg
@@ -26,6 +26,14 @@ docs: $(VENV)/.has-dev
 test: $(VENV)/.has-dev
 	$(BIN)/python -m pytest -n auto --ignore=tests/peers --ignore=tests/demo --ignore=tests/slow \
 		--ignore=tests/frozen --ignore=tests/interop/pytorch --ignore=tests/scipy_suite $(TESTS)
+
+# The conformance kit on the Numba kernels, for this machine's CPU.
+test-kit: $(VENV)/.has-dev
+	$(BIN)/opreg check numba
+
+# The same for every CPU row, at several seeds.
+test-rows: $(VENV)/.has-dev
+	$(BIN)/python -m pytest -n auto tests/backends/numba/check_rows.py
 
 # The tests in SciPy's wheel, on the functions of opreg.interop.scipy.
 test-scipy: $(VENV)/.has-dev

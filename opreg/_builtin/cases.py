@@ -34,13 +34,18 @@ def per_axis(value: Any, rank: int) -> tuple[Any, ...]:
 
 
 class Locality(NamedTuple):
-    """Where the channels are, in the factors and the output of a sum whose error must be local.
+    """Describes a sum of products on which a transform must keep the rules for accuracy.
 
-    Axis 0 is not spatial either. The output's channels are in `groups` equal runs.
+    Attributes:
+        factors: The names of the data, and of the input that acts as its weight.
+        channel_axis: In the factors and the output. Axis 0 is not spatial either.
+        groups: The equal runs of the output's channels, or of axis 0 in a weight's gradient.
     """
 
+    factors: tuple[str, str]
     channel_axis: int
     groups: int
+    is_weight_gradient: bool
 
 
 class Expectations(NamedTuple):
@@ -56,7 +61,7 @@ class Expectations(NamedTuple):
         factors: The names of the data and the weight, if each term is a product of the two. A NaN
             in the weight must then show in every output where it meets the data. It may or may not
             show where it meets only padding.
-        locality: Is set if a transform's error must stay local. It needs `factors`.
+        locality: Is set if a transform must keep exact sums, masks and local error.
     """
 
     terms: int = 1

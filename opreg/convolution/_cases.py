@@ -48,7 +48,7 @@ _PARAM_KNOBS = {
 _PRODUCTS, _ELEMENTS, _TAPS = 500_000, 40_000, 50
 _IMAGE = {"rank": 2, "size": 26, "kernel": 3, "pad": 1, "group_channels": 8, "group_filters": 8}
 _SIGNAL = {"rank": 1, "size": 300, "kernel": 33, "num_group": 2, "no_bias": False}
-_LOCAL = ("Convolution", "Deconvolution", "ConvolutionBackwardData")
+_LOCAL = ("Convolution", "Deconvolution", "ConvolutionBackwardData", "ConvolutionBackwardWeight")
 
 
 class ConvolutionGuide(CaseGuide):
@@ -143,7 +143,9 @@ class ConvolutionGuide(CaseGuide):
         if self._name in _LOCAL:
             geometry = Geometry.of(problem)
             axis = -1 if geometry.channels_last else 1
-            return expected._replace(locality=Locality(axis, geometry.groups))
+            factors = expected.factors or ("data", "grad")
+            locality = Locality(factors, axis, geometry.groups, "weight" not in factors)
+            return expected._replace(locality=locality)
         if self._name != "Adder":
             return expected
         # The distance between complex numbers is a square root.

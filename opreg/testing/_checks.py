@@ -13,11 +13,12 @@ import numpy as np
 
 import opreg
 from opreg import _registry
+from opreg._builtin.cases import Expectations
 from opreg._builtin.operator import BuiltinOperator
 from opreg._dispatch.inference import as_kernels_see
 from opreg._problem import Array
 from opreg._tuning.precision import in_double, steps_allowed, tolerance, widened
-from opreg.testing import _local_error
+from opreg.testing import _exactness, _local_error
 from opreg.testing._case import Case, can_run
 from opreg.testing._faults import MAX_SHOWN, CaveatError, Fault, MismatchError
 from opreg.testing._gradient_check import check_gradient
@@ -34,7 +35,11 @@ class _Trial:
         self._kernel, self._case, self._seed = kernel, case, seed
         self._space = space_of(_registry.current().operator(case.operator))
         self._random = np.random.default_rng(seed)
-        self._arrays = operands(case, self._random)
+        self._arrays = self._draw(case)
+
+    def _draw(self, case: Case) -> Arrays:
+        """Draw small integers, but not for a transform, which may leave those to a direct sum."""
+        return operands(case, self._random, is_whole=not self._kernel.transform)
 
     def reseed(self, check: str) -> None:
         """Give a check the same data whichever checks ran before it."""
@@ -97,13 +102,14 @@ class _Trial:
             raise MismatchError(complaint)
 
     def values(self) -> None:
-        self._judge(self._invoke(self._arrays), self._arrays, "on small integers")
+        what = "on random operands" if self._kernel.transform else "on small integers"
+        self._judge(self._invoke(self._arrays), self._arrays, what)
 
     def changed_inputs(self) -> None:
         arrays = {name: array.copy() for name, array in self._arrays.items()}
         first = self._invoke(arrays)
         kept = first.copy()
-        for name, array in operands(self._case, self._random).items():
+        for name, array in self._draw(self._case).items():
             # A few small integers could be drawn the same again.
             arrays[name][...] = array + array if np.array_equal(array, arrays[name]) else array
         second = self._invoke(arrays)
@@ -113,15 +119,19 @@ class _Trial:
     def bind(self) -> None:
         case = self._case
         free, *constants = case.shapes
-        sizes = [each for each in self._resized(free) if self._can_bind(each, constants)][:2]
+        grown, shrunk = (
+            [each for each in self._resized(free, resize) if self._can_bind(each, constants)]
+            for resize in (lambda axis, size: size + (5 if axis else 1), lambda axis, size: 1)
+        )
+        sizes = grown[:2] + shrunk[:1]  # many kernels give an axis of one another form
         if not self._can_bind(case, constants):
             return
-        draws = [self._arrays, operands(case, self._random)]
+        draws = [self._arrays, self._draw(case)]
         bounds = list(map(self._bound, draws))
         calls = [(0, case), (1, case), *((0, size) for size in sizes), (0, case)]
         with bounds[0], bounds[1]:
             for index, size in calls:
-                data = operands(size, self._random)[free]
+                data = self._draw(size)[free]
                 given = data.copy()
                 got = bounds[index](given)
                 self._same(given, data, f"the bound kernel wrote to its input {free}")
@@ -140,13 +150,13 @@ class _Trial:
         held: dict[str, Any] = dict(list(arrays.items())[1:])
         return opreg.bind(self._case.operator, **(self._case.params | held))
 
-    def _resized(self, free: str) -> Iterator[Case]:
+    def _resized(self, free: str, resize: Callable[[int, int], int]) -> Iterator[Case]:
         """Yield valid cases in which the input `free`, which is not bound, has another shape."""
         case, shape = self._case, self._case.shapes[free]
         for axis in reversed(range(len(shape))):
-            grown = (*shape[:axis], shape[axis] + (5 if axis else 1), *shape[axis + 1 :])
-            other = replace(case, shapes=case.shapes | {free: grown})
-            if axis in (0, max(len(shape) - 2, 1)) or len(shape) == 3:
+            resized = (*shape[:axis], resize(axis, shape[axis]), *shape[axis + 1 :])
+            other = replace(case, shapes=case.shapes | {free: resized})
+            if resized != shape and (axis in (0, max(len(shape) - 2, 1)) or len(shape) == 3):
                 with suppress(opreg.OpregError):
                     self._space.try_reference(other)
                     if other.problem.inputs.keys() == case.shapes.keys():
@@ -206,7 +216,7 @@ class _Trial:
         return self._arrays | {name: array}
 
     def threads(self) -> None:
-        draws = [operands(self._case, self._random) for _ in range(_THREADS)]
+        draws = [self._draw(self._case) for _ in range(_THREADS)]
         alone = [self._invoke(arrays) for arrays in draws]
 
         def repeat(arrays: Arrays, want: Array) -> None:
@@ -229,28 +239,60 @@ class _Trial:
         if not is_ours or (registry.is_builtin(self._kernel) and not self._kernel.transform):
             check_gradient(self._kernel, self._case, self._random)
 
+    def _rules(self) -> Expectations | None:
+        """Return the case's expectations, if the rules for a transform apply."""
+        expectations = self._space.expectations(self._case)
+        applies = self._kernel.transform and _local_error.is_promised(self._case, expectations)
+        return expectations if applies else None
+
+    def _results(self, kind: str, arrays: Arrays) -> Iterator[tuple[str, Array]]:
+        """Yield the result of `invoke`, and that of a bound operator."""
+        free, *constants = self._case.shapes
+        yield kind, self._invoke(arrays)
+        if self._can_bind(self._case, constants):
+            with self._bound(arrays) as bound:
+                yield f"{kind}, bound", bound(arrays[free])
+
+    def _hold(
+        self, what: str, complaint: str, got: Array, want: Array, is_wrong: Array, allowed: Any = 0
+    ) -> None:
+        """Fail a built-in transform that has broken a rule, and warn of any other."""
+        if len(wrong := np.argwhere(is_wrong)):
+            at = tuple(wrong[0].tolist())
+            is_builtin = _registry.current().is_builtin(self._kernel)
+            raise (MismatchError if is_builtin else CaveatError)(
+                f"with {what}: {complaint} {len(wrong)} of {got.size} outputs; at {at} got "
+                f"{got[at]!s}, expected {want[at].astype(got.dtype)!s}"
+                + (f" within {allowed[at]:.2g}" if np.ndim(allowed) else "")
+            )
+
     def local_error(self) -> None:
-        case, expectations = self._case, self._space.expectations(self._case)
-        if not self._kernel.transform or not _local_error.is_promised(case, expectations):
+        if (rules := self._rules()) is None:
             return
-        free, *constants = case.shapes
-        for kind, arrays in _local_error.uneven_operands(case, expectations, self._random):
-            want = expected(case, arrays)
-            allowed = _local_error.allowed_errors(case, expectations, arrays, want)
-            results = {kind: self._invoke(arrays)}
-            if self._can_bind(case, constants):
-                with self._bound(arrays) as bound:
-                    results[f"{kind}, bound"] = bound(arrays[free])
-            for what, got in results.items():
-                wrong = np.argwhere(~(np.abs(got - want) <= allowed))
-                if len(wrong):
-                    at = tuple(wrong[0].tolist())
-                    is_builtin = _registry.current().is_builtin(self._kernel)
-                    raise (MismatchError if is_builtin else CaveatError)(
-                        f"with {what}: rounding error from large inputs has spread to {len(wrong)} "
-                        f"of {got.size} outputs; at {at} got {got[at]:.6g}, expected "
-                        f"{want[at]:.6g} within {allowed[at]:.2g}"
-                    )
+        for kind, arrays in _local_error.uneven_operands(self._case, rules, self._random):
+            want = expected(self._case, arrays)
+            allowed = _local_error.allowed_errors(self._case, rules, arrays, want)
+            for what, got in self._results(kind, arrays):
+                complaint = "rounding error from large inputs has spread to"
+                self._hold(what, complaint, got, want, ~(np.abs(got - want) <= allowed), allowed)
+
+    def exact_sums(self) -> None:
+        if (rules := self._rules()) is None or not rules.is_exact:
+            return
+        for kind, arrays, is_exact in _exactness.exact_operands(self._case, rules, self._random):
+            want = expected(self._case, arrays)
+            for what, got in self._results(kind, arrays):
+                self._hold(what, "exact sums are rounded in", got, want, is_exact & (got != want))
+
+    def masks(self) -> None:
+        if (rules := self._rules()) is None:
+            return
+        for kind, first, second, is_spared in _exactness.masked_operands(
+            self._case, rules, self._random
+        ):
+            before, after = self._results(kind, first), self._results(kind, second)
+            for (what, want), (_, got) in zip(before, after, strict=True):
+                self._hold(what, "masked data has moved", got, want, is_spared & (got != want))
 
 
 class Check(NamedTuple):
@@ -261,7 +303,11 @@ class Check(NamedTuple):
 _VALUES = Check("values", _Trial.values)
 QUICK = (_VALUES, Check("changed inputs", _Trial.changed_inputs), Check("out=", _Trial.out))
 GRADIENT = Check("gradient", _Trial.gradient)
-LOCAL_ERROR = Check("local error", _Trial.local_error)
+FOR_TRANSFORMS = (
+    Check("local error", _Trial.local_error),
+    Check("exact sums", _Trial.exact_sums),
+    Check("masks", _Trial.masks),
+)
 ALL = (
     *QUICK,
     Check("random operands", _Trial.random_operands),
@@ -270,7 +316,7 @@ ALL = (
     Check("odd arrays", _Trial.odd_arrays),
     Check("threads", _Trial.threads),
     GRADIENT,
-    LOCAL_ERROR,
+    *FOR_TRANSFORMS,
 )
 FOR_LONG_AXES = (_VALUES, Check("bind", _Trial.bind_once))
 

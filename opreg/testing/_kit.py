@@ -16,8 +16,8 @@ from opreg.testing._case import Case, can_run, objections
 from opreg.testing._checks import (
     ALL,
     FOR_LONG_AXES,
+    FOR_TRANSFORMS,
     GRADIENT,
-    LOCAL_ERROR,
     QUICK,
     Check,
     find_faults,
@@ -115,7 +115,7 @@ def _agenda(
     for knobs in long_cases(drawer, space, typical, drawn.inside, Random(seed)):
         yield knobs, (*FOR_LONG_AXES, *gradient)
     tiled = (drawer.towards(typical, wishes) for wishes in space.tiled if kernel.transform)
-    yield from ((knobs, (LOCAL_ERROR,)) for knobs in {repr(k): k for k in tiled}.values())
+    yield from ((knobs, FOR_TRANSFORMS) for knobs in {repr(k): k for k in tiled}.values())
 
 
 def examine(kernel: Kernel, seed: int, cases: int) -> Outcome:
@@ -159,8 +159,8 @@ def check(
     """Check that a backend, or one kernel, gives the reference's results and behaves well.
 
     It must not write to its inputs, for example, and must work from several threads at once. The
-    gradient rule of a plugin's operator is checked too. A transform kernel whose rounding error is
-    not local passes, with a `UserWarning`.
+    gradient rule of a plugin's operator is checked too. A plugin's transform kernel that rounds
+    exact sums, ignores a mask or spreads its rounding error passes, with a `UserWarning`.
 
     Args:
         backend: The name of a backend or of a kernel.

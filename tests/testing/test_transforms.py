@@ -1,4 +1,4 @@
-"""A transform whose rounding error spreads fails if it is built in, and else gets a warning."""
+"""A transform that breaks a rule for accuracy fails if it is built in, and else gets a warning."""
 
 import json
 import textwrap
@@ -20,6 +20,7 @@ def spreading(operator, where=lambda problem: True, *requires):
     def create_op(problem):
         def compute(data, *others):
             result = opreg.invoke(operator, data, *others, backend="numpy", **problem.params)
+            data = others[0] if operator == "ConvolutionBackwardWeight" else data
             largest = np.abs(data[np.isfinite(data)]).max(initial=0)
             return result + np.finfo(data.dtype).eps * largest if where(problem) else result
 
@@ -29,13 +30,18 @@ def spreading(operator, where=lambda problem: True, *requires):
     return opreg.Kernel("mine.fft", operator, create_op, requires=needs, transform=True)
 
 
-@pytest.mark.parametrize("operator", ["Convolution", "Deconvolution", "ConvolutionBackwardData"])
+@pytest.mark.parametrize(
+    "operator",
+    ["Convolution", "Deconvolution", "ConvolutionBackwardData", "ConvolutionBackwardWeight"],
+)
 def test_a_plugin_passes_with_a_warning_that_its_snippet_repeats(install, operator):
     install(spreading(operator))
     with pytest.warns(UserWarning, match="warning: local error") as caught:
         check("mine", cases=1)
-    with pytest.warns(UserWarning, match="has spread"):
-        exec(textwrap.dedent(str(caught[0].message).partition("to reproduce:\n")[2]), {})
+    first_warning = str(caught[0].message).split("warning: ")[1]
+    with pytest.warns(UserWarning, match="has spread|are rounded|has moved") as again:
+        exec(textwrap.dedent(first_warning.partition("to reproduce:\n")[2]), {})
+    assert "has spread" in str(again[0].message)
 
 
 @pytest.mark.parametrize(
@@ -52,7 +58,11 @@ def test_the_report_warns_of_a_fault_in_one_corner(install, where):
     result = CliRunner().invoke(app, ["check", "mine", "--cases", "1", "--json"])
     assert result.exit_code == 0
     (outcome,) = json.loads(result.stdout)["kernels"]
-    assert [warning["check"] for warning in outcome["warnings"]] == ["local error"]
+    assert [warning["check"] for warning in outcome["warnings"]] == [
+        "local error",
+        "exact sums",
+        "masks",
+    ]
 
 
 @pytest.mark.filterwarnings("error")
@@ -65,6 +75,31 @@ def test_a_built_in_kernel_fails(install, monkeypatch):
     install(spreading("Convolution"))
     monkeypatch.setattr(Registry, "is_builtin", lambda *_: True)
     with pytest.raises(AssertionError, match="local error\nwith a fill value of 1e20"):
+        check_case("mine.fft", "Convolution", {"data": (1, 2, 30), "weight": (2, 2, 3)})
+
+
+def nudge_whole_sums(data, weight, result):
+    return np.nextafter(result, 0) if np.array_equal(weight, weight.round()) else result
+
+
+def nudge_beside_a_huge_value(data, weight, result):
+    return np.nextafter(result, 0) if 1e19 < abs(data).max() < np.inf else result
+
+
+@pytest.mark.parametrize(
+    ("nudge", "complaint"),
+    [
+        (nudge_whole_sums, "exact sums\nwith whole numbers"),
+        (nudge_beside_a_huge_value, "masks\nwith"),
+    ],
+)
+def test_one_wrong_bit_is_noticed(install, monkeypatch, nudge, complaint):
+    def create_op(problem):
+        return lambda *arrays: nudge(*arrays, opreg.invoke("Convolution", *arrays, backend="numpy"))
+
+    install(opreg.Kernel("mine.fft", "Convolution", create_op, transform=True))
+    monkeypatch.setattr(Registry, "is_builtin", lambda *_: True)
+    with pytest.raises(AssertionError, match=complaint):
         check_case("mine.fft", "Convolution", {"data": (1, 2, 30), "weight": (2, 2, 3)})
 
 
