@@ -1,5 +1,7 @@
 """Holds the current `Registry`, and replaces it when plugins come or go."""
 
+import os
+import threading
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -18,6 +20,7 @@ from opreg._util.tables import printable
 _lock = ForkSafeLock()
 _registry: Registry | None = None
 _so_far: Registry | None = None  # what a plugin sees if it calls opreg while it is being loaded
+_discoverer = 0  # the thread that last began to load the plugins
 _listeners: list[Callable[[], None]] = []
 
 
@@ -52,11 +55,11 @@ def _warn(message: str) -> None:
 
 
 def _discover() -> Registry:
-    global _registry, _so_far
+    global _registry, _so_far, _discoverer
     with _lock:
         if known := _registry or _so_far:
             return known
-        _so_far = Registry()
+        _discoverer, _so_far = threading.get_ident(), Registry()
         try:
             failures = dict(load_plugins(_add))
             _registry = registry = replace(_so_far, failures=failures)
@@ -65,6 +68,17 @@ def _discover() -> Registry:
     for name, reason in failures.items():
         _warn(f"opreg skipped the plugin {name}: {reason}")
     return registry
+
+
+def _forget_half_a_discovery() -> None:
+    """A forked child starts afresh, if the thread that was loading the plugins is not its own."""
+    global _so_far
+    if _discoverer != threading.get_ident():
+        _so_far = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_half_a_discovery)
 
 
 def _add(plugin: Plugin) -> None:

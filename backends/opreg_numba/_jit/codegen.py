@@ -5,24 +5,20 @@ becomes an ImportError, on which opreg warns once and runs its other backends.
 """
 
 import functools
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import llvmlite
 import numba
+from llvmlite.binding import ffi
 from numba.core import config
 from numba.core.codegen import JITCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
 
-lock = global_compiler_lock
+from opreg_numba import _shelter
 
-if hasattr(os, "register_at_fork"):
-    # A child forked in the middle of a compilation would find LLVM locked for good.
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
+_shelter.locks += [global_compiler_lock, ffi.lib._lock]
 
 
 class Loaded(NamedTuple):
@@ -34,15 +30,16 @@ class Loaded(NamedTuple):
 
 @contextmanager
 def _using_numba() -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise ImportError(
-            f"the code generator of Numba {numba.__version__} does not work as opreg expects "
-            f"({type(error).__name__}: {error}); upgrade opreg, or install an earlier Numba"
-        ) from error
+    with _shelter.sheltered(), global_compiler_lock:
+        try:
+            yield
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise ImportError(
+                f"the code generator of Numba {numba.__version__} does not work as opreg expects "
+                f"({type(error).__name__}: {error}); upgrade opreg, or install an earlier Numba"
+            ) from error
 
 
 @functools.cache

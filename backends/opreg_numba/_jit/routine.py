@@ -16,6 +16,7 @@ from importlib.resources.abc import Traversable
 from typing import Any
 
 from opreg_numba._jit import codegen, ir, records, store
+from opreg_numba._shelter import sheltered
 
 # The formulas that are compiled lie in opreg itself.
 _GENERATORS = ("opreg_numba", "opreg.activation", "opreg._tensor.elementwise")
@@ -57,7 +58,7 @@ class Routine:
     def compile(self, variant: Any = None) -> int:
         """Return the address of the machine code, which stays loaded for good."""
         if variant not in self._compiled:
-            with codegen.lock:
+            with sheltered():
                 if variant not in self._compiled:
                     self._compiled[variant] = self._load_or_build(variant)
         return self._compiled[variant].address

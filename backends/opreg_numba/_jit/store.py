@@ -46,11 +46,12 @@ def save(key: str, first: bytes, second: bytes) -> None:
         partial.write_bytes(header + first + second)
         os.replace(partial, path)
     except OSError as error:
-        with contextlib.suppress(OSError):
-            partial.unlink()
         # Windows will not replace a file that is being read, but then a rival has stored it.
         if load(key) is None:
             _warn_once(path.parent, error.strerror)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
 
 
 @functools.cache

@@ -5,6 +5,8 @@ import importlib.util
 import os
 import sys
 
+from opreg_numba._shelter import sheltered
+
 
 @functools.cache
 def _is_installed() -> bool:
@@ -35,11 +37,13 @@ def compiler_flags() -> frozenset[str]:
     return flags
 
 
+@functools.cache
 def import_numba() -> None:
     """Import Numba. However that fails, it is an ImportError, on which opreg dispatches again."""
-    try:
-        __import__("opreg_numba._jit.routine")
-    except ImportError:
-        raise
-    except Exception as error:
-        raise ImportError(f"numba raised {type(error).__name__}: {error}") from error
+    with sheltered():
+        try:
+            __import__("opreg_numba._jit.routine")
+        except ImportError:
+            raise
+        except Exception as error:
+            raise ImportError(f"numba raised {type(error).__name__}: {error}") from error

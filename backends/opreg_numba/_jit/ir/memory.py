@@ -125,7 +125,10 @@ class Words:
 
     @staticmethod
     def reserve(count: Int) -> "Words":
-        """Take stack space whose size is known only at run time. Never do so inside a loop."""
+        """Take stack space whose size is known only at run time. Never do so inside a loop.
+
+        On Windows, LLVM adds the stack probe that this needs, as it does for any large frame.
+        """
         return Words(Int(builder().ptrtoint(builder().alloca(WORD, count.ir), WORD)))
 
     def __add__(self, offset: "Index") -> "Words":
