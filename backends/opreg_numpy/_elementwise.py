@@ -17,10 +17,11 @@ class Elementwise(opreg.Op):
     def __init__(self, problem: opreg.Problem) -> None:
         program = problem.params.program
         self._formula = program.formula
-        self._dtype = np.dtype(np.float64 if problem.output.dtype == np.float64 else np.float32)
+        is_double = any(spec.dtype == np.float64 for spec in problem.inputs.values())
+        self._dtype = np.dtype(np.float64 if is_double else np.float32)
         with np.errstate(over="ignore"):
             self._constants = list(np.array(program.constants, self._dtype))
-        self._limits = np.iinfo(problem.params.to) if problem.params.to else None
+        self._limits = np.iinfo(problem.params.to) if problem.output.dtype.kind in "iu" else None
         self.workspace = _PIECE_BYTES * (len(problem.inputs) + len(program.formula.steps) + 1)
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:

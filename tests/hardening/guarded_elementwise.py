@@ -25,3 +25,6 @@ for shape, at_end in itertools.product(SHAPES, (False, True)):
         )
         assert (out == 2).all()
         opreg.invoke("_Elementwise", x0, program=LONG, to="uint8", out=out, backend="numba")
+        out, x0, x1 = (guarded_copy(np.ones(s, "float16"), at_end) for s in (shape, shape, part))
+        opreg.invoke("_Elementwise", x0, x1, program="v0 = add(x0, x1)", out=out, backend="numba")
+        assert (out == 2).all()

@@ -61,10 +61,20 @@ def test_bytes_are_rounded_to_even_and_saturated(to, backend):
     np.testing.assert_array_equal(found, elementwise(x, program="v0 = neg(x0)", to=to), strict=True)
 
 
+@BACKENDS
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_booleans_are_read_and_written(dtype, backend):
+    x = np.array([0, -0.0, np.finfo(dtype).smallest_subnormal, np.nan, -3] * 9, dtype)
+    mask = np.array([[True], [False]])
+    found = run("v0 = where(x1, x0, 0)", x, mask, to="bool", backend=backend)
+    np.testing.assert_array_equal(found, mask & (x != 0), strict=True)
+
+
+@BACKENDS
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_half_precision_is_rounded_only_at_the_end(dtype):
+def test_half_precision_is_rounded_only_at_the_end(dtype, backend):
     x = np.arange(3).astype(opreg.TensorSpec((), dtype).dtype)
-    found = run("v0 = add(x0, 100000); v1 = sub(v0, 100000)", x)
+    found = run("v0 = add(x0, 100000); v1 = sub(v0, 100000)", x, backend=backend)
     assert found.dtype == x.dtype
     assert found.tolist() == [0, 1, 2]
 

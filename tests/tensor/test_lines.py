@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import opreg
 import opreg.testing
+from opreg._tensor.lines import reference
 
 ONES = np.ones((4, 3, 2), np.float32)
 on_each_backend = pytest.mark.parametrize("backend", ["numpy", "numba"])
@@ -36,6 +37,53 @@ def test_an_offset_or_an_outlier_costs_no_digits(backend, inner, length):
     assert_allclose(opreg.invoke("_Normalize", data, backend=backend), expected, atol=5e-6)
 
 
+def far_lines(dtype, length, inner):
+    """Return noise, and powers of two that take its lines to both ends of the dtype's range."""
+    noise = np.random.default_rng(0).uniform(0.25, 1, (4, length, inner)).astype(dtype)
+    most = np.finfo(dtype).maxexp - 1
+    return noise, np.ldexp(1.0, [most, 0, most * 2 // 3, -most * 3 // 4]).astype(dtype)[
+        :, None, None
+    ]
+
+
+@on_each_backend
+@in_both_orders
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("length", [3, 700])
+def test_no_total_leaves_the_range_on_the_way(backend, inner, dtype, length):
+    noise, sizes = far_lines(dtype, length, inner)
+    wide, tolerance = noise.astype(float), 20 * np.finfo(dtype).eps
+
+    def run(operator, data, **params):
+        return opreg.invoke(operator, data, backend=backend, **params)
+
+    assert_allclose(
+        run("_Reduce", noise * sizes, kind="mean") / sizes, wide.mean(1)[:, None], tolerance
+    )
+    norms = run("_Reduce", noise * sizes / 32, kind="norm") / sizes * 32
+    assert_allclose(norms, np.linalg.norm(wide, axis=1)[:, None], tolerance)
+    expected = (wide - wide.mean(1, keepdims=True)) / wide.std(1, keepdims=True)
+    assert_allclose(run("_Normalize", noise * sizes, eps=0), expected, atol=tolerance)
+
+
+@on_each_backend
+@in_both_orders
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_line_of_one_fill_value_is_normalised_to_zero(backend, inner, dtype):
+    fills = np.array([1e10 / 3, 1e20, np.finfo(dtype).min], dtype)[:, None, None]
+    assert not opreg.invoke("_Normalize", np.tile(fills, (1, 700, inner)), backend=backend).any()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "uint64"])
+@pytest.mark.parametrize("kind", reference.REDUCTIONS)
+def test_integers_are_exact_or_saturate(kind, dtype):
+    random, limits = np.random.default_rng(0), np.iinfo(dtype)
+    for low, high in (limits.min, limits.max), (max(limits.min, -9), 9):
+        data = random.integers(low, high, (20, 3, 2), dtype, endpoint=True)
+        expected = reference.reduce(data, kind=kind)
+        assert_array_equal(opreg.invoke("_Reduce", data, kind=kind), expected, strict=True)
+
+
 @on_each_backend
 @in_both_orders
 @pytest.mark.parametrize("length", [4, 37])
@@ -59,7 +107,7 @@ def test_the_log_of_a_near_certainty_keeps_its_digits(backend):
     [
         ("_Reduce", [ONES[0]], {}, r"the axes \(outer, length, inner\)"),
         ("_Reduce", [ONES[:, :0]], {}, "at least one element"),
-        ("_Reduce", [ONES.astype(int)], {"kind": "mean"}, "must be one of float16"),
+        ("_Reduce", [ONES.astype(complex)], {"kind": "mean"}, "must be one of float16"),
         ("_Softmax", [ONES.astype(complex)], {}, "must be one of float16"),
         ("_Normalize", [ONES], {"group": 4}, "2 lines do not make groups of 4"),
         ("_Normalize", [ONES, ONES[:3, :1]], {}, "an n that divides 4"),

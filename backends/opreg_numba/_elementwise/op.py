@@ -12,22 +12,22 @@ from numpy.typing import NDArray
 from opreg import Problem, infer
 from opreg.activation import ACT_TYPES
 from opreg_numba._elementwise.lookup import Lookup, look_up, permutes_bytes
-from opreg_numba._elementwise.narrow import TASK_ELEMENTS, Conversion, Flat, convert
 from opreg_numba._elementwise.plan import plan_blocks
 from opreg_numba._elementwise.routines import Sweep, Work, expand, run_block, sweep
+from opreg_numba._jit.codegen import features
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._target.carriers import carrier_of
 from opreg_numba._target.cpu import Cpu
-from opreg_numba._target.sizes import ceil_div, round_up
-from opreg_numba._target.types import Element, Vectors
+from opreg_numba._target.sizes import round_up
+from opreg_numba._target.types import Vectors
 
 # A look-up of one byte at a time costs about as much as this many steps on vectors.
 _STEPS_PER_LOOK_UP = 8
 
 
 def _vectors(problem: Problem, cpu: Cpu) -> Vectors:
-    dtype = problem.output.dtype
-    return Vectors.of(cpu, dtype if dtype.kind == "f" else np.dtype(np.float32))
+    is_double = any(spec.dtype == np.float64 for spec in problem.inputs.values())
+    return Vectors.of(cpu, np.dtype(np.float64 if is_double else np.float32))
 
 
 def _blocks_job(problem: Problem, cpu: Cpu, code: int, numbers: NDArray[Any]) -> Job:
@@ -52,14 +52,16 @@ def _job(
     numbers = np.zeros(round_up(len(constants), 2), vectors.element.name)  # whole words
     with np.errstate(over="ignore"):
         numbers[: len(constants)] = constants
-    output, *inputs = (_element(spec.dtype) for spec in specs)
-    code = sweep.compile(Sweep(vectors, formula, tuple(inputs), output, len(constants)))
+    output, *inputs = (_name(spec.dtype) for spec in specs)
+    has_f16c = vectors.lanes >= 8 and "f16c" in features()
+    code = sweep.compile(Sweep(vectors, formula, tuple(inputs), output, len(constants), has_f16c))
     return _blocks_job(problem, cpu, code, numbers)
 
 
 @functools.cache
-def _element(dtype: np.dtype[Any]) -> Element:
-    return Element(dtype.name, dtype.itemsize)
+def _name(dtype: np.dtype[Any]) -> str:
+    """NumPy takes microseconds to spell it."""
+    return dtype.name
 
 
 @functools.lru_cache(maxsize=1024)
@@ -70,27 +72,6 @@ def _table(program: str, dtype: np.dtype[Any], to: str, cpu: Cpu) -> NDArray[Any
     parsed = problem.params.program
     _job(problem, cpu, parsed.formula, parsed.constants).run(results, every)
     return results
-
-
-def _narrow_job(
-    problem: Problem, cpu: Cpu, formula: Callable[..., Any] | None = None, constant: float = 0
-) -> Job:
-    vectors, size = Vectors.of(cpu, np.dtype(np.float32)), math.prod(problem.output.shape)
-    dtypes = problem.inputs["data"].dtype.name, problem.output.dtype.name
-    with np.errstate(over="ignore"):
-        flat = Flat(size, np.full(2, constant, np.float32).view(np.int64))
-    cycles = size / vectors.lanes * cpu.costs.elementwise_vector
-    threads = problem.num_threads if cycles > cpu.costs.hand_off else 1
-    task, tasks = (
-        convert.compile(Conversion(vectors, *dtypes, formula)),
-        ceil_div(size, TASK_ELEMENTS),
-    )
-    return Job(task, flat, 2, tasks, threads, ScratchLayout(4).nbytes, cycles / threads)
-
-
-class Cast(JobOp):
-    def __init__(self, problem: Problem, cpu: Cpu) -> None:
-        self.adopt(_narrow_job(problem, cpu))
 
 
 class Elementwise(JobOp):
@@ -109,16 +90,18 @@ class Elementwise(JobOp):
 class _ActivationFormula:
     """An activation as a formula of one input, whose one constant is the slope."""
 
-    name: str
+    name: str | None
 
     def __call__(self, xp: Any, inputs: Sequence[Any], constants: Sequence[Any]) -> Any:
-        return ACT_TYPES[self.name].formula(xp, *inputs, *constants)
+        return ACT_TYPES[self.name].formula(xp, *inputs, *constants) if self.name else inputs[0]
+
+
+class Cast(JobOp):
+    def __init__(self, problem: Problem, cpu: Cpu) -> None:
+        self.adopt(_job(problem, cpu, _ActivationFormula(None), [0]))
 
 
 class Activation(JobOp):
     def __init__(self, problem: Problem, cpu: Cpu) -> None:
         formula, slope = _ActivationFormula(problem.params.act_type), problem.params.slope
-        if problem.output.dtype.itemsize == 2:
-            self.adopt(_narrow_job(problem, cpu, formula, slope))
-        else:
-            self.adopt(_job(problem, cpu, formula, [slope]))
+        self.adopt(_job(problem, cpu, formula, [slope]))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from opreg_numba._elementwise.narrow_floats import narrowed, widened
 from opreg_numba._elementwise.plan import Blocks, Operand
 from opreg_numba._jit.integers import converted, rounded_to_bytes
 from opreg_numba._jit.ir import (
@@ -23,11 +24,14 @@ from opreg_numba._jit.records import Code, Table, each
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import vector_math
 from opreg_numba._runtime.launch import SCRATCH_HEADER_WORDS
-from opreg_numba._target.types import INT8, UINT8, Element, Vectors
+from opreg_numba._target.types import FLOAT32, FLOAT64, INT8, INT32, UINT8, UINT16, Vectors
 
 # For each input, the scratch's header notes from where it was last expanded, and to what length.
 _MAX_INPUTS = SCRATCH_HEADER_WORDS // 2
 _ALIGNED_FROM = 16  # vectors, as aligning a run computes one more
+# The lanes that hold each dtype in memory.
+_STORED = {each.name: each for each in (FLOAT32, FLOAT64, INT8, UINT8, INT32)}
+_STORED |= {"bool": UINT8, "float16": UINT16, "bfloat16": UINT16}
 
 
 class Sweep(NamedTuple):
@@ -35,13 +39,15 @@ class Sweep(NamedTuple):
 
     Attributes:
         formula: `formula(xp, inputs, constants)`. Its repr names it in the cache of machine code.
+        inputs, output: The names of their dtypes.
     """
 
     vectors: Vectors
     formula: Callable[..., Any]
-    inputs: tuple[Element, ...]
-    output: Element
+    inputs: tuple[str, ...]
+    output: str
     constants: int
+    has_f16c: bool
 
 
 class Work(NamedTuple):
@@ -59,26 +65,37 @@ class Work(NamedTuple):
     blocks: Blocks
 
 
-def _read(source: Pointer, element: Element, vectors: Vectors) -> Vector:
-    return converted(source.load(vectors.lanes), element, vectors.element)
+def _read(variant: Sweep, source: Pointer, dtype: str) -> Vector:
+    stored = source.load(variant.vectors.lanes)
+    if _STORED[dtype] == UINT16:
+        return widened(stored, dtype, variant.has_f16c)
+    return converted(stored, _STORED[dtype], variant.vectors.element)
+
+
+def _as_output(variant: Sweep, result: Vector) -> Vector:
+    stored = _STORED[variant.output]
+    if stored == UINT16:
+        return narrowed(result, variant.output, variant.has_f16c)
+    if variant.output == "bool":
+        result = vector_math.where(result.compare("==", 0), 0, result.like(1)).converted(FLOAT32)
+    return rounded_to_bytes(result, stored == INT8) if stored.itemsize == 1 else result
 
 
 @Routine
 def sweep(variant: Sweep, output: Int, sources: Words, numbers: Pointer, length: Int) -> None:
     """Apply the formula to at least one vector of elements. The last overlaps the one before."""
-    vectors, lanes = variant.vectors, variant.vectors.lanes
-    target = Pointer.at(output, variant.output)
-    starts = [(Pointer.at(sources[at], each), each) for at, each in enumerate(variant.inputs)]
+    lanes, stored = variant.vectors.lanes, _STORED[variant.output]
+    target = Pointer.at(output, stored)
+    starts = [(Pointer.at(sources[at], _STORED[x]), x) for at, x in enumerate(variant.inputs)]
     constants = [(numbers + index).broadcast(lanes) for index in range(variant.constants)]
     # The first overlaps too, so that the stores between the two never straddle cache lines.
-    misalignment = output // variant.output.itemsize % lanes
+    misalignment = output // stored.itemsize % lanes
     for first in loop(0 - select(length > _ALIGNED_FROM * lanes, misalignment, 0), length, lanes):
         offset = minimum(maximum(first, 0), length - lanes)
-        inputs = [_read(start + offset, element, vectors) for start, element in starts]
-        result = variant.formula(vector_math, inputs, constants)
-        if variant.output != vectors.element:
-            result = rounded_to_bytes(result, variant.output == INT8)
-        (target + offset).store(result)
+        inputs = [_read(variant, start + offset, dtype) for start, dtype in starts]
+        (target + offset).store(
+            _as_output(variant, variant.formula(vector_math, inputs, constants))
+        )
 
 
 def _copy_elements(source: Pointer, target: Pointer, length: Int) -> None:

@@ -33,8 +33,9 @@ def _job(
     threads = max(1, min(problem.num_threads, int(cycles // costs.hand_off)))
     scratch = ScratchLayout(vectors.itemsize)
     tiles = plan_tiles(shape, group, threads, vectors, cpu, scratch)
-    task = routine.compile(routines.Variant(vectors, arrangement(shape), kind, **factors))
-    work = routines.Work(tiles, np.array([eps], np.float64).view(np.int64), period)
+    variant = routines.Variant(vectors, arrangement(shape), kind, has_eps=eps > 0, **factors)
+    task = routine.compile(variant)
+    work = routines.Work(tiles, np.array([math.sqrt(eps)]).view(np.int64), period)
     operands = len(routines.Arrays._fields)
     return Job(task, work, operands, tiles.count, threads, scratch.nbytes, cycles / threads)
 

@@ -9,7 +9,7 @@ from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import ceil_div, round_up
 from opreg_numba._target.types import FLOAT64, Vectors
 
-TABLES = 8  # the most numbers that an operator keeps for each line
+TABLES = 9  # the most numbers that an operator keeps for each line
 _MAX_ROWS = 256  # their tables must leave the first-level cache to the data
 _MAX_SHORT_ROW = 10  # up to here, transposing a row costs less than combining its lanes
 # The bytes of a tile's row: enough for the prefetcher, and few enough for the tables.

@@ -1,19 +1,35 @@
 """The generated tasks, one for each operator."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from opreg_numba._jit.ir import Int, Pointer, Variable, Vector, loop, maximum, minimum, select
+from opreg_numba._jit.ir import (
+    Int,
+    Pointer,
+    Variable,
+    Vector,
+    loop,
+    maximum,
+    minimum,
+    only_if,
+    repeat,
+    select,
+)
 from opreg_numba._jit.records import Size, Table
 from opreg_numba._jit.routine import Routine
 from opreg_numba._lines.plan import Tiles
 from opreg_numba._lines.tiles import ARRANGEMENTS, Spot, Term, Tile
 from opreg_numba._micro import vector_math
-from opreg_numba._micro.totals import MAX, MAX_OF_NUMBERS, MIN, PRODUCT, SUM
-from opreg_numba._target.types import FLOAT64, Vectors
+from opreg_numba._micro.totals import MAX, MAX_OF_NUMBERS, MIN, SUM
+from opreg_numba._target.types import FLOAT32, FLOAT64, Vectors
 
-_TOTALS = {"max": MAX, "min": MIN, "prod": PRODUCT}
-_TERMS: dict[str, Callable[[Vector], Vector]] = {"sum_abs": abs, "sum_square": lambda x: x * x}
+_EXTREMES = {"max": MAX, "min": MIN}
+_TERMS: dict[str, Callable[[Vector], Vector]] = {"sum_abs": abs}
+_TERMS |= dict.fromkeys(("sum_square", "norm"), lambda x: x * x)
+# A line whose total overflows is divided by this, and one whose squares vanish is multiplied by it.
+# Three quarters of the largest exponent bring either well inside the range, and round nothing.
+_RESCALE = {FLOAT32: 2.0**96, FLOAT64: 2.0**768}
 # The mean of one part in 8 is within sqrt(7) deviations of the true mean, whatever the data.
 _SAMPLE_PARTS, _SMALLEST_SAMPLE = 8, 64
 
@@ -24,6 +40,7 @@ class Variant(NamedTuple):
     Attributes:
         kind: That of `_Reduce`, "log" for a softmax, or "center" for a normalisation. Or else "".
         by_line, by_position: Which of "scale" and "shift" have a value for each of those.
+        has_eps: Whether a normalisation's `eps` is above 0, so that vanishing squares do no harm.
     """
 
     vectors: Vectors
@@ -31,18 +48,19 @@ class Variant(NamedTuple):
     kind: str
     by_line: tuple[str, ...] = ()
     by_position: tuple[str, ...] = ()
+    has_eps: bool = False
 
 
 class Work(NamedTuple):
     """One problem.
 
     Attributes:
-        eps: One float64.
+        root_of_eps: One float64.
         period: After how many lines a scale or a shift repeats.
     """
 
     tiles: Tiles
-    eps: Table
+    root_of_eps: Table
     period: Size
 
 
@@ -62,15 +80,54 @@ def _mean(total: Vector, count: Int) -> Vector:
     return total / total.holding(count)
 
 
+def _in_range(
+    tile: Tile,
+    take_totals: Callable[[Pointer], list[Pointer]],
+    minds_zero: bool,
+    rescale: Callable[[Pointer], None] = lambda _: None,
+) -> tuple[Pointer, list[Pointer]]:
+    """Return a table of a factor for each line, and the totals of the lines times their factors.
+
+    The factors are 1, unless the first total overflows or, if `minds_zero`, may have vanished. Then
+    `rescale` is called, and the totals are taken once more.
+    """
+    far, is_first = _RESCALE[tile.vectors.element], Variable(Int.of(1))
+    factors = tile.tabulate(lambda: Vector.full(1, tile.vectors))
+
+    def factor(total: Vector) -> Vector:
+        usual = vector_math.where(total < 1 / far, total.like(far), 1) if minds_zero else 1
+        return vector_math.where(abs(total) < math.inf, usual, total.like(1 / far))
+
+    for again in repeat():
+        totals = take_totals(factors)
+        is_outside = tile.has_any(lambda total: factor(total).compare("!=", 1), totals[0])
+        with only_if(is_outside & (is_first.value > 0)):
+            tile.write(factors, factor, totals[0])
+            rescale(factors)
+            again.value, is_first.value = Int.of(1), Int.of(0)
+    return factors, totals
+
+
 @Routine
 def reduce(variant: Variant, work: Work, arrays: Arrays, memory: Pointer, index: Int) -> None:
-    tile, term = _tile(variant, work, arrays, memory, index), _TERMS.get(variant.kind, lambda x: x)
-    (totals,) = tile.totals(_TOTALS.get(variant.kind, SUM), lambda at: term(at.load(tile.source)))
+    tile, kind = _tile(variant, work, arrays, memory, index), variant.kind
+    target, term = arrays.target + tile.first, _TERMS.get(kind, lambda x: x)
+    if kind in _EXTREMES:
+        tile.write(target, term, *tile.totals(_EXTREMES[kind], lambda at: at.load(tile.source)))
+        return
 
-    def finished(total: Vector) -> Vector:
-        return _mean(total, work.tiles.length) if variant.kind == "mean" else total
+    def sums(factors: Pointer) -> list[Pointer]:
+        return tile.totals(SUM, lambda at: term(at.load(tile.source) * at.of_line(factors)))
 
-    tile.write(arrays.target + tile.first, finished, totals)
+    def finished(total: Vector, factor: Vector) -> Vector:
+        if kind == "mean":
+            return _mean(total, work.tiles.length) / factor
+        if kind == "norm":
+            return vector_math.sqrt(total) / factor
+        return total / factor / factor if kind == "sum_square" else total / factor
+
+    factors, totals = _in_range(tile, sums, minds_zero=kind == "norm")
+    tile.write(target, finished, *totals, factors)
 
 
 @Routine
@@ -116,10 +173,10 @@ def _log_sums(tile: Tile, lowered: Term) -> Pointer:
     return tile.tabulate(logarithm, *tile.totals(SUM, rest, ones))
 
 
-def _rough_means(tile: Tile) -> Pointer:
+def _rough_means(tile: Tile, data: Term) -> Pointer:
     length = tile.plan.length
     sample = minimum(length, maximum(length // _SAMPLE_PARTS, _SMALLEST_SAMPLE))
-    (sums,) = tile.totals(SUM, lambda at: at.load(tile.source), stop=sample)
+    (sums,) = tile.totals(SUM, data, stop=sample)
     return tile.tabulate(lambda total: _mean(total, sample * tile.plan.group), sums)
 
 
@@ -136,38 +193,46 @@ def _repeated(tile: Tile, factors: Pointer, period: Int) -> Pointer:
 def normalize(variant: Variant, work: Work, arrays: Arrays, memory: Pointer, index: Int) -> None:
     """The statistics are those of the distances from a rough mean, so an offset cannot cancel."""
     tile, count = _tile(variant, work, arrays, memory, index), work.tiles.length * work.tiles.group
-    origins = _rough_means(tile) if variant.kind == "center" else None
+    address = Variable(Int.of(tile.source))
+    origins: list[Pointer] = []
 
     def distance(at: Spot) -> Vector:
-        return (
-            at.load(tile.source) if origins is None else at.load(tile.source) - at.of_line(origins)
-        )
+        value = at.load(tile.source.like(address.value))
+        return value - at.of_line(*origins) if origins else value
 
-    def inverse_deviation(squares: Vector, distances: Vector | None = None) -> Vector:
+    def sums(_: Pointer) -> list[Pointer]:
+        if variant.kind == "center":
+            origins.append(_rough_means(tile, distance))
+        return tile.totals(SUM, lambda at: distance(at) * distance(at), *[distance] * len(origins))
+
+    def rescale(factors: Pointer) -> None:
+        """The scaled lines wait in the result's place, so the other passes need no factor."""
+        for at in tile.spots():
+            at.store(tile.target, at.load(tile.source) * at.of_line(factors))
+        address.value = Int.of(tile.target)
+
+    def inverse_deviation(factor: Vector, squares: Vector, rest: Vector | None = None) -> Vector:
         variance = _mean(squares, count)
-        if distances is not None:
-            variance = (variance - _mean(distances, count) * _mean(distances, count)).at_least(0)
-        variance += Pointer.at(work.eps.address, FLOAT64).broadcast(tile.lanes)
-        return 1 / vector_math.sqrt(variance)
+        if rest is not None:
+            variance = (variance - _mean(rest, count) * _mean(rest, count)).at_least(0)
+        least = Pointer.at(work.root_of_eps.address, FLOAT64).broadcast(tile.lanes) * factor
+        return 1 / vector_math.sqrt(variance.plus_product(least, least)).at_least(least)
 
-    terms = [lambda at: distance(at) * distance(at)] + [distance] * (origins is not None)
-    sums = tile.totals(SUM, *terms)
-    slopes = tile.tabulate(inverse_deviation, *sums)
+    factors, totals = _in_range(tile, sums, not variant.has_eps, rescale)
+    slopes = tile.tabulate(inverse_deviation, factors, *totals)
     if "scale" in variant.by_line:
         tile.write(slopes, Vector.__mul__, slopes, _repeated(tile, arrays.scale, work.period))
-    offsets = None
-    if origins is not None:
-        offsets = tile.tabulate(lambda slope, rest: -slope * _mean(rest, count), slopes, sums[1])
+    rests = tile.tabulate(lambda rest: _mean(rest, count), totals[1]) if origins else None
     shifts = _repeated(tile, arrays.shift, work.period) if "shift" in variant.by_line else None
     for at in tile.spots():
-        if offsets is None:
-            value = distance(at) * at.of_line(slopes)
-        else:
-            value = at.of_line(offsets).plus_product(distance(at), at.of_line(slopes))
-        if shifts is not None:
-            value += at.of_line(shifts)
+        value = distance(at) if rests is None else distance(at) - at.of_line(rests)
+        slope = at.of_line(slopes)
         if "scale" in variant.by_position:
-            value *= at.of_position(arrays.scale)
+            value, slope = value * slope, at.of_position(arrays.scale)
         if "shift" in variant.by_position:
-            value += at.of_position(arrays.shift)
+            value = at.of_position(arrays.shift).plus_product(value, slope)
+        else:
+            value = (
+                value * slope if shifts is None else at.of_line(shifts).plus_product(value, slope)
+            )
         at.store(tile.target, value)

@@ -15,7 +15,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from opreg_numba._jit.ir import Int, Mask, Pointer, Variable, Vector, either, loop, minimum, only_if
+from opreg_numba._jit.ir import (
+    Flag,
+    Int,
+    Mask,
+    Pointer,
+    Variable,
+    Vector,
+    either,
+    loop,
+    minimum,
+    only_if,
+    select,
+)
 from opreg_numba._lines.plan import TABLES, Tiles
 from opreg_numba._micro.totals import Total
 from opreg_numba._target.types import FLOAT64, Element, Vectors
@@ -119,6 +131,14 @@ class Tile(ABC):
         for line, mask in self._vectors(Int.of(0), self.count):
             values = ((each + line).load(self.lanes).converted(FLOAT64) for each in tables)
             (result + line).store(formula(*values).converted(self.vectors.element), mask)
+
+    def has_any(self, test: Callable[[Vector], Mask], table: Pointer) -> Flag:
+        """Say whether a test holds for some line's entry in a table."""
+        found = Variable(Int.of(0))
+        for line, mask in self._vectors(Int.of(0), self.count):
+            holds = test((table + line).load(self.lanes))
+            found.value = select((holds if mask is None else holds & mask).any(), 1, found.value)
+        return found.value > 0
 
     def _nothing(self, total: Total) -> Vector:
         return Vector.full(total.nothing, self.vectors)

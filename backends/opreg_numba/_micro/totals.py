@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from operator import add, mul
+from operator import add
 from typing import NamedTuple
 
 from opreg_numba._jit.ir import Vector
@@ -23,7 +23,7 @@ class Total(NamedTuple):
         return total
 
 
-SUM, PRODUCT = Total(0, add), Total(1, mul)
+SUM = Total(0, add)
 MAX, MIN = Total(-math.inf, vector_math.maximum), Total(math.inf, vector_math.minimum)
 # Quicker than MAX, which keeps a NaN.
 MAX_OF_NUMBERS = Total(-math.inf, Vector.at_least)

@@ -97,7 +97,10 @@ def _built_in(name: str) -> Callable[[Vector], Vector]:
 
 
 sqrt, floor, ceil, rint = map(_built_in, ("sqrt", "floor", "ceil", "rint"))
-sign = Vector.sign
+
+
+def sign(x: Vector) -> Vector:
+    return x.sign() + 0  # the sum makes 0 of -0
 
 
 def _expm1_over_x(x: float) -> float:
@@ -254,7 +257,7 @@ def _wave(name: str, x: Vector, phase: float) -> Vector:
 
 
 def sin(x: Vector) -> Vector:
-    return _wave("sin", x, 0)
+    return where(equal(x, 0), x, _wave("sin", x, 0))  # a zero keeps its sign
 
 
 def cos(x: Vector) -> Vector:

@@ -15,6 +15,7 @@ from opreg._tensor.elementwise.reference import elementwise
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 BYTES = ("int8", "uint8")
 INTEGERS = (*BYTES, "int32")  # an input of one of these counts as float32
+_RESULTS = (*BYTES, "bool")
 
 
 def _listed(inputs: Mapping[str, TensorSpec]) -> str:
@@ -34,13 +35,13 @@ def _output_shape(inputs: Mapping[str, TensorSpec]) -> list[int | None] | None:
 
 
 def _output_dtype(inputs: Mapping[str, TensorSpec], to: str | None) -> str | None:
-    given = (dtype_name(spec.dtype) for spec in inputs.values() if spec.dtype is not None)
-    names = {"float32" if name in INTEGERS else name for name in given}
+    given = {dtype_name(spec.dtype) for spec in inputs.values() if spec.dtype is not None}
+    names = {"float32" if name in INTEGERS else name for name in given - {"bool"}}
     if len(names) > 1 or not names.issubset(FLOATS):
         raise DTypeError(f"the inputs must share one of {', '.join(FLOATS)}; got {_listed(inputs)}")
-    if to and names - {"float32"}:
+    if to in BYTES and names - {"float32"}:
         raise DTypeError(f"a result of {to} is computed from float32; got {_listed(inputs)}")
-    return to or next(iter(names), None)
+    return to or next(iter(names), "float32" if given else None)
 
 
 def _infer(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
@@ -63,8 +64,9 @@ For example, "v0 = mul(x0, 0.5); v1 = add(v0, x1)" gives x0 / 2 + x1. The steps 
 and the last is the result. A comparison gives 0 or 1, `where` tests for nonzero, `max` and `min`
 keep a NaN, and `round` takes a tie to the even side. float16 and bfloat16 are computed in float32.
 
-An input of {", ".join(INTEGERS)} is read as float32. With `to`, the result is rounded and
-saturated, and a NaN becomes the lowest value. So one pass can dequantise, compute and quantise.
+An input of {", ".join(INTEGERS)} is read as float32, and one of bool as 0 or 1. For bytes, the
+result is rounded and saturated, and a NaN becomes the lowest value. So one pass can dequantise,
+compute and quantise.
 
 The functions are {", ".join(FUNCTIONS)}.""",
     [
@@ -73,7 +75,7 @@ The functions are {", ".join(FUNCTIONS)}.""",
     ],
     [
         Param("program", str, "The steps, with a semicolon between them."),
-        Param("to", str, "The output's dtype, if it is not a float.", choices=BYTES, opt_in=True),
+        Param("to", str, "The output's dtype, if not a float.", choices=_RESULTS, opt_in=True),
     ],
     _infer,
     reference=elementwise,

@@ -39,6 +39,8 @@ def elementwise(*inputs: NDArray[Any], program: str, to: str | None = None) -> N
         values[name] = np.full(arrays[0].shape, _apply(function, *arguments), np.float64)
     if to is None:
         return values[name]
+    if to == "bool":
+        return np.asarray(values[name] != 0)
     limits = np.iinfo(to)
     bounded = np.clip(np.nan_to_num(values[name], nan=limits.min), limits.min, limits.max)
     return np.asarray(np.round(bounded), to)

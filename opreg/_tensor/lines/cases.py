@@ -46,7 +46,7 @@ class ReduceGuide(_Guide):
 
     def expectations(self, problem: Problem) -> Expectations:
         terms, kind = problem.inputs["data"].shape[1], problem.params.kind
-        exact = kind not in ("mean", "prod")
+        exact = kind not in ("mean", "prod", "norm")
         return super().expectations(problem)._replace(terms=terms, is_exact=exact)
 
 

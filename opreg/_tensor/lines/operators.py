@@ -24,10 +24,10 @@ def _require_floats(data: TensorSpec) -> None:
         raise DTypeError(f"data has dtype {data.dtype}, but must be one of {', '.join(FLOATS)}")
 
 
-def _infer_reduce(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
+def _infer_reduce(inputs: dict[str, TensorSpec], _: dict[str, Any]) -> TensorSpec:
     data = inputs["data"]
     outer, _, inner = _sizes(data)
-    if params["kind"] == "mean" or (data.dtype is not None and data.dtype.kind not in "iu"):
+    if data.dtype is not None and data.dtype.kind not in "iu":
         _require_floats(data)
     return TensorSpec((outer, 1, inner), data.dtype)
 
@@ -70,8 +70,9 @@ REDUCE = BuiltinOperator(
     "_Reduce",
     """Makes one number of each line, so the result is (outer, 1, inner).
 
-    The error of a sum does not grow with the line. A NaN stays, in a maximum too. Integers wrap
-    around, and have no mean.
+    The error of a sum does not grow with the line. A NaN stays, in a maximum too. "norm" is the
+    root of the sum of squares. A sum, a mean or a norm overflows only if its result does not fit.
+    An integer result is cut toward zero, and saturates.
     """,
     [_DATA],
     [Param("kind", str, "What to compute.", default="sum", choices=tuple(reference.REDUCTIONS))],
@@ -97,7 +98,8 @@ NORMALIZE = BuiltinOperator(
     "_Normalize",
     """Computes (x - mean) / sqrt(variance + eps) * scale + shift along each line.
 
-    That is layer, RMS, instance or group normalisation. Data with a large offset loses no digits.
+    That is layer, RMS, instance or group normalisation. Data with a large offset loses no digits,
+    and no square overflows.
 
     `scale` and `shift` have one shape. With (1, length, 1) there is a value for each position in a
     line. With (n, 1, inner) there is one for each line, and they repeat along the outer axis.

@@ -1,5 +1,7 @@
 """The operators, one line or one group of lines at a time."""
 
+import math
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -14,13 +16,24 @@ REDUCTIONS: dict[str, Any] = {
     "prod": np.prod,
     "sum_abs": lambda line: np.abs(line).sum(),
     "sum_square": lambda line: line @ line,
+    "norm": lambda line: np.hypot.reduce(np.abs(line)),
 }
 
 
+def _of_integers(kind: str, line: Array) -> int:
+    """Compute in Python's integers, which hold anything."""
+    numbers, limits = line.astype(object), np.iinfo(line.dtype)
+    if kind == "mean":
+        return int(Fraction(numbers.sum(), len(line)))
+    total = math.isqrt(numbers @ numbers) if kind == "norm" else REDUCTIONS[kind](numbers)
+    return int(min(max(total, limits.min), limits.max))
+
+
 def reduce(data: Array, *, kind: str = "sum") -> Array:
-    result = np.empty_like(data[:, :1])
+    result, is_whole = np.empty_like(data[:, :1]), data.dtype.kind in "iu"
     for o, i in np.ndindex(len(data), data.shape[2]):
-        result[o, 0, i] = REDUCTIONS[kind](data[o, :, i])
+        line = data[o, :, i]
+        result[o, 0, i] = _of_integers(kind, line) if is_whole else REDUCTIONS[kind](line)
     return result
 
 

@@ -8,6 +8,7 @@ import opreg
 
 pytestmark = [
     pytest.mark.parametrize("narrow", [np.float16, ml_dtypes.bfloat16]),
+    pytest.mark.usefixtures("cpu"),  # the narrow rows do without F16C
     pytest.mark.filterwarnings("ignore::RuntimeWarning"),
 ]
 
@@ -17,7 +18,7 @@ def every_value(narrow):
 
 
 def assert_cast_as_numpy_does(array, dtype):
-    found = opreg.invoke("_Cast", array, to=np.dtype(dtype).name, backend="numba")
+    found = opreg.invoke("_Cast", array, to=np.dtype(dtype).name, backend="row")
     expected, is_number = array.astype(dtype), array == array
     assert np.isnan(found.astype(np.float32)[~is_number]).all()
     assert found[is_number].tobytes() == expected[is_number].tobytes()
@@ -36,6 +37,6 @@ def test_rounding_is_right_on_both_sides_of_every_tie(narrow):
 
 def test_an_activation_is_computed_in_float32_and_rounded_once(narrow):
     data, params = every_value(narrow)[5:], {"act_type": "leaky_relu", "slope": 0.3}
-    found = opreg.nd.Activation(data, backend="numba", **params)
+    found = opreg.nd.Activation(data, backend="row", **params)
     expected = opreg.nd.Activation(data.astype(np.float32), backend="numpy", **params)
     np.testing.assert_array_equal(found.astype(float), expected.astype(narrow).astype(float))

@@ -1,9 +1,12 @@
 """Converts float16 and bfloat16 to and from float32, rounding ties to even.
 
-It uses integer arithmetic alone, as LLVM would call a missing library on a CPU without F16C.
+On a CPU without F16C, LLVM would call a missing library, so integer arithmetic does the work.
 """
 
+from llvmlite import ir
+
 from opreg_numba._jit.ir import Bits, Vector
+from opreg_numba._jit.ir.emitting import builder
 
 _MAGNITUDE, _INFINITY = 0x7FFF_FFFF, 0x7F80_0000
 # float32's exponent has a bias of 127, and float16's of 15.
@@ -11,8 +14,11 @@ _REBIAS = (127 - 15) << 23
 _SMALLEST_NORMAL_HALF, _PAST_THE_HALVES = 113 << 23, 143 << 23
 
 
-def widened(halves: Vector, dtype: str) -> Vector:
+def widened(halves: Vector, dtype: str, has_f16c: bool) -> Vector:
     """Turn lanes of 16 bits, which hold this dtype, into float32."""
+    if dtype == "float16" and has_f16c:
+        floats = builder().bitcast(halves.ir, ir.VectorType(ir.HalfType(), halves.lanes))
+        return Vector(builder().fpext(floats, ir.VectorType(ir.FloatType(), halves.lanes)))
     bits = Bits.of(halves)
     if dtype == "bfloat16":
         return (bits << 16).as_floats()
@@ -27,8 +33,11 @@ def _rounded(bits: Bits, dropped: int) -> Bits:
     return (bits + ((1 << dropped - 1) - 1) + ((bits >> dropped) & 1)) >> dropped
 
 
-def narrowed(values: Vector, dtype: str) -> Vector:
+def narrowed(values: Vector, dtype: str, has_f16c: bool) -> Vector:
     """Round float32 to this dtype, in lanes of 16 bits."""
+    if dtype == "float16" and has_f16c:
+        floats = builder().fptrunc(values.ir, ir.VectorType(ir.HalfType(), values.lanes))
+        return Vector(builder().bitcast(floats, ir.VectorType(ir.IntType(16), values.lanes)))
     bits = Bits.of(values)
     magnitude = bits & _MAGNITUDE
     is_number = magnitude < _INFINITY + 1
