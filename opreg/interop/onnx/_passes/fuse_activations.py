@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import constant
+from opreg.interop.onnx._graphs import constant, is_a
 from opreg.interop.onnx._passes import curves
 from opreg.interop.onnx._passes.curves import Curve, NoSuchCurve, number
 from opreg.interop.onnx._passes.node_pass import NodePass, absorb, is_layer
 
 _MAX_NODES = 12
+_MAX_SHIFT = 8  # no activation adds more, and (x + 2**23) - 2**23 is a way to round x
 
 
 def _clip(node: ir.Node, x: Curve, low: Curve | None = None, high: Curve | None = None) -> Curve:
@@ -66,6 +67,8 @@ def _curve_of(node: ir.Node, known: dict[ir.Value, Curve], rank: int) -> Curve:
         array = constant(value)
         if array is None or array.size != 1 or array.ndim > rank:
             raise NoSuchCurve
+        if is_a(node, "Add", "Sub") and abs(array.item()) > _MAX_SHIFT:
+            raise NoSuchCurve
         return number(float(array.item()))
 
     if node.domain or node.op_type not in _RULES or len(node.outputs) != 1:
@@ -107,7 +110,9 @@ def activation_after(x: ir.Value, graph: ir.Graph) -> tuple[list[ir.Node], dict[
     tolerance = 2 * float(x.dtype.eps)
     with np.errstate(all="ignore"):
         for nodes, curve in reversed(list(_closed_prefixes(x, graph))):
-            if activation := curves.as_activation(curve, tolerance):
+            activation = curves.as_activation(curve, tolerance)
+            # A slope is multiplied by, and 49 * (1 / 49) is not 1.
+            if activation and not ("slope" in activation and any(is_a(n, "Div") for n in nodes)):
                 return nodes, activation
     return [], {}
 

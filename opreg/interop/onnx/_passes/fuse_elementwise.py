@@ -7,6 +7,7 @@ and nothing is computed twice.
 
 import onnx_ir as ir
 
+from opreg._tensor.elementwise.program import MAX_STEPS
 from opreg.interop.onnx._graphs import FUSED, all_graphs, is_a, is_foldable, origins
 from opreg.interop.onnx._lowering.elementwise import FUSED_TYPE, Member
 from opreg.interop.onnx._lowering.elementwise.formulas import FORMULAS, why_unsupported
@@ -14,7 +15,7 @@ from opreg.interop.onnx._lowering.elementwise.formulas import FORMULAS, why_unsu
 
 def _is_fusable(node: ir.Node) -> bool:
     """A fused node cannot be declined later, so its dtypes must be known and right by now."""
-    if node.domain or node.op_type not in FORMULAS:
+    if node.domain or node.op_type not in FORMULAS or len(node.inputs) > MAX_STEPS:
         return False
     given = [value for value in node.inputs if value is not None]
     if not all(isinstance(value.type, ir.TensorType) and value.dtype for value in given):
@@ -44,7 +45,8 @@ def _groups(graph: ir.Graph) -> list[list[ir.Node]]:
             result = node.outputs[0]
             readers = {lasts.get(reader) for reader in result.consumers()}
             shared = readers.pop() if len(readers) == 1 and not result.is_graph_output() else None
-            lasts[node] = node if shared is None else shared
+            # One call takes no more, and the cost of a node grows with the square of its inputs.
+            lasts[node] = node if shared is None or len(groups[shared]) == MAX_STEPS else shared
             groups.setdefault(lasts[node], []).append(node)
     return [group[::-1] for group in groups.values() if len(group) > 1]
 

@@ -55,7 +55,7 @@ def is_layer(node: ir.Node) -> bool:
 
 def absorb(layer: ir.Node, followers: Sequence[ir.Node], graph: ir.Graph) -> None:
     """Let a node stand for those after it, of which only the last has readers among the rest."""
-    layer.meta["origins"] = [each for node in (layer, *followers) for each in origins(node)]
+    layer.meta["origins"] = origins(layer) + tuple(x for node in followers for x in origins(node))
     layer.domain, last = FUSED, followers[-1].outputs[0]
     layer.outputs[0].shape = last.shape
     last.replace_all_uses_with(layer.outputs[0], replace_graph_outputs=True)

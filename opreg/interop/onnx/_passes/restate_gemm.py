@@ -20,6 +20,9 @@ class RestateGemm(NodePass):
             return False
 
         factors = {name: node.attributes.get_float(name, 1.0) for name in ("alpha", "beta")}
+        # In 16 bits the product may overflow before it is scaled, and the factors would be rounded.
+        if dtype.itemsize == 2 and not (factors["alpha"] == 1 and factors["beta"] in (0, 1)):
+            return False
 
         def add(op_type: str, *inputs: ir.Value, **attributes: list[int]) -> ir.Value:
             made = ir.node(op_type, inputs, attributes)
