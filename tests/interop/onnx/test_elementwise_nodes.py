@@ -126,7 +126,7 @@ def test_masks_and_casts():
         e = Cast<to = {TensorProto.FLOAT}>(n); f = Cast<to = {TensorProto.FLOAT}>(a);
         y = Sum(d, e, f)"""
     model = build(lines, feeds, zero=np.float32(0), low=np.float32(-np.inf))
-    assert sorted(operators(checked(model, feeds))) == ["_Cast", "_Cast", "_Elementwise"]
+    assert sorted(operators(checked(model, feeds))) == ["_Cast", "_Elementwise"]
 
 
 def test_a_cast_inside_a_chain_rounds():

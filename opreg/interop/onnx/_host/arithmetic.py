@@ -53,7 +53,7 @@ _UNARY: dict[str, Any] = {
     **{"Cos": np.cos, "Sin": np.sin, "Exp": np.exp, "Log": np.log},
 }
 _BINARY: dict[str, Any] = {
-    **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": _divide},
+    **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply},
     **{"And": np.logical_and, "Or": np.logical_or, "Xor": np.logical_xor, "Equal": np.equal},
     **{"Less": np.less, "LessOrEqual": np.less_equal},
     **{"Greater": np.greater, "GreaterOrEqual": np.greater_equal},
@@ -62,6 +62,7 @@ _VARIADIC: dict[str, Any] = {"Max": np.maximum, "Min": np.minimum}
 for _form, _functions in ((_unary, _UNARY), (_binary, _BINARY), (_variadic, _VARIADIC)):
     for _op_type, _function in _functions.items():
         computes(_op_type)(_form(_function))
+computes("Div", is_small=have_few_elements)(_binary(_divide))
 
 
 @computes("Mod", is_small=have_few_elements)
@@ -76,7 +77,11 @@ def _where(condition: Array, yes: Array, no: Array) -> Array:
     return np.where(condition, yes, no)
 
 
-@computes("Clip", when=lambda node: len(node.inputs) > 1)
+def _is_on_integers(node: ir.Node) -> bool:
+    return any(value and value.dtype and value.dtype.is_integer() for value in node.inputs)
+
+
+@computes("Clip", when=_is_on_integers)
 def _clip(x: Array, low: Array | None = None, high: Array | None = None) -> Array:
     raised = x if low is None else np.maximum(x, low.reshape(()))
     return raised if high is None else np.minimum(raised, high.reshape(()))

@@ -20,7 +20,6 @@ def _attention(node: ir.Node, inputs: Sequence[Any]) -> bool:
 
 _GAPS: dict[str, Gap] = {
     "Attention": _attention,
-    "ConvInteger": lambda _, inputs: any(x is not None and x.size > 1 for x in inputs[2:]),
     "MaxUnpool": lambda _, inputs: inputs[0].ndim > 5,
     # Its transforms have a hundred times the error of NumPy's.
     **dict.fromkeys(["DFT", "STFT"], lambda *_: True),

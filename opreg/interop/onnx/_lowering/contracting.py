@@ -12,7 +12,7 @@ from opreg.interop.onnx._engine.recorder import Decline, Recorder
 from opreg.interop.onnx._engine.tensor import Tensor
 from opreg.interop.onnx._graphs import is_used
 from opreg.interop.onnx._lowering.arguments import attributes_of
-from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term
+from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term, cast, widened
 from opreg.interop.onnx._lowering.lines import need_floats
 from opreg.interop.onnx._lowering.matmul import matmul
 from opreg.interop.onnx._lowering.reducing import compute, softmax
@@ -105,8 +105,11 @@ def _attention(
             raise Decline(f"the attribute {name}")
     if any(cache) or any(map(is_used, node.outputs[1:])):
         raise Decline("a cache, or more than one output")
-    if queries.dtype.itemsize == 2 or not (keys.size and values.size):
-        raise Decline(f"keys of {keys.dtype} and shape {keys.shape}")
+    if not (keys.size and values.size):
+        raise Decline(f"keys of shape {keys.shape}")
+    dtype = queries.dtype
+    queries, keys, values = (widened(recorder, each) for each in (queries, keys, values))
+    mask = mask and widened(recorder, mask)
     q = _in_heads(recorder, queries, given.get("q_num_heads"))
     k, v = (_in_heads(recorder, each, given.get("kv_num_heads")) for each in (keys, values))
     (batch, heads, tokens, features), shared = q.shape, k.shape[1]
@@ -128,6 +131,7 @@ def _attention(
         peaks = compute(recorder, lambda _, total, x: total("max", x), chain.tensor(bias), [3])
         is_blind = chain("equal", Term.of(peaks), -np.inf)
         result = chain.tensor(chain("where", is_blind, 0, Term.of(result)))
+    result = cast(recorder, result, dtype)
     if queries.ndim == 4:
         return result
     return recorder.reshape(result.moveaxis(1, 2), (batch, tokens, heads * v.shape[3]))

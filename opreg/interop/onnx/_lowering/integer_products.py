@@ -1,8 +1,13 @@
-"""ConvInteger and MatMulInteger, once a pass has taken the zero points off their weights."""
+"""ConvInteger and MatMulInteger, and the forms of QLinearMatMul that are not restated.
+
+None is left to ONNX Runtime, whose sums saturate on some CPUs, and which takes no zero point for
+each row.
+"""
 
 import math
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from opreg._errors import ShapeError
@@ -10,10 +15,36 @@ from opreg._problem import TensorSpec
 from opreg._registry.names import builtin_name
 from opreg.interop.onnx._calls import call_of
 from opreg.interop.onnx._engine.lowering import lowers
-from opreg.interop.onnx._engine.recorder import Recorder
+from opreg.interop.onnx._engine.recorder import Decline, Recorder
 from opreg.interop.onnx._engine.tensor import Tensor
 from opreg.interop.onnx._graphs import FUSED
 from opreg.interop.onnx._lowering.arguments import attributes_of
+from opreg.interop.onnx._lowering.elementwise.expressions import BYTES, FLOATS, Chain, Term, cast
+from opreg.interop.onnx._lowering.elementwise.quantizing import quantize
+from opreg.interop.onnx._lowering.matmul import matmul
+
+_INT16, _INT32, _INT64, _SINGLE, _DOUBLE = map(np.dtype, ("i2", "i4", "i8", "f4", "f8"))
+_DEEPEST_SINGLE = 2**24 // 255**2  # products whose sum float32 holds exactly
+
+
+def _along(recorder: Recorder, values: Tensor, axis: int) -> Term:
+    """Shape a zero point or a scale. A vector has an entry for each place on a negative axis."""
+    if values.size == 1:
+        return Term.of(recorder.reshape(values, ()))
+    added = (1,) * (-1 - axis) if values.ndim == 1 else ()
+    return Term.of(recorder.reshape(values, values.shape + added))
+
+
+def _centred(
+    recorder: Recorder, x: Tensor, zero: Tensor | None, axis: int, dtype: np.dtype[Any]
+) -> Tensor:
+    if zero is None:
+        return cast(recorder, x, dtype)
+    chain = Chain(recorder)
+    result = chain("sub", Term.of(x), _along(recorder, zero, axis))
+    if result.shape != x.shape:
+        raise ShapeError(f"a zero point of shape {zero.shape} does not fit shape {x.shape}")
+    return cast(recorder, chain.tensor(result).broadcast_to(x.shape), dtype)
 
 
 def _sums(
@@ -26,18 +57,27 @@ def _sums(
     return recorder.call(operator, inputs, layout="channels_last", **params)
 
 
+@lowers("ConvInteger")
 @lowers("ConvInteger", domain=FUSED)
 def _convolution(
-    recorder: Recorder, node: ir.Node, data: Tensor, weight: Tensor, zero: Tensor | None = None
+    recorder: Recorder,
+    node: ir.Node,
+    data: Tensor,
+    weight: Tensor,
+    zero: Tensor | None = None,
+    weight_zero: Tensor | None = None,
 ) -> Tensor:
-    specs = TensorSpec(data.shape, data.dtype), TensorSpec(weight.shape, "int8")
+    stated = weight.dtype if node.domain != FUSED else "int8"  # a pass may have widened it
+    specs = TensorSpec(data.shape, data.dtype), TensorSpec(weight.shape, stated)
     params = call_of(node.op_type, attributes_of(node), *specs).params
+    if weight_zero:
+        weight = _centred(recorder, weight, weight_zero, -weight.ndim, _INT16)
     sums = _sums(recorder, data.moveaxis(1, -1), weight.moveaxis(1, -1), zero, **params)
     return sums.moveaxis(-1, 1)
 
 
 @lowers("MatMulInteger", domain=FUSED)
-def _product(
+def _by_one_matrix(
     recorder: Recorder, node: ir.Node, data: Tensor, weight: Tensor, zero: Tensor | None = None
 ) -> Tensor:
     depth, columns = weight.shape
@@ -48,3 +88,36 @@ def _product(
     filters = recorder.reshape(weight.transpose((1, 0)), (columns, 1, depth))
     sums = _sums(recorder, recorder.reshape(data, (*image, depth)), filters, zero)
     return recorder.reshape(sums, (*data.shape[:-1], columns))
+
+
+@lowers("MatMulInteger")
+def _product(
+    recorder: Recorder,
+    node: ir.Node,
+    a: Tensor,
+    b: Tensor,
+    a_zero: Tensor | None = None,
+    b_zero: Tensor | None = None,
+) -> Tensor:
+    if not BYTES.issuperset((a.dtype, b.dtype)):
+        raise Decline(f"inputs of {a.dtype} and {b.dtype}")
+    if b.ndim == 2 and b.size and (a_zero is None or a_zero.size == 1):
+        weight = _centred(recorder, b, b_zero, -1, _INT16) if b_zero else b
+        return _by_one_matrix(recorder, node, a, weight, a_zero)
+    real = _SINGLE if max(a.shape[-1:], default=0) <= _DEEPEST_SINGLE else _DOUBLE
+    left, right = _centred(recorder, a, a_zero, -2, real), _centred(recorder, b, b_zero, -1, real)
+    sums = matmul(recorder, node, left, right)
+    # Past int32 a sum wraps around, which a cast from a float does not.
+    return cast(recorder, sums if real == _SINGLE else cast(recorder, sums, _INT64), _INT32)
+
+
+@lowers("QLinearMatMul")
+def _requantized(recorder: Recorder, node: ir.Node, *inputs: Tensor) -> Tensor:
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = inputs
+    if zero.dtype not in BYTES or scale.dtype not in FLOATS:
+        raise Decline(f"a result of {zero.dtype} with a scale of {scale.dtype}")
+    f, sums = Chain(recorder), Term.of(_product(recorder, node, a, b, a_zero, b_zero))
+    a_scale, b_scale, scale = (cast(recorder, x, _SINGLE) for x in (a_scale, b_scale, scale))
+    real = f("mul", sums, f("mul", _along(recorder, a_scale, -2), _along(recorder, b_scale, -1)))
+    result = quantize(f, real, Term.of(scale), Term.of(zero), axis=-2)
+    return f.tensor(result).broadcast_to(sums.shape)

@@ -63,9 +63,7 @@ def lines_along(x: Tensor, axes: Collection[int], apart: Collection[int] = ()) -
 
 
 def need_floats(x: Tensor, *others: Tensor | None) -> None:
-    """Decline data that is empty or not of floats, and other inputs of another dtype."""
+    """Decline data that is not of floats, and other inputs of another dtype."""
     dtypes = dict.fromkeys(each.dtype for each in (x, *others) if each is not None)
     if x.dtype not in FLOATS or len(dtypes) > 1:
         raise Decline(f"inputs of {' and '.join(map(str, dtypes))}")
-    if not x.size:
-        raise Decline("empty data")

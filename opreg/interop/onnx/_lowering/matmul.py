@@ -36,9 +36,9 @@ def _by_one_matrix(
 def matmul(recorder: Recorder, node: ir.Node, a: Tensor, b: Tensor) -> Tensor:
     if a.dtype.kind in "iu":
         raise Decline(f"the dtype {a.dtype}")
-    if not (a.size and b.size and a.ndim and b.ndim):
-        raise Decline("an empty or scalar operand")
-    if b.ndim == 2:
+    if not (a.ndim and b.ndim):
+        raise ShapeError(f"cannot multiply shape {a.shape} by {b.shape}")
+    if b.ndim == 2 and b.size:
         return _by_one_matrix(recorder, node, a, b)
     left = a if a.ndim > 1 else recorder.reshape(a, (1, a.size))
     right = b if b.ndim > 1 else recorder.reshape(b, (b.size, 1))
@@ -47,6 +47,9 @@ def matmul(recorder: Recorder, node: ir.Node, a: Tensor, b: Tensor) -> Tensor:
     if depth != right_depth or any(1 not in pair and pair[0] != pair[1] for pair in pairs):
         raise ShapeError(f"cannot multiply shape {a.shape} by {b.shape}")
     batch = np.broadcast_shapes(left_batch, right_batch)
+    shape = (*batch, *[rows] * (a.ndim > 1), *[columns] * (b.ndim > 1))
+    if not (a.size and b.size):
+        return Tensor.of(np.zeros((), a.dtype)).broadcast_to(shape)
     # Each product is one group of a 1x1 convolution: the left matrix holds its filters, and each
     # row of the right one is a channel.
     groups = math.prod(batch)
@@ -55,4 +58,4 @@ def matmul(recorder: Recorder, node: ir.Node, a: Tensor, b: Tensor) -> Tensor:
         right.broadcast_to((*batch, depth, columns)), (1, groups * depth, columns)
     )
     result = recorder.call("Convolution", {"data": data, "weight": weight}, num_group=groups)
-    return recorder.reshape(result, (*batch, *[rows] * (a.ndim > 1), *[columns] * (b.ndim > 1)))
+    return recorder.reshape(result, shape)

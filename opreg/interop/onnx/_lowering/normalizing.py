@@ -16,7 +16,7 @@ from opreg.interop.onnx._engine.recorder import Decline, Recorder
 from opreg.interop.onnx._engine.tensor import Sizes, Tensor
 from opreg.interop.onnx._graphs import FUSED, is_used
 from opreg.interop.onnx._lowering.arguments import axes_in, axis_in
-from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term
+from opreg.interop.onnx._lowering.elementwise.expressions import HALVES, Chain, Term, cast, widened
 from opreg.interop.onnx._lowering.elementwise.formulas import EPSILON
 from opreg.interop.onnx._lowering.lines import Lines, lines_along, need_floats
 from opreg.interop.onnx._lowering.reducing import Total, compute
@@ -69,6 +69,10 @@ def _normalized(
     """Normalise over some axes, and apply factors that broadcast as in NumPy."""
     if not x.size:
         return _scaled_apart(recorder, x, factors)
+    if x.dtype in HALVES:
+        factors = {name: widened(recorder, each) for name, each in factors.items()}
+        result = _normalized(recorder, widened(recorder, x), axes, factors, **params)
+        return cast(recorder, result, x.dtype)
     sizes = (enumerate(each.shape, x.ndim - each.ndim) for each in factors.values())
     varying = {axis for each in sizes for axis, size in each if size > 1}
     fit = all(_broadcasts_to(each, x) for each in factors.values())
@@ -146,6 +150,8 @@ def _group_normalization(
     recorder: Recorder, node: ir.Node, x: Tensor, scale: Tensor, shift: Tensor
 ) -> Tensor:
     need_floats(x, scale, shift)
+    if not x.size:
+        return x
     groups = count = channels = x.shape[axis_in(1, x.ndim)]
     if node.op_type == "GroupNormalization":
         groups = node.attributes.get_int("num_groups", 0)
@@ -170,7 +176,7 @@ def _lp_normalization(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
         raise Decline(f"p = {p}")
 
     def formula(f: Chain, total: Total, data: Term) -> Term:
-        norm = total("sum_abs", data) if p == 1 else f("sqrt", total("sum_square", data))
+        norm = total("sum_abs" if p == 1 else "norm", data)
         return f("where", norm, f("div", data, norm), 0)
 
     return compute(recorder, formula, x, [axis_in(node.attributes.get_int("axis", -1), x.ndim)])
@@ -182,7 +188,9 @@ def _mean_variance_normalization(recorder: Recorder, node: ir.Node, x: Tensor) -
 
     def formula(f: Chain, total: Total, data: Term) -> Term:
         centred = f("sub", data, total("mean", data))
-        deviation = f("sqrt", total("mean", f("mul", centred, centred)))
+        deviation = f(
+            "div", total("norm", centred), math.prod(x.shape[axis] for axis in axes) ** 0.5
+        )
         return f("div", centred, f("add", deviation, node.attributes.get_float("epsilon", 1e-9)))
 
     axes = axes_in(node.attributes.get_ints("axes", (0, 2, 3)) or range(x.ndim), x.ndim)

@@ -9,10 +9,10 @@ import onnx_ir as ir
 from opreg._errors import DTypeError, ParamError, ShapeError, brief
 from opreg._tensor.assemble.pieces import MAX_PIECES
 from opreg.interop.onnx._engine.lowering import lowers
-from opreg.interop.onnx._engine.recorder import Decline, Recorder
+from opreg.interop.onnx._engine.recorder import Recorder
 from opreg.interop.onnx._engine.tensor import Tensor
 from opreg.interop.onnx._lowering.arguments import axes_in, integers
-from opreg.interop.onnx._lowering.arranging import new_like
+from opreg.interop.onnx._lowering.arranging import new_like, picked
 
 _MODES = ("constant", "edge", "reflect", "wrap")
 
@@ -55,6 +55,16 @@ def _stretches(mode: str, size: int, before: int, total: int) -> Iterator[tuple[
         start += length
 
 
+def _picked_from(
+    recorder: Recorder, x: Tensor, mode: str, befores: Sequence[int], shape: Sequence[int]
+) -> Tensor:
+    """Pad one axis at a time, which takes borders of any number of pieces."""
+    for axis, (size, before, total) in enumerate(zip(x.shape, befores, shape, strict=True)):
+        positions = np.pad(np.arange(size), (before, total - size - before), mode)  # type: ignore[call-overload]
+        x = picked(recorder, x, axis, positions)
+    return x
+
+
 def _extended(
     recorder: Recorder, x: Tensor, mode: str, befores: Sequence[int], shape: Sequence[int]
 ) -> Tensor:
@@ -70,7 +80,7 @@ def _extended(
             continue
         stretches = list(itertools.islice(_stretches(mode, size, before, total), MAX_PIECES + 1))
         if len(pieces) * len(stretches) > MAX_PIECES:
-            raise Decline(f"borders of more than {MAX_PIECES} pieces")
+            return _picked_from(recorder, x, mode, befores, shape)
         pieces = [
             (source.slice(axis, read), target.slice(axis, written))
             for source, target in pieces

@@ -4,20 +4,20 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from opreg._errors import ParamError
 from opreg._registry.names import builtin_name
 from opreg._spatial.axes import dilated
-from opreg._tensor.elementwise.program import spell
 from opreg.interop.onnx._calls import integers_of, window_params
 from opreg.interop.onnx._engine.lowering import lowers
 from opreg.interop.onnx._engine.recorder import Decline, Recorder
 from opreg.interop.onnx._engine.tensor import Tensor, inverse
 from opreg.interop.onnx._graphs import is_used
 from opreg.interop.onnx._lowering.arguments import attributes_of
-
-_Step = tuple[str, Sequence[str | float]]
+from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term, cast, widened
+from opreg.interop.onnx._lowering.lines import need_floats
 
 _MAX_RANK = 3
 
@@ -38,26 +38,29 @@ def _average_pool(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
 
 @lowers("LpPool", "GlobalLpPool")
 def _lp_pool(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
-    _need_room_for_powers(x)
-    p, window = attributes_of(node).get("p", 2), _window(node, x)
+    """It is computed in float64, where the powers of the narrower types do not overflow."""
+    need_floats(x)
+    p, window, f = attributes_of(node).get("p", 2), _window(node, x), Chain(recorder)
     if p <= 0:
         raise Decline(f"p = {p}")
-    raised: list[_Step] = [("abs", ["x0"]), ("pow", ["v0", p])]
-    root: _Step = ("pow", ["x0", 1 / p])
-    if p == 2:
-        raised, root = [("mul", ["x0", "x0"])], ("sqrt", ["x0"])
-    sums = pool(recorder, _elementwise(recorder, raised, x), pool_type="sum", **window)
-    return _elementwise(recorder, [root], sums)
+    wide = Term.of(cast(recorder, x, np.dtype(np.float64)))
+    powers = f("mul", wide, wide) if p == 2 else f("pow", f("abs", wide), p)
+    sums = Term.of(
+        pool(recorder, f.tensor(powers).broadcast_to(x.shape), pool_type="sum", **window)
+    )
+    return cast(recorder, f.tensor(f("sqrt", sums) if p == 2 else f("pow", sums, 1 / p)), x.dtype)
 
 
 @lowers("LRN")
 def _local_response_normalization(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
-    _need_room_for_powers(x)
-    if x.ndim < 2 or not x.size:
+    need_floats(x)
+    if x.ndim < 2:
         raise Decline(f"data of shape {x.shape}")
+    if not x.size:
+        return x
     given = {"alpha": 1e-4, "beta": 0.75, "bias": 1.0} | attributes_of(node)
-    (size,) = _required(given, "size", 1)
-    squares = _elementwise(recorder, [("mul", ["x0", "x0"])], x).transpose(x.order)
+    (size,), f, data = _required(given, "size", 1), Chain(recorder), Term.of(widened(recorder, x))
+    squares = f.tensor(f("mul", data, data)).broadcast_to(x.shape).transpose(x.order)
     before = math.prod(squares.shape[: x.order.index(1)])
     sums = recorder.call(
         builtin_name("Pooling"),
@@ -67,27 +70,13 @@ def _local_response_normalization(recorder: Recorder, node: ir.Node, x: Tensor) 
         pool_type="sum",
         layout="channels_last",
     )
-    steps: list[_Step] = [("mul", ["x1", given["alpha"] / size]), ("add", ["v0", given["bias"]])]
-    if given["beta"] == 0.75:  # the usual power, which two roots give much sooner
-        steps += [("sqrt", ["v1"]), ("sqrt", ["v2"]), ("mul", ["v2", "v3"])]
-    else:
-        steps.append(("pow", ["v1", given["beta"]]))
-    steps.append(("div", ["x0", f"v{len(steps) - 1}"]))
     sums = recorder.reshape(sums, squares.shape).transpose(inverse(x.order))
-    return _elementwise(recorder, steps, x, sums)
-
-
-def _need_room_for_powers(x: Tensor) -> None:
-    """Decline a dtype in which a square may overflow, though the result would not."""
-    if x.dtype.name not in ("float32", "float64"):
-        raise Decline(f"data of {x.dtype}")
-
-
-def _elementwise(recorder: Recorder, steps: list[_Step], *inputs: Tensor) -> Tensor:
-    order = inputs[0].order
-    named = {f"x{index}": each.transpose(order) for index, each in enumerate(inputs)}
-    result = recorder.call(builtin_name("_Elementwise"), named, program=spell(steps))
-    return result.transpose(inverse(order))
+    base = f("add", f("mul", Term.of(sums), given["alpha"] / size), given["bias"])
+    if given["beta"] == 0.75:  # the usual power, which two roots give much sooner
+        divisor = f("mul", f("sqrt", base), f("sqrt", f("sqrt", base)))
+    else:
+        divisor = f("pow", base, given["beta"])
+    return cast(recorder, f.tensor(f("div", data, divisor)), x.dtype)
 
 
 def pool(recorder: Recorder, x: Tensor, **params: Any) -> Tensor:

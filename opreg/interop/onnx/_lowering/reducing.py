@@ -1,16 +1,19 @@
 """The Reduce nodes, Softmax and LogSoftmax."""
 
+import math
 from collections.abc import Callable, Collection
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from opreg._problem import Array
 from opreg._registry.names import builtin_name
 from opreg.interop.onnx._engine.lowering import lowers
 from opreg.interop.onnx._engine.recorder import Recorder
 from opreg.interop.onnx._engine.tensor import Tensor
 from opreg.interop.onnx._lowering.arguments import axes_in, axis_in, integers
-from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term
+from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term, cast, widened
 from opreg.interop.onnx._lowering.lines import Lines, lines_along, need_floats
 from opreg.interop.onnx._lowering.pooling import pool
 
@@ -20,6 +23,7 @@ Formula = Callable[[Chain, Total, Term], Term]
 
 _KINDS = {
     "ReduceL1": "sum_abs",
+    "ReduceL2": "norm",
     "ReduceMax": "max",
     "ReduceMean": "mean",
     "ReduceMin": "min",
@@ -36,8 +40,18 @@ def _log_sum_exp(f: Chain, total: Total, x: Term) -> Term:
     return f("add", f("log", total("sum", f("exp", f("sub", x, peak)))), peak)
 
 
+def _softmax_of_halves(f: Chain, total: Total, x: Term) -> Term:
+    """As ONNX defines it, and its tests need, the powers and their sum are float16, if they fit."""
+
+    def rounded(term: Term) -> Term:
+        return f.cast(f.cast(term, np.dtype(np.float16)), x.dtype)
+
+    powers = rounded(f("exp", f("sub", x, total("max", x))))
+    sums = total("sum", powers)
+    return f("div", powers, f("where", f("less", rounded(sums), np.inf), rounded(sums), sums))
+
+
 _FORMULAS: dict[str, Formula] = {
-    "ReduceL2": lambda f, total, x: f("sqrt", total("sum_square", x)),
     "ReduceLogSum": lambda f, total, x: f("log", total("sum", x)),
     "ReduceLogSumExp": _log_sum_exp,
 }
@@ -51,21 +65,35 @@ def _channel_axis(x: Tensor, axes: Collection[int]) -> int | None:
     return kept[1] if x.moveaxis(kept[1], 1).is_dense or x.moveaxis(kept[1], -1).is_dense else None
 
 
+def _of_nothing(kind: str, dtype: np.dtype[Any]) -> Array:
+    """ONNX leaves the mean of no numbers undefined, and ONNX Runtime gives 0."""
+    low, high = (
+        (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    )
+    return np.array({"max": low, "min": high, "prod": 1}.get(kind, 0), dtype)
+
+
 def _reduced(recorder: Recorder, kind: str, x: Tensor, axes: Collection[int]) -> Tensor:
     """Reduce some axes to size 1. It takes a call for each run that they make in memory."""
+    if not x.size:
+        shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+        return Tensor.of(_of_nothing(kind, x.dtype)).broadcast_to(shape)
     if kind in _POOL_TYPES and x.dtype.kind == "f" and (channels := _channel_axis(x, axes)):
         image = x.moveaxis(channels, 1)
         pooled = pool(recorder, image, pool_type=_POOL_TYPES[kind], global_pool=True)
         return pooled.moveaxis(1, channels)
-    while True:
-        lines, *others = lines_along(x, axes)
-        result = recorder.call(
-            builtin_name("_Reduce"), {"data": lines.view(recorder, x)}, kind=kind
-        )
-        shape = [1 if axis in lines.along else size for axis, size in enumerate(x.shape)]
-        x, kind = lines.restore(recorder, result, shape), "sum" if kind.startswith("sum") else kind
-        if not others:
-            return x
+    lines, *others = lines_along(x, axes)
+    if others and (
+        kind == "prod" or x.dtype.kind in "iu"
+    ):  # a part may not fit, where the whole does
+        lines, others = Lines.moved_last(x, axes), []
+    if others and kind == "mean":  # a mean of means would round a whole number
+        chain, count = Chain(recorder), math.prod(x.shape[axis] for axis in axes)
+        return chain.tensor(chain("div", Term.of(_reduced(recorder, "sum", x, axes)), count))
+    result = recorder.call(builtin_name("_Reduce"), {"data": lines.view(recorder, x)}, kind=kind)
+    shape = [1 if axis in lines.along else size for axis, size in enumerate(x.shape)]
+    x = lines.restore(recorder, result, shape)
+    return _reduced(recorder, "sum" if kind.startswith("sum") else kind, x, axes) if others else x
 
 
 def compute(recorder: Recorder, formula: Formula, x: Tensor, axes: Collection[int]) -> Tensor:
@@ -75,15 +103,14 @@ def compute(recorder: Recorder, formula: Formula, x: Tensor, axes: Collection[in
     def total(kind: str, term: Term) -> Term:
         return Term.of(_reduced(recorder, kind, chain.tensor(term).broadcast_to(term.shape), axes))
 
-    wide = np.dtype(np.float32) if x.dtype.itemsize == 2 and x.dtype.kind not in "iu" else x.dtype
-    result = chain.cast(formula(chain, total, chain.cast(Term.of(x), wide)), x.dtype)
-    return chain.tensor(result).broadcast_to(result.shape)
+    result = formula(chain, total, Term.of(widened(recorder, x)))
+    return cast(recorder, chain.tensor(result).broadcast_to(result.shape), x.dtype)
 
 
 @lowers(*_KINDS, *_FORMULAS)
 def _reduce(recorder: Recorder, node: ir.Node, x: Tensor, axes: Tensor | None = None) -> Tensor:
     kind = _KINDS.get(node.op_type, "")
-    if x.dtype.kind not in "iu" or kind in ("", "mean") or not x.size:
+    if x.dtype.kind not in "iu" or not kind:
         need_floats(x)
     named = axes_in(integers(recorder, "axes", axes) or [], x.ndim)
     if not named and not node.attributes.get_int("noop_with_empty_axes"):
@@ -102,12 +129,17 @@ def _softmax(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
         axes: Collection[int] = [axis_in(node.attributes.get_int("axis", -1), x.ndim)]
     else:  # the axis and all after it count as one
         axes = range(axis_in(node.attributes.get_int("axis", 1), x.ndim), x.ndim)
+    if node.op_type == "Softmax" and x.dtype == np.float16:
+        return compute(recorder, _softmax_of_halves, x, axes)
     return softmax(recorder, x, axes, log=node.op_type == "LogSoftmax")
 
 
 def softmax(recorder: Recorder, x: Tensor, axes: Collection[int], log: bool = False) -> Tensor:
+    if not x.size:
+        return x
     lines, *others = lines_along(x, axes)
     if others:
         lines = Lines.moved_last(x, axes)
-    result = recorder.call(builtin_name("_Softmax"), {"data": lines.view(recorder, x)}, log=log)
-    return lines.restore(recorder, result, x.shape)
+    data = widened(recorder, lines.view(recorder, x))
+    result = recorder.call(builtin_name("_Softmax"), {"data": data}, log=log)
+    return cast(recorder, lines.restore(recorder, result, x.shape), x.dtype)

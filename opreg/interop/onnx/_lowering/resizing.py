@@ -14,6 +14,7 @@ from opreg.interop.onnx._engine.recorder import Decline, Recorder
 from opreg.interop.onnx._engine.tensor import Tensor
 from opreg.interop.onnx._lowering.arguments import axes_in, integers
 from opreg.interop.onnx._lowering.arranging import new_like, picked, repeated, resampled
+from opreg.interop.onnx._lowering.elementwise.expressions import FLOATS, cast, widened
 from opreg.interop.onnx._lowering.interpolation import (
     ROUNDINGS,
     TRANSFORMS,
@@ -112,8 +113,9 @@ def _resized(recorder: Recorder, x: Tensor, axes: dict[int, Axis], method: _Meth
             f"cannot resize shape {x.shape} to {brief(tuple(shape))}; an axis that changes must "
             f"have from 1 to {MAX_LENGTH} elements"
         )
-    if method.filter and x.dtype not in (np.float16, np.float32, np.float64):
+    if method.filter and x.dtype not in FLOATS:
         raise Decline(f"the dtype {x.dtype}")
+    dtype, x = x.dtype, widened(recorder, x) if method.filter else x
     # A pass along an inner axis costs the most for each element, so it gets the smallest array.
     shrinking = [n for n in x.order if n in axes and axes[n].new < axes[n].old]
     growing = [n for n in reversed(x.order) if n in axes and n not in shrinking]
@@ -130,7 +132,7 @@ def _resized(recorder: Recorder, x: Tensor, axes: dict[int, Axis], method: _Meth
             counts[number] = len(positions) // axis.old
         else:
             x = picked(recorder, x, number, positions)
-    fill = Tensor.of(np.array(method.outside).astype(x.dtype))
+    x, fill = cast(recorder, x, dtype), Tensor.of(np.array(method.outside).astype(dtype))
     return surrounded(recorder, repeated(recorder, x, counts, whole=False), fill, befores, shape)
 
 

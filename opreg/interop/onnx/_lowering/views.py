@@ -75,7 +75,7 @@ def _flatten(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
 def _squeeze(recorder: Recorder, node: ir.Node, x: Tensor, axes: Tensor | None = None) -> Tensor:
     named = integers(recorder, "axes", axes)
     units = [axis for axis, size in enumerate(x.shape) if size == 1]
-    dropped = units if named is None else axes_in(named, x.ndim)
+    dropped = axes_in(named, x.ndim) if named else units
     if not set(dropped) <= set(units):
         raise ShapeError(f"the axes {brief(named)} of shape {x.shape} do not all have size 1")
     return recorder.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])

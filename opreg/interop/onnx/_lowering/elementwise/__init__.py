@@ -7,7 +7,6 @@ lists its `Member`s in `meta["members"]`. A lone node is treated as a chain of o
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import onnx_ir as ir
 
 from opreg._errors import naming
@@ -17,7 +16,7 @@ from opreg.interop.onnx._engine.tensor import Tensor
 from opreg.interop.onnx._graphs import FUSED, label
 from opreg.interop.onnx._lowering.arguments import attributes_of
 from opreg.interop.onnx._lowering.elementwise import formulas
-from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term
+from opreg.interop.onnx._lowering.elementwise.expressions import HALVES, Chain, Term, cast
 
 FUSED_TYPE = "Elementwise"
 
@@ -44,13 +43,17 @@ def _record(
 ) -> Tensor:
     chain = Chain(recorder)
     terms: list[Any] = [None if each is None else Term.of(each) for each in inputs]
+    # 16-bit floats are computed in float32, unless a jump would magnify what rounding them changes.
+    rounds = any(member.op_type in formulas.JUMPS for member in members)
     for member in members:
-        formula = formulas.FORMULAS[member.op_type]
+        formula, given = formulas.FORMULAS[member.op_type], [terms[at] for at in member.sources]
+        for term in given if rounds else ():
+            if term is not None and term.dtype in HALVES:
+                chain.tensor(term)
         with naming(member.label):
-            terms.append(formula(chain, *(terms[at] for at in member.sources), **member.attributes))
-    is_bool = members[-1].op_type in formulas.GIVE_BOOL
-    result = chain.cast(terms[-1], np.dtype(bool)) if is_bool else terms[-1]
-    return chain.tensor(result).broadcast_to(result.shape)
+            terms.append(formula(chain, *given, **member.attributes))
+    record = chain.booleans if members[-1].op_type in formulas.GIVE_BOOL else chain.tensor
+    return record(terms[-1]).broadcast_to(terms[-1].shape)
 
 
 @lowers(FUSED_TYPE, domain=FUSED)
@@ -70,5 +73,4 @@ def _lone(recorder: Recorder, node: ir.Node, *inputs: Tensor | None) -> Tensor:
 def _cast_like(recorder: Recorder, node: ir.Node, x: Tensor, like: Tensor) -> Tensor:
     if not formulas.CASTABLE.issuperset((x.dtype, like.dtype)):
         raise Decline(f"a cast from {x.dtype} to {like.dtype}")
-    chain = Chain(recorder)
-    return chain.tensor(chain.cast(Term.of(x), like.dtype)).broadcast_to(x.shape)
+    return cast(recorder, x, like.dtype)

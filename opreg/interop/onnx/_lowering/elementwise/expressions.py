@@ -24,6 +24,7 @@ from opreg.interop.onnx._engine.tensor import Sizes, Tensor, inverse
 FLOATS = frozenset(map(as_dtype, operator.FLOATS))
 BYTES = frozenset(map(as_dtype, operator.BYTES))
 INTEGERS = frozenset(map(as_dtype, operator.INTEGERS))
+HALVES = frozenset(each for each in FLOATS if each.itemsize == 2)
 _MOST_PLAIN_STEPS = 8  # a longer function of a byte is worth a pass of its own
 
 
@@ -85,6 +86,11 @@ class _Program:
         self.inputs: dict[Tensor, str] = {}
         self.names: dict[Term, str] = {}
         self._word(term)
+        # The inputs set the dtype, which numbers and booleans alone do not.
+        if not any(x.dtype == term.dtype for x in self.inputs) and (
+            not self.inputs or term.dtype in FLOATS - {np.dtype(np.float32)}
+        ):
+            self.inputs[Tensor.of(np.zeros((), term.dtype))] = f"x{len(self.inputs)}"
 
     def _word(self, term: Term | float) -> str | float:
         if not isinstance(term, Term):
@@ -152,7 +158,8 @@ class Chain:
             limits = np.iinfo(given.dtype)
             clamped = self("min", self("max", given.unsaturated, limits.min), limits.max)
             self._bytes[clamped], given = given, clamped
-        return given if given.dtype in INTEGERS and dtype == np.float32 else self.cast(given, dtype)
+        is_readable = given.dtype == bool or (given.dtype in INTEGERS and dtype == np.float32)
+        return given if is_readable else self.cast(given, dtype)
 
     def _program(self, term: Term) -> _Program:
         """Return a term's program, having recorded as many of its arguments as it takes to fit."""
@@ -171,24 +178,30 @@ class Chain:
                     term.tensor = self.tensor(self._bytes[term])
 
     def tensor(self, term: Term) -> Tensor:
-        """Record a term, unless that has been done. It lies in memory as its largest input does."""
+        """Record a term, unless that has been done."""
         if term.tensor is None:
-            if self._bytes:
-                self._record_tables(self._program(term))
-            program, rank = self._program(term), len(term.shape)
-            # A program of numbers alone still needs an input, for its dtype.
-            given = list(program.inputs) or [Tensor.of(np.zeros((), term.dtype))]
-            tensors = [each.broadcast_to((1,) * (rank - each.ndim) + each.shape) for each in given]
-            order = _working_order(tensors)
-            inputs = {x: each.transpose(order) for x, each in zip(INPUTS, tensors, strict=False)}
-            if params := program.as_activation():
-                name, inputs = "Activation", {"data": inputs["x0"]}
-            else:
-                name, params = "_Elementwise", {"program": spell(program.steps)}
-                params["to"] = dtype_name(term.dtype) if term.dtype in BYTES else None
-            result = self._recorder.call(builtin_name(name), inputs, **params)
-            term.tensor = result.transpose(inverse(order))
+            term.tensor = self._recorded(
+                term, dtype_name(term.dtype) if term.dtype in BYTES else None
+            )
         return term.tensor
+
+    def booleans(self, term: Term) -> Tensor:
+        """Record where a term that is still to be computed is not 0."""
+        return self._recorded(term, "bool")
+
+    def _recorded(self, term: Term, to: str | None) -> Tensor:
+        """The result lies in memory as the largest input does."""
+        if self._bytes:
+            self._record_tables(self._program(term))
+        program, rank = self._program(term), len(term.shape)
+        tensors = [x.broadcast_to((1,) * (rank - x.ndim) + x.shape) for x in program.inputs]
+        order = _working_order(tensors)
+        inputs = {x: each.transpose(order) for x, each in zip(INPUTS, tensors, strict=False)}
+        if params := program.as_activation():
+            name, inputs = "Activation", {"data": inputs["x0"]}
+        else:
+            name, params = "_Elementwise", {"program": spell(program.steps), "to": to}
+        return self._recorder.call(builtin_name(name), inputs, **params).transpose(inverse(order))
 
     def cast(self, term: Term, dtype: np.dtype[Any]) -> Term:
         if term.dtype != dtype and (term, dtype) not in self._casts:
@@ -209,3 +222,15 @@ class Chain:
         added = (1,) * (rank - axis - len(term.shape))
         tensor = self._recorder.reshape(self.tensor(term), term.stored + added)
         return Term(term.shape + added, tensor.shape, term.dtype, tensor)
+
+
+def cast(recorder: Recorder, x: Tensor, dtype: np.dtype[Any]) -> Tensor:
+    if x.dtype == dtype:
+        return x
+    chain = Chain(recorder)
+    return chain.tensor(chain.cast(Term.of(x), dtype)).broadcast_to(x.shape)
+
+
+def widened(recorder: Recorder, x: Tensor) -> Tensor:
+    """Turn float16 and bfloat16 into float32, in which a node of several steps is computed."""
+    return cast(recorder, x, np.dtype(np.float32)) if x.dtype in HALVES else x

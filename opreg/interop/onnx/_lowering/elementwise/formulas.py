@@ -15,13 +15,13 @@ from opreg._problem import as_dtype
 from opreg._tensor import cast
 from opreg.interop.onnx._engine.tensor import Tensor
 from opreg.interop.onnx._lowering.elementwise import quantizing
-from opreg.interop.onnx._lowering.elementwise.expressions import FLOATS, Chain, Term
+from opreg.interop.onnx._lowering.elementwise.expressions import FLOATS, HALVES, Chain, Term
 
 Formula = Callable[..., Term]
 
 CASTABLE = frozenset(map(as_dtype, cast.DTYPES))
 _CAST_DTYPES = {int(ir.DataType.from_numpy(dtype)): dtype for dtype in CASTABLE}
-_BOOL = np.dtype(bool)
+_BOOL, _SINGLE, _DOUBLE = map(np.dtype, (bool, np.float32, np.float64))
 # An attribute is a float32, whatever the dtype of the data.
 _FIFTH, _SIXTH, _HUNDREDTH = (float(np.float32(1 / part)) for part in (5, 6, 100))
 EPSILON = float(np.float32(1e-5))
@@ -33,6 +33,10 @@ _COMPARISONS = {
     "LessOrEqual": "less_equal",
 }
 GIVE_BOOL = frozenset({*_COMPARISONS, "And", "Or", "Xor", "Not", "IsNaN"})
+# The nodes whose result jumps at some value of an input.
+JUMPS = frozenset(
+    {*_COMPARISONS, "Cast", "Ceil", "Floor", "Round", "Shrink", "Sign", "ThresholdedRelu"}
+)
 _SAME_NAME = (
     *("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "HardSwish", "Log", "Mish", "Neg", "Reciprocal"),
     *("Relu", "Round", "Sigmoid", "Sign", "Sin", "Softsign", "Sqrt", "Tanh"),
@@ -62,30 +66,41 @@ def _variadic(function: str) -> Formula:
     return lambda f, first, *others: functools.reduce(functools.partial(f, function), others, first)
 
 
+def _sum(f: Chain, *terms: Term, count: int = 1) -> Term:
+    """Partial sums may be recorded on the way, so those of 16-bit floats are float32."""
+    dtype = terms[0].dtype
+    is_widened = dtype in HALVES and len(terms) > 2
+    total = _variadic("add")(f, *(f.cast(x, _SINGLE) if is_widened else x for x in terms))
+    return f.cast(total if count == 1 else f("div", total, count), dtype)
+
+
 def _power(f: Chain, x: Term, exponent: Term) -> Term:
     """Spell out the usual exponents, which is many times quicker than the C library's `pow`."""
 
     def positive(power: float) -> Term:
-        if power <= 1:
-            return x if power == 1 else f("sqrt", x)
-        return f("mul", positive(power - 1), x)
+        if power == 0.5:  # unlike a root, it makes 0 of -0, and inf of -inf
+            return f("abs", f("where", f("equal", x, -np.inf), x, f("sqrt", x)))
+        return x if power == 1 else f("mul", positive(power - 1), x)
 
     power = exponent.number if len(exponent.shape) <= len(x.shape) else None
     if power in (0.5, 1, 2, 3, 4):
         return positive(power)
     if power in (-0.5, -1):
         return f("reciprocal", positive(-power))
-    return f("pow", x, exponent)
+    if exponent.dtype == x.dtype:
+        return f("pow", x, exponent)
+    return f.cast(f("pow", f.cast(x, _DOUBLE), f.cast(exponent, _DOUBLE)), x.dtype)
 
 
 def _clip(f: Chain, x: Term, *bounds: Term | None, min: Any = None, max: Any = None) -> Term:
+    """A bound that is left out is the largest finite number, so an infinity is still clipped."""
     low, high, *_ = (*bounds, None, None) if bounds else (min, max)
     numbers = tuple(each.number if isinstance(each, Term) else each for each in (low, high))
     if numbers == (0, 6):
         return f("relu6", x)
-    if low is not None:
-        x = f("relu", x) if numbers[0] == 0 else f("max", x, low)
-    return x if high is None else f("min", x, high)
+    most = float(ir.DataType.from_numpy(_SINGLE if f.opset < 11 else x.dtype).max)
+    x = f("relu", x) if numbers[0] == 0 else f("max", x, -most if low is None else low)
+    return f("min", x, most if high is None else high)
 
 
 def _selu(f: Chain, x: Term, *, alpha: float | None = None, gamma: float | None = None) -> Term:
@@ -162,8 +177,8 @@ FORMULAS: Mapping[str, Formula] = {
     "Pow": _binary(_power),
     "Max": _variadic("max"),
     "Min": _variadic("min"),
-    "Sum": _variadic("add"),
-    "Mean": lambda f, x, *others: f("div", _variadic("add")(f, x, *others), 1 + len(others)),
+    "Sum": _sum,
+    "Mean": lambda f, *terms: _sum(f, *terms, count=len(terms)),
     "And": _plain_binary("min"),
     "Or": _plain_binary("max"),
     "Xor": _binary(lambda f, a, b: f("abs", f("sub", a, b))),
