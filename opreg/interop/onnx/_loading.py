@@ -194,7 +194,7 @@ def load(
     for depth, graph in enumerate(list(graphs_in(proto.graph))):
         _settle_constants(graph, () if depth else overridden)
     for graph in reversed(list(graphs_in(proto.graph))):
-        restate_qoperators(graph)
+        restate_qoperators(graph, opsets.get("", 0))
     proto = _with_types(proto)
     try:
         signature = Signature(declared, proto.graph, inner)

@@ -2,8 +2,10 @@
 
 ONNX Runtime's quantiser can write one sum as QLinearAdd, of its domain `com.microsoft`, or as
 DequantizeLinear, Add and QuantizeLinear. Shape inference and the passes know only the second form.
+A rare form of a node is left as it is, for ONNX Runtime or for its own lowering.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,12 +13,12 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from opreg._errors import brief
-from opreg.interop.onnx._model import ModelError, label_of, name_of
+from opreg.interop.onnx._model import name_of
 from opreg.interop.onnx._reading.functions import OPSET_KEY
 
 MICROSOFT = "com.microsoft"
 RESTATES_KEY = "opreg.restates"  # in a node's `metadata_props`, the type of the node that it serves
+_FIRST_OPSET = 10  # that has QuantizeLinear
 
 
 class _Writer:
@@ -43,8 +45,6 @@ class _Writer:
         return self("DequantizeLinear", x, scale, zero, **axis)
 
     def quantized(self, x: str, scale: str, zero: str) -> str:
-        if not zero:
-            raise ModelError(f"{label_of(self.node)} is unsupported without its last zero point")
         return self("QuantizeLinear", x, scale, zero)
 
     def finish(self, results: list[str]) -> list[onnx.NodeProto]:
@@ -56,8 +56,7 @@ class _Writer:
 
 
 def _unary(w: _Writer, x: str, xs: str, xz: str, scale: str, zero: str) -> str:
-    if w.attributes.pop("channels_last", 0):
-        raise ModelError(f"{label_of(w.node)} is unsupported with channels_last = 1")
+    w.attributes.pop("channels_last", 0)
     return w.quantized(
         w(w.node.op_type.removeprefix("QLinear"), w.real(x, xs, xz), **w.attributes), scale, zero
     )
@@ -79,8 +78,6 @@ def _where(w: _Writer, test: str, *inputs: str) -> str:
 
 
 def _concat(w: _Writer, scale: str, zero: str, *inputs: str) -> str:
-    if len(inputs) % 3:
-        raise ModelError(f"{label_of(w.node)} needs a scale and a zero point for each part")
     parts = [w.real(*inputs[at : at + 3]) for at in range(0, len(inputs), 3)]
     return w.quantized(w("Concat", *parts, **w.attributes), scale, zero)
 
@@ -108,7 +105,8 @@ def _dynamic_quantize(w: _Writer, x: str) -> list[str]:
 
 def _product_to_float(w: _Writer, a: str, b: str, *others: str) -> str:
     a_scale, b_scale, a_zero, b_zero, bias = others
-    result = w("MatMul", w.real(a, a_scale, a_zero), w.real(b, b_scale, b_zero, axis=-1))
+    sums = w("Cast", w("MatMulInteger", a, b, a_zero, b_zero), to=TensorProto.FLOAT)
+    result = w("Mul", sums, w("Mul", a_scale, b_scale))
     return w("Add", result, bias) if bias else result
 
 
@@ -136,69 +134,89 @@ def _as_standard(w: _Writer, *inputs: str) -> str:
     return w(w.node.op_type, *inputs, **w.attributes)
 
 
-class _Rule(NamedTuple):
-    """How to restate a type of node.
-
-    Attributes:
-        inputs: A letter for each input, which is "x" if it is needed and "-" if it is not.
-    """
-
-    restate: Callable[..., str | list[str]]
-    inputs: str
-    outputs: int = 1
-    is_variadic: bool = False
+_Constants = Mapping[str, TensorProto]
 
 
-_UNARY = ("Sigmoid", "LeakyRelu", "AveragePool", "GlobalAveragePool")
-_RULES: Mapping[tuple[str, str], _Rule] = {
-    **{(MICROSOFT, f"QLinear{name}"): _Rule(_unary, "xx-x-") for name in _UNARY},
-    **{(MICROSOFT, f"QLinear{name}"): _Rule(_binary, "xx-xx-x-") for name in ("Add", "Mul")},
-    (MICROSOFT, "QLinearSoftmax"): _Rule(_softmax, "xx-xx"),
-    (MICROSOFT, "QLinearWhere"): _Rule(_where, "xxxxxxxxx"),
-    (MICROSOFT, "QLinearConcat"): _Rule(_concat, "xxxxx", is_variadic=True),
-    (MICROSOFT, "QGemm"): _Rule(_gemm, "xxxxxx---"),
-    (MICROSOFT, "QuantizeLinear"): _Rule(_as_standard, "xx-"),
-    (MICROSOFT, "DequantizeLinear"): _Rule(_as_standard, "xx-"),
-    (MICROSOFT, "MatMulIntegerToFloat"): _Rule(_product_to_float, "xxxx---"),
-    (MICROSOFT, "DynamicQuantizeMatMul"): _Rule(_dynamic_product, "xxx--"),
-    (MICROSOFT, "DynamicQuantizeLSTM"): _Rule(_dynamic_lstm, "xxx-----xxxx", outputs=3),
-    ("", "DynamicQuantizeLinear"): _Rule(_dynamic_quantize, "x", outputs=3),
-    ("", "QLinearMatMul"): _Rule(_binary, "xxxxxxxx"),
-}
+def _is_plain_window(w: _Writer, _: _Constants) -> bool:
+    """Rounded up, QLinearAveragePool counts what lies past its pads, and AveragePool does not."""
+    get = w.attributes.get
+    return not (get("channels_last") or (get("ceil_mode") and get("count_include_pad")))
 
 
-def _has_plain_scales(node: onnx.NodeProto, constants: Mapping[str, TensorProto]) -> bool:
+def _has_standard_type(w: _Writer, constants: _Constants) -> bool:
+    """ONNX Runtime's own conversions serve 16 and 4 bits to the opsets that lack them."""
+    data, _, zero = w.node.input
+    whole = constants.get(zero or data)
+    return bool(
+        whole and whole.data_type in (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT32)
+    )
+
+
+def _has_plain_scales(w: _Writer, constants: _Constants) -> bool:
     """Say whether a QLinearMatMul has fixed float32 scales, of which only B's may be a vector."""
-    scales = [constants.get(node.input[at]) for at in (1, 6, 4)]
+    scales = [constants.get(w.node.input[at]) for at in (1, 6, 4)]
     if not all(each and each.data_type == TensorProto.FLOAT for each in scales):
         return False
     a, y, b = (list(each.dims) for each in scales if each)
     return set(a + y) <= {1} and len(b) <= 1
 
 
-def _restated(node: onnx.NodeProto, graph: onnx.GraphProto, rule: _Rule) -> list[onnx.NodeProto]:
-    inputs = [*node.input, *[""] * (len(rule.inputs) - len(node.input))]
-    lacks_one = any(
-        need == "x" and not name for need, name in zip(rule.inputs, inputs, strict=False)
-    )
-    has_more = len(inputs) > len(rule.inputs) and not rule.is_variadic
-    if lacks_one or has_more or not 1 <= len(node.output) <= rule.outputs:
-        raise ModelError(
-            f"{label_of(node)} cannot have the inputs {brief(list(node.input))} and the outputs "
-            f"{brief(list(node.output))}"
-        )
-    writer = _Writer(node, graph)
-    results = rule.restate(writer, *inputs)
-    return writer.finish([results] if isinstance(results, str) else results)
+class _Rule(NamedTuple):
+    """How to restate a type of node.
+
+    Attributes:
+        inputs: A pattern for the inputs, which has "x" for one that is given and "-" for one that
+            is left out.
+        arity: How many inputs `restate` takes, unless it takes any number.
+    """
+
+    restate: Callable[..., str | list[str]]
+    inputs: str
+    arity: int = 0
+    outputs: int = 1
+    takes: Callable[[_Writer, _Constants], bool] = lambda *_: True
 
 
-def restate_qoperators(graph: onnx.GraphProto) -> None:
+_UNARY = ("Sigmoid", "LeakyRelu", "AveragePool", "GlobalAveragePool")
+_RULES: Mapping[tuple[str, str], _Rule] = {
+    **{
+        (MICROSOFT, f"QLinear{n}"): _Rule(_unary, "xx.xx", 5, takes=_is_plain_window)
+        for n in _UNARY
+    },
+    **{(MICROSOFT, f"QLinear{n}"): _Rule(_binary, "xx.xx.xx", 8) for n in ("Add", "Mul")},
+    **{
+        (MICROSOFT, name): _Rule(_as_standard, "xx.", 3, takes=_has_standard_type)
+        for name in ("QuantizeLinear", "DequantizeLinear")
+    },
+    (MICROSOFT, "QLinearSoftmax"): _Rule(_softmax, "xx.xx"),
+    (MICROSOFT, "QLinearWhere"): _Rule(_where, "x{9}"),
+    (MICROSOFT, "QLinearConcat"): _Rule(_concat, "xx(xxx)+"),
+    (MICROSOFT, "QGemm"): _Rule(_gemm, "x{6}.(xx|--)", 9),
+    (MICROSOFT, "MatMulIntegerToFloat"): _Rule(_product_to_float, "xxxx...", 7),
+    (MICROSOFT, "DynamicQuantizeMatMul"): _Rule(_dynamic_product, "xxx..", 5),
+    (MICROSOFT, "DynamicQuantizeLSTM"): _Rule(_dynamic_lstm, "xxx.....xxxx", outputs=3),
+    ("", "DynamicQuantizeLinear"): _Rule(_dynamic_quantize, "x", outputs=3),
+    ("", "QLinearMatMul"): _Rule(_binary, "x{8}", takes=_has_plain_scales),
+}
+
+
+def _restated(w: _Writer, rule: _Rule, constants: _Constants) -> list[onnx.NodeProto] | None:
+    inputs = w.node.input
+    inputs.extend([""] * (rule.arity - len(inputs)))  # ONNX Runtime, too, aborts on a short list
+    fits = re.fullmatch(rule.inputs, "".join("x" if name else "-" for name in inputs))
+    if not (fits and 1 <= len(w.node.output) <= rule.outputs and rule.takes(w, constants)):
+        return None
+    results = rule.restate(w, *inputs)
+    return w.finish([results] if isinstance(results, str) else results)
+
+
+def restate_qoperators(graph: onnx.GraphProto, opset: int) -> None:
     """Change one graph in place, but not its subgraphs."""
     constants = {each.name: each for each in graph.initializer}
-    for index in reversed(range(len(graph.node))):
+    for index in reversed(range(len(graph.node) if opset >= _FIRST_OPSET else 0)):
         node = graph.node[index]
         rule = _RULES.get((node.domain, node.op_type))
-        if rule and (node.op_type != "QLinearMatMul" or _has_plain_scales(node, constants)):
-            for made in reversed(_restated(node, graph, rule)):
+        if rule and (nodes := _restated(_Writer(node, graph), rule, constants)):
+            for made in reversed(nodes):
                 graph.node.insert(index + 1, made)
             del graph.node[index]

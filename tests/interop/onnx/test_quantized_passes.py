@@ -29,6 +29,7 @@ CONSTANTS = {
     "b": np.float32([1, -2, 0.5, 3]),
     "ones": np.ones((4, 4, 1, 1), "int8"),
     "fractions": np.float32([1, -3, 2, 3]) / 8,
+    "last": [-1],
     "one": np.float32(1),
     "pads": [0, 0, 1, 2, 0, 0, 0, 1],
     "twice": np.float32([1, 1, 2, 2]),
@@ -160,6 +161,7 @@ def test_a_transposed_convolution(attributes):
     [
         "y = MatMulIntegerToFloat(x, matrix_bytes, s, scales, z, zeros, b)",
         "y = DynamicQuantizeMatMul(f, matrix_bytes, scales, zeros, b)",
+        "rows = ReduceMax(f, last); y = MatMulIntegerToFloat(x, matrix_bytes, rows, s, z)",
         "n = Sub(f, f); y = DynamicQuantizeMatMul(n, matrix_bytes, scales)",
         "k = Flatten<axis = 3>(x); y = QGemm<alpha = 2.0>(k, s, z, matrix_bytes, scales, zeros)",
     ],
@@ -169,12 +171,39 @@ def test_a_product_that_ends_in_floats(lines):
 
 
 @pytest.mark.parametrize(
+    "lines",
+    [
+        "y = QLinearGlobalAveragePool<channels_last = 1>(x, s, z, s, z)",
+        "y = QLinearAveragePool<kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1, "
+        "count_include_pad = 1>(x, s, z, s, z)",
+    ],
+)
+def test_a_rare_form_is_left_to_onnx_runtime(lines):
+    (step,) = compared(model_of(lines), {"x": X}).explain(x=X)
+    assert step.kernel == "ONNX Runtime"
+
+
+def test_the_last_zero_point_may_be_left_out():
+    short, full = (
+        Session(model_of(f"y = QLinearLeakyRelu<alpha = 0.5>(x, s, z, t{last})")).run(
+            None, {"x": X}
+        )
+        for last in ("", ", low")
+    )
+    np.testing.assert_array_equal(short, full, strict=True)
+
+
+def test_its_own_conversions_give_an_old_opset_16_bits():
+    model = model_of("c = Constant<value = int16 {9}>(); q = Q(f, s, c); y = DQ(q, s, c)")
+    for node in model.graph.node[-2:]:
+        node.domain = "com.microsoft"
+    compared(model, {"x": X})
+
+
+@pytest.mark.parametrize(
     ("lines", "complaint"),
     [
-        ("y = QLinearAdd(x, s, z)", "QLinearAdd node 'y' cannot have the inputs"),
-        ("y = QLinearSigmoid(x, s, z, t)", "without its last zero point"),
-        ("y = QLinearConcat<axis = 1>(s, z, x, s, z, x)", "a zero point for each part"),
-        ("y = QLinearGlobalAveragePool<channels_last = 1>(x, s, z, s, z)", "channels_last"),
+        ("y = QLinearAdd(x, s, z)", "QLinearAdd node 'y' is unsupported"),
         ("y = QAttention(x)", "QAttention node 'y' is unsupported"),
         ("y = Q(f, two_scales)", r"shape \(2,\) does not fit axis 1"),
     ],
