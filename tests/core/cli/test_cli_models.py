@@ -125,8 +125,9 @@ def test_a_tuning_takes_effect_in_the_evaluator(cli, model, is_integer):
         model, feeds = one_node("ConvInteger", [np.ones((1, 2, n), np.uint8) for n in (8, 3)])
         onnx.save(model, "m.onnx")
 
-    before = [row["chosen"] for row in rows(cli, "explain m.onnx --shape x=1x2x8")]
-    tuned = [row["chosen"] for row in rows(cli, "tune m.onnx --shape x=1x2x8")]
+    options = "m.onnx --shape x=1x2x8" + " --ops" * is_integer  # a Session turns its layout
+    before = [row["chosen"] for row in rows(cli, f"explain {options}")]
+    tuned = [row["chosen"] for row in rows(cli, f"tune {options}")]
     with opreg.trace() as calls:
         evaluator_of(model).run(None, feeds)
     assert [call.kernel for call in calls] == tuned != before
