@@ -16,6 +16,7 @@ _SAMPLES = 64  # of each filter, and of each plane of the data
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2  # its multiples fall in step with no pattern
 _FRACTIONS = np.arange(1, _SAMPLES + 1) * _GOLDEN_RATIO % 1
 _FEW_STEPS = 16  # a filter that adds up to no more is exact on much ordinary data too
+_SLACK_BITS = 3  # most values are well under the largest
 _RARE_BITS = 6  # few ordinary numbers end in this many zero bits
 _MOST_IMPULSES = 16  # in the average window; with more, hardly any window has just one
 
@@ -38,14 +39,22 @@ def sample_of(array: Array) -> Array:
 
 def _has_short_planes(sample: Array, bits: float) -> bool:
     """Say whether many nonzero values of some plane have at most this many significant bits."""
-    digits = np.frexp(sample)[0] * 2.0 ** math.floor(min(bits, _digits(sample) - _RARE_BITS))
+    digits = np.frexp(sample)[0] * 2.0 ** math.floor(bits)
     is_nonzero = sample != 0
     is_short = is_nonzero & (digits == np.rint(digits))
     return bool((4 * is_short.sum(2) > is_nonzero.sum(2)).any())
 
 
-def _digits(array: Array) -> int:
-    return int(np.finfo(array.dtype).nmant) + 1
+def _bits_on_grid(sample: Array) -> float:
+    """Return the fewest bits that a plane's values take as whole steps of a grid."""
+    steps = np.abs(sample).max(2) / lowest_bits(sample).min(2)
+    return math.log2(steps.min(initial=np.inf, where=steps > 0))
+
+
+def _extremes(planes: Array) -> Array:
+    parts = (planes.real, planes.imag) if planes.dtype.kind == "c" else (planes,)
+    axes = tuple(range(2, planes.ndim))
+    return np.stack([end(part, axes) for part in parts for end in (np.min, np.max)], 2)
 
 
 def needs_exact_sums(image: Array, weight: Array) -> bool:
@@ -54,22 +63,23 @@ def needs_exact_sums(image: Array, weight: Array) -> bool:
         return True
     taps, depth = sample_of(weight), math.prod(weight.shape[2:])
     magnitudes, grids = np.abs(taps, dtype=np.float64), lowest_bits(taps).min(2)
-    steps = (magnitudes.sum(2) / grids).min() * depth / taps.shape[2]
-    if not steps > _FEW_STEPS:
+    total = (magnitudes.sum(2) / grids).min() * depth / taps.shape[2]
+    if not total > _FEW_STEPS:
         return True
-    # A window's sum is exact if the data has no more bits than a filter's sum leaves over.
-    planes, bits = image.reshape(len(image), -1, *image.shape[3:]), _digits(image) + 3
+    # The bits that the data may have, for a whole window's sum or for one product to be exact.
+    digits = int(np.finfo(image.dtype).nmant) + 1
+    for_sum = digits + _SLACK_BITS - math.log2(total)
+    for_product = digits + 1 - math.log2((magnitudes.max(2) / grids).min())
+    planes, most = image.reshape(len(image), -1, *image.shape[3:]), digits - _RARE_BITS
     sample = sample_of(planes)
-    if steps < 2.0**bits and _has_short_planes(sample, bits - math.log2(steps)):
+    if for_sum >= 1 and _has_short_planes(sample, min(for_sum, most)):
         return True
+    if for_product >= 1 and _bits_on_grid(sample) <= min(for_product, most):
+        return True  # a window at the border has only a few terms
+    # A sample may miss the few values of a sparse plane, but its extremes are among them.
     is_sparse = np.count_nonzero(sample, 2) <= 1 + sample.shape[2] // 8
     if not is_sparse.any() or not (nonzero := np.count_nonzero(planes)):
         return False
-    # A sample may miss the few values of a sparse plane, but its extremes are among them.
-    parts = (planes.real, planes.imag) if planes.dtype.kind == "c" else (planes,)
-    axes, share = tuple(range(2, planes.ndim)), nonzero / planes.size
-    extremes = np.stack([end(part, axes) for part in parts for end in (np.min, np.max)], 2)
-    spare = bits + 3 - math.log2(steps)
-    if share * depth <= _MOST_IMPULSES:
-        spare = max(spare, 1, bits - math.log2((magnitudes.max(2) / grids).min()))
-    return spare >= 1 and _has_short_planes(extremes * is_sparse[..., None], spare)
+    has_impulses = nonzero / planes.size * depth <= _MOST_IMPULSES
+    bits = max(for_product, 1) if has_impulses else min(for_product, most)
+    return bits >= 1 and _has_short_planes(_extremes(planes) * is_sparse[..., None], bits)

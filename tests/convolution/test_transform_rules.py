@@ -93,9 +93,15 @@ def impulses_under_any_weight(x, w):
     x[0, 0].flat[x[0, 0].size // 2], x[-1, -1].flat[-1] = 1, -2
 
 
+def any_impulse_under_ones(x, w):
+    x[...], w[...] = 0, 1
+    x[0, 0].flat[x[0, 0].size // 2] = 0.3
+
+
 EXACT = [
     *(whole_numbers, sixteenths, tiny_steps, large_weights_on_zeros_and_ones),
     *(whole_numbers_and_a_nan, one_tap_on_any_data, impulses_under_any_weight),
+    any_impulse_under_ones,
 ]
 
 
@@ -122,6 +128,17 @@ def test_one_whole_filter_and_one_whole_image_among_ordinary_ones():
     x, w = random_arrays(*shapes)
     whole_numbers(x[1], w[4])
     assert_exact(operator, x, w, params, (1, 4))
+
+
+@pytest.mark.parametrize("share", [1, 0.01])
+def test_short_sums_at_the_border_of_a_long_kernel_of_large_numbers(share):
+    random = np.random.default_rng(0)
+    x = random.integers(1, 256, 3000) * (random.random(3000) < share)
+    w = random.integers(1, 2**15, 2000)
+    result = opreg.nd.Deconvolution(np.float32([[x]]), np.float32([[w]]), backend="scipy.fft")
+    expected = np.convolve(x, w)
+    is_exact = expected <= 2**24
+    np.testing.assert_array_equal(result[0, 0, is_exact], expected[is_exact])
 
 
 def test_a_phase_that_copies_its_input():
