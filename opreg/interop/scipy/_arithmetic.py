@@ -50,16 +50,20 @@ def _survey(raw: bytes) -> _Weights:
     return _Weights(float(sizes.sum()), unit, int(digits.max(initial=0)))
 
 
-def fold_of(weights: Array) -> int:
-    """Return 1 if SciPy takes a line of weights to be symmetric, -1 if antisymmetric, or else 0."""
-    if len(weights) % 2 == 0:
-        return 0
+@functools.lru_cache(maxsize=32)
+def _fold(raw: bytes) -> int:
+    weights = np.frombuffer(raw)
     half = len(weights) // 2
     near, far = weights[:half], weights[:half:-1]
     with np.errstate(all="ignore"):
         if not (np.abs(far - near) > EPSILON).any():
             return 1
         return 0 if (np.abs(far + near) > EPSILON).any() else -1
+
+
+def fold_of(weights: Array) -> int:
+    """Return 1 if SciPy takes a line of weights to be symmetric, -1 if antisymmetric, or else 0."""
+    return _fold(weights.tobytes()) if len(weights) % 2 else 0
 
 
 def _is_exact_in_float32(

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from opreg._problem import Array
 from opreg.interop.scipy._arithmetic import Arithmetic, fold_of, ndimage_arithmetic
 from opreg.interop.scipy._calls import invoke
 from opreg.interop.scipy._pieces import PIECE_ELEMENTS, extended, whole_lines
+from opreg.interop.scipy._spares import spare
 
 LARGEST_COPY = 2**24  # in bytes
 # Passes that run as one compute each other's halos again, which pays up to these windows.
@@ -45,7 +47,12 @@ def _name(dtype: np.dtype[Any]) -> str:
 
 def _run(data: Array, weights: Array | None, out: Array, fill: float, **params: Any) -> None:
     border = np.array([fill], np.float64) if fill else None
-    invoke("_Filter", data, weights, border, out=out, to=_name(out.dtype), **params)
+    if data.flags.c_contiguous and not np.may_share_memory(data, out):
+        invoke("_Filter", data, weights, border, out=out, to=_name(out.dtype), **params)
+        return
+    with spare(data.shape, data.dtype) as copy:
+        copy[...] = data
+        invoke("_Filter", copy, weights, border, out=out, to=_name(out.dtype), **params)
 
 
 def _run_passes(data: Array, out: Array, passes: Sequence[Pass], fill: float) -> None:
@@ -82,17 +89,23 @@ def separable(data: Array, passes: Sequence[Pass], out: Array, fill: float) -> N
     if not passes:
         out[...] = data
     data, out = _as_numbers(data), _as_numbers(out)
+    groups: list[Sequence[Pass]] = []
     while passes:
-        if _needs_large_copy(data, out):
-            count, data, result = 1, _unless_overlapping(data, out), out
-            for piece in whole_lines(data.shape, passes[0].axis):
-                _run_passes(data[piece], out[piece], passes[:1], fill)
-        else:
-            count = _count_joint(data.shape, passes, fill)
-            is_last = count == len(passes)
-            result = out if is_last or out.nbytes > LARGEST_COPY else np.empty(out.shape, out.dtype)
-            _run_passes(data, result, passes[:count], fill)
-        data, passes = result, passes[count:]
+        is_in_pieces = _needs_large_copy(out if groups else data, out)
+        count = 1 if is_in_pieces else _count_joint(data.shape, passes, fill)
+        groups.append(passes[:count])
+        passes = passes[count:]
+    takes_turns = len(groups) > 1 and out.nbytes <= LARGEST_COPY and data.nbytes <= LARGEST_COPY
+    with spare(out.shape, out.dtype) if takes_turns else nullcontext(out) as other:
+        for number, group in enumerate(groups):
+            result = out if (len(groups) - number) % 2 else other
+            if _needs_large_copy(data, result):
+                data = _unless_overlapping(data, result)
+                for piece in whole_lines(data.shape, group[0].axis):
+                    _run_passes(data[piece], result[piece], group, fill)
+            else:
+                _run_passes(data, result, group, fill)
+            data = result
 
 
 def dense(

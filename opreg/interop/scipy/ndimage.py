@@ -14,6 +14,7 @@ from opreg.interop.scipy._arithmetic import EPSILON, ndimage_arithmetic
 from opreg.interop.scipy._calls import SMALL, Translation, as_array, in_place_of, is_small
 from opreg.interop.scipy._complex import by_parts_together
 from opreg.interop.scipy._filtering import Pass, dense, separable
+from opreg.interop.scipy._spares import spare
 
 __all__ = list(scipy.ndimage.__all__)
 
@@ -109,13 +110,13 @@ def _combined(
     out, fill = _read.output_and_fill(data, output, cval)
 
     def run() -> Array:
-        spare = np.empty(out.shape, out.dtype)
-        for passes, term in zip(terms, [out] + [spare] * len(terms), strict=False):
-            by_parts_together(separable, data, passes, term, fill)
-            if is_magnitude:
-                np.multiply(term, term, out=term)
-            if term is spare:
-                np.add(out, term, out=out)
+        with spare(out.shape, out.dtype) as other:
+            for passes, term in zip(terms, [out] + [other] * len(terms), strict=False):
+                by_parts_together(separable, data, passes, term, fill)
+                if is_magnitude:
+                    np.multiply(term, term, out=term)
+                if term is other:
+                    np.add(out, term, out=out)
         return np.sqrt(out, out=out, casting="unsafe") if is_magnitude else out
 
     return run
