@@ -75,7 +75,12 @@ class Lines(NamedTuple):
 
 
 class Running(NamedTuple):
-    """What a mean is compiled for. `rows` and `inner` are only for means along rows."""
+    """What a mean is compiled for.
+
+    Attributes:
+        gathers: Whether the lanes take lines from along `outer`, because rows are too short.
+        rows, inner: For a mean along rows, how many go together, and the lines in each.
+    """
 
     vectors: Vectors
     source: Element
@@ -242,40 +247,52 @@ def mean_along(variant: Running, lines: Lines, arrays: Words, scratch: Pointer, 
     return functools.reduce(Int.__or__, (_is_lost(total.value) for total in sums.queues[0]))
 
 
+def _strips(
+    variant: Running, axis: Axis, outer: int, threads: int, scratch: ScratchLayout
+) -> tuple[int, Lines, int]:
+    """Return the routine, the record and the number of tasks for `mean_down`."""
+    inner, vectors = axis.source_step, variant.vectors
+    extent, others = (outer, inner) if variant.gathers else (inner, outer)
+    widest = 2 * _WIDEST_STRIP // (axis.length * inner) if variant.gathers else _WIDEST_STRIP
+    share = balanced(extent, min(widest, ceil_div(extent, ceil_div(threads, others))))
+    share = round_up(share, 2 * vectors.line)
+    while 0 < extent % share < vectors.lanes:  # the last strip needs a whole vector too
+        share += vectors.lanes
+    lines = Lines(axis, outer, share, scratch.reserve(variant.sums * share))
+    return mean_down.compile(variant), lines, others * ceil_div(extent, share)
+
+
+def _rows(
+    variant: Running, axis: Axis, outer: int, scratch: ScratchLayout
+) -> tuple[int, Lines, int]:
+    """Return the same for `mean_along`."""
+    inner, vectors, staged = axis.source_step, variant.vectors, axis.box + axis.halo + 1
+    rows = _ROWS_TOGETHER if outer > 2 else 1
+    pitch = (ceil_div(staged * inner + vectors.lanes, vectors.line) | 1) * vectors.line
+    places = scratch.reserve(rows * pitch), pitch, scratch.reserve(staged)
+    reader = read_row.compile(Conversion(vectors, variant.source))
+    writer = write_row.compile(Conversion(vectors, variant.target))
+    task = mean_along.compile(variant._replace(rows=rows, inner=inner))
+    return task, Lines(axis, outer, rows, *places, reader, writer), ceil_div(outer, rows)
+
+
 def _job(problem: Problem, cpu: Cpu, is_careful: bool) -> Job:
     params, shape = problem.params, problem.output.shape
     (number,), vectors = params.passes, Vectors.of(cpu, np.dtype(np.float64))
     outer, length, inner = math.prod(shape[:number]), shape[number], math.prod(shape[number + 1 :])
     taps, start, scratch = params.kernel[number], params.start[number], ScratchLayout(8)
     source, target = element_of(problem.inputs["data"].dtype), element_of(problem.output.dtype)
-    variant = Running(vectors, source, target, is_careful)
+    gathers = inner < vectors.lanes <= outer and length * inner < _SHORTEST_ROW
+    variant = Running(vectors, source, target, is_careful, gathers)
     cycles = outer * (length + taps) * inner * _CYCLES_PER_ELEMENT * variant.sums
     threads = problem.num_threads if cycles > cpu.costs.hand_off else 1
     stretch = min(round_up(max(_STRETCH // inner, taps), vectors.lanes), length)
     ends = boundary(params.modes[number], length, start - 1)
     axis = Axis(length, length, stretch, 1, start, taps - 1, inner, inner, inner, *ends)
-    gathers = inner < vectors.lanes <= outer and length * inner < _SHORTEST_ROW
     if inner >= vectors.lanes or gathers:
-        extent, others = (outer, inner) if gathers else (inner, outer)
-        widest = _WIDEST_STRIP * 2 // (length * inner) if gathers else _WIDEST_STRIP
-        share = balanced(extent, min(widest, ceil_div(extent, ceil_div(threads, others))))
-        share = round_up(share, 2 * vectors.line)
-        while 0 < extent % share < vectors.lanes:  # the last strip needs a whole vector too
-            share += vectors.lanes
-        lines = Lines(axis, outer, share, scratch.reserve(variant.sums * share))
-        task = mean_down.compile(variant._replace(gathers=gathers))
-        tasks = others * ceil_div(extent, share)
+        task, lines, tasks = _strips(variant, axis, outer, threads, scratch)
     else:
-        rows = _ROWS_TOGETHER if outer > 2 else 1
-        pitch = (
-            ceil_div((stretch + taps) * inner + vectors.lanes, vectors.line) | 1
-        ) * vectors.line
-        places = scratch.reserve(rows * pitch), pitch, scratch.reserve(stretch + taps)
-        reader = read_row.compile(Conversion(vectors, source))
-        writer = write_row.compile(Conversion(vectors, target))
-        lines = Lines(axis, outer, rows, *places, reader, writer)
-        task = mean_along.compile(variant._replace(rows=rows, inner=inner))
-        tasks = ceil_div(outer, rows)
+        task, lines, tasks = _rows(variant, axis, outer, scratch)
     return Job(task, lines, 4, tasks, threads, scratch.nbytes, cycles / threads)
 
 

@@ -182,11 +182,10 @@ class Weighted(JobOp):
         threads = problem.num_threads if cycles > cpu.costs.hand_off else 1
         boxes, fuses = plan_boxes(problem, vectors, cpu, threads, scratch), params.freedom != "none"
         threads = max(1, min(threads, _ALL_SCRATCH // scratch.nbytes))
+        variants = [Sums(vectors, target, step.form, step.unrolled, fuses) for step in boxes.steps]
         work = Work(
             read_row.compile(Conversion(vectors, source)),
-            np.array(
-                [sum_plane.compile(Sums(vectors, target, s.form, fuses)) for s in boxes.steps]
-            ),
+            np.array([sum_plane.compile(each) for each in variants]),
             write_row.compile(Conversion(vectors, target)),
             source.itemsize,
             target.itemsize,

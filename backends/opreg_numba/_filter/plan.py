@@ -23,7 +23,7 @@ _STAGING_TAPS, _ROW_TAPS = 5, 1000
 # How much more work a box of half the size may be: to fit the cache, or to save memory or time.
 _WORTH_THE_CACHE, _WORTH_MORE = 1.05, 1.4
 _MOST_ROOMS = 8  # beyond which a box is halved to save memory
-_FEWEST_TAPS_IN_STRIPS = 13
+_FEWEST_TAPS_IN_STRIPS, _MOST_UNROLLED = 13, 9
 
 
 class Axis(NamedTuple):
@@ -74,6 +74,7 @@ class Step(NamedTuple):
         stride: How far apart the taps of a pass or of a single row are.
         strip: The elements of each row that are done before the next row's.
         row_taps, plane_taps: The taps in a row of a dense kernel, and in a plane.
+        unrolled: The taps in such a row, if they are few and adjacent, or else 1.
         pairs: This many of the first taps each stand for two of a row, a vector apart. Those load
             nearly the same vectors.
     """
@@ -88,6 +89,7 @@ class Step(NamedTuple):
     strip: Size = 2**40
     row_taps: Size = 0
     plane_taps: Size = 0
+    unrolled: Size = 1
     pairs: Size = 0
 
 
@@ -243,6 +245,8 @@ def _one_kernel(problem: Problem, windows: list[_Window], axes: list[Axis], lane
         return Step(Form.FLAT, len(taps), sources, taps, halos)
     row_taps = windows[-2].weight_step
     shape = {"row_taps": row_taps, "plane_taps": row_taps * windows[-2].taps}
+    if row_taps <= _MOST_UNROLLED and np.array_equal(sources[:row_taps], taps[:row_taps]):
+        shape["unrolled"] = row_taps
     return Step(Form.DENSE, len(taps), sources, taps, halos, **shape)
 
 

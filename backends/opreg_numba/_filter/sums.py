@@ -15,6 +15,7 @@ from opreg_numba._jit.ir import (
     Vector,
     as_stored,
     branches,
+    keep_order,
     loop,
     minimum,
     only_if,
@@ -38,6 +39,7 @@ class Sums(NamedTuple):
     vectors: Vectors
     target: Element
     form: Form
+    unrolled: int
     fuses: bool
 
 
@@ -121,18 +123,26 @@ class _Tile:
             with only_if(~is_zero) if is_sparse else nullcontext():
                 self._add_to_both(step.sources[tap], weight)
 
+    def _dense_taps(self, first: Int, stop: Int) -> Iterator[tuple[Int, Int]]:
+        """Emit a loop over some rows of taps. Yield each tap's number and its place in a window."""
+        for tap in loop(first, stop, self._variant.unrolled):
+            source = self._step.sources[tap]
+            for later in range(self._variant.unrolled):
+                yield tap + later, source + later
+                keep_order()
+
     def _add_dense(self) -> None:
         """What is one row of taps for the upper sums is the row before for the lower ones."""
         step, (upper, lower) = self._step, self._rows
+        row_taps = self._variant.unrolled if self._variant.unrolled > 1 else step.row_taps
         for first in loop(0, step.taps, step.plane_taps):
-            second_row, stop = first + step.row_taps, first + step.plane_taps
-            for tap in loop(first, second_row):
-                self._add(step.sources[tap], (upper, self._weight(tap)))
-            for tap in loop(second_row, stop):
-                above = self._weight(tap - step.row_taps)
-                self._add(step.sources[tap], (upper, self._weight(tap)), (lower, above))
-            for tap in loop(stop - step.row_taps, stop):
-                self._add(step.sources[tap] + self._pitch, (lower, self._weight(tap)))
+            second_row, stop = first + row_taps, first + step.plane_taps
+            for tap, source in self._dense_taps(first, second_row):
+                self._add(source, (upper, self._weight(tap)))
+            for tap, source in self._dense_taps(second_row, stop):
+                self._add(source, (upper, self._weight(tap)), (lower, self._weight(tap - row_taps)))
+            for tap, source in self._dense_taps(stop - row_taps, stop):
+                self._add(source + self._pitch, (lower, self._weight(tap)))
 
     def _add_folded(self) -> None:
         step, half, done = self._step, self._step.taps // 2, Int.of(0)
