@@ -101,14 +101,12 @@ def _by_convolution(request: Request) -> Array:
     w = np.flip(kernel, tuple(summed)).transpose(order)
     w = w.reshape(groups, 1, *(kernel.shape[axis] for axis in summed))
     pad = [(kernel.shape[a] - 1 - kept[a].start, kept[a].stop - data.shape[a]) for a in summed]
-    x, dilate = x.astype(wide, order="C", copy=False), [1] * len(summed)
-    if dtype.kind == "c" and kernel.dtype.kind != "c":
-        # Real and imaginary parts alternate along the last axis, so a real kernel steps over one.
-        x, dilate[-1], pad[-1] = x.view(x.real.dtype), 2, (2 * pad[-1][0], 2 * pad[-1][1])
+    # Direct sums of complex data with a real kernel take half the products.
+    is_halved = is_direct and dtype.kind == "c" and kernel.dtype.kind != "c"
+    x = x.astype(wide, order="C", copy=False)
+    w = w.astype(x.real.dtype if is_halved else wide)
     with opreg.config(accuracy="strict" if is_direct else None):
-        y = invoke(
-            "Convolution", x, w.astype(x.dtype), pad=pad, dilate=dilate, num_group=groups
-        ).view(wide)
+        y = invoke("Convolution", x, w, pad=pad, num_group=groups)
     y = y.reshape([len(kept[axis]) for axis in order]).transpose(np.argsort(order))
     return y.astype(dtype, order="C", copy=False)
 
