@@ -66,7 +66,7 @@ def test_ctrl_c_in_llvms_callbacks_is_raised_and_leaves_the_kernel_on(tmp_path, 
 
 
 def test_ctrl_c_amid_numbas_import_does_not_break_it():
-    assert_quiet_success(run(PRELUDE + INTERRUPT, "numba.core.dispatcher.<module>", "signal"))
+    assert_quiet_success(run(PRELUDE + INTERRUPT, "numba.core.types.functions.<module>", "signal"))
 
 
 @pytest.mark.parametrize(
