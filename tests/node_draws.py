@@ -57,7 +57,7 @@ class Draw:
         self.values = self.pick("ordinary", "ordinary", "whole", "extreme")
         if self.values == "extreme" and _TAME.search(op_type):
             self.values = "whole"
-        self.is_empty = self.chance(0.1)
+        self.is_empty, self.may_expand = self.chance(0.1), self.opset > 7
 
     def pick(self, *choices):
         return choices[self.random.integers(len(choices))]
@@ -115,7 +115,7 @@ class Draw:
         return [axis - rank * (self.opset >= 11 and self.chance()) for axis in chosen]
 
     def model(self, first, named):
-        """Return the model and its feeds. An input is a constant or fed, in any order in memory."""
+        """Return the model and its feeds. An input is constant, expanded or fed in any order."""
         formal = [each.name for each in self.schema.inputs]
         named = {name: value for name, value in named.items() if value is not None}
         arrays = [*first, *map(named.get, formal[len(first) :])]
@@ -132,6 +132,10 @@ class Draw:
         graph.output.extend(map(helper.make_empty_tensor_value_info, results))
         for name, given in zip(names, arrays, strict=True):
             array = np.array(given, np.int64) if isinstance(given, list) else np.asarray(given)
+            if name == "x0" and array.size > 1 and self.may_expand and self.chance(0.15):
+                graph.node.insert(0, helper.make_node("Expand", ["part", "whole"], [name]))
+                graph.initializer.append(numpy_helper.from_array(np.array(array.shape), "whole"))
+                name, array = "part", array.take([0], self.between(0, array.ndim - 1))
             if name and self.chance(0.1 if name == "x0" else 0.6):
                 graph.initializer.append(numpy_helper.from_array(array, name))
             elif name:
@@ -304,7 +308,8 @@ def _along_one_axis(d):
 
 @draws("MeanVarianceNormalization")
 def _mean_variance_normalization(d):
-    x = d.array(d.between(4, 6, d.between(1, 4)), values="ordinary")  # it gives NaN for a constant
+    d.may_expand = False  # ONNX Runtime gives NaN for a constant
+    x = d.array(d.between(4, 6, d.between(1, 4)), values="ordinary")
     return [x], {"axes": None if x.ndim == 4 and d.chance() else d.axes(x.ndim)}
 
 
@@ -329,7 +334,8 @@ def _window(d, rank):
     dilations = d.maybe(d.between(1, 2, rank)) if not is_same else None
     pads = [d.between(0, size - 1) for size in kernel * 2] if auto_pad in (None, "NOTSET") else None
     spans = (np.array(kernel) - 1) * (dilations or 1) + 1
-    sizes = [max(1, span + d.between(-1 if pads else 0, 6)) for span in spans.tolist()]
+    room = np.reshape(pads or [0] * 2 * rank, (2, rank)).sum(0)
+    sizes = (np.maximum(spans - room, dilations or 1) + d.between(0, 7, rank)).tolist()
     window = {"kernel_shape": kernel, "auto_pad": auto_pad, "dilations": dilations, "pads": pads}
     # ONNX Runtime crops where "same" needs no padding, and ONNX's shape inference does not.
     strides = [d.between(1, min(size + 1, 3) if is_same else 3) for size in kernel]
@@ -430,6 +436,7 @@ def _gemm(d):
 
 @draws("Einsum")
 def _einsum(d):
+    d.is_empty = False  # ONNX Runtime may crash
     sizes = dict(zip("abcDe", d.shape(5, 5), strict=True))
     words = [
         "".join(d.random.permutation([*sizes])[: d.between(0, 4)])
@@ -447,7 +454,7 @@ def _einsum(d):
         [*(size if d.chance(0.8) else 1 for size in batch if dots), *map(sizes.get, word)]
         for word in words
     ]
-    result = f" -> {dots}{''.join(d.random.permutation(kept))}" * d.chance(0.8)
+    result = f" -> {dots}{''.join(d.random.permutation(kept))}" * (d.chance(0.8) or not letters)
     return list(map(d.array, shapes)), {
         "equation": ",".join(dots + word for word in words) + result
     }
@@ -456,13 +463,13 @@ def _einsum(d):
 @draws("Attention")
 def _attention(d):
     batch, new, seen, width, value_width = d.shape(5, 5)
-    shared, new = d.between(1, 2), new or 1
+    shared, softcap = d.between(1, 2), d.pick(None, None, None, None if d.is_empty else 2.0)
     heads = shared * d.between(1, 2)
     shapes = [(heads, new, width), (shared, seen, width), (shared, seen, value_width)]
     named = {
         "scale": d.maybe(0.3, 1.0),
         "is_causal": d.maybe(0, 1),
-        "softcap": d.pick(None, None, None, 2.0),
+        "softcap": softcap,
     }
     if d.chance():
         named |= {"q_num_heads": heads, "kv_num_heads": shared}
@@ -553,7 +560,10 @@ def _resize(d):
     crop += [[1] * kept + d.random.uniform(0.6, 1.2, len(scales) - kept).tolist()]
     absent = np.float32([]) if d.opset < 13 else None
     named["roi"] = np.float32(crop).ravel() if transform == "tf_crop_and_resize" else absent
-    if d.chance():
+    if transform == "tf_crop_and_resize":  # ONNX Runtime does not crop an axis that keeps its size
+        sizes = [x.shape[axis] + d.between(1, 3) for axis in axes or range(kept, x.ndim)]
+        named |= {"scales": absent, "sizes": [*x.shape[:kept], *sizes]}
+    elif d.chance():
         named |= {
             "scales": absent,
             "sizes": [*x.shape[:kept], *d.between(1, 9, len(scales) - kept)],
@@ -565,7 +575,9 @@ def _resize(d):
         "nearest_mode": d.maybe("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
         "cubic_coeff_a": d.maybe(-0.5),
         "exclude_outside": d.maybe(0, 1) if mode == "cubic" else None,
-        "antialias": d.maybe(0, 1) if mode in ("linear", "cubic") else None,
+        "antialias": d.maybe(0, 1)
+        if mode in ("linear", "cubic") and not named.get("keep_aspect_ratio_policy")
+        else None,
         "extrapolation_value": d.maybe(7.0),
     }
 

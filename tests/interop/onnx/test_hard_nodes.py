@@ -98,6 +98,8 @@ def test_no_square_overflows_in_a_normalisation(run, lines, dtype):
         ("y = Gemm<transB = 1>(x, w)", (0, 3), np.zeros((0, 2))),
         ("t = Transpose(x); y = Gemm(x, t, two)", (2, 0), np.ones((2, 2))),
         ("y = InstanceNormalization(x, two, two)", (1, 2, 0), np.zeros((1, 2, 0))),
+        ('y = Einsum<equation = "ij,kj,l">(x, x, two)', (2, 0), np.zeros((2, 2, 2))),
+        ("y = Attention(x, x, x)", (0, 2, 3, 4), np.zeros((0, 2, 3, 4))),
         ("y = Softmax(x)", (2, 0), np.zeros((2, 0))),
         ("y = ReduceLogSumExp(x)", (2, 0), [[-inf]]),
         ("y = Squeeze(x, none)", (1, 2, 1), np.ones(2)),

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from opreg._errors import ShapeError
 from opreg.interop.onnx._engine.lowering import lowers
 from opreg.interop.onnx._engine.recorder import Decline, Recorder
 from opreg.interop.onnx._engine.tensor import Tensor
@@ -37,8 +38,20 @@ def _subscripts(node: ir.Node, operands: Sequence[Tensor]) -> list[str]:
     return [word.replace("...", "0123456789"[: max(dots, 0)]) for word in found.groups()]
 
 
+def _of_nothing(node: ir.Node, operands: Sequence[Tensor]) -> Tensor:
+    """Return the zeros that an empty operand gives. ONNX Runtime may crash on one."""
+    zeros = [np.broadcast_to(np.int8(0), each.shape) for each in operands]
+    try:
+        shape = np.shape(np.einsum(node.attributes.get_string("equation", ""), *zeros))
+    except ValueError as error:
+        raise ShapeError(str(error)) from None
+    return Tensor.of(np.zeros((), operands[0].dtype)).broadcast_to(shape)
+
+
 @lowers("Einsum")
 def _einsum(recorder: Recorder, node: ir.Node, *operands: Tensor) -> Tensor:
+    if not all(each.size for each in operands):
+        return _of_nothing(node, operands)
     left, right, result = words = _subscripts(node, operands)
     (a, b), letters = operands, "".join(words)
     need_floats(a, b)
@@ -105,15 +118,18 @@ def _attention(
             raise Decline(f"the attribute {name}")
     if any(cache) or any(map(is_used, node.outputs[1:])):
         raise Decline("a cache, or more than one output")
-    if not (keys.size and values.size):
-        raise Decline(f"keys of shape {keys.shape}")
     dtype = queries.dtype
     queries, keys, values = (widened(recorder, each) for each in (queries, keys, values))
     mask = mask and widened(recorder, mask)
     q = _in_heads(recorder, queries, given.get("q_num_heads"))
     k, v = (_in_heads(recorder, each, given.get("kv_num_heads")) for each in (keys, values))
     (batch, heads, tokens, features), shared = q.shape, k.shape[1]
-    if heads % shared or k.shape[:3] != v.shape[:3] or k.shape[0] != batch:
+    if (
+        not (shared and features)
+        or heads % shared
+        or k.shape[:3] != v.shape[:3]
+        or k.shape[0] != batch
+    ):
         raise Decline(f"inputs of shapes {q.shape}, {k.shape} and {v.shape}")
 
     def product(left: Tensor, right: Tensor) -> Tensor:
@@ -125,12 +141,14 @@ def _attention(
     scaled = chain.tensor(chain("mul", Term.of(q), given.get("scale", features**-0.5)))
     scores = product(scaled.broadcast_to(q.shape), k.moveaxis(2, 3))
     if bias := _bias(chain, node, scores, mask):
-        scores = chain.tensor(chain("add", Term.of(scores), bias))
+        scores = chain.tensor(chain("add", Term.of(scores), bias)).broadcast_to(scores.shape)
     result = product(softmax(recorder, scores, [3]), v)
     if bias and mask:  # a query that may see no key gets zeros
         peaks = compute(recorder, lambda _, total, x: total("max", x), chain.tensor(bias), [3])
         is_blind = chain("equal", Term.of(peaks), -np.inf)
-        result = chain.tensor(chain("where", is_blind, 0, Term.of(result)))
+        result = chain.tensor(chain("where", is_blind, 0, Term.of(result))).broadcast_to(
+            result.shape
+        )
     result = cast(recorder, result, dtype)
     if queries.ndim == 4:
         return result
