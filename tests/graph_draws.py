@@ -82,6 +82,7 @@ def _constant(word, random, values):
     return abs(array) + 1 if word == "Positive" else array
 
 
+@np.errstate(over="ignore")  # a zero point may wrap around
 def _spoil(nodes, constants, random):
     """Make one small change, after which the graph may be invalid."""
     at = random.integers(len(nodes))
