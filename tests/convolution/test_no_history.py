@@ -48,6 +48,8 @@ def drawn_sequence(operator, seed, dtype="float32"):
     }
     params |= {"dilate": pick(1, 1, 1, 2), "layout": pick("channels_first", "channels_last")}
     is_transposed = operator in ("Deconvolution", BACKWARD_DATA)
+    if operator == BACKWARD_DATA and params["pad"] == "same_upper":
+        params["pad"] = 0  # it would need the data's shape
     if operator != "Deconvolution":
         params["data_dilate"] = pick(1, 1, 1, 2)
 
