@@ -133,6 +133,17 @@ def test_noise_is_new_in_each_run_and_has_its_spread():
     np.testing.assert_allclose([first.mean(), first.std()], [3, 2], atol=0.2)
 
 
+@pytest.mark.parametrize("count", [2, 20_000])
+@pytest.mark.parametrize(("op_type", "wanted"), [("Div", -(2**63)), ("Mod", 0)])
+def test_an_integer_division_neither_kills_the_process_nor_hides_a_zero(op_type, wanted, count):
+    feeds = {"x": np.full(count, -(2**63)), "k": np.full(count, -1)}
+    session = Session(model_of(f"y = {op_type}(x, k)", feeds))
+    assert_same(session.run(None, feeds), [np.full(count, wanted)])
+    feeds["k"][1] = 0
+    with pytest.raises(opreg.OpregError, match=f"{op_type} node 'y'.*by zero"):
+        session.run(None, feeds)
+
+
 def test_mixed_dtypes_are_refused():
     with pytest.raises(opreg.DTypeError, match=r"Add node 'y'.*int64 and float64"):
         Session(model_of("y = Add(x, k)", {"x": INTS}, k=0.5)).run(None, {"x": INTS})

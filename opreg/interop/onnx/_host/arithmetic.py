@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from opreg._errors import ParamError
 from opreg._problem import Array
 from opreg.interop.onnx._host.table import check_alike, computes, have_few_elements, never
 
@@ -16,9 +17,18 @@ _PLAIN_DTYPES = {
 }
 
 
+def _check_divisor(b: Array) -> None:
+    if b.dtype.kind in "iu" and not b.all():
+        raise ParamError("an integer is divided by zero")
+
+
 def _divide(a: Array, b: Array) -> Any:
     """Integers are rounded toward zero, as in C."""
-    return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
+    if a.dtype.kind not in "iu":
+        return a / b
+    _check_divisor(b)
+    floor = a // b
+    return floor + ((floor < 0) & (floor * b != a))
 
 
 def _from_axis(b: Array, axis: int, rank: int) -> Array:
@@ -53,7 +63,7 @@ _UNARY: dict[str, Any] = {
     **{"Cos": np.cos, "Sin": np.sin, "Exp": np.exp, "Log": np.log},
 }
 _BINARY: dict[str, Any] = {
-    **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply},
+    **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": _divide},
     **{"And": np.logical_and, "Or": np.logical_or, "Xor": np.logical_xor, "Equal": np.equal},
     **{"Less": np.less, "LessOrEqual": np.less_equal},
     **{"Greater": np.greater, "GreaterOrEqual": np.greater_equal},
@@ -62,12 +72,13 @@ _VARIADIC: dict[str, Any] = {"Max": np.maximum, "Min": np.minimum}
 for _form, _functions in ((_unary, _UNARY), (_binary, _BINARY), (_variadic, _VARIADIC)):
     for _op_type, _function in _functions.items():
         computes(_op_type)(_form(_function))
-computes("Div", is_small=have_few_elements)(_binary(_divide))
 
 
-@computes("Mod", is_small=have_few_elements)
+# Integers stay here at any size, since ONNX Runtime kills the process on the lowest over -1.
+@computes("Mod", is_small=lambda inputs: inputs[0].dtype.kind in "iu" or have_few_elements(inputs))
 def _mod(a: Array, b: Array, *, fmod: int = 0) -> Any:
     check_alike(a, b)
+    _check_divisor(b)
     return np.fmod(a, b) if fmod else np.mod(a, b)
 
 
