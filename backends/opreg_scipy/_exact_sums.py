@@ -74,7 +74,7 @@ def _growth(weight: Array, limbs: int) -> float:
 
 def memory_growth(weight: Array) -> int:
     """Estimate how many times a plain transform's memory the limbs of a weight will take."""
-    limbs = math.ceil(_extent(sample_of(weight))[1] / _USUAL_LIMB_BITS)
+    limbs = math.ceil(_extent(sample_of(weight[:4, :4]))[1] / _USUAL_LIMB_BITS)
     return 2 * math.ceil(_growth(weight, min(limbs, 8)))
 
 

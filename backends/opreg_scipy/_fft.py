@@ -31,7 +31,7 @@ class OverlapSave(opreg.Op):
         with np.errstate(all="ignore"):
             if self._geometry.channels == 0:
                 result.fill(0)
-            elif needs_exact_sums(image, weight):
+            elif needs_exact_sums(image, weight, budget_bytes(self._problem.params.workspace)):
                 self._sweep(memory_growth(weight)).run(ExactSums, image, weight, result)
             else:
                 self._sweep(1).run(LocalSums, image, weight, result)

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from opreg_scipy._blocks import Array
+from opreg_scipy._blocks import Array, cover
 
 _SAMPLES = 64  # of each filter, and of each plane of the data
+_PLANE_BYTES = 128 * _SAMPLES  # for the samples of one of each, and what is worked out from them
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2  # its multiples fall in step with no pattern
 _FRACTIONS = np.arange(1, _SAMPLES + 1) * _GOLDEN_RATIO % 1
 _FEW_STEPS = 16  # a filter that adds up to no more is exact on much ordinary data too
@@ -57,10 +58,22 @@ def _extremes(planes: Array) -> Array:
     return np.stack([end(part, axes) for part in parts for end in (np.min, np.max)], 2)
 
 
-def needs_exact_sums(image: Array, weight: Array) -> bool:
-    """Look at (batch, groups, channels, *image) and (groups, filters, channels, *taps)."""
+def needs_exact_sums(image: Array, weight: Array, budget: float) -> bool:
+    """Look at (batch, groups, channels, *image) and (groups, filters, channels, *taps).
+
+    The samples take at most `budget` bytes at a time.
+    """
     if not image.size or not (weight.all() or weight.any(1).all()):
         return True
+    planes = max(int(budget // _PLANE_BYTES), 1)
+    channels, filters = min(image.shape[2], planes), min(weight.shape[1], planes)
+    groups = min(len(weight), planes // max(channels, filters))
+    part = (planes // (groups * channels), groups, channels, filters)
+    boxes = cover((*image.shape[:3], weight.shape[1]), part)
+    return any(_are_coarse(image[box[:3]], weight[box[1], box[3]]) for box in boxes)
+
+
+def _are_coarse(image: Array, weight: Array) -> bool:
     taps, depth = sample_of(weight), math.prod(weight.shape[2:])
     magnitudes, grids = np.abs(taps, dtype=np.float64), lowest_bits(taps).min(2)
     total = (magnitudes.sum(2) / grids).min() * depth / taps.shape[2]
