@@ -20,8 +20,8 @@ from opreg.interop.onnx._model import (
     graphs_in,
     label_of,
     nodes_in,
-    one_line,
     opsets_of,
+    root_cause,
     subgraphs_of,
 )
 from opreg.interop.onnx._qoperators import RESTATES_KEY, restate_qoperators
@@ -83,10 +83,13 @@ def _check(node: onnx.NodeProto, opsets: Mapping[str, int]) -> None:
         raise ModelError(f"{label_of(node)} is unsupported: its domain is opreg's own")
     domain = "" if node.domain == OTHER_OPSET else node.domain
     opset = own_opset({each.key: each.value for each in node.metadata_props}) or opsets[domain]
-    form = _form(domain, node.op_type, min(max(opset, 1), 2**31 - 1))
+    version = min(max(opset, 1), 2**31 - 1)
+    form = _form(domain, node.op_type, version)
     # Any other type of node is for ONNX Runtime to judge.
     if form and (reason := form.why_unfit(node)):
-        raise ModelError(f"{label_of(node)}: in opset {opset}, {reason}")
+        if domain or onnx.defs.has(node.op_type, version):
+            raise ModelError(f"{label_of(node)}: in opset {opset}, {reason}")
+        node.domain = FOR_RUNTIME  # it may have had a form of its own, before the standard's
 
 
 def _tidy(node: onnx.NodeProto) -> None:
@@ -190,6 +193,7 @@ def load(
     for node in nodes_in(proto.graph):
         _tidy(node)
         _check(node, opsets)
+    proto.opset_import.add(domain=FOR_RUNTIME, version=1)
     declared = onnx.GraphProto(input=proto.graph.input, output=proto.graph.output)
     for depth, graph in enumerate(list(graphs_in(proto.graph))):
         _settle_constants(graph, () if depth else overridden)
@@ -204,7 +208,4 @@ def load(
         _complete(model.graph, proto.graph, stored.weights)
         return model, signature
     except (ir.serde.SerdeError, KeyError, TypeError, ValueError) as error:
-        cause: BaseException = error
-        while cause.__cause__ is not None:
-            cause = cause.__cause__
-        raise ModelError(f"it is damaged: {one_line(cause)}") from None
+        raise ModelError(f"it is damaged: {root_cause(error)}") from None

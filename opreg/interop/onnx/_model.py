@@ -21,6 +21,10 @@ def one_line(error: BaseException | str) -> str:
     return " ".join(str(error).split())[:300]
 
 
+def root_cause(error: BaseException) -> str:
+    return root_cause(error.__cause__) if error.__cause__ else one_line(error)
+
+
 def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     """Yield a graph and those nested in its `CONTROL_TYPES`."""
     yield graph

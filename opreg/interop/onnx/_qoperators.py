@@ -116,7 +116,10 @@ def _dynamic_product(w: _Writer, x: str, b: str, b_scale: str, b_zero: str, bias
 
 
 def _dynamic_lstm(w: _Writer, x: str, weight: str, recurrence: str, *others: str) -> list[str]:
-    """Only the weights are quantised here. They come as (directions, features, gates)."""
+    """Only the weights are quantised here. They come as (directions, features, gates).
+
+    ONNX Runtime quantises the data too, and its result then changes with the number of threads.
+    """
 
     def real(matrices: str, scale: str, zero: str) -> str:
         by_gate = w.constant([0, -1, 1], np.int64)
@@ -161,6 +164,11 @@ def _has_plain_scales(w: _Writer, constants: _Constants) -> bool:
     return set(a + y) <= {1} and len(b) <= 1
 
 
+def _is_to_float32(w: _Writer, constants: _Constants) -> bool:
+    scale = constants.get(w.node.input[3])
+    return scale is not None and scale.data_type == TensorProto.FLOAT
+
+
 class _Rule(NamedTuple):
     """How to restate a type of node.
 
@@ -192,7 +200,9 @@ _RULES: Mapping[tuple[str, str], _Rule] = {
     (MICROSOFT, "QLinearWhere"): _Rule(_where, "x{9}"),
     (MICROSOFT, "QLinearConcat"): _Rule(_concat, "xx(xxx)+"),
     (MICROSOFT, "QGemm"): _Rule(_gemm, "x{6}.(xx|--)", 9),
-    (MICROSOFT, "MatMulIntegerToFloat"): _Rule(_product_to_float, "xxxx...", 7),
+    (MICROSOFT, "MatMulIntegerToFloat"): _Rule(
+        _product_to_float, "xxxx...", 7, takes=_is_to_float32
+    ),
     (MICROSOFT, "DynamicQuantizeMatMul"): _Rule(_dynamic_product, "xxx..", 5),
     (MICROSOFT, "DynamicQuantizeLSTM"): _Rule(_dynamic_lstm, "xxx.....xxxx", outputs=3),
     ("", "DynamicQuantizeLinear"): _Rule(_dynamic_quantize, "x", outputs=3),

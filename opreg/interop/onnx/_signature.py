@@ -74,7 +74,10 @@ def _text(array: Array) -> Array:
     """Return strings as ONNX Runtime does: an array of `str` objects."""
     if array.dtype.kind == "U" or set(map(type, array.ravel().tolist())) <= {str}:
         return array.astype(object, copy=False)
-    items = [each.decode() if isinstance(each, bytes) else each for each in array.ravel().tolist()]
+    try:
+        items = [x.decode() if isinstance(x, bytes) else x for x in array.ravel().tolist()]
+    except UnicodeDecodeError as error:
+        raise DTypeError(f"needs strings, got bytes that are not UTF-8: {error}") from None
     if not all(isinstance(each, str) for each in items):
         raise DTypeError(f"needs strings, got {array.dtype}")
     return np.array(items, object).reshape(array.shape)
@@ -125,7 +128,7 @@ class _Input:
             # Python's numbers have no dtype of their own, so any that holds them will do.
             with np.errstate(all="ignore"):
                 cast = array.astype(dtype)
-            if dtype.kind == "f" or (dtype.kind in "iu" and np.array_equal(cast, array)):
+            if dtype.kind == "f" or (dtype.kind in "biu" and np.array_equal(cast, array)):
                 return cast
         if array.dtype != dtype:
             raise DTypeError(

@@ -30,13 +30,21 @@ def is_typed(value: ir.Value | None) -> bool:
 
 
 def stated_type(value: ir.Value | None) -> onnx.TypeProto:
-    """Return the type of a value that `is_typed`, without its shape."""
+    """Return the type of a value that `is_typed`, with what is known of its shape."""
     if value is None or value.type is None:
         return onnx.TypeProto()
     whole: onnx.TypeProto = ir.serde.serialize_type(value.type)
     if (kind := _innermost(whole)).opaque_type.domain == _MAP:
         kind.ParseFromString(bytes.fromhex(kind.opaque_type.name))
+    elif value.shape is not None and whole.HasField("tensor_type"):
+        sizes = [size if isinstance(size, int) else None for size in value.shape]
+        return onnx.helper.make_tensor_type_proto(whole.tensor_type.elem_type, sizes)
     return whole
+
+
+def without_shape(kind: onnx.TypeProto) -> onnx.TypeProto:
+    code = kind.tensor_type.elem_type
+    return onnx.helper.make_tensor_type_proto(code, None) if code else kind
 
 
 def type_of(content: Any) -> onnx.TypeProto:

@@ -186,6 +186,57 @@ def test_doubles_keep_the_meaning_of_an_old_opset():
     assert_same(found, wanted.astype("d"))
 
 
+@pytest.mark.parametrize(("op_type", "gates"), [("GRU", 3), ("LSTM", 4)])
+def test_an_empty_batch_does_not_reach_a_kernel_that_dies_of_it(op_type, gates):
+    text = f"(float[?,?,?] x) => (float[] y) {{ y = {op_type}<hidden_size = 2>(x, w, r) }}"
+    model = parsed(text, w=floats(1, 2 * gates, 3), r=floats(1, 2 * gates, 2))
+    assert result_of(model, x=floats(4, 0, 3)).shape == (4, 1, 0, 2)
+
+
+def test_a_neighbour_does_not_change_a_range():
+    text = "(float x) => (float[] y) { r = Range(x, last, step)  y = Unique(r) }"
+    model = parsed(text, last=np.float32(1000), step=np.float32(0.01))
+    assert result_of(model, x=np.float32(0))[-1] == pytest.approx(1000, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("body", "runner"),
+    [("o = ReduceSumSquare(d)", RUNTIME), ("o = ReduceMax(d)", "its subgraph")],
+)
+def test_only_a_scan_of_distances_is_given_away(body, runner):
+    scan = f"b (float[32] v) => (float[1] o) {{ d = Sub(v, k)  {body} }}"
+    nodes = f"a = Trilu(x)  y = Scan<body = {scan}, num_scan_inputs = 1>(a)"
+    session = compared(parsed(f"{ONE} {{ {nodes} }}", k=floats(32)), {"x": X})
+    assert [name for name, types in runners(session, {"x": X}) if "Scan" in types] == [runner]
+
+
+def test_a_node_that_needs_the_shape_of_an_input_gets_it():
+    node = 'MatMulNBits<K = 32, N = 3, bits = 4, block_size = 32>(x, q, s, "", "", b)'
+    text = f"(float[?,32] x, float[3] b) => (float[] y) {{ y = com.microsoft.{node} }}"
+    model = parsed(text, q=np.arange(48, dtype="B").reshape(3, 1, 16), s=floats(3))
+    compared(model, {"x": X, "b": floats(3)})
+
+
+def test_a_form_that_is_older_than_the_standards_runs():
+    nodes = "y = MeanVarianceNormalization<across_channels = 1>(x)"
+    model = parsed(f"(float[?,?,?,?] x) => (float[] y) {{ {nodes} }}", 8)
+    compared(model, {"x": floats(2, 3, 4, 5)})
+
+
+@pytest.mark.parametrize("node", ["CumSum(s, k)", "NonZero(s)", "LSTM(k, k, k)"])
+def test_an_input_of_the_wrong_kind_gets_an_error_that_names_its_node(node):
+    model = parsed(f"{ONE} {{ s = SequenceConstruct(x)  y = {node} }}", k=0)
+    with pytest.raises(opreg.OpregError, match="node 'y'"):
+        result_of(model, x=X)
+
+
+def test_the_tensors_of_a_sequence_share_no_memory():
+    model = parsed("(float[?,?] x) => (seq(float[]) y) { y = SequenceConstruct(x, x) }")
+    first, second = result_of(model, x=X)
+    assert_same([first, second], [X, X])
+    assert not any(np.shares_memory(first, other) for other in (second, X))
+
+
 def test_bfloat16_is_widened_for_a_kernel_that_lacks_it():
     model = parsed("(bfloat16[?,?] x) => (bfloat16[] y) { y = Hardmax(x) }")
     x = np.eye(3)[[2, 0]].astype(ml_dtypes.bfloat16)

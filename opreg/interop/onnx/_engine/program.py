@@ -49,13 +49,17 @@ class Program:
         refusals: Why each node that nothing can run is refused, in subgraphs too.
     """
 
-    def __init__(self, graph: ir.Graph, opset: int, settings: Settings, host: Host) -> None:
+    def __init__(
+        self, graph: ir.Graph, opset: int, settings: Settings, host: Host, is_main: bool = True
+    ) -> None:
         self.inputs, self._outputs = list(graph.inputs), list(graph.outputs)
+        # Only the user may write to a result. To copy a body's would make a growing list quadratic.
+        self._private = frozenset(graph.outputs if is_main else ())
         self.schedule = Schedule(graph, opset, settings, host)
         self._handovers = Handovers(self.schedule)
         self._captures = captures(graph)
         self.bodies = {
-            body: Program(body, opset, settings, host)
+            body: Program(body, opset, settings, host, is_main=False)
             for node in graph
             if is_a(node, *CONTROL)
             for body in subgraphs(node)
@@ -69,7 +73,7 @@ class Program:
         self._arenas: deque[Arena] = deque()  # one for each run that has gone on at the same time
 
     def run(self, feeds: Mapping[ir.Value, Any], wanted: Sequence[int] | None = None) -> list[Any]:
-        """Return the outputs at the `wanted` positions, or all. They share memory with nothing."""
+        """Return the outputs at the `wanted` positions, or all."""
         arrays, position = dict(feeds), 0
         try:
             arena = self._arenas.pop()
@@ -174,7 +178,9 @@ class Program:
         nodes = task.excerpt.nodes
         try:
             with profile.hosting(nodes) if profile else _UNTIMED:
-                self._keep(task.run(self._inputs(task.excerpt.inputs, arrays)), arrays)
+                self._keep(
+                    task.run(self._inputs(task.excerpt.inputs, arrays), self._private), arrays
+                )
         except Unsupported:
             if len(nodes) == 1:
                 raise
@@ -194,4 +200,4 @@ class Program:
 
         compute = functools.partial(CONTROL[node.op_type], call, node)
         runner = Runner(label(node), SUBGRAPH, compute, node.outputs)
-        self._keep(runner.run(self._inputs(node.inputs, arrays)), arrays)
+        self._keep(runner.run(self._inputs(node.inputs, arrays), self._private), arrays)

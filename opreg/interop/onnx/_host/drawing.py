@@ -12,12 +12,11 @@ import onnx_ir as ir
 from opreg._errors import ParamError
 from opreg._problem import Array
 from opreg.interop.onnx._host.table import Random, computes
-
-_NARROW = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+from opreg.interop.onnx._host.widening import NARROW
 
 
 def _is_narrow(node: ir.Node) -> bool:
-    return node.attributes.get_int("dtype") in _NARROW
+    return node.attributes.get_int("dtype") in NARROW
 
 
 def _is_noise(node: ir.Node) -> bool:

@@ -7,7 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from opreg.interop.onnx._graphs import FOR_RUNTIME, label, outer_values, subgraphs
-from opreg.interop.onnx._model import nodes_in, subgraphs_of
+from opreg.interop.onnx._model import ModelError, nodes_in, root_cause, subgraphs_of
 
 _IR_VERSION = 10  # ONNX Runtime refuses one that is newer than itself, but not the newer types
 _OLDEST_OPSET = 7  # of ONNX Runtime
@@ -64,13 +64,6 @@ class Excerpt:
         values = dict.fromkeys(filter(None, [*self.inputs, *made]))
         self.names = {v: f"{v.name}#{number}" for number, v in enumerate(values) if v.name != ""}
 
-    @property
-    def has_functions(self) -> bool:
-        """Whether a node may be spelt out in others, which can need the ranks of its inputs."""
-        standard = (n.op_type for n in self.nodes if not n.domain and onnx.defs.has(n.op_type))
-        schemas: Iterator[Any] = map(onnx.defs.get_schema, standard)
-        return any(each.has_context_dependent_function for each in schemas)
-
     def equivalent_opsets(self) -> list[int]:
         """Return opsets in which the nodes mean what they do in their own, the best first.
 
@@ -98,7 +91,10 @@ class Excerpt:
             value.name = value.name or name  # onnx-ir writes no value that a pass left nameless
         for node in self.nodes:
             proto = model.graph.node.add()
-            ir.serde.serialize_node_into(proto, node)
+            try:
+                ir.serde.serialize_node_into(proto, node)
+            except ir.serde.SerdeError as error:
+                raise ModelError(f"{label(node)} is damaged: {root_cause(error)}") from None
             proto.domain, proto.name = domain_of(node), label(node)
             self._rename(node, proto)
         model.graph.output.extend(onnx.ValueInfoProto(name=self.names[v]) for v in self.outputs)

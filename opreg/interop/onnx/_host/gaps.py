@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import is_a, is_used
+from opreg.interop.onnx._graphs import is_used
 
 Gap = Callable[[ir.Node, Sequence[Any]], bool]
 
@@ -18,20 +18,21 @@ def _attention(node: ir.Node, inputs: Sequence[Any]) -> bool:
     return bool(shows_scores) or (mask is not None and mask.shape[-1:] < (length,))
 
 
+def _is_empty(node: ir.Node, inputs: Sequence[Any]) -> bool:
+    return not inputs[0].size
+
+
 _GAPS: dict[str, Gap] = {
     "Attention": _attention,
-    "MaxUnpool": lambda _, inputs: inputs[0].ndim > 5,
-    # Its transforms have a hundred times the error of NumPy's.
-    **dict.fromkeys(["DFT", "STFT"], lambda *_: True),
-    **dict.fromkeys(["RNN", "GRU", "LSTM"], lambda _, inputs: inputs[0].dtype == "float64"),
-    "ReduceMax": lambda _, inputs: not inputs[0].size,
-    "ReduceMin": lambda _, inputs: not inputs[0].size,
+    "MaxUnpool": lambda _, inputs: inputs[0].ndim > 5 or not inputs[0].size,
+    "NonZero": lambda _, inputs: not inputs[0].ndim,
+    # Its transforms have a hundred times the error of NumPy's, and its Range adds up roundings.
+    **dict.fromkeys(["DFT", "STFT", "Range"], lambda *_: True),
+    # It aborts the process on an empty batch.
+    **dict.fromkeys(["RNN", "GRU", "LSTM"], lambda _, xs: xs[0].dtype == float or not xs[0].size),
+    **dict.fromkeys(["GlobalAveragePool", "GlobalLpPool"], _is_empty),
+    **dict.fromkeys(["LayerNormalization", "ReduceMax", "ReduceMin"], _is_empty),
 }
-
-
-def rounds_between_steps(node: ir.Node) -> bool:
-    """Say whether its kernel for 16-bit floats keeps partial results in them."""
-    return is_a(node, "Attention")
 
 
 def gap_of(node: ir.Node) -> Gap | None:

@@ -1,7 +1,6 @@
 """One way to run nodes outside the registry."""
 
-import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +24,13 @@ def quietly(compute: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def own_copy(content: Any) -> Any:
-    return content.copy() if isinstance(content, np.ndarray) else copy.deepcopy(content)
+    if isinstance(content, list):
+        return list(map(own_copy, content))
+    return None if content is None else content.copy()
+
+
+def failure(label: str, error: Exception) -> ModelError:
+    return ModelError(f"{label} failed: {one_line(error)}")
 
 
 class Runner(NamedTuple):
@@ -45,8 +50,8 @@ class Runner(NamedTuple):
     outputs: Sequence[ir.Value]
     gives_new: bool = False
 
-    def run(self, inputs: Sequence[Any]) -> dict[ir.Value, Any]:
-        """Return the outputs, with a copy for each of the graph's. An error names the nodes."""
+    def run(self, inputs: Sequence[Any], private: Container[ir.Value]) -> dict[ir.Value, Any]:
+        """Return the outputs, of which the `private` share memory with nothing."""
         try:
             results = self.compute(*inputs)
         except OpregError:
@@ -55,13 +60,13 @@ class Runner(NamedTuple):
         except MemoryError as error:
             raise too_large(self.label, error) from None
         except Exception as error:
-            raise ModelError(f"{self.label} failed: {one_line(error)}") from error
+            raise failure(self.label, error) from error
         results = results if isinstance(results, tuple) else (results,)
         if len(results) < len(self.outputs):
             raise ParamError(f"{self.label} has {len(self.outputs)} outputs, got {len(results)}")
         made = {}
         for value, result in zip(self.outputs, results, strict=False):
-            is_shared = not self.gives_new and value.is_graph_output()
+            is_shared = not self.gives_new and value in private
             content = np.asarray(result) if isinstance(result, np.generic) else result
             made[value] = own_copy(content) if is_shared else content
         return made

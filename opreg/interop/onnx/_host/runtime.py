@@ -23,7 +23,6 @@ NAME = "ONNX Runtime"
 
 _PROVIDERS = ["CPUExecutionProvider"]
 _MAX_INLINE = 1024  # elements; it reads the values of small constants while it checks a model
-_OPEN = onnx.TensorShapeProto.Dimension()
 _LACKING = re.compile("not.implemented|not support|unsupported", re.I)  # it has no class for this
 _FATAL = 4  # the level of its log. All that it would print is raised too.
 # Each of its sessions has threads and memory of its own, and a model may need hundreds.
@@ -154,9 +153,7 @@ class OnRuntime:
         for value, at in self._places.items():
             name, kind, array = self._excerpt.names[value], self._types[at], constant(value)
             if array is None:
-                stated = model.graph.input.add(name=name, type=kind).type
-                if self._excerpt.has_functions and value.shape and stated.HasField("tensor_type"):
-                    stated.tensor_type.shape.dim.extend([_OPEN] * len(value.shape))
+                model.graph.input.add(name=name, type=kind)
                 continue
             code = kind.tensor_type.elem_type
             array = array.astype(onnx.helper.tensor_dtype_to_np_dtype(code), copy=False)
@@ -199,9 +196,10 @@ class OnRuntime:
         except (OpregError, MemoryError):
             raise
         except Exception as error:
-            if _LACKING.search(_said(error)):
+            culprit = re.search(r"Name:'(.*?)' Status Message", str(error))
+            # A node without a name is its own, in the function that it has in place of a kernel.
+            if _LACKING.search(_said(error)) or (culprit and not culprit[1]):
                 raise _refusal(error) from None
-            culprit = re.search(r"Name:'(.+?)' Status Message", str(error))
             label = culprit[1] if culprit else self._excerpt.label
             raise ModelError(f"{label} failed: {NAME} says: {_said(error)}") from error
 

@@ -71,7 +71,7 @@ def _generator(seed: float | None) -> Random:
     """Without a seed, each run gets a new one, so that forked children do not draw alike."""
     if seed is None:
         return np.random.default_rng
-    seeded = np.random.RandomState(int(seed) % 2**32)
+    seeded = np.random.RandomState(int(np.nan_to_num(seed)) % 2**32)
     return lambda: seeded
 
 

@@ -1,19 +1,20 @@
 """Chooses who runs the nodes that no registered operator takes."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import Any
 
 import onnx
 import onnx_ir as ir
 
 from opreg._errors import brief
+from opreg.interop.onnx._graphs import is_a
 from opreg.interop.onnx._host import reference, runtime
 from opreg.interop.onnx._host.excerpt import Excerpt, domain_of
-from opreg.interop.onnx._host.gaps import gap_of, rounds_between_steps
-from opreg.interop.onnx._host.runner import Invalid, Runner, Unsupported, quietly
+from opreg.interop.onnx._host.gaps import gap_of
+from opreg.interop.onnx._host.runner import Invalid, Runner, Unsupported, failure, quietly
 from opreg.interop.onnx._host.table import on_numpy
 from opreg.interop.onnx._host.widening import wide_types, widened
-from opreg.interop.onnx._types import is_typed, stated_type, type_of
+from opreg.interop.onnx._types import is_typed, stated_type, type_of, without_shape
 
 _Types = Sequence[onnx.TypeProto]
 _LAST = -1
@@ -23,7 +24,8 @@ class Task:
     """Nodes in a row that run outside the registry, on the first runner that takes them.
 
     That is NumPy for one node of its table on small inputs, and otherwise ONNX Runtime. A node that
-    it refuses is offered again in float32, and then goes to NumPy or to the reference code.
+    it refuses is offered again with shapes, and in float32. It then goes to NumPy or to the
+    reference code.
     """
 
     def __init__(self, excerpt: Excerpt, share: runtime.Share) -> None:
@@ -48,8 +50,15 @@ class Task:
             self.excerpt.label, runtime.NAME, compute, self.excerpt.outputs, gives_new=True
         )
 
+    def _on_runtime_shapeless(self, types: _Types) -> Runner:
+        """It holds a run to the shapes that it is told, and inferred ones can be wrong."""
+        try:
+            return self._on_runtime(list(map(without_shape, types)))
+        except Invalid as error:  # a few nodes cannot be checked without shapes
+            raise Unsupported(str(error)) from None
+
     def _on_runtime_widened(self, types: _Types) -> Runner:
-        runner = self._on_runtime(wide_types(self.excerpt, types))
+        runner = self._on_runtime_shapeless(wide_types(self.excerpt, types))
         return runner._replace(compute=widened(runner.compute, self.excerpt, types))
 
     def _last_resort(self, types: _Types) -> Runner:
@@ -60,12 +69,14 @@ class Task:
         return Runner(self.excerpt.label, reference.NAME, compute, self.excerpt.outputs)
 
     def _ways(self, types: _Types) -> Sequence[Callable[[_Types], Runner]]:
+        as_they_are = [self._on_runtime_shapeless, self._on_runtime]
         if not self._is_alone:
-            return [self._on_runtime]
+            return as_they_are[:1]
         if wide_types(self.excerpt, types) == types:
-            return [self._on_runtime, self._last_resort]
-        ways = [self._on_runtime, self._on_runtime_widened, self._last_resort]
-        return ways[1:] if rounds_between_steps(self.excerpt.nodes[0]) else ways
+            return [*as_they_are, self._last_resort]
+        if is_a(self.excerpt.nodes[0], "Attention"):  # its 16-bit kernel rounds between the steps
+            as_they_are = []
+        return [*as_they_are, self._on_runtime_widened, self._last_resort]
 
     def _refusal(self, reason: object) -> Unsupported:
         return Unsupported(f"{self.excerpt.label} is unsupported: {reason}")
@@ -86,11 +97,14 @@ class Task:
 
     def _taker(self, inputs: Sequence[Any], first: int = 0, why: str = "") -> tuple[int, Runner]:
         """Return the first of the `_ways` from a place on that loads the nodes, and its place."""
-        if self._on_numpy and self._is_small(inputs):
-            return _LAST, self._on_numpy
-        if self.gap and inputs and self.gap(self.excerpt.nodes[0], inputs):
-            first = _LAST
-        key = first, *[type_of(inputs[at]).SerializeToString() for at in self._untyped]
+        try:
+            if self._on_numpy and self._is_small(inputs):
+                return _LAST, self._on_numpy
+            if self.gap and inputs and self.gap(self.excerpt.nodes[0], inputs):
+                first = _LAST
+            key = first, *[type_of(inputs[at]).SerializeToString() for at in self._untyped]
+        except Exception as error:  # such as a sequence in place of a tensor
+            raise failure(self.excerpt.label, error) from error
         return self._chosen.get(key) or self._chosen.setdefault(
             key, self._choose(inputs, first, why)
         )
@@ -118,12 +132,12 @@ class Task:
     def runner(self, inputs: Sequence[Any]) -> Runner:
         return self._taker(inputs)[1]
 
-    def run(self, inputs: Sequence[Any]) -> dict[ir.Value, Any]:
-        """Return the outputs. Those of the graph share memory with nothing."""
+    def run(self, inputs: Sequence[Any], private: Container[ir.Value] = ()) -> dict[ir.Value, Any]:
+        """Return the outputs. Those that are `private` share memory with nothing."""
         place, runner = self._taker(inputs)
         while True:
             try:
-                return runner.run(inputs)
+                return runner.run(inputs, private)
             except Unsupported as error:  # some of ONNX Runtime's kernels refuse only as they run
                 place, runner = self._taker(inputs, place + 1, str(error))
 

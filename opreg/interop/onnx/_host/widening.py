@@ -11,7 +11,7 @@ from opreg.interop.onnx._graphs import is_a
 from opreg.interop.onnx._host.excerpt import Excerpt
 from opreg.interop.onnx._host.runner import quietly
 
-_NARROW = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+NARROW = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
 def wide_types(excerpt: Excerpt, types: Sequence[onnx.TypeProto]) -> list[onnx.TypeProto]:
@@ -19,7 +19,7 @@ def wide_types(excerpt: Excerpt, types: Sequence[onnx.TypeProto]) -> list[onnx.T
     if is_a(excerpt.nodes[0], "BitCast"):
         return list(types)
     wide = onnx.helper.make_tensor_type_proto(ir.DataType.FLOAT, None)
-    return [wide if each.tensor_type.elem_type in _NARROW else each for each in types]
+    return [wide if each.tensor_type.elem_type in NARROW else each for each in types]
 
 
 def _typed(result: Any, code: int | None, narrow: int | None) -> Any:

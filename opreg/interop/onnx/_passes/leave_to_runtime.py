@@ -1,19 +1,21 @@
 """Leaves to ONNX Runtime some nodes that opreg could run, but only many times more slowly."""
 
+from contextlib import suppress
+
 import onnx_ir as ir
 
 from opreg.interop.onnx._engine.lowering import lowering_of
 from opreg.interop.onnx._graphs import FOR_RUNTIME, all_graphs, constant, is_a, only_reader
 from opreg.interop.onnx._host import Host, Unsupported, runtime
-from opreg.interop.onnx._lowering.plugin_operators import DOMAIN
 from opreg.interop.onnx._model import CONTROL_TYPES
 from opreg.interop.onnx._passes.node_pass import NodePass
 
 _PACKED = {"INT4", "UINT4", "INT2", "UINT2"}
-_LAYERS = (
-    *("Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"),
-    *("ConvInteger", "MatMulInteger", "QLinearConv"),
+_DISTANCES = (
+    *("Abs", "Add", "Identity", "Mul", "Pow", "Sqrt", "Sub"),
+    *("ReduceL1", "ReduceL2", "ReduceSum", "ReduceSumSquare"),
 )
+_RESTATED = ("ConvInteger", "Gemm", "MatMulInteger", "QLinearMatMul")  # by later passes
 
 
 class LeaveLowBitProducts(NodePass):
@@ -38,33 +40,34 @@ class LeaveLowBitProducts(NodePass):
         return True
 
 
+def _is_light(body: ir.Graph) -> bool:
+    """Say whether a body only measures distances. ONNX Runtime also needs its outputs' shapes."""
+    dtypes = [value.dtype for node in body for value in node.outputs]
+    return (
+        all(is_a(node, *_DISTANCES) for node in body)
+        and set(dtypes) <= {ir.DataType.FLOAT, ir.DataType.DOUBLE}
+        and all(value.shape is not None for value in body.outputs)
+    )
+
+
 class LeaveLightScans(NodePass):
-    """A Session steps through a Scan in Python, which dwarfs a body that has no layer.
+    """A Session steps through a Scan in Python, which dwarfs a body of a little arithmetic.
 
     scikit-learn's models scan their training rows so. Only a model that needs ONNX Runtime anyway
-    gives its Scans away.
+    gives such a Scan away.
     """
 
     def _needs_it(self, node: ir.Node) -> bool:
-        is_own = lowering_of(node) or is_a(node, *_LAYERS, *CONTROL_TYPES)
+        is_own = lowering_of(node) or is_a(node, *_RESTATED, *CONTROL_TYPES)
         return not (is_own or self._host.task(node).has_numpy_code)
 
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        self._host = Host(model.opset_imports, threads=1)
-        nodes = [node for graph in all_graphs(model) for node in graph]
-        if not (any(is_a(node, "Scan") for node in nodes) and any(map(self._needs_it, nodes))):
-            return ir.passes.PassResult(model, False)
-        return super().call(model)
-
     def rewrite(self, node: ir.Node, graph: ir.Graph) -> bool:
-        if not is_a(node, "Scan"):
+        if not (is_a(node, "Scan") and _is_light(node.attributes["body"].as_graph())):
             return False
-        body = node.attributes["body"].as_graph().all_nodes()
-        if any(is_a(each, *_LAYERS) or each.domain == DOMAIN for each in body):
+        self._host = Host(self.model.opset_imports, threads=1)
+        if not any(self._needs_it(other) for each in all_graphs(self.model) for other in each):
             return False
-        try:
-            runner = self._host.task(node).prepare()
-        except Unsupported:
-            return False
-        node.domain = FOR_RUNTIME if runner == runtime.NAME else ""
+        with suppress(Unsupported):
+            if self._host.task(node).prepare() == runtime.NAME:
+                node.domain = FOR_RUNTIME
         return bool(node.domain)
