@@ -88,11 +88,11 @@ class _Cursor:
 def _totals(sums: list[Vector]) -> Vector:
     """Return a vector that holds the sum of each one's lanes."""
     count = len(sums)
-    while len(sums) > 1 or sums[0].lanes > count:
+    while len(sums) * sums[0].lanes > count:
         pairs = list(zip(sums[::2], sums[1::2], strict=False)) or [(sums[0], sums[0])]
         lanes = range(sums[0].lanes * min(len(sums), 2))
         sums = [a.shuffled(lanes[::2], b) + a.shuffled(lanes[1::2], b) for a, b in pairs]
-    return sums[0]
+    return joined(sums)
 
 
 def _dots(variant: Terms, pairs: list[tuple[Pointer, Pointer]], taps: Int) -> Vector:
