@@ -18,6 +18,7 @@ from opreg.interop.scipy._filtering import dense
 _FILTER_PRODUCT, _FFT_CALL, _FFT_BUTTERFLY = 0.06, 40_000, 1.0
 # Planning a `Convolution` takes this many times as long as planning a `_Filter`, or this long.
 _PLANNING_RATIO, _CONVOLUTION_PLANNING = 4, 1.2e6
+_FIRST_LOOK = 16  # taps, which are enough to tell that they are not all whole
 _TOO_SHORT_TO_TRANSFORM = 400  # taps, for which `Convolution` would sum directly too
 
 
@@ -43,6 +44,15 @@ class Request(NamedTuple):
 def is_quick_to_sum(in1: Array, in2: Array) -> bool:
     """Say whether SciPy's direct sums are too quick to repay a plan. Those on a line use BLAS."""
     return is_small(in1.size * in2.size * (0.1 if in1.ndim == 1 else 2.5) + in1.size + in2.size)
+
+
+def is_ordinary(kernel: Array) -> bool:
+    """Say whether SciPy's transform may serve: it would round whole numbers, and ignore a mask."""
+    if kernel.dtype.kind not in "fc" or not kernel.all():
+        return False
+    digits = np.finfo(kernel.dtype).nmant // 2 + 1
+    leading = np.ldexp(np.frexp(kernel.flat[:_FIRST_LOOK].real)[0], digits)
+    return bool((leading != np.rint(leading)).any())
 
 
 def kept_ranges(
@@ -130,7 +140,7 @@ def convolution(request: Request) -> Translation:
     ours = outputs * kernel.size * _FILTER_PRODUCT
     if is_direct:
         theirs = 2 * ours
-    elif is_small(theirs):
+    elif is_small(theirs) and is_ordinary(kernel):
         return SMALL
     is_wanted = (
         ours < min(theirs, _CONVOLUTION_PLANNING)
@@ -142,4 +152,6 @@ def convolution(request: Request) -> Translation:
         return partial(_by_filter, request)
     if not is_plain:
         raise ValueError("sums of such large integers have no kernel with this border")
-    return SMALL if is_small(theirs / _PLANNING_RATIO) else partial(_by_convolution, request)
+    if is_small(theirs / _PLANNING_RATIO) and (is_direct or is_ordinary(kernel)):
+        return SMALL
+    return partial(_by_convolution, request)

@@ -17,7 +17,13 @@ from opreg.interop.scipy._calls import (
     in_place_of,
     is_small,
 )
-from opreg.interop.scipy._convolving import Request, convolution, is_quick_to_sum, kept_ranges
+from opreg.interop.scipy._convolving import (
+    Request,
+    convolution,
+    is_ordinary,
+    is_quick_to_sum,
+    kept_ranges,
+)
 from opreg.interop.scipy._resampling import Resampling
 
 __all__ = list(scipy.signal.__all__)
@@ -53,12 +59,12 @@ def _reversed(kernel: Array) -> Array:
 
 def _by_method(in1: Any, in2: Any, mode: Any, method: Any, is_correlation: bool) -> Translation:
     in1, in2 = as_array(in1), as_array(in2)
-    if is_quick_to_sum(in1, in2):
+    if method == "auto":
+        method = scipy.signal.choose_conv_method(in1, in2, mode)
+    if method == "direct" and is_quick_to_sum(in1, in2):
         return SMALL
     check_numbers(in1, in2)
     kept = kept_ranges(in1.shape, in2.shape, mode, range(in1.ndim))
-    if method == "auto":
-        method = scipy.signal.choose_conv_method(in1, in2, mode)
     if method not in ("direct", "fft"):
         raise ValueError(f"the method {method!r} is unknown")
     kernel = _reversed(in2) if is_correlation else in2
@@ -67,9 +73,9 @@ def _by_method(in1: Any, in2: Any, mode: Any, method: Any, is_correlation: bool)
 
 def _on_axes(in1: Any, in2: Any, mode: Any, axes: Any) -> Translation:
     in1, in2 = as_array(in1), as_array(in2)
-    if is_quick_to_sum(in1, in2):
-        return SMALL
     check_numbers(in1, in2)
+    if is_quick_to_sum(in1, in2) and is_ordinary(min(in2, in1, key=np.size)):
+        return SMALL
     named = range(in1.ndim) if axes is None else normalize_axis_tuple(axes, in1.ndim)
     long = [a for a, sizes in enumerate(zip(in1.shape, in2.shape, strict=True)) if min(sizes) > 1]
     summed, paired = [a for a in long if a in named], [a for a in long if a not in named]

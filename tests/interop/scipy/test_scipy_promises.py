@@ -146,3 +146,11 @@ def test_whole_weights_on_integers_are_exact_in_a_float32_output():
     x, w = (IMAGE * 10 + 60_000).astype(np.uint16), [1001, -2002, 1001, 3, -3]
     want = scipy.ndimage.correlate1d(x, w, output=np.float32)
     np.testing.assert_array_equal(ndimage.correlate1d(x, w, output=np.float32), want)
+
+
+@pytest.mark.parametrize("name", ["convolve", "fftconvolve", "oaconvolve"])
+@pytest.mark.parametrize("shapes", [((30,), (7,)), ((2000,), (900,)), ((24, 24), (9, 9))])
+def test_a_small_transform_keeps_whole_numbers_exact(name, shapes):
+    data, kernel = (np.random.default_rng(0).integers(0, 9, shape) for shape in shapes)
+    found = getattr(signal, name)(data.astype(float), kernel.astype(float))
+    np.testing.assert_array_equal(found, scipy.signal.convolve(data, kernel, method="direct"))
