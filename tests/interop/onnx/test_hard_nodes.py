@@ -6,6 +6,7 @@ import pytest
 from numpy import float16, float32, inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx_models import floats
+from onnx_peer import compared, parsed
 from onnx_sessions import build
 
 import opreg
@@ -67,6 +68,11 @@ def whole(shape, dtype):
 def test_a_result_that_fits_is_exact(run, lines, x, wanted):
     y = run(lines, x, ends=[0, 2], half=float32(0.5), odd=[2049, 2050])
     assert_array_equal(y.ravel(), np.array(wanted, x.dtype).ravel(), strict=True)
+
+
+def test_a_shift_that_rounds_is_not_folded_into_a_layer():
+    text = "(float[1,4,6] x) => (float[] y) { a = Conv(x, w)  b = Add(a, k)  y = Sub(b, k) }"
+    compared(parsed(text, w=floats(4, 4, 1), k=np.float32(1.5 * 2**23)), {"x": floats(1, 4, 6)})
 
 
 def test_a_mean_over_axes_that_lie_apart_is_exact(run):

@@ -169,6 +169,11 @@ class FoldScales(NodePass):
         if found is None or bias is None or bias.shape != (output.channels,):
             return False
         scale, shift = found
+        # To add so large a number, and then subtract it, is a way to round.
+        if np.abs(shift).max() >= 2.0 ** (
+            ir.DataType.from_numpy(weight.dtype).mantissa_bitwidth - 1
+        ):
+            return False
         moved = bias.astype(np.float64) * scale
         shifted = (moved + shift).astype(weight.dtype)
         is_exact = np.all(np.abs(np.frexp(scale)[0]) == 0.5) and np.all(shifted - moved == shift)
