@@ -1,5 +1,6 @@
 """Sets PyTorch up for one call, and leaves it as it was found."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -7,6 +8,15 @@ from contextlib import ExitStack, contextmanager
 import torch
 
 _lock = threading.Lock()
+
+
+def _free_lock() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):  # the thread that held it does not exist in a child
+    os.register_at_fork(after_in_child=_free_lock)
 
 
 @contextmanager
