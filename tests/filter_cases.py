@@ -45,9 +45,7 @@ def calls():
         params = {"kernel": kernel, "start": [-(each // 2) for each in kernel], "passes": [axis]}
         yield "_Filter", [data], params | {"modes": random.choice(modes, len(shape)).tolist()}
     for up, down, taps, count in [(1, 1, 1, 6144), (3, 2, 17, 12_288), (101, 300, 5, 7001)]:
-        for pair in ((), (2,)):
+        for pair, dtype in itertools.product(((), (2,)), ("float32", "float64")):
             data = random.integers(-9, 9, (2, (2 + (count - 1) * down) // up + taps, *pair))
-            inputs = [
-                a.astype("float32") for a in (data, random.integers(-3, 4, (up, taps, *pair)))
-            ]
+            inputs = [a.astype(dtype) for a in (data, random.integers(-3, 4, (up, taps, *pair)))]
             yield "_Polyphase", inputs, {"count": count, "down": down, "first": 2}
