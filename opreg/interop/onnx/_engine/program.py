@@ -58,10 +58,10 @@ class Program:
         self.schedule = Schedule(graph, opset, settings, host)
         self._handovers = Handovers(self.schedule)
         self._captures = captures(graph)
+        self._control_labels = {node: label(node) for node in graph if is_a(node, *CONTROL)}
         self.bodies = {
             body: Program(body, opset, settings, host, is_main=False)
-            for node in graph
-            if is_a(node, *CONTROL)
+            for node in self._control_labels
             for body in subgraphs(node)
         }
         self.refusals = self._handovers.refusals
@@ -101,7 +101,7 @@ class Program:
             node, stop = schedule.nodes[position], recording.stop
             if stop > position:
                 yield recording
-            elif is_a(node, *CONTROL):
+            elif node in self._control_labels:
                 yield from self._steps_inside(node, arrays)
                 position += 1
                 continue
@@ -170,7 +170,7 @@ class Program:
     def _run_outside(self, start: int, arrays: dict[ir.Value, Any], profile: Profile | None) -> int:
         """Run nodes outside the registry, and return how many."""
         node = self.schedule.nodes[start]
-        if node.op_type in CONTROL and not node.domain:
+        if node in self._control_labels:
             with profile.hosting([node]) if profile else _UNTIMED:
                 self._run_control(node, arrays)
             return 1
@@ -199,5 +199,5 @@ class Program:
             return run_body(body, captured | dict(zip(body.inputs, inputs, strict=True)))
 
         compute = functools.partial(CONTROL[node.op_type], call, node)
-        runner = Runner(label(node), SUBGRAPH, compute, node.outputs)
+        runner = Runner(self._control_labels[node], SUBGRAPH, compute, node.outputs)
         self._keep(runner.run(self._inputs(node.inputs, arrays), self._private), arrays)

@@ -34,7 +34,6 @@ class Schedule:
         room = min(4 * len(self.nodes) + 1, _MAX_REMEMBERED)
         self.precedents = Precedents(room)
         self.problems: PlanCache[Problem] = PlanCache(room)
-        self.last_reads: dict[ir.Value, int] = {}
         self._readers: dict[ir.Value, list[int]] = {}
         self._constants: dict[ir.Value, Tensor] = {}
         self._from_sizes: set[ir.Value] = set()  # what follows from sizes and constants alone
@@ -43,6 +42,7 @@ class Schedule:
         self._expiring: dict[tuple[int, int], list[ir.Value]] = {}
         self._outliving: dict[tuple[int, int], list[ir.Value]] = {}
         is_recordable = [self._survey(position, node) for position, node in enumerate(self.nodes)]
+        self.last_reads = {value: readers[-1] for value, readers in self._readers.items()}
         self.last_reads.update(dict.fromkeys(graph.outputs, len(self.nodes)))
         self.horizons = list(range(len(self.nodes) + 1))
         for position in reversed(range(len(self.nodes))):
@@ -52,7 +52,6 @@ class Schedule:
     def _survey(self, position: int, node: ir.Node) -> bool:
         """Note what a node reads, and return whether a recording may take it."""
         inputs = [value for value in reads(node) if value.const_value is None]
-        self.last_reads.update(dict.fromkeys(inputs, position))
         for value in inputs:
             self._readers.setdefault(value, []).append(position)
         if not all(map(holds_numbers, (*node.inputs, *node.outputs))):

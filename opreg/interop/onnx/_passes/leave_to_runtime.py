@@ -50,6 +50,11 @@ def _is_light(body: ir.Graph) -> bool:
     )
 
 
+def _needs_runtime(node: ir.Node, host: Host) -> bool:
+    is_own = lowering_of(node) or is_a(node, *_RESTATED, *CONTROL_TYPES)
+    return not (is_own or host.task(node).has_numpy_code)
+
+
 class LeaveLightScans(NodePass):
     """A Session steps through a Scan in Python, which dwarfs a body of a little arithmetic.
 
@@ -57,17 +62,14 @@ class LeaveLightScans(NodePass):
     gives such a Scan away.
     """
 
-    def _needs_it(self, node: ir.Node) -> bool:
-        is_own = lowering_of(node) or is_a(node, *_RESTATED, *CONTROL_TYPES)
-        return not (is_own or self._host.task(node).has_numpy_code)
-
     def rewrite(self, node: ir.Node, graph: ir.Graph) -> bool:
         if not (is_a(node, "Scan") and _is_light(node.attributes["body"].as_graph())):
             return False
-        self._host = Host(self.model.opset_imports, threads=1)
-        if not any(self._needs_it(other) for each in all_graphs(self.model) for other in each):
+        host = Host(self.model.opset_imports, threads=1)
+        others = (other for each in all_graphs(self.model) for other in each)
+        if not any(_needs_runtime(other, host) for other in others):
             return False
         with suppress(Unsupported):
-            if self._host.task(node).prepare() == runtime.NAME:
+            if host.task(node).prepare() == runtime.NAME:
                 node.domain = FOR_RUNTIME
         return bool(node.domain)
