@@ -26,6 +26,21 @@ MOVED = {
     "opreg._params": ["opreg._declare.params"],
     "opreg._trace": ["opreg._execute.trace"],
     "opreg._tuning.files": ["opreg._dispatch.stored.files"],
+    "opreg._spatial": [],
+    "opreg._spatial.params": ["opreg._operators.common.windows.params"],
+    "opreg._tensor": [],
+    "opreg._tensor.elementwise": [],
+    "opreg._tensor.elementwise.program": ["opreg._operators.elementwise.program"],
+    "opreg.activation._apply": ["opreg.activation"],
+    "opreg.activation._reference": ["opreg.testing.reference"],
+    "opreg.activation._table": ["opreg.activation"],
+    "opreg.convolution._geometry": ["opreg.convolution"],
+    "opreg.convolution._params": ["opreg._operators.common.windows.params"],
+    "opreg.convolution._reference": ["opreg.testing.reference"],
+    "opreg.fully_connected": [],
+    "opreg.fully_connected._reference": ["opreg.testing.reference"],
+    "opreg.pooling._geometry": ["opreg.pooling"],
+    "opreg.pooling._reference": ["opreg.testing.reference"],
 }
 
 
@@ -45,7 +60,7 @@ class _Importer:
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         loader: Any = self
-        return ModuleSpec(name, loader) if name in MOVED else None
+        return ModuleSpec(name, loader, is_package=True) if name in MOVED else None
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return _StandIn(spec.name)

@@ -787,6 +787,400 @@ def QuantizedConvolution(
     array([[[102, 111]]], dtype=uint8)
     """
 
+def IntegerConvolution(
+    data: ArrayLike,
+    weight: ArrayLike,
+    data_zero_point: ArrayLike | None = None,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = 1,
+    groups: _Int = 1,
+    layout: _Nested = "channels_first",
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Convolve bytes, less their zero point, into int32 sums, which wrap around past its range.
+
+    Parameters
+    ----------
+    data : array_like
+        The images, in int8 or uint8.
+    weight : array_like
+        The filters, less their zero points: -255 to 255.
+    data_zero_point : array_like, optional
+        One value of the data's dtype.
+    kernel : int or tuple of int, optional
+        The kernel's spatial size. It is taken from the weight when absent, or where an axis
+        is -1, and checked against the weight when given. At least -1.
+    num_filter : int, optional
+        The number of filters. It is taken from the weight when absent, and checked when
+        given. At least 0.
+    stride : int or tuple of int, default 1
+        The step from one window to the next. At least 1.
+    dilate : int or tuple of int, default 1
+        The step from one tap of the kernel to the next. At least 1. Also spelt `dilation`.
+    data_dilate : int or tuple of int, default 1
+        The step from one input element to the next: zeros fill the holes, before padding.
+        At least 1.
+    pad : int, tuple of int, tuple of (int, int) or {'valid', 'same', 'same_upper', 'same_lower'},
+            default 0
+        What is added before and after each spatial axis. A negative pad crops, after the
+        other side has been padded. 'same' gives ceil(size / stride) outputs, and puts an
+        odd unit last, as 'same_upper' does; 'same_lower' puts it first. Also spelt
+        `padding`.
+    pad_mode : {'zeros', 'reflect', 'replicate', 'circular', 'symmetric'}, default 'zeros'
+        What fills the padding, as `numpy.pad`'s constant, reflect, edge, wrap and symmetric
+        do. Also spelt `padding_mode`.
+    num_group : int, default 1
+        Splits the channels and the filters into groups that are convolved apart. 0 means
+        one group per input channel. At least 0. Also spelt `groups`.
+    layout : {'channels_first', 'channels_last', 'NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'},
+            default 'channels_first'
+        Channels-last moves the channel axis of the data, the weight and the output to the
+        end.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+    """
+
+def AdderBackwardData(
+    grad: ArrayLike,
+    data: ArrayLike,
+    weight: ArrayLike,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = 1,
+    groups: _Int = 1,
+    layout: _Nested = "channels_first",
+    workspace: _Float = 64,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Carry the gradient of Adder's output back to its data.
+
+    Parameters
+    ----------
+    grad : array_like
+        What the operator is linear in.
+    data : array_like
+        Adder's data.
+    weight : array_like
+        Adder's weight.
+    kernel : int or tuple of int, optional
+        The kernel's spatial size. It is taken from the weight when absent, or where an axis
+        is -1, and checked against the weight when given. At least -1.
+    num_filter : int, optional
+        The number of filters. It is taken from the weight when absent, and checked when
+        given. At least 0.
+    stride : int or tuple of int, default 1
+        The step from one window to the next. At least 1.
+    dilate : int or tuple of int, default 1
+        The step from one tap of the kernel to the next. At least 1. Also spelt `dilation`.
+    data_dilate : int or tuple of int, default 1
+        The step from one input element to the next: zeros fill the holes, before padding.
+        At least 1.
+    pad : int, tuple of int, tuple of (int, int) or {'valid', 'same', 'same_upper', 'same_lower'},
+            default 0
+        What is added before and after each spatial axis. A negative pad crops, after the
+        other side has been padded. 'same' gives ceil(size / stride) outputs, and puts an
+        odd unit last, as 'same_upper' does; 'same_lower' puts it first. Also spelt
+        `padding`.
+    pad_mode : {'zeros', 'reflect', 'replicate', 'circular', 'symmetric'}, default 'zeros'
+        What fills the padding, as `numpy.pad`'s constant, reflect, edge, wrap and symmetric
+        do. Also spelt `padding_mode`.
+    num_group : int, default 1
+        Splits the channels and the filters into groups that are convolved apart. 0 means
+        one group per input channel. At least 0. Also spelt `groups`.
+    layout : {'channels_first', 'channels_last', 'NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'},
+            default 'channels_first'
+        Channels-last moves the channel axis of the data, the weight and the output to the
+        end.
+    workspace : float, default 64
+        A cap in MB on a call's temporary memory, beyond the output, copies of the weight or
+        of its gradient, and one padded copy of the data. Kernels and rewrites split their
+        work to fit, down to their smallest piece. An input that must be cast or made
+        contiguous is copied first. At least 0. At most 1000000000.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+    """
+
+def AdderBackwardWeight(
+    grad: ArrayLike,
+    data: ArrayLike,
+    weight: ArrayLike,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = 1,
+    groups: _Int = 1,
+    layout: _Nested = "channels_first",
+    workspace: _Float = 64,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Carry the gradient of Adder's output back to its weight.
+
+    Parameters
+    ----------
+    grad : array_like
+        What the operator is linear in.
+    data : array_like
+        Adder's data.
+    weight : array_like
+        Adder's weight.
+    kernel : int or tuple of int, optional
+        The kernel's spatial size. It is taken from the weight when absent, or where an axis
+        is -1, and checked against the weight when given. At least -1.
+    num_filter : int, optional
+        The number of filters. It is taken from the weight when absent, and checked when
+        given. At least 0.
+    stride : int or tuple of int, default 1
+        The step from one window to the next. At least 1.
+    dilate : int or tuple of int, default 1
+        The step from one tap of the kernel to the next. At least 1. Also spelt `dilation`.
+    data_dilate : int or tuple of int, default 1
+        The step from one input element to the next: zeros fill the holes, before padding.
+        At least 1.
+    pad : int, tuple of int, tuple of (int, int) or {'valid', 'same', 'same_upper', 'same_lower'},
+            default 0
+        What is added before and after each spatial axis. A negative pad crops, after the
+        other side has been padded. 'same' gives ceil(size / stride) outputs, and puts an
+        odd unit last, as 'same_upper' does; 'same_lower' puts it first. Also spelt
+        `padding`.
+    pad_mode : {'zeros', 'reflect', 'replicate', 'circular', 'symmetric'}, default 'zeros'
+        What fills the padding, as `numpy.pad`'s constant, reflect, edge, wrap and symmetric
+        do. Also spelt `padding_mode`.
+    num_group : int, default 1
+        Splits the channels and the filters into groups that are convolved apart. 0 means
+        one group per input channel. At least 0. Also spelt `groups`.
+    layout : {'channels_first', 'channels_last', 'NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'},
+            default 'channels_first'
+        Channels-last moves the channel axis of the data, the weight and the output to the
+        end.
+    workspace : float, default 64
+        A cap in MB on a call's temporary memory, beyond the output, copies of the weight or
+        of its gradient, and one padded copy of the data. Kernels and rewrites split their
+        work to fit, down to their smallest piece. An input that must be cast or made
+        contiguous is copied first. At least 0. At most 1000000000.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+    """
+
+def AdderDataTangent(
+    tangent: ArrayLike,
+    data: ArrayLike,
+    weight: ArrayLike,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = 1,
+    groups: _Int = 1,
+    layout: _Nested = "channels_first",
+    workspace: _Float = 64,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Carry a change in Adder's data to its output.
+
+    Parameters
+    ----------
+    tangent : array_like
+        What the operator is linear in.
+    data : array_like
+        Adder's data.
+    weight : array_like
+        Adder's weight.
+    kernel : int or tuple of int, optional
+        The kernel's spatial size. It is taken from the weight when absent, or where an axis
+        is -1, and checked against the weight when given. At least -1.
+    num_filter : int, optional
+        The number of filters. It is taken from the weight when absent, and checked when
+        given. At least 0.
+    stride : int or tuple of int, default 1
+        The step from one window to the next. At least 1.
+    dilate : int or tuple of int, default 1
+        The step from one tap of the kernel to the next. At least 1. Also spelt `dilation`.
+    data_dilate : int or tuple of int, default 1
+        The step from one input element to the next: zeros fill the holes, before padding.
+        At least 1.
+    pad : int, tuple of int, tuple of (int, int) or {'valid', 'same', 'same_upper', 'same_lower'},
+            default 0
+        What is added before and after each spatial axis. A negative pad crops, after the
+        other side has been padded. 'same' gives ceil(size / stride) outputs, and puts an
+        odd unit last, as 'same_upper' does; 'same_lower' puts it first. Also spelt
+        `padding`.
+    pad_mode : {'zeros', 'reflect', 'replicate', 'circular', 'symmetric'}, default 'zeros'
+        What fills the padding, as `numpy.pad`'s constant, reflect, edge, wrap and symmetric
+        do. Also spelt `padding_mode`.
+    num_group : int, default 1
+        Splits the channels and the filters into groups that are convolved apart. 0 means
+        one group per input channel. At least 0. Also spelt `groups`.
+    layout : {'channels_first', 'channels_last', 'NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'},
+            default 'channels_first'
+        Channels-last moves the channel axis of the data, the weight and the output to the
+        end.
+    workspace : float, default 64
+        A cap in MB on a call's temporary memory, beyond the output, copies of the weight or
+        of its gradient, and one padded copy of the data. Kernels and rewrites split their
+        work to fit, down to their smallest piece. An input that must be cast or made
+        contiguous is copied first. At least 0. At most 1000000000.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+    """
+
+def AdderWeightTangent(
+    tangent: ArrayLike,
+    data: ArrayLike,
+    weight: ArrayLike,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = 1,
+    groups: _Int = 1,
+    layout: _Nested = "channels_first",
+    workspace: _Float = 64,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Carry a change in Adder's weight to its output.
+
+    Parameters
+    ----------
+    tangent : array_like
+        What the operator is linear in.
+    data : array_like
+        Adder's data.
+    weight : array_like
+        Adder's weight.
+    kernel : int or tuple of int, optional
+        The kernel's spatial size. It is taken from the weight when absent, or where an axis
+        is -1, and checked against the weight when given. At least -1.
+    num_filter : int, optional
+        The number of filters. It is taken from the weight when absent, and checked when
+        given. At least 0.
+    stride : int or tuple of int, default 1
+        The step from one window to the next. At least 1.
+    dilate : int or tuple of int, default 1
+        The step from one tap of the kernel to the next. At least 1. Also spelt `dilation`.
+    data_dilate : int or tuple of int, default 1
+        The step from one input element to the next: zeros fill the holes, before padding.
+        At least 1.
+    pad : int, tuple of int, tuple of (int, int) or {'valid', 'same', 'same_upper', 'same_lower'},
+            default 0
+        What is added before and after each spatial axis. A negative pad crops, after the
+        other side has been padded. 'same' gives ceil(size / stride) outputs, and puts an
+        odd unit last, as 'same_upper' does; 'same_lower' puts it first. Also spelt
+        `padding`.
+    pad_mode : {'zeros', 'reflect', 'replicate', 'circular', 'symmetric'}, default 'zeros'
+        What fills the padding, as `numpy.pad`'s constant, reflect, edge, wrap and symmetric
+        do. Also spelt `padding_mode`.
+    num_group : int, default 1
+        Splits the channels and the filters into groups that are convolved apart. 0 means
+        one group per input channel. At least 0. Also spelt `groups`.
+    layout : {'channels_first', 'channels_last', 'NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'},
+            default 'channels_first'
+        Channels-last moves the channel axis of the data, the weight and the output to the
+        end.
+    workspace : float, default 64
+        A cap in MB on a call's temporary memory, beyond the output, copies of the weight or
+        of its gradient, and one padded copy of the data. Kernels and rewrites split their
+        work to fit, down to their smallest piece. An input that must be cast or made
+        contiguous is copied first. At least 0. At most 1000000000.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+    """
+
 def Pooling(
     data: ArrayLike,
     *,
@@ -874,6 +1268,136 @@ def Pooling(
     array([[[3., 3., 7.]]])
     """
 
+def PoolingBackward(
+    grad: ArrayLike,
+    data: ArrayLike,
+    *,
+    kernel: _Ints = None,
+    pool_type: str | None = "max",
+    stride: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    global_pool: bool | _Int = False,
+    pooling_convention: str | None = "valid",
+    count_include_pad: bool | _Int = True,
+    layout: _Nested = "channels_first",
+    cudnn_off: object = None,
+    p_value: object = None,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Carry the gradient of a pooling's output back to its data.
+
+    Parameters
+    ----------
+    grad : array_like
+        The gradient of the output.
+    data : array_like
+        The data of the pooling.
+    kernel : int or tuple of int, optional
+        The window's size. It is needed unless `global_pool`. At least 1.
+    pool_type : {'max', 'avg', 'sum'}, default 'max'
+        What a window gives: its maximum, its average or its sum.
+    stride : int or tuple of int, default 1
+        The step from one window to the next. At least 1.
+    pad : int, tuple of int, tuple of (int, int) or {'valid', 'same', 'same_upper', 'same_lower'},
+            default 0
+        What is added before and after each spatial axis. A negative pad crops, after the
+        other side has been padded. 'same' gives ceil(size / stride) outputs, and puts an
+        odd unit last, as 'same_upper' does; 'same_lower' puts it first. Also spelt
+        `padding`.
+    dilate : int or tuple of int, default 1
+        The step from one tap of the kernel to the next. At least 1. Also spelt `dilation`.
+    global_pool : bool, default False
+        Pool each whole image, and ignore the parameters that describe a window.
+    pooling_convention : {'valid', 'full'}, default 'valid'
+        Whether the number of windows is rounded down ('valid') or up ('full').
+    count_include_pad : bool, default True
+        Whether an average counts padding as zeros.
+    layout : {'channels_first', 'channels_last', 'NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'},
+            default 'channels_first'
+        Channels-last moves the channel axis of the data and the output last.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+    """
+
+def PoolingTangent(
+    tangent: ArrayLike,
+    data: ArrayLike,
+    *,
+    kernel: _Ints = None,
+    pool_type: str | None = "max",
+    stride: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    global_pool: bool | _Int = False,
+    pooling_convention: str | None = "valid",
+    count_include_pad: bool | _Int = True,
+    layout: _Nested = "channels_first",
+    cudnn_off: object = None,
+    p_value: object = None,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Carry a small change of the data forward to each window's maximum.
+
+    Parameters
+    ----------
+    tangent : array_like
+        The change, which has the data's shape.
+    data : array_like
+        The data of the pooling.
+    kernel : int or tuple of int, optional
+        The window's size. It is needed unless `global_pool`. At least 1.
+    pool_type : {'max', 'avg', 'sum'}, default 'max'
+        What a window gives: its maximum, its average or its sum.
+    stride : int or tuple of int, default 1
+        The step from one window to the next. At least 1.
+    pad : int, tuple of int, tuple of (int, int) or {'valid', 'same', 'same_upper', 'same_lower'},
+            default 0
+        What is added before and after each spatial axis. A negative pad crops, after the
+        other side has been padded. 'same' gives ceil(size / stride) outputs, and puts an
+        odd unit last, as 'same_upper' does; 'same_lower' puts it first. Also spelt
+        `padding`.
+    dilate : int or tuple of int, default 1
+        The step from one tap of the kernel to the next. At least 1. Also spelt `dilation`.
+    global_pool : bool, default False
+        Pool each whole image, and ignore the parameters that describe a window.
+    pooling_convention : {'valid', 'full'}, default 'valid'
+        Whether the number of windows is rounded down ('valid') or up ('full').
+    count_include_pad : bool, default True
+        Whether an average counts padding as zeros.
+    layout : {'channels_first', 'channels_last', 'NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'},
+            default 'channels_first'
+        Channels-last moves the channel axis of the data and the output last.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+    """
+
 def FullyConnected(
     data: ArrayLike,
     weight: ArrayLike,
@@ -943,6 +1467,118 @@ def FullyConnected(
     array([[21.,  0.]])
     """
 
+def Softmax(
+    data: ArrayLike,
+    *,
+    log: bool | _Int = False,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Computes exp(x) / sum(exp(x)) along each line, without overflow.
+
+    An element of -inf gives 0. A line that holds NaN or +inf, or nothing but -inf, gives NaN.
+
+    Parameters
+    ----------
+    data : array_like
+        An array of (outer, length, inner). A line is `data[o, :, i]`.
+    log : bool, default False
+        Return the logarithm, as `log_softmax` does.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+    """
+
+def Normalize(
+    data: ArrayLike,
+    scale: ArrayLike | None = None,
+    shift: ArrayLike | None = None,
+    *,
+    center: bool | _Int = True,
+    eps: _Float = 1e-05,
+    group: _Int = 1,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Computes (x - mean) / sqrt(variance + eps) * scale + shift along each line.
+
+    That is layer, RMS, instance or group normalisation. Data with a large offset loses no digits,
+    and no square overflows.
+
+    `scale` and `shift` have one shape. With (1, length, 1) there is a value for each position in a
+    line. With (n, 1, inner) there is one for each line, and they repeat along the outer axis.
+
+    Parameters
+    ----------
+    data : array_like
+        An array of (outer, length, inner). A line is `data[o, :, i]`.
+    scale : array_like, optional
+        Multiplies the normalised data.
+    shift : array_like, optional
+        Is added last.
+    center : bool, default True
+        If false, the mean counts as 0, as in RMSNorm.
+    eps : float, default 1e-05
+        Is added to the variance. At least 0.
+    group : int, default 1
+        How many lines share their statistics. They are neighbours on the inner axis or, if
+        that has size 1, on the outer. At least 1.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+    """
+
+def Reduce(
+    data: ArrayLike,
+    *,
+    kind: str | None = "sum",
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Makes one number of each line, so the result is (outer, 1, inner).
+
+    The error of a sum does not grow with the line. A NaN stays, in a maximum too. "norm" is the
+    root of the sum of squares. A sum, a mean or a norm overflows only if its result does not fit.
+    An integer result is cut toward zero, and saturates.
+
+    Parameters
+    ----------
+    data : array_like
+        An array of (outer, length, inner). A line is `data[o, :, i]`.
+    kind : {'sum', 'mean', 'max', 'min', 'prod', 'sum_abs', 'sum_square', 'norm'}, default 'sum'
+        What to compute.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+    """
+
 def Activation(
     data: ArrayLike,
     *,
@@ -990,6 +1626,360 @@ def Activation(
     --------
     >>> opreg.nd.Activation([-2.0, 0.0, 3.0], act_type="leaky_relu", slope=0.25)
     array([-0.5,  0. ,  3. ])
+    """
+
+def Elementwise(
+    x0: ArrayLike,
+    x1: ArrayLike | None = None,
+    x2: ArrayLike | None = None,
+    x3: ArrayLike | None = None,
+    x4: ArrayLike | None = None,
+    x5: ArrayLike | None = None,
+    x6: ArrayLike | None = None,
+    x7: ArrayLike | None = None,
+    *,
+    program: str | None = None,
+    to: str | None = None,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Runs a short program on each element of arrays that broadcast together, as in NumPy.
+
+    For example, "v0 = mul(x0, 0.5); v1 = add(v0, x1)" gives x0 / 2 + x1. The steps are named in
+            order,
+    and the last is the result. A comparison gives 0 or 1, `where` tests for nonzero, `max` and
+            `min`
+    keep a NaN, and `round` takes a tie to the even side. float16 and bfloat16 are computed in
+            float32.
+
+    An input of int8, uint8, int32 is read as float32, and one of bool as 0 or 1. For bytes, the
+    result is rounded and saturated, and a NaN becomes the lowest value. So one pass can dequantise,
+    compute and quantise.
+
+    The functions are add, sub, mul, div, neg, abs, reciprocal, max, min, pow, round, floor, ceil,
+            sign, sqrt, exp, expm1, log, sin, cos, erf, less, less_equal, greater, greater_equal,
+            equal, where, elu, mish, relu, relu6, leaky_relu, sigmoid, tanh, silu, gelu, gelu_tanh,
+            hardswish, hardsigmoid, softrelu, softsign.
+
+    Parameters
+    ----------
+    x0 : array_like
+        What the program calls x0.
+    x1 : array_like, optional
+        What the program calls x1.
+    x2 : array_like, optional
+        What the program calls x2.
+    x3 : array_like, optional
+        What the program calls x3.
+    x4 : array_like, optional
+        What the program calls x4.
+    x5 : array_like, optional
+        What the program calls x5.
+    x6 : array_like, optional
+        What the program calls x6.
+    x7 : array_like, optional
+        What the program calls x7.
+    program : str, optional
+        The steps, with a semicolon between them.
+    to : {'int8', 'uint8', 'bool'}, optional
+        The output's dtype, if not a float.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+    """
+
+def Cast(
+    data: ArrayLike,
+    *,
+    to: str | None = None,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Converts each element to another dtype, as NumPy's `astype` does.
+
+    A float is cut toward zero to make an integer, and the result is undefined if that does not fit.
+
+    Parameters
+    ----------
+    data : array_like
+        An array of any shape.
+    to : {'bool', 'int8', 'int16', 'int32', 'int64', 'uint8', 'uint16', 'uint32', 'uint64',
+            'float16', 'bfloat16', 'float32', 'float64'}, optional
+        The output's dtype, which must be given.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+    """
+
+def SpecialFunction(
+    data: ArrayLike,
+    *,
+    function: str | None = None,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Apply the sigmoid, or the standard normal distribution or its density, to each element.
+
+    Parameters
+    ----------
+    data : array_like
+        An array of any shape.
+    function : {'sigmoid', 'normal_cdf', 'normal_pdf'}, optional
+        The function, which must be given.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+    """
+
+def Assemble(
+    x0: ArrayLike,
+    x1: ArrayLike | None = None,
+    x2: ArrayLike | None = None,
+    x3: ArrayLike | None = None,
+    x4: ArrayLike | None = None,
+    x5: ArrayLike | None = None,
+    x6: ArrayLike | None = None,
+    x7: ArrayLike | None = None,
+    *,
+    shape: _Ints = (),
+    pieces: _Ints = (),
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Build an array by copying strided boxes from flat inputs.
+
+    This transposes a flat 2 x 3 matrix: `shape=(3, 2), pieces=[(0, (3, 2), 0, (1, 3), 0, (2, 1))]`.
+    Slices, tiles, joins and padding are all such copies. The pieces must not overlap in the output,
+    and together they must fill it.
+
+    Parameters
+    ----------
+    x0 : array_like
+        A flat array to copy from.
+    x1 : array_like, optional
+        A flat array to copy from.
+    x2 : array_like, optional
+        A flat array to copy from.
+    x3 : array_like, optional
+        A flat array to copy from.
+    x4 : array_like, optional
+        A flat array to copy from.
+    x5 : array_like, optional
+        A flat array to copy from.
+    x6 : array_like, optional
+        A flat array to copy from.
+    x7 : array_like, optional
+        A flat array to copy from.
+    shape : int or tuple of int, default ()
+        The output's shape. At least 0.
+    pieces : int or tuple of int, default ()
+        For each box: (input number, sizes, source offset, source strides, target offset,
+        target strides), all in elements. A stride may be negative, and a source's may be 0.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+    """
+
+def Resample(
+    data: ArrayLike,
+    indices: ArrayLike,
+    weights: ArrayLike | None = None,
+    *,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Pick rows along the middle axis, or take weighted sums of them.
+
+    `result[o, j, i]` is the sum over t of `weights[j, t] * data[o, indices[j, t], i]`. That is one
+            axis
+    of a linear or cubic resize. Without weights, each row is copied, as in a look-up of embeddings.
+
+    A negative index counts from the end. An index that is still outside the axis means the nearest
+    end of it, as in MXNet's `take`.
+
+    Parameters
+    ----------
+    data : array_like
+        The array to pick from, as (outer, length, inner).
+    indices : array_like
+        Positions on the middle axis, as (rows, taps).
+    weights : array_like, optional
+        The factor for each index.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+    """
+
+def Filter(
+    data: ArrayLike,
+    weights: ArrayLike | None = None,
+    fill: ArrayLike | None = None,
+    *,
+    kernel: _Ints = None,
+    start: _Ints = None,
+    shape: _Ints = None,
+    modes: _Nested = None,
+    passes: _Ints = None,
+    folds: _Ints = None,
+    skip_zeros: bool | _Int = False,
+    sums: str | None = "float64",
+    freedom: str | None = "none",
+    to: str | None = None,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Correlates an array of any rank with one kernel, or with one short kernel along each axis.
+
+    On one axis, `result[i]` is the sum over t of `weights[t] * data[start + i + t]`, where the data
+    goes on beyond its ends as `modes` says. The sums are direct, so a NaN stays in its windows.
+
+    With `passes`, the data is extended once and then filtered along each of those axes in turn.
+    Each pass gives values of the output's dtype.
+
+    The order of a sum is that of `scipy.ndimage`. One kernel's products are added to 0 as they lie
+    in memory. A pass begins with its last tap, and goes on from its first. A folded pass begins
+    with its centre. From the outside in, it then adds each weight of its first half times the sum,
+    or the difference, of the element under it and the opposite one.
+
+    A mean adds up a line's first window. Each later sum is the one before, plus the difference of
+    the element that enters and the one that leaves. NaN and Inf count as 0 in that running sum.
+
+    A sum becomes an integer as in C on x86. It is cut toward zero to an int32, or to an int64 for
+    uint32 and wider, and then wrapped. NaN, and a sum that does not fit, give that type's lowest
+    value. Only a uint64 takes sums up to 2**64, and is 0 beyond.
+
+    Parameters
+    ----------
+    data : array_like
+        Integers, float32 or float64.
+    weights : array_like, optional
+        The kernel, flattened, or the kernels of the passes, joined. Without it, the one
+        pass takes the mean of its window.
+    fill : array_like, optional
+        The one value of a constant border, or 0.
+    kernel : int or tuple of int, optional
+        The taps on each axis. At least 1.
+    start : int or tuple of int, optional
+        Where the first window begins on each axis. It may be negative.
+    shape : int or tuple of int, optional
+        The output's shape, which by default is the data's. At least 0.
+    modes : object, optional
+        For each axis, 'constant' or a `pad_mode` other than 'zeros'.
+    passes : int or tuple of int, optional
+        The axes of a separable filter, in order. At least 0.
+    folds : int or tuple of int, optional
+        For each pass, 1 to fold by sums, -1 by differences, or else 0.
+    skip_zeros : bool, default False
+        Let one kernel's zeros ignore even NaN and Inf.
+    sums : {'float32', 'float64'}, default 'float64'
+        The dtype of the arithmetic.
+    freedom : {'none', 'fuse', 'reorder'}, default 'none'
+        What a kernel may do for speed: nothing, fuse each product with its addition, or
+        also add in any order.
+    to : {'float32', 'float64', 'int8', 'int16', 'int32', 'int64', 'uint8', 'uint16', 'uint32',
+            'uint64'}, optional
+        The output's dtype, which by default is the data's.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+    """
+
+def Polyphase(
+    data: ArrayLike,
+    phases: ArrayLike,
+    *,
+    count: _Int = 1,
+    down: _Int = 1,
+    first: _Int = 0,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Changes the rate of signals by up / down, and computes only the samples that are kept.
+
+    With `sample, phase = divmod(first + i * down, up)`, `result[line, i]` is the sum over t of
+    `phases[phase, t] * data[line, sample + t]`. The data must hold every sample that this reads.
+
+    For complex numbers, each sample and each tap may be a pair, on a third axis. As in SciPy, a
+    term is then the sum of its two products, and the terms are added in order, with nothing fused.
+
+    Parameters
+    ----------
+    data : array_like
+        The signals, as (lines, samples).
+    phases : array_like
+        One short filter for each phase, as (up, taps).
+    count : int, default 1
+        The outputs on each line. At least 0.
+    down : int, default 1
+        The phases from one output to the next. At least 1.
+    first : int, default 0
+        The first output's place, in phases. At least 0.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
     """
 
 # The operators of plugins.

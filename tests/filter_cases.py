@@ -1,4 +1,4 @@
-"""Calls of `_Filter` and `_Polyphase` on both sides of the sizes of tiles, boxes and strands."""
+"""Calls of `Filter` and `Polyphase` on both sides of the sizes of tiles, boxes and strands."""
 
 import itertools
 
@@ -33,19 +33,19 @@ def calls():
             )
             params = {"kernel": kernel, "start": [-(taps // 2) for taps in kernel], "sums": sums}
             params |= {"passes": passes, "modes": random.choice(modes, len(shape)).tolist()}
-            yield "_Filter", [data, weights.astype(sums)], params
+            yield "Filter", [data, weights.astype(sums)], params
             if passes:
                 folds = [kernel[axis] % 2 * (-1) ** turn for turn, axis in enumerate(passes)]
-                yield "_Filter", [data, weights.astype(sums)], params | {"folds": folds}
+                yield "Filter", [data, weights.astype(sums)], params | {"folds": folds}
     for (shape, axis, taps), dtype in itertools.product(MEANS, ("float32", "uint8")):
         data, kernel = random.integers(0, 9, shape).astype(dtype), [1] * len(shape)
         if dtype == "float32":
             data.flat[[3, -9]] = np.inf, -np.inf
         kernel[axis] = taps
         params = {"kernel": kernel, "start": [-(each // 2) for each in kernel], "passes": [axis]}
-        yield "_Filter", [data], params | {"modes": random.choice(modes, len(shape)).tolist()}
+        yield "Filter", [data], params | {"modes": random.choice(modes, len(shape)).tolist()}
     for up, down, taps, count in [(1, 1, 1, 6144), (3, 2, 17, 12_288), (101, 300, 5, 7001)]:
         for pair, dtype in itertools.product(((), (2,)), ("float32", "float64")):
             data = random.integers(-9, 9, (2, (2 + (count - 1) * down) // up + taps, *pair))
             inputs = [a.astype(dtype) for a in (data, random.integers(-3, 4, (up, taps, *pair)))]
-            yield "_Polyphase", inputs, {"count": count, "down": down, "first": 2}
+            yield "Polyphase", inputs, {"count": count, "down": down, "first": 2}

@@ -23,10 +23,10 @@ def calls(kind, log, center, dtype):
 
     for outer, length, inner in SHAPES:
         data = noise(outer, length, inner)
-        yield "_Reduce", [data], {"kind": kind}
-        yield "_Softmax", [data * 5], {"log": log}
+        yield "Reduce", [data], {"kind": kind}
+        yield "Softmax", [data * 5], {"log": log}
         if center:
             factors = noise(2, outer // 2 if outer % 2 == 0 else 1, 1, inner)
-            yield "_Normalize", [data, *factors], {"group": min(outer * inner, 2)}
+            yield "Normalize", [data, *factors], {"group": min(outer * inner, 2)}
         else:
-            yield "_Normalize", [data, *noise(2, 1, length, 1)], {"center": False}
+            yield "Normalize", [data, *noise(2, 1, length, 1)], {"center": False}

@@ -51,5 +51,5 @@ def compared(model, *runs, tolerance=2e-5):
 def steps_of(session, feeds):
     """Return what each step stands for, such as "Conv+Relu", without the steps that only copy."""
     rows = session.explain(feeds)
-    kept = (row for row in rows if not (row.problem and row.problem.operator.endswith("_Assemble")))
+    kept = (row for row in rows if not (row.problem and row.problem.operator.endswith("Assemble")))
     return ["+".join(op_type for op_type, _ in row.nodes) for row in kept]

@@ -88,7 +88,7 @@ def _draw_call(layer: Layer, rng: random.Random) -> tuple[str, list[Any], dict[s
         ("ConvolutionBackwardData", [grad, weight], {"data_shape": data.shape}),
         ("ConvolutionBackwardWeight", [grad, data], {"kernel": layer.problem.params.kernel}),
         ("Adder", [data, weight], {}),
-        ("_AdderBackwardData", [grad, data, weight], {}),
+        ("AdderBackwardData", [grad, data, weight], {}),
     ]
     [(operator, arrays, params)] = rng.choices(calls, weights=[12, 3, 3, 1, 1])
     return operator, arrays, layer.params | params

@@ -9,35 +9,25 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from types import ModuleType
 
 from walkthrough import walkthrough
 
-import opreg.activation
-import opreg.convolution
-import opreg.fully_connected
-import opreg.pooling
 import opreg_numba
 import opreg_numpy
 import opreg_scipy
 from opreg import Condition, Kernel, Operator, Param
+from opreg._operators import plugin
 from opreg._registry.describe import docstring, type_name
 
 ROOT = Path(__file__).parents[1]
 NOTICE = "Generated from the declarations by `make docs`. Do not edit."
 
-FAMILIES = (opreg.convolution, opreg.pooling, opreg.fully_connected, opreg.activation)
-OPERATORS = [
-    each
-    for family in FAMILIES
-    for each in family.opreg_operators()
-    if not each.name.startswith("_")
-]
+OPERATORS = plugin.opreg_operators()
 BACKENDS = {
     "numba": opreg_numba,
     "numpy": opreg_numpy,
     "scipy": opreg_scipy,
-    "via": opreg.convolution,
+    "via": plugin,
 }
 
 
@@ -159,14 +149,14 @@ def _backend_section(backend: str, kernels: Sequence[Kernel], operators: list[st
     ]
 
 
-def _family_section(family: ModuleType) -> list[str]:
-    operators = [each.name for each in family.opreg_operators() if not each.name.startswith("_")]
+def _family_section(title: str, family: Sequence[Operator]) -> list[str]:
+    operators = [each.name for each in family]
     parts = [
         part
         for name, backend in BACKENDS.items()
         for part in _backend_section(name, backend.opreg_kernels(), operators)
     ]
-    return [f"## {operators[0]}{' and its relatives' * (len(operators) > 1)}", *parts]
+    return [f"## {title}", *parts]
 
 
 def support_table() -> str:
@@ -179,7 +169,7 @@ def support_table() -> str:
         '[opt-in parameter](dispatch.md#opt-in-parameters). One such as "every activation" means\n'
         "that it also takes the values added since release 0.1. `opreg list` shows the kernels of\n"
         "installed plugins too.",
-        *(part for family in FAMILIES for part in _family_section(family)),
+        *(part for family in plugin.FAMILIES.items() for part in _family_section(*family)),
     )
 
 

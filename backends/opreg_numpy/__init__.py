@@ -32,7 +32,7 @@ _ANY_POOLING = [
     when.pooling_convention(),
     when.layout(),
 ]
-_POOLINGS = {"Pooling": "Forward", "_PoolingBackward": "Backward", "_PoolingTangent": "Tangent"}
+_POOLINGS = {"Pooling": "Forward", "PoolingBackward": "Backward", "PoolingTangent": "Tangent"}
 
 
 def _has_no_empty_window(problem: opreg.Problem) -> bool:
@@ -100,7 +100,7 @@ def opreg_kernels() -> list[opreg.Kernel]:
     kernels += [
         opreg.Kernel(
             "numpy.im2col",
-            f"_Adder{part}",
+            f"Adder{part}",
             _lazily("_adder_gradient", part),
             priority=10,
             requires=_ANY_GRADIENT,
@@ -127,16 +127,16 @@ def opreg_kernels() -> list[opreg.Kernel]:
                 *(when.residual(), when.residual_scale(), when.residual_zero_point()),
             ],
         ),
-        opreg.Kernel("numpy.assemble", "_Assemble", _lazily("_assemble", "Assemble"), priority=10),
-        opreg.Kernel("numpy.cast", "_Cast", _lazily("_cast", "Cast"), priority=10),
+        opreg.Kernel("numpy.assemble", "Assemble", _lazily("_assemble", "Assemble"), priority=10),
+        opreg.Kernel("numpy.cast", "Cast", _lazily("_cast", "Cast"), priority=10),
         opreg.Kernel(
             "numpy.elementwise",
-            "_Elementwise",
+            "Elementwise",
             _lazily("_elementwise", "Elementwise"),
             priority=10,
             requires=[when.to()],
         ),
-        opreg.Kernel("numpy.resample", "_Resample", _lazily("_resample", "Resample"), priority=10),
+        opreg.Kernel("numpy.resample", "Resample", _lazily("_resample", "Resample"), priority=10),
         opreg.Kernel(
             "numpy.matmul",
             "FullyConnected",
@@ -153,7 +153,7 @@ def opreg_kernels() -> list[opreg.Kernel]:
         ),
         opreg.Kernel(
             "numpy.activation",
-            "_SpecialFunction",
+            "SpecialFunction",
             _lazily("_activation", "SpecialFunction"),
             priority=10,
         ),
@@ -165,13 +165,11 @@ def opreg_kernels() -> list[opreg.Kernel]:
         for operator, name in _POOLINGS.items()
     ]
     kernels += [
-        opreg.Kernel(f"numpy.{name.lower()}", f"_{name}", _lazily("_lines", name), priority=10)
+        opreg.Kernel(f"numpy.{name.lower()}", name, _lazily("_lines", name), priority=10)
         for name in ("Normalize", "Reduce", "Softmax")
     ]
     kernels += [
-        opreg.Kernel("numpy.filter", "_Filter", _lazily("_filters", "Filter"), priority=10),
-        opreg.Kernel(
-            "numpy.polyphase", "_Polyphase", _lazily("_filters", "Polyphase"), priority=10
-        ),
+        opreg.Kernel("numpy.filter", "Filter", _lazily("_filters", "Filter"), priority=10),
+        opreg.Kernel("numpy.polyphase", "Polyphase", _lazily("_filters", "Polyphase"), priority=10),
     ]
     return kernels

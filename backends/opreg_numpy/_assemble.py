@@ -1,4 +1,4 @@
-"""`_Assemble`, as one assignment between strided views for each piece."""
+"""`Assemble`, as one assignment between strided views for each piece."""
 
 from typing import Any
 

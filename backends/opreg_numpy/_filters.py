@@ -1,4 +1,4 @@
-"""`_Filter` and `_Polyphase`, as one pass over a block for each tap."""
+"""`Filter` and `Polyphase`, as one pass over a block for each tap."""
 
 import itertools
 import math

@@ -1,4 +1,4 @@
-"""`_Reduce`, `_Softmax` and `_Normalize`. Floats are summed in float64."""
+"""`Reduce`, `Softmax` and `Normalize`. Floats are summed in float64."""
 
 import math
 from typing import Any

@@ -1,4 +1,4 @@
-"""`_Resample`, as one `take` for each tap."""
+"""`Resample`, as one `take` for each tap."""
 
 import math
 from typing import Any

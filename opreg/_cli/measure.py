@@ -5,13 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
-from opreg import _registry
-from opreg._cli import call, explain, model
+from opreg._cli import call, model
 from opreg._cli.output import AsJson, print_json, print_report, problem_fields, working_on
 from opreg._config import Settings, config
 from opreg._errors import OpregError
 from opreg._problem import Problem
-from opreg._registry.names import is_helper
 from opreg._tuning.comparison import Comparison, compare
 from opreg._tuning.tuner import Tuning, tune, tune_problem
 from opreg._util.tables import duration
@@ -30,10 +28,6 @@ def _tuning_report(tuning: Tuning) -> dict[str, Any]:
 
 
 def _finding(problem: Problem, settings: Settings) -> model.Finding:
-    # A helper has one compiled kernel, and so no choice to make, unless it borrows another's.
-    borrows = _registry.current().operator(problem.operator)._lossless_targets
-    if is_helper(problem.operator) and not borrows:
-        return explain.finding(problem, settings)
     tuning = tune_problem(problem)
     note = (
         f"{duration(tuning.comparison[0].seconds)}, {'stored' if tuning.stored else 'not stored'}"

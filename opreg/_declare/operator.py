@@ -12,6 +12,8 @@ from opreg._declare.op import Op
 from opreg._declare.params import Param
 from opreg._errors import ParamError, PluginError, brief, suggestion
 from opreg._problem import Array, Problem, TensorSpec
+from opreg.cases import CaseGuide
+from opreg.chunking import ChunkingRule
 
 RESERVED_NAMES = frozenset({"out", "accumulate", "backend", "constants", "wrt"})
 _MXNET_ANNOTATIONS = frozenset(
@@ -34,6 +36,8 @@ class Input:
         keeps_dtype: Give it to kernels in its own dtype, such as int8 weights or integer indices.
             Other inputs are cast to the output's dtype. `infer` may set another dtype in its
             spec, and it is then cast to that one.
+        check: `check(name, array)` raises `ParamError` for values that are not allowed, such as a
+            scale of 0. It runs before any kernel sees them, and only once for a constant.
     """
 
     name: str
@@ -42,6 +46,7 @@ class Input:
     optional: bool = False
     opt_in: bool = False
     keeps_dtype: bool = False
+    check: Callable[[str, Array], None] | None = None
 
     def __post_init__(self) -> None:
         if self.opt_in and not self.optional:
@@ -98,6 +103,12 @@ class Operator:
         ignored: Keywords that are accepted and dropped.
         surrogate_gradient: Says that the rule is not the derivative, on purpose, as with a
             straight-through estimator. The conformance kit then does not compare the two.
+        case_guide: Given this operator, makes the `CaseGuide` that tells the conformance kit which
+            calls to try. Without one, the kit draws calls from the declaration alone.
+        chunking: Splits a call on Dask arrays into small calls: see `ChunkPlan`. Without it, such
+            a call is one task.
+        helper: Says that it serves other operators' gradient rules. Where a forced backend cannot
+            run it, another does. A name that starts with "_" says the same, and is not listed.
     """
 
     name: str
@@ -112,6 +123,9 @@ class Operator:
     rewrites: Sequence[Rewrite] = ()
     ignored: Sequence[str] = ()
     surrogate_gradient: bool = False
+    case_guide: Callable[["Operator"], CaseGuide] | None = None
+    chunking: ChunkingRule | None = None
+    helper: bool = False
 
     def __post_init__(self) -> None:
         names = [*self._input_names]
@@ -140,10 +154,17 @@ class Operator:
     def _own_dtype_inputs(self) -> frozenset[str]:
         return frozenset(declared.name for declared in self.inputs if declared.keeps_dtype)
 
-    @property
+    @cached_property
     def _value_checks(self) -> Mapping[str, Callable[[str, Array], None]]:
-        """The inputs whose values can be wrong, each with a function that then raises."""
-        return {}
+        return {declared.name: declared.check for declared in self.inputs if declared.check}
+
+    @cached_property
+    def _guide(self) -> CaseGuide | None:
+        return self.case_guide(self) if self.case_guide else None
+
+    @property
+    def _is_helper(self) -> bool:
+        return self.helper or self.name.startswith("_")
 
     @cached_property
     def _later_defaults(self) -> dict[str, Any]:

@@ -25,7 +25,6 @@ from opreg._dispatch.screening import (
 from opreg._errors import NoKernelError, PluginError, ShapeError, blame
 from opreg._problem import Problem
 from opreg._registry import Registry
-from opreg._registry.names import is_helper
 
 # Returns the text of a reason. Building it can cost more than the choice, so it is put off.
 _Reason = Callable[[], str]
@@ -121,7 +120,11 @@ class Dispatch:
             if backend is not None:
                 able.sort(key=lambda verdict: verdict.route.distance if verdict.route else ())
             chosen = next(iter(able), None)
-        if chosen is None and backend is not None and is_helper(self._problem.operator):
+        if (
+            chosen is None
+            and backend is not None
+            and self._registry.operator(self._problem.operator)._is_helper
+        ):
             # A forced backend need not know the helper operators of a gradient rule.
             self._registry.check_backend(self._problem.operator, backend)
             return self.choose(None)

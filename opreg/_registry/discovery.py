@@ -13,16 +13,12 @@ _Add = Callable[[Plugin], None]
 
 # These do not rely on entry points, which a frozen app lacks and an editable install lets go stale.
 BUILTIN_PLUGINS = {
-    "activation": "opreg.activation",
+    "operators": "opreg._operators.plugin",
     "autograd": "opreg.interop._autograd_handler",
-    "convolution": "opreg.convolution",
     "dask": "opreg.interop._dask_plugin",
-    "fully_connected": "opreg.fully_connected",
     "numba": "opreg_numba",
     "numpy": "opreg_numpy",
-    "pool": "opreg.pooling",
     "scipy": "opreg_scipy",
-    "tensor": "opreg._tensor",
 }
 
 

@@ -1,8 +1,7 @@
 """`Registry`: an index of the operators, kernels and handlers that a set of plugins declares."""
 
 from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from opreg._declare.array_handler import ArrayHandler
 from opreg._declare.hooks import Plugin
@@ -17,7 +16,6 @@ from opreg._errors import (
     defined_at,
     suggestion,
 )
-from opreg._registry.names import RESERVED_OPERATORS, builtin_name
 
 
 def by_priority(kernel: Kernel) -> tuple[float, str]:
@@ -39,7 +37,6 @@ class Registry:
         failures: Why each entry point that failed to load did so.
         broken: Why each kernel whose library failed to import did so, by the kernel's name.
         handlers: By the name of the array type that each takes.
-        builtins: opreg's own operators, by their `builtin_name`.
     """
 
     plugins: tuple[Plugin, ...] = ()
@@ -48,10 +45,9 @@ class Registry:
     failures: dict[str, str] = field(default_factory=dict)
     broken: dict[str, str] = field(default_factory=dict)
     handlers: dict[str, ArrayHandler] = field(default_factory=dict)
-    builtins: dict[str, Operator] = field(default_factory=dict)
 
     def operator(self, name: str) -> Operator:
-        found = isinstance(name, str) and (self.operators.get(name) or self.builtins.get(name))
+        found = isinstance(name, str) and self.operators.get(name)
         if not found:
             hint = suggestion(name, self.listed())
             raise UnknownOperatorError(f"there is no operator {brief(name)}; {hint}")
@@ -61,10 +57,10 @@ class Registry:
         """Return the names of the operators that users are shown, sorted."""
         return sorted(name for name in self.operators if not name.startswith("_"))
 
-    def is_builtin(self, kernel: Kernel) -> bool:
-        """Say whether a kernel comes with opreg."""
-        own = (each for plugin in self.plugins if plugin.is_builtin for each in plugin.kernels)
-        return any(each.create_op is kernel.create_op for each in own)
+    def is_builtin(self, part: Operator | Kernel) -> bool:
+        """Say whether an operator or a kernel comes with opreg."""
+        own = [plugin for plugin in self.plugins if plugin.is_builtin]
+        return any(part in plugin.operators or part in plugin.kernels for plugin in own)
 
     def check_backend(self, operator: str, backend: str | None) -> None:
         """Refuse a name that is no backend's and no kernel's."""
@@ -82,10 +78,9 @@ class Registry:
         names = {kernel.name for plugin in plugins for kernel in plugin.kernels}
         broken = {name: reason for name, reason in self.broken.items() if name in names}
         new = Registry(plugins, failures=self.failures, broken=broken)
-        taken = {each.name for p in plugins if not p.is_builtin for each in p.operators}
         for plugin in plugins:
             for operator in plugin.operators:
-                new._add_operator(plugin, operator, taken)
+                new._add_operator(plugin, operator)
             for handler in plugin.handlers:
                 if handler.array_type in new.handlers:
                     raise PluginError(
@@ -99,37 +94,20 @@ class Registry:
             ranked.sort(key=by_priority)
         return new
 
-    def _add_operator(self, plugin: Plugin, operator: Operator, taken: set[str]) -> None:
-        """Index an operator. A built-in one steps aside if a plugin has `taken` its name."""
-        if plugin.is_builtin:
-            private = builtin_name(operator.name)
-            if operator.name in taken and operator.name not in RESERVED_OPERATORS:
-                operator = replace(operator, name=private)
-            self.builtins[private] = operator
-        if operator.name in self.operators:
-            raise PluginError(f"plugin {plugin.name} repeats the operator {operator.name}")
+    def _add_operator(self, plugin: Plugin, operator: Operator) -> None:
+        if taken := self.operators.get(operator.name):
+            owner = next(other for other in self.plugins if taken in other.operators)
+            raise PluginError(
+                f"plugin {plugin.name} repeats the operator {operator.name} of "
+                f"{'opreg itself' if owner.is_builtin else owner.name}; give yours another name, "
+                "or keep only its kernels"
+            )
         self.operators[operator.name], self.kernels[operator.name] = operator, []
-
-    def _operator_of(self, plugin: Plugin, kernel: Kernel) -> Operator:
-        """Return the operator that a kernel serves, and check its conditions against it.
-
-        Where a plugin has taken a built-in operator's name, opreg's own kernels stay with the
-        built-in one. So does any other kernel whose conditions make sense only for that one.
-        """
-        named = self.operator(kernel.operator)
-        builtin = self.builtins.get(builtin_name(kernel.operator), named)
-        if not plugin.is_builtin and builtin is not named:
-            with suppress(OpregError):
-                _check_conditions(kernel, named)
-                return named
-            if any(operator is named for operator in plugin.operators):
-                builtin = named  # a fault in the plugin itself, which the check below reports
-        _check_conditions(kernel, builtin)
-        return builtin
 
     def _add_kernel(self, plugin: Plugin, kernel: Kernel) -> None:
         try:
-            operator = self._operator_of(plugin, kernel)
+            operator = self.operator(kernel.operator)
+            _check_conditions(kernel, operator)
         except OpregError as error:
             culprit = f"plugin {plugin.name}, kernel {kernel.name}"
             raise PluginError(f"{culprit}: {error}{defined_at(kernel.create_op)}") from error
@@ -137,6 +115,4 @@ class Registry:
             raise PluginError(
                 f"plugin {plugin.name} repeats the kernel name {kernel.name} for {operator.name}"
             )
-        if kernel.operator != operator.name:
-            kernel = replace(kernel, operator=operator.name)
         self.kernels[operator.name].append(kernel)

@@ -49,10 +49,9 @@ def operands_of(problem: Problem, given: Mapping[str, Any]) -> dict[str, Array]:
         if name in given and not is_description(given[name]):
             check(name, as_array(name, given[name]))
     generator = np.random.default_rng(0)
-    draw = getattr(operator, "draw_operands", None)
-    drawn = draw(problem, generator, False) if draw else {}
+    drawn = operator._guide.operands(problem, generator, False) if operator._guide else {}
     return {
-        name: (drawn[name] if drawn else _random(spec, place == 0, generator))
+        name: (drawn[name] if name in drawn else _random(spec, place == 0, generator))
         if name not in given or is_description(given[name])
         else conform(as_array(name, given[name]), spec.dtype)
         for place, (name, spec) in enumerate(problem.inputs.items())

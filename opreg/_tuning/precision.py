@@ -25,7 +25,7 @@ def tolerance(dtype: np.dtype[Any], roundings: int) -> float:
 
 def steps_allowed(operator: Operator) -> int:
     """Return how far an integer result may be from the reference's. It is 0 unless rounded."""
-    return getattr(operator, "steps_allowed", 0)
+    return operator._guide.steps_allowed if operator._guide else 0
 
 
 def in_double(array: Array) -> Array:

@@ -13,11 +13,10 @@ import numpy as np
 
 import opreg
 from opreg import _registry
-from opreg._builtin.cases import Expectations
-from opreg._builtin.operator import BuiltinOperator
 from opreg._dispatch.inference import as_kernels_see
 from opreg._problem import Array
 from opreg._tuning.precision import in_double, steps_allowed, tolerance, widened
+from opreg.cases import Expectations
 from opreg.testing import _exactness, _local_error
 from opreg.testing._case import Case, can_run
 from opreg.testing._faults import MAX_SHOWN, CaveatError, Fault, MismatchError
@@ -235,7 +234,7 @@ class _Trial:
         if operator.gradient is None or operator.surrogate_gradient:
             return
         # opreg's own rules are no concern of a plugin, and a transform would only blur the check.
-        is_ours = isinstance(operator, BuiltinOperator)
+        is_ours = registry.is_builtin(operator)
         if not is_ours or (registry.is_builtin(self._kernel) and not self._kernel.transform):
             check_gradient(self._kernel, self._case, self._random)
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from random import Random
 from typing import Any, NamedTuple
 
-from opreg._builtin.cases import Knobs
 from opreg._declare.conditions import OneOf
 from opreg._declare.kernel import Kernel
 from opreg._errors import OpregError
+from opreg.cases import Knobs
 from opreg.testing._case import Case, objections
 from opreg.testing._shrinking import shrink
 from opreg.testing._space import Space

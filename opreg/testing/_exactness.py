@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opreg._builtin.cases import Expectations
 from opreg._problem import Array
+from opreg.cases import Expectations
 from opreg.testing._case import Case
 from opreg.testing._local_error import positions
 from opreg.testing._operands import Arrays, expected, operands

@@ -4,9 +4,8 @@ from dataclasses import replace
 from random import Random
 from typing import Any
 
-from opreg._builtin.cases import CaseGuide, Expectations, Knob, Knobs
-from opreg._builtin.operator import BuiltinOperator
 from opreg._declare.operator import Operator
+from opreg.cases import CaseGuide, Expectations, Knob, Knobs
 from opreg.testing._case import Case
 from opreg.testing._space import Axis, Space
 
@@ -56,10 +55,8 @@ class GuidedSpace(Space):
         return self._guide.expectations(case.problem)
 
     def try_reference(self, case: Case) -> None:
-        """Do nothing: a built-in operator's reference takes every call that `infer` does."""
+        """Do nothing: the reference must take every call that its guide makes."""
 
 
 def space_of(operator: Operator) -> Space:
-    if isinstance(operator, BuiltinOperator) and operator.case_guide:
-        return GuidedSpace(operator, operator.case_guide(operator))
-    return Space(operator)
+    return GuidedSpace(operator, operator._guide) if operator._guide else Space(operator)

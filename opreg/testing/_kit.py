@@ -6,12 +6,11 @@ from random import Random
 from typing import Any
 
 from opreg import _registry
-from opreg._builtin.cases import Knobs
-from opreg._builtin.operator import BuiltinOperator
 from opreg._declare.kernel import Kernel
 from opreg._declare.params import Param
 from opreg._errors import NoKernelError, ParamError, PluginError, brief, naming, suggestion
 from opreg._problem import as_dtype
+from opreg.cases import Knobs
 from opreg.testing._case import Case, can_run, objections
 from opreg.testing._checks import (
     ALL,
@@ -108,7 +107,7 @@ def _agenda(
     """Yield each case with the checks that it gets, the cheapest to diagnose first."""
     drawn = drawer.draw(cases)
     # A plugin's rule often calls a helper that has no reference, and so no other check.
-    gradient = () if isinstance(space.operator, BuiltinOperator) else (GRADIENT,)
+    gradient = () if _registry.current().is_builtin(space.operator) else (GRADIENT,)
     yield from ((knobs, ALL) for knobs in drawn.inside)
     yield from ((knobs, (*QUICK, *gradient)) for knobs in drawn.boundaries)
     typical = drawer.towards(drawn.smallest, space.typical)

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opreg._builtin.cases import Expectations, Locality
 from opreg._problem import Array
 from opreg._tuning.precision import in_double
+from opreg.cases import Expectations, Locality
 from opreg.testing._case import Case
 from opreg.testing._operands import Arrays, expected, operands
 

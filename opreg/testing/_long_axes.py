@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from random import Random
 
-from opreg._builtin.cases import Knobs
 from opreg._problem import as_dtype
+from opreg.cases import Knobs
 from opreg.testing._drawing import Drawer
 from opreg.testing._space import Axis, Space
 

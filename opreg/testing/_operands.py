@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from opreg import _registry
-from opreg._builtin.operator import BuiltinOperator
 from opreg._problem import Array, as_dtype
 from opreg._tuning.precision import reference_inputs
 from opreg.testing._case import Case
@@ -37,11 +36,12 @@ def _drawn(
 
 def operands(case: Case, random: np.random.Generator, is_whole: bool = True) -> Arrays:
     """Draw small integers, whose sums are exact in any order, or else normal numbers."""
-    declared = _registry.current().operator(case.operator)
-    if isinstance(declared, BuiltinOperator) and declared.draw_operands:
-        return declared.draw_operands(case.problem, random, is_whole)
+    guide = _registry.current().operator(case.operator)._guide
+    drawn = guide.operands(case.problem, random, is_whole) if guide else {}
     return {
-        name: _drawn(random, shape, as_dtype(case.dtype_of(name)), is_whole)
+        name: drawn[name]
+        if name in drawn
+        else _drawn(random, shape, as_dtype(case.dtype_of(name)), is_whole)
         for name, shape in case.shapes.items()
     }
 

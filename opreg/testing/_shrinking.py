@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from opreg._builtin.cases import Knobs
+from opreg.cases import Knobs
 
 _MAX_TRIES = 400
 _LADDER = (1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 256, 257)  # where tiles often end

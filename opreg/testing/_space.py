@@ -1,6 +1,6 @@
 """The cases of any operator, drawn from its declaration alone.
 
-A space is the set of calls that can be tried. `opreg._builtin.cases` explains its knobs.
+A space is the set of calls that can be tried. `opreg.cases` explains its knobs.
 """
 
 import math
@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opreg._builtin.cases import HUNDREDS, SIZES, Expectations, Knob, Knobs, per_axis
 from opreg._declare.operator import Operator
 from opreg._declare.params import Param
 from opreg._errors import ParamError, ShapeError, blame
+from opreg.cases import HUNDREDS, SIZES, Expectations, Knob, Knobs, per_axis
 from opreg.testing._case import Case
 from opreg.testing._operands import expected, operands
 

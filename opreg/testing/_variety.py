@@ -3,9 +3,9 @@
 from itertools import combinations
 from typing import Any
 
-from opreg._builtin.cases import Knobs
 from opreg._declare.params import leaves
 from opreg._problem import Problem
+from opreg.cases import Knobs
 
 _VECTOR = 16
 

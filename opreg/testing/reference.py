@@ -7,8 +7,8 @@ values of `problem.params`, or an integer for all axes; `pad` may also be "same_
 "same_lower". Those that only restate the shapes, and `workspace`, are ignored.
 """
 
-from opreg.activation._reference import activation
-from opreg.convolution._reference import (
+from opreg._operators.activation.reference import activation
+from opreg._operators.convolution.reference import (
     adder,
     convolution,
     convolution_backward_data,
@@ -17,8 +17,8 @@ from opreg.convolution._reference import (
     group_convolution,
     quantized_convolution,
 )
-from opreg.fully_connected._reference import fully_connected
-from opreg.pooling._reference import pooling
+from opreg._operators.fully_connected.reference import fully_connected
+from opreg._operators.pooling.reference import pooling
 
 __all__ = [
     "activation",

@@ -6,7 +6,7 @@ import numpy as np
 from guarded_calls import guarded_bytes, guarded_copy
 
 import opreg
-from opreg._tensor.elementwise.program import spell
+from opreg._operators.elementwise.program import spell
 from opreg_numba._runtime import scratch
 
 LONG = spell([("add", ["x0", 1])] * 12)  # it becomes a table
@@ -17,14 +17,14 @@ for shape, at_end in itertools.product(SHAPES, (False, True)):
     for part in itertools.product(*((1, size) for size in shape)):
         scratch.release()
         out, x0, x1 = (guarded_copy(np.ones(s, "float32"), at_end) for s in (shape, shape, part))
-        opreg.invoke("_Elementwise", x0, x1, program="v0 = add(x0, x1)", out=out, backend="numba")
+        opreg.invoke("Elementwise", x0, x1, program="v0 = add(x0, x1)", out=out, backend="numba")
         assert (out == 2).all()
         out, x0, x1 = (guarded_copy(np.ones(s, "uint8"), at_end) for s in (shape, shape, part))
         opreg.invoke(
-            "_Elementwise", x0, x1, program="v0 = add(x0, x1)", to="uint8", out=out, backend="numba"
+            "Elementwise", x0, x1, program="v0 = add(x0, x1)", to="uint8", out=out, backend="numba"
         )
         assert (out == 2).all()
-        opreg.invoke("_Elementwise", x0, program=LONG, to="uint8", out=out, backend="numba")
+        opreg.invoke("Elementwise", x0, program=LONG, to="uint8", out=out, backend="numba")
         out, x0, x1 = (guarded_copy(np.ones(s, "float16"), at_end) for s in (shape, shape, part))
-        opreg.invoke("_Elementwise", x0, x1, program="v0 = add(x0, x1)", out=out, backend="numba")
+        opreg.invoke("Elementwise", x0, x1, program="v0 = add(x0, x1)", out=out, backend="numba")
         assert (out == 2).all()

@@ -32,9 +32,9 @@ for rows, columns in itertools.product(SIZES, SIZES):
         spans = [(rows - 1) * strides[0], (columns - 1) * strides[1]]
         piece = (0, (rows, columns), -min(spans[1], 0), strides, 0, (columns, 1))
         source = numbers(sum(map(abs, spans)) + 1)
-        check("_Assemble", [source], shape=(rows, columns), pieces=[piece])
+        check("Assemble", [source], shape=(rows, columns), pieces=[piece])
 
 for outer, inner, taps in itertools.product((1, 5, 37), SIZES, (None, 2, 3)):
     indices = np.arange(-9, 9).reshape(-1, taps or 1)  # some lie outside the axis
     weights = [numbers(*indices.shape)] if taps else []
-    check("_Resample", [numbers(outer, 5, inner), indices, *weights])
+    check("Resample", [numbers(outer, 5, inner), indices, *weights])

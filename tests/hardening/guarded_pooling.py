@@ -25,4 +25,4 @@ for shape, params in CALLS:
         for pool_type in ("avg", "max"):
             window, grad = params | {"pool_type": pool_type}, np.ones_like(expected)
             arrays = [guarded_copy(array, at_end) for array in (grad, data, data)]
-            opreg.invoke("_PoolingBackward", *arrays[:2], out=arrays[2], backend="numba", **window)
+            opreg.invoke("PoolingBackward", *arrays[:2], out=arrays[2], backend="numba", **window)

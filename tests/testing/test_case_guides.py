@@ -5,9 +5,8 @@ import math
 import pytest
 
 import opreg
-from opreg import Input, when
-from opreg._builtin.cases import CaseGuide, Expectations, Knob, per_axis
-from opreg._builtin.operator import BuiltinOperator
+from opreg import Input, Operator, when
+from opreg.cases import CaseGuide, Expectations, Knob, per_axis
 from opreg.testing import check
 
 # Blind draws never give this size, so only the guide can find a valid call.
@@ -47,7 +46,7 @@ def declare(is_exact):
             return Expectations(terms=LENGTH, is_exact=is_exact)
 
     inputs = [Input("data", "The rows.")]
-    return BuiltinOperator("Total", "Sum.", inputs, [], infer, reference=total, case_guide=Guide)
+    return Operator("Total", "Sum.", inputs, [], infer, reference=total, case_guide=Guide)
 
 
 def kernel(compute):

@@ -1,4 +1,4 @@
-"""The Ops of `_Elementwise`, `Activation` and `_Cast`."""
+"""The Ops of `Elementwise`, `Activation` and `Cast`."""
 
 import functools
 import math
@@ -68,7 +68,7 @@ def _name(dtype: np.dtype[Any]) -> str:
 def _table(program: str, dtype: np.dtype[Any], to: str, cpu: Cpu) -> NDArray[Any]:
     """Run a program of one input on every byte."""
     every, results = np.arange(256, dtype=np.uint8).view(dtype), np.empty(256, to)
-    problem = infer("_Elementwise", every, program=program, to=to)
+    problem = infer("Elementwise", every, program=program, to=to)
     parsed = problem.params.program
     _job(problem, cpu, parsed.formula, parsed.constants).run(results, every)
     return results

@@ -1,4 +1,4 @@
-"""Filters of one channel: `_Filter`, and `_Polyphase` in a module of its own.
+"""Filters of one channel: `Filter`, and `Polyphase` in a module of its own.
 
 A task takes one box of the output. It stages the data of that box and its halo in a buffer, where
 it is converted to floats and extended beyond the array's ends. Each step then sums in place, and

@@ -1,4 +1,4 @@
-"""The Op of `_Filter`, and the task that takes one box from the data to the output."""
+"""The Op of `Filter`, and the task that takes one box from the data to the output."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""`_Polyphase`, in runs of outputs.
+"""`Polyphase`, in runs of outputs.
 
 A whole run is cut into strands that begin on the same phase. They are transposed so that each has
 one lane, and every weight then serves a few vectors of outputs. What is left at the end of a line

@@ -15,11 +15,16 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.resources.abc import Traversable
 from typing import Any
 
+from opreg.activation import Activation
+from opreg.elementwise import Formula
 from opreg_numba._jit import codegen, ir, records, store
 from opreg_numba._shelter import sheltered
 
 # The formulas that are compiled lie in opreg itself.
-_GENERATORS = ("opreg_numba", "opreg.activation", "opreg._tensor.elementwise")
+_GENERATORS = (
+    "opreg_numba",
+    *(each.__module__.rpartition(".")[0] for each in (Activation, Formula)),
+)
 # Routines read Python's objects, whose layout differs between builds, as in a free-threaded one.
 _PYTHON_ABI = (EXTENSION_SUFFIXES[:1], object.__basicsize__, tuple.__basicsize__)
 

@@ -1,4 +1,4 @@
-"""The Ops of `_Reduce`, `_Softmax` and `_Normalize`."""
+"""The Ops of `Reduce`, `Softmax` and `Normalize`."""
 
 import math
 from typing import Any

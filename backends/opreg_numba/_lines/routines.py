@@ -38,7 +38,7 @@ class Variant(NamedTuple):
     """What is known at compile time.
 
     Attributes:
-        kind: That of `_Reduce`, "log" for a softmax, or "center" for a normalisation. Or else "".
+        kind: That of `Reduce`, "log" for a softmax, or "center" for a normalisation. Or else "".
         by_line, by_position: Which of "scale" and "shift" have a value for each of those.
         has_eps: Whether a normalisation's `eps` is above 0, so that vanishing squares do no harm.
     """

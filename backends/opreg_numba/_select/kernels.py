@@ -41,13 +41,13 @@ _NARROW_CAST = (when.dtype("float32") & when.data_dtype(*_NARROW)) | (
 )
 # The operators that take other dtypes than float32 and float64.
 _WIDER_DTYPES = {
-    "_Filter": _PLAIN_BITS,
+    "Filter": _PLAIN_BITS,
     "Activation": when.dtype(*_DTYPES, *_NARROW),
     "Pooling": _FLOATS_OR_BYTES,
-    "_Elementwise": when.dtype(*_DTYPES, *_NARROW, "int8", "uint8", "bool"),
-    "_Cast": _NARROW_CAST,
-    "_Assemble": _PLAIN_BITS,
-    "_Resample": _FLOATS | _PLAIN_BITS & when.weights(False),
+    "Elementwise": when.dtype(*_DTYPES, *_NARROW, "int8", "uint8", "bool"),
+    "Cast": _NARROW_CAST,
+    "Assemble": _PLAIN_BITS,
+    "Resample": _FLOATS | _PLAIN_BITS & when.weights(False),
 }
 _REQUIRES = [_NUMBA, _FLOATS, when.rank(max=MAX_RANK), when.layout()]
 _ACTIVATIONS = [when.activation(None, *ACTIVATIONS), when.slope()]
@@ -59,29 +59,29 @@ _OPTIONS = {
     "ConvolutionBackwardData": ([when.data_dilate()], ["pad by mode"]),
     "ConvolutionBackwardWeight": ([], ["pad explicitly"]),
     "Adder": (_ACTIVATIONS, ["pad explicitly"]),
-    "_AdderBackwardData": ([], ["pad explicitly"]),
-    "_AdderBackwardWeight": ([], ["pad explicitly"]),
+    "AdderBackwardData": ([], ["pad explicitly"]),
+    "AdderBackwardWeight": ([], ["pad explicitly"]),
 }
 # Where several of the 8-bit kernels can run, the more special one is faster.
 _QUANTIZED_PRIORITIES = {"direct": 1, "depthwise": 2, "strips": 3, "winograd": 2}
 _QUANTIZED_OPTIONS = {
     "QuantizedConvolution": [*_EPILOGUE, when.residual_scale(), when.residual_zero_point()],
-    "_IntegerConvolution": [],
+    "IntegerConvolution": [],
 }
 # The operators that have one kernel: its name, its `Op(problem, cpu)`, and its further conditions.
 _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
     "Activation": ("activation", "_elementwise.op.Activation", [when.slope()]),
     "Pooling": ("pool", "_pool.op.Pooling", limits.CONDITIONS),
-    "_PoolingBackward": ("pool", "_pool.op.Gradient", limits.GRADIENT_CONDITIONS),
-    "_Cast": ("cast", "_elementwise.op.Cast", []),
-    "_Assemble": ("assemble", "_move.assemble.op.Assemble", []),
-    "_Resample": ("resample", "_move.resample.op.Resample", []),
-    "_Normalize": ("normalize", "_lines.op.Normalize", []),
-    "_Reduce": ("reduce", "_lines.op.Reduce", [~when.kind("prod")]),
-    "_Softmax": ("softmax", "_lines.op.Softmax", []),
-    "_Elementwise": ("elementwise", "_elementwise.op.Elementwise", [when.to()]),
-    "_Filter": ("filter", "_filter.op.Filter", []),
-    "_Polyphase": ("polyphase", "_filter.polyphase.Polyphase", []),
+    "PoolingBackward": ("pool", "_pool.op.Gradient", limits.GRADIENT_CONDITIONS),
+    "Cast": ("cast", "_elementwise.op.Cast", []),
+    "Assemble": ("assemble", "_move.assemble.op.Assemble", []),
+    "Resample": ("resample", "_move.resample.op.Resample", []),
+    "Normalize": ("normalize", "_lines.op.Normalize", []),
+    "Reduce": ("reduce", "_lines.op.Reduce", [~when.kind("prod")]),
+    "Softmax": ("softmax", "_lines.op.Softmax", []),
+    "Elementwise": ("elementwise", "_elementwise.op.Elementwise", [when.to()]),
+    "Filter": ("filter", "_filter.op.Filter", []),
+    "Polyphase": ("polyphase", "_filter.polyphase.Polyphase", []),
 }
 
 
@@ -181,7 +181,7 @@ def _quantized_kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg
     is_depthwise = name in ("depthwise", "strips")
     requires += [when.group_channels(1), when.group_filters(1)] * is_depthwise
     prefers = [when.num_group(min=2)] * is_depthwise
-    if operator == "_IntegerConvolution" and name != "strips":
+    if operator == "IntegerConvolution" and name != "strips":
         # The float kernels can serve it too, and leave no lanes empty where filters are few.
         prefers = [when.group_filters(min=8)]
     if name == "winograd":

@@ -11,7 +11,7 @@ import numpy as np
 from dask.array.utils import meta_from_array
 
 from opreg import DTypeError, ShapeError
-from opreg._builtin.chunking import Copy, Selection
+from opreg.chunking import Copy, Selection
 
 
 def check(name: str, array: Any) -> None:

@@ -11,8 +11,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from opreg import ForeignCall, _registry
-from opreg._builtin.chunking import ChunkingRule, ChunkPlan, OutputChunk, Selection
-from opreg._builtin.operator import BuiltinOperator
+from opreg.chunking import ChunkingRule, ChunkPlan, OutputChunk, Selection
 from opreg.interop.dask import _tasks
 from opreg.interop.dask._blocks import Grid, Piece, as_blocks
 
@@ -26,7 +25,7 @@ _FAN_IN = 4
 def invoke_lazily(call: ForeignCall) -> Any:
     """Return the call's result as a Dask array, of which nothing is computed yet."""
     declared = _registry.current().operator(call.problem.operator)
-    if isinstance(declared, BuiltinOperator) and declared.chunking:
+    if declared.chunking:
         return as_blocks(_Graph(call).chunked(declared.chunking))
     return _Graph(call).whole()
 

@@ -9,10 +9,9 @@ import numpy as np
 
 import opreg
 from opreg import DTypeError
-from opreg._builtin.chunking import Selection
-from opreg._problem import Array
-from opreg._util.arrays import as_array
 from opreg.activation import activate
+from opreg.chunking import Selection
+from opreg.extend import Array, as_array
 
 _LOSSY_KINDS = {*product("fc", "biu"), ("c", "f")}
 

@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opreg._config import config
-from opreg._errors import DTypeError, ParamError, ShapeError, brief, suggestion
-from opreg._problem import TensorSpec, dtype_name
+from opreg import DTypeError, ParamError, ShapeError, TensorSpec, config
+from opreg.extend import brief, dtype_name, suggestion
 
 OPERATORS = {
     "Conv": "Convolution",
     "ConvTranspose": "Deconvolution",
-    "ConvInteger": "_IntegerConvolution",
+    "ConvInteger": "IntegerConvolution",
 }
 
 _ATTRIBUTES = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")

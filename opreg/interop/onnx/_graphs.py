@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from opreg._errors import brief, naming
-from opreg._problem import Array
+from opreg.extend import Array, brief, naming
 from opreg.interop.onnx._model import CONTROL_TYPES
 
 # The domains of the nodes that passes make, and of the standard ones that they must leave to ONNX

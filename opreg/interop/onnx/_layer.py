@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import onnx
 
-from opreg._config import current_settings
+from opreg import ParamError, Problem, TensorSpec
 from opreg._dispatch.explain import read_question
-from opreg._errors import ParamError, brief, naming
-from opreg._problem import Problem, TensorSpec
+from opreg.extend import brief, current_settings, naming
 from opreg.interop.onnx._calls import call_of
 from opreg.interop.onnx._engine.report import Row
 from opreg.interop.onnx._model import label_of, name_of

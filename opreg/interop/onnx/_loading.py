@@ -11,8 +11,8 @@ import onnx_ir as ir
 from onnx import AttributeProto, numpy_helper
 from onnx.defs import OpSchema
 
-from opreg import _registry
-from opreg._errors import UnknownOperatorError, brief, suggestion
+from opreg import UnknownOperatorError, _registry
+from opreg.extend import brief, suggestion
 from opreg.interop.onnx._graphs import FOR_RUNTIME, FUSED, subgraphs
 from opreg.interop.onnx._lowering.plugin_operators import DOMAIN
 from opreg.interop.onnx._model import (

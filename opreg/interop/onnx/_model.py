@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import onnx
 
-from opreg._errors import OpregError, brief
+from opreg import OpregError
+from opreg.extend import brief
 from opreg.interop.onnx._calls import OPERATORS
 
 Body = onnx.GraphProto | onnx.FunctionProto

@@ -7,14 +7,12 @@ import numpy as np
 from onnx.reference.op_run import OpRun
 from propcache import cached_property
 
-from opreg._bound import Bound
-from opreg._config import Settings, current_settings
+from opreg import Bound, DTypeError, OpregError, ParamError, ShapeError, TensorSpec
 from opreg._dispatch.choice import stored_kernel
 from opreg._dispatch.explain import read_question
 from opreg._dispatch.stored import store
-from opreg._errors import DTypeError, OpregError, ParamError, ShapeError, brief, naming
-from opreg._problem import Array, TensorSpec
-from opreg._util.arrays import as_array, as_spec
+from opreg._util.arrays import as_spec
+from opreg.extend import Array, Settings, as_array, brief, current_settings, naming
 from opreg.interop.onnx._calls import Call, call_of
 from opreg.interop.onnx._model import label_of
 from opreg.interop.onnx._snapshot import Snapshot, is_immutable

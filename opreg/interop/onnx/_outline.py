@@ -7,10 +7,8 @@ from typing import NamedTuple
 
 import onnx
 
-from opreg._config import current_settings
-from opreg._errors import OpregError, brief
-from opreg._problem import TensorSpec
-from opreg._util.tables import printable
+from opreg import OpregError, TensorSpec
+from opreg.extend import brief, current_settings, printable
 from opreg.interop.onnx._calls import OPERATORS
 from opreg.interop.onnx._engine.report import Row
 from opreg.interop.onnx._layer import Layer, layer_of

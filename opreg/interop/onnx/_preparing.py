@@ -4,7 +4,7 @@ import weakref
 
 import onnx_ir as ir
 
-from opreg._config import Settings
+from opreg.extend import Settings
 from opreg.interop.onnx._engine.handovers import check_runnable
 from opreg.interop.onnx._engine.program import Program
 from opreg.interop.onnx._graphs import dismantle

@@ -10,9 +10,8 @@ from typing import Any, NoReturn
 import numpy as np
 import onnx_ir as ir
 
-from opreg._config import Settings
-from opreg._errors import too_large
-from opreg._problem import TensorSpec
+from opreg import TensorSpec
+from opreg.extend import Settings, too_large
 from opreg.interop.onnx._engine.program import SUBGRAPH, HostStep, Program
 from opreg.interop.onnx._engine.recorder import Decline
 from opreg.interop.onnx._engine.recording import Recording, record

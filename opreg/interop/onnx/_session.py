@@ -7,12 +7,17 @@ from typing import Any
 
 import onnx_ir as ir
 
-from opreg import _registry
-from opreg._config import Settings, current_settings, local_settings
-from opreg._errors import OpregError, ParamError, brief, suggestion
-from opreg._util.locks import ForkSafeLock
-from opreg._util.plan_cache import PlanCache
-from opreg._util.tables import printable
+from opreg import OpregError, ParamError, _registry
+from opreg._config import local_settings
+from opreg.extend import (
+    ForkSafeLock,
+    PlanCache,
+    Settings,
+    brief,
+    current_settings,
+    printable,
+    suggestion,
+)
 from opreg.interop.onnx._engine.program import Program
 from opreg.interop.onnx._engine.report import Report
 from opreg.interop.onnx._loading import load

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 import onnx
 
-from opreg._errors import brief, suggestion
-from opreg._problem import MAX_ELEMENTS, TensorSpec
+from opreg import TensorSpec
+from opreg._problem import MAX_ELEMENTS
+from opreg.extend import brief, suggestion
 from opreg.interop.onnx._model import ModelError, graphs_in, is_convolution, nodes_in
 from opreg.interop.onnx._propagation import propagated
 from opreg.interop.onnx._specs import (

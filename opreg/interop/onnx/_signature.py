@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from opreg._errors import DTypeError, ParamError, ShapeError, brief, naming, suggestion
-from opreg._problem import MAX_ELEMENTS, Array
-from opreg._util.arrays import as_array
+from opreg import DTypeError, ParamError, ShapeError
+from opreg._problem import MAX_ELEMENTS
+from opreg.extend import Array, as_array, brief, naming, suggestion
 
 Size = int | str | None
 

@@ -7,7 +7,7 @@ values are the same.
 
 import numpy as np
 
-from opreg._problem import Array
+from opreg.extend import Array
 
 
 def is_immutable(array: Array) -> bool:

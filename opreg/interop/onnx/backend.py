@@ -10,7 +10,7 @@ import numpy as _np
 import onnx as _onnx
 from onnx.backend import base as _base
 
-from opreg._errors import ParamError as _ParamError
+from opreg import ParamError as _ParamError
 from opreg.interop.onnx import Session as _Session
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]

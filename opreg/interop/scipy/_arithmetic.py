@@ -1,4 +1,4 @@
-"""Chooses how `_Filter` sums: as SciPy does, or in a faster way that gives the same bits."""
+"""Chooses how `Filter` sums: as SciPy does, or in a faster way that gives the same bits."""
 
 import functools
 import math
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opreg._problem import Array
+from opreg.extend import Array
 
 EPSILON = float(np.finfo(np.float64).eps)
 _FLOAT32_DIGITS, _FLOAT64_DIGITS = 24, 53
@@ -16,7 +16,7 @@ _SMALLEST_WEIGHT, _LARGEST_WEIGHT = 2.0**-500, 2.0**500
 
 
 class Arithmetic(NamedTuple):
-    """The parameters of `_Filter` that say how it sums."""
+    """The parameters of `Filter` that say how it sums."""
 
     sums: str
     freedom: str

@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 
 import opreg
-from opreg._config import current_settings
-from opreg._problem import Array
+from opreg.extend import Array, current_settings
 
 Translation = Callable[[], Any] | None
 SMALL = None

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opreg._problem import Array
+from opreg.extend import Array
 
 _RealFilter = Callable[[Array, Any, Array, float], None]
 

@@ -1,4 +1,4 @@
-"""States a convolution of two arrays as `_Filter` or as `Convolution`."""
+"""States a convolution of two arrays as `Filter` or as `Convolution`."""
 
 import math
 from collections.abc import Sequence
@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import opreg
-from opreg._problem import Array
+from opreg.extend import Array
 from opreg.interop.scipy._arithmetic import signal_arithmetic
 from opreg.interop.scipy._calls import SMALL, Translation, forced_backend_lacks, invoke, is_small
 from opreg.interop.scipy._complex import by_parts_together
 from opreg.interop.scipy._filtering import dense
 
-# Rough times, in nanoseconds: a product in `_Filter`, and SciPy's transforms.
+# Rough times, in nanoseconds: a product in `Filter`, and SciPy's transforms.
 _FILTER_PRODUCT, _FFT_CALL, _FFT_BUTTERFLY = 0.06, 40_000, 1.0
-# Planning a `Convolution` takes this many times as long as planning a `_Filter`, or this long.
+# Planning a `Convolution` takes this many times as long as planning a `Filter`, or this long.
 _PLANNING_RATIO, _CONVOLUTION_PLANNING = 4, 1.2e6
 _FIRST_LOOK = 16  # taps, which are enough to tell that they are not all whole
 _TOO_SHORT_TO_TRANSFORM = 400  # taps, for which `Convolution` would sum directly too
@@ -77,7 +77,7 @@ def kept_ranges(
 
 
 def _sums_fit_filter(request: Request) -> bool:
-    """Say whether `_Filter` sums these integers exactly, and then wraps them as SciPy does."""
+    """Say whether `Filter` sums these integers exactly, and then wraps them as SciPy does."""
     data, total = request.data, np.abs(request.kernel, dtype=np.float64).sum()
     limit = 2**31 if np.can_cast(request.dtype, np.int32) else 2**53
     if max(256.0**data.itemsize, abs(request.fill)) * total < limit:
@@ -122,7 +122,7 @@ def _by_convolution(request: Request) -> Array:
 
 
 def convolution(request: Request) -> Translation:
-    """Choose the operator. `_Filter` takes any border and plans quickly, but has no transform."""
+    """Choose the operator. `Filter` takes any border and plans quickly, but has no transform."""
     data, kernel, kept, dtype, is_direct, *_ = request
     is_plain = request.border == "constant" and request.fill == 0
     if dtype.kind == "b":
@@ -147,7 +147,7 @@ def convolution(request: Request) -> Translation:
         or (kernel.size <= _TOO_SHORT_TO_TRANSFORM and kernel.dtype.kind != "c")
         or (is_direct and (is_whole or data.ndim > 1))
     )
-    is_wanted = is_wanted and not request.paired and not forced_backend_lacks("_Filter")
+    is_wanted = is_wanted and not request.paired and not forced_backend_lacks("Filter")
     if (is_wanted or not is_plain) and (not is_whole or _sums_fit_filter(request)):
         return partial(_by_filter, request)
     if not is_plain:

@@ -1,4 +1,4 @@
-"""States a filter as calls of `_Filter`: as one call, unless that would copy a large array."""
+"""States a filter as calls of `Filter`: as one call, unless that would copy a large array."""
 
 import functools
 import math
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opreg._problem import Array
+from opreg.extend import Array
 from opreg.interop.scipy._arithmetic import Arithmetic, fold_of, ndimage_arithmetic
 from opreg.interop.scipy._calls import invoke
 from opreg.interop.scipy._pieces import PIECE_ELEMENTS, extended, whole_lines
@@ -48,11 +48,11 @@ def _name(dtype: np.dtype[Any]) -> str:
 def _run(data: Array, weights: Array | None, out: Array, fill: float, **params: Any) -> None:
     border = np.array([fill], np.float64) if fill else None
     if data.flags.c_contiguous and not np.may_share_memory(data, out):
-        invoke("_Filter", data, weights, border, out=out, to=_name(out.dtype), **params)
+        invoke("Filter", data, weights, border, out=out, to=_name(out.dtype), **params)
         return
     with spare(data.shape, data.dtype) as copy:
         copy[...] = data
-        invoke("_Filter", copy, weights, border, out=out, to=_name(out.dtype), **params)
+        invoke("Filter", copy, weights, border, out=out, to=_name(out.dtype), **params)
 
 
 def _run_passes(data: Array, out: Array, passes: Sequence[Pass], fill: float) -> None:

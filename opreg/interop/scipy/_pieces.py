@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from opreg._problem import Array
-from opreg._spatial.pad_modes import source_positions
+from opreg._operators.common.windows.pad_modes import source_positions
+from opreg.extend import Array
 
 PIECE_ELEMENTS = 2**18
 
@@ -52,7 +52,7 @@ def _beyond(data: Array, positions: range, mode: str, fill: Any) -> Any:
 def extended(data: Array, axis: int, positions: range, mode: str, fill: Any, dtype: Any) -> Array:
     """Return a stretch of one axis, which is a copy if it passes an end.
 
-    `mode` is one of `_Filter`'s, or smooth, line, antireflect or antisymmetric, as in `upfirdn`.
+    `mode` is one of `Filter`'s, or smooth, line, antireflect or antisymmetric, as in `upfirdn`.
     """
     if data.dtype == dtype and positions.start >= 0 and positions.stop <= data.shape[axis]:
         return data[(slice(None),) * axis + (slice(positions.start, positions.stop),)]

@@ -1,11 +1,11 @@
-"""States a change of sampling rate as calls of `_Polyphase`, on pieces of the extended signal."""
+"""States a change of sampling rate as calls of `Polyphase`, on pieces of the extended signal."""
 
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opreg._problem import Array
+from opreg.extend import Array
 from opreg.interop.scipy._calls import check_numbers, invoke
 from opreg.interop.scipy._complex import as_pairs, by_real_parts
 from opreg.interop.scipy._pieces import PIECE_ELEMENTS, extended, whole_lines
@@ -86,7 +86,7 @@ def _resample(how: Resampling, data: Array, taps: Array, out: Array, fill: Any) 
             inputs = lines.reshape(-1, len(positions)), phases
             if taps.dtype.kind == "c":
                 inputs = as_pairs(inputs[0]), as_pairs(phases)
-            run = partial(invoke, "_Polyphase", *inputs, count=len(outputs), down=down, first=first)
+            run = partial(invoke, "Polyphase", *inputs, count=len(outputs), down=down, first=first)
             if target.flags.c_contiguous:
                 run(out=target.reshape(-1, len(outputs)))
             else:

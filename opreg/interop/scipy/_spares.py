@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from opreg._problem import Array
+from opreg.extend import Array
 
 _LARGEST_KEPT = 2**24  # in bytes
 _kept: deque[Array] = deque(maxlen=2)

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.ndimage
 from numpy.lib.array_utils import normalize_axis_index
 
-from opreg._problem import Array
+from opreg.extend import Array
 from opreg.interop.scipy import _ndimage_arguments as _read
 from opreg.interop.scipy._arithmetic import EPSILON, ndimage_arithmetic
 from opreg.interop.scipy._calls import SMALL, Translation, as_array, in_place_of, is_small

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.signal
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from opreg._problem import Array
+from opreg.extend import Array
 from opreg.interop.scipy._calls import (
     SMALL,
     Translation,

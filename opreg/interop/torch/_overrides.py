@@ -10,9 +10,7 @@ from typing import Any
 import torch
 
 from opreg import _registry
-from opreg._config import Settings, current_settings
-from opreg._util.locks import ForkSafeLock
-from opreg._util.plan_cache import PlanCache
+from opreg.extend import ForkSafeLock, PlanCache, Settings, current_settings
 from opreg.interop.torch._layers import Backward, Declined, Window, forward
 from opreg.interop.torch._weights import forget, is_worth_keeping
 

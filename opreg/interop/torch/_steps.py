@@ -8,13 +8,9 @@ from typing import Any
 
 from propcache import cached_property
 
-from opreg import _registry
-from opreg._config import Settings
-from opreg._declare.op import Op
+from opreg import NoKernelError, Op, ParamError, ShapeError, TensorSpec, _registry
 from opreg._dispatch.inference import make_problem
-from opreg._errors import NoKernelError, ParamError, ShapeError
-from opreg._execute.plan import Plan, make_plan
-from opreg._problem import TensorSpec
+from opreg.extend import Plan, Settings, make_plan
 from opreg.interop.torch import _team
 from opreg.interop.torch._tensors import Layout
 from opreg.interop.torch._weights import Packer

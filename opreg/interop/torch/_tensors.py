@@ -8,8 +8,9 @@ from typing import Any, Self
 import torch
 from numpy import ndarray
 
-from opreg._problem import Array, TensorSpec, as_dtype
+from opreg import TensorSpec
 from opreg._util.arrays import c_strides
+from opreg.extend import Array, as_dtype
 
 DTYPES = {
     getattr(torch, name): as_dtype(name) for name in ("float16", "bfloat16", "float32", "float64")

@@ -12,9 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from opreg._execute.plan import Plan
-from opreg._problem import Array
-from opreg._util.plan_cache import PlanCache
+from opreg.extend import Array, Plan, PlanCache
 
 MAX_BYTES = 512 * 2**20
 _FIRST_PAUSE, _LONGEST_PAUSE = 8, 1024  # in calls

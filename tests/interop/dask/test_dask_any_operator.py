@@ -10,8 +10,8 @@ from conv_cases import random_arrays
 from lazy_arrays import computed, lazily
 
 import opreg
-from opreg._builtin.chunking import ChunkPlan, OutputChunk, Selection, Term
-from opreg._builtin.operator import BuiltinOperator
+from opreg import Operator
+from opreg.chunking import ChunkPlan, OutputChunk, Selection, Term
 
 
 def test_an_operator_without_a_chunking_rule_is_one_lazy_task():
@@ -71,11 +71,7 @@ def test_a_chunking_rule_is_followed_and_its_addends_are_added_once(features_per
     class Plugin:
         @opreg.hookimpl
         def opreg_operators(self):
-            return [
-                BuiltinOperator(
-                    "Dense", "Dense.", inputs, params, infer_dense, chunking=chunk_dense
-                )
-            ]
+            return [Operator("Dense", "Dense.", inputs, params, infer_dense, chunking=chunk_dense)]
 
         @opreg.hookimpl
         def opreg_kernels(self):

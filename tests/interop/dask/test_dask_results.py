@@ -53,7 +53,7 @@ def test_pads_longer_than_the_data(pad_mode, data_dilate, size):
     np.testing.assert_array_equal(lazy, back.expected())
 
 
-@pytest.mark.parametrize("helper", ["_AdderBackwardData", "_AdderBackwardWeight"])
+@pytest.mark.parametrize("helper", ["AdderBackwardData", "AdderBackwardWeight"])
 def test_adders_second_order(helper):
     params = {"pad": 1, "pad_mode": "circular", "num_group": 2}
     dy, x, w = random_arrays((2, 4, 9), (2, 4, 9), (4, 2, 3), dtype="float64")

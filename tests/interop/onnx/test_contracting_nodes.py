@@ -39,7 +39,7 @@ def test_attention(mask, causal):
         feeds["m"] = sees if mask == "bool" else np.where(sees, floats(7), -np.inf)
     attributes = f"q_num_heads = 4, kv_num_heads = 2, is_causal = {causal}"
     model = build(f"y = Attention<{attributes}>({', '.join(feeds)})", feeds)
-    assert "_Softmax" in operators(checked(model, feeds, 1e-5))
+    assert "Softmax" in operators(checked(model, feeds, 1e-5))
 
 
 def test_a_window_of_zero_is_not_taken_for_no_window():

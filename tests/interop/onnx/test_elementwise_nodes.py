@@ -95,7 +95,7 @@ def test_a_lone_activation_calls_the_public_operator(lines, act_type):
 def test_a_value_with_several_readers_stays_in_one_pass_at_any_size():
     model = build("a = Mul(x, s); b = Erf(a); c = Sin(a); y = Sub(b, c)", {"x": X, "s": Y})
     for x, s in ((X, Y), (floats(1, 7, 9, 33), floats(7, 1, 1)), (X[:0], Y)):
-        assert operators(checked(model, {"x": x, "s": s})) == ["_Elementwise"] * bool(x.size)
+        assert operators(checked(model, {"x": x, "s": s})) == ["Elementwise"] * bool(x.size)
 
 
 def test_a_value_that_is_an_output_or_read_outside_is_computed_once():
@@ -117,7 +117,7 @@ def test_the_memory_order_is_kept():
     feeds = {"x": X, "s": floats(5, 1, 1)}
     lines = "a = Transpose<perm = [0, 3, 1, 2]>(x); b = Mul(s, a); c = Cos(b); "
     lines += "y = Transpose<perm = [0, 2, 3, 1]>(c)"
-    assert operators(checked(build(lines, feeds), feeds)) == ["_Elementwise"]
+    assert operators(checked(build(lines, feeds), feeds)) == ["Elementwise"]
 
 
 def test_masks_and_casts():
@@ -126,7 +126,7 @@ def test_masks_and_casts():
         e = Cast<to = {TensorProto.FLOAT}>(n); f = Cast<to = {TensorProto.FLOAT}>(a);
         y = Sum(d, e, f)"""
     model = build(lines, feeds, zero=np.float32(0), low=np.float32(-np.inf))
-    assert sorted(operators(checked(model, feeds))) == ["_Cast", "_Elementwise"]
+    assert sorted(operators(checked(model, feeds))) == ["Cast", "Elementwise"]
 
 
 def test_a_cast_inside_a_chain_rounds():
@@ -145,7 +145,7 @@ def test_arithmetic_on_sizes_costs_no_step():
     lines = f"""s = Shape(x); a = Cast<to = {TensorProto.FLOAT}>(s); b = Mul(a, half); c = Ceil(b);
         d = Cast<to = {TensorProto.INT64}>(c); y = Slice(x, d, s)"""
     problems = checked(build(lines, {"x": X}, half=np.float32(0.5)), {"x": X})
-    assert operators(problems) == ["_Assemble"]
+    assert operators(problems) == ["Assemble"]
 
 
 def test_integers_run_outside_the_registry_and_stay_exact():

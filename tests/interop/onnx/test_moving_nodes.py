@@ -40,16 +40,16 @@ def scales(*values):
 @pytest.mark.parametrize(
     ("line", "constants", "calls"),
     [
-        ("y = Concat<axis = 1>(x, x, x)", {}, ["_Assemble"]),
-        ("y = Tile(x, r)", {"r": [2, 1, 3, 2]}, ["_Assemble"]),
-        ("y = DepthToSpace<blocksize = 2>(x)", {}, ["_Assemble"]),
-        ('y = DepthToSpace<blocksize = 2, mode = "CRD">(x)', {}, ["_Assemble"]),
-        ("y = SpaceToDepth<blocksize = 2>(x)", {}, ["_Assemble"]),
-        ("y = Pad(x, p)", {"p": [0, 0, 1, 2, 0, 1, 3, 0]}, ["_Assemble"]),
-        ('y = Pad<mode = "reflect">(x, p)', {"p": [0, 0, 1, 2, 0, 1, 3, 0]}, ["_Assemble"]),
-        ('y = Resize(x, "", s)', {"s": scales(1, 1, 2, 3)}, ["_Assemble"]),
-        ('y = Resize<mode = "linear">(x, "", s)', {"s": scales(1, 1, 2, 2)}, ["_Resample"] * 2),
-        ("y = Gather<axis = 2>(x, i)", {"i": [5, 0, 1]}, ["_Resample"]),
+        ("y = Concat<axis = 1>(x, x, x)", {}, ["Assemble"]),
+        ("y = Tile(x, r)", {"r": [2, 1, 3, 2]}, ["Assemble"]),
+        ("y = DepthToSpace<blocksize = 2>(x)", {}, ["Assemble"]),
+        ('y = DepthToSpace<blocksize = 2, mode = "CRD">(x)', {}, ["Assemble"]),
+        ("y = SpaceToDepth<blocksize = 2>(x)", {}, ["Assemble"]),
+        ("y = Pad(x, p)", {"p": [0, 0, 1, 2, 0, 1, 3, 0]}, ["Assemble"]),
+        ('y = Pad<mode = "reflect">(x, p)', {"p": [0, 0, 1, 2, 0, 1, 3, 0]}, ["Assemble"]),
+        ('y = Resize(x, "", s)', {"s": scales(1, 1, 2, 3)}, ["Assemble"]),
+        ('y = Resize<mode = "linear">(x, "", s)', {"s": scales(1, 1, 2, 2)}, ["Resample"] * 2),
+        ("y = Gather<axis = 2>(x, i)", {"i": [5, 0, 1]}, ["Resample"]),
     ],
 )
 def test_a_node_takes_few_calls_and_keeps_the_layout(line, constants, calls):
@@ -82,7 +82,7 @@ def test_data_of_any_dtype_is_moved(dtype):
 
 def test_sizes_are_joined_and_picked_without_a_step():
     lines = "s = Shape(x); a = Gather(s, i); t = Concat<axis = 0>(a, m); y = Reshape(x, t)"
-    assert in_both_orders(lines, i=[3, 0, 1], m=[-1]) == ["_Assemble"]
+    assert in_both_orders(lines, i=[3, 0, 1], m=[-1]) == ["Assemble"]
 
 
 @pytest.mark.parametrize("repeats", [[1, 1, 1, 1], [3, 0, 1, 1], [1, 1, 1, 5]])
@@ -119,12 +119,12 @@ def test_pads_that_crop_and_older_forms():
 
 def test_the_fill_and_the_pads_may_be_fed():
     feeds = {"x": X, "p": np.arange(8), "v": np.array(3, np.float32)}
-    assert operators(checked(build("y = Pad(x, p, v)", feeds), feeds)) == ["_Assemble"]
+    assert operators(checked(build("y = Pad(x, p, v)", feeds), feeds)) == ["Assemble"]
 
 
 @pytest.mark.parametrize("indices", [1, -1, [3, 2, 1], [[0, 1], [2, 3]], [2, 2, 2]])
 def test_evenly_spaced_indices_are_a_view(indices):
-    assert in_both_orders("y = Gather<axis = -1>(x, i)", i=indices) == ["_Assemble"]
+    assert in_both_orders("y = Gather<axis = -1>(x, i)", i=indices) == ["Assemble"]
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])

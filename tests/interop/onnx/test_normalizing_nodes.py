@@ -52,7 +52,7 @@ def spelt(lines=LAYER_NORM, axes=(-1,), g=(6,), b=(6,), **options):
 )
 def test_a_node_is_one_call_in_both_layouts(line, opset):
     for lines in (line, channels_last(line)):
-        assert calls(lines, opset=opset, **VECTORS) == ["_Normalize"]
+        assert calls(lines, opset=opset, **VECTORS) == ["Normalize"]
 
 
 def test_group_normalization_once_had_a_scale_for_each_group():
@@ -77,13 +77,13 @@ def test_a_rarer_normalization_makes_no_copy(line):
     x = X.copy()
     x[0, :, 0, 0] = 0
     for lines in (line, channels_last(line)):
-        assert "_Assemble" not in calls(lines, x if "Lp" in line else X)
+        assert "Assemble" not in calls(lines, x if "Lp" in line else X)
 
 
 def test_batch_normalization_fuses_with_what_follows():
     line = "n = BatchNormalization<epsilon = 0.1>(x, g, b, m, v); y = Relu(n)"
     for lines in (line, channels_last(line)):
-        assert calls(lines, **VECTORS) == ["_Elementwise"]
+        assert calls(lines, **VECTORS) == ["Elementwise"]
     feeds = {"x": X, **VECTORS}
     checked(build(line, feeds), feeds)
 
@@ -98,14 +98,14 @@ def test_batch_normalization_fuses_with_what_follows():
     ],
 )
 def test_a_spelt_normalization_is_one_call(lines):
-    assert spelt(lines) == ["_Normalize"]
-    assert spelt(channels_last(lines), [1], (6, 1, 1), (6, 1, 1)) == ["_Normalize"]
+    assert spelt(lines) == ["Normalize"]
+    assert spelt(channels_last(lines), [1], (6, 1, 1), (6, 1, 1)) == ["Normalize"]
 
 
 @pytest.mark.parametrize("inner", "mdqverns")
 def test_an_inner_value_may_be_needed_elsewhere(inner):
-    assert "_Normalize" in spelt(outputs=f"y {inner}")
-    assert "_Normalize" in spelt(f"{LAYER_NORM}; z = Neg({inner})", outputs="y z")
+    assert "Normalize" in spelt(outputs=f"y {inner}")
+    assert "Normalize" in spelt(f"{LAYER_NORM}; z = Neg({inner})", outputs="y z")
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_an_inner_value_may_be_needed_elsewhere(inner):
     [("Div(d, r)", "Div(x, r)"), ("Pow(d, two)", "Mul(d, x)"), ("Add(v, eps)", "Add(v, q)")],
 )
 def test_a_near_miss_is_left_alone(old, new):
-    assert "_Normalize" not in spelt(LAYER_NORM.replace(old, new))
+    assert "Normalize" not in spelt(LAYER_NORM.replace(old, new))
 
 
 def test_any_axes_and_factors():
@@ -123,11 +123,11 @@ def test_any_axes_and_factors():
             for lines in (LAYER_NORM, channels_last(LAYER_NORM)):
                 g, b = random.choice([1, 1, 6], (2, 4))
                 g[0], b[0] = min(g[0], 2), min(b[0], 2)
-                assert "_Normalize" in spelt(lines, axes, g, g if random.integers(3) else b)
+                assert "Normalize" in spelt(lines, axes, g, g if random.integers(3) else b)
 
 
 def test_a_factor_may_enlarge_the_result():
-    assert spelt(g=(3, 1, 1, 1, 1)) == ["_Normalize", "_Elementwise"]
+    assert spelt(g=(3, 1, 1, 1, 1)) == ["Normalize", "Elementwise"]
     assert spelt(x=X[:0]) == []
 
 
@@ -136,7 +136,7 @@ def test_the_group_norm_of_pytorch(groups):
     constants = {"split": [0, groups, -1], "g": floats(6, 1, 1), "b": floats(6, 1, 1) + 1}
     constants |= {"ones": np.ones(groups, "f"), "zeros": np.zeros(groups, "f")}
     for lines in (GROUP_NORM, channels_last(GROUP_NORM)):
-        assert (calls(lines, **constants) == ["_Normalize"]) == (6 % groups == 0)
+        assert (calls(lines, **constants) == ["Normalize"]) == (6 % groups == 0)
         calls(lines, outputs="y i", **constants)
     calls(GROUP_NORM, **constants | {"zeros": constants["ones"]})
 
@@ -145,7 +145,7 @@ def test_group_norms_in_a_row_fuse_though_an_old_opset_hides_their_rank():
     second = re.sub(r"\b([finsx]|size)\b", r"\g<1>2", GROUP_NORM)
     lines = f"{GROUP_NORM.replace('y =', 'x2 =')}; {second}"
     constants = {"split": [0, 2, -1], "ones": np.ones(2, "f"), "zeros": np.zeros(2, "f")}
-    assert spelt(lines, g=(6, 1, 1), b=(6, 1, 1), opset=11, **constants) == ["_Normalize"] * 2
+    assert spelt(lines, g=(6, 1, 1), b=(6, 1, 1), opset=11, **constants) == ["Normalize"] * 2
 
 
 @pytest.mark.parametrize(

@@ -134,7 +134,7 @@ def test_a_dynamic_model_runs_in_the_registry(tmp_path, weights, per_channel):
     steps = assert_as_close_as_the_peer(network(), model, noise(*SHAPE))
     assert all(step.problem for step in steps)
     products = [step for step in steps if step.nodes[0][0].endswith("Integer")]
-    assert "_IntegerConvolution" in {step.problem.operator for step in products}
+    assert "IntegerConvolution" in {step.problem.operator for step in products}
 
 
 @pytest.mark.parametrize("per_channel", [False, True])

@@ -219,5 +219,5 @@ def test_a_dynamic_product_is_a_step_even_where_the_rank_is_unknown():
         y = Cast<to = 1>(sums)"""
     model = model_of("all_four = Constant<value = bool[4] {1, 1, 1, 1}>();" + lines)
     steps = Session(model).explain(x=X)
-    assert "_IntegerConvolution" in {step.problem.operator for step in steps if step.problem}
+    assert "IntegerConvolution" in {step.problem.operator for step in steps if step.problem}
     compared(model, {"x": X})

@@ -41,7 +41,7 @@ def test_any_axes_in_any_order_need_no_copy():
         for order in ((0, 1, 2, 3), (0, 2, 3, 1), (3, 1, 0, 2)):
             (y,), problems = traced(session, {"x": lying_as(X, order)})
             assert_allclose(y, np.abs(X).sum(tuple(axes), keepdims=True), 1e-6, strict=True)
-            assert set(operators(problems)[:-1]) <= {"_Reduce"}
+            assert set(operators(problems)[:-1]) <= {"Reduce"}
 
 
 @pytest.mark.parametrize(
@@ -82,12 +82,12 @@ def test_softmax(op_type, attribute, opset, axes):
     for order in ((0, 1, 2, 3), (0, 2, 3, 1), (3, 1, 0, 2)):
         (y,), problems = traced(session, {"x": lying_as(X, order)})
         assert_allclose(y, wanted, 2e-6, strict=True)
-        assert "_Softmax" in operators(problems)
+        assert "Softmax" in operators(problems)
 
 
 def test_softmax_leaves_an_image_channels_last():
     lines = CHANNELS_LAST + "s = Softmax<axis = 1>(t); y = Transpose<perm = [0, 2, 3, 1]>(s)"
-    assert operators(checked(build(lines, {"x": X}), {"x": X})) == ["_Softmax"]
+    assert operators(checked(build(lines, {"x": X}), {"x": X})) == ["Softmax"]
 
 
 @pytest.mark.parametrize("line", ["y = Softmax<axis = 4>(x)", "y = ReduceMax<axes = [-5]>(x)"])

@@ -34,10 +34,10 @@ def test_each_function_takes_scipys_arguments_and_other_names_are_scipys(ours, t
 @pytest.mark.parametrize(
     ("call", "operator"),
     [
-        (lambda: ndimage.gaussian_filter(IMAGE, 2), "_Filter"),
-        (lambda: signal.convolve2d(IMAGE, KERNEL, boundary="symm"), "_Filter"),
+        (lambda: ndimage.gaussian_filter(IMAGE, 2), "Filter"),
+        (lambda: signal.convolve2d(IMAGE, KERNEL, boundary="symm"), "Filter"),
         (lambda: signal.fftconvolve(LINE, LINE[:3000]), "Convolution"),
-        (lambda: signal.resample_poly(LINE[:50_000], 3, 2), "_Polyphase"),
+        (lambda: signal.resample_poly(LINE[:50_000], 3, 2), "Polyphase"),
     ],
 )
 def test_a_call_is_one_operator_in_a_trace(call, operator):

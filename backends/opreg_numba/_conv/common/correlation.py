@@ -22,13 +22,13 @@ MAX_RANK = 3
 _RESERVED_BYTES = 3 * 2**16
 _USUAL_WORKSPACE_MB = 64  # for an operator that has no such parameter
 _FEW_PHASES = 256  # each takes time to plan
-_TRANSPOSED = ("Deconvolution", "ConvolutionBackwardData", "_AdderBackwardData")
+_TRANSPOSED = ("Deconvolution", "ConvolutionBackwardData", "AdderBackwardData")
 
 
 _TERMS = {
     "Adder": Term.DISTANCE,
-    "_AdderBackwardData": Term.SIGNED_A,
-    "_AdderBackwardWeight": Term.SIGNED_B,
+    "AdderBackwardData": Term.SIGNED_A,
+    "AdderBackwardWeight": Term.SIGNED_B,
 }
 
 

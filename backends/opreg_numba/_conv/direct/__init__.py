@@ -28,5 +28,5 @@ DEPTHWISE = DIRECT._replace(
 ALGORITHMS = (
     DIRECT,
     DEPTHWISE,
-    DIRECT._replace(operators=("_AdderBackwardData",), op=f"{__name__}.op:AdderDataGradientOp"),
+    DIRECT._replace(operators=("AdderBackwardData",), op=f"{__name__}.op:AdderDataGradientOp"),
 )

@@ -25,7 +25,7 @@ def _winograd(outputs: int) -> Algorithm:
 
 ALGORITHMS = (
     direct.DIRECT._replace(
-        operators=(_OPERATOR, "_AdderBackwardWeight"), candidates=plan.direct_candidates, op=_OP
+        operators=(_OPERATOR, "AdderBackwardWeight"), candidates=plan.direct_candidates, op=_OP
     ),
     direct.DEPTHWISE._replace(
         operators=(_OPERATOR,),

@@ -1,1 +1,1 @@
-"""`_Assemble`: each piece is cut into tiles, and a mover that suits its strides copies them."""
+"""`Assemble`: each piece is cut into tiles, and a mover that suits its strides copies them."""

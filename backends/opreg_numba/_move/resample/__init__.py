@@ -1,1 +1,1 @@
-"""`_Resample`: rows are picked, or blended with weights."""
+"""`Resample`: rows are picked, or blended with weights."""

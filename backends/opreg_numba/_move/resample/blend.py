@@ -1,4 +1,4 @@
-"""The inner loops of `_Resample`: each row of the target from a few rows of the source."""
+"""The inner loops of `Resample`: each row of the target from a few rows of the source."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Cuts a `_Resample` into tasks.
+"""Cuts a `Resample` into tasks.
 
 Vectors run along the inner axis. Where that is too short, as on the last axis of an image, a task
 transposes a few lines into scratch, so that vectors run across the lines, and transposes back.

@@ -6,8 +6,7 @@ from contextlib import suppress
 import numpy as np
 import onnx_ir as ir
 
-from opreg._execute.plan import make_plan
-from opreg._execute.sequence import Call, CallSequence
+from opreg.extend import Call, CallSequence, make_plan
 from opreg.interop.onnx._engine.lowering import lowering_of
 from opreg.interop.onnx._engine.plans import settings_for
 from opreg.interop.onnx._engine.recorder import Decline, Recorder, Step

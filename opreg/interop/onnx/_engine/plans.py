@@ -4,14 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
-from opreg import _registry
-from opreg._config import Settings
+from opreg import NoKernelError, Problem, _registry
 from opreg._dispatch.choice import choose
 from opreg._dispatch.search import Dispatch
-from opreg._errors import NoKernelError
-from opreg._execute.plan import Plan, make_plan
-from opreg._problem import Problem
 from opreg._util.plan_cache import params_key
+from opreg.extend import Plan, Settings, make_plan
 from opreg.interop.onnx._engine.recorder import Step
 
 _UNDOING_REWRITES = ("finish separately", "transpose the layout")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from opreg import _registry
-from opreg._util.plan_cache import PlanCache
+from opreg.extend import PlanCache
 from opreg.interop.onnx._engine.recorder import Recorder, Step
 from opreg.interop.onnx._engine.tensor import Buffer, Tensor
 from opreg.interop.onnx._graphs import is_used

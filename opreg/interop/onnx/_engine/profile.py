@@ -13,7 +13,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from opreg._execute.trace import trace
+from opreg import trace
 from opreg.interop.onnx._engine.recorder import Step
 from opreg.interop.onnx._graphs import origins
 

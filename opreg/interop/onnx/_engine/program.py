@@ -13,10 +13,8 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from opreg import _registry
-from opreg._config import Settings
-from opreg._errors import ParamError, too_large
-from opreg._util.plan_cache import PlanCache
+from opreg import ParamError, _registry
+from opreg.extend import PlanCache, Settings, too_large
 from opreg.interop.onnx._engine.handovers import Handovers
 from opreg.interop.onnx._engine.plans import Plans
 from opreg.interop.onnx._engine.profile import Profile, open_profile

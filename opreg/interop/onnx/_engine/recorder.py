@@ -5,16 +5,12 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from opreg import _registry
-from opreg._config import Settings
+from opreg import Problem, _registry
 from opreg._dispatch.inference import recalled_problem
-from opreg._errors import naming
-from opreg._problem import Array, Problem
-from opreg._registry.names import builtin_name
-from opreg._util.plan_cache import PlanCache
+from opreg.extend import Array, PlanCache, Settings, naming
 from opreg.interop.onnx._engine.tensor import Buffer, Tensor
 
-MAX_SOURCES = 8  # the inputs of `_Assemble`
+MAX_SOURCES = 8  # the inputs of `Assemble`
 
 
 class Decline(Exception):
@@ -119,7 +115,7 @@ class Recorder:
         )
         inputs = {f"x{n}": Tensor(each, (each.size,), (1,)) for n, each in enumerate(buffers)}
         params = {"shape": (target.size,), "pieces": boxes}
-        problem = self.problem(builtin_name("_Assemble"), inputs, **params)
+        problem = self.problem("Assemble", inputs, **params)
         output = Tensor(target, (target.size,), (1,))
         self.steps.append(Step(self.node, problem, inputs, output, params))
 

@@ -9,9 +9,8 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg import _registry
-from opreg._errors import check_fits, naming
-from opreg._execute.sequence import Call, CallSequence
-from opreg._problem import Array
+from opreg._errors import check_fits
+from opreg.extend import Array, Call, CallSequence, naming
 from opreg.interop.onnx._engine.buffers import ALIGNMENT, place_buffers
 from opreg.interop.onnx._engine.plans import Plans, pack
 from opreg.interop.onnx._engine.recording import Recording

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from opreg._config import Settings
+from opreg import NoKernelError, Problem
 from opreg._dispatch.choice import choose
-from opreg._errors import NoKernelError
-from opreg._problem import Problem
-from opreg._tensor.elementwise.operator import BYTES
-from opreg._util.tables import Rows, Table
+from opreg._operators.elementwise.operators import BYTES
+from opreg.extend import Rows, Settings, Table
 from opreg.interop.onnx._engine.plans import settings_for
 from opreg.interop.onnx._engine.program import SUBGRAPH, HostStep
 from opreg.interop.onnx._engine.recorder import Step

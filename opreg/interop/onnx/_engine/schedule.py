@@ -6,9 +6,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from opreg._config import Settings
-from opreg._problem import Array, Problem
-from opreg._util.plan_cache import PlanCache
+from opreg import Problem
+from opreg.extend import Array, PlanCache, Settings
 from opreg.interop.onnx._engine.lowering import Lowering, lowering_of
 from opreg.interop.onnx._engine.precedents import Precedents
 from opreg.interop.onnx._engine.tensor import Tensor, is_numeric

@@ -15,8 +15,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from opreg._errors import ShapeError, brief
-from opreg._problem import Array
+from opreg import ShapeError
+from opreg.extend import Array, brief
 
 Sizes = tuple[int, ...]
 

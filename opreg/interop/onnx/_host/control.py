@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opreg._errors import ShapeError
-from opreg._problem import Array
+from opreg import ShapeError
+from opreg.extend import Array
 
 Call = Callable[[ir.Graph, Sequence[Any]], list[Any]]
 

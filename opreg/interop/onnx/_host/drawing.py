@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opreg._errors import ParamError
-from opreg._problem import Array
+from opreg import ParamError
+from opreg.extend import Array
 from opreg.interop.onnx._host.table import Random, computes
 from opreg.interop.onnx._host.widening import NARROW
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from opreg._errors import ParamError, check_fits
-from opreg._problem import Array
+from opreg import ParamError
+from opreg._errors import check_fits
+from opreg.extend import Array
 from opreg.interop.onnx._host.table import computes
 
 

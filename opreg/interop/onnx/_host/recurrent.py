@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opreg._errors import ParamError, ShapeError, brief
-from opreg._problem import Array
+from opreg import ParamError, ShapeError
+from opreg.extend import Array, brief
 from opreg.interop.onnx._host.table import computes, never
 
 _Activation = Callable[[Array], Array]

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from opreg._errors import OpregError, ParamError, naming, too_large
+from opreg import OpregError, ParamError
+from opreg.extend import naming, too_large
 from opreg.interop.onnx._model import ModelError, one_line
 
 

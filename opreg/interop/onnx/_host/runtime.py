@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from opreg._errors import OpregError
-from opreg._problem import Array
+from opreg import OpregError
+from opreg.extend import Array
 from opreg.interop.onnx._graphs import constant
 from opreg.interop.onnx._host.excerpt import Excerpt
 from opreg.interop.onnx._host.runner import Invalid, Unsupported

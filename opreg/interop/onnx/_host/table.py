@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import onnx_ir as ir
 
-from opreg._errors import DTypeError
-from opreg._problem import Array
+from opreg import DTypeError
+from opreg.extend import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

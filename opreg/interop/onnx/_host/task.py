@@ -6,7 +6,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from opreg._errors import brief
+from opreg.extend import brief
 from opreg.interop.onnx._graphs import is_a
 from opreg.interop.onnx._host import reference, runtime
 from opreg.interop.onnx._host.excerpt import Excerpt, domain_of

@@ -6,7 +6,7 @@ out. For example:
     @lowers("Relu")
     def _relu(recorder, node, x):
         in_memory = x.transpose(x.order)  # C-contiguous, whichever way x lies
-        y = recorder.call(builtin_name("Activation"), {"data": in_memory}, act_type="relu")
+        y = recorder.call("Activation", {"data": in_memory}, act_type="relu")
         return y.transpose(inverse(x.order))
 
 It leaves its result in the memory order of its input, so that an image stays channels-last. It

@@ -5,7 +5,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from opreg._errors import DTypeError, ParamError, brief
+from opreg import DTypeError, ParamError
+from opreg.extend import brief
 from opreg.interop.onnx._engine.recorder import Recorder
 from opreg.interop.onnx._engine.tensor import Tensor
 

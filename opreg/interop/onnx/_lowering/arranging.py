@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opreg._problem import Array
-from opreg._registry.names import builtin_name
+from opreg.extend import Array
 from opreg.interop.onnx._engine.recorder import Recorder
 from opreg.interop.onnx._engine.tensor import Tensor, inverse
 
@@ -61,12 +60,12 @@ def _picked_view(x: Tensor, axis: int, positions: Array) -> Tensor | None:
 def resampled(
     recorder: Recorder, x: Tensor, axis: int, indices: Tensor, weights: Tensor | None = None
 ) -> Tensor:
-    """Record a `_Resample` of one axis, in the order in which x lies."""
+    """Record a `Resample` of one axis, in the order in which x lies."""
     order = _order_of(x)
     stored, place = x.transpose(order), order.index(axis)
     sizes = math.prod(stored.shape[:place]), x.shape[axis], math.prod(stored.shape[place + 1 :])
     inputs = {"data": recorder.reshape(stored, sizes), "indices": indices, "weights": weights}
-    lines = recorder.call(builtin_name("_Resample"), inputs)
+    lines = recorder.call("Resample", inputs)
     result = recorder.reshape(lines, with_size(stored.shape, place, indices.shape[0]))
     return result.transpose(inverse(order))
 

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from opreg._problem import TensorSpec
+from opreg import TensorSpec
 from opreg.interop.onnx._calls import call_of
 from opreg.interop.onnx._engine.lowering import lowers
 from opreg.interop.onnx._engine.recorder import Recorder

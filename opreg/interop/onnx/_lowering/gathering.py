@@ -1,10 +1,10 @@
-"""Gather: a view where the indices are known and evenly spaced, and otherwise a `_Resample`."""
+"""Gather: a view where the indices are known and evenly spaced, and otherwise a `Resample`."""
 
 import numpy as np
 import onnx_ir as ir
 
-from opreg._errors import DTypeError, ShapeError
-from opreg._problem import Array
+from opreg import DTypeError, ShapeError
+from opreg.extend import Array
 from opreg.interop.onnx._engine.lowering import lowers
 from opreg.interop.onnx._engine.recorder import Recorder
 from opreg.interop.onnx._engine.tensor import Tensor
@@ -27,7 +27,7 @@ def _gather(recorder: Recorder, node: ir.Node, x: Tensor, indices: Tensor) -> Te
         raise DTypeError(f"indices takes signed integers, got {indices.dtype}")
     if known is None:
         result = resampled(recorder, x, axis, recorder.reshape(indices, (indices.size, 1)))
-        # `_Resample` would take the nearest end for a bad index.
+        # `Resample` would take the nearest end for a bad index.
         recorder.guard(lambda _data, given: _check_range(given, size))
     else:
         _check_range(known, size)

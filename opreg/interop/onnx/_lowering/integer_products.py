@@ -10,9 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opreg._errors import ShapeError
-from opreg._problem import TensorSpec
-from opreg._registry.names import builtin_name
+from opreg import ShapeError, TensorSpec
 from opreg.interop.onnx._calls import call_of
 from opreg.interop.onnx._engine.lowering import lowers
 from opreg.interop.onnx._engine.recorder import Decline, Recorder
@@ -53,7 +51,7 @@ def _sums(
     """Record the layer channels-last, the layout that the 8-bit kernels are made for."""
     zero = None if zero is None else recorder.reshape(zero, ())
     inputs = {"data": data, "weight": weight, "data_zero_point": zero}
-    operator = builtin_name("_IntegerConvolution")
+    operator = "IntegerConvolution"
     return recorder.call(operator, inputs, layout="channels_last", **params)
 
 

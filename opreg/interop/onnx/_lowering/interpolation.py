@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opreg._problem import Array
+from opreg.extend import Array
 
 
 class Axis(NamedTuple):
@@ -98,7 +98,7 @@ class Filter(NamedTuple):
         return np.where(distance <= 1, near, far)
 
     def taps(self, places: Array, axis: Axis) -> tuple[Array, Array]:
-        """Return the indices and the weights for `_Resample`."""
+        """Return the indices and the weights for `Resample`."""
         shrink = min(axis.scale, 1.0) if self.antialias else 1.0
         radius = math.ceil((1 if self.cubic is None else 2) / shrink)
         indices = np.ceil(places)[:, None] + np.arange(-radius, radius)

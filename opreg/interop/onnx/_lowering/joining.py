@@ -1,4 +1,4 @@
-"""Concat, Tile, DepthToSpace and SpaceToDepth. Each is one call of `_Assemble`."""
+"""Concat, Tile, DepthToSpace and SpaceToDepth. Each is one call of `Assemble`."""
 
 import itertools
 from collections.abc import Sequence
@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from opreg._errors import DTypeError, ParamError, ShapeError, brief
-from opreg._tensor.assemble.pieces import MAX_PIECES
+from opreg import DTypeError, ParamError, ShapeError
+from opreg._operators.assemble.pieces import MAX_PIECES
+from opreg.extend import brief
 from opreg.interop.onnx._engine.lowering import lowers
 from opreg.interop.onnx._engine.recorder import MAX_SOURCES, Decline, Recorder
 from opreg.interop.onnx._engine.tensor import Tensor

@@ -4,7 +4,6 @@ from typing import Any
 
 import onnx_ir as ir
 
-from opreg._registry.names import builtin_name
 from opreg.interop.onnx._engine.recorder import Recorder
 from opreg.interop.onnx._engine.tensor import Sizes, Tensor, inverse
 
@@ -40,8 +39,8 @@ def _finish_apart(
     rank = max(result.ndim, residual.ndim)
     x0, x1 = (recorder.reshape(t, (1,) * (rank - t.ndim) + t.shape) for t in (result, residual))
     inputs = {"x0": x0.transpose(x0.order), "x1": x1.transpose(x0.order)}
-    total = recorder.call(builtin_name("_Elementwise"), inputs, program="v0 = add(x0, x1)")
+    total = recorder.call("Elementwise", inputs, program="v0 = add(x0, x1)")
     if act_type := activation.pop("activation", None):
-        operator = builtin_name("Activation")
+        operator = "Activation"
         total = recorder.call(operator, {"data": total}, act_type=act_type, **activation)
     return total.transpose(inverse(x0.order))

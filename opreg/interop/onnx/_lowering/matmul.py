@@ -5,8 +5,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from opreg._errors import ShapeError
-from opreg._registry.names import builtin_name
+from opreg import ShapeError
 from opreg.interop.onnx._engine.lowering import lowers
 from opreg.interop.onnx._engine.recorder import Decline, Recorder
 from opreg.interop.onnx._engine.tensor import Tensor
@@ -28,7 +27,7 @@ def _by_one_matrix(
     # The rows are independent, so they are taken in the order in which they lie.
     order = (*(axis for axis in data.order if axis != data.ndim - 1), data.ndim - 1)
     inputs = {"data": data.transpose(order), "weight": weight.transpose((1, 0)), "bias": bias}
-    operator = builtin_name("FullyConnected")
+    operator = "FullyConnected"
     return call_layer(recorder, operator, inputs, {"flatten": False}, order, residual)
 
 

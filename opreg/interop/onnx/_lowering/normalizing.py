@@ -9,8 +9,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from opreg._errors import ParamError, ShapeError
-from opreg._registry.names import builtin_name
+from opreg import ParamError, ShapeError
 from opreg.interop.onnx._engine.lowering import lowers
 from opreg.interop.onnx._engine.recorder import Decline, Recorder
 from opreg.interop.onnx._engine.tensor import Sizes, Tensor
@@ -29,7 +28,7 @@ def _factors(scale: Tensor | None, shift: Tensor | None) -> Factors:
 
 
 def _fitting_lines(x: Tensor, axes: Collection[int], varying: set[int]) -> Lines | None:
-    """Find lines that `_Normalize` takes, if its factors vary along some axes.
+    """Find lines that `Normalize` takes, if its factors vary along some axes.
 
     The rest of the normalised axes must make groups of neighbouring lines, and the factors must
     vary either along the lines or across them.
@@ -84,7 +83,7 @@ def _normalized(
     given = {"data": x} | {name: each.broadcast_to(shape) for name, each in factors.items()}
     inputs = {name: lines.view(recorder, each) for name, each in given.items()}
     group = math.prod(x.shape[axis] for axis in axes if axis not in lines.along)
-    result = recorder.call(builtin_name("_Normalize"), inputs, group=group, **params)
+    result = recorder.call("Normalize", inputs, group=group, **params)
     return lines.restore(recorder, result, x.shape)
 
 

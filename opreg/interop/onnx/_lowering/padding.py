@@ -1,4 +1,4 @@
-"""Pad, as one call of `_Assemble`: the input is one piece, and the borders are more."""
+"""Pad, as one call of `Assemble`: the input is one piece, and the borders are more."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from opreg._errors import DTypeError, ParamError, ShapeError, brief
-from opreg._tensor.assemble.pieces import MAX_PIECES
+from opreg import DTypeError, ParamError, ShapeError
+from opreg._operators.assemble.pieces import MAX_PIECES
+from opreg.extend import brief
 from opreg.interop.onnx._engine.lowering import lowers
 from opreg.interop.onnx._engine.recorder import Recorder
 from opreg.interop.onnx._engine.tensor import Tensor

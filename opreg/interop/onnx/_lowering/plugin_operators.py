@@ -2,9 +2,8 @@
 
 import onnx_ir as ir
 
-from opreg import _registry
+from opreg import ParamError, _registry
 from opreg._declare.operator import split_arguments
-from opreg._errors import ParamError
 from opreg.interop.onnx._engine.lowering import lowers
 from opreg.interop.onnx._engine.recorder import Recorder
 from opreg.interop.onnx._engine.tensor import Tensor

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opreg._errors import ParamError
-from opreg._registry.names import builtin_name
-from opreg._spatial.axes import dilated
+from opreg import ParamError
+from opreg._operators.common.windows.axes import dilated
 from opreg.interop.onnx._calls import integers_of, window_params
 from opreg.interop.onnx._engine.lowering import lowers
 from opreg.interop.onnx._engine.recorder import Decline, Recorder
@@ -63,7 +62,7 @@ def _local_response_normalization(recorder: Recorder, node: ir.Node, x: Tensor) 
     squares = f.tensor(f("mul", data, data)).broadcast_to(x.shape).transpose(x.order)
     before = math.prod(squares.shape[: x.order.index(1)])
     sums = recorder.call(
-        builtin_name("Pooling"),
+        "Pooling",
         {"data": recorder.reshape(squares, (before, x.shape[1], x.size // before // x.shape[1]))},
         kernel=size,
         pad="same_upper",
@@ -83,7 +82,7 @@ def pool(recorder: Recorder, x: Tensor, **params: Any) -> Tensor:
     order = tuple(range(x.ndim))
     if x.lies_channels_last:
         order, params = (0, *order[2:], 1), params | {"layout": "channels_last"}
-    pooled = recorder.call(builtin_name("Pooling"), {"data": x.transpose(order)}, **params)
+    pooled = recorder.call("Pooling", {"data": x.transpose(order)}, **params)
     return pooled.transpose(inverse(order))
 
 

@@ -7,10 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opreg import infer
-from opreg._errors import ShapeError
-from opreg._problem import TensorSpec
-from opreg._registry.names import builtin_name
+from opreg import ShapeError, TensorSpec, infer
 from opreg.interop.onnx._calls import Call, call_of, integers_of
 from opreg.interop.onnx._engine.lowering import lowers
 from opreg.interop.onnx._engine.recorder import Recorder
@@ -45,7 +42,7 @@ def _convolve(recorder: Recorder, inputs: dict[str, Tensor], params: dict[str, A
     """Record the call. The images and the result have their channels on axis 1, as in ONNX."""
     turned = {name: each.moveaxis(1, -1) for name, each in inputs.items() if name in _IMAGES}
     params = params | activation_params(recorder.node) | {"layout": "channels_last"}
-    operator = builtin_name("QuantizedConvolution")
+    operator = "QuantizedConvolution"
     return recorder.call(operator, inputs | turned, **params).moveaxis(-1, 1)
 
 

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opreg._problem import Array
-from opreg._registry.names import builtin_name
+from opreg.extend import Array
 from opreg.interop.onnx._engine.lowering import lowers
 from opreg.interop.onnx._engine.recorder import Recorder
 from opreg.interop.onnx._engine.tensor import Tensor
@@ -90,7 +89,7 @@ def _reduced(recorder: Recorder, kind: str, x: Tensor, axes: Collection[int]) ->
     if others and kind == "mean":  # a mean of means would round a whole number
         chain, count = Chain(recorder), math.prod(x.shape[axis] for axis in axes)
         return chain.tensor(chain("div", Term.of(_reduced(recorder, "sum", x, axes)), count))
-    result = recorder.call(builtin_name("_Reduce"), {"data": lines.view(recorder, x)}, kind=kind)
+    result = recorder.call("Reduce", {"data": lines.view(recorder, x)}, kind=kind)
     shape = [1 if axis in lines.along else size for axis, size in enumerate(x.shape)]
     x = lines.restore(recorder, result, shape)
     return _reduced(recorder, "sum" if kind.startswith("sum") else kind, x, axes) if others else x
@@ -141,5 +140,5 @@ def softmax(recorder: Recorder, x: Tensor, axes: Collection[int], log: bool = Fa
     if others:
         lines = Lines.moved_last(x, axes)
     data = widened(recorder, lines.view(recorder, x))
-    result = recorder.call(builtin_name("_Softmax"), {"data": data}, log=log)
+    result = recorder.call("Softmax", {"data": data}, log=log)
     return cast(recorder, lines.restore(recorder, result, x.shape), x.dtype)

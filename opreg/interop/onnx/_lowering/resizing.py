@@ -1,4 +1,4 @@
-"""Resize and Upsample: one `_Resample` for each axis, and one `_Assemble` for all that repeat."""
+"""Resize and Upsample: one `Resample` for each axis, and one `Assemble` for all that repeat."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from opreg._errors import ParamError, ShapeError, brief
-from opreg._problem import Array
+from opreg import ParamError, ShapeError
+from opreg.extend import Array, brief
 from opreg.interop.onnx._engine.lowering import lowers
 from opreg.interop.onnx._engine.recorder import Decline, Recorder
 from opreg.interop.onnx._engine.tensor import Tensor

@@ -6,7 +6,8 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from opreg._errors import ParamError, ShapeError, brief
+from opreg import ParamError, ShapeError
+from opreg.extend import brief
 from opreg.interop.onnx._engine.lowering import lowers
 from opreg.interop.onnx._engine.recorder import Decline, Recorder
 from opreg.interop.onnx._engine.tensor import Tensor

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opreg._problem import Array
+from opreg.extend import Array
 
 _MAX_TERMS = 4  # gelu_tanh has a cube
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 import onnx
 import onnx_ir as ir
 
-from opreg._config import current_settings
-from opreg._errors import OpregError
+from opreg import OpregError
+from opreg.extend import current_settings
 from opreg.interop.onnx._engine.folding import fold
 from opreg.interop.onnx._engine.recorder import Decline, Recorder
 from opreg.interop.onnx._engine.tensor import Tensor

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from opreg._problem import Array
+from opreg.extend import Array
 from opreg.interop.onnx._graphs import constant, is_a, only_reader
 from opreg.interop.onnx._passes.node_pass import (
     NodePass,

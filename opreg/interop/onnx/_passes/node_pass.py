@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from opreg._problem import Array
+from opreg.extend import Array
 from opreg.interop.onnx._graphs import FUSED, all_graphs, constant, origins
 
 

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import onnx
 
-from opreg._errors import DTypeError, brief
+from opreg import DTypeError
+from opreg.extend import brief
 from opreg.interop.onnx._model import ModelError, is_standard, label_of, nodes_in, opsets_of
 from opreg.interop.onnx._reading.functions import inline_functions
 from opreg.interop.onnx._reading.limits import MAX_FILE_BYTES, MAX_NESTING, check_nesting

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 import onnx
 import onnx.inliner
 
-from opreg._errors import brief
+from opreg.extend import brief
 from opreg.interop.onnx._model import ModelError, is_standard, nodes_in, one_line, opsets_of
 from opreg.interop.onnx._reading.limits import (
     MAX_INLINED_BYTES,

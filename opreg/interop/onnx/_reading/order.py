@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import onnx
 
-from opreg._errors import brief
+from opreg.extend import brief
 from opreg.interop.onnx._model import Body, ModelError, label_of, subgraphs_of
 
 

@@ -10,8 +10,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from opreg._errors import brief
-from opreg._problem import Array
+from opreg.extend import Array, brief
 from opreg.interop.onnx._model import ModelError, nodes_in, one_line, subgraphs_of
 from opreg.interop.onnx._reading.limits import MAX_FOLDED_BYTES
 

@@ -76,7 +76,7 @@ def test_adders_gradient_counts_signs_and_ties(dtype, layout, stride, pad, group
     data, weight = small_integers(*shapes, dtype=dtype, layout=layout)
     [grad] = small_integers(opreg.infer("Adder", data, weight, **params).output.shape, dtype=dtype)
     with opreg.config(num_threads=3):
-        for helper in ("_AdderBackwardData", "_AdderBackwardWeight"):
+        for helper in ("AdderBackwardData", "AdderBackwardWeight"):
             assert opreg.explain(helper, grad, data, weight, **params).chosen == "numba.direct"
         found = opreg.backward("Adder", grad, data, weight, **params)
     expected = opreg.backward("Adder", grad, data, weight, backend="numpy", **params)

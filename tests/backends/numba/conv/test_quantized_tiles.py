@@ -219,7 +219,7 @@ def test_a_plain_convolution_of_bytes_is_exact(data_dtype, weight_dtype):
 
 
 def test_this_machines_kernels_conform():
-    for operator in (NAME, "_IntegerConvolution"):
+    for operator in (NAME, "IntegerConvolution"):
         opreg.testing.check("numba", operator=operator, cases=3)
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import opreg
-from opreg._tensor.elementwise.program import spell
+from opreg._operators.elementwise.program import spell
 from opreg_numba._elementwise.routines import sweep
 
 PROGRAM = "v0 = mul(x0, x1); v1 = sub(v0, x2); v2 = add(v1, {})"
@@ -12,7 +12,7 @@ def assert_exact(shapes, dtype, threads=1, number=0.5):
     random = np.random.default_rng(0)
     a, b, c = (np.array(random.integers(-999, 999, shape), dtype) for shape in shapes)
     with opreg.config(backend="row", num_threads=threads):
-        found = opreg.invoke("_Elementwise", a, b, c, program=PROGRAM.format(number))
+        found = opreg.invoke("Elementwise", a, b, c, program=PROGRAM.format(number))
     np.testing.assert_array_equal(found, a * b - c + number, err_msg=str(shapes), strict=True)
 
 
@@ -56,7 +56,7 @@ def test_integers_of_each_dtype_broadcast(cpu, to):
             for t in ("uint8", "int8", "int32")
         )
         program = "v0 = sub(x0, x1); v1 = add(v0, x2)"
-        found = opreg.invoke("_Elementwise", a, b, c, program=program, to=to, backend="row")
+        found = opreg.invoke("Elementwise", a, b, c, program=program, to=to, backend="row")
         exact = a.astype("float32") - b + c.astype("float32")
         np.testing.assert_array_equal(found, exact.clip(-128, 127) if to else exact)
 
@@ -66,7 +66,7 @@ def test_a_long_program_from_byte_to_byte(cpu, byte):
     program = spell([("mul", ["x0", -1.5]), *(("add", [f"v{n}", 4]) for n in range(9))])
     for size in (1, 17, 63, 64, 5001):
         x = np.random.default_rng(size).integers(0, 256, size).astype(byte)
-        found = opreg.invoke("_Elementwise", x, program=program, to="int8", backend="row")
+        found = opreg.invoke("Elementwise", x, program=program, to="int8", backend="row")
         np.testing.assert_array_equal(found, np.rint(36 - 1.5 * x).clip(-128, 127))
 
 

@@ -18,7 +18,7 @@ def every_value(narrow):
 
 
 def assert_cast_as_numpy_does(array, dtype):
-    found = opreg.invoke("_Cast", array, to=np.dtype(dtype).name, backend="row")
+    found = opreg.invoke("Cast", array, to=np.dtype(dtype).name, backend="row")
     expected, is_number = array.astype(dtype), array == array
     assert np.isnan(found.astype(np.float32)[~is_number]).all()
     assert found[is_number].tobytes() == expected[is_number].tobytes()

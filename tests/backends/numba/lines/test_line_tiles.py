@@ -22,6 +22,6 @@ def test_each_row_matches_numpy(cpu):
         assert_allclose(found, expected, tolerance, tolerance, err_msg=f"{operator} {found.shape}")
 
 
-@pytest.mark.parametrize("operator", ["_Reduce", "_Softmax", "_Normalize"])
+@pytest.mark.parametrize("operator", ["Reduce", "Softmax", "Normalize"])
 def test_the_kernels_conform(operator):
     opreg.testing.check("numba", operator=operator, cases=8)

@@ -31,7 +31,7 @@ def assert_joins(shapes, view, axis, dtype):
     ]
     flats = [array.reshape(-1) for array in arrays]
     with opreg.config(backend="row", num_threads=2):
-        opreg.invoke("_Assemble", *flats, shape=out.shape, pieces=pieces, out=out)
+        opreg.invoke("Assemble", *flats, shape=out.shape, pieces=pieces, out=out)
     assert out.tobytes() == want.tobytes(), (shapes, dtype)
 
 
@@ -82,5 +82,5 @@ def test_random_views_of_many_axes(cpu):
 def test_a_target_may_run_backwards(cpu):
     pieces = [(0, (5, 40), 0, (40, 1), 199, (-1, -5))]
     data = np.arange(200, dtype=np.float32)
-    result = opreg.invoke("_Assemble", data, shape=200, pieces=pieces, backend="row")
+    result = opreg.invoke("Assemble", data, shape=200, pieces=pieces, backend="row")
     np.testing.assert_array_equal(result[::-1], data.reshape(5, 40).T.ravel())

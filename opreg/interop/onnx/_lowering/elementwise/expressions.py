@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from opreg._errors import ShapeError
-from opreg._problem import as_dtype, dtype_name
-from opreg._registry.names import builtin_name
-from opreg._tensor.elementwise import operator
-from opreg._tensor.elementwise.program import INPUTS, MAX_STEPS, spell
+from opreg import ShapeError
+from opreg._operators.elementwise import operators as operator
 from opreg.activation import ACT_TYPES
+from opreg.elementwise import INPUTS, MAX_STEPS, spell
+from opreg.extend import as_dtype, dtype_name
 from opreg.interop.onnx._engine.recorder import Recorder
 from opreg.interop.onnx._engine.tensor import Sizes, Tensor, inverse
 
@@ -125,7 +124,7 @@ class Chain:
         self._bytes: dict[Term, Term] = {}  # for a float that is one, the term of bytes
 
     def __call__(self, function: str, *arguments: Term | float) -> Term:
-        """Apply a function of `_Elementwise`, in the dtype of its first float argument."""
+        """Apply a function of `Elementwise`, in the dtype of its first float argument."""
         terms = [each for each in arguments if isinstance(each, Term)]
         typed = terms[1:] if function == "where" else terms
         dtype = next((t.dtype for t in typed if t.dtype in FLOATS), np.dtype(np.float32))
@@ -200,15 +199,15 @@ class Chain:
         if params := program.as_activation():
             name, inputs = "Activation", {"data": inputs["x0"]}
         else:
-            name, params = "_Elementwise", {"program": spell(program.steps), "to": to}
-        return self._recorder.call(builtin_name(name), inputs, **params).transpose(inverse(order))
+            name, params = "Elementwise", {"program": spell(program.steps), "to": to}
+        return self._recorder.call(name, inputs, **params).transpose(inverse(order))
 
     def cast(self, term: Term, dtype: np.dtype[Any]) -> Term:
         if term.dtype != dtype and (term, dtype) not in self._casts:
             source = self.tensor(term)
             order = source.order
             inputs = {"data": source.transpose(order)}
-            result = self._recorder.call(builtin_name("_Cast"), inputs, to=dtype_name(dtype))
+            result = self._recorder.call("Cast", inputs, to=dtype_name(dtype))
             cast = Term(term.shape, term.stored, dtype, result.transpose(inverse(order)))
             self._casts[term, dtype] = cast
         return self._casts.get((term, dtype), term)

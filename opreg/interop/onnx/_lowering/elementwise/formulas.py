@@ -1,4 +1,4 @@
-"""What each elementwise node of ONNX computes, in the functions of `_Elementwise`.
+"""What each elementwise node of ONNX computes, in the functions of `Elementwise`.
 
 A formula gets a `Chain`, a term for each input, and the node's attributes by keyword.
 """
@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opreg._problem import as_dtype
-from opreg._tensor import cast
+from opreg._operators.cast import operators as cast
+from opreg.extend import as_dtype
 from opreg.interop.onnx._engine.tensor import Tensor
 from opreg.interop.onnx._lowering.elementwise import quantizing
 from opreg.interop.onnx._lowering.elementwise.expressions import FLOATS, HALVES, Chain, Term

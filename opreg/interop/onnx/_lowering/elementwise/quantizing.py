@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opreg._errors import ShapeError
+from opreg import ShapeError
 from opreg.interop.onnx._lowering.arguments import axis_in
 from opreg.interop.onnx._lowering.elementwise.expressions import BYTES, INTEGERS, Chain, Term
 

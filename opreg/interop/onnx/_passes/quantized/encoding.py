@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from opreg._problem import Array
+from opreg.extend import Array
 from opreg.interop.onnx._graphs import constant, is_a, origins
 from opreg.interop.onnx._passes.node_pass import constant_value, input_at
 

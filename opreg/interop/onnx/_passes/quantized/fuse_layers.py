@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opreg._problem import Array
+from opreg.extend import Array
 from opreg.interop.onnx._graphs import is_a, only_reader
 from opreg.interop.onnx._passes.fuse_activations import activation_after
 from opreg.interop.onnx._passes.node_pass import NodePass, absorb, constant_value, input_at

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from opreg._problem import Array
+from opreg.extend import Array
 from opreg.interop.onnx._graphs import constant, is_a
 from opreg.interop.onnx._passes.quantized.encoding import DEQUANTIZE, is_bytes, scales_and_zeros
 

@@ -1,0 +1,53 @@
+"""The helper operator for the functions in the activations' derivatives.
+
+Dask and autograd lack some of them. As an operator, each works on any array that opreg takes. Their
+own derivatives need no further function, so gradients of any order work.
+"""
+
+from typing import Any
+
+from opreg import DTypeError, GradientContext, Input, Operator, Param, ParamError, TensorSpec
+from opreg._operators.activation import reference
+from opreg._operators.activation.elementwise import ElementwiseGuide, plan_chunks
+from opreg.cases import Knob
+from opreg.extend import dtype_name
+
+FUNCTIONS = ("sigmoid", "normal_cdf", "normal_pdf")
+_DTYPES = ("float32", "float64")
+
+
+def _infer(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
+    data = inputs["data"]
+    if params["function"] is None:
+        raise ParamError(f"function is missing; it is one of {', '.join(FUNCTIONS)}")
+    if data.dtype is not None and dtype_name(data.dtype) not in _DTYPES:
+        raise DTypeError(f"data has dtype {data.dtype}, but must be {' or '.join(_DTYPES)}")
+    return data
+
+
+def _gradient(context: GradientContext) -> dict[str, Any]:
+    problem, x = context.problem, context.inputs["data"]
+
+    def at(function: str, values: Any) -> Any:
+        return context.call(problem.operator, values, function=function)
+
+    derivatives = {
+        "sigmoid": lambda: at("sigmoid", x) * at("sigmoid", -x),
+        "normal_cdf": lambda: at("normal_pdf", x),
+        "normal_pdf": lambda: -x * at("normal_pdf", x),
+    }
+    return {"data": context.grad * derivatives[problem.params.function]()}
+
+
+SPECIAL_FUNCTION = Operator(
+    "SpecialFunction",
+    "Apply the sigmoid, or the standard normal distribution or its density, to each element.",
+    [Input("data", "An array of any shape.")],
+    [Param("function", str, "The function, which must be given.", choices=FUNCTIONS)],
+    _infer,
+    gradient=_gradient,
+    reference=reference.special_function,
+    helper=True,
+    case_guide=lambda _: ElementwiseGuide({"dtype": Knob(_DTYPES), "function": Knob(FUNCTIONS)}),
+    chunking=plan_chunks,
+)

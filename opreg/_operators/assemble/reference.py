@@ -1,0 +1,21 @@
+"""`Assemble`, by listing the position of every element."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def _positions(sizes: Any, offset: int, strides: Any) -> NDArray[np.int64]:
+    positions = np.array([offset])
+    for size, stride in zip(sizes, strides, strict=True):
+        positions = np.add.outer(positions, np.arange(size) * stride).ravel()
+    return positions
+
+
+def assemble(*inputs: Any, shape: Any = (), pieces: Any = ()) -> NDArray[Any]:
+    result = np.zeros(shape, inputs[0].dtype)
+    for number, sizes, source_offset, source_strides, target_offset, target_strides in pieces:
+        values = inputs[number][_positions(sizes, source_offset, source_strides)]
+        result.reshape(-1)[_positions(sizes, target_offset, target_strides)] = values
+    return result

@@ -1,0 +1,40 @@
+"""The dtype of a layer's output, and of its sums."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from opreg import DTypeError, Problem, TensorSpec
+from opreg.extend import dtype_name
+
+_INEXACT = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
+
+
+def is_narrow(problem: Problem) -> bool:
+    """Say whether the output is a 16-bit float, whose sums are made in float32."""
+    return dtype_name(problem.output.dtype) in ("float16", "bfloat16")
+
+
+def sum_dtype(problem: Problem) -> np.dtype[Any]:
+    return np.dtype(np.float32 if is_narrow(problem) else problem.output.dtype)
+
+
+def output_dtype(inputs: Mapping[str, TensorSpec]) -> np.dtype[Any] | None:
+    """Return `numpy.result_type` of the known dtypes, or int64 if all are integer or bool."""
+    known = {name: spec.dtype for name, spec in inputs.items() if spec.dtype is not None}
+    for name, dtype in known.items():
+        if dtype.kind not in "biu" and dtype_name(dtype) not in _INEXACT:
+            raise DTypeError(
+                f"{name} has dtype {dtype}, but must be bool, an integer, {', '.join(_INEXACT)}"
+            )
+    if not known:
+        return None
+    if all(dtype.kind in "biu" for dtype in known.values()):
+        return np.dtype(np.int64)
+    try:
+        result: np.dtype[Any] = np.result_type(*known.values())
+    except TypeError:
+        listed = ", ".join(f"{name} {dtype}" for name, dtype in known.items())
+        raise DTypeError(f"NumPy has no common dtype for {listed}; cast them to one") from None
+    return result

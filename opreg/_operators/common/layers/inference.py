@@ -1,0 +1,72 @@
+"""The steps of inference that every layer takes.
+
+To settle a parameter is to check it against the shapes, and store its final value in `params`.
+"""
+
+from typing import Any
+
+from opreg import ParamError, ShapeError, TensorSpec
+from opreg._operators.activation.params import settle_activation
+from opreg._operators.common.layers.dtypes import output_dtype
+from opreg._operators.common.windows.shapes import Sizes
+
+Inputs = dict[str, TensorSpec]
+Params = dict[str, Any]
+Shapes = dict[str, Sizes | None]
+
+
+def agree(what: str, *claims: tuple[str, int | None]) -> int | None:
+    """Return the size that the (source, size) pairs give, or raise `ShapeError` if two differ."""
+    known = [(source, size) for source, size in claims if size is not None]
+    for source, size in known[1:]:
+        if size != known[0][1]:
+            raise ShapeError(f"{what} is {known[0][1]} by {known[0][0]}, but {size} by {source}")
+    return known[0][1] if known else None
+
+
+def shape_of(inputs: Inputs, name: str) -> Sizes | None:
+    shape: Sizes | None = inputs[name].shape if name in inputs else None
+    return shape
+
+
+def settle_bias(inputs: Inputs, params: Params) -> int | None:
+    """Settle `no_bias`, and return the length of the bias if that is known."""
+    if params["no_bias"] and "bias" in inputs:
+        raise ParamError("no_bias is True, but a bias was passed")
+    if params["no_bias"] is None:
+        # A caller who leaves out the weight, to have it inferred, gets a bias inferred too.
+        params["no_bias"] = "bias" not in inputs and "weight" in inputs
+    shape = shape_of(inputs, "bias")
+    if shape is not None and len(shape) != 1:
+        raise ShapeError(f"bias must have one axis, with a value per filter, got shape {shape}")
+    return None if shape is None else shape[0]
+
+
+def _like_residual(output: Sizes | None, residual: Sizes | None) -> Sizes | None:
+    """Return the output's shape, with the sizes that only the residual tells."""
+    if output is None or residual is None:
+        return residual if output is None else output
+    pairs = list(zip(output, residual, strict=False))
+    if len(output) != len(residual) or any(
+        None not in pair and pair[0] != pair[1] for pair in pairs
+    ):
+        raise ShapeError(f"residual must have the output's shape {output}, got {residual}")
+    return tuple(told if size is None else size for size, told in pairs)
+
+
+def write_back(
+    inputs: Inputs, params: Params, shapes: Shapes, output: Sizes | None, bias_size: int | None
+) -> TensorSpec:
+    """Write the inferred shapes back, fill in unknown dtypes, and return the output."""
+    dtype = output_dtype(inputs)
+    if "activation" in params:
+        settle_activation(params["activation"], params, dtype)
+    if params.get("no_bias") is False:
+        shapes = shapes | {"bias": (bias_size,)}
+    if "residual" in inputs:
+        output = _like_residual(output, shape_of(inputs, "residual"))
+        shapes = shapes | {"residual": output}
+    for name, shape in shapes.items():
+        own = inputs[name].dtype if name in inputs else None
+        inputs[name] = TensorSpec(shape, dtype if own is None else own)
+    return TensorSpec(output, dtype)

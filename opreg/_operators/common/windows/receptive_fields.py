@@ -1,0 +1,93 @@
+"""Finds, on one axis, which elements of the image a chunk of the result reads, and the reverse.
+
+A chunk's receptive field is its own elements and their halo: the neighbours that its windows
+overlap. Any `pad_mode` but "zeros" becomes part of the selection: a circular pad of 1 selects the
+last element and puts it before the first. So a chunk at one edge reads one element from the far
+edge, and not the whole axis.
+"""
+
+from typing import NamedTuple
+
+from opreg._operators.common.windows.axes import dilated
+from opreg._operators.common.windows.pad_modes import padded_runs
+from opreg._operators.common.windows.windows import WindowGeometry, window, window_length
+from opreg.chunking import Copy, Selection
+
+
+class ReceptiveField(NamedTuple):
+    """The elements `image`, padded with zeros by `pad`, give the range `result` of the result."""
+
+    image: Selection
+    result: range
+    pad: tuple[int, int]
+
+
+def field_of_result(
+    geometry: WindowGeometry, axis: int, chunk: range, pad_mode: str
+) -> ReceptiveField:
+    """Return everything that a chunk of the result reads: its own elements and their halo."""
+    if pad_mode == "zeros":
+        source, pad = window(geometry, axis, chunk, pad_mode)
+        return ReceptiveField(Selection.of(source), chunk, pad)
+    first = chunk.start * geometry.stride[axis] - geometry.pad[axis][0]
+    positions = range(first, first + window_length(geometry, axis, len(chunk)))
+    return ReceptiveField(_select_padded(geometry, axis, positions, pad_mode), chunk, (0, 0))
+
+
+def fields_over_image(
+    geometry: WindowGeometry, axis: int, chunk: range, pad_mode: str
+) -> list[ReceptiveField]:
+    """Return the ranges of the result that read a chunk of the image.
+
+    There can be several, since a reflected or circular pad repeats the chunk's elements elsewhere.
+    """
+    step, before = geometry.data_dilate[axis], geometry.pad[axis][0]
+    stride, span = geometry.stride[axis], geometry.span[axis]
+    if pad_mode != "zeros":
+        stretches = _appearances(geometry, axis, chunk, pad_mode)
+    else:
+        stretches = [range(chunk.start * step, dilated(chunk.stop, step))] if chunk else []
+    fields = []
+    for positions in stretches:
+        first, last = positions[0] + before, positions[-1] + before
+        start = max(0, -((span - 1 - first) // stride))
+        result = range(start, min(geometry.result[axis], last // stride + 1))
+        if result:
+            is_plain = pad_mode == "zeros"
+            image = (
+                Selection.of(chunk)
+                if is_plain
+                else _select_padded(geometry, axis, positions, pad_mode)
+            )
+            pad = (first - start * stride, result[-1] * stride + span - 1 - last)
+            fields.append(ReceptiveField(image, result, pad))
+    return fields
+
+
+def _appearances(geometry: WindowGeometry, axis: int, chunk: range, pad_mode: str) -> list[range]:
+    """Return the ranges of the dilated and padded image in which a chunk's elements appear."""
+    first = -geometry.pad[axis][0]
+    padded = range(first, first + window_length(geometry, axis, geometry.result[axis]))
+    stretches: list[range] = []
+    for places, _ in _select_padded(geometry, axis, padded, pad_mode).within(chunk).copies:
+        start, last = sorted((padded[places[0]], padded[places[-1]]))
+        if stretches and start - stretches[-1].stop < geometry.data_dilate[axis]:
+            start = stretches.pop().start
+        stretches.append(range(start, last + 1))
+    return stretches
+
+
+def _select_padded(
+    geometry: WindowGeometry, axis: int, positions: range, pad_mode: str
+) -> Selection:
+    """Select `positions` of the dilated and padded image. The leading pad's are negative."""
+    step = geometry.data_dilate[axis]
+    copies = []
+    for places, source in padded_runs(dilated(geometry.image[axis], step), positions, pad_mode):
+        if step > 1:  # leave out the holes
+            skipped = -source.start % step
+            places = places[skipped::step] if len(source) > 1 else places
+            source = range((source.start + skipped) // step, source[-1] // step + 1)
+        if source:
+            copies.append(Copy(places, source))
+    return Selection(len(positions), tuple(copies))

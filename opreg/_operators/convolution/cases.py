@@ -1,0 +1,161 @@
+"""Guides the conformance kit to valid convolutions, and says how exact their results must be."""
+
+import math
+from typing import Any
+
+from opreg import Operator, Problem, TensorSpec, infer
+from opreg._declare.params import leaves
+from opreg._operators.common.layers.cases import DTYPE_KNOB, FINISH_KNOBS, expectations_of_sum
+from opreg._operators.convolution.geometry import Geometry
+from opreg.cases import (
+    HUNDREDS,
+    SIZES,
+    TENS,
+    CaseGuide,
+    Expectations,
+    Knob,
+    Knobs,
+    Locality,
+    Shapes,
+    per_axis,
+)
+
+_CHANNELS = (1, 2, 3, 4, 5, 8, 16, 17, 33, 64, 67)
+_PADS = (0, 1, 1, 2, 4, -1, (0, 1), (2, 0), (-1, 2), "same_upper", "same_lower")
+_SHAPE_KNOBS = {
+    "dtype": DTYPE_KNOB,
+    "rank": Knob((1, 1, 2, 2, 2, 2, 3, 3, 4)),
+    "batch": Knob((1, 2, 3)),
+    "group_channels": Knob(_CHANNELS),
+    "group_filters": Knob(_CHANNELS),
+    "size": Knob((*SIZES, 130), True),
+}
+_PARAM_KNOBS = {
+    "kernel": Knob((1, 2, 3, 3, 3, 4, 5, 7), True),
+    "num_group": Knob((1, 2, 3, 4, 19)),
+    "stride": Knob((1, 2, 2, 3), True),
+    "dilate": Knob((1, 2, 3), True),
+    "data_dilate": Knob((1, 1, 2, 3), True),
+    "pad": Knob(_PADS, True),
+    "pad_mode": Knob(("zeros", "zeros", "reflect", "replicate", "circular", "symmetric")),
+    "adj": Knob((0, 1, 2), True),
+    "target_shape": Knob((None, None, None, 6, 11)),
+    "layout": Knob(("channels_first", "channels_last")),
+    **FINISH_KNOBS,
+    "workspace": Knob((64, 64, 0.01)),
+}
+# The most that one case usually has of each.
+_PRODUCTS, _ELEMENTS, _TAPS = 500_000, 40_000, 50
+_IMAGE = {"rank": 2, "size": 26, "kernel": 3, "pad": 1, "group_channels": 8, "group_filters": 8}
+_SIGNAL = {"rank": 1, "size": 300, "kernel": 33, "num_group": 2, "no_bias": False}
+_LOCAL = ("Convolution", "Deconvolution", "ConvolutionBackwardData", "ConvolutionBackwardWeight")
+
+
+class ConvolutionGuide(CaseGuide):
+    """Draws the sizes of one forward convolution, and derives the operator's shapes from them."""
+
+    edges = (("batch", 0), ("group_channels", 0), ("size", 67), ("group_filters", 67))
+
+    def __init__(self, operator: Operator) -> None:
+        self._name = operator.name
+        declared = {*(param.name for param in operator.params), *operator._input_names}
+        self.knobs = _SHAPE_KNOBS | {n: knob for n, knob in _PARAM_KNOBS.items() if n in declared}
+        counts = ("group_channels", "group_filters")
+        self.long_axes = {"batch": TENS} | dict.fromkeys((*counts, "num_group", "size"), HUNDREDS)
+        self.typical = {"rank": 2, "size": 5, "kernel": 3, "batch": 2} | dict.fromkeys(counts, 2)
+        self.tiled = [
+            {"dtype": dtype, "layout": layout} | call
+            for call in (_IMAGE, _SIGNAL)
+            for dtype in ("float32", "float64")
+            for layout in ("channels_first", "channels_last")
+            if self._name in _LOCAL
+        ]
+
+    def rank(self, knobs: Knobs) -> int:
+        return int(knobs["rank"])
+
+    def setting(self, name: str, value: Any) -> Knobs | None:
+        if name == "rank" and min(leaves(value)) < 1:
+            return {}
+        if name == "ndim":
+            return {"rank": value - 2}
+        if name == "num_filter":
+            return {"group_filters": value, "num_group": 1}
+        if name in ("kernel", "stride", "dilate", "pad") and isinstance(value, tuple):
+            return {name: value, "rank": len(value)}
+        return None
+
+    def call(self, knobs: Knobs, params: dict[str, Any]) -> tuple[Shapes, dict[str, Any]]:
+        name, rank, groups = self._name, knobs["rank"], knobs["num_group"]
+        channels, filters = knobs["group_channels"], knobs["group_filters"]
+        params = {
+            key: per_axis(value, rank) if isinstance(value, tuple) else value
+            for key, value in params.items()
+            if key not in ("kernel", "no_bias")
+        }
+        kernel, size = per_axis(knobs["kernel"], rank), per_axis(knobs["size"], rank)
+        # Make room for one window, unless padding may do so.
+        if name != "Deconvolution" and (knobs["pad"] == 0 or knobs["size"] == 1):
+            spans = zip(kernel, per_axis(knobs["dilate"], rank), strict=True)
+            size = tuple(max(n, (k - 1) * d + 1) for n, (k, d) in zip(size, spans, strict=True))
+
+        def laid_out(outer: int, inner: int, spatial: tuple[int, ...]) -> tuple[int, ...]:
+            is_last = knobs["layout"] == "channels_last"
+            return (outer, *spatial, inner) if is_last else (outer, inner, *spatial)
+
+        data = laid_out(knobs["batch"], groups * channels, size)
+        shapes = {"data": data, "weight": laid_out(groups * filters, channels, kernel)}
+        if name == "Deconvolution":
+            shapes["weight"] = laid_out(groups * channels, filters, kernel)
+        elif name == "GroupConvolution":
+            shapes["weight"] = (groups, *laid_out(filters, channels, kernel))
+        elif name.startswith("ConvolutionBackward"):
+            specs = (TensorSpec(shape, knobs["dtype"]) for shape in shapes.values())
+            grad = infer("Convolution", *specs, **params).output.shape
+            if name == "ConvolutionBackwardData":
+                shapes = {"grad": grad, "weight": shapes["weight"]}
+                params["data_shape"] = size
+            else:
+                shapes = {"grad": grad, "data": data}
+                params["kernel"] = kernel
+        if not knobs.get("no_bias", True):
+            shapes["bias"] = (groups * filters,)
+        if knobs.get("residual"):
+            specs = (TensorSpec(shape, knobs["dtype"]) for shape in shapes.values())
+            shapes["residual"] = infer(name, *specs, **params).output.shape
+        return shapes, params
+
+    def cost(self, problem: Problem) -> float:
+        output = math.prod(problem.output.shape)
+        geometry = Geometry.of(problem)
+        axes = zip(geometry.image, geometry.data_dilate, geometry.pad, strict=True)
+        padded = math.prod(size * step + sum(map(abs, pad)) for size, step, pad in axes)
+        # The reference builds the padded image, however little of it a large stride reads.
+        padded *= geometry.batch * geometry.groups * geometry.channels
+        inputs = (math.prod(spec.shape) for spec in problem.inputs.values())
+        elements = max(output, padded / 16, *inputs)
+        products, taps = output * self._terms(problem), math.prod(geometry.kernel)
+        return float(max(products / _PRODUCTS, elements / _ELEMENTS, taps / _TAPS))
+
+    def expectations(self, problem: Problem) -> Expectations:
+        data = "data" if "data" in problem.inputs else "grad"
+        expected = expectations_of_sum(problem, self._terms(problem), data)
+        if self._name in _LOCAL:
+            geometry = Geometry.of(problem)
+            axis = -1 if geometry.channels_last else 1
+            factors = expected.factors or ("data", "grad")
+            locality = Locality(factors, axis, geometry.groups, "weight" not in factors)
+            return expected._replace(locality=locality)
+        if self._name != "Adder":
+            return expected
+        # The distance between complex numbers is a square root.
+        is_exact = expected.is_exact and problem.output.dtype.kind != "c"
+        return expected._replace(is_exact=is_exact, factors=None)
+
+    def _terms(self, problem: Problem) -> int:
+        """Return the most terms in the sum for one output."""
+        summed = "grad" if self._name == "ConvolutionBackwardWeight" else "weight"
+        outer = problem.params.num_filter
+        if self._name in ("Deconvolution", "ConvolutionBackwardData"):
+            outer = problem.output.shape[-1 if problem.params.layout == "channels_last" else 1]
+        return int(math.prod(problem.inputs[summed].shape) // max(outer, 1))

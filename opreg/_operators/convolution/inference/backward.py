@@ -1,0 +1,131 @@
+"""Shape and type inference for the operators that compute a gradient."""
+
+from opreg import ParamError, ShapeError, TensorSpec
+from opreg._operators.common.layers.dtypes import output_dtype
+from opreg._operators.common.layers.inference import Inputs, Params, Shapes, shape_of, write_back
+from opreg._operators.common.windows.rank import MAX_RANK
+from opreg._operators.common.windows.shapes import Parts, Sizes
+from opreg._operators.convolution.inference.sizes import kernel_size, smallest_image, spatial_rank
+from opreg._operators.convolution.inference.steps import (
+    first_known,
+    flat_weight,
+    grouped_shape,
+    settle_convolution,
+    settle_rank,
+)
+from opreg._operators.convolution.roles import Roles
+
+
+def _settle_against_grad(
+    grad: Sizes | None, data: Parts, weight: Parts, params: Params, shapes: Shapes
+) -> tuple[Parts, Parts, Sizes | None]:
+    """Run `settle_convolution`, and check that its result has the shape `grad`."""
+    name, shape = next(iter(shapes.items()))
+    refusal = f"grad has shape {grad}, which {name} {shape} cannot give"
+    try:
+        data, weight, parts = settle_convolution(data, weight, params, shapes)
+    except ShapeError as error:
+        if grad is None:
+            raise
+        raise ShapeError(f"{refusal}: {error}") from None
+    result = parts.shape(params["layout"])
+    if grad is None or result is None:
+        return data, weight, result
+    pairs = list(zip(grad, result, strict=True))
+    if any(None not in pair and pair[0] != pair[1] for pair in pairs):
+        raise ShapeError(f"{refusal}: with kernel {params['kernel']} it gives {result}")
+    return data, weight, tuple(first_known(*pair) for pair in pairs)
+
+
+def _backward_data_ranks(shapes: Shapes, params: Params) -> set[int]:
+    """Return the spatial ranks that the call could have.
+
+    There may be several: the weight may be grouped or flat, and `data_shape` may be the whole shape
+    or the spatial sizes alone.
+    """
+    rank = spatial_rank({"grad": shapes["grad"]}, params)
+    weight, data_shape = shapes["weight"], params["data_shape"]
+    ranks = set(range(1, MAX_RANK + 1)) if rank is None else {rank}
+    if weight is not None:
+        # If the weight fits no rank, `settle_rank` raises the error later.
+        ranks = ranks & {len(weight) - 2, len(weight) - 3} or ranks
+    if data_shape is None:
+        return ranks
+    if fitting := ranks & {len(data_shape) - 2, len(data_shape)}:
+        return {min(fitting)}
+    raise ShapeError(
+        f"data_shape {data_shape} is neither the data's shape nor its spatial size for grad "
+        f"{shapes['grad']} and weight {weight}"
+    )
+
+
+def _stated_data(grad: Parts, weight: Parts, params: Params) -> Parts:
+    """Read `data_shape`, and take from the inputs what it leaves out."""
+    given = params["data_shape"]
+    if given is not None and grad.spatial is not None and len(given) == len(grad.spatial):
+        return Parts(None, None, given)
+    if given is not None or grad.spatial is None or weight.spatial is None:
+        return Parts.of(given, params["layout"], None)
+    return Parts(
+        None, None, smallest_image(params, grad.spatial, kernel_size(params, weight.spatial))
+    )
+
+
+def infer_backward_data(inputs: Inputs, params: Params) -> TensorSpec:
+    shapes = {name: shape_of(inputs, name) for name in ("grad", "weight")}
+    if params["data_shape"] is None and isinstance(params["pad"], str):
+        raise ParamError(f"pad {params['pad']} depends on the data's size, so it needs data_shape")
+    rank, *other_ranks = sorted(_backward_data_ranks(shapes, params))
+    if len(other_ranks) == 1:  # only `grad` could tell a grouped weight from a flat one
+        params["layout"] = str(params["layout"])
+        return write_back(inputs, params, shapes, None, params["num_filter"])
+    if shapes["grad"] is None and not other_ranks:
+        shapes["grad"] = (None,) * (rank + 2)
+    is_grouped = len(shapes["weight"] or ()) == rank + 3
+    grad, group = settle_rank(shapes, params, is_grouped)
+    data = _stated_data(grad, group, params)
+    weight = flat_weight(group, shapes["weight"], data.inner, params) if is_grouped else group
+    is_flat = not is_grouped and (shapes["weight"] is not None or "weight" not in inputs)
+    if is_flat and params["num_group"] is None:
+        params["num_group"] = 1
+    if is_flat and params["num_group"] == 0 and data.inner is None and data.spatial is not None:
+        raise ParamError("num_group 0 needs the data's channels: give the whole data_shape")
+    layout = params["layout"]
+    data = data._replace(outer=first_known(data.outer, grad.outer))
+    weight = weight._replace(outer=first_known(weight.outer, grad.inner))
+    named = {"data_shape": params["data_shape"] or data.shape(layout), "weight": shapes["weight"]}
+    data, weight, result = _settle_against_grad(shapes["grad"], data, weight, params, named)
+    shapes = {
+        "grad": result,
+        "weight": grouped_shape(weight, group, params) if is_grouped else weight.shape(layout),
+    }
+    params["data_shape"] = data.shape(layout)
+    return write_back(inputs, params, shapes, data.shape(layout), params["num_filter"])
+
+
+def infer_backward_weight(inputs: Inputs, params: Params) -> TensorSpec:
+    if params["kernel"] is None:
+        raise ParamError("needs kernel, the spatial size of the weight")
+    shapes = {name: shape_of(inputs, name) for name in ("grad", "data")}
+    grad, data = settle_rank(shapes, params)
+    data = data._replace(outer=first_known(data.outer, grad.outer))
+    weight = Parts(grad.inner, None, grad.spatial and (None,) * len(grad.spatial))
+    named = {"data": shapes["data"], "grad": shapes["grad"]}
+    data, weight, result = _settle_against_grad(shapes["grad"], data, weight, params, named)
+    layout = params["layout"]
+    shapes = {"grad": result, "data": data.shape(layout)}
+    return write_back(inputs, params, shapes, weight.shape(layout), params["num_filter"])
+
+
+def infer_derivative(roles: Roles, inputs: Inputs, params: Params) -> TensorSpec:
+    """Infer a helper of Adder's gradient, whose inputs are one array, the data and the weight."""
+    shapes = {name: inputs[name].shape for name in ("data", "weight")}
+    data, weight = settle_rank(shapes, params)
+    found = (
+        parts.shape(params["layout"]) for parts in settle_convolution(data, weight, params, shapes)
+    )
+    by_role = dict(zip(("image", "weight", "result"), found, strict=True))
+    name, role = next(iter(roles.inputs.items()))
+    if inputs[name].shape != by_role[role]:
+        raise ShapeError(f"{name} has shape {inputs[name].shape}, but needs {by_role[role]}")
+    return TensorSpec(by_role[roles.output], output_dtype(inputs))

@@ -1,0 +1,233 @@
+"""The declarations of the convolution operators."""
+
+from functools import partial
+
+from opreg import Input, Operator
+from opreg._operators.activation.params import ACTIVATION, LATER_SLOPE
+from opreg._operators.common.layers.declarations import NO_BIAS, RESIDUAL
+from opreg._operators.common.layers.finishing import FINISH
+from opreg._operators.common.windows.params import DILATE, KERNEL, LAYOUT
+from opreg._operators.convolution import params as p
+from opreg._operators.convolution import reference
+from opreg._operators.convolution.cases import ConvolutionGuide
+from opreg._operators.convolution.chunking.plan import plan_chunks
+from opreg._operators.convolution.facts import FACTS
+from opreg._operators.convolution.gradients import adder_gradient, product_gradient
+from opreg._operators.convolution.inference.backward import (
+    infer_backward_data,
+    infer_backward_weight,
+)
+from opreg._operators.convolution.inference.forward import (
+    infer_convolution,
+    infer_deconvolution,
+    infer_group_convolution,
+)
+from opreg._operators.convolution.rewrites import (
+    AS_CONVOLUTION,
+    CROPS,
+    FLATTEN_GROUPS,
+    GROUP_SPLITS,
+    IMAGE_FORWARD_FORMS,
+    LAYOUT_TRANSPOSES,
+    PAD_BY_MODE,
+    PAD_EXPLICITLY,
+    WEIGHT_FORWARD_FORMS,
+    WIDEN,
+)
+
+_declare = partial(
+    Operator,
+    facts=FACTS,
+    ignored=p.MXNET_ONLY,
+    case_guide=ConvolutionGuide,
+    chunking=plan_chunks,
+)
+
+_DATA = Input("data", "The images: (batch, channels, *spatial), with 1 to 6 spatial axes.")
+_WEIGHT = Input("weight", "The filters: (num_filter, channels / num_group, *kernel).")
+_BIAS = Input("bias", "One value per filter, added to its output.", optional=True)
+_GRAD = Input("grad", "The gradient of the convolution's output: (batch, num_filter, *spatial).")
+
+_LAYER = (LAYOUT, ACTIVATION, LATER_SLOPE, NO_BIAS, p.WORKSPACE)
+_CONVOLUTION_PARAMS = (KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP, *_LAYER)
+
+# Rewrites chain in the order listed. Widening comes first, so that the others sum in float32.
+_PAD = (PAD_EXPLICITLY, PAD_BY_MODE)
+_REARRANGE = (*LAYOUT_TRANSPOSES, *GROUP_SPLITS)
+_REWRITES = (WIDEN, FINISH, *_PAD, *_REARRANGE)
+
+CONVOLUTION = _declare(
+    "Convolution",
+    """Slide a bank of filters over a batch of signals, images or volumes.
+
+    This is cross-correlation, as in deep-learning frameworks: nothing is flipped or conjugated.
+
+        out[n, f, r] = bias[f] + sum of data[n, c, r * stride + t * dilate] * weight[f, c, t]
+
+    The sum is over the taps t and the channels c of the filter's group, and the data is padded.
+    On each axis the kernel spans K = dilate * (kernel - 1) + 1, and the output's size is
+    floor((size + before + after - K) / stride) + 1. The residual is added to this, and the
+    activation comes last.
+
+    The output's dtype is `numpy.result_type` of the inputs, or int64 if they are all integer or
+    bool. float16 and bfloat16 are summed in float32.
+
+    Examples
+    --------
+    >>> opreg.nd.Convolution([[[1.0, 2.0, 3.0, 4.0]]], [[[1.0, 10.0]]], stride=2)
+    array([[[21., 43.]]])
+    """,
+    [_DATA, _WEIGHT, _BIAS, RESIDUAL],
+    _CONVOLUTION_PARAMS,
+    infer_convolution,
+    gradient=product_gradient,
+    reference=reference.convolution,
+    rewrites=_REWRITES,
+)
+
+GROUP_CONVOLUTION = _declare(
+    "GroupConvolution",
+    """Convolve groups of channels apart, with the groups in the weight's first axis.
+
+    This is nGraph's and OpenVINO's form of `Convolution` with `num_group`. It runs on the kernels
+    of `Convolution`, which see the same weight with its first two axes merged. Channels-last
+    moves axis 2 of the weight to the end.
+
+    Examples
+    --------
+    >>> weight = [[[[1.0, 1.0]]], [[[1.0, -1.0]]]]  # one channel is summed, the other differenced
+    >>> opreg.nd.GroupConvolution([[[1.0, 2.0, 3.0], [9.0, 7.0, 4.0]]], weight)
+    array([[[3., 5.],
+            [2., 3.]]])
+    """,
+    [
+        _DATA,
+        Input("weight", "The filters: (groups, num_filter / groups, channels / groups, *kernel)."),
+        _BIAS,
+        RESIDUAL,
+    ],
+    [KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP_BY_WEIGHT, *_LAYER],
+    infer_group_convolution,
+    gradient=product_gradient,
+    reference=reference.group_convolution,
+    rewrites=[AS_CONVOLUTION],
+)
+
+DECONVOLUTION = _declare(
+    "Deconvolution",
+    """Spread each input element over a window of the output: the transposed convolution.
+
+    It is the adjoint of `Convolution` with the same weight, not its inverse. Nothing is flipped
+    or conjugated, and the weight's first axis is the input's channels.
+
+        out[n, f, i * stride + t * dilate - before] += data[n, c, i] * weight[c, f, t]
+
+    The output starts as the bias. On each axis the kernel spans K = dilate * (kernel - 1) + 1,
+    and the output's size is stride * (size - 1) + K - before - after + adj, so a positive pad
+    crops. The dtypes are as in `Convolution`.
+
+    Examples
+    --------
+    >>> opreg.nd.Deconvolution([[[1.0, 10.0]]], [[[1.0, 2.0, 3.0]]], stride=2)
+    array([[[ 1.,  2., 13., 20., 30.]]])
+    """,
+    [
+        _DATA,
+        Input("weight", "The filters: (channels, num_filter / num_group, *kernel)."),
+        _BIAS,
+        RESIDUAL,
+    ],
+    [
+        *(KERNEL, p.NUM_FILTER, p.TRANSPOSED_STRIDE, DILATE, p.TRANSPOSED_PAD, p.ADJ),
+        *(p.TRANSPOSED_PAD_MODE, p.TARGET_SHAPE, p.NUM_GROUP, *_LAYER),
+    ],
+    infer_deconvolution,
+    gradient=product_gradient,
+    reference=reference.deconvolution,
+    rewrites=[WIDEN, FINISH, *IMAGE_FORWARD_FORMS, *CROPS, *_REARRANGE],
+)
+
+BACKWARD_DATA = _declare(
+    "ConvolutionBackwardData",
+    """Carry the gradient of a convolution's output back to its data.
+
+    The parameters are those of the forward `Convolution`, and the output has the shape of its
+    data. What falls on the padding is dropped, or added to the element that `pad_mode` copied
+    there. This is the plain transpose: unlike `opreg.backward`, it conjugates nothing.
+
+    Examples
+    --------
+    >>> opreg.nd.ConvolutionBackwardData(
+    ...     [[[1.0, 2.0]]], [[[1.0, 10.0]]], stride=2, data_shape=(1, 1, 5)
+    ... )
+    array([[[ 1., 10.,  2., 20.,  0.]]])
+    """,
+    [
+        _GRAD,
+        Input(
+            "weight",
+            "The filters: (num_filter, channels / num_group, *kernel), or grouped as "
+            "(groups, num_filter / groups, channels / groups, *kernel). Kernels see the first.",
+        ),
+    ],
+    [
+        *(p.DATA_SHAPE, KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP_OF_EITHER_WEIGHT),
+        *(LAYOUT, p.WORKSPACE),
+    ],
+    infer_backward_data,
+    gradient=product_gradient,
+    reference=reference.convolution_backward_data,
+    rewrites=[FLATTEN_GROUPS, WIDEN, *_PAD, *IMAGE_FORWARD_FORMS, *_REARRANGE],
+)
+
+BACKWARD_WEIGHT = _declare(
+    "ConvolutionBackwardWeight",
+    """Carry the gradient of a convolution's output back to its weight.
+
+        out[f, c, t] = sum of grad[n, f, r] * data[n, c, r * stride + t * dilate]
+
+    The sum is over the images n and the pixels r, and the data is padded. The parameters are those
+    of the forward `Convolution`, and the output is (num_filter, channels / num_group, *kernel).
+    This is the plain transpose: unlike `opreg.backward`, it conjugates nothing.
+
+    Examples
+    --------
+    >>> opreg.nd.ConvolutionBackwardWeight(
+    ...     [[[1.0, 10.0]]], [[[1.0, 2.0, 3.0, 4.0]]], kernel=2, stride=2
+    ... )
+    array([[[31., 42.]]])
+    """,
+    [_GRAD, _DATA],
+    [p.WANTED_KERNEL, p.NUM_FILTER_BY_GRAD, *p.WINDOW, p.NUM_GROUP, LAYOUT, p.WORKSPACE],
+    infer_backward_weight,
+    gradient=product_gradient,
+    reference=reference.convolution_backward_weight,
+    rewrites=[WIDEN, *_PAD, *WEIGHT_FORWARD_FORMS, *_REARRANGE],
+)
+
+ADDER = _declare(
+    "Adder",
+    """Slide a bank of filters over the data, and score each window by its negative L1 distance.
+
+    This is AdderNet's layer, which has no multiplications.
+
+        out[n, f, r] = bias[f] - sum of abs(data[n, c, r * stride + t * dilate] - weight[f, c, t])
+
+    The shapes, the parameters and the dtypes are those of `Convolution`. A tap on zero padding or
+    on a hole of `data_dilate` reads 0, so it still counts abs(weight). `opreg.backward` gives the
+    true gradient, which is 0 where the data equals the weight, not AdderNet's smoothed one.
+
+    Examples
+    --------
+    >>> opreg.nd.Adder([[[1.0, 2.0, 4.0, 8.0]]], [[[2.0, 3.0]]])
+    array([[[-2., -1., -7.]]])
+    """,
+    [_DATA, _WEIGHT, _BIAS],
+    _CONVOLUTION_PARAMS,
+    infer_convolution,
+    gradient=adder_gradient,
+    reference=reference.adder,
+    rewrites=_REWRITES,
+)
+
+OPERATORS = (CONVOLUTION, GROUP_CONVOLUTION, DECONVOLUTION, BACKWARD_DATA, BACKWARD_WEIGHT, ADDER)

@@ -1,0 +1,87 @@
+"""Draws QuantizedConvolutions, and values for them, for the conformance kit and for tuning."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opreg import Operator, Problem, infer
+from opreg._operators.activation.params import is_exact
+from opreg._operators.convolution.cases import ConvolutionGuide
+from opreg.cases import Expectations, Knob, Knobs, Shapes
+from opreg.extend import Array
+
+_SPREAD = 74  # the standard deviation of a byte that is drawn evenly
+
+
+class QuantizedGuide(ConvolutionGuide):
+    """Adds each array's dtype to the knobs of a convolution. `dtype` is the output's."""
+
+    steps_allowed = 1
+
+    def __init__(self, operator: Operator) -> None:
+        super().__init__(operator)
+        unsigned_first = Knob(("uint8", "int8"))
+        self.knobs = {
+            **self.knobs,
+            **dict.fromkeys(("dtype", "data_dtype", "residual_dtype"), unsigned_first),
+            "weight_dtype": Knob(("int8", "uint8")),
+            "scale per filter": Knob((False, True)),
+            "zero point per filter": Knob((False, True)),
+        }
+
+    def call(self, knobs: Knobs, params: dict[str, Any]) -> tuple[Shapes, dict[str, Any]]:
+        shapes, params = super().call(knobs | {"residual": False}, params)
+        filters = shapes["weight"][:1]
+        shapes["weight_scale"] = filters * knobs["scale per filter"]
+        shapes["weight_zero_point"] = filters * knobs["zero point per filter"]
+        problem = infer(self._name, **shapes, **params)
+        shapes = {name: spec.shape for name, spec in problem.inputs.items()}
+        if knobs["residual"]:
+            shapes |= {"residual": problem.output.shape, "residual_scale": ()}
+            shapes["residual_zero_point"] = ()
+        return shapes, params
+
+    def dtypes(self, knobs: Knobs) -> dict[str, str]:
+        dtypes: dict[str, Any] = {"bias": "int32", "output_scale": "float32"}
+        for name in ("data", "weight", "residual"):
+            dtypes |= dict.fromkeys((name, f"{name}_zero_point"), knobs[f"{name}_dtype"])
+            dtypes[f"{name}_scale"] = "float32"
+        return dtypes
+
+    def expectations(self, problem: Problem) -> Expectations:
+        return Expectations(is_exact=is_exact(problem.params.activation))
+
+    def operands(
+        self, problem: Problem, random: "np.random.Generator", is_whole: bool
+    ) -> dict[str, Array]:
+        """Draw bytes over their whole range, and scales under which few outputs are clamped.
+
+        If `is_whole`, the scales are powers of two, so that float32 makes no error at all.
+        """
+        terms = math.prod(problem.inputs["weight"].shape[1:]) or 1
+        typical_sum = _SPREAD**2 * math.sqrt(terms)
+        # Real values of a few units, which is where the activations bend.
+        scales = {"data": 1 / 32, "weight": 64 / typical_sum, "output": 1 / 16, "residual": 1 / 64}
+
+        def values(name: str, shape: tuple[int, ...], dtype: Any) -> Any:
+            if name.endswith("_scale"):
+                exponent = math.log2(scales[name.removesuffix("_scale")]) + random.uniform(
+                    -1, 1, shape
+                )
+                return 2.0 ** (np.round(exponent) if is_whole else exponent)
+            if name == "bias":
+                return random.integers(-int(typical_sum), int(typical_sum), shape)
+            low = np.iinfo(dtype).min
+            if name.endswith("_zero_point"):
+                # Most weights have their zero in the middle, and kernels have a path for that.
+                off_center = random.integers(-9, 10, shape) * (
+                    random.random() < 0.5 or "weight" not in name
+                )
+                return low + 128 + off_center
+            return random.integers(low, low + 256, shape)
+
+        return {
+            name: np.asarray(values(name, spec.shape, spec.dtype), spec.dtype)
+            for name, spec in problem.inputs.items()
+        }

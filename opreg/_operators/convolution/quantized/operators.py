@@ -1,0 +1,71 @@
+"""The declaration of QuantizedConvolution."""
+
+from dataclasses import replace
+from functools import partial
+
+from opreg import Input, Operator
+from opreg._operators.activation.params import ACTIVATION, SLOPE
+from opreg._operators.common.layers.declarations import NO_BIAS
+from opreg._operators.common.windows.params import KERNEL, LAYOUT
+from opreg._operators.convolution import params as p
+from opreg._operators.convolution.facts import FACTS
+from opreg._operators.convolution.quantized.cases import QuantizedGuide
+from opreg._operators.convolution.quantized.inference import check_scale, infer
+from opreg._operators.convolution.reference import quantized_convolution
+
+_input = partial(Input, keeps_dtype=True)
+_scale = partial(_input, check=check_scale)
+_later = partial(_input, optional=True, opt_in=True)
+
+QUANTIZED_CONVOLUTION = Operator(
+    "QuantizedConvolution",
+    """Convolve 8-bit data with 8-bit filters, and round the result to 8 bits: ONNX's QLinearConv.
+
+    An integer q stands for the real number (q - zero_point) * scale. The shapes and the window are
+    those of `Convolution`, and padding and the holes of `data_dilate` stand for a real 0.
+
+        sum  = bias + the Convolution of (data - data_zero_point) and (weight - weight_zero_point)
+        real = sum * data_scale * weight_scale + (residual - residual_zero_point) * residual_scale
+        out  = round(activation(real) / output_scale) + output_zero_point
+
+    A half is rounded to the even side, and the result is clamped to the dtype of
+    `output_zero_point`. The sums are exact on every CPU. The rest may be worked out in float32,
+    which can move a result that lies at a tie by one step. A scale must be positive and finite.
+    There is no gradient.
+
+    Examples
+    --------
+    >>> data, weight = np.uint8([[[10, 12, 20]]]), np.int8([[[1, 2]]])
+    >>> opreg.nd.QuantizedConvolution(
+    ...     data, 0.5, np.uint8(10), weight, 0.25, np.int8(0), 0.25, np.uint8(100)
+    ... )
+    array([[[102, 111]]], dtype=uint8)
+    """,
+    [
+        _input("data", "The images, in int8 or uint8: (batch, channels, *spatial)."),
+        _scale("data_scale", "One number."),
+        _input("data_zero_point", "One value of the data's dtype."),
+        _input(
+            "weight", "The filters, in int8 or uint8: (num_filter, channels / num_group, *kernel)."
+        ),
+        _scale("weight_scale", "One number, or one per filter."),
+        _input("weight_zero_point", "One value of the weight's dtype, or one per filter."),
+        _scale("output_scale", "One number."),
+        _input("output_zero_point", "One int8 or uint8 value. The output has its dtype."),
+        _input(
+            "bias", "One int32 per filter, in steps of data_scale * weight_scale.", optional=True
+        ),
+        _later("residual", "An int8 or uint8 array of the output's shape."),
+        _later("residual_scale", "One number. It comes with the residual.", check=check_scale),
+        _later("residual_zero_point", "One value of the residual's dtype. It comes with it too."),
+    ],
+    [
+        *(KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP, LAYOUT),
+        replace(ACTIVATION, doc="Any activation of `Convolution`, applied to the real value."),
+        *(SLOPE, NO_BIAS),
+    ],
+    infer,
+    reference=quantized_convolution,
+    facts=FACTS,
+    case_guide=QuantizedGuide,
+)

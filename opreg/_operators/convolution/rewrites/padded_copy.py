@@ -1,0 +1,85 @@
+"""Makes the dilated and padded copy of an image. `folding` is its adjoint."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from opreg._operators.common.windows.axes import dilated
+from opreg._operators.common.windows.pad_modes import source_positions
+from opreg._operators.convolution.geometry import Geometry
+from opreg.extend import Array
+
+# The most elements of padding that are gathered at once, which keeps the index arrays small.
+_GATHER_SIZE = 1 << 13
+
+_Box = list[range]
+
+
+def padded_size(geometry: Geometry) -> tuple[int, ...]:
+    lengths = map(dilated, geometry.image, geometry.data_dilate)
+    return tuple(length + sum(pad) for length, pad in zip(lengths, geometry.pad, strict=True))
+
+
+def _place_image(image: Array, padded: Array, geometry: Geometry) -> None:
+    """Copy the image between the holes and the pads. Both are viewed channels-first."""
+    source, target = [slice(None)] * 2, [slice(None)] * 2
+    for size, length, step, (before, _) in zip(
+        geometry.image, padded_size(geometry), geometry.data_dilate, geometry.pad, strict=True
+    ):
+        first = max(0, -(before // step))
+        count = max(0, min(size, -((before - length) // step)) - first)
+        start = before + first * step
+        source.append(slice(first, first + count))
+        target.append(slice(start, start + count * step, step))
+    padded[tuple(target)] = image[tuple(source)]
+
+
+def _borders(shape: tuple[int, ...], geometry: Geometry) -> Iterator[_Box]:
+    """Yield boxes that cover the padding of a channels-first image once."""
+    box = list(map(range, shape))
+    lengths = map(dilated, geometry.image, geometry.data_dilate)
+    for axis, (length, (before, _)) in enumerate(zip(lengths, geometry.pad, strict=True), 2):
+        whole, start, stop = box[axis], max(before, 0), max(before + length, 0)
+        for side in (whole[:start], whole[stop:]):
+            yield [*box[:axis], side, *box[axis + 1 :]]
+        box[axis] = whole[start:stop]
+
+
+def _gather(image: Array, padded: Array, box: _Box, geometry: Geometry, mode: str) -> None:
+    """Fill one box of the padding as the mode says, in halves while it is large."""
+    if math.prod(map(len, box)) > _GATHER_SIZE:
+        axis = max(range(len(box)), key=lambda axis: len(box[axis]))
+        middle = len(box[axis]) // 2
+        for half in (box[axis][:middle], box[axis][middle:]):
+            _gather(image, padded, [*box[:axis], half, *box[axis + 1 :]], geometry, mode)
+        return
+    if not all(box):
+        return
+    slices = tuple(slice(part.start, part.stop) for part in box)
+    indices, holes = [], []
+    for part, size, step, (before, _) in zip(
+        box[2:], geometry.image, geometry.data_dilate, geometry.pad, strict=True
+    ):
+        positions = range(part.start - before, part.stop - before)
+        index, offset = np.divmod(source_positions(dilated(size, step), positions, mode), step)
+        indices.append(index)
+        holes.append(offset > 0)
+    target, planes = padded[slices], (slice(None),) * 2
+    target[...] = image[slices[:2]][planes + np.ix_(*indices)]
+    for axis, is_hole in enumerate(holes, 2):
+        target.swapaxes(0, axis)[is_hole] = 0
+
+
+def fill_padded(image: Array, padded: Array, geometry: Geometry, mode: str) -> None:
+    """Fill `padded`, which must hold zeros, from `image`. Both are viewed channels-first."""
+    _place_image(image, padded, geometry)
+    if mode != "zeros":
+        for box in _borders(padded.shape, geometry):
+            _gather(image, padded, box, geometry, mode)
+
+
+def is_mostly_unread(geometry: Geometry) -> bool:
+    """Say whether the padded copy would be huge and hardly read, as with a huge stride."""
+    read = math.prod(geometry.result) * math.prod(geometry.kernel) + math.prod(geometry.image)
+    return math.prod(padded_size(geometry)) > max(64 * read, 2**22)

@@ -1,0 +1,173 @@
+"""Runs a problem as equal pieces, all on one inner Op.
+
+Ten results in pieces of four are run as 0-3, 4-7 and 6-9: the last piece steps back over its
+neighbour, so that all have one shape. What becomes of a piece's output depends on its role:
+
+- A result is copied to its place.
+- An image, as a Deconvolution gives, is wrong near the piece's ends, where a neighbour's windows
+  would add to it. So the pieces overlap by the halo, and those ends are dropped.
+- A weight's gradient is added up, with zeros in place of what an earlier piece has counted.
+"""
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import opreg
+from opreg import Op, Problem, TensorSpec
+from opreg._operators.common.windows.shapes import Parts
+from opreg._operators.common.windows.windows import window, window_length
+from opreg._operators.convolution.geometry import Geometry
+from opreg._operators.convolution.rewrites.adapter import Adapter
+from opreg._operators.convolution.rewrites.padded_copy import fill_padded
+from opreg._operators.convolution.rewrites.piece_size import batched_inputs, halo, is_boxed
+from opreg._operators.convolution.roles import ROLES
+from opreg.extend import Array
+
+_NO_PADDING = {"pad": 0, "pad_mode": "zeros", "data_dilate": 1, "adj": 0}
+
+
+def restate_as_piece(problem: Problem, piece: Geometry) -> Problem:
+    """Return the problem that each piece is."""
+    layout, batched = problem.params.layout, batched_inputs(problem)
+    shapes = {
+        "image": Parts(piece.batch, piece.groups * piece.channels, piece.image).shape(layout),
+        "result": Parts(piece.batch, piece.groups * piece.filters, piece.result).shape(layout),
+    }
+    inputs = {
+        name: TensorSpec(shapes[batched[name]], spec.dtype) if name in batched else spec
+        for name, spec in problem.inputs.items()
+    }
+    changes: dict[str, Any] = {"data_shape": shapes["image"]}
+    if is_boxed(problem, piece.result):
+        changes |= _NO_PADDING
+    return opreg.restate(
+        problem,
+        inputs=inputs,
+        params={name: value for name, value in changes.items() if name in problem.params},
+        # Even weights that come with the call stay the same from piece to piece.
+        constants=[name for name in inputs if name not in batched],
+    )
+
+
+class _Place(NamedTuple):
+    """The results that a piece takes on one axis, and how many of them the piece before took."""
+
+    results: range
+    repeated: int
+
+    @property
+    def taken(self) -> slice:
+        return slice(self.results.start, self.results.stop)
+
+
+def _places(size: int, count: int, overlap: int) -> list[_Place]:
+    starts = [*range(0, size - count, max(count - overlap, 1)), size - count]
+    return [
+        _Place(range(start, start + count), before + count - start)
+        for before, start in zip([-count, *starts], starts, strict=False)
+    ]
+
+
+class InPieces(Adapter):
+    """Runs `outer` on an Op for the piece `inner`, which may have a wider dtype."""
+
+    def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
+        super().__init__(outer, inner, op)
+        self._geometry, self._piece = Geometry.of(outer), Geometry.of(inner)
+        self._batched, self._output = batched_inputs(outer), ROLES[outer.operator].output
+        self._is_boxed = is_boxed(outer, self._piece.result)
+        self.prefills = self._is_boxed and self._output == "image"
+        # These constants are packed otherwise than for a problem that is run whole.
+        kept = {*self._batched, "bias"} if self.prefills else set(self._batched)
+        if kept := kept.intersection(outer.constants):
+            self.packing = (op.packing, "in pieces", frozenset(kept))
+
+    def pack(self, name: str, array: Array) -> Any:
+        return array if name in self._batched else super().pack(name, array)
+
+    def run(self, out: Array, given: dict[str, Any]) -> None:
+        ready = {}
+        for name, value in given.items():
+            spec = self.inner.inputs[name]
+            if name in self._batched:
+                ready[name] = np.empty(spec.shape, spec.dtype)
+            elif name in self.outer.constants:
+                ready[name] = value
+            else:
+                ready[name] = self.op.pack(name, self.converted(name, value))
+        result = np.empty(self.inner.output.shape, self.inner.output.dtype)
+        total = np.zeros_like(result) if self._output == "weight" else None
+        for places in itertools.product(*self._places_by_axis()):
+            for name in self._batched:
+                self._read(name, given[name], ready[name], places)
+            self.run_inner(result, ready)
+            with np.errstate(all="ignore"):
+                if total is None:
+                    self._write(result, out, places)
+                else:
+                    total += result
+        if total is not None:
+            with np.errstate(all="ignore"):
+                out[...] = total
+
+    def _places_by_axis(self) -> list[list[_Place]]:
+        whole, piece = self._geometry, self._piece
+        places = [_places(whole.batch, piece.batch, 0)]
+        for axis, (size, count) in enumerate(zip(whole.result, piece.result, strict=True)):
+            places.append(_places(size, count, halo(whole, axis) if self._output == "image" else 0))
+        return places
+
+    def _read(self, name: str, array: Array, buffer: Array, places: tuple[_Place, ...]) -> None:
+        """Copy a piece of an input to its buffer."""
+        array, buffer = self.channels_first(array), self.channels_first(buffer)
+        batch, *spatial = places
+        is_result = self._batched[name] == "result"
+        if is_result:
+            buffer[...] = array[batch.taken, :, *(place.taken for place in spatial)]
+        elif self._is_boxed:
+            self._read_padded(array[batch.taken], buffer, spatial)
+        else:
+            buffer[...] = array[batch.taken]
+        if self._output == "weight":
+            buffer[: batch.repeated] = 0
+            for axis, place in enumerate(spatial if is_result else (), 2):
+                buffer.swapaxes(0, axis)[: place.repeated] = 0
+
+    def _read_padded(self, images: Array, buffer: Array, spatial: list[_Place]) -> None:
+        mode = self.outer.params.get("pad_mode", "zeros")
+        axes = [window(self._geometry, axis, at.results, mode) for axis, at in enumerate(spatial)]
+        index = [slice(None)] * 2 + [slice(axis.source.start, axis.source.stop) for axis in axes]
+        source = images[tuple(index)]
+        pad = tuple(axis.pad for axis in axes)
+        buffer.fill(0)
+        fill_padded(source, buffer, self._geometry._replace(image=source.shape[2:], pad=pad), mode)
+
+    def _write(self, result: Array, out: Array, places: tuple[_Place, ...]) -> None:
+        """Copy a piece's output to its place."""
+        result, out = self.channels_first(result), self.channels_first(out)
+        batch, *spatial = places
+        if self._output == "result":
+            out[batch.taken, :, *(place.taken for place in spatial)] = result
+        elif self._is_boxed:
+            pairs = (self._complete(axis, place.results) for axis, place in enumerate(spatial))
+            source, target = zip(*pairs, strict=True)
+            out[batch.taken, :, *target] = result[..., *source]
+        else:
+            out[batch.taken] = result
+
+    def _complete(self, axis: int, results: range) -> tuple[slice, slice]:
+        """Slice what no window outside `results` covers, in the piece and in `out`."""
+        whole = self._geometry
+        stride, step = whole.stride[axis], whole.data_dilate[axis]
+        low = max(0, whole.span[axis] - stride) if results.start else 0
+        high = window_length(whole, axis, len(results))
+        if results.stop < whole.result[axis]:
+            high = min(high, len(results) * stride)
+        # Element i of `out` lies at origin + i * step in the piece.
+        origin = whole.pad[axis][0] - results.start * stride
+        first = max(0, -((origin - low) // step))
+        count = max(0, min(whole.image[axis], -((origin - high) // step)) - first)
+        start = origin + first * step
+        return slice(start, start + count * step, step), slice(first, first + count)

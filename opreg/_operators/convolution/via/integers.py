@@ -1,0 +1,96 @@
+"""Sums integers exactly on the floating-point kernels.
+
+float32 holds every whole number up to 2**24. So 25 products of a uint8 and an int8, which add up to
+at most 25 * 255 * 128, are exact in it, in any order. float64 goes up to 2**53, and `limbs` takes
+what is larger still. The bound comes from the dtypes or, if that is too high, from the values.
+A layer of 8-bit operands is the exception: `eight_bits` has a faster way for it.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from opreg import Op, Problem, Rewrite
+from opreg._operators.convolution.geometry import Geometry
+from opreg._operators.convolution.rewrites.widening import cast_to
+from opreg._operators.convolution.roles import ROLES
+from opreg._operators.convolution.via.eight_bits import in_bytes, suits_bytes
+from opreg._operators.convolution.via.limbs import IN_LIMBS, largest_magnitude, most_terms
+from opreg._operators.convolution.via.switch import Operand, Switch
+from opreg.extend import Array, Dispatched
+
+_IN_FLOAT32, _IN_FLOAT64 = cast_to(np.dtype(np.float32)), cast_to(np.dtype(np.float64))
+# Adding up a weight's magnitudes takes as long as this many products with each of its elements.
+_PRODUCTS_PER_NORM = 256
+
+
+def _by_dtype(operand: Operand) -> int:
+    dtype = operand.array.dtype
+    return 1 if dtype.kind == "b" else 1 << (8 * dtype.itemsize - (dtype.kind == "i"))
+
+
+def _by_value(operand: Operand) -> int:
+    if "magnitude" not in operand.derived:
+        operand.derived["magnitude"] = largest_magnitude(operand.array)
+    return int(operand.derived["magnitude"])
+
+
+class ExactFloats(Switch):
+    def __init__(self, problem: Problem) -> None:
+        # A transform rounds even whole numbers.
+        super().__init__(dataclasses.replace(problem, accuracy="strict"))
+        self._geometry = geometry = Geometry.of(problem)
+        self._terms = most_terms(problem)
+        self._suits_bytes = suits_bytes(problem)
+        is_reused = geometry.batch * math.prod(geometry.result) >= _PRODUCTS_PER_NORM
+        self._uses_norm = (
+            "weight" in problem.inputs
+            and ("weight" in problem.constants or is_reused)
+            and (ROLES[problem.operator].output == "result" or self._pads_with_zeros)
+        )
+
+    @property
+    def _pads_with_zeros(self) -> bool:
+        return bool(self.problem.params.get("pad_mode", "zeros") == "zeros")
+
+    def pack(self, name: str, array: Array) -> Operand:
+        # The largest uint64 values wrap around, as they do when cast to int64.
+        return Operand(array.view(np.int64) if array.dtype == np.uint64 else array)
+
+    def choose(self, operands: dict[str, Operand]) -> Rewrite:
+        dtypes = [operands[name].array.dtype for name in self.factors]
+        if self._suits_bytes and all(dtype in (np.int8, np.uint8) for dtype in dtypes):
+            return in_bytes(*dtypes)
+        bound = self._bound(operands, _by_dtype)
+        if bound >= 2**24:
+            bound = self._bound(operands, _by_value)
+        return _IN_FLOAT32 if bound < 2**24 else _IN_FLOAT64 if bound < 2**53 else IN_LIMBS
+
+    def op_for(self, rewrite: Rewrite) -> Op:
+        if rewrite is IN_LIMBS and self.problem.operator == "Adder":
+            return Dispatched(self.problem, "numpy")  # a distance cannot be split into limbs
+        return super().op_for(rewrite)
+
+    def _bound(self, operands: dict[str, Operand], magnitude: Callable[[Operand], int]) -> int:
+        """Return a number that no partial sum exceeds in magnitude."""
+        first, second = (operands[name] for name in self.factors)
+        addends = sum(magnitude(each) for n, each in operands.items() if n not in self.factors)
+        if self.problem.operator == "Adder":
+            return (magnitude(first) + magnitude(second)) * self._terms + addends
+        weights = magnitude(second) * self._terms
+        if magnitude is _by_value and self._uses_norm:
+            weights = min(weights, self._norm(second))
+        return magnitude(first) * weights + addends
+
+    def _norm(self, weight: Operand) -> int:
+        """Return the largest sum of the magnitudes of the weights that feed one output channel."""
+        if "norm" not in weight.derived:
+            g, array = self._geometry, weight.array
+            first = np.moveaxis(array, -1, 1) if g.channels_last else array
+            grouped = first.reshape(g.groups, g.filters, g.channels, *g.kernel)
+            summed = 2 if ROLES[self.problem.operator].output == "result" else 1
+            sums = np.abs(grouped, dtype=np.float64).sum((summed, *range(3, grouped.ndim)))
+            weight.derived["norm"] = sums.max(initial=0)
+        return int(weight.derived["norm"])

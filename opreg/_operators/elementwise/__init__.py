@@ -1,0 +1,1 @@
+"""`Elementwise`: a short program that is run on each element of arrays that broadcast together."""

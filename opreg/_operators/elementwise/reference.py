@@ -1,0 +1,46 @@
+"""`Elementwise` in plain NumPy. It shares neither the parser nor the formulas with the kernels."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opreg._operators.activation.reference import activation
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "neg": np.negative,
+    "max": np.maximum,
+    "min": np.minimum,
+    "pow": np.power,
+    "erf": np.vectorize(math.erf, otypes=[float]),
+    "elu": lambda x, alpha: np.where(x >= 0, x, alpha * np.expm1(x)),
+    "mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
+}
+
+
+def _apply(function: str, *arguments: Any) -> Any:
+    if compute := _FUNCTIONS.get(function) or getattr(np, function, None):
+        return compute(*arguments)
+    return activation(arguments[0], act_type=function, slope=arguments[-1])
+
+
+def elementwise(*inputs: NDArray[Any], program: str, to: str | None = None) -> NDArray[Any]:
+    arrays = np.broadcast_arrays(*inputs)
+    values = {f"x{index}": array.astype(np.float64) for index, array in enumerate(arrays)}
+    for statement in program.split(";"):
+        name, function, *words = re.findall(r"[^\s=(),]+", statement)
+        arguments = [values[word] if word in values else np.float64(word) for word in words]
+        values[name] = np.full(arrays[0].shape, _apply(function, *arguments), np.float64)
+    if to is None:
+        return values[name]
+    if to == "bool":
+        return np.asarray(values[name] != 0)
+    limits = np.iinfo(to)
+    bounded = np.clip(np.nan_to_num(values[name], nan=limits.min), limits.min, limits.max)
+    return np.asarray(np.round(bounded), to)

@@ -1,0 +1,1 @@
+"""Filters of one channel, as image and signal processing use them: `Filter` and `Polyphase`."""

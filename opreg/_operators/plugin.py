@@ -1,0 +1,44 @@
+"""The hooks through which the built-in operators are registered."""
+
+import opreg
+from opreg._operators.activation.operators import ACTIVATION_OPERATOR
+from opreg._operators.activation.special import SPECIAL_FUNCTION
+from opreg._operators.assemble.operators import ASSEMBLE
+from opreg._operators.cast.operators import CAST
+from opreg._operators.convolution import operators as convolution
+from opreg._operators.convolution import via
+from opreg._operators.convolution.adder_helpers import ADDER_HELPERS
+from opreg._operators.convolution.quantized.integer import INTEGER_CONVOLUTION
+from opreg._operators.convolution.quantized.operators import QUANTIZED_CONVOLUTION
+from opreg._operators.elementwise.operators import ELEMENTWISE
+from opreg._operators.filters.operators import FILTER, POLYPHASE
+from opreg._operators.fully_connected.operators import FULLY_CONNECTED
+from opreg._operators.lines.operators import NORMALIZE, REDUCE, SOFTMAX
+from opreg._operators.pooling import operators as pooling
+from opreg._operators.resample.operators import RESAMPLE
+
+# In the order of the operator reference.
+FAMILIES = {
+    "Convolutions": [
+        *convolution.OPERATORS,
+        QUANTIZED_CONVOLUTION,
+        INTEGER_CONVOLUTION,
+        *ADDER_HELPERS,
+    ],
+    "Pooling": [*pooling.OPERATORS],
+    "Products": [FULLY_CONNECTED],
+    "Along an axis": [SOFTMAX, NORMALIZE, REDUCE],
+    "Element by element": [ACTIVATION_OPERATOR, ELEMENTWISE, CAST, SPECIAL_FUNCTION],
+    "Moving data": [ASSEMBLE, RESAMPLE],
+    "Filters": [FILTER, POLYPHASE],
+}
+
+
+@opreg.hookimpl
+def opreg_operators() -> list[opreg.Operator]:
+    return [operator for family in FAMILIES.values() for operator in family]
+
+
+@opreg.hookimpl
+def opreg_kernels() -> list[opreg.Kernel]:
+    return via.KERNELS

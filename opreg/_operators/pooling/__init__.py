@@ -1,0 +1,1 @@
+"""`Pooling`, and the operators of its gradient."""

@@ -1,1 +1,0 @@
-"""`_Elementwise`: a short program that is run on each element of arrays that broadcast together."""

@@ -1,0 +1,14 @@
+"""For the author of a kernel that applies an activation, such as ReLU.
+
+One table defines each activation, for the declarations, the kernels, the gradients and the docs.
+`ACTIVATIONS` has those that a layer's `activation` parameter takes. `ACT_TYPES` adds those that
+only the operator `Activation` takes. A kernel that works on NumPy arrays needs only `activate`:
+
+    activate(out, problem.params)
+"""
+
+from opreg._operators.activation.apply import activate
+from opreg._operators.activation.table import ACT_TYPES, ACTIVATIONS, Activation
+
+__all__ = ["ACTIVATIONS", "ACT_TYPES", "Activation", "activate"]
+__path__: list[str] = []  # stored pickles name modules below this one: see `_moved.py`

@@ -1,0 +1,6 @@
+"""For the author of a convolution's kernel: `Geometry.of(problem)` gives the sizes of a call."""
+
+from opreg._operators.convolution.geometry import Geometry
+
+__all__ = ["Geometry"]
+__path__: list[str] = []  # stored pickles name modules below this one: see `_moved.py`
