@@ -39,6 +39,8 @@ MOVED = {
     "opreg.convolution._reference": ["opreg.testing.reference"],
     "opreg.fully_connected": [],
     "opreg.fully_connected._reference": ["opreg.testing.reference"],
+    "opreg.interop.onnx._model": ["opreg.interop.onnx._reading.protos"],
+    "opreg.interop.onnx._signature": ["opreg.interop.onnx._reading.signature"],
     "opreg.pooling._geometry": ["opreg.pooling"],
     "opreg.pooling._reference": ["opreg.testing.reference"],
 }

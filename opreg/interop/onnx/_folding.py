@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from opreg.interop.onnx._model import is_standard, subgraphs_of
+from opreg.interop.onnx._reading.protos import is_standard, subgraphs_of
 from opreg.interop.onnx._specs import is_sized, spec_of, values_of
 
 _MOST_ELEMENTS = 64

@@ -7,9 +7,9 @@ import onnx
 from opreg import ParamError, Problem, TensorSpec
 from opreg._dispatch.explain import read_question
 from opreg.extend import brief, current_settings, naming
-from opreg.interop.onnx._calls import call_of
 from opreg.interop.onnx._engine.report import Row
-from opreg.interop.onnx._model import label_of, name_of
+from opreg.interop.onnx._lowering.windows import call_of
+from opreg.interop.onnx._reading.protos import label_of, name_of
 from opreg.interop.onnx._specs import Scope, is_sized, spec_of
 
 

@@ -13,8 +13,8 @@ from opreg._dispatch.explain import read_question
 from opreg._dispatch.stored import store
 from opreg._util.arrays import as_spec
 from opreg.extend import Array, Settings, as_array, brief, current_settings, naming
-from opreg.interop.onnx._calls import Call, call_of
-from opreg.interop.onnx._model import label_of
+from opreg.interop.onnx._lowering.windows import Call, call_of
+from opreg.interop.onnx._reading.protos import label_of
 from opreg.interop.onnx._snapshot import Snapshot, is_immutable
 
 # A product of two centred bytes is at most 255**2, and float32 holds every integer up to 2**24.

@@ -9,12 +9,12 @@ import onnx
 
 from opreg import OpregError, TensorSpec
 from opreg.extend import brief, current_settings, printable
-from opreg.interop.onnx._calls import OPERATORS
 from opreg.interop.onnx._engine.report import Row
 from opreg.interop.onnx._layer import Layer, layer_of
-from opreg.interop.onnx._model import ModelError, is_convolution, is_standard, nodes_in
+from opreg.interop.onnx._lowering.windows import OPERATORS
 from opreg.interop.onnx._preview import UNKNOWN, preview
 from opreg.interop.onnx._reading import StoredModel, flattened, read_model
+from opreg.interop.onnx._reading.protos import ModelError, is_convolution, is_standard, nodes_in
 from opreg.interop.onnx._shapes import Shapes, with_shapes
 from opreg.interop.onnx._specs import all_values, inputs_of, is_sized, scoped_nodes, spec_of
 

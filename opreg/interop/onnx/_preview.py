@@ -13,15 +13,15 @@ import onnx_ir as ir
 from opreg import TensorSpec
 from opreg.extend import Settings, too_large
 from opreg.interop.onnx._engine.program import SUBGRAPH, HostStep, Program
-from opreg.interop.onnx._engine.recorder import Decline
 from opreg.interop.onnx._engine.recording import Recording, record
 from opreg.interop.onnx._engine.report import Report
-from opreg.interop.onnx._engine.tensor import inverse
-from opreg.interop.onnx._graphs import is_a, subgraphs
-from opreg.interop.onnx._loading import load
-from opreg.interop.onnx._model import CONTROL_TYPES
-from opreg.interop.onnx._preparing import prepared
+from opreg.interop.onnx._lowering.recorder import Decline
+from opreg.interop.onnx._lowering.tensor import inverse
+from opreg.interop.onnx._passes.preparing import prepared
 from opreg.interop.onnx._reading import StoredModel
+from opreg.interop.onnx._reading.graphs import is_a, subgraphs
+from opreg.interop.onnx._reading.loading import load
+from opreg.interop.onnx._reading.protos import CONTROL_TYPES
 
 UNKNOWN = "-"  # the runner of a node whose steps depend on what only a run can tell
 _NEEDS_A_RUN = "what only a run can tell"

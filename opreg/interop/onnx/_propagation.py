@@ -8,7 +8,7 @@ import onnx
 
 from opreg.interop.onnx._folding import fold_sizes
 from opreg.interop.onnx._layer import layer_of
-from opreg.interop.onnx._model import ModelError, is_standard, nodes_in, one_line
+from opreg.interop.onnx._reading.protos import ModelError, is_standard, nodes_in, one_line
 from opreg.interop.onnx._specs import described, is_sized, scoped_nodes, spec_of
 
 # ONNX's inference skips nodes of an unknown domain, so moving a node here hides it from ONNX.

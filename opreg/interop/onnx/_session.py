@@ -20,11 +20,11 @@ from opreg.extend import (
 )
 from opreg.interop.onnx._engine.program import Program
 from opreg.interop.onnx._engine.report import Report
-from opreg.interop.onnx._loading import load
-from opreg.interop.onnx._model import ModelError
-from opreg.interop.onnx._preparing import prepared
+from opreg.interop.onnx._passes.preparing import prepared
 from opreg.interop.onnx._reading import Source, StoredModel, read_model
-from opreg.interop.onnx._signature import Argument
+from opreg.interop.onnx._reading.loading import load
+from opreg.interop.onnx._reading.protos import ModelError
+from opreg.interop.onnx._reading.signature import Argument
 
 _PICKLE_VERSION = 1
 _MAX_VARIANTS = 4  # programs kept for other inputs or outputs; each packs its own weights

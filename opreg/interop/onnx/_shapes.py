@@ -8,8 +8,8 @@ import onnx
 from opreg import TensorSpec
 from opreg._problem import MAX_ELEMENTS
 from opreg.extend import brief, suggestion
-from opreg.interop.onnx._model import ModelError, graphs_in, is_convolution, nodes_in
 from opreg.interop.onnx._propagation import propagated
+from opreg.interop.onnx._reading.protos import ModelError, graphs_in, is_convolution, nodes_in
 from opreg.interop.onnx._specs import (
     all_values,
     described,

@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 
 from opreg import TensorSpec
-from opreg.interop.onnx._model import graphs_in, subgraphs_of
+from opreg.interop.onnx._reading.protos import graphs_in, subgraphs_of
 
 # Maps the name of each tensor that a node can see to its ValueInfoProto or TensorProto.
 Scope = ChainMap[str, Any]

@@ -12,7 +12,7 @@ from onnx_peer import peer_of
 
 import opreg
 from opreg.interop.onnx import Session
-from opreg.interop.onnx._engine.lowering import _TABLE
+from opreg.interop.onnx._lowering.table import _TABLE
 
 pytest.importorskip("onnxruntime")
 pytestmark = pytest.mark.judged_by("onnx", "1.22")

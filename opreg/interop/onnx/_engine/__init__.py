@@ -2,9 +2,6 @@
 
 | module | job |
 | --- | --- |
-| `tensor` | a value while it is recorded: a strided view of a buffer that has no memory yet |
-| `recorder` | what a lowering is given, to turn one node into operator calls |
-| `lowering` | the table of lowerings |
 | `schedule` | the nodes in order, and when each value is needed |
 | `recording` | the calls for a stretch of nodes |
 | `precedents` | repeats what a node recorded for the next node like it |
@@ -12,6 +9,7 @@
 | `buffers` | places the buffers of a recording in one block of memory |
 | `replay` | a recording with its kernels chosen and its constants packed |
 | `folding` | computes a node at once, when all its inputs are known |
+| `host` | runs the nodes that no registered operator takes |
 | `handovers` | the neighbouring nodes that go to ONNX Runtime together |
 | `profile` | times each step of a run, for `opreg run --profile` |
 | `program` | a whole graph: recordings, and the nodes between them |

@@ -8,8 +8,8 @@ import bisect
 from collections import defaultdict
 from collections.abc import Container, Sequence
 
-from opreg.interop.onnx._engine.recorder import Step
-from opreg.interop.onnx._engine.tensor import Buffer
+from opreg.interop.onnx._lowering.recorder import Step
+from opreg.interop.onnx._lowering.tensor import Buffer
 
 ALIGNMENT = 64  # a cache line, and the widest vector
 

@@ -7,12 +7,12 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg.extend import Call, CallSequence, make_plan
-from opreg.interop.onnx._engine.lowering import lowering_of
+from opreg.interop.onnx._engine.host import Host
 from opreg.interop.onnx._engine.plans import settings_for
-from opreg.interop.onnx._engine.recorder import Decline, Recorder, Step
-from opreg.interop.onnx._engine.tensor import Tensor, is_numeric
-from opreg.interop.onnx._graphs import naming_node
-from opreg.interop.onnx._host import Host
+from opreg.interop.onnx._lowering.recorder import Decline, Recorder, Step
+from opreg.interop.onnx._lowering.table import lowering_of
+from opreg.interop.onnx._lowering.tensor import Tensor, is_numeric
+from opreg.interop.onnx._reading.graphs import naming_node
 
 
 def _run(step: Step, recorder: Recorder) -> None:

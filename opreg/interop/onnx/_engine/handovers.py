@@ -5,10 +5,10 @@ from collections.abc import Hashable, Iterator, Mapping
 
 import onnx_ir as ir
 
+from opreg.interop.onnx._engine.host import Task, Unsupported
 from opreg.interop.onnx._engine.schedule import Schedule
-from opreg.interop.onnx._graphs import is_a, origins
-from opreg.interop.onnx._host import Task, Unsupported
-from opreg.interop.onnx._model import CONTROL_TYPES, ModelError
+from opreg.interop.onnx._reading.graphs import is_a, origins
+from opreg.interop.onnx._reading.protos import CONTROL_TYPES, ModelError
 
 
 def _only_passes_on(node: ir.Node) -> bool:

@@ -9,7 +9,7 @@ from opreg._dispatch.choice import choose
 from opreg._dispatch.search import Dispatch
 from opreg._util.plan_cache import params_key
 from opreg.extend import Plan, Settings, make_plan
-from opreg.interop.onnx._engine.recorder import Step
+from opreg.interop.onnx._lowering.recorder import Step
 
 _UNDOING_REWRITES = ("finish separately", "transpose the layout")
 

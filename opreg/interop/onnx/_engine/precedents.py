@@ -13,9 +13,9 @@ import onnx_ir as ir
 
 from opreg import _registry
 from opreg.extend import PlanCache
-from opreg.interop.onnx._engine.recorder import Recorder, Step
-from opreg.interop.onnx._engine.tensor import Buffer, Tensor
-from opreg.interop.onnx._graphs import is_used
+from opreg.interop.onnx._lowering.recorder import Recorder, Step
+from opreg.interop.onnx._lowering.tensor import Buffer, Tensor
+from opreg.interop.onnx._reading.graphs import is_used
 
 Inputs = Sequence[Tensor | None]
 

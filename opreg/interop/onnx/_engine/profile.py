@@ -14,8 +14,8 @@ from typing import Any
 import onnx_ir as ir
 
 from opreg import trace
-from opreg.interop.onnx._engine.recorder import Step
-from opreg.interop.onnx._graphs import origins
+from opreg.interop.onnx._lowering.recorder import Step
+from opreg.interop.onnx._reading.graphs import origins
 
 OUTSIDE = "outside the registry"
 

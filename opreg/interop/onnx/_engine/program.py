@@ -16,15 +16,15 @@ import onnx_ir as ir
 from opreg import ParamError, _registry
 from opreg.extend import PlanCache, Settings, too_large
 from opreg.interop.onnx._engine.handovers import Handovers
+from opreg.interop.onnx._engine.host import Host, Runner, Unsupported
+from opreg.interop.onnx._engine.host.control import CONTROL
+from opreg.interop.onnx._engine.host.runner import own_copy
 from opreg.interop.onnx._engine.plans import Plans
 from opreg.interop.onnx._engine.profile import Profile, open_profile
 from opreg.interop.onnx._engine.recording import Recording, record
 from opreg.interop.onnx._engine.replay import Arena, Replay
 from opreg.interop.onnx._engine.schedule import Schedule
-from opreg.interop.onnx._graphs import captures, constant, is_a, label, subgraphs
-from opreg.interop.onnx._host import Host, Runner, Unsupported
-from opreg.interop.onnx._host.control import CONTROL
-from opreg.interop.onnx._host.runner import own_copy
+from opreg.interop.onnx._reading.graphs import captures, constant, is_a, label, subgraphs
 
 SUBGRAPH = "its subgraph"
 _UNTIMED = nullcontext()

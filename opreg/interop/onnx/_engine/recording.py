@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from opreg.interop.onnx._engine.folding import fold
-from opreg.interop.onnx._engine.recorder import Decline, Recorder, Step
 from opreg.interop.onnx._engine.schedule import Schedule
-from opreg.interop.onnx._engine.tensor import Buffer, Sizes, Tensor, is_numeric, memory_order
-from opreg.interop.onnx._graphs import is_foldable, naming_node
+from opreg.interop.onnx._lowering.recorder import Decline, Recorder, Step
+from opreg.interop.onnx._lowering.tensor import Buffer, Sizes, Tensor, is_numeric, memory_order
+from opreg.interop.onnx._reading.graphs import is_foldable, naming_node
 
 
 class Import(NamedTuple):

@@ -14,8 +14,8 @@ from opreg.extend import Array, Call, CallSequence, naming
 from opreg.interop.onnx._engine.buffers import ALIGNMENT, place_buffers
 from opreg.interop.onnx._engine.plans import Plans, pack
 from opreg.interop.onnx._engine.recording import Recording
-from opreg.interop.onnx._engine.tensor import Buffer, Tensor
-from opreg.interop.onnx._graphs import label, naming_node
+from opreg.interop.onnx._lowering.tensor import Buffer, Tensor
+from opreg.interop.onnx._reading.graphs import label, naming_node
 
 _STEP_BYTES = 4096  # about what the Python objects of one step take
 

@@ -11,9 +11,9 @@ from opreg._operators.elementwise.operators import BYTES
 from opreg.extend import Rows, Settings, Table
 from opreg.interop.onnx._engine.plans import settings_for
 from opreg.interop.onnx._engine.program import SUBGRAPH, HostStep
-from opreg.interop.onnx._engine.recorder import Step
 from opreg.interop.onnx._engine.recording import Recording
-from opreg.interop.onnx._graphs import origins
+from opreg.interop.onnx._lowering.recorder import Step
+from opreg.interop.onnx._reading.graphs import origins
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ import onnx_ir as ir
 
 from opreg import Problem
 from opreg.extend import Array, PlanCache, Settings
-from opreg.interop.onnx._engine.lowering import Lowering, lowering_of
+from opreg.interop.onnx._engine.host import Host
 from opreg.interop.onnx._engine.precedents import Precedents
-from opreg.interop.onnx._engine.tensor import Tensor, is_numeric
-from opreg.interop.onnx._graphs import constant, holds_numbers, is_a, is_foldable, reads
-from opreg.interop.onnx._host import Host
+from opreg.interop.onnx._lowering.table import Lowering, lowering_of
+from opreg.interop.onnx._lowering.tensor import Tensor, is_numeric
+from opreg.interop.onnx._reading.graphs import constant, holds_numbers, is_a, is_foldable, reads
 
 _MAX_READ_AHEAD = 64  # elements, which is room for any shape
 _MAX_REMEMBERED = 2048  # precedents, and problems

@@ -7,8 +7,8 @@ import onnx_ir as ir
 
 from opreg import DTypeError, ParamError
 from opreg.extend import brief
-from opreg.interop.onnx._engine.recorder import Recorder
-from opreg.interop.onnx._engine.tensor import Tensor
+from opreg.interop.onnx._lowering.recorder import Recorder
+from opreg.interop.onnx._lowering.tensor import Tensor
 
 
 def attributes_of(node: ir.Node) -> dict[str, Any]:

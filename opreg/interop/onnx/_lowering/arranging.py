@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from opreg.extend import Array
-from opreg.interop.onnx._engine.recorder import Recorder
-from opreg.interop.onnx._engine.tensor import Tensor, inverse
+from opreg.interop.onnx._lowering.recorder import Recorder
+from opreg.interop.onnx._lowering.tensor import Tensor, inverse
 
 
 def _order_of(x: Tensor) -> list[int]:

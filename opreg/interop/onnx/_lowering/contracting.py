@@ -8,15 +8,15 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg import ShapeError
-from opreg.interop.onnx._engine.lowering import lowers
-from opreg.interop.onnx._engine.recorder import Decline, Recorder
-from opreg.interop.onnx._engine.tensor import Tensor
-from opreg.interop.onnx._graphs import is_used
 from opreg.interop.onnx._lowering.arguments import attributes_of
 from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term, cast, widened
 from opreg.interop.onnx._lowering.lines import need_floats
 from opreg.interop.onnx._lowering.matmul import matmul
+from opreg.interop.onnx._lowering.recorder import Decline, Recorder
 from opreg.interop.onnx._lowering.reducing import compute, softmax
+from opreg.interop.onnx._lowering.table import lowers
+from opreg.interop.onnx._lowering.tensor import Tensor
+from opreg.interop.onnx._reading.graphs import is_used
 
 _PLAIN_ATTENTION = {"scale", "is_causal", "q_num_heads", "kv_num_heads"}
 _UNUSED = {

@@ -3,13 +3,13 @@
 import onnx_ir as ir
 
 from opreg import TensorSpec
-from opreg.interop.onnx._calls import call_of
-from opreg.interop.onnx._engine.lowering import lowers
-from opreg.interop.onnx._engine.recorder import Recorder
-from opreg.interop.onnx._engine.tensor import Tensor
-from opreg.interop.onnx._graphs import FUSED
 from opreg.interop.onnx._lowering.arguments import attributes_of
 from opreg.interop.onnx._lowering.layer import call_layer
+from opreg.interop.onnx._lowering.recorder import Recorder
+from opreg.interop.onnx._lowering.table import lowers
+from opreg.interop.onnx._lowering.tensor import Tensor
+from opreg.interop.onnx._lowering.windows import call_of
+from opreg.interop.onnx._reading.graphs import FUSED
 
 
 @lowers("Conv", "ConvTranspose")

@@ -5,11 +5,11 @@ import onnx_ir as ir
 
 from opreg import DTypeError, ShapeError
 from opreg.extend import Array
-from opreg.interop.onnx._engine.lowering import lowers
-from opreg.interop.onnx._engine.recorder import Recorder
-from opreg.interop.onnx._engine.tensor import Tensor
 from opreg.interop.onnx._lowering.arguments import axis_in
 from opreg.interop.onnx._lowering.arranging import picked, resampled, with_size
+from opreg.interop.onnx._lowering.recorder import Recorder
+from opreg.interop.onnx._lowering.table import lowers
+from opreg.interop.onnx._lowering.tensor import Tensor
 
 
 def _check_range(indices: Array, size: int) -> None:

@@ -11,15 +11,15 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg import ShapeError, TensorSpec
-from opreg.interop.onnx._calls import call_of
-from opreg.interop.onnx._engine.lowering import lowers
-from opreg.interop.onnx._engine.recorder import Decline, Recorder
-from opreg.interop.onnx._engine.tensor import Tensor
-from opreg.interop.onnx._graphs import FUSED
 from opreg.interop.onnx._lowering.arguments import attributes_of
 from opreg.interop.onnx._lowering.elementwise.expressions import BYTES, FLOATS, Chain, Term, cast
 from opreg.interop.onnx._lowering.elementwise.quantizing import quantize
 from opreg.interop.onnx._lowering.matmul import matmul
+from opreg.interop.onnx._lowering.recorder import Decline, Recorder
+from opreg.interop.onnx._lowering.table import lowers
+from opreg.interop.onnx._lowering.tensor import Tensor
+from opreg.interop.onnx._lowering.windows import call_of
+from opreg.interop.onnx._reading.graphs import FUSED
 
 _INT16, _INT32, _INT64, _SINGLE, _DOUBLE = map(np.dtype, ("i2", "i4", "i8", "f4", "f8"))
 _DEEPEST_SINGLE = 2**24 // 255**2  # products whose sum float32 holds exactly

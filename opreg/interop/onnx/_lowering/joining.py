@@ -9,11 +9,11 @@ import onnx_ir as ir
 from opreg import DTypeError, ParamError, ShapeError
 from opreg._operators.assemble.pieces import MAX_PIECES
 from opreg.extend import brief
-from opreg.interop.onnx._engine.lowering import lowers
-from opreg.interop.onnx._engine.recorder import MAX_SOURCES, Decline, Recorder
-from opreg.interop.onnx._engine.tensor import Tensor
 from opreg.interop.onnx._lowering.arguments import axis_in, integers
 from opreg.interop.onnx._lowering.arranging import new_like, repeated, with_size
+from opreg.interop.onnx._lowering.recorder import MAX_SOURCES, Decline, Recorder
+from opreg.interop.onnx._lowering.table import lowers
+from opreg.interop.onnx._lowering.tensor import Tensor
 
 
 def _say_in_order(part: Tensor) -> tuple[int, bool, int]:

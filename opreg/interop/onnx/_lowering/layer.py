@@ -4,8 +4,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from opreg.interop.onnx._engine.recorder import Recorder
-from opreg.interop.onnx._engine.tensor import Sizes, Tensor, inverse
+from opreg.interop.onnx._lowering.recorder import Recorder
+from opreg.interop.onnx._lowering.tensor import Sizes, Tensor, inverse
 
 
 def activation_params(node: ir.Node) -> dict[str, Any]:

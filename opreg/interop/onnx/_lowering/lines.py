@@ -10,9 +10,9 @@ from collections.abc import Collection, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from opreg.interop.onnx._engine.recorder import Decline, Recorder
-from opreg.interop.onnx._engine.tensor import Sizes, Tensor, inverse
 from opreg.interop.onnx._lowering.elementwise.expressions import FLOATS
+from opreg.interop.onnx._lowering.recorder import Decline, Recorder
+from opreg.interop.onnx._lowering.tensor import Sizes, Tensor, inverse
 
 
 class Lines(NamedTuple):

@@ -6,11 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg import ShapeError
-from opreg.interop.onnx._engine.lowering import lowers
-from opreg.interop.onnx._engine.recorder import Decline, Recorder
-from opreg.interop.onnx._engine.tensor import Tensor
-from opreg.interop.onnx._graphs import FUSED
 from opreg.interop.onnx._lowering.layer import call_layer
+from opreg.interop.onnx._lowering.recorder import Decline, Recorder
+from opreg.interop.onnx._lowering.table import lowers
+from opreg.interop.onnx._lowering.tensor import Tensor
+from opreg.interop.onnx._reading.graphs import FUSED
 
 
 @lowers("MatMul", domain=FUSED)

@@ -10,15 +10,15 @@ from typing import Any
 import onnx_ir as ir
 
 from opreg import ParamError, ShapeError
-from opreg.interop.onnx._engine.lowering import lowers
-from opreg.interop.onnx._engine.recorder import Decline, Recorder
-from opreg.interop.onnx._engine.tensor import Sizes, Tensor
-from opreg.interop.onnx._graphs import FUSED, is_used
 from opreg.interop.onnx._lowering.arguments import axes_in, axis_in
 from opreg.interop.onnx._lowering.elementwise.expressions import HALVES, Chain, Term, cast, widened
 from opreg.interop.onnx._lowering.elementwise.formulas import EPSILON
 from opreg.interop.onnx._lowering.lines import Lines, lines_along, need_floats
+from opreg.interop.onnx._lowering.recorder import Decline, Recorder
 from opreg.interop.onnx._lowering.reducing import Total, compute
+from opreg.interop.onnx._lowering.table import lowers
+from opreg.interop.onnx._lowering.tensor import Sizes, Tensor
+from opreg.interop.onnx._reading.graphs import FUSED, is_used
 
 Factors = dict[str, Tensor]  # "scale" and "shift", as far as there are any
 

@@ -4,12 +4,11 @@ import onnx_ir as ir
 
 from opreg import ParamError, _registry
 from opreg._declare.operator import split_arguments
-from opreg.interop.onnx._engine.lowering import lowers
-from opreg.interop.onnx._engine.recorder import Recorder
-from opreg.interop.onnx._engine.tensor import Tensor
 from opreg.interop.onnx._lowering.arguments import attributes_of
-
-DOMAIN = "opreg"
+from opreg.interop.onnx._lowering.recorder import Recorder
+from opreg.interop.onnx._lowering.table import lowers
+from opreg.interop.onnx._lowering.tensor import Tensor
+from opreg.interop.onnx._reading.graphs import DOMAIN
 
 
 @lowers(domain=DOMAIN)

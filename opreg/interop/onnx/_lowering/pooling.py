@@ -9,14 +9,14 @@ import onnx_ir as ir
 
 from opreg import ParamError
 from opreg._operators.common.windows.axes import dilated
-from opreg.interop.onnx._calls import integers_of, window_params
-from opreg.interop.onnx._engine.lowering import lowers
-from opreg.interop.onnx._engine.recorder import Decline, Recorder
-from opreg.interop.onnx._engine.tensor import Tensor, inverse
-from opreg.interop.onnx._graphs import is_used
 from opreg.interop.onnx._lowering.arguments import attributes_of
 from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term, cast, widened
 from opreg.interop.onnx._lowering.lines import need_floats
+from opreg.interop.onnx._lowering.recorder import Decline, Recorder
+from opreg.interop.onnx._lowering.table import lowers
+from opreg.interop.onnx._lowering.tensor import Tensor, inverse
+from opreg.interop.onnx._lowering.windows import integers_of, window_params
+from opreg.interop.onnx._reading.graphs import is_used
 
 _MAX_RANK = 3
 

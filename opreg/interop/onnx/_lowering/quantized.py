@@ -8,16 +8,16 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg import ShapeError, TensorSpec, infer
-from opreg.interop.onnx._calls import Call, call_of, integers_of
-from opreg.interop.onnx._engine.lowering import lowers
-from opreg.interop.onnx._engine.recorder import Recorder
-from opreg.interop.onnx._engine.tensor import Sizes, Tensor
-from opreg.interop.onnx._graphs import FUSED
 from opreg.interop.onnx._lowering.arguments import attributes_of
 from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term
 from opreg.interop.onnx._lowering.elementwise.quantizing import dequantize, quantize
 from opreg.interop.onnx._lowering.layer import activation_params
 from opreg.interop.onnx._lowering.pooling import pool
+from opreg.interop.onnx._lowering.recorder import Recorder
+from opreg.interop.onnx._lowering.table import lowers
+from opreg.interop.onnx._lowering.tensor import Sizes, Tensor
+from opreg.interop.onnx._lowering.windows import Call, call_of, integers_of
+from opreg.interop.onnx._reading.graphs import FUSED
 
 # The inputs of QLinearConv, and then the residual that a pass may add.
 _INPUTS = (

@@ -8,13 +8,13 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg.extend import Array
-from opreg.interop.onnx._engine.lowering import lowers
-from opreg.interop.onnx._engine.recorder import Recorder
-from opreg.interop.onnx._engine.tensor import Tensor
 from opreg.interop.onnx._lowering.arguments import axes_in, axis_in, integers
 from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term, cast, widened
 from opreg.interop.onnx._lowering.lines import Lines, lines_along, need_floats
 from opreg.interop.onnx._lowering.pooling import pool
+from opreg.interop.onnx._lowering.recorder import Recorder
+from opreg.interop.onnx._lowering.table import lowers
+from opreg.interop.onnx._lowering.tensor import Tensor
 
 # A formula gets a `Chain`, a function `total(kind, term)` that keeps the axes, and the data.
 Total = Callable[[str, Term], Term]

@@ -9,9 +9,6 @@ import onnx_ir as ir
 
 from opreg import ParamError, ShapeError
 from opreg.extend import Array, brief
-from opreg.interop.onnx._engine.lowering import lowers
-from opreg.interop.onnx._engine.recorder import Decline, Recorder
-from opreg.interop.onnx._engine.tensor import Tensor
 from opreg.interop.onnx._lowering.arguments import axes_in, integers
 from opreg.interop.onnx._lowering.arranging import new_like, picked, repeated, resampled
 from opreg.interop.onnx._lowering.elementwise.expressions import FLOATS, cast, widened
@@ -25,6 +22,9 @@ from opreg.interop.onnx._lowering.interpolation import (
     single_precision,
 )
 from opreg.interop.onnx._lowering.padding import surrounded
+from opreg.interop.onnx._lowering.recorder import Decline, Recorder
+from opreg.interop.onnx._lowering.table import lowers
+from opreg.interop.onnx._lowering.tensor import Tensor
 
 MAX_LENGTH = 2**27  # of a resized axis, whose tables then take gigabytes
 _CROP = "tf_crop_and_resize"

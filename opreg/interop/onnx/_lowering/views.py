@@ -8,10 +8,10 @@ import onnx_ir as ir
 
 from opreg import ParamError, ShapeError
 from opreg.extend import brief
-from opreg.interop.onnx._engine.lowering import lowers
-from opreg.interop.onnx._engine.recorder import Decline, Recorder
-from opreg.interop.onnx._engine.tensor import Tensor
 from opreg.interop.onnx._lowering.arguments import axes_in, axis_in, integers
+from opreg.interop.onnx._lowering.recorder import Decline, Recorder
+from opreg.interop.onnx._lowering.table import lowers
+from opreg.interop.onnx._lowering.tensor import Tensor
 
 
 @lowers("Identity", makes_views=True)

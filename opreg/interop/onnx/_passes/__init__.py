@@ -2,7 +2,6 @@
 
 import onnx_ir as ir
 
-from opreg.interop.onnx import _lowering  # noqa: F401 (it fills the table that folding reads)
 from opreg.interop.onnx._passes.choose_layouts import ChooseLayouts
 from opreg.interop.onnx._passes.fold_constants import FoldConstants
 from opreg.interop.onnx._passes.fold_pads import FoldPads

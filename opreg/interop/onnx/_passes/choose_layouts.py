@@ -7,7 +7,7 @@ reaches another has nothing to gain from the turn.
 
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import FUSED, all_graphs, reads
+from opreg.interop.onnx._reading.graphs import FUSED, all_graphs, reads
 
 _FEWEST_FILTERS = 8  # fewer leave most lanes of a vector empty
 

@@ -10,13 +10,19 @@ import onnx_ir as ir
 from opreg import OpregError
 from opreg.extend import current_settings
 from opreg.interop.onnx._engine.folding import fold
-from opreg.interop.onnx._engine.recorder import Decline, Recorder
-from opreg.interop.onnx._engine.tensor import Tensor
-from opreg.interop.onnx._graphs import all_graphs, constant, holds_numbers, is_foldable, label
-from opreg.interop.onnx._host import Host, Unsupported
-from opreg.interop.onnx._model import ModelError
+from opreg.interop.onnx._engine.host import Host, Unsupported
+from opreg.interop.onnx._lowering.recorder import Decline, Recorder
+from opreg.interop.onnx._lowering.tensor import Tensor
 from opreg.interop.onnx._passes.node_pass import constant_value
+from opreg.interop.onnx._reading.graphs import (
+    all_graphs,
+    constant,
+    holds_numbers,
+    is_foldable,
+    label,
+)
 from opreg.interop.onnx._reading.limits import MAX_FOLDED_BYTES, MAX_FOLDED_GROWTH
+from opreg.interop.onnx._reading.protos import ModelError
 
 _MAX_STEERING = 64  # elements of an input whose values may set the size of a result
 

@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import FUSED, constant, is_a, is_used, origins
 from opreg.interop.onnx._passes.node_pass import NodePass, input_at
+from opreg.interop.onnx._reading.graphs import FUSED, constant, is_a, is_used, origins
 
 
 def _zero_pads(pad: ir.Node, rank: int, zero: np.ndarray) -> np.ndarray | None:

@@ -12,7 +12,6 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg.extend import Array
-from opreg.interop.onnx._graphs import constant, is_a, only_reader
 from opreg.interop.onnx._passes.node_pass import (
     NodePass,
     absorb,
@@ -21,6 +20,7 @@ from opreg.interop.onnx._passes.node_pass import (
     is_layer,
     set_input,
 )
+from opreg.interop.onnx._reading.graphs import constant, is_a, only_reader
 
 _FIRST_LOOK = 16  # weights of each filter, which are enough to tell a trained one
 _DEAD_FILTER = 2.0**-14  # a trained filter that has all but underflowed is coarse too

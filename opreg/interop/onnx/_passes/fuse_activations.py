@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import constant, is_a
 from opreg.interop.onnx._passes import curves
 from opreg.interop.onnx._passes.curves import Curve, NoSuchCurve, number
 from opreg.interop.onnx._passes.node_pass import NodePass, absorb, is_layer
+from opreg.interop.onnx._reading.graphs import constant, is_a
 
 _MAX_NODES = 12
 _MAX_SHIFT = 8  # no activation adds more, and (x + 2**23) - 2**23 is a way to round x

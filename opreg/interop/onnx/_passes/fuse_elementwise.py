@@ -8,9 +8,9 @@ and nothing is computed twice.
 import onnx_ir as ir
 
 from opreg.elementwise import MAX_STEPS
-from opreg.interop.onnx._graphs import FUSED, all_graphs, is_a, is_foldable, origins
 from opreg.interop.onnx._lowering.elementwise import FUSED_TYPE, Member
 from opreg.interop.onnx._lowering.elementwise.formulas import FORMULAS, why_unsupported
+from opreg.interop.onnx._reading.graphs import FUSED, all_graphs, is_a, is_foldable, origins
 
 
 def _is_fusable(node: ir.Node) -> bool:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import FUSED, constant, is_a, is_used, only_reader, origins
 from opreg.interop.onnx._lowering.elementwise.expressions import FLOATS
 from opreg.interop.onnx._lowering.elementwise.formulas import EPSILON
 from opreg.interop.onnx._passes.node_pass import NodePass, absorb, input_at, set_input
+from opreg.interop.onnx._reading.graphs import FUSED, constant, is_a, is_used, only_reader, origins
 
 Operand = ir.Value | None
 

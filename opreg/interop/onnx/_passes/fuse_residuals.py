@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import is_a, only_reader
 from opreg.interop.onnx._passes.node_pass import NodePass, absorb, input_at, is_layer, set_input
+from opreg.interop.onnx._reading.graphs import is_a, only_reader
 
 
 def _surely_differ(left: ir.Shape | None, right: ir.Shape | None) -> bool:

@@ -4,11 +4,11 @@ from contextlib import suppress
 
 import onnx_ir as ir
 
-from opreg.interop.onnx._engine.lowering import lowering_of
-from opreg.interop.onnx._graphs import FOR_RUNTIME, all_graphs, constant, is_a, only_reader
-from opreg.interop.onnx._host import Host, Unsupported, runtime
-from opreg.interop.onnx._model import CONTROL_TYPES
+from opreg.interop.onnx._engine.host import Host, Unsupported, runtime
+from opreg.interop.onnx._lowering.table import lowering_of
 from opreg.interop.onnx._passes.node_pass import NodePass
+from opreg.interop.onnx._reading.graphs import FOR_RUNTIME, all_graphs, constant, is_a, only_reader
+from opreg.interop.onnx._reading.protos import CONTROL_TYPES
 
 _PACKED = {"INT4", "UINT4", "INT2", "UINT2"}
 _DISTANCES = (

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from opreg.extend import Array
-from opreg.interop.onnx._graphs import FUSED, all_graphs, constant, origins
+from opreg.interop.onnx._reading.graphs import FUSED, all_graphs, constant, origins
 
 
 class NodePass(ir.passes.InPlacePass):

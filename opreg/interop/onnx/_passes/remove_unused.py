@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import all_graphs, is_a, is_used
+from opreg.interop.onnx._reading.graphs import all_graphs, is_a, is_used
 
 # Their other results are only by-products. Those of BatchNormalization, say, change its meaning.
 _WITH_EXTRAS = ("Dropout", "LayerNormalization", "MaxPool")

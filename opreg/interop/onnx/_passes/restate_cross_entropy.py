@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import is_a, origins
 from opreg.interop.onnx._passes.node_pass import NodePass
+from opreg.interop.onnx._reading.graphs import is_a, origins
 
 _BY_AXIS = 13  # the opset from which LogSoftmax works along one axis
 

@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import constant, is_a, origins
 from opreg.interop.onnx._passes.node_pass import NodePass, constant_value, input_at
+from opreg.interop.onnx._reading.graphs import constant, is_a, origins
 
 
 class RestateGemm(NodePass):

@@ -12,11 +12,10 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import all_graphs, is_a
-from opreg.interop.onnx._host import Unsupported, runtime
-from opreg.interop.onnx._lowering.plugin_operators import DOMAIN
-from opreg.interop.onnx._model import CONTROL_TYPES
-from opreg.interop.onnx._types import is_typed
+from opreg.interop.onnx._engine.host import Unsupported, runtime
+from opreg.interop.onnx._reading.graphs import DOMAIN, all_graphs, is_a
+from opreg.interop.onnx._reading.protos import CONTROL_TYPES
+from opreg.interop.onnx._reading.types import is_typed
 
 
 def _paired(values: Sequence[ir.Value | None], forms: list[Any]) -> Iterator[tuple[ir.Value, Any]]:

@@ -12,10 +12,16 @@ import onnx
 
 from opreg import DTypeError
 from opreg.extend import brief
-from opreg.interop.onnx._model import ModelError, is_standard, label_of, nodes_in, opsets_of
 from opreg.interop.onnx._reading.functions import inline_functions
 from opreg.interop.onnx._reading.limits import MAX_FILE_BYTES, MAX_NESTING, check_nesting
 from opreg.interop.onnx._reading.order import sort_nodes
+from opreg.interop.onnx._reading.protos import (
+    ModelError,
+    is_standard,
+    label_of,
+    nodes_in,
+    opsets_of,
+)
 from opreg.interop.onnx._reading.weights import take_weights
 
 Source = str | os.PathLike[str] | bytes | onnx.ModelProto

@@ -12,12 +12,18 @@ import onnx
 import onnx.inliner
 
 from opreg.extend import brief
-from opreg.interop.onnx._model import ModelError, is_standard, nodes_in, one_line, opsets_of
 from opreg.interop.onnx._reading.limits import (
     MAX_INLINED_BYTES,
     MAX_INLINED_NODES,
     MAX_NESTING,
     check_nesting,
+)
+from opreg.interop.onnx._reading.protos import (
+    ModelError,
+    is_standard,
+    nodes_in,
+    one_line,
+    opsets_of,
 )
 
 # The domain of a standard node whose form the model's opset lacks, such as a Squeeze whose axes are

@@ -2,7 +2,7 @@
 
 import onnx
 
-from opreg.interop.onnx._model import Body, ModelError, label_of, subgraphs_of
+from opreg.interop.onnx._reading.protos import Body, ModelError, label_of, subgraphs_of
 
 MAX_FILE_BYTES = 2**31  # protobuf's own limit
 MAX_NESTING = 30  # of subgraphs, and of calls; protobuf itself reads little more than 30 subgraphs

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import onnx
 
 from opreg.extend import brief
-from opreg.interop.onnx._model import Body, ModelError, label_of, subgraphs_of
+from opreg.interop.onnx._reading.protos import Body, ModelError, label_of, subgraphs_of
 
 
 def _makers(body: Body) -> dict[str, int]:

@@ -11,8 +11,8 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from opreg.extend import Array, brief
-from opreg.interop.onnx._model import ModelError, nodes_in, one_line, subgraphs_of
 from opreg.interop.onnx._reading.limits import MAX_FOLDED_BYTES
+from opreg.interop.onnx._reading.protos import ModelError, nodes_in, one_line, subgraphs_of
 
 _MAX_INLINE = 1024  # elements; shape inference reads the values of small tensors
 _LISTS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data")

@@ -17,8 +17,8 @@ from opreg._operators.elementwise import operators as operator
 from opreg.activation import ACT_TYPES
 from opreg.elementwise import INPUTS, MAX_STEPS, spell
 from opreg.extend import as_dtype, dtype_name
-from opreg.interop.onnx._engine.recorder import Recorder
-from opreg.interop.onnx._engine.tensor import Sizes, Tensor, inverse
+from opreg.interop.onnx._lowering.recorder import Recorder
+from opreg.interop.onnx._lowering.tensor import Sizes, Tensor, inverse
 
 FLOATS = frozenset(map(as_dtype, operator.FLOATS))
 BYTES = frozenset(map(as_dtype, operator.BYTES))

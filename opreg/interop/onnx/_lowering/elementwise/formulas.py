@@ -13,9 +13,9 @@ import onnx_ir as ir
 
 from opreg._operators.cast import operators as cast
 from opreg.extend import as_dtype
-from opreg.interop.onnx._engine.tensor import Tensor
 from opreg.interop.onnx._lowering.elementwise import quantizing
 from opreg.interop.onnx._lowering.elementwise.expressions import FLOATS, HALVES, Chain, Term
+from opreg.interop.onnx._lowering.tensor import Tensor
 
 Formula = Callable[..., Term]
 

@@ -7,13 +7,13 @@ elementwise nodes like any other, and are fused with their neighbours later.
 
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import all_graphs, is_a, is_one_number
 from opreg.interop.onnx._passes.fold_constants import FoldConstants
 from opreg.interop.onnx._passes.quantized.cancel import CancelConversions
 from opreg.interop.onnx._passes.quantized.fuse_layers import FuseQuantizedLayers
 from opreg.interop.onnx._passes.quantized.integer_products import CentreIntegerWeights
 from opreg.interop.onnx._passes.quantized.unshare import UnshareDequantize
 from opreg.interop.onnx._passes.remove_unused import RemoveUnused
+from opreg.interop.onnx._reading.graphs import all_graphs, is_a, is_one_number
 
 
 def may_be_a_weight(node: ir.Node) -> bool:

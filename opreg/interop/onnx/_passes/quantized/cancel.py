@@ -6,7 +6,6 @@ QuantizeLinear. If the two have one encoding, only the MaxPool is left. No resul
 
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import constant, is_a, only_reader
 from opreg.interop.onnx._passes.node_pass import NodePass, input_at, set_input
 from opreg.interop.onnx._passes.quantized.encoding import (
     QUANTIZE,
@@ -14,6 +13,7 @@ from opreg.interop.onnx._passes.quantized.encoding import (
     encoded,
     encoding_of,
 )
+from opreg.interop.onnx._reading.graphs import constant, is_a, only_reader
 
 _MOVERS = (
     *("DepthToSpace", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice"),

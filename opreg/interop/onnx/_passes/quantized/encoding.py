@@ -6,8 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg.extend import Array
-from opreg.interop.onnx._graphs import constant, is_a, origins
 from opreg.interop.onnx._passes.node_pass import constant_value, input_at
+from opreg.interop.onnx._reading.graphs import constant, is_a, origins
 
 QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 _FLOAT = ir.DataType.FLOAT

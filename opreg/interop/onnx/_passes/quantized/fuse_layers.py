@@ -11,7 +11,6 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg.extend import Array
-from opreg.interop.onnx._graphs import is_a, only_reader
 from opreg.interop.onnx._passes.fuse_activations import activation_after
 from opreg.interop.onnx._passes.node_pass import NodePass, absorb, constant_value, input_at
 from opreg.interop.onnx._passes.quantized.encoding import QUANTIZE, Encoded, encoded, encoding_of
@@ -22,6 +21,7 @@ from opreg.interop.onnx._passes.quantized.weights import (
     real_constant,
     whole_bias,
 )
+from opreg.interop.onnx._reading.graphs import is_a, only_reader
 
 _POOLS = ("AveragePool", "GlobalAveragePool")
 _MAX_PHASES = 1024  # times the dilations. It bounds how much larger the filters become

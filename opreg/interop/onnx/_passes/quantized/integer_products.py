@@ -6,8 +6,8 @@ They are the layers of a dynamically quantised model, and the 8-bit kernels take
 import numpy as np
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import FUSED, constant, is_a, is_one_number
 from opreg.interop.onnx._passes.node_pass import NodePass, constant_value, input_at
+from opreg.interop.onnx._reading.graphs import FUSED, constant, is_a, is_one_number
 
 
 class CentreIntegerWeights(NodePass):

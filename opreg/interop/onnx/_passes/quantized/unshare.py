@@ -2,10 +2,10 @@
 
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import is_a, only_reader
 from opreg.interop.onnx._lowering.elementwise.formulas import FORMULAS
 from opreg.interop.onnx._passes.node_pass import NodePass
 from opreg.interop.onnx._passes.quantized.encoding import DEQUANTIZE, conversion_like
+from opreg.interop.onnx._reading.graphs import is_a, only_reader
 
 
 class UnshareDequantize(NodePass):

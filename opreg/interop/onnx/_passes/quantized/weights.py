@@ -8,8 +8,8 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg.extend import Array
-from opreg.interop.onnx._graphs import constant, is_a
 from opreg.interop.onnx._passes.quantized.encoding import DEQUANTIZE, is_bytes, scales_and_zeros
+from opreg.interop.onnx._reading.graphs import constant, is_a
 
 
 class Stored(NamedTuple):

@@ -7,14 +7,14 @@ import onnx
 import onnx_ir as ir
 
 from opreg.extend import brief
-from opreg.interop.onnx._graphs import is_a
-from opreg.interop.onnx._host import reference, runtime
-from opreg.interop.onnx._host.excerpt import Excerpt, domain_of
-from opreg.interop.onnx._host.gaps import gap_of
-from opreg.interop.onnx._host.runner import Invalid, Runner, Unsupported, failure, quietly
-from opreg.interop.onnx._host.table import on_numpy
-from opreg.interop.onnx._host.widening import wide_types, widened
-from opreg.interop.onnx._types import is_typed, stated_type, type_of, without_shape
+from opreg.interop.onnx._engine.host import reference, runtime
+from opreg.interop.onnx._engine.host.excerpt import Excerpt, domain_of
+from opreg.interop.onnx._engine.host.gaps import gap_of
+from opreg.interop.onnx._engine.host.runner import Invalid, Runner, Unsupported, failure, quietly
+from opreg.interop.onnx._engine.host.table import on_numpy
+from opreg.interop.onnx._engine.host.widening import wide_types, widened
+from opreg.interop.onnx._reading.graphs import is_a
+from opreg.interop.onnx._reading.types import is_typed, stated_type, type_of, without_shape
 
 _Types = Sequence[onnx.TypeProto]
 _LAST = -1

@@ -13,9 +13,10 @@ from onnx.defs import OpSchema
 
 from opreg import UnknownOperatorError, _registry
 from opreg.extend import brief, suggestion
-from opreg.interop.onnx._graphs import FOR_RUNTIME, FUSED, subgraphs
-from opreg.interop.onnx._lowering.plugin_operators import DOMAIN
-from opreg.interop.onnx._model import (
+from opreg.interop.onnx._reading import StoredModel, flattened
+from opreg.interop.onnx._reading.functions import OTHER_OPSET, own_opset
+from opreg.interop.onnx._reading.graphs import DOMAIN, FOR_RUNTIME, FUSED, subgraphs
+from opreg.interop.onnx._reading.protos import (
     ModelError,
     graphs_in,
     label_of,
@@ -24,12 +25,10 @@ from opreg.interop.onnx._model import (
     root_cause,
     subgraphs_of,
 )
-from opreg.interop.onnx._qoperators import RESTATES_KEY, restate_qoperators
-from opreg.interop.onnx._reading import StoredModel, flattened
-from opreg.interop.onnx._reading.functions import OTHER_OPSET, own_opset
+from opreg.interop.onnx._reading.qoperators import RESTATES_KEY, restate_qoperators
+from opreg.interop.onnx._reading.signature import Signature
+from opreg.interop.onnx._reading.types import disguise_maps
 from opreg.interop.onnx._reading.weights import array_of
-from opreg.interop.onnx._signature import Signature
-from opreg.interop.onnx._types import disguise_maps
 
 _CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
 

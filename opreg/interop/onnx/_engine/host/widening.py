@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import is_a
-from opreg.interop.onnx._host.excerpt import Excerpt
-from opreg.interop.onnx._host.runner import quietly
+from opreg.interop.onnx._engine.host.excerpt import Excerpt
+from opreg.interop.onnx._engine.host.runner import quietly
+from opreg.interop.onnx._reading.graphs import is_a
 
 NARROW = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 

@@ -6,7 +6,6 @@ import onnx
 
 from opreg import OpregError
 from opreg.extend import brief
-from opreg.interop.onnx._calls import OPERATORS
 
 Body = onnx.GraphProto | onnx.FunctionProto
 
@@ -53,7 +52,7 @@ def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
 
 
 def is_convolution(node: onnx.NodeProto) -> bool:
-    return is_standard(node) and node.op_type in OPERATORS
+    return is_standard(node) and node.op_type in ("Conv", "ConvTranspose", "ConvInteger")
 
 
 def name_of(node: onnx.NodeProto) -> str:

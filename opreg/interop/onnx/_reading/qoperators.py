@@ -13,8 +13,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from opreg.interop.onnx._model import name_of
 from opreg.interop.onnx._reading.functions import OPSET_KEY
+from opreg.interop.onnx._reading.protos import name_of
 
 MICROSOFT = "com.microsoft"
 RESTATES_KEY = "opreg.restates"  # in a node's `metadata_props`, the type of the node that it serves

@@ -14,10 +14,10 @@ import onnx_ir as ir
 
 from opreg import OpregError
 from opreg.extend import Array
-from opreg.interop.onnx._graphs import constant
-from opreg.interop.onnx._host.excerpt import Excerpt
-from opreg.interop.onnx._host.runner import Invalid, Unsupported
-from opreg.interop.onnx._model import ModelError, one_line
+from opreg.interop.onnx._engine.host.excerpt import Excerpt
+from opreg.interop.onnx._engine.host.runner import Invalid, Unsupported
+from opreg.interop.onnx._reading.graphs import constant
+from opreg.interop.onnx._reading.protos import ModelError, one_line
 
 NAME = "ONNX Runtime"
 

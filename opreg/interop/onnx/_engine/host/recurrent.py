@@ -12,7 +12,7 @@ import numpy as np
 
 from opreg import ParamError, ShapeError
 from opreg.extend import Array, brief
-from opreg.interop.onnx._host.table import computes, never
+from opreg.interop.onnx._engine.host.table import computes, never
 
 _Activation = Callable[[Array], Array]
 _States = tuple[Array, ...]

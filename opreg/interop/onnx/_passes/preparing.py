@@ -6,10 +6,10 @@ import onnx_ir as ir
 
 from opreg.extend import Settings
 from opreg.interop.onnx._engine.handovers import check_runnable
+from opreg.interop.onnx._engine.host import Host
 from opreg.interop.onnx._engine.program import Program
-from opreg.interop.onnx._graphs import dismantle
-from opreg.interop.onnx._host import Host
 from opreg.interop.onnx._passes import optimise
+from opreg.interop.onnx._reading.graphs import dismantle
 
 
 def prepared(model: ir.Model, settings: Settings) -> Program:

@@ -6,8 +6,8 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import FOR_RUNTIME, label, outer_values, subgraphs
-from opreg.interop.onnx._model import ModelError, nodes_in, root_cause, subgraphs_of
+from opreg.interop.onnx._reading.graphs import FOR_RUNTIME, label, outer_values, subgraphs
+from opreg.interop.onnx._reading.protos import ModelError, nodes_in, root_cause, subgraphs_of
 
 _IR_VERSION = 10  # ONNX Runtime refuses one that is newer than itself, but not the newer types
 _OLDEST_OPSET = 7  # of ONNX Runtime

@@ -5,8 +5,8 @@ from typing import NamedTuple, TypeVar
 
 import onnx_ir as ir
 
-from opreg.interop.onnx._engine.recorder import Recorder
-from opreg.interop.onnx._engine.tensor import Tensor
+from opreg.interop.onnx._lowering.recorder import Recorder
+from opreg.interop.onnx._lowering.tensor import Tensor
 
 Function = Callable[..., Tensor | Sequence[Tensor]]
 Lowerer = TypeVar("Lowerer", bound=Function)

@@ -11,8 +11,8 @@ import onnx_ir as ir
 
 from opreg import ParamError
 from opreg.extend import Array
-from opreg.interop.onnx._host.table import Random, computes
-from opreg.interop.onnx._host.widening import NARROW
+from opreg.interop.onnx._engine.host.table import Random, computes
+from opreg.interop.onnx._engine.host.widening import NARROW
 
 
 def _is_narrow(node: ir.Node) -> bool:

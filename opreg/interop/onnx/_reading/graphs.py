@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from opreg.extend import Array, brief, naming
-from opreg.interop.onnx._model import CONTROL_TYPES
+from opreg.interop.onnx._reading.protos import CONTROL_TYPES
 
+DOMAIN = "opreg"  # a node of this domain calls the registered operator of its type
 # The domains of the nodes that passes make, and of the standard ones that they must leave to ONNX
 # Runtime. Neither appears in a file.
 FUSED = "opreg.fused"

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from opreg.interop.onnx._host.excerpt import Excerpt
-from opreg.interop.onnx._host.runner import Unsupported
-from opreg.interop.onnx._model import one_line
+from opreg.interop.onnx._engine.host.excerpt import Excerpt
+from opreg.interop.onnx._engine.host.runner import Unsupported
+from opreg.interop.onnx._reading.protos import one_line
 
 NAME = "ONNX's reference code"
 

@@ -11,7 +11,7 @@ import numpy as np
 from opreg import ParamError
 from opreg._errors import check_fits
 from opreg.extend import Array
-from opreg.interop.onnx._host.table import computes
+from opreg.interop.onnx._engine.host.table import computes
 
 
 @computes("Range")

@@ -12,9 +12,16 @@
 | `control` | the nodes that run a subgraph |
 """
 
-from opreg.interop.onnx._host import arithmetic, drawing, indexing, making, recurrent, runtime
-from opreg.interop.onnx._host.runner import Runner, Unsupported
-from opreg.interop.onnx._host.task import Host, Task
+from opreg.interop.onnx._engine.host import (
+    arithmetic,
+    drawing,
+    indexing,
+    making,
+    recurrent,
+    runtime,
+)
+from opreg.interop.onnx._engine.host.runner import Runner, Unsupported
+from opreg.interop.onnx._engine.host.task import Host, Task
 
 __all__ = [
     "Host",

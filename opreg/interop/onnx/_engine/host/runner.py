@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from opreg import OpregError, ParamError
 from opreg.extend import naming, too_large
-from opreg.interop.onnx._model import ModelError, one_line
+from opreg.interop.onnx._reading.protos import ModelError, one_line
 
 
 class Unsupported(ModelError):

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from opreg import ParamError
 from opreg.extend import Array
-from opreg.interop.onnx._host.table import check_alike, computes, have_few_elements, never
+from opreg.interop.onnx._engine.host.table import check_alike, computes, have_few_elements, never
 
 _PLAIN_DTYPES = {
     int(ir.DataType.from_numpy(dtype)): dtype for dtype in map(np.dtype, "?bBhHiIqQefd")

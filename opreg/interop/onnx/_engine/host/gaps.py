@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from opreg.interop.onnx._graphs import is_used
+from opreg.interop.onnx._reading.graphs import is_used
 
 Gap = Callable[[ir.Node, Sequence[Any]], bool]
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from opreg import Problem, _registry
 from opreg._dispatch.inference import recalled_problem
 from opreg.extend import Array, PlanCache, Settings, naming
-from opreg.interop.onnx._engine.tensor import Buffer, Tensor
+from opreg.interop.onnx._lowering.tensor import Buffer, Tensor
 
 MAX_SOURCES = 8  # the inputs of `Assemble`
 

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from opreg import ShapeError
 from opreg.extend import Array
-from opreg.interop.onnx._host.table import check_alike, computes, have_few_elements
+from opreg.interop.onnx._engine.host.table import check_alike, computes, have_few_elements
 
 
 @computes("GatherElements", is_small=have_few_elements)
