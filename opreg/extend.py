@@ -1,6 +1,7 @@
 """For the author of an operator, a rewrite or a door to another library: what opreg's own use."""
 
 from opreg._config import Settings, current_settings
+from opreg._declare.op import Batch, Composite, lent_openmp
 from opreg._errors import brief, naming, suggestion, too_large
 from opreg._execute.dispatched import Dispatched
 from opreg._execute.plan import Plan, make_plan
@@ -13,8 +14,10 @@ from opreg._util.tables import Rows, Table, printable
 
 __all__ = [
     "Array",
+    "Batch",
     "Call",
     "CallSequence",
+    "Composite",
     "Dispatched",
     "ForkSafeLock",
     "Plan",
@@ -27,6 +30,7 @@ __all__ = [
     "brief",
     "current_settings",
     "dtype_name",
+    "lent_openmp",
     "make_plan",
     "naming",
     "printable",

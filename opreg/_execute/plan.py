@@ -1,7 +1,7 @@
 """A problem made ready to run: the chosen kernel's `Op`, and the checks around it."""
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from opreg import _registry
 from opreg._config import Settings, local_settings
 from opreg._declare.kernel import FunctionOp, Kernel
-from opreg._declare.op import Op
+from opreg._declare.op import Composite, Op
 from opreg._dispatch.choice import choose
 from opreg._dispatch.log import log_choice
 from opreg._dispatch.search import Route
@@ -64,6 +64,7 @@ class Plan:
         self.function: object = None
         self._op = self._create_op(route)
         self.nbytes, self.workspace = self._op.nbytes, self._op.workspace
+        self.scratch = self.workspace if isinstance(self._op, Composite) else 0
         own_dtypes = [(n, s.dtype) for n, s in problem.inputs.items() if s.dtype != self._dtype]
         dtypes = (self._dtype, *own_dtypes)
         # A bound operator shares packed constants among plans whose `packing` is equal. A plan
@@ -115,23 +116,19 @@ class Plan:
         return self._guarded(lambda: self._op.pack(name, self._conform(constant, dtype)))
 
     def _conform(self, array: Array, dtype: np.dtype[Any]) -> Array:
-        return conform(array, as_dtype(array.dtype) if self._op._casts_inputs else dtype)
+        return conform(array, as_dtype(array.dtype) if self._op.casts_inputs else dtype)
 
-    def compute_for(self, dtypes: Mapping[str, np.dtype[Any]]) -> Callable[..., object]:
-        """Return `compute(out, *inputs)` for C-contiguous, aligned inputs of these dtypes.
-
-        It checks nothing, and is for a `CallSequence` to call.
-        """
-        inputs = self.problem.inputs.items()
-        if not self._checked_inputs and all(
-            dtypes[name] == spec.dtype or name in self.problem.constants for name, spec in inputs
-        ):
-            return self._op.compute
-        return lambda out, *arrays: self._compute(out, list(arrays))
-
-    def op_behind(self, compute: Callable[..., object]) -> Op | None:
-        """Return the Op, if what `compute_for` gave is its own `compute`."""
-        return self._op if compute == self._op.compute else None
+    def op_for(self, dtypes: Mapping[str, np.dtype[Any]]) -> Op:
+        """Return the Op for a `Call` on C-contiguous, aligned inputs of these dtypes, by name."""
+        is_ready = (
+            not self._checked_inputs
+            and not self._is_empty
+            and all(
+                dtypes[name] == spec.dtype or name in self.problem.constants
+                for name, spec in self.problem.inputs.items()
+            )
+        )
+        return self._op if is_ready else _Conforming(self)
 
     def run(self, inputs: list[Any], out: Any = None, accumulate: Any = False) -> Array:
         """Run the kernel on `inputs`, in which the constants are packed. The list is changed."""
@@ -200,6 +197,16 @@ class Plan:
             target[...] = self._run_fresh(inputs)
         filled: Array = out
         return filled
+
+
+class _Conforming(Op):
+    """Casts and checks the inputs, and then runs a plan."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    def compute(self, out: Array, *inputs: Any) -> None:
+        self._plan._compute(out, [*inputs])
 
 
 def make_plan(problem: Problem, settings: Settings) -> Plan:

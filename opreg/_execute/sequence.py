@@ -1,41 +1,59 @@
 """Runs many prepared calls in a row, at the least cost for each."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from opreg._config import local_settings
-from opreg._declare.op import Batch
+from opreg._declare.op import NO_MEMORY, Batch, Composite, Op
 from opreg._errors import PluginError, blame, too_large
 from opreg._execute.plan import Plan
 from opreg._execute.trace import open_traces
+from opreg._problem import Array
+
+_CACHE_LINE = 64
 
 
 class Call(NamedTuple):
-    """A plan, its `compute_for`, and the arguments for that: the output, and then the inputs.
+    """A plan, its `op_for`, and the arguments for that Op: the output, and then the inputs.
 
     Attributes:
         is_fixed: Whether the arguments are the same arrays in every run.
     """
 
     plan: Plan
-    compute: Callable[..., object]
+    op: Op
     arguments: list[Any]
     is_fixed: bool
 
 
-class CallSequence:
-    """Calls whose plans were made under the same settings."""
+def _unfolded(op: Op, arguments: list[Any], memory: Array) -> Iterator[tuple[Op, list[Any]]]:
+    """Yield the steps inside a `Composite`, as far as `memory` holds their scratch."""
+    if isinstance(op, Composite) and op.scratch <= len(memory):
+        rest = memory[-(-op.scratch // _CACHE_LINE) * _CACHE_LINE :]
+        for inner, given in op.steps(memory[: op.scratch], *arguments):
+            yield from _unfolded(inner, given, rest)
+    else:
+        yield op, arguments
 
-    def __init__(self, calls: Sequence[Call]) -> None:
+
+class CallSequence:
+    """Calls whose plans were made under the same settings, to be run many times.
+
+    Args:
+        memory: Bytes that the calls may use in turn, for the scratch of a `Composite`.
+    """
+
+    def __init__(self, calls: Sequence[Call], memory: Array = NO_MEMORY) -> None:
         self._calls = calls
         self._steps: list[tuple[Plan, Callable[..., object], Sequence[Any]]] = []
         batch: Batch | None = None
-        for plan, compute, arguments, is_fixed in calls:
-            op = plan.op_behind(compute) if is_fixed else None
-            if op is not None and batch is not None and batch.add(op, arguments):
-                continue
-            batch = None if op is None else op._start_batch(arguments)
-            self._steps.append((plan, compute, arguments) if batch is None else (plan, batch, ()))
+        for plan, whole, given, is_fixed in calls:
+            for op, arguments in _unfolded(whole, given, memory) if is_fixed else [(whole, given)]:
+                if not (is_fixed and batch is not None and batch.add(op, arguments)):
+                    batch = op.start_batch(arguments) if is_fixed else None
+                    self._steps.append(
+                        (plan, op.compute, arguments) if batch is None else (plan, batch, ())
+                    )
 
     def run(self) -> None:
         if open_traces.get() or not self._calls:

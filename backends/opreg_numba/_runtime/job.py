@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 from numpy.typing import NDArray
 
 import opreg
+from opreg.extend import lent_openmp
 from opreg_numba._jit.records import Overlay, Stored
 from opreg_numba._runtime import scratch, threads
 from opreg_numba._runtime.batch import Batch
@@ -128,7 +129,7 @@ class Job:
         """
         block, firsts, flags = scratch.take(self.scratch_bytes), self._firsts, 0
         run_tasks, helpers = self._lead, self.helpers
-        if helpers and (openmp := opreg.Op._openmp.get()):
+        if helpers and (openmp := lent_openmp.get()):
             run_tasks, helpers = _borrowing_lead(openmp), 0
         for first in firsts:
             if helpers:
@@ -154,7 +155,7 @@ class JobOp(opreg.Op):
         """Return that one job, and its operands, for `compute(*arguments)`."""
         return self.job, tuple(arguments)
 
-    def _start_batch(self, arguments: list[Any]) -> Batch | None:
+    def start_batch(self, arguments: list[Any]) -> Batch | None:
         batch = Batch()
         return batch if batch.add(self, arguments) else None
 

@@ -10,7 +10,7 @@ from typing import Any
 import opreg
 from opreg import GradientContext, Op, Problem, Rewrite, TensorSpec
 from opreg._operators.activation.gradients import before_fused_activation
-from opreg.extend import Array
+from opreg.extend import Array, Composite
 
 _ONE_TAP: dict[str, Any] = {"kernel": 1, "layout": "channels_last"}
 
@@ -34,7 +34,7 @@ def _restate(problem: Problem) -> Problem:
     return opreg.restate(problem, operator="Convolution", inputs=inputs, params=_ONE_TAP)
 
 
-class _Reshaped(Op):
+class _Reshaped(Composite):
     def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
         self._op, self._shapes, self._output = op, _shapes(outer), inner.output.shape
         self._fresh = [
@@ -43,16 +43,16 @@ class _Reshaped(Op):
             if name in outer.inputs and name not in outer.constants
         ]
         self.workspace, self.nbytes, self.packing = op.workspace, op.nbytes, op.packing
-        self._casts_inputs = op._casts_inputs
+        self.casts_inputs = op.casts_inputs
 
     def pack(self, name: str, array: Array) -> Any:
         return self._op.pack(name, array.reshape(self._shapes[name]))
 
-    def compute(self, out: Array, *inputs: Any) -> None:
+    def steps(self, memory: Array, out: Array, *inputs: Any) -> list[tuple[Op, list[Any]]]:
         arrays = [*inputs]
         for place, shape in self._fresh:
             arrays[place] = arrays[place].reshape(shape)
-        self._op.compute(out.reshape(self._output), *arrays)
+        return [(self._op, [out.reshape(self._output), *arrays])]
 
 
 AS_CONVOLUTION = Rewrite(

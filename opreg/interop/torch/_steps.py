@@ -8,9 +8,9 @@ from typing import Any
 
 from propcache import cached_property
 
-from opreg import NoKernelError, Op, ParamError, ShapeError, TensorSpec, _registry
+from opreg import NoKernelError, ParamError, ShapeError, TensorSpec, _registry
 from opreg._dispatch.inference import make_problem
-from opreg.extend import Plan, Settings, make_plan
+from opreg.extend import Plan, Settings, lent_openmp, make_plan
 from opreg.interop.torch import _team
 from opreg.interop.torch._tensors import Layout
 from opreg.interop.torch._weights import Packer
@@ -76,7 +76,7 @@ class Step:
         """Run the operator. A last tensor that was not planned for, an absent bias, is ignored."""
         plan, result = self._plan, self._output.empty()
         arrays: list[Any] = [*map(call, self._views, tensors)]
-        token = Op._openmp.set(_team.entry_points) if self._has_threads else None
+        token = lent_openmp.set(_team.entry_points) if self._has_threads else None
         try:
             if self._packer is not None:
                 if (packed := self._packer.packed(tensors[1], arrays[1])) is not None:
@@ -88,5 +88,5 @@ class Step:
             plan.fill(self._output.view(result), arrays)
         finally:
             if token is not None:
-                Op._openmp.reset(token)
+                lent_openmp.reset(token)
         return result

@@ -11,7 +11,7 @@ from opreg.extend import Array
 class _FlatWeight(Adapter):
     def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
         super().__init__(outer, inner, op)
-        self._casts_inputs = op._casts_inputs
+        self.casts_inputs = op.casts_inputs
 
     def inner_view(self, out: Array) -> Array:
         return out

@@ -29,7 +29,7 @@ class Switch(Op, ABC):
         factors: The names of the two inputs that are multiplied. A weight is the second.
     """
 
-    _casts_inputs = True
+    casts_inputs = True
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem

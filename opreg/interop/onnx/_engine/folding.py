@@ -24,9 +24,9 @@ def _run(step: Step, recorder: Recorder) -> None:
         step.guard(*map(arrays.get, plan.argument_names))
     arrays |= {name: plan.pack(name, arrays[name]) for name in problem.constants}
     result = np.empty(problem.output.shape, problem.output.dtype)
-    compute = plan.compute_for({name: tensor.dtype for name, tensor in step.inputs.items()})
+    op = plan.op_for({name: tensor.dtype for name, tensor in step.inputs.items()})
     arguments = [result, *map(arrays.get, plan.argument_names)]
-    CallSequence([Call(plan, compute, arguments, is_fixed=False)]).run()
+    CallSequence([Call(plan, op, arguments, is_fixed=False)]).run()
     step.output.buffer.known = result.ravel()
 
 

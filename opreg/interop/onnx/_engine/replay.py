@@ -82,7 +82,9 @@ class Replay:
         imported = {each.buffer for each in recording.imports}
         exported = {tensor.buffer for tensor in recording.exports.values()}
         self._fresh = [each for each in exported - imported if each.known is None]
-        self._offsets, self._arena_bytes = place_buffers(recording.steps, exported)
+        self._offsets, self._buffer_bytes = place_buffers(recording.steps, exported)
+        scratch = max((plan.scratch for plan in self._plans), default=0)
+        self._arena_bytes = self._buffer_bytes + scratch
         self.nbytes = sum(plan.nbytes + _STEP_BYTES for plan in set(self._plans))
 
     def _calls_on(self, memory: Array) -> _Placed:
@@ -110,9 +112,10 @@ class Replay:
                     place(arguments, position, step.inputs[name])
             dtypes = {name: tensor.dtype for name, tensor in step.inputs.items()}
             is_fixed = not slots or slots[-1].arguments is not arguments
-            calls.append(Call(plan, plan.compute_for(dtypes), arguments, is_fixed))
+            calls.append(Call(plan, plan.op_for(dtypes), arguments, is_fixed))
         bounds = itertools.pairwise([0, *(position for position, _, _ in self._guards), len(calls)])
-        return _Placed(calls, [CallSequence(calls[start:stop]) for start, stop in bounds], slots)
+        scratch = memory[self._buffer_bytes :]
+        return _Placed(calls, [CallSequence(calls[a:b], scratch) for a, b in bounds], slots)
 
     def run(self, arrays: MutableMapping[ir.Value, Any], arena: Arena) -> None:
         """Read the imports from `arrays`, and add the exports to it."""
