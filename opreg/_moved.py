@@ -12,6 +12,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from opreg._errors import OpregError
+
 MOVED = {
     "opreg._backward": ["opreg._autodiff.backward"],
     "opreg._conditions": ["opreg._declare.conditions"],
@@ -40,10 +42,25 @@ MOVED = {
     "opreg.fully_connected": [],
     "opreg.fully_connected._reference": ["opreg.testing.reference"],
     "opreg.interop.onnx._model": ["opreg.interop.onnx._reading.protos"],
+    "opreg.interop.onnx._ops": [__name__],
     "opreg.interop.onnx._signature": ["opreg.interop.onnx._reading.signature"],
     "opreg.pooling._geometry": ["opreg.pooling"],
     "opreg.pooling._reference": ["opreg.testing.reference"],
 }
+
+
+class _EvaluatorNode:
+    """Stands for a class of `opreg.interop.onnx.OPS`, so that a pickle which names one opens."""
+
+    op_domain = ""
+
+    def __init__(self, *arguments: Any) -> None:
+        raise OpregError("OPS is gone: run the model on an opreg.interop.onnx.Session")
+
+
+Conv, ConvInteger, ConvTranspose = (
+    type(name, (_EvaluatorNode,), {}) for name in ("Conv", "ConvInteger", "ConvTranspose")
+)
 
 
 class _StandIn(ModuleType):

@@ -3,9 +3,8 @@
 import numpy as np
 from google.protobuf import text_format
 from onnx import helper, numpy_helper
-from onnx.reference import ReferenceEvaluator
 
-from opreg.interop.onnx import OPS
+from opreg.interop.onnx import Session
 
 OPSETS = [helper.make_opsetid("", 19), helper.make_opsetid("local", 1)]
 
@@ -35,13 +34,9 @@ def one_node(op_type, arrays, **attributes):
     return model_of([helper.make_node(op_type, names, ["y"], **attributes)], inputs), feeds
 
 
-def evaluator_of(model):
-    return ReferenceEvaluator(model, new_ops=OPS)
-
-
 def run_node(op_type, *arrays, **attributes):
     model, feeds = one_node(op_type, arrays, **attributes)
-    return evaluator_of(model).run(None, feeds)[0]
+    return Session(model).run(None, feeds)[0]
 
 
 def nested_model():

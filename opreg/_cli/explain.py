@@ -5,7 +5,7 @@ from typing import Any
 
 from opreg._cli import call, model
 from opreg._cli.output import AsJson, print_json, print_report, problem_fields
-from opreg._config import Settings, config, current_settings
+from opreg._config import config, current_settings
 from opreg._dispatch.choice import choose
 from opreg._dispatch.explain import Explanation, explain, explanation_of
 from opreg._errors import NoKernelError
@@ -22,7 +22,10 @@ def _report(explanation: Explanation) -> dict[str, Any]:
     }
 
 
-def finding(problem: Problem, settings: Settings) -> model.Finding:
+def _finding(problem: Problem) -> model.Finding:
+    from opreg.interop.onnx._engine.plans import settings_for
+
+    settings = settings_for(problem, current_settings())
     # A Session may name a plugin's kernel in `settings`, though the user has forced none.
     forced = current_settings().backend and settings.backend
     found = explanation_of(problem, forced, choose(problem, settings))
@@ -45,7 +48,6 @@ def run(
     accuracy: call.Accuracy = None,
     threads: call.Threads = None,
     shapes: model.Shapes = None,
-    is_for_ops: model.ForOps = False,
     as_json: AsJson = False,
 ) -> None:
     """Say which kernel would run a call or a model's steps, and why.
@@ -54,13 +56,11 @@ def run(
     opreg explain Convolution --data 1x64x56x56 --weight 64x64x3x3 dilate=2
     opreg explain model.onnx --shape x=1x3x224x224
     """
-    if model.is_named_in(words):
-        model.refuse_call_options(words, dtype, constants, is_bound)
-        with config(backend=backend, accuracy=accuracy, num_threads=threads):
-            model.go_through(words[0], shapes or (), is_for_ops, finding, as_json)
-        return
-    asked = call.read_call(words, dtype, constants, is_bound, shapes or ())
     with config(backend=backend, accuracy=accuracy, num_threads=threads):
+        if model.is_named_in(words):
+            model.refuse_call_options(dtype, constants, is_bound)
+            return model.go_through(words, shapes or (), _finding, as_json)
+        asked = call.read_call(words, dtype, constants, is_bound, shapes or ())
         explanation = explain(asked.operator, constants=asked.constants, **asked.arguments)
     if as_json:
         print_json(_report(explanation))

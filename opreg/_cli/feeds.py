@@ -1,4 +1,4 @@
-"""Gets a model's inputs for `opreg run`: from files, or drawn for a shape."""
+"""Gets a model's inputs from the command line: from files, or as shapes to draw arrays for."""
 
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opreg._cli.call import read_shape
 from opreg._cli.results import key_for
 from opreg._errors import OpregError, ParamError, ShapeError, brief, suggestion
 from opreg._problem import Array
@@ -97,15 +98,20 @@ def _drawn(argument: Any, shape: tuple[int, ...], generator: "np.random.Generato
         raise ShapeError(f"the input {brief(argument.name)} is too large: {shape}") from None
 
 
-def gather(
-    inputs: Sequence[Any],
-    words: Sequence[str],
-    shapes: Mapping[str | None, tuple[int, ...]],
-    seed: int,
-) -> tuple[dict[str, Array], list[str]]:
-    """Return an array for each of a Session's inputs, and the names of those that were drawn."""
+def draw(
+    inputs: Sequence[Any], shapes: Mapping[str, tuple[int, ...]], seed: int
+) -> dict[str, Array]:
+    generator = np.random.default_rng(seed)
+    drawn = (each for each in inputs if each.name in shapes)
+    return {each.name: _drawn(each, shapes[each.name], generator) for each in drawn}
+
+
+def read_inputs(
+    inputs: Sequence[Any], files: Sequence[str], shape_words: Sequence[str]
+) -> tuple[dict[str, Array], dict[str, tuple[int, ...]]]:
+    """Return the arrays in the files, and a shape for each other one of a Session's inputs."""
     names = [each.name for each in inputs]
-    feeds: dict[str, Array] = {}
+    arrays: dict[str, Array] = {}
     sizes: dict[str, tuple[int, ...]] = {}
 
     def note(name: str, shape: tuple[int, ...]) -> None:
@@ -113,30 +119,30 @@ def gather(
             raise ParamError(f"got the input {brief(name)} twice")
         sizes[name] = shape
 
-    for name, array in (pair for word in words for pair in _arrays_in(word, names)):
+    for name, array in (pair for word in files for pair in _arrays_in(word, names)):
         note(name, array.shape)
-        feeds[name] = array
-    for key, shape in shapes.items():
-        if key is not None and key not in names:
+        arrays[name] = array
+    for key, _, text in (word.rpartition("=") for word in shape_words):
+        if key and key not in names:
             raise ParamError(f"the model has no input {brief(key)}; {suggestion(key, names)}")
-        note(key or _only_input(names, "--shape NAME=SHAPE"), shape)
+        note(key or _only_input(names, "--shape NAME=SHAPE"), read_shape("--shape", text))
     axes = {
         axis: size
         for each in inputs
         for axis, size in zip(each.shape, sizes.get(each.name, ()), strict=False)
         if isinstance(axis, str) and axis.isidentifier()
     }
-    generator, drawn = np.random.default_rng(seed), [name for name in names if name not in feeds]
-    if drawn and (unknown := [name for name in feeds if name not in names]):
-        hint = suggestion(unknown[0], drawn)
+    missing = [name for name in names if name not in arrays]
+    if missing and (unknown := [name for name in arrays if name not in names]):
+        hint = suggestion(unknown[0], missing)
         raise ParamError(f"the model needs no input {brief(unknown[0])}; {hint}")
+    shapes = {}
     for each in inputs:
-        if each.name in drawn:
-            shape = sizes[each.name] if each.name in sizes else _shape(each, axes)
-            feeds[each.name] = _drawn(each, shape, generator)
+        if each.name not in arrays:
+            shapes[each.name] = sizes[each.name] if each.name in sizes else _shape(each, axes)
         elif (dtype := _dtype(each)) is not None and (dtype.hasobject or dtype.isbuiltin == 2):
-            feeds[each.name] = _cast(each.name, feeds[each.name], dtype)
-    return feeds, drawn
+            arrays[each.name] = _cast(each.name, arrays[each.name], dtype)
+    return arrays, shapes
 
 
 def _cast(name: str, array: Array, dtype: np.dtype[Any]) -> Array:

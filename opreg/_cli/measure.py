@@ -7,7 +7,7 @@ import typer
 
 from opreg._cli import call, model
 from opreg._cli.output import AsJson, print_json, print_report, problem_fields, working_on
-from opreg._config import Settings, config
+from opreg._config import config
 from opreg._errors import OpregError
 from opreg._problem import Problem
 from opreg._tuning.comparison import Comparison, compare
@@ -27,7 +27,7 @@ def _tuning_report(tuning: Tuning) -> dict[str, Any]:
     return _report(tuning.comparison) | {"chosen": tuning.chosen, "stored": tuning.stored}
 
 
-def _finding(problem: Problem, settings: Settings) -> model.Finding:
+def _finding(problem: Problem) -> model.Finding:
     tuning = tune_problem(problem)
     note = (
         f"{duration(tuning.comparison[0].seconds)}, {'stored' if tuning.stored else 'not stored'}"
@@ -78,7 +78,6 @@ def run_tune(
     accuracy: call.Accuracy = None,
     threads: call.Threads = None,
     shapes: model.Shapes = None,
-    is_for_ops: model.ForOps = False,
     as_json: AsJson = False,
 ) -> None:
     """Time the kernels for a call or a model, and remember the fastest.
@@ -87,14 +86,13 @@ def run_tune(
     opreg tune Convolution --data 1x64x56x56 --weight 64x64x3x3 pad=1 --bound
     opreg tune model.onnx --shape x=1x3x224x224
     """
-    if model.is_named_in(words):
-        model.refuse_call_options(words, dtype, constants, is_bound)
-        with config(accuracy=accuracy, num_threads=threads):
-            model.go_through(words[0], shapes or (), is_for_ops, _finding, as_json)
-        return
-    asked = call.read_call(words, dtype, constants, is_bound, shapes or ())
-    with config(accuracy=accuracy, num_threads=threads), working_on("tuning"):
-        tuning = tune(asked.operator, constants=asked.constants, **asked.arguments)
+    with config(accuracy=accuracy, num_threads=threads):
+        if model.is_named_in(words):
+            model.refuse_call_options(dtype, constants, is_bound)
+            return model.go_through(words, shapes or (), _finding, as_json)
+        asked = call.read_call(words, dtype, constants, is_bound, shapes or ())
+        with working_on("tuning"):
+            tuning = tune(asked.operator, constants=asked.constants, **asked.arguments)
     if as_json:
         print_json(_tuning_report(tuning))
     else:

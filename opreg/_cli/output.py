@@ -8,7 +8,7 @@ import json
 import logging
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any
 
@@ -90,6 +90,10 @@ def problem_fields(problem: Problem) -> dict[str, Any]:
         "num_threads": problem.num_threads,
         "constants": problem.constants,
     }
+
+
+def node_fields(nodes: Iterable[tuple[str, str]]) -> list[dict[str, str]]:
+    return [{"node": name, "op_type": op_type} for op_type, name in nodes]
 
 
 def node_types(op_types: Sequence[str]) -> str:

@@ -67,13 +67,10 @@ def run(
     """
     target, words = output or Path(f"{Path(path).stem}.outputs.npz"), files or []
     results.check_target(target, [Path(path), *(feeds.split_file_word(w)[1] for w in words)])
-    sizes = model.read_shapes(shapes or ())
-    with model.needing_onnx():
-        from opreg.interop.onnx import Session
     with config(backend=backend, accuracy=accuracy, num_threads=threads):
-        with working_on(f"reading {path}"):
-            session = Session(path)
-        given, drawn = feeds.gather(session.get_inputs(), words, sizes, seed)
+        session = model.open_session(path)
+        given, drawn = feeds.read_inputs(session.get_inputs(), words, shapes or ())
+        given |= feeds.draw(session.get_inputs(), drawn, seed)
         with working_on(f"running {path}"):
             start = perf_counter()
             values = session.run(None, given)

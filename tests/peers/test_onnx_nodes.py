@@ -1,10 +1,12 @@
-"""Random nodes through `OPS`, against ONNX Runtime."""
+"""Random convolution nodes through a Session, against ONNX Runtime."""
 
 import numpy as np
 import onnxruntime
 import pytest
 from conv_cases import assert_close
-from onnx_models import evaluator_of, floats, one_node
+from onnx_models import floats, one_node
+
+from opreg.interop.onnx import Session
 
 SEEDS = range(60)
 
@@ -14,7 +16,7 @@ def results(op_type, arrays, attributes):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    return evaluator_of(model).run(None, feeds)[0], session.run(None, feeds)[0]
+    return Session(model).run(None, feeds)[0], session.run(None, feeds)[0]
 
 
 def drawn(random):

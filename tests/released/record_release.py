@@ -93,8 +93,7 @@ def values():
 
 def functions_and_classes():
     """Return those that are public. A pickle names each by the private module that defines it."""
-    # An older evaluator appends its own Conv to the list that it is given, and takes the first.
-    found = {f"onnx {op.__name__}": op for op in reversed(opreg.interop.onnx.OPS)}
+    found = {}
     for module in (importlib.import_module(f"opreg{name}") for name in PUBLIC_MODULES):
         for name in module.__all__:
             if hasattr(value := getattr(module, name), "__qualname__"):

@@ -65,10 +65,11 @@ def test_errors_keep_their_class_and_message(stored):
 
 
 def test_public_functions_and_classes_are_found(stored):
-    today = record_release.functions_and_classes()
-    assert [
-        name for name, old in stored("functions_and_classes").items() if old is not today[name]
-    ] == []
+    today, old = record_release.functions_and_classes(), stored("functions_and_classes")
+    for name in ("onnx Conv", "onnx ConvTranspose", "onnx ConvInteger"):
+        with pytest.raises(opreg.OpregError, match=r"OPS is gone.*Session"):
+            old.pop(name)()
+    assert [name for name, each in old.items() if each is not today[name]] == []
 
 
 def test_reports_print_as_they_did(stored):

@@ -1,7 +1,13 @@
-"""Runs ONNX models.
+"""Runs ONNX models: `Session("model.onnx").run(None, feeds)`.
 
-`Session("model.onnx")` runs a whole model. `OPS` gives opreg's convolutions to ONNX's own
-evaluator: `ReferenceEvaluator(model, new_ops=OPS)`.
+A model goes through the folders in this order:
+
+| folder | job |
+| --- | --- |
+| `_reading` | checks a file, and turns it into a graph |
+| `_passes` | folds and fuses the graph's nodes, once for all sizes |
+| `_lowering` | turns each node into calls of registered operators, for the sizes at hand |
+| `_engine` | records and replays those calls, and runs the nodes that no operator takes |
 """
 
 import importlib as _importlib
@@ -10,21 +16,15 @@ import typing as _typing
 from opreg.interop._extras import require as _require
 
 _require("onnx", "onnx")
+_require("onnx_ir", "onnx")
 
-if _typing.TYPE_CHECKING:
-    from opreg.interop.onnx._ops import OPS
-    from opreg.interop.onnx._session import Session
+from opreg.interop.onnx._session import Session  # noqa: E402 (a missing library is named first)
 
-__all__ = ["OPS", "Session"]
+__all__ = ["Session"]
 
 
 def __getattr__(name: str) -> _typing.Any:
-    """Import each on first use, since neither needs the other's libraries."""
-    if name == "backend":
-        return _importlib.import_module(f"{__name__}.backend")
-    if name == "Session":
-        _require("onnx_ir", "onnx")
-    elif name != "OPS":
+    """Import `backend` on first use, since only ONNX's test runner needs it."""
+    if name != "backend":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = "_ops" if name == "OPS" else "_session"
-    return getattr(_importlib.import_module(f"{__name__}.{module}"), name)
+    return _importlib.import_module(f"{__name__}.backend")

@@ -1,6 +1,7 @@
 """Runs a whole ONNX model on the registry's kernels."""
 
 import os
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -18,10 +19,13 @@ from opreg.extend import (
     printable,
     suggestion,
 )
+from opreg.interop.onnx._engine.handovers import check_runnable
+from opreg.interop.onnx._engine.host import Host
 from opreg.interop.onnx._engine.program import Program
 from opreg.interop.onnx._engine.report import Report
-from opreg.interop.onnx._passes.preparing import prepared
+from opreg.interop.onnx._passes import optimise
 from opreg.interop.onnx._reading import Source, StoredModel, read_model
+from opreg.interop.onnx._reading.graphs import dismantle
 from opreg.interop.onnx._reading.loading import load
 from opreg.interop.onnx._reading.protos import ModelError
 from opreg.interop.onnx._reading.signature import Argument
@@ -64,8 +68,19 @@ class Session:
         self._lock = ForkSafeLock()
 
     def _prepared(self, model: ir.Model) -> Program:
-        with _under(self._settings):
-            return prepared(model, self._settings)
+        """Return a program, which owns the model from now on. Refuse one that nothing can run."""
+        opsets, settings = model.opset_imports, self._settings
+        try:
+            with _under(settings):
+                optimise(model)
+                host = Host(opsets, settings.num_threads)
+                program = Program(model.graph, opsets.get("", 0), settings, host)
+            check_runnable(program.refusals)
+        except BaseException:
+            dismantle(model.graph)
+            raise
+        weakref.finalize(program, dismantle, model.graph).atexit = False
+        return program
 
     def _bound(
         self, feeds: Mapping[str, Any], shown: tuple[str, ...] = ()
@@ -125,8 +140,9 @@ class Session:
         """Return the steps of a run: the nodes of each, what was fused, and its kernel.
 
         Give a shape or an array for each input whose size is not fixed, as `x=(1, 3, 224, 224)` or
-        in a dict. A shape stands for an array of ones. If the steps depend on the data, such as on
-        the condition of an If, the model is run as far as that takes.
+        in a dict. A shape stands for an array of ones. The sizes after a node that runs outside the
+        registry, and the branch that an If takes, are found by running the model that far, on
+        NumPy's kernels. If that takes a tensor of over 256 MB, the list ends there and says so.
         """
         if not isinstance(inputs, Mapping | None):
             raise ParamError(f"give the inputs by name, as x=SHAPE, got {brief(inputs)}")

@@ -2,13 +2,14 @@
 
 import json
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import onnx.parser
 import pytest
 from onnx.helper import make_node
-from onnx_models import declared, evaluator_of, floats, model_of, nested_model, one_node
+from onnx_models import declared, floats, model_of, nested_model
 from onnx_sessions import build
 
 import opreg
@@ -35,7 +36,7 @@ def model(tmp_path, monkeypatch):
 def rows(cli, line):
     status, output, complaints = cli(f"{line} --json")
     assert status == 0, complaints
-    return json.loads(output)["convolutions"]
+    return json.loads(output)["steps"]
 
 
 def refusal(cli, line):
@@ -45,13 +46,13 @@ def refusal(cli, line):
 
 
 @pytest.mark.parametrize("shape", ["x=1x2x8", "1x2x8"])
-def test_explain_gives_a_row_for_each_convolution(cli, shape):
+def test_explain_gives_a_row_for_each_step(cli, shape):
     status, output, complaints = cli(f"explain m.onnx --shape {shape} --backend numpy")
     heading, _, *lines = output.splitlines()
     assert (status, complaints) == (0, "")
-    assert heading == "m.onnx: convolutions: 3, distinct problems: 2"
+    assert heading == "m.onnx: steps: 3, distinct problems: 2"
     assert [line.split()[0] for line in lines] == [r"[bold]a\x1b[2J", "i", "y"]
-    assert all("1x2x8 float32" in line and "numpy." in line for line in lines)
+    assert all("float32" in line and "numpy." in line for line in lines)
 
 
 @pytest.fixture
@@ -78,37 +79,27 @@ def network():
 
 
 def test_explain_describes_the_calls_of_a_session(cli, network):
-    status, output, _ = cli("explain net.onnx --shape 1x8x6x6 --backend numpy --json")
-    found = json.loads(output)
+    steps = rows(cli, "explain net.onnx --shape 1x8x6x6 --backend numpy")
     with opreg.config(backend="numpy"), opreg.trace() as calls:
         Session("net.onnx").run(None, network)
-    steps = [*(row | row["step"] for row in found["convolutions"]), *found["other_steps"]]
-    assert status == 0
-    assert sorted(
+    assert [
         (step["operator"], step["chosen"], step["output"]["shape"])
         for step in steps
         if step["chosen"]
-    ) == sorted((call.operator, call.kernel, [*call.problem.output.shape]) for call in calls)
-    assert [node["op_type"] for node in steps[1]["nodes"]] == ["Conv", "Add"]
-    assert found["convolutions"][0]["output"]["shape"] == [1, 8, 6, 6]
-    assert [step["op_type"] for step in found["other_steps"] if step["outside"]] == ["CumSum"]
+    ] == [(call.operator, call.kernel, [*call.problem.output.shape]) for call in calls]
+    assert ["Conv", "Add"] in [[node["op_type"] for node in step["nodes"]] for step in steps]
+    assert [step["op_type"] for step in steps if step["outside"]] == ["CumSum"]
 
 
 @pytest.mark.usefixtures("store", "numpy_wins")
-def test_a_tuning_takes_effect_in_a_session(cli, network):
-    assert cli("tune net.onnx --shape 1x8x6x6")[0] == 0
-    steps = Session("net.onnx").explain(**network)
-    tuned = [step.problem.operator for step in steps if "tuned" in step.note]
-    assert tuned == ["Convolution", "Convolution", "Pooling", "FullyConnected"]
-
-
-@pytest.mark.usefixtures("store", "numpy_wins")
-def test_ops_tunes_the_evaluator_where_a_session_differs(cli, network):
-    tuned = [row["chosen"] for row in rows(cli, "tune net.onnx --shape 1x8x6x6 --ops")]
+def test_a_session_follows_the_tuning_of_every_step(cli, network):
+    tuned = [row["chosen"] for row in rows(cli, "tune net.onnx --shape 1x8x6x6") if row["chosen"]]
+    session = Session("net.onnx")
     with opreg.trace() as calls:
-        evaluator_of(onnx.load("net.onnx")).run(None, network)
+        session.run(None, network)
     assert [call.kernel for call in calls] == tuned
-    assert all(kernel.startswith("numpy.") for kernel in tuned)
+    assert all("tuned" in step.note for step in session.explain(network) if step.problem)
+    assert len(opreg.tunings.show()) == len({call.problem for call in calls})
 
 
 def test_a_model_needs_no_convolution(cli):
@@ -117,155 +108,70 @@ def test_a_model_needs_no_convolution(cli):
     assert "FullyConnected" in cli("explain m.onnx --shape 5x3")[1]
 
 
-@pytest.mark.usefixtures("store", "numpy_wins")
-@pytest.mark.parametrize("is_integer", [False, True])
-def test_a_tuning_takes_effect_in_the_evaluator(cli, model, is_integer):
-    feeds = {"x": floats(1, 2, 8)}
-    if is_integer:
-        model, feeds = one_node("ConvInteger", [np.ones((1, 2, n), np.uint8) for n in (8, 3)])
-        onnx.save(model, "m.onnx")
-
-    options = "m.onnx --shape x=1x2x8" + " --ops" * is_integer  # a Session turns its layout
-    before = [row["chosen"] for row in rows(cli, f"explain {options}")]
-    tuned = [row["chosen"] for row in rows(cli, f"tune {options}")]
-    with opreg.trace() as calls:
-        evaluator_of(model).run(None, feeds)
-    assert [call.kernel for call in calls] == tuned != before
-    assert len(opreg.tunings.show()) == (1 if is_integer else 2)
+def result_shapes(cli, options):
+    steps = rows(cli, f"explain {options}")
+    return [each["output"]["shape"] for each in steps if each["op_type"] == "Conv"]
 
 
-def test_subgraphs_and_functions_are_gone_through(cli):
-    onnx.save(nested_model(), "epoch=3.onnx")
-    found = rows(cli, "explain epoch=3.onnx")
-    assert all(row["step"] for row in found)
-    shapes = [row["output"]["shape"] for row in found]
-    assert shapes == [[1, 2, 3], [1, 2, 2], [1, 2, 2]]
-
-
-def test_sizes_that_the_graph_computes_are_found(cli):
-    nodes = [
-        make_node("Shape", ["x"], ["sizes"]),
-        make_node("Max", ["sizes", "least"], ["wanted"]),
-        make_node("Expand", ["x", "wanted"], ["h"]),
-        make_node("Conv", ["h", "w"], ["y"]),
-    ]
-    constants = CONSTANTS | {"least": np.int64([5, 1, 1])}
-    onnx.save(model_of(nodes, [declared("x", (1, 2, 8))], constants), "m.onnx")
-    assert rows(cli, "explain m.onnx")[0]["output"]["shape"] == [5, 2, 6]
-
-
-def test_a_size_that_cannot_be_found_can_be_given(cli):
-    nodes = [
-        make_node("Conv", ["x", "w"], ["h"]),
-        make_node("Compress", ["h", "kept"], ["some"], axis=2),
-        make_node("Conv", ["some", "w"], ["y"]),
-    ]
-    inputs = [declared("x", (1, 2, 8)), declared("kept", (6,), bool)]
-    onnx.save(model_of(nodes, inputs, CONSTANTS), "m.onnx")
-    status, output, complaints = cli("explain m.onnx")
-    assert status == 0
-    assert "unknown size: some\n" in output
-    assert "--shape some=SHAPE" in complaints
-    assert rows(cli, "explain m.onnx --shape some=1x2x4")[1]["output"]["shape"] == [1, 2, 2]
-
-
-def parsed(body, inputs="float[N,2,8] x", functions=""):
-    """Save a model from its text, with the weight w, and return it."""
-    model = onnx.parser.parse_model(f"""
-        <ir_version: 9, opset_import: ["" : 19, "local" : 1]>
-        graph ({inputs}) => (float[?,?,?] y) {{ {body} }} {functions}
-    """)
+def parsed(body, inputs="float[N,2,8] x"):
+    """Save a model from its text, with the weight w."""
+    model = onnx.parser.parse_model(
+        f'<ir_version: 9, opset_import: ["" : 19]> graph ({inputs}) => (float[] y) {{ {body} }}'
+    )
     model.graph.initializer.append(onnx.numpy_helper.from_array(CONSTANTS["w"], "w"))
     onnx.save(model, "m.onnx")
     return model
 
 
-def result_shapes(cli, options):
-    return [tuple(row["output"]["shape"]) for row in rows(cli, f"explain m.onnx {options}")]
+def test_a_file_of_inputs_decides_the_branch(cli):
+    onnx.save(nested_model(), "epoch=3.onnx")
+    np.save("no.npy", False)
+    for options, branch in (("", "then_branch"), ("flag=no.npy", "else_branch")):
+        steps = rows(cli, f"explain epoch=3.onnx {options}")
+        assert [step["op_type"] for step in steps if step["outside"]] == ["If"]
+        assert branch in {step["node"] for step in steps}
 
 
-def test_shapes_stored_for_another_batch_are_found_anew(cli):
-    model = parsed("h = Conv(x, w) y = Conv(h, w)", "float[1,2,8] x")
-    model = onnx.shape_inference.infer_shapes(model)
-    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "N"
-    onnx.save(model, "m.onnx")
-    assert result_shapes(cli, "--shape 5x2x8") == [(5, 2, 6), (5, 2, 4)]
+def test_a_named_axis_is_given_once(cli):
+    parsed("h = Conv(x, w) y = Add(h, z)", "float[N,2,8] x, float[N,2,6] z")
+    assert result_shapes(cli, "m.onnx --shape x=5x2x8") == [[5, 2, 6]]
+    assert "--shape NAME=SHAPE" in refusal(cli, "explain m.onnx --shape 5x2x8")
 
 
-def test_once_a_stored_shape_proves_wrong_none_is_trusted(cli):
-    model = parsed("h = Conv(x, w) i = local.Custom(h) y = Conv(i, w)")
-    model.graph.value_info.extend(declared(name, (1, 2, 6)) for name in "hi")
-    onnx.save(model, "m.onnx")
-    for batch, unsized in ((1, None), (5, "i")):
-        assert rows(cli, f"explain m.onnx --shape {batch}x2x8")[1]["unsized"] == unsized
+def test_an_input_of_unknown_rank_needs_a_shape(cli):
+    parsed("y = Conv(x, w)", "float[] x")
+    assert "'x': its shape is unknown" in refusal(cli, "explain m.onnx")
 
 
-@pytest.mark.parametrize("node", ["local.Custom(x)", "Compress<axis=2>(x, kept)"])
-def test_a_stored_shape_serves_where_none_is_found_or_given(cli, node):
-    model = parsed(f"h = {node} i = Conv(h, w) y = Conv(i, w)", "float[1,2,8] x, bool[8] kept")
-    model.graph.value_info.append(declared("h", (1, 2, 7)))
-    onnx.save(model, "m.onnx")
-    assert result_shapes(cli, "") == [(1, 2, 5), (1, 2, 3)]
-    assert result_shapes(cli, "--shape h=1x2x6") == [(1, 2, 4), (1, 2, 2)]
+def test_a_size_that_depends_on_the_data_is_found(cli):
+    parsed("h = Compress<axis=2>(x, kept) y = Conv(h, w)", "float[1,2,8] x, bool[8] kept")
+    np.save("kept.npy", np.arange(8) < 5)
+    assert result_shapes(cli, "m.onnx") == [[1, 2, 6]]
+    assert result_shapes(cli, "m.onnx kept=kept.npy") == [[1, 2, 3]]
+
+
+BRANCH = "g () => (float[] t) { t = Conv(x, w) }"
 
 
 @pytest.mark.parametrize(
-    "attributes",
+    ("body", "last"),
     [
-        'strides=[2], auto_pad="SAME_UPPER", output_padding=[1]',
-        'strides=[4], auto_pad="SAME_LOWER"',
-        "strides=[2], output_shape=[7]",
-        "strides=[2], output_shape=[1, 2, 16]",
+        ("h = Relu(x) y = Conv(h, w)", "Conv"),
+        ("h = Conv(x, w) i = Hardmax(h) y = Conv(i, w)", "unknown"),
+        ("h = Hardmax(x) y = Conv(h, w)", "unknown"),
+        (f"y = If<then_branch = {BRANCH}, else_branch = {BRANCH}>(yes)", "unknown"),
     ],
 )
-@pytest.mark.parametrize("is_nested", [False, True])
-def test_sizes_after_a_transposed_node_are_those_of_the_evaluator(cli, attributes, is_nested):
-    body = f"""
-        a = ConvTranspose<{attributes}>(x, w) b = Relu(a)
-        c = ConvTranspose<{attributes}>(b, w) d = Conv(c, w)
-    """
-    if is_nested:
-        branch = f"branch () => (float[?,?,?] d) {{ {body} }}"
-        other = "other () => (float[?,?,?] e) { e = Identity(x) }"
-        body = f"""yes = Constant<value = bool {{1}}>()
-            y = If<then_branch = {branch}, else_branch = {other}>(yes)"""
-    model = parsed(body if is_nested else f"{body} y = Relu(d)")
-    with opreg.config(backend="numpy"), opreg.trace() as calls:
-        evaluator_of(model).run(None, {"x": floats(1, 2, 8)})
-    assert result_shapes(cli, "--shape 1x2x8") == [call.problem.output.shape for call in calls]
-
-
-def test_the_result_of_a_custom_node_can_be_sized(cli):
-    parsed("h = local.Custom(x) i = Conv(h, w) j = Relu(i) y = Conv(j, w)", "float[1,2,8] x")
-    assert "--shape h=SHAPE" in cli("explain m.onnx")[2]
-    assert "a Session cannot run" in cli("explain m.onnx --shape h=1x2x9")[2]
-    assert result_shapes(cli, "--shape h=1x2x9") == [(1, 2, 7), (1, 2, 5)]
-
-
-def test_a_tensor_that_a_loop_carries_can_be_sized(cli):
-    step = """step (int64 i, bool go, float[?,?,?] s) => (bool again, float[?,?,?] t) {
-        again = Identity(go) t = Conv<pads=[1, 1]>(s, w)
-    }"""
-    parsed(f"y = Loop<body = {step}>(n, on, x)", "float[1,2,8] x, int64 n, bool on")
-    assert "--shape s=SHAPE" in cli("explain m.onnx")[2]
-    assert result_shapes(cli, "--shape s=1x2x8") == [(1, 2, 8)]
-
-
-def test_a_sparse_weight_has_its_size(cli):
-    model = parsed("h = Conv(x, v) y = Conv(h, w)")
-    parts = map(onnx.numpy_helper.from_array, (np.float32([1]), np.int64([0])), ("v", "at"))
-    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [2, 2, 2]))
-    onnx.save(model, "m.onnx")
-    assert result_shapes(cli, "--shape 1x2x8") == [(1, 2, 7), (1, 2, 5)]
-
-
-def test_a_function_has_its_default_attributes(cli):
-    function = """
-        <domain: "local", opset_import: ["" : 19]>
-        Layer <s: ints = [2]> (a, b) => (c) { c = Conv<strides: ints = @s>(a, b) }
-    """
-    parsed("h = local.Layer(x, w) y = local.Layer<s = [1]>(h, w)", functions=function)
-    assert result_shapes(cli, "--shape 1x2x8") == [(1, 2, 3), (1, 2, 1)]
+def test_an_absurd_size_takes_no_memory(cli, body, last):
+    parsed(body, "float[N,2,8] x, bool yes")
+    rows(cli, "explain m.onnx --shape x=1x2x8 --backend numpy")
+    tracemalloc.start()
+    try:
+        step = rows(cli, f"explain m.onnx --shape x={2**26}x2x8 --backend numpy")[-1]
+        assert tracemalloc.get_traced_memory()[1] < 10e6
+    finally:
+        tracemalloc.stop()
+    assert (step["outside"] or step["op_type"]).startswith(last)
 
 
 @pytest.mark.parametrize(
@@ -275,11 +181,12 @@ def test_a_function_has_its_default_attributes(cli):
         ("explain m.onnx", "--shape x=SHAPE"),
         ("tune m.onnx", "--shape x=SHAPE"),
         ("explain m.onnx --shape xx=1x2x8", "did you mean 'x'"),
-        ("explain m.onnx --shape 1x3x8", "does not fit 'x'"),
+        ("explain m.onnx --shape 1x3x8", "'x': needs shape"),
         ("explain m.onnx --shape 1x2x8 --shape x=1x2x8", "twice"),
-        (f"explain m.onnx --shape 1x2x{2**63}", "2**63 elements"),
+        (f"explain m.onnx --shape 1x2x{2**63}", "no array has the shape"),
         ("explain m.onnx --shape x=big", "takes a shape"),
-        ("explain m.onnx --shape 1x2x8 pad=1", "expected one model"),
+        ("explain m.onnx --shape 1x2x8 absent.npy", "No such file"),
+        (f"tune m.onnx --shape 1x2x{2**50}", "this machine has"),
         ("explain m.onnx --dtype float64", "its own dtypes"),
     ],
 )
@@ -305,7 +212,7 @@ def test_an_unsupported_model_gets_one_line(cli, model, fault):
     is_split = fault == "external data"
     onnx.save(model, "m.onnx", save_as_external_data=is_split, location="data", size_threshold=0)
     if is_split:
-        assert len(rows(cli, "explain m.onnx --shape 1x2x8")) == 3
+        assert rows(cli, "explain m.onnx --shape 1x2x8")
         Path("data").unlink()
     assert fault in refusal(cli, "explain m.onnx --shape 1x2x8")
 

@@ -7,13 +7,13 @@ seen, so a model whose first half has a new size still reuses the recording of i
 
 import functools
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from opreg import ParamError, _registry
+from opreg import OpregError, ParamError, _registry
 from opreg.extend import PlanCache, Settings, too_large
 from opreg.interop.onnx._engine.handovers import Handovers
 from opreg.interop.onnx._engine.host import Host, Runner, Unsupported
@@ -26,17 +26,25 @@ from opreg.interop.onnx._engine.replay import Arena, Replay
 from opreg.interop.onnx._engine.schedule import Schedule
 from opreg.interop.onnx._reading.graphs import captures, constant, is_a, label, subgraphs
 
-SUBGRAPH = "its subgraph"
+_SUBGRAPH = "its subgraph"
 _UNTIMED = nullcontext()
 _MAX_SIZES = 32  # recordings that are kept for one stretch of nodes
+_MAX_EXPLORED = 2**28  # bytes of one tensor, in a run that only serves to find the later steps
 
 
 class HostStep(NamedTuple):
-    """Nodes that run outside the registry. `reason` is empty if they have no operator at all."""
+    """Nodes that run outside the registry, what runs them, and why."""
 
     nodes: Sequence[ir.Node]
     runner: str
-    reason: str
+    note: str
+
+
+Parts = list[Recording | HostStep]
+
+
+class _TooLarge(OpregError):
+    """Ends a list of steps early."""
 
 
 class Program:
@@ -91,42 +99,64 @@ class Program:
             shared.add(value)
         return results
 
-    def steps(self, feeds: Mapping[ir.Value, Any]) -> Iterator[Recording | HostStep]:
-        """Yield what a run would do. Only what later parts depend on is really run."""
-        arrays, position, arena, schedule = dict(feeds), 0, Arena(), self.schedule
-        while position < len(schedule.nodes):
-            recording = record(schedule, position, arrays)
-            node, stop = schedule.nodes[position], recording.stop
-            if stop > position:
-                yield recording
-            elif node in self._control_labels:
-                yield from self._steps_inside(node, arrays)
-                position += 1
+    def steps(self, feeds: Mapping[ir.Value, Any]) -> Parts:
+        """Return what a run would do. The last part is not run, since no step depends on it."""
+        parts: Parts = []
+        with suppress(_TooLarge):
+            self._explore(dict(feeds), parts, runs_last=False)
+        return parts
+
+    def _explore(self, arrays: dict[ir.Value, Any], parts: Parts, runs_last: bool) -> None:
+        """Add each part to `parts`, and run it on NumPy's kernels, which need no compiling."""
+        schedule, start = self.schedule, 0
+        plans = Plans(schedule.settings._replace(backend="numpy"))
+        while start < len(schedule.nodes):
+            recording, node = record(schedule, start, arrays), schedule.nodes[start]
+            if recording.stop == start and node in self._control_labels:
+                self._explore_bodies(node, arrays, parts)
+                start += 1
                 continue
+            if (stop := recording.stop) > start:
+                parts.append(recording)
+                held = [t.buffer for s in recording.steps for t in (s.output, *s.inputs.values())]
+                held += (each.buffer for each in recording.imports)
+                sizes = [each.nbytes for each in held if each.known is None]
             else:
-                task = self._handovers.task_at(position)
-                runner = task.runner(self._inputs(task.excerpt.inputs, arrays))
-                yield HostStep(task.excerpt.nodes, runner.name, recording.why_stopped)
-                stop += len(task.excerpt.nodes)
-            if stop == len(schedule.nodes):
+                task = self._handovers.task_at(start)
+                nodes, values = task.excerpt.nodes, task.excerpt.inputs
+                runner, reason = task.runner(self._inputs(values, arrays)), recording.why_stopped
+                note = f"no operator takes {reason}" if reason else "opreg has no operator for this"
+                parts.append(HostStep(nodes, runner.name, note))
+                stop += len(nodes)
+                sizes = [getattr(arrays.get(value), "nbytes", 0) for value in filter(None, values)]
+            if stop == len(schedule.nodes) and not runs_last:
                 return
-            position = self._advance(position, arrays, arena)
+            if (largest := max(sizes, default=0)) > _MAX_EXPLORED:
+                note = f"to find the steps from here on takes a run on {largest:,} bytes"
+                parts.append(HostStep(schedule.nodes[stop:][:1] or [node], "unknown", note))
+                raise _TooLarge
+            if recording.stop > start:
+                Replay(recording, plans).run(arrays, Arena())
+            elif not self._run_outside(start, arrays, None):
+                parts.pop()  # its nodes go one by one instead
+                continue
+            for value in schedule.expiring(start, stop):
+                arrays.pop(value, None)
+            start = stop
 
-    def _steps_inside(
-        self, node: ir.Node, arrays: dict[ir.Value, Any]
-    ) -> Iterator[Recording | HostStep]:
-        """Run a node that has subgraphs, and yield the steps of the first run of each."""
-        found: dict[Program, list[Recording | HostStep]] = {}
+    def _explore_bodies(self, node: ir.Node, arrays: dict[ir.Value, Any], parts: Parts) -> None:
+        """Run a node that has subgraphs, and add the parts of the first run of each."""
+        seen: set[Program] = set()
 
-        def watched(body: Program, feeds: Mapping[ir.Value, Any]) -> list[Any]:
-            if body not in found:
-                found[body] = list(body.steps(feeds))
-            return body.run(feeds)
+        def run_body(body: Program, feeds: dict[ir.Value, Any]) -> list[Any]:
+            if body in seen:
+                return body.run(feeds)
+            seen.add(body)
+            body._explore(feeds, parts, runs_last=True)
+            return body._inputs(body._outputs, feeds)
 
-        self._run_control(node, arrays, watched)
-        yield HostStep([node], SUBGRAPH, "")
-        for steps in found.values():
-            yield from steps
+        parts.append(HostStep([node], _SUBGRAPH, "whose steps follow"))
+        self._run_control(node, arrays, run_body)
 
     def _advance(self, start: int, arrays: dict[ir.Value, Any], arena: Arena) -> int:
         """Run one recording, or else one task, and return the position after it."""
@@ -197,5 +227,5 @@ class Program:
             return run_body(body, captured | dict(zip(body.inputs, inputs, strict=True)))
 
         compute = functools.partial(CONTROL[node.op_type], call, node)
-        runner = Runner(self._control_labels[node], SUBGRAPH, compute, node.outputs)
+        runner = Runner(self._control_labels[node], _SUBGRAPH, compute, node.outputs)
         self._keep(runner.run(self._inputs(node.inputs, arrays), self._private), arrays)

@@ -10,7 +10,7 @@ from opreg._dispatch.choice import choose
 from opreg._operators.elementwise.operators import BYTES
 from opreg.extend import Rows, Settings, Table
 from opreg.interop.onnx._engine.plans import settings_for
-from opreg.interop.onnx._engine.program import SUBGRAPH, HostStep
+from opreg.interop.onnx._engine.program import HostStep
 from opreg.interop.onnx._engine.recording import Recording
 from opreg.interop.onnx._lowering.recorder import Step
 from opreg.interop.onnx._reading.graphs import origins
@@ -65,15 +65,8 @@ def _rows(parts: Iterable[Recording | HostStep], settings: Settings) -> Iterator
     for part in parts:
         if isinstance(part, Recording):
             yield from (_row(step, settings) for step in part.steps)
-        elif part.runner == SUBGRAPH:
-            yield Row(_nodes(*part.nodes), None, part.runner, "whose steps follow")
         else:
-            note = (
-                f"no operator takes {part.reason}"
-                if part.reason
-                else "opreg has no operator for this"
-            )
-            yield Row(_nodes(*part.nodes), None, part.runner, note)
+            yield Row(_nodes(*part.nodes), None, part.runner, part.note)
 
 
 class Report(Rows[Row]):

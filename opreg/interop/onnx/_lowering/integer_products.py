@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opreg import ShapeError, TensorSpec
+from opreg import DTypeError, ShapeError
 from opreg.interop.onnx._lowering.arguments import attributes_of
 from opreg.interop.onnx._lowering.elementwise.expressions import BYTES, FLOATS, Chain, Term, cast
 from opreg.interop.onnx._lowering.elementwise.quantizing import quantize
@@ -18,7 +18,7 @@ from opreg.interop.onnx._lowering.matmul import matmul
 from opreg.interop.onnx._lowering.recorder import Decline, Recorder
 from opreg.interop.onnx._lowering.table import lowers
 from opreg.interop.onnx._lowering.tensor import Tensor
-from opreg.interop.onnx._lowering.windows import call_of
+from opreg.interop.onnx._lowering.windows import convolution_params
 from opreg.interop.onnx._reading.graphs import FUSED
 
 _INT16, _INT32, _INT64, _SINGLE, _DOUBLE = map(np.dtype, ("i2", "i4", "i8", "f4", "f8"))
@@ -65,9 +65,10 @@ def _convolution(
     zero: Tensor | None = None,
     weight_zero: Tensor | None = None,
 ) -> Tensor:
-    stated = weight.dtype if node.domain != FUSED else "int8"  # a pass may have widened it
-    specs = TensorSpec(data.shape, data.dtype), TensorSpec(weight.shape, stated)
-    params = call_of(node.op_type, attributes_of(node), *specs).params
+    # A pass may have widened the weight.
+    if data.dtype not in BYTES or not (weight.dtype in BYTES or node.domain == FUSED):
+        raise DTypeError(f"takes int8, uint8, got {data.dtype} and {weight.dtype}")
+    params = convolution_params(attributes_of(node), data.shape, weight.shape)
     if weight_zero:
         weight = _centred(recorder, weight, weight_zero, -weight.ndim, _INT16)
     sums = _sums(recorder, data.moveaxis(1, -1), weight.moveaxis(1, -1), zero, **params)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opreg import ShapeError, TensorSpec, infer
+from opreg import ShapeError, infer
 from opreg.interop.onnx._lowering.arguments import attributes_of
 from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term
 from opreg.interop.onnx._lowering.elementwise.quantizing import dequantize, quantize
@@ -15,8 +15,8 @@ from opreg.interop.onnx._lowering.layer import activation_params
 from opreg.interop.onnx._lowering.pooling import pool
 from opreg.interop.onnx._lowering.recorder import Recorder
 from opreg.interop.onnx._lowering.table import lowers
-from opreg.interop.onnx._lowering.tensor import Sizes, Tensor
-from opreg.interop.onnx._lowering.windows import Call, call_of, integers_of
+from opreg.interop.onnx._lowering.tensor import Tensor
+from opreg.interop.onnx._lowering.windows import convolution_params, integers_of, transposed_params
 from opreg.interop.onnx._reading.graphs import FUSED
 
 # The inputs of QLinearConv, and then the residual that a pass may add.
@@ -33,11 +33,6 @@ def _named(inputs: Sequence[Tensor | None]) -> dict[str, Tensor]:
     return {name: each for name, each in zip(_INPUTS, inputs, strict=False) if each is not None}
 
 
-def _float_call(op_type: str, attributes: dict[str, Any], data: Sizes, weight: Sizes) -> Call:
-    """Translate the attributes of a node, which mean what they do in its float form."""
-    return call_of(op_type, attributes, TensorSpec(data, "float32"), TensorSpec(weight, "float32"))
-
-
 def _convolve(recorder: Recorder, inputs: dict[str, Tensor], params: dict[str, Any]) -> Tensor:
     """Record the call. The images and the result have their channels on axis 1, as in ONNX."""
     turned = {name: each.moveaxis(1, -1) for name, each in inputs.items() if name in _IMAGES}
@@ -50,8 +45,8 @@ def _convolve(recorder: Recorder, inputs: dict[str, Tensor], params: dict[str, A
 @lowers("QLinearConv", domain=FUSED)
 def _convolution(recorder: Recorder, node: ir.Node, *given: Tensor | None) -> Tensor:
     inputs = _named(given)
-    call = _float_call("Conv", attributes_of(node), inputs["data"].shape, inputs["weight"].shape)
-    return _convolve(recorder, inputs, call.params)
+    params = convolution_params(attributes_of(node), inputs["data"].shape, inputs["weight"].shape)
+    return _convolve(recorder, inputs, params)
 
 
 @lowers("QLinearMatMul", domain=FUSED)
@@ -85,12 +80,11 @@ def _average(recorder: Recorder, node: ir.Node, *given: Tensor | None) -> Tensor
     kernel = integers_of(attributes, "kernel_shape", (len(shape) - 2,), 1) or shape[2:]
     if node.op_type.endswith("GlobalAveragePool") and math.prod(kernel) > _MOST_AVERAGED:
         return _mean_in_float(recorder, inputs)
-    window = {n: v for n, v in attributes.items() if n not in ("ceil_mode", "count_include_pad")}
     inputs["weight"] = Tensor.of(np.ones((), np.int8)).broadcast_to((shape[1], 1, *kernel))
     inputs["weight_scale"] = Tensor.of(np.array(1 / math.prod(kernel), np.float32))
     inputs["weight_zero_point"] = Tensor.of(np.zeros((), np.int8))
-    call = _float_call("Conv", window | {"group": shape[1]}, shape, inputs["weight"].shape)
-    return _convolve(recorder, inputs, call.params)
+    params = convolution_params(attributes | {"group": shape[1]}, shape, inputs["weight"].shape)
+    return _convolve(recorder, inputs, params)
 
 
 @lowers("QLinearConvTranspose", domain=FUSED)
@@ -98,10 +92,10 @@ def _transposed(recorder: Recorder, node: ir.Node, *given: Tensor | None) -> Ten
     """A pass has made a filter for each phase of the stride. Their results are interleaved here."""
     inputs, stated = _named(given), node.meta["weight_shape"]
     shape, taps = inputs["data"].shape, inputs["weight"].shape[2:]
-    call = _float_call("ConvTranspose", attributes_of(node), shape, stated)
-    batch, filters, *wanted = infer(call.operator, shape, stated, **call.params).output.shape
-    strides, groups = call.params["stride"], call.params["num_group"]
-    kept = [range(pad[0], pad[0] + n) for pad, n in zip(call.params["pad"], wanted, strict=True)]
+    params = transposed_params(attributes_of(node), shape, stated)
+    batch, filters, *wanted = infer("Deconvolution", shape, stated, **params).output.shape
+    strides, groups = params["stride"], params["num_group"]
+    kept = [range(pad[0], pad[0] + n) for pad, n in zip(params["pad"], wanted, strict=True)]
     axes = zip(shape[2:], taps, strides, kept, strict=True)
     pad = tuple((k - 1, max(-(-each.stop // stride) - n, 0)) for n, k, stride, each in axes)
     phases = _convolve(recorder, inputs, {"pad": pad, "num_group": groups})

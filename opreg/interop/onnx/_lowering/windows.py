@@ -1,45 +1,18 @@
-"""Translates an ONNX convolution node into an opreg operator and its parameters.
+"""Translates the attributes of ONNX's convolutions and poolings into an operator's parameters.
 
-For example, Conv with `strides=[2, 2]` becomes `Convolution` with `stride=(2, 2)`. The evaluator
-and `opreg tune` both use this translation, so a stored tuning matches the call that later runs.
+For example, `strides=[2, 2]` becomes `stride=(2, 2)`.
 """
 
-import warnings
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from opreg import DTypeError, ParamError, ShapeError, TensorSpec, config
-from opreg.extend import brief, dtype_name, suggestion
+from opreg import ParamError, ShapeError
+from opreg.extend import brief
+from opreg.interop.onnx._lowering.tensor import Sizes
 
-OPERATORS = {
-    "Conv": "Convolution",
-    "ConvTranspose": "Deconvolution",
-    "ConvInteger": "IntegerConvolution",
-}
-
-_ATTRIBUTES = ("auto_pad", "dilations", "group", "kernel_shape", "pads", "strides")
-_TRANSPOSED_ATTRIBUTES = (*_ATTRIBUTES, "output_padding", "output_shape")
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
-_FLOATS = ("float16", "bfloat16", "float32", "float64")
-_BYTES = ("int8", "uint8")
-
-
-class Call(NamedTuple):
-    """The opreg call that runs a node.
-
-    The weights are cast to `dtype`. `accuracy` overrides the caller's setting, unless it is None.
-    """
-
-    operator: str
-    params: dict[str, Any]
-    dtype: np.dtype[Any]
-    accuracy: str | None
-
-    def configured(self) -> AbstractContextManager[None]:
-        return config(accuracy=self.accuracy)
 
 
 def integers_of(
@@ -57,8 +30,6 @@ def integers_of(
 
 def _auto_pad(attributes: Mapping[str, Any]) -> str:
     mode = attributes.get("auto_pad") or "NOTSET"
-    if isinstance(mode, bytes):
-        mode = mode.decode(errors="replace")
     if mode not in _AUTO_PADS:
         raise ParamError(f"auto_pad is one of {', '.join(_AUTO_PADS)}, got {brief(mode)}")
     return str(mode)
@@ -76,13 +47,15 @@ def _crop(surplus: int, auto_pad: str) -> tuple[int, int]:
     return (half, surplus - half) if auto_pad == "SAME_UPPER" else (surplus - half, half)
 
 
-def _transposed_params(
-    attributes: Mapping[str, Any], params: dict[str, Any], data: TensorSpec, weight: TensorSpec
-) -> dict[str, Any]:
-    # The pads are worked out here, because Deconvolution's own `target_shape` and "same" ignore
-    # `adj`, while ONNX adds it to the output before cropping.
-    sizes, taps, auto_pad = data.shape[2:], weight.shape[2:], _auto_pad(attributes)
-    rank, filters = len(sizes), weight.shape[1] * params["num_group"]
+def transposed_params(attributes: Mapping[str, Any], data: Sizes, weight: Sizes) -> dict[str, Any]:
+    """Return the parameters of a ConvTranspose's `Deconvolution`.
+
+    The pads are worked out here, because that operator's own `target_shape` and "same" ignore
+    `adj`, while ONNX adds it to the output before cropping.
+    """
+    params = convolution_params(attributes, data, weight)
+    sizes, taps, auto_pad = data[2:], weight[2:], _auto_pad(attributes)
+    rank, filters = len(sizes), weight[1] * params["num_group"]
     adj = integers_of(attributes, "output_padding", (rank,), 0) or (0,) * rank
     wanted = integers_of(attributes, "output_shape", (rank, rank + 2), 1)
     if len(wanted) > rank and wanted[1] != filters:
@@ -113,35 +86,12 @@ def window_params(attributes: Mapping[str, Any], rank: int) -> dict[str, Any]:
     }
 
 
-def _params(attributes: Mapping[str, Any], weight: TensorSpec) -> dict[str, Any]:
-    rank = len(weight.shape) - 2
-    kernel = integers_of(attributes, "kernel_shape", (rank,), 1)
-    if kernel and kernel != weight.shape[2:]:
-        raise ShapeError(f"kernel_shape {kernel} disagrees with the weight, {weight}")
-    groups = (integers_of(attributes, "group", (1,), 1) or (1,))[0]
-    return window_params(attributes, rank) | {"num_group": groups}
-
-
-def _warn_of_unknown(op_type: str, attributes: Mapping[str, Any]) -> None:
-    known = _TRANSPOSED_ATTRIBUTES if op_type == "ConvTranspose" else _ATTRIBUTES
-    for name in attributes.keys() - known:
-        message = f"{op_type} has no attribute {brief(name)}, which is ignored"
-        warnings.warn(f"{message}; {suggestion(name, known)}", RuntimeWarning, stacklevel=2)
-
-
-def call_of(
-    op_type: str, attributes: Mapping[str, Any], data: TensorSpec, weight: TensorSpec
-) -> Call:
-    """Translate a node, given the full shapes and dtypes of its data and weight."""
-    allowed = _BYTES if op_type == "ConvInteger" else _FLOATS
-    if dtype_name(data.dtype) not in allowed or dtype_name(weight.dtype) not in allowed:
-        raise DTypeError(f"takes {', '.join(allowed)}, got data {data} and weight {weight}")
-    if len(data.shape) != len(weight.shape) or len(data.shape) < 3:
+def convolution_params(attributes: Mapping[str, Any], data: Sizes, weight: Sizes) -> dict[str, Any]:
+    """Return the parameters of a Conv, or of a quantised node that has its attributes."""
+    if len(data) != len(weight) or len(data) < 3:
         raise ShapeError(f"data and weight need one rank, of 3 or more, got {data} and {weight}")
-    _warn_of_unknown(op_type, attributes)
-    operator, params = OPERATORS[op_type], _params(attributes, weight)
-    if op_type == "ConvInteger":
-        return Call(operator, params, np.dtype(np.int16), "strict")
-    if op_type == "ConvTranspose":
-        params = _transposed_params(attributes, params, data, weight)
-    return Call(operator, params, data.dtype, None)
+    kernel = integers_of(attributes, "kernel_shape", (len(data) - 2,), 1)
+    if kernel and kernel != weight[2:]:
+        raise ShapeError(f"kernel_shape {kernel} disagrees with the weight's shape, {weight}")
+    groups = (integers_of(attributes, "group", (1,), 1) or (1,))[0]
+    return window_params(attributes, len(data) - 2) | {"num_group": groups}

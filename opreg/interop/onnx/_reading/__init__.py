@@ -1,7 +1,7 @@
 """Reads a model, and refuses one that cannot be used.
 
 `read_model` gives the model as its author wrote it, with the large weights held apart. `flattened`
-then gives one sorted graph without functions, for a Session or for the command line.
+then gives one sorted graph without functions.
 """
 
 import os

@@ -51,10 +51,6 @@ def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
     return {"" if is_standard(each) else each.domain: each.version for each in owner.opset_import}
 
 
-def is_convolution(node: onnx.NodeProto) -> bool:
-    return is_standard(node) and node.op_type in ("Conv", "ConvTranspose", "ConvInteger")
-
-
 def name_of(node: onnx.NodeProto) -> str:
     return str(node.name or next(iter(node.output), ""))
 

@@ -8,7 +8,6 @@ import numpy as np
 import onnx
 
 from opreg import DTypeError, ParamError, ShapeError
-from opreg._problem import MAX_ELEMENTS
 from opreg.extend import Array, as_array, brief, naming, suggestion
 
 Size = int | str | None
@@ -144,7 +143,10 @@ class _Input:
             raise ShapeError(f"needs {axes}shape {brief(tuple(self.sizes))}, got {shape}")
 
     def example(self, given: Any) -> Any:
-        """Return ones for a shape, or for nothing if every size is fixed. Keep any other value."""
+        """Return ones for a shape, or for nothing if every size is fixed. Keep any other value.
+
+        The ones take no memory, whatever their shape.
+        """
         if self._element or self._is_map or (given is None and self.is_optional):
             return given
         if given is None:
@@ -157,10 +159,11 @@ class _Input:
             return given
         shape = tuple(map(int, given))
         self._check_shape(shape)
-        if min(shape, default=0) < 0 or np.prod(shape, dtype=object) * 16 >= MAX_ELEMENTS:
-            raise ShapeError(f"no array has the shape {brief(shape)}")
         dtype = np.dtype(np.float32) if self._dtype is None else self._dtype
-        return np.full(shape, "1" if dtype.kind == "O" else 1, dtype)
+        try:
+            return np.broadcast_to(np.array("1" if dtype.kind == "O" else 1, dtype), shape)
+        except ValueError:
+            raise ShapeError(f"no array has the shape {brief(shape)}") from None
 
 
 class Signature:
