@@ -2,6 +2,7 @@
 
 from opreg._config import Settings, current_settings
 from opreg._declare.op import Batch, Composite, lent_openmp
+from opreg._dispatch.choice import estimated_seconds
 from opreg._errors import brief, naming, suggestion, too_large
 from opreg._execute.dispatched import Dispatched
 from opreg._execute.plan import Plan, make_plan
@@ -30,6 +31,7 @@ __all__ = [
     "brief",
     "current_settings",
     "dtype_name",
+    "estimated_seconds",
     "lent_openmp",
     "make_plan",
     "naming",

@@ -29,16 +29,16 @@ def that(
     test: _typing.Callable[[_problem.Problem], bool],
     found: _typing.Callable[[_problem.Problem], object] | None = None,
     *,
-    estimate: _typing.Callable[[_problem.Problem], float | None] | None = None,
+    estimate: _conditions.Estimate | None = None,
 ) -> _conditions.Condition:
-    """Make a condition from a function, such as a cost model.
+    """Make a condition from a function.
 
     Args:
         text: What is wanted, to follow the word "needs": "an even width".
         test: Says whether a problem meets it.
         found: Says what a problem has instead, to follow the word "got".
-        estimate: For a cost model in `prefers`: the kernel's estimated time on a problem, in
-            seconds, or None. Only `explain` calls it, to show the figure.
+        estimate: In `prefers`, it stands for `Kernel.estimate`: the kernel bids these seconds
+            wherever its conditions hold.
     """
     return _conditions.Predicate(text, test, found, estimate)
 

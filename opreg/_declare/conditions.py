@@ -1,7 +1,7 @@
 """The classes behind `opreg.when`. A condition tests a problem, and can say why it failed."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -10,6 +10,8 @@ from opreg._declare.params import leaves
 from opreg._errors import ParamError, ShapeError, suggestion
 from opreg._problem import Problem, as_dtype, dtype_name
 from opreg._util.literals import plain
+
+Estimate = Callable[[Problem], float | None]
 
 # What every problem can be asked, whatever its operator.
 _COMMON_FACTS: dict[str, Callable[[Problem], Any]] = {
@@ -53,10 +55,6 @@ class Condition(ABC):
     def _tests(self) -> Iterator["OneOf"]:
         """Yield the tests of named values inside this condition."""
         return iter(())
-
-    def _seconds(self, problem: Problem) -> float | None:
-        """Return the kernel's estimated time, if this condition is a cost model."""
-        return None
 
     def _in_words(self, operator: Operator) -> str:
         """Return the condition's text, as short as its operator's declaration lets it be."""
@@ -214,11 +212,7 @@ class Predicate(Condition):
     text: str
     test: Callable[[Problem], bool]
     found: Callable[[Problem], object] | None
-    estimate: Callable[[Problem], float | None] | None = None
-
-    def _seconds(self, problem: Problem) -> float | None:
-        seconds = self.estimate(problem) if self.estimate else None
-        return None if seconds is None else float(seconds)
+    estimate: Estimate | None = None
 
     def _holds(self, operator: Operator, problem: Problem) -> bool:
         return bool(self.test(problem))
@@ -278,3 +272,13 @@ class Not(Condition):
 
     def __str__(self) -> str:
         return f"not ({self.part})"
+
+
+def first_estimate(conditions: Iterable[Condition]) -> Estimate | None:
+    """Return the estimate that one of these conditions carries, if any does."""
+    for each in conditions:
+        if isinstance(each, Predicate) and each.estimate is not None:
+            return each.estimate
+        if isinstance(each, Joined) and (found := first_estimate(each.parts)):
+            return found
+    return None

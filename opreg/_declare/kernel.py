@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opreg._declare.conditions import Condition
+from opreg._declare.conditions import Condition, Estimate, first_estimate
 from opreg._declare.op import Op
 from opreg._errors import PluginError, brief, defined_at
 from opreg._problem import Array, Problem
@@ -23,11 +23,19 @@ class Kernel:
         operator: The operator's name.
         create_op: Given a `Problem`, returns an `Op` or a plain function of the inputs. Import
             heavy libraries here, not at the top of the plugin.
-        priority: The highest wins, and ties go by name. Built-in kernels stay under 100.
+        priority: The highest wins. Built-in kernels stay under 100. Among equal priorities the
+            first by name wins, unless it has an `estimate` and another's is lower.
         requires: What the kernel can do.
         prefers: Where it is worth using. This is skipped when the kernel is forced or tuned.
         transform: Marks Winograd and FFT kernels, which `accuracy="strict"` excludes.
         rewrites: The names of rewrites that may serve this kernel even when it is not forced.
+        estimate: Given a `Problem` that meets `requires`, returns the seconds that a call would
+            take. None ranks after every number. It is asked when a call is planned and has
+            another kernel to choose, and by `explain`. By default it is that of a condition in
+            `prefers`.
+        lower_bound: For an estimate that is slow to work out: quickly returns seconds that it is
+            never below. A kernel whose bound has already lost is not asked anything else, so this
+            must not count on `requires`.
     """
 
     name: str
@@ -39,6 +47,8 @@ class Kernel:
     prefers: Sequence[Condition] = ()
     transform: bool = False
     rewrites: Sequence[str] = ()
+    estimate: Estimate | None = None
+    lower_bound: Estimate | None = None
 
     def __post_init__(self) -> None:
         parts = self.name.split(".") if isinstance(self.name, str) else []
@@ -59,6 +69,15 @@ class Kernel:
                     f"when.dilate(1) or when.that(text, function), got {brief(given)}"
                 )
             object.__setattr__(self, field, conditions)
+        if self.estimate is None:
+            object.__setattr__(self, "estimate", first_estimate(self.prefers))
+        for field in ("estimate", "lower_bound"):
+            if (given := getattr(self, field)) is not None and not callable(given):
+                raise PluginError(
+                    f"kernel {self.name}: {field} takes a function of a problem, got {brief(given)}"
+                )
+        if self.lower_bound and not self.estimate:
+            raise PluginError(f"kernel {self.name}: a lower_bound needs an estimate")
 
     @property
     def backend(self) -> str:

@@ -1,9 +1,10 @@
-"""Chooses a kernel: the forced one, or else the tuned one, or else the first by priority."""
+"""Chooses a kernel: the forced one, or else the tuned one, or else by priority and estimate."""
 
 from typing import NamedTuple
 
 from opreg import _registry
 from opreg._config import Settings
+from opreg._dispatch.bids import NO_BID
 from opreg._dispatch.search import Dispatch, Verdict
 from opreg._dispatch.stored import store
 from opreg._dispatch.stored.entries import key_of
@@ -51,3 +52,14 @@ def choose(problem: Problem, settings: Settings) -> Choice:
         return Choice(registry, dispatch, dispatch.choose(settings.backend), stored, is_tuned=False)
     except NoKernelError as error:
         return Choice(registry, dispatch, error, stored, is_tuned=False)
+
+
+def estimated_seconds(problem: Problem) -> float | None:
+    """Say how long a problem would take, by the estimate of the kernel that dispatch chooses.
+
+    It is for a kernel or a door that hands its work to another kernel. Forcing and tunings play no
+    part, as in `Dispatched`. If the chosen kernel gives no estimate, the best of a lower priority
+    answers. If none does, the result is None.
+    """
+    bids = (winner.bid for winner in Dispatch(_registry.current(), problem).winners())
+    return next((seconds for seconds in bids if seconds != NO_BID), None)

@@ -1,5 +1,6 @@
 """Says which kernel would run, and why the others would not."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from opreg import _registry
 from opreg._config import Settings, current_settings
 from opreg._declare.operator import split_arguments
+from opreg._dispatch.bids import NO_BID
 from opreg._dispatch.choice import Choice, choose
 from opreg._dispatch.inference import problem_of_question
 from opreg._dispatch.search import Verdict
@@ -25,7 +27,7 @@ class Candidate:
         reason: Why it is chosen, or why it is not.
         priority: The kernel's priority.
         rewrites: The names of the rewrites by which it would run.
-        estimated_seconds: Its time by its backend's cost model. None if it has no such model, or
+        estimated_seconds: The time that it bids for the call. None if it gives no estimate, or
             would run only if forced.
     """
 
@@ -72,34 +74,47 @@ class Explanation(Tabular):
         return Table(heading, header[:4] + header[5:], [row[:4] + row[5:] for row in rows])
 
 
-def _candidate(
-    verdict: Verdict, winner: Verdict | None, backend: str | None, choice: Choice
-) -> Candidate:
-    kernel, is_tuned = verdict.kernel, choice.is_tuned
-    model, seconds = choice.dispatch.estimate(kernel) or (None, None)
-    is_winner = winner is not None and kernel.name == winner.kernel.name
-    if is_winner and is_tuned:
-        reason = "chosen: tuned, from the store"
-    elif is_winner and backend:
-        reason = "forced"
-    elif is_winner and verdict.objection:
-        reason = "chosen: no other kernel is preferred"
-    elif is_winner and seconds is not None:
-        reason = f"chosen: {model} (about {duration(seconds)})"
-    elif is_winner:
-        reason = "chosen: the highest priority that applies"
-    elif verdict.objection:
-        reason = verdict.objection
-    elif backend not in (None, kernel.backend) or winner is None:
-        reason = f"{backend} is forced"
-    elif is_tuned:
-        reason = f"the store names {winner.kernel.name}"
+def _why_chosen(winner: Verdict, backend: str | None, choice: Choice) -> str:
+    if choice.is_tuned:
+        return "chosen: tuned, from the store"
+    if backend:
+        return "forced"
+    if winner.objection:
+        return "chosen: no other kernel is preferred"
+    if (seconds := choice.dispatch.estimate(winner)) is not None:
+        return f"chosen: the lowest estimate at the highest priority (about {duration(seconds)})"
+    return "chosen: the highest priority that applies"
+
+
+def _why_passed_over(verdict: Verdict, backend: str | None, choice: Choice) -> str:
+    kernel, winner = verdict.kernel, choice.outcome
+    if verdict.objection:
+        return verdict.objection
+    if backend not in (None, kernel.backend) or not isinstance(winner, Verdict):
+        return f"{backend} is forced"
+    name = winner.kernel.name
+    if choice.is_tuned:
+        return f"the store names {name}"
+    if kernel.priority != winner.kernel.priority:
+        return f"ranks below {name}"
+    if winner.bid == NO_BID or winner.bid == verdict.bid:
+        return f"ranks below {name}, by name"
+    if verdict.bid == NO_BID:
+        return f"ranks below {name}, as it gives no estimate"
+    ratio = verdict.bid / winner.bid if winner.bid else math.inf
+    return f"its estimate is {ratio:.2f} times that of {name}"
+
+
+def _candidate(verdict: Verdict, backend: str | None, choice: Choice) -> Candidate:
+    kernel, winner = verdict.kernel, choice.outcome
+    if isinstance(winner, Verdict) and kernel.name == winner.kernel.name:
+        reason = _why_chosen(verdict, backend, choice)
     else:
-        reason = f"ranks below {winner.kernel.name}"
+        reason = _why_passed_over(verdict, backend, choice)
     rewrites = verdict.route.names if verdict.route else ()
     if rewrites:
         reason += f"; can run by the rewrites: {', '.join(rewrites)}"
-    is_eligible = verdict.route is not None
+    is_eligible, seconds = verdict.route is not None, choice.dispatch.estimate(verdict)
     return Candidate(kernel.name, is_eligible, reason, kernel.priority, rewrites, seconds)
 
 
@@ -120,7 +135,7 @@ def explanation_of(problem: Problem, backend: str | None, choice: Choice) -> Exp
         problem,
         winner.kernel.name if winner else None,
         winner.route.names if winner and winner.route else (),
-        tuple(_candidate(verdict, winner, backend, choice) for verdict in verdicts),
+        tuple(_candidate(verdict, backend, choice) for verdict in verdicts),
         choice.is_tuned,
         _skipped_tuning(choice, verdicts, backend),
     )

@@ -6,36 +6,37 @@ functions of `when.that`.
 """
 
 import functools
+import itertools
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 from opreg import _registry
 from opreg._declare.conditions import Condition
 from opreg._declare.kernel import Kernel
-from opreg._declare.operator import Rewrite
 from opreg._declare.opt_in import missing_opt_ins
 from opreg._problem import Problem
 from opreg._registry import Registry
 from opreg._util.plan_cache import PlanCache
 
+# The kernels of one name, for an operator and for those that it can be rewritten to.
+Namesakes = list[Kernel]
+
 
 @functools.lru_cache(maxsize=256)
-def kernels_by_name(
-    registry: Registry, operator: str, backend: str | None
-) -> dict[str, list[Kernel]]:
-    """Group by name the kernels of the operator and of those that it can be rewritten to."""
+def by_priority(registry: Registry, operator: str, backend: str | None) -> list[list[Namesakes]]:
+    """List the kernels of each priority in the order of their names, from the highest down."""
     operators = [operator]
     for name in operators:
         for rewrite in registry.operators[name].rewrites:
             target = registry.operator(rewrite.target or name).name
             if target not in operators:
                 operators.append(target)
-    by_name: dict[str, list[Kernel]] = {}
+    by_name: dict[str, Namesakes] = {}
     for kernel in (kernel for name in operators for kernel in registry.kernels[name]):
         if backend in (None, kernel.name, kernel.backend):
             by_name.setdefault(kernel.name, []).append(kernel)
-    return dict(sorted(by_name.items(), key=lambda item: (-item[1][0].priority, item[0])))
+    ranked = sorted(by_name.values(), key=lambda same: (-same[0].priority, same[0].name))
+    return [list(peers) for _, peers in itertools.groupby(ranked, lambda same: same[0].priority)]
 
 
 def standing_refusals(registry: Registry, kernel: Kernel, problem: Problem) -> Iterator[str]:
@@ -48,28 +49,11 @@ def standing_refusals(registry: Registry, kernel: Kernel, problem: Problem) -> I
         yield f"needs a floating dtype, as it is a transform, got {dtype}"
 
 
-class Path(NamedTuple):
-    """How a choice went that needed no rewrite. The same answers must lead to the same kernel.
-
-    Attributes:
-        questions: In their order, each condition that was asked, with its kernel and its answer,
-            and each rewrite that was tried and did not apply.
-    """
-
-    questions: list[tuple[Kernel, Condition, bool] | Rewrite]
-    kernel: Kernel
-
-
 class Screening:
-    """What is known of each kernel, for all the problems that differ only in their sizes.
-
-    Attributes:
-        paths: The latest, by the backend that was forced.
-    """
+    """What is known of each kernel, for all the problems that differ only in their sizes."""
 
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
-        self.paths: dict[str | None, Path] = {}
         self._found: dict[Kernel, tuple[list[Condition], bool]] = {}
 
     def of(self, kernel: Kernel, problem: Problem) -> tuple[list[Condition], bool]:
@@ -96,7 +80,7 @@ class Screening:
 
 _screenings: PlanCache[Screening] = PlanCache()
 _registry.on_change(_screenings.clear)
-_registry.on_change(kernels_by_name.cache_clear)
+_registry.on_change(by_priority.cache_clear)
 
 
 def screening_for(registry: Registry, problem: Problem) -> Screening:

@@ -2,10 +2,12 @@
 
 Say that a kernel cannot pad, and the call has `pad=1`. The rewrite "pad explicitly" turns the
 problem into one with `pad=0`, which the kernel can run. Such a chain of rewrites is a `Route`. For
-each kernel, from the highest priority down, the search tries the shortest routes first.
+each kernel, from the highest priority down, the search tries the shortest routes first. Where
+several kernels of one priority apply, the lowest estimate wins.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,10 +17,11 @@ from propcache import cached_property
 from opreg._declare.conditions import Condition
 from opreg._declare.kernel import Kernel
 from opreg._declare.operator import Operator, Rewrite
+from opreg._dispatch import bids
 from opreg._dispatch.screening import (
-    Path,
+    Namesakes,
     Screening,
-    kernels_by_name,
+    by_priority,
     screening_for,
     standing_refusals,
 )
@@ -59,6 +62,15 @@ class Verdict:
     route: Route | None
     objection: str
 
+    @cached_property
+    def bid(self) -> float:
+        """The kernel's estimated seconds for the call, which are infinite if it gives none."""
+        return bids.bid(self.kernel, self.route.problems) if self.route else bids.NO_BID
+
+
+def _by_bid(verdict: Verdict) -> tuple[float, str]:
+    return verdict.bid, verdict.kernel.name
+
 
 def _miss_order(miss: tuple[list[_Reason], Route]) -> tuple[bool, int, int]:
     """Sort the routes that a kernel refused, so that the most helpful refusal is reported.
@@ -91,35 +103,24 @@ class Dispatch:
     """The choice of a kernel for one problem. Kernels are judged only as far as it takes.
 
     Args:
-        granted: Rewrites that count as if every kernel had named them.
+        granted: By a kernel's name, rewrites that count as if it had named them.
     """
 
-    def __init__(self, registry: Registry, problem: Problem, granted: Iterable[str] = ()) -> None:
-        self._granted = frozenset(granted)
+    def __init__(
+        self, registry: Registry, problem: Problem, granted: Mapping[str, Iterable[str]] = {}
+    ) -> None:
+        self._granted = granted
         self._registry = registry
         self._problem = problem
         self._restated: dict[tuple[Problem, int], Problem | None] = {}
         # The ids of the conditions that held, as a backend's kernels share most of theirs.
         self._passed: dict[Problem, set[int]] = {}
-        self._questions: list[tuple[Kernel, Condition, bool] | Rewrite] = []
         self._screenings: dict[Problem, Screening] = {}
-        self._found_routes: dict[frozenset[str], list[Route]] = {}
+        self._found_routes: dict[frozenset[str], Iterator[Route]] = {}
 
     def choose(self, backend: str | None) -> Verdict:
         """Return the verdict of the kernel that runs, or raise `NoKernelError`."""
-        paths = {} if self._granted else self._screening(self._problem).paths
-        if (path := paths.get(backend)) and self._goes_the_same_way(path):
-            return Verdict(path.kernel, Route((self._problem,)), "")
-        is_fresh, kernels = not self._passed and not self._restated, self._kernels(backend)
-        chosen = self._first_preferred(kernels)
-        if chosen and is_fresh and not any(self._restated.values()):
-            paths[backend] = Path(self._questions.copy(), chosen.kernel)
-        if chosen is None:
-            # No kernel's `prefers` hold, so take one that can run the problem anyway.
-            able = [v for v in self._judge_all(kernels, forced=backend is not None) if v.route]
-            if backend is not None:
-                able.sort(key=lambda verdict: verdict.route.distance if verdict.route else ())
-            chosen = next(iter(able), None)
+        chosen = next(self.winners(backend), None) or self._last_resort(backend)
         if (
             chosen is None
             and backend is not None
@@ -132,21 +133,48 @@ class Dispatch:
             raise NoKernelError(self._failure(backend))
         return chosen
 
-    def _goes_the_same_way(self, path: Path) -> bool:
-        """Put an earlier choice's questions to this problem, up to the first other answer."""
-        problem, operator = self._problem, self._registry.operators[self._problem.operator]
-        for question in path.questions:
-            if isinstance(question, Rewrite):
-                if _restated(question, problem) is not None:
-                    return False
-                continue
-            kernel, condition, answer = question
-            try:
-                if condition._holds(operator, problem) != answer:
-                    return False
-            except Exception as error:
-                raise _blame_condition(kernel, condition, problem, error) from error
-        return True
+    def winners(self, backend: str | None = None) -> Iterator[Verdict]:
+        """Yield the best kernel of each priority at which some apply, from the highest down."""
+        for peers in by_priority(self._registry, self._problem.operator, backend):
+            if winner := self._best_of(peers):
+                yield winner
+
+    def _best_of(self, peers: list[Namesakes]) -> Verdict | None:
+        if not all(kernel.estimate for same_name in peers for kernel in same_name):
+            # A kernel with no estimate cannot be underbid, so it wins if it is the first by name.
+            first = next(filter(None, map(self._preferred, peers)), None)
+            if first is None or not first.kernel.estimate:
+                return first
+        return self._lowest_bidder(peers)
+
+    def _lowest_bidder(self, peers: list[Namesakes]) -> Verdict | None:
+        """Judge the kernels in the order of their lower bounds, until those have lost."""
+        bounds = []
+        for same_name in peers:
+            for kernel, route in self._attempts(same_name, forced=False):
+                if self._screening(route.problems[-1]).of(kernel, route.problems[-1])[1]:
+                    bounds.append((bids.lower_bound(kernel, route.problems), same_name))
+                    break
+        best = None
+        for bound, same_name in sorted(bounds, key=lambda pair: pair[0]):
+            if best and bound and bound > best.bid:
+                break
+            if rival := self._preferred(same_name):
+                best = min(best, rival, key=_by_bid) if best else rival
+        return best
+
+    def _last_resort(self, backend: str | None) -> Verdict | None:
+        """Choose among the kernels that can run the problem, though their `prefers` fail."""
+
+        def rank(verdict: Verdict) -> tuple[object, float]:
+            return backend and verdict.route and verdict.route.distance, -verdict.kernel.priority
+
+        able = [v for v in self._judge_all(backend, forced=backend is not None) if v.route]
+        if not able:
+            return None
+        first = min(able, key=rank)
+        peers = [verdict for verdict in able if rank(verdict) == rank(first)]
+        return min(peers, key=_by_bid) if first.kernel.estimate and peers[1:] else first
 
     def _screening(self, problem: Problem) -> Screening:
         if problem not in self._screenings:
@@ -155,51 +183,37 @@ class Dispatch:
 
     def force(self, name: str) -> Verdict | None:
         """Return how the kernel of this name runs when forced, if it exists and can."""
-        same_name = self._kernels(name).get(name, [])
+        same_name = next(self._kernels(name), [])
         for forced in (False, True):
             if found := self._shortest_route(same_name, forced):
                 return Verdict(*found, "")
         return None
 
-    def prefers(self, kernel: Kernel) -> bool:
-        """Say whether the kernel would take the problem, unforced, if none came before it."""
-        return self._first_preferred({kernel.name: [kernel]}) is not None
-
     def can_run(self, kernel: Kernel) -> bool:
         """Say whether the kernel would run if forced, by rewrites if need be."""
         return self._shortest_route([kernel], forced=True) is not None
 
-    def estimate(self, kernel: Kernel) -> tuple[Condition, float] | None:
-        """Return the cost model among a kernel's `prefers`, and its seconds, if it competes."""
-        found = self._shortest_route([kernel], forced=False)
-        if found is None:
-            return None
-        for condition in kernel.prefers:
-            try:
-                seconds = condition._seconds(found[1].problems[-1])
-            except Exception as error:
-                raise blame(f"{kernel.operator}: the estimate of {kernel.name}", error) from error
-            if seconds is not None:
-                return condition, seconds
-        return None
+    def estimate(self, verdict: Verdict) -> float | None:
+        """Return the seconds with which a kernel would compete, unforced, if it gives any."""
+        competes = verdict.kernel.estimate and self._shortest_route([verdict.kernel], forced=False)
+        return verdict.bid if competes and verdict.bid != bids.NO_BID else None
 
     def verdicts(self) -> list[Verdict]:
         """Judge every kernel that could bear on the problem, from the highest priority down."""
-        return list(self._judge_all(self._kernels(), forced=True))
+        return list(self._judge_all(None, forced=True))
 
-    def _kernels(self, backend: str | None = None) -> dict[str, list[Kernel]]:
-        return kernels_by_name(self._registry, self._problem.operator, backend)
+    def _kernels(self, backend: str | None) -> Iterator[Namesakes]:
+        return itertools.chain(*by_priority(self._registry, self._problem.operator, backend))
 
-    def _first_preferred(self, kernels: dict[str, list[Kernel]]) -> Verdict | None:
-        for same_name in kernels.values():
-            if found := self._shortest_route(same_name, forced=False):
-                kernel, route = found
-                if self._all_hold(kernel, kernel.prefers, route.problems[-1]):
-                    return Verdict(kernel, route, "")
+    def _preferred(self, same_name: Namesakes) -> Verdict | None:
+        if found := self._shortest_route(same_name, forced=False):
+            kernel, route = found
+            if self._all_hold(kernel, kernel.prefers, route.problems[-1]):
+                return Verdict(kernel, route, "")
         return None
 
-    def _judge_all(self, kernels: dict[str, list[Kernel]], forced: bool) -> Iterator[Verdict]:
-        for same_name in kernels.values():
+    def _judge_all(self, backend: str | None, forced: bool) -> Iterator[Verdict]:
+        for same_name in self._kernels(backend):
             if found := self._shortest_route(same_name, forced=False):
                 kernel, route = found
                 doubts = self._unmet(kernel, kernel.prefers, route.problems[-1])
@@ -209,21 +223,22 @@ class Dispatch:
             else:
                 yield Verdict(same_name[0], None, self._why_unsupported(same_name, forced))
 
-    def _attempts(self, same_name: list[Kernel], forced: bool) -> Iterator[tuple[Kernel, Route]]:
+    def _attempts(self, same_name: Namesakes, forced: bool) -> Iterator[tuple[Kernel, Route]]:
         """Pair the kernels of one name with each route to their operator, shortest first."""
-        requested = self._granted.union(*[kernel.rewrites for kernel in same_name])
+        granted = self._granted.get(same_name[0].name, ()) if same_name else ()
+        requested = frozenset(granted).union(*[kernel.rewrites for kernel in same_name])
         for route in self._forced_routes if forced else self._shared_routes(requested):
             for kernel in same_name:
                 if kernel.operator == route.problems[-1].operator:
                     yield kernel, route
 
-    def _shortest_route(self, same_name: list[Kernel], forced: bool) -> tuple[Kernel, Route] | None:
+    def _shortest_route(self, same_name: Namesakes, forced: bool) -> tuple[Kernel, Route] | None:
         for kernel, route in self._attempts(same_name, forced):
             if self._is_able(kernel, route.problems[-1]):
                 return kernel, route
         return None
 
-    def _why_unsupported(self, same_name: list[Kernel], forced: bool) -> str:
+    def _why_unsupported(self, same_name: Namesakes, forced: bool) -> str:
         misses = (
             (list(self.unmet_requirements(kernel, route.problems[-1])), route)
             for kernel, route in self._attempts(same_name, forced)
@@ -240,15 +255,10 @@ class Dispatch:
         return sorted(self._routes(None), key=lambda route: route.distance)
 
     def _shared_routes(self, requested: frozenset[str]) -> Iterator[Route]:
-        """Yield `_routes`. Once a kernel has tried them all, the next need not find them again."""
-        if requested in self._found_routes:
-            yield from self._found_routes[requested]
-            return
-        routes = []
-        for route in self._routes(requested):
-            routes.append(route)
-            yield route
-        self._found_routes[requested] = routes
+        """Return `_routes`, of which each is found only once, when some kernel gets that far."""
+        found = self._found_routes.get(requested) or self._routes(requested)
+        self._found_routes[requested], routes = itertools.tee(found)
+        return routes
 
     def _routes(self, requested: frozenset[str] | None) -> Iterator[Route]:
         """Yield a route to each problem that rewrites can produce, shortest first.
@@ -279,7 +289,6 @@ class Dispatch:
     def _simpler(self, rewrite: Rewrite, problem: Problem) -> Problem | None:
         if (problem, id(rewrite)) not in self._restated:
             self._restated[problem, id(rewrite)] = _restated(rewrite, problem)
-            self._questions.append(rewrite)
         return self._restated[problem, id(rewrite)]
 
     def unmet_requirements(self, kernel: Kernel, problem: Problem) -> Iterator[_Reason]:
@@ -306,7 +315,6 @@ class Dispatch:
                     holds = condition._holds(operator, problem)
                 except Exception as error:
                     raise _blame_condition(kernel, condition, problem, error) from error
-                self._questions.append((kernel, condition, holds))
                 if not holds:
                     return False
                 passed.add(id(condition))

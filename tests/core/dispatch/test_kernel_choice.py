@@ -82,24 +82,3 @@ def test_explain_gives_every_kernels_standing_and_creates_nothing(offer, log):
     assert all(row.reason in str(explanation) for row in explanation.candidates)
     assert opreg.explain("Affine", (2,), (2,), backend="mine.square").chosen is None
     assert log.created == []
-
-
-def test_explain_gives_a_cost_models_estimates_and_a_call_never_asks_for_them(offer):
-    asked = []
-
-    def model(seconds):
-        return when.that(
-            "the lowest time",
-            lambda _: seconds < 1,
-            estimate=lambda _: asked.append(seconds) or seconds,
-        )
-
-    offer("mine.a", prefers=[model(2.5)])
-    offer("mine.b", prefers=[model(0.004)])
-    offer("mine.c", prefers=[model(3)], requires=[when.power(2)])
-    opreg.invoke("Affine", [1.0], [1.0])
-    assert not asked
-    found = opreg.explain("Affine", (1,), (1,))
-    assert [row.estimated_seconds for row in found.candidates] == [2.5, 0.004, None]
-    assert found.candidates[1].reason == "chosen: the lowest time (about 4.00 ms)"
-    assert "2.50 s" in str(found)

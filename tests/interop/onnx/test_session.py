@@ -396,18 +396,19 @@ def test_a_plugins_operator_runs_inside_a_model(plug):
     assert session.explain(x=(2,))[1].kernel == "mine.power"
 
 
-def test_a_plugins_kernel_takes_over_a_layer_of_a_session_that_has_run(plug):
+@pytest.mark.parametrize("seconds", [None, 1e-9, 1], ids=["by priority", "low bid", "high bid"])
+def test_a_plugins_kernel_takes_over_a_layer_of_a_session_that_has_run(plug, seconds):
     def create_op(problem):
         return lambda data, weight, bias=None: np.einsum("nchw,fc->nfhw", data, weight[:, :, 0, 0])
 
     session = Session(network())
     wanted = session.run(None, {"x": X})
     needs = [when.dtype("float32"), when.rank(2), when.kernel(1), when.pad(0), when.num_group(1)]
-    plug(
-        [], [opreg.Kernel("mine.pointwise", "Convolution", create_op, requires=needs, priority=100)]
-    )
-    assert "mine.pointwise" in kernels_of(session, {"x": X})
-    assert "mine.pointwise" in str(session.explain(x=X))
+    built_in = next(k.priority for k in opreg.kernels("Convolution") if k.name == "numba.direct")
+    rank = {"priority": built_in, "estimate": lambda _: seconds} if seconds else {"priority": 100}
+    plug([], [opreg.Kernel("mine.pointwise", "Convolution", create_op, requires=needs, **rank)])
+    assert ("mine.pointwise" in kernels_of(session, {"x": X})) == (seconds != 1)
+    assert ("mine.pointwise" in str(session.explain(x=X))) == (seconds != 1)
     assert_same(session.run(None, {"x": X}), wanted)
 
 

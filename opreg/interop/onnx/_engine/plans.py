@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
-from opreg import NoKernelError, Problem, _registry
+from opreg import Problem, _registry
 from opreg._dispatch.choice import choose
 from opreg._dispatch.search import Dispatch
 from opreg._util.plan_cache import params_key
@@ -42,13 +42,11 @@ def _displaced_kernel(problem: Problem, settings: Settings) -> str | None:
     registry = _registry.current()
     guests = {k for plugin in registry.plugins if not plugin.is_builtin for k in plugin.kernels}
     rivals = [kernel for kernel in registry.kernels[problem.operator] if kernel in guests]
-    if not rivals:
+    if not rivals or choose(problem, settings).is_tuned:
         return None
-    choice, dispatch = choose(problem, settings), Dispatch(registry, problem, _UNDOING_REWRITES)
-    if choice.is_tuned or isinstance(choice.outcome, NoKernelError):
-        return None
-    above = (kernel for kernel in rivals if kernel.priority > choice.outcome.kernel.priority)
-    return next((kernel.name for kernel in above if dispatch.prefers(kernel)), None)
+    granted = {kernel.name: _UNDOING_REWRITES for kernel in rivals}
+    winner = next(Dispatch(registry, problem, granted).winners(), None)
+    return winner.kernel.name if winner and winner.kernel in rivals else None
 
 
 class Plans:
