@@ -141,6 +141,9 @@ class Record(Mapping[str, Value]):
     def items(self) -> ItemsView[str, Value]:
         return self._values.items()
 
+    def __or__(self, changes: Mapping[str, Value]) -> "Record[Value]":
+        return Record({**self._values, **changes}, self._unlisted)
+
     def __len__(self) -> int:
         return len(self._values)
 

@@ -2,13 +2,14 @@
 
 One table defines each activation, for the declarations, the kernels, the gradients and the docs.
 `ACTIVATIONS` has those that a layer's `activation` parameter takes. `ACT_TYPES` adds those that
-only the operator `Activation` takes. A kernel that works on NumPy arrays needs only `activate`:
+only the operator `Activation` takes. A kernel that works on NumPy arrays needs only `activate`, or
+`finish`, which first adds the bias and the residual:
 
-    activate(out, problem.params)
+    finish(out, problem.params, bias, residual)
 """
 
-from opreg._operators.activation.apply import activate
+from opreg._operators.activation.apply import activate, finish
 from opreg._operators.activation.table import ACT_TYPES, ACTIVATIONS, Activation
 
-__all__ = ["ACTIVATIONS", "ACT_TYPES", "Activation", "activate"]
+__all__ = ["ACTIVATIONS", "ACT_TYPES", "Activation", "activate", "finish"]
 __path__: list[str] = []  # stored pickles name modules below this one: see `_moved.py`

@@ -4,6 +4,7 @@ from opreg._config import Settings, current_settings
 from opreg._declare.op import Batch, Composite, lent_openmp
 from opreg._dispatch.choice import estimated_seconds
 from opreg._errors import brief, naming, suggestion, too_large
+from opreg._execute.adapter import Adapter, Reshaped
 from opreg._execute.dispatched import Dispatched
 from opreg._execute.plan import Plan, make_plan
 from opreg._execute.sequence import Call, CallSequence
@@ -14,6 +15,7 @@ from opreg._util.plan_cache import PlanCache
 from opreg._util.tables import Rows, Table, printable
 
 __all__ = [
+    "Adapter",
     "Array",
     "Batch",
     "Call",
@@ -23,6 +25,7 @@ __all__ = [
     "ForkSafeLock",
     "Plan",
     "PlanCache",
+    "Reshaped",
     "Rows",
     "Settings",
     "Table",

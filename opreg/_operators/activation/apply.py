@@ -1,4 +1,4 @@
-"""Applies an activation to a NumPy array."""
+"""Applies an activation to a NumPy array, alone or after a bias and a residual."""
 
 from collections.abc import Mapping
 from types import SimpleNamespace
@@ -68,3 +68,19 @@ def activate(array: NDArray[Any], params: Mapping[str, Any]) -> None:
             np.maximum(array, low, out=array)
         else:
             np.clip(array, low, high, out=array)
+
+
+def finish(out: NDArray[Any], params: Mapping[str, Any], *addends: NDArray[Any] | None) -> None:
+    """Turn a layer's sums into its output, in place: add the bias and the residual, and activate.
+
+    An addend may be None. One with a single axis is a bias: it lies along the channels of the
+    `layout` in `params`, or along the last axis if they have none. Any other is broadcast.
+    """
+    for addend in addends:
+        if addend is None:
+            continue
+        if addend.ndim == 1 and params.get("layout") == "channels_first":
+            addend = addend.reshape(-1, *[1] * (out.ndim - 2))
+        with np.errstate(all="ignore"):
+            np.add(out, addend, out=out, dtype=out.dtype)
+    activate(out, params)

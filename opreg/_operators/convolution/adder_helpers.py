@@ -9,13 +9,15 @@ is another of the four. For complex inputs s is conjugated, and the output's par
 from functools import partial
 
 from opreg import Input, Operator
+from opreg._operators.common.rewrites import WIDEN
 from opreg._operators.common.windows.params import KERNEL, LAYOUT
 from opreg._operators.convolution import params as p
 from opreg._operators.convolution.chunking.plan import plan_chunks
 from opreg._operators.convolution.facts import FACTS
 from opreg._operators.convolution.gradients import adder_derivative_gradient
 from opreg._operators.convolution.inference.backward import infer_derivative
-from opreg._operators.convolution.rewrites import PAD_BY_MODE, PAD_EXPLICITLY, WIDEN
+from opreg._operators.convolution.rewrites.padding import PAD
+from opreg._operators.convolution.rewrites.pieces import cast_in_pieces
 from opreg._operators.convolution.roles import ROLES
 
 
@@ -34,7 +36,7 @@ def _declare(name: str, doc: str) -> Operator:
         partial(infer_derivative, roles),
         adder_derivative_gradient,
         facts=FACTS,
-        rewrites=[WIDEN, PAD_EXPLICITLY, PAD_BY_MODE],
+        rewrites=[cast_in_pieces(WIDEN), *PAD],
         chunking=plan_chunks,
         helper=True,
     )

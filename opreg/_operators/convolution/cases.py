@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from opreg import Operator, Problem, TensorSpec, infer
-from opreg._declare.params import leaves
 from opreg._operators.common.layers.cases import DTYPE_KNOB, FINISH_KNOBS, expectations_of_sum
 from opreg._operators.convolution.geometry import Geometry
 from opreg.cases import (
@@ -58,7 +59,7 @@ class ConvolutionGuide(CaseGuide):
 
     def __init__(self, operator: Operator) -> None:
         self._name = operator.name
-        declared = {*(param.name for param in operator.params), *operator._input_names}
+        declared = {param.name for param in operator.params} | {x.name for x in operator.inputs}
         self.knobs = _SHAPE_KNOBS | {n: knob for n, knob in _PARAM_KNOBS.items() if n in declared}
         counts = ("group_channels", "group_filters")
         self.long_axes = {"batch": TENS} | dict.fromkeys((*counts, "num_group", "size"), HUNDREDS)
@@ -75,7 +76,7 @@ class ConvolutionGuide(CaseGuide):
         return int(knobs["rank"])
 
     def setting(self, name: str, value: Any) -> Knobs | None:
-        if name == "rank" and min(leaves(value)) < 1:
+        if name == "rank" and np.min(value) < 1:
             return {}
         if name == "ndim":
             return {"rank": value - 2}

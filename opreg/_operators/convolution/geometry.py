@@ -3,8 +3,11 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from opreg import Problem
 from opreg._operators.common.windows.axes import dilated
+from opreg.extend import Array
 
 
 class Geometry(NamedTuple):
@@ -88,3 +91,25 @@ class Geometry(NamedTuple):
         """The number of multiplications in the direct sum, padding included."""
         per_pixel = self.groups * self.filters * self.channels * math.prod(self.kernel)
         return self.batch * math.prod(self.result) * per_pixel
+
+    def channels_first(self, array: Array) -> Array:
+        """View an image, a weight or a result of the problem's layout as channels-first."""
+        return array.transpose(0, -1, *range(1, array.ndim - 1)) if self.channels_last else array
+
+    def grouped(self, array: Array) -> Array:
+        """View an image or a result as (batch, groups, channels or filters, *spatial)."""
+        batch, members, *spatial = (array := self.channels_first(array)).shape
+        return array.reshape(batch, self.groups, members // self.groups, *spatial)
+
+    def grouped_weight(self, weight: Array) -> Array:
+        """View a weight as (groups, filters, channels, *kernel)."""
+        shape = (self.groups, self.filters, self.channels, *self.kernel)
+        return self.channels_first(weight).reshape(shape)
+
+    def transposed_weight(self, weight: Array) -> Array:
+        """Flip a weight, and exchange each group's filters and channels. The layout is kept."""
+        grouped = weight.reshape(self.groups, self.filters, *weight.shape[1:])
+        channel_axis, first_tap = (-1, 2) if self.channels_last else (2, 3)
+        flipped = np.flip(grouped, tuple(range(first_tap, first_tap + self.rank)))
+        swapped = flipped.swapaxes(1, channel_axis)
+        return swapped.reshape(self.groups * self.channels, *swapped.shape[2:])

@@ -5,7 +5,7 @@ from functools import partial
 from opreg import Input, Operator
 from opreg._operators.activation.params import ACTIVATION, LATER_SLOPE
 from opreg._operators.common.layers.declarations import NO_BIAS, RESIDUAL
-from opreg._operators.common.layers.finishing import FINISH
+from opreg._operators.common.rewrites import FINISH, TRANSPOSE_LAYOUT, WIDEN
 from opreg._operators.common.windows.params import DILATE, KERNEL, LAYOUT
 from opreg._operators.convolution import params as p
 from opreg._operators.convolution import reference
@@ -22,17 +22,17 @@ from opreg._operators.convolution.inference.forward import (
     infer_deconvolution,
     infer_group_convolution,
 )
-from opreg._operators.convolution.rewrites import (
+from opreg._operators.convolution.rewrites.groups import (
     AS_CONVOLUTION,
-    CROPS,
     FLATTEN_GROUPS,
-    GROUP_SPLITS,
-    IMAGE_FORWARD_FORMS,
-    LAYOUT_TRANSPOSES,
-    PAD_BY_MODE,
-    PAD_EXPLICITLY,
-    WEIGHT_FORWARD_FORMS,
-    WIDEN,
+    SPLIT_GROUPS,
+)
+from opreg._operators.convolution.rewrites.padding import CROP, PAD
+from opreg._operators.convolution.rewrites.piece_size import batched_elements
+from opreg._operators.convolution.rewrites.pieces import cast_in_pieces, in_pieces_or_whole
+from opreg._operators.convolution.rewrites.transposed_as_forward import TRANSPOSED_AS_FORWARD
+from opreg._operators.convolution.rewrites.weight_gradient_as_forward import (
+    WEIGHT_GRADIENT_AS_FORWARD,
 )
 
 _declare = partial(
@@ -52,9 +52,9 @@ _LAYER = (LAYOUT, ACTIVATION, LATER_SLOPE, NO_BIAS, p.WORKSPACE)
 _CONVOLUTION_PARAMS = (KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP, *_LAYER)
 
 # Rewrites chain in the order listed. Widening comes first, so that the others sum in float32.
-_PAD = (PAD_EXPLICITLY, PAD_BY_MODE)
-_REARRANGE = (*LAYOUT_TRANSPOSES, *GROUP_SPLITS)
-_REWRITES = (WIDEN, FINISH, *_PAD, *_REARRANGE)
+_WIDEN = cast_in_pieces(WIDEN)
+_REARRANGE = (*in_pieces_or_whole(TRANSPOSE_LAYOUT, batched_elements), *SPLIT_GROUPS)
+_REWRITES = (_WIDEN, FINISH, *PAD, *_REARRANGE)
 
 CONVOLUTION = _declare(
     "Convolution",
@@ -144,7 +144,7 @@ DECONVOLUTION = _declare(
     infer_deconvolution,
     gradient=product_gradient,
     reference=reference.deconvolution,
-    rewrites=[WIDEN, FINISH, *IMAGE_FORWARD_FORMS, *CROPS, *_REARRANGE],
+    rewrites=[_WIDEN, FINISH, *TRANSPOSED_AS_FORWARD, *CROP, *_REARRANGE],
 )
 
 BACKWARD_DATA = _declare(
@@ -177,7 +177,7 @@ BACKWARD_DATA = _declare(
     infer_backward_data,
     gradient=product_gradient,
     reference=reference.convolution_backward_data,
-    rewrites=[FLATTEN_GROUPS, WIDEN, *_PAD, *IMAGE_FORWARD_FORMS, *_REARRANGE],
+    rewrites=[FLATTEN_GROUPS, _WIDEN, *PAD, *TRANSPOSED_AS_FORWARD, *_REARRANGE],
 )
 
 BACKWARD_WEIGHT = _declare(
@@ -202,7 +202,7 @@ BACKWARD_WEIGHT = _declare(
     infer_backward_weight,
     gradient=product_gradient,
     reference=reference.convolution_backward_weight,
-    rewrites=[WIDEN, *_PAD, *WEIGHT_FORWARD_FORMS, *_REARRANGE],
+    rewrites=[_WIDEN, *PAD, *WEIGHT_GRADIENT_AS_FORWARD, *_REARRANGE],
 )
 
 ADDER = _declare(

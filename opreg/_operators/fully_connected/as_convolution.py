@@ -8,9 +8,9 @@ import math
 from typing import Any
 
 import opreg
-from opreg import GradientContext, Op, Problem, Rewrite, TensorSpec
+from opreg import GradientContext, Problem, Rewrite, TensorSpec
 from opreg._operators.activation.gradients import before_fused_activation
-from opreg.extend import Array, Composite
+from opreg.extend import Reshaped
 
 _ONE_TAP: dict[str, Any] = {"kernel": 1, "layout": "channels_last"}
 
@@ -34,29 +34,8 @@ def _restate(problem: Problem) -> Problem:
     return opreg.restate(problem, operator="Convolution", inputs=inputs, params=_ONE_TAP)
 
 
-class _Reshaped(Composite):
-    def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
-        self._op, self._shapes, self._output = op, _shapes(outer), inner.output.shape
-        self._fresh = [
-            (place, shape)
-            for place, (name, shape) in enumerate(self._shapes.items())
-            if name in outer.inputs and name not in outer.constants
-        ]
-        self.workspace, self.nbytes, self.packing = op.workspace, op.nbytes, op.packing
-        self.casts_inputs = op.casts_inputs
-
-    def pack(self, name: str, array: Array) -> Any:
-        return self._op.pack(name, array.reshape(self._shapes[name]))
-
-    def steps(self, memory: Array, out: Array, *inputs: Any) -> list[tuple[Op, list[Any]]]:
-        arrays = [*inputs]
-        for place, shape in self._fresh:
-            arrays[place] = arrays[place].reshape(shape)
-        return [(self._op, [out.reshape(self._output), *arrays])]
-
-
 AS_CONVOLUTION = Rewrite(
-    "state as a convolution", _restate, _Reshaped, lossless=True, target="Convolution"
+    "state as a convolution", _restate, Reshaped, lossless=True, target="Convolution"
 )
 
 

@@ -3,7 +3,7 @@
 from opreg import Input, Operator, Param
 from opreg._operators.activation.params import ACTIVATION, SLOPE
 from opreg._operators.common.layers.declarations import NO_BIAS, RESIDUAL
-from opreg._operators.common.layers.finishing import FINISH
+from opreg._operators.common.rewrites import FINISH
 from opreg._operators.fully_connected.as_convolution import AS_CONVOLUTION, gradient
 from opreg._operators.fully_connected.cases import FullyConnectedGuide
 from opreg._operators.fully_connected.chunking import plan_chunks

@@ -3,12 +3,12 @@
 from functools import partial
 
 from opreg import Input, Operator, Problem
+from opreg._operators.common.rewrites import TRANSPOSE_LAYOUT, WIDEN
 from opreg._operators.pooling import gradients, inference, reference
 from opreg._operators.pooling.cases import PoolingGuide
 from opreg._operators.pooling.chunking import plan_chunks
 from opreg._operators.pooling.geometry import Geometry
 from opreg._operators.pooling.params import MXNET_ONLY, PARAMS
-from opreg._operators.pooling.rewrites import TRANSPOSE_LAYOUT, WIDEN
 
 
 def rank(problem: Problem) -> int:

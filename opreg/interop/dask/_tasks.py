@@ -9,7 +9,7 @@ import numpy as np
 
 import opreg
 from opreg import DTypeError
-from opreg.activation import activate
+from opreg.activation import finish
 from opreg.chunking import Selection
 from opreg.extend import Array, as_array
 
@@ -106,13 +106,12 @@ class Finish:
     dtype: np.dtype[Any]
 
     def __call__(self, total: Array, *pieces: Array) -> Array:
-        rest = iter(pieces)
+        rest, addends = iter(pieces), []
+        for name, assembly in self.assemblies.items():
+            addend = assembly.join(name, islice(rest, len(assembly.places)), total.dtype)
+            missing = [axis for axis in range(total.ndim) if axis not in self.axes[name]]
+            addends.append(np.expand_dims(addend, missing))
+        if addends or self.params.get("activation"):
+            finish(total := total.copy(), self.params, *addends)
         with np.errstate(all="ignore"):
-            for name, assembly in self.assemblies.items():
-                addend = assembly.join(name, islice(rest, len(assembly.places)), total.dtype)
-                missing = [axis for axis in range(total.ndim) if axis not in self.axes[name]]
-                total = total + np.expand_dims(addend, missing)
-            if self.params.get("activation") and not self.assemblies:
-                total = total.copy()  # `activate` works in place
-            activate(total, self.params)
             return total.astype(self.dtype, copy=False)

@@ -2,5 +2,5 @@
 
     activation(sum of products + bias + residual)
 
-so they have the same rules for dtypes, the bias and the residual, and the same finishing rewrite.
+so they have the same rules for dtypes, the bias and the residual.
 """

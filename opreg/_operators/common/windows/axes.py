@@ -11,6 +11,17 @@ def dilated(size: int, step: int) -> int:
     return (size - 1) * step + 1 if size else 0
 
 
+def overlap(start: int, step: int, count: int, size: int) -> tuple[slice, slice]:
+    """Find which of `count` positions, `step` apart from `start`, lie on an axis of `size`.
+
+    Return them as a slice of the axis, and as a slice of the positions. Both may be empty. Of the
+    positions -1, 1, 3 and 5, an axis of 4 has [1:5:2], which are the positions [1:3].
+    """
+    first = max(0, -(start // step))
+    stop = max(first, min(count, -((start - size) // step)))
+    return slice(start + first * step, start + stop * step, step), slice(first, stop)
+
+
 def split_evenly(total: int, odd_unit_last: bool) -> tuple[int, int]:
     """Split a total into (before, after): 5 gives (2, 3) if the odd unit goes last."""
     small, large = total // 2, total - total // 2

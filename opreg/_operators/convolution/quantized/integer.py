@@ -19,9 +19,8 @@ from opreg._operators.convolution.facts import FACTS
 from opreg._operators.convolution.inference.forward import infer_convolution
 from opreg._operators.convolution.quantized.inference import settle_dtype, settle_values
 from opreg._operators.convolution.reference import integer_convolution
-from opreg._operators.convolution.rewrites.adapter import Adapter
 from opreg.cases import Knob, Knobs, Shapes
-from opreg.extend import Array, dtype_name
+from opreg.extend import Adapter, Array, dtype_name
 
 LARGEST_PRODUCT = 255**2  # of two bytes, each less its zero point
 _FACTORS = ("data", "weight")
@@ -59,15 +58,13 @@ class _InFloats(Adapter):
     def pack(self, name: str, array: Array) -> Any:
         return super().pack(name, array) if name == "weight" else array
 
-    def run(self, out: Array, given: dict[str, Any]) -> None:
+    def run(self, out: Array, packed: dict[str, Any]) -> None:
         # The zero point comes off before the padding goes on, so padding counts as the zero point.
-        dtype, weight = self.inner.output.dtype, given["weight"]
-        data = np.subtract(given["data"], given.get("data_zero_point", 0), dtype=dtype)
-        if "weight" not in self.outer.constants:
-            weight = self.converted("weight", weight)
-        sums = np.empty(out.shape, dtype)
-        self.op.compute(sums, data, weight)
-        out[...] = sums if dtype == np.float32 else sums.astype(np.int64)
+        zero, dtype = packed.get("data_zero_point", 0), self.inner.output.dtype
+        super().run(out, packed | {"data": np.subtract(packed["data"], zero, dtype=dtype)})
+
+    def restore(self, result: Array, out: Array) -> None:
+        out[...] = result if result.dtype == np.float32 else result.astype(np.int64)
 
 
 class _Guide(ConvolutionGuide):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opreg._operators.common.windows.axes import dilated
+from opreg._operators.common.windows.axes import dilated, overlap
 from opreg._operators.common.windows.pad_modes import source_positions
 from opreg._operators.convolution.geometry import Geometry
 from opreg.extend import Array
@@ -23,16 +23,10 @@ def padded_size(geometry: Geometry) -> tuple[int, ...]:
 
 def _place_image(image: Array, padded: Array, geometry: Geometry) -> None:
     """Copy the image between the holes and the pads. Both are viewed channels-first."""
-    source, target = [slice(None)] * 2, [slice(None)] * 2
-    for size, length, step, (before, _) in zip(
-        geometry.image, padded_size(geometry), geometry.data_dilate, geometry.pad, strict=True
-    ):
-        first = max(0, -(before // step))
-        count = max(0, min(size, -((before - length) // step)) - first)
-        start = before + first * step
-        source.append(slice(first, first + count))
-        target.append(slice(start, start + count * step, step))
-    padded[tuple(target)] = image[tuple(source)]
+    starts = (before for before, _ in geometry.pad)
+    axes = map(overlap, starts, geometry.data_dilate, geometry.image, padded_size(geometry))
+    target, source = zip(*axes, strict=True)
+    padded[..., *target] = image[..., *source]
 
 
 def _borders(shape: tuple[int, ...], geometry: Geometry) -> Iterator[_Box]:

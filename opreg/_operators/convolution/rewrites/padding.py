@@ -1,84 +1,89 @@
-"""Dilates and pads the image ahead of a kernel that does neither, or pads with zeros alone.
+"""Pads or crops explicitly, around a kernel that does neither, or that pads with zeros alone.
 
-Where the image is the output, as in the data's gradient, the kernel computes the padded image, and
-`folding` adds its borders back. This is the one padded copy that `workspace` does not count.
+Where the image is an input, it is dilated and padded ahead of the kernel. Where it is the output,
+as in the data's gradient, the kernel computes the padded image, and `folding` adds its borders
+back. That is the one padded copy that `workspace` does not count. A Deconvolution is only cropped.
 """
 
-from typing import Any
+import math
 
 import numpy as np
 
 import opreg
-from opreg import Problem, Rewrite, TensorSpec
+from opreg import Op, Problem, Rewrite
 from opreg._operators.common.layers.dtypes import is_narrow
-from opreg._operators.common.windows.shapes import Parts
 from opreg._operators.convolution.geometry import Geometry
-from opreg._operators.convolution.rewrites.adapter import Adapter
 from opreg._operators.convolution.rewrites.folding import fold
 from opreg._operators.convolution.rewrites.padded_copy import (
     fill_padded,
     is_mostly_unread,
     padded_size,
 )
-from opreg._operators.convolution.roles import ROLES
-from opreg.extend import Array
+from opreg._operators.convolution.rewrites.piece_op import Prefilled
+from opreg._operators.convolution.rewrites.pieces import in_pieces_or_whole
+from opreg._operators.convolution.roles import ROLES, resized, role_of
+from opreg.extend import Adapter, Array
 
 
-def _image_inputs(problem: Problem) -> list[str]:
-    roles = ROLES[problem.operator].inputs
-    return [name for name in problem.inputs if roles.get(name) == "image"]
+def _padded(problem: Problem) -> Problem | None:
+    g, has_zeros = Geometry.of(problem), problem.params.pad_mode == "zeros"
+    bare = g._replace(image=padded_size(g), pad=((0, 0),) * g.rank, data_dilate=(1,) * g.rank)
+    if has_zeros and (bare == g or is_mostly_unread(g)):
+        return None
+    if not has_zeros and ROLES[problem.operator].output == "image" and is_narrow(problem):
+        return None  # folding adds, which must be done in float32, so widening comes first
+    return resized(problem, bare, pad_mode="zeros")
 
 
-class _PaddedImage(Adapter):
-    def __init__(self, outer: Problem, inner: Problem, op: opreg.Op) -> None:
+def _padded_by_mode(problem: Problem) -> Problem | None:
+    return None if problem.params.pad_mode == "zeros" else _padded(problem)
+
+
+class _Padded(Adapter):
+    def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
         super().__init__(outer, inner, op)
         self._geometry = Geometry.of(outer)
-        self._images = _image_inputs(outer)
-        if set(self._images) & set(outer.constants):  # "same" pads by the size of the other input
-            self.packing = (op.packing, self._geometry.pad)
-
-    def inner_view(self, out: Array) -> Array | None:
-        return None if ROLES[self.outer.operator].output == "image" else out
-
-    def finish(self, result: Array, out: Array) -> None:
-        padded, image = map(self.channels_first, (result, out))
-        fold(padded, image, self._geometry, self.outer.params.pad_mode)
+        self._images = {name for name in outer.inputs if role_of(outer, name) == "image"}
+        if self._images.intersection(outer.constants):  # "same" pads by the other input's size
+            self.packing = (self.packing, self._geometry.pad)
 
     def convert(self, name: str, array: Array) -> Array:
         if name not in self._images:
             return array
-        geometry, mode = self._geometry, self.outer.params.pad_mode
-        padded = np.zeros(self.inner.inputs[name].shape, array.dtype)
-        source, target = map(self.channels_first, (array, padded))
-        fill_padded(source, target, geometry, mode)
+        g, padded = self._geometry, np.zeros(self.inner.inputs[name].shape, array.dtype)
+        fill_padded(
+            g.channels_first(array), g.channels_first(padded), g, self.outer.params.pad_mode
+        )
         return padded
 
+    def inner_view(self, out: Array) -> Array | None:
+        return None if ROLES[self.outer.operator].output == "image" else out
 
-def _restate_if_not_zeros(problem: Problem) -> Problem | None:
-    return None if problem.params.pad_mode == "zeros" else _restate(problem)
+    def restore(self, result: Array, out: Array) -> None:
+        g = self._geometry
+        fold(g.channels_first(result), g.channels_first(out), g, self.outer.params.pad_mode)
 
 
-def _restate(problem: Problem) -> Problem | None:
-    geometry, params = Geometry.of(problem), problem.params
-    is_plain = set(geometry.pad) == {(0, 0)} and set(geometry.data_dilate) == {1}
-    if is_plain and params.pad_mode == "zeros":
+def _uncropped(problem: Problem) -> Problem | None:
+    # A residual has the cropped shape, so it is added after this rewrite.
+    if "residual" in problem.inputs or is_mostly_unread(Geometry.of(problem)):
         return None
-    if params.pad_mode == "zeros" and is_mostly_unread(geometry):
-        return None
-    is_folded = params.pad_mode != "zeros" and ROLES[problem.operator].output == "image"
-    if is_folded and is_narrow(problem):
-        return None  # folding adds, which must be done in float32, so widening comes first
-    padded = Parts(geometry.batch, geometry.groups * geometry.channels, padded_size(geometry))
-    shape = padded.shape(params.layout)
-    changes: dict[str, Any] = {"pad": 0, "pad_mode": "zeros", "data_dilate": 1}
-    if "data_shape" in params:
-        changes["data_shape"] = shape
-    inputs = dict(problem.inputs)
-    for name in _image_inputs(problem):
-        inputs[name] = TensorSpec(shape, inputs[name].dtype)
-    return opreg.restate(problem, inputs=inputs, params=changes)
+    return opreg.restate(problem, params={"pad": 0, "adj": 0})
 
 
-PAD_EXPLICITLY = Rewrite("pad explicitly", _restate, _PaddedImage)
-# For kernels that pad with zeros themselves, and want help with the other modes alone.
-PAD_BY_MODE = Rewrite("pad by mode", _restate_if_not_zeros, _PaddedImage)
+def _uncropped_elements(problem: Problem, g: Geometry) -> int:
+    return g.batch * g.groups * g.channels * math.prod(padded_size(g))
+
+
+class _Cropped(Prefilled):
+    def restore(self, result: Array, out: Array) -> None:
+        g = Geometry.of(self.outer)
+        whole, crop = g.channels_first(result), tuple((-before, -after) for before, after in g.pad)
+        fill_padded(
+            whole, g.channels_first(out), g._replace(image=whole.shape[2:], pad=crop), "zeros"
+        )
+
+
+# The second is for kernels that pad with zeros themselves, and want help with the other modes.
+PAD = Rewrite("pad explicitly", _padded, _Padded), Rewrite("pad by mode", _padded_by_mode, _Padded)
+CROP = in_pieces_or_whole(Rewrite("crop explicitly", _uncropped, _Cropped), _uncropped_elements)

@@ -14,41 +14,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import opreg
-from opreg import Op, Problem, TensorSpec
-from opreg._operators.common.windows.shapes import Parts
+from opreg import Op, Problem
+from opreg._operators.activation.apply import finish
+from opreg._operators.common.windows.axes import overlap
 from opreg._operators.common.windows.windows import window, window_length
 from opreg._operators.convolution.geometry import Geometry
-from opreg._operators.convolution.rewrites.adapter import Adapter
 from opreg._operators.convolution.rewrites.padded_copy import fill_padded
 from opreg._operators.convolution.rewrites.piece_size import batched_inputs, halo, is_boxed
-from opreg._operators.convolution.roles import ROLES
-from opreg.extend import Array
-
-_NO_PADDING = {"pad": 0, "pad_mode": "zeros", "data_dilate": 1, "adj": 0}
+from opreg._operators.convolution.roles import ROLES, resized
+from opreg.extend import Adapter, Array
 
 
 def restate_as_piece(problem: Problem, piece: Geometry) -> Problem:
     """Return the problem that each piece is."""
-    layout, batched = problem.params.layout, batched_inputs(problem)
-    shapes = {
-        "image": Parts(piece.batch, piece.groups * piece.channels, piece.image).shape(layout),
-        "result": Parts(piece.batch, piece.groups * piece.filters, piece.result).shape(layout),
-    }
-    inputs = {
-        name: TensorSpec(shapes[batched[name]], spec.dtype) if name in batched else spec
-        for name, spec in problem.inputs.items()
-    }
-    changes: dict[str, Any] = {"data_shape": shapes["image"]}
-    if is_boxed(problem, piece.result):
-        changes |= _NO_PADDING
-    return opreg.restate(
-        problem,
-        inputs=inputs,
-        params={name: value for name, value in changes.items() if name in problem.params},
-        # Even weights that come with the call stay the same from piece to piece.
-        constants=[name for name in inputs if name not in batched],
-    )
+    bare = {"pad": 0, "pad_mode": "zeros"} if is_boxed(problem, piece.result) else {}
+    # Even weights that come with the call stay the same from piece to piece.
+    constants = [name for name in problem.inputs if name not in batched_inputs(problem)]
+    return resized(problem, piece, constants=constants, **bare)
 
 
 class _Place(NamedTuple):
@@ -62,15 +44,39 @@ class _Place(NamedTuple):
         return slice(self.results.start, self.results.stop)
 
 
-def _places(size: int, count: int, overlap: int) -> list[_Place]:
-    starts = [*range(0, size - count, max(count - overlap, 1)), size - count]
+def _places(size: int, count: int, shared: int) -> list[_Place]:
+    starts = [*range(0, size - count, max(count - shared, 1)), size - count]
     return [
         _Place(range(start, start + count), before + count - start)
         for before, start in zip([-count, *starts], starts, strict=False)
     ]
 
 
-class InPieces(Adapter):
+class Prefilled(Adapter):
+    """First fills `out` with the finished bias, the value of each output that no window covers."""
+
+    prefills = True
+
+    def pack(self, name: str, array: Array) -> Any:
+        packed = super().pack(name, array)
+        return (packed, array) if self.prefills and name == "bias" else packed
+
+    def run(self, out: Array, packed: dict[str, Any]) -> None:
+        self.prefill(out, packed)
+        super().run(out, packed)
+
+    def prefill(self, out: Array, packed: dict[str, Any]) -> None:
+        packed["bias"], bias = packed.get("bias", (None, 0))
+        values, params = np.array(bias, self.inner.output.dtype, ndmin=1), self.outer.params
+        if "residual" not in packed:
+            finish(values, params)
+        with np.errstate(all="ignore"):
+            np.moveaxis(Geometry.of(self.outer).channels_first(out), 1, -1)[...] = values
+        if "residual" in packed:
+            finish(out, params, packed["residual"])
+
+
+class InPieces(Prefilled):
     """Runs `outer` on an Op for the piece `inner`, which may have a wider dtype."""
 
     def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
@@ -87,21 +93,16 @@ class InPieces(Adapter):
     def pack(self, name: str, array: Array) -> Any:
         return array if name in self._batched else super().pack(name, array)
 
-    def run(self, out: Array, given: dict[str, Any]) -> None:
-        ready = {}
-        for name, value in given.items():
-            spec = self.inner.inputs[name]
-            if name in self._batched:
-                ready[name] = np.empty(spec.shape, spec.dtype)
-            elif name in self.outer.constants:
-                ready[name] = value
-            else:
-                ready[name] = self.op.pack(name, self.converted(name, value))
+    def run(self, out: Array, packed: dict[str, Any]) -> None:
+        if self.prefills:
+            self.prefill(out, packed)
+        specs = self.inner.inputs
+        ready = packed | {n: np.empty(specs[n].shape, specs[n].dtype) for n in self._batched}
         result = np.empty(self.inner.output.shape, self.inner.output.dtype)
         total = np.zeros_like(result) if self._output == "weight" else None
         for places in itertools.product(*self._places_by_axis()):
             for name in self._batched:
-                self._read(name, given[name], ready[name], places)
+                self._read(name, packed[name], ready[name], places)
             self.run_inner(result, ready)
             with np.errstate(all="ignore"):
                 if total is None:
@@ -121,7 +122,7 @@ class InPieces(Adapter):
 
     def _read(self, name: str, array: Array, buffer: Array, places: tuple[_Place, ...]) -> None:
         """Copy a piece of an input to its buffer."""
-        array, buffer = self.channels_first(array), self.channels_first(buffer)
+        array, buffer = map(self._geometry.channels_first, (array, buffer))
         batch, *spatial = places
         is_result = self._batched[name] == "result"
         if is_result:
@@ -138,15 +139,15 @@ class InPieces(Adapter):
     def _read_padded(self, images: Array, buffer: Array, spatial: list[_Place]) -> None:
         mode = self.outer.params.get("pad_mode", "zeros")
         axes = [window(self._geometry, axis, at.results, mode) for axis, at in enumerate(spatial)]
-        index = [slice(None)] * 2 + [slice(axis.source.start, axis.source.stop) for axis in axes]
-        source = images[tuple(index)]
+        index: Any = (..., *(slice(axis.source.start, axis.source.stop) for axis in axes))
+        source = images[index]
         pad = tuple(axis.pad for axis in axes)
         buffer.fill(0)
         fill_padded(source, buffer, self._geometry._replace(image=source.shape[2:], pad=pad), mode)
 
     def _write(self, result: Array, out: Array, places: tuple[_Place, ...]) -> None:
         """Copy a piece's output to its place."""
-        result, out = self.channels_first(result), self.channels_first(out)
+        result, out = map(self._geometry.channels_first, (result, out))
         batch, *spatial = places
         if self._output == "result":
             out[batch.taken, :, *(place.taken for place in spatial)] = result
@@ -160,14 +161,13 @@ class InPieces(Adapter):
     def _complete(self, axis: int, results: range) -> tuple[slice, slice]:
         """Slice what no window outside `results` covers, in the piece and in `out`."""
         whole = self._geometry
-        stride, step = whole.stride[axis], whole.data_dilate[axis]
+        stride = whole.stride[axis]
         low = max(0, whole.span[axis] - stride) if results.start else 0
         high = window_length(whole, axis, len(results))
         if results.stop < whole.result[axis]:
             high = min(high, len(results) * stride)
-        # Element i of `out` lies at origin + i * step in the piece.
-        origin = whole.pad[axis][0] - results.start * stride
-        first = max(0, -((origin - low) // step))
-        count = max(0, min(whole.image[axis], -((origin - high) // step)) - first)
-        start = origin + first * step
-        return slice(start, start + count * step, step), slice(first, first + count)
+        origin = whole.pad[axis][0] - results.start * stride  # of `out`, in the piece
+        found, target = overlap(
+            origin - low, whole.data_dilate[axis], whole.image[axis], high - low
+        )
+        return slice(found.start + low, found.stop + low, found.step), target

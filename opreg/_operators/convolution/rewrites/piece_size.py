@@ -15,7 +15,6 @@ from opreg._operators.common.layers.dtypes import is_narrow
 from opreg._operators.common.windows.windows import window_length
 from opreg._operators.convolution.geometry import Geometry
 from opreg._operators.convolution.roles import ROLES, Role, role_of
-from opreg._problem import Record
 
 _MB = 2**20
 # Smaller pieces would save less memory than NumPy's own buffers take.
@@ -49,8 +48,7 @@ def fits(problem: Problem, nbytes: int) -> bool:
 
 def with_less_workspace(problem: Problem, nbytes: int) -> Problem:
     left = max(0.0, problem.params.workspace - nbytes / _MB)
-    params = Record({**problem.params, "workspace": left}, problem.params._unlisted)
-    return dataclasses.replace(problem, params=params)
+    return dataclasses.replace(problem, params=problem.params | {"workspace": left})
 
 
 def halo(geometry: Geometry, axis: int) -> int:

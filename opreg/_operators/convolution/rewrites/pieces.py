@@ -51,7 +51,7 @@ def in_pieces_or_whole(
 
     def wrap_whole(outer: Problem, inner: Problem, op: Op) -> Op:
         wrapped = rewrite.wrap(outer, inner, op)
-        wrapped.workspace += whole_bytes(outer)
+        wrapped.workspace = op.workspace + whole_bytes(outer)
         return wrapped
 
     def wrap(outer: Problem, inner: Problem, op: Op) -> Op:
@@ -59,7 +59,7 @@ def in_pieces_or_whole(
             return wrap_whole(outer, inner, op)
         one_piece = restate_as_piece(outer, piece)
         wrapped = InPieces(outer, one_piece, rewrite.wrap(one_piece, inner, op))
-        wrapped.workspace += piece_bytes(outer, piece)
+        wrapped.workspace = op.workspace + piece_bytes(outer, piece)
         return wrapped
 
     def restate_whole(problem: Problem) -> Problem | None:
@@ -69,3 +69,25 @@ def in_pieces_or_whole(
         dataclasses.replace(rewrite, restate=restate, wrap=wrap),
         dataclasses.replace(rewrite, restate=restate_whole, wrap=wrap_whole),
     )
+
+
+def cast_in_pieces(rewrite: Rewrite) -> Rewrite:
+    """Keep a rewrite that only casts to the workspace. A piece is cast as it is copied."""
+
+    def nbytes(cast: Problem, geometry: Geometry) -> int:
+        return int(batched_elements(cast, geometry) * cast.output.dtype.itemsize)
+
+    def restate(problem: Problem) -> Problem | None:
+        if (cast := rewrite.restate(problem)) is None:
+            return None
+        if piece := choose_piece(cast, nbytes(cast, Geometry.of(cast)), partial(nbytes, cast)):
+            cast = restate_as_piece(cast, piece)
+        return with_less_workspace(cast, nbytes(cast, Geometry.of(cast)))
+
+    def wrap(outer: Problem, inner: Problem, op: Op) -> Op:
+        is_whole = Geometry.of(inner) == Geometry.of(outer)
+        wrapped = (rewrite.wrap if is_whole else InPieces)(outer, inner, op)
+        wrapped.workspace = op.workspace + nbytes(inner, Geometry.of(inner))
+        return wrapped
+
+    return dataclasses.replace(rewrite, restate=restate, wrap=wrap)

@@ -7,14 +7,14 @@ from opreg import Kernel, when
 from opreg._operators.activation.table import ACTIVATIONS
 from opreg._operators.convolution.geometry import Geometry
 from opreg._operators.convolution.params import PAD_MODE
-from opreg._operators.convolution.via.gathering import (
+from opreg._operators.convolution.via.integers import ExactFloats
+from opreg._operators.convolution.via.live_taps import OnLiveTaps, live_share
+from opreg._operators.convolution.via.real_parts import RealParts, is_worth_it
+from opreg._operators.convolution.via.windows import (
+    OnWindows,
     has_few_windows,
     has_large_fresh_weight,
-    on_windows,
 )
-from opreg._operators.convolution.via.integers import ExactFloats
-from opreg._operators.convolution.via.live_taps import live_share, on_live_taps
-from opreg._operators.convolution.via.real_parts import RealParts, is_worth_it
 
 # Above NumPy's kernels, which take these dtypes as they are, and below any tuned kernel.
 _PRIORITY = 15
@@ -79,7 +79,7 @@ KERNELS = [
         Kernel(
             "via.live_taps",
             operator,
-            on_live_taps,
+            OnLiveTaps,
             priority=_TRIMMING_PRIORITY,
             requires=[_INEXACT, when.layout(), *opt_ins, _HAS_DEAD_TAPS],
             prefers=[_SAVES_HALF],
@@ -94,7 +94,7 @@ KERNELS = [
     Kernel(
         "via.windows",
         "Convolution",
-        on_windows,
+        OnWindows,
         priority=_RESHAPING_PRIORITY,
         requires=[
             *(_REAL, when.layout(), when.num_group(1), *_ANY_FINISH),

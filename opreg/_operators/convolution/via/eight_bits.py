@@ -10,9 +10,8 @@ from opreg import Problem, Rewrite, TensorSpec
 from opreg._operators.convolution.geometry import Geometry
 from opreg._operators.convolution.quantized.integer import LARGEST_PRODUCT
 from opreg._operators.convolution.rewrites.piece_size import batched_elements, fits
-from opreg._operators.convolution.via.bare_sums import BareSums
 from opreg._operators.convolution.via.limbs import most_terms
-from opreg.extend import Array
+from opreg._operators.convolution.via.switch import BareSums
 
 # Those kernels put filters in a vector's lanes. For an image filter, floats are faster.
 _FEWEST_FILTERS = 8
@@ -36,14 +35,7 @@ def _restate(dtypes: dict[str, np.dtype[Any]], problem: Problem) -> Problem:
     return opreg.restate(problem, operator="IntegerConvolution", inputs=inputs)
 
 
-class _InBytes(BareSums):
-    def sum(self, out: Array, factors: dict[str, Any]) -> None:
-        sums = np.empty(out.shape, np.int32)
-        self.run_inner(sums, factors)
-        out[...] = sums
-
-
 @functools.cache
 def in_bytes(data: np.dtype[Any], weight: np.dtype[Any]) -> Rewrite:
     restate = functools.partial(_restate, {"data": data, "weight": weight})
-    return Rewrite(f"multiply {data} by {weight}", restate, _InBytes)
+    return Rewrite(f"multiply {data} by {weight}", restate, BareSums)

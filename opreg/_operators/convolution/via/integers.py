@@ -9,19 +9,24 @@ A layer of 8-bit operands is the exception: `eight_bits` has a faster way for it
 import dataclasses
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from opreg import Op, Problem, Rewrite
+from opreg._operators.common.rewrites import in_dtype
 from opreg._operators.convolution.geometry import Geometry
-from opreg._operators.convolution.rewrites.widening import cast_to
+from opreg._operators.convolution.rewrites.pieces import cast_in_pieces
 from opreg._operators.convolution.roles import ROLES
 from opreg._operators.convolution.via.eight_bits import in_bytes, suits_bytes
 from opreg._operators.convolution.via.limbs import IN_LIMBS, largest_magnitude, most_terms
 from opreg._operators.convolution.via.switch import Operand, Switch
-from opreg.extend import Array, Dispatched
+from opreg.extend import Adapter, Array, Dispatched
 
-_IN_FLOAT32, _IN_FLOAT64 = cast_to(np.dtype(np.float32)), cast_to(np.dtype(np.float64))
+_IN_FLOAT32, _IN_FLOAT64 = (
+    cast_in_pieces(Rewrite(f"cast to {dtype}", partial(in_dtype, dtype=dtype), Adapter))
+    for dtype in ("float32", "float64")
+)
 # Adding up a weight's magnitudes takes as long as this many products with each of its elements.
 _PRODUCTS_PER_NORM = 256
 
@@ -70,7 +75,8 @@ class ExactFloats(Switch):
 
     def op_for(self, rewrite: Rewrite) -> Op:
         if rewrite is IN_LIMBS and self.problem.operator == "Adder":
-            return Dispatched(self.problem, "numpy")  # a distance cannot be split into limbs
+            # A distance cannot be split into limbs. The adapter casts the operands to int64.
+            return Adapter(self.problem, self.problem, Dispatched(self.problem, "numpy"))
         return super().op_for(rewrite)
 
     def _bound(self, operands: dict[str, Operand], magnitude: Callable[[Operand], int]) -> int:
@@ -87,9 +93,7 @@ class ExactFloats(Switch):
     def _norm(self, weight: Operand) -> int:
         """Return the largest sum of the magnitudes of the weights that feed one output channel."""
         if "norm" not in weight.derived:
-            g, array = self._geometry, weight.array
-            first = np.moveaxis(array, -1, 1) if g.channels_last else array
-            grouped = first.reshape(g.groups, g.filters, g.channels, *g.kernel)
+            grouped = self._geometry.grouped_weight(weight.array)
             summed = 2 if ROLES[self.problem.operator].output == "result" else 1
             sums = np.abs(grouped, dtype=np.float64).sum((summed, *range(3, grouped.ndim)))
             weight.derived["norm"] = sums.max(initial=0)

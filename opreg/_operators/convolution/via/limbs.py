@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from opreg import Op, Problem, Rewrite, TensorSpec
+from opreg import Op, Problem, Rewrite
+from opreg._operators.common.rewrites import in_dtype
 from opreg._operators.convolution.geometry import Geometry
 from opreg._operators.convolution.rewrites.piece_size import batched_elements
 from opreg._operators.convolution.rewrites.pieces import in_pieces_or_whole
 from opreg._operators.convolution.roles import ROLES
-from opreg._operators.convolution.via.bare_sums import BareSums, restate_bare
-from opreg.extend import Array
+from opreg._operators.convolution.via.switch import BareSums, bare
+from opreg.extend import Adapter, Array
 
 
 def largest_magnitude(array: Array) -> int:
@@ -45,17 +46,14 @@ def _limb_bits(problem: Problem) -> int:
 
 
 def _restate(problem: Problem) -> Problem:
-    factors = ROLES[problem.operator].inputs
-    return restate_bare(
-        problem, {name: TensorSpec(problem.inputs[name].shape, np.float64) for name in factors}
-    )
+    return in_dtype(bare(problem), np.float64)
 
 
 class _InLimbs(BareSums):
     def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
         super().__init__(outer, inner, op)
         self._bits = _limb_bits(outer)
-        self.packing = op.packing, self._bits
+        self.packing = self.packing, self._bits
 
     def _limbs(self, array: Array) -> Iterator[Array]:
         """Yield the limbs from the lowest up. Only the last has a sign."""
@@ -65,14 +63,13 @@ class _InLimbs(BareSums):
             rest >>= self._bits
         yield rest.astype(np.float64)
 
-    def pack_factor(self, name: str, array: Array) -> list[Any]:
-        return [self.op.pack(name, limb) for limb in self._limbs(array)]
+    def pack(self, name: str, array: Array) -> Any:
+        if name not in self.inner.inputs:
+            return array
+        return [Adapter.pack(self, name, limb) for limb in self._limbs(array)]
 
-    def sum(self, out: Array, factors: dict[str, Any]) -> None:
-        limbs = [
-            enumerate(value if name in self.outer.constants else self._limbs(value))
-            for name, value in factors.items()
-        ]
+    def sum(self, out: Array, packed: dict[str, Any]) -> None:
+        limbs = [enumerate(packed[name]) for name in self.inner.inputs]
         sums, whole = np.empty(out.shape, np.float64), np.empty_like(out)
         out.fill(0)
         for (low, first), (high, second) in itertools.product(*limbs):

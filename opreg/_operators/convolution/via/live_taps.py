@@ -9,13 +9,10 @@ from typing import Any
 
 import numpy as np
 
-import opreg
-from opreg import Op, Problem, TensorSpec
-from opreg._operators.common.windows.shapes import Parts
+from opreg import Problem
 from opreg._operators.convolution.geometry import Geometry
-from opreg._operators.convolution.rewrites.adapter import Adapter
-from opreg._operators.convolution.roles import ROLES
-from opreg.extend import Array, Dispatched
+from opreg._operators.convolution.roles import ROLES, resized
+from opreg.extend import Adapter, Array, Dispatched
 
 
 def _live_taps(g: Geometry) -> list[range]:
@@ -39,65 +36,42 @@ def live_share(problem: Problem) -> float:
     return math.prod(map(len, _live_taps(geometry))) / math.prod(geometry.kernel)
 
 
-def _restate(problem: Problem) -> Problem:
-    geometry, layout = Geometry.of(problem), problem.params.layout
-    live, inputs = _live_taps(geometry), dict(problem.inputs)
-    kernel = tuple(map(len, live))
-    axes = zip(problem.params.pad, live, geometry.kernel, geometry.dilate, strict=True)
-    pad = tuple(
-        (before - kept.start * dilate, after - (taps - kept.stop) * dilate)
-        for (before, after), kept, taps, dilate in axes
-    )
-    if "weight" in inputs:
-        shape = (
-            Parts.of(inputs["weight"].shape, layout, None)._replace(spatial=kernel).shape(layout)
+class OnLiveTaps(Adapter):
+    def __init__(self, outer: Problem) -> None:
+        self._geometry = g = Geometry.of(outer)
+        live = _live_taps(g)
+        axes = zip(g.pad, live, g.kernel, g.dilate, strict=True)
+        pad = tuple(
+            (before - kept.start * dilate, after - (taps - kept.stop) * dilate)
+            for (before, after), kept, taps, dilate in axes
         )
-        inputs["weight"] = TensorSpec(shape, inputs["weight"].dtype)
-    return opreg.restate(problem, inputs=inputs, params={"kernel": kernel, "pad": pad})
-
-
-class _Trimmed(Adapter):
-    def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
-        super().__init__(outer, inner, op)
-        geometry, self._output = Geometry.of(outer), ROLES[outer.operator].output
-        live = _live_taps(geometry)
+        inner = resized(outer, g._replace(kernel=tuple(map(len, live)), pad=pad))
+        super().__init__(outer, inner, Dispatched(inner))
+        self._output = ROLES[outer.operator].output
         taps = [slice(kept.start, kept.stop) for kept in live]
-        self._live = (slice(None),) * (1 if geometry.channels_last else 2) + tuple(taps)
-        self._is_dead = np.ones(geometry.kernel, bool)
+        self._live = (slice(None),) * (1 if g.channels_last else 2) + tuple(taps)
+        self._is_dead = np.ones(g.kernel, bool)
         self._is_dead[*taps] = False
-        self.packing = op.packing, *live
-
-    def convert(self, name: str, array: Array) -> Array:
-        return array[self._live] if name == "weight" else array
-
-    def _spoilt_filters(self, weight: Array) -> Array | None:
-        """Say which filters multiply the padding by a NaN or an Inf that is left out, if any do."""
-        if self._output != "result" or (is_finite := np.isfinite(weight)).all():
-            return None
-        return np.asarray(~self.channels_first(is_finite)[:, :, self._is_dead].all((1, 2)))
+        self.packing = self.packing, *live
 
     def pack(self, name: str, array: Array) -> Any:
-        packed = super().pack(name, array)
-        return (packed, self._spoilt_filters(array)) if name == "weight" else packed
+        """Pair a weight with the filters that multiply padding by a NaN or an Inf, if any do."""
+        if name != "weight":
+            return super().pack(name, array)
+        spoilt = None
+        if self._output == "result" and not (is_finite := np.isfinite(array)).all():
+            spoilt = ~self._geometry.channels_first(is_finite)[:, :, self._is_dead].all((1, 2))
+        return super().pack(name, array[self._live]), spoilt
 
     def inner_view(self, out: Array) -> Array | None:
         return None if self._output == "weight" else out
 
-    def finish(self, result: Array, out: Array) -> None:
+    def restore(self, result: Array, out: Array) -> None:
         out.fill(0)
         out[self._live] = result
 
-    def run(self, out: Array, given: dict[str, Any]) -> None:
-        spoilt = None
-        if "weight" in self.outer.constants:
-            given["weight"], spoilt = given["weight"]
-        elif "weight" in given:
-            spoilt = self._spoilt_filters(given["weight"])
-        super().run(out, given)
+    def run(self, out: Array, packed: dict[str, Any]) -> None:
+        weight, spoilt = packed.get("weight", (None, None))
+        super().run(out, packed | {"weight": weight})
         if spoilt is not None:
-            self.channels_first(out)[:, spoilt] = np.nan
-
-
-def on_live_taps(problem: Problem) -> Op:
-    inner = _restate(problem)
-    return _Trimmed(problem, inner, Dispatched(inner))
+            self._geometry.channels_first(out)[:, spoilt] = np.nan

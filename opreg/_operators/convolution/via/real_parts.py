@@ -13,16 +13,13 @@ from typing import Any
 
 import numpy as np
 
-import opreg
-from opreg import Op, Problem, Rewrite, TensorSpec
+from opreg import Op, Problem, Rewrite
 from opreg._operators.convolution.geometry import Geometry
-from opreg._operators.convolution.rewrites.adapter import Adapter
 from opreg._operators.convolution.rewrites.piece_size import batched_elements
 from opreg._operators.convolution.rewrites.pieces import in_pieces_or_whole
-from opreg._operators.convolution.roles import ROLES, role_of
-from opreg._operators.convolution.via.bare_sums import BareSums, restate_bare
-from opreg._operators.convolution.via.switch import Operand, Switch
-from opreg.extend import Array
+from opreg._operators.convolution.roles import ROLES, resized, role_of
+from opreg._operators.convolution.via.switch import BareSums, Operand, Switch, bare
+from opreg.extend import Adapter, Array
 
 # How many parts each channel of the image and of the result has: 1 if it is real, and otherwise 2.
 _Parts = tuple[int, int]
@@ -61,22 +58,9 @@ def _join(parts: Array, axis: int, out: Array) -> None:
 
 
 def _restate_as_channels(parts: _Parts, problem: Problem) -> Problem:
-    axis, (of_image, of_result) = _channel_axis(problem), parts
-
-    def shape_of(name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
-        role = role_of(problem, name)
-        if role == "weight":
-            return _scaled(_scaled(shape, 0, of_result), axis, of_image)
-        return _scaled(shape, axis if role else 0, _count(parts, role))
-
-    inputs = {
-        name: TensorSpec(shape_of(name, spec.shape), _real_dtype(problem))
-        for name, spec in problem.inputs.items()
-    }
-    params: dict[str, Any] = {"num_filter": None}
-    if "data_shape" in problem.params:
-        params["data_shape"] = _scaled(problem.output.shape, axis, 2)
-    return opreg.restate(problem, inputs=inputs, params=params)
+    g, (of_image, of_result) = Geometry.of(problem), parts
+    wider = g._replace(channels=g.channels * of_image, filters=g.filters * of_result)
+    return resized(problem, wider, _real_dtype(problem))
 
 
 def _count(parts: _Parts, role: str | None) -> int:
@@ -114,7 +98,7 @@ class _AsChannels(Adapter):
         is_in_order = self._axis == -1 and self._output != "weight"
         return out.view(self.inner.output.dtype) if is_in_order else None
 
-    def finish(self, result: Array, out: Array) -> None:
+    def restore(self, result: Array, out: Array) -> None:
         if self._output != "weight":
             _join(result, self._axis, out)
             return
@@ -134,32 +118,22 @@ def _as_channels(parts: _Parts) -> Rewrite:
 
 
 def _restate_as_images(problem: Problem) -> Problem:
-    factors = {
-        name: TensorSpec(
-            _scaled(problem.inputs[name].shape, 0, 1 if role == "weight" else 2),
-            _real_dtype(problem),
-        )
-        for name, role in ROLES[problem.operator].inputs.items()
-    }
-    return restate_bare(problem, factors, data_shape=_scaled(problem.output.shape, 0, 2))
+    g = Geometry.of(problem)
+    return resized(bare(problem), g._replace(batch=2 * g.batch), _real_dtype(problem))
 
 
 class _AsImages(BareSums):
     def convert(self, name: str, array: Array) -> Array:
         return array.real if name == "weight" else _split(array, 0, self.inner.output.dtype)
 
-    def sum(self, out: Array, factors: dict[str, Any]) -> None:
-        Adapter.run(self, out, factors)
-
-    def finish(self, result: Array, out: Array) -> None:
+    def restore(self, result: Array, out: Array) -> None:
         _join(result, 0, out)
 
 
 def _restate_data_as_blocks(problem: Problem) -> Problem:
-    axis, dtype = _channel_axis(problem), _real_dtype(problem)
-    data, weight = (_scaled(problem.inputs[name].shape, axis, 2) for name in ("data", "weight"))
-    factors = {"data": TensorSpec(_scaled(data, 0, 2), dtype), "weight": TensorSpec(weight, dtype)}
-    return restate_bare(problem, factors)
+    g = Geometry.of(problem)
+    doubled = g._replace(batch=2 * g.batch, channels=2 * g.channels)
+    return resized(bare(problem), doubled, _real_dtype(problem))
 
 
 class _DataAsBlocks(_AsImages):

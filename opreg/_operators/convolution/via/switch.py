@@ -8,10 +8,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from typing import Any
 
+import opreg
 from opreg import Op, Problem, Rewrite
-from opreg._operators.convolution.rewrites.adapter import argument_names
+from opreg._operators.activation.apply import finish
 from opreg._operators.convolution.roles import ROLES
-from opreg.extend import Array, Dispatched
+from opreg.extend import Adapter, Array, Dispatched
 
 
 class Operand:
@@ -34,7 +35,6 @@ class Switch(Op, ABC):
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.factors = tuple(ROLES[problem.operator].inputs)
-        self._names = argument_names(problem)
         self._ops: dict[str, Op] = {}
 
     @abstractmethod
@@ -51,19 +51,37 @@ class Switch(Op, ABC):
 
     def compute(self, out: Array, *inputs: Any) -> None:
         constants = self.problem.constants
+        places = (at for at, value in enumerate(inputs) if value is not None)
+        place_of, ready = dict(zip(self.problem.inputs, places, strict=True)), [*inputs]
         operands = {
-            name: value if name in constants else self.pack(name, value)
-            for name, value in zip(self._names, inputs, strict=True)
-            if value is not None
+            name: inputs[at] if name in constants else self.pack(name, inputs[at])
+            for name, at in place_of.items()
         }
         rewrite = self.choose(operands)
         if (op := self._ops.get(rewrite.name)) is None:
             op = self._ops[rewrite.name] = self.op_for(rewrite)
             self.workspace = max(self.workspace, op.workspace)
-        ready = {name: operand.array for name, operand in operands.items()}
-        for name in constants:
-            derived, key = operands[name].derived, (rewrite.name, op.packing)
-            if key not in derived:
-                derived[key] = op.pack(name, ready[name])
-            ready[name] = derived[key]
-        op.compute(out, *map(ready.get, self._names))
+        key = rewrite.name, op.packing
+        for name, operand in operands.items():
+            if name in constants and key not in operand.derived:
+                operand.derived[key] = op.pack(name, operand.array)
+            ready[place_of[name]] = operand.derived[key] if name in constants else operand.array
+        op.compute(out, *ready)
+
+
+def bare(problem: Problem) -> Problem:
+    """Restate a problem with no bias, residual or activation."""
+    inputs = {name: problem.inputs[name] for name in ROLES[problem.operator].inputs}
+    params = {"no_bias": True, "activation": None} if "no_bias" in problem.params else {}
+    return opreg.restate(problem, inputs=inputs, params=params)
+
+
+class BareSums(Adapter):
+    """Runs an inner problem that is `bare`, and then finishes its sums in the output's dtype."""
+
+    def run(self, out: Array, packed: dict[str, Any]) -> None:
+        self.sum(out, packed)
+        finish(out, self.outer.params, packed.get("bias"), packed.get("residual"))
+
+    def sum(self, out: Array, packed: dict[str, Any]) -> None:
+        super().run(out, packed)

@@ -18,15 +18,14 @@ from opreg._operators.activation.apply import activate
 from opreg._operators.common.windows.axes import dilated
 from opreg._operators.common.windows.shapes import Parts
 from opreg._operators.convolution.geometry import Geometry
-from opreg._operators.convolution.rewrites.adapter import Adapter
 from opreg._operators.convolution.rewrites.pieces import in_pieces_or_whole
-from opreg.extend import Array
+from opreg.extend import Adapter, Array
 
 FORWARD_NAME = "state as a forward convolution"
 
 # The products of non-finite weights are added to this many outputs at a time, or to one row.
 _BLOCK_SIZE = 1 << 13
-_PLANES = (slice(None),) * 2
+_ALL = (slice(None),)
 
 
 def _restate(problem: Problem) -> Problem | None:
@@ -71,19 +70,10 @@ class _FlippedWeight(Adapter):
     def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
         super().__init__(outer, inner, op)
         self._geometry = Geometry.of(outer)
-        self.packing = (op.packing, self._geometry.groups)
-
-    def inner_view(self, out: Array) -> Array:
-        return out
+        self.packing = (self.packing, self._geometry.groups)
 
     def convert(self, name: str, array: Array) -> Array:
-        if name != "weight":
-            return array
-        geometry = self._geometry
-        grouped = array.reshape(geometry.groups, geometry.filters, *array.shape[1:])
-        channel_axis, first_tap_axis = (-1, 2) if geometry.channels_last else (2, 3)
-        flipped = np.flip(grouped, tuple(range(first_tap_axis, first_tap_axis + geometry.rank)))
-        return flipped.swapaxes(1, channel_axis).reshape(self.inner.inputs["weight"].shape)
+        return self._geometry.transposed_weight(array) if name == "weight" else array
 
 
 class _Strided(_FlippedWeight):
@@ -93,35 +83,27 @@ class _Strided(_FlippedWeight):
     """
 
     def pack(self, name: str, array: Array) -> tuple[Any, Array | None]:
-        array, kept = self._parted(name, array)
-        return super().pack(name, array), kept
-
-    def _parted(self, name: str, array: Array) -> tuple[Array, Array | None]:
         """Return an input for the kernel, and for `_add_tap`: of a weight, its non-finite part."""
         if name != "weight":
-            return array, array
-        is_finite = np.isfinite(array)
-        if is_finite.all():
-            return array, None
-        return np.where(is_finite, array, 0), np.where(is_finite, 0, array)
+            return super().pack(name, array), array
+        if (is_finite := np.isfinite(array)).all():
+            return super().pack(name, array), None
+        return super().pack(name, np.where(is_finite, array, 0)), np.where(is_finite, 0, array)
 
-    def run(self, out: Array, given: dict[str, Any]) -> None:
-        for_kernel, kept = {}, {}
-        for name, value in given.items():
-            pair = value if name in self.outer.constants else self._parted(name, value)
-            for_kernel[name], kept[self.renamed.get(name, name)] = pair
-        super().run(out, for_kernel)
-        if kept["weight"] is None:
+    def run(self, out: Array, packed: dict[str, Any]) -> None:
+        super().run(out, {name: for_kernel for name, (for_kernel, _) in packed.items()})
+        (_, source), (_, weight), *_ = packed.values()
+        if weight is None:
             return
-        out, source, weight = map(self.channels_first, (out, kept["data"], kept["weight"]))
-        taps = np.argwhere((weight != 0).any(axis=(0, 1))).tolist()
+        out, source, weight = map(self._geometry.channels_first, (out, source, weight))
+        taps: Any = np.argwhere((weight != 0).any(axis=(0, 1))).tolist()
         step = max(1, _BLOCK_SIZE // out[0, :, 0].size)
         for image, row in itertools.product(range(len(out)), range(0, out.shape[2], step)):
             block = out[image, :, row : row + step]
             with np.errstate(all="ignore"):
                 sums = np.zeros_like(block)
                 for tap in taps:
-                    self._add_tap(sums, row, source[image], weight[_PLANES + tuple(tap)], tap)
+                    self._add_tap(sums, row, source[image], weight[..., *tap], tap)
                 # All other outputs are finished, and must not be activated twice.
                 is_spoilt = ~np.isfinite(sums)
                 sums += block
@@ -139,20 +121,20 @@ class _Strided(_FlippedWeight):
             is_met = (past == 0) & (results >= 0) & (results < g.result[axis])
             read.append(results[is_met])
             written.append(np.flatnonzero(is_met))
-        factors = source[_PLANES[:1] + np.ix_(*read)]
+        factors = source[_ALL + np.ix_(*read)]
         pixels = factors.shape[1:]
         products = np.einsum(
             "gf...,gfc->gc...",
             factors.reshape(g.groups, g.filters, *pixels),
             matrix.reshape(g.groups, g.filters, g.channels),
         )
-        sums[_PLANES[:1] + np.ix_(*written)] += products.reshape(len(sums), *pixels)
+        sums[_ALL + np.ix_(*written)] += products.reshape(len(sums), *pixels)
 
 
 def _wrap(outer: Problem, inner: Problem, op: Op) -> Op:
     return (_FlippedWeight if set(outer.params.stride) == {1} else _Strided)(outer, inner, op)
 
 
-IMAGE_FORWARD_FORMS = in_pieces_or_whole(
+TRANSPOSED_AS_FORWARD = in_pieces_or_whole(
     Rewrite(FORWARD_NAME, _restate, _wrap, target="Convolution"), _copied
 )

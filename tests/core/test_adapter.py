@@ -5,7 +5,7 @@ import pytest
 
 import opreg
 from opreg import Input, TensorSpec, when
-from opreg._operators.convolution.rewrites.adapter import Adapter
+from opreg.extend import Adapter
 
 
 def _widened(problem):

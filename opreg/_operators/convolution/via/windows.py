@@ -8,12 +8,12 @@ import math
 
 import numpy as np
 
-import opreg
-from opreg import Op, Problem, TensorSpec
+from opreg import Problem
+from opreg._operators.common.windows.axes import overlap
 from opreg._operators.convolution.geometry import Geometry
-from opreg._operators.convolution.rewrites.adapter import Adapter
 from opreg._operators.convolution.rewrites.piece_size import fits, with_less_workspace
-from opreg.extend import Array, Dispatched
+from opreg._operators.convolution.roles import resized
+from opreg.extend import Adapter, Array, Dispatched
 
 _MOST_PIXELS = 8
 _FEWEST_FILTERS_PER_PIXEL = 8  # gathering an element takes as long as several products
@@ -49,29 +49,23 @@ def has_large_fresh_weight(problem: Problem) -> bool:
 def _restate(problem: Problem) -> Problem:
     g = Geometry.of(problem)
     pixels, depth = _sizes(g)
-    shapes = {
-        "data": (1, pixels, depth),
-        "weight": (g.filters, 1, depth),
-        "bias": (g.filters,),
-        "residual": (1, pixels, g.filters),
-    }
-    inputs = {name: TensorSpec(shapes[name], spec.dtype) for name, spec in problem.inputs.items()}
-    params = {"kernel": 1, "stride": 1, "dilate": 1, "data_dilate": 1, "pad": 0}
-    inner = opreg.restate(problem, inputs=inputs, params=params | {"layout": "channels_last"})
-    return with_less_workspace(inner, _nbytes(problem))
+    line = g._replace(batch=1, channels=depth, image=(pixels,), result=(pixels,), pad=((0, 0),))
+    line = line._replace(
+        kernel=(1,), stride=(1,), dilate=(1,), data_dilate=(1,), channels_last=True
+    )
+    return with_less_workspace(resized(problem, line), _nbytes(problem))
 
 
 def _overlap(g: Geometry, axis: int, output: int) -> tuple[slice, slice]:
-    """Return the taps of one window that meet data, and the elements that they read."""
-    start, step = output * g.stride[axis] - g.pad[axis][0], g.dilate[axis]
-    first = max(0, -(start // step))
-    stop = max(first, min(g.kernel[axis], -((start - g.image[axis]) // step)))
-    return slice(first, stop), slice(start + first * step, start + stop * step, step)
+    """Return the elements that one window reads, and the taps that meet them."""
+    start = output * g.stride[axis] - g.pad[axis][0]
+    return overlap(start, g.dilate[axis], g.kernel[axis], g.image[axis])
 
 
-class _Gathered(Adapter):
-    def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
-        super().__init__(outer, inner, op)
+class OnWindows(Adapter):
+    def __init__(self, outer: Problem) -> None:
+        inner = _restate(outer)
+        super().__init__(outer, inner, Dispatched(inner))
         self._geometry = g = Geometry.of(outer)
         self._windows = [
             list(zip(*(_overlap(g, axis, at) for axis, at in enumerate(pixel)), strict=True))
@@ -79,7 +73,7 @@ class _Gathered(Adapter):
         ]
         self.workspace += _nbytes(outer)
         if "data" in outer.constants:  # it is packed as windows, which vary with the weight
-            self.packing = op.packing, g.kernel, g.pad
+            self.packing = self.packing, g.kernel, g.pad
 
     def _channels_last(self, array: Array) -> Array:
         return array if self._geometry.channels_last else np.moveaxis(array, 1, -1)
@@ -88,18 +82,14 @@ class _Gathered(Adapter):
         if name == "residual":
             array = self._channels_last(array)
         elif name == "data":
-            g, images = self._geometry, self.channels_first(array)
+            g = self._geometry
+            images = g.channels_first(array)
             shape = (g.batch, len(self._windows), *self.outer.inputs["weight"].shape[1:])
             array = np.zeros(shape, array.dtype)
-            for number, (taps, elements) in enumerate(self._windows):
-                self.channels_first(array[:, number])[..., *taps] = images[..., *elements]
-        return array.reshape(self.inner.inputs[name].shape)
+            for number, (elements, taps) in enumerate(self._windows):
+                g.channels_first(array[:, number])[..., *taps] = images[..., *elements]
+        return array
 
-    def finish(self, result: Array, out: Array) -> None:
+    def restore(self, result: Array, out: Array) -> None:
         target = self._channels_last(out)
         target[...] = result.reshape(target.shape)
-
-
-def on_windows(problem: Problem) -> Op:
-    inner = _restate(problem)
-    return _Gathered(problem, inner, Dispatched(inner))

@@ -19,16 +19,16 @@ import numpy as np
 
 import opreg
 from opreg import Op, Problem, Rewrite, TensorSpec
+from opreg._operators.common.windows.axes import overlap
 from opreg._operators.convolution.geometry import Geometry
-from opreg._operators.convolution.rewrites.adapter import Adapter
-from opreg._operators.convolution.rewrites.forward_image import FORWARD_NAME
 from opreg._operators.convolution.rewrites.padded_copy import (
     fill_padded,
     is_mostly_unread,
     padded_size,
 )
 from opreg._operators.convolution.rewrites.pieces import in_pieces_or_whole
-from opreg.extend import Array
+from opreg._operators.convolution.rewrites.transposed_as_forward import FORWARD_NAME
+from opreg.extend import Adapter, Array
 
 
 class _Phases(NamedTuple):
@@ -110,19 +110,17 @@ class _ByPhase(Adapter):
     def pack(self, name: str, array: Array) -> Array:
         return array
 
-    def run(self, out: Array, given: dict[str, Any]) -> None:
+    def run(self, out: Array, packed: dict[str, Any]) -> None:
         if self.outer.accuracy != "strict":
-            given["grad"] = self._without_unmet(given["grad"], given["data"])
-        super().run(out, given | {n: self.converted(n, given[n]) for n in self.outer.constants})
+            packed["grad"] = self._without_unmet(packed["grad"], packed["data"])
+        super().run(out, {name: Adapter.pack(self, name, each) for name, each in packed.items()})
 
     def _without_unmet(self, grad: Array, data: Array) -> Array:
         g = self._geometry
-        images = self.channels_first(data).reshape(g.batch, g.groups, g.channels, *g.image)
-        is_met = _windows_with_any(np.asarray(images.any(2)), g)
+        is_met = _windows_with_any(np.asarray(g.grouped(data).any(2)), g)
         if is_met.all():
             return grad
-        grad = grad.copy()
-        grouped = self.channels_first(grad).reshape(g.batch, g.groups, g.filters, *g.result)
+        grouped = g.grouped(grad := grad.copy())
         np.copyto(grouped, 0, where=~is_met[:, :, None] & np.isfinite(grouped))
         return grad
 
@@ -131,40 +129,33 @@ class _ByPhase(Adapter):
 
     def _overlap(self, axis: int, phase: int) -> tuple[slice, slice]:
         """Return the elements of the data that a phase holds, and where it holds them."""
-        geometry = self._geometry
-        stride, size = geometry.stride[axis], geometry.image[axis]
-        origin = phase * geometry.dilate[axis] - geometry.pad[axis][0]
-        first = max(0, -(origin // stride))
+        g, (number, step, _) = self._geometry, self._axes[axis]
         # What only a surplus output would read must have no part in a transform's rounding.
-        number, step, _ = self._axes[axis]
-        length = (geometry.kernel[axis] - 1 - phase) // number * step + geometry.result[axis]
-        count = max(0, min(length, -((origin - size) // stride)) - first)
-        start = origin + first * stride
-        return slice(start, start + count * stride, stride), slice(first, first + count)
+        length = (g.kernel[axis] - 1 - phase) // number * step + g.result[axis]
+        return overlap(
+            phase * g.dilate[axis] - g.pad[axis][0], g.stride[axis], length, g.image[axis]
+        )
 
     def convert(self, name: str, array: Array) -> Array:
-        geometry, images = self._geometry, self.channels_first(array)
         if name == "grad":
-            return images.swapaxes(0, 1)
-        groups = (geometry.groups, geometry.channels)
-        source = images.reshape(geometry.batch, *groups, *geometry.image).swapaxes(0, 2)
+            return self._geometry.channels_first(array).swapaxes(0, 1)
+        source = self._geometry.grouped(array).swapaxes(0, 2)
         shape = self.inner.inputs["data"].shape
         phases = np.zeros((*self._numbers, *source.shape[:3], *shape[2:]), array.dtype)
         for phase in self._phases():
             taken, placed = zip(*itertools.starmap(self._overlap, enumerate(phase)), strict=True)
             phases[phase][..., *placed] = source[..., *taken]
-        return phases.reshape(shape)
+        return phases
 
-    def finish(self, result: Array, out: Array) -> None:
+    def restore(self, result: Array, out: Array) -> None:
         by_phase = result.reshape(*self._numbers, self._geometry.channels, *result.shape[1:])
-        weight = self.channels_first(out).swapaxes(0, 1)
+        weight: Any = self._geometry.channels_first(out).swapaxes(0, 1)
         for phase in self._phases():
             starts = zip(phase, self._numbers, strict=True)
-            index = [slice(None)] * 2 + [slice(start, None, step) for start, step in starts]
-            taps = weight[tuple(index)]
+            taps = weight[..., *(slice(start, None, step) for start, step in starts)]
             taps[...] = by_phase[phase][tuple(map(slice, taps.shape))]
 
 
-WEIGHT_FORWARD_FORMS = in_pieces_or_whole(
+WEIGHT_GRADIENT_AS_FORWARD = in_pieces_or_whole(
     Rewrite(FORWARD_NAME, _restate, _ByPhase, target="Convolution"), _copied
 )

@@ -1,0 +1,132 @@
+"""The rewrites that serve every family. `opreg.rewrites` exports them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import opreg
+from opreg import Op, Problem, Rewrite, TensorSpec
+from opreg._operators.activation.apply import finish
+from opreg._operators.activation.params import is_exact
+from opreg._operators.common.layers.dtypes import is_narrow
+from opreg._operators.common.windows.shapes import Parts
+from opreg.extend import Adapter, Array, Dispatched
+
+# NumPy casts fewer elements than this before a kernel would be planned.
+_FEWEST_TO_DISPATCH = 4096
+# The output is finished in blocks that stay in the L2 cache, or smaller ones in a small workspace.
+_SMALLEST_BLOCK_BYTES, _LARGEST_BLOCK_BYTES = 16 << 10, 256 << 10
+
+
+class _Copying(Adapter):
+    def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
+        super().__init__(outer, inner, op)
+        copied = [spec for name, spec in inner.inputs.items() if name not in outer.constants]
+        self.workspace += sum(
+            math.prod(s.shape) * s.dtype.itemsize for s in (*copied, inner.output)
+        )
+
+
+def in_dtype(problem: Problem, dtype: Any) -> Problem:
+    """Restate a problem in another dtype. Inputs that have a dtype of their own keep it."""
+    inputs = {
+        name: TensorSpec(spec.shape, dtype) if spec.dtype == problem.output.dtype else spec
+        for name, spec in problem.inputs.items()
+    }
+    return opreg.restate(problem, inputs=inputs)
+
+
+class _Widened(_Copying):
+    """Casts by the operator `Cast`, since NumPy is slow at 16-bit floats."""
+
+    def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
+        super().__init__(outer, inner, op)
+        self._casts: dict[tuple[object, ...], Op] = {}
+
+    def convert(self, name: str, array: Array) -> Array:
+        dtype = self.inner.inputs[name].dtype
+        if array.dtype == dtype or array.size < _FEWEST_TO_DISPATCH:
+            return array
+        wide = np.empty(array.shape, dtype)
+        self._cast(array, wide)
+        return wide
+
+    def restore(self, result: Array, out: Array) -> None:
+        if out.size < _FEWEST_TO_DISPATCH:
+            out[...] = result
+        else:
+            self._cast(result, out)
+
+    def _cast(self, array: Array, out: Array) -> None:
+        key = array.shape, array.dtype, out.dtype
+        if key not in self._casts:
+            inputs, params = {"data": TensorSpec(array.shape, array.dtype)}, {"to": out.dtype.name}
+            self._casts[key] = Dispatched(
+                opreg.restate(
+                    self.outer, operator="Cast", inputs=inputs, params=params, constants=()
+                )
+            )
+        self._casts[key].compute(out, array)
+
+
+def _widen(problem: Problem) -> Problem | None:
+    return in_dtype(problem, np.float32) if is_narrow(problem) else None
+
+
+def _in_other_layout(problem: Problem) -> Problem:
+    layout, ndim = problem.params.layout, len(problem.output.shape)
+    other = "channels_first" if layout == "channels_last" else "channels_last"
+
+    def moved(spec: TensorSpec) -> TensorSpec:
+        return TensorSpec(Parts.of(spec.shape, layout, None).shape(other), spec.dtype)
+
+    inputs = {n: moved(s) if len(s.shape) == ndim else s for n, s in problem.inputs.items()}
+    params: dict[str, Any] = {"layout": other}
+    if "data_shape" in problem.params:
+        params["data_shape"] = moved(problem.output).shape
+    return opreg.restate(problem, inputs=inputs, params=params)
+
+
+class _Transposed(_Copying):
+    def convert(self, name: str, array: Array) -> Array:
+        if array.ndim != len(self.outer.output.shape):
+            return array
+        is_last = self.outer.params.layout == "channels_last"
+        return np.moveaxis(array, -1, 1) if is_last else np.moveaxis(array, 1, -1)
+
+    def restore(self, result: Array, out: Array) -> None:
+        self.convert("out", out)[...] = result
+
+
+def _unfinished(problem: Problem) -> Problem | None:
+    if "residual" not in problem.inputs and problem.params.activation is None:
+        return None
+    inputs = {name: spec for name, spec in problem.inputs.items() if name != "residual"}
+    return opreg.restate(problem, inputs=inputs, params={"activation": None})
+
+
+class _Finished(Adapter):
+    def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
+        super().__init__(outer, inner, op)
+        allowed = outer.params.get("workspace", np.inf) * 2**20 / 2
+        block_bytes = int(np.clip(allowed, _SMALLEST_BLOCK_BYTES, _LARGEST_BLOCK_BYTES))
+        self._block = block_bytes // outer.output.dtype.itemsize
+        self.workspace = max(op.workspace, 0 if is_exact(outer.params.activation) else block_bytes)
+
+    def run(self, out: Array, packed: dict[str, Any]) -> None:
+        self.run_inner(out, packed)
+        params, flat = self.outer.params, out.reshape(-1)
+        addends = [packed["residual"].reshape(-1)] if "residual" in packed else []
+        clips = is_exact(params.activation)  # NumPy does that as fast as any kernel
+        for start in range(0, flat.size, self._block):
+            block, *parts = (each[start : start + self._block] for each in (flat, *addends))
+            finish(block, params if clips else {}, *parts)
+            if not clips:
+                act_type, slope = params.activation, params.slope
+                opreg.invoke("Activation", block, act_type=act_type, slope=slope, out=block)
+
+
+WIDEN = Rewrite("widen to float32", _widen, _Widened, lossless=True)
+TRANSPOSE_LAYOUT = Rewrite("transpose the layout", _in_other_layout, _Transposed)
+FINISH = Rewrite("finish separately", _unfinished, _Finished)
