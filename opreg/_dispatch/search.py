@@ -183,7 +183,7 @@ class Dispatch:
 
     def force(self, name: str) -> Verdict | None:
         """Return how the kernel of this name runs when forced, if it exists and can."""
-        same_name = next(self._kernels(name), [])
+        same_name = next((same for same in self._kernels(name) if same[0].name == name), [])
         for forced in (False, True):
             if found := self._shortest_route(same_name, forced):
                 return Verdict(*found, "")
