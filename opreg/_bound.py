@@ -46,7 +46,7 @@ class Bound:
         self._lock = ForkSafeLock()
 
     def __call__(
-        self, /, *inputs: Any, out: Array | None = None, accumulate: bool = False, **named: Any
+        self, /, *inputs: Any, out: Any = None, accumulate: bool = False, **named: Any
     ) -> Array:
         """Run the operator. `out` and `accumulate` are as in `invoke`."""
         if len(inputs) == 1 and type(data := inputs[0]) is np.ndarray and not named:

@@ -99,6 +99,16 @@ class TensorSpec:
         return shape if self.dtype is None else f"{shape} {self.dtype}"
 
 
+class Outputs(tuple[TensorSpec, ...], TensorSpec):
+    """The specs of an operator's several outputs. `shape` and `dtype` are those of the first."""
+
+    def __init__(self, _: Iterable[TensorSpec]) -> None:
+        self.__dict__.update(shape=self[0].shape, dtype=self[0].dtype)
+
+    def __str__(self) -> str:
+        return f"({', '.join(map(str, self))})"
+
+
 class Record(Mapping[str, Value]):
     """A frozen, hashable mapping whose keys are also attributes, unless a method has the name.
 
@@ -176,7 +186,7 @@ class Problem:
         operator: The operator's name.
         inputs: The `TensorSpec` of each input that is present, by name.
         params: One attribute for each parameter. `**problem.params` is valid in a call.
-        output: The `TensorSpec` of the result.
+        output: The `TensorSpec` of the result, or a tuple of them if the operator gives a tuple.
         accuracy: "standard" or "strict".
         num_threads: The most threads that a kernel should use.
         constants: The names of the inputs that are bound, and so can be packed once.
@@ -189,6 +199,19 @@ class Problem:
     accuracy: str = "standard"
     num_threads: int = 1
     constants: tuple[str, ...] = ()
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        """The spec of each output, also if there is only one."""
+        return self.split(self.output)
+
+    def split(self, result: Any) -> tuple[Any, ...]:
+        """Return a result's arrays as a tuple, also if there is only one."""
+        return tuple(result) if isinstance(self.output, tuple) else (result,)
+
+    def join(self, arrays: Iterable[Any]) -> Any:
+        """Return an array for each output in the form of a result: alone, or in a tuple."""
+        return tuple(arrays) if isinstance(self.output, tuple) else next(iter(arrays))
 
     def __hash__(self) -> int:
         known: int | None = self.__dict__.get("_hash")

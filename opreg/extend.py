@@ -1,14 +1,18 @@
 """For the author of an operator, a rewrite or a door to another library: what opreg's own use."""
 
-from opreg._config import Settings, current_settings
+from opreg._config import Settings, current_settings, local_settings
 from opreg._declare.op import Batch, Composite, lent_openmp
 from opreg._dispatch.choice import estimated_seconds
+from opreg._dispatch.inference import recalled_problem
+from opreg._dispatch.steps import chosen_for, step_settings
 from opreg._errors import brief, naming, suggestion, too_large
 from opreg._execute.adapter import Adapter, Reshaped
 from opreg._execute.dispatched import Dispatched
 from opreg._execute.plan import Plan, make_plan
 from opreg._execute.sequence import Call, CallSequence
 from opreg._problem import Array, as_dtype, dtype_name
+from opreg._registry import current as registry
+from opreg._registry import on_change
 from opreg._util.arrays import as_array
 from opreg._util.locks import ForkSafeLock
 from opreg._util.plan_cache import PlanCache
@@ -32,13 +36,19 @@ __all__ = [
     "as_array",
     "as_dtype",
     "brief",
+    "chosen_for",
     "current_settings",
     "dtype_name",
     "estimated_seconds",
     "lent_openmp",
+    "local_settings",
     "make_plan",
     "naming",
+    "on_change",
     "printable",
+    "recalled_problem",
+    "registry",
+    "step_settings",
     "suggestion",
     "too_large",
 ]

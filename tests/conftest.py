@@ -3,6 +3,7 @@
 import os
 import tempfile
 from importlib.metadata import version
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -40,3 +41,27 @@ def pytest_runtest_setup(item):
         package, oldest = mark.args
         if Version(version(package)) < Version(oldest):
             pytest.skip(f"before {oldest}, {package} lacks these cases or gets them wrong")
+
+
+@pytest.fixture
+def plug():
+    """Register kernels and operators as one plugin."""
+    import opreg  # not before `pytest_configure`
+
+    plugins = []
+
+    def register(*parts):
+        plugin = SimpleNamespace(
+            opreg_operators=opreg.hookimpl(
+                lambda: [p for p in parts if isinstance(p, opreg.Operator)]
+            ),
+            opreg_kernels=opreg.hookimpl(
+                lambda: [p for p in parts if not isinstance(p, opreg.Operator)]
+            ),
+        )
+        opreg.register(plugin)
+        plugins.append(plugin)
+
+    yield register
+    for plugin in reversed(plugins):
+        opreg.unregister(plugin)

@@ -1,6 +1,6 @@
 """The gradients of a call, from the rule in its operator's declaration."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from opreg._config import Settings, current_settings
 from opreg._declare.array_handler import ArrayHandler
 from opreg._declare.gradient import GradientContext
 from opreg._declare.operator import GradientRule, Operator
-from opreg._dispatch.inference import problem_of_call
+from opreg._dispatch.inference import recalled_problem
 from opreg._errors import (
     DTypeError,
     OpregError,
@@ -39,7 +39,7 @@ class _Prepared(NamedTuple):
     operator: Operator
     rule: GradientRule
     problem: Problem
-    grad_dtype: np.dtype[Any]
+    grad_dtypes: list[np.dtype[Any]]
 
 
 _prepared_by_call: PlanCache[_Prepared] = PlanCache()
@@ -61,7 +61,8 @@ def backward(
 
     Args:
         operator: The operator's name.
-        grad: The gradient of the output, which must have the output's shape.
+        grad: The gradient of the output, which must have the output's shape. For several outputs it
+            is a tuple, in which None stands for zeros.
         *inputs: The forward call's arrays, in order or by name.
         wrt: The names of the inputs whose gradients are wanted. The default is all those passed.
         backend: The backend or the kernel that must run the operators that the gradient needs.
@@ -76,10 +77,12 @@ def backward(
     """
     settings = current_settings(backend)
     prepared = _prepared_by_call.get(call_key(operator, (grad, *inputs), params, settings))
+    grads = [grad]
     if prepared is None or prepared.registry is not _registry.current():
-        if handler := find_handler((grad, *inputs), params):
+        several = grad if isinstance(grad, tuple | list) else ()
+        if handler := find_handler((grad, *several, *inputs), params):
             return _foreign_backward(handler, operator, grad, inputs, params, wrt, backend)
-        prepared, grad, inputs = _prepare(operator, grad, inputs, params, settings)
+        prepared, grads, inputs = _prepare(operator, grad, inputs, params, settings)
     given = zip(prepared.operator._input_names, inputs, strict=False)
     arrays = {name: array for name, array in given if array is not None}
     names = tuple(arrays) if wrt is None else _wanted(prepared.operator, wrt, arrays)
@@ -88,37 +91,32 @@ def backward(
     with np.errstate(all="ignore"):
         context = GradientContext(
             problem=prepared.problem,
-            grad=_conjugated(grad, prepared.grad_dtype),
+            grad=prepared.problem.join(map(_conjugated, grads, prepared.grad_dtypes)),
             inputs=arrays,
             wrt=names,
             call=invoke if backend is None else partial(invoke, backend=backend),
             xp=numpy_namespace,
         )
-        return _finished(_apply(prepared.rule, context), context, grad)
+        return _finished(_apply(prepared.rule, context), context, grads)
 
 
 def _prepare(
     name: str, grad: Any, positional: tuple[Any, ...], keywords: dict[str, Any], settings: Settings
-) -> tuple[_Prepared, Array, tuple[Any, ...]]:
-    """Check a call, and return its gradient and its inputs as plain arrays."""
+) -> tuple[_Prepared, list[Array], tuple[Any, ...]]:
+    """Check a call, and return its gradients and its inputs as plain arrays."""
     registry = _registry.current()
     operator = registry.operator(name)
     rule = _rule(operator, grad)
     with naming(operator.name):
-        grad = as_array("grad", grad)
         arrays, inputs, params = plain_call(operator, positional, keywords)
-        key = call_key(spelling_of(name, operator), (grad, *inputs), params, settings)
-        prepared = _prepared_by_call.get(key)
-        if prepared is not None and prepared.registry is registry:
-            return prepared, grad, inputs
         registry.check_backend(operator.name, settings.backend)
-        problem = problem_of_call(operator, arrays, params, settings)
-        dtype = _working_dtype(grad.dtype, problem.output.dtype)
-        _check_shape(grad, problem)
-    prepared = _Prepared(registry, operator, rule, problem, dtype)
+        problem = recalled_problem(operator, arrays, params, settings)
+        grads, dtypes = _checked_grads(grad, problem, as_array)
+    prepared = _Prepared(registry, operator, rule, problem, dtypes)
+    key = call_key(spelling_of(name, operator), (problem.join(grads), *inputs), params, settings)
     if key is not None:
         _prepared_by_call.put(key, prepared, 0)
-    return prepared, grad, inputs
+    return prepared, grads, inputs
 
 
 def _foreign_backward(
@@ -137,9 +135,7 @@ def _foreign_backward(
     with naming(operator.name):
         if handler.namespace is None:
             raise DTypeError(f"backward does not take a {handler.array_type}")
-        grad = as_any_array("grad", grad)
-        _check_shape(grad, call.problem)
-        grad_dtype = _working_dtype(grad.dtype, call.problem.output.dtype)
+        grads, dtypes = _checked_grads(grad, call.problem, as_any_array)
     names = tuple(call.inputs) if wrt is None else _wanted(operator, wrt, call.inputs)
     if not names:
         return {}
@@ -152,7 +148,7 @@ def _foreign_backward(
 
     context = GradientContext(
         problem=call.problem,
-        grad=conjugated(xp.asarray(grad), grad_dtype),
+        grad=call.problem.join(map(conjugated, map(xp.asarray, grads), dtypes)),
         inputs={name: xp.asarray(array) for name, array in call.inputs.items()},
         wrt=names,
         call=partial(invoke, backend=backend),
@@ -162,7 +158,7 @@ def _foreign_backward(
     for name in names:
         array, gradient = context.inputs[name], found[name]
         if gradient is None:
-            gradient = xp.zeros_like(array, dtype=grad_dtype)
+            gradient = xp.zeros_like(array, dtype=dtypes[0])
         gradients[name] = conjugated(gradient, _gradient_dtype(array.dtype, gradient.dtype))
     return gradients
 
@@ -175,11 +171,23 @@ def _rule(operator: Operator, grad: Any) -> GradientRule:
     return operator.gradient
 
 
-def _check_shape(grad: Any, problem: Problem) -> None:
-    if grad.shape != problem.output.shape:
-        raise ShapeError(
-            f"grad has shape {grad.shape}, but the output has shape {problem.output.shape}"
-        )
+def _checked_grads(
+    grad: Any, problem: Problem, read: Callable[[str, Any], Any]
+) -> tuple[list[Any], list[np.dtype[Any]]]:
+    """Return the gradient of each output, and the dtype in which the rule is to get it."""
+    outputs, grads, dtypes = problem.outputs, [], []
+    is_complete = isinstance(grad, tuple | list) and len(grad) == len(outputs)
+    if isinstance(problem.output, tuple) and not is_complete:
+        raise ParamError(f"grad must be a tuple of {len(outputs)} gradients, one for each output")
+    for given, output in zip(problem.split(grad), outputs, strict=True):
+        array = np.zeros(output.shape, output.dtype) if given is None else read("grad", given)
+        dtypes.append(_working_dtype(array.dtype, output.dtype))
+        if array.shape != output.shape:
+            raise ShapeError(
+                f"grad has shape {array.shape}, but the output has shape {output.shape}"
+            )
+        grads.append(array)
+    return grads, dtypes
 
 
 def _gradient_dtype(of_input: np.dtype[Any], found: np.dtype[Any]) -> np.dtype[Any]:
@@ -248,13 +256,15 @@ def _culprit(context: GradientContext) -> str:
     return f"{context.problem.operator}: its gradient rule"
 
 
-def _finished(found: Mapping[str, Any], context: GradientContext, grad: Array) -> dict[str, Array]:
+def _finished(
+    found: Mapping[str, Any], context: GradientContext, grads: list[Array]
+) -> dict[str, Array]:
     """Conjugate and cast a rule's gradients, and copy any that shares memory with another array."""
-    gradients, taken = {}, [grad, *context.inputs.values()]
+    gradients, taken = {}, [*grads, *context.inputs.values()]
     for name in context.wrt:
         array, gradient = context.inputs[name], found[name]
         if gradient is None:
-            gradient = np.zeros(array.shape, context.grad.dtype)
+            gradient = np.zeros(array.shape, context.problem.split(context.grad)[0].dtype)
         gradient = _conjugated(gradient, _gradient_dtype(array.dtype, gradient.dtype))
         gradients[name] = gradient if _is_fresh(gradient, taken) else gradient.copy()
         taken.append(gradients[name])

@@ -85,7 +85,7 @@ def problem_fields(problem: Problem) -> dict[str, Any]:
         "operator": problem.operator,
         "inputs": {name: spec_fields(spec) for name, spec in problem.inputs.items()},
         "params": dict(problem.params),
-        "output": spec_fields(problem.output),
+        "output": problem.join(map(spec_fields, problem.outputs)),
         "accuracy": problem.accuracy,
         "num_threads": problem.num_threads,
         "constants": problem.constants,

@@ -29,12 +29,12 @@ class GradientContext:
 
     Attributes:
         problem: The forward call, with its shapes and normalised parameters.
-        grad: The gradient of the output, which has the output's shape.
+        grad: The gradient of the output, which has the output's shape. For several outputs it is
+            a tuple.
         inputs: The arrays that were passed, by name, in the declared order.
         wrt: The names of the inputs whose gradients are wanted. There is at least one.
         call: `call(operator, *inputs, **params)` runs an operator on such arrays, as `invoke` does.
-            One whose name starts with "_" is a helper: it is not listed, and where a forced backend
-            cannot run it, another does.
+            If the forced backend cannot run one that is declared as a `helper`, another does.
         xp: NumPy's functions for such arrays. Every namespace has `sum(array, axis, keepdims=)`,
             `reshape`, `transpose`, `where` and `concatenate`.
     """

@@ -95,8 +95,18 @@ class FunctionOp(Op):
     def _misreturned(self, what: str) -> PluginError:
         return PluginError(f"{self._culprit} returned {what}{defined_at(self._function)}")
 
-    def compute(self, out: Array, *inputs: Any) -> None:
+    def compute(self, out: Any, *inputs: Any) -> None:
         result = self._function(*inputs)
+        if type(out) is not tuple:
+            return self._copy(out, result)
+        if not isinstance(result, tuple | list):
+            raise self._misreturned(f"{type(result).__name__}, not a tuple of {len(out)} arrays")
+        if len(result) != len(out):
+            raise self._misreturned(f"{len(result)} results, not {len(out)}")
+        for pair in zip(out, result, strict=True):
+            self._copy(*pair)
+
+    def _copy(self, out: Array, result: Any) -> None:
         if not isinstance(result, np.ndarray | np.generic):
             raise self._misreturned(f"{type(result).__name__}, not an array")
         if result.shape != out.shape:

@@ -44,11 +44,12 @@ class Op:
         """Return what `compute` is given in place of an input that is in `problem.constants`."""
         return array
 
-    def compute(self, out: Array, *inputs: Any) -> None:
+    def compute(self, out: Any, *inputs: Any) -> None:
         """Write the result to `out`, which is C-contiguous, uninitialised and overlaps no input.
 
         The inputs come in the declared order, up to the last one that the call has. An optional
         input that is absent before that one is None: `compute(out, data, weight, None, residual)`.
+        If the operator has several outputs, `out` is a tuple of arrays.
         """
         raise NotImplementedError("an Op must define compute(out, *inputs)")
 

@@ -95,7 +95,8 @@ class Operator:
         params: The parameters.
         infer: `infer(inputs, params)` returns the output's `TensorSpec`, or raises `ShapeError`,
             `DTypeError` or `ParamError`. It is given two dicts, the specs of the inputs that were
-            passed and the parsed parameters, and completes both in place.
+            passed and the parsed parameters, and completes both in place. For several outputs it
+            returns a tuple of specs, and then kernels, the reference and calls give tuples too.
         gradient: `gradient(context)` is the rule behind `opreg.backward`: see `GradientContext`.
         reference: `reference(*arrays, **params)` computes the result plainly, for tests.
         facts: Functions of a problem that `when.NAME` can test, beside the parameters.
@@ -105,8 +106,10 @@ class Operator:
             straight-through estimator. The conformance kit then does not compare the two.
         case_guide: Given this operator, makes the `CaseGuide` that tells the conformance kit which
             calls to try. Without one, the kit draws calls from the declaration alone.
-        chunking: Splits a call on Dask arrays into small calls: see `ChunkPlan`. Without it, such
-            a call is one task.
+        chunking: Splits a call on Dask arrays into small calls: see `ChunkPlan`. Without it, or
+            with several outputs, such a call is one task.
+        onnx_nodes: The types of node that a Session runs by this operator, as "com.acme.Rot", or
+            as "LRN" in ONNX's own domain. A node's attributes are the parameters.
         helper: Says that it serves other operators' gradient rules. Where a forced backend cannot
             run it, another does. A name that starts with "_" says the same, and is not listed.
     """
@@ -115,7 +118,7 @@ class Operator:
     doc: str
     inputs: Sequence[Input]
     params: Sequence[Param]
-    infer: Callable[[dict[str, TensorSpec], dict[str, Any]], TensorSpec]
+    infer: Callable[[dict[str, TensorSpec], dict[str, Any]], TensorSpec | Sequence[TensorSpec]]
     gradient: GradientRule | None = None
     reference: Callable[..., Array] | None = None
     _: KW_ONLY
@@ -125,6 +128,7 @@ class Operator:
     surrogate_gradient: bool = False
     case_guide: Callable[["Operator"], CaseGuide] | None = None
     chunking: ChunkingRule | None = None
+    onnx_nodes: Sequence[str] = ()
     helper: bool = False
 
     def __post_init__(self) -> None:
@@ -145,6 +149,14 @@ class Operator:
         optional = [declared.optional for declared in self.inputs]
         if optional != sorted(optional):
             raise PluginError(f"operator {self.name}: optional inputs must come last")
+        nodes = self.onnx_nodes
+        if isinstance(nodes, str) or not all(
+            isinstance(n, str) and n[-1:].strip(".") for n in nodes
+        ):
+            raise PluginError(
+                f"operator {self.name}: onnx_nodes is a list such as ['com.acme.Rot'], "
+                f"got {brief(nodes)}"
+            )
 
     @cached_property
     def _input_names(self) -> tuple[str, ...]:

@@ -24,7 +24,7 @@ from opreg._errors import (
     naming,
     suggestion,
 )
-from opreg._problem import MAX_AXES, Problem, Record, TensorSpec
+from opreg._problem import MAX_AXES, Outputs, Problem, Record, TensorSpec
 from opreg._util.arrays import as_spec
 from opreg._util.plan_cache import PlanCache, params_key
 
@@ -32,6 +32,8 @@ _parsed_params: PlanCache[dict[str, Any]] = PlanCache()
 _records: PlanCache[Record[Any]] = PlanCache()  # a shared one is hashed once, and compares at once
 _registry.on_change(_parsed_params.clear)
 _registry.on_change(_records.clear)
+_problems: PlanCache[Problem] = PlanCache()
+_registry.on_change(_problems.clear)
 
 
 class MissingInputError(ParamError):
@@ -111,9 +113,11 @@ def make_problem(
         # If an input is missing, that is the likely cause, and the clearer message.
         _check_present(operator, specs)
         raise blame(f"{operator.name}: its infer function", error, operator.infer) from error
+    if isinstance(output, tuple | list) and {*map(type, output)} == {TensorSpec}:
+        output = Outputs(output)
     if not isinstance(output, TensorSpec):
         raise PluginError(
-            f"{operator.name}: infer returned {brief(output)}, not a TensorSpec"
+            f"{operator.name}: infer returned {brief(output)}, not a TensorSpec or a tuple of them"
             + defined_at(operator.infer)
         )
     ordered = {name: inputs[name] for name in operator._input_names if name in inputs}
@@ -130,14 +134,15 @@ def make_problem(
 
 def as_kernels_see(problem: Problem) -> Problem:
     """Give the inputs the output's dtype, except those that keep theirs. Sizes must be known."""
-    for name, spec in (*problem.inputs.items(), ("the output", problem.output)):
+    outputs = problem.outputs
+    for name, spec in (*problem.inputs.items(), *[("the output", each) for each in outputs]):
         if spec.shape is None or None in spec.shape:
             raise ShapeError(
                 f"choosing a kernel takes every size, but {name} is {spec}, "
                 "where ? is unknown; give each input's whole shape"
             )
     dtype = problem.output.dtype
-    if dtype is None:
+    if any(each.dtype is None for each in outputs):
         raise PluginError(f"{problem.operator}: infer gave the output no dtype")
     if all(spec.dtype is dtype for _, spec in problem.inputs.items()):
         return problem
@@ -164,28 +169,32 @@ def problem_of_call(
         if name not in arrays:
             raise ParamError(f"the parameters {brief(params)} call for {name}, but none was passed")
     problem = as_kernels_see(problem)
-    if math.prod(filter(None, problem.output.shape)) * problem.output.dtype.itemsize > sys.maxsize:
-        raise ShapeError(f"the output would be {problem.output}, more than an array can hold")
+    for output in problem.outputs:
+        if math.prod(filter(None, output.shape)) * output.dtype.itemsize > sys.maxsize:
+            raise ShapeError(f"the output would be {output}, more than an array can hold")
     return problem
 
 
 def recalled_problem(
-    known: PlanCache[Problem],
     operator: Operator,
     arrays: Mapping[str, Any],
     params: dict[str, Any],
     settings: Settings,
     constants: Sequence[str] = (),
 ) -> Problem:
-    """Return `problem_of_call`, inferred once for calls that repeat, as a network's layers do."""
+    """Return the problem that a kernel would get for a call. Calls that repeat share one.
+
+    `arrays` holds anything with a `shape` and a `dtype`, by the input's name. `constants` names
+    those that will be packed.
+    """
     spelling = params_key(params)
     specs = [(name, array.shape, array.dtype) for name, array in arrays.items()]
     key = (operator, settings, spelling, *constants, *specs)
-    problem = known.get(key)
+    problem = _problems.get(key)
     if problem is None:
         problem = problem_of_call(operator, arrays, params, settings, constants)
         if spelling is not None:
-            known.put(key, problem, len(spelling))
+            _problems.put(key, problem, len(spelling))
     return problem
 
 

@@ -9,11 +9,7 @@ from opreg._declare.array_handler import ArrayHandler, ForeignCall, handler_of
 from opreg._declare.operator import split_arguments
 from opreg._dispatch.inference import recalled_problem
 from opreg._errors import ParamError, naming
-from opreg._problem import Problem
 from opreg._util.arrays import as_array
-from opreg._util.plan_cache import PlanCache
-
-_problems: PlanCache[Problem] = PlanCache()
 
 
 def find_handler(positional: tuple[Any, ...], keywords: Mapping[str, Any]) -> ArrayHandler | None:
@@ -39,7 +35,7 @@ def foreign_call(
     with naming(operator.name):
         given, params = split_arguments(operator, positional, keywords)
         arrays = {name: as_any_array(name, value) for name, value in given.items()}
-        problem = recalled_problem(_problems, operator, arrays, params, settings)
+        problem = recalled_problem(operator, arrays, params, settings)
     config = {
         "backend": settings.backend or "",
         "accuracy": settings.accuracy,

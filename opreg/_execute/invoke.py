@@ -28,7 +28,7 @@ def invoke(
     operator: str,
     /,
     *inputs: Any,
-    out: Array | None = None,
+    out: Any = None,
     accumulate: bool = False,
     backend: str | None = None,
     **params: Any,
@@ -45,7 +45,7 @@ def invoke(
 
     Returns:
         `out`, or else a fresh C-contiguous array. An input of a type that has an `ArrayHandler`,
-        such as a Dask array, gives an array of that type.
+        such as a Dask array, gives an array of that type. Several outputs come as a tuple.
     """
     settings = current_settings(backend)
     key = call_key(operator, inputs, params, settings)

@@ -26,7 +26,7 @@ from opreg._errors import (
 )
 from opreg._execute.trace import open_traces, record
 from opreg._problem import Array, Problem, as_dtype
-from opreg._util.arrays import c_strides, check_out, conform
+from opreg._util.arrays import c_strides, checked_out, conform
 
 
 class Plan:
@@ -41,7 +41,8 @@ class Plan:
         self._rewrites = route.names
         self.problem = problem = route.problems[0]
         self._shape, self._dtype = problem.output.shape, problem.output.dtype
-        self._is_empty = 0 in problem.output.shape
+        self._is_plain = not isinstance(problem.output, tuple)
+        self._is_empty = all(0 in each.shape for each in problem.outputs)
         # A kernel may call opreg itself. Those calls keep the caller's accuracy, but ignore a
         # forced or tuned kernel, which could otherwise call itself without end.
         self.inner_settings = Settings(
@@ -136,8 +137,9 @@ class Plan:
             if open_traces.get():
                 run = partial(self._run_into, inputs, out, accumulate)
                 return record(self.problem, self.kernel.name, self._rewrites, run)
-            if out is not None or accumulate is not False:
-                return self._run_into(inputs, out, accumulate)
+            if out is not None or accumulate is not False or not self._is_plain:
+                result: Array = self._run_into(inputs, out, accumulate)
+                return result
             result = np.empty(self._shape, self._dtype)
             self._compute(result, inputs)
             return result
@@ -172,31 +174,30 @@ class Plan:
         finally:
             local_settings.reset(token)
 
-    def _run_fresh(self, inputs: list[Any]) -> Array:
-        result = np.empty(self._shape, self._dtype)
+    def _run_fresh(self, inputs: list[Any]) -> Any:
+        result = self.problem.join([np.empty(s.shape, s.dtype) for s in self.problem.outputs])
         self._compute(result, inputs)
         return result
 
-    def _run_into(self, inputs: list[Any], out: Any, accumulate: Any) -> Array:
+    def _run_into(self, inputs: list[Any], out: Any, accumulate: Any) -> Any:
         if out is None and isinstance(accumulate, int | np.bool_) and not accumulate:
             return self._run_fresh(inputs)
         with naming(self.problem.operator):
-            check_out(out, accumulate, self.problem.output)
-        target = np.asarray(out)
-        is_ready = target.flags.c_contiguous and target.flags.aligned and target.dtype.isnative
-        overlaps = any(
-            np.may_share_memory(target, inputs[slot]) for slot, _, _ in self._fresh_inputs
-        )
-        if accumulate:
-            result = self._run_fresh(inputs)
-            with np.errstate(all="ignore"):
-                target += result
-        elif is_ready and not overlaps:
+            targets = checked_out(out, accumulate, self.problem)
+        target, flags = targets[0], targets[0].flags
+        is_ready = self._is_plain and flags.c_contiguous and flags.aligned and target.dtype.isnative
+        overlaps = (np.may_share_memory(target, inputs[slot]) for slot, _, _ in self._fresh_inputs)
+        if is_ready and not accumulate and not any(overlaps):
             self._compute(conform(target, self._dtype), inputs)
-        else:
-            target[...] = self._run_fresh(inputs)
-        filled: Array = out
-        return filled
+            return out
+        results = self.problem.split(self._run_fresh(inputs))
+        with np.errstate(all="ignore"):
+            for target, result in zip(targets, results, strict=True):
+                if accumulate:
+                    target += result
+                else:
+                    target[...] = result
+        return out
 
 
 class _Conforming(Op):

@@ -25,7 +25,7 @@ _listeners: list[Callable[[], None]] = []
 
 
 def current() -> Registry:
-    """Return the registry, discovering the installed plugins at the first use."""
+    """Return what is registered now. After any change, this gives another object."""
     return _registry or _discover()
 
 
@@ -126,7 +126,7 @@ def unregister(plugin: Any) -> None:
 
 
 def operators() -> list[str]:
-    """Return the operators' names, sorted. Helpers, whose names start with _, are left out."""
+    """Return the operators' names, sorted. Those that start with _ are left out."""
     return current().listed()
 
 

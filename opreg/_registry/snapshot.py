@@ -37,6 +37,7 @@ class Registry:
         failures: Why each entry point that failed to load did so.
         broken: Why each kernel whose library failed to import did so, by the kernel's name.
         handlers: By the name of the array type that each takes.
+        onnx_nodes: The operator for each node's (domain, type), where "" is ONNX's own domain.
     """
 
     plugins: tuple[Plugin, ...] = ()
@@ -45,8 +46,10 @@ class Registry:
     failures: dict[str, str] = field(default_factory=dict)
     broken: dict[str, str] = field(default_factory=dict)
     handlers: dict[str, ArrayHandler] = field(default_factory=dict)
+    onnx_nodes: dict[tuple[str, str], str] = field(default_factory=dict)
 
     def operator(self, name: str) -> Operator:
+        """Return a declaration, or raise `UnknownOperatorError`."""
         found = isinstance(name, str) and self.operators.get(name)
         if not found:
             hint = suggestion(name, self.listed())
@@ -103,6 +106,11 @@ class Registry:
                 "or keep only its kernels"
             )
         self.operators[operator.name], self.kernels[operator.name] = operator, []
+        for node in operator.onnx_nodes:
+            domain, _, op_type = node.rpartition(".")
+            key = "" if domain == "ai.onnx" else domain, op_type
+            if (other := self.onnx_nodes.setdefault(key, operator.name)) != operator.name:
+                raise PluginError(f"plugin {plugin.name}: the ONNX node {node} is taken by {other}")
 
     def _add_kernel(self, plugin: Plugin, kernel: Kernel) -> None:
         try:

@@ -14,8 +14,8 @@ from opreg._dispatch.explain import read_question
 from opreg._dispatch.search import Dispatch, Verdict
 from opreg._errors import NoKernelError, ParamError, brief, naming
 from opreg._execute.trace import untraced
-from opreg._problem import Array, Problem
-from opreg._tuning.judging import error_limit, relative_error, truth_of
+from opreg._problem import Problem
+from opreg._tuning.judging import Outputs, error_and_limit, truth_of
 from opreg._tuning.operands import operands_of
 from opreg._tuning.trials import Trial, race, start_all
 from opreg._util.tables import Rows, Table, duration
@@ -76,13 +76,13 @@ class Comparison(Rows[Measurement]):
         )
 
 
-def _judge(operator: Operator, trials: list[Trial], expected: Any) -> dict[Trial, float]:
+def _judge(operator: Operator, trials: list[Trial], expected: Outputs) -> dict[Trial, float]:
     """Return the error of each result, and mark as failed the trials in which it is too large."""
     errors = {}
     for trial in trials:
         if trial.result is not None:
-            errors[trial] = error = relative_error(trial.result, expected)
-            limit, trial.result = error_limit(operator, trial.result.dtype, expected), None
+            error, limit = error_and_limit(operator, trial.result, expected)
+            errors[trial], trial.result = error, None
             if not trial.fault and not error <= limit:
                 trial.fault = f"wrong result: the error is {error:.1e}, and the limit {limit:.1e}"
     return errors
@@ -113,7 +113,7 @@ def measure(problem: Problem, given: Mapping[str, Any], names: Sequence[str] = (
     trials = [Trial(registry, verdict) for verdict in verdicts if verdict.route]
     against, errors = "nothing, as no kernel ran", {}
 
-    def poll() -> dict[str, Array]:
+    def poll() -> dict[str, Outputs]:
         # The kernels that were left out vote too, or a lone kernel would be its own judge.
         others = [Trial(registry, each) for each in every if each.route and each not in verdicts]
         start_all(others, operands)

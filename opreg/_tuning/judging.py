@@ -1,7 +1,7 @@
 """Finds the right result of a problem, and measures how far a kernel is from it."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,22 +13,23 @@ from opreg._tuning.deadline import finished_within
 from opreg._tuning.precision import in_double, reference_inputs, steps_allowed, tolerance
 
 REFERENCE_SECONDS = 10.0
+Outputs = Sequence[Array]
 
 
 class Truth(NamedTuple):
-    result: Array
+    result: Outputs
     source: str
 
 
-def error_limit(operator: Operator, dtype: np.dtype[Any], expected: Array) -> float:
-    """Return the largest `relative_error` of a result that is right."""
+def _error_limit(operator: Operator, dtype: np.dtype[Any], expected: Array) -> float:
+    """Return the largest relative error of a result that is right."""
     if steps := steps_allowed(operator):
         return steps / (float(np.abs(in_double(expected)).max(initial=0)) or 1)
     return tolerance(dtype, roundings=2)
 
 
 @np.errstate(all="ignore")
-def relative_error(result: Array, expected: Array) -> float:
+def _relative_error(result: Array, expected: Array) -> float:
     """Return the largest error over the largest expected value. A misplaced NaN or Inf is inf."""
     if np.array_equal(result, expected):
         return 0.0
@@ -42,9 +43,18 @@ def relative_error(result: Array, expected: Array) -> float:
     return largest / (float(np.abs(wanted).max(initial=0)) or 1)
 
 
+def error_and_limit(operator: Operator, result: Outputs, expected: Outputs) -> tuple[float, float]:
+    """Return the relative error of the worst output, and the most that it may be."""
+    pairs = [
+        (_relative_error(found, wanted), _error_limit(operator, found.dtype, wanted))
+        for found, wanted in zip(result, expected, strict=True)
+    ]
+    return max(pairs, key=lambda pair: (not pair[0] <= pair[1], pair[0]))
+
+
 def _from_reference(
     operator: Operator, problem: Problem, operands: Mapping[str, Array]
-) -> Array | None:
+) -> Outputs | None:
     reference, culprit = operator.reference, f"{operator.name}: its reference"
     if reference is None:
         return None
@@ -52,23 +62,26 @@ def _from_reference(
     try:
         with np.errstate(all="ignore"):
             result = finished_within(
-                REFERENCE_SECONDS, lambda: np.asarray(reference(*arrays, **problem.params))
+                REFERENCE_SECONDS, lambda: problem.split(reference(*arrays, **problem.params))
             )
     except Exception as error:
         raise blame(culprit, error, reference) from error
-    if result is not None and result.shape != problem.output.shape:
+    if result is None:
+        return None
+    found, wanted = [np.shape(each) for each in result], [each.shape for each in problem.outputs]
+    if found != wanted:
         raise PluginError(
-            f"{culprit} returned shape {result.shape}, not {problem.output.shape}"
+            f"{culprit} returned shape {problem.join(found)}, not {problem.join(wanted)}"
             + defined_at(reference)
         )
-    return result
+    return list(map(np.asarray, result))
 
 
 def truth_of(
     operator: Operator,
     problem: Problem,
     operands: Mapping[str, Array],
-    poll: Callable[[], Mapping[str, Array]],
+    poll: Callable[[], Mapping[str, Outputs]],
 ) -> Truth:
     """Return the reference's result. Without one, `poll` the kernels, and take the commonest."""
     expected = _from_reference(operator, problem, operands)
@@ -77,8 +90,8 @@ def truth_of(
     results = poll()
 
     def votes(name: str) -> int:
-        limit = error_limit(operator, problem.output.dtype, results[name])
-        return sum(relative_error(other, results[name]) <= limit for other in results.values())
+        judged = (error_and_limit(operator, other, results[name]) for other in results.values())
+        return sum(error <= limit for error, limit in judged)
 
     elected = max(results, key=votes)
     why = (

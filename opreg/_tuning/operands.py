@@ -19,7 +19,7 @@ _BYTES_PER_ELEMENT = 16
 def _check_memory(problem: Problem) -> None:
     if not hasattr(os, "sysconf"):
         return
-    specs = (*problem.inputs.values(), problem.output)
+    specs = (*problem.inputs.values(), *problem.outputs)
     needed = _BYTES_PER_ELEMENT * sum(math.prod(spec.shape) for spec in specs)
     present = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if needed > present:

@@ -28,7 +28,7 @@ class Trial:
     """One kernel on one problem, with operands of its own.
 
     Attributes:
-        result: What its first call gave, if it finished.
+        result: The outputs of its first call, if it finished.
         seconds: Its shortest call so far.
         fault: Why it failed. Empty if it has not.
     """
@@ -36,7 +36,7 @@ class Trial:
     def __init__(self, registry: Registry, verdict: Verdict) -> None:
         self._registry = registry
         self.verdict = verdict
-        self.result: Array | None = None
+        self.result: tuple[Array, ...] | None = None
         self.seconds = math.inf
         self.fault = ""
 
@@ -56,15 +56,16 @@ class Trial:
             packed = {name: plan.pack(name, copies[name]) for name in plan.problem.constants}
             self._arguments: list[Any] = list(map((copies | packed).get, plan.argument_names))
             # Fresh memory may still hold another kernel's answer where this one writes nothing.
-            out = np.full(plan.problem.output.shape, 113, plan.problem.output.dtype)
-            self.result = finished_within(limit, lambda: self._call(out))
+            problem = plan.problem
+            out = problem.join([np.full(each.shape, 113, each.dtype) for each in problem.outputs])
+            self.result = finished_within(limit, lambda: problem.split(self._call(out)))
             if self.result is None:
                 self.fault = f"stopped after {limit:.3g} s, far behind the fastest"
             for name, array in operands.items():
                 if copies[name].tobytes() != array.tobytes():
                     self.fault = f"wrote to its input {name}"
 
-    def _call(self, out: Array | None = None) -> Array:
+    def _call(self, out: Any = None) -> Any:
         arguments = self._arguments.copy()
         start = perf_counter()
         result = self._plan.run(arguments, out)

@@ -1,12 +1,13 @@
 """Converts what callers pass into the aligned, contiguous arrays that kernels get."""
 
 import sys
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from opreg._errors import DTypeError, ParamError, ShapeError
-from opreg._problem import MAX_AXES, Array, TensorSpec, as_dtype
+from opreg._problem import MAX_AXES, Array, Problem, TensorSpec, as_dtype
 
 
 def _is_masked(value: Any) -> bool:
@@ -95,12 +96,22 @@ def conform(array: Array, dtype: np.dtype[Any]) -> Array:
     return array.reshape(-1).reshape(array.shape)
 
 
-def check_out(out: Any, accumulate: Any, output: TensorSpec) -> None:
-    """Refuse an `out=` that cannot take the result."""
+def checked_out(out: Any, accumulate: Any, problem: Problem) -> list[Array]:
+    """Return the plain arrays of an `out=`, or refuse one that cannot take the result."""
     if not isinstance(accumulate, int | np.bool_):
         raise ParamError(f"accumulate must be True or False, got {type(accumulate).__name__}")
     if out is None:
         raise ParamError("accumulate=True needs out=, the array to add the result to")
+    outputs = problem.outputs
+    if isinstance(problem.output, tuple):
+        if not isinstance(out, tuple | list) or len(out) != len(outputs):
+            raise ParamError(f"out must be a tuple of {len(outputs)} arrays, one for each output")
+        if any(np.shares_memory(*pair) for pair in combinations(out, 2)):
+            raise ParamError("the arrays of out share memory")
+    return list(map(_checked_target, problem.split(out), outputs))
+
+
+def _checked_target(out: Any, output: TensorSpec) -> Array:
     if not isinstance(out, np.ndarray) or _is_masked(out):
         raise DTypeError(f"out must be a plain NumPy array, got {type(out).__name__}")
     if out.shape != output.shape:
@@ -111,3 +122,4 @@ def check_out(out: Any, accumulate: Any, output: TensorSpec) -> None:
         raise ParamError("out is read-only")
     if out.size and any(n > 1 and not step for n, step in zip(out.shape, out.strides, strict=True)):
         raise ParamError("out is a broadcast view, whose elements share memory")
+    return np.asarray(out)

@@ -47,8 +47,9 @@ def _make_pull_back(
 
     def pull_back(grad: Any) -> list[Any]:
         # autograd wants the plain transpose, so undo the conjugations of `backward`.
+        grads = call.problem.join(map(_conjugated, call.problem.split(grad)))
         with _config_of(call):
-            found = opreg.backward(call.problem.operator, _conjugated(grad), wrt=wrt, **keywords)
+            found = opreg.backward(call.problem.operator, grads, wrt=wrt, **keywords)
         return [_conjugated(found[name]) for name in wrt]
 
     return pull_back
@@ -67,10 +68,16 @@ def _push_forward(
     linear, so any point will do, and zeros are used.
     """
     pull_back = _make_pull_back(argnums, output, arguments, options)
-    zeros = np.zeros(output.shape, output.dtype)
-    # Returning `grad` too, with a tangent of 0, stops autograd warning if all gradients are 0.
-    transpose, _ = make_vjp(lambda grad: autograd.builtins.tuple([grad, *pull_back(grad)]), zeros)
-    return astype(transpose((zeros, *tangents)), output.dtype)
+    problem = arguments[0].problem
+    zeros = tuple(np.zeros(each.shape, each.dtype) for each in problem.outputs)
+
+    def pulled(grads: Any) -> Any:
+        # Returning `grads` too, with a tangent of 0, stops autograd warning if all gradients are 0.
+        return autograd.builtins.tuple([grads, *pull_back(problem.join(grads))])
+
+    changes = make_vjp(pulled, zeros)[0]((zeros, *tangents))
+    cast = [astype(changes[at], each.dtype) for at, each in enumerate(zeros)]
+    return autograd.builtins.tuple(cast) if isinstance(problem.output, tuple) else cast[0]
 
 
 run = primitive(_run)

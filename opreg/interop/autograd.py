@@ -10,9 +10,10 @@ They are the functions of `opreg.nd`, which hand autograd's arrays to a primitiv
 
 import typing as _typing
 
-from opreg import _registry
+from opreg import extend as _extend
 from opreg import invoke as invoke
 from opreg import nd as _nd
+from opreg import operators as _operators
 from opreg.interop._extras import require as _require
 
 _require("autograd", "autograd")
@@ -30,5 +31,7 @@ def __getattr__(name: str) -> _typing.Any:
 
 
 def __dir__() -> list[str]:
-    declared = _registry.current().operators
-    return ["invoke", *(name for name in _registry.operators() if declared[name].gradient)]
+    return [
+        "invoke",
+        *(name for name in _operators() if _extend.registry().operator(name).gradient),
+    ]

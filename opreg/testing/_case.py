@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from propcache import cached_property
 
 from opreg import _registry
@@ -11,12 +12,12 @@ from opreg._config import Settings
 from opreg._declare.kernel import Kernel
 from opreg._dispatch.inference import as_kernels_see, make_problem
 from opreg._dispatch.search import Dispatch
-from opreg._problem import Problem, TensorSpec
+from opreg._problem import Array, Problem, TensorSpec
 
 
 @dataclass(frozen=True)
 class Case:
-    """A call without its data. The fields are the arguments of `check_case`."""
+    """A call without its data: the arguments of `check_case`, and which output is `judged`."""
 
     operator: str
     shapes: dict[str, tuple[int, ...]]
@@ -25,6 +26,7 @@ class Case:
     accuracy: str
     num_threads: int
     dtypes: dict[str, str] = field(default_factory=dict)
+    judged: int = 0
 
     def dtype_of(self, name: str) -> str:
         return self.dtypes.get(name, self.dtype)
@@ -41,6 +43,13 @@ class Case:
     @cached_property
     def problem(self) -> Problem:
         return as_kernels_see(self.infer())
+
+    @property
+    def output(self) -> TensorSpec:
+        return self.problem.outputs[self.judged]
+
+    def pick(self, result: Any) -> Array:
+        return np.asarray(self.problem.split(result)[self.judged])
 
 
 def objections(kernel: Kernel, problem: Problem) -> list[Callable[[], str]]:

@@ -51,13 +51,13 @@ class _Trial:
         for name, array in arrays.items():
             if array.tobytes() != before[name]:
                 raise MismatchError(f"the kernel wrote to its input {name}")
-        return result
+        return case.pick(result)
 
     def _slots(self) -> tuple[str, ...]:
         return self._space.operator._input_names
 
     def _allowed_error(self, case: Case, arrays: Arrays, want: Array, is_whole: bool) -> float:
-        dtype = case.problem.output.dtype
+        dtype = case.output.dtype
         expectations = self._space.expectations(case)
         if dtype.kind in "biu":
             return 0 if is_whole and expectations.is_exact else steps_allowed(self._space.operator)
@@ -74,7 +74,7 @@ class _Trial:
         self, got: Array, arrays: Arrays, what: str, is_whole: bool = True, case: Case | None = None
     ) -> None:
         case = case or self._case
-        output, want = case.problem.output, expected(case, arrays)
+        output, want = case.output, expected(case, arrays)
         if (got.shape, got.dtype) != (output.shape, output.dtype):
             raise MismatchError(f"{what}: got {got.shape} {got.dtype}, expected {output}")
         allowed = self._allowed_error(case, arrays, want, is_whole)
@@ -132,7 +132,7 @@ class _Trial:
             for index, size in calls:
                 data = self._draw(size)[free]
                 given = data.copy()
-                got = bounds[index](given)
+                got = case.pick(bounds[index](given))
                 self._same(given, data, f"the bound kernel wrote to its input {free}")
                 what = f"bound operator {index + 1} of 2, on {free} of shape {data.shape}"
                 self._judge(got, draws[index] | {free: data}, what, case=size)
@@ -142,7 +142,7 @@ class _Trial:
         free, *constants = case.shapes
         if constants and self._can_bind(case, constants):
             with self._bound(self._arrays) as bound:
-                self._judge(bound(self._arrays[free]), self._arrays, "bound")
+                self._judge(case.pick(bound(self._arrays[free])), self._arrays, "bound")
 
     def _bound(self, arrays: Arrays) -> opreg.Bound:
         """Bind all inputs but the first."""
@@ -170,14 +170,19 @@ class _Trial:
         self._judge(got, arrays, "on random operands", is_whole=False)
         self._same(self._invoke(arrays), got, "the same call gave other bits the second time")
 
+    def _out(self, judged: Array) -> Any:
+        arrays = [np.zeros(each.shape, each.dtype) for each in self._case.problem.outputs]
+        arrays[self._case.judged] = judged
+        return self._case.problem.join(arrays)
+
     def out(self) -> None:
         want = self._invoke(self._arrays)
         poison = np.full_like(want, 77 if want.dtype.kind in "biu" else np.nan)
         for out in (poison.copy(), ODD_FORMS["strided"](poison)):
-            self._invoke(self._arrays, out=out)
+            self._invoke(self._arrays, out=self._out(out))
             self._same(out, want, "the result depends on what out= held before")
         total = np.ones_like(want)
-        self._invoke(self._arrays, out=total, accumulate=True)
+        self._invoke(self._arrays, out=self._out(total), accumulate=True)
         self._same(total, want + np.ones_like(want), "accumulate=True did not add the result")
 
     def odd_arrays(self) -> None:
@@ -191,7 +196,7 @@ class _Trial:
 
     def non_finite(self) -> None:
         case = self._case
-        if case.problem.output.dtype.kind in "biu" or not case.shapes:
+        if case.output.dtype.kind in "biu" or not case.shapes:
             return
         expectations = self._space.expectations(case)
         for name, value in expectations.non_finite or [(next(iter(case.shapes)), np.nan)]:
@@ -250,7 +255,7 @@ class _Trial:
         yield kind, self._invoke(arrays)
         if self._can_bind(self._case, constants):
             with self._bound(arrays) as bound:
-                yield f"{kind}, bound", bound(arrays[free])
+                yield f"{kind}, bound", self._case.pick(bound(arrays[free]))
 
     def _hold(
         self, what: str, complaint: str, got: Array, want: Array, is_wrong: Array, allowed: Any = 0
@@ -323,16 +328,19 @@ FOR_LONG_AXES = (_VALUES, Check("bind", _Trial.bind_once))
 def find_faults(
     kernel: opreg.Kernel, case: Case, seed: int, checks: Sequence[Check] = ALL
 ) -> list[Fault]:
-    """Run the checks in order, until one fails. Return any warnings, and then that failure."""
-    trial, faults = _Trial(kernel, case, seed), []
+    """Run the checks on each output in turn, until one fails. Return any warnings, and that."""
+    faults, count = [], len(case.problem.outputs)
     forced = opreg.config(backend=kernel.name, accuracy=case.accuracy, num_threads=case.num_threads)
     with forced, np.errstate(all="ignore"):
-        for name, run in checks:
-            trial.reseed(name)
-            try:
-                run(trial)
-            except CaveatError as error:
-                faults.append(Fault(name, str(error), is_warning=True))
-            except (MismatchError, opreg.OpregError) as error:
-                return [*faults, Fault(name, str(error))]
+        for judged in range(count):
+            trial = _Trial(kernel, replace(case, judged=judged) if judged else case, seed)
+            place = f"output {judged}: " * (count > 1)
+            for name, run in checks:
+                trial.reseed(name)
+                try:
+                    run(trial)
+                except CaveatError as error:
+                    faults.append(Fault(name, f"{place}{error}", is_warning=True))
+                except (MismatchError, opreg.OpregError) as error:
+                    return [*faults, Fault(name, f"{place}{error}")]
     return faults

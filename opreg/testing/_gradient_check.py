@@ -43,14 +43,16 @@ class _Point:
                 for name, array in drawn.items()
             }
             self._output = expected(case, self._arrays)
-        self._grad = normal(random, self._output.shape, case.problem.output.dtype)
+        self._grad = normal(random, self._output.shape, case.output.dtype)
 
     def _by_rule(self, names: list[str], backend: str) -> Arrays:
         case = self._case
         copies: dict[str, Any] = {name: array.copy() for name, array in self._arrays.items()}
+        grads: list[Array | None] = [None] * len(case.problem.outputs)
+        grads[case.judged] = self._grad.copy()
         with opreg.config(backend=backend):
             return opreg.backward(
-                case.operator, self._grad.copy(), wrt=names, **copies, **case.params
+                case.operator, case.problem.join(grads), wrt=names, **copies, **case.params
             )
 
     def _slope(self, name: str, direction: Array, step: float) -> _Slope:
@@ -125,7 +127,7 @@ def _is_refusal(error: opreg.OpregError) -> bool:
 def check_gradient(kernel: opreg.Kernel, case: Case, random: np.random.Generator) -> None:
     """Raise `MismatchError` if the rule, run on the kernel's backend, is wrong on this case."""
     case = _most_precise(kernel, case)
-    inputs, output = case.problem.inputs, case.problem.output
+    inputs, output = case.problem.inputs, case.output
     names = [name for name, spec in inputs.items() if spec.dtype.kind in "fc"]
     is_empty = any(0 in spec.shape for spec in (output, *inputs.values()))
     if is_empty or output.dtype.kind not in "fc" or output.dtype.itemsize < 4:

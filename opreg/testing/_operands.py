@@ -52,7 +52,7 @@ def expected(case: Case, arrays: Arrays, **changes: Any) -> Array:
     assert declared.reference is not None
     inputs = reference_inputs(declared, arrays)
     with np.errstate(all="ignore"):
-        return np.asarray(declared.reference(*inputs, **{**case.problem.params, **changes}))
+        return case.pick(declared.reference(*inputs, **{**case.problem.params, **changes}))
 
 
 def _strided(array: Array) -> Array:

@@ -157,7 +157,7 @@ class Space:
 
     def cost(self, case: Case) -> float:
         """Say how slow a case is to check, where 1 is as slow as is usually allowed."""
-        shapes = (*case.shapes.values(), case.problem.output.shape)
+        shapes = (*case.shapes.values(), *(each.shape for each in case.problem.outputs))
         return float(max(map(math.prod, shapes)) / _ELEMENTS)
 
     def expectations(self, case: Case) -> Expectations:
@@ -169,5 +169,5 @@ class Space:
             shape = expected(case, operands(case, np.random.default_rng(0))).shape
         except Exception as error:
             raise blame("the reference", error, self.operator.reference) from error
-        if shape != case.problem.output.shape:
+        if shape != case.output.shape:
             raise ShapeError(f"the reference gives shape {shape} for {case.problem}")

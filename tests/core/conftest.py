@@ -61,28 +61,6 @@ def plain_affine(problem):
 
 
 @pytest.fixture
-def plug():
-    """Register kernels and operators as one plugin."""
-    plugins = []
-
-    def register(*parts):
-        plugin = SimpleNamespace(
-            opreg_operators=opreg.hookimpl(
-                lambda: [p for p in parts if isinstance(p, opreg.Operator)]
-            ),
-            opreg_kernels=opreg.hookimpl(
-                lambda: [p for p in parts if not isinstance(p, opreg.Operator)]
-            ),
-        )
-        opreg.register(plugin)
-        plugins.append(plugin)
-
-    yield register
-    for plugin in reversed(plugins):
-        opreg.unregister(plugin)
-
-
-@pytest.fixture
 def offer(plug):
     """Declare Affine, and register kernels for it."""
     plug(AFFINE)

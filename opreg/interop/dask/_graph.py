@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import dask.array as da
@@ -10,8 +11,9 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
-from opreg import ForeignCall, _registry
+from opreg import ForeignCall
 from opreg.chunking import ChunkingRule, ChunkPlan, OutputChunk, Selection
+from opreg.extend import registry
 from opreg.interop.dask import _tasks
 from opreg.interop.dask._blocks import Grid, Piece, as_blocks
 
@@ -24,8 +26,8 @@ _FAN_IN = 4
 
 def invoke_lazily(call: ForeignCall) -> Any:
     """Return the call's result as a Dask array, of which nothing is computed yet."""
-    declared = _registry.current().operator(call.problem.operator)
-    if declared.chunking:
+    declared = registry().operator(call.problem.operator)
+    if declared.chunking and not isinstance(call.problem.output, tuple):
         return as_blocks(_Graph(call).chunked(declared.chunking))
     return _Graph(call).whole()
 
@@ -43,26 +45,33 @@ class _Graph:
         self._piece_keys: dict[tuple[_Key, tuple[range, ...]], _Key] = {}
 
     def whole(self) -> Any:
-        """Run an operator that has no chunking rule as a single task."""
-        shape = self._problem.output.shape
+        """Run an operator that has no chunking rule, or several outputs, as a single task."""
         reads = {
             name: [Selection.of(range(size)) for size in array.shape]
             for name, array in self._arrays.items()
         }
         dtypes = {name: array.dtype for name, array in self._arrays.items()}
-        self._call((self._name, *[0] * len(shape)), reads, dict(self._problem.params), dtypes)
-        return self._array([[size] for size in shape])
+        call = self._call(self._new_key("call"), reads, dict(self._problem.params), dtypes)
+        split, arrays = self._add(self._new_key("outputs"), self._problem.split, call), []
+        for at, output in enumerate(self._problem.outputs):
+            name = f"{self._name}-{at}"
+            self._add((name, *[0] * len(output.shape)), itemgetter(at), split)
+            arrays.append(self._array(name, output.dtype, [[size] for size in output.shape]))
+        return self._problem.join(arrays)
 
     def chunked(self, rule: ChunkingRule) -> Any:
         plan = rule(self._problem, {name: each.chunks for name, each in self._arrays.items()})
         for index, chunk in plan.chunks.items():
             self._add_chunk((self._name, *index), chunk, plan)
-        return self._array([list(map(len, ranges)) for ranges in plan.axes])
+        return self._array(
+            self._name, self._problem.output.dtype, [list(map(len, ranges)) for ranges in plan.axes]
+        )
 
-    def _array(self, chunks: list[list[int]]) -> Any:
-        graph = HighLevelGraph.from_collections(self._name, self._tasks, [*self._arrays.values()])
-        meta = np.empty((0,) * len(chunks), self._problem.output.dtype)
-        return da.Array(graph, self._name, tuple(map(tuple, chunks)), meta=meta)
+    def _array(self, name: str, dtype: np.dtype[Any], chunks: list[list[int]]) -> Any:
+        graph = HighLevelGraph.from_collections(name, self._tasks.copy(), [*self._arrays.values()])
+        return da.Array(
+            graph, name, tuple(map(tuple, chunks)), meta=np.empty((0,) * len(chunks), dtype)
+        )
 
     def _add_chunk(self, key: _Key, chunk: OutputChunk, plan: ChunkPlan) -> None:
         dtype, params = self._problem.output.dtype, dict(self._problem.params)

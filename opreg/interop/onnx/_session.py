@@ -8,15 +8,16 @@ from typing import Any
 
 import onnx_ir as ir
 
-from opreg import OpregError, ParamError, _registry
-from opreg._config import local_settings
+from opreg import OpregError, ParamError
 from opreg.extend import (
     ForkSafeLock,
     PlanCache,
     Settings,
     brief,
     current_settings,
+    local_settings,
     printable,
+    registry,
     suggestion,
 )
 from opreg.interop.onnx._engine.handovers import check_runnable
@@ -60,7 +61,7 @@ class Session:
             raise ModelError(printable(f"{where}: {error}")) from None
 
     def _open(self, stored: StoredModel, settings: Settings) -> None:
-        _registry.current().check_backend("Session", settings.backend)
+        registry().check_backend("Session", settings.backend)
         self._stored, self._settings = stored, settings
         model, self._signature = load(stored)
         self._program = self._prepared(model)

@@ -9,8 +9,7 @@ from typing import Any
 
 import torch
 
-from opreg import _registry
-from opreg.extend import ForkSafeLock, PlanCache, Settings, current_settings
+from opreg.extend import ForkSafeLock, PlanCache, Settings, current_settings, on_change
 from opreg.interop.torch._layers import Backward, Declined, Window, forward
 from opreg.interop.torch._weights import forget, is_worth_keeping
 
@@ -18,8 +17,8 @@ _logger = logging.getLogger("opreg")
 
 # What runs each kind of call that has been seen. False means PyTorch.
 _layers: PlanCache[Any] = PlanCache()
-_registry.on_change(_layers.clear)
-_registry.on_change(forget)
+on_change(_layers.clear)
+on_change(forget)
 
 _library: Any = None
 _lock = ForkSafeLock()

@@ -8,9 +8,8 @@ from typing import Any
 
 from propcache import cached_property
 
-from opreg import NoKernelError, ParamError, ShapeError, TensorSpec, _registry
-from opreg._dispatch.inference import make_problem
-from opreg.extend import Plan, Settings, lent_openmp, make_plan
+from opreg import NoKernelError, ParamError, ShapeError, TensorSpec
+from opreg.extend import Plan, Settings, lent_openmp, make_plan, recalled_problem, registry
 from opreg.interop.torch import _team
 from opreg.interop.torch._tensors import Layout
 from opreg.interop.torch._weights import Packer
@@ -27,10 +26,11 @@ def _plan(
     settings: Settings,
     constants: list[str],
 ) -> Plan:
-    registry = _registry.current()
-    registry.check_backend(operator, settings.backend)
+    registry().check_backend(operator, settings.backend)
     try:
-        problem = make_problem(registry.operator(operator), specs, params, settings, constants)
+        problem = recalled_problem(
+            registry().operator(operator), specs, params, settings, constants
+        )
         if 0 in problem.output.shape:
             raise Declined("the output is empty")
         return make_plan(problem, settings)

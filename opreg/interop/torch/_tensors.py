@@ -9,7 +9,6 @@ import torch
 from numpy import ndarray
 
 from opreg import TensorSpec
-from opreg._util.arrays import c_strides
 from opreg.extend import Array, as_dtype
 
 DTYPES = {
@@ -29,8 +28,8 @@ class Layout:
         axes = [*range(len(shape))]
         order = [0, *axes[2:], *axes[1:2]] if is_last else axes
         self.spec = TensorSpec(tuple(shape[axis] for axis in order), DTYPES[dtype])
-        itemsize, steps = self.spec.dtype.itemsize, c_strides(self.spec)
-        self._strides = tuple(steps[order.index(axis)] // itemsize for axis in axes)
+        itemsize = self.spec.dtype.itemsize
+        self._strides = tuple(math.prod(self.spec.shape[order.index(axis) + 1 :]) for axis in axes)
         self._array_shape: Any = self.spec.shape
         self._array_dtype = self.spec.dtype
         self._itemsize = itemsize

@@ -55,10 +55,10 @@ def place_buffers(
     offsets: dict[Buffer, int] = {}
     block, expiring = _Block(), defaultdict(list)
     for index, step in enumerate(steps):
-        if (buffer := step.output.buffer) not in exported:
+        for buffer in [each.buffer for each in step.outputs if each.buffer not in exported]:
             nbytes = -(-buffer.nbytes // ALIGNMENT) * ALIGNMENT
             offsets[buffer] = block.take(nbytes)
-            expiring[last_reads[buffer]].append((offsets[buffer], nbytes))
+            expiring[last_reads.get(buffer, index)].append((offsets[buffer], nbytes))
         for start, nbytes in expiring.pop(index, ()):
             block.free(start, nbytes)
     return offsets, block.size

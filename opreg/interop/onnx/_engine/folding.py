@@ -23,11 +23,12 @@ def _run(step: Step, recorder: Recorder) -> None:
     if step.guard:
         step.guard(*map(arrays.get, plan.argument_names))
     arrays |= {name: plan.pack(name, arrays[name]) for name in problem.constants}
-    result = np.empty(problem.output.shape, problem.output.dtype)
+    results = [np.empty(each.shape, each.dtype) for each in problem.outputs]
     op = plan.op_for({name: tensor.dtype for name, tensor in step.inputs.items()})
-    arguments = [result, *map(arrays.get, plan.argument_names)]
+    arguments = [problem.join(results), *map(arrays.get, plan.argument_names)]
     CallSequence([Call(plan, op, arguments, is_fixed=False)]).run()
-    step.output.buffer.known = result.ravel()
+    for output, result in zip(step.outputs, results, strict=True):
+        output.buffer.known = result.ravel()
 
 
 def fold(
@@ -40,7 +41,7 @@ def fold(
             with suppress(Decline), naming_node(node):
                 outputs = lower.apply(recorder, node, inputs)
                 for step in recorder.steps[first:]:
-                    if step.output.size:
+                    if any(each.size for each in step.outputs):
                         _run(step, recorder)
                 return outputs
         finally:

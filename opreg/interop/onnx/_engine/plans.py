@@ -4,11 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
-from opreg import Problem, _registry
-from opreg._dispatch.choice import choose
-from opreg._dispatch.search import Dispatch
+from opreg import Problem
 from opreg._util.plan_cache import params_key
-from opreg.extend import Plan, Settings, make_plan
+from opreg.extend import Plan, Settings, make_plan, registry, step_settings
 from opreg.interop.onnx._lowering.recorder import Step
 
 _UNDOING_REWRITES = ("finish separately", "transpose the layout")
@@ -23,30 +21,7 @@ class Packed:
 
 def settings_for(problem: Problem, settings: Settings) -> Settings:
     """Return the settings under which one step of a model is dispatched."""
-    if settings.backend is None:
-        return settings._replace(backend=_displaced_kernel(problem, settings))
-    # A forced backend need not have every operator of a model.
-    registry = _registry.current()
-    operators = problem.operator, *registry.operator(problem.operator)._lossless_targets
-    kernels = (kernel for name in operators for kernel in registry.kernels[name])
-    if any(settings.backend in (kernel.name, kernel.backend) for kernel in kernels):
-        return settings
-    return settings._replace(backend=None)
-
-
-def _displaced_kernel(problem: Problem, settings: Settings) -> str | None:
-    """Find a plugin's kernel that would win the layer as the model states it.
-
-    It is the Session that turned the data and fused the layer, so that must not rule a kernel out.
-    """
-    registry = _registry.current()
-    guests = {k for plugin in registry.plugins if not plugin.is_builtin for k in plugin.kernels}
-    rivals = [kernel for kernel in registry.kernels[problem.operator] if kernel in guests]
-    if not rivals or choose(problem, settings).is_tuned:
-        return None
-    granted = {kernel.name: _UNDOING_REWRITES for kernel in rivals}
-    winner = next(Dispatch(registry, problem, granted).winners(), None)
-    return winner.kernel.name if winner and winner.kernel in rivals else None
+    return step_settings(problem, settings, _UNDOING_REWRITES)
 
 
 class Plans:
@@ -58,7 +33,7 @@ class Plans:
 
     def plan(self, problem: Problem) -> Plan:
         plan = self._made.get(problem)
-        if plan is None or plan.registry is not _registry.current():
+        if plan is None or plan.registry is not registry():
             settings = settings_for(problem, self._settings)
             plan = self._made[problem] = make_plan(problem, settings)
         return plan

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from opreg import _registry
-from opreg.extend import PlanCache
+from opreg.extend import PlanCache, registry
 from opreg.interop.onnx._lowering.recorder import Recorder, Step
 from opreg.interop.onnx._lowering.tensor import Buffer, Tensor
 from opreg.interop.onnx._reading.graphs import is_used
@@ -81,9 +80,10 @@ class _Precedent(NamedTuple):
             if not recorder.copies.keys().isdisjoint(copies):
                 return None
             recorder.copies.update(copies)
-        for _, problem, inputs, output, params, guard in self.steps:
+        for _, problem, inputs, outputs, params, guard in self.steps:
             inputs = {name: moved(tensor) for name, tensor in inputs.items()}
-            recorder.steps.append(Step(node, problem, inputs, moved(output), params, guard))
+            made = tuple(map(moved, outputs))
+            recorder.steps.append(Step(node, problem, inputs, made, params, guard))
         return [*map(moved, self.outputs)]
 
     @property
@@ -110,7 +110,7 @@ class Precedents:
         kind = self._kind_of.get(node)
         if kind is None:
             kind = self._kind_of[node] = self._kinds.setdefault(_described(node), object())
-        key: list[Any] = [kind, _registry.current()]
+        key: list[Any] = [kind, registry()]
         for tensor in inputs:
             if tensor is None:
                 key.append(None)
@@ -149,7 +149,7 @@ class Precedents:
         # If it has read contents that are not in the key, another node could come out otherwise.
         if all(buffer.last_read is before for buffer, before in uncompared):
             steps = recorder.steps[first_step:]
-            made = [*dict.fromkeys(step.output.buffer for step in steps)]
+            made = [*dict.fromkeys(each.buffer for step in steps for each in step.outputs)]
             copies = [*islice(reversed(recorder.copies.items()), len(recorder.copies) - first_copy)]
             moves = bool(steps) or not {t.buffer for t in outputs}.isdisjoint(dict(uncompared))
             precedent = _Precedent(given, made, steps, copies, outputs, is_detached=not moves)

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from opreg import OpregError, ParamError, _registry
-from opreg.extend import PlanCache, Settings, too_large
+from opreg import OpregError, ParamError
+from opreg.extend import PlanCache, Settings, registry, too_large
 from opreg.interop.onnx._engine.handovers import Handovers
 from opreg.interop.onnx._engine.host import Host, Runner, Unsupported
 from opreg.interop.onnx._engine.host.control import CONTROL
@@ -175,7 +175,7 @@ class Program:
     def _replay(self, start: int, arrays: Mapping[ir.Value, Any]) -> Replay:
         replays = self._replays[start]
         replay = replays.get(self.schedule.key(start, arrays))
-        if replay is None or replay.registry is not _registry.current():
+        if replay is None or replay.registry is not registry():
             replay = Replay(record(self.schedule, start, arrays), self._plans)
             # The key is made anew, since the recording may have needed the contents of an array.
             replays.put(self.schedule.key(start, arrays), replay, replay.nbytes)

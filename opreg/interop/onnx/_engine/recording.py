@@ -75,9 +75,7 @@ class _Tape:
         self._schedule = schedule
         self.tensors: dict[ir.Value, Tensor] = {}
         self.imports = _Imports(schedule, arrays)
-        self.recorder = Recorder(
-            schedule.settings, schedule.opset, self.imports.reveal, schedule.problems
-        )
+        self.recorder = Recorder(schedule.settings, schedule.opset, self.imports.reveal)
 
     def _tensor(self, value: ir.Value) -> Tensor:
         tensor = self._schedule.constant_tensor(value)
@@ -119,7 +117,7 @@ def _useful(steps: Sequence[Step], exports: Iterable[Tensor]) -> list[Step]:
     """Drop the steps whose result is empty, or is read by nobody but a Shape node."""
     needed, kept = {tensor.buffer for tensor in exports}, []
     for step in reversed(steps):
-        if step.output.buffer in needed and step.output.size:
+        if any(each.buffer in needed and each.size for each in step.outputs):
             needed.update(tensor.buffer for tensor in step.inputs.values())
             kept.append(step)
     return kept[::-1]

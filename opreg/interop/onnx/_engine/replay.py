@@ -8,9 +8,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import onnx_ir as ir
 
-from opreg import _registry
 from opreg._errors import check_fits
-from opreg.extend import Array, Call, CallSequence, naming
+from opreg.extend import Array, Call, CallSequence, naming, registry
 from opreg.interop.onnx._engine.buffers import ALIGNMENT, place_buffers
 from opreg.interop.onnx._engine.plans import Plans, pack
 from opreg.interop.onnx._engine.recording import Recording
@@ -38,11 +37,16 @@ class _Slot(NamedTuple):
 
 
 class _Placed(NamedTuple):
-    """A replay's calls on one arena. A guard comes before each of the stretches but the first."""
+    """A replay's calls on one arena. A guard comes before each of the stretches but the first.
+
+    Attributes:
+        several: For each call of several outputs, its arguments and the list of those outputs.
+    """
 
     calls: list[Call]
     stretches: list[CallSequence]
     slots: list[_Slot]
+    several: list[tuple[list[Any], list[Any]]]
 
 
 class Arena:
@@ -67,7 +71,7 @@ class Replay:
     """
 
     def __init__(self, recording: Recording, plans: Plans) -> None:
-        self.recording, self.registry = recording, _registry.current()
+        self.recording, self.registry = recording, registry()
         self._plans, self._packed = [], []
         for step in recording.steps:
             with naming_node(step.node):
@@ -90,6 +94,7 @@ class Replay:
     def _calls_on(self, memory: Array) -> _Placed:
         calls: list[Call] = []
         slots: list[_Slot] = []
+        several: list[tuple[list[Any], list[Any]]] = []
 
         def place(arguments: list[Any], position: int, tensor: Tensor) -> None:
             buffer, offset = tensor.buffer, self._offsets.get(tensor.buffer)
@@ -104,30 +109,41 @@ class Replay:
 
         for step, plan, packed in zip(self.recording.steps, self._plans, self._packed, strict=True):
             arguments: list[Any] = [None] * (1 + len(plan.argument_names))
-            place(arguments, 0, step.output)
+            first_slot = len(slots)
+            if isinstance(step.problem.output, tuple):
+                several.append((arguments, outputs := [None] * len(step.outputs)))
+                for position, output in enumerate(step.outputs):
+                    place(outputs, position, output)
+                arguments[0] = tuple(outputs)
+            else:
+                place(arguments, 0, step.output)
             for position, name in enumerate(plan.argument_names, 1):
                 if name in packed:
                     arguments[position] = packed[name].content
                 elif name in step.inputs:
                     place(arguments, position, step.inputs[name])
             dtypes = {name: tensor.dtype for name, tensor in step.inputs.items()}
-            is_fixed = not slots or slots[-1].arguments is not arguments
+            is_fixed = len(slots) == first_slot
             calls.append(Call(plan, plan.op_for(dtypes), arguments, is_fixed))
         bounds = itertools.pairwise([0, *(position for position, _, _ in self._guards), len(calls)])
         scratch = memory[self._buffer_bytes :]
-        return _Placed(calls, [CallSequence(calls[a:b], scratch) for a, b in bounds], slots)
+        return _Placed(
+            calls, [CallSequence(calls[a:b], scratch) for a, b in bounds], slots, several
+        )
 
     def run(self, arrays: MutableMapping[ir.Value, Any], arena: Arena) -> None:
         """Read the imports from `arrays`, and add the exports to it."""
         if self not in arena.calls:
             arena.reserve(self._arena_bytes)
             arena.calls[self] = self._calls_on(arena.memory)
-        calls, stretches, slots = arena.calls[self]
+        calls, stretches, slots, several = arena.calls[self]
         flat = {each: _aligned_bytes(each.nbytes).view(each.dtype) for each in self._fresh}
         for value, buffer, order in self.recording.imports:
             flat[buffer] = arrays[value].transpose(order).ravel()
         for arguments, position, buffer, elements, shape in slots:
             arguments[position] = flat[buffer][elements].reshape(shape)
+        for arguments, outputs in several:
+            arguments[0] = tuple(outputs)
         for stretch, (position, guard, name) in zip(stretches, self._guards, strict=False):
             stretch.run()
             with naming(name):

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from opreg import NoKernelError, Problem
-from opreg._dispatch.choice import choose
-from opreg._operators.elementwise.operators import BYTES
-from opreg.extend import Rows, Settings, Table
+from opreg.extend import Rows, Settings, Table, chosen_for
 from opreg.interop.onnx._engine.plans import settings_for
 from opreg.interop.onnx._engine.program import HostStep
 from opreg.interop.onnx._engine.recording import Recording
@@ -39,26 +37,28 @@ def _nodes(*nodes: ir.Node) -> tuple[tuple[str, str], ...]:
 def _drops_to_float(step: Step) -> bool:
     """Say whether a step turns bytes that the model has computed into floats."""
     variables = (each for each in step.inputs.values() if each.buffer.known is None)
-    return step.output.dtype.kind == "f" and any(each.dtype in BYTES for each in variables)
+    return step.output.dtype.kind == "f" and any(
+        each.dtype in ("int8", "uint8") for each in variables
+    )
 
 
 def _row(step: Step, settings: Settings) -> Row:
     problem = step.problem
     own = settings_for(problem, settings)
-    choice = choose(problem, own)
-    if isinstance(choice.outcome, NoKernelError):
-        return Row(_nodes(step.node), problem, "none", " ".join(str(choice.outcome).split()))
-    assert choice.outcome.route is not None
+    try:
+        chosen = chosen_for(problem, own)
+    except NoKernelError as error:
+        return Row(_nodes(step.node), problem, "none", " ".join(str(error).split()))
     fused = [problem.params.get("activation"), "residual" in problem.inputs and "residual"]
     notes = [
         *(f"fused {each}" for each in fused[::-1] if each),
         *["back to float"] * _drops_to_float(step),
-        *choice.outcome.route.names,
-        *["tuned"] * choice.is_tuned,
+        *chosen.rewrites,
+        *["tuned"] * chosen.tuned,
         *[f"{settings.backend} lacks this operator"]
         * (settings.backend not in (None, own.backend)),
     ]
-    return Row(_nodes(step.node), problem, choice.outcome.kernel.name, ", ".join(notes))
+    return Row(_nodes(step.node), problem, chosen.kernel, ", ".join(notes))
 
 
 def _rows(parts: Iterable[Recording | HostStep], settings: Settings) -> Iterator[Row]:
@@ -84,7 +84,7 @@ class Report(Rows[Row]):
                 (
                     row.nodes[0][1],
                     " + ".join(op_type for op_type, _ in row.nodes),
-                    row.problem.operator.removeprefix("_opreg_") if row.problem else "-",
+                    row.problem.operator if row.problem else "-",
                     row.kernel,
                     str(row.problem.output) if row.problem else "-",
                     row.note,

@@ -6,8 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from opreg import Problem
-from opreg.extend import Array, PlanCache, Settings
+from opreg.extend import Array, Settings
 from opreg.interop.onnx._engine.host import Host
 from opreg.interop.onnx._engine.precedents import Precedents
 from opreg.interop.onnx._lowering.table import Lowering, lowering_of
@@ -32,7 +31,6 @@ class Schedule:
         self.lowerings: dict[ir.Node, Lowering] = {}
         room = min(4 * len(self.nodes) + 1, _MAX_REMEMBERED)
         self.precedents = Precedents(room)
-        self.problems: PlanCache[Problem] = PlanCache(room)
         self._readers: dict[ir.Value, list[int]] = {}
         self._constants: dict[ir.Value, Tensor] = {}
         self._from_sizes: set[ir.Value] = set()  # what follows from sizes and constants alone

@@ -1,9 +1,11 @@
 """A node of the domain `opreg` calls the registered operator of its type."""
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
-from opreg import ParamError, _registry
-from opreg._declare.operator import split_arguments
+from opreg import ParamError
+from opreg.extend import registry
 from opreg.interop.onnx._lowering.arguments import attributes_of
 from opreg.interop.onnx._lowering.recorder import Recorder
 from opreg.interop.onnx._lowering.table import lowers
@@ -12,12 +14,18 @@ from opreg.interop.onnx._reading.graphs import DOMAIN
 
 
 @lowers(domain=DOMAIN)
-def _operator(recorder: Recorder, node: ir.Node, *inputs: Tensor | None) -> Tensor:
-    if len(node.outputs) != 1:
-        raise ParamError(f"an operator has one output, got {len(node.outputs)}")
-    given, _ = split_arguments(_registry.current().operator(node.op_type), inputs, {})
+def _operator(recorder: Recorder, node: ir.Node, *inputs: Tensor | None) -> Sequence[Tensor]:
+    names = [each.name for each in registry().operator(node.op_type).inputs]
+    if len(inputs) > len(names):
+        raise ParamError(f"{node.op_type} takes {len(names)} inputs, but it has {len(inputs)}")
     params = {
         name: value.numpy() if isinstance(value, ir.TensorProtocol) else value
         for name, value in attributes_of(node).items()
     }
-    return recorder.call(node.op_type, given, **params)
+    recorder.call(node.op_type, dict(zip(names, inputs, strict=False)), **params)
+    outputs = recorder.steps[-1].outputs
+    if len(node.outputs) > len(outputs):
+        raise ParamError(
+            f"{node.op_type} gives {len(outputs)}, but it has {len(node.outputs)} outputs"
+        )
+    return outputs[: len(node.outputs)]

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from opreg import Problem, _registry
-from opreg._dispatch.inference import recalled_problem
-from opreg.extend import Array, PlanCache, Settings, naming
+from opreg import Problem
+from opreg.extend import Array, Settings, naming, recalled_problem, registry
 from opreg.interop.onnx._lowering.tensor import Buffer, Tensor
 
 MAX_SOURCES = 8  # the inputs of `Assemble`
@@ -28,9 +27,13 @@ class Step(NamedTuple):
     node: ir.Node
     problem: Problem
     inputs: dict[str, Tensor]
-    output: Tensor
+    outputs: tuple[Tensor, ...]
     params: dict[str, Any]
     guard: Callable[..., None] | None = None
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
 
 
 class Recorder:
@@ -48,10 +51,8 @@ class Recorder:
         settings: Settings,
         opset: int,
         reveal: Callable[[Buffer], None] | None = None,
-        problems: PlanCache[Problem] | None = None,
     ) -> None:
         self.settings, self._opset, self._reveal = settings, opset, reveal
-        self._problems = problems or PlanCache()
         self.steps: list[Step] = []
         self.copies: dict[tuple[Buffer, Hashable], Tensor] = {}
 
@@ -76,23 +77,21 @@ class Recorder:
         self, operator: str, inputs: Mapping[str, Tensor | None], /, **params: Any
     ) -> Problem:
         """Return the problem of a call, without recording it. Known inputs count as bound."""
-        declared = _registry.current().operator(operator)
+        declared = registry().operator(operator)
         given = {name: tensor for name, tensor in inputs.items() if tensor is not None}
         constants = [name for name, tensor in given.items() if tensor.buffer.known is not None]
         with naming(declared.name):
-            return recalled_problem(
-                self._problems, declared, given, params, self.settings, constants
-            )
+            return recalled_problem(declared, given, params, self.settings, constants)
 
     def call(self, operator: str, inputs: Mapping[str, Tensor | None], /, **params: Any) -> Tensor:
-        """Record a call, and return its C-contiguous result. Inputs are copied if they are not."""
+        """Record a call, and return its first result. Inputs are made C-contiguous."""
         problem = self.problem(operator, inputs, **params)
-        output = Tensor.new(problem.output.shape, problem.output.dtype)
+        outputs = tuple([Tensor.new(each.shape, each.dtype) for each in problem.outputs])
         given = {name: tensor for name, tensor in inputs.items() if tensor is not None}
         # A constant is made contiguous when it is packed.
         dense = {n: t if n in problem.constants else self.dense(t) for n, t in given.items()}
-        self.steps.append(Step(self.node, problem, dense, output, params))
-        return output
+        self.steps.append(Step(self.node, problem, dense, outputs, params))
+        return outputs[0]
 
     def guard(self, check: Callable[..., None]) -> None:
         """Give the last call a `Step.guard`."""
@@ -117,7 +116,7 @@ class Recorder:
         params = {"shape": (target.size,), "pieces": boxes}
         problem = self.problem("Assemble", inputs, **params)
         output = Tensor(target, (target.size,), (1,))
-        self.steps.append(Step(self.node, problem, inputs, output, params))
+        self.steps.append(Step(self.node, problem, inputs, (output,), params))
 
     def copy(self, tensor: Tensor) -> Tensor:
         """Return a C-contiguous copy, in a buffer of its own."""

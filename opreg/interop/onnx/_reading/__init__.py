@@ -11,8 +11,9 @@ from typing import NamedTuple
 import onnx
 
 from opreg import DTypeError
-from opreg.extend import brief
+from opreg.extend import brief, registry
 from opreg.interop.onnx._reading.functions import inline_functions
+from opreg.interop.onnx._reading.graphs import DOMAIN
 from opreg.interop.onnx._reading.limits import MAX_FILE_BYTES, MAX_NESTING, check_nesting
 from opreg.interop.onnx._reading.order import sort_nodes
 from opreg.interop.onnx._reading.protos import (
@@ -22,6 +23,7 @@ from opreg.interop.onnx._reading.protos import (
     nodes_in,
     opsets_of,
 )
+from opreg.interop.onnx._reading.qoperators import RESTATES_KEY
 from opreg.interop.onnx._reading.weights import take_weights
 
 Source = str | os.PathLike[str] | bytes | onnx.ModelProto
@@ -120,6 +122,15 @@ def _settle_nodes(model: onnx.ModelProto) -> None:
     model.opset_import.extend(onnx.helper.make_opsetid(*each) for each in opsets.items())
 
 
+def _name_operators(body: onnx.GraphProto | onnx.FunctionProto) -> None:
+    """Turn each node that an operator has among its `onnx_nodes` into a call of that operator."""
+    claimed = registry().onnx_nodes
+    for node in nodes_in(body) if claimed else ():
+        if operator := claimed.get(("" if is_standard(node) else node.domain, node.op_type)):
+            node.metadata_props.add(key=RESTATES_KEY, value=node.op_type)
+            node.domain, node.op_type = DOMAIN, operator
+
+
 def flattened(stored: StoredModel) -> onnx.ModelProto:
     """Return a new copy of the skeleton, with its nodes sorted and its functions inlined."""
     model = _parse(stored.skeleton)
@@ -127,6 +138,7 @@ def flattened(stored: StoredModel) -> onnx.ModelProto:
     try:
         for body in (model.graph, *model.functions):
             sort_nodes(body)
+            _name_operators(body)
         if model.functions:
             model = inline_functions(model)
         _settle_nodes(model)

@@ -11,8 +11,8 @@ import onnx_ir as ir
 from onnx import AttributeProto, numpy_helper
 from onnx.defs import OpSchema
 
-from opreg import UnknownOperatorError, _registry
-from opreg.extend import brief, suggestion
+from opreg import UnknownOperatorError
+from opreg.extend import brief, registry, suggestion
 from opreg.interop.onnx._reading import StoredModel, flattened
 from opreg.interop.onnx._reading.functions import OTHER_OPSET, own_opset
 from opreg.interop.onnx._reading.graphs import DOMAIN, FOR_RUNTIME, FUSED, subgraphs
@@ -74,7 +74,7 @@ def _form(domain: str, op_type: str, opset: int) -> _Form | None:
 def _check(node: onnx.NodeProto, opsets: Mapping[str, int]) -> None:
     if node.domain == DOMAIN:
         try:
-            _registry.current().operator(node.op_type)
+            registry().operator(node.op_type)
         except UnknownOperatorError as error:
             raise UnknownOperatorError(f"{label_of(node)}: {error}") from None
         return
