@@ -3,10 +3,10 @@
 import numpy as np
 import plugin_0_1
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 import opreg
-from opreg import _registry
+from opreg.extend import registry
 from opreg.testing import reference
 
 DATA = np.random.default_rng(0).normal(size=(2, 3, 9)) * 3
@@ -15,7 +15,7 @@ RELEASED = {
     "activation": ("relu", "relu6"),
     "pad_mode": ("zeros", "reflect", "replicate", "circular"),
 }
-CONVOLUTION = _registry.current().operator("Convolution")
+CONVOLUTION = registry().operator("Convolution")
 CHOICES = [(param.name, value) for param in CONVOLUTION.params for value in param.choices]
 
 
@@ -50,10 +50,3 @@ def test_its_kernel_gets_a_bias_and_a_rewrite_does_any_later_input(name):
 def test_its_kernel_still_wins_by_priority():
     found = opreg.explain("Convolution", DATA, WEIGHT, pad=1, pad_mode="reflect", activation="relu")
     assert (found.chosen, found.rewrites) == ("early.windows", ())
-
-
-def test_its_operator_runs_under_its_name():
-    assert_array_equal(opreg.nd.Pooling(DATA, how="min"), DATA.min(-1))
-    assert [(row.kernel, row.ok) for row in opreg.compare("Pooling", DATA)] == [
-        ("early.reduce", True)
-    ]

@@ -5,8 +5,10 @@ If a pickle here stops opening because a private module has gone, add a row to `
 
 import json
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import processes
 import pytest
 import record_release
@@ -86,15 +88,12 @@ def test_a_session_gives_what_it_gave_and_its_reports_print_as_they_did(stored):
     assert tuple(map(repr, reports)) == texts
 
 
-def test_pickled_declarations_can_be_registered(stored):
-    operator, kernels, op = stored("plugin")
-    hooks = {"opreg_operators": lambda: [operator], "opreg_kernels": lambda: kernels}
-    plugin = type("Stored", (), {name: opreg.hookimpl(hook) for name, hook in hooks.items()})
-    opreg.register(plugin)
-    try:
-        assert_array_equal(opreg.invoke("Pooling", DATA, how="min"), DATA.min(-1))
-    finally:
-        opreg.unregister(plugin)
+def test_pickled_declarations_can_be_registered_under_a_free_name(stored, plug):
+    operator, (convolution, pooling), op = stored("plugin")
+    with pytest.raises(opreg.PluginError, match="repeats the operator Pooling of opreg itself"):
+        plug(operator)
+    plug(replace(operator, name="Extreme"), convolution, replace(pooling, operator="Extreme"))
+    assert_array_equal(opreg.invoke("Extreme", DATA, how="min"), DATA.min(-1))
     assert type(op) is opreg.Op
     assert stored("kernel").name == "scipy.direct"
 
@@ -114,3 +113,12 @@ def test_a_tuning_still_decides(folder, operator, tmp_path, monkeypatch):
 def test_every_kernel_keeps_its_name(folder):
     today = {f"{kernel.operator} {kernel.name}" for kernel in opreg.kernels()}
     assert set((folder / "kernels.txt").read_text().splitlines()) - today == set()
+
+
+def test_what_was_stored_with_the_plugin_opreg_pooling_opens(tmp_path, monkeypatch):
+    folder, data = STORED / "opreg-pooling-0.1.0", np.float32(np.arange(84) % 11 - 5)
+    for bound, _, expected in pickle.loads((folder / "calls.pickle").read_bytes()):
+        assert_array_equal(bound(data.reshape(1, 2, 6, 7)), expected, strict=True)
+    monkeypatch.setenv("OPREG_CACHE_DIR", str(tmp_path))
+    opreg.tunings.load(folder / "tunings.json")
+    assert [entry["kernel"] for entry in opreg.tunings.show()] == ["pooling.taps"]
