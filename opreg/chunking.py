@@ -8,8 +8,8 @@ Whoever runs the plan adds the plan's addends, such as a bias, to each finished 
 applies the activation that the parameter `activation` names, if there is one.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import accumulate, pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ __all__ = [
     "OutputChunk",
     "Selection",
     "Term",
+    "follow_data",
     "ranges_of",
 ]
 
@@ -112,3 +113,36 @@ class ChunkPlan(NamedTuple):
 
 # Takes the problem, and the chunk sizes of each input by name.
 ChunkingRule = Callable[[Problem, Mapping[str, ChunkSizes]], ChunkPlan]
+
+
+def follow_data(
+    problem: Problem,
+    chunks: Mapping[str, ChunkSizes],
+    whole: Collection[int] = (),
+    unsplit: Collection[str] = (),
+) -> ChunkPlan:
+    """The rule of an operator that can run on each chunk of its first input alone.
+
+    Args:
+        whole: The axes that a call needs in one piece, counted from the end. On these the output
+            may have another size, or it may lack them all.
+        unsplit: The inputs that each call gets in full. The others broadcast to the first.
+    """
+    (first, data), output = next(iter(problem.inputs.items())), problem.output.shape
+    split = [axis for axis in range(-len(data.shape), 0) if axis not in whole]
+    places = split if len(output) == len(data.shape) else range(-len(split), 0)
+    axes = [[range(size)] for size in output]
+    for axis, place in zip(split, places, strict=True):
+        axes[place] = ranges_of(chunks[first][axis])
+    planned = {}
+    for index in product(*(range(len(ranges)) for ranges in axes)):
+        box = tuple(ranges[at] for ranges, at in zip(axes, index, strict=True))
+        parts = {axis: box[place] for axis, place in zip(split, places, strict=True)}
+        reads = {}
+        for name, spec in problem.inputs.items():
+            own = {} if name in unsplit else parts
+            sizes = enumerate(spec.shape, -len(spec.shape))
+            ranges = (own[axis] if axis in own and n > 1 else range(n) for axis, n in sizes)
+            reads[name] = tuple(map(Selection.of, ranges))
+        planned[index] = OutputChunk(box, [Term(reads, dict(problem.params), None)])
+    return ChunkPlan(axes, planned, {}, problem.output.dtype)

@@ -32,6 +32,12 @@ _ANY_POOLING = [
     when.pooling_convention(),
     when.layout(),
 ]
+_REDUCTIONS = {
+    "LayerNorm": "normalize",
+    "Normalize": "normalize",
+    "Reduce": "reduce",
+    "Softmax": "softmax",
+}
 _POOLINGS = {"Pooling": "Forward", "PoolingBackward": "Backward", "PoolingTangent": "Tangent"}
 
 
@@ -165,8 +171,14 @@ def opreg_kernels() -> list[opreg.Kernel]:
         for operator, name in _POOLINGS.items()
     ]
     kernels += [
-        opreg.Kernel(f"numpy.{name.lower()}", name, _lazily("_lines", name), priority=10)
-        for name in ("Normalize", "Reduce", "Softmax")
+        opreg.Kernel(
+            f"numpy.{name}",
+            operator,
+            _lazily("_reduction", operator),
+            priority=10,
+            requires=[~when.dtype("float16", "bfloat16")],
+        )
+        for operator, name in _REDUCTIONS.items()
     ]
     kernels += [
         opreg.Kernel("numpy.filter", "Filter", _lazily("_filters", "Filter"), priority=10),

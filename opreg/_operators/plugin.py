@@ -13,8 +13,9 @@ from opreg._operators.convolution.quantized.operators import QUANTIZED_CONVOLUTI
 from opreg._operators.elementwise.operators import ELEMENTWISE
 from opreg._operators.filters.operators import FILTER, POLYPHASE
 from opreg._operators.fully_connected.operators import FULLY_CONNECTED
-from opreg._operators.lines.operators import NORMALIZE, REDUCE, SOFTMAX
+from opreg._operators.normalization.operators import LAYER_NORM, NORMALIZE, SOFTMAX
 from opreg._operators.pooling import operators as pooling
+from opreg._operators.reduce.operators import REDUCE
 from opreg._operators.resample.operators import RESAMPLE
 
 # In the order of the operator reference.
@@ -27,7 +28,7 @@ FAMILIES = {
     ],
     "Pooling": [*pooling.OPERATORS],
     "Products": [FULLY_CONNECTED],
-    "Along an axis": [SOFTMAX, NORMALIZE, REDUCE],
+    "Along an axis": [SOFTMAX, LAYER_NORM, NORMALIZE, REDUCE],
     "Element by element": [ACTIVATION_OPERATOR, ELEMENTWISE, CAST, SPECIAL_FUNCTION],
     "Moving data": [ASSEMBLE, RESAMPLE],
     "Filters": [FILTER, POLYPHASE],

@@ -18,7 +18,9 @@ from opreg._operators.convolution.reference import (
     quantized_convolution,
 )
 from opreg._operators.fully_connected.reference import fully_connected
+from opreg._operators.normalization.reference import layer_norm, normalize, softmax
 from opreg._operators.pooling.reference import pooling
+from opreg._operators.reduce.reference import reduce
 
 __all__ = [
     "activation",
@@ -29,6 +31,10 @@ __all__ = [
     "deconvolution",
     "fully_connected",
     "group_convolution",
+    "layer_norm",
+    "normalize",
     "pooling",
     "quantized_convolution",
+    "reduce",
+    "softmax",
 ]

@@ -45,7 +45,7 @@ def test_moved_data_stays_inside_its_arrays():
 
 
 def test_no_line_strays_outside_its_arrays():
-    process = run(SCRIPT.with_name("guarded_lines.py"))
+    process = run(SCRIPT.with_name("guarded_reductions.py"))
     assert process.returncode == 0, f"{process.stdout[-400:]}\n{process.stderr}"
 
 

@@ -3,8 +3,8 @@
 import math
 
 from opreg import Problem
+from opreg.axes import Lines
 from opreg.pooling import Geometry
-from opreg_numba._lines.op import reduction
 from opreg_numba._micro.buffers import off_the_same_sets
 from opreg_numba._pool.combine import BREADTH, Variant
 from opreg_numba._pool.gradient import GradientArrays, GradientVariant, shares_size, spread_gradient
@@ -12,6 +12,7 @@ from opreg_numba._pool.limits import MAX_TAPS, is_whole
 from opreg_numba._pool.pixels import pool_pixels
 from opreg_numba._pool.rows import pool_rows
 from opreg_numba._pool.windows import Arrays, Axis, Windows, stage_rows
+from opreg_numba._reduction.op import reduction
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._target.carriers import carrier_of
 from opreg_numba._target.cpu import Cpu
@@ -31,7 +32,7 @@ class Pooling(JobOp):
             self.adopt(Job(0, None, 0, tasks=0, thread_count=1, scratch_bytes=0, cycles=0))
         elif is_whole(geometry) and problem.output.dtype.kind == "f":
             planes, channels = _planes_and_channels(geometry)
-            lines = planes, math.prod(geometry.image), channels
+            lines = Lines(planes, math.prod(geometry.image), channels)
             self.adopt(reduction("mean" if pool_type == "avg" else pool_type, lines, problem, cpu))
         else:
             self.adopt(_windows_job(problem, geometry, cpu))

@@ -11,6 +11,7 @@ import numpy as np
 import opreg
 from opreg import Problem, when
 from opreg.activation import ACTIVATIONS
+from opreg_numba import _reduction as reduction
 from opreg_numba._conv.algorithms import ALGORITHMS
 from opreg_numba._conv.common.correlation import MAX_RANK
 from opreg_numba._conv.quantized import methods as quantized
@@ -76,9 +77,10 @@ _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
     "Cast": ("cast", "_elementwise.op.Cast", []),
     "Assemble": ("assemble", "_move.assemble.op.Assemble", []),
     "Resample": ("resample", "_move.resample.op.Resample", []),
-    "Normalize": ("normalize", "_lines.op.Normalize", []),
-    "Reduce": ("reduce", "_lines.op.Reduce", [~when.kind("prod")]),
-    "Softmax": ("softmax", "_lines.op.Softmax", []),
+    "LayerNorm": ("normalize", "_reduction.op.Normalize", []),
+    "Normalize": ("normalize", "_reduction.op.Normalize", reduction.NORMALIZE_CONDITIONS),
+    "Reduce": ("reduce", "_reduction.op.Reduce", reduction.REDUCE_CONDITIONS),
+    "Softmax": ("softmax", "_reduction.op.Softmax", []),
     "Elementwise": ("elementwise", "_elementwise.op.Elementwise", [when.to()]),
     "Filter": ("filter", "_filter.op.Filter", []),
     "Polyphase": ("polyphase", "_filter.polyphase.Polyphase", []),

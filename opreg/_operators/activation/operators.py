@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from opreg import DTypeError, GradientContext, Input, Operator, ParamError, TensorSpec
+from opreg import GradientContext, Input, Operator, ParamError, TensorSpec
 from opreg._operators.activation import reference
-from opreg._operators.activation.elementwise import ElementwiseGuide, plan_chunks
+from opreg._operators.activation.cases import ShapeGuide
 from opreg._operators.activation.gradients import through_activation
 from opreg._operators.activation.params import ACT_TYPE, SLOPE, SLOPE_KNOB, settle_activation
 from opreg._operators.activation.table import ACT_TYPES
+from opreg._operators.dtypes import FLOATS, INTEGERS, require_dtype
 from opreg.cases import Knob
-from opreg.extend import dtype_name
+from opreg.chunking import follow_data
 
-_FLOATS = ("float32", "float64", "float16", "bfloat16")
 _KNOBS = {
-    "dtype": Knob(("float32", *_FLOATS, "int64", "int8")),
+    "dtype": Knob(("float32", *FLOATS, "int64", "int8")),
     "act_type": Knob(tuple(ACT_TYPES)),
     "slope": SLOPE_KNOB,
 }
@@ -24,14 +24,7 @@ def _infer(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
     if params["act_type"] is None:
         raise ParamError(f"act_type is missing; it is one of {', '.join(ACT_TYPES)}")
     settle_activation(params["act_type"], params, data.dtype)
-    if (
-        data.dtype is not None
-        and data.dtype.kind not in "iu"
-        and dtype_name(data.dtype) not in _FLOATS
-    ):
-        raise DTypeError(
-            f"data has dtype {data.dtype}, but must be an integer, {', '.join(_FLOATS)}"
-        )
+    require_dtype(data, (*FLOATS, *INTEGERS))
     return data
 
 
@@ -59,6 +52,6 @@ ACTIVATION_OPERATOR = Operator(
     _infer,
     gradient=_gradient,
     reference=reference.activation,
-    case_guide=lambda _: ElementwiseGuide(_KNOBS),
-    chunking=plan_chunks,
+    case_guide=lambda _: ShapeGuide(_KNOBS),
+    chunking=follow_data,
 )

@@ -6,11 +6,12 @@ own derivatives need no further function, so gradients of any order work.
 
 from typing import Any
 
-from opreg import DTypeError, GradientContext, Input, Operator, Param, ParamError, TensorSpec
+from opreg import GradientContext, Input, Operator, Param, ParamError, TensorSpec
 from opreg._operators.activation import reference
-from opreg._operators.activation.elementwise import ElementwiseGuide, plan_chunks
+from opreg._operators.activation.cases import ShapeGuide
+from opreg._operators.dtypes import require_dtype
 from opreg.cases import Knob
-from opreg.extend import dtype_name
+from opreg.chunking import follow_data
 
 FUNCTIONS = ("sigmoid", "normal_cdf", "normal_pdf")
 _DTYPES = ("float32", "float64")
@@ -20,8 +21,7 @@ def _infer(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
     data = inputs["data"]
     if params["function"] is None:
         raise ParamError(f"function is missing; it is one of {', '.join(FUNCTIONS)}")
-    if data.dtype is not None and dtype_name(data.dtype) not in _DTYPES:
-        raise DTypeError(f"data has dtype {data.dtype}, but must be {' or '.join(_DTYPES)}")
+    require_dtype(data, _DTYPES)
     return data
 
 
@@ -48,6 +48,6 @@ SPECIAL_FUNCTION = Operator(
     gradient=_gradient,
     reference=reference.special_function,
     helper=True,
-    case_guide=lambda _: ElementwiseGuide({"dtype": Knob(_DTYPES), "function": Knob(FUNCTIONS)}),
-    chunking=plan_chunks,
+    case_guide=lambda _: ShapeGuide({"dtype": Knob(_DTYPES), "function": Knob(FUNCTIONS)}),
+    chunking=follow_data,
 )

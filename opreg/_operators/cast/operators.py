@@ -5,25 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from opreg import DTypeError, Input, Operator, Param, ParamError, Problem, TensorSpec
-from opreg._operators.activation.elementwise import ElementwiseGuide
-from opreg._operators.elementwise.operators import FLOATS
+from opreg import Input, Operator, Param, ParamError, Problem, TensorSpec
+from opreg._operators.activation.cases import ShapeGuide
+from opreg._operators.dtypes import FLOATS, INTEGERS, require_dtype
 from opreg.cases import Expectations, Knob
-from opreg.extend import Array, as_dtype, dtype_name
+from opreg.extend import Array, as_dtype
 
-DTYPES = (
-    "bool",
-    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
-    *FLOATS,
-)
+DTYPES = ("bool", *INTEGERS, *FLOATS)
 
 
 def _infer(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
     data = inputs["data"]
     if params["to"] is None:
         raise ParamError(f"to is missing; it is one of {', '.join(DTYPES)}")
-    if data.dtype is not None and dtype_name(data.dtype) not in DTYPES:
-        raise DTypeError(f"data has dtype {data.dtype}, but must be one of {', '.join(DTYPES)}")
+    require_dtype(data, DTYPES)
     return TensorSpec(data.shape, params["to"])
 
 
@@ -34,7 +29,7 @@ def _reference(data: Array, *, to: str) -> Array:
     return np.asarray(np.trunc(data) if dtype.kind in "iu" else data).astype(dtype)
 
 
-class _Guide(ElementwiseGuide):
+class _Guide(ShapeGuide):
     def expectations(self, problem: Problem) -> Expectations:
         odd_value = math.nan if problem.inputs["data"].dtype.name in FLOATS else 0
         return Expectations(is_exact=True, non_finite=[("data", odd_value)])

@@ -88,12 +88,16 @@ def _in_other_layout(problem: Problem) -> Problem:
     return opreg.restate(problem, inputs=inputs, params=params)
 
 
-class _Transposed(_Copying):
+class Transposed(_Copying):
+    """Moves one axis of each array that has the output's rank."""
+
+    def move(self) -> tuple[int, int]:
+        """Return where that axis is in the outer problem, and where in the inner."""
+        return (-1, 1) if self.outer.params.layout == "channels_last" else (1, -1)
+
     def convert(self, name: str, array: Array) -> Array:
-        if array.ndim != len(self.outer.output.shape):
-            return array
-        is_last = self.outer.params.layout == "channels_last"
-        return np.moveaxis(array, -1, 1) if is_last else np.moveaxis(array, 1, -1)
+        has_axis = array.ndim == len(self.outer.output.shape)
+        return np.moveaxis(array, *self.move()) if has_axis else array
 
     def restore(self, result: Array, out: Array) -> None:
         self.convert("out", out)[...] = result
@@ -128,5 +132,5 @@ class _Finished(Adapter):
 
 
 WIDEN = Rewrite("widen to float32", _widen, _Widened, lossless=True)
-TRANSPOSE_LAYOUT = Rewrite("transpose the layout", _in_other_layout, _Transposed)
+TRANSPOSE_LAYOUT = Rewrite("transpose the layout", _in_other_layout, Transposed)
 FINISH = Rewrite("finish separately", _unfinished, _Finished)

@@ -8,11 +8,14 @@ from onnx_models import floats
 from onnx_sessions import OPSET, build, checked, operators, traced
 
 import opreg
+import opreg.testing
+from opreg import when
 from opreg.interop.onnx import Session
 
 X = floats(2, 6, 6, 6)
 VECTORS = dict(zip("gbmv", np.abs(floats(4, 6)) + 0.5, strict=True))
 NUMBERS = {"eps": np.float32(1e-3), "one": np.float32(1), "two": np.float32(2)}
+NORMS = {"LayerNorm", "Normalize"}
 CENTRED = "m = ReduceMean(x, axes); d = Sub(x, m); "
 DEVIATION = "q = Pow(d, two); v = ReduceMean(q, axes); e = Add(v, eps); r = Sqrt(e); "
 LAYER_NORM = CENTRED + DEVIATION + "n = Div(d, r); s = Mul(n, g); y = Add(s, b)"
@@ -52,7 +55,8 @@ def spelt(lines=LAYER_NORM, axes=(-1,), g=(6,), b=(6,), **options):
 )
 def test_a_node_is_one_call_in_both_layouts(line, opset):
     for lines in (line, channels_last(line)):
-        assert calls(lines, opset=opset, **VECTORS) == ["Normalize"]
+        wanted = "LayerNorm" if "Layer" in line else "Normalize"
+        assert calls(lines, opset=opset, **VECTORS) == [wanted]
 
 
 def test_group_normalization_once_had_a_scale_for_each_group():
@@ -98,14 +102,20 @@ def test_batch_normalization_fuses_with_what_follows():
     ],
 )
 def test_a_spelt_normalization_is_one_call(lines):
-    assert spelt(lines) == ["Normalize"]
-    assert spelt(channels_last(lines), [1], (6, 1, 1), (6, 1, 1)) == ["Normalize"]
+    wanted = ["Normalize" if RMS in lines else "LayerNorm"]
+    assert spelt(lines) == wanted
+    assert spelt(channels_last(lines), [1], (6, 1, 1), (6, 1, 1)) == wanted
+
+
+def test_its_factors_tell_a_spelt_layer_norm_from_an_instance_norm():
+    assert spelt(axes=[2, 3], g=(6, 6), b=(6, 6)) == ["LayerNorm"]
+    assert spelt(axes=[2, 3], g=(6, 1, 1), b=(6, 1, 1)) == ["Normalize"]
 
 
 @pytest.mark.parametrize("inner", "mdqverns")
 def test_an_inner_value_may_be_needed_elsewhere(inner):
-    assert "Normalize" in spelt(outputs=f"y {inner}")
-    assert "Normalize" in spelt(f"{LAYER_NORM}; z = Neg({inner})", outputs="y z")
+    assert "LayerNorm" in spelt(outputs=f"y {inner}")
+    assert "LayerNorm" in spelt(f"{LAYER_NORM}; z = Neg({inner})", outputs="y z")
 
 
 @pytest.mark.parametrize(
@@ -113,7 +123,7 @@ def test_an_inner_value_may_be_needed_elsewhere(inner):
     [("Div(d, r)", "Div(x, r)"), ("Pow(d, two)", "Mul(d, x)"), ("Add(v, eps)", "Add(v, q)")],
 )
 def test_a_near_miss_is_left_alone(old, new):
-    assert "Normalize" not in spelt(LAYER_NORM.replace(old, new))
+    assert NORMS.isdisjoint(spelt(LAYER_NORM.replace(old, new)))
 
 
 def test_any_axes_and_factors():
@@ -123,11 +133,11 @@ def test_any_axes_and_factors():
             for lines in (LAYER_NORM, channels_last(LAYER_NORM)):
                 g, b = random.choice([1, 1, 6], (2, 4))
                 g[0], b[0] = min(g[0], 2), min(b[0], 2)
-                assert "Normalize" in spelt(lines, axes, g, g if random.integers(3) else b)
+                assert NORMS.intersection(spelt(lines, axes, g, g if random.integers(3) else b))
 
 
 def test_a_factor_may_enlarge_the_result():
-    assert spelt(g=(3, 1, 1, 1, 1)) == ["Normalize", "Elementwise"]
+    assert spelt(g=(3, 1, 1, 1, 1)) == ["LayerNorm", "Elementwise"]
     assert spelt(x=X[:0]) == []
 
 
@@ -159,3 +169,47 @@ def test_group_norms_in_a_row_fuse_though_an_old_opset_hides_their_rank():
 def test_a_wrong_node_is_refused(line, message):
     with pytest.raises(opreg.OpregError, match=message):
         traced(Session(build(line, {"x": X}, g=floats(5))), {"x": X})
+
+
+@pytest.fixture
+def seen():
+    """Register a plugin's plainest LayerNorm, and return the shapes that it gets."""
+    shapes = []
+
+    def create(problem):
+        def norm(data, gamma, beta):
+            shapes.append(data.shape)
+            centred = data - data.mean(-1, keepdims=True)
+            variance = np.square(centred).mean(-1, keepdims=True)
+            return centred / np.sqrt(variance + problem.params.eps) * gamma + beta
+
+        return norm
+
+    class Plugin:
+        @opreg.hookimpl
+        def opreg_kernels(self):
+            requires = [when.axis(-1), when.dtype("float32")]
+            return [opreg.Kernel("mine.norm", "LayerNorm", create, priority=100, requires=requires)]
+
+    opreg.register(Plugin)
+    yield shapes
+    opreg.unregister(Plugin)
+
+
+def test_a_plugins_layer_norm_conforms(seen):
+    opreg.testing.check("mine", cases=6)
+
+
+@pytest.mark.parametrize(
+    ("lines", "shape"),
+    [
+        ("y = LayerNormalization<axis = 3>(x, g, b)", X.shape),
+        ("y = LayerNormalization<axis = 2>(x, g)", (2, 6, 36)),
+        (channels_last("y = LayerNormalization(x, g, b)"), X.shape),
+        (LAYER_NORM, X.shape),
+        (CENTRED + DEVIATION + "y = Div(d, r)", X.shape),
+    ],
+)
+def test_a_plugins_layer_norm_runs_in_a_session(seen, lines, shape):
+    assert calls(lines, axes=[-1], g=VECTORS["g"], b=VECTORS["b"]) == ["LayerNorm"]
+    assert seen == [shape]

@@ -10,7 +10,7 @@ from opreg.interop.onnx._lowering.recorder import Recorder
 from opreg.interop.onnx._lowering.tensor import Tensor, inverse
 
 
-def _order_of(x: Tensor) -> list[int]:
+def order_of(x: Tensor) -> list[int]:
     """Do as `x.order`, but leave an axis of size 1 where it lies, since that axis may grow."""
     if x.is_dense and x.ndim - x.shape.count(1) > 1:
         return list(range(x.ndim))
@@ -20,7 +20,7 @@ def _order_of(x: Tensor) -> list[int]:
 
 def new_like(x: Tensor, shape: Sequence[int]) -> Tensor:
     """Make a tensor of another shape, whose axes lie in memory as those of x do."""
-    return Tensor.new(shape, x.dtype, _order_of(x))
+    return Tensor.new(shape, x.dtype, order_of(x))
 
 
 def with_size(shape: Sequence[int], axis: int, *sizes: int) -> tuple[int, ...]:
@@ -61,7 +61,7 @@ def resampled(
     recorder: Recorder, x: Tensor, axis: int, indices: Tensor, weights: Tensor | None = None
 ) -> Tensor:
     """Record a `Resample` of one axis, in the order in which x lies."""
-    order = _order_of(x)
+    order = order_of(x)
     stored, place = x.transpose(order), order.index(axis)
     sizes = math.prod(stored.shape[:place]), x.shape[axis], math.prod(stored.shape[place + 1 :])
     inputs = {"data": recorder.reshape(stored, sizes), "indices": indices, "weights": weights}

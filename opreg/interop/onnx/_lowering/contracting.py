@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from opreg import ShapeError
 from opreg.interop.onnx._lowering.arguments import attributes_of
+from opreg.interop.onnx._lowering.axes import need_floats
 from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term, cast, widened
-from opreg.interop.onnx._lowering.lines import need_floats
 from opreg.interop.onnx._lowering.matmul import matmul
 from opreg.interop.onnx._lowering.recorder import Decline, Recorder
 from opreg.interop.onnx._lowering.reducing import compute, softmax

@@ -10,44 +10,23 @@ from typing import Any
 import onnx_ir as ir
 
 from opreg import ParamError, ShapeError
+from opreg.axes import Lines
 from opreg.interop.onnx._lowering.arguments import axes_in, axis_in
+from opreg.interop.onnx._lowering.arranging import order_of
+from opreg.interop.onnx._lowering.axes import call_along, need_floats
 from opreg.interop.onnx._lowering.elementwise.expressions import HALVES, Chain, Term, cast, widened
 from opreg.interop.onnx._lowering.elementwise.formulas import EPSILON
-from opreg.interop.onnx._lowering.lines import Lines, lines_along, need_floats
 from opreg.interop.onnx._lowering.recorder import Decline, Recorder
 from opreg.interop.onnx._lowering.reducing import Total, compute
 from opreg.interop.onnx._lowering.table import lowers
-from opreg.interop.onnx._lowering.tensor import Sizes, Tensor
+from opreg.interop.onnx._lowering.tensor import Tensor, inverse
 from opreg.interop.onnx._reading.graphs import FUSED, is_used
 
-Factors = dict[str, Tensor]  # "scale" and "shift", as far as there are any
+Factors = dict[str, Tensor]  # "gamma" and "beta", as far as there are any
 
 
 def _factors(scale: Tensor | None, shift: Tensor | None) -> Factors:
-    return {name: each for name, each in (("scale", scale), ("shift", shift)) if each is not None}
-
-
-def _fitting_lines(x: Tensor, axes: Collection[int], varying: set[int]) -> Lines | None:
-    """Find lines that `Normalize` takes, if its factors vary along some axes.
-
-    The rest of the normalised axes must make groups of neighbouring lines, and the factors must
-    vary either along the lines or across them.
-    """
-    for lines in sorted(lines_along(x, axes, varying), key=lambda each: varying >= {*each.along}):
-        rest = [axis for axis in (*lines.outer, *lines.inner) if axis in axes]
-        is_grouped = not rest or tuple(rest) == (lines.inner or lines.outer)[-len(rest) :]
-        if is_grouped and (varying <= {*lines.along} or varying.isdisjoint(lines.along)):
-            return lines
-    return None
-
-
-def _factor_shape(lines: Lines, shape: Sizes, varying: set[int]) -> list[int]:
-    """Return the shape that a factor is broadcast to, so that its view is one that fits."""
-    spanned = lines.along
-    if varying.isdisjoint(lines.along):
-        first = next((at for at, axis in enumerate(lines.outer) if axis in varying), len(shape))
-        spanned = (*lines.outer[first:], *lines.inner)
-    return [size if axis in spanned else 1 for axis, size in enumerate(shape)]
+    return {name: each for name, each in (("gamma", scale), ("beta", shift)) if each is not None}
 
 
 def _broadcasts_to(factor: Tensor, x: Tensor) -> bool:
@@ -58,33 +37,47 @@ def _broadcasts_to(factor: Tensor, x: Tensor) -> bool:
 def _scaled_apart(recorder: Recorder, x: Tensor, factors: Factors) -> Tensor:
     chain, term = Chain(recorder), Term.of(x)
     for name, factor in factors.items():
-        term = chain("mul" if name == "scale" else "add", term, Term.of(factor))
+        term = chain("mul" if name == "gamma" else "add", term, Term.of(factor))
     return chain.tensor(term).broadcast_to(term.shape)
 
 
 def _normalized(
-    recorder: Recorder, x: Tensor, axes: Collection[int], factors: Factors, **params: Any
+    recorder: Recorder,
+    x: Tensor,
+    axes: Collection[int],
+    factors: Factors,
+    is_layer: bool = False,
+    **params: Any,
 ) -> Tensor:
     """Normalise over some axes, and apply factors that broadcast as in NumPy."""
     if not x.size:
         return _scaled_apart(recorder, x, factors)
     if x.dtype in HALVES:
         factors = {name: widened(recorder, each) for name, each in factors.items()}
-        result = _normalized(recorder, widened(recorder, x), axes, factors, **params)
+        result = _normalized(recorder, widened(recorder, x), axes, factors, is_layer, **params)
         return cast(recorder, result, x.dtype)
     sizes = (enumerate(each.shape, x.ndim - each.ndim) for each in factors.values())
     varying = {axis for each in sizes for axis, size in each if size > 1}
-    fit = all(_broadcasts_to(each, x) for each in factors.values())
-    lines = _fitting_lines(x, axes, varying) if fit else None
-    if lines is None and factors:
-        return _scaled_apart(recorder, _normalized(recorder, x, axes, {}, **params), factors)
-    lines = lines or Lines.moved_last(x, axes)
-    shape = _factor_shape(lines, x.shape, varying)
-    given = {"data": x} | {name: each.broadcast_to(shape) for name, each in factors.items()}
-    inputs = {name: lines.view(recorder, each) for name, each in given.items()}
-    group = math.prod(x.shape[axis] for axis in axes if axis not in lines.along)
-    result = recorder.call("Normalize", inputs, group=group, **params)
-    return lines.restore(recorder, result, x.shape)
+    shape = [size if axis in varying else 1 for axis, size in enumerate(x.shape)]
+
+    def in_order(order: list[int]) -> Tensor | None:
+        """Call `Normalize`, if the axes make lines in this order. Other calls are slow."""
+        given = {"data": x} | {name: each.broadcast_to(shape) for name, each in factors.items()}
+        inputs = {name: each.transpose(order) for name, each in given.items()}
+        call = params | {"axis": tuple(map(order.index, axes))}
+        if not Lines.of(recorder.problem("Normalize", inputs, **call)):
+            return None
+        return recorder.call("Normalize", inputs, **call).transpose(inverse(order))
+
+    if all(_broadcasts_to(each, x) for each in factors.values()):
+        if is_layer and varying.issubset(axes):
+            return call_along(recorder, "LayerNorm", x, axes, factors, eps=params["eps"])
+        found = in_order(order_of(x))
+        if not found and not factors:  # a copy moves the axes last
+            found = in_order(sorted(order_of(x), key=axes.__contains__))
+        if found:
+            return found
+    return _scaled_apart(recorder, _normalized(recorder, x, axes, {}, is_layer, **params), factors)
 
 
 def _in_groups(recorder: Recorder, x: Tensor, groups: int, factors: Factors, eps: float) -> Tensor:
@@ -125,7 +118,11 @@ def _recognised(
     params, factors = dict(node.meta["normalization"]), _factors(scale, shift)
     if "groups" in params:
         return _in_groups(recorder, x, factors=factors, **params)
-    return _normalized(recorder, x, axes_in(params.pop("axes"), x.ndim), factors, **params)
+    axes = axes_in(params.pop("axes"), x.ndim)
+    # Over several axes, only its factors tell a layer norm from an instance norm.
+    length = math.prod(x.shape[axis] for axis in axes)
+    is_layer = len(axes) == 1 or any(each.size == length for each in factors.values())
+    return _normalized(recorder, x, axes, factors, is_layer and params["center"], **params)
 
 
 @lowers("LayerNormalization", "RMSNormalization")
@@ -136,12 +133,12 @@ def _layer_normalization(
     if any(map(is_used, node.outputs[1:])):
         raise Decline("the output Mean or InvStdDev")
     factors = _factors(scale, shift)
-    for name, factor in factors.items():
-        if not _broadcasts_to(factor, x):
+    for name, factor in (("scale", scale), ("shift", shift)):
+        if factor and not _broadcasts_to(factor, x):
             raise ShapeError(f"a {name} of shape {factor.shape} does not fit data of {x.shape}")
     axes = range(axis_in(node.attributes.get_int("axis", -1), x.ndim), x.ndim)
     center = node.op_type == "LayerNormalization"
-    return _normalized(recorder, x, axes, factors, eps=_epsilon(node), center=center)
+    return _normalized(recorder, x, axes, factors, center, eps=_epsilon(node), center=center)
 
 
 @lowers("InstanceNormalization", "GroupNormalization")
@@ -164,7 +161,7 @@ def _group_normalization(
         repeated = factor.broadcast_to((channels // count, count)).transpose((1, 0))
         return recorder.reshape(repeated, (channels, *[1] * (x.ndim - 2)))
 
-    factors = {name: per_channel(name, each) for name, each in _factors(scale, shift).items()}
+    factors = _factors(per_channel("scale", scale), per_channel("shift", shift))
     return _in_groups(recorder, x, groups, factors, _epsilon(node))
 
 

@@ -10,8 +10,8 @@ import onnx_ir as ir
 from opreg import ParamError
 from opreg._operators.common.windows.axes import dilated
 from opreg.interop.onnx._lowering.arguments import attributes_of
+from opreg.interop.onnx._lowering.axes import need_floats
 from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term, cast, widened
-from opreg.interop.onnx._lowering.lines import need_floats
 from opreg.interop.onnx._lowering.recorder import Decline, Recorder
 from opreg.interop.onnx._lowering.table import lowers
 from opreg.interop.onnx._lowering.tensor import Tensor, inverse

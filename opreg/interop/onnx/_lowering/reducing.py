@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from opreg.extend import Array
 from opreg.interop.onnx._lowering.arguments import axes_in, axis_in, integers
+from opreg.interop.onnx._lowering.axes import call_along, need_floats, runs_of
 from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term, cast, widened
-from opreg.interop.onnx._lowering.lines import Lines, lines_along, need_floats
 from opreg.interop.onnx._lowering.pooling import pool
 from opreg.interop.onnx._lowering.recorder import Recorder
 from opreg.interop.onnx._lowering.table import lowers
@@ -37,17 +37,6 @@ def _log_sum_exp(f: Chain, total: Total, x: Term) -> Term:
     peak = total("max", x)
     peak = f("where", f("less", f("abs", peak), np.inf), peak, 0)
     return f("add", f("log", total("sum", f("exp", f("sub", x, peak)))), peak)
-
-
-def _softmax_of_halves(f: Chain, total: Total, x: Term) -> Term:
-    """As ONNX defines it, and its tests need, the powers and their sum are float16, if they fit."""
-
-    def rounded(term: Term) -> Term:
-        return f.cast(f.cast(term, np.dtype(np.float16)), x.dtype)
-
-    powers = rounded(f("exp", f("sub", x, total("max", x))))
-    sums = total("sum", powers)
-    return f("div", powers, f("where", f("less", rounded(sums), np.inf), rounded(sums), sums))
 
 
 _FORMULAS: dict[str, Formula] = {
@@ -81,18 +70,16 @@ def _reduced(recorder: Recorder, kind: str, x: Tensor, axes: Collection[int]) ->
         image = x.moveaxis(channels, 1)
         pooled = pool(recorder, image, pool_type=_POOL_TYPES[kind], global_pool=True)
         return pooled.moveaxis(1, channels)
-    lines, *others = lines_along(x, axes)
-    if others and (
-        kind == "prod" or x.dtype.kind in "iu"
-    ):  # a part may not fit, where the whole does
-        lines, others = Lines.moved_last(x, axes), []
-    if others and kind == "mean":  # a mean of means would round a whole number
+    runs = runs_of(x, axes)
+    # Of a product or of integers, a part may not fit where the whole does.
+    if len(runs) < 2 or kind == "prod" or x.dtype.kind in "iu":
+        return call_along(recorder, "Reduce", x, axes, kind=kind)
+    if kind == "mean":  # a mean of means would round a whole number
         chain, count = Chain(recorder), math.prod(x.shape[axis] for axis in axes)
         return chain.tensor(chain("div", Term.of(_reduced(recorder, "sum", x, axes)), count))
-    result = recorder.call("Reduce", {"data": lines.view(recorder, x)}, kind=kind)
-    shape = [1 if axis in lines.along else size for axis, size in enumerate(x.shape)]
-    x = lines.restore(recorder, result, shape)
-    return _reduced(recorder, "sum" if kind.startswith("sum") else kind, x, axes) if others else x
+    longest = max(runs, key=lambda run: math.prod(x.shape[axis] for axis in run))
+    x = call_along(recorder, "Reduce", x, longest, kind=kind)
+    return _reduced(recorder, "sum" if kind.startswith("sum") else kind, x, axes)
 
 
 def compute(recorder: Recorder, formula: Formula, x: Tensor, axes: Collection[int]) -> Tensor:
@@ -128,17 +115,11 @@ def _softmax(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
         axes: Collection[int] = [axis_in(node.attributes.get_int("axis", -1), x.ndim)]
     else:  # the axis and all after it count as one
         axes = range(axis_in(node.attributes.get_int("axis", 1), x.ndim), x.ndim)
-    if node.op_type == "Softmax" and x.dtype == np.float16:
-        return compute(recorder, _softmax_of_halves, x, axes)
     return softmax(recorder, x, axes, log=node.op_type == "LogSoftmax")
 
 
 def softmax(recorder: Recorder, x: Tensor, axes: Collection[int], log: bool = False) -> Tensor:
     if not x.size:
         return x
-    lines, *others = lines_along(x, axes)
-    if others:
-        lines = Lines.moved_last(x, axes)
-    data = widened(recorder, lines.view(recorder, x))
-    result = recorder.call("Softmax", {"data": data}, log=log)
-    return cast(recorder, lines.restore(recorder, result, x.shape), x.dtype)
+    result = call_along(recorder, "Softmax", widened(recorder, x), axes, log=log)
+    return cast(recorder, result, x.dtype)

@@ -1,4 +1,4 @@
-"""`Reduce`, `Softmax` and `Normalize`. Floats are summed in float64."""
+"""`Reduce`, `Softmax`, `LayerNorm` and `Normalize`. Floats are summed in float64."""
 
 import math
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import opreg
+from opreg.axes import Lines
 
 _EXTREMES: dict[str, Any] = {"max": np.maximum, "min": np.minimum}
 _TERMS: dict[str, Any] = {"sum_abs": np.abs, "sum_square": np.square, "norm": np.square}
@@ -31,7 +32,7 @@ def _of_floats(kind: str, data: NDArray[Any]) -> Any:
 
     if data.dtype != np.float64 or kind in ("prod", "sum_square"):
         return finished(_total(kind, data, np.float64))
-    factors = _shrinkage(np.abs(data).max(1, keepdims=True))
+    factors = _shrinkage(np.abs(data).max(1, keepdims=True, initial=0))
     return finished(_total(kind, data * factors, np.float64)) / factors
 
 
@@ -53,21 +54,30 @@ def _of_integers(kind: str, data: NDArray[Any]) -> Any:
     return totals.clip(limits.min, min(limits.max, 2**62) if is_safe else limits.max)
 
 
-class _OnLines(opreg.Op):
-    """An Op that computes the halves in float32, and keeps up to four arrays like the data."""
+class _AlongAxes(opreg.Op):
+    """An Op that keeps up to four arrays like the data, and as many of float64 totals."""
 
     def __init__(self, problem: opreg.Problem) -> None:
         data, self._params = problem.inputs["data"], problem.params
-        is_half = data.dtype.kind not in "iu" and data.dtype.itemsize == 2
-        self._dtype = np.dtype(np.float32) if is_half else data.dtype
-        outer, length, inner = data.shape
-        self.workspace = 4 * outer * inner * (length * max(self._dtype.itemsize, 4) + 8)
+        self._axes = tuple(np.atleast_1d(problem.params.axis).tolist())
+        self._length = math.prod(data.shape[axis] for axis in self._axes)
+        totals = math.prod(data.shape) // max(self._length, 1)
+        self.workspace = 4 * totals * (self._length * max(data.dtype.itemsize, 4) + 8)
 
 
-class Reduce(_OnLines):
+class Reduce(_AlongAxes):
+    def __init__(self, problem: opreg.Problem) -> None:
+        super().__init__(problem)
+        lines = Lines.of(problem)
+        self._lines = lines[:3] if lines and lines.group == 1 else None
+
     @np.errstate(all="ignore")
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
-        data, kind = inputs[0].astype(self._dtype, copy=False), self._params.kind
+        data, kind = inputs[0], self._params.kind
+        if self._lines is None:
+            data = np.moveaxis(data, self._axes, range(-len(self._axes), 0))
+        data = data.reshape(self._lines or (out.size, self._length, 1))
+        out = out.reshape(len(data), 1, -1)
         if data.shape[1] * data.shape[2] <= _SHORT:
             data, out = data.transpose(2, 1, 0).copy(), out.transpose(2, 1, 0)
         if kind in _EXTREMES:
@@ -76,44 +86,41 @@ class Reduce(_OnLines):
             out[...] = (_of_integers if data.dtype.kind in "iu" else _of_floats)(kind, data)
 
 
-class Softmax(_OnLines):
+class Softmax(_AlongAxes):
     @np.errstate(all="ignore")
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
-        data = inputs[0].astype(self._dtype, copy=False)
-        lowered = data - data.max(1, keepdims=True)
+        data, axes = inputs[0], self._axes
+        lowered = data - data.max(axes, keepdims=True)
         powers = np.exp(lowered)
         if self._params.log:
             # The peaks' ones are counted apart, or they would swamp a tiny rest.
             is_peak = lowered == 0
-            rest = (powers - is_peak).sum(1, np.float64, keepdims=True)
-            lowered -= np.log1p(is_peak.sum(1, keepdims=True) - 1 + rest)
-            out[...] = lowered
+            rest = (powers - is_peak).sum(axes, np.float64, keepdims=True)
+            out[...] = lowered - np.log1p(is_peak.sum(axes, keepdims=True) - 1 + rest)
         else:
-            out[...] = powers / powers.sum(1, np.float64, keepdims=True).astype(self._dtype)
+            np.divide(powers, powers.sum(axes, np.float64, keepdims=True).astype(out.dtype), out)
 
 
-class Normalize(_OnLines):
-    def _shared(self, combine: Any, values: NDArray[Any], **options: Any) -> Any:
-        """Combine each line's group, and return the results as (outer, 1, inner)."""
-        group, own = self._params.group, combine(values, axis=1, keepdims=True, **options)
-        return combine(own.reshape(-1, group), axis=1).repeat(group).reshape(own.shape)
-
+class Normalize(_AlongAxes):
     def _means(self, values: NDArray[Any]) -> Any:
-        return self._shared(np.mean, values, dtype=np.float64).astype(self._dtype)
+        return values.mean(self._axes, np.float64, keepdims=True).astype(values.dtype)
 
     @np.errstate(all="ignore")
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         data, *factors = inputs
-        result = data.astype(self._dtype)
-        shrinkage = _shrinkage(self._shared(np.max, np.abs(result)))
-        result *= shrinkage
-        if self._params.center:
-            result -= self._means(result)
-            result -= self._means(result)  # what the rounding of the mean has left
+        shrinkage = _shrinkage(np.abs(data).max(self._axes, keepdims=True))
+        np.multiply(data, shrinkage, out)
+        if self._params.get("center", True):
+            out -= self._means(out)
+            out -= self._means(out)  # what the rounding of the mean has left
         least = math.sqrt(self._params.eps) * shrinkage.astype(np.float64)
-        result /= np.hypot(np.sqrt(self._means(np.square(result))), least)
+        out /= np.hypot(np.sqrt(self._means(np.square(out))), least)
         for factor, apply in zip(factors, (np.multiply, np.add), strict=False):
             if factor is not None:
-                periods = result.reshape(-1, len(factor), *data.shape[1:])
-                apply(periods, factor.astype(self._dtype), out=periods)
-        out[...] = result
+                apply(out, factor, out)
+
+
+class LayerNorm(Normalize):
+    def compute(self, out: NDArray[Any], *inputs: Any) -> None:
+        column = (-1, *[1] * (-1 - self._params.axis))
+        super().compute(out, inputs[0], *(factor.reshape(column) for factor in inputs[1:]))

@@ -18,10 +18,10 @@ from opreg_numba._jit.ir import (
 )
 from opreg_numba._jit.records import Size, Table
 from opreg_numba._jit.routine import Routine
-from opreg_numba._lines.plan import Tiles
-from opreg_numba._lines.tiles import ARRANGEMENTS, Spot, Term, Tile
 from opreg_numba._micro import vector_math
 from opreg_numba._micro.totals import MAX, MAX_OF_NUMBERS, MIN, SUM
+from opreg_numba._reduction.plan import Tiles
+from opreg_numba._reduction.tiles import ARRANGEMENTS, Spot, Term, Tile
 from opreg_numba._target.types import FLOAT32, FLOAT64, Vectors
 
 _EXTREMES = {"max": MAX, "min": MIN}
@@ -39,7 +39,7 @@ class Variant(NamedTuple):
 
     Attributes:
         kind: That of `Reduce`, "log" for a softmax, or "center" for a normalisation. Or else "".
-        by_line, by_position: Which of "scale" and "shift" have a value for each of those.
+        by_line, by_position: Which of "gamma" and "beta" have a value for each of those.
         has_eps: Whether a normalisation's `eps` is above 0, so that vanishing squares do no harm.
     """
 
@@ -56,7 +56,7 @@ class Work(NamedTuple):
 
     Attributes:
         root_of_eps: One float64.
-        period: After how many lines a scale or a shift repeats.
+        period: After how many lines gamma and beta repeat.
     """
 
     tiles: Tiles
@@ -67,8 +67,8 @@ class Work(NamedTuple):
 class Arrays(NamedTuple):
     target: Pointer
     source: Pointer
-    scale: Pointer
-    shift: Pointer
+    gamma: Pointer
+    beta: Pointer
 
 
 def _tile(variant: Variant, work: Work, arrays: Arrays, memory: Pointer, index: Int) -> Tile:
@@ -220,17 +220,17 @@ def normalize(variant: Variant, work: Work, arrays: Arrays, memory: Pointer, ind
 
     factors, totals = _in_range(tile, sums, not variant.has_eps, rescale)
     slopes = tile.tabulate(inverse_deviation, factors, *totals)
-    if "scale" in variant.by_line:
-        tile.write(slopes, Vector.__mul__, slopes, _repeated(tile, arrays.scale, work.period))
+    if "gamma" in variant.by_line:
+        tile.write(slopes, Vector.__mul__, slopes, _repeated(tile, arrays.gamma, work.period))
     rests = tile.tabulate(lambda rest: _mean(rest, count), totals[1]) if origins else None
-    shifts = _repeated(tile, arrays.shift, work.period) if "shift" in variant.by_line else None
+    shifts = _repeated(tile, arrays.beta, work.period) if "beta" in variant.by_line else None
     for at in tile.spots():
         value = distance(at) if rests is None else distance(at) - at.of_line(rests)
         slope = at.of_line(slopes)
-        if "scale" in variant.by_position:
-            value, slope = value * slope, at.of_position(arrays.scale)
-        if "shift" in variant.by_position:
-            value = at.of_position(arrays.shift).plus_product(value, slope)
+        if "gamma" in variant.by_position:
+            value, slope = value * slope, at.of_position(arrays.gamma)
+        if "beta" in variant.by_position:
+            value = at.of_position(arrays.beta).plus_product(value, slope)
         else:
             value = (
                 value * slope if shifts is None else at.of_line(shifts).plus_product(value, slope)

@@ -28,8 +28,8 @@ from opreg_numba._jit.ir import (
     only_if,
     select,
 )
-from opreg_numba._lines.plan import TABLES, Tiles
 from opreg_numba._micro.totals import Total
+from opreg_numba._reduction.plan import TABLES, Tiles
 from opreg_numba._target.types import FLOAT64, Element, Vectors
 
 _TERMS = 16

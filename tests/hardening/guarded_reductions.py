@@ -1,8 +1,8 @@
 """Runs the compiled operators on lines with their arrays and scratch against unreadable pages."""
 
 import numpy as np
+from axis_cases import calls
 from guarded_calls import guarded_bytes, guarded_copy
-from line_cases import calls
 
 import opreg
 from opreg_numba._runtime import scratch

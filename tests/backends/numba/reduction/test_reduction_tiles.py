@@ -1,5 +1,5 @@
 import pytest
-from line_cases import calls
+from axis_cases import calls
 from numpy.testing import assert_allclose
 
 import opreg
@@ -22,6 +22,6 @@ def test_each_row_matches_numpy(cpu):
         assert_allclose(found, expected, tolerance, tolerance, err_msg=f"{operator} {found.shape}")
 
 
-@pytest.mark.parametrize("operator", ["Reduce", "Softmax", "Normalize"])
+@pytest.mark.parametrize("operator", ["Reduce", "Softmax", "LayerNorm", "Normalize"])
 def test_the_kernels_conform(operator):
     opreg.testing.check("numba", operator=operator, cases=8)

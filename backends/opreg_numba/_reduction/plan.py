@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from opreg.axes import Lines
 from opreg_numba._jit.records import Size
 from opreg_numba._runtime.job import ScratchLayout
 from opreg_numba._target.cpu import Cpu
@@ -39,21 +40,17 @@ class Tiles(NamedTuple):
     staged: Size
 
 
-def arrangement(shape: tuple[int, ...]) -> str:
+def arrangement(lines: Lines) -> str:
     """Name the way that the lines lie, as a key of `tiles.ARRANGEMENTS`."""
-    _, length, inner = shape
-    return "columns" if inner > 1 else "rows" if length > _MAX_SHORT_ROW else "short rows"
+    if lines.inner > 1:
+        return "columns"
+    return "rows" if lines.length > _MAX_SHORT_ROW else "short rows"
 
 
 def plan_tiles(
-    shape: tuple[int, ...],
-    group: int,
-    threads: int,
-    vectors: Vectors,
-    cpu: Cpu,
-    scratch: ScratchLayout,
+    lines: Lines, threads: int, vectors: Vectors, cpu: Cpu, scratch: ScratchLayout
 ) -> Tiles:
-    (outer, length, inner), itemsize = shape, vectors.itemsize
+    (outer, length, inner, group, _), itemsize = lines, vectors.itemsize
     if inner > 1:
         spans, span, unit = outer, inner, math.lcm(group, vectors.line)
         fitting = cpu.l2 // 4 // length
@@ -74,5 +71,5 @@ def plan_tiles(
         group=group,
         capacity=capacity,
         tables=scratch.reserve(TABLES * capacity * FLOAT64.itemsize // itemsize),
-        staged=scratch.reserve(length * capacity * (arrangement(shape) == "short rows")),
+        staged=scratch.reserve(length * capacity * (arrangement(lines) == "short rows")),
     )

@@ -1,0 +1,1 @@
+"""What the operators that work along some axes share."""

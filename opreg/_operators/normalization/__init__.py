@@ -1,0 +1,1 @@
+"""`Softmax`, `LayerNorm` and `Normalize`, which scale each element by totals along some axes."""
