@@ -42,6 +42,7 @@ class TooLargeError(ShapeError, MemoryError):
 
 
 def too_large(what: object, error: MemoryError) -> TooLargeError:
+    """Turn a `MemoryError` into an error that is also a `ShapeError`, and names what was asked."""
     if isinstance(error, TooLargeError):
         return error
     return TooLargeError(f"{what} needs more memory than there is. {error}".rstrip())

@@ -3,8 +3,12 @@
 The kit builds each call from knobs: named values, such as `stride` or `batch`, that it draws and
 later simplifies one at a time. A knob has the name by which `when` tests it, so a kernel's
 conditions tell the kit which values to try.
+
+`Knobs` holds one value for each knob, and `Shapes` each input's shape. `SIZES` are good sizes for
+an axis, and `TENS` and `HUNDREDS` lengths to stretch one to.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -33,6 +37,7 @@ Shapes = dict[str, tuple[int, ...]]
 SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 23, 33, 67)
 # How long the kit makes one axis at a time, to pass every usual block size.
 HUNDREDS, TENS = 600, 70
+_ELEMENTS = 20_000  # the most that one array of a case usually has
 
 
 class Knob(NamedTuple):
@@ -90,6 +95,8 @@ class Expectations(NamedTuple):
 class CaseGuide(ABC):
     """Builds valid calls of one operator, whose shapes random draws would seldom get right.
 
+    A subclass needs only `knobs` and `call`.
+
     Attributes:
         knobs: The knobs for the shapes and the parameters. The kit adds `dtype`, unless it is
             here, and `accuracy` and `num_threads`.
@@ -108,9 +115,13 @@ class CaseGuide(ABC):
     tiled: Sequence[Knobs] = ()
     steps_allowed = 0
 
-    @abstractmethod
+    def __init__(self, operator: Any = None) -> None:
+        """Take the declaration, which a guide that serves several operators can read."""
+        self.operator = operator
+
     def rank(self, knobs: Knobs) -> int:
         """Return how many values to draw for a knob that has one for each axis."""
+        return int(knobs.get("rank", 1))
 
     def setting(self, name: str, value: Any) -> Knobs | None:
         """Return the knobs that make `when.<name>(value)` true.
@@ -139,10 +150,11 @@ class CaseGuide(ABC):
         """
         return {}
 
-    @abstractmethod
     def cost(self, problem: Problem) -> float:
         """Say how slow a problem is to check, where 1 is as slow as is usually allowed."""
+        specs = (*problem.inputs.values(), *problem.outputs)
+        return float(max(math.prod(each.shape) for each in specs) / _ELEMENTS)
 
-    @abstractmethod
     def expectations(self, problem: Problem) -> Expectations:
         """Say what a kernel's results on this problem must satisfy."""
+        return Expectations()

@@ -6,6 +6,8 @@ whose channels lie in two chunks has two terms in each output chunk.
 
 Whoever runs the plan adds the plan's addends, such as a bias, to each finished sum, and then
 applies the activation that the parameter `activation` names, if there is one.
+
+A `ChunkingRule` takes the problem and each input's `ChunkSizes`, as in ((2,), (100, 100, 56)).
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence

@@ -1,11 +1,16 @@
-"""For the author of an operator, a rewrite or a door to another library: what opreg's own use."""
+"""For the author of an operator, a rewrite or a door to another library: what opreg's own use.
+
+`Array` is the type of a NumPy array, and `dtype_name(dtype)` is a quick `dtype.name`. Two context
+variables bear on calls. `local_settings` holds the `Settings` in force, or None. `lent_openmp`
+holds the addresses of `GOMP_parallel` and `omp_get_thread_num`, to lend kernels those threads.
+"""
 
 from opreg._config import Settings, current_settings, local_settings
 from opreg._declare.op import Batch, Composite, lent_openmp
 from opreg._dispatch.choice import estimated_seconds
 from opreg._dispatch.inference import recalled_problem
 from opreg._dispatch.steps import chosen_for, step_settings
-from opreg._errors import brief, naming, suggestion, too_large
+from opreg._errors import brief, check_fits, naming, suggestion, too_large
 from opreg._execute.adapter import Adapter, Reshaped
 from opreg._execute.dispatched import Dispatched
 from opreg._execute.plan import Plan, make_plan
@@ -15,7 +20,7 @@ from opreg._registry import current as registry
 from opreg._registry import on_change
 from opreg._util.arrays import as_array
 from opreg._util.locks import ForkSafeLock
-from opreg._util.plan_cache import PlanCache
+from opreg._util.plan_cache import PlanCache, params_key
 from opreg._util.tables import Rows, Table, printable
 
 __all__ = [
@@ -36,6 +41,7 @@ __all__ = [
     "as_array",
     "as_dtype",
     "brief",
+    "check_fits",
     "chosen_for",
     "current_settings",
     "dtype_name",
@@ -45,6 +51,7 @@ __all__ = [
     "make_plan",
     "naming",
     "on_change",
+    "params_key",
     "printable",
     "recalled_problem",
     "registry",

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import api_reference
 from walkthrough import walkthrough
 
 import opreg_numba
@@ -226,6 +227,7 @@ def nd_stubs() -> str:
 
 
 FILES = {
+    "docs/api.md": lambda: _page("API reference", *api_reference.sections()),
     "docs/operators.md": operator_reference,
     "docs/support.md": support_table,
     "docs/walkthrough.md": walkthrough,

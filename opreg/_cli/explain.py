@@ -66,6 +66,6 @@ def run(
         print_json(_report(explanation))
     else:
         chosen = [i for i, c in enumerate(explanation.candidates) if c.kernel == explanation.chosen]
-        print_report(explanation._table(), highlight=chosen[0] if chosen else None)
+        print_report(explanation.table(), highlight=chosen[0] if chosen else None)
     if explanation.chosen is None:
         raise NoKernelError(f"{asked.operator}: this call would fail, for the reasons given")

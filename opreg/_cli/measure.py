@@ -65,7 +65,7 @@ def run_compare(
     if as_json:
         print_json(_report(comparison))
     else:
-        print_report(comparison._table())
+        print_report(comparison.table())
     if not any(row.ok for row in comparison):
         raise OpregError(f"{asked.operator}: no kernel gave a right result")
 
@@ -96,6 +96,6 @@ def run_tune(
     if as_json:
         print_json(_tuning_report(tuning))
     else:
-        print_report(tuning._table(), highlight=0)
+        print_report(tuning.table(), highlight=0)
     if not tuning.stored:
         raise OpregError(f"{asked.operator}: the choice could not be stored")

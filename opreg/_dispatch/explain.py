@@ -59,7 +59,7 @@ class Explanation(Tabular):
     tuned: bool
     skipped_tuning: str | None
 
-    def _table(self) -> Table:
+    def table(self) -> Table:
         heading = [str(self.problem), f"chosen: {self.chosen or 'none'}{' (tuned)' * self.tuned}"]
         if self.skipped_tuning:
             heading.append(f"stored choice skipped: {self.skipped_tuning}")

@@ -30,9 +30,17 @@ from opreg._util.arrays import c_strides, checked_out, conform
 
 
 class Plan:
-    """Runs one problem on one kernel.
+    """Runs one problem on one kernel. `make_plan` makes one.
 
     Its `Op` is released when the last reference to the plan goes, so never during a call.
+
+    Attributes:
+        problem, kernel: What it runs, and on what.
+        registry: The plan is out of date once `registry()` gives another.
+        argument_names: The inputs, in the order in which `run` takes them.
+        packing: Plans for which this is equal can share their packed constants.
+        nbytes, workspace: As in `Op`.
+        scratch: The bytes of `memory` that a `CallSequence` needs to batch its steps.
     """
 
     def __init__(self, registry: _registry.Registry, kernel: Kernel, route: Route) -> None:
@@ -111,6 +119,7 @@ class Plan:
             self._checks[name](name, array)
 
     def pack(self, name: str, constant: Array) -> Any:
+        """Return what the kernel is given for one of `problem.constants`."""
         if name in self._checks:
             self._check(name, constant)
         dtype = self.problem.inputs[name].dtype

@@ -56,6 +56,7 @@ class CallSequence:
                     )
 
     def run(self) -> None:
+        """Make the calls, on whatever their lists of arguments now hold."""
         if open_traces.get() or not self._calls:
             for plan, _, (out, *inputs), _ in self._calls:
                 plan.run(inputs, out)

@@ -68,7 +68,7 @@ class Trace(Rows[Call]):
         self._rows: list[Call] = []
         self._is_open = True
 
-    def _table(self) -> Table:
+    def table(self) -> Table:
         calls = list(self)
         return Table(
             (f"{len(calls)} call{'s' * (len(calls) != 1)} in {duration(_total(calls))}",),

@@ -67,7 +67,7 @@ class Comparison(Rows[Measurement]):
     ineligible: Mapping[str, str]
     _rows: tuple[Measurement, ...]
 
-    def _table(self) -> Table:
+    def table(self) -> Table:
         return Table(
             (str(self.problem), f"errors against: {self.against}"),
             ("kernel", "result", "error", "time", "notes"),

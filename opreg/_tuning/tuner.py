@@ -29,8 +29,8 @@ class Tuning(Tabular):
     stored: bool
     comparison: Comparison
 
-    def _table(self) -> Table:
-        table = self.comparison._table()
+    def table(self) -> Table:
+        table = self.comparison.table()
         fate = "stored" if self.stored else "not stored, so for this process alone"
         return table._replace(heading=(*table.heading, f"chosen: {self.chosen} ({fate})"))
 

@@ -28,7 +28,10 @@ def params_key(params: dict[str, Any]) -> bytes | None:
 
 
 class PlanCache(Generic[Entry]):
-    """Drops its oldest entries first, so that a hit is one dict look-up and takes no lock."""
+    """A cache that is bounded in entries and in bytes. `get(key)` returns an entry or None.
+
+    It drops its oldest entries first, so that a hit is one dict look-up and takes no lock.
+    """
 
     def __init__(self, most_entries: int | None = None) -> None:
         self._most_entries = most_entries
@@ -39,6 +42,7 @@ class PlanCache(Generic[Entry]):
         self.get = self._entries.get
 
     def put(self, key: Hashable, entry: Entry, nbytes: int) -> None:
+        """Keep an entry that holds about this much memory."""
         with self._lock:
             self._total += nbytes - self._sizes.get(key, 0)
             self._entries[key], self._sizes[key] = entry, nbytes

@@ -46,15 +46,16 @@ def _elements(tag: str, style: str, texts: Sequence[str]) -> str:
 class Tabular:
     """A result that prints as a table, in a terminal and in a notebook."""
 
-    def _table(self) -> Table:
+    def table(self) -> Table:
+        """Return the text to show."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        heading, header, rows = self._table()
+        heading, header, rows = self.table()
         return "\n".join([*map(printable, heading), text_table([header, *rows])])
 
     def _repr_html_(self) -> str:
-        heading, header, rows = self._table()
+        heading, header, rows = self.table()
         style = "text-align: left; white-space: pre-wrap"
         body = "".join(f"<tr>{_elements('td', style, row)}</tr>" for row in rows)
         # The classes keep a notebook from reading dollar signs as mathematics.
@@ -66,9 +67,10 @@ class Tabular:
 
 
 class Rows(Tabular, Sequence[Row]):
-    """A tabular result that is also a sequence."""
+    """A tabular result that is also a sequence. A subclass defines `table()`."""
 
-    _rows: Sequence[Row]
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self._rows = rows
 
     def __getitem__(self, index: Any) -> Any:
         return self._rows[index]

@@ -5,8 +5,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from opreg import Problem
-from opreg._util.plan_cache import params_key
-from opreg.extend import Plan, Settings, make_plan, registry, step_settings
+from opreg.extend import Plan, Settings, make_plan, params_key, registry, step_settings
 from opreg.interop.onnx._lowering.recorder import Step
 
 _UNDOING_REWRITES = ("finish separately", "transpose the layout")

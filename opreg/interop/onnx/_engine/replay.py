@@ -8,8 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import onnx_ir as ir
 
-from opreg._errors import check_fits
-from opreg.extend import Array, Call, CallSequence, naming, registry
+from opreg.extend import Array, Call, CallSequence, check_fits, naming, registry
 from opreg.interop.onnx._engine.buffers import ALIGNMENT, place_buffers
 from opreg.interop.onnx._engine.plans import Plans, pack
 from opreg.interop.onnx._engine.recording import Recording

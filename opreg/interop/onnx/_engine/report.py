@@ -73,10 +73,10 @@ class Report(Rows[Row]):
     """The steps of a run, in order. It prints as a table."""
 
     def __init__(self, parts: Iterable[Recording | HostStep], settings: Settings) -> None:
-        self._rows = list(_rows(parts, settings))
+        super().__init__(list(_rows(parts, settings)))
 
-    def _table(self) -> Table:
-        outside = sum(row.problem is None for row in self._rows)
+    def table(self) -> Table:
+        outside = sum(row.problem is None for row in self)
         return Table(
             (f"{len(self)} steps, of which {outside} run outside the registry",),
             ("node", "stands for", "operator", "kernel", "output", "notes"),
@@ -89,6 +89,6 @@ class Report(Rows[Row]):
                     str(row.problem.output) if row.problem else "-",
                     row.note,
                 )
-                for row in self._rows
+                for row in self
             ],
         )

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from opreg import ParamError
-from opreg._errors import check_fits
-from opreg.extend import Array
+from opreg.extend import Array, check_fits
 from opreg.interop.onnx._engine.host.table import computes
 
 
