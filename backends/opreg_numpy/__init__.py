@@ -151,6 +151,16 @@ def opreg_kernels() -> list[opreg.Kernel]:
             requires=[_WIDE, *_ANY_ACTIVATION, when.residual()],
         ),
         opreg.Kernel(
+            "numpy.matmul", "MatMul", _lazily("_products", "MatMul"), priority=12, requires=[_WIDE]
+        ),
+        opreg.Kernel(
+            "numpy.attention",
+            "Attention",
+            _lazily("_products", "Attention"),
+            priority=10,
+            requires=[_WIDE],
+        ),
+        opreg.Kernel(
             "numpy.activation",
             "Activation",
             _lazily("_activation", "Activation"),

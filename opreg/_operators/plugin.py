@@ -4,6 +4,8 @@ import opreg
 from opreg._operators.activation.operators import ACTIVATION_OPERATOR
 from opreg._operators.activation.special import SPECIAL_FUNCTION
 from opreg._operators.assemble.operators import ASSEMBLE
+from opreg._operators.attention.operators import ATTENTION
+from opreg._operators.attention.via import VIA_SOFTMAX
 from opreg._operators.cast.operators import CAST
 from opreg._operators.convolution import operators as convolution
 from opreg._operators.convolution import via
@@ -13,6 +15,7 @@ from opreg._operators.convolution.quantized.operators import QUANTIZED_CONVOLUTI
 from opreg._operators.elementwise.operators import ELEMENTWISE
 from opreg._operators.filters.operators import FILTER, POLYPHASE
 from opreg._operators.fully_connected.operators import FULLY_CONNECTED
+from opreg._operators.matmul.operators import MATMUL
 from opreg._operators.normalization.operators import LAYER_NORM, NORMALIZE, SOFTMAX
 from opreg._operators.pooling import operators as pooling
 from opreg._operators.reduce.operators import REDUCE
@@ -27,7 +30,7 @@ FAMILIES = {
         *ADDER_HELPERS,
     ],
     "Pooling": [*pooling.OPERATORS],
-    "Products": [FULLY_CONNECTED],
+    "Products": [FULLY_CONNECTED, MATMUL, ATTENTION],
     "Along an axis": [SOFTMAX, LAYER_NORM, NORMALIZE, REDUCE],
     "Element by element": [ACTIVATION_OPERATOR, ELEMENTWISE, CAST, SPECIAL_FUNCTION],
     "Moving data": [ASSEMBLE, RESAMPLE],
@@ -42,4 +45,4 @@ def opreg_operators() -> list[opreg.Operator]:
 
 @opreg.hookimpl
 def opreg_kernels() -> list[opreg.Kernel]:
-    return via.KERNELS
+    return [*via.KERNELS, VIA_SOFTMAX]

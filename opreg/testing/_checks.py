@@ -199,7 +199,8 @@ class _Trial:
         if case.output.dtype.kind in "biu" or not case.shapes:
             return
         expectations = self._space.expectations(case)
-        for name, value in expectations.non_finite or [(next(iter(case.shapes)), np.nan)]:
+        usual = [(next(iter(case.shapes)), np.nan)]
+        for name, value in usual if expectations.non_finite is None else expectations.non_finite:
             if self._arrays[name].dtype.kind not in "biu":
                 arrays = self._with_one_element(name, value)
                 self._judge(self._invoke(arrays), arrays, f"with {value} in {name}")

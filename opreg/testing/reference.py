@@ -8,6 +8,7 @@ values of `problem.params`, or an integer for all axes; `pad` may also be "same_
 """
 
 from opreg._operators.activation.reference import activation
+from opreg._operators.attention.reference import attention
 from opreg._operators.convolution.reference import (
     adder,
     convolution,
@@ -18,6 +19,7 @@ from opreg._operators.convolution.reference import (
     quantized_convolution,
 )
 from opreg._operators.fully_connected.reference import fully_connected
+from opreg._operators.matmul.reference import matmul
 from opreg._operators.normalization.reference import layer_norm, normalize, softmax
 from opreg._operators.pooling.reference import pooling
 from opreg._operators.reduce.reference import reduce
@@ -25,6 +27,7 @@ from opreg._operators.reduce.reference import reduce
 __all__ = [
     "activation",
     "adder",
+    "attention",
     "convolution",
     "convolution_backward_data",
     "convolution_backward_weight",
@@ -32,6 +35,7 @@ __all__ = [
     "fully_connected",
     "group_convolution",
     "layer_norm",
+    "matmul",
     "normalize",
     "pooling",
     "quantized_convolution",

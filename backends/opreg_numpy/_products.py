@@ -1,0 +1,55 @@
+"""MatMul and Attention on BLAS."""
+
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+import opreg
+from opreg.extend import Array
+from opreg_numpy._blas import blas_threads
+
+_SCORES = 1 << 19  # the most that are held at once, unless one query of each head has more
+
+
+class MatMul(opreg.Op):
+    def __init__(self, problem: opreg.Problem) -> None:
+        self._params, self._threads = problem.params, problem.num_threads
+
+    @np.errstate(all="ignore")
+    def compute(self, out: Array, *inputs: Any) -> None:
+        a, b = inputs
+        a = a.swapaxes(-1, -2) if self._params.transpose_a else a
+        b = b.swapaxes(-1, -2) if self._params.transpose_b else b
+        with blas_threads(self._threads, out.size * a.shape[-1]):
+            np.matmul(a, b, out=out)
+
+
+class Attention(opreg.Op):
+    def __init__(self, problem: opreg.Problem) -> None:
+        self._params, self._threads = problem.params, problem.num_threads
+        self.workspace = 4 * _SCORES * problem.output.dtype.itemsize
+
+    def _masked(self, scores: Any, mask: Array, first: int) -> Any:
+        scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
+        if self._params.causal:
+            return np.where(np.tri(mask.shape[-2], mask.shape[-1], first, bool), scores, -np.inf)
+        return scores
+
+    @np.errstate(all="ignore")
+    def compute(self, out: Array, *inputs: Any) -> None:
+        (query, key, value), mask = inputs[:3], (*inputs, True)[3]
+        (batch, heads, queries, width), (_, shared, keys, _) = query.shape, key.shape
+        mask, group = np.broadcast_to(mask, (batch, heads, queries, keys)), heads // shared
+        step = max(_SCORES // max(group * keys, 1), 1)
+        with blas_threads(self._threads, min(step, queries) * keys * width):
+            for n, head, first in product(range(batch), range(shared), range(0, queries, step)):
+                box = n, slice(head * group, (head + 1) * group), slice(first, first + step)
+                scores = query[box] @ key[n, head].T * self._params.scale
+                scores = self._masked(scores, mask[box], first)
+                scores -= scores.max(-1, keepdims=True, initial=-np.inf)
+                np.exp(scores, out=scores)
+                scores /= scores.sum(-1, keepdims=True)
+                is_hidden = self._masked(np.float32(0), mask[box], first) == -np.inf
+                is_blind = is_hidden.all(-1, keepdims=True)
+                out[box] = np.where(is_blind, 0, scores @ value[n, head])
