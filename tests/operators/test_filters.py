@@ -35,3 +35,40 @@ def test_outputs_beyond_the_signal_are_refused():
 @pytest.mark.parametrize("operator", ["Filter", "Polyphase"])
 def test_the_kernels_conform(backend, operator):
     check(backend, operator=operator, cases=30)
+
+
+def _whole(random, shape, dtype):
+    real, imaginary = random.integers(-5, 6, (2, *shape))
+    return (real + 1j * imaginary if "complex" in dtype else real).astype(dtype)
+
+
+_COMPLEX_PAIRS = [("complex64", "float32"), ("float64", "complex64"), ("complex128", "complex64")]
+
+
+@pytest.mark.parametrize("dtypes", _COMPLEX_PAIRS)
+@pytest.mark.parametrize("fill", [0, 2, 1 - 3j])
+def test_a_complex_filter_is_the_sum_of_its_complex_products(dtypes, fill):
+    random = np.random.default_rng(0)
+    x, w = _whole(random, (9,), dtypes[0]), _whole(random, (3,), dtypes[1])
+    w[2] = w[0].conj()  # its real part folds by sums, and its imaginary part by differences
+    expected = np.convolve(np.concatenate([[fill], x, [fill]]), w[::-1], "valid")
+    folded = {"passes": 0, "folds": (1, -1) if w.dtype.kind == "c" else 1}
+    for form in ({}, folded):
+        params = {"kernel": 3, "start": -1, "backend": "numpy", **form}
+        result = opreg.invoke("Filter", x, w, [fill] if fill else None, **params)
+        assert result.dtype == np.result_type(x, np.complex64)
+        np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("dtypes", _COMPLEX_PAIRS)
+def test_a_complex_change_of_rate_is_the_sum_of_its_complex_products(dtypes):
+    random = np.random.default_rng(0)
+    x, phases = _whole(random, (2, 9), dtypes[0]), _whole(random, (1, 3), dtypes[1])
+    expected = [np.convolve(line, phases[0, ::-1], "valid")[::2] for line in x]
+    run = opreg.bind("Polyphase", phases=phases, count=4, down=2, backend="numpy")
+    np.testing.assert_array_equal(run(x), expected)
+
+
+def test_a_complex_filter_needs_a_complex_output():
+    with pytest.raises(opreg.DTypeError, match="to must be complex"):
+        opreg.invoke("Filter", np.ones(4, complex), np.ones(1), to="float64")

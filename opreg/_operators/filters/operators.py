@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from opreg import DTypeError, Input, Operator, Param, ParamError, ShapeError, TensorSpec
+from opreg._operators.common.real_parts import real_dtype
 from opreg._operators.filters import reference
 from opreg._operators.filters.cases import FilterGuide, PolyphaseGuide
+from opreg._operators.filters.rewrites import FILTER_PARTS, POLYPHASE_PARTS
 
 FLOATS = ("float32", "float64")
-DTYPES = (*FLOATS, *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)))
+INEXACT = (*FLOATS, "complex64", "complex128")
+DTYPES = (*INEXACT, *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)))
 MODES = ("constant", "replicate", "reflect", "symmetric", "circular")
 
 _KNOWN_DTYPES = {np.dtype(name): name for name in DTYPES}  # `dtype.name` takes microseconds
@@ -20,6 +23,10 @@ def _modes(value: Any) -> tuple[str, ...]:
     if not set(MODES).issuperset(value):
         raise ValueError(f"each must be one of {', '.join(MODES)}")
     return tuple(value)
+
+
+def _is_complex(inputs: dict[str, TensorSpec], name: str) -> bool:
+    return name in inputs and inputs[name].dtype is not None and inputs[name].dtype.kind == "c"
 
 
 def _complete_axes(shape: tuple[Any, ...], params: dict[str, Any]) -> None:
@@ -42,8 +49,11 @@ def _count_weights(kernel: tuple[int, ...], passes: tuple[int, ...] | None) -> i
     return sum(kernel[axis] for axis in passes)
 
 
-def _complete_folds(params: dict[str, Any]) -> None:
+def _complete_folds(params: dict[str, Any], has_complex_weights: bool) -> None:
     lengths = [params["kernel"][axis] for axis in params["passes"] or ()]
+    if has_complex_weights and len(lengths) > 1:
+        raise ParamError(f"complex weights take at most one pass, got {params['passes']}")
+    lengths *= 1 + has_complex_weights
     folds = params["folds"] or (0,) * len(lengths)
     if len(folds) != len(lengths) or any(
         abs(fold) > taps % 2 for fold, taps in zip(folds, lengths, strict=True)
@@ -65,18 +75,25 @@ def _infer_filter(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> Tens
     if data.dtype is not None:
         if data.dtype not in _KNOWN_DTYPES:
             raise DTypeError(f"data has dtype {data.dtype}, but must be one of {', '.join(DTYPES)}")
-        params["to"] = params["to"] or _KNOWN_DTYPES[data.dtype]
+        is_complex = any(_is_complex(inputs, name) for name in inputs)
+        own = np.promote_types(data.dtype, np.complex64) if is_complex else data.dtype
+        params["to"] = params["to"] or _KNOWN_DTYPES[own]
+        if params["to"].startswith("complex") != is_complex:
+            raise DTypeError(f"to must be complex just if an input is, got {params['to']}")
+        if _is_complex(inputs, "fill"):
+            inputs["data"] = TensorSpec(data.shape, own)
     if data.shape is None:
         return TensorSpec(params["shape"], params["to"])
     _complete_axes(data.shape, params)
     shapes = {"weights": (_count_weights(params["kernel"], params["passes"]),), "fill": (1,)}
-    _complete_folds(params)
+    _complete_folds(params, _is_complex(inputs, "weights"))
     if "weights" not in inputs:
         _check_mean(data.shape, params)
     for name in shapes.keys() & inputs.keys():
         if inputs[name].shape not in (shapes[name], None):
             raise ShapeError(f"{name} must have the shape {shapes[name]}, got {inputs[name]}")
-        inputs[name] = TensorSpec(shapes[name], sums)
+        has_parts = _is_complex(inputs, "data" if name == "fill" else name)
+        inputs[name] = TensorSpec(shapes[name], np.promote_types(sums, "F") if has_parts else sums)
     return TensorSpec(params["shape"], params["to"])
 
 
@@ -101,9 +118,12 @@ FILTER = Operator(
     A sum becomes an integer as in C on x86. It is cut toward zero to an int32, or to an int64 for
     uint32 and wider, and then wrapped. NaN, and a sum that does not fit, give that type's lowest
     value. Only a uint64 takes sums up to 2**64, and is 0 beyond.
+
+    Each part of complex data is filtered with each part of the weights, and nothing is conjugated.
+    Kernels see only those real filters. Complex weights take one pass at most, with two `folds`.
     """,
     [
-        Input("data", "Integers, float32 or float64.", keeps_dtype=True),
+        Input("data", "Integers, float32, float64, or complex numbers.", keeps_dtype=True),
         Input(
             "weights",
             "The kernel, flattened, or the kernels of the passes, joined. Without it, the one pass "
@@ -134,6 +154,7 @@ FILTER = Operator(
     ],
     _infer_filter,
     reference=reference.filtered,
+    rewrites=[FILTER_PARTS],
     case_guide=lambda _: FilterGuide(MODES),
 )
 
@@ -144,8 +165,14 @@ def _infer_polyphase(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> T
     ends = {shape[2:] for shape in shapes}
     if ends not in (set(), {()}, {(2,)}) or any(len(shape) < 2 for shape in shapes):
         raise ShapeError(f"both inputs need two axes, or a third of 2, got {data} and {phases}")
-    if data.dtype is not None and _KNOWN_DTYPES.get(data.dtype) not in FLOATS:
-        raise DTypeError(f"data has dtype {data.dtype}, but must be float32 or float64")
+    if data.dtype is not None and _KNOWN_DTYPES.get(data.dtype) not in INEXACT:
+        raise DTypeError(f"data has dtype {data.dtype}, but must be one of {', '.join(INEXACT)}")
+    dtype = data.dtype
+    if dtype is not None:
+        own = np.promote_types(dtype, "F") if _is_complex(inputs, "phases") else real_dtype(dtype)
+        inputs["phases"], dtype = TensorSpec(phases.shape, own), np.promote_types(dtype, own)
+        if dtype.kind == "c" and ends == {(2,)}:
+            raise ShapeError(f"complex inputs need two axes, got {data} and {phases}")
     (lines, length), (up, taps) = ((spec.shape or (None, None))[:2] for spec in (data, phases))
     if 0 in (up, taps):
         raise ShapeError(f"phases must not be empty, got {phases}")
@@ -153,7 +180,7 @@ def _infer_polyphase(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> T
         needed = (params["first"] + (count - 1) * params["down"]) // up + taps
         if length < needed:
             raise ShapeError(f"{count} outputs read {needed} samples, but data is {data}")
-    return TensorSpec((lines, count), data.dtype)
+    return TensorSpec((lines, count), dtype)
 
 
 POLYPHASE = Operator(
@@ -163,12 +190,13 @@ POLYPHASE = Operator(
     With `sample, phase = divmod(first + i * down, up)`, `result[line, i]` is the sum over t of
     `phases[phase, t] * data[line, sample + t]`. The data must hold every sample that this reads.
 
-    For complex numbers, each sample and each tap may be a pair, on a third axis. As in SciPy, a
-    term is then the sum of its two products, and the terms are added in order, with nothing fused.
+    Either input may be complex, but kernels see only real ones. If both are, each sample and each
+    tap comes as a pair, on a third axis. As in SciPy, a term is then the sum of its two products,
+    and the terms are added in order, with nothing fused.
     """,
     [
-        Input("data", "The signals, as (lines, samples)."),
-        Input("phases", "One short filter for each phase, as (up, taps)."),
+        Input("data", "The signals, as (lines, samples).", keeps_dtype=True),
+        Input("phases", "One short filter for each phase, as (up, taps).", keeps_dtype=True),
     ],
     [
         Param("count", int, "The outputs on each line.", default=1, minimum=0),
@@ -177,5 +205,6 @@ POLYPHASE = Operator(
     ],
     _infer_polyphase,
     reference=reference.polyphase,
+    rewrites=[POLYPHASE_PARTS],
     case_guide=lambda _: PolyphaseGuide(),
 )

@@ -18,35 +18,38 @@ def _extended(data: Any, axis: int, first: int, count: int, mode: str, fill: flo
 
 
 def _as_dtype(sums: Any, to: str) -> Any:
-    return sums if "float" in to else np.trunc(sums).astype(np.int64).astype(to)
+    return sums if "int" not in to else np.trunc(sums).astype(np.int64).astype(to)
 
 
 def filtered(data: Any, weights: Any = None, fill: Any = None, **params: Any) -> NDArray[Any]:
     kernel, shape, to = params["kernel"], params["shape"], params["to"]
     if 0 in shape:
         return np.zeros(shape, to)
-    values, border = data.astype(np.float64), 0.0 if fill is None else float(fill[0])
+    wide = np.result_type(to, np.float64)
+    values, border = data.astype(wide), 0.0 if fill is None else fill[0]
     for axis, (first, mode) in enumerate(zip(params["start"], params["modes"], strict=True)):
         values = _extended(values, axis, first, shape[axis] + kernel[axis] - 1, mode, border)
     passes = [(axis,) for axis in params["passes"] or ()] or [tuple(range(data.ndim))]
+    is_complex = np.iscomplexobj(weights)
     skips_zeros = params["skip_zeros"] and not params["passes"]
-    for axes, fold in zip(passes, params["folds"] or [0], strict=True):
+    folds = iter(params["folds"] or [0, 0])
+    for axes in passes:
         windows = sliding_window_view(values, [kernel[axis] for axis in axes], axes)
-        windows = windows.reshape(*windows.shape[: data.ndim], -1).astype(np.float64)
+        windows = windows.reshape(*windows.shape[: data.ndim], -1).astype(wide)
         if weights is None:
             sums = windows.sum(-1) / windows.shape[-1]
         else:
-            own, weights = np.split(weights.astype(np.float64), [windows.shape[-1]])
-            if fold:
-                half = own[: len(own) // 2]
-                own = np.concatenate([half, [own[len(half)]], fold * half[::-1]])
+            own, weights = np.split(weights.astype(wide), [windows.shape[-1]])
+            for part in (own.real, own.imag) if is_complex else (own,):
+                if fold := next(folds):
+                    part[len(part) // 2 + 1 :] = fold * part[: len(part) // 2][::-1]
             sums = (windows * own).sum(-1, where=(own != 0) | (not skips_zeros))
         values = _as_dtype(sums, to)
     return np.asarray(values)
 
 
 def polyphase(data: Any, phases: Any, *, count: int, down: int, first: int) -> NDArray[Any]:
-    result = np.zeros((len(data), count), data.dtype)
+    result = np.zeros((len(data), count), np.result_type(data, phases))
     for output in range(count):
         sample, phase = divmod(first + output * down, len(phases))
         products = data[:, sample : sample + phases.shape[1]] * phases[phase]

@@ -61,16 +61,17 @@ def _fold(raw: bytes) -> int:
         return 0 if (np.abs(far + near) > EPSILON).any() else -1
 
 
-def fold_of(weights: Array) -> int:
-    """Return 1 if SciPy takes a line of weights to be symmetric, -1 if antisymmetric, or else 0."""
-    return _fold(weights.tobytes()) if len(weights) % 2 else 0
+def folds_of(weights: Array) -> list[int]:
+    """For each part of a line, return 1 if SciPy takes it to be symmetric, -1 if antisymmetric."""
+    parts = (weights.real, weights.imag) if weights.dtype.kind == "c" else (weights,)
+    return [_fold(part.tobytes()) if len(part) % 2 else 0 for part in parts]
 
 
 def _is_exact_in_float32(
-    data: np.dtype[Any], out: np.dtype[Any], kernels: Sequence[_Weights], fill: float
+    data: np.dtype[Any], out: np.dtype[Any], kernels: Sequence[_Weights], fill: complex
 ) -> bool:
     """Say whether each partial sum is a multiple of some unit, and has few enough digits."""
-    if data.kind == "f" or not float(fill).is_integer():
+    if data.kind in "fc" or fill.imag or not float(fill.real).is_integer():
         return False
     largest, unit = max(256.0**data.itemsize, abs(fill)), 1.0
     for each in kernels:
@@ -78,7 +79,7 @@ def _is_exact_in_float32(
         largest, unit = largest * max(each.gain, 2), unit * each.unit
         if largest > unit * 2**_FLOAT32_DIGITS:
             return False
-        if out.kind != "f":
+        if out.kind not in "fc":
             # A negative sum wraps around to a large unsigned one.
             span = 256.0**out.itemsize
             largest, unit = span if out.kind == "u" else min(largest, span), 1.0
@@ -86,14 +87,14 @@ def _is_exact_in_float32(
 
 
 def _digits_of(dtype: np.dtype[Any]) -> int:
-    return _FLOAT32_DIGITS if dtype.char == "f" else 8 * dtype.itemsize
+    return _FLOAT32_DIGITS if dtype.char in "fF" else 8 * dtype.itemsize
 
 
 def ndimage_arithmetic(
     data: np.dtype[Any],
     out: np.dtype[Any],
     kernels: Sequence[Array],
-    fill: float,
+    fill: complex,
     is_folded: bool = False,
 ) -> Arithmetic:
     """Fusing a product with its addition changes nothing if the product is exact."""
@@ -103,18 +104,18 @@ def ndimage_arithmetic(
     read = [data] if len(kernels) == 1 else [data, out]
     digits: float = max(map(_digits_of, read))
     if fill:
-        digits = max(digits, _survey(np.float64(fill).tobytes()).digits)
-    if is_folded and (fill or any(each.kind == "f" for each in read)):
+        digits = max(digits, _survey(np.complex128(fill).tobytes()).digits)
+    if is_folded and (fill or any(each.kind in "fc" for each in read)):
         digits = math.inf  # the sum of two floats may have any number
     are_exact = all(digits + is_folded + each.digits <= _FLOAT64_DIGITS for each in surveys)
     return Arithmetic("float64", "fuse" if are_exact else "none")
 
 
 def signal_arithmetic(
-    data: np.dtype[Any], out: np.dtype[Any], kernel: Array, fill: float
+    data: np.dtype[Any], out: np.dtype[Any], kernel: Array, fill: complex
 ) -> Arithmetic:
     """`scipy.signal` sums in the result's dtype, in an order that depends on the method."""
-    is_single = out.char == "f" or _is_exact_in_float32(
-        data, out, [_survey(kernel.astype(np.float64).tobytes())], fill
+    is_single = out.char in "fF" or _is_exact_in_float32(
+        data, out, [_survey(kernel.astype(np.promote_types(kernel.dtype, "d")).tobytes())], fill
     )
     return Arithmetic("float32" if is_single else "float64", "reorder")

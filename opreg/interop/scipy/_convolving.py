@@ -11,7 +11,6 @@ import opreg
 from opreg.extend import Array
 from opreg.interop.scipy._arithmetic import signal_arithmetic
 from opreg.interop.scipy._calls import SMALL, Translation, forced_backend_lacks, invoke, is_small
-from opreg.interop.scipy._complex import by_parts_together
 from opreg.interop.scipy._filtering import dense
 
 # Rough times, in nanoseconds: a product in `Filter`, and SciPy's transforms.
@@ -90,14 +89,8 @@ def _by_filter(request: Request) -> Array:
     data, kernel = request.data, np.flip(request.kernel)
     start = [part.start - taps + 1 for part, taps in zip(request.kept, kernel.shape, strict=True)]
     out = np.empty([len(part) for part in request.kept], request.dtype)
-    if out.dtype.kind == "c" and data.dtype.kind != "c":
-        kernel = kernel.astype(out.dtype)
-
-    def run(data: Array, taps: Array, out: Array, fill: float) -> None:
-        how = signal_arithmetic(data.dtype, out.dtype, taps, fill)
-        dense(data, taps, out, fill, start, request.border, how)
-
-    return by_parts_together(run, data, kernel, out, request.fill)
+    how = signal_arithmetic(data.dtype, out.dtype, kernel, request.fill)
+    return dense(data, kernel, out, request.fill, start, request.border, how)
 
 
 def _by_convolution(request: Request) -> Array:

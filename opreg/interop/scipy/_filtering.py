@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opreg.extend import Array
-from opreg.interop.scipy._arithmetic import Arithmetic, fold_of, ndimage_arithmetic
+from opreg.interop.scipy._arithmetic import Arithmetic, folds_of, ndimage_arithmetic
 from opreg.interop.scipy._calls import invoke
 from opreg.interop.scipy._pieces import PIECE_ELEMENTS, extended, whole_lines
 from opreg.interop.scipy._spares import spare
@@ -33,9 +33,11 @@ def _as_numbers(array: Array) -> Array:
     return array.view(np.uint8) if array.dtype.kind == "b" else array
 
 
-def _needs_large_copy(data: Array, out: Array) -> bool:
+def _needs_large_copy(data: Array, out: Array, weights: Array | None, fill: complex) -> bool:
     if max(data.nbytes, out.nbytes) <= LARGEST_COPY:
         return False
+    if out.dtype.kind == "c" and (fill or (weights is not None and weights.dtype.kind == "c")):
+        return True  # `Filter` keeps the parts in arrays of their own
     are_plain = (a.flags.c_contiguous and a.flags.aligned and a.dtype.isnative for a in (data, out))
     return not all(are_plain) or np.may_share_memory(data, out)
 
@@ -45,8 +47,8 @@ def _name(dtype: np.dtype[Any]) -> str:
     return dtype.name
 
 
-def _run(data: Array, weights: Array | None, out: Array, fill: float, **params: Any) -> None:
-    border = np.array([fill], np.float64) if fill else None
+def _run(data: Array, weights: Array | None, out: Array, fill: complex, **params: Any) -> None:
+    border = np.array([fill if fill.imag else float(fill.real)]) if fill else None
     if data.flags.c_contiguous and not np.may_share_memory(data, out):
         invoke("Filter", data, weights, border, out=out, to=_name(out.dtype), **params)
         return
@@ -55,7 +57,7 @@ def _run(data: Array, weights: Array | None, out: Array, fill: float, **params: 
         invoke("Filter", copy, weights, border, out=out, to=_name(out.dtype), **params)
 
 
-def _run_passes(data: Array, out: Array, passes: Sequence[Pass], fill: float) -> None:
+def _run_passes(data: Array, out: Array, passes: Sequence[Pass], fill: complex) -> None:
     kernel, start, modes = [1] * data.ndim, [0] * data.ndim, ["constant"] * data.ndim
     for each in passes:
         kernel[each.axis], start[each.axis], modes[each.axis] = each.taps, each.start, each.mode
@@ -64,12 +66,12 @@ def _run_passes(data: Array, out: Array, passes: Sequence[Pass], fill: float) ->
     if not kernels:
         _run(data, None, out, fill, **params)
         return
-    folds = [fold_of(each) for each in kernels]
+    folds = [fold for each in kernels for fold in folds_of(each)]
     how = ndimage_arithmetic(data.dtype, out.dtype, kernels, fill, any(folds))
     _run(data, np.concatenate(kernels), out, fill, folds=folds, **how._asdict(), **params)
 
 
-def _count_joint(shape: tuple[int, ...], passes: Sequence[Pass], fill: float) -> int:
+def _count_joint(shape: tuple[int, ...], passes: Sequence[Pass], fill: complex) -> int:
     """Count the leading passes that can run as one, on data that is extended only once."""
     if passes[0].weights is None or any(2 * p.taps > shape[p.axis] for p in passes[1:]):
         return 1  # a running sum needs whole lines, and a short axis would be mostly halo
@@ -84,14 +86,14 @@ def _unless_overlapping(data: Array, out: Array) -> Array:
     return data.copy() if places[0] != places[1] and np.may_share_memory(data, out) else data
 
 
-def separable(data: Array, passes: Sequence[Pass], out: Array, fill: float) -> None:
+def separable(data: Array, passes: Sequence[Pass], out: Array, fill: complex) -> Array:
     """Filter along one axis after another. `out` may be `data`."""
     if not passes:
         out[...] = data
-    data, out = _as_numbers(data), _as_numbers(out)
+    filled, data, out = out, _as_numbers(data), _as_numbers(out)
     groups: list[Sequence[Pass]] = []
     while passes:
-        is_in_pieces = _needs_large_copy(out if groups else data, out)
+        is_in_pieces = _needs_large_copy(out if groups else data, out, passes[0].weights, fill)
         count = 1 if is_in_pieces else _count_joint(data.shape, passes, fill)
         groups.append(passes[:count])
         passes = passes[count:]
@@ -99,38 +101,43 @@ def separable(data: Array, passes: Sequence[Pass], out: Array, fill: float) -> N
     with spare(out.shape, out.dtype) if takes_turns else nullcontext(out) as other:
         for number, group in enumerate(groups):
             result = out if (len(groups) - number) % 2 else other
-            if _needs_large_copy(data, result):
+            if _needs_large_copy(data, result, group[0].weights, fill):
                 data = _unless_overlapping(data, result)
                 for piece in whole_lines(data.shape, group[0].axis):
                     _run_passes(data[piece], result[piece], group, fill)
             else:
                 _run_passes(data, result, group, fill)
             data = result
+    return filled
 
 
 def dense(
     data: Array,
     weights: Array,
     out: Array,
-    fill: float,
+    fill: complex,
     start: list[int],
     mode: str,
     how: Arithmetic,
-) -> None:
+) -> Array:
     """Correlate along the axes that the kernel has. The first window begins at `start`."""
     weights = np.expand_dims(weights, tuple(range(weights.ndim, data.ndim)))
     start = start + [0] * (data.ndim - len(start))
-    data, out, flat = _as_numbers(data), _as_numbers(out), np.asarray(weights, np.float64).ravel()
+    filled, data, out = out, _as_numbers(data), _as_numbers(out)
+    flat = np.asarray(weights, np.promote_types(weights.dtype, np.float64)).ravel()
     params = {"kernel": weights.shape, "modes": [mode] * data.ndim, **how._asdict()}
-    if not _needs_large_copy(data, out) or np.may_share_memory(data, out):
+    if not _needs_large_copy(data, out, flat, fill) or np.may_share_memory(data, out):
         _run(data, flat, out, fill, start=start, shape=out.shape, **params)
-        return
+        return filled
     axis = max(range(out.ndim), key=lambda axis: out.shape[axis] / weights.shape[axis])
     taps, within = weights.shape[axis], [*start[:axis], 0, *start[axis + 1 :]]
     rows = max(taps, math.ceil(PIECE_ELEMENTS * out.shape[axis] / out.size))
-    dtype = how.sums if mode == "constant" and fill else data.dtype
+    dtype: Any = how.sums if mode == "constant" and fill else data.dtype
+    if data.dtype.kind == "c" or fill.imag:
+        dtype = np.promote_types(dtype, np.complex64)
     for first in range(0, out.shape[axis], rows):
         target = out[(slice(None),) * axis + (slice(first, first + rows),)]
         positions = range(first + start[axis], first + start[axis] + target.shape[axis] + taps - 1)
-        slab = extended(data, axis, positions, mode, fill, dtype)
+        slab = extended(data, axis, positions, mode, fill if fill.imag else fill.real, dtype)
         _run(slab, flat, target, fill, start=within, shape=target.shape, **params)
+    return filled

@@ -7,7 +7,6 @@ import numpy as np
 
 from opreg.extend import Array
 from opreg.interop.scipy._calls import check_numbers, invoke
-from opreg.interop.scipy._complex import as_pairs, by_real_parts
 from opreg.interop.scipy._pieces import PIECE_ELEMENTS, extended, whole_lines
 
 _MODES = {"wrap": "circular", "edge": "replicate"} | {
@@ -52,21 +51,17 @@ class Resampling(NamedTuple):
     def apply(self, data: Array) -> Array:
         shape, taps = list(data.shape), self.taps
         shape[self.axis] = len(self.kept)
-        if data.dtype.kind == "c" and not taps.imag.any():
-            taps = taps.real
-        out = np.empty(shape, self.taps.dtype)
+        out = np.empty(shape, taps.dtype)
         source, target = (np.moveaxis(array, self.axis, -1) for array in (data, out))
-        if data.dtype.kind == taps.dtype.kind == "c":
-            # Each part of a product is a dot product of two pairs.
-            _resample(self, source, taps.conj(), target.real, self.fill)
-            _resample(self, source, taps.imag + 1j * taps.real, target.imag, self.fill)
-        else:
-            by_real_parts(partial(_resample, self), source, taps, target, self.fill)
+        is_complex = data.dtype.kind == "c" or self.fill.imag != 0
+        if is_complex and not taps.imag.any():
+            taps = taps.real
+        _resample(self, source, taps, target, self.fill if is_complex else self.fill.real)
         return out
 
 
 def _resample(how: Resampling, data: Array, taps: Array, out: Array, fill: Any) -> None:
-    """Resample lines along the last axis. Complex data and taps are taken as pairs of reals."""
+    """Resample lines along the last axis, in the dtype of `fill`."""
     up, down, last = how.up, how.down, data.ndim - 1
     padded = np.zeros(-(-len(taps) // up) * up, taps.dtype)
     padded[: len(taps)] = taps
@@ -82,10 +77,8 @@ def _resample(how: Resampling, data: Array, taps: Array, out: Array, fill: Any) 
             )
             sample, first = divmod(outputs[0] * down, up)
             positions = range(sample - reach, outputs[-1] * down // up + 1)
-            lines = extended(data[piece], last, positions, how.mode, fill, taps.dtype)
+            lines = extended(data[piece], last, positions, how.mode, fill, fill.dtype)
             inputs = lines.reshape(-1, len(positions)), phases
-            if taps.dtype.kind == "c":
-                inputs = as_pairs(inputs[0]), as_pairs(phases)
             run = partial(invoke, "Polyphase", *inputs, count=len(outputs), down=down, first=first)
             if target.flags.c_contiguous:
                 run(out=target.reshape(-1, len(outputs)))

@@ -12,7 +12,6 @@ from opreg.extend import Array
 from opreg.interop.scipy import _ndimage_arguments as _read
 from opreg.interop.scipy._arithmetic import EPSILON, ndimage_arithmetic
 from opreg.interop.scipy._calls import SMALL, Translation, as_array, in_place_of, is_small
-from opreg.interop.scipy._complex import by_parts_together
 from opreg.interop.scipy._filtering import Pass, dense, separable
 from opreg.interop.scipy._spares import spare
 
@@ -40,9 +39,7 @@ def _is_small_blur(data: Array, sigma: Any) -> bool:
 
 
 def _in_passes(data: Array, passes: Sequence[Pass], output: Any, cval: Any) -> Translation:
-    return partial(
-        by_parts_together, separable, data, passes, *_read.output_and_fill(data, output, cval)
-    )
+    return partial(separable, data, passes, *_read.output_and_fill(data, output, cval))
 
 
 def _on_one_axis(
@@ -55,12 +52,8 @@ def _on_one_axis(
         raise ValueError("the weights do not have one axis")
     weights, axis = _read.weights_of(weights, flips), normalize_axis_index(axis, data.ndim)
     start, mode = _read.start_of(len(weights), origin, flips), _read.pad_mode(mode)
-
-    def run(data: Array, taps: Array, out: Array, fill: float) -> None:
-        separable(data, [Pass(axis, len(taps), taps, start, mode)], out, fill)
-
-    out, fill = _read.output_and_fill(data, output, cval, weights)
-    return partial(by_parts_together, run, data, weights, out, fill, data.real.dtype)
+    passes = [Pass(axis, len(weights), weights, start, mode)]
+    return partial(separable, data, passes, *_read.output_and_fill(data, output, cval, weights))
 
 
 def _on_all_axes(
@@ -79,15 +72,13 @@ def _on_all_axes(
         zip(axes if others else sorted(axes), _read.for_each(origin, len(axes)), strict=True)
     )
     start = [_read.start_of(n, origins.get(axis, 0), flips) for axis, n in enumerate(weights.shape)]
-
-    def run(data: Array, taps: Array, out: Array, fill: float) -> None:
-        is_used = np.abs(taps) > EPSILON  # SciPy leaves the others out of its sums
-        used = np.where(is_used, taps, 0)
-        how = ndimage_arithmetic(data.dtype, out.dtype, [used.ravel()], fill)
-        dense(data, used, out, fill, start, mode, how._replace(skip_zeros=not is_used.all()))
-
     out, fill = _read.output_and_fill(data, output, cval, weights)
-    return partial(by_parts_together, run, data, weights, out, fill, data.real.dtype)
+    numbers = np.array(weights, order="C").view(np.float64)
+    is_used = np.abs(numbers) > EPSILON  # SciPy leaves the others out of its sums
+    used = np.where(is_used, numbers, 0).view(weights.dtype)
+    how = ndimage_arithmetic(data.dtype, out.dtype, [used], fill)
+    how = how._replace(skip_zeros=not is_used.all())
+    return partial(dense, data, used, out, fill, start, mode, how)
 
 
 def _edges(input: Any, axis: Any, output: Any, mode: Any, cval: Any, centre: float) -> Translation:
@@ -112,7 +103,7 @@ def _combined(
     def run() -> Array:
         with spare(out.shape, out.dtype) as other:
             for passes, term in zip(terms, [out] + [other] * len(terms), strict=False):
-                by_parts_together(separable, data, passes, term, fill)
+                separable(data, passes, term, fill)
                 if is_magnitude:
                     np.multiply(term, term, out=term)
                 if term is other:

@@ -1,19 +1,18 @@
 """Runs a complex convolution on a real kernel, with the real and imaginary parts as channels.
 
-(a + bi)(c + di) is the matrix [[c, -d], [d, c]] times the vector [a, b], so each complex weight
-becomes such a block. Channels-last data already lies in that order, and is not copied. Real data
-needs only the block's first column, and under a real weight the two parts are just two images. So
-one real operand halves the work. The product commutes, so where the data is the smaller of the two,
-it becomes the blocks instead.
+Each complex weight becomes a block, as `common.real_parts` describes. Channels-last data already
+lies in that order, and is not copied. Real data needs only the block's first column, and under a
+real weight the two parts are just two images. So one real operand halves the work. The product
+commutes, so where the data is the smaller of the two, it becomes the blocks instead.
 """
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
 from opreg import Op, Problem, Rewrite
+from opreg._operators.common.real_parts import combine, join, real_dtype, split, write_blocks
 from opreg._operators.convolution.geometry import Geometry
 from opreg._operators.convolution.rewrites.piece_size import batched_elements
 from opreg._operators.convolution.rewrites.pieces import in_pieces_or_whole
@@ -25,133 +24,85 @@ from opreg.extend import Adapter, Array
 _Parts = tuple[int, int]
 
 
-def _real_dtype(problem: Problem) -> np.dtype[Any]:
-    return np.dtype(np.finfo(problem.output.dtype).dtype)
+def _after_channels(problem: Problem) -> int:
+    """Return the axis on which the parts of each channel go."""
+    return len(problem.output.shape) if problem.params.layout == "channels_last" else 2
 
 
-def _channel_axis(problem: Problem) -> int:
-    return -1 if problem.params.layout == "channels_last" else 1
+def _blocks(real: Array, shape: tuple[int, ...], parts: _Parts, axis: int) -> Array:
+    """View the blocks of a complex array of `shape` as (result's part, image's part, *shape)."""
+    spread = (shape[0], parts[1], *shape[1:axis], parts[0], *shape[axis:])
+    return np.moveaxis(real.reshape(spread), (1, axis + 1), (0, 1))
 
 
-def _scaled(shape: tuple[int, ...], axis: int, factor: int) -> tuple[int, ...]:
-    sizes = list(shape)
-    sizes[axis] *= factor
-    return tuple(sizes)
-
-
-def _split(array: Array, axis: int, dtype: np.dtype[Any]) -> Array:
-    """Return a complex array with its two parts side by side along an axis, which doubles."""
-    shape, axis = array.shape, axis % array.ndim
-    if math.prod(shape[axis + 1 :]) == 1 and array.real.dtype == dtype and array.dtype.kind == "c":
-        return array.view(dtype).reshape(_scaled(shape, axis, 2))
-    parts = np.empty((*shape[: axis + 1], 2, *shape[axis + 1 :]), dtype)
-    real, imaginary = np.moveaxis(parts, axis + 1, 0)
-    real[...], imaginary[...] = array.real, array.imag
-    return parts.reshape(_scaled(shape, axis, 2))
-
-
-def _join(parts: Array, axis: int, out: Array) -> None:
-    """Undo `_split`."""
-    shape, axis = out.shape, axis % out.ndim
-    pairs = parts.reshape(*shape[: axis + 1], 2, *shape[axis + 1 :])
-    out.real, out.imag = np.moveaxis(pairs, axis + 1, 0)
-
-
-def _restate_as_channels(parts: _Parts, problem: Problem) -> Problem:
-    g, (of_image, of_result) = Geometry.of(problem), parts
-    wider = g._replace(channels=g.channels * of_image, filters=g.filters * of_result)
-    return resized(problem, wider, _real_dtype(problem))
-
-
-def _count(parts: _Parts, role: str | None) -> int:
-    return {"image": parts[0], "result": parts[1]}.get(role or "bias", 2)
+def _scaled(problem: Problem, batch: int = 1, channels: int = 1, filters: int = 1) -> Problem:
+    """Restate a problem in real numbers, with so many times these sizes."""
+    g = Geometry.of(problem)
+    g = g._replace(
+        batch=g.batch * batch, channels=g.channels * channels, filters=g.filters * filters
+    )
+    return resized(problem, g, real_dtype(problem.output.dtype))
 
 
 class _AsChannels(Adapter):
     def __init__(self, parts: _Parts, outer: Problem, inner: Problem, op: Op) -> None:
         super().__init__(outer, inner, op)
-        self._parts, self._axis = parts, _channel_axis(outer)
+        self._parts, self._axis = parts, _after_channels(outer)
         self._output = ROLES[outer.operator].output
-
-    def _blocks(self, real_weight: Array) -> Array:
-        """View a real weight as (result's part, image's part, *the complex weight's shape)."""
-        (of_image, of_result), shape = self._parts, real_weight.shape
-        axis = self._axis % len(shape)
-        filters, channels = (shape[0] // of_result, of_result), (shape[axis] // of_image, of_image)
-        split = real_weight.reshape(*filters, *shape[1:axis], *channels, *shape[axis + 1 :])
-        return np.moveaxis(split, (1, axis + 2), (0, 1))
 
     def convert(self, name: str, array: Array) -> Array:
         role, spec = role_of(self.outer, name), self.inner.inputs[name]
         if role != "weight":
-            is_real = _count(self._parts, role) == 1
-            return array.real if is_real else _split(array, self._axis if role else 0, spec.dtype)
+            is_real = spec.shape == array.shape
+            return array.real if is_real else split(array, self._axis if role else 1, spec.dtype)
         weight = np.empty(spec.shape, spec.dtype)
-        blocks = self._blocks(weight)
-        by_output = blocks if self._output == "result" else blocks.swapaxes(0, 1)
-        by_output[0, 0], by_output[1, 0] = array.real, array.imag
-        if by_output.shape[1] == 2:
-            by_output[0, 1], by_output[1, 1] = -array.imag, array.real
+        blocks = _blocks(weight, array.shape, self._parts, self._axis)
+        write_blocks(array, blocks if self._output == "result" else blocks.swapaxes(0, 1))
         return weight
 
     def inner_view(self, out: Array) -> Array | None:
-        is_in_order = self._axis == -1 and self._output != "weight"
+        is_in_order = self._axis == out.ndim and self._output != "weight"
         return out.view(self.inner.output.dtype) if is_in_order else None
 
     def restore(self, result: Array, out: Array) -> None:
-        if self._output != "weight":
-            _join(result, self._axis, out)
-            return
-        blocks = self._blocks(result)
-        if self._parts == (2, 2):
-            np.subtract(blocks[0, 0], blocks[1, 1], out=out.real)
-            np.add(blocks[0, 1], blocks[1, 0], out=out.imag)
+        if self._output == "weight":
+            combine(_blocks(result, out.shape, self._parts, self._axis), out)
         else:
-            out.real, out.imag = blocks[0, 0], blocks[-1, -1]
+            join(result, self._axis, out)
 
 
 @functools.cache
 def _as_channels(parts: _Parts) -> Rewrite:
-    restate = functools.partial(_restate_as_channels, parts)
+    restate = functools.partial(_scaled, channels=parts[0], filters=parts[1])
     rewrite = Rewrite(f"parts as channels {parts}", restate, functools.partial(_AsChannels, parts))
     return in_pieces_or_whole(rewrite, batched_elements)[0]
 
 
-def _restate_as_images(problem: Problem) -> Problem:
-    g = Geometry.of(problem)
-    return resized(bare(problem), g._replace(batch=2 * g.batch), _real_dtype(problem))
-
-
 class _AsImages(BareSums):
     def convert(self, name: str, array: Array) -> Array:
-        return array.real if name == "weight" else _split(array, 0, self.inner.output.dtype)
+        return array.real if name == "weight" else split(array, 1, self.inner.output.dtype)
 
     def restore(self, result: Array, out: Array) -> None:
-        _join(result, 0, out)
-
-
-def _restate_data_as_blocks(problem: Problem) -> Problem:
-    g = Geometry.of(problem)
-    doubled = g._replace(batch=2 * g.batch, channels=2 * g.channels)
-    return resized(bare(problem), doubled, _real_dtype(problem))
+        join(result, 1, out)
 
 
 class _DataAsBlocks(_AsImages):
     def convert(self, name: str, array: Array) -> Array:
-        if name == "data":
-            images = np.empty((len(array), 2, *array.shape[1:]), self.outer.output.dtype)
-            images[:, 0] = np.conj(array)
-            images[:, 1].real, images[:, 1].imag = array.imag, array.real
-            array = images.reshape(_scaled(array.shape, 0, 2))
-        return _split(array, _channel_axis(self.outer), self.inner.output.dtype)
+        spec, axis = self.inner.inputs[name], _after_channels(self.outer)
+        if name == "weight":
+            return split(array, axis, spec.dtype)
+        data = np.empty(spec.shape, spec.dtype)
+        write_blocks(array, _blocks(data, array.shape, (2, 2), axis))
+        return data
 
 
 _DATA_AS_BLOCKS, _ = in_pieces_or_whole(
-    Rewrite("data as blocks", _restate_data_as_blocks, _DataAsBlocks),
+    Rewrite("data as blocks", lambda problem: _scaled(bare(problem), 2, 2), _DataAsBlocks),
     lambda problem, geometry: 4 * batched_elements(problem, geometry),
 )
 _AS_IMAGES, _ = in_pieces_or_whole(
-    Rewrite("parts as images", _restate_as_images, _AsImages), batched_elements
+    Rewrite("parts as images", lambda problem: _scaled(bare(problem), 2), _AsImages),
+    batched_elements,
 )
 
 

@@ -1,0 +1,127 @@
+"""Gives the kernels of `Filter` and `Polyphase` only real numbers."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import opreg
+from opreg import Op, Problem, Rewrite, TensorSpec
+from opreg._operators.common.real_parts import combine, join, real_dtype, split, write_blocks
+from opreg.extend import Adapter, Array, Dispatched
+
+# What leaves a further axis of two alone.
+_LAST_AXIS = {"kernel": 1, "start": 0, "shape": 2, "modes": "constant"}
+
+
+def _complex_inputs(problem: Problem) -> list[str]:
+    return [name for name, spec in problem.inputs.items() if spec.dtype.kind == "c"]
+
+
+def _real_inputs(problem: Problem, **shapes: tuple[int, ...]) -> dict[str, TensorSpec]:
+    return {
+        name: TensorSpec(shapes.get(name, spec.shape), real_dtype(spec.dtype))
+        for name, spec in problem.inputs.items()
+    }
+
+
+def _real_filter(problem: Problem) -> Problem | None:
+    """Filter the data's parts together, as a last axis, unless each has its own `fill`."""
+    if not (names := _complex_inputs(problem)):
+        return None
+    data, params, dtype = problem.inputs["data"], problem.params, problem.output.dtype
+    if names[:2] == ["data", "weights"]:  # each term is rounded later, as `_FilterParts` says
+        dtype = np.promote_types(dtype, data.dtype)
+    folds = params.folds and params.folds[: len(params.passes)]
+    changes, shape = {"to": real_dtype(dtype).name, "folds": folds}, data.shape
+    if "data" in names and "fill" not in names:
+        changes |= {name: (*params[name], last) for name, last in _LAST_AXIS.items()}
+        shape = (*shape, 2)
+    inputs = _real_inputs(problem, data=shape)
+    return opreg.restate(problem, inputs=inputs, params=changes, constants=())
+
+
+class _FilterParts(Adapter):
+    """Filters each part of the data with each part of the weights."""
+
+    def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
+        super().__init__(outer, inner, op)
+        self._are_together = inner.output.shape != outer.output.shape
+        self._ops = [op] * (1 + ("weights" in _complex_inputs(outer)))
+        if outer.params.folds not in (inner.params.folds, (inner.params.folds or ()) * 2):
+            self._ops[1] = Dispatched(
+                opreg.restate(inner, params={"folds": outer.params.folds[1:]})
+            )
+        if len(self._ops) == 2 or not self._are_together:
+            specs = (outer.inputs["data"], outer.output, outer.output)
+            self.workspace += sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in specs)
+
+    def pack(self, name: str, array: Array) -> Any:
+        """Return the parts that are filtered apart."""
+        if array.dtype.kind != "c":
+            return [array]
+        if name == "data" and self._are_together:
+            return [split(array, array.ndim, array.real.dtype)]
+        return split(array, 0, array.real.dtype)
+
+    def run(self, out: Array, packed: dict[str, Any]) -> None:
+        data, weights = packed["data"], packed.get("weights", [None])
+        if len(weights) == 1 and self._are_together:
+            result = split(out, out.ndim, out.real.dtype)
+            self.run_inner(result, {"data": data[0], "weights": weights[0]})
+            return
+        spec = self.inner.output
+        terms: Any = np.empty((len(weights), len(data), *spec.shape), spec.dtype)
+        for op, taps, row in zip(self._ops, weights, terms, strict=True):
+            for number, part in enumerate(data):
+                fill = [packed["fill"][number]] if "fill" in packed else []
+                op.compute(row[number], part, taps, *fill)
+        terms = np.moveaxis(terms[:, 0], -1, 1) if self._are_together else terms
+        with np.errstate(all="ignore"):
+            if terms.shape[:2] == (2, 2) and self.outer.params.freedom != "reorder":
+                # SciPy rounds the terms of the imaginary data to the data's dtype.
+                dtypes = out.real.dtype, data[0].dtype
+                terms = [list(map(np.asarray, row, dtypes)) for row in terms]
+            combine(terms, out)
+
+
+def _real_polyphase(problem: Problem) -> Problem | None:
+    """Under real phases the data's parts are lines. Two complex inputs become pairs."""
+    if not (names := _complex_inputs(problem)):
+        return None
+    shapes = {name: (*problem.inputs[name].shape, 2) for name in names if len(names) == 2}
+    if names == ["data"]:
+        lines, samples = problem.inputs["data"].shape
+        shapes["data"] = (2 * lines, samples)
+    return opreg.restate(problem, inputs=_real_inputs(problem, **shapes), constants=())
+
+
+class _PolyphaseParts(Adapter):
+    """Runs once for each part of the result, or just once if the phases are real."""
+
+    def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
+        super().__init__(outer, inner, op)
+        specs = (outer.inputs["data"], outer.output)
+        self.workspace += sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in specs)
+
+    def pack(self, name: str, array: Array) -> Any:
+        spec = self.inner.inputs[name]
+        if array.dtype.kind != "c":
+            return array if name == "data" else [array]
+        if name == "data":
+            return split(array, 2 if len(spec.shape) == 3 else 0, spec.dtype).reshape(spec.shape)
+        phases = np.empty((2, *spec.shape), spec.dtype)
+        write_blocks(array, np.moveaxis(phases.reshape(2, *array.shape, -1), -1, 1))
+        return phases
+
+    def run(self, out: Array, packed: dict[str, Any]) -> None:
+        spec = self.inner.output
+        results = np.empty((len(packed["phases"]), *spec.shape), spec.dtype)
+        for result, phases in zip(results, packed["phases"], strict=True):
+            self.op.compute(result, packed["data"], phases)
+        join(results, 0, out)
+
+
+_NAME = "split into real parts"
+FILTER_PARTS = Rewrite(_NAME, _real_filter, _FilterParts, lossless=True, compulsory=True)
+POLYPHASE_PARTS = Rewrite(_NAME, _real_polyphase, _PolyphaseParts, lossless=True, compulsory=True)
