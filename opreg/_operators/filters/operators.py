@@ -16,6 +16,7 @@ INEXACT = (*FLOATS, "complex64", "complex128")
 DTYPES = (*INEXACT, *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)))
 MODES = ("constant", "replicate", "reflect", "symmetric", "circular")
 
+_TUPLES = ("kernel", "start", "shape", "passes", "folds")  # one number stands for a tuple of it
 _KNOWN_DTYPES = {np.dtype(name): name for name in DTYPES}  # `dtype.name` takes microseconds
 
 
@@ -72,6 +73,7 @@ def _check_mean(shape: tuple[Any, ...], params: dict[str, Any]) -> None:
 
 def _infer_filter(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
     data, sums = inputs["data"], params["sums"]
+    params.update({name: (params[name],) for name in _TUPLES if isinstance(params[name], int)})
     if data.dtype is not None:
         if data.dtype not in _KNOWN_DTYPES:
             raise DTypeError(f"data has dtype {data.dtype}, but must be one of {', '.join(DTYPES)}")
