@@ -31,6 +31,7 @@ _SETTINGS = (
     Param("num_threads", int, "The most threads in a call.", minimum=1, maximum=MAX_THREADS),
 )
 
+# The settings in force, or None for the defaults. A door sets it to call under those that it kept.
 local_settings: ContextVar[Settings | None] = ContextVar("opreg_settings", default=None)
 
 

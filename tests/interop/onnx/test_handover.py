@@ -199,6 +199,20 @@ def test_a_neighbour_does_not_change_a_range():
     assert result_of(model, x=np.float32(0))[-1] == pytest.approx(1000, abs=0.02)
 
 
+def test_a_neighbour_does_not_bring_a_remainder_to_a_kernel_that_dies_of_it():
+    text = "(int64[?,?] x) => (int64[] y) { a = Trilu(x)  b = Mod(a, k)  y = Trilu(b) }"
+    assert result_of(parsed(text, k=-1), x=np.int64([[-(2**63)]])).tolist() == [[0]]
+
+
+@pytest.mark.skipif(not onnx.defs.has("Attention"), reason="this ONNX lacks Attention")
+def test_attention_takes_a_past_though_nothing_reads_the_present():
+    node = 'y, a, b, s = Attention(x, x, x, "", p, p)'
+    text = f"(float[?,?,?,?] x) => (float[] y, float[] s %s) {{ {node} }}"
+    feeds, past = {"x": floats(1, 2, 3, 4)}, floats(1, 2, 5, 4)
+    wanted = peer_of(parsed(text % ", float[] a, float[] b", 23, p=past)).run(["y", "s"], feeds)
+    assert_same(Session(parsed(text % "", 23, p=past)).run(None, feeds), wanted)
+
+
 @pytest.mark.parametrize(
     ("body", "runner"),
     [("o = ReduceSumSquare(d)", RUNTIME), ("o = ReduceMax(d)", "its subgraph")],

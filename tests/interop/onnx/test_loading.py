@@ -158,6 +158,21 @@ def test_nodes_may_be_unsorted_and_spell_out_their_domain():
     assert_same(Session(model).run(None, {"x": X}), [np.minimum(X, 0)])
 
 
+def test_an_unsorted_model_keeps_its_maps_and_its_large_weights():
+    nodes = """y = ai.onnx.ml.ZipMap<classlabels_strings = ["p"]>(b)
+        b = ReduceMax(a, last)  a = MatMul(x, w)"""
+    model = parsed(f"(float[?,?] x) => (seq(map(string, float)) y) {{ {nodes} }}", w=W, last=[1])
+    (found,) = Session(model).run(None, {"x": X})
+    assert [each["p"] for each in found] == pytest.approx((X @ W).max(1))
+
+
+def test_what_no_output_needs_may_be_unsupported_or_read_a_fused_value():
+    branch = "g () => (float[] t) { t = local.Custom(a) }"
+    unused = f"u = If<then_branch = {branch}, else_branch = {branch}>(yes)  v = Unheard(u)"
+    model = parsed(f"{ONE} {{ a = MatMul(x, w)  {unused}  y = Relu(a) }}", w=W, yes=True)
+    assert_same(Session(model).run(None, {"x": X}), [(X @ W).clip(0)])
+
+
 def in_a_branch(node):
     branch = f"g () => (float[] t) {{ t = {node} }}"
     return f"c = IsNaN(x)  y = If<then_branch = {branch}, else_branch = {branch}>(c)"

@@ -29,7 +29,9 @@ def _stretches(schedule: Schedule) -> Iterator[range]:
         if is_recorded(position):
             can_go = _only_passes_on(node)
         else:
-            can_go = not (is_a(node, *CONTROL_TYPES) or schedule.host.task(node).gap)
+            is_control = is_a(node, *CONTROL_TYPES)
+            rule = None if is_control else schedule.host.task(node).rule
+            can_go = not (is_control or (rule and rule.is_for_fault))
         return can_go and ("opset", node.version)
 
     for can_go, group in itertools.groupby(range(len(schedule.nodes)), kind):

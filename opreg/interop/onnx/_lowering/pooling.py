@@ -8,7 +8,6 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg import ParamError
-from opreg._operators.common.windows.axes import dilated
 from opreg.interop.onnx._lowering.arguments import attributes_of
 from opreg.interop.onnx._lowering.axes import need_floats
 from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term, cast, widened
@@ -105,7 +104,7 @@ def _window(node: ir.Node, x: Tensor) -> dict[str, Any]:
         params["count_include_pad"] = bool(attributes.get("count_include_pad"))
     if isinstance(params["pad"], str):
         return params
-    spans = list(map(dilated, params["kernel"], params["dilate"]))
+    spans = [(k - 1) * d + 1 for k, d in zip(params["kernel"], params["dilate"], strict=True)]
     if any(max(pair) >= span for pair, span in zip(params["pad"], spans, strict=True)):
         raise Decline("a pad as large as the window")
     if attributes.get("ceil_mode"):

@@ -136,8 +136,8 @@ def flattened(stored: StoredModel) -> onnx.ModelProto:
     model = _parse(stored.skeleton)
     _check_opsets(model)
     try:
+        sort_nodes(model)
         for body in (model.graph, *model.functions):
-            sort_nodes(body)
             _name_operators(body)
         if model.functions:
             model = inline_functions(model)

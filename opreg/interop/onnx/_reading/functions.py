@@ -2,6 +2,8 @@
 
 A function may be written in another opset than the model. Its nodes are not converted: each keeps
 its own opset, which `own_opset` reads, and runs with the meaning that it has there.
+
+ONNX's own inliner does the work, since the time of onnx-ir's grows with the square of the calls.
 """
 
 import graphlib

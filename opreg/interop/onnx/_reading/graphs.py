@@ -103,8 +103,9 @@ def only_reader(value: ir.Value) -> ir.Node | None:
 def _with_bodies(graph: ir.Graph) -> Iterator[ir.Graph]:
     yield graph
     for node in graph:
-        for body in subgraphs(node) if is_a(node, *CONTROL_TYPES) else ():
-            yield from _with_bodies(body)
+        if node.op_type in CONTROL_TYPES and not node.domain:
+            for body in subgraphs(node):
+                yield from _with_bodies(body)
 
 
 def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:

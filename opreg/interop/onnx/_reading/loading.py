@@ -113,7 +113,10 @@ def _constant_of(node: onnx.NodeProto) -> onnx.TensorProto:
 
 
 def _settle_constants(graph: onnx.GraphProto, overridden: Collection[str]) -> None:
-    """Make initializers of the Constant nodes, and leave no value both an input and a constant."""
+    """Make initializers of the Constant nodes, and leave no value both an input and a constant.
+
+    onnx-ir has passes for both, but would first build each Constant node, at thrice the cost.
+    """
     for index in reversed(range(len(graph.initializer))):
         if graph.initializer[index].name in overridden:
             del graph.initializer[index]
@@ -165,6 +168,8 @@ def _complete(graph: ir.Graph, proto: onnx.GraphProto, weights: Mapping[str, byt
         node.version = own_opset(node.metadata_props) if stated.metadata_props else None
         if node.domain == OTHER_OPSET:
             node.domain = ""
+        if node.inputs and node.inputs[-1] is None:
+            node.meta["input_count"] = len(node.inputs)
         if stated.metadata_props and RESTATES_KEY in node.metadata_props:
             node.meta["origins"] = [(node.metadata_props[RESTATES_KEY], node.name)]
         for each in stated.attribute:

@@ -1,12 +1,21 @@
-"""Sorts nodes so that each comes after those that it reads. Some converters write them unsorted."""
+"""Checks that each value is defined once, and sorts the nodes, which some converters do not."""
 
-import heapq
-from collections.abc import Sequence
+import graphlib
 
 import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import TopologicalSortPass
 
 from opreg.extend import brief
-from opreg.interop.onnx._reading.protos import Body, ModelError, label_of, subgraphs_of
+from opreg.interop.onnx._reading.protos import (
+    Body,
+    ModelError,
+    graphs_in,
+    label_of,
+    root_cause,
+    subgraphs_of,
+)
+from opreg.interop.onnx._reading.types import disguise_maps
 
 
 def _makers(body: Body) -> dict[str, int]:
@@ -25,50 +34,27 @@ def _makers(body: Body) -> dict[str, int]:
     return makers
 
 
-def _sorted(nodes: Sequence[onnx.NodeProto], needs: list[set[int]]) -> list[onnx.NodeProto]:
-    """Take the first node that is ready each time, which keeps the author's order if it can."""
-    readers: list[list[int]] = [[] for _ in nodes]
-    for position, needed in enumerate(needs):
-        for maker in needed:
-            readers[maker].append(position)
-    ready, result = [position for position, needed in enumerate(needs) if not needed], []
-    while ready:
-        position = heapq.heappop(ready)
-        result.append(nodes[position])
-        for reader in readers[position]:
-            needs[reader].remove(position)
-            if not needs[reader]:
-                heapq.heappush(ready, reader)
-    if len(result) < len(nodes):
-        position = next(position for position, needed in enumerate(needs) if needed)
-        for _ in nodes:  # a walk of this length ends on the cycle itself
-            position = min(needs[position])
-        raise ModelError(f"{label_of(nodes[position])} depends on its own result: a cycle")
-    return result
-
-
-def _sort(body: Body) -> dict[str, onnx.NodeProto]:
-    """Sort a body and its subgraphs. Return each value that it takes from outside, and a reader."""
-    makers, outer, needs = _makers(body), {}, []
-    for node in body.node:
+def _survey(body: Body, unsorted: list[Body]) -> dict[str, onnx.NodeProto]:
+    """Check a body and its subgraphs. Return what it takes from outside, each with a reader."""
+    makers, needs = _makers(body), {}
+    outer: dict[str, onnx.NodeProto] = {}
+    for position, node in enumerate(body.node):
         reads = dict.fromkeys(node.input, node)
         for subgraph in subgraphs_of(node):
             _own_outputs(subgraph)
-            reads |= _sort(subgraph)
-        needed = set()
-        for name, reader in reads.items():
-            if name in makers:
-                needed.add(makers[name])
-            elif name:
-                outer[name] = reader
-        needs.append(needed - {-1})
+            reads |= _survey(subgraph, unsorted)
+        needs[position] = [makers[name] for name in reads if name in makers]
+        outer |= {name: reader for name, reader in reads.items() if name and name not in makers}
     for output in body.output:
         if (name := getattr(output, "name", output)) not in makers:
             raise ModelError(f"nothing computes the output {brief(name)}")
-    if any(needed and max(needed) >= position for position, needed in enumerate(needs)):
-        nodes = onnx.GraphProto(node=_sorted(body.node, needs)).node
-        del body.node[:]
-        body.node.extend(nodes)
+    if any(needed and max(needed) >= position for position, needed in needs.items()):
+        unsorted.append(body)
+        try:
+            graphlib.TopologicalSorter(needs).prepare()
+        except graphlib.CycleError as error:
+            node = body.node[error.args[1][0]]
+            raise ModelError(f"{label_of(node)} depends on its own result: a cycle") from None
     return outer
 
 
@@ -88,9 +74,25 @@ def _own_outputs(body: Body) -> None:
             body.output[index] = own
 
 
-def sort_nodes(body: Body) -> None:
+def sort_nodes(model: onnx.ModelProto) -> None:
     """Sort in place. Refuse a cycle, and a value that is defined twice or never."""
-    if isinstance(body, onnx.FunctionProto):
-        _own_outputs(body)
-    for name, reader in _sort(body).items():
-        raise ModelError(f"{label_of(reader)} reads {brief(name)}, which nothing defines")
+    unsorted: list[Body] = []
+    for function in model.functions:
+        _own_outputs(function)
+    for body in (model.graph, *model.functions):
+        for name, reader in _survey(body, unsorted).items():
+            raise ModelError(f"{label_of(reader)} reads {brief(name)}, which nothing defines")
+    if not unsorted:  # as a rule; the way through onnx-ir would double the time of loading
+        return
+    copy = onnx.ModelProto(
+        ir_version=model.ir_version, graph=model.graph, functions=model.functions
+    )
+    for graph in graphs_in(copy.graph):
+        disguise_maps(graph)
+    try:
+        copy = ir.to_proto(TopologicalSortPass()(ir.from_proto(copy)).model)
+    except (ir.serde.SerdeError, TypeError, ValueError) as error:
+        raise ModelError(f"it is damaged: {root_cause(error)}") from None
+    del model.graph.node[:], model.functions[:]
+    model.graph.node.extend(copy.graph.node)
+    model.functions.extend(copy.functions)

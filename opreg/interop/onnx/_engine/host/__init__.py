@@ -6,7 +6,7 @@
 | `table` | the nodes on NumPy, from `arithmetic`, `drawing`, `indexing`, `making` and `recurrent` |
 | `runtime` | runs nodes on ONNX Runtime, as is the rule |
 | `reference` | runs a node that ONNX Runtime lacks on ONNX's reference code |
-| `gaps` | the forms that ONNX Runtime seems to have, but lacks |
+| `passing_over` | when a node is kept from ONNX Runtime, which would be wrong or slower |
 | `excerpt` | writes nodes as a model of their own, for those two |
 | `widening` | gives them float32 in place of a 16-bit float |
 | `control` | the nodes that run a subgraph |

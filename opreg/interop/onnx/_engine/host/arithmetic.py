@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from opreg import ParamError
 from opreg.extend import Array
-from opreg.interop.onnx._engine.host.table import check_alike, computes, have_few_elements, never
+from opreg.interop.onnx._engine.host.table import check_alike, computes
 
 _PLAIN_DTYPES = {
     int(ir.DataType.from_numpy(dtype)): dtype for dtype in map(np.dtype, "?bBhHiIqQefd")
@@ -74,8 +74,7 @@ for _form, _functions in ((_unary, _UNARY), (_binary, _BINARY), (_variadic, _VAR
         computes(_op_type)(_form(_function))
 
 
-# Integers stay here at any size, since ONNX Runtime kills the process on the lowest over -1.
-@computes("Mod", is_small=lambda inputs: inputs[0].dtype.kind in "iu" or have_few_elements(inputs))
+@computes("Mod")
 def _mod(a: Array, b: Array, *, fmod: int = 0) -> Any:
     check_alike(a, b)
     _check_divisor(b)
@@ -109,7 +108,7 @@ def _cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Ar
     return x.astype(_PLAIN_DTYPES[to], copy=False)
 
 
-@computes("CumSum", is_small=have_few_elements)
+@computes("CumSum")
 def _cumulative_sum(x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Array:
     is_narrow = x.dtype.itemsize == 2 and x.dtype.kind not in "iu"
     result = np.zeros(x.shape, np.float32 if is_narrow else x.dtype)
@@ -124,7 +123,7 @@ def _is_of_doubles(node: ir.Node) -> bool:
     return node.outputs[0].dtype == ir.DataType.DOUBLE
 
 
-@computes("Hardmax", when=_is_of_doubles, is_small=never)
+@computes("Hardmax", when=_is_of_doubles)
 def _hardmax(x: Array, *, opset: int, axis: int | None = None) -> Array:
     """Before opset 13 it spans all the axes from `axis` on, which the reference code ignores."""
     rows = x

@@ -42,7 +42,7 @@ def _stacked(rounds: Sequence[Sequence[Array]], outputs: Sequence[ir.Value]) -> 
 
 
 def _loop(
-    call: Call, node: ir.Node, trips: Array | None, condition: Any = None, *initial: Any
+    call: Call, node: ir.Node, trips: Array | None = None, condition: Any = None, *initial: Any
 ) -> tuple[Any, ...]:
     body, carried, rounds = node.attributes["body"].as_graph(), list(initial), []
     condition = np.array(True) if condition is None else condition

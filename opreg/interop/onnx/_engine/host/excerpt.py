@@ -74,14 +74,16 @@ class Excerpt:
         newest = max(each[0] for each in choices)
         return sorted({v for each in choices for v in each if oldest <= v <= newest}, reverse=True)
 
-    def _rename(self, node: ir.Node, proto: onnx.NodeProto) -> None:
+    def _complete(self, node: ir.Node, proto: onnx.NodeProto) -> None:
+        # A pass has dropped the blanks at the end, without which ONNX Runtime may abort.
+        proto.input.extend([""] * (node.meta.get("input_count", 0) - len(proto.input)))
         for values, names in ((node.inputs, proto.input), (node.outputs, proto.output)):
             for index, value in enumerate(values[: len(names)]):
                 if value in self.names:
                     names[index] = self.names[value]
         for graph, stated in zip(subgraphs(node), subgraphs_of(proto), strict=True):
             for pair in zip(graph, stated.node, strict=True):
-                self._rename(*pair)
+                self._complete(*pair)
 
     def model(self) -> onnx.ModelProto:
         """Return a model that lacks only its inputs and initializers."""
@@ -96,7 +98,7 @@ class Excerpt:
             except ir.serde.SerdeError as error:
                 raise ModelError(f"{label(node)} is damaged: {root_cause(error)}") from None
             proto.domain, proto.name = domain_of(node), label(node)
-            self._rename(node, proto)
+            self._complete(node, proto)
         model.graph.output.extend(onnx.ValueInfoProto(name=self.names[v]) for v in self.outputs)
         model.opset_import.add(version=self.opset)
         for domain in {node.domain for node in nodes_in(model.graph)} - {""}:

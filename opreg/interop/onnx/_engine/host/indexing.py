@@ -7,10 +7,10 @@ import onnx_ir as ir
 
 from opreg import ShapeError
 from opreg.extend import Array
-from opreg.interop.onnx._engine.host.table import check_alike, computes, have_few_elements
+from opreg.interop.onnx._engine.host.table import check_alike, computes
 
 
-@computes("GatherElements", is_small=have_few_elements)
+@computes("GatherElements")
 def _gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
     if indices.ndim != x.ndim:
         raise ShapeError(f"data and indices need one rank, got {x.shape} and {indices.shape}")
@@ -19,7 +19,7 @@ def _gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
     return x[tuple(index)]
 
 
-@computes("GatherND", is_small=have_few_elements)
+@computes("GatherND")
 def _gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     batch: Any = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
     return x[(*batch, *np.moveaxis(indices, -1, 0), ...)]
@@ -29,7 +29,7 @@ def _replaces(node: ir.Node) -> bool:
     return node.attributes.get_string("reduction", "none") == "none"
 
 
-@computes("ScatterND", when=_replaces, is_small=have_few_elements)
+@computes("ScatterND", when=_replaces)
 def _scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
     if updates.shape != (shape := indices.shape[:-1] + x.shape[indices.shape[-1] :]):
         raise ShapeError(f"updates need the shape {shape}, got {updates.shape}")
@@ -39,7 +39,7 @@ def _scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "n
     return result
 
 
-@computes("NonZero", is_small=have_few_elements)
+@computes("NonZero")
 def _non_zero(x: Array) -> Array:
     return np.argwhere(x).T.astype(np.int64, "C")
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from opreg import ParamError, ShapeError
 from opreg.extend import Array, brief
-from opreg.interop.onnx._engine.host.table import computes, never
+from opreg.interop.onnx._engine.host.table import computes
 
 _Activation = Callable[[Array], Array]
 _States = tuple[Array, ...]
@@ -31,7 +31,6 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[float, ...]]] = {
     "softsign": (lambda x: x / (1 + abs(x)), ()),
     "softplus": (lambda x: np.logaddexp(x, 0), ()),
 }
-_MAX_STEPS = 2
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
@@ -159,11 +158,6 @@ def _node(step: Callable[..., _States], usual: list[str], state_count: int) -> C
     return compute
 
 
-def _is_short(inputs: Sequence[Any]) -> bool:
-    """Say whether there are only a few steps, as in a model that is fed a stream."""
-    return len(inputs[0]) <= _MAX_STEPS
-
-
-computes("RNN", is_small=never)(_node(_rnn_step, ["tanh"], 1))
-computes("GRU", is_small=never)(_node(_gru_step, ["sigmoid", "tanh"], 1))
-computes("LSTM", is_small=_is_short)(_node(_lstm_step, ["sigmoid", "tanh", "tanh"], 2))
+computes("RNN")(_node(_rnn_step, ["tanh"], 1))
+computes("GRU")(_node(_gru_step, ["sigmoid", "tanh"], 1))
+computes("LSTM")(_node(_lstm_step, ["sigmoid", "tanh", "tanh"], 2))

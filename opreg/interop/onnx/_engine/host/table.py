@@ -7,8 +7,8 @@ with an attribute that its function lacks is left to ONNX Runtime.
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -18,44 +18,18 @@ from opreg.extend import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_MAX_SMALL = 2**13  # elements, for which NumPy takes about as long as handing them over
-
-Inputs = Sequence[Any]
 Random = Callable[[], "np.random.Generator | np.random.RandomState"]
 
-
-class OnNumpy(NamedTuple):
-    """A function for a node.
-
-    Attributes:
-        is_small: Says whether it keeps up with ONNX Runtime on some inputs.
-    """
-
-    compute: Callable[..., Any]
-    is_small: Callable[[Inputs], bool]
-
-
-_TABLE: dict[str, tuple[OnNumpy, Callable[[ir.Node], bool]]] = {}
-
-
-def have_few_elements(inputs: Inputs) -> bool:
-    return all(each is None or each.size <= _MAX_SMALL for each in inputs)
-
-
-def never(inputs: Inputs) -> bool:
-    """The `is_small` of a function that is there only because the reference code is wrong."""
-    return False
+_TABLE: dict[str, tuple[Callable[..., Any], Callable[[ir.Node], bool]]] = {}
 
 
 def computes(
-    *op_types: str,
-    when: Callable[[ir.Node], bool] = lambda _: True,
-    is_small: Callable[[Inputs], bool] = lambda _: True,
+    *op_types: str, when: Callable[[ir.Node], bool] = lambda _: True
 ) -> Callable[[Function], Function]:
     """Register the function of some types of node, or only of those for which `when` holds."""
 
     def register(function: Function) -> Function:
-        _TABLE.update(dict.fromkeys(op_types, (OnNumpy(function, is_small), when)))
+        _TABLE.update(dict.fromkeys(op_types, (function, when)))
         return function
 
     return register
@@ -75,10 +49,10 @@ def _generator(seed: float | None) -> Random:
     return lambda: seeded
 
 
-def on_numpy(node: ir.Node, opset: int) -> OnNumpy | None:
+def on_numpy(node: ir.Node, opset: int) -> Callable[..., Any] | None:
     if node.domain or node.op_type not in _TABLE:
         return None
-    (function, is_small), when = _TABLE[node.op_type]
+    function, when = _TABLE[node.op_type]
     attributes = {name: each.value for name, each in node.attributes.items()}
     keywords = _keywords(function)
     if "opset" in keywords:
@@ -87,7 +61,7 @@ def on_numpy(node: ir.Node, opset: int) -> OnNumpy | None:
         attributes["random"] = _generator(attributes.pop("seed", None))
     if not (keywords.issuperset(attributes) and when(node)):
         return None
-    return OnNumpy(functools.partial(function, **attributes), is_small)
+    return functools.partial(function, **attributes)
 
 
 def check_alike(first: Array, *others: Array) -> None:

@@ -9,11 +9,10 @@ import onnx_ir as ir
 from opreg.extend import brief
 from opreg.interop.onnx._engine.host import reference, runtime
 from opreg.interop.onnx._engine.host.excerpt import Excerpt, domain_of
-from opreg.interop.onnx._engine.host.gaps import gap_of
+from opreg.interop.onnx._engine.host.passing_over import rule_for
 from opreg.interop.onnx._engine.host.runner import Invalid, Runner, Unsupported, failure, quietly
 from opreg.interop.onnx._engine.host.table import on_numpy
 from opreg.interop.onnx._engine.host.widening import wide_types, widened
-from opreg.interop.onnx._reading.graphs import is_a
 from opreg.interop.onnx._reading.types import is_typed, stated_type, type_of, without_shape
 
 _Types = Sequence[onnx.TypeProto]
@@ -23,20 +22,18 @@ _LAST = -1
 class Task:
     """Nodes in a row that run outside the registry, on the first runner that takes them.
 
-    That is NumPy for one node of its table on small inputs, and otherwise ONNX Runtime. A node that
-    it refuses is offered again with shapes, and in float32. It then goes to NumPy or to the
-    reference code.
+    That is ONNX Runtime. One node that it refuses is offered again with shapes, and in float32. If
+    that fails too, or its `rule` passes ONNX Runtime over, it goes to NumPy or the reference code.
     """
 
     def __init__(self, excerpt: Excerpt, share: runtime.Share) -> None:
         self.excerpt, self._share = excerpt, share
         self._is_alone = len(excerpt.nodes) == 1
         self._on_numpy: Runner | None = None
-        if self._is_alone and (found := on_numpy(excerpt.nodes[0], excerpt.opset)):
-            outputs = list(excerpt.nodes[0].outputs)
-            self._on_numpy = Runner(excerpt.label, "NumPy", quietly(found.compute), outputs)
-            self._is_small = found.is_small
-        self.gap = gap_of(excerpt.nodes[0]) if self._is_alone else None
+        node = excerpt.nodes[0]
+        if self._is_alone and (compute := on_numpy(node, excerpt.opset)):
+            self._on_numpy = Runner(excerpt.label, "NumPy", quietly(compute), list(node.outputs))
+        self.rule = rule_for(node, self.has_numpy_code) if self._is_alone else None
         self._untyped = [at for at, value in enumerate(excerpt.inputs) if not is_typed(value)]
         self._chosen: dict[Hashable, tuple[int, Runner]] = {}
 
@@ -74,21 +71,24 @@ class Task:
             return as_they_are[:1]
         if wide_types(self.excerpt, types) == types:
             return [*as_they_are, self._last_resort]
-        if is_a(self.excerpt.nodes[0], "Attention"):  # its 16-bit kernel rounds between the steps
-            as_they_are = []
         return [*as_they_are, self._on_runtime_widened, self._last_resort]
 
     def _refusal(self, reason: object) -> Unsupported:
         return Unsupported(f"{self.excerpt.label} is unsupported: {reason}")
 
-    def _choose(self, inputs: Sequence[Any], first: int, refusal: str) -> tuple[int, Runner]:
+    def _choice(
+        self, key: tuple[Any, ...], inputs: Sequence[Any], refusal: str = ""
+    ) -> tuple[int, Runner]:
+        """The key is the place of the first way to try, and the types that only a run tells."""
+        if key in self._chosen:
+            return self._chosen[key]
         types = [
             stated_type(value) if is_typed(value) else type_of(inputs[at])
             for at, value in enumerate(self.excerpt.inputs)
         ]
-        for place, way in list(enumerate(self._ways(types)))[first:]:
+        for place, way in list(enumerate(self._ways(types)))[key[0] :]:
             try:
-                return place, way(types)
+                return self._chosen.setdefault(key, (place, way(types)))
             except Invalid as error:
                 raise self._refusal(error) from None
             except Unsupported as error:
@@ -98,16 +98,14 @@ class Task:
     def _taker(self, inputs: Sequence[Any], first: int = 0, why: str = "") -> tuple[int, Runner]:
         """Return the first of the `_ways` from a place on that loads the nodes, and its place."""
         try:
-            if self._on_numpy and self._is_small(inputs):
-                return _LAST, self._on_numpy
-            if self.gap and inputs and self.gap(self.excerpt.nodes[0], inputs):
+            if self.rule and self.rule.applies(self.excerpt.nodes[0], inputs):
+                if self._on_numpy:
+                    return _LAST, self._on_numpy
                 first = _LAST
             key = first, *[type_of(inputs[at]).SerializeToString() for at in self._untyped]
         except Exception as error:  # such as a sequence in place of a tensor
             raise failure(self.excerpt.label, error) from error
-        return self._chosen.get(key) or self._chosen.setdefault(
-            key, self._choose(inputs, first, why)
-        )
+        return self._choice(key, inputs, why)
 
     def prepare(self) -> str:
         """Get ready without inputs, and return the name of the likely runner.
@@ -117,7 +115,7 @@ class Task:
         if self._on_numpy:
             return self._on_numpy.name
         if not self._untyped:
-            return self.runner(()).name
+            return self._choice((0,), ())[1].name
         try:
             known = runtime.schemas()
         except Unsupported as error:

@@ -6,13 +6,13 @@ elementwise nodes like any other, and are fused with their neighbours later.
 """
 
 import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from opreg.interop.onnx._passes.fold_constants import FoldConstants
 from opreg.interop.onnx._passes.quantized.cancel import CancelConversions
 from opreg.interop.onnx._passes.quantized.fuse_layers import FuseQuantizedLayers
 from opreg.interop.onnx._passes.quantized.integer_products import CentreIntegerWeights
 from opreg.interop.onnx._passes.quantized.unshare import UnshareDequantize
-from opreg.interop.onnx._passes.remove_unused import RemoveUnused
 from opreg.interop.onnx._reading.graphs import all_graphs, is_a, is_one_number
 
 
@@ -29,9 +29,9 @@ def quantized_passes(model: ir.Model) -> list[ir.passes.InPlacePass]:
     return [
         CentreIntegerWeights(),
         CancelConversions(),
-        RemoveUnused(),
+        RemoveUnusedNodesPass(),
         FuseQuantizedLayers(),
-        RemoveUnused(),
+        RemoveUnusedNodesPass(),
         FoldConstants(),
         UnshareDequantize(),
     ]
