@@ -28,19 +28,23 @@ def build(lines, feeds, outputs="y", opset=OPSET, **constants):
 
 
 def traced(session, feeds):
+    """Return the results of a plain run, and the calls of a second: a trace turns batching off."""
+    results = session.run(None, feeds)
     with opreg.trace() as calls:
-        return session.run(None, feeds), [call.problem for call in calls]
+        session.run(None, feeds)
+    return results, [call.problem for call in calls]
 
 
 def checked(model, feeds, tolerance=3e-6):
     """Compare a run with ONNX's reference, and return its calls. All must be in the registry."""
     session = Session(model)
-    results, problems = traced(session, feeds)
+    results = session.run(None, feeds)
     with np.errstate(all="ignore"):
         expected = ReferenceEvaluator(model).run(None, feeds)
     for found, wanted in zip(results, expected, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=tolerance, atol=tolerance, strict=True)
-    assert all(row.problem for row in session.explain(**feeds))
+    problems = [row.problem for row in session.explain(feeds)]
+    assert None not in problems
     return problems
 
 

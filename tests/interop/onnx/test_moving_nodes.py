@@ -1,18 +1,23 @@
 import itertools
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 from onnx_models import floats
 from onnx_peer import compared
-from onnx_sessions import OPSET, build, checked, operators, traced
+from onnx_sessions import OPSET, build, checked, operators
 
 import opreg
 from opreg.interop.onnx import Session
-from opreg.interop.onnx._lowering.interpolation import ROUNDINGS, TRANSFORMS
 
 pytestmark = pytest.mark.judged_by("onnx", "1.22")
 
 X = floats(2, 8, 6, 4)
+TRANSFORMS = [
+    *("align_corners", "asymmetric", "half_pixel", "half_pixel_symmetric"),
+    *("pytorch_half_pixel", "tf_crop_and_resize"),
+]
+ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 
 
 def channels_last(x):
@@ -139,16 +144,17 @@ def test_indices_may_be_fed(axis, dtype):
 def test_each_run_checks_its_indices(index):
     table, good = floats(5, 3), np.array([4, -5])
     session = Session(build("j = Identity(i); y = Gather(t, j)", {"i": good}, t=table))
-    for run in (session.run, lambda _, feeds: traced(session, feeds)):
+    for watching in (nullcontext, opreg.trace):
         np.testing.assert_array_equal(session.run(None, {"i": good})[0], table[good])
-        with pytest.raises(opreg.ShapeError, match=f"Gather node 'y': the index {index} is out of"):
-            run(None, {"i": np.array([0, index])})
+        message = f"Gather node 'y': the index {index} is out of"
+        with watching(), pytest.raises(opreg.ShapeError, match=message):
+            session.run(None, {"i": np.array([0, index])})
 
 
 CROP = scales(0, 0, 0.1, -0.3, 1, 1, 0.85, 1.2)
 
 
-@pytest.mark.parametrize("transform", sorted(TRANSFORMS.keys() - {"tf_half_pixel_for_nn"}))
+@pytest.mark.parametrize("transform", TRANSFORMS)
 @pytest.mark.parametrize(
     "method",
     [
@@ -167,7 +173,7 @@ def test_interpolation(transform, method):
     in_both_orders(f'{node}(x, r, "", s)', tolerance=tolerance, r=CROP, s=[2, 3, 13, 1])
 
 
-@pytest.mark.parametrize("transform", sorted(TRANSFORMS))
+@pytest.mark.parametrize("transform", [*TRANSFORMS, "tf_half_pixel_for_nn"])
 @pytest.mark.parametrize("rounding", ROUNDINGS)
 def test_the_nearest_pixel_is_the_one_that_onnxruntime_takes(transform, rounding):
     node = f"""y = Resize<coordinate_transformation_mode = "{transform}",

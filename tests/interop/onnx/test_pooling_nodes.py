@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 from onnx_models import declared, floats, model_of
+from onnx_sessions import traced
 
 import opreg
 from opreg.interop.onnx import Session
@@ -40,9 +41,8 @@ def model_with(op_type, x, **attributes):
 
 def run(session, x):
     """Return the result, and the calls of Pooling that made it."""
-    with opreg.trace() as calls:
-        (y,) = session.run(None, {"x": x})
-    return y, [call.problem for call in calls if call.problem.operator == "Pooling"]
+    (y,), problems = traced(session, {"x": x})
+    return y, [problem for problem in problems if problem.operator == "Pooling"]
 
 
 @pytest.mark.parametrize(("op_type", "attributes"), NODES)
