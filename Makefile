@@ -5,6 +5,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PLUGIN_VENV ?= $(VENV)-plugins
 PLUGIN_PIP := $(PLUGIN_VENV)/bin/python -m pip install --quiet --disable-pip-version-check
+# Each worker starts on a long run of tests of its own, so two seldom compile the same code at once.
+PYTEST_ON_ALL_CORES := $(BIN)/python -m pytest -n auto --dist worksteal
 
 .PHONY: bench demo docs test test-all test-arm test-frozen test-kit test-newest test-oldest test-plugins test-rows test-scipy test-slow lint
 .NOTPARALLEL:
@@ -24,7 +26,7 @@ docs: $(VENV)/.has-dev
 
 # TESTS narrows this target, test-arm, test-newest and test-oldest: TESTS="tests/core -k bind".
 test: $(VENV)/.has-dev
-	$(BIN)/python -m pytest -n auto --ignore=tests/peers --ignore=tests/demo --ignore=tests/slow \
+	$(PYTEST_ON_ALL_CORES) --ignore=tests/peers --ignore=tests/demo --ignore=tests/slow \
 		--ignore=tests/frozen --ignore=tests/interop/pytorch --ignore=tests/scipy_suite $(TESTS)
 
 # The conformance kit on the Numba kernels, for this machine's CPU.
@@ -33,7 +35,7 @@ test-kit: $(VENV)/.has-dev
 
 # The same for every CPU row, at several seeds.
 test-rows: $(VENV)/.has-dev
-	$(BIN)/python -m pytest -n auto tests/backends/numba/check_rows.py
+	$(PYTEST_ON_ALL_CORES) tests/backends/numba/check_rows.py
 
 # The tests in SciPy's wheel, on the functions of opreg.interop.scipy.
 test-scipy: $(VENV)/.has-dev
@@ -41,7 +43,7 @@ test-scipy: $(VENV)/.has-dev
 
 # Adds the comparisons with PyTorch and the other peers, and the demo, which downloads its weights.
 test-all: $(VENV)/.has-dev $(VENV)/.has-demo $(VENV)/.has-peers $(VENV)/.has-autograd
-	$(BIN)/python -m pytest -n auto --ignore=tests/slow --ignore=tests/frozen
+	$(PYTEST_ON_ALL_CORES) --ignore=tests/slow --ignore=tests/frozen
 
 # Arrays of more than 2**31 elements, which take about 9 GB, so one test at a time.
 test-slow: $(VENV)/.has-dev

@@ -1,13 +1,16 @@
 """Keeps the run apart from the user's settings and cache, and makes property tests repeatable."""
 
+import gc
 import os
 import tempfile
 from importlib.metadata import version
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
 from packaging.version import Version
+from processes import make_cache
 
 settings.register_profile(
     "opreg",
@@ -27,13 +30,20 @@ def pytest_configure(config):
     for name in list(os.environ):
         if name.startswith("OPREG_") and name != "OPREG_TEST_CACHE_DIR":
             patch.delenv(name)
-    cache = os.getenv("OPREG_TEST_CACHE_DIR")
-    if not cache:
-        folder = tempfile.TemporaryDirectory(prefix="opreg-tests-", ignore_cleanup_errors=True)
-        config.add_cleanup(folder.cleanup)
-        cache = folder.name
-    patch.setenv("OPREG_CACHE_DIR", cache)
+    folder = tempfile.TemporaryDirectory(prefix="opreg-tests-", ignore_cleanup_errors=True)
+    config.add_cleanup(folder.cleanup)
+    # xdist's workers start later, and so find the folder that their controller has named here.
+    patch.setenv("OPREG_TEST_CACHE_DIR", os.getenv("OPREG_TEST_CACHE_DIR") or folder.name)
+    patch.setenv("OPREG_CACHE_DIR", str(make_cache(Path(folder.name, "own"))))
+    # Without bytecode, each of some hundred subprocesses would parse all of opreg again.
+    patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     patch.setenv("ORT_DISABLE_TELEMETRY", "1")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the modules and the tests, which all live to the end."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):
@@ -41,6 +51,13 @@ def pytest_runtest_setup(item):
         package, oldest = mark.args
         if Version(version(package)) < Version(oldest):
             pytest.skip(f"before {oldest}, {package} lacks these cases or gets them wrong")
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    """Give the test a tuning store of its own, and return its path."""
+    monkeypatch.setenv("OPREG_CACHE_DIR", str(make_cache(tmp_path / "cache")))
+    return tmp_path / "cache" / "tunings.json"
 
 
 @pytest.fixture

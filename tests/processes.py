@@ -44,6 +44,15 @@ def assert_quiet_success(process):
     assert (process.returncode, process.stderr) == (0, "")
 
 
+def make_cache(folder):
+    """Make a cache folder that has tunings of its own, but the compiled code of the whole run."""
+    compiled = Path(os.environ["OPREG_TEST_CACHE_DIR"], "numba").resolve()
+    compiled.mkdir(parents=True, exist_ok=True)
+    folder.mkdir()
+    (folder / "numba").symlink_to(compiled, target_is_directory=True)
+    return folder
+
+
 def publish_entry_points(folder, name, modules):
     """Write what pip would, so that a process in this folder finds the modules as plugins."""
     info = folder / f"{name.replace('-', '_')}-1.0.dist-info"

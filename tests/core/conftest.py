@@ -130,13 +130,6 @@ def cli(monkeypatch, capsys):
 
 
 @pytest.fixture
-def store(tmp_path, monkeypatch):
-    """Give the test a tuning store of its own, and return its path."""
-    monkeypatch.setenv("OPREG_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache" / "tunings.json"
-
-
-@pytest.fixture
 def clock(monkeypatch):
     """Measure by a clock that only kernels move. `clock.taking(seconds)` makes such a kernel."""
     state = SimpleNamespace(now=0.0, calls=[])

@@ -99,8 +99,7 @@ def test_pickled_declarations_can_be_registered_under_a_free_name(stored, plug):
 
 
 @pytest.mark.parametrize("operator", CALLS)
-def test_a_tuning_still_decides(folder, operator, tmp_path, monkeypatch):
-    monkeypatch.setenv("OPREG_CACHE_DIR", str(tmp_path))
+def test_a_tuning_still_decides(folder, operator, store, monkeypatch):
     monkeypatch.setattr("opreg._dispatch.stored.entries.cpu_model", lambda: record_release.CPU)
     opreg.tunings.load(folder / "tunings.json")
     assert opreg.tunings.show() == json.loads((folder / "tunings.json").read_text())["entries"]
@@ -115,10 +114,9 @@ def test_every_kernel_keeps_its_name(folder):
     assert set((folder / "kernels.txt").read_text().splitlines()) - today == set()
 
 
-def test_what_was_stored_with_the_plugin_opreg_pooling_opens(tmp_path, monkeypatch):
+def test_what_was_stored_with_the_plugin_opreg_pooling_opens(store):
     folder, data = STORED / "opreg-pooling-0.1.0", np.float32(np.arange(84) % 11 - 5)
     for bound, _, expected in pickle.loads((folder / "calls.pickle").read_bytes()):
         assert_array_equal(bound(data.reshape(1, 2, 6, 7)), expected, strict=True)
-    monkeypatch.setenv("OPREG_CACHE_DIR", str(tmp_path))
     opreg.tunings.load(folder / "tunings.json")
     assert [entry["kernel"] for entry in opreg.tunings.show()] == ["pooling.taps"]

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 import subprocess
 import sys
 import warnings
@@ -29,7 +30,6 @@ def document(*entries):
     ids=["empty", "cut short", "newer", "nested", "partial entry"],
 )
 def test_a_bad_file_is_reported_once_and_never_overwritten(rivals, store, content):
-    store.parent.mkdir()
     store.write_bytes(content)
     with warnings.catch_warnings(record=True, action="always") as caught:
         assert opreg.explain(*CALL).chosen == "usual.slow"
@@ -58,6 +58,7 @@ def test_a_failed_write_loses_nothing(rivals, store, monkeypatch, code):
 
 
 def test_a_file_in_place_of_the_folder(rivals, store, cli):
+    shutil.rmtree(store.parent)
     store.parent.write_text("mine")
     assert opreg.explain(*CALL).chosen == "usual.slow"
     status, _, complaints = cli("tune Affine --data 2x3 --gain 3")
@@ -135,7 +136,6 @@ FILES = st.one_of(
 @settings(max_examples=50, suppress_health_check=list(HealthCheck))
 @given(content=FILES)
 def test_any_file_gives_an_opreg_error_or_one_warning(rivals, store, cli, content):
-    store.parent.mkdir(exist_ok=True)
     store.write_bytes(content)
     with warnings.catch_warnings(record=True, action="always") as caught:
         assert [opreg.explain(*CALL).chosen for _ in range(2)] == ["usual.slow"] * 2
