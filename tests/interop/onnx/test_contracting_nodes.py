@@ -18,7 +18,7 @@ def einsum(equation):
     "equation", ["bihd,bjhd->bhij", "...id,...dj->...ji", "bid,jd->bij", "i,j->ji", "ij,ji->"]
 )
 def test_an_einsum_is_a_matrix_product(equation):
-    assert {"Convolution", "FullyConnected"} & set(operators(checked(*einsum(equation), 1e-5)))
+    assert "MatMul" in operators(checked(*einsum(equation), 1e-5))
 
 
 @pytest.mark.parametrize("equation", ["ii,ij->j", "id,j->ij", "ij,jd"])
@@ -39,7 +39,25 @@ def test_attention(mask, causal):
         feeds["m"] = sees if mask == "bool" else np.where(sees, floats(7), -np.inf)
     attributes = f"q_num_heads = 4, kv_num_heads = 2, is_causal = {causal}"
     model = build(f"y = Attention<{attributes}>({', '.join(feeds)})", feeds)
-    assert "Softmax" in operators(checked(model, feeds, 1e-5))
+    assert "Attention" in operators(checked(model, feeds, 1e-5))
+
+
+@pytest.mark.parametrize("new", [1, 3])
+@pytest.mark.parametrize("mask", ["", "sees", "added"])
+def test_causal_attention_goes_on_from_its_cache(mask, new):
+    feeds = dict(zip("kv", floats(2, 1, 2, new, 4), strict=True)) | {"q": floats(1, 4, new, 4)}
+    feeds |= dict(zip("KV", floats(2, 1, 2, 5, 4), strict=True))
+    feeds |= {"added": floats(new, 5 + new), "sees": floats(new, 5 + new) > -0.5}
+    lines = f"y, keys, values = Attention<is_causal = 1>(q, k, v, {mask}, K, V)"
+    assert "Attention" in operators(checked(build(lines, feeds, "y keys values"), feeds, 1e-5))
+
+
+def test_a_product_of_computed_values_reads_them_as_they_lie():
+    feeds = {"a": floats(2, 4, 5), "b": floats(6, 4)}
+    lines = """s = Transpose<perm = [0, 2, 1]>(a); t = Transpose(b); all = Expand(t, batch);
+        y = MatMul(s, all)"""
+    (problem,) = checked(build(lines, feeds, batch=[2, 1, 1]), feeds)
+    assert (problem.operator, *problem.params.values()) == ("MatMul", True, True)
 
 
 def test_a_window_of_zero_is_not_taken_for_no_window():

@@ -15,6 +15,7 @@ node that a pass has made cannot be declined, since nothing else can run it.
 """
 
 from opreg.interop.onnx._lowering import (
+    attention,
     contracting,
     convolution,
     elementwise,
@@ -29,10 +30,12 @@ from opreg.interop.onnx._lowering import (
     quantized,
     reducing,
     resizing,
+    spelt_attention,
     views,
 )
 
 __all__ = [
+    "attention",
     "contracting",
     "convolution",
     "elementwise",
@@ -47,5 +50,6 @@ __all__ = [
     "quantized",
     "reducing",
     "resizing",
+    "spelt_attention",
     "views",
 ]

@@ -1,4 +1,4 @@
-"""Einsum and Attention, as far as they are made of matrix products."""
+"""Einsum, as far as it is a product of matrices."""
 
 import math
 import re
@@ -8,23 +8,11 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg import ShapeError
-from opreg.interop.onnx._lowering.arguments import attributes_of
 from opreg.interop.onnx._lowering.axes import need_floats
-from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term, cast, widened
 from opreg.interop.onnx._lowering.matmul import matmul
 from opreg.interop.onnx._lowering.recorder import Decline, Recorder
-from opreg.interop.onnx._lowering.reducing import compute, softmax
 from opreg.interop.onnx._lowering.table import lowers
 from opreg.interop.onnx._lowering.tensor import Tensor
-from opreg.interop.onnx._reading.graphs import is_used
-
-_PLAIN_ATTENTION = {"scale", "is_causal", "q_num_heads", "kv_num_heads"}
-_UNUSED = {
-    "softcap": 0,
-    "qk_matmul_output_mode": 0,
-    "left_window_size": -1,
-    "right_window_size": -1,
-}
 
 
 def _subscripts(node: ir.Node, operands: Sequence[Tensor]) -> list[str]:
@@ -73,83 +61,5 @@ def _einsum(recorder: Recorder, node: ir.Node, *operands: Tensor) -> Tensor:
 
     pair = matrices(a, left, rows, summed), matrices(b, right, summed, columns)
     made = [*batch, *rows, *columns]
-    product = recorder.reshape(matmul(recorder, node, *pair), [sizes[each] for each in made])
+    product = recorder.reshape(matmul(recorder, *pair), [sizes[each] for each in made])
     return product.transpose([made.index(each) for each in result])
-
-
-def _in_heads(recorder: Recorder, x: Tensor, heads: int | None) -> Tensor:
-    """Return (batch, heads, tokens, features)."""
-    if x.ndim == 4 and heads is None:
-        return x
-    if x.ndim != 3 or heads is None or heads < 1 or x.shape[2] % heads:
-        raise Decline(f"shape {x.shape} for {heads} heads")
-    return recorder.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)).moveaxis(2, 1)
-
-
-def _bias(chain: Chain, node: ir.Node, scores: Tensor, mask: Tensor | None) -> Term | None:
-    """Return what the masks add to the scores."""
-    bias = None
-    if mask is not None:
-        if mask.shape[-1:] != scores.shape[-1:] or mask.dtype not in (bool, scores.dtype):
-            raise Decline(f"a mask of {mask.dtype} and shape {mask.shape}")
-        bias = Term.of(mask.broadcast_to(scores.shape))
-        if mask.dtype == bool:
-            bias = chain("log", chain.cast(bias, scores.dtype))
-    if node.attributes.get_int("is_causal"):
-        ahead = Term.of(Tensor.of(np.triu(np.full(scores.shape[2:], -np.inf, scores.dtype), 1)))
-        bias = ahead if bias is None else chain("add", bias, ahead)
-    return bias
-
-
-@lowers("Attention")
-def _attention(
-    recorder: Recorder,
-    node: ir.Node,
-    queries: Tensor,
-    keys: Tensor,
-    values: Tensor,
-    mask: Tensor | None = None,
-    *cache: Tensor | None,
-) -> Tensor:
-    given, chain = attributes_of(node), Chain(recorder)
-    need_floats(queries, keys, values)
-    for name, value in given.items():
-        if name not in _PLAIN_ATTENTION and value != _UNUSED.get(name):
-            raise Decline(f"the attribute {name}")
-    if any(cache) or any(map(is_used, node.outputs[1:])):
-        raise Decline("a cache, or more than one output")
-    dtype = queries.dtype
-    queries, keys, values = (widened(recorder, each) for each in (queries, keys, values))
-    mask = mask and widened(recorder, mask)
-    q = _in_heads(recorder, queries, given.get("q_num_heads"))
-    k, v = (_in_heads(recorder, each, given.get("kv_num_heads")) for each in (keys, values))
-    (batch, heads, tokens, features), shared = q.shape, k.shape[1]
-    if (
-        not (shared and features)
-        or heads % shared
-        or k.shape[:3] != v.shape[:3]
-        or k.shape[0] != batch
-    ):
-        raise Decline(f"inputs of shapes {q.shape}, {k.shape} and {v.shape}")
-
-    def product(left: Tensor, right: Tensor) -> Tensor:
-        """The heads that share their keys make the rows of one matrix."""
-        left = recorder.reshape(left, (batch, shared, heads // shared * tokens, left.shape[3]))
-        result = matmul(recorder, node, left, right)
-        return recorder.reshape(result, (batch, heads, tokens, right.shape[3]))
-
-    scaled = chain.tensor(chain("mul", Term.of(q), given.get("scale", features**-0.5)))
-    scores = product(scaled.broadcast_to(q.shape), k.moveaxis(2, 3))
-    if bias := _bias(chain, node, scores, mask):
-        scores = chain.tensor(chain("add", Term.of(scores), bias)).broadcast_to(scores.shape)
-    result = product(softmax(recorder, scores, [3]), v)
-    if bias and mask:  # a query that may see no key gets zeros
-        peaks = compute(recorder, lambda _, total, x: total("max", x), chain.tensor(bias), [3])
-        is_blind = chain("equal", Term.of(peaks), -np.inf)
-        result = chain.tensor(chain("where", is_blind, 0, Term.of(result))).broadcast_to(
-            result.shape
-        )
-    result = cast(recorder, result, dtype)
-    if queries.ndim == 4:
-        return result
-    return recorder.reshape(result.moveaxis(1, 2), (batch, tokens, heads * v.shape[3]))

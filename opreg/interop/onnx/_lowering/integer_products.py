@@ -105,7 +105,7 @@ def _product(
         return _by_one_matrix(recorder, node, a, weight, a_zero)
     real = _SINGLE if max(a.shape[-1:], default=0) <= _DEEPEST_SINGLE else _DOUBLE
     left, right = _centred(recorder, a, a_zero, -2, real), _centred(recorder, b, b_zero, -1, real)
-    sums = matmul(recorder, node, left, right)
+    sums = matmul(recorder, left, right)
     # Past int32 a sum wraps around, which a cast from a float does not.
     return cast(recorder, sums if real == _SINGLE else cast(recorder, sums, _INT64), _INT32)
 

@@ -42,7 +42,12 @@ def _joined(recorder: Recorder, parts: Sequence[Tensor], axis: int) -> Tensor:
 # It joins known parts itself, since exporters build every shape with it.
 @lowers("Concat", makes_views=True)
 def _concat(recorder: Recorder, node: ir.Node, first: Tensor, *others: Tensor) -> Tensor:
-    axis, parts = axis_in(node.attributes.get_int("axis", 1), first.ndim), (first, *others)
+    axis = axis_in(node.attributes.get_int("axis", 1), first.ndim)
+    return concatenated(recorder, (first, *others), axis)
+
+
+def concatenated(recorder: Recorder, parts: Sequence[Tensor], axis: int) -> Tensor:
+    first, *others = parts
     for part in others:
         if part.dtype != first.dtype:
             raise DTypeError(f"cannot join {first.dtype} and {part.dtype}")

@@ -111,11 +111,14 @@ def _reduce(recorder: Recorder, node: ir.Node, x: Tensor, axes: Tensor | None = 
 @lowers("Softmax", "LogSoftmax")
 def _softmax(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
     need_floats(x)
-    if recorder.opset >= 13:
-        axes: Collection[int] = [axis_in(node.attributes.get_int("axis", -1), x.ndim)]
-    else:  # the axis and all after it count as one
-        axes = range(axis_in(node.attributes.get_int("axis", 1), x.ndim), x.ndim)
+    axes = softmax_axes(recorder, node.attributes.get_int("axis"), x.ndim)
     return softmax(recorder, x, axes, log=node.op_type == "LogSoftmax")
+
+
+def softmax_axes(recorder: Recorder, axis: int | None, rank: int) -> Collection[int]:
+    if recorder.opset >= 13:
+        return [axis_in(-1 if axis is None else axis, rank)]
+    return range(axis_in(1 if axis is None else axis, rank), rank)  # these count as one
 
 
 def softmax(recorder: Recorder, x: Tensor, axes: Collection[int], log: bool = False) -> Tensor:

@@ -8,7 +8,7 @@ channels-last in memory.
 import functools
 import math
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -189,6 +189,12 @@ class Tensor:
             raise ShapeError(f"shape {self.shape} does not broadcast to {tuple(shape)}")
         strides = (0,) * added + tuple(step if size == wanted else 0 for size, step, wanted in axes)
         return Tensor(self.buffer, tuple(shape), strides, self.offset)
+
+    def without_repeats(self, axes: Collection[int] | None = None) -> "Tensor":
+        """Undo a broadcast: give size 1 to each of these axes along which nothing changes."""
+        named, steps = range(self.ndim) if axes is None else axes, self.strides
+        shape = [n if steps[a] or a not in named else min(n, 1) for a, n in enumerate(self.shape)]
+        return Tensor(self.buffer, tuple(shape), steps, self.offset)
 
     def reshaped(self, shape: Sequence[int]) -> "Tensor | None":
         """Return a view of another shape, or None if that takes a copy."""

@@ -54,9 +54,13 @@ def _transpose(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
 
 @lowers("Reshape", makes_views=True)
 def _reshape(recorder: Recorder, node: ir.Node, x: Tensor, shape: Tensor | None = None) -> Tensor:
+    return reshaped(recorder, x, shape, bool(node.attributes.get_int("allowzero")))
+
+
+def reshaped(recorder: Recorder, x: Tensor, shape: Tensor | None, allows_zero: bool) -> Tensor:
     wanted = integers(recorder, "shape", shape) or []
     sizes = list(wanted)
-    if not node.attributes.get_int("allowzero"):
+    if not allows_zero:
         sizes[: x.ndim] = (size or own for size, own in zip(sizes, x.shape, strict=False))
     if sizes.count(-1) == 1 and (others := -math.prod(sizes)) > 0:
         sizes[sizes.index(-1)] = x.size // others

@@ -8,6 +8,7 @@ from opreg.interop.onnx._passes.fold_constants import FoldConstants
 from opreg.interop.onnx._passes.fold_pads import FoldPads
 from opreg.interop.onnx._passes.fold_scales import FoldScales
 from opreg.interop.onnx._passes.fuse_activations import FuseActivations
+from opreg.interop.onnx._passes.fuse_attention import FuseAttention
 from opreg.interop.onnx._passes.fuse_elementwise import FuseElementwise
 from opreg.interop.onnx._passes.fuse_normalizations import FuseNormalizations
 from opreg.interop.onnx._passes.fuse_residuals import FuseResiduals
@@ -29,6 +30,7 @@ def optimise(model: ir.Model) -> None:
         RestateCrossEntropy(),
         RestateGemm(),
         *quantized_passes(model),
+        FuseAttention(),
         FuseNormalizations(),
         FoldPads(),
         FoldScales(),

@@ -11,10 +11,16 @@ import onnx_ir as ir
 
 from opreg.interop.onnx._lowering.elementwise.expressions import FLOATS
 from opreg.interop.onnx._lowering.elementwise.formulas import EPSILON
-from opreg.interop.onnx._passes.node_pass import NodePass, absorb, input_at, set_input
-from opreg.interop.onnx._reading.graphs import FUSED, constant, is_a, is_used, only_reader, origins
-
-Operand = ir.Value | None
+from opreg.interop.onnx._passes.node_pass import (
+    NodePass,
+    Operand,
+    absorb,
+    operands_of,
+    producer_of,
+    restate_node,
+    set_input,
+)
+from opreg.interop.onnx._reading.graphs import constant, is_a, only_reader
 
 
 class _Normalization(NamedTuple):
@@ -22,19 +28,6 @@ class _Normalization(NamedTuple):
 
     data: Operand
     params: dict[str, Any]
-
-
-def _producer(value: Operand) -> ir.Node | None:
-    return None if value is None else value.producer()
-
-
-def _operands(value: Operand, op_type: str) -> tuple[Operand, Operand]:
-    """Return the first two inputs of the node that made a value, if it has this type."""
-    node = _producer(value)
-    # Before opset 7, `axis` changed how the operands line up.
-    if node is None or not is_a(node, op_type) or "axis" in node.attributes:
-        return None, None
-    return input_at(node, 0), input_at(node, 1)
 
 
 def _number(value: Operand) -> float | None:
@@ -45,23 +38,23 @@ def _number(value: Operand) -> float | None:
 
 def _base(value: Operand, power: float) -> Operand:
     """Return x if a value is x ** power, for a power of 2, 0.5, -0.5 or -1."""
-    base, exponent = _operands(value, "Pow")
+    base, exponent = operands_of(value, "Pow")
     if _number(exponent) == power:
         return base
     if power == 2:
-        left, right = _operands(value, "Mul")
+        left, right = operands_of(value, "Mul")
         return left if left is right else None
     if power == 0.5:
-        return _operands(value, "Sqrt")[0]
+        return operands_of(value, "Sqrt")[0]
     if power == -0.5:
         return _base(_base(value, -1), 0.5)
-    one, divisor = _operands(value, "Div")
-    return divisor if _number(one) == 1 else _operands(value, "Reciprocal")[0]
+    one, divisor = operands_of(value, "Div")
+    return divisor if _number(one) == 1 else operands_of(value, "Reciprocal")[0]
 
 
 def _mean_of(value: Operand) -> tuple[Operand, list[int]]:
     """Return x and the axes, if a value is a mean of x over named axes, and keeps them."""
-    (x, given), node = _operands(value, "ReduceMean"), _producer(value)
+    (x, given), node = operands_of(value, "ReduceMean"), producer_of(value)
     if x is None or node is None or not node.attributes.get_int("keepdims", 1):
         return None, []
     array = constant(given)
@@ -71,13 +64,13 @@ def _mean_of(value: Operand) -> tuple[Operand, list[int]]:
 
 def _before_centring(value: Operand, axes: list[int]) -> Operand:
     """Return x if a value is x minus its mean over these axes."""
-    x, mean = _operands(value, "Sub")
+    x, mean = operands_of(value, "Sub")
     return x if _mean_of(mean) == (x, axes) else None
 
 
 def _divided_by_root(top: Operand, under_root: Operand) -> _Normalization | None:
     """Recognise top / sqrt(mean(top ** 2) + eps), where top may have been centred."""
-    terms = _operands(under_root, "Add")
+    terms = operands_of(under_root, "Add")
     for variance, small in (terms, terms[::-1]):
         (square, axes), eps = _mean_of(variance), _number(small)
         squared = _base(square, 2)
@@ -93,8 +86,8 @@ def _divided_by_root(top: Operand, under_root: Operand) -> _Normalization | None
 
 def _has_shape_of(value: ir.Value, x: ir.Value) -> bool:
     """Say whether the result of a Reshape surely has the shape of x."""
-    wanted = _operands(value, "Reshape")[1]
-    node = _producer(wanted)
+    wanted = operands_of(value, "Reshape")[1]
+    node = producer_of(wanted)
     if node is not None and is_a(node, "Shape") and node.inputs[0] is x:
         return "end" not in node.attributes and not node.attributes.get_int("start")
     return x.shape is not None and x.shape.is_static() and x.shape == value.shape
@@ -102,11 +95,11 @@ def _has_shape_of(value: ir.Value, x: ir.Value) -> bool:
 
 def _group_norm(result: ir.Value) -> _Normalization | None:
     """Recognise PyTorch's InstanceNormalization of (batch, groups, the rest) between Reshapes."""
-    normalized = _operands(result, "Reshape")[0]
-    node = _producer(normalized)
+    normalized = operands_of(result, "Reshape")[0]
+    node = producer_of(normalized)
     if node is None or not is_a(node, "InstanceNormalization") or len(node.inputs) != 3:
         return None
-    x, wanted = _operands(node.inputs[0], "Reshape")
+    x, wanted = operands_of(node.inputs[0], "Reshape")
     sizes, scale, shift = map(constant, (wanted, *node.inputs[1:]))
     if x is None or sizes is None or scale is None or shift is None:
         return None
@@ -121,7 +114,7 @@ def _group_norm(result: ir.Value) -> _Normalization | None:
 
 def _recognised(node: ir.Node) -> _Normalization | None:
     result = node.outputs[0]
-    (top, bottom), (left, right) = _operands(result, "Div"), _operands(result, "Mul")
+    (top, bottom), (left, right) = operands_of(result, "Div"), operands_of(result, "Mul")
     return (
         _divided_by_root(top, _base(bottom, 0.5))
         or _divided_by_root(left, _base(right, -0.5))
@@ -130,24 +123,12 @@ def _recognised(node: ir.Node) -> _Normalization | None:
     )
 
 
-def _drop_unread(value: Operand, graph: ir.Graph) -> list[tuple[str, str]]:
-    """Remove the nodes that lead only to a value that nothing reads, and return their origins."""
-    node = _producer(value)
-    if node is None or node.graph is not graph:
-        return []
-    if any(map(is_used, node.outputs)):
-        return []
-    inputs = list(node.inputs)
-    graph.remove(node, safe=True)
-    return [*(each for given in inputs for each in _drop_unread(given, graph)), *origins(node)]
-
-
 def _absorb_factor(node: ir.Node, op_type: str, place: int, graph: ir.Graph) -> None:
     """Take the constant of a following Mul or Add as an input."""
     result = node.outputs[0]
     if (reader := only_reader(result)) is None:
         return
-    for other in _operands(reader.outputs[0], op_type):
+    for other in operands_of(reader.outputs[0], op_type):
         if other is not None and other.const_value is not None and other.dtype == result.dtype:
             set_input(node, place, other)
             absorb(node, [reader], graph)
@@ -159,13 +140,8 @@ class FuseNormalizations(NodePass):
         dtype = found and found.data and found.data.dtype
         if found is None or not dtype or dtype.numpy() not in FLOATS:
             return False
-        own, inputs = origins(node), list(node.inputs)
-        node.domain, node.op_type, node.meta["normalization"] = FUSED, "Normalize", found.params
-        node.attributes.clear()
-        node.resize_inputs(1)
-        node.replace_input_with(0, found.data)
-        dropped = [each for value in inputs for each in _drop_unread(value, graph)]
-        node.meta["origins"] = [*dropped, *own]
+        node.meta["normalization"] = found.params
+        restate_node(node, "Normalize", [found.data], graph)
         _absorb_factor(node, "Mul", 1, graph)
         _absorb_factor(node, "Add", 2, graph)
         return True

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from opreg.extend import Array
-from opreg.interop.onnx._reading.graphs import FUSED, all_graphs, constant, origins
+from opreg.interop.onnx._reading.graphs import FUSED, all_graphs, constant, is_a, is_used, origins
+
+Operand = ir.Value | None
 
 
 class NodePass(ir.passes.InPlacePass):
@@ -60,3 +62,42 @@ def absorb(layer: ir.Node, followers: Sequence[ir.Node], graph: ir.Graph) -> Non
     layer.outputs[0].shape = last.shape
     last.replace_all_uses_with(layer.outputs[0], replace_graph_outputs=True)
     graph.remove(followers, safe=True)
+
+
+def producer_of(value: Operand) -> ir.Node | None:
+    return None if value is None else value.producer()
+
+
+def operands_of(value: Operand, op_type: str) -> tuple[Operand, Operand]:
+    """Return the first two inputs of the node that made a value, if it has this type."""
+    node = producer_of(value)
+    # Before opset 7, `axis` changed how the operands line up.
+    if node is None or not is_a(node, op_type) or "axis" in node.attributes:
+        return None, None
+    return input_at(node, 0), input_at(node, 1)
+
+
+def _drop_unread(value: Operand, graph: ir.Graph) -> list[tuple[str, str]]:
+    """Remove the nodes that lead only to a value that nothing reads, and return their origins."""
+    node = producer_of(value)
+    if node is None or node.graph is not graph:
+        return []
+    if any(map(is_used, node.outputs)):
+        return []
+    inputs = list(node.inputs)
+    graph.remove(node, safe=True)
+    return [*(each for given in inputs for each in _drop_unread(given, graph)), *origins(node)]
+
+
+def restate_node(node: ir.Node, op_type: str, inputs: Sequence[Operand], graph: ir.Graph) -> None:
+    """Make a node a fused one of other inputs. It stands for the nodes that only it needed too."""
+    own, before = origins(node), list(node.inputs)
+    node.domain, node.op_type = FUSED, op_type
+    node.attributes.clear()
+    node.resize_inputs(len(inputs))
+    for index, value in enumerate(inputs):
+        node.replace_input_with(index, value)
+    node.meta["origins"] = [
+        *(each for value in before for each in _drop_unread(value, graph)),
+        *own,
+    ]

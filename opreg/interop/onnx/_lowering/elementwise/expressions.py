@@ -48,10 +48,8 @@ class Term:
 
     @classmethod
     def of(cls, tensor: Tensor) -> "Term":
-        axes = zip(tensor.shape, tensor.strides, strict=True)
-        stored = tuple(size if stride else min(size, 1) for size, stride in axes)
-        compact = Tensor(tensor.buffer, stored, tensor.strides, tensor.offset)
-        return cls(tensor.shape, stored, tensor.dtype, compact)
+        compact = tensor.without_repeats()
+        return cls(tensor.shape, compact.shape, tensor.dtype, compact)
 
     @property
     def number(self) -> float | None:

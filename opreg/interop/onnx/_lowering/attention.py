@@ -1,0 +1,78 @@
+"""ONNX's own Attention node."""
+
+import numpy as np
+import onnx_ir as ir
+
+from opreg.interop.onnx._lowering.arguments import attributes_of
+from opreg.interop.onnx._lowering.axes import need_floats
+from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term, cast, widened
+from opreg.interop.onnx._lowering.joining import concatenated
+from opreg.interop.onnx._lowering.recorder import Decline, Recorder
+from opreg.interop.onnx._lowering.table import lowers
+from opreg.interop.onnx._lowering.tensor import Tensor
+from opreg.interop.onnx._reading.graphs import is_used
+
+_PLAIN_ATTRIBUTES = {"scale", "is_causal", "q_num_heads", "kv_num_heads"}
+_UNUSED = {
+    "softcap": 0,
+    "qk_matmul_output_mode": 0,
+    "left_window_size": -1,
+    "right_window_size": -1,
+}
+
+
+def _in_heads(recorder: Recorder, x: Tensor, heads: int | None) -> Tensor:
+    """Return (batch, heads, length, width)."""
+    if x.ndim == 4 and heads in (None, x.shape[1]):
+        return x
+    if x.ndim != 3 or heads is None or heads < 1 or x.shape[2] % heads:
+        raise Decline(f"shape {x.shape} for {heads} heads")
+    return recorder.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)).moveaxis(2, 1)
+
+
+@lowers("Attention")
+def _attention(
+    recorder: Recorder,
+    node: ir.Node,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    lengths: Tensor | None = None,
+) -> list[Tensor]:
+    given, chain = attributes_of(node), Chain(recorder)
+    need_floats(query, key, value, past_key, past_value)
+    for name, setting in given.items():
+        if name not in _PLAIN_ATTRIBUTES and setting != _UNUSED.get(name):
+            raise Decline(f"the attribute {name}")
+    if lengths or bool(past_key) != bool(past_value) or any(map(is_used, node.outputs[3:])):
+        raise Decline("lengths of keys, half a cache, or the scores as an output")
+    q = _in_heads(recorder, query, given.get("q_num_heads"))
+    k, v = (_in_heads(recorder, each, given.get("kv_num_heads")) for each in (key, value))
+    new = k.shape[2]
+    if past_key and past_value:
+        k, v = (concatenated(recorder, pair, 2) for pair in ((past_key, k), (past_value, v)))
+    queries, keys, causal = q.shape[2], k.shape[2], bool(given.get("is_causal"))
+    if k.shape[0] != q.shape[0] or (mask and mask.shape[-1:] != (keys,)):
+        raise Decline("keys that are broadcast, or a mask that is shorter than they are")
+    if mask and mask.dtype not in (bool, q.dtype):
+        raise Decline(f"a mask of {mask.dtype}")
+    mask = mask and widened(recorder, mask.without_repeats())
+    if causal and keys > new > 1:  # the queries come after the cache, which `causal` cannot say
+        is_seen = Tensor.of(np.tri(queries, keys, keys - new, bool))
+        if mask and mask.dtype == bool:
+            mask = chain.booleans(chain("mul", Term.of(is_seen), Term.of(mask)))
+        elif mask:
+            mask = chain.tensor(chain("where", Term.of(is_seen), Term.of(mask), -np.inf))
+        else:
+            mask = is_seen
+    inputs = {n: widened(recorder, x) for n, x in {"query": q, "key": k, "value": v}.items()}
+    params = {"scale": given.get("scale"), "causal": causal and keys == new}
+    result = recorder.call("Attention", {**inputs, "mask": mask}, **params)
+    result = cast(recorder, result, q.dtype)
+    if query.ndim == 3:
+        joined = (*query.shape[:2], q.shape[1] * v.shape[3])
+        result = recorder.reshape(result.moveaxis(1, 2), joined)
+    return [result, k, v]
