@@ -25,5 +25,5 @@ class Assemble(opreg.Op):
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         flat = out.reshape(-1)
         for number, sizes, offset, strides, target_offset, target_strides in self._pieces:
-            source = _view(inputs[number], sizes, offset, strides)
+            source = _view(inputs[number].reshape(-1), sizes, offset, strides)
             _view(flat, sizes, target_offset, target_strides)[...] = source

@@ -9,20 +9,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 import opreg
+from opreg.convolution import source_positions
 
 _BLOCK = 1 << 16  # the outputs that are computed together, so that they stay in the cache
-
-
-def _sources(positions: NDArray[Any], length: int, mode: str) -> Any:
-    """Return the element that each position holds. A constant border is filled in later."""
-    if mode == "circular":
-        return positions % length
-    if mode in ("constant", "replicate") or length == 1:
-        return positions.clip(0, length - 1)
-    has_twins = mode == "symmetric"
-    period = 2 * (length - 1 + has_twins)
-    places = positions % period
-    return np.where(places < length, places, period - has_twins - places)
 
 
 def _cut(sums: NDArray[Any], integer: type[np.signedinteger[Any]]) -> NDArray[Any]:
@@ -94,22 +83,19 @@ class Filter(opreg.Op):
                 spans = zip(corner, self._box, strict=True)
                 index: Any = (*(slice(first, first + size) for first, size in spans), ...)
                 target = out[index]
-                block = self._gather(data, corner, target.shape, 0 if fill is None else fill[0])
+                block = self._gather(data, corner, target.shape, 0 if fill is None else fill.item())
                 target[...] = self._filtered(block, weights, out.dtype)
 
     def _gather(self, data: Any, corner: Any, sizes: Any, fill: float) -> NDArray[Any]:
         params = self._params
-        positions = [
-            first + start + np.arange(size + taps - 1)
-            for first, start, size, taps in zip(
-                corner, params.start, sizes, params.kernel, strict=True
-            )
-        ]
-        sources = list(map(_sources, positions, data.shape, params.modes))
+        axes = zip(corner, params.start, sizes, params.kernel, strict=True)
+        spans = [range(at + start, at + start + size + taps - 1) for at, start, size, taps in axes]
+        modes = (mode.replace("constant", "replicate") for mode in params.modes)
+        sources = list(map(source_positions, data.shape, spans, modes))
         block = np.array(data[np.ix_(*sources)], params.sums)
-        for axis, mode in enumerate(params.modes):
+        for axis, (mode, span) in enumerate(zip(params.modes, spans, strict=True)):
             if mode == "constant":
-                block.swapaxes(0, axis)[sources[axis] != positions[axis]] = fill
+                block.swapaxes(0, axis)[sources[axis] != np.arange(span.start, span.stop)] = fill
         return block
 
     def _filtered(self, block: Any, weights: Any, dtype: np.dtype[Any]) -> Any:
@@ -134,6 +120,8 @@ class Polyphase(opreg.Op):
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         data, phases = inputs
+        out = out.reshape(-1, out.shape[-1])
+        data = data.reshape(len(out), -1, *phases.shape[2:])
         (up, taps), down = phases.shape[:2], self._params.down
         windows = sliding_window_view(data, taps, axis=1)
         for output in range(min(up, out.shape[1])):

@@ -11,19 +11,23 @@ import opreg
 
 class Resample(opreg.Op):
     def __init__(self, problem: opreg.Problem) -> None:
+        self._axis = problem.params.axis
         # float16 is summed in float32.
         is_half = problem.output.dtype == np.float16
         self._sums = np.dtype(np.float32) if is_half else problem.output.dtype
         if "weights" in problem.inputs:
             self.workspace = 3 * math.prod(problem.output.shape) * self._sums.itemsize
 
+    @np.errstate(all="ignore")
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         data, indices, *weights = inputs
-        positions = np.where(indices < 0, indices + data.shape[1], indices).T
+        axis = self._axis
+        positions = np.where(indices < 0, indices + data.shape[axis], indices)
         if not weights:
-            data.take(positions[0], axis=1, out=out, mode="clip")
+            data.take(positions, axis, out, mode="clip")
             return
-        total = np.zeros(out.shape, self._sums)
-        for tap, factors in zip(positions, weights[0].astype(self._sums).T, strict=True):
-            total += data.take(tap, axis=1, mode="clip") * factors[:, None]
+        total, factors = np.zeros(out.shape, self._sums), weights[0].astype(self._sums)
+        for tap in range(indices.shape[-1]):
+            column = factors[..., tap, *[None] * (-1 - axis)]
+            total += data.take(positions[..., tap], axis, mode="clip") * column
         out[...] = total

@@ -37,4 +37,4 @@ for rows, columns in itertools.product(SIZES, SIZES):
 for outer, inner, taps in itertools.product((1, 5, 37), SIZES, (None, 2, 3)):
     indices = np.arange(-9, 9).reshape(-1, taps or 1)  # some lie outside the axis
     weights = [numbers(*indices.shape)] if taps else []
-    check("Resample", [numbers(outer, 5, inner), indices, *weights])
+    check("Resample", [numbers(outer, 5, inner), indices, *weights], axis=1)

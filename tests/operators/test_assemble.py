@@ -34,6 +34,8 @@ def test_pieces_may_be_text():
         ((0, (6,), 1, (1,), 0, (1,)), "elements 1 to 6 of x0, which has 6"),
         ((0, (6,), 4, (-1,), 0, (1,)), "elements -1 to 4 of x0"),
         ((0, (6,), 0, (1,), 0, (2,)), "elements 0 to 10 of the output"),
+        ((0, (6,), 0, (1,), 2, (0,)), "overlap in the output"),
+        ((0, (2, 3), 0, (3, 1), 1, (1, 1)), "overlap in the output"),
         ((0, (5,), 0, (1,), 0, (1,)), "hold 5 elements, but the output has 6"),
         ((1, (6,), 0, (1,), 0, (1,)), "call for x1, but none was passed"),
         ((8, (6,), 0, (1,), 0, (1,)), "reads input 8, but the last is 7"),
@@ -48,8 +50,8 @@ def test_a_bad_piece_is_refused(piece, message):
         opreg.invoke("Assemble", np.zeros(6), shape=6, pieces=[piece])
 
 
-def test_inputs_must_be_flat_and_alike():
-    with pytest.raises(opreg.ShapeError, match="x0 must have one axis"):
-        opreg.invoke("Assemble", np.zeros((2, 3)), **TRANSPOSE)
+def test_inputs_may_have_any_shape_but_one_dtype():
+    data = np.asfortranarray(np.arange(6.0).reshape(2, 3))
+    np.testing.assert_array_equal(opreg.invoke("Assemble", data, **TRANSPOSE), data.T)
     with pytest.raises(opreg.DTypeError, match="one dtype, got float32, float64"):
         opreg.invoke("Assemble", np.zeros(6), np.zeros(6, np.float32), **TRANSPOSE)

@@ -17,7 +17,7 @@ def test_each_pass_is_cut_to_the_outputs_dtype():
     [
         ({"kernel": (2, 2, 2)}, "kernel needs one value for each of 2 axes"),
         ({"kernel": (2, 2), "passes": (0,)}, "passes must name each axis"),
-        ({"kernel": (2, 3)}, r"weights must have the shape \(6,\)"),
+        ({"kernel": (2, 3)}, r"weights must have the shape \(6,\) or \(2, 3\)"),
         ({"modes": ("zeros", "zeros")}, "each must be one of constant"),
     ],
 )

@@ -3,7 +3,7 @@ import pytest
 
 import opreg
 
-DATA = np.array([10.0, 20.0, 40.0]).reshape(1, 3, 1)
+DATA = np.array([10.0, 20.0, 40.0])
 
 
 @pytest.mark.parametrize("backend", ["numpy", None])
@@ -14,17 +14,22 @@ def test_an_index_outside_the_axis_means_its_nearest_end(backend):
         assert result.ravel().tolist() == [10, 10, 10, 40, 20, 40, 40]
 
 
-def test_rows_are_blended():
-    result = opreg.invoke("Resample", DATA, [[0, 1], [1, 2]], [[0.5, 0.5], [0.75, 0.25]])
-    assert result.ravel().tolist() == [15, 25]
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+@pytest.mark.parametrize("axis", [0, 1, -1])
+@pytest.mark.parametrize("indices", [1, [], [[2, -3], [0, 0]]])
+def test_without_weights_it_is_take(backend, axis, indices):
+    data, indices = np.arange(60, dtype="f").reshape(3, 4, 5), np.array(indices, int)
+    result = opreg.nd.Resample(data, indices, axis=axis, backend=backend)
+    np.testing.assert_array_equal(result, data.take(indices, axis), strict=True)
 
 
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [
-        ((DATA[0], [[0]]), r"data must have the axes \(outer, length, inner\)"),
-        ((DATA[:, :0], [[0]]), "no rows to pick from"),
-        ((DATA, [[0, 1]]), "without weights, each row takes one index"),
+        ((DATA[0], [0]), "axis 0 is out of range"),
+        ((DATA[:0], [0]), "nothing to pick from"),
+        ((DATA, 0, 1.0), "a last axis to sum"),
+        ((DATA, [0], [1j]), "weights need complex data"),
         ((DATA, [[0, 1]], [[1.0]]), "weights must have the shape of indices"),
         ((DATA.astype(int), [[0]], [[0.5]]), "weights need real or complex data"),
         ((DATA, [[1j]]), "indices must be whole numbers"),

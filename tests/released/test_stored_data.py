@@ -5,6 +5,7 @@ If a pickle here stops opening because a private module has gone, add a row to `
 
 import json
 import pickle
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,9 +14,11 @@ import processes
 import pytest
 import record_release
 from numpy.testing import assert_allclose, assert_array_equal
+from onnx_sessions import build
 from record_release import CALLS, DATA
 
 import opreg
+from opreg.interop.onnx import Session
 
 STORED = Path(__file__).parent / "data"
 
@@ -107,6 +110,17 @@ def test_a_tuning_still_decides(folder, operator, store, monkeypatch):
     with opreg.config(num_threads=2):
         found = opreg.explain(operator, **inputs, **params, constants=list(inputs)[1:])
     assert (found.chosen, found.tuned) == ("numpy.im2col", True)
+
+
+def test_a_models_tuning_of_an_operator_that_was_unlisted_still_decides(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPREG_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("opreg._dispatch.stored.entries.cpu_model", lambda: record_release.CPU)
+    shutil.copy(STORED / "0.2.0" / "model_tunings.json", tmp_path / "tunings.json")
+    feeds, weight = {"x": DATA.astype("int8").view("uint8")}, record_release.WEIGHT.astype("int8")
+    model = build("y = ConvInteger<pads = [1, 1, 1, 1]>(x, w, z)", feeds, w=weight, z=np.uint8(3))
+    with opreg.config(num_threads=2), opreg.trace() as calls:
+        Session(model).run(None, feeds)
+    assert ("IntegerConvolution", "numpy.im2col") in [(c.operator, c.kernel) for c in calls]
 
 
 def test_every_kernel_keeps_its_name(folder):

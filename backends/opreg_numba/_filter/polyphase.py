@@ -189,9 +189,12 @@ def resample_run(variant: Terms, rates: Rates, arrays: Words, scratch: Pointer, 
 class Polyphase(JobOp):
     def __init__(self, problem: Problem, cpu: Cpu) -> None:
         vectors, params = Vectors.of(cpu, problem.output.dtype), problem.params
-        (lines, length), (up, taps) = (spec.shape[:2] for spec in problem.inputs.values())
-        parts = len(problem.inputs["data"].shape) - 1
-        outputs, strands = problem.output.shape[1], _STRAND_VECTORS * vectors.lanes
+        (*signals, outputs), (up, taps, *pair) = (
+            problem.output.shape,
+            problem.inputs["phases"].shape,
+        )
+        lines, length = math.prod(signals), problem.inputs["data"].shape[len(signals)]
+        parts, strands = math.prod(pair), _STRAND_VECTORS * vectors.lanes
         strand = round_up(_SHORTEST_STRAND, math.lcm(up, 2))
         span = (params.first % up + (strand - 1) * params.down) // up + taps
         if (span * parts + strand) * strands * vectors.itemsize > cpu.l2:

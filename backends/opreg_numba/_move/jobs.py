@@ -4,17 +4,10 @@ import math
 from typing import Any
 
 import opreg
-from opreg_numba._jit.ir import Int
-from opreg_numba._jit.routine import Routine
 from opreg_numba._runtime.job import Job, ScratchLayout
 from opreg_numba._target.cpu import Cpu
 
 _OPERANDS = 9  # the output, and the most inputs that an operator here takes
-
-
-@Routine
-def _nothing(_: None, _record: Int, _operands: Int, _scratch: Int, _index: Int) -> None:
-    """The task of an empty output."""
 
 
 def moving_job(
@@ -30,5 +23,4 @@ def moving_job(
     cycles = nbytes * (1 + cpu.costs.write) / cpu.costs.l3_bytes_per_cycle
     threads = max(1, min(problem.num_threads, int(cycles // cpu.costs.hand_off)))
     scratch_bytes = (scratch or ScratchLayout(1)).nbytes
-    task = task if nbytes else _nothing.compile()
-    return Job(task, record, _OPERANDS, max(tasks, 1), threads, scratch_bytes, cycles / threads)
+    return Job(task, record, _OPERANDS, tasks, threads, scratch_bytes, cycles / threads)

@@ -28,9 +28,7 @@ _WORD = 8
 class Pooling(JobOp):
     def __init__(self, problem: Problem, cpu: Cpu) -> None:
         geometry, pool_type = Geometry.of(problem), problem.params.pool_type
-        if 0 in problem.output.shape:
-            self.adopt(Job(0, None, 0, tasks=0, thread_count=1, scratch_bytes=0, cycles=0))
-        elif is_whole(geometry) and problem.output.dtype.kind == "f":
+        if is_whole(geometry) and problem.output.dtype.kind == "f":
             planes, channels = _planes_and_channels(geometry)
             lines = Lines(planes, math.prod(geometry.image), channels)
             self.adopt(reduction("mean" if pool_type == "avg" else pool_type, lines, problem, cpu))

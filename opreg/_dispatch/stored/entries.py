@@ -12,6 +12,8 @@ from opreg._problem import Problem, Record
 from opreg._util.cpus import cpu_model
 
 VERSION = 1
+# `opreg tune` of release 0.2 stored choices for an operator that was not yet listed.
+_RENAMED = {"_IntegerConvolution": "IntegerConvolution"}
 
 
 class Key(NamedTuple):
@@ -96,6 +98,7 @@ def _decode_entry(number: int, entry: Any) -> tuple[Key, Winner]:
         if not _is_valid(field, entry[field]):
             raise FormatError(f"is damaged: entry {number} has {field} {brief(entry[field])}")
     operator, inputs, params, constants, *rest = (entry[field] for field in Key._fields)
+    operator = _RENAMED.get(operator, operator)
     key = Key(operator, Record(inputs), Record(params), tuple(constants), *rest)
     return key, Winner(entry["kernel"], float(entry["seconds"]))
 

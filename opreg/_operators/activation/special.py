@@ -1,8 +1,4 @@
-"""The helper operator for the functions in the activations' derivatives.
-
-Dask and autograd lack some of them. As an operator, each works on any array that opreg takes. Their
-own derivatives need no further function, so gradients of any order work.
-"""
+"""`SpecialFunction`. Its functions' derivatives need no further one, so any order works."""
 
 from typing import Any
 
@@ -41,7 +37,16 @@ def _gradient(context: GradientContext) -> dict[str, Any]:
 
 SPECIAL_FUNCTION = Operator(
     "SpecialFunction",
-    "Apply the sigmoid, or the standard normal distribution or its density, to each element.",
+    """Apply the sigmoid, or the standard normal distribution or its density, to each element.
+
+    The activations' gradient rules call it, so that they work on any library's arrays. Unlike
+    `Activation`, it keeps the digits of a tiny result.
+
+    Examples
+    --------
+    >>> opreg.nd.SpecialFunction([-np.inf, 0.0, 1.0], function="normal_cdf").round(3)
+    array([0.   , 0.5  , 0.841])
+    """,
     [Input("data", "An array of any shape.")],
     [Param("function", str, "The function, which must be given.", choices=FUNCTIONS)],
     _infer,

@@ -16,6 +16,6 @@ def _positions(sizes: Any, offset: int, strides: Any) -> NDArray[np.int64]:
 def assemble(*inputs: Any, shape: Any = (), pieces: Any = ()) -> NDArray[Any]:
     result = np.zeros(shape, inputs[0].dtype)
     for number, sizes, source_offset, source_strides, target_offset, target_strides in pieces:
-        values = inputs[number][_positions(sizes, source_offset, source_strides)]
+        values = inputs[number].ravel()[_positions(sizes, source_offset, source_strides)]
         result.reshape(-1)[_positions(sizes, target_offset, target_strides)] = values
     return result

@@ -1,15 +1,11 @@
 """`Cast`: an array's values in another dtype."""
 
-import math
 from typing import Any
 
-import numpy as np
-
-from opreg import Input, Operator, Param, ParamError, Problem, TensorSpec
-from opreg._operators.activation.cases import ShapeGuide
-from opreg._operators.dtypes import FLOATS, INTEGERS, require_dtype
-from opreg.cases import Expectations, Knob
-from opreg.extend import Array, as_dtype
+from opreg import Input, Operator, Param, ParamError, TensorSpec
+from opreg._operators.cast.cases import CastGuide
+from opreg._operators.cast.reference import cast
+from opreg._operators.dtypes import FLOATS, INTEGERS, named_dtype, require_dtype
 
 DTYPES = ("bool", *INTEGERS, *FLOATS)
 
@@ -22,33 +18,20 @@ def _infer(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
     return TensorSpec(data.shape, params["to"])
 
 
-def _reference(data: Array, *, to: str) -> Array:
-    dtype = as_dtype(to)
-    if dtype.kind == "b":
-        return np.asarray(data != 0)
-    return np.asarray(np.trunc(data) if dtype.kind in "iu" else data).astype(dtype)
-
-
-class _Guide(ShapeGuide):
-    def expectations(self, problem: Problem) -> Expectations:
-        odd_value = math.nan if problem.inputs["data"].dtype.name in FLOATS else 0
-        return Expectations(is_exact=True, non_finite=[("data", odd_value)])
-
-
-_KNOBS = {
-    "dtype": Knob(("float32", "float64", "float16", "bool", "int64", "uint8")),
-    "to": Knob((*FLOATS, "bool", "int32")),
-}
-
 CAST = Operator(
     "Cast",
-    """Converts each element to another dtype, as NumPy's `astype` does.
+    """Convert each element to another dtype, as NumPy's `astype` does.
 
     A float is cut toward zero to make an integer, and the result is undefined if that does not fit.
+
+    Examples
+    --------
+    >>> opreg.nd.Cast([-1.7, 0.2, 2.9], to="int8")
+    array([-1,  0,  2], dtype=int8)
     """,
     [Input("data", "An array of any shape.", keeps_dtype=True)],
-    [Param("to", str, "The output's dtype, which must be given.", choices=DTYPES)],
+    [Param("to", named_dtype, "The output's dtype, which must be given.", choices=DTYPES)],
     _infer,
-    reference=_reference,
-    case_guide=lambda _: _Guide(_KNOBS),
+    reference=cast,
+    case_guide=lambda _: CastGuide(),
 )

@@ -5,13 +5,13 @@ from itertools import zip_longest
 from typing import Any
 
 from opreg import DTypeError, Input, Operator, Param, ParamError, ShapeError, TensorSpec
+from opreg._operators.dtypes import FLOATS, named_dtype
 from opreg._operators.elementwise.cases import ElementwiseGuide
 from opreg._operators.elementwise.functions import FUNCTIONS
 from opreg._operators.elementwise.program import INPUTS, parse
 from opreg._operators.elementwise.reference import elementwise
 from opreg.extend import dtype_name
 
-FLOATS = ("float16", "bfloat16", "float32", "float64")
 BYTES = ("int8", "uint8")
 INTEGERS = (*BYTES, "int32")  # an input of one of these counts as float32
 _RESULTS = (*BYTES, "bool")
@@ -57,24 +57,35 @@ def _infer(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
 
 ELEMENTWISE = Operator(
     "Elementwise",
-    f"""Runs a short program on each element of arrays that broadcast together, as in NumPy.
+    f"""Run a short program on each element of arrays that broadcast together, in one pass.
 
-For example, "v0 = mul(x0, 0.5); v1 = add(v0, x1)" gives x0 / 2 + x1. The steps are named in order,
-and the last is the result. A comparison gives 0 or 1, `where` tests for nonzero, `max` and `min`
-keep a NaN, and `round` takes a tie to the even side. float16 and bfloat16 are computed in float32.
+    A program is a list of steps, named v0, v1 and so on in order, and the last is the result. Each
+    step calls one function on inputs (x0 to x7), earlier steps or numbers.
 
-An input of {", ".join(INTEGERS)} is read as float32, and one of bool as 0 or 1. For bytes, the
-result is rounded and saturated, and a NaN becomes the lowest value. So one pass can dequantise,
-compute and quantise.
+    The functions are {", ".join(FUNCTIONS)}.
 
-The functions are {", ".join(FUNCTIONS)}.""",
+    A comparison gives 0 or 1, `where` tests for nonzero, `max` and `min` keep a NaN, and `round`
+    takes a tie to the even side. The second argument of `leaky_relu` and `elu` is their factor.
+
+    The floats among the inputs must share a dtype. float16 and bfloat16 are computed in float32.
+    An input of {", ".join(INTEGERS)} is read as float32, and one of bool as 0 or 1. For bytes, the
+    result is rounded and saturated, and a NaN becomes the lowest value. So one pass can dequantise,
+    compute and quantise.
+
+    A kernel finds the program already parsed: see `opreg.elementwise.Program`.
+
+    Examples
+    --------
+    >>> opreg.nd.Elementwise([6.0, -8.0], 1.0, program="v0 = mul(x0, 0.5); v1 = max(v0, x1)")
+    array([3., 1.])
+    """,
     [
         Input(name, f"What the program calls {name}.", optional=name != "x0", keeps_dtype=True)
         for name in INPUTS
     ],
     [
         Param("program", str, "The steps, with a semicolon between them."),
-        Param("to", str, "The output's dtype, if not a float.", choices=_RESULTS, opt_in=True),
+        Param("to", named_dtype, "The output's dtype, if no float.", choices=_RESULTS, opt_in=True),
     ],
     _infer,
     reference=elementwise,

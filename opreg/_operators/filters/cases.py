@@ -51,8 +51,7 @@ class FilterGuide(CaseGuide):
         if form == "separable":
             params["folds"] = [per_axis(knobs["fold"], rank)[a] * (kernel[a] % 2) for a in passes]
         if form != "mean":
-            taps = [kernel[axis] for axis in passes]
-            shapes["weights"] = (math.prod(taps) if form == "dense" else sum(taps),)
+            shapes["weights"] = kernel if form == "dense" else (sum(kernel[a] for a in passes),)
         return shapes | ({"fill": (1,)} if knobs["has_fill"] else {}), params
 
     def cost(self, problem: Problem) -> float:
@@ -87,7 +86,7 @@ class PolyphaseGuide(CaseGuide):
         return {"data": data, "phases": (knobs["up"], knobs["taps"], *pair)}, params
 
     def cost(self, problem: Problem) -> float:
-        return float(problem.params["count"] * 50 / _PRODUCTS)
+        return float(problem.output.shape[-1] * 50 / _PRODUCTS)
 
     def expectations(self, problem: Problem) -> Expectations:
         return Expectations(terms=math.prod(problem.inputs["phases"].shape[1:]), is_exact=True)

@@ -26,7 +26,7 @@ def filtered(data: Any, weights: Any = None, fill: Any = None, **params: Any) ->
     if 0 in shape:
         return np.zeros(shape, to)
     wide = np.result_type(to, np.float64)
-    values, border = data.astype(wide), 0.0 if fill is None else fill[0]
+    values, border = data.astype(wide), 0.0 if fill is None else fill.item()
     for axis, (first, mode) in enumerate(zip(params["start"], params["modes"], strict=True)):
         values = _extended(values, axis, first, shape[axis] + kernel[axis] - 1, mode, border)
     passes = [(axis,) for axis in params["passes"] or ()] or [tuple(range(data.ndim))]
@@ -39,7 +39,7 @@ def filtered(data: Any, weights: Any = None, fill: Any = None, **params: Any) ->
         if weights is None:
             sums = windows.sum(-1) / windows.shape[-1]
         else:
-            own, weights = np.split(weights.astype(wide), [windows.shape[-1]])
+            own, weights = np.split(weights.astype(wide).ravel(), [windows.shape[-1]])
             for part in (own.real, own.imag) if is_complex else (own,):
                 if fold := next(folds):
                     part[len(part) // 2 + 1 :] = fold * part[: len(part) // 2][::-1]
@@ -48,10 +48,13 @@ def filtered(data: Any, weights: Any = None, fill: Any = None, **params: Any) ->
     return np.asarray(values)
 
 
-def polyphase(data: Any, phases: Any, *, count: int, down: int, first: int) -> NDArray[Any]:
-    result = np.zeros((len(data), count), np.result_type(data, phases))
-    for output in range(count):
-        sample, phase = divmod(first + output * down, len(phases))
-        products = data[:, sample : sample + phases.shape[1]] * phases[phase]
-        result[:, output] = products.sum(tuple(range(1, data.ndim)))
+def polyphase(data: Any, phases: Any, *, count: int | None, down: int, first: int) -> NDArray[Any]:
+    if phases.ndim == 2:
+        data, phases = data[..., None], phases[..., None]
+    places = range(first, (data.shape[-2] - phases.shape[1] + 1) * len(phases), down)[:count]
+    result = np.zeros((*data.shape[:-2], len(places)), np.result_type(data, phases))
+    for output, place in enumerate(places):
+        sample, phase = divmod(place, len(phases))
+        products = data[..., sample : sample + phases.shape[1], :] * phases[phase]
+        result[..., output] = products.sum((-2, -1))
     return result

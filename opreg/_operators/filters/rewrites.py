@@ -91,8 +91,7 @@ def _real_polyphase(problem: Problem) -> Problem | None:
         return None
     shapes = {name: (*problem.inputs[name].shape, 2) for name in names if len(names) == 2}
     if names == ["data"]:
-        lines, samples = problem.inputs["data"].shape
-        shapes["data"] = (2 * lines, samples)
+        shapes["data"] = (2, *problem.inputs["data"].shape)
     return opreg.restate(problem, inputs=_real_inputs(problem, **shapes), constants=())
 
 
@@ -109,7 +108,8 @@ class _PolyphaseParts(Adapter):
         if array.dtype.kind != "c":
             return array if name == "data" else [array]
         if name == "data":
-            return split(array, 2 if len(spec.shape) == 3 else 0, spec.dtype).reshape(spec.shape)
+            has_pairs = len(self.inner.inputs["phases"].shape) == 3
+            return split(array, array.ndim if has_pairs else 0, spec.dtype)
         phases = np.empty((2, *spec.shape), spec.dtype)
         write_blocks(array, np.moveaxis(phases.reshape(2, *array.shape, -1), -1, 1))
         return phases

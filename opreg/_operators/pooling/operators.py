@@ -1,4 +1,4 @@
-"""The declarations of `Pooling`, and of the two unlisted operators that are its derivatives."""
+"""The declarations of `Pooling`, and of the two operators that are its derivatives."""
 
 from functools import partial
 
@@ -76,7 +76,16 @@ POOLING = _declare(
 
 BACKWARD = _declare(
     "PoolingBackward",
-    "Carry the gradient of a pooling's output back to its data.",
+    """Carry the gradient of a pooling's output back to its data.
+
+    `backward("Pooling", ...)` calls it, with the pooling's own data and parameters. The output has
+    the data's shape. Only a maximum reads the data's values, to find where each gradient goes.
+
+    Examples
+    --------
+    >>> opreg.nd.PoolingBackward([[[10.0, 20.0]]], [[[1.0, 5.0, 4.0, 2.0]]], kernel=2, stride=2)
+    array([[[ 0., 10., 20.,  0.]]])
+    """,
     [Input("grad", "The gradient of the output."), _POOLED_DATA],
     PARAMS,
     inference.infer_backward,
@@ -88,7 +97,16 @@ BACKWARD = _declare(
 
 TANGENT = _declare(
     "PoolingTangent",
-    "Carry a small change of the data forward to each window's maximum.",
+    """Carry a small change of the data forward through a max pooling.
+
+    Each output is the element of `tangent` at the place of its window's maximum in `data`. Second
+    derivatives and forward mode call it. An average or a sum needs only `Pooling` for that.
+
+    Examples
+    --------
+    >>> opreg.nd.PoolingTangent([[[6.0, 7.0, 8.0, 9.0]]], [[[1, 5, 4, 2]]], kernel=2, stride=2)
+    array([[[7., 8.]]])
+    """,
     [Input("tangent", "The change, which has the data's shape."), _POOLED_DATA],
     PARAMS,
     inference.infer_tangent,

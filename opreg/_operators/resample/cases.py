@@ -4,37 +4,39 @@ import math
 from typing import Any
 
 from opreg import Problem
-from opreg.cases import HUNDREDS, SIZES, CaseGuide, Expectations, Knob, Knobs, Shapes
+from opreg._operators.common.axes.cases import DTYPES, AxisGuide
+from opreg.cases import HUNDREDS, SIZES, Expectations, Knob, Knobs, Shapes
 
 _ELEMENTS = 40_000
 
 
-class ResampleGuide(CaseGuide):
-    knobs = {  # noqa: RUF012
-        "dtype": Knob(("float32", "float64", "float16", "uint8", "int64")),
-        "outer": Knob(SIZES),
-        "length": Knob((1, 2, 3, 5, 9, 17)),
-        "inner": Knob((1, 1, 1, *SIZES)),
-        "rows": Knob(SIZES),
-        "taps": Knob((None, 1, 2, 2, 3, 4, 7)),  # None stands for a call without weights
-    }
-    edges = (("outer", 0), ("rows", 0), ("inner", 0))
-    long_axes = dict.fromkeys(("outer", "length", "inner", "rows"), HUNDREDS)
-    typical = dict.fromkeys(long_axes, 3)
+class ResampleGuide(AxisGuide):
+    edges = (*AxisGuide.edges, ("rows", 0))
+    long_axes = dict.fromkeys(("size", "rows"), HUNDREDS)
 
-    def rank(self, knobs: Knobs) -> int:
-        return 1
+    def __init__(self) -> None:
+        knobs = {
+            "dtype": Knob((*DTYPES, "uint8", "int64")),
+            "size": Knob((1, 2, 3, 5, *SIZES), is_per_axis=True),
+            "axis": Knob((0, 0, -1, 1, -2)),
+            "rows": Knob(SIZES),
+            "index axes": Knob((1, 1, 1, 0, 2)),
+            "taps": Knob((None, 1, 2, 2, 3, 4, 7)),  # None stands for a call without weights
+        }
+        super().__init__(knobs)
 
     def setting(self, name: str, value: Any) -> Knobs | None:
         return {"taps": 2 if value else None} if name == "weights" else None
 
     def call(self, knobs: Knobs, params: dict[str, Any]) -> tuple[Shapes, dict[str, Any]]:
-        table = (knobs["rows"], knobs["taps"] or 1)
-        shapes: Shapes = {"data": (knobs["outer"], knobs["length"], knobs["inner"])}
-        return shapes | {"indices": table} | ({"weights": table} if knobs["taps"] else {}), params
+        (shapes, _), picks = super().call(knobs, params), (knobs["rows"], 2)[: knobs["index axes"]]
+        if knobs["taps"] is None:
+            return shapes | {"indices": picks}, params
+        return shapes | dict.fromkeys(("indices", "weights"), (*picks, knobs["taps"])), params
 
     def cost(self, problem: Problem) -> float:
-        return float(math.prod(problem.output.shape) / _ELEMENTS)
+        return super().cost(problem) + math.prod(problem.output.shape) / _ELEMENTS
 
     def expectations(self, problem: Problem) -> Expectations:
-        return Expectations(terms=problem.inputs["indices"].shape[1], is_exact=True)
+        taps = problem.inputs["weights"].shape[-1] if "weights" in problem.inputs else 1
+        return Expectations(terms=taps, is_exact=True)

@@ -4,59 +4,71 @@ from typing import Any
 
 import numpy as np
 
-from opreg import DTypeError, Input, Operator, ShapeError, TensorSpec
+from opreg import DTypeError, Input, Operator, Param, ShapeError, TensorSpec
+from opreg._operators.common.axes.inference import FROM_THE_END, settle_axis
 from opreg._operators.resample.cases import ResampleGuide
 from opreg._operators.resample.reference import resample
 
-_DOC = """Pick rows along the middle axis, or take weighted sums of them.
+_DOC = """Pick positions along an axis, or take weighted sums of them.
 
-`result[o, j, i]` is the sum over t of `weights[j, t] * data[o, indices[j, t], i]`. That is one axis
-of a linear or cubic resize. Without weights, each row is copied, as in a look-up of embeddings.
+Without weights this is `numpy.take`, as in a look-up of embeddings: the axes of `indices` take the
+place of `axis`. With weights, each pick is multiplied by its weight, and the last axis of `indices`
+is summed. That is one axis of a linear or cubic resize.
 
 A negative index counts from the end. An index that is still outside the axis means the nearest
 end of it, as in MXNet's `take`.
+
+Examples
+--------
+>>> opreg.nd.Resample([10.0, 20.0, 40.0], [2, 0, -2])
+array([40., 10., 20.])
+>>> opreg.nd.Resample([10.0, 20.0, 40.0], [[0, 1], [1, 2]], [[0.5, 0.5], [0.75, 0.25]])
+array([15., 25.])
 """
 
 
-def _sizes(name: str, spec: TensorSpec, axes: tuple[str, ...]) -> Any:
-    if spec.shape is not None and len(spec.shape) != len(axes):
-        raise ShapeError(f"{name} must have the axes ({', '.join(axes)}), got {spec}")
-    return spec.shape or (None,) * len(axes)
+def _check_weights(data: TensorSpec, indices: TensorSpec, weights: TensorSpec) -> None:
+    kinds = "c" if weights.dtype is not None and weights.dtype.kind == "c" else "fc"
+    if data.dtype is not None and data.dtype.kind not in kinds:
+        wanted = "complex" if kinds == "c" else "real or complex"
+        raise DTypeError(f"these weights need {wanted} data, got {data.dtype}")
+    if indices.shape is None:
+        return
+    if indices.shape[-1:] in ((), (0,)):
+        raise ShapeError(f"weights need indices with a last axis to sum, got {indices}")
+    own = indices.shape if weights.shape is None else weights.shape
+    pairs = zip(own, indices.shape, strict=False)
+    if len(own) != len(indices.shape) or any(len({*pair} - {None}) > 1 for pair in pairs):
+        raise ShapeError(f"weights must have the shape of indices, {indices}, got {weights}")
 
 
-def _infer(inputs: dict[str, TensorSpec], _: dict[str, Any]) -> TensorSpec:
-    data, indices, weights = inputs["data"], inputs["indices"], inputs.get("weights")
-    outer, length, inner = _sizes("data", data, ("outer", "length", "inner"))
-    rows, taps = _sizes("indices", indices, ("rows", "taps"))
-    if length == 0 and rows != 0:
-        raise ShapeError(f"data has no rows to pick from: it is {data}")
-    if taps == 0:
-        raise ShapeError(f"each row needs at least one index, but indices is {indices}")
-    if weights is None:
-        if taps not in (1, None):
-            raise ShapeError(f"without weights, each row takes one index, but indices is {indices}")
-    else:
-        pairs = zip(_sizes("weights", weights, ("rows", "taps")), (rows, taps), strict=True)
-        if any(None not in pair and pair[0] != pair[1] for pair in pairs):
-            raise ShapeError(f"weights must have the shape of indices, {indices}, got {weights}")
-        if data.dtype is not None and data.dtype.kind not in "fc":
-            raise DTypeError(f"weights need real or complex data, got {data.dtype}")
+def _infer(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
+    data, indices = inputs["data"], inputs["indices"]
+    settle_axis(data, params)
     # MXNet keeps indices in floats, so any real dtype is taken.
     if indices.dtype is not None and indices.dtype.kind not in "biuf":
         raise DTypeError(f"indices must be whole numbers, got {indices.dtype}")
     inputs["indices"] = TensorSpec(indices.shape, np.int64)
-    return TensorSpec((outer, rows, inner), data.dtype)
+    if "weights" in inputs:
+        _check_weights(data, indices, inputs["weights"])
+    if data.shape is None or indices.shape is None:
+        return TensorSpec(None, data.dtype)
+    at = len(data.shape) + params["axis"]
+    picks = indices.shape[:-1] if "weights" in inputs else indices.shape
+    if data.shape[at] == 0 and 0 not in picks:
+        raise ShapeError(f"data has nothing to pick from on axis {at}: it is {data}")
+    return TensorSpec((*data.shape[:at], *picks, *data.shape[at + 1 :]), data.dtype)
 
 
 RESAMPLE = Operator(
     "Resample",
     _DOC,
     [
-        Input("data", "The array to pick from, as (outer, length, inner)."),
-        Input("indices", "Positions on the middle axis, as (rows, taps).", keeps_dtype=True),
+        Input("data", "The array to pick from."),
+        Input("indices", "Positions on the axis, in any shape.", keeps_dtype=True),
         Input("weights", "The factor for each index.", optional=True),
     ],
-    [],
+    [Param("axis", int, f"The axis to pick along. {FROM_THE_END}", default=0)],
     _infer,
     reference=resample,
     case_guide=lambda _: ResampleGuide(),

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opreg._operators.common.windows.pad_modes import source_positions
+from opreg.convolution import source_positions
 from opreg.extend import Array
 
 PIECE_ELEMENTS = 2**18

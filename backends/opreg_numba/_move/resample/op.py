@@ -4,9 +4,11 @@ Vectors run along the inner axis. Where that is too short, as on the last axis o
 transposes a few lines into scratch, so that vectors run across the lines, and transposes back.
 """
 
+import math
 from typing import NamedTuple
 
 import opreg
+from opreg.axes import Lines
 from opreg_numba._jit.ir import Index, Int, Words, call, loop, minimum
 from opreg_numba._jit.records import Code, Size
 from opreg_numba._jit.routine import Routine
@@ -95,15 +97,15 @@ def _staged(_: None, work: _Work, operands: Words, scratch: Int, index: Int) -> 
 class Resample(JobOp):
     def __init__(self, problem: opreg.Problem, cpu: Cpu) -> None:
         vectors, parts = carrier_of(cpu, problem.output.dtype)
-        lines, length, inner = problem.inputs["data"].shape
-        rows, taps = problem.inputs["indices"].shape
-        inner, itemsize = inner * parts, vectors.itemsize
+        (lines, length, inner, *_), table = Lines.along(problem), problem.inputs["indices"].shape
+        taps = table[-1] if "weights" in problem.inputs else 1
+        rows, inner, itemsize = math.prod(table) // taps, inner * parts, vectors.itemsize
         unrolled = (taps if taps in UNROLLED_TAPS else None) if "weights" in problem.inputs else 0
         code = blend.compile(Blend(vectors, unrolled))
         sizes, per_task = (lines, length, rows, taps, inner), cpu.l1 // 2 // itemsize
-        staged = min(lines, _MAX_LINES, cpu.l2 // 2 // itemsize // max(length * inner, 1))
-        is_dense = 0 < length <= 2 * rows * taps  # or else most of a staged line goes unused
-        if 0 < inner < min(vectors.lanes, _SHORT_RUN) and staged >= _MIN_LINES and is_dense:
+        staged = min(lines, _MAX_LINES, cpu.l2 // 2 // itemsize // (length * inner))
+        is_dense = length <= 2 * rows * taps  # or else most of a staged line goes unused
+        if inner < min(vectors.lanes, _SHORT_RUN) and staged >= _MIN_LINES and is_dense:
             tile_rows, layout = min(per_task // (2 * _MAX_LINES), rows), ScratchLayout(itemsize)
             work = _Work(code, itemsize, *sizes, staged, tile_rows, inner)._replace(
                 stage=move.compile(Mover(vectors, "from_planes", 0)),
@@ -114,7 +116,7 @@ class Resample(JobOp):
             tasks = ceil_div(lines, staged)
             self.adopt(moving_job(problem, cpu, _staged.compile(), work, tasks, layout))
             return
-        tile_inner = ceil_div(inner, ceil_div(inner, per_task)) if inner else 1
+        tile_inner = ceil_div(inner, ceil_div(inner, per_task))
         tile_rows = max(min(per_task // tile_inner, rows), 1)
         tile_lines = max(per_task // (tile_inner * tile_rows), 1)
         work = _Work(code, itemsize, *sizes, tile_lines, tile_rows, tile_inner)

@@ -1,6 +1,7 @@
 """The conformance kit's calls along axes, which are short and long, contiguous and strided."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from opreg._operators.activation.cases import ShapeGuide
 from opreg.cases import SIZES, Knob
@@ -11,7 +12,7 @@ AXES = Knob((-1, -1, 0, 1, -2, (1, 2), (-2, -1), (0, 2), (1, 3), (0, 2, 3)))
 
 
 class AxisGuide(ShapeGuide):
-    edges = (("size", 0), ("size", (3, 0)), ("size", (0, 3)))
+    edges: Sequence[tuple[str, Any]] = (("size", 0), ("size", (3, 0)), ("size", (0, 3)))
     typical = {"ndim": 3, "size": 3}  # noqa: RUF012
 
     def __init__(self, knobs: Mapping[str, Knob]) -> None:

@@ -60,17 +60,13 @@ def _picked_view(x: Tensor, axis: int, positions: Array) -> Tensor | None:
 def resampled(
     recorder: Recorder, x: Tensor, axis: int, indices: Tensor, weights: Tensor | None = None
 ) -> Tensor:
-    """Record a `Resample` of one axis, in the order in which x lies."""
+    """Record a `Resample` of one axis, in the order in which x lies. It keeps the rank."""
     order = order_of(x)
-    stored, place = x.transpose(order), order.index(axis)
-    sizes = math.prod(stored.shape[:place]), x.shape[axis], math.prod(stored.shape[place + 1 :])
-    inputs = {"data": recorder.reshape(stored, sizes), "indices": indices, "weights": weights}
-    lines = recorder.call("Resample", inputs)
-    result = recorder.reshape(lines, with_size(stored.shape, place, indices.shape[0]))
-    return result.transpose(inverse(order))
+    inputs = {"data": x.transpose(order), "indices": indices, "weights": weights}
+    return recorder.call("Resample", inputs, axis=order.index(axis)).transpose(inverse(order))
 
 
 def picked(recorder: Recorder, x: Tensor, axis: int, positions: Array) -> Tensor:
     """Keep some positions of one axis. They must lie inside it."""
     view = _picked_view(x, axis, positions)
-    return view or resampled(recorder, x, axis, Tensor.of(positions[:, None]))
+    return view or resampled(recorder, x, axis, Tensor.of(positions))

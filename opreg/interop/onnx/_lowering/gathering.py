@@ -26,7 +26,7 @@ def _gather(recorder: Recorder, node: ir.Node, x: Tensor, indices: Tensor) -> Te
     if indices.dtype.kind != "i":
         raise DTypeError(f"indices takes signed integers, got {indices.dtype}")
     if known is None:
-        result = resampled(recorder, x, axis, recorder.reshape(indices, (indices.size, 1)))
+        result = resampled(recorder, x, axis, recorder.reshape(indices, [indices.size]))
         # `Resample` would take the nearest end for a bad index.
         recorder.guard(lambda _data, given: _check_range(given, size))
     else:

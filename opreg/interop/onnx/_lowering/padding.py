@@ -7,11 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg import DTypeError, ParamError, ShapeError
-from opreg._operators.assemble.pieces import MAX_PIECES
 from opreg.extend import brief
 from opreg.interop.onnx._lowering.arguments import axes_in, integers
 from opreg.interop.onnx._lowering.arranging import new_like, picked
-from opreg.interop.onnx._lowering.recorder import Recorder
+from opreg.interop.onnx._lowering.recorder import MAX_PIECES, Recorder
 from opreg.interop.onnx._lowering.table import lowers
 from opreg.interop.onnx._lowering.tensor import Tensor
 

@@ -10,6 +10,7 @@ from opreg.extend import Array, Settings, naming, recalled_problem, registry
 from opreg.interop.onnx._lowering.tensor import Buffer, Tensor
 
 MAX_SOURCES = 8  # the inputs of `Assemble`
+MAX_PIECES = 1024  # for one call of it, as each takes time to plan
 
 
 class Decline(Exception):

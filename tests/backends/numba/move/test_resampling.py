@@ -25,5 +25,7 @@ def test_rows_are_picked_and_blended(cpu, taps):
         weights = random.integers(-3, 4, indices.shape).astype(np.float32)
         want = np.einsum("orti,rt->ori", data[:, indices], weights if taps else 1 + 0 * weights)
         with opreg.config(backend="row", num_threads=2):
-            got = opreg.invoke("Resample", data, indices, weights if taps else None)
+            got = opreg.invoke(
+                "Resample", data, *([indices, weights] if taps else [indices[:, 0]]), axis=1
+            )
         np.testing.assert_array_equal(got, want)

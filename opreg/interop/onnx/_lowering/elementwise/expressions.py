@@ -13,16 +13,15 @@ from typing import Any
 import numpy as np
 
 from opreg import ShapeError
-from opreg._operators.elementwise import operators as operator
 from opreg.activation import ACT_TYPES
 from opreg.elementwise import INPUTS, MAX_STEPS, spell
 from opreg.extend import as_dtype, dtype_name
 from opreg.interop.onnx._lowering.recorder import Recorder
 from opreg.interop.onnx._lowering.tensor import Sizes, Tensor, inverse
 
-FLOATS = frozenset(map(as_dtype, operator.FLOATS))
-BYTES = frozenset(map(as_dtype, operator.BYTES))
-INTEGERS = frozenset(map(as_dtype, operator.INTEGERS))
+FLOATS = frozenset(map(as_dtype, ("float16", "bfloat16", "float32", "float64")))
+BYTES = frozenset(map(as_dtype, ("int8", "uint8")))
+INTEGERS = BYTES | {as_dtype("int32")}  # those that `Elementwise` reads
 HALVES = frozenset(each for each in FLOATS if each.itemsize == 2)
 _MOST_PLAIN_STEPS = 8  # a longer function of a byte is worth a pass of its own
 

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opreg._operators.cast import operators as cast
 from opreg.extend import as_dtype
 from opreg.interop.onnx._lowering.elementwise import quantizing
 from opreg.interop.onnx._lowering.elementwise.expressions import FLOATS, HALVES, Chain, Term
@@ -19,7 +18,7 @@ from opreg.interop.onnx._lowering.tensor import Tensor
 
 Formula = Callable[..., Term]
 
-CASTABLE = frozenset(map(as_dtype, cast.DTYPES))
+CASTABLE = FLOATS.union(map(as_dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")))
 _CAST_DTYPES = {int(ir.DataType.from_numpy(dtype)): dtype for dtype in CASTABLE}
 _BOOL, _SINGLE, _DOUBLE = map(np.dtype, (bool, np.float32, np.float64))
 # An attribute is a float32, whatever the dtype of the data.
