@@ -7,10 +7,8 @@ import pytest
 
 import opreg
 
-OPERATORS = [name for name in opreg.operators() if not name.startswith("Adder")] + ["Adder"]
 
-
-@pytest.mark.parametrize("operator", OPERATORS)
+@pytest.mark.parametrize("operator", opreg.operators())
 def test_the_example_is_true_and_the_tools_take_its_call(operator):
     doc, names = getattr(opreg.nd, operator).__doc__, {"np": np, "opreg": opreg}
     with opreg.config(backend="numpy"), opreg.trace() as calls:

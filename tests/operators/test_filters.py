@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import opreg
 from opreg.testing import check
@@ -72,3 +73,13 @@ def test_a_complex_change_of_rate_is_the_sum_of_its_complex_products(dtypes):
 def test_a_complex_filter_needs_a_complex_output():
     with pytest.raises(opreg.DTypeError, match="to must be complex"):
         opreg.invoke("Filter", np.ones(4, complex), np.ones(1), to="float64")
+
+
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+@pytest.mark.parametrize("unit", [1, 1j])
+def test_the_short_spellings(backend, unit):
+    data, weights = np.arange(12.0).reshape(3, 4) * unit, np.arange(9.0).reshape(3, 3)
+    found = opreg.nd.Filter(data, weights, 2.0, start=-1, backend=backend)
+    np.testing.assert_array_equal(found, ndimage.correlate(data, weights, mode="constant", cval=2))
+    found = opreg.nd.Polyphase(data.reshape(1, 3, 4), [[1, unit]], down=2, backend=backend)
+    np.testing.assert_array_equal(found, [data[:, ::2] + data[:, 1::2] * unit])

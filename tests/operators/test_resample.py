@@ -32,7 +32,7 @@ def test_without_weights_it_is_take(backend, axis, indices):
         ((DATA, [0], [1j]), "weights need complex data"),
         ((DATA, [[0, 1]], [[1.0]]), "weights must have the shape of indices"),
         ((DATA.astype(int), [[0]], [[0.5]]), "weights need real or complex data"),
-        ((DATA, [[1j]]), "indices must be whole numbers"),
+        ((DATA, [1.5]), "indices must be integers"),
     ],
 )
 def test_a_bad_call_is_refused(inputs, message):

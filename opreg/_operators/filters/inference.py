@@ -102,7 +102,7 @@ def infer_filter(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> Tenso
     return TensorSpec(params["shape"], params["to"])
 
 
-def _count_outputs(length: int, up: int, taps: int, params: dict[str, Any]) -> int:
+def _count_outputs(params: dict[str, Any], length: int, up: int, taps: int) -> int:
     first, down, count = params["first"], params["down"], params["count"]
     most = max(-((first - (length - taps + 1) * up) // down), 0)
     if count is not None and count > most:
@@ -127,5 +127,5 @@ def infer_polyphase(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> Te
     if at < 0 or data.shape[at + 1 :] != pair:
         raise ShapeError(f"data must end in the axes (samples{', 2' * len(pair)}), got {data}")
     sizes = data.shape[at], *phases.shape[:2]
-    count = params["count"] if None in sizes else _count_outputs(*sizes, params=params)
+    count = params["count"] if None in sizes else _count_outputs(params, *sizes)
     return TensorSpec((*data.shape[:at], count), dtype)

@@ -74,7 +74,7 @@ class _FilterParts(Adapter):
         terms: Any = np.empty((len(weights), len(data), *spec.shape), spec.dtype)
         for op, taps, row in zip(self._ops, weights, terms, strict=True):
             for number, part in enumerate(data):
-                fill = [packed["fill"][number]] if "fill" in packed else []
+                fill = [np.asarray(packed["fill"][number])] if "fill" in packed else []
                 op.compute(row[number], part, taps, *fill)
         terms = np.moveaxis(terms[:, 0], -1, 1) if self._are_together else terms
         with np.errstate(all="ignore"):

@@ -34,6 +34,9 @@ class ResampleGuide(AxisGuide):
             return shapes | {"indices": picks}, params
         return shapes | dict.fromkeys(("indices", "weights"), (*picks, knobs["taps"])), params
 
+    def dtypes(self, knobs: Knobs) -> dict[str, str]:
+        return {"indices": "int64"}
+
     def cost(self, problem: Problem) -> float:
         return super().cost(problem) + math.prod(problem.output.shape) / _ELEMENTS
 

@@ -45,9 +45,8 @@ def _check_weights(data: TensorSpec, indices: TensorSpec, weights: TensorSpec) -
 def _infer(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
     data, indices = inputs["data"], inputs["indices"]
     settle_axis(data, params)
-    # MXNet keeps indices in floats, so any real dtype is taken.
-    if indices.dtype is not None and indices.dtype.kind not in "biuf":
-        raise DTypeError(f"indices must be whole numbers, got {indices.dtype}")
+    if indices.dtype is not None and not np.can_cast(indices.dtype, np.int64):
+        raise DTypeError(f"indices must be integers that fit an int64, got {indices.dtype}")
     inputs["indices"] = TensorSpec(indices.shape, np.int64)
     if "weights" in inputs:
         _check_weights(data, indices, inputs["weights"])
