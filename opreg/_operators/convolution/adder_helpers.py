@@ -21,12 +21,18 @@ from opreg._operators.convolution.rewrites.pieces import cast_in_pieces
 from opreg._operators.convolution.roles import ROLES
 
 
-def _declare(name: str, doc: str) -> Operator:
+def _declare(name: str, carries: str, given: str, result: str) -> Operator:
     roles = ROLES[name]
     operand = next(iter(roles.inputs))
     return Operator(
         name,
-        doc,
+        f"""Carry {carries}.
+
+        Examples
+        --------
+        >>> opreg.nd.{name}([[[{given}]]], data=[[[1.0, 4.0]]], weight=[[[2.0]]])
+        array([[[{result}]]])
+        """,
         [
             Input(operand, "What the operator is linear in."),
             Input("data", "Adder's data."),
@@ -43,8 +49,8 @@ def _declare(name: str, doc: str) -> Operator:
 
 
 ADDER_HELPERS = (
-    _declare("AdderBackwardData", "Carry the gradient of Adder's output back to its data."),
-    _declare("AdderBackwardWeight", "Carry the gradient of Adder's output back to its weight."),
-    _declare("AdderDataTangent", "Carry a change in Adder's data to its output."),
-    _declare("AdderWeightTangent", "Carry a change in Adder's weight to its output."),
+    _declare("AdderBackwardData", "a gradient back to Adder's data", "3, 5", " 3., -5."),
+    _declare("AdderBackwardWeight", "a gradient back to Adder's weight", "3, 5", "2."),
+    _declare("AdderDataTangent", "a change in Adder's data to its output", "3, 5", " 3., -5."),
+    _declare("AdderWeightTangent", "a change in Adder's weight to its output", "3", "-3.,  3."),
 )

@@ -89,7 +89,13 @@ class _Guide(ConvolutionGuide):
 
 INTEGER_CONVOLUTION = Operator(
     "IntegerConvolution",
-    """Convolve bytes, less their zero point, into int32 sums, which wrap around past its range.""",
+    """Convolve bytes, less their zero point, into int32 sums, which wrap around past its range.
+
+    Examples
+    --------
+    >>> opreg.nd.IntegerConvolution(np.uint8([[[10, 12, 15]]]), np.int8([[[1, -2]]]), np.uint8(10))
+    array([[[-4, -8]]], dtype=int32)
+    """,
     [
         Input("data", "The images, in int8 or uint8.", keeps_dtype=True),
         Input("weight", "The filters, less their zero points: -255 to 255.", keeps_dtype=True),
