@@ -18,7 +18,7 @@ from opreg._execute.sequence import Call, CallSequence
 from opreg._problem import Array, as_dtype, dtype_name
 from opreg._registry import current as registry
 from opreg._registry import on_change
-from opreg._util.arrays import as_array
+from opreg._util.arrays import as_array, boxes
 from opreg._util.locks import ForkSafeLock
 from opreg._util.plan_cache import PlanCache, params_key
 from opreg._util.tables import Rows, Table, printable
@@ -40,6 +40,7 @@ __all__ = [
     "Table",
     "as_array",
     "as_dtype",
+    "boxes",
     "brief",
     "check_fits",
     "chosen_for",

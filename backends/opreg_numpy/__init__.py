@@ -18,12 +18,12 @@ _ANY_GRADIENT = [_WIDE, when.layout()]
 _ANY_PROBLEM = [*_ANY_GRADIENT, *_ANY_ACTIVATION]
 _ANY_LAYER = [*_ANY_PROBLEM, when.residual()]
 
-# Each operator that sums products, the module with its two kernels, and what they take.
+# Each operator that sums products, and what its two kernels take.
 _SUMS_OF_PRODUCTS = [
-    ("Convolution", "_forward", _ANY_LAYER),
-    ("Deconvolution", "_transposed", _ANY_LAYER),
-    ("ConvolutionBackwardData", "_transposed", _ANY_GRADIENT),
-    ("ConvolutionBackwardWeight", "_weight_gradient", _ANY_GRADIENT),
+    ("Convolution", _ANY_LAYER),
+    ("Deconvolution", _ANY_LAYER),
+    ("ConvolutionBackwardData", _ANY_GRADIENT),
+    ("ConvolutionBackwardWeight", _ANY_GRADIENT),
 ]
 _PAD_MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
 _ANY_POOLING = [
@@ -78,17 +78,17 @@ def opreg_kernels() -> list[opreg.Kernel]:
         opreg.Kernel(
             "numpy.im2col",
             "Adder",
-            _lazily("_forward", "Adder"),
+            _lazily("_convolution.adder", "Adder"),
             priority=10,
             requires=_ANY_PROBLEM,
             rewrites=["pad explicitly"],
         )
     ]
-    for operator, module, requires in _SUMS_OF_PRODUCTS:
+    for operator, requires in _SUMS_OF_PRODUCTS:
         im2col = opreg.Kernel(
             "numpy.im2col",
             operator,
-            _lazily(module, "Im2col"),
+            _lazily("_convolution.products", "im2col"),
             priority=10,
             requires=requires,
             rewrites=["pad explicitly"],
@@ -96,7 +96,7 @@ def opreg_kernels() -> list[opreg.Kernel]:
         depthwise = opreg.Kernel(
             "numpy.depthwise",
             operator,
-            _lazily(module, "Depthwise"),
+            _lazily("_convolution.products", "depthwise"),
             priority=11,
             requires=[*requires, when.group_channels(1)],
             prefers=[when.group_filters(1), when.layout("channels_last"), when.num_group(min=8)],
@@ -107,7 +107,7 @@ def opreg_kernels() -> list[opreg.Kernel]:
         opreg.Kernel(
             "numpy.im2col",
             f"Adder{part}",
-            _lazily("_adder_gradient", part),
+            _lazily("_convolution.adder", part),
             priority=10,
             requires=_ANY_GRADIENT,
             rewrites=["pad explicitly"],
@@ -118,7 +118,7 @@ def opreg_kernels() -> list[opreg.Kernel]:
         opreg.Kernel(
             "numpy.scatter",
             "Convolution",
-            _lazily("_scatter", "Scatter"),
+            _lazily("_convolution.scatter", "Scatter"),
             priority=46,
             requires=[*_ANY_LAYER, when.stride(1), _TOUCHING],
             prefers=[when.that("nearly every tap on padding", _is_mostly_padding)],
@@ -126,7 +126,7 @@ def opreg_kernels() -> list[opreg.Kernel]:
         opreg.Kernel(
             "numpy.requantize",
             "QuantizedConvolution",
-            _lazily("_quantized", "Requantize"),
+            _lazily("_convolution.quantized", "Requantize"),
             priority=10,
             requires=[
                 *(when.layout(), when.data_dilate(), when.pad_mode(*_PAD_MODES), *_ANY_ACTIVATION),

@@ -6,7 +6,7 @@ import numpy as np
 
 import opreg
 from opreg.activation import activate
-from opreg_numpy._windows import Array
+from opreg.extend import Array
 
 
 class Activation(opreg.Op):

@@ -3,9 +3,9 @@
 import numpy as np
 
 import opreg
-from opreg.activation import activate
+from opreg.activation import finish
+from opreg.extend import Array
 from opreg_numpy._blas import blas_threads
-from opreg_numpy._windows import Array
 
 
 class Matmul(opreg.Op):
@@ -19,7 +19,4 @@ class Matmul(opreg.Op):
         threads = blas_threads(self._problem.num_threads, out.size * features)
         with threads, np.errstate(all="ignore"):
             np.matmul(data.reshape(rows, features), weight.T, out=out.reshape(rows, hidden))
-            for addend in addends:
-                if addend is not None:
-                    out += addend
-        activate(out, self._problem.params)
+        finish(out, self._problem.params, *addends)

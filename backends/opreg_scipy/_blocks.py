@@ -1,16 +1,12 @@
 """Helpers for both kernels, which compute the result in blocks, each from a box of the image."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from opreg import Problem
-from opreg.activation import activate
-from opreg.convolution import Geometry
+from opreg.convolution import overlap
+from opreg.extend import Array
 
-Array = NDArray[Any]
 Box = tuple[slice, ...]
 
 _SMALLEST_BLOCK_BYTES = 64 << 10
@@ -22,37 +18,9 @@ def budget_bytes(workspace_mb: float) -> float:
     return max(workspace_mb * 0.7 * 2**20, _SMALLEST_BLOCK_BYTES)
 
 
-def grouped(geometry: Geometry, data: Array, weight: Array, out: Array) -> list[Array]:
-    """View the operands of either layout as channels-first, with an axis for the groups.
-
-    They become (batch, groups, channels, *image), (groups, filters, channels, *kernel) and
-    (batch, groups, filters, *result).
-    """
-    g = geometry
-    shapes = (
-        (g.batch, g.groups, g.channels, *g.image),
-        (g.groups, g.filters, g.channels, *g.kernel),
-        (g.batch, g.groups, g.filters, *g.result),
-    )
-    arrays = (np.moveaxis(each, -1 if g.channels_last else 1, 1) for each in (data, weight, out))
-    return [array.reshape(shape) for array, shape in zip(arrays, shapes, strict=True)]
-
-
 def parts(size: int, length: int) -> int:
     """Return how many parts of this length it takes to cover a size."""
     return -(-size // length)
-
-
-def cover(sizes: Sequence[int], block: Sequence[int]) -> Iterator[Box]:
-    """Yield the blocks that cover these sizes. The last on each axis may be short."""
-    if not sizes:
-        yield ()
-        return
-    # itertools.product would first list every block of each axis.
-    for start in range(0, sizes[0], block[0]):
-        first = slice(start, min(start + block[0], sizes[0]))
-        for rest in cover(sizes[1:], block[1:]):
-            yield (first, *rest)
 
 
 def covered_lengths(
@@ -67,16 +35,14 @@ def read_block(image: Array, corner: Sequence[int], steps: Sequence[int], block:
 
     The image's elements are first spread `steps` apart, with zeros between them.
     """
-    source, target = [slice(None)] * image.ndim, [slice(None)] * image.ndim
-    for axis, (start, step) in enumerate(zip(corner, steps, strict=True), -len(corner)):
-        first = max(parts(start, step), 0)
-        stop = max(first, min(parts(start + block.shape[axis], step), image.shape[axis]))
-        source[axis] = slice(first, stop)
-        target[axis] = slice(first * step - start, stop * step - start, step)
-    inside = image[tuple(source)]
+    first = image.ndim - len(corner)
+    starts = (-start for start in corner)
+    axes = map(overlap, starts, steps, image.shape[first:], block.shape[first:])
+    target, source = zip(*axes, strict=True)
+    inside = image[..., *source]
     if inside.shape != block.shape:
         block.fill(0)
-    block[tuple(target)] = inside
+    block[..., *target] = inside
 
 
 def dots(left: Array, right: Array) -> Array:
@@ -84,15 +50,3 @@ def dots(left: Array, right: Array) -> Array:
     is_short = left.shape[-1] <= _LONGEST_DOT
     sums: Array = np.vecdot(left, right) if is_short else np.einsum("...i,...i", left, right)
     return sums
-
-
-def finish(
-    out: Array, problem: Problem, bias: Array | None = None, residual: Array | None = None
-) -> None:
-    """Add the bias and the residual, and activate, in place."""
-    geometry = Geometry.of(problem)
-    if bias is not None:
-        out += bias if geometry.channels_last else bias.reshape(-1, *[1] * geometry.rank)
-    if residual is not None:
-        out += residual
-    activate(out, problem.params)

@@ -12,7 +12,8 @@ Cauchy-Schwarz inequality gives, wherever the cell x lies in the window:
 
 import numpy as np
 
-from opreg_scipy._blocks import Array, dots
+from opreg.extend import Array
+from opreg_scipy._blocks import dots
 from opreg_scipy._spectra import BlockShape
 
 _FEWEST_TAPS = 64  # shorter cells are too often small by chance

@@ -6,16 +6,10 @@ import numpy as np
 from scipy import signal
 
 import opreg
+from opreg.activation import finish
 from opreg.convolution import Geometry
-from opreg_scipy._blocks import (
-    Array,
-    budget_bytes,
-    cover,
-    covered_lengths,
-    finish,
-    grouped,
-    read_block,
-)
+from opreg.extend import Array, boxes
+from opreg_scipy._blocks import budget_bytes, covered_lengths, read_block
 
 _MAX_PRODUCTS = 20_000_000  # in one call of SciPy, which does not stop for Ctrl-C
 
@@ -38,7 +32,7 @@ class Direct(opreg.Op):
 
     def compute(self, out: Array, *inputs: Array) -> None:
         g = self._geometry
-        image, weight, result = grouped(g, inputs[0], inputs[1], out)
+        image, weight, result = g.grouped(inputs[0]), g.grouped_weight(inputs[1]), g.grouped(out)
         with np.errstate(all="ignore"):
             if g.channels == 0:
                 out.fill(0)
@@ -46,7 +40,7 @@ class Direct(opreg.Op):
                 for number in range(g.batch * g.groups):  # np.ndindex would list every image
                     index, group = divmod(number, g.groups)
                     self._correlate(image[index, group], weight[group], result[index, group])
-            finish(out, self._problem, *inputs[2:])
+            finish(out, self._problem.params, *inputs[2:])
 
     def _correlate(self, channels: Array, filters: Array, result: Array) -> None:
         g = self._geometry
@@ -54,7 +48,7 @@ class Direct(opreg.Op):
         buffer = np.empty(
             (g.channels, *covered_lengths(self._pixels, g.stride, g.kernel)), result.dtype
         )
-        for box in cover(g.result, self._pixels):
+        for box in boxes(g.result, self._pixels):
             corner = [p.start * s - pad[0] for p, s, pad in zip(box, g.stride, g.pad, strict=True)]
             read_block(channels, corner, g.data_dilate, buffer)
             for taps, plane in zip(filters, result, strict=True):

@@ -15,12 +15,14 @@ from typing import Any
 import numpy as np
 from propcache import cached_property
 
-from opreg_scipy._blocks import Array, Box, dots
-from opreg_scipy._inspection import lowest_bits, sample_of
+from opreg.exactness import lowest_bits
+from opreg.extend import Array
+from opreg_scipy._blocks import Box, dots
 from opreg_scipy._local_sums import Means, direct_sums
 from opreg_scipy._spectra import BlockShape, Spectra, roundings
 
 _SPOT_CHECK = 251  # every so many values are tested first, which mostly spares the rest
+_SAMPLES = 64  # about so many of each of the first filters tell how fine a weight is
 _USUAL_LIMB_BITS = 16
 _USUAL_RANGE_BITS = 16  # from the largest of many ordinary numbers to the smallest
 
@@ -74,7 +76,9 @@ def _growth(weight: Array, limbs: int) -> float:
 
 def memory_growth(weight: Array) -> int:
     """Estimate how many times a plain transform's memory the limbs of a weight will take."""
-    limbs = math.ceil(_extent(sample_of(weight[:4, :4]))[1] / _USUAL_LIMB_BITS)
+    some = weight[:4, :4]
+    sample = some.flat[:: math.prod(some.shape[2:]) // _SAMPLES | 1]
+    limbs = math.ceil(_extent(_reals(sample))[1] / _USUAL_LIMB_BITS)
     return 2 * math.ceil(_growth(weight, min(limbs, 8)))
 
 

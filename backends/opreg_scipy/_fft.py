@@ -7,12 +7,14 @@ from collections.abc import Iterator
 import numpy as np
 
 import opreg
+from opreg.activation import finish
 from opreg.convolution import Geometry
+from opreg.exactness import needs_exact_sums
+from opreg.extend import Array, boxes
 from opreg_scipy._blocking import block_count, choose_blocking, nanoseconds
-from opreg_scipy._blocks import Array, Box, budget_bytes, cover, finish, grouped, read_block
+from opreg_scipy._blocks import Box, budget_bytes, read_block
 from opreg_scipy._cost import fft_speedup
 from opreg_scipy._exact_sums import ExactSums, memory_growth
-from opreg_scipy._inspection import needs_exact_sums
 from opreg_scipy._local_sums import RETRY_ROOM, LocalSums, Means
 from opreg_scipy._spectra import BlockShape
 
@@ -27,15 +29,16 @@ class OverlapSave(opreg.Op):
         self.workspace = self._sweep(1).workspace
 
     def compute(self, out: Array, *inputs: Array) -> None:
-        image, weight, result = grouped(self._geometry, inputs[0], inputs[1], out)
+        g = self._geometry
+        image, weight, result = g.grouped(inputs[0]), g.grouped_weight(inputs[1]), g.grouped(out)
         with np.errstate(all="ignore"):
-            if self._geometry.channels == 0:
+            if g.channels == 0:
                 result.fill(0)
-            elif needs_exact_sums(image, weight, budget_bytes(self._problem.params.workspace)):
+            elif needs_exact_sums(weight, image, budget_bytes(self._problem.params.workspace)):
                 self._sweep(memory_growth(weight)).run(ExactSums, image, weight, result)
             else:
                 self._sweep(1).run(LocalSums, image, weight, result)
-            finish(out, self._problem, *inputs[2:])
+            finish(out, self._problem.params, *inputs[2:])
 
 
 class _Sweep:
@@ -62,7 +65,7 @@ class _Sweep:
         b = self._blocking
         # The spectra of one tile of the weight are kept while the whole image passes by. If the
         # workspace holds them all, each block of each channel is transformed once.
-        for tile in cover(weight.shape, (b.groups, b.filters, b.channels, *b.taps)):
+        for tile in boxes(weight.shape, (b.groups, b.filters, b.channels, *b.taps)):
             of_tile = method(weight[tile], self._shape, self._means)
             self._add_tile(image[:, tile[0], tile[2]], of_tile, tile, result[:, tile[0], tile[1]])
             del of_tile  # or it would still be held while the next is made
@@ -85,7 +88,7 @@ class _Sweep:
     def _steps(self) -> Iterator[list[tuple[int, Box]]]:
         """Yield the blocks that are transformed together: each an image's index and its pixels."""
         g, b = self._geometry, self._blocking
-        blocks = ((index, box) for index in range(g.batch) for box in cover(g.result, b.pixels))
+        blocks = ((index, box) for index in range(g.batch) for box in boxes(g.result, b.pixels))
         while step := list(itertools.islice(blocks, b.blocks)):
             yield step
 

@@ -17,7 +17,8 @@ import numpy as np
 from propcache import cached_property
 
 import opreg
-from opreg_scipy._blocks import Array, Box, covered_lengths, dots
+from opreg.extend import Array
+from opreg_scipy._blocks import Box, covered_lengths, dots
 from opreg_scipy._cells import Cells
 from opreg_scipy._spectra import BlockShape, Spectra, extremes
 from opreg_scipy._windows import Windows

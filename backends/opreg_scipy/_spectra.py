@@ -11,7 +11,8 @@ import numpy as np
 from propcache import cached_property
 from scipy import fft
 
-from opreg_scipy._blocks import Array, covered_lengths, dots
+from opreg.extend import Array
+from opreg_scipy._blocks import covered_lengths, dots
 
 _PLANES = (slice(None),) * 3
 

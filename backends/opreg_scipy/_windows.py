@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from propcache import cached_property
 
-from opreg_scipy._blocks import Array
+from opreg.extend import Array
 from opreg_scipy._spectra import BlockShape
 
 _STAGES = (4, 32, 256)  # the numbers of strongest taps that are tried in turn

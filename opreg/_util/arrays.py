@@ -1,6 +1,7 @@
 """Converts what callers pass into the aligned, contiguous arrays that kernels get."""
 
 import sys
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -123,3 +124,13 @@ def _checked_target(out: Any, output: TensorSpec) -> Array:
     if out.size and any(n > 1 and not step for n, step in zip(out.shape, out.strides, strict=True)):
         raise ParamError("out is a broadcast view, whose elements share memory")
     return np.asarray(out)
+
+
+def boxes(sizes: Sequence[int], steps: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+    """Cover an index space with boxes, one by one. The last on each axis may be short."""
+    if not sizes:
+        yield ()
+        return
+    for start in range(0, sizes[0], steps[0]):
+        for rest in boxes(sizes[1:], steps[1:]):
+            yield (slice(start, min(start + steps[0], sizes[0])), *rest)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import opreg
+from opreg.exactness import is_coarse, is_masked
 from opreg.extend import Array
 from opreg.interop.scipy._arithmetic import signal_arithmetic
 from opreg.interop.scipy._calls import SMALL, Translation, forced_backend_lacks, invoke, is_small
@@ -17,7 +18,6 @@ from opreg.interop.scipy._filtering import dense
 _FILTER_PRODUCT, _FFT_CALL, _FFT_BUTTERFLY = 0.06, 40_000, 1.0
 # Planning a `Convolution` takes this many times as long as planning a `Filter`, or this long.
 _PLANNING_RATIO, _CONVOLUTION_PLANNING = 4, 1.2e6
-_FIRST_LOOK = 16  # taps, which are enough to tell that they are not all whole
 _TOO_SHORT_TO_TRANSFORM = 400  # taps, for which `Convolution` would sum directly too
 
 
@@ -47,11 +47,8 @@ def is_quick_to_sum(in1: Array, in2: Array) -> bool:
 
 def is_ordinary(kernel: Array) -> bool:
     """Say whether SciPy's transform may serve: it would round whole numbers, and ignore a mask."""
-    if kernel.dtype.kind not in "fc" or not kernel.all():
-        return False
-    digits = np.finfo(kernel.dtype).nmant // 2 + 1
-    leading = np.ldexp(np.frexp(kernel.flat[:_FIRST_LOOK].real)[0], digits)
-    return bool((leading != np.rint(leading)).any())
+    weight = kernel[None, None, None]
+    return not (is_masked(weight) or is_coarse(weight))
 
 
 def kept_ranges(

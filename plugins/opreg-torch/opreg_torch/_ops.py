@@ -4,16 +4,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 import opreg
+from opreg.activation import activate
 from opreg.convolution import Geometry
+from opreg.extend import Array
 from opreg_torch._settings import torch_settings
-
-Array = NDArray[Any]
-
-# The activations that a bare `when.activation()` opts in to, and the upper bound of each.
-_CEILINGS = {"relu": None, "relu6": 6}
 
 
 class _TorchOp(opreg.Op):
@@ -38,8 +34,7 @@ class _TorchOp(opreg.Op):
                 self.fill(target, *tensors)
             else:
                 _fill_with_bias(target, *tensors[2:])
-            if activation := self.problem.params.get("activation"):
-                target.clamp_(0, _CEILINGS[activation])
+        activate(out, self.problem.params)
 
     def _tensor(self, array: Array) -> torch.Tensor:
         # PyTorch has no read-only tensors, and warns of an array that it cannot write.
@@ -65,9 +60,6 @@ def _barred_from_winograd(weight: torch.Tensor) -> torch.Tensor:
 class _Forward(_TorchOp):
     def fill(self, out: torch.Tensor, *inputs: torch.Tensor) -> None:
         data, weight, bias = inputs[0], inputs[1], (*inputs, None)[2]
-        if weight.shape[1:] == (1, 3, 3):
-            # On ARM, PyTorch gives such a weight to a Winograd kernel, if it is contiguous.
-            weight = weight.mT.contiguous().mT
         arguments = self.conv_arguments([before for before, _ in self.geometry.pad])
         out.copy_(torch.ops.aten.convolution(data, _barred_from_winograd(weight), bias, *arguments))
 

@@ -1,10 +1,6 @@
-"""Finds the weights that a transform must leave to the direct kernel.
+"""Finds the weights that a transform must leave to the direct kernel: masked and coarse ones.
 
-- A masked one, in which some tap of some channel is zero in every filter. A transform would let
-  the data there change the rounding of the results.
-- A coarse one, in which some filter is small whole numbers, sixteenths or the like. Its direct sums
-  are often exact, and a transform's never are.
-
+This is `opreg.exactness` in compiled code, as a weight that is not bound is inspected at each call.
 Any other weight has exact sums only on data that is coarse enough, which `judging` looks for.
 A trained weight costs a look at one filter, and at about one tap of each of the others.
 """
@@ -16,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from opreg.exactness import DEAD_FILTER
 from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.winograd.searching import COARSE_STEPS, Grain, Search, is_zero
 from opreg_numba._jit.ir import Int, Pointer, Variable, select
@@ -24,9 +21,6 @@ from opreg_numba._jit.routine import Routine
 from opreg_numba._runtime.job import Job, ScratchLayout
 from opreg_numba._runtime.tasks import offsets, steps
 from opreg_numba._target.types import Vectors
-
-# A dead filter of a trained layer is coarse too, where it has all but underflowed, even in float16.
-_DEAD_FILTER = 2.0**-14
 
 
 class _Phase(NamedTuple):
@@ -65,7 +59,7 @@ def _inspect(vectors: Vectors, at: _Layout, arrays: _Operands, _: Pointer, task:
                 for channel in grain.loop(at.channels):
                     for tap in grain.loop(phase.length):
                         grain.see(first + (channel * at.channel_stride + phase.taps[tap]))
-                is_coarse = (grain.steps <= COARSE_STEPS) & (grain.peak.value >= _DEAD_FILTER)
+                is_coarse = (grain.steps <= COARSE_STEPS) & (grain.peak.value >= DEAD_FILTER)
                 search.end_if(is_coarse.any() | grain.is_lone_power)
                 fewest.value = fewest.value.at_most(grain.steps)
             for channel in search.loop(at.channels):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from opreg.exactness import coarse_bits
 from opreg_numba._jit.ir import (
     Flag,
     Index,
@@ -17,8 +18,8 @@ from opreg_numba._jit.ir import (
 )
 from opreg_numba._target.types import FLOAT64, Vectors
 
-# Numbers that are at most this many steps of one grid are no product of training.
-COARSE_STEPS = 2.0**12
+# In float64 too, since the data of a finer weight is looked at as well.
+COARSE_STEPS = 2.0 ** coarse_bits("float32")
 _ENOUGH_VALUES = 8  # beyond `COARSE_STEPS`, this many say how fine a grid is
 _HIDDEN_BIT = 2**52
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term
 from opreg.interop.onnx._lowering.recorder import Recorder
 from opreg.interop.onnx._lowering.tensor import Sizes, Tensor, inverse
 
@@ -26,21 +27,12 @@ def call_layer(
     if residual is not None:
         made = recorder.problem(operator, inputs, **params).output.shape
         if residual.ndim != len(order) or residual.transpose(order).shape != made:
+            # The residual broadcasts, so this is an Add and an activation like any others.
             result = recorder.call(operator, inputs, **params).transpose(inverse(order))
-            return _finish_apart(recorder, result, residual, activation)
+            chain = Chain(recorder)
+            total = chain("add", Term.of(result), Term.of(residual))
+            if name := activation.pop("activation", None):
+                total = chain(name, total, *activation.values())
+            return chain.tensor(total).broadcast_to(total.shape)
         inputs = inputs | {"residual": residual.transpose(order)}
     return recorder.call(operator, inputs, **params, **activation).transpose(inverse(order))
-
-
-def _finish_apart(
-    recorder: Recorder, result: Tensor, residual: Tensor, activation: dict[str, Any]
-) -> Tensor:
-    """Add a residual that turns out to broadcast, which the operators' own cannot."""
-    rank = max(result.ndim, residual.ndim)
-    x0, x1 = (recorder.reshape(t, (1,) * (rank - t.ndim) + t.shape) for t in (result, residual))
-    inputs = {"x0": x0.transpose(x0.order), "x1": x1.transpose(x0.order)}
-    total = recorder.call("Elementwise", inputs, program="v0 = add(x0, x1)")
-    if act_type := activation.pop("activation", None):
-        operator = "Activation"
-        total = recorder.call(operator, {"data": total}, act_type=act_type, **activation)
-    return total.transpose(inverse(x0.order))

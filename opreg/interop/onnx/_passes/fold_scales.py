@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from opreg.exactness import is_coarse
 from opreg.extend import Array
 from opreg.interop.onnx._passes.node_pass import (
     NodePass,
@@ -21,9 +22,6 @@ from opreg.interop.onnx._passes.node_pass import (
     set_input,
 )
 from opreg.interop.onnx._reading.graphs import constant, is_a, only_reader
-
-_FIRST_LOOK = 16  # weights of each filter, which are enough to tell a trained one
-_DEAD_FILTER = 2.0**-14  # a trained filter that has all but underflowed is coarse too
 
 
 class _Output(NamedTuple):
@@ -121,28 +119,6 @@ def _scaled(layer: ir.Node, weight: Array, scale: Array) -> Array | None:
     return product.astype(weight.dtype, copy=False).reshape(weight.shape)
 
 
-def _fits(filters: Array, bits: int) -> Array:
-    """Say for each filter whether it has no digit below the first `bits` of its largest weight."""
-    exponents = np.frexp(np.abs(filters).max((2, 3), keepdims=True))[1]
-    steps = np.ldexp(filters, bits - exponents)
-    return np.asarray((steps == np.rint(steps)).all((2, 3)))
-
-
-def _is_coarse(layer: ir.Node, weight: Array) -> bool:
-    """Say whether some filter has only a few digits, or all have digits to spare."""
-    filters = _by_filter(layer, weight)
-    digits = ir.DataType.from_numpy(weight.dtype).mantissa_bitwidth + 1
-    channels = -(-_FIRST_LOOK // filters.shape[3])
-    for part in (filters[:, :, :channels, :_FIRST_LOOK], filters):
-        values = part.astype(np.result_type(weight.dtype, np.float32))
-        is_short = _fits(values, digits // 2)
-        if part is filters:
-            is_short &= np.abs(values).max((2, 3)) >= _DEAD_FILTER
-        if not (is_short.any() or _fits(values, digits - 4).all()):
-            return False
-    return True
-
-
 def _is_well_formed(layer: ir.Node, weight: Array) -> bool:
     """Leave a faulty node as it is, so that its own error is the one that the user sees."""
     groups = layer.attributes.get_int("group", 1)
@@ -177,7 +153,7 @@ class FoldScales(NodePass):
         moved = bias.astype(np.float64) * scale
         shifted = (moved + shift).astype(weight.dtype)
         is_exact = np.all(np.abs(np.frexp(scale)[0]) == 0.5) and np.all(shifted - moved == shift)
-        if not is_exact and _is_coarse(layer, weight):
+        if not is_exact and is_coarse(_by_filter(layer, weight)):
             return False
         if (scaled := _scaled(layer, weight, scale)) is None:
             return False

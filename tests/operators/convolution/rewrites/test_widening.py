@@ -71,11 +71,11 @@ def test_bound_data_serves_both_a_call_in_pieces_and_a_whole_one():
 
 
 def test_weights_are_packed_once_for_all_the_pieces(monkeypatch):
-    from opreg_numpy._forward import Im2col
+    from opreg_numpy._convolution.products import Forward
 
-    events, compute = [], Im2col.compute
-    monkeypatch.setattr(Im2col, "pack", lambda _, name, array: events.append(name) or array)
-    monkeypatch.setattr(Im2col, "compute", lambda *args: events.append("piece") or compute(*args))
+    events, compute = [], Forward.compute
+    monkeypatch.setattr(Forward, "pack", lambda _, name, array: events.append(name) or array)
+    monkeypatch.setattr(Forward, "compute", lambda *args: events.append("piece") or compute(*args))
     data, weight = random_arrays((3, 2, 100), (2, 2, 3), dtype="float16")
     params = {"backend": "numpy.im2col", "workspace": 0.004}
 

@@ -4,20 +4,21 @@ A column (2000, 1) under a row of taps (1, 2000), padded in full, has one real p
 window of 2000. Scattering each sample through the flipped weight computes only those.
 """
 
+from typing import Any
+
 import numpy as np
 
 import opreg
 from opreg.convolution import Geometry
-from opreg_numpy._transposed import Im2col
-from opreg_numpy._windows import Array, channels_second
+from opreg.extend import Adapter, Array
+from opreg_numpy._convolution.products import im2col
 
 
-class Scatter(opreg.Op):
+class Scatter(Adapter):
     def __init__(self, problem: opreg.Problem) -> None:
         g = self._geometry = Geometry.of(problem)
         rest = (*g.kernel, g.filters) if g.channels_last else (g.filters, *g.kernel)
-        self._weight_shape = (g.groups * g.channels, *rest)
-        weight = opreg.TensorSpec(self._weight_shape, problem.output.dtype)
+        weight = opreg.TensorSpec((g.groups * g.channels, *rest), problem.output.dtype)
         pad = tuple((n - 1 - a, n - 1 - b) for n, (a, b) in zip(g.span, g.pad, strict=True))
         transposed = opreg.restate(
             problem,
@@ -25,18 +26,19 @@ class Scatter(opreg.Op):
             inputs={**problem.inputs, "weight": weight},
             params={"num_filter": None, "pad": pad},
         )
-        self._op = Im2col(transposed)
-        self.workspace = self._op.workspace
+        super().__init__(problem, transposed, im2col(transposed))
 
-    def compute(self, out: Array, *inputs: Array) -> None:
-        g, (data, weight) = self._geometry, inputs[:2]
-        grouped = weight.reshape(g.groups, g.filters, *weight.shape[1:])
-        swapped = grouped.swapaxes(1, -1 if g.channels_last else 2).reshape(self._weight_shape)
-        first = 1 if g.channels_last else 2
-        flipped = np.flip(swapped, tuple(range(first, first + g.rank))).copy()
-        self._op.compute(out, data, flipped, *inputs[2:])
-        if not np.isfinite(weight).all():
-            self._spoil(channels_second(out, g), channels_second(weight, g))
+    def pack(self, name: str, array: Array) -> Any:
+        if name != "weight":
+            return array
+        flipped = super().pack(name, self._geometry.transposed_weight(array))
+        return flipped, None if np.isfinite(array).all() else array
+
+    def run(self, out: Array, packed: dict[str, Any]) -> None:
+        packed["weight"], spoiling = packed["weight"]
+        self.run_inner(out, packed)
+        if spoiling is not None:
+            self._spoil(*map(self._geometry.channels_first, (out, spoiling)))
 
     def _spoil(self, out: Array, weight: Array) -> None:
         """Write NaN wherever a NaN or an Inf of the weight lies on padding, as other kernels do."""

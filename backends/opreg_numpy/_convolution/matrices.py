@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from opreg.convolution import Geometry
-from opreg_numpy._tile_size import Tile
-from opreg_numpy._windows import Array
+from opreg.extend import Array
+from opreg_numpy._convolution.tile_size import Tile
 
 
 def product(left: Array, right: Array) -> Array:

@@ -7,40 +7,14 @@ A window is the elements that one output pixel reads, one for each tap. With a k
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
-from numpy.typing import NDArray
 
-from opreg.convolution import Geometry
-from opreg_numpy._tile_size import Box, Tile, lengths
-
-Array = NDArray[Any]
-
-
-def channels_second(array: Array, geometry: Geometry) -> Array:
-    """View an image, a weight or a result of either layout as channels-first."""
-    if geometry.channels_last:
-        return array.transpose(0, -1, *range(1, array.ndim - 1))
-    return array
-
-
-def in_groups(array: Array, axis: int, groups: int) -> Array:
-    """View one axis as (groups, members)."""
-    shape = array.shape
-    return array.reshape(*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :])
-
-
-def _overlap(start: int, step: int, count: int, size: int) -> tuple[slice, slice] | None:
-    """Find which of `count` positions, `step` apart from `start`, lie within an axis of `size`.
-
-    Return them as a slice of the axis and as a slice of the positions, or None if none does.
-    """
-    first, stop = max(0, -(start // step)), min(count, -((start - size) // step))
-    if first >= stop:
-        return None
-    return slice(start + first * step, start + (stop - 1) * step + 1, step), slice(first, stop)
+from opreg.convolution import Geometry, overlap
+from opreg.extend import Array
+from opreg_numpy._convolution.tile_size import Box, Tile, lengths
 
 
 class _TileAxis(NamedTuple):
@@ -78,8 +52,8 @@ class _TileAxis(NamedTuple):
         is_stretch = self.patch_length == self.extent
         count, step = (self.extent, 1) if is_stretch else (self.pixels, self.stride)
         for run in range(1 if is_stretch else self.taps):
-            if found := _overlap(self.start + run * self.dilate, step, count, size):
-                source, part = found
+            source, part = overlap(self.start + run * self.dilate, step, count, size)
+            if part.stop > part.start:
                 yield source, slice(run * count + part.start, run * count + part.stop)
 
     def disjoint_slices(self, size: int) -> Iterator[tuple[slice, int | slice, int | slice]]:
@@ -88,18 +62,13 @@ class _TileAxis(NamedTuple):
         No element is read twice within a slice, so one `+=` can add to it. There is a slice for
         each tap, or for each pixel if those are fewer.
         """
-        if self.taps <= self.pixels:
-            for tap in range(self.taps):
-                if found := _overlap(
-                    self.start + tap * self.dilate, self.stride, self.pixels, size
-                ):
-                    yield found[0], tap, found[1]
-        else:
-            for pixel in range(self.pixels):
-                if found := _overlap(
-                    self.start + pixel * self.stride, self.dilate, self.taps, size
-                ):
-                    yield found[0], found[1], pixel
+        by_tap = self.taps <= self.pixels
+        sides = (self.taps, self.dilate), (self.pixels, self.stride)
+        (slices, apart), (count, step) = sides if by_tap else sides[::-1]
+        for number in range(slices):
+            source, part = overlap(self.start + number * apart, step, count, size)
+            if part.stop > part.start:
+                yield (source, number, part) if by_tap else (source, part, number)
 
 
 def _axes(geometry: Geometry, taps: Box, pixels: Box) -> list[_TileAxis]:

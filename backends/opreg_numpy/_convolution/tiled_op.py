@@ -2,21 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 import opreg
-from opreg.activation import activate
 from opreg.convolution import Geometry
+from opreg.extend import Array, boxes
 from opreg_numpy._blas import blas_threads
-from opreg_numpy._matrices import Matrices
-from opreg_numpy._tile_size import Box, Tile, boxes, choose_tile
-from opreg_numpy._windows import Array, channels_second, in_groups
+from opreg_numpy._convolution.matrices import Matrices
+from opreg_numpy._convolution.tile_size import Box, Tile, choose_tile
 
 
 class Step(NamedTuple):
-    """One tile's place in the arrays, as `TiledOp` views them."""
+    """One tile's place in the arrays, as `Geometry.grouped` views them."""
 
     planes: Box  # of the image: batch, groups, channels
     weight: Box  # groups, filters, channels, *taps
@@ -34,10 +33,8 @@ class Step(NamedTuple):
 class TiledOp(opreg.Op, ABC):
     """Computes one of the image, the weight and the result from the other two, tile by tile."""
 
-    _uses_blas: ClassVar[bool] = True
-
-    def __init__(self, problem: opreg.Problem) -> None:
-        self._geometry = Geometry.of(problem)
+    def __init__(self, problem: opreg.Problem, uses_blas: bool = False) -> None:
+        self._geometry, self._uses_blas = Geometry.of(problem), uses_blas
         self._matrices = Matrices(self._geometry)
         self._params = problem.params
         self._threads = problem.num_threads
@@ -63,14 +60,6 @@ class TiledOp(opreg.Op, ABC):
         with blas_threads(self._threads, products), np.errstate(all="ignore"):
             self._run(out, *inputs)
 
-    def _images(self, array: Array) -> Array:
-        """View an image or a result as (batch, groups, members, *spatial)."""
-        return in_groups(channels_second(array, self._geometry), 1, self._geometry.groups)
-
-    def _weights(self, array: Array) -> Array:
-        """View a weight as (groups, filters, channels, *kernel)."""
-        return in_groups(channels_second(array, self._geometry), 0, self._geometry.groups)
-
     def _result_boxes(self) -> Iterator[Box]:
         g, tile = self._geometry, self._tile
         sizes = (g.batch, g.groups, g.filters, *g.result)
@@ -85,20 +74,3 @@ class TiledOp(opreg.Op, ABC):
     def _all_steps(self) -> Iterator[Step]:
         for result in self._result_boxes():
             yield from self._steps(result)
-
-    def _addends(
-        self, out: Array, bias: Array | None = None, residual: Array | None = None
-    ) -> list[Array]:
-        """View the bias and the residual, if they were passed, as `_images` views `out`."""
-        g, addends = self._geometry, []
-        if bias is not None:
-            by_group = bias.reshape(g.groups, -1, *(1,) * g.rank)
-            addends.append(np.broadcast_to(by_group, self._images(out).shape))
-        if residual is not None:
-            addends.append(self._images(residual))
-        return addends
-
-    def _finish(self, target: Array, addends: list[Array]) -> None:
-        for addend in addends:
-            target += addend
-        activate(target, self._params)

@@ -1,4 +1,4 @@
-"""The kernels of Adder's gradients. Each is a sum weighted by the sign of data - weight."""
+"""Adder, and its gradients, each of which is a sum weighted by the sign of data - weight."""
 
 import math
 from abc import abstractmethod
@@ -6,15 +6,46 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opreg_numpy._tile_size import Tile, lengths
-from opreg_numpy._tiled_op import Step, TiledOp
-from opreg_numpy._windows import Array, add_windows, patch_size, read_windows
+from opreg.extend import Array
+from opreg_numpy._convolution.products import Forward
+from opreg_numpy._convolution.tile_size import Tile, lengths, ufunc_buffers
+from opreg_numpy._convolution.tiled_op import Step, TiledOp
+from opreg_numpy._convolution.windows import add_windows, patch_size, read_windows
+
+# The most differences that Adder computes in one NumPy call, if it takes several terms at once.
+_DIFFERENCES = 1 << 15
+
+
+class Adder(Forward):
+    """Copies a tile's windows into a matrix, and measures each column's distance to each filter."""
+
+    @staticmethod
+    def _terms_at_once(tile: Tile) -> int:
+        return max(1, min(tile.depth, _DIFFERENCES // tile.result_size))
+
+    def _size_of_sum(self, tile: Tile) -> int:
+        differences = self._terms_at_once(tile) * tile.result_size
+        step = differences + ufunc_buffers(2, differences) + tile.result_size
+        return tile.im2col_size + step
+
+    def _sum(self, windows: Array, weight: Array, shape: tuple[int, ...]) -> Array:
+        m, count = self._matrices, self._terms_at_once(self._tile)
+        columns = m.windows._replace(by_columns=False).of(windows, copy=True)
+        weight = m.weight.of(weight)
+        sums = np.zeros((*weight.shape[:2], columns.shape[2]), windows.dtype)
+        buffer = np.empty((count, *sums.shape), windows.dtype)
+        # Both become (terms, groups, filters, pixels).
+        columns, weight = columns.swapaxes(0, 1)[:, :, None], weight.transpose(2, 0, 1)[..., None]
+        for start in range(0, len(columns), count):
+            terms = slice(start, start + count)
+            distances = buffer[: len(columns) - start]
+            np.abs(np.subtract(columns[terms], weight[terms], out=distances), out=distances)
+            sums -= distances[0] if count == 1 else distances.sum(0)
+        return m.result.undo(sums, shape)
 
 
 class _Signed(TiledOp):
     """Works on matrices (batch, groups, terms, pixels), for one filter of a tile at a time."""
-
-    _uses_blas = False
 
     def _temporary_size(self, tile: Tile) -> int:
         # The windows, their signs, and a tangent's windows or the sums to add back.
@@ -32,19 +63,19 @@ class _Signed(TiledOp):
 
     def _columns(self, image: Array, step: Step) -> Array:
         windows = read_windows(
-            self._images(image)[step.planes], self._geometry, step.taps, step.pixels
+            self._geometry.grouped(image)[step.planes], self._geometry, step.taps, step.pixels
         )
         pixels = math.prod(lengths(step.pixels))
         return np.ascontiguousarray(windows).reshape(*windows.shape[:2], -1, pixels)
 
     def _filters(self, weight: Array, step: Step) -> Array:
         """Return a tile of a weight as (groups, filters, terms)."""
-        part = self._weights(weight)[step.weight]
+        part = self._geometry.grouped_weight(weight)[step.weight]
         return part.reshape(*part.shape[:2], -1)
 
     def _grads(self, grad: Array, step: Step) -> Array:
         """Return the real part of a gradient's tile as (batch, groups, filters, pixels)."""
-        part = self._images(grad)[step.result]
+        part = self._geometry.grouped(grad)[step.result]
         return part.real.reshape(*part.shape[:3], -1)
 
     def _signs(self, data: Array, weight: Array, step: Step) -> Iterator[tuple[int, Array]]:
@@ -63,14 +94,16 @@ class BackwardData(_Signed):
         for number, signs in self._signs(data, weight, step):
             signs *= grads[:, :, number, None]
             sums -= signs.reshape(sums.shape)
-        add_windows(self._images(out)[step.planes], sums, self._geometry, step.taps, step.pixels)
+        add_windows(
+            self._geometry.grouped(out)[step.planes], sums, self._geometry, step.taps, step.pixels
+        )
 
 
 class BackwardWeight(_Signed):
     def _add(self, out: Array, step: Step, grad: Array, data: Array, weight: Array) -> None:
         grads = self._grads(grad, step)
         for number, signs in self._signs(data, weight, step):
-            target = self._weights(out)[step.weight][:, number]
+            target = self._geometry.grouped_weight(out)[step.weight][:, number]
             target += np.einsum("ngkp,ngp->gk", signs, grads[:, :, number]).reshape(target.shape)
 
 
@@ -78,7 +111,7 @@ class DataTangent(_Signed):
     def _add(self, out: Array, step: Step, tangent: Array, data: Array, weight: Array) -> None:
         changes = self._columns(tangent, step)
         for number, signs in self._signs(data, weight, step):
-            target = self._images(out)[step.result][:, :, number]
+            target = self._geometry.grouped(out)[step.result][:, :, number]
             target -= np.einsum("ngkp,ngkp->ngp", signs, changes).real.reshape(target.shape)
 
 
@@ -86,6 +119,6 @@ class WeightTangent(_Signed):
     def _add(self, out: Array, step: Step, tangent: Array, data: Array, weight: Array) -> None:
         changes = self._filters(tangent, step)
         for number, signs in self._signs(data, weight, step):
-            target = self._images(out)[step.result][:, :, number]
+            target = self._geometry.grouped(out)[step.result][:, :, number]
             total = np.einsum("ngkp,gk->ngp", signs, changes[:, number])
             target += total.real.reshape(target.shape)

@@ -5,7 +5,7 @@ and the output's pixels. A tile is a range of each.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -52,16 +52,6 @@ class Tile(NamedTuple):
     @property
     def result_size(self) -> int:
         return self.groups * self.filters * self.width
-
-
-def boxes(sizes: Sequence[int], steps: Sequence[int]) -> Iterator[Box]:
-    """Cover an index space with boxes. They are yielded one by one, as there may be millions."""
-    if not sizes:
-        yield ()
-        return
-    for start in range(0, sizes[0], steps[0]):
-        for rest in boxes(sizes[1:], steps[1:]):
-            yield (slice(start, min(start + steps[0], sizes[0])), *rest)
 
 
 def ufunc_buffers(operands: int, size: int) -> int:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 import opreg
-from opreg.activation import activate
-from opreg_numpy._windows import Array
+from opreg.activation import finish
+from opreg.extend import Array
 
 _WINDOW = ("stride", "dilate", "data_dilate", "pad", "pad_mode", "num_group", "layout")
 
@@ -37,9 +37,8 @@ class Requantize(opreg.Op):
         zero, limits = given["output_zero_point"].item(), np.iinfo(out.dtype)
         with np.errstate(all="ignore"):
             real = sums * (scale("data") * scale("weight"))
-            if "residual" in given:
-                real += centered("residual") * scale("residual")
-            activate(real, self._problem.params)
+            residual = centered("residual") * scale("residual") if "residual" in given else None
+            finish(real, self._problem.params, residual)
             real /= scale("output")
             np.rint(real, out=real).clip(limits.min - zero, limits.max - zero, out=real)
             np.add(real, zero, out=out, casting="unsafe")
