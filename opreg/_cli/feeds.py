@@ -63,12 +63,10 @@ def _arrays_in(word: str, names: Sequence[str]) -> Iterator[tuple[str, Array]]:
 
 def _dtype(argument: Any) -> np.dtype[Any] | None:
     """Return the dtype of a type such as "tensor(float)", or None if it is no tensor."""
-    import onnx
+    from onnx_ir import DataType
 
-    element = argument.type.removeprefix("tensor(").removesuffix(")").upper()
-    if element == "UNDEFINED" or element not in onnx.TensorProto.DataType.keys():  # noqa: SIM118
-        return None
-    return onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(element))
+    code = DataType.__members__.get(argument.type.removeprefix("tensor(").removesuffix(")").upper())
+    return code.numpy() if code else None
 
 
 def _shape(argument: Any, axes: Mapping[str, int]) -> tuple[int, ...]:

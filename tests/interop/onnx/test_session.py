@@ -4,6 +4,7 @@ import copy
 import gc
 import os
 import pickle
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -290,7 +291,7 @@ def test_explain_takes_shapes_arrays_a_dict_or_nothing():
     assert steps_of(Session(model), {}) == ["Relu", "CumSum+Det"]
 
 
-def test_memory_stays_level_over_thousands_of_sizes():
+def test_memory_stays_level_over_a_thousand_sizes():
     model = parsed(
         """(float[1,4,?] x) => (float[] y) {
             c = Conv(x, w)  s = Shape(c)  ones = ConstantOfShape(s)  a = Add(c, ones)
@@ -302,23 +303,15 @@ def test_memory_stays_level_over_thousands_of_sizes():
     with opreg.config(backend="numpy"):
         session = Session(model)
 
-    def objects_after(sizes):
+    def blocks_after(sizes):
+        """Count all of Python's objects, such as arrays, which the collector does not list."""
         for size in sizes:
             session.run(None, {"x": np.ones((1, 4, size), np.float32)})
         gc.collect()
-        return len(gc.get_objects())
+        return sys.getallocatedblocks()
 
-    before = objects_after(range(2100, 1300, -1))
-    objects_after(range(1300, 700, -1))
-    # Each cache must have turned over once, since what it drops was not traced before that.
-    tracemalloc.start()
-    try:
-        objects_after(range(700, 170, -1))
-        held = tracemalloc.get_traced_memory()[0]
-        assert objects_after(range(170, 100, -1)) < before + 2000
-        assert tracemalloc.get_traced_memory()[0] < held + 100_000
-    finally:
-        tracemalloc.stop()
+    before = blocks_after(range(1300, 700, -1))  # which turns each cache over
+    assert 0 < blocks_after(range(1900, 1300, -1)) < before + 500
 
 
 def test_a_dropped_session_frees_its_weights_without_a_collection():

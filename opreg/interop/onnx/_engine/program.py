@@ -51,7 +51,6 @@ class Program:
     """A graph that is ready to run. Threads may share one.
 
     Attributes:
-        bodies: The program of each subgraph.
         refusals: Why each node that nothing can run is refused, in subgraphs too.
     """
 
@@ -65,13 +64,13 @@ class Program:
         self._handovers = Handovers(self.schedule)
         self._captures = captures(graph)
         self._control_labels = {node: label(node) for node in graph if is_a(node, *CONTROL)}
-        self.bodies = {
+        self._bodies = {
             body: Program(body, opset, settings, host, is_main=False)
             for node in self._control_labels
             for body in subgraphs(node)
         }
         self.refusals = self._handovers.refusals
-        for body in self.bodies.values():
+        for body in self._bodies.values():
             self.refusals |= body.refusals
         self._plans = Plans(settings)
         self._replays: defaultdict[int, PlanCache[Replay]]
@@ -220,7 +219,7 @@ class Program:
         self, node: ir.Node, arrays: dict[ir.Value, Any], run_body: Callable[..., list[Any]] = run
     ) -> None:
         def call(graph: ir.Graph, inputs: Sequence[Any]) -> list[Any]:
-            body = self.bodies[graph]
+            body = self._bodies[graph]
             if len(inputs) != len(body.inputs):
                 raise ParamError(f"its subgraph takes {len(body.inputs)} inputs, got {len(inputs)}")
             captured = {value: arrays[value] for value in body._captures}

@@ -14,7 +14,7 @@ raises `Decline` for a form that it does not take, and the node then runs outsid
 node that a pass has made cannot be declined, since nothing else can run it.
 """
 
-from opreg.interop.onnx._lowering import (
+from opreg.interop.onnx._lowering import (  # noqa: F401 (each fills the table)
     attention,
     contracting,
     convolution,
@@ -33,23 +33,3 @@ from opreg.interop.onnx._lowering import (
     spelt_attention,
     views,
 )
-
-__all__ = [
-    "attention",
-    "contracting",
-    "convolution",
-    "elementwise",
-    "gathering",
-    "integer_products",
-    "joining",
-    "matmul",
-    "normalizing",
-    "padding",
-    "plugin_operators",
-    "pooling",
-    "quantized",
-    "reducing",
-    "resizing",
-    "spelt_attention",
-    "views",
-]

@@ -102,21 +102,15 @@ def _scaled(layer: ir.Node, weight: Array, scale: Array) -> Array | None:
     """Return the weight times the scale, or None if a filter would lose digits to underflow."""
     if np.all(scale == 1):
         return weight
-    if layer.op_type == "MatMul":
-        grouped, scale = weight, scale[None]
-    elif layer.op_type == "Conv":
-        grouped, scale = weight.reshape(len(weight), -1), scale[:, None]
-    else:
-        groups = layer.attributes.get_int("group", 1)
-        grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
-        scale = scale.reshape(groups, 1, -1, 1)
     wide = np.float64 if weight.dtype == np.float64 else np.float32
-    product: Array = grouped * scale.astype(wide)
+    product = weight.astype(wide, "K" if layer.op_type == "MatMul" else "C")
+    filters = _by_filter(layer, product)
+    filters *= scale.astype(wide).reshape(*filters.shape[:2], 1, 1)
     if weight.dtype == np.float16:  # the one dtype whose range a real scale can leave
-        largest = abs(product).max(tuple(np.flatnonzero(np.equal(scale.shape, 1))))
+        largest = abs(filters).max((2, 3))
         if np.any((largest > 0) & (largest < np.finfo(np.float16).smallest_normal)):
             return None
-    return product.astype(weight.dtype, copy=False).reshape(weight.shape)
+    return product.astype(weight.dtype, copy=False)
 
 
 def _is_well_formed(layer: ir.Node, weight: Array) -> bool:

@@ -12,26 +12,14 @@
 | `control` | the nodes that run a subgraph |
 """
 
-from opreg.interop.onnx._engine.host import (
+from opreg.interop.onnx._engine.host import (  # noqa: F401 (each fills the table)
     arithmetic,
     drawing,
     indexing,
     making,
     recurrent,
-    runtime,
 )
 from opreg.interop.onnx._engine.host.runner import Runner, Unsupported
 from opreg.interop.onnx._engine.host.task import Host, Task
 
-__all__ = [
-    "Host",
-    "Runner",
-    "Task",
-    "Unsupported",
-    "arithmetic",
-    "drawing",
-    "indexing",
-    "making",
-    "recurrent",
-    "runtime",
-]
+__all__ = ["Host", "Runner", "Task", "Unsupported"]
