@@ -15,7 +15,7 @@ from opreg._operators.common.script import Script, Slot
 from opreg.extend import Array, Composite
 
 _BLOCK_BYTES = 1 << 20  # of scores, for each thread
-_FEWEST_ROWS = 96  # which pay for reading all the keys and values again
+_FEWEST_ROWS = 256  # which pay for reading all the keys and values again
 
 Shape = tuple[int, ...]
 

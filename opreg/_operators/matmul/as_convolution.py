@@ -42,7 +42,9 @@ def _operands(problem: Problem) -> tuple[_Operand, _Operand, dict[str, Any]]:
     groups, rows = math.prod(batch[:changing]), math.prod(problem.output.shape[changing:-1])
     if not groups * rows * columns:  # nothing will run; a batch may be empty, but an image may not
         return _Operand("a", ta, batch, (0, 1, 1)), _Operand("b", tb, batch, (1, 1, 1)), {}
-    if groups == 1 and "a" not in problem.constants and (tb or problem.constants or rows > columns):
+    # As the weight, b is packed once if it is bound. If transposed, it is spared a copy, which pays
+    # unless the output is much larger than b.
+    if groups == 1 and (problem.constants == ("b",) or (tb and rows < 2 * depth)):
         data = _Operand("a", ta, batch, (1, rows, depth))
         return data, _Operand("b", not tb, (), (columns, 1, depth)), {"layout": "channels_last"}
     of_b = batch[:changing] + (1,) * (len(batch) - changing)
