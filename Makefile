@@ -15,9 +15,8 @@ PYTEST_ON_ALL_CORES := $(BIN)/python -m pytest -n auto --dist worksteal
 demo: $(VENV)/.has-demo
 	@$(BIN)/python examples/resnet18.py $(if $(PHOTO),"$$PHOTO")
 
-# Rewrites the figures of docs/performance.md. PEERS=1 installs the peers; ARGS=--help says more.
-bench: $(VENV)/.has-bench $(if $(PEERS),$(VENV)/.has-peers) \
-		$(if $(filter speech,$(ARGS)),$(VENV)/.has-onnx)
+# Rewrites the figures of docs/performance.md and the README. ARGS=--help says more.
+bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Rewrites the operator reference, the support table and the stubs of opreg.nd.

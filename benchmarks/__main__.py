@@ -1,4 +1,4 @@
-"""Times opreg beside whichever peers are installed, and writes the figures to the manual."""
+"""Times opreg beside other libraries, and writes the figures to the manual and the README."""
 
 import argparse
 import sys
@@ -9,46 +9,38 @@ from rich.console import Console
 from rich.markdown import Markdown
 from rich.progress import track
 
-from benchmarks.machine import describe_machine
-from benchmarks.page import rewrite_section, split_page
+from benchmarks.machine import describe_cpu, describe_machine
+from benchmarks.page import rewrite_rows, rewrite_section, split_page
 from benchmarks.sections import Options, Report, Section
 from benchmarks.sections.choice import quality_of_choice
 from benchmarks.sections.cliffs import hunt
-from benchmarks.sections.filters import beside_scipy
-from benchmarks.sections.first_call import first_calls
-from benchmarks.sections.models import start_up_and_memory, whole_models
-from benchmarks.sections.network import whole_network
-from benchmarks.sections.peers import MODES
+from benchmarks.sections.models import float_networks, quantized_networks
 from benchmarks.sections.pytorch import pytorch_models
-from benchmarks.sections.quantized import quantized_models
+from benchmarks.sections.rules import cost_of_the_rules
 from benchmarks.sections.scaling import scaling
 from benchmarks.sections.scipy_functions import same_calls
-from benchmarks.sections.speech import beside_onnx_runtime
+from benchmarks.sections.serving import streams_of_requests
+from benchmarks.sections.single_layers import convolutions, deconvolutions
+from benchmarks.sections.start_up import start_up_and_memory
 from benchmarks.timing import BenchmarkError
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+ROOT = Path(__file__).parents[1]
+PAGE, README = "docs/performance.md", "README.md"
 
 SECTIONS: dict[str, Section] = {
-    **MODES,
-    "models": partial(whole_models, 1),
-    "models-2": partial(whole_models, 2),
-    "int8": partial(quantized_models, 1),
-    "int8-2": partial(quantized_models, 2),
+    "networks": float_networks,
+    "int8": quantized_networks,
+    "serving": streams_of_requests,
     "start-up": start_up_and_memory,
-    "torch": partial(pytorch_models, 1, False),
-    "torch-2": partial(pytorch_models, 2, False),
-    "torch-training": partial(pytorch_models, 1, True),
-    "resnet": whole_network,
-    "scipy-functions": same_calls,
-    "scipy": beside_scipy,
-    "first-call": first_calls,
+    "pytorch": pytorch_models,
+    "scipy": same_calls,
+    "layers": convolutions,
+    "deconvolution": deconvolutions,
+    "rules": cost_of_the_rules,
     "scaling": scaling,
     "choice": quality_of_choice,
     "cliffs": hunt,
-    "speech": beside_onnx_runtime,
 }
-# This section downloads a model, so it runs only when asked for by name.
-BY_NAME_ONLY = ("speech",)
 
 
 def _positive(text: str) -> int:
@@ -60,13 +52,12 @@ def _positive(text: str) -> int:
 def _parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    default = f"the default is all but {', '.join(BY_NAME_ONLY)}"
-    add("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; {default}")
-    add("--rounds", type=_positive, default=4, help="the turns that each library takes on a layer")
+    add("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; the default is all")
+    add("--rounds", type=_positive, default=4, help="the turns that each library takes on a case")
     add("--problems", type=_positive, default=300, help="how many 'choice' and 'cliffs' draw")
     add("--seed", type=int, default=0, help="decides what they draw")
-    add("--match", default="", help="run only layers or networks so named, and write nothing")
-    add("--page", type=Path, default=PAGE, help="the page whose marked sections are rewritten")
+    add("--match", default="", help="run only the cases so named, and write nothing")
+    add("--root", type=Path, default=ROOT, help=f"the folder of {PAGE} and {README}")
     parsed = parser.parse_args(arguments)
     for name in parsed.sections:
         if name not in SECTIONS:
@@ -74,24 +65,18 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
     return parsed
 
 
-def _publish(page: Path, name: str, report: Report) -> None:
-    markdown = f"{report.markdown}\n\n<sub>{describe_machine()}</sub>"
-    plot = page.parent / "plots" / f"{name}.svg"
-    if report.svg is None:
-        plot.unlink(missing_ok=True)
-    else:
-        plot.parent.mkdir(exist_ok=True)
-        plot.write_text(report.svg, encoding="utf-8")
-        markdown = f"![The ratios of the table below](plots/{plot.name})\n\n{markdown}"
-    rewrite_section(page, name, markdown)
+def _publish(root: Path, name: str, report: Report) -> None:
+    rewrite_section(root / PAGE, name, f"{report.markdown}\n\n<sub>{describe_machine()}</sub>")
+    rewrite_rows(root / README, "headline", ([*row, describe_cpu()] for row in report.headlines))
 
 
 def main(arguments: list[str] | None = None) -> None:
     parsed, console = _parse(arguments), Console()
-    names = parsed.sections or [name for name in SECTIONS if name not in BY_NAME_ONLY]
+    names = parsed.sections or list(SECTIONS)
     try:
-        for name in names:
-            split_page(parsed.page, name)  # fails now rather than after minutes of timing
+        # A missing marker fails now, rather than after minutes of timing.
+        for page, name in [(README, "headline"), *((PAGE, name) for name in names)]:
+            split_page(parsed.root / page, name)
         for number, name in enumerate(names, 1):
             # The bar is redrawn only between steps, so that no thread runs beside the timing.
             label = f"{name} ({number} of {len(names)})"
@@ -100,7 +85,7 @@ def main(arguments: list[str] | None = None) -> None:
             report = SECTIONS[name](options)
             console.print(Markdown(report.markdown))
             if not parsed.match:
-                _publish(parsed.page, name, report)
+                _publish(parsed.root, name, report)
     except BenchmarkError as error:
         sys.exit(f"benchmark stopped: {error}")
 

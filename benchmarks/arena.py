@@ -13,6 +13,8 @@ from benchmarks.runtimes import OPREG
 from benchmarks.timing import Call, Results, check, median_seconds, wait_until_idle
 
 _TURN_SECONDS = 0.03
+# The titles of a table's columns of ratios, and their threads.
+THREAD_COUNTS = {"ratio": 1, "two threads": 2}
 
 _Value = TypeVar("_Value")
 

@@ -4,29 +4,17 @@ A peer is imported only in its own process, and so only inside these functions.
 """
 
 import functools
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 import opreg
+from benchmarks import runtimes
 from benchmarks.layers import Layer
-from benchmarks.runtimes import ONNX_RUNTIME, OPENVINO, OPREG, onnx_runtime_model, openvino_model
 from benchmarks.timing import Call, Results
 from opreg.testing import reference
 
 TORCH = "PyTorch"
-
-_MODULES = {
-    OPREG: ["opreg"],
-    TORCH: ["torch"],
-    ONNX_RUNTIME: ["onnxruntime", "onnx"],
-    OPENVINO: ["openvino", "onnx"],
-}
-
-
-def is_installed(library: str) -> bool:
-    return all(map(find_spec, _MODULES[library]))
 
 
 @functools.cache
@@ -44,18 +32,8 @@ def reference_gradients(layer: Layer) -> Results:
     ]
 
 
-def gradient_kernels(layer: Layer, is_bound: bool) -> str:
-    (data, weight, _), grad = layer.operands(), layer.gradient()
-    params = layer.params | {"kernel": layer.weight[2:]}
-    of_data = opreg.explain(
-        "ConvolutionBackwardData", grad, weight, data_shape=data.shape, **params
-    )
-    of_weight = opreg.explain("ConvolutionBackwardWeight", grad, data, **params)
-    return f"{of_data.chosen}, {of_weight.chosen}"
-
-
-def chosen_kernel(layer: Layer, is_bound: bool) -> str:
-    return str(explanation(layer, is_bound).chosen)
+def chosen_kernel(layer: Layer) -> str:
+    return str(explanation(layer, is_bound=True).chosen)
 
 
 def explanation(layer: Layer, is_bound: bool) -> opreg.Explanation:
@@ -90,24 +68,6 @@ def torch_backward(layer: Layer) -> Call:
     return lambda: [g.numpy() for g in torch.ops.aten.convolution_backward(*arguments, [True] * 3)]
 
 
-def torch_adder(layer: Layer) -> Call:
-    """Take the L1 distance from each unfolded patch to each filter: PyTorch has no such layer."""
-    import torch
-
-    data, weight, bias = map(torch.from_numpy, layer.operands())
-    window, shape = (
-        (layer.weight[2:], layer.dilate, layer.pad, layer.stride),
-        layer.problem.output.shape,
-    )
-
-    def call() -> Results:
-        patches = torch.nn.functional.unfold(data, *window).transpose(1, 2)
-        distances = torch.cdist(patches, weight.flatten(1)[None], p=1)
-        return [(bias - distances).transpose(1, 2).reshape(shape).contiguous().numpy()]
-
-    return call
-
-
 def torch_layer(layer: Layer) -> Call:
     import torch
 
@@ -140,7 +100,7 @@ def onnx_model(nodes: list[Any], data: np.ndarray, constants: dict[str, np.ndarr
     return bytes(model.SerializeToString())
 
 
-def _layer_as_onnx(layer: Layer) -> tuple[bytes, np.ndarray]:
+def onnx_layer(runtime: str, layer: Layer) -> Call:
     from onnx import helper
 
     data, weight, bias = layer.operands()
@@ -154,12 +114,5 @@ def _layer_as_onnx(layer: Layer) -> tuple[bytes, np.ndarray]:
         pads=[layer.pad] * 2 * rank,
         strides=[layer.stride] * rank,
     )
-    return onnx_model([node], data, {"weight": weight, "bias": bias}), data
-
-
-def onnx_runtime_layer(layer: Layer) -> Call:
-    return onnx_runtime_model(*_layer_as_onnx(layer))
-
-
-def openvino_layer(layer: Layer) -> Call:
-    return openvino_model(*_layer_as_onnx(layer))
+    model = onnx_model([node], data, {"weight": weight, "bias": bias})
+    return runtimes.prepare(runtime, model, {"data": data})

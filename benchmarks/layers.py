@@ -86,18 +86,3 @@ DECONVOLUTIONS = tuple(
         Layer("Vocoder 1-D 16/8", (1, 256, 200), (256, 128, 16), stride=8, pad=4),
     )
 )
-
-ADDERS = (Layer("AdderNet 3x3 on 28", (8, 64, 28, 28), (64, 64, 3, 3), pad=1, operator="Adder"),)
-
-FILTERS = (
-    *(
-        Layer(
-            f"1024x1024 by {side}x{side}", (1, 1, 1024, 1024), (1, 1, side, side), dtype="float64"
-        )
-        for side in (3, 5, 7, 11, 15, 21, 31, 63)
-    ),
-    *(
-        Layer(f"1,000,000 by {taps}", (1, 1, 1_000_000), (1, 1, taps), dtype="float64")
-        for taps in (8, 16, 32, 64, 128, 256, 1024, 4096)
-    ),
-)

@@ -19,10 +19,13 @@ def _processor() -> str:
     return platform.processor() or platform.machine()
 
 
+def describe_cpu() -> str:
+    return f"{_processor()} ({binding.get_host_cpu_name()})"
+
+
 def describe_machine() -> str:
     versions = [f"Python {platform.python_version()}"]
     for name in _DISTRIBUTIONS:
         with suppress(metadata.PackageNotFoundError):
             versions.append(f"{name} {metadata.version(name)}")
-    hardware = f"{_processor()} ({binding.get_host_cpu_name()}), {os.cpu_count()} CPUs"
-    return f"{hardware}, {platform.system()}; {', '.join(versions)}"
+    return f"{describe_cpu()}, {os.cpu_count()} CPUs, {platform.system()}; {', '.join(versions)}"

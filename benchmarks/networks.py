@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks import contenders
+from benchmarks.runtimes import Feeds
 from examples import resnet
 
 
@@ -94,7 +95,7 @@ _IMAGE, _SLICE, _SPECTROGRAM = (1, 3, 224, 224), (1, 1, 256, 256), (1, 80, 64)
 _STEM_POOL = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1] * 4}
 
 
-def resnet18() -> bytes:
+def _resnet18() -> bytes:
     """Build the demo's network, with the demo's own random weights."""
     return resnet.as_onnx(resnet.random_weights())
 
@@ -219,15 +220,15 @@ class Network(NamedTuple):
     shape: tuple[int, ...]
     build: Callable[[], bytes]
 
-    def data(self) -> np.ndarray:
-        return np.random.default_rng(0).standard_normal(self.shape, np.float32)
+    def feeds(self) -> Feeds:
+        return {"data": np.random.default_rng(0).standard_normal(self.shape, np.float32)}
 
 
 RESNET_50 = Network("ResNet-50", _IMAGE, _resnet50)
 MOBILENET_V2 = Network("MobileNetV2", _IMAGE, _mobilenet_v2)
 UNET = Network("U-Net", _SLICE, _unet)
 NETWORKS = (
-    Network("ResNet-18", _IMAGE, resnet18),
+    Network("ResNet-18", _IMAGE, _resnet18),
     RESNET_50,
     MOBILENET_V2,
     Network("EfficientNet-B0", _IMAGE, _efficientnet_b0),

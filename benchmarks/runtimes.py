@@ -1,8 +1,8 @@
-"""How each runtime runs an ONNX model whose one input is "data".
+"""How each runtime loads and runs an ONNX model.
 
 This imports nothing but NumPy ahead of time, so that a runtime's start-up and memory are its own.
-As a program, it takes a runtime, a model and an input, saves the result, and prints its peak memory
-in bytes.
+As a program, it takes a runtime, a model and its feeds, saves the first output, and prints its peak
+memory in bytes.
 """
 
 import functools
@@ -15,33 +15,31 @@ import numpy as np
 OPREG, ONNX_RUNTIME, OPENVINO = "opreg", "ONNX Runtime", "OpenVINO"
 
 Model = bytes | str  # a file's content, or its path
-_Call = Callable[[], Sequence[np.ndarray]]
+Feeds = dict[str, np.ndarray]
+_Run = Callable[[Feeds], Sequence[np.ndarray]]
 
 
 def _threads() -> int:
     return int(os.environ["OMP_NUM_THREADS"])
 
 
-def opreg_model(model: Model, data: np.ndarray) -> _Call:
+def _on_opreg(model: Model) -> _Run:
     from opreg.interop.onnx import Session
 
-    return functools.partial(Session(model).run, None, {"data": data})
+    return functools.partial(Session(model).run, None)
 
 
-def onnx_runtime_session(model: Model):
+def _on_onnx_runtime(model: Model) -> _Run:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = _threads()
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return functools.partial(session.run, None)
 
 
-def onnx_runtime_model(model: Model, data: np.ndarray) -> _Call:
-    return functools.partial(onnx_runtime_session(model).run, None, {"data": data})
-
-
-def openvino_model(model: Model, data: np.ndarray) -> _Call:
+def _on_openvino(model: Model) -> _Run:
     sys.modules["openvino_telemetry"] = None  # making this import fail turns telemetry off
     import openvino
 
@@ -50,10 +48,18 @@ def openvino_model(model: Model, data: np.ndarray) -> _Call:
     config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": _threads()}
     source = model if isinstance(model, str) else core.read_model(model, b"")
     request = core.compile_model(source, "CPU", config).create_infer_request()
-    return lambda: [request.infer([data], share_inputs=True, share_outputs=True)[0]]
+    return lambda feeds: [request.infer(feeds, share_inputs=True, share_outputs=True)[0]]
 
 
-RUNTIMES = {OPREG: opreg_model, ONNX_RUNTIME: onnx_runtime_model, OPENVINO: openvino_model}
+RUNTIMES = {OPREG: _on_opreg, ONNX_RUNTIME: _on_onnx_runtime, OPENVINO: _on_openvino}
+
+
+def prepare(runtime: str, model: Model, feeds: Feeds) -> Callable[[], Sequence[np.ndarray]]:
+    return functools.partial(RUNTIMES[runtime](model), feeds)
+
+
+def run_once(runtime: str, model: Model, feeds: Feeds) -> Sequence[np.ndarray]:
+    return RUNTIMES[runtime](model)(feeds)
 
 
 def _peak_bytes() -> int:
@@ -67,7 +73,7 @@ def _peak_bytes() -> int:
 
 
 if __name__ == "__main__":
-    runtime, model_file, data_file, result_file = sys.argv[1:]
-    (result,) = RUNTIMES[runtime](model_file, np.load(data_file))()
+    runtime, model_file, feeds_file, result_file = sys.argv[1:]
+    (result,) = run_once(runtime, model_file, dict(np.load(feeds_file)))
     print(_peak_bytes(), flush=True)
     np.save(result_file, result)

@@ -23,13 +23,15 @@ class BenchmarkError(Exception):
     """The run cannot go on, for a reason that needs no traceback."""
 
 
-def check(label: str, results: Results, expected: Results, is_peer: bool = False) -> None:
+def check(
+    label: str, results: Results, expected: Results, is_peer: bool = False, tolerance: float = 0
+) -> None:
     for result, right in zip(results, expected, strict=True):
         if result.shape != right.shape:
             raise BenchmarkError(f"{label} gave shape {result.shape}, not {right.shape}")
         error = np.abs(result - right).max() / np.abs(right).max()
-        # Written so that NaN fails.
-        if not error <= (_SAME_FUNCTION if is_peer else _TOLERANCE[result.dtype.name]):
+        limit = _SAME_FUNCTION if is_peer else tolerance or _TOLERANCE[result.dtype.name]
+        if not error <= limit:  # written so that NaN fails
             raise BenchmarkError(f"{label} is wrong by {error:.1e} of the largest output")
 
 

@@ -5,39 +5,42 @@ import onnx
 import pytest
 
 import opreg
-from benchmarks.__main__ import PAGE, SECTIONS, main
+from benchmarks.__main__ import PAGE, README, ROOT, SECTIONS, main
 from benchmarks.networks import NETWORKS
 from benchmarks.odd_calls import odd_calls
-from benchmarks.page import rewrite_section, split_page
+from benchmarks.page import rewrite_rows, rewrite_section, split_page
 from benchmarks.random_layers import random_layers
-from benchmarks.sections.peers import summary
+from benchmarks.ratios import headline, ratio_table
 from benchmarks.timing import BenchmarkError, check
 
 TEMPLATE = (
-    "Prose.\n<!-- bench choice -->{}<!-- end -->\nMore.\n<!-- bench bind -->kept<!-- end -->\n"
+    "Prose.\n<!-- bench choice -->{}<!-- end -->\nMore.\n<!-- bench layers -->kept<!-- end -->\n"
 )
+HEADLINE = "Prose.\n<!-- bench headline -->\n\n{}\n\n<!-- end -->\n"
 
 
 @pytest.fixture
 def page(tmp_path):
-    path = tmp_path / "page.md"
+    (tmp_path / README).write_text(HEADLINE.format("| a | 1 |\n| b | 2 |"))
+    path = tmp_path / PAGE
+    path.parent.mkdir()
     path.write_text(TEMPLATE.format("stale"))
     return path
 
 
 def test_the_manual_has_a_place_for_every_section():
     for name in SECTIONS:
-        assert split_page(PAGE, name)[0].endswith(f"<!-- bench {name} -->")
+        assert split_page(ROOT / PAGE, name)[0].endswith(f"<!-- bench {name} -->")
 
 
-def test_a_run_rewrites_its_own_section_alone(page):
-    main(["choice", "--problems=1", "--rounds=1", f"--page={page}"])
+def test_a_run_rewrites_its_own_section_alone(page, tmp_path):
+    main(["choice", "--problems=1", "--rounds=1", f"--root={tmp_path}"])
     before, after = TEMPLATE.split("{}")
     text = page.read_text()
     assert text.startswith(before)
     assert text.endswith(after)
     assert "stale" not in text
-    assert "| **all** | 1 |" in text
+    assert "1 layers: the choice" in text
     assert f"numpy {np.__version__}" in text
 
 
@@ -51,11 +54,11 @@ def test_a_network_is_valid_onnx(network):
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [(["choice", "scipy"], "needs the markers"), (["bind", "--match=nonesuch"], "no layer's name")],
+    [(["choice", "scipy"], "needs the markers"), (["layers", "--match=none"], "no case's name")],
 )
-def test_a_run_that_cannot_finish_says_why_and_writes_nothing(page, arguments, cause):
+def test_a_run_that_cannot_finish_says_why_and_writes_nothing(page, tmp_path, arguments, cause):
     with pytest.raises(SystemExit, match=cause):
-        main([*arguments, f"--page={page}"])
+        main([*arguments, f"--root={tmp_path}"])
     assert page.read_text() == TEMPLATE.format("stale")
 
 
@@ -73,10 +76,20 @@ def test_a_wrong_result_stops_the_run(values):
         check("culprit", [np.float32(values)], expected)
 
 
-def test_the_summary_names_the_losses_worst_first():
-    assert summary({"a": 0.5, "b": 64.0, "c": 0.25}) == (
-        "Geometric mean **2.00**, worst **0.25** (c). opreg loses on: c (0.25); a (0.50)."
-    )
+def test_a_ratio_is_to_the_fastest_peer():
+    races = {"a": {"opreg": 2, "x": 1, "y": 9}, "b": {"opreg": 1, "x": 9, "y": 8}}
+    assert headline("work", races) == ["work", "x, y", "2.00", "0.50"]
+    assert ratio_table("case", {"ratio": races}).splitlines()[2:] == [
+        "| a | 2000.00 | 1000.00 | 9000.00 | 0.50 |",
+        "| b | 1000.00 | 9000.00 | 8000.00 | 8.00 |",
+        "| **geometric mean** |  |  |  | **2.00** |",
+        "| **worst** |  |  |  | **0.50** |",
+    ]
+
+
+def test_a_section_replaces_only_its_own_rows_of_the_headline(page, tmp_path):
+    rewrite_rows(tmp_path / README, "headline", [["c", "4"], ["a", "3"]])
+    assert (tmp_path / README).read_text() == HEADLINE.format("| a | 3 |\n| b | 2 |\n| c | 4 |")
 
 
 def test_random_layers_are_repeatable_and_varied():

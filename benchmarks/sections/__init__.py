@@ -18,7 +18,7 @@ class Options(NamedTuple):
     """What every section is given.
 
     Attributes:
-        match: Only layers or networks whose name contains this are run.
+        match: Only the cases whose name contains this are run.
         problems: The number of random layers or calls.
         seed: Decides which are drawn.
         track: Iterates over a section's steps while showing its progress.
@@ -30,17 +30,19 @@ class Options(NamedTuple):
     seed: int
     track: Callable[[Sequence[Any]], Iterable[Any]]
 
-    def each(self, layers: Sequence[_Named]) -> Iterable[_Named]:
-        matching = [layer for layer in layers if self.match.lower() in layer.name.lower()]
+    def each(self, cases: Sequence[_Named]) -> Iterable[_Named]:
+        matching = [case for case in cases if self.match.lower() in case.name.lower()]
         if not matching:
-            names = "; ".join(dict.fromkeys(layer.name for layer in layers))
-            raise BenchmarkError(f"no layer's name contains {self.match!r}, among: {names}")
+            names = "; ".join(dict.fromkeys(case.name for case in cases))
+            raise BenchmarkError(f"no case's name contains {self.match!r}, among: {names}")
         return self.track(matching)
 
 
 class Report(NamedTuple):
+    """A section's figures, and its rows of the README's table."""
+
     markdown: str
-    svg: str | None = None
+    headlines: Sequence[Sequence[str]] = ()
 
 
 Section = Callable[[Options], Report]

@@ -9,6 +9,7 @@ from benchmarks.arena import Arena
 from benchmarks.layers import Layer
 from benchmarks.page import table
 from benchmarks.random_layers import random_layers
+from benchmarks.runtimes import OPREG
 from benchmarks.sections import Options, Report
 from benchmarks.timing import check, median_seconds
 
@@ -56,11 +57,14 @@ def _way(outcome: Outcome) -> str:
     return f"{'bind' if outcome.is_bound else 'invoke'}, {outcome.layer.layout.replace('_', '-')}"
 
 
-def _share_row(name: str, outcomes: Sequence[Outcome]) -> list[str]:
+def _summary(outcomes: Sequence[Outcome]) -> str:
     slowdowns = [outcome.slowdown for outcome in outcomes]
     share = statistics.fmean(slowdown <= _NEAR for slowdown in slowdowns)
-    mean = statistics.geometric_mean(slowdowns)
-    return [name, str(len(outcomes)), f"{share:.0%}", f"{mean:.2f}", f"{max(slowdowns):.2f}"]
+    return (
+        f"{len(outcomes)} layers: the choice is within {_NEAR - 1:.0%} of the fastest kernel on "
+        f"**{share:.0%}**. The mean slowdown is **{statistics.geometric_mean(slowdowns):.2f}**, "
+        f"and the worst **{max(slowdowns):.2f}**."
+    )
 
 
 def _miss_row(outcome: Outcome) -> list[str]:
@@ -74,17 +78,12 @@ def _miss_row(outcome: Outcome) -> list[str]:
 def quality_of_choice(options: Options) -> Report:
     with Arena(1, options.rounds) as arena:
         outcomes = [
-            arena.run(contenders.OPREG, judge, layer, number % 2 == 0, options.rounds)
+            arena.run(OPREG, judge, layer, number % 2 == 0, options.rounds)
             for number, layer in enumerate(
                 options.each(random_layers(options.problems, options.seed))
             )
         ]
-    rows = [
-        _share_row(way, [outcome for outcome in outcomes if _way(outcome) == way])
-        for way in sorted(set(map(_way, outcomes)))
-    ]
-    header = ["call", "layers", f"within {_NEAR - 1:.0%}", "mean slowdown", "worst"]
-    text = table(header, [*rows, _share_row("**all**", outcomes)])
+    text = _summary(outcomes)
     misses = sorted((o for o in outcomes if o.slowdown > _NEAR), key=lambda o: -o.slowdown)
     if misses:
         header = ["largest misses", "call", "chosen", "fastest", "slowdown"]

@@ -11,17 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import opreg
-from benchmarks import contenders
 from benchmarks.arena import Arena
 from benchmarks.odd_calls import OddCall, odd_calls
 from benchmarks.odd_peers import Peer, peers_of
 from benchmarks.page import milliseconds, table
+from benchmarks.runtimes import OPREG
 from benchmarks.sections import Options, Report
 from benchmarks.timing import BenchmarkError
 
 _BEHIND, _FAR_BEHIND = 0.8, 0.4
 # A call that is this far ahead needs no second look.
 _SAFELY_AHEAD = 1.5
+_KINDS_SHOWN = 5
 _TURN_SECONDS = 0.004
 # The largest error allowed, over the largest output. 16 bits are rounded once, and integers never.
 _TOLERANCE = {"float16": 2**-10, "bfloat16": 2**-7, "float32": 5e-5, "complex64": 5e-5, "int64": 0}
@@ -126,11 +127,9 @@ def _losers_by_kind(outcomes: Sequence[Outcome]) -> list[list[str]]:
 
 
 def hunt(options: Options) -> Report:
-    if not contenders.is_installed(contenders.TORCH):
-        return Report("This section needs PyTorch: run `make bench PEERS=1`.")
     with Arena(1, options.rounds) as arena:
         raced = [
-            arena.run(contenders.OPREG, race, call, options.rounds)
+            arena.run(OPREG, race, call, options.rounds)
             for call in options.each(odd_calls(options.problems, options.seed))
         ]
     outcomes = [outcome for outcome in raced if outcome]
@@ -139,5 +138,5 @@ def hunt(options: Options) -> Report:
     text = _summary(outcomes, options.seed)
     if rows := _losers_by_kind(outcomes):
         header = ["kind", "its worst call", "peer", f"below {_BEHIND}", "ms", "peer ms", "ratio"]
-        text += "\n\n" + table(header, rows, labels=3)
+        text += "\n\n" + table(header, rows[:_KINDS_SHOWN], labels=3)
     return Report(text)

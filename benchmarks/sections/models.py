@@ -1,102 +1,70 @@
-"""Whole ONNX models on a Session beside the other runtimes: speed, start-up and memory."""
+"""Whole networks of a fixed size on a Session, beside the other runtimes."""
 
-import functools
-import os
-import statistics
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from benchmarks import contenders, runtimes
-from benchmarks.arena import Arena, Entry, environment
-from benchmarks.networks import MOBILENET_V2, NETWORKS, RESNET_50, UNET, Network
-from benchmarks.page import milliseconds, table
-from benchmarks.runtimes import OPREG, RUNTIMES
+from benchmarks.arena import THREAD_COUNTS, Arena, Entry
+from benchmarks.networks import NETWORKS, Network
+from benchmarks.ratios import headline, ratio_table
+from benchmarks.runtimes import ONNX_RUNTIME, RUNTIMES, prepare, run_once
 from benchmarks.sections import Options, Report
-from benchmarks.sections.peers import summary
 from benchmarks.timing import BenchmarkError, Results, check
 
-_MAX_WARM_RUNS = 3
+_QUANTIZED = ("ResNet-18", "ResNet-50", "MobileNetV2", "EfficientNet-B0", "U-Net")
+_CALIBRATION_SAMPLES = 4
+_MOST_EXTRA_DISTANCE = 1.25
+
+# Given a network and its float model, returns the model to time and the check of its results.
+_Convert = Callable[[Arena, Network, bytes], tuple[bytes, Callable[..., None]]]
 
 
-def installed_runtimes() -> list[str]:
-    return list(filter(contenders.is_installed, RUNTIMES))
+def _check_distance(
+    theirs: Results, label: str, results: Results, exact: Results, is_peer: bool
+) -> None:
+    """Rounding compounds over the layers, so a result is judged by its distance from float's.
+
+    A peer's sums may saturate on AVX2, so it need only come closer than zeros would.
+    """
+    distance = np.linalg.norm(results[0] - exact[0])
+    allowed = exact[0] if is_peer else _MOST_EXTRA_DISTANCE * (theirs[0] - exact[0])
+    if not distance <= (limit := np.linalg.norm(allowed)):
+        raise BenchmarkError(f"{label} is {distance:.3g} from the float result, over {limit:.3g}")
 
 
-@functools.cache
-def _expected(network: Network) -> Results:
-    """Run ONNX's own evaluator, whose convolutions are too slow and so go to the NumPy backend."""
-    import onnx
-    from onnx.reference import ReferenceEvaluator
+def _quantized(arena: Arena, network: Network, original: bytes):
+    from examples.quantizer import quantize
 
-    import opreg
-    from opreg.interop.onnx import OPS
-
-    evaluator = ReferenceEvaluator(onnx.load_model_from_string(network.build()), new_ops=OPS)
-    with opreg.config(backend="numpy"):
-        return evaluator.run(None, {"data": network.data()})
+    shape = (_CALIBRATION_SAMPLES, *network.shape)
+    samples = np.random.default_rng(1).standard_normal(shape, np.float32)
+    model = arena.run(ONNX_RUNTIME, quantize, original, samples)
+    theirs = arena.run(ONNX_RUNTIME, run_once, ONNX_RUNTIME, model, network.feeds())
+    return model, partial(_check_distance, theirs)
 
 
-def race_report(races: Mapping[Network, Mapping[str, float]]) -> Report:
-    """Lay out each network's seconds on each installed runtime."""
-    rows, ratios = [], {}
-    for network, seconds in races.items():
-        ours, *peers = seconds.values()
-        shape = "x".join(map(str, network.shape))
-        rows.append([network.name, shape, *map(milliseconds, (ours, *peers))])
-        if peers:
-            ratios[network.name] = min(peers) / ours
-            rows[-1].append(f"{ratios[network.name]:.2f}")
-    times = (f"{name} ms" for name in installed_runtimes())
-    figures = table(["network", "input", *times, *["ratio"] * bool(ratios)], rows, labels=2)
-    return Report(f"{summary(ratios)}\n\n{figures}" if ratios else figures)
+def _report(work: str, networks: Sequence[Network], convert: _Convert, options: Options) -> Report:
+    columns, entries = {title: {} for title in THREAD_COUNTS}, {}
+    for title, threads in THREAD_COUNTS.items():
+        with Arena(threads, options.rounds) as arena:
+            for network in options.each(networks):
+                if network not in entries:
+                    original, feeds = network.build(), network.feeds()
+                    expected = arena.run(ONNX_RUNTIME, run_once, ONNX_RUNTIME, original, feeds)
+                    model, judge = convert(arena, network, original)
+                    entries[network] = {
+                        name: Entry(name, partial(prepare, name, model, feeds), expected, judge)
+                        for name in RUNTIMES
+                    }
+                columns[title][network.name] = arena.race(network.name, entries[network])
+    return Report(ratio_table("network", columns), [headline(work, columns["ratio"])])
 
 
-def whole_models(threads: int, options: Options) -> Report:
-    races = {}
-    with Arena(threads, options.rounds) as arena:
-        for network in options.each(NETWORKS):
-            arguments, expected = (network.build(), network.data()), _expected(network)
-            entries = {
-                name: Entry(name, functools.partial(RUNTIMES[name], *arguments), expected)
-                for name in installed_runtimes()
-            }
-            races[network] = arena.race(network.name, entries)
-    return race_report(races)
+def float_networks(options: Options) -> Report:
+    work = "convolutional networks in ONNX"
+    return _report(work, NETWORKS, lambda arena, network, model: (model, check), options)
 
 
-def _new_process(runtime: str, network: Network, folder: Path) -> tuple[float, int]:
-    """Return the seconds from a process's start to its first result, and its peak memory."""
-    files = [str(folder / name) for name in ("model.onnx", "data.npy", "result.npy")]
-    variables = os.environ | environment(1) | {"OPREG_CACHE_DIR": str(folder / "cache")}
-    command, start = [sys.executable, "-P", runtimes.__file__, runtime, *files], time.perf_counter()
-    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) as process:
-        peak, seconds = process.stdout.readline(), time.perf_counter() - start
-    label = f"{network.name}: {runtime}"
-    if process.returncode:
-        raise BenchmarkError(f"{label} failed in a new process")
-    check(label, [np.load(files[-1])], _expected(network), is_peer=runtime != OPREG)
-    return seconds, int(peak)
-
-
-def start_up_and_memory(options: Options) -> Report:
-    rows = []
-    for network in options.each((RESNET_50, MOBILENET_V2, UNET)):
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            (folder / "model.onnx").write_bytes(network.build())
-            np.save(folder / "data.npy", network.data())
-            runs = {f"{OPREG}, cold": [_new_process(OPREG, network, folder)]}
-            for runtime in installed_runtimes():
-                count = min(options.rounds, _MAX_WARM_RUNS)
-                label = f"{OPREG}, warm" if runtime == OPREG else runtime
-                runs[label] = [_new_process(runtime, network, folder) for _ in range(count)]
-        for label, measured in runs.items():
-            seconds, peak = map(statistics.median, zip(*measured, strict=True))
-            rows.append([network.name, label, f"{seconds:.2f}", f"{peak / 1e6:.0f}"])
-    return Report(table(["network", "runtime", "first result, s", "peak MB"], rows, labels=2))
+def quantized_networks(options: Options) -> Report:
+    networks = [network for network in NETWORKS if network.name in _QUANTIZED]
+    return _report("the same in int8", networks, _quantized, options)

@@ -1,23 +1,20 @@
 """Whole PyTorch models, with and without `opreg.interop.torch`."""
 
 from functools import partial
-from importlib.util import find_spec
 
-from benchmarks.arena import Arena, Entry
-from benchmarks.page import milliseconds, table
+from benchmarks.arena import THREAD_COUNTS, Arena, Entry
+from benchmarks.contenders import TORCH
+from benchmarks.ratios import Races, headline, ratio_table
 from benchmarks.runtimes import OPREG
 from benchmarks.sections import Options, Report
-from benchmarks.sections.peers import summary
 
-_SIDES = (OPREG, "PyTorch")
+_SIDES = (OPREG, TORCH)
 
 
-def pytorch_models(threads: int, is_training: bool, options: Options) -> Report:
-    if not find_spec("torch"):
-        return Report("PyTorch was not installed.")
+def _races(options: Options, threads: int, is_training: bool) -> Races:
     from benchmarks.torch_networks import NETWORKS
 
-    rows, ratios = [], {}
+    races = {}
     with Arena(threads, options.rounds) as arena:
         for network in options.each(NETWORKS):
             prepare = partial(network.prepare, is_training)
@@ -30,13 +27,20 @@ def pytorch_models(threads: int, is_training: bool, options: Options) -> Report:
                 if len(network.shape) == 3 or not is_last  # signals have only one format
             }
             seconds = arena.race(network.name, entries)
-            ours, theirs = (
-                min(seconds[name] for name, entry in entries.items() if entry.library == side)
+            races[network.name] = {
+                side: min(seconds[name] for name, entry in entries.items() if entry.library == side)
                 for side in _SIDES
-            )
-            ratios[network.name] = theirs / ours
-            shape = "x".join(map(str, network.shape))
-            times = map(milliseconds, (ours, theirs))
-            rows.append([network.name, shape, *times, f"{theirs / ours:.2f}"])
-    header = ["network", "sample", *(f"{side} ms" for side in _SIDES), "ratio"]
-    return Report(f"{summary(ratios)}\n\n{table(header, rows, labels=2)}")
+            }
+    return races
+
+
+def pytorch_models(options: Options) -> Report:
+    columns = {title: _races(options, threads, False) for title, threads in THREAD_COUNTS.items()}
+    columns["training"] = _races(options, 1, True)
+    return Report(
+        ratio_table("network", columns),
+        [
+            headline("PyTorch models, inference", columns["ratio"]),
+            headline("the same, training", columns["training"]),
+        ],
+    )

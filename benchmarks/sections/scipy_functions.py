@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.arena import Arena, Entry
-from benchmarks.page import milliseconds, table
+from benchmarks.ratios import headline, ratio_table
 from benchmarks.runtimes import OPREG
 from benchmarks.sections import Options, Report
-from benchmarks.sections.peers import summary
 from benchmarks.timing import Call
 
 _IMAGE, _VOLUME, _SIGNAL = (1024, 1024), (96, 128, 128), (1_000_000,)
@@ -61,7 +60,7 @@ CALLS = [
 
 
 def same_calls(options: Options) -> Report:
-    rows, ratios = [], {}
+    races = {}
     with Arena(1, options.rounds) as arena:
         for call in options.each(CALLS):
             expected = call.prepare("scipy")()
@@ -69,11 +68,5 @@ def same_calls(options: Options) -> Report:
                 library: Entry(library, partial(call.prepare, package), expected)
                 for library, package in _PACKAGES.items()
             }
-            ours, theirs = arena.race(call.name, entries).values()
-            ratios[call.name] = theirs / ours
-            rows.append(
-                [call.name, milliseconds(ours), milliseconds(theirs), f"{theirs / ours:.2f}"]
-            )
-    return Report(
-        f"{summary(ratios)}\n\n{table(['call', 'opreg ms', 'SciPy ms', 'ratio'], rows, labels=1)}"
-    )
+            races[call.name] = arena.race(call.name, entries)
+    return Report(ratio_table("call", {"ratio": races}), [headline("SciPy's filters", races)])
