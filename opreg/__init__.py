@@ -1,4 +1,7 @@
-"""A deep-learning framework's convolutions for NumPy arrays, behind an operator registry."""
+"""An operator registry: each call by name runs on the best kernel, built in or from a plugin.
+
+`opreg.interop` runs ONNX models, PyTorch's convolutions and SciPy's filters on it.
+"""
 
 from opreg import _moved, nd, tunings, when
 from opreg._autodiff.backward import backward

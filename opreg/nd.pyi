@@ -859,6 +859,11 @@ def IntegerConvolution(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.IntegerConvolution(np.uint8([[[10, 12, 15]]]), np.int8([[[1, -2]]]), np.uint8(10))
+    array([[[-4, -8]]], dtype=int32)
     """
 
 def AdderBackwardData(
@@ -884,7 +889,7 @@ def AdderBackwardData(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> NDArray[Any]:
-    """Carry the gradient of Adder's output back to its data.
+    """Carry a gradient back to Adder's data.
 
     Parameters
     ----------
@@ -939,6 +944,11 @@ def AdderBackwardData(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.AdderBackwardData([[[3, 5]]], data=[[[1.0, 4.0]]], weight=[[[2.0]]])
+    array([[[ 3., -5.]]])
     """
 
 def AdderBackwardWeight(
@@ -964,7 +974,7 @@ def AdderBackwardWeight(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> NDArray[Any]:
-    """Carry the gradient of Adder's output back to its weight.
+    """Carry a gradient back to Adder's weight.
 
     Parameters
     ----------
@@ -1019,6 +1029,11 @@ def AdderBackwardWeight(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.AdderBackwardWeight([[[3, 5]]], data=[[[1.0, 4.0]]], weight=[[[2.0]]])
+    array([[[2.]]])
     """
 
 def AdderDataTangent(
@@ -1099,6 +1114,11 @@ def AdderDataTangent(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.AdderDataTangent([[[3, 5]]], data=[[[1.0, 4.0]]], weight=[[[2.0]]])
+    array([[[ 3., -5.]]])
     """
 
 def AdderWeightTangent(
@@ -1179,6 +1199,11 @@ def AdderWeightTangent(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.AdderWeightTangent([[[3]]], data=[[[1.0, 4.0]]], weight=[[[2.0]]])
+    array([[[-3.,  3.]]])
     """
 
 def Pooling(
@@ -1291,6 +1316,9 @@ def PoolingBackward(
 ) -> NDArray[Any]:
     """Carry the gradient of a pooling's output back to its data.
 
+    `backward("Pooling", ...)` calls it, with the pooling's own data and parameters. The output has
+    the data's shape. Only a maximum reads the data's values, to find where each gradient goes.
+
     Parameters
     ----------
     grad : array_like
@@ -1331,6 +1359,11 @@ def PoolingBackward(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.PoolingBackward([[[10.0, 20.0]]], [[[1.0, 5.0, 4.0, 2.0]]], kernel=2, stride=2)
+    array([[[ 0., 10., 20.,  0.]]])
     """
 
 def PoolingTangent(
@@ -1354,7 +1387,10 @@ def PoolingTangent(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> NDArray[Any]:
-    """Carry a small change of the data forward to each window's maximum.
+    """Carry a small change of the data forward through a max pooling.
+
+    Each output is the element of `tangent` at the place of its window's maximum in `data`. Second
+    derivatives and forward mode call it. An average or a sum needs only `Pooling` for that.
 
     Parameters
     ----------
@@ -1396,6 +1432,11 @@ def PoolingTangent(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.PoolingTangent([[[6.0, 7.0, 8.0, 9.0]]], [[[1, 5, 4, 2]]], kernel=2, stride=2)
+    array([[[7., 8.]]])
     """
 
 def FullyConnected(
@@ -1467,22 +1508,131 @@ def FullyConnected(
     array([[21.,  0.]])
     """
 
+def MatMul(
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    transpose_a: bool | _Int = False,
+    transpose_b: bool | _Int = False,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Multiply matrices, or stacks of them, as `numpy.matmul` does.
+
+        out[..., m, n] = sum over k of a[..., m, k] * b[..., k, n]
+
+    Each input has two axes or more, and those before the last two broadcast together. Nothing is
+    conjugated, and the dtypes are as in `Convolution`. Each product is also one group of a
+    convolution with one tap, so it runs on the kernels of `Convolution` as well as on its own.
+
+    Parameters
+    ----------
+    a : array_like
+        The left matrices: (..., rows, depth).
+    b : array_like
+        The right matrices: (..., depth, columns).
+    transpose_a : bool, default False
+        If True, `a` is (..., depth, rows).
+    transpose_b : bool, default False
+        If True, `b` is (..., columns, depth).
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.MatMul([[1.0, 2.0]], [[1.0, 10.0], [-1.0, 0.0]], transpose_b=True)
+    array([[21., -1.]])
+    """
+
+def Attention(
+    query: ArrayLike,
+    key: ArrayLike,
+    value: ArrayLike,
+    mask: ArrayLike | None = None,
+    *,
+    scale: _Float = None,
+    causal: bool | _Int = False,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Average the values for each query, weighted by how well it matches each key.
+
+        out = softmax(query @ key.T * scale + mask) @ value
+
+    This is PyTorch's `scaled_dot_product_attention`, without dropout. If key and value have fewer
+    heads, each serves a run of neighbouring heads of the query, as with `enable_gqa=True`.
+
+    A query gets zeros if False, -inf or `causal` hides every key from it. A finite number in the
+    mask is only added, so a row of the lowest float32 weighs all keys alike. float16 and bfloat16
+    are computed in float32.
+
+    Parameters
+    ----------
+    query : array_like
+        (batch, heads, queries, width).
+    key : array_like
+        (batch, key heads, keys, width). The key heads must divide the heads.
+    value : array_like
+        (batch, key heads, keys, any width). The output has this width.
+    mask : array_like, optional
+        It broadcasts to (batch, heads, queries, keys). A boolean one is True where a query
+        may see a key. Any other is added to the scores, in float32 unless they are float64.
+    scale : float, optional
+        Multiplies the products. When absent it is 1 / sqrt(width), and kernels see that.
+    causal : bool, default False
+        If True, query i sees only the keys 0 to i, however many there are. A mask applies
+        as well.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> zeros, value = np.zeros((1, 1, 2, 1)), np.array([2.0, 4.0]).reshape(1, 1, 2, 1)
+    >>> opreg.nd.Attention(zeros, zeros, value, causal=True).ravel()
+    array([2., 3.])
+    """
+
 def Softmax(
     data: ArrayLike,
     *,
+    axis: _Int = -1,
     log: bool | _Int = False,
     out: NDArray[Any] | None = None,
     accumulate: bool = False,
     backend: str | None = None,
 ) -> NDArray[Any]:
-    """Computes exp(x) / sum(exp(x)) along each line, without overflow.
+    """Turn scores into shares that add up to 1 along an axis: exp(x) / sum(exp(x)).
 
-    An element of -inf gives 0. A line that holds NaN or +inf, or nothing but -inf, gives NaN.
+    No score is too large. One of -inf gets 0, so it serves as a mask. If the scores along the axis
+    hold NaN or +inf, or nothing but -inf, all their results are NaN.
 
     Parameters
     ----------
     data : array_like
-        An array of (outer, length, inner). A line is `data[o, :, i]`.
+        Floats of any shape. float16 and bfloat16 are computed in float32.
+    axis : int, default -1
+        The axis to work along. Kernels see it counted from the end, so the last axis is
+        always -1.
     log : bool, default False
         Return the logarithm, as `log_softmax` does.
     out : ndarray, optional
@@ -1496,43 +1646,48 @@ def Softmax(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.Softmax([[1000.0, 1000.0], [0.0, -np.inf]])
+    array([[0.5, 0.5],
+           [1. , 0. ]])
     """
 
-def Normalize(
+def LayerNorm(
     data: ArrayLike,
-    scale: ArrayLike | None = None,
-    shift: ArrayLike | None = None,
+    gamma: ArrayLike | None = None,
+    beta: ArrayLike | None = None,
     *,
-    center: bool | _Int = True,
+    axis: _Int = -1,
     eps: _Float = 1e-05,
-    group: _Int = 1,
     out: NDArray[Any] | None = None,
     accumulate: bool = False,
     backend: str | None = None,
 ) -> NDArray[Any]:
-    """Computes (x - mean) / sqrt(variance + eps) * scale + shift along each line.
+    """Give the values along an axis a mean of 0 and a variance of 1, then scale and shift them.
 
-    That is layer, RMS, instance or group normalisation. Data with a large offset loses no digits,
-    and no square overflows.
+        out = (data - mean) / sqrt(variance + eps) * gamma + beta
 
-    `scale` and `shift` have one shape. With (1, length, 1) there is a value for each position in a
-    line. With (n, 1, inner) there is one for each line, and they repeat along the outer axis.
+    The variance is the mean of the squared distances from the mean. Data with a large offset loses
+    no digits, and no square overflows. The output's dtype is `numpy.result_type` of the inputs.
+
+    A kernel always gets all three inputs. Where a call leaves out gamma or beta, it gets ones or
+    zeros. For several axes, or for an RMS, instance or group norm, see `Normalize`.
 
     Parameters
     ----------
     data : array_like
-        An array of (outer, length, inner). A line is `data[o, :, i]`.
-    scale : array_like, optional
-        Multiplies the normalised data.
-    shift : array_like, optional
-        Is added last.
-    center : bool, default True
-        If false, the mean counts as 0, as in RMSNorm.
+        Floats of any shape. float16 and bfloat16 are computed in float32.
+    gamma : array_like, optional
+        One factor for each position along the axis.
+    beta : array_like, optional
+        One shift for each position along the axis.
+    axis : int, default -1
+        The axis to work along. Kernels see it counted from the end, so the last axis is
+        always -1.
     eps : float, default 1e-05
         Is added to the variance. At least 0.
-    group : int, default 1
-        How many lines share their statistics. They are neighbours on the inner axis or, if
-        that has size 1, on the outer. At least 1.
     out : ndarray, optional
         Where to put the result. It may be strided or overlap an input.
     accumulate : bool, default False
@@ -1544,28 +1699,94 @@ def Normalize(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.LayerNorm([[1.0, 3.0], [50.0, 10.0]], [1.0, 2.0], [0.0, 100.0], eps=0)
+    array([[ -1., 102.],
+           [  1.,  98.]])
+    """
+
+def Normalize(
+    data: ArrayLike,
+    gamma: ArrayLike | None = None,
+    beta: ArrayLike | None = None,
+    *,
+    axis: _Ints = -1,
+    center: bool | _Int = True,
+    eps: _Float = 1e-05,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Normalise as `LayerNorm` does, but over any axes, and with factors that broadcast.
+
+    An RMS norm is `center=False`. The instance norm of (batch, channels, y, x) images is
+    `axis=(2, 3)`, with gamma and beta of shape (channels, 1, 1). For a group norm, first reshape
+    them to (batch, groups, channels of a group, pixels), and give gamma and beta the shape
+    (groups, channels of a group, 1).
+
+    Parameters
+    ----------
+    data : array_like
+        Floats of any shape. float16 and bfloat16 are computed in float32.
+    gamma : array_like, optional
+        The factors, which broadcast to the data as in NumPy.
+    beta : array_like, optional
+        The shifts, which broadcast likewise.
+    axis : int or tuple of int, default -1
+        The axis or axes to work along. Kernels see it counted from the end, so the last
+        axis is always -1.
+    center : bool, default True
+        If False, the mean counts as 0.
+    eps : float, default 1e-05
+        Is added to the variance. At least 0.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.Normalize([[1.0, 7.0], [-2.0, 2.0]], [[10.0], [3.0]], center=False, eps=0)
+    array([[ 2., 14.],
+           [-3.,  3.]])
     """
 
 def Reduce(
     data: ArrayLike,
     *,
     kind: str | None = "sum",
+    axis: _Ints = None,
+    keepdims: bool | _Int = False,
     out: NDArray[Any] | None = None,
     accumulate: bool = False,
     backend: str | None = None,
 ) -> NDArray[Any]:
-    """Makes one number of each line, so the result is (outer, 1, inner).
+    """Make one number of the values along some axes: their sum, mean, maximum and so on.
 
-    The error of a sum does not grow with the line. A NaN stays, in a maximum too. "norm" is the
-    root of the sum of squares. A sum, a mean or a norm overflows only if its result does not fit.
-    An integer result is cut toward zero, and saturates.
+    The output has the data's dtype. A NaN stays, in a maximum too. The error of a sum does not grow
+    with its length, and a sum, a mean or a norm overflows only if its result does not fit. An
+    integer result is cut toward zero, and saturates.
 
     Parameters
     ----------
     data : array_like
-        An array of (outer, length, inner). A line is `data[o, :, i]`.
+        Floats or integers, of any shape.
     kind : {'sum', 'mean', 'max', 'min', 'prod', 'sum_abs', 'sum_square', 'norm'}, default 'sum'
-        What to compute.
+        What to compute. 'norm' is the root of the sum of squares.
+    axis : int or tuple of int, optional
+        The axis or axes to reduce, by default all. Kernels see it counted from the end, so
+        the last axis is always -1.
+    keepdims : bool, default False
+        Keep those axes, with size 1.
     out : ndarray, optional
         Where to put the result. It may be strided or overlap an input.
     accumulate : bool, default False
@@ -1577,6 +1798,11 @@ def Reduce(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.Reduce([[3.0, 4.0], [5.0, 12.0]], kind="norm", axis=1)
+    array([ 5., 13.])
     """
 
 def Activation(
@@ -1639,28 +1865,30 @@ def Elementwise(
     x7: ArrayLike | None = None,
     *,
     program: str | None = None,
-    to: str | None = None,
+    to: _Nested = None,
     out: NDArray[Any] | None = None,
     accumulate: bool = False,
     backend: str | None = None,
 ) -> NDArray[Any]:
-    """Runs a short program on each element of arrays that broadcast together, as in NumPy.
+    """Run a short program on each element of arrays that broadcast together, in one pass.
 
-    For example, "v0 = mul(x0, 0.5); v1 = add(v0, x1)" gives x0 / 2 + x1. The steps are named in
-            order,
-    and the last is the result. A comparison gives 0 or 1, `where` tests for nonzero, `max` and
-            `min`
-    keep a NaN, and `round` takes a tie to the even side. float16 and bfloat16 are computed in
-            float32.
-
-    An input of int8, uint8, int32 is read as float32, and one of bool as 0 or 1. For bytes, the
-    result is rounded and saturated, and a NaN becomes the lowest value. So one pass can dequantise,
-    compute and quantise.
+    A program is a list of steps, named v0, v1 and so on in order, and the last is the result. Each
+    step calls one function on inputs (x0 to x7), earlier steps or numbers.
 
     The functions are add, sub, mul, div, neg, abs, reciprocal, max, min, pow, round, floor, ceil,
             sign, sqrt, exp, expm1, log, sin, cos, erf, less, less_equal, greater, greater_equal,
             equal, where, elu, mish, relu, relu6, leaky_relu, sigmoid, tanh, silu, gelu, gelu_tanh,
             hardswish, hardsigmoid, softrelu, softsign.
+
+    A comparison gives 0 or 1, `where` tests for nonzero, `max` and `min` keep a NaN, and `round`
+    takes a tie to the even side. The second argument of `leaky_relu` and `elu` is their factor.
+
+    The floats among the inputs must share a dtype. float16 and bfloat16 are computed in float32.
+    An input of int8, uint8, int32 is read as float32, and one of bool as 0 or 1. For bytes, the
+    result is rounded and saturated, and a NaN becomes the lowest value. So one pass can dequantise,
+    compute and quantise.
+
+    A kernel finds the program already parsed: see `opreg.elementwise.Program`.
 
     Parameters
     ----------
@@ -1683,7 +1911,7 @@ def Elementwise(
     program : str, optional
         The steps, with a semicolon between them.
     to : {'int8', 'uint8', 'bool'}, optional
-        The output's dtype, if not a float.
+        The output's dtype, if no float.
     out : ndarray, optional
         Where to put the result. It may be strided or overlap an input.
     accumulate : bool, default False
@@ -1695,17 +1923,22 @@ def Elementwise(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.Elementwise([6.0, -8.0], 1.0, program="v0 = mul(x0, 0.5); v1 = max(v0, x1)")
+    array([3., 1.])
     """
 
 def Cast(
     data: ArrayLike,
     *,
-    to: str | None = None,
+    to: _Nested = None,
     out: NDArray[Any] | None = None,
     accumulate: bool = False,
     backend: str | None = None,
 ) -> NDArray[Any]:
-    """Converts each element to another dtype, as NumPy's `astype` does.
+    """Convert each element to another dtype, as NumPy's `astype` does.
 
     A float is cut toward zero to make an integer, and the result is undefined if that does not fit.
 
@@ -1727,6 +1960,11 @@ def Cast(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.Cast([-1.7, 0.2, 2.9], to="int8")
+    array([-1,  0,  2], dtype=int8)
     """
 
 def SpecialFunction(
@@ -1738,6 +1976,9 @@ def SpecialFunction(
     backend: str | None = None,
 ) -> NDArray[Any]:
     """Apply the sigmoid, or the standard normal distribution or its density, to each element.
+
+    The activations' gradient rules call it, so that they work on any library's arrays. Unlike
+    `Activation`, it keeps the digits of a tiny result.
 
     Parameters
     ----------
@@ -1756,6 +1997,11 @@ def SpecialFunction(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.SpecialFunction([-np.inf, 0.0, 1.0], function="normal_cdf").round(3)
+    array([0.   , 0.5  , 0.841])
     """
 
 def Assemble(
@@ -1769,38 +2015,43 @@ def Assemble(
     x7: ArrayLike | None = None,
     *,
     shape: _Ints = (),
-    pieces: _Ints = (),
+    pieces: _Nested = (),
     out: NDArray[Any] | None = None,
     accumulate: bool = False,
     backend: str | None = None,
 ) -> NDArray[Any]:
-    """Build an array by copying strided boxes from flat inputs.
+    """Build an array by copying strided boxes of other arrays, in one pass.
 
-    This transposes a flat 2 x 3 matrix: `shape=(3, 2), pieces=[(0, (3, 2), 0, (1, 3), 0, (2, 1))]`.
-    Slices, tiles, joins and padding are all such copies. The pieces must not overlap in the output,
-    and together they must fill it.
+    Transposes, slices, tiles, joins and padding are all such copies. The output and each input
+            count as
+    one run of elements, in C order. A piece of the sizes (m, n) copies, for each i < m and j < n:
+
+        out[target_offset + i * target_strides[0] + j * target_strides[1]] =
+            x[source_offset + i * source_strides[0] + j * source_strides[1]]
+
+    The pieces must fill the output, and not overlap in it. The inputs share one dtype, of any kind.
 
     Parameters
     ----------
     x0 : array_like
-        A flat array to copy from.
+        An array to copy from.
     x1 : array_like, optional
-        A flat array to copy from.
+        An array to copy from.
     x2 : array_like, optional
-        A flat array to copy from.
+        An array to copy from.
     x3 : array_like, optional
-        A flat array to copy from.
+        An array to copy from.
     x4 : array_like, optional
-        A flat array to copy from.
+        An array to copy from.
     x5 : array_like, optional
-        A flat array to copy from.
+        An array to copy from.
     x6 : array_like, optional
-        A flat array to copy from.
+        An array to copy from.
     x7 : array_like, optional
-        A flat array to copy from.
+        An array to copy from.
     shape : int or tuple of int, default ()
         The output's shape. At least 0.
-    pieces : int or tuple of int, default ()
+    pieces : A sequence of tuples, default ()
         For each box: (input number, sizes, source offset, source strides, target offset,
         target strides), all in elements. A stride may be negative, and a source's may be 0.
     out : ndarray, optional
@@ -1814,6 +2065,12 @@ def Assemble(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> backwards, repeated = (0, [3], 2, [-1], 0, [1]), (1, [2], 0, [0], 3, [1])
+    >>> opreg.nd.Assemble([1, 2, 3], [9], shape=5, pieces=[backwards, repeated])
+    array([3, 2, 1, 9, 9])
     """
 
 def Resample(
@@ -1821,15 +2078,18 @@ def Resample(
     indices: ArrayLike,
     weights: ArrayLike | None = None,
     *,
+    axis: _Int = 0,
     out: NDArray[Any] | None = None,
     accumulate: bool = False,
     backend: str | None = None,
 ) -> NDArray[Any]:
-    """Pick rows along the middle axis, or take weighted sums of them.
+    """Pick positions along an axis, or take weighted sums of them.
 
-    `result[o, j, i]` is the sum over t of `weights[j, t] * data[o, indices[j, t], i]`. That is one
-            axis
-    of a linear or cubic resize. Without weights, each row is copied, as in a look-up of embeddings.
+    Without weights this is `numpy.take`, as in a look-up of embeddings: the axes of `indices` take
+            the
+    place of `axis`. With weights, each pick is multiplied by its weight, and the last axis of
+            `indices`
+    is summed. That is one axis of a linear or cubic resize.
 
     A negative index counts from the end. An index that is still outside the axis means the nearest
     end of it, as in MXNet's `take`.
@@ -1837,11 +2097,14 @@ def Resample(
     Parameters
     ----------
     data : array_like
-        The array to pick from, as (outer, length, inner).
+        The array to pick from.
     indices : array_like
-        Positions on the middle axis, as (rows, taps).
+        Positions on the axis, in any shape.
     weights : array_like, optional
         The factor for each index.
+    axis : int, default 0
+        The axis to pick along. Kernels see it counted from the end, so the last axis is
+        always -1.
     out : ndarray, optional
         Where to put the result. It may be strided or overlap an input.
     accumulate : bool, default False
@@ -1853,6 +2116,13 @@ def Resample(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.Resample([10.0, 20.0, 40.0], [2, 0, -2])
+    array([40., 10., 20.])
+    >>> opreg.nd.Resample([10.0, 20.0, 40.0], [[0, 1], [1, 2]], [[0.5, 0.5], [0.75, 0.25]])
+    array([15., 25.])
     """
 
 def Filter(
@@ -1869,15 +2139,16 @@ def Filter(
     skip_zeros: bool | _Int = False,
     sums: str | None = "float64",
     freedom: str | None = "none",
-    to: str | None = None,
+    to: _Nested = None,
     out: NDArray[Any] | None = None,
     accumulate: bool = False,
     backend: str | None = None,
 ) -> NDArray[Any]:
-    """Correlates an array of any rank with one kernel, or with one short kernel along each axis.
+    """Correlate an array of any rank with one kernel, or with one short kernel along each axis.
 
-    On one axis, `result[i]` is the sum over t of `weights[t] * data[start + i + t]`, where the data
-    goes on beyond its ends as `modes` says. The sums are direct, so a NaN stays in its windows.
+    This is what `scipy.ndimage` computes, for one channel of integers or floats. On one axis,
+    `result[i]` is the sum over t of `weights[t] * data[start + i + t]`, where the data goes on
+    beyond its ends as `modes` says. The sums are direct, so a NaN stays in its windows.
 
     With `passes`, the data is extended once and then filtered along each of those axes in turn.
     Each pass gives values of the output's dtype.
@@ -1894,23 +2165,28 @@ def Filter(
     uint32 and wider, and then wrapped. NaN, and a sum that does not fit, give that type's lowest
     value. Only a uint64 takes sums up to 2**64, and is 0 beyond.
 
+    Each part of complex data is filtered with each part of the weights, and nothing is conjugated.
+    Kernels see only those real filters. Complex weights take one pass at most, with two `folds`.
+
     Parameters
     ----------
     data : array_like
-        Integers, float32 or float64.
+        Integers, float32, float64, or complex numbers.
     weights : array_like, optional
-        The kernel, flattened, or the kernels of the passes, joined. Without it, the one
-        pass takes the mean of its window.
+        The kernel, which may be flattened, or the kernels of the passes, joined. Without
+        it, the one pass takes the mean of its window.
     fill : array_like, optional
         The one value of a constant border, or 0.
     kernel : int or tuple of int, optional
-        The taps on each axis. At least 1.
+        The taps on each axis, if the weights' shape does not say. At least 1. At most
+        281474976710656.
     start : int or tuple of int, optional
-        Where the first window begins on each axis. It may be negative.
+        Where the first window begins on each axis, by default at 0. At least
+        -281474976710656. At most 281474976710656.
     shape : int or tuple of int, optional
         The output's shape, which by default is the data's. At least 0.
-    modes : object, optional
-        For each axis, 'constant' or a `pad_mode` other than 'zeros'.
+    modes : A word, or one for each axis, optional
+        'constant', the default, or a `pad_mode` other than 'zeros'.
     passes : int or tuple of int, optional
         The axes of a separable filter, in order. At least 0.
     folds : int or tuple of int, optional
@@ -1922,8 +2198,8 @@ def Filter(
     freedom : {'none', 'fuse', 'reorder'}, default 'none'
         What a kernel may do for speed: nothing, fuse each product with its addition, or
         also add in any order.
-    to : {'float32', 'float64', 'int8', 'int16', 'int32', 'int64', 'uint8', 'uint16', 'uint32',
-            'uint64'}, optional
+    to : {'float32', 'float64', 'complex64', 'complex128', 'int8', 'int16', 'int32', 'int64',
+            'uint8', 'uint16', 'uint32', 'uint64'}, optional
         The output's dtype, which by default is the data's.
     out : ndarray, optional
         Where to put the result. It may be strided or overlap an input.
@@ -1936,37 +2212,45 @@ def Filter(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.Filter([1, 2, 4, 8], [-1, 0, 1], start=-1, modes="replicate")
+    array([1, 3, 6, 4])
+    >>> opreg.nd.Filter([[1.0, 3.0, 8.0]], kernel=(1, 2), passes=1, modes="circular")  # a mean
+    array([[2. , 5.5, 4.5]])
     """
 
 def Polyphase(
     data: ArrayLike,
     phases: ArrayLike,
     *,
-    count: _Int = 1,
+    count: _Int = None,
     down: _Int = 1,
     first: _Int = 0,
     out: NDArray[Any] | None = None,
     accumulate: bool = False,
     backend: str | None = None,
 ) -> NDArray[Any]:
-    """Changes the rate of signals by up / down, and computes only the samples that are kept.
+    """Change the rate of signals by up / down, and compute only the samples that are kept.
 
-    With `sample, phase = divmod(first + i * down, up)`, `result[line, i]` is the sum over t of
-    `phases[phase, t] * data[line, sample + t]`. The data must hold every sample that this reads.
+    With `sample, phase = divmod(first + i * down, up)`, `result[..., i]` is the sum over t of
+    `phases[phase, t] * data[..., sample + t]`. The data must hold every sample that this reads.
 
-    For complex numbers, each sample and each tap may be a pair, on a third axis. As in SciPy, a
-    term is then the sum of its two products, and the terms are added in order, with nothing fused.
+    Either input may be complex, but kernels see only real ones. If both are, each sample and each
+    tap comes as a pair, on a last axis. As in SciPy, a term is then the sum of its two products,
+    and the terms are added in order, with nothing fused.
 
     Parameters
     ----------
     data : array_like
-        The signals, as (lines, samples).
+        The signals, along the last axis.
     phases : array_like
         One short filter for each phase, as (up, taps).
-    count : int, default 1
-        The outputs on each line. At least 0.
+    count : int, optional
+        The outputs of each signal, by default all there are. At least 0.
     down : int, default 1
-        The phases from one output to the next. At least 1.
+        The phases between outputs. At least 1. At most 281474976710656.
     first : int, default 0
         The first output's place, in phases. At least 0.
     out : ndarray, optional
@@ -1980,6 +2264,11 @@ def Polyphase(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.Polyphase([2.0, 4.0, 8.0], [[1.0, 0.0], [0.5, 0.5]])  # twice the rate
+    array([2., 3., 4., 6.])
     """
 
 # The operators of plugins.

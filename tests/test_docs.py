@@ -44,8 +44,8 @@ def run_python(folder, *arguments):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def run_examples(page, tmp_path):
-    """A page runs in order, in a process of its own, since it may register, tune or configure."""
+def write_examples(page, tmp_path):
+    """Write a page's files, and its other blocks in order as `example.py`."""
     script = []
     for language, name, code in BLOCK.findall(PAGES[page]):
         if name:
@@ -57,6 +57,11 @@ def run_examples(page, tmp_path):
         install(tmp_path)
     (tmp_path / "example.py").write_text("\n".join(script), encoding="utf-8")
     make_cache(tmp_path)
+
+
+def run_examples(page, tmp_path):
+    """A page runs in a process of its own, since it may register, tune or configure."""
+    write_examples(page, tmp_path)
     run_python(tmp_path, "example.py")
     if any(tmp_path.glob("test_*.py")):
         run_python(tmp_path, "-m", "pytest")
@@ -118,4 +123,6 @@ def test_a_generated_file_is_current(path):
 
 def test_every_rewrite_is_described():
     names = {rewrite.name for each in generate_docs.OPERATORS for rewrite in each.rewrites}
-    assert {name for name in names if f"| {name} " not in PAGES["docs/dispatch.md"]} == set()
+    assert {
+        name for name in names if f"| {name} " not in PAGES["docs/kernel-reference.md"]
+    } == set()

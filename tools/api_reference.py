@@ -21,9 +21,11 @@ MODULES = (
     "opreg.activation",
     "opreg.convolution",
     "opreg.pooling",
+    "opreg.axes",
     "opreg.elementwise",
     "opreg.cases",
     "opreg.chunking",
+    "opreg.rewrites",
     "opreg.extend",
 )
 

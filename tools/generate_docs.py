@@ -75,7 +75,7 @@ def _operator_section(operator: Operator) -> list[str]:
         _table(("input", "meaning"), inputs),
         _table(("parameter", "values", "default", "meaning"), own) if own else "",
         f"As in `{first.name}`: {_codes(param.name for param in shared)}." if shared else "",
-        f"[Rewrites](dispatch.md#rewrites): {', '.join(rewrites)}." if rewrites else "",
+        f"[Rewrites](kernel-reference.md#rewrites): {', '.join(rewrites)}." if rewrites else "",
     ]
 
 
@@ -83,10 +83,10 @@ def operator_reference() -> str:
     facts = {name: fact for operator in OPERATORS for name, fact in operator.facts.items()}
     return _page(
         "Operator reference",
-        "Every operator also takes `out`, `accumulate` and `backend`: see [Usage](usage.md).",
+        "Every operator also [takes](arrays.md) `out`, `accumulate` and `backend`.",
         *(part for operator in OPERATORS for part in _operator_section(operator)),
         "## Facts",
-        "A kernel's [conditions](dispatch.md#conditions) can test these, beside the parameters.",
+        "[Conditions](kernel-reference.md#conditions) can test these, beside the parameters.",
         _table(
             ("fact", "meaning"),
             [(f"`when.{name}`", inspect.getdoc(fact) or "") for name, fact in facts.items()],
@@ -163,13 +163,13 @@ def _family_section(title: str, family: Sequence[Operator]) -> list[str]:
 def support_table() -> str:
     return _page(
         "What each kernel supports",
-        "This page lists each built-in kernel's [conditions](dispatch.md#conditions). A kernel\n"
-        "can also run other calls through [rewrites](dispatch.md#rewrites). Those that it asks\n"
-        "for by name apply even when it is not forced or tuned.",
+        "This page lists each built-in kernel's [conditions](kernel-reference.md#conditions). A\n"
+        "kernel can also run other calls through [rewrites](kernel-reference.md#rewrites). Those\n"
+        "that it asks for by name apply even when it is not forced or tuned.",
         'A condition such as "any layout" means that the kernel takes that\n'
-        '[opt-in parameter](dispatch.md#opt-in-parameters). One such as "every activation" means\n'
-        "that it also takes the values added since release 0.1. `opreg list` shows the kernels of\n"
-        "installed plugins too.",
+        "[opt-in parameter](kernel-reference.md#opt-in-parameters). One such as\n"
+        '"every activation" means that it also takes the values added since release 0.1.\n'
+        "`opreg list` shows the kernels of installed plugins too.",
         *(part for family in plugin.FAMILIES.items() for part in _family_section(*family)),
     )
 
