@@ -86,7 +86,10 @@ def _pairs(words: Sequence[str]) -> Iterator[tuple[str, str | None]]:
 def _argument(operator: Operator, key: str, text: str, dtype: str) -> tuple[str, Any]:
     name = key.removeprefix("--").replace("-", "_")
     if name in operator._input_names:
-        return name, TensorSpec(read_shape(key, text), dtype)
+        # Beside ordinary inputs, the operator chooses the dtype of one such as indices.
+        kept = operator._own_dtype_inputs
+        is_chosen = name in kept and operator._input_names[0] not in kept
+        return name, TensorSpec(read_shape(key, text), None if is_chosen else dtype)
     if key.startswith("--") and name in operator._param_by_spelling:
         raise ParamError(f"{name} is a parameter: write {name}={text}")
     if key.startswith("--"):

@@ -81,5 +81,7 @@ def test_the_short_spellings(backend, unit):
     data, weights = np.arange(12.0).reshape(3, 4) * unit, np.arange(9.0).reshape(3, 3)
     found = opreg.nd.Filter(data, weights, 2.0, start=-1, backend=backend)
     np.testing.assert_array_equal(found, ndimage.correlate(data, weights, mode="constant", cval=2))
+    found = opreg.nd.Filter(data, weights, start=-1, modes="circular", backend=backend)
+    np.testing.assert_array_equal(found, ndimage.correlate(data, weights, mode="wrap"))
     found = opreg.nd.Polyphase(data.reshape(1, 3, 4), [[1, unit]], down=2, backend=backend)
     np.testing.assert_array_equal(found, [data[:, ::2] + data[:, 1::2] * unit])

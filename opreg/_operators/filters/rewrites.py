@@ -37,7 +37,8 @@ def _real_filter(problem: Problem) -> Problem | None:
     if "data" in names and "fill" not in names:
         changes |= {name: (*params[name], last) for name, last in _LAST_AXIS.items()}
         shape = (*shape, 2)
-    inputs = _real_inputs(problem, data=shape)
+    taps = math.prod(problem.inputs["weights"].shape) if "weights" in problem.inputs else 0
+    inputs = _real_inputs(problem, data=shape, weights=(taps,))
     return opreg.restate(problem, inputs=inputs, params=changes, constants=())
 
 

@@ -24,6 +24,10 @@ def backward_gradient(context: GradientContext) -> dict[str, Any]:
         pooled = _run(context, "PoolingTangent", context.grad, context.inputs["data"])
     else:
         pooled = _run(context, "Pooling", context.grad)
+    if context.problem.params.pool_type == "avg":
+        # A window that counts nothing averages to NaN, but its gradient reaches no data.
+        blank = _run(context, "Pooling", context.xp.zeros_like(context.grad))
+        pooled = context.xp.where(blank != 0, 0, pooled)
     return {"grad": pooled, "data": None}
 
 

@@ -66,3 +66,10 @@ def test_autograd_takes_second_derivatives_in_both_modes(window, pool_type):
     assert np.any(expected)
     assert_allclose(autograd.hessian_vector_product(loss)(data, step), expected, atol=1e-9)
     assert_allclose(autograd.make_jvp(gradient)(data)(step)[1], expected, atol=1e-9)
+
+
+def test_a_window_without_data_has_no_second_derivative():
+    ones = np.ones((1, 1, 2))
+    params = {"kernel": 1, "stride": 2, "pool_type": "avg", "pooling_convention": "full"}
+    found = opreg.backward("PoolingBackward", 3 * ones, ones, ones, **params)
+    assert found["grad"].tolist() == [[[3, 0]]]
