@@ -27,7 +27,7 @@ from benchmarks.timing import median_seconds
 from opreg_numba._conv.algorithms import ALGORITHMS
 from opreg_numba._conv.common.algorithm import Algorithm
 from opreg_numba._conv.common.correlation import Correlation, correlation_of
-from opreg_numba._select.survey import Survey
+from opreg_numba._select.planner import Planner
 from opreg_numba._target.costs import Costs
 from opreg_numba._target.cpu import Cpu, host
 
@@ -71,12 +71,14 @@ class Sample(NamedTuple):
 
 def contenders(layer: int, problem: opreg.Problem, cpu: Cpu) -> Iterator[Sample]:
     """Yield a sample, not yet timed, for each kernel that might be the fastest."""
-    survey, work = Survey(problem, cpu), correlation_of(problem, cpu)
-    for name, algorithm in ALGORITHMS[problem.operator].items():
-        if survey.why_unsupported(name):
-            continue
-        if survey.cycles(name) <= _MAX_SLOWDOWN * survey.cycles(survey.fastest):
-            candidate = list(algorithm.candidates(work)).index(survey.plan(name))
+    planner, work = Planner(problem, cpu), correlation_of(problem, cpu)
+    algorithms = ALGORITHMS[problem.operator]
+    cycles = {
+        name: planner.cycles(name) for name in algorithms if not planner.why_unsupported(name)
+    }
+    for name, algorithm in algorithms.items():
+        if name in cycles and cycles[name] <= _MAX_SLOWDOWN * min(cycles.values()):
+            candidate = list(algorithm.candidates(work)).index(planner.plan(name))
             yield Sample(layer, work, algorithm, candidate)
 
 

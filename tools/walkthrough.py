@@ -13,7 +13,7 @@ import opreg
 from opreg_numba._conv.algorithms import ALGORITHMS
 from opreg_numba._conv.common.plans import PanelPlan
 from opreg_numba._conv.common.tables import box_offsets, terms_of
-from opreg_numba._select.survey import Survey
+from opreg_numba._select.planner import Planner
 from opreg_numba._target.cpu import CPUS
 
 _TEMPLATE = Path(__file__).with_name("walkthrough.md.in")
@@ -27,10 +27,15 @@ def _rows(rows: Iterable[Iterable[object]]) -> str:
     return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
 
 
-def _check_story(survey: Survey, plan: PanelPlan) -> None:
+def _by_estimate(planner: Planner) -> list[str]:
+    able = (name for name in ALGORITHMS["Convolution"] if not planner.why_unsupported(name))
+    return sorted(able, key=planner.cycles)
+
+
+def _check_story(planner: Planner, plan: PanelPlan) -> None:
     """Refuse to put the numbers into prose that no longer describes the plan."""
     claims = {
-        "the direct kernel wins": survey.fastest == "direct",
+        "the direct kernel wins": _by_estimate(planner)[0] == "direct",
         "every thread is used": plan.threads == _THREADS,
         "a box is whole rows": plan.split.box[3] == plan.work.axes[3].target,
         "a task has all the panels": plan.split.tasks == plan.split.boxes,
@@ -59,11 +64,11 @@ def _call_numbers(problem: opreg.Problem) -> dict[str, object]:
     }
 
 
-def _candidates(survey: Survey) -> str:
-    reasons = {name: survey.why_unsupported(name) for name in ALGORITHMS["Convolution"]}
-    able = sorted((name for name, reason in reasons.items() if not reason), key=survey.cycles)
+def _candidates(planner: Planner) -> str:
+    reasons = {name: planner.why_unsupported(name) for name in ALGORITHMS["Convolution"]}
+    able = _by_estimate(planner)
     return _rows(
-        [(f"`numba.{name}`", f"{round(survey.cycles(name), -3):,.0f}", "") for name in able]
+        [(f"`numba.{name}`", f"{round(planner.cycles(name), -3):,.0f}", "") for name in able]
         + [(f"`numba.{name}`", "", reason) for name, reason in reasons.items() if reason]
     )
 
@@ -112,10 +117,10 @@ def _plan_numbers(plan: PanelPlan) -> dict[str, object]:
 def walkthrough() -> str:
     with opreg.config(num_threads=_THREADS, accuracy="standard"):
         problem = opreg.explain("Convolution", *_SHAPES.values(), **_PARAMS).problem
-    survey = Survey(problem, _CPU)
-    plan = cast(PanelPlan, survey.plan("direct"))
-    _check_story(survey, plan)
+    planner = Planner(problem, _CPU)
+    plan = cast(PanelPlan, planner.plan("direct"))
+    _check_story(planner, plan)
     return Template(_TEMPLATE.read_text(encoding="utf-8")).substitute(
         _call_numbers(problem) | _plan_numbers(plan),
-        candidates=_candidates(survey),
+        candidates=_candidates(planner),
     )

@@ -1,13 +1,14 @@
 """The NumPy backend. With the help of the rewrites, its kernels take every problem."""
 
-import importlib
-import math
-from collections.abc import Callable
+import functools
+import pkgutil
+from typing import Any
 
 import opreg
 from opreg import when
 from opreg.activation import ACTIVATIONS
 from opreg.convolution import Geometry
+from opreg_numpy import _cost
 
 __all__ = ["opreg_kernels"]
 
@@ -15,30 +16,56 @@ __all__ = ["opreg_kernels"]
 _WIDE = when.dtype("float32", "float64", "complex64", "complex128", "int64")
 _ANY_ACTIVATION = [when.activation(None, *ACTIVATIONS), when.slope()]
 _ANY_GRADIENT = [_WIDE, when.layout()]
-_ANY_PROBLEM = [*_ANY_GRADIENT, *_ANY_ACTIVATION]
-_ANY_LAYER = [*_ANY_PROBLEM, when.residual()]
-
-# Each operator that sums products, and what its two kernels take.
-_SUMS_OF_PRODUCTS = [
-    ("Convolution", _ANY_LAYER),
-    ("Deconvolution", _ANY_LAYER),
-    ("ConvolutionBackwardData", _ANY_GRADIENT),
-    ("ConvolutionBackwardWeight", _ANY_GRADIENT),
+_ANY_ADDER = [*_ANY_GRADIENT, *_ANY_ACTIVATION]
+_ANY_LAYER = [*_ANY_ADDER, when.residual()]
+_ANY_QUANTIZED = [
+    when.layout(),
+    when.data_dilate(),
+    when.pad_mode("zeros", "reflect", "replicate", "circular", "symmetric"),
+    *_ANY_ACTIVATION,
+    *(when.residual(), when.residual_scale(), when.residual_zero_point()),
 ]
-_PAD_MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
 _ANY_POOLING = [
     when.pool_type("max", "avg", "sum"),
     when.dilate(),
     when.pooling_convention(),
     when.layout(),
 ]
-_REDUCTIONS = {
-    "LayerNorm": "normalize",
-    "Normalize": "normalize",
-    "Reduce": "reduce",
-    "Softmax": "softmax",
+_NOT_NARROW = ~when.dtype("float16", "bfloat16")
+_PADS = ["pad explicitly"]
+
+# Each operator that sums products, and what its two kernels take.
+_SUMS_OF_PRODUCTS = {
+    "Convolution": _ANY_LAYER,
+    "Deconvolution": _ANY_LAYER,
+    "ConvolutionBackwardData": _ANY_GRADIENT,
+    "ConvolutionBackwardWeight": _ANY_GRADIENT,
 }
-_POOLINGS = {"Pooling": "Forward", "PoolingBackward": "Backward", "PoolingTangent": "Tangent"}
+_ADDERS = {"Adder": ("Adder", _ANY_ADDER)} | {
+    f"Adder{part}": (part, _ANY_GRADIENT)
+    for part in ("BackwardData", "BackwardWeight", "DataTangent", "WeightTangent")
+}
+# The operators that have one kernel: its name, its `Op(problem)`, and its conditions.
+_SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
+    "QuantizedConvolution": ("requantize", "_convolution.quantized:Requantize", _ANY_QUANTIZED),
+    "Attention": ("attention", "_products:Attention", [_WIDE]),
+    "Activation": ("activation", "_activation:Activation", [when.slope()]),
+    "SpecialFunction": ("activation", "_activation:SpecialFunction", []),
+    "Elementwise": ("elementwise", "_elementwise:Elementwise", [when.to()]),
+    "Cast": ("cast", "_cast:Cast", []),
+    "Assemble": ("assemble", "_assemble:Assemble", []),
+    "Resample": ("resample", "_resample:Resample", []),
+    "Pooling": ("pool", "_pooling:Forward", _ANY_POOLING),
+    "PoolingBackward": ("pool", "_pooling:Backward", _ANY_POOLING),
+    "PoolingTangent": ("pool", "_pooling:Tangent", _ANY_POOLING),
+    "LayerNorm": ("normalize", "_reduction:LayerNorm", [_NOT_NARROW]),
+    "Normalize": ("normalize", "_reduction:Normalize", [_NOT_NARROW]),
+    "Reduce": ("reduce", "_reduction:Reduce", [_NOT_NARROW]),
+    "Softmax": ("softmax", "_reduction:Softmax", [_NOT_NARROW]),
+    "Filter": ("filter", "_filters:Filter", []),
+    "Polyphase": ("polyphase", "_filters:Polyphase", []),
+}
+_resolve = functools.cache(pkgutil.resolve_name)
 
 
 def _has_no_empty_window(problem: opreg.Problem) -> bool:
@@ -50,148 +77,58 @@ def _has_no_empty_window(problem: opreg.Problem) -> bool:
     )
 
 
-_TOUCHING = when.that("some data, and a pad shorter than the kernel", _has_no_empty_window)
-
-
-def _is_mostly_padding(problem: opreg.Problem) -> bool:
-    """Compare nanoseconds for each filter: scattering, and the better of direct sums and FFT."""
-    g = Geometry.of(problem)
-    taps = math.prod(g.kernel)
-    scattering = math.prod(g.image) * taps * (1.5 + g.channels / 25)
-    gathering = math.prod(g.result) * min(taps * g.channels / 60, 8 + g.channels)
-    slices = math.prod(map(min, g.image, g.kernel))  # each is one call of NumPy
-    filters = g.batch * g.groups * g.filters
-    return filters * (gathering - scattering) > 50_000 + slices * 5000
-
-
-def _lazily(module: str, name: str) -> Callable[[opreg.Problem], opreg.Op]:
+def _kernel(
+    operator: str, name: str, path: str, requires: list[Any], priority: int = 10, **options: Any
+) -> opreg.Kernel:
     def create_op(problem: opreg.Problem) -> opreg.Op:
-        op: opreg.Op = getattr(importlib.import_module(f"{__name__}.{module}"), name)(problem)
+        op: opreg.Op = _resolve(f"{__name__}.{path}")(problem)
         return op
 
-    return create_op
+    return opreg.Kernel(
+        f"numpy.{name}", operator, create_op, priority=priority, requires=requires, **options
+    )
 
 
 @opreg.hookimpl
 def opreg_kernels() -> list[opreg.Kernel]:
-    kernels = [
-        opreg.Kernel(
-            "numpy.im2col",
-            "Adder",
-            _lazily("_convolution.adder", "Adder"),
-            priority=10,
-            requires=_ANY_PROBLEM,
-            rewrites=["pad explicitly"],
-        )
-    ]
-    for operator, requires in _SUMS_OF_PRODUCTS:
-        im2col = opreg.Kernel(
-            "numpy.im2col",
+    kernels = [_kernel(operator, *row) for operator, row in _SOLE_KERNELS.items()]
+    for operator, (op, requires) in _ADDERS.items():
+        path = f"_convolution.adder:{op}"
+        kernels.append(_kernel(operator, "im2col", path, requires, rewrites=_PADS))
+    for operator, requires in _SUMS_OF_PRODUCTS.items():
+        im2col = _kernel(
             operator,
-            _lazily("_convolution.products", "im2col"),
-            priority=10,
-            requires=requires,
-            rewrites=["pad explicitly"],
+            "im2col",
+            "_convolution.products:im2col",
+            requires,
+            rewrites=_PADS,
+            estimate=_cost.im2col_seconds,
         )
-        depthwise = opreg.Kernel(
-            "numpy.depthwise",
+        depthwise = _kernel(
             operator,
-            _lazily("_convolution.products", "depthwise"),
-            priority=11,
+            "depthwise",
+            "_convolution.products:depthwise",
             requires=[*requires, when.group_channels(1)],
+            priority=11,
             prefers=[when.group_filters(1), when.layout("channels_last"), when.num_group(min=8)],
-            rewrites=["pad explicitly"],
+            rewrites=_PADS,
         )
         kernels += [im2col, depthwise]
-    kernels += [
-        opreg.Kernel(
-            "numpy.im2col",
-            f"Adder{part}",
-            _lazily("_convolution.adder", part),
-            priority=10,
-            requires=_ANY_GRADIENT,
-            rewrites=["pad explicitly"],
-        )
-        for part in ("BackwardData", "BackwardWeight", "DataTangent", "WeightTangent")
+    touching = when.that("some data, and a pad shorter than the kernel", _has_no_empty_window)
+    scatter = _kernel(
+        "Convolution",
+        "scatter",
+        "_convolution.scatter:Scatter",
+        requires=[*_ANY_LAYER, when.stride(1), touching],
+        priority=40,  # it bids against the tuned kernels
+        prefers=[when.that("nearly every tap on padding", _cost.is_mostly_padding)],
+        estimate=_cost.scatter_seconds,
+        lower_bound=_cost.scatter_seconds,
+    )
+    layer = [_WIDE, *_ANY_ACTIVATION, when.residual()]
+    return [
+        *kernels,
+        scatter,
+        _kernel("FullyConnected", "matmul", "_fully_connected:Matmul", layer, priority=12),
+        _kernel("MatMul", "matmul", "_products:MatMul", [_WIDE], priority=12),
     ]
-    kernels += [
-        opreg.Kernel(
-            "numpy.scatter",
-            "Convolution",
-            _lazily("_convolution.scatter", "Scatter"),
-            priority=46,
-            requires=[*_ANY_LAYER, when.stride(1), _TOUCHING],
-            prefers=[when.that("nearly every tap on padding", _is_mostly_padding)],
-        ),
-        opreg.Kernel(
-            "numpy.requantize",
-            "QuantizedConvolution",
-            _lazily("_convolution.quantized", "Requantize"),
-            priority=10,
-            requires=[
-                *(when.layout(), when.data_dilate(), when.pad_mode(*_PAD_MODES), *_ANY_ACTIVATION),
-                *(when.residual(), when.residual_scale(), when.residual_zero_point()),
-            ],
-        ),
-        opreg.Kernel("numpy.assemble", "Assemble", _lazily("_assemble", "Assemble"), priority=10),
-        opreg.Kernel("numpy.cast", "Cast", _lazily("_cast", "Cast"), priority=10),
-        opreg.Kernel(
-            "numpy.elementwise",
-            "Elementwise",
-            _lazily("_elementwise", "Elementwise"),
-            priority=10,
-            requires=[when.to()],
-        ),
-        opreg.Kernel("numpy.resample", "Resample", _lazily("_resample", "Resample"), priority=10),
-        opreg.Kernel(
-            "numpy.matmul",
-            "FullyConnected",
-            _lazily("_fully_connected", "Matmul"),
-            priority=12,
-            requires=[_WIDE, *_ANY_ACTIVATION, when.residual()],
-        ),
-        opreg.Kernel(
-            "numpy.matmul", "MatMul", _lazily("_products", "MatMul"), priority=12, requires=[_WIDE]
-        ),
-        opreg.Kernel(
-            "numpy.attention",
-            "Attention",
-            _lazily("_products", "Attention"),
-            priority=10,
-            requires=[_WIDE],
-        ),
-        opreg.Kernel(
-            "numpy.activation",
-            "Activation",
-            _lazily("_activation", "Activation"),
-            priority=10,
-            requires=[when.slope()],
-        ),
-        opreg.Kernel(
-            "numpy.activation",
-            "SpecialFunction",
-            _lazily("_activation", "SpecialFunction"),
-            priority=10,
-        ),
-    ]
-    kernels += [
-        opreg.Kernel(
-            "numpy.pool", operator, _lazily("_pooling", name), priority=10, requires=_ANY_POOLING
-        )
-        for operator, name in _POOLINGS.items()
-    ]
-    kernels += [
-        opreg.Kernel(
-            f"numpy.{name}",
-            operator,
-            _lazily("_reduction", operator),
-            priority=10,
-            requires=[~when.dtype("float16", "bfloat16")],
-        )
-        for operator, name in _REDUCTIONS.items()
-    ]
-    kernels += [
-        opreg.Kernel("numpy.filter", "Filter", _lazily("_filters", "Filter"), priority=10),
-        opreg.Kernel("numpy.polyphase", "Polyphase", _lazily("_filters", "Polyphase"), priority=10),
-    ]
-    return kernels

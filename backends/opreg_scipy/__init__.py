@@ -3,7 +3,7 @@
 import opreg
 from opreg import when
 from opreg.activation import ACTIVATIONS
-from opreg_scipy._cost import fft_seconds, fft_speedup
+from opreg_scipy import _cost
 
 __all__ = ["opreg_kernels"]
 
@@ -42,21 +42,23 @@ def opreg_kernels() -> list[opreg.Kernel]:
             "scipy.fft",
             "Convolution",
             _create_fft,
-            priority=45,
+            priority=40,
             requires=[
                 when.dtype("float32", "float64", "complex64", "complex128"),
                 when.layout(),
                 when.data_dilate(),
                 *_ANY_FINISH,
             ],
+            # Complex numbers and more than three axes have direct kernels of lower priorities only.
             prefers=[
                 when.that(
                     "a kernel long enough to repay the transforms",
-                    lambda problem: fft_speedup(problem) > 1,
+                    lambda problem: _cost.speedup(problem) > 1,
                     lambda problem: f"kernel {problem.params.kernel}",
-                    estimate=fft_seconds,
                 )
             ],
+            estimate=_cost.seconds,
+            lower_bound=_cost.least_seconds,
             transform=True,
             rewrites=["pad explicitly", "state as a forward convolution"],
         ),

@@ -1,6 +1,7 @@
 """Chooses the FFT kernel's block sizes by their estimated time, without importing SciPy."""
 
 import bisect
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -23,7 +24,6 @@ _PRODUCT_NS = 1.6  # per point, channel and filter
 _ODD_LINE = 0.4  # what a line outside a vector adds, for each lane that it leaves idle
 _BLOCK_NS = 12_000  # the interpreter's time for a block
 _STEP_NS = 100_000  # and for a step
-LEAST_NS = 2 * _STEP_NS  # one step for the weight, and one for the data
 
 
 class Blocking(NamedTuple):
@@ -70,6 +70,16 @@ def block_count(g: Geometry, b: Blocking) -> int:
     sizes = g.groups, g.filters, g.channels, *g.kernel
     tile = b.groups, b.filters, b.channels, *b.taps
     return _blocks_in_all(g, b) * math.prod(map(parts, sizes, tile))
+
+
+def least_nanoseconds(problem: opreg.Problem) -> float:
+    """Return a lower bound on `nanoseconds`, whatever the blocking."""
+    g = Geometry.of(problem)
+    points = g.batch * g.groups * math.prod(map(max, g.kernel, g.result))
+    transform = _TRANSFORM_NS * math.log2(math.prod(g.kernel)) + _COPY_NS + _CHECK_NS * (g.rank > 1)
+    per_point = (g.channels + g.filters) * transform + g.channels * g.filters * _PRODUCT_NS
+    arithmetic: float = points * per_point * (problem.output.dtype.itemsize + 2) / 10
+    return arithmetic + 2 * _STEP_NS  # one step for the weight, and one for the data
 
 
 def nanoseconds(problem: opreg.Problem, blocking: Blocking) -> float:
@@ -133,7 +143,8 @@ def _filled(g: Geometry, plane: Blocking, dtype: np.dtype[Any], budget: float) -
     return b._replace(blocks=blocks, groups=min(g.groups, count // blocks))
 
 
-def choose_blocking(problem: opreg.Problem, growth: int = 1) -> Blocking:
+@functools.lru_cache(maxsize=8)  # the estimate and the Op ask in turn
+def choose_blocking(problem: opreg.Problem, growth: int) -> Blocking:
     """Return the fastest of a few blockings that fit the workspace, even `growth` times over."""
     g, dtype = Geometry.of(problem), problem.output.dtype
     budget, taps = budget_bytes(problem.params.workspace / growth), list(g.kernel)

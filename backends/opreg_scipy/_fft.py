@@ -13,7 +13,7 @@ from opreg.exactness import needs_exact_sums
 from opreg.extend import Array, boxes
 from opreg_scipy._blocking import block_count, choose_blocking, nanoseconds
 from opreg_scipy._blocks import Box, budget_bytes, read_block
-from opreg_scipy._cost import fft_speedup
+from opreg_scipy._cost import speedup
 from opreg_scipy._exact_sums import ExactSums, memory_growth
 from opreg_scipy._local_sums import RETRY_ROOM, LocalSums, Means
 from opreg_scipy._spectra import BlockShape
@@ -52,10 +52,10 @@ class _Sweep:
         room, time = budget_bytes(workspace) / nbytes, nanoseconds(problem, b)
         self.workspace = nbytes * (RETRY_ROOM if room >= RETRY_ROOM else 1)
         # Smaller blocks than the usual ones take longer.
-        slowdown = time / nanoseconds(problem, choose_blocking(problem)) if growth > 1 else 1
+        slowdown = time / nanoseconds(problem, choose_blocking(problem, 1))
         self._means = Means(
             transform_ns=time / max(block_count(g, b), 1),
-            speedup=fft_speedup(problem) / slowdown,
+            speedup=speedup(problem) / slowdown,
             room=room,
             workspace=workspace / 4,
             threads=problem.num_threads,

@@ -1,5 +1,6 @@
 """Asks a kernel how long a call would take it. Among equal priorities, the lowest bid wins."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from numbers import Real
@@ -9,6 +10,7 @@ from opreg._errors import PluginError, blame, brief, defined_at
 from opreg._problem import Problem, TensorSpec
 
 NO_BID = math.inf
+_NUMBERS = float | Real  # the first is only quicker to test
 
 
 def bid(kernel: Kernel, problems: Sequence[Problem]) -> float:
@@ -35,7 +37,7 @@ def _ask(
         raise blame(f"{kernel.operator}: the {what} of {kernel.name}", error, ask) from error
     if seconds is None:
         return NO_BID
-    if not isinstance(seconds, float | Real) or not seconds >= 0:
+    if not isinstance(seconds, _NUMBERS) or not seconds >= 0:
         raise PluginError(
             f"{kernel.operator}: the {what} of {kernel.name} gave {brief(seconds)}, "
             f"not None or seconds from 0 up{defined_at(ask)}"
@@ -43,6 +45,7 @@ def _ask(
     return float(seconds) * (_calls(problems[0], problems[-1]) if len(problems) > 1 else 1)
 
 
+@functools.lru_cache(maxsize=8)  # each kernel asks in turn
 def _calls(whole: Problem, part: Problem) -> int:
     """Count how often a kernel runs, if rewrites give it one group or one piece at a time."""
 

@@ -7,8 +7,9 @@ functions of `when.that`.
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from opreg import _registry
 from opreg._declare.conditions import Condition
@@ -18,12 +19,30 @@ from opreg._problem import Problem
 from opreg._registry import Registry
 from opreg._util.plan_cache import PlanCache
 
-# The kernels of one name, for an operator and for those that it can be rewritten to.
-Namesakes = list[Kernel]
+
+class Namesakes(NamedTuple):
+    """The kernels of one name, for an operator and for those that it can be rewritten to.
+
+    Attributes:
+        rewrites: The names of those that may serve them unforced.
+        bids: Whether they all have an estimate.
+    """
+
+    kernels: list[Kernel]
+    rewrites: frozenset[str]
+    bids: bool
+
+    @classmethod
+    def of(cls, kernels: list[Kernel], granted: Iterable[tuple[str, str]] = ()) -> "Namesakes":
+        rewrites = frozenset(rewrite for name, rewrite in granted if name == kernels[0].name)
+        rewrites = rewrites.union(*(kernel.rewrites for kernel in kernels))
+        return cls(kernels, rewrites, all(kernel.estimate for kernel in kernels))
 
 
 @functools.lru_cache(maxsize=256)
-def by_priority(registry: Registry, operator: str, backend: str | None) -> list[list[Namesakes]]:
+def by_priority(
+    registry: Registry, operator: str, backend: str | None, granted: frozenset[tuple[str, str]]
+) -> list[list[Namesakes]]:
     """List the kernels of each priority in the order of their names, from the highest down."""
     operators = [operator]
     for name in operators:
@@ -31,12 +50,13 @@ def by_priority(registry: Registry, operator: str, backend: str | None) -> list[
             target = registry.operator(rewrite.target or name).name
             if target not in operators:
                 operators.append(target)
-    by_name: dict[str, Namesakes] = {}
+    by_name: dict[str, list[Kernel]] = {}
     for kernel in (kernel for name in operators for kernel in registry.kernels[name]):
         if backend in (None, kernel.name, kernel.backend):
             by_name.setdefault(kernel.name, []).append(kernel)
     ranked = sorted(by_name.values(), key=lambda same: (-same[0].priority, same[0].name))
-    return [list(peers) for _, peers in itertools.groupby(ranked, lambda same: same[0].priority)]
+    levels = itertools.groupby(ranked, lambda same: same[0].priority)
+    return [[Namesakes.of(same, granted) for same in peers] for _, peers in levels]
 
 
 def standing_refusals(registry: Registry, kernel: Kernel, problem: Problem) -> Iterator[str]:
@@ -49,33 +69,41 @@ def standing_refusals(registry: Registry, kernel: Kernel, problem: Problem) -> I
         yield f"needs a floating dtype, as it is a transform, got {dtype}"
 
 
+class Screened(NamedTuple):
+    """The requirements that each problem must still be asked, and whether the others hold."""
+
+    left: list[Condition]
+    passes: bool
+
+
 class Screening:
     """What is known of each kernel, for all the problems that differ only in their sizes."""
 
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
-        self._found: dict[Kernel, tuple[list[Condition], bool]] = {}
+        self._found: dict[Kernel, Screened] = {}
+        self._held: set[int] = set()  # the ids of conditions, as a backend's kernels share most
 
-    def of(self, kernel: Kernel, problem: Problem) -> tuple[list[Condition], bool]:
-        """Return the requirements that each problem must be asked, and whether the others hold."""
+    def of(self, kernel: Kernel, problem: Problem) -> Screened:
         if kernel not in self._found:
             self._found[kernel] = self._screen(kernel, problem)
         return self._found[kernel]
 
-    def _screen(self, kernel: Kernel, problem: Problem) -> tuple[list[Condition], bool]:
+    def _screen(self, kernel: Kernel, problem: Problem) -> Screened:
         operator = self._registry.operators[problem.operator]
         left: list[Condition] = []
-        if kernel.name in self._registry.broken:
-            return left, False
-        for condition in kernel.requires:
+        if kernel.name in self._registry.broken or kernel.operator != problem.operator:
+            return Screened(left, False)
+        for condition in (each for each in kernel.requires if id(each) not in self._held):
             # One that raises is left too, so that dispatch blames it in its turn.
             with suppress(Exception):
                 if not condition._is_about_sizes(operator, problem):
-                    if condition._holds(operator, problem):
-                        continue
-                    return left, False
+                    if not condition._holds(operator, problem):
+                        return Screened(left, False)
+                    self._held.add(id(condition))
+                    continue
             left.append(condition)
-        return left, not any(standing_refusals(self._registry, kernel, problem))
+        return Screened(left, not any(standing_refusals(self._registry, kernel, problem)))
 
 
 _screenings: PlanCache[Screening] = PlanCache()

@@ -1,23 +1,23 @@
 """Finds the kernel for a problem, and the rewrites that it needs.
 
-Say that a kernel cannot pad, and the call has `pad=1`. The rewrite "pad explicitly" turns the
-problem into one with `pad=0`, which the kernel can run. Such a chain of rewrites is a `Route`. For
-each kernel, from the highest priority down, the search tries the shortest routes first. Where
+The priorities are tried from the highest down, and each kernel by its shortest route first. Where
 several kernels of one priority apply, the lowest estimate wins.
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from operator import attrgetter, itemgetter
+from typing import Any
 
 from propcache import cached_property
 
 from opreg._declare.conditions import Condition
 from opreg._declare.kernel import Kernel
-from opreg._declare.operator import Operator, Rewrite
+from opreg._declare.operator import Operator
 from opreg._dispatch import bids
+from opreg._dispatch.routes import Route, Routes
 from opreg._dispatch.screening import (
     Namesakes,
     Screening,
@@ -25,7 +25,7 @@ from opreg._dispatch.screening import (
     screening_for,
     standing_refusals,
 )
-from opreg._errors import NoKernelError, PluginError, ShapeError, blame
+from opreg._errors import NoKernelError, PluginError, blame
 from opreg._problem import Problem
 from opreg._registry import Registry
 
@@ -33,23 +33,7 @@ from opreg._registry import Registry
 _Reason = Callable[[], str]
 
 
-class Route(NamedTuple):
-    """A chain of rewrites. `problems` starts with the caller's and ends with the kernel's."""
-
-    problems: tuple[Problem, ...]
-    rewrites: tuple[Rewrite, ...] = ()
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(rewrite.name for rewrite in self.rewrites)
-
-    @property
-    def distance(self) -> tuple[bool, int]:
-        """A sort key: routes that stay within the operator come first, and then shorter ones."""
-        return any(r.target and not r.lossless for r in self.rewrites), len(self.rewrites)
-
-
-@dataclass(frozen=True)
+@dataclass
 class Verdict:
     """Whether one kernel can run one problem, and whether it would be chosen.
 
@@ -68,6 +52,9 @@ class Verdict:
         return bids.bid(self.kernel, self.route.problems) if self.route else bids.NO_BID
 
 
+_has_estimate = attrgetter("bids")
+
+
 def _by_bid(verdict: Verdict) -> tuple[float, str]:
     return verdict.bid, verdict.kernel.name
 
@@ -82,17 +69,6 @@ def _miss_order(miss: tuple[list[_Reason], Route]) -> tuple[bool, int, int]:
     return route.distance[0], len(reasons), -sum(rewrite.lossless for rewrite in route.rewrites)
 
 
-def _restated(rewrite: Rewrite, problem: Problem) -> Problem | None:
-    try:
-        return rewrite.restate(problem)
-    except ShapeError:
-        return None  # the simpler problem would pass a limit, as a padded copy of 2**63 elements
-    except Exception as error:
-        raise blame(
-            f"{problem.operator}: the rewrite '{rewrite.name}'", error, rewrite.restate
-        ) from error
-
-
 def _blame_condition(
     kernel: Kernel, condition: Condition, problem: Problem, error: Exception
 ) -> PluginError:
@@ -103,20 +79,17 @@ class Dispatch:
     """The choice of a kernel for one problem. Kernels are judged only as far as it takes.
 
     Args:
-        granted: By a kernel's name, rewrites that count as if it had named them.
+        granted: Pairs of a kernel's name and a rewrite's, which counts as if the kernel named it.
     """
 
     def __init__(
-        self, registry: Registry, problem: Problem, granted: Mapping[str, Iterable[str]] = {}
+        self, registry: Registry, problem: Problem, granted: Iterable[tuple[str, str]] = ()
     ) -> None:
-        self._granted = granted
-        self._registry = registry
-        self._problem = problem
-        self._restated: dict[tuple[Problem, int], Problem | None] = {}
+        self._registry, self._problem, self._granted = registry, problem, frozenset(granted)
+        self._routes = Routes(registry, problem)
         # The ids of the conditions that held, as a backend's kernels share most of theirs.
         self._passed: dict[Problem, set[int]] = {}
         self._screenings: dict[Problem, Screening] = {}
-        self._found_routes: dict[frozenset[str], Iterator[Route]] = {}
 
     def choose(self, backend: str | None) -> Verdict:
         """Return the verdict of the kernel that runs, or raise `NoKernelError`."""
@@ -135,12 +108,12 @@ class Dispatch:
 
     def winners(self, backend: str | None = None) -> Iterator[Verdict]:
         """Yield the best kernel of each priority at which some apply, from the highest down."""
-        for peers in by_priority(self._registry, self._problem.operator, backend):
+        for peers in self._by_priority(backend):
             if winner := self._best_of(peers):
                 yield winner
 
     def _best_of(self, peers: list[Namesakes]) -> Verdict | None:
-        if not all(kernel.estimate for same_name in peers for kernel in same_name):
+        if not all(map(_has_estimate, peers)):
             # A kernel with no estimate cannot be underbid, so it wins if it is the first by name.
             first = next(filter(None, map(self._preferred, peers)), None)
             if first is None or not first.kernel.estimate:
@@ -149,19 +122,27 @@ class Dispatch:
 
     def _lowest_bidder(self, peers: list[Namesakes]) -> Verdict | None:
         """Judge the kernels in the order of their lower bounds, until those have lost."""
-        bounds = []
-        for same_name in peers:
-            for kernel, route in self._attempts(same_name, forced=False):
-                if self._screening(route.problems[-1]).of(kernel, route.problems[-1])[1]:
-                    bounds.append((bids.lower_bound(kernel, route.problems), same_name))
-                    break
+        bounds = [(bids.lower_bound(k, r.problems), same) for same, k, r in self._shortlist(peers)]
         best = None
-        for bound, same_name in sorted(bounds, key=lambda pair: pair[0]):
+        for bound, same_name in sorted(bounds, key=itemgetter(0)):
             if best and bound and bound > best.bid:
                 break
             if rival := self._preferred(same_name):
                 best = min(best, rival, key=_by_bid) if best else rival
         return best
+
+    def _shortlist(self, peers: list[Namesakes]) -> Iterator[tuple[Namesakes, Kernel, Route]]:
+        """Yield each kernel with its first route that the screening does not rule out."""
+        plain, screening = self._routes.plain, self._screening(self._problem)
+        for same_name in peers:
+            kernel = same_name.kernels[0]
+            if plain and screening.of(kernel, self._problem).passes:
+                yield same_name, kernel, plain
+            elif self._routes.can_rewrite(same_name.rewrites):
+                for kernel, route in self._attempts(same_name, forced=False):
+                    if self._screening(route.problems[-1]).of(kernel, route.problems[-1]).passes:
+                        yield same_name, kernel, route
+                        break
 
     def _last_resort(self, backend: str | None) -> Verdict | None:
         """Choose among the kernels that can run the problem, though their `prefers` fail."""
@@ -177,33 +158,34 @@ class Dispatch:
         return min(peers, key=_by_bid) if first.kernel.estimate and peers[1:] else first
 
     def _screening(self, problem: Problem) -> Screening:
-        if problem not in self._screenings:
-            self._screenings[problem] = screening_for(self._registry, problem)
-        return self._screenings[problem]
+        screening = self._screenings.get(problem)
+        if screening is None:
+            screening = self._screenings[problem] = screening_for(self._registry, problem)
+        return screening
 
     def force(self, name: str) -> Verdict | None:
         """Return how the kernel of this name runs when forced, if it exists and can."""
-        same_name = next((same for same in self._kernels(name) if same[0].name == name), [])
-        for forced in (False, True):
-            if found := self._shortest_route(same_name, forced):
-                return Verdict(*found, "")
+        for same_name in itertools.chain(*self._by_priority(name)):
+            for forced in (False, True) if same_name.kernels[0].name == name else ():
+                if found := self._shortest_route(same_name, forced):
+                    return Verdict(*found, "")
         return None
 
     def can_run(self, kernel: Kernel) -> bool:
         """Say whether the kernel would run if forced, by rewrites if need be."""
-        return self._shortest_route([kernel], forced=True) is not None
+        return self._shortest_route(Namesakes.of([kernel]), forced=True) is not None
 
     def estimate(self, verdict: Verdict) -> float | None:
         """Return the seconds with which a kernel would compete, unforced, if it gives any."""
-        competes = verdict.kernel.estimate and self._shortest_route([verdict.kernel], forced=False)
+        competes = self._shortest_route(Namesakes.of([verdict.kernel]), forced=False)
         return verdict.bid if competes and verdict.bid != bids.NO_BID else None
 
     def verdicts(self) -> list[Verdict]:
         """Judge every kernel that could bear on the problem, from the highest priority down."""
         return list(self._judge_all(None, forced=True))
 
-    def _kernels(self, backend: str | None) -> Iterator[Namesakes]:
-        return itertools.chain(*by_priority(self._registry, self._problem.operator, backend))
+    def _by_priority(self, backend: str | None) -> list[list[Namesakes]]:
+        return by_priority(self._registry, self._problem.operator, backend, self._granted)
 
     def _preferred(self, same_name: Namesakes) -> Verdict | None:
         if found := self._shortest_route(same_name, forced=False):
@@ -213,7 +195,7 @@ class Dispatch:
         return None
 
     def _judge_all(self, backend: str | None, forced: bool) -> Iterator[Verdict]:
-        for same_name in self._kernels(backend):
+        for same_name in itertools.chain(*self._by_priority(backend)):
             if found := self._shortest_route(same_name, forced=False):
                 kernel, route = found
                 doubts = self._unmet(kernel, kernel.prefers, route.problems[-1])
@@ -221,21 +203,23 @@ class Dispatch:
             elif forced and (found := self._shortest_route(same_name, forced=True)):
                 yield Verdict(*found, self._why_unsupported(same_name, forced=False))
             else:
-                yield Verdict(same_name[0], None, self._why_unsupported(same_name, forced))
+                yield Verdict(same_name.kernels[0], None, self._why_unsupported(same_name, forced))
 
     def _attempts(self, same_name: Namesakes, forced: bool) -> Iterator[tuple[Kernel, Route]]:
         """Pair the kernels of one name with each route to their operator, shortest first."""
-        granted = self._granted.get(same_name[0].name, ()) if same_name else ()
-        requested = frozenset(granted).union(*[kernel.rewrites for kernel in same_name])
-        for route in self._forced_routes if forced else self._shared_routes(requested):
-            for kernel in same_name:
+        for route in self._routes.every if forced else self._routes.by(same_name.rewrites):
+            for kernel in same_name.kernels:
                 if kernel.operator == route.problems[-1].operator:
                     yield kernel, route
 
     def _shortest_route(self, same_name: Namesakes, forced: bool) -> tuple[Kernel, Route] | None:
-        for kernel, route in self._attempts(same_name, forced):
-            if self._is_able(kernel, route.problems[-1]):
-                return kernel, route
+        kernel, plain = same_name.kernels[0], self._routes.plain
+        if plain and self._is_able(kernel, self._problem):
+            return kernel, plain
+        if forced or self._routes.can_rewrite(same_name.rewrites):
+            for kernel, route in self._attempts(same_name, forced):
+                if route is not plain and self._is_able(kernel, route.problems[-1]):
+                    return kernel, route
         return None
 
     def _why_unsupported(self, same_name: Namesakes, forced: bool) -> str:
@@ -245,51 +229,10 @@ class Dispatch:
         )
         nearest = min(misses, key=_miss_order, default=None)
         if nearest is None:
-            return f"is a kernel of {same_name[0].operator}"
+            return f"is a kernel of {same_name.kernels[0].operator}"
         reasons, route = nearest
         borrowed = f"as a {route.problems[-1].operator}, " if route.distance[0] else ""
         return borrowed + "; ".join(reason() for reason in reasons)
-
-    @cached_property
-    def _forced_routes(self) -> list[Route]:
-        return sorted(self._routes(None), key=lambda route: route.distance)
-
-    def _shared_routes(self, requested: frozenset[str]) -> Iterator[Route]:
-        """Return `_routes`, of which each is found only once, when some kernel gets that far."""
-        found = self._found_routes.get(requested) or self._routes(requested)
-        self._found_routes[requested], routes = itertools.tee(found)
-        return routes
-
-    def _routes(self, requested: frozenset[str] | None) -> Iterator[Route]:
-        """Yield a route to each problem that rewrites can produce, shortest first.
-
-        It uses the lossless rewrites and those named in `requested`, or all if that is None.
-        """
-        routes, seen = [Route((self._problem,))], {self._problem}
-        for route in routes:
-            problem = route.problems[-1]
-            rewrites = self._registry.operators[problem.operator].rewrites
-            due = [each for each in rewrites if each.compulsory and self._simpler(each, problem)]
-            if not due:
-                yield route
-            last = route.rewrites[-1] if route.rewrites else None
-            if last and not last.target and not last.compulsory:
-                # Chains keep the declared order, or their number would grow as a factorial.
-                rewrites = rewrites[rewrites.index(last) + 1 :]
-            for rewrite in due or rewrites:
-                allowed = requested is None or rewrite.lossless or rewrite.name in requested
-                may_recur = rewrite.target is None and not rewrite.compulsory
-                if not allowed or (not may_recur and rewrite in route.rewrites):
-                    continue
-                simpler = self._simpler(rewrite, problem)
-                if simpler is not None and simpler not in seen:
-                    seen.add(simpler)
-                    routes.append(Route((*route.problems, simpler), (*route.rewrites, rewrite)))
-
-    def _simpler(self, rewrite: Rewrite, problem: Problem) -> Problem | None:
-        if (problem, id(rewrite)) not in self._restated:
-            self._restated[problem, id(rewrite)] = _restated(rewrite, problem)
-        return self._restated[problem, id(rewrite)]
 
     def unmet_requirements(self, kernel: Kernel, problem: Problem) -> Iterator[_Reason]:
         """For each requirement that the problem fails, yield a function that returns the reason."""
@@ -304,7 +247,7 @@ class Dispatch:
     def _is_able(self, kernel: Kernel, problem: Problem) -> bool:
         """Say quickly whether there is no unmet requirement."""
         left, passes = self._screening(problem).of(kernel, problem)
-        return self._all_hold(kernel, left, problem) and passes
+        return passes and self._all_hold(kernel, left, problem)
 
     def _all_hold(self, kernel: Kernel, conditions: Iterable[Condition], problem: Problem) -> bool:
         operator = self._registry.operators[problem.operator]

@@ -1,5 +1,6 @@
 """Dispatch for the steps of a model, which the user did not call one by one."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -44,7 +45,7 @@ def step_settings(problem: Problem, settings: Settings, undoing: Sequence[str] =
     rivals = [kernel for kernel in registry.kernels[problem.operator] if kernel in guests]
     if not rivals or choose(problem, settings).is_tuned:
         return settings
-    granted = {kernel.name: undoing for kernel in rivals}
+    granted = itertools.product((kernel.name for kernel in rivals), undoing)
     winner = next(Dispatch(registry, problem, granted).winners(), None)
     if winner and winner.kernel in rivals:
         return settings._replace(backend=winner.kernel.name)

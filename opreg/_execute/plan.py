@@ -13,7 +13,7 @@ from opreg._declare.kernel import FunctionOp, Kernel
 from opreg._declare.op import Composite, Op
 from opreg._dispatch.choice import choose
 from opreg._dispatch.log import log_choice
-from opreg._dispatch.search import Route
+from opreg._dispatch.routes import Route
 from opreg._errors import (
     NoKernelError,
     PluginError,

@@ -1,1 +1,1 @@
-"""Turns the algorithms into kernels, and chooses among them by estimated time."""
+"""Turns the algorithms into kernels, which bid with their estimated times."""

@@ -1,4 +1,4 @@
-"""Lets signals of similar lengths share one search, since each call may bring a new length.
+"""Lets signals of similar lengths share their plans, since each call may bring a new length.
 
 A 1-D layer on 4100 samples and one on 7000 are both planned as for 8192. The plan is then shortened
 to the length at hand. What a problem gets thus depends on that problem alone, and not on the calls
@@ -17,7 +17,7 @@ import opreg
 from opreg import Problem, TensorSpec
 from opreg_numba._conv.algorithms import ALGORITHMS
 from opreg_numba._conv.common.correlation import length_axis
-from opreg_numba._select.survey import Survey
+from opreg_numba._select.planner import Planner
 from opreg_numba._target.cpu import Cpu
 
 _OPERATORS = ("Convolution", "Deconvolution")
@@ -27,7 +27,7 @@ _LONGEST_EXACT = 32
 _LONG = 1024
 _PLANNING_CYCLES = 2e6  # about what planning one algorithm and building its tables take
 _MANY_BOXES = 8
-_CLOSE = 1.1  # the ratio of estimates within which a rounder length could decide
+_ROUND_LENGTH_HANDICAPS = {"winograd8": 1.1}  # a round length flatters the largest tile
 # A larger batch is as a rule the rows of an image, whose number changes with their length.
 _MOST_SIGNALS = 16
 _MAX_CLASSES = 512
@@ -50,57 +50,40 @@ def _resized(problem: Problem, length: int) -> Problem:
 
 
 class _Class:
-    """The search for the longest signal of a class, and the Ops that its members shorten.
+    """The plans for the longest signal of a class, and the Ops that its members shorten.
 
     Attributes:
+        bounds: Each algorithm's least cycles for an output, or its estimate once it is planned.
         takes_all: The algorithms that are known to take each signal, if they take the longest.
     """
 
     def __init__(self, member: Problem, length: int, cpu: Cpu) -> None:
         longest = _resized(member, length)
-        self.survey, self.outputs = Survey(longest, cpu), math.prod(longest.output.shape)
-        self._longest, self._length, self._cpu = longest, length, cpu
+        self.planner, self.outputs = Planner(longest, cpu), math.prod(longest.output.shape)
         self._ops: dict[str, Any] = {}
         algorithms = ALGORITHMS[member.operator]
+        self.bounds = {name: self.planner.least_cycles(name) / self.outputs for name in algorithms}
         self.takes_all = {name for name, each in algorithms.items() if each.can_shorten}
         with suppress(opreg.ShapeError):  # the kernel may be longer than the shortest signal
-            shortest = Survey(
+            shortest = Planner(
                 _resized(member, length // 2 if length > _LONG else length * 2 // 3), cpu
             )
             others = algorithms.keys() - self.takes_all
             self.takes_all.update(name for name in others if not shortest.why_wrong_shape(name))
 
-    @cached_property
-    def fastest(self) -> str:
-        """The winner. A round length flatters large tiles, so those must win at another too."""
-        survey, algorithms = self.survey, ALGORITHMS[self._longest.operator]
-        winner = survey.fastest
-        rivals = [
-            name
-            for name in survey.planned
-            if winner
-            and algorithms[name].is_transform
-            and algorithms[name].handicap < algorithms[winner].handicap
-            and self.fits_workspace(name)
-            and survey.cycles(name) < _CLOSE * survey.cycles(winner)
-        ]
-        with suppress(opreg.ShapeError):  # the kernel may be longer than that
-            if rivals:
-                inside = Survey(_resized(self._longest, self._length * 5 // 6 | 1), self._cpu)
-                return min([winner, *rivals], key=lambda n: survey.cycles(n) + inside.cycles(n))
-        return winner
-
-    def fits_workspace(self, name: str) -> bool:
-        plan = self.survey.plan(name)
-        return plan.scratch_bytes <= plan.work.workspace
+    def cycles(self, name: str) -> float:
+        """Return an algorithm's estimate for each output."""
+        cycles = self.planner.cycles(name) * _ROUND_LENGTH_HANDICAPS.get(name, 1) / self.outputs
+        self.bounds[name] = max(self.bounds[name], cycles)
+        return self.bounds[name]
 
     def repays_own_plans(self, name: str) -> bool:
         """Say whether much work lies in a few boxes, whose best size then depends on the length."""
-        plan = self.survey.plan(name)
+        plan = self.planner.plan(name)
         return plan.cycles * plan.threads > _PLANNING_CYCLES and plan.split.boxes < _MANY_BOXES
 
     def op(self, name: str) -> Any:
-        op = self._ops.get(name) or self.survey.op(name)
+        op = self._ops.get(name) or self.planner.op(name)
         if op.nbytes <= _MAX_KEPT_BYTES:
             self._ops[name] = op
         return op
@@ -109,36 +92,33 @@ class _Class:
 _classes: OrderedDict[Hashable, _Class] = OrderedDict()
 
 
-class SignalSurvey:
-    """Answers as a `Survey` does, from the search for the signal's class."""
+class SignalPlanner:
+    """Answers as a `Planner` does, from the plans of the signal's class."""
 
     is_empty = False
 
     def __init__(self, problem: Problem, cpu: Cpu, shared: _Class) -> None:
         self._problem, self._cpu, self._class = problem, cpu, shared
-        self._algorithms = ALGORITHMS[problem.operator]
+        self._algorithms, self._outputs = (
+            ALGORITHMS[problem.operator],
+            math.prod(problem.output.shape),
+        )
 
     def cycles(self, name: str) -> float:
-        share = math.prod(self._problem.output.shape) / self._class.outputs
-        return self._class.survey.cycles(name) * share
+        return self._class.cycles(name) * self._outputs
+
+    def least_cycles(self, name: str) -> float:
+        return self._class.bounds[name] * self._outputs
 
     @cached_property
-    def _exact(self) -> Survey:
-        return Survey(self._problem, self._cpu)
-
-    def fits_workspace(self, name: str) -> bool:
-        return self._class.fits_workspace(name)
+    def _exact(self) -> Planner:
+        return Planner(self._problem, self._cpu)
 
     def why_unsupported(self, name: str) -> str | None:
-        reason = self._class.survey.why_unsupported(name)
+        reason = self._class.planner.why_unsupported(name)
         if reason or name in self._class.takes_all:
             return reason
         return self._exact.why_unsupported(name)
-
-    @property
-    def fastest(self) -> str:
-        name = self._class.fastest
-        return self._exact.fastest if name and self.why_unsupported(name) else name
 
     def op(self, name: str) -> opreg.Op:
         op: opreg.Op | None = None
@@ -147,33 +127,33 @@ class SignalSurvey:
         return op or self._exact.op(name)
 
 
-def survey_of(problem: Problem, cpu: Cpu) -> Survey | SignalSurvey:
-    """Return the survey by which a problem's kernel is chosen and planned."""
+def planner_of(problem: Problem, cpu: Cpu) -> Planner | SignalPlanner:
+    """Return what plans a problem's algorithms."""
     output = problem.output.shape
     is_signal = len(output) == 3 and problem.operator in _OPERATORS and 0 not in output
     if not is_signal or output[0] > _MOST_SIGNALS:
-        return Survey(problem, cpu)
+        return Planner(problem, cpu)
     axis = length_axis(problem)
     shape = [*problem.inputs["data"].shape]
     has_holes = problem.operator == "Convolution" and problem.params.data_dilate != (1,)
     # In a product of two fresh matrices, as in attention, the weight's size changes too.
     is_product = problem.params.kernel == (1,) and "weight" not in problem.constants
     if min(shape[axis], output[axis]) <= _LONGEST_EXACT or has_holes or is_product:
-        return Survey(problem, cpu)
+        return Planner(problem, cpu)
     shape[axis] = rounded_length(shape[axis])
     inputs = problem.inputs
     # The other inputs' shapes follow from the data's and the parameters.
     key = (
-        (problem.operator, problem.params, problem.accuracy, problem.num_threads, id(cpu)),
+        (problem.operator, problem.params, problem.num_threads, id(cpu)),
         (*shape, problem.output.dtype, *inputs, problem.constants),
     )
     if shared := _classes.get(key):
-        return SignalSurvey(problem, cpu, shared)
+        return SignalPlanner(problem, cpu, shared)
     try:
         shared = _Class(problem, shape[axis], cpu)
     except opreg.ShapeError:  # the longer signal would have more elements than an array may
-        return Survey(problem, cpu)
+        return Planner(problem, cpu)
     _classes[key] = shared
     if len(_classes) > _MAX_CLASSES:
         _classes.popitem(last=False)
-    return SignalSurvey(problem, cpu, shared)
+    return SignalPlanner(problem, cpu, shared)

@@ -6,7 +6,7 @@ Times are in cycles of one core, and a vector is one register's worth of numbers
 
 from typing import NamedTuple
 
-NOMINAL_HERTZ = 3.5e9  # turns cycles into the times that `explain` shows; no choice depends on it
+NOMINAL_HERTZ = 3.5e9  # turns cycles into the seconds that a kernel bids
 
 
 class Costs(NamedTuple):

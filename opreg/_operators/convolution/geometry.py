@@ -1,5 +1,6 @@
 """The sizes of a convolution, in one form for all the operators and both layouts."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -47,6 +48,7 @@ class Geometry(NamedTuple):
     channels_last: bool
 
     @classmethod
+    @functools.lru_cache(maxsize=16)  # each kernel's conditions ask about the same problem in turn
     def of(cls, problem: Problem) -> "Geometry":
         """Read the geometry of a problem whose sizes are all known."""
         params = problem.params

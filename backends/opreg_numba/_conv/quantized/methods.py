@@ -1,21 +1,27 @@
-"""Lists the ways in which each 8-bit kernel can run a layer, and says when Winograd's is faster."""
+"""Lists the ways in which each 8-bit kernel can run a layer, and estimates their times."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from opreg import Problem
+from opreg.convolution import Geometry
+from opreg_numba._conv.common import estimate
 from opreg_numba._conv.quantized import plan as untiled
 from opreg_numba._conv.quantized.plan import QuantizedPlan
 from opreg_numba._conv.quantized.winograd import plan as tiled
 from opreg_numba._conv.quantized.winograd.matrices import LARGE, SMALL, Tiling
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.dots import Dot
+from opreg_numba._target.sizes import ceil_div
 from opreg_numba._target.types import INT16
 
 # Winograd's weights are several times as large, and in a network they come from memory.
 _WINOGRAD_HANDICAP = 1.1
+# The depthwise kernel waits for its shuffles: so many cycles for each vector, and for each tap.
+_SHUFFLE_CYCLES = 8, 1.0
 
 
 class Method(NamedTuple):
@@ -56,10 +62,28 @@ def methods_of(problem: Problem, cpu: Cpu, algorithm: str, flags: frozenset[str]
     return methods if is_better else methods[1:]
 
 
-def winograd_ratio(problem: Problem, cpu: Cpu, flags: frozenset[str]) -> float:
-    """Return the estimated time of Winograd's method over that of the direct sum."""
-    winograd, direct = (
-        plan_of(problem, cpu, name, methods_of(problem, cpu, name, flags)[0]).cycles
-        for name in ("winograd", "direct")
-    )
-    return _WINOGRAD_HANDICAP * winograd / direct
+def cycles(problem: Problem, cpu: Cpu, algorithm: str, flags: frozenset[str]) -> float:
+    """Estimate a kernel's time by its fastest method, which takes most weights."""
+    plan = plan_of(problem, cpu, algorithm, methods_of(problem, cpu, algorithm, flags)[0])
+    if algorithm == "depthwise":
+        return max(plan.cycles, least_cycles(problem, cpu, algorithm, flags))
+    return plan.cycles * (_WINOGRAD_HANDICAP if algorithm == "winograd" else 1)
+
+
+def least_cycles(problem: Problem, cpu: Cpu, algorithm: str, flags: frozenset[str]) -> float:
+    """Return a lower bound on `cycles`, without planning."""
+    if algorithm == "strips" or not Geometry.of(problem).products:
+        return 0
+    dot = methods_of(problem, cpu, "direct", flags)[0].dot
+    work = untiled.work_of(problem, cpu, dot)
+    pixels = math.prod(axis.target for axis in work.axes)
+    terms = work.channels * work.taps / work.phase_count
+    if algorithm == "depthwise":
+        vectors = pixels * ceil_div(work.groups, work.vectors.lanes)
+        per_vector, per_tap = _SHUFFLE_CYCLES
+        return estimate.shared_at_best(vectors * (per_vector + per_tap * terms), work)
+    if algorithm == "winograd":
+        pixels, terms = pixels * LARGE.points // LARGE.side**2, work.channels
+    panels = untiled.panels_for(work, dot, False)
+    per_panel = estimate.products(pixels, terms / dot.taps, panels.tile, work.costs.fma, work)
+    return estimate.shared_at_best(panels.groups * panels.per_group * per_panel, work)

@@ -9,6 +9,7 @@ they are depends on the kernel:
 - strips: one channel's pixels in a few rows, which are read in place.
 """
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -76,6 +77,7 @@ class WordStripPlan(_Words, strips.StripPlan):
 QuantizedPlan = WordBoxPlan | WordStripPlan
 
 
+@functools.lru_cache(maxsize=8)
 def work_of(problem: Problem, cpu: Cpu, dot: Dot) -> Correlation:
     # A byte is stored in the same way whatever its sign, so only a residual's sign matters.
     output = problem.inputs.get("residual", problem.output).dtype.name

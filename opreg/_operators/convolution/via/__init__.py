@@ -3,27 +3,37 @@
 So integers and complex numbers run on whichever kernel is best for floats, a plugin's included.
 """
 
-from opreg import Kernel, when
+import dataclasses
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from opreg import Kernel, Problem, ShapeError, when
 from opreg._operators.activation.table import ACTIVATIONS
 from opreg._operators.convolution.geometry import Geometry
 from opreg._operators.convolution.params import PAD_MODE
+from opreg._operators.convolution.roles import resized
 from opreg._operators.convolution.via.integers import ExactFloats
-from opreg._operators.convolution.via.live_taps import OnLiveTaps, live_share
-from opreg._operators.convolution.via.real_parts import RealParts, is_worth_it
+from opreg._operators.convolution.via.live_taps import OnLiveTaps, live_share, on_live_taps
+from opreg._operators.convolution.via.real_parts import RealParts, in_reals, is_worth_it
 from opreg._operators.convolution.via.windows import (
     OnWindows,
     has_few_windows,
     has_large_fresh_weight,
+    on_windows,
 )
+from opreg.extend import estimated_seconds
 
-# Above NumPy's kernels, which take these dtypes as they are, and below any tuned kernel.
-_PRIORITY = 15
+# Above NumPy's kernels, which take integers and complex numbers as they are. A plugin's kernel for
+# those dtypes comes first.
+_CONVERTING_PRIORITY = 15
+# That of the tuned kernels, against which those that change a layer's shape bid.
+_RESHAPING_PRIORITY = 40
+_CALL_SECONDS, _COPY_SECONDS = 10e-6, 0.1e-9  # for a call, and for each element that it converts
 # NumPy is done with fewer products than this before converting could pay.
 _FEWEST_PRODUCTS = 1 << 14
-# Just above the tuned kernels, on the shapes that they are slow at.
-_RESHAPING_PRIORITY = 41
-# Leaving taps out comes before the tuned kernels and the FFT, which then get the smaller problem.
-_TRIMMING_PRIORITY = 47
 _FEWEST_PRODUCTS_TO_TRIM = 1 << 20
 
 _IS_LARGE = when.that(
@@ -51,15 +61,38 @@ _OPT_INS = {
     "Adder": [*_WINDOW, when.activation()],
 }
 
+
+def _seconds(restate: Callable[[Problem], Problem], problem: Problem) -> float | None:
+    """Add the time of the simpler problem to that of converting each array that differs in it."""
+    try:
+        inner = restate(problem)
+    except ShapeError:  # it has more elements than an array may
+        return None
+    fresh = [(s, inner.inputs[n]) for n, s in problem.inputs.items() if n not in problem.constants]
+    copied = 0
+    for given, made in (*fresh, (problem.output, inner.output)):
+        sizes = {math.prod(given.shape), math.prod(made.shape)}
+        copied += max(sizes) * (len(sizes) > 1 or given.dtype != made.dtype)
+    summing = estimated_seconds(inner)
+    return None if summing is None else summing + _CALL_SECONDS + copied * _COPY_SECONDS
+
+
+def _in_floats(problem: Problem) -> Problem:
+    """Return the usual form of an integer problem. Its values may call for a wider one."""
+    floats = resized(problem, Geometry.of(problem), np.dtype(np.float32))
+    return dataclasses.replace(floats, accuracy="strict")
+
+
 KERNELS = [
     *(
         Kernel(
             "via.floats",
             operator,
             ExactFloats,
-            priority=_PRIORITY,
+            priority=_CONVERTING_PRIORITY,
             requires=[when.dtype("int64"), when.layout(), *opt_ins],
             prefers=[_IS_LARGE],
+            estimate=partial(_seconds, _in_floats),
         )
         for operator, opt_ins in _OPT_INS.items()
     ),
@@ -68,9 +101,10 @@ KERNELS = [
             "via.real_parts",
             operator,
             RealParts,
-            priority=_PRIORITY,
+            priority=_CONVERTING_PRIORITY,
             requires=[when.dtype("complex64", "complex128"), when.layout(), *opt_ins],
             prefers=[_IS_LARGE, _REUSES_WEIGHT],
+            estimate=partial(_seconds, partial(in_reals, channels=2, filters=2)),
         )
         for operator, opt_ins in _OPT_INS.items()
         if operator != "Adder"
@@ -80,9 +114,10 @@ KERNELS = [
             "via.live_taps",
             operator,
             OnLiveTaps,
-            priority=_TRIMMING_PRIORITY,
+            priority=_RESHAPING_PRIORITY,
             requires=[_INEXACT, when.layout(), *opt_ins, _HAS_DEAD_TAPS],
             prefers=[_SAVES_HALF],
+            estimate=partial(_seconds, on_live_taps),
         )
         for operator, opt_ins in {
             "Convolution": _ANY_FINISH,
@@ -101,5 +136,6 @@ KERNELS = [
             when.that("a few outputs for each filter, and several taps", has_few_windows),
         ],
         prefers=[when.that("a large weight that is not bound", has_large_fresh_weight)],
+        estimate=partial(_seconds, on_windows),
     ),
 ]

@@ -36,16 +36,20 @@ def live_share(problem: Problem) -> float:
     return math.prod(map(len, _live_taps(geometry))) / math.prod(geometry.kernel)
 
 
+def on_live_taps(problem: Problem) -> Problem:
+    g = Geometry.of(problem)
+    live = _live_taps(g)
+    pad = tuple(
+        (before - kept.start * dilate, after - (taps - kept.stop) * dilate)
+        for (before, after), kept, taps, dilate in zip(g.pad, live, g.kernel, g.dilate, strict=True)
+    )
+    return resized(problem, g._replace(kernel=tuple(map(len, live)), pad=pad))
+
+
 class OnLiveTaps(Adapter):
     def __init__(self, outer: Problem) -> None:
         self._geometry = g = Geometry.of(outer)
-        live = _live_taps(g)
-        axes = zip(g.pad, live, g.kernel, g.dilate, strict=True)
-        pad = tuple(
-            (before - kept.start * dilate, after - (taps - kept.stop) * dilate)
-            for (before, after), kept, taps, dilate in axes
-        )
-        inner = resized(outer, g._replace(kernel=tuple(map(len, live)), pad=pad))
+        live, inner = _live_taps(g), on_live_taps(outer)
         super().__init__(outer, inner, Dispatched(inner))
         self._output = ROLES[outer.operator].output
         taps = [slice(kept.start, kept.stop) for kept in live]

@@ -35,7 +35,7 @@ def _blocks(real: Array, shape: tuple[int, ...], parts: _Parts, axis: int) -> Ar
     return np.moveaxis(real.reshape(spread), (1, axis + 1), (0, 1))
 
 
-def _scaled(problem: Problem, batch: int = 1, channels: int = 1, filters: int = 1) -> Problem:
+def in_reals(problem: Problem, batch: int = 1, channels: int = 1, filters: int = 1) -> Problem:
     """Restate a problem in real numbers, with so many times these sizes."""
     g = Geometry.of(problem)
     g = g._replace(
@@ -73,7 +73,7 @@ class _AsChannels(Adapter):
 
 @functools.cache
 def _as_channels(parts: _Parts) -> Rewrite:
-    restate = functools.partial(_scaled, channels=parts[0], filters=parts[1])
+    restate = functools.partial(in_reals, channels=parts[0], filters=parts[1])
     rewrite = Rewrite(f"parts as channels {parts}", restate, functools.partial(_AsChannels, parts))
     return in_pieces_or_whole(rewrite, batched_elements)[0]
 
@@ -97,11 +97,11 @@ class _DataAsBlocks(_AsImages):
 
 
 _DATA_AS_BLOCKS, _ = in_pieces_or_whole(
-    Rewrite("data as blocks", lambda problem: _scaled(bare(problem), 2, 2), _DataAsBlocks),
+    Rewrite("data as blocks", lambda problem: in_reals(bare(problem), 2, 2), _DataAsBlocks),
     lambda problem, geometry: 4 * batched_elements(problem, geometry),
 )
 _AS_IMAGES, _ = in_pieces_or_whole(
-    Rewrite("parts as images", lambda problem: _scaled(bare(problem), 2), _AsImages),
+    Rewrite("parts as images", lambda problem: in_reals(bare(problem), 2), _AsImages),
     batched_elements,
 )
 

@@ -46,7 +46,7 @@ def has_large_fresh_weight(problem: Problem) -> bool:
     return is_fresh and is_large and g.filters >= _FEWEST_FILTERS_PER_PIXEL * pixels
 
 
-def _restate(problem: Problem) -> Problem:
+def on_windows(problem: Problem) -> Problem:
     g = Geometry.of(problem)
     pixels, depth = _sizes(g)
     line = g._replace(batch=1, channels=depth, image=(pixels,), result=(pixels,), pad=((0, 0),))
@@ -64,7 +64,7 @@ def _overlap(g: Geometry, axis: int, output: int) -> tuple[slice, slice]:
 
 class OnWindows(Adapter):
     def __init__(self, outer: Problem) -> None:
-        inner = _restate(outer)
+        inner = on_windows(outer)
         super().__init__(outer, inner, Dispatched(inner))
         self._geometry = g = Geometry.of(outer)
         self._windows = [

@@ -5,8 +5,6 @@ import random
 import pytest
 
 import opreg
-from opreg_numba._conv.algorithms import ALGORITHMS
-from opreg_numba._select.survey import Survey
 
 BOUND = {"constants": ("weight",)}
 
@@ -62,7 +60,7 @@ def test_a_kernel_that_is_passed_over_names_the_faster_one():
 
 @pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
 @pytest.mark.parametrize("operator", ["Convolution", "Deconvolution", "ConvolutionBackwardWeight"])
-def test_no_kernel_that_was_ruled_out_unplanned_is_cheaper(cpu, operator, layout):
+def test_no_kernel_that_was_ruled_out_unplanned_is_cheaper(operator, layout):
     def shape(outer, channels, sizes):
         return (outer, *sizes, channels) if layout == "channels_last" else (outer, channels, *sizes)
 
@@ -78,7 +76,8 @@ def test_no_kernel_that_was_ruled_out_unplanned_is_cheaper(cpu, operator, layout
             "Deconvolution": {"data": result, "weight": weight},
             "ConvolutionBackwardWeight": {"grad": result, "data": data, "kernel": kernel},
         }
-        problem = opreg.explain(operator, **inputs[operator], **params).problem
-        fastest, survey = Survey(problem, cpu).fastest, Survey(problem, cpu)
-        able = [name for name in ALGORITHMS[operator] if not survey.why_unsupported(name)]
-        assert survey.cycles(fastest) == min(map(survey.cycles, able)), problem
+        found = opreg.explain(operator, **inputs[operator], **params)
+        own = [kernel for kernel in opreg.kernels(operator) if kernel.backend == "row"]
+        able = {row.kernel for row in found.candidates if row.eligible and not row.rewrites}
+        bids = {each.name: each.estimate(found.problem) for each in own if each.name in able}
+        assert bids[found.chosen] == min(bids.values()), found.problem

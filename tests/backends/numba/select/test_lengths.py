@@ -12,7 +12,7 @@ import opreg
 from opreg import when
 from opreg.testing import reference
 from opreg_numba._select import lengths
-from opreg_numba._select.survey import Survey
+from opreg_numba._select.planner import Planner
 
 REFERENCES = {"Convolution": reference.convolution, "Deconvolution": reference.deconvolution}
 
@@ -20,9 +20,9 @@ REFERENCES = {"Convolution": reference.convolution, "Deconvolution": reference.d
 @pytest.fixture
 def searches(monkeypatch):
     """List the output of each problem that an Op is built for from nothing."""
-    built, make = [], Survey.op
+    built, make = [], Planner.op
     monkeypatch.setattr(
-        Survey, "op", lambda self, name: built.append(self._problem.output) or make(self, name)
+        Planner, "op", lambda self, name: built.append(self._problem.output) or make(self, name)
     )
     lengths._classes.clear()
     return built

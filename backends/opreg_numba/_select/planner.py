@@ -1,10 +1,10 @@
-"""Finds which algorithms can run a problem, and which of them is estimated to be fastest."""
+"""Plans each algorithm for a problem, as far as dispatch asks: whether it can run, and how fast."""
 
 import functools
+import itertools
 import math
 import pkgutil
-
-from propcache import cached_property
+from collections.abc import Iterator
 
 from opreg import Op, Problem
 from opreg.convolution import Geometry
@@ -18,10 +18,12 @@ _MAX_OFFSET = 2**40
 _MAX_PHASES = 4096
 # Under a smaller workspace a kernel still runs its smallest plan, if that takes no more than this.
 WORKSPACE_FLOOR = 2**18
+# Such a plan should run only if no other keeps to the workspace.
+_OVERSIZE_HANDICAP = 10
 _op_class = functools.cache(pkgutil.resolve_name)
 
 
-class Survey:
+class Planner:
     """Each algorithm's plan for one problem, or its reason to decline. Both are found on demand."""
 
     def __init__(self, problem: Problem, cpu: Cpu) -> None:
@@ -32,20 +34,20 @@ class Survey:
         self.is_empty = 0 in problem.output.shape or Geometry.of(problem).batch == 0
         self._plans: dict[str, Plan] = {}
         self._shape_reasons: dict[str, str | None] = {}
-        self._compared: list[str] = []
+        self._found: dict[str, Iterator[Plan]] = {}
         self._reasons: dict[str, str | None] = {}
 
     def plan(self, name: str) -> Plan:
         """Return the best plan of an algorithm that can run the problem."""
         if name not in self._plans:
-            candidates = self._algorithms[name].candidates(self._work)
-            self._plans[name] = cheapest(candidates, self._work.workspace)
+            self._plans[name] = cheapest(self._candidates(name), self._work.workspace)
         return self._plans[name]
 
-    @property
-    def planned(self) -> list[str]:
-        """The algorithms that `fastest` has compared, as their lower bounds had not lost."""
-        return self._compared if self.fastest else []
+    def _candidates(self, name: str) -> Iterator[Plan]:
+        """Yield an algorithm's plans, of which each is worked out only once."""
+        found = self._found.get(name) or self._algorithms[name].candidates(self._work)
+        self._found[name], plans = itertools.tee(found)
+        return plans
 
     def op(self, name: str) -> Op:
         """Make the Op that runs an algorithm's best plan."""
@@ -82,7 +84,7 @@ class Survey:
             return None
         # Small candidates come first, so this seldom works out more than one.
         limit = max(work.workspace, WORKSPACE_FLOOR)
-        plans = [self._plans[name]] if name in self._plans else algorithm.candidates(work)
+        plans = [self._plans[name]] if name in self._plans else self._candidates(name)
         if not any(plan.scratch_bytes <= limit for plan in plans):
             needed, allowed = self.plan(name).scratch_bytes / 2**20, limit / 2**20
             return f"a smallest tile of {needed:.2f} MB, where the workspace has {allowed:.2f}"
@@ -92,32 +94,17 @@ class Survey:
         factor, extra = self._algorithms[name].handicap
         return cycles * factor + extra
 
-    def cycles(self, name: str) -> float:
-        """Return the estimate that an algorithm competes with, which includes its handicap."""
-        return self._handicapped(name, self.plan(name).cycles)
+    def least_cycles(self, name: str) -> float:
+        """Return a lower bound on `cycles`, without planning. It is infinite for a wrong shape."""
+        if self.why_wrong_shape(name):
+            return math.inf
+        least = 0 if self.is_empty else self._algorithms[name].least_cycles(self._work)
+        return self._handicapped(name, estimate.shared_at_best(least, self._work))
 
-    @cached_property
-    def fastest(self) -> str:
-        """The name of the cheapest algorithm that may run, among those that fit the workspace."""
+    def cycles(self, name: str) -> float:
+        """Return the estimate that an algorithm bids, which includes its handicaps."""
         if self.is_empty:
-            return "direct"
-        work, is_strict = self._work, self._problem.accuracy == "strict"
-        bounds = sorted(
-            (
-                self._handicapped(
-                    name, estimate.shared_at_best(algorithm.least_cycles(work), work)
-                ),
-                name,
-            )
-            for name, algorithm in self._algorithms.items()
-            if not (is_strict and algorithm.is_transform) and not self.why_wrong_shape(name)
-        )
-        # Planning takes time, so skip each algorithm whose lower bound has already lost.
-        best = (math.inf, math.inf, "")
-        for bound, name in bounds:
-            if (work.workspace, bound) < best[:2]:
-                scratch = max(self.plan(name).scratch_bytes, work.workspace)
-                if not self.why_unsupported(name):
-                    self._compared.append(name)
-                    best = min(best, (scratch, self.cycles(name), name))
-        return best[2]
+            return 0
+        plan = self.plan(name)
+        is_oversize = plan.scratch_bytes > self._work.workspace
+        return self._handicapped(name, plan.cycles) * (_OVERSIZE_HANDICAP if is_oversize else 1)

@@ -1,0 +1,35 @@
+"""Estimates the times of the convolution kernels, for dispatch."""
+
+import math
+
+import opreg
+from opreg.convolution import Geometry
+
+_CALL_SECONDS, _SLICE_SECONDS = 50e-6, 5e-6  # the interpreter's time
+_BLAS_SECONDS, _COPY_SECONDS = 0.067e-9, 0.7e-9  # for a product and for an element, in float64
+_SCATTERED_PRODUCT_SECONDS = 0.04e-9
+_ADDED_TERM_PRODUCTS = 38  # take as long as adding one term to the output
+_FEWEST_SAVED_PRODUCTS = 2**18
+
+
+def is_mostly_padding(problem: opreg.Problem) -> bool:
+    """Say whether the products saved outweigh adding each pixel's terms to the output."""
+    g = Geometry.of(problem)
+    pixels, weights = math.prod(g.image), g.groups * g.filters * math.prod(g.kernel)
+    saved = (math.prod(g.result) - 2 * pixels) * g.channels - _ADDED_TERM_PRODUCTS * pixels
+    return g.batch * weights * saved > _FEWEST_SAVED_PRODUCTS
+
+
+def scatter_seconds(problem: opreg.Problem) -> float:
+    g = Geometry.of(problem)
+    terms = g.batch * g.groups * g.filters * math.prod(g.image) * math.prod(g.kernel)
+    slices = math.prod(map(min, g.image, g.kernel))
+    products = terms * (g.channels + _ADDED_TERM_PRODUCTS)
+    return _CALL_SECONDS + slices * _SLICE_SECONDS + products * _SCATTERED_PRODUCT_SECONDS
+
+
+def im2col_seconds(problem: opreg.Problem) -> float:
+    g, dtype = Geometry.of(problem), problem.output.dtype
+    multiplying = g.products * _BLAS_SECONDS * (2 if dtype.kind == "c" else 1) / problem.num_threads
+    copying = g.products / max(g.filters, 1) * _COPY_SECONDS
+    return _CALL_SECONDS + (multiplying + copying) * int(dtype.itemsize) / 8

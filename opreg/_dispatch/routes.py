@@ -1,0 +1,111 @@
+"""Finds the chains of rewrites that turn a problem into simpler ones.
+
+Say that a kernel cannot pad, and the call has `pad=1`. The rewrite "pad explicitly" turns the
+problem into one with `pad=0`, which the kernel can run. Such a chain of rewrites is a `Route`.
+"""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from propcache import cached_property
+
+from opreg._declare.operator import Rewrite
+from opreg._errors import ShapeError, blame
+from opreg._problem import Problem
+from opreg._registry import Registry
+
+
+class Route(NamedTuple):
+    """A chain of rewrites. `problems` starts with the caller's and ends with the kernel's."""
+
+    problems: tuple[Problem, ...]
+    rewrites: tuple[Rewrite, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(rewrite.name for rewrite in self.rewrites)
+
+    @property
+    def distance(self) -> tuple[bool, int]:
+        """A sort key: routes that stay within the operator come first, and then shorter ones."""
+        return any(r.target and not r.lossless for r in self.rewrites), len(self.rewrites)
+
+
+class Routes:
+    """The routes from one problem. Restating takes time, so each is found when first needed.
+
+    Attributes:
+        plain: The route with no rewrite. None if a compulsory one applies.
+    """
+
+    def __init__(self, registry: Registry, problem: Problem) -> None:
+        self._operators, self._start = registry.operators, Route((problem,))
+        self._restated: dict[tuple[Problem, int], Problem | None] = {}
+        self._found: dict[frozenset[str], Iterator[Route]] = {}
+        self._exist: dict[frozenset[str], bool] = {}
+        self.plain = None if self._compulsory(problem) else self._start
+
+    def by(self, requested: frozenset[str]) -> Iterator[Route]:
+        """Yield those that use only the lossless rewrites and the named ones, shortest first."""
+        if self.plain:
+            yield self.plain
+        yield from self._shared(requested)
+
+    def can_rewrite(self, requested: frozenset[str]) -> bool:
+        """Say whether `by` yields more than the plain route."""
+        if requested not in self._exist:
+            self._exist[requested] = any(self._shared(requested))
+        return self._exist[requested]
+
+    @cached_property
+    def every(self) -> list[Route]:
+        """Those that a forced kernel may take, the nearest first."""
+        routes = filter(None, (self.plain, *self._rewritten(None)))
+        return sorted(routes, key=lambda route: route.distance)
+
+    def _shared(self, requested: frozenset[str]) -> Iterator[Route]:
+        found = self._found.get(requested) or self._rewritten(requested)
+        self._found[requested], routes = itertools.tee(found)
+        return routes
+
+    def _rewritten(self, requested: frozenset[str] | None) -> Iterator[Route]:
+        routes, seen = [self._start], set(self._start.problems)
+        for route in routes:
+            problem = route.problems[-1]
+            rewrites, due = self._operators[problem.operator].rewrites, self._compulsory(problem)
+            last = route.rewrites[-1] if route.rewrites else None
+            if last and not due:
+                yield route
+            if last and not last.target and not last.compulsory:
+                # Chains keep the declared order, or their number would grow as a factorial.
+                rewrites = rewrites[rewrites.index(last) + 1 :]
+            for rewrite in due or rewrites:
+                allowed = requested is None or rewrite.lossless or rewrite.name in requested
+                may_recur = rewrite.target is None and not rewrite.compulsory
+                if not allowed or (not may_recur and rewrite in route.rewrites):
+                    continue
+                simpler = self._simpler(rewrite, problem)
+                if simpler is not None and simpler not in seen:
+                    seen.add(simpler)
+                    routes.append(Route((*route.problems, simpler), (*route.rewrites, rewrite)))
+
+    def _compulsory(self, problem: Problem) -> list[Rewrite]:
+        rewrites = self._operators[problem.operator].rewrites
+        return [each for each in rewrites if each.compulsory and self._simpler(each, problem)]
+
+    def _simpler(self, rewrite: Rewrite, problem: Problem) -> Problem | None:
+        if (problem, id(rewrite)) not in self._restated:
+            self._restated[problem, id(rewrite)] = _restated(rewrite, problem)
+        return self._restated[problem, id(rewrite)]
+
+
+def _restated(rewrite: Rewrite, problem: Problem) -> Problem | None:
+    try:
+        return rewrite.restate(problem)
+    except ShapeError:
+        return None  # the simpler problem would pass a limit, as a padded copy of 2**63 elements
+    except Exception as error:
+        raise blame(
+            f"{problem.operator}: the rewrite '{rewrite.name}'", error, rewrite.restate
+        ) from error
