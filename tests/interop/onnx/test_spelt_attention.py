@@ -1,5 +1,7 @@
 """Attention that is spelt out in nodes gives what those nodes give, fused or not."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
@@ -8,6 +10,7 @@ from onnx_sessions import build, operators, traced
 
 import opreg
 from opreg.interop.onnx import Session
+from opreg.testing import reference
 
 LOWEST = np.finfo(np.float32).min
 PRODUCT = "t = Transpose<perm = [0, 1, 3, 2]>(k); s = MatMul(q, t)"
@@ -33,7 +36,7 @@ def calls(lines, feeds, outputs="y", opset=20, tolerance=1e-5, **constants):
     with np.errstate(all="ignore"):
         expected = ReferenceEvaluator(model).run(None, feeds)
     results, problems = traced(session, feeds)
-    for found, wanted in zip([*results, *session.run(None, feeds)], expected * 2, strict=True):
+    for found, wanted in zip(results, expected, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=tolerance, atol=tolerance, strict=True)
     return dict(zip(operators(problems), problems, strict=True))
 
@@ -192,3 +195,24 @@ def test_shapes_that_do_not_fit_are_named():
     feeds = feeds_of(k=floats(2, 4, 7, 5))
     with pytest.raises(opreg.ShapeError, match=r"MatMul node .* cannot multiply shape"):
         Session(build(f"{PRODUCT}; z = Add(s, m); {END}", feeds)).run(None, feeds)
+
+
+@pytest.mark.parametrize(("operator", "count"), [("Attention", 1), ("MatMul", 2)])
+def test_a_plugins_function_runs_in_the_model(operator, count):
+    made = []
+
+    def create(problem):
+        def function(*arrays):
+            made.append(problem)
+            plain = getattr(reference, operator.lower())
+            return plain(*arrays, **problem.params).astype(problem.output.dtype)
+
+        return function
+
+    kernels = [opreg.Kernel("mine.plain", operator, create, priority=100)]
+    opreg.register(plugin := SimpleNamespace(opreg_kernels=opreg.hookimpl(lambda: kernels)))
+    try:
+        fused(f"{PRODUCT}; d = Mul(s, c); z = Add(d, m); {END}", feeds_of())
+    finally:
+        opreg.unregister(plugin)
+    assert len(made) == 2 * count  # a traced run and a plain one

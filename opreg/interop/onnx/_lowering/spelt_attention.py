@@ -49,9 +49,8 @@ _Stages = Sequence[tuple[str, list[Tensor], int | None]]
 def _term(recorder: Recorder, f: Chain, x: Tensor) -> Term:
     """Widen an input of a stage. The lowest float16 swallows a score, and must still do so."""
     if x.dtype == np.float16 and x.size == 1 and (known := x.value) is not None:
-        return Term.of(
-            Tensor.of(np.where(known == _LOWEST_HALF, np.float32(_LOWEST_SINGLE), known))
-        )
+        number = np.where(known == _LOWEST_HALF, np.float32(_LOWEST_SINGLE), known)
+        return Term.of(Tensor.of(number))
     term = Term.of(widened(recorder, x))
     if x.dtype == np.float16:
         return f("where", f("equal", term, _LOWEST_HALF), _LOWEST_SINGLE, term)
@@ -134,7 +133,7 @@ class _Scores:
             return factor <= 1 and self.fill <= _HIDING_FILL
         if self.mask:
             self.mask = f(verb, self.mask, number)
-        return 1e-30 < abs(self.scale) < 1e30
+        return 1e-30 < abs(self.scale) < 1e30  # or the factors might not fit in one float32
 
 
 def _fits(shape: Sizes, full: Sizes) -> bool:
