@@ -82,6 +82,7 @@ class Expectations(NamedTuple):
             in the weight must then show in every output where it meets the data. It may or may not
             show where it meets only padding.
         locality: Is set if a transform must keep exact sums, masks and local error.
+        has_gradient: Is False for a call that the gradient rule refuses on purpose.
     """
 
     terms: int = 1
@@ -90,6 +91,7 @@ class Expectations(NamedTuple):
     non_finite: Sequence[tuple[str, float]] | None = None
     factors: tuple[str, str] | None = None
     locality: Locality | None = None
+    has_gradient: bool = True
 
 
 class CaseGuide(ABC):

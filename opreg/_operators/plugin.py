@@ -9,9 +9,6 @@ from opreg._operators.attention.via import VIA_SOFTMAX
 from opreg._operators.cast.operators import CAST
 from opreg._operators.convolution import operators as convolution
 from opreg._operators.convolution import via
-from opreg._operators.convolution.adder_helpers import ADDER_HELPERS
-from opreg._operators.convolution.quantized.integer import INTEGER_CONVOLUTION
-from opreg._operators.convolution.quantized.operators import QUANTIZED_CONVOLUTION
 from opreg._operators.elementwise.operators import ELEMENTWISE
 from opreg._operators.filters.operators import FILTER, POLYPHASE
 from opreg._operators.fully_connected.operators import FULLY_CONNECTED
@@ -23,12 +20,7 @@ from opreg._operators.resample.operators import RESAMPLE
 
 # In the order of the operator reference.
 FAMILIES = {
-    "Convolutions": [
-        *convolution.OPERATORS,
-        QUANTIZED_CONVOLUTION,
-        INTEGER_CONVOLUTION,
-        *ADDER_HELPERS,
-    ],
+    "Convolutions": [*convolution.OPERATORS],
     "Pooling": [*pooling.OPERATORS],
     "Products": [FULLY_CONNECTED, MATMUL, ATTENTION],
     "Along an axis": [SOFTMAX, LAYER_NORM, NORMALIZE, REDUCE],

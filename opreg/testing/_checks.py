@@ -239,6 +239,8 @@ class _Trial:
         operator, registry = self._space.operator, _registry.current()
         if operator.gradient is None or operator.surrogate_gradient:
             return
+        if not self._space.expectations(self._case).has_gradient:
+            return
         # opreg's own rules are no concern of a plugin, and a transform would only blur the check.
         is_ours = registry.is_builtin(operator)
         if not is_ours or (registry.is_builtin(self._kernel) and not self._kernel.transform):

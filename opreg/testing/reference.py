@@ -16,6 +16,7 @@ from opreg._operators.convolution.reference import (
     convolution_backward_weight,
     deconvolution,
     group_convolution,
+    integer_convolution,
     quantized_convolution,
 )
 from opreg._operators.fully_connected.reference import fully_connected
@@ -34,6 +35,7 @@ __all__ = [
     "deconvolution",
     "fully_connected",
     "group_convolution",
+    "integer_convolution",
     "layer_norm",
     "matmul",
     "normalize",

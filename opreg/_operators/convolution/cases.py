@@ -8,6 +8,7 @@ import numpy as np
 from opreg import Operator, Problem, TensorSpec, infer
 from opreg._operators.common.layers.cases import DTYPE_KNOB, FINISH_KNOBS, expectations_of_sum
 from opreg._operators.convolution.geometry import Geometry
+from opreg._operators.convolution.roles import ROLES
 from opreg.cases import (
     HUNDREDS,
     SIZES,
@@ -110,15 +111,13 @@ class ConvolutionGuide(CaseGuide):
             shapes["weight"] = laid_out(groups * channels, filters, kernel)
         elif name == "GroupConvolution":
             shapes["weight"] = (groups, *laid_out(filters, channels, kernel))
-        elif name.startswith("ConvolutionBackward"):
+        elif "Backward" in name or "Tangent" in name:
             specs = (TensorSpec(shape, knobs["dtype"]) for shape in shapes.values())
-            grad = infer("Convolution", *specs, **params).output.shape
-            if name == "ConvolutionBackwardData":
-                shapes = {"grad": grad, "weight": shapes["weight"]}
-                params["data_shape"] = size
-            else:
-                shapes = {"grad": grad, "data": data}
-                params["kernel"] = kernel
+            result = infer("Convolution", *specs, **params).output.shape
+            by_role = {"image": data, "weight": shapes["weight"], "result": result}
+            shapes = {each: by_role[role] for each, role in ROLES[name].inputs.items()}
+            params |= {} if "data" in shapes else {"data_shape": size}
+            params |= {} if "weight" in shapes else {"kernel": kernel}
         if not knobs.get("no_bias", True):
             shapes["bias"] = (groups * filters,)
         if knobs.get("residual"):
@@ -147,16 +146,17 @@ class ConvolutionGuide(CaseGuide):
             factors = expected.factors or ("data", "grad")
             locality = Locality(factors, axis, geometry.groups, "weight" not in factors)
             return expected._replace(locality=locality)
-        if self._name != "Adder":
+        if not self._name.startswith("Adder"):
             return expected
-        # The distance between complex numbers is a square root.
-        is_exact = expected.is_exact and problem.output.dtype.kind != "c"
-        return expected._replace(is_exact=is_exact, factors=None)
+        if problem.output.dtype.kind == "c":  # a distance is then a square root
+            expected = expected._replace(is_exact=False, has_gradient=self._name == "Adder")
+        return expected._replace(factors=None)
 
     def _terms(self, problem: Problem) -> int:
         """Return the most terms in the sum for one output."""
-        summed = "grad" if self._name == "ConvolutionBackwardWeight" else "weight"
-        outer = problem.params.num_filter
-        if self._name in ("Deconvolution", "ConvolutionBackwardData"):
-            outer = problem.output.shape[-1 if problem.params.layout == "channels_last" else 1]
-        return int(math.prod(problem.inputs[summed].shape) // max(outer, 1))
+        g = Geometry.of(problem)
+        return {
+            "image": g.filters * math.prod(g.kernel),
+            "weight": g.batch * math.prod(g.result),
+            "result": g.channels * math.prod(g.kernel),
+        }[ROLES[self._name].output]

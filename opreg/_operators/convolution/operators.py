@@ -12,8 +12,13 @@ from opreg._operators.convolution import reference
 from opreg._operators.convolution.cases import ConvolutionGuide
 from opreg._operators.convolution.chunking.plan import plan_chunks
 from opreg._operators.convolution.facts import FACTS
-from opreg._operators.convolution.gradients import adder_gradient, product_gradient
+from opreg._operators.convolution.gradients import (
+    adder_derivative_gradient,
+    adder_gradient,
+    product_gradient,
+)
 from opreg._operators.convolution.inference.backward import (
+    infer_adder_derivative,
     infer_backward_data,
     infer_backward_weight,
 )
@@ -21,6 +26,10 @@ from opreg._operators.convolution.inference.forward import (
     infer_convolution,
     infer_deconvolution,
     infer_group_convolution,
+)
+from opreg._operators.convolution.quantized.operators import (
+    INTEGER_CONVOLUTION,
+    QUANTIZED_CONVOLUTION,
 )
 from opreg._operators.convolution.rewrites.groups import (
     AS_CONVOLUTION,
@@ -34,6 +43,7 @@ from opreg._operators.convolution.rewrites.transposed_as_forward import TRANSPOS
 from opreg._operators.convolution.rewrites.weight_gradient_as_forward import (
     WEIGHT_GRADIENT_AS_FORWARD,
 )
+from opreg._operators.convolution.roles import ROLES
 
 _declare = partial(
     Operator,
@@ -230,4 +240,58 @@ ADDER = _declare(
     rewrites=_REWRITES,
 )
 
-OPERATORS = (CONVOLUTION, GROUP_CONVOLUTION, DECONVOLUTION, BACKWARD_DATA, BACKWARD_WEIGHT, ADDER)
+_ABOUT_SIGNS = """
+
+    Here s is sign(data - weight) for each tap t of each window r. The parameters and the padding
+    are those of `Adder`, for whose gradients of any order `opreg.backward` calls this. For complex
+    inputs s is conjugated, and only the real part of Adder's output counts.
+    """
+
+
+def _adder_derivative(name: str, summary: str, formula: str, first: Input) -> Operator:
+    """The tangents are Adder's derivative, and the backward operators are their transposes."""
+    return _declare(
+        name,
+        f"{summary}\n\n        {formula}{_ABOUT_SIGNS}",
+        [first, _DATA, _WEIGHT],
+        [KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP, LAYOUT, p.WORKSPACE],
+        partial(infer_adder_derivative, ROLES[name]),
+        gradient=adder_derivative_gradient,
+        reference=partial(reference.adder_derivative, name),
+        rewrites=[_WIDEN, *PAD],
+        helper=True,
+    )
+
+
+_ADDER_GRAD = Input("grad", "The gradient of Adder's output: (batch, num_filter, *spatial).")
+ADDER_DERIVATIVES = (
+    _adder_derivative(
+        "AdderBackwardData",
+        "Carry the gradient of Adder's output back to its data.",
+        "out[n, c, r * stride + t * dilate] -= s * grad[n, f, r]",
+        _ADDER_GRAD,
+    ),
+    _adder_derivative(
+        "AdderBackwardWeight",
+        "Carry the gradient of Adder's output back to its weight.",
+        "out[f, c, t] = sum of s * grad[n, f, r]",
+        _ADDER_GRAD,
+    ),
+    _adder_derivative(
+        "AdderDataTangent",
+        "Carry a small change in Adder's data to its output.",
+        "out[n, f, r] = -sum of s * tangent[n, c, r * stride + t * dilate]",
+        Input("tangent", "The change in the data, of the same shape."),
+    ),
+    _adder_derivative(
+        "AdderWeightTangent",
+        "Carry a small change in Adder's weight to its output.",
+        "out[n, f, r] = sum of s * tangent[f, c, t]",
+        Input("tangent", "The change in the weight, of the same shape."),
+    ),
+)
+
+OPERATORS = (
+    *(CONVOLUTION, GROUP_CONVOLUTION, DECONVOLUTION, BACKWARD_DATA, BACKWARD_WEIGHT, ADDER),
+    *(QUANTIZED_CONVOLUTION, INTEGER_CONVOLUTION, *ADDER_DERIVATIVES),
+)

@@ -218,6 +218,7 @@ def quantized_convolution(
 def integer_convolution(
     data: ArrayLike, weight: ArrayLike, data_zero_point: ArrayLike = 0, **params: Any
 ) -> _Array:
+    """Compute `IntegerConvolution`, in int64 until the end."""
     x, zero = widened(data, data_zero_point)
     return convolution(x - zero, weight, **params).astype(np.int32)
 
@@ -227,6 +228,45 @@ def adder(
 ) -> _Array:
     """Compute `Adder`, one tap and one channel at a time."""
     return _sum_over_taps(_negated_distances, [data, weight, bias, None], **params)
+
+
+@np.errstate(all="ignore")
+def adder_derivative(
+    operator: str,
+    *arrays: ArrayLike,
+    num_group: int = 1,
+    layout: str = "channels_first",
+    **window: Any,
+) -> _Array:
+    """Compute one of the four operators of Adder's gradients, one tap at a time."""
+    first, x, w = (_channels_first(array, layout) for array in widened(*arrays))
+    groups, image, taps = num_group or max(x.shape[1], 1), x.shape[2:], w.shape[2:]
+
+    def grouped(array: _Array) -> _Array:
+        return _in_groups(_flat_pixels(array), 1, groups)
+
+    reads, filters = dict(_windows(x, taps, **window)), _in_groups(w, 0, groups)
+    signs = {
+        tap: np.sign(grouped(read)[:, :, None] - _at(filters, tap)[..., None]).conj()
+        for tap, read in reads.items()
+    }
+    if operator == "AdderBackwardData":
+        total = np.zeros((math.prod(image), *grouped(x).shape[:3]), x.dtype)
+        for tap, outputs, pixels in _sources(image, taps, window):
+            terms = np.einsum("ngfcp,ngfp->pngc", signs[tap], grouped(first).real)
+            np.subtract.at(total, pixels, terms[outputs])
+        return _in_layout(np.moveaxis(total, 0, -1).reshape(x.shape), layout)
+    if operator == "AdderBackwardWeight":
+        sums = [np.einsum("ngfcp,ngfp->gfc", each, grouped(first).real) for each in signs.values()]
+        return _in_layout(np.stack(sums, -1).reshape(w.shape), layout)
+    if operator == "AdderDataTangent":
+        changes = _windows(first, taps, **window)
+        sums = [-np.einsum("ngfcp,ngcp->ngfp", signs[tap], grouped(dx)) for tap, dx in changes]
+    else:
+        dw = _in_groups(first, 0, groups)
+        sums = [np.einsum("ngfcp,gfc->ngfp", signs[tap], _at(dw, tap)) for tap in signs]
+    shape = (len(x), len(w), *reads[(0,) * len(taps)].shape[2:])
+    return _in_layout(np.sum(sums, 0).real.astype(x.dtype).reshape(shape), layout)
 
 
 def _transposed_crop(full: int, same: int, pad: Any, adj: int, target: int) -> tuple[int, int]:

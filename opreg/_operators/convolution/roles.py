@@ -25,6 +25,8 @@ _FORWARD: dict[str, Role] = {"data": "image", "weight": "weight"}
 ROLES = {
     "Convolution": Roles(_FORWARD, "result"),
     "GroupConvolution": Roles(_FORWARD, "result"),
+    "QuantizedConvolution": Roles(_FORWARD, "result"),
+    "IntegerConvolution": Roles(_FORWARD, "result"),
     "Deconvolution": Roles({"data": "result", "weight": "weight"}, "image"),
     "ConvolutionBackwardData": Roles({"grad": "result", "weight": "weight"}, "image"),
     "ConvolutionBackwardWeight": Roles({"grad": "result", "data": "image"}, "weight"),

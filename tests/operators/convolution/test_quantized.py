@@ -136,3 +136,8 @@ def test_the_kit_sees_a_kernel_that_rounds_a_half_up():
             opreg.testing.check_case("nudged", NAME, shapes, dtypes=dtypes)
     finally:
         opreg.unregister(plugin)
+
+
+def test_an_integer_convolution_refuses_a_weight_that_is_no_difference_of_bytes():
+    with pytest.raises(opreg.ParamError, match="weight must be from -255 to 255, got 1 to 300"):
+        opreg.invoke("IntegerConvolution", np.uint8([[[1, 2]]]), np.int16([[[1, 300]]]))

@@ -42,15 +42,13 @@ def settle_bias(inputs: Inputs, params: Params) -> int | None:
     return None if shape is None else shape[0]
 
 
-def _like_residual(output: Sizes | None, residual: Sizes | None) -> Sizes | None:
-    """Return the output's shape, with the sizes that only the residual tells."""
-    if output is None or residual is None:
-        return residual if output is None else output
-    pairs = list(zip(output, residual, strict=False))
-    if len(output) != len(residual) or any(
-        None not in pair and pair[0] != pair[1] for pair in pairs
-    ):
-        raise ShapeError(f"residual must have the output's shape {output}, got {residual}")
+def same_shape(found: Sizes | None, given: Sizes | None, refusal: str) -> Sizes | None:
+    """Return the sizes that either of two shapes tells, or raise `ShapeError` if they differ."""
+    if found is None or given is None:
+        return given if found is None else found
+    pairs = list(zip(found, given, strict=False))
+    if len(found) != len(given) or any(None not in pair and pair[0] != pair[1] for pair in pairs):
+        raise ShapeError(refusal)
     return tuple(told if size is None else size for size, told in pairs)
 
 
@@ -64,7 +62,9 @@ def write_back(
     if params.get("no_bias") is False:
         shapes = shapes | {"bias": (bias_size,)}
     if "residual" in inputs:
-        output = _like_residual(output, shape_of(inputs, "residual"))
+        given = shape_of(inputs, "residual")
+        refusal = f"residual must have the output's shape {output}, got {given}"
+        output = same_shape(output, given, refusal)
         shapes = shapes | {"residual": output}
     for name, shape in shapes.items():
         own = inputs[name].dtype if name in inputs else None

@@ -1,8 +1,14 @@
 """Shape and type inference for the operators that compute a gradient."""
 
 from opreg import ParamError, ShapeError, TensorSpec
-from opreg._operators.common.layers.dtypes import output_dtype
-from opreg._operators.common.layers.inference import Inputs, Params, Shapes, shape_of, write_back
+from opreg._operators.common.layers.inference import (
+    Inputs,
+    Params,
+    Shapes,
+    same_shape,
+    shape_of,
+    write_back,
+)
 from opreg._operators.common.windows.rank import MAX_RANK
 from opreg._operators.common.windows.shapes import Parts, Sizes
 from opreg._operators.convolution.inference.sizes import kernel_size, smallest_image, spatial_rank
@@ -29,12 +35,8 @@ def _settle_against_grad(
             raise
         raise ShapeError(f"{refusal}: {error}") from None
     result = parts.shape(params["layout"])
-    if grad is None or result is None:
-        return data, weight, result
-    pairs = list(zip(grad, result, strict=True))
-    if any(None not in pair and pair[0] != pair[1] for pair in pairs):
-        raise ShapeError(f"{refusal}: with kernel {params['kernel']} it gives {result}")
-    return data, weight, tuple(first_known(*pair) for pair in pairs)
+    refusal += f": with kernel {params['kernel']} it gives {result}"
+    return data, weight, result and same_shape(result, grad, refusal)
 
 
 def _backward_data_ranks(shapes: Shapes, params: Params) -> set[int]:
@@ -117,15 +119,15 @@ def infer_backward_weight(inputs: Inputs, params: Params) -> TensorSpec:
     return write_back(inputs, params, shapes, weight.shape(layout), params["num_filter"])
 
 
-def infer_derivative(roles: Roles, inputs: Inputs, params: Params) -> TensorSpec:
-    """Infer a helper of Adder's gradient, whose inputs are one array, the data and the weight."""
-    shapes = {name: inputs[name].shape for name in ("data", "weight")}
+def infer_adder_derivative(roles: Roles, inputs: Inputs, params: Params) -> TensorSpec:
+    """The inputs are one array that the operator is linear in, and then Adder's own."""
+    shapes = {name: shape_of(inputs, name) for name in ("data", "weight")}
     data, weight = settle_rank(shapes, params)
-    found = (
-        parts.shape(params["layout"]) for parts in settle_convolution(data, weight, params, shapes)
-    )
-    by_role = dict(zip(("image", "weight", "result"), found, strict=True))
+    found = settle_convolution(data, weight, params, shapes)
+    roles_found = zip(("image", "weight", "result"), found, strict=True)
+    by_role = {role: parts.shape(params["layout"]) for role, parts in roles_found}
     name, role = next(iter(roles.inputs.items()))
-    if inputs[name].shape != by_role[role]:
-        raise ShapeError(f"{name} has shape {inputs[name].shape}, but needs {by_role[role]}")
-    return TensorSpec(by_role[roles.output], output_dtype(inputs))
+    refusal = f"{name} has shape {shape_of(inputs, name)}, but needs {by_role[role]}"
+    by_role[role] = same_shape(by_role[role], shape_of(inputs, name), refusal)
+    shapes = {name: by_role[role] for name, role in roles.inputs.items()}
+    return write_back(inputs, params, shapes, by_role[roles.output], None)

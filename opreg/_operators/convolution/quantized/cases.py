@@ -1,4 +1,4 @@
-"""Draws QuantizedConvolutions, and values for them, for the conformance kit and for tuning."""
+"""Draws 8-bit convolutions, and values for them, for the conformance kit and for tuning."""
 
 import math
 from typing import Any
@@ -85,3 +85,34 @@ class QuantizedGuide(ConvolutionGuide):
             name: np.asarray(values(name, spec.shape, spec.dtype), spec.dtype)
             for name, spec in problem.inputs.items()
         }
+
+
+class IntegerGuide(ConvolutionGuide):
+    def __init__(self, operator: Operator) -> None:
+        super().__init__(operator)
+        self.knobs = {
+            **self.knobs,
+            "dtype": Knob(("int32",)),
+            "data_dtype": Knob(("uint8", "int8")),
+            "weight_dtype": Knob(("int8", "uint8", "int16")),
+            "data_zero_point": Knob((False, True)),
+        }
+
+    def call(self, knobs: Knobs, params: dict[str, Any]) -> tuple[Shapes, dict[str, Any]]:
+        shapes, params = super().call(knobs, params)
+        return shapes | ({"data_zero_point": ()} if knobs["data_zero_point"] else {}), params
+
+    def dtypes(self, knobs: Knobs) -> dict[str, str]:
+        data = knobs["data_dtype"]
+        return {"data": data, "data_zero_point": data, "weight": knobs["weight_dtype"]}
+
+    def operands(
+        self, problem: Problem, random: "np.random.Generator", is_whole: bool
+    ) -> dict[str, Array]:
+        """Draw each input over its whole range, where a kernel's 16-bit sums would overflow."""
+
+        def values(shape: tuple[int, ...], dtype: Any) -> Array:
+            low, high = max(np.iinfo(dtype).min, -255), min(np.iinfo(dtype).max, 255)
+            return np.asarray(random.integers(low, high, shape, dtype, endpoint=True))
+
+        return {name: values(spec.shape, spec.dtype) for name, spec in problem.inputs.items()}

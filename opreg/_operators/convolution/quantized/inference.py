@@ -1,4 +1,4 @@
-"""The shapes and dtypes of a QuantizedConvolution, and the check of its scales' values."""
+"""The shapes and dtypes of the 8-bit convolutions, and the checks of their values."""
 
 from typing import Any
 
@@ -9,8 +9,6 @@ from opreg._operators.common.layers.inference import Inputs, Params, shape_of
 from opreg._operators.convolution.inference.forward import infer_convolution
 from opreg.extend import Array, dtype_name
 
-# The arrays that have a scale and a zero point.
-QUANTIZED = ("data", "weight", "output", "residual")
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
@@ -18,7 +16,7 @@ def _dtype_of(inputs: Inputs, name: str) -> Any:
     return inputs[name].dtype if name in inputs else None
 
 
-def settle_dtype(inputs: Inputs, name: str, default: Any) -> Any:
+def _settle_dtype(inputs: Inputs, name: str, default: Any) -> Any:
     """Return the dtype that an array and its zero point share."""
     own, point = _dtype_of(inputs, name), _dtype_of(inputs, f"{name}_zero_point")
     if own is not None and dtype_name(own) not in ("int8", "uint8"):
@@ -42,7 +40,7 @@ def _scale_dtype(inputs: Inputs, name: str) -> Any:
     return dtype if dtype_name(dtype) in ("float32", "float64") else np.float64
 
 
-def settle_values(inputs: Inputs, name: str, dtype: Any, filters: int | None) -> None:
+def _settle_values(inputs: Inputs, name: str, dtype: Any, filters: int | None) -> None:
     """Check the length of a scale or a zero point. One that was left out becomes a scalar."""
     shape = shape_of(inputs, name) or ()
     if name.startswith("weight"):
@@ -56,13 +54,13 @@ def settle_values(inputs: Inputs, name: str, dtype: Any, filters: int | None) ->
     inputs[name] = TensorSpec(shape, dtype)
 
 
-def infer(inputs: Inputs, params: Params) -> TensorSpec:
-    dtypes = {"data": settle_dtype(inputs, "data", np.uint8)}
-    dtypes["weight"] = settle_dtype(inputs, "weight", np.int8)
-    dtypes["output"] = settle_dtype(inputs, "output", dtypes["data"])
+def infer_quantized(inputs: Inputs, params: Params) -> TensorSpec:
+    dtypes = {"data": _settle_dtype(inputs, "data", np.uint8)}
+    dtypes["weight"] = _settle_dtype(inputs, "weight", np.int8)
+    dtypes["output"] = _settle_dtype(inputs, "output", dtypes["data"])
     # Any of the three calls for the others, which a call that is about to run must then have.
     if any(name.startswith("residual") for name in inputs):
-        dtypes["residual"] = settle_dtype(inputs, "residual", dtypes["output"])
+        dtypes["residual"] = _settle_dtype(inputs, "residual", dtypes["output"])
     if (bias := _dtype_of(inputs, "bias")) is not None and bias != np.int32:
         raise DTypeError(f"bias must be int32, got {bias}")
 
@@ -75,9 +73,32 @@ def infer(inputs: Inputs, params: Params) -> TensorSpec:
         inputs[name] = TensorSpec(spec.shape, dtypes.get(name, np.int32))
     for name, dtype in dtypes.items():
         scale = f"{name}_scale"
-        settle_values(inputs, scale, _scale_dtype(inputs, scale), params["num_filter"])
-        settle_values(inputs, f"{name}_zero_point", dtype, params["num_filter"])
+        _settle_values(inputs, scale, _scale_dtype(inputs, scale), params["num_filter"])
+        _settle_values(inputs, f"{name}_zero_point", dtype, params["num_filter"])
     return TensorSpec(output.shape, dtypes["output"])
+
+
+def infer_integer(inputs: Inputs, params: Params) -> TensorSpec:
+    weight = _dtype_of(inputs, "weight")
+    if weight is not None and dtype_name(weight) not in ("int8", "uint8", "int16"):
+        raise DTypeError(f"weight must be int8, uint8 or int16, got {weight}")
+    dtypes = {
+        "data": _settle_dtype(inputs, "data", np.uint8),
+        "weight": np.int8 if weight is None else weight,
+    }
+    real = {name: TensorSpec(shape_of(inputs, name), np.float32) for name in dtypes}
+    params["no_bias"] = True
+    output = infer_convolution(real, params)
+    del params["no_bias"]
+    inputs.update({name: TensorSpec(real[name].shape, dtypes[name]) for name in dtypes})
+    if "data_zero_point" in inputs:
+        _settle_values(inputs, "data_zero_point", dtypes["data"], None)
+    return TensorSpec(output.shape, np.int32)
+
+
+def check_weight(name: str, weight: Array) -> None:
+    if weight.itemsize > 1 and weight.size and not -255 <= weight.min() <= weight.max() <= 255:
+        raise ParamError(f"{name} must be from -255 to 255, got {weight.min()} to {weight.max()}")
 
 
 def check_scale(name: str, scale: Array) -> None:

@@ -1,4 +1,4 @@
-"""The declaration of QuantizedConvolution."""
+"""The declarations of QuantizedConvolution and IntegerConvolution."""
 
 from dataclasses import replace
 from functools import partial
@@ -9,9 +9,15 @@ from opreg._operators.common.layers.declarations import NO_BIAS
 from opreg._operators.common.windows.params import KERNEL, LAYOUT
 from opreg._operators.convolution import params as p
 from opreg._operators.convolution.facts import FACTS
-from opreg._operators.convolution.quantized.cases import QuantizedGuide
-from opreg._operators.convolution.quantized.inference import check_scale, infer
-from opreg._operators.convolution.reference import quantized_convolution
+from opreg._operators.convolution.quantized.cases import IntegerGuide, QuantizedGuide
+from opreg._operators.convolution.quantized.inference import (
+    check_scale,
+    check_weight,
+    infer_integer,
+    infer_quantized,
+)
+from opreg._operators.convolution.quantized.rewrites import IN_FLOATS
+from opreg._operators.convolution.reference import integer_convolution, quantized_convolution
 
 _input = partial(Input, keeps_dtype=True)
 _scale = partial(_input, check=check_scale)
@@ -64,8 +70,41 @@ QUANTIZED_CONVOLUTION = Operator(
         replace(ACTIVATION, doc="Any activation of `Convolution`, applied to the real value."),
         *(SLOPE, NO_BIAS),
     ],
-    infer,
+    infer_quantized,
     reference=quantized_convolution,
     facts=FACTS,
     case_guide=QuantizedGuide,
+)
+
+INTEGER_CONVOLUTION = Operator(
+    "IntegerConvolution",
+    """Convolve 8-bit data with 8-bit filters, and return the int32 sums: ONNX's ConvInteger.
+
+        out = the Convolution of (data - data_zero_point) and weight
+
+    Padding and the holes of `data_dilate` stand for the zero point. The sums are exact on every
+    CPU, and wrap around past the range of int32. Any kernel of `Convolution` can compute them, and
+    an 8-bit `Convolution` calls this operator. There is no gradient.
+
+    Examples
+    --------
+    >>> opreg.nd.IntegerConvolution(np.uint8([[[10, 12, 20]]]), np.int8([[[1, 2]]]), np.uint8(10))
+    array([[[ 4, 22]]], dtype=int32)
+    """,
+    [
+        _input("data", "The images, in int8 or uint8: (batch, channels, *spatial)."),
+        _input(
+            "weight",
+            "The filters, less their zero points: (num_filter, channels / num_group, *kernel). "
+            "They are int8, uint8, or int16 from -255 to 255.",
+            check=check_weight,
+        ),
+        _input("data_zero_point", "One value of the data's dtype, or else 0.", optional=True),
+    ],
+    [KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP, LAYOUT],
+    infer_integer,
+    reference=integer_convolution,
+    facts=FACTS,
+    rewrites=[IN_FLOATS],
+    case_guide=IntegerGuide,
 )

@@ -5,7 +5,6 @@ is called a hole. The weight is flipped, and the channels and the filters of eac
 places. The weight gains no taps, so a NaN spoils no more outputs than it should.
 """
 
-import itertools
 import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -14,18 +13,13 @@ import numpy as np
 
 import opreg
 from opreg import Op, Problem, Rewrite, TensorSpec
-from opreg._operators.activation.apply import activate
 from opreg._operators.common.windows.axes import dilated
 from opreg._operators.common.windows.shapes import Parts
 from opreg._operators.convolution.geometry import Geometry
 from opreg._operators.convolution.rewrites.pieces import in_pieces_or_whole
-from opreg.extend import Adapter, Array
+from opreg.extend import Adapter, Array, Dispatched
 
 FORWARD_NAME = "state as a forward convolution"
-
-# The products of non-finite weights are added to this many outputs at a time, or to one row.
-_BLOCK_SIZE = 1 << 13
-_ALL = (slice(None),)
 
 
 def _restate(problem: Problem) -> Problem | None:
@@ -77,58 +71,22 @@ class _FlippedWeight(Adapter):
 
 
 class _Strided(_FlippedWeight):
-    """Takes any NaN or Inf out of the weight, and adds its products after the kernel has run.
+    """Leaves a weight with a NaN or an Inf to NumPy's kernel, which inserts no holes.
 
-    The kernel would multiply it by the holes too, which turns outputs to NaN that it never meets.
+    Multiplied by the holes, it would turn outputs to NaN that it never meets.
     """
 
-    def pack(self, name: str, array: Array) -> tuple[Any, Array | None]:
-        """Return an input for the kernel, and for `_add_tap`: of a weight, its non-finite part."""
-        if name != "weight":
-            return super().pack(name, array), array
-        if (is_finite := np.isfinite(array)).all():
-            return super().pack(name, array), None
-        return super().pack(name, np.where(is_finite, array, 0)), np.where(is_finite, 0, array)
+    def pack(self, name: str, array: Array) -> tuple[Any, Array]:
+        is_spoilt = name == "weight" and not np.isfinite(array).all()
+        return None if is_spoilt else [super().pack(name, array)], array
 
     def run(self, out: Array, packed: dict[str, Any]) -> None:
-        super().run(out, {name: for_kernel for name, (for_kernel, _) in packed.items()})
-        (_, source), (_, weight), *_ = packed.values()
-        if weight is None:
+        if packed["weight"][0] is not None:
+            super().run(out, {name: own for name, ((own,), _) in packed.items()})
             return
-        out, source, weight = map(self._geometry.channels_first, (out, source, weight))
-        taps: Any = np.argwhere((weight != 0).any(axis=(0, 1))).tolist()
-        step = max(1, _BLOCK_SIZE // out[0, :, 0].size)
-        for image, row in itertools.product(range(len(out)), range(0, out.shape[2], step)):
-            block = out[image, :, row : row + step]
-            with np.errstate(all="ignore"):
-                sums = np.zeros_like(block)
-                for tap in taps:
-                    self._add_tap(sums, row, source[image], weight[..., *tap], tap)
-                # All other outputs are finished, and must not be activated twice.
-                is_spoilt = ~np.isfinite(sums)
-                sums += block
-                activate(sums, self.outer.params)
-            np.copyto(block, sums, where=is_spoilt)
-
-    def _add_tap(self, sums: Array, row: int, source: Array, matrix: Array, tap: list[int]) -> None:
-        """Add one tap's products to `sums`, which is one image's output from `row` onwards."""
-        g = self._geometry
-        read, written = [], []
-        for axis, size in enumerate(sums.shape[1:]):
-            elements = np.arange(size) + (0 if axis else row)
-            offset = g.pad[axis][0] - tap[axis] * g.dilate[axis]
-            results, past = np.divmod(elements * g.data_dilate[axis] + offset, g.stride[axis])
-            is_met = (past == 0) & (results >= 0) & (results < g.result[axis])
-            read.append(results[is_met])
-            written.append(np.flatnonzero(is_met))
-        factors = source[_ALL + np.ix_(*read)]
-        pixels = factors.shape[1:]
-        products = np.einsum(
-            "gf...,gfc->gc...",
-            factors.reshape(g.groups, g.filters, *pixels),
-            matrix.reshape(g.groups, g.filters, g.channels),
-        )
-        sums[_ALL + np.ix_(*written)] += products.reshape(len(sums), *pixels)
+        plain = opreg.restate(self.outer, constants=())
+        exact = Adapter(plain, plain, Dispatched(plain, "numpy"))
+        exact.run(out, {name: array for name, (_, array) in packed.items()})
 
 
 def _wrap(outer: Problem, inner: Problem, op: Op) -> Op:

@@ -8,7 +8,7 @@ import numpy as np
 import opreg
 from opreg import Problem, Rewrite, TensorSpec
 from opreg._operators.convolution.geometry import Geometry
-from opreg._operators.convolution.quantized.integer import LARGEST_PRODUCT
+from opreg._operators.convolution.quantized.rewrites import LARGEST_PRODUCT
 from opreg._operators.convolution.rewrites.piece_size import batched_elements, fits
 from opreg._operators.convolution.via.limbs import most_terms
 from opreg._operators.convolution.via.switch import BareSums
