@@ -216,3 +216,13 @@ def test_a_plugins_function_runs_in_the_model(operator, count):
     finally:
         opreg.unregister(plugin)
     assert len(made) == 2 * count  # a traced run and a plain one
+
+
+def test_whole_rows_of_weights_may_be_made_zero():
+    lines = (
+        f"{PRODUCT}; z = Add(s, m); p = Softmax(z); none = CastLike(zero, p); "
+        "g = Where(blank, none, p); y = MatMul(g, v)"
+    )
+    feeds = feeds_of()
+    fused(lines, feeds | {"blank": feeds["hides"].all(-1, keepdims=True) | (floats(5, 1) > 0)})
+    assert "Softmax" in calls(lines, feeds | {"blank": feeds["hides"]})

@@ -33,7 +33,8 @@ class Stage(NamedTuple):
 
     Attributes:
         verb: "mul", "div", "add" or "reshape", by one input. "keep" or "fill", where one input is
-            true, with another as the fill. "softmax". Or "guard", which turns NaN into 0.
+            true, with another as the fill. "softmax". After that, "guard", which turns NaN into 0,
+            or "blank", which is a "fill" with 0.
         places: Of those inputs, among the node's.
         setting: A softmax's `axis`, or a reshape's `allowzero`.
     """
@@ -72,7 +73,7 @@ def _one_by_one(recorder: Recorder, factors: Sequence[Tensor], stages: _Stages) 
             scores = Term.of(reshaped(recorder, recorded(), given[0], bool(setting)))
         elif verb == "guard":
             scores = f("where", f("equal", scores, scores), scores, 0)
-        elif verb in ("keep", "fill"):
+        elif verb in ("keep", "fill", "blank"):
             test, fill = (_term(recorder, f, x) for x in given)
             scores = f("where", test, *((scores, fill) if verb == "keep" else (fill, scores)))
         else:
@@ -87,6 +88,7 @@ class _Scores:
     Attributes:
         mask: Is added or, if there is a `fill`, is nonzero where a score is kept.
         heads: The leading axes as they were when the mask was applied.
+        blanked: Is true for each row whose weights are made 0.
     """
 
     shape: Sizes
@@ -94,6 +96,7 @@ class _Scores:
     scale: float = 1
     mask: Term | None = None
     fill: float | None = None
+    blanked: Tensor | None = None
 
     def take(
         self, recorder: Recorder, f: Chain, verb: str, given: list[Tensor], setting: Any
@@ -105,7 +108,7 @@ class _Scores:
         if verb == "reshape":
             hollow = Tensor.new(before, np.dtype(bool))
             self.shape = reshaped(recorder, hollow, given[0], bool(setting)).shape
-            return self.shape[-2:] == before[-2:]
+            return self.shape[-2:] == before[-2:] and not self.blanked
         if not all(_fits(x.shape, before) for x in given):
             return False
         terms = [_term(recorder, f, x) for x in given]
@@ -113,6 +116,9 @@ class _Scores:
             return self._scale(f, verb, terms[0].number)
         if verb == "guard":
             return True
+        if verb == "blank":  # as ONNX's own function does to a row that is all masked
+            earlier, self.blanked = self.blanked, given[0]
+            return not earlier and given[0].shape[-1:] in ((), (1,))
         if self.mask and (verb != "add" or self.fill or self.heads != before[:-2]):
             return False
         self.heads = before[:-2]
@@ -206,6 +212,9 @@ def _in_one_call(
         result = f("where", f("equal", f.cast(peaks, value.dtype), -np.inf), instead, result)
     if any(verb == "guard" for verb, _, _ in stages):  # weights of 0, which keep a value's NaN
         result = f("where", f("equal", result, result), result, f("mul", mean_value(), 0))
+    if scores.blanked:
+        rows = in_heads(scores.blanked.broadcast_to((*scores.shape[:-1], 1)), scores.shape[:-2])
+        result = f("where", Term.of(rows), f("mul", mean_value(), 0), result)
     return recorder.reshape(f.tensor(result), (*scores.shape[:-1], value.shape[-1]))
 
 

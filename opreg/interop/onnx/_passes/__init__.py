@@ -14,6 +14,7 @@ from opreg.interop.onnx._passes.fuse_normalizations import FuseNormalizations
 from opreg.interop.onnx._passes.fuse_residuals import FuseResiduals
 from opreg.interop.onnx._passes.leave_to_runtime import LeaveLightScans, LeaveLowBitProducts
 from opreg.interop.onnx._passes.quantized import may_be_a_weight, quantized_passes
+from opreg.interop.onnx._passes.restate_cast_like import RestateCastLike
 from opreg.interop.onnx._passes.restate_cross_entropy import RestateCrossEntropy
 from opreg.interop.onnx._passes.restate_gemm import RestateGemm
 from opreg.interop.onnx._passes.spread_types import SpreadTypes
@@ -24,6 +25,7 @@ def optimise(model: ir.Model) -> None:
     for each in (
         RemoveUnusedNodesPass(),
         SpreadTypes(),
+        RestateCastLike(),
         LeaveLightScans(),
         FoldConstants(keeps=may_be_a_weight),
         LeaveLowBitProducts(),

@@ -68,11 +68,11 @@ def _links(node: ir.Node, is_weights: bool) -> list[_Link]:
         return [_Link(inputs[at], verbs[at], inputs[:at] + inputs[at + 1 :]) for at in verbs]
     if is_a(node, "Softmax"):
         return [_Link(inputs[0], "softmax", (), attributes.get_int("axis"))]
-    if is_a(node, "Where") and operands_of(inputs[0], "IsNaN")[0] is inputs[2]:
-        zero = constant(inputs[1])
-        if zero is not None and zero.shape in ((), (1,)) and not zero.any():
-            return [_Link(inputs[2], "guard")]
-    return []
+    zero = constant(inputs[1]) if is_a(node, "Where") and len(inputs) == 3 else None
+    if zero is None or zero.shape not in ((), (1,)) or zero.any():
+        return []
+    is_guard = operands_of(inputs[0], "IsNaN")[0] is inputs[2]
+    return [_Link(inputs[2], "guard") if is_guard else _Link(inputs[2], "blank", inputs[:2])]
 
 
 def _traced(
