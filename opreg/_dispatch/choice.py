@@ -1,5 +1,6 @@
 """Chooses a kernel: the forced one, or else the tuned one, or else by priority and estimate."""
 
+import functools
 from typing import NamedTuple
 
 from opreg import _registry
@@ -61,5 +62,13 @@ def estimated_seconds(problem: Problem) -> float | None:
     part, as in `Dispatched`. If the chosen kernel gives no estimate, the best of a lower priority
     answers. If none does, the result is None.
     """
-    bids = (winner.bid for winner in Dispatch(_registry.current(), problem).winners())
+    return _winning_bid(_registry.current(), problem)
+
+
+@functools.lru_cache(maxsize=256)
+def _winning_bid(registry: _registry.Registry, problem: Problem) -> float | None:
+    bids = (winner.bid for winner in Dispatch(registry, problem).winners())
     return next((seconds for seconds in bids if seconds != NO_BID), None)
+
+
+_registry.on_change(_winning_bid.cache_clear)

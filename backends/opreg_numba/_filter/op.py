@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opreg import Problem
+from opreg_numba._filter.cost import cycles_and_threads
 from opreg_numba._filter.means import Mean
 from opreg_numba._filter.plan import TILE_VECTORS, Axis, Boxes, plan_boxes
 from opreg_numba._filter.rows import (
@@ -39,7 +40,6 @@ from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.types import Vectors
 
-_CYCLES_PER_TAP, _CYCLES_TO_MOVE = 1.5, 8  # for each vector of outputs
 _ALL_SCRATCH = 2**26  # the bytes that all threads together may take
 
 
@@ -176,10 +176,7 @@ class Weighted(JobOp):
         params, sums = problem.params, np.dtype(problem.params.sums)
         vectors, scratch = Vectors.of(cpu, sums), ScratchLayout(sums.itemsize)
         source, target = element_of(problem.inputs["data"].dtype), element_of(problem.output.dtype)
-        taps = sum(params.kernel) if params.passes else math.prod(params.kernel)
-        outputs = math.prod(problem.output.shape) / vectors.lanes
-        cycles = outputs * (taps * _CYCLES_PER_TAP + _CYCLES_TO_MOVE)
-        threads = problem.num_threads if cycles > cpu.costs.hand_off else 1
+        cycles, threads = cycles_and_threads(problem, cpu)
         boxes, fuses = plan_boxes(problem, vectors, cpu, threads, scratch), params.freedom != "none"
         threads = max(1, min(threads, _ALL_SCRATCH // scratch.nbytes))
         variants = [Sums(vectors, target, step.form, step.unrolled, fuses) for step in boxes.steps]

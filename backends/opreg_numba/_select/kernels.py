@@ -17,12 +17,12 @@ from opreg.activation import ACTIVATIONS
 from opreg_numba._conv.algorithms import ALGORITHMS
 from opreg_numba._conv.common.correlation import MAX_RANK
 from opreg_numba._conv.quantized import methods as quantized
+from opreg_numba._filter import cost as filter_cost
 from opreg_numba._pool import limits
 from opreg_numba._reduction import NORMALIZE_CONDITIONS, REDUCE_CONDITIONS
 from opreg_numba._select import availability
 from opreg_numba._select.lengths import SignalPlanner, planner_of
 from opreg_numba._select.planner import Planner
-from opreg_numba._target.costs import NOMINAL_HERTZ
 from opreg_numba._target.cpu import Cpu
 
 PRIORITY = 40
@@ -93,13 +93,19 @@ def _create_op(path: str, arguments: tuple[Any, ...], problem: Problem) -> opreg
 def _sole_kernel(cpu: Cpu, backend: str, operator: str) -> opreg.Kernel:
     name, path, conditions = _SOLE_KERNELS[operator]
     create_op, requires = partial(_create_op, path, (cpu,)), [_NUMBA, *conditions]
+    estimate = partial(filter_cost.seconds, cpu=cpu) if operator == "Filter" else None
     return opreg.Kernel(
-        f"{backend}.{name}", operator, create_op, priority=PRIORITY, requires=requires
+        f"{backend}.{name}",
+        operator,
+        create_op,
+        priority=PRIORITY,
+        requires=requires,
+        estimate=estimate,
     )
 
 
 def _float_kernel(
-    planner: Callable[[Problem], Any], backend: str, operator: str, name: str
+    cpu: Cpu, planner: Callable[[Problem], Any], backend: str, operator: str, name: str
 ) -> opreg.Kernel:
     algorithm, (options, rewrites) = ALGORITHMS[operator][name], _OPTIONS[operator]
     # An Op holds no weights, so a network's equal layers can share one.
@@ -119,10 +125,10 @@ def _float_kernel(
         return found.why_unsupported(name) if (found := planner(problem)) else None
 
     def seconds(problem: Problem) -> float:
-        return float(planner(problem).cycles(name) / NOMINAL_HERTZ)
+        return float(planner(problem).cycles(name) / cpu.hertz)
 
     def least_seconds(problem: Problem) -> float:
-        return found.least_cycles(name) / NOMINAL_HERTZ if (found := planner(problem)) else math.inf
+        return found.least_cycles(name) / cpu.hertz if (found := planner(problem)) else math.inf
 
     fits = when.that(algorithm.need, lambda problem: not why_unsupported(problem), why_unsupported)
     return opreg.Kernel(
@@ -146,7 +152,7 @@ def _quantized_kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg
     def in_seconds(cycles: Callable[..., float], problem: Problem) -> float | None:
         if len(problem.params.stride) > MAX_RANK:
             return None
-        return cycles(problem, cpu, name, availability.compiler_flags()) / NOMINAL_HERTZ
+        return cycles(problem, cpu, name, availability.compiler_flags()) / cpu.hertz
 
     requires = [*_QUANTIZED_REQUIRES, *_QUANTIZED_OPTIONS[operator]]
     prefers: list[Any] = []
@@ -181,7 +187,7 @@ def kernels_for(cpu: Cpu, backend: str) -> list[opreg.Kernel]:
         return planner_of(problem, cpu) if is_plannable else None
 
     convolutions = [
-        _float_kernel(planner, backend, operator, name)
+        _float_kernel(cpu, planner, backend, operator, name)
         for operator, algorithms in ALGORITHMS.items()
         for name in algorithms
     ]

@@ -6,8 +6,6 @@ Times are in cycles of one core, and a vector is one register's worth of numbers
 
 from typing import NamedTuple
 
-NOMINAL_HERTZ = 3.5e9  # turns cycles into the seconds that a kernel bids
-
 
 class Costs(NamedTuple):
     """The numbers of the cost model. Each is in cycles, unless its comment says otherwise."""

@@ -35,6 +35,7 @@ class Cpu(NamedTuple):
         l3: The bytes of the cache that the cores share.
         dots: The dot instructions that such a processor may have, the fastest first.
         has_masks: Whether a load or a store of some of a vector's lanes is as quick as of all.
+        hertz: How many of the costs' cycles pass in a second, to bid against other backends.
     """
 
     name: str
@@ -48,6 +49,7 @@ class Cpu(NamedTuple):
     costs: Costs
     dots: tuple[Dot, ...] = (PLAIN_PAIRS,)
     has_masks: bool = False
+    hertz: float = 3.5e9
 
 
 CPUS = (
@@ -63,6 +65,7 @@ CPUS = (
         costs=ZEN4,
         dots=(AVX512_VNNI, AVX512_VNNI_PAIRS, AVX512_PAIRS, PLAIN_PAIRS),
         has_masks=True,
+        hertz=2.2e9,  # its costs count pairs of cycles
     ),
     Cpu(
         name="avx2",

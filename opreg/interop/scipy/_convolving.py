@@ -2,23 +2,29 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import opreg
 from opreg.exactness import is_coarse, is_masked
-from opreg.extend import Array
+from opreg.extend import Array, estimated_seconds
 from opreg.interop.scipy._arithmetic import signal_arithmetic
-from opreg.interop.scipy._calls import SMALL, Translation, forced_backend_lacks, invoke, is_small
+from opreg.interop.scipy._calls import (
+    PLANNING_NANOSECONDS,
+    SMALL,
+    Translation,
+    forced_backend_lacks,
+    invoke,
+    is_small,
+)
 from opreg.interop.scipy._filtering import dense
 
-# Rough times, in nanoseconds: a product in `Filter`, and SciPy's transforms.
-_FILTER_PRODUCT, _FFT_CALL, _FFT_BUTTERFLY = 0.06, 40_000, 1.0
-# Planning a `Convolution` takes this many times as long as planning a `Filter`, or this long.
-_PLANNING_RATIO, _CONVOLUTION_PLANNING = 4, 1.2e6
-_TOO_SHORT_TO_TRANSFORM = 400  # taps, for which `Convolution` would sum directly too
+_FFT_CALL, _FFT_BUTTERFLY = 40_000, 1.0  # the nanoseconds of SciPy's transforms, in float64
+# Planning a `Convolution` takes this many times as long as planning a `Filter`.
+_PLANNING_RATIO = 4
+_SAMPLE_OUTPUTS, _SAMPLE_TAPS = 10**5, 400
 
 
 class Request(NamedTuple):
@@ -40,9 +46,14 @@ class Request(NamedTuple):
     fill: Any = 0
 
 
+def _summing_nanoseconds(in1: Array, in2: Array) -> float:
+    """Estimate SciPy's direct sums. Those on a line use BLAS."""
+    return in1.size * in2.size * (0.1 if in1.ndim == 1 else 2.5) + in1.size + in2.size
+
+
 def is_quick_to_sum(in1: Array, in2: Array) -> bool:
-    """Say whether SciPy's direct sums are too quick to repay a plan. Those on a line use BLAS."""
-    return is_small(in1.size * in2.size * (0.1 if in1.ndim == 1 else 2.5) + in1.size + in2.size)
+    """Say whether SciPy's direct sums are too quick to repay a plan."""
+    return is_small(_summing_nanoseconds(in1, in2))
 
 
 def is_ordinary(kernel: Array) -> bool:
@@ -111,6 +122,32 @@ def _by_convolution(request: Request) -> Array:
     return y.astype(dtype, order="C", copy=False)
 
 
+@cache
+def _sample_filter(sums: np.dtype[Any]) -> opreg.Problem:
+    specs = opreg.TensorSpec([_SAMPLE_OUTPUTS], sums), opreg.TensorSpec([_SAMPLE_TAPS], "float64")
+    with opreg.config(num_threads=1, accuracy="standard"):
+        return opreg.infer("Filter", *specs, kernel=_SAMPLE_TAPS, sums=sums.name, freedom="reorder")
+
+
+def _suits_filter(request: Request, transforming: float) -> bool:
+    """Say whether `Filter` is done before a transform could be, SciPy's or `Convolution`'s.
+
+    The registry is asked about a sample, since asking about each size would cost as much as a plan.
+    """
+    data, kernel, kept, dtype, is_direct, *_ = request
+    wide = np.dtype(np.float64) if dtype.kind in "iu" else dtype
+    seconds = estimated_seconds(_sample_filter(np.finfo(wide).dtype))
+    if seconds is None:
+        return False
+    parts = (1 + (data.dtype.kind == "c")) * (1 + (kernel.dtype.kind == "c"))
+    products = parts * math.prod(map(len, kept)) * kernel.size
+    filtering = 1e9 * seconds * products / (_SAMPLE_OUTPUTS * _SAMPLE_TAPS)
+    is_quick = filtering < _PLANNING_RATIO * PLANNING_NANOSECONDS
+    if kernel.dtype.kind == "c" and not is_quick:
+        return False  # its parts would be filtered one by one
+    return (is_direct and is_quick) or filtering < transforming * wide.itemsize / 8
+
+
 def convolution(request: Request) -> Translation:
     """Choose the operator. `Filter` takes any border and plans quickly, but has no transform."""
     data, kernel, kept, dtype, is_direct, *_ = request
@@ -124,19 +161,12 @@ def convolution(request: Request) -> Translation:
         request = request._replace(data=data, kernel=kernel)
     if not np.isfinite(kernel).all():
         raise ValueError("the kernel is not finite")
-    is_whole, outputs = dtype.kind in "iu", math.prod(map(len, kept))
-    full = math.prod(map(max, data.shape, map(len, kept)))
-    theirs = _FFT_CALL + _FFT_BUTTERFLY * full * math.log2(full)
-    ours = outputs * kernel.size * _FILTER_PRODUCT
-    if is_direct:
-        theirs = 2 * ours
-    elif is_small(theirs) and is_ordinary(kernel):
+    is_whole, full = dtype.kind in "iu", math.prod(map(max, data.shape, map(len, kept)))
+    transforming = _FFT_CALL + _FFT_BUTTERFLY * full * math.log2(full)
+    theirs = _summing_nanoseconds(data, kernel) if is_direct else transforming
+    if not is_direct and is_small(theirs) and is_ordinary(kernel):
         return SMALL
-    is_wanted = (
-        ours < min(theirs, _CONVOLUTION_PLANNING)
-        or (kernel.size <= _TOO_SHORT_TO_TRANSFORM and kernel.dtype.kind != "c")
-        or (is_direct and (is_whole or data.ndim > 1))
-    )
+    is_wanted = (is_direct and (is_whole or data.ndim > 1)) or _suits_filter(request, transforming)
     is_wanted = is_wanted and not request.paired and not forced_backend_lacks("Filter")
     if (is_wanted or not is_plain) and (not is_whole or _sums_fit_filter(request)):
         return partial(_by_filter, request)

@@ -4,6 +4,7 @@ import inspect
 import logging
 import pickle
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -154,3 +155,19 @@ def test_a_small_transform_keeps_whole_numbers_exact(name, shapes):
     data, kernel = (np.random.default_rng(0).integers(0, 9, shape) for shape in shapes)
     found = getattr(signal, name)(data.astype(float), kernel.astype(float))
     np.testing.assert_array_equal(found, scipy.signal.convolve(data, kernel, method="direct"))
+
+
+def test_the_operator_follows_the_estimate_of_the_filters_kernel():
+    def operator():
+        with opreg.trace() as calls:
+            signal.fftconvolve(LINE, LINE[:50])
+        return calls[0].problem.operator
+
+    slow = opreg.Kernel("mine.slow", "Filter", print, priority=100, estimate=lambda _: 1.0)
+    plugin = SimpleNamespace(opreg_kernels=opreg.hookimpl(lambda: [slow]))
+    assert operator() == "Filter"
+    opreg.register(plugin)
+    try:
+        assert operator() == "Convolution"
+    finally:
+        opreg.unregister(plugin)
