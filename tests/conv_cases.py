@@ -209,14 +209,14 @@ def mxnet_cases(operator):
 
 
 def eligible_kernels(*arrays, operator="Convolution", **params):
-    candidates = opreg.explain(operator, *arrays, **params).candidates
-    names = [
-        candidate.kernel
-        for candidate in candidates
+    """Return the rewrites of each kernel that can run the call, by its name."""
+    found = {
+        candidate.kernel: candidate.rewrites
+        for candidate in opreg.explain(operator, *arrays, **params).candidates
         if candidate.eligible and REARRANGING.isdisjoint(candidate.rewrites)
-    ]
-    assert "numpy.im2col" in names
-    return names
+    }
+    assert "numpy.im2col" in found
+    return found
 
 
 def on_every_kernel(*arrays, operator="Convolution", **params):

@@ -15,7 +15,8 @@ TRUE_COSTS = CPU.costs._replace(transposed_vector=9.0, pointwise_fma=1.0, row_fm
 def made_up_samples(layers):
     with opreg.config(num_threads=1):
         for number, layer in enumerate(layers):
-            problem = opreg.explain(layer.operator, *layer.operands(), **layer.params).problem
+            shapes = (spec.shape for spec in layer.problem.inputs.values())
+            problem = opreg.explain(layer.operator, *shapes, **layer.params).problem
             for sample in fit_costs.contenders(number, problem, CPU):
                 if not sample.algorithm.is_transform:  # which takes longest to plan
                     yield sample._replace(seconds=sample.cycles(TRUE_COSTS) / 3e9 + 1e-6)
@@ -24,7 +25,7 @@ def made_up_samples(layers):
 def test_the_fit_predicts_layers_that_it_has_not_seen():
     layers = random_layers(70)
     seen, unseen = list(made_up_samples(layers[:45])), list(made_up_samples(layers[45:]))
-    fitted = fit_costs.fit(seen, CPU.costs, steps=5)
+    fitted = fit_costs.fit(seen, CPU.costs, steps=3)
     assert fit_costs.judge(unseen, CPU.costs)[0] > 0.05
     assert fit_costs.judge(unseen, fitted)[0] < 0.02
     assert fitted.pointwise_fma / fitted.fma == pytest.approx(1.0 / 0.53, rel=0.15)

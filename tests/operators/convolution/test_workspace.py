@@ -32,10 +32,11 @@ def _problems():
 def test_temporary_memory_stays_within_the_workspace(operator, name, layout):
     case, results = large_case(operator, name, layout, WORKSPACE_MB), []
     call = functools.partial(opreg.invoke, operator, *case.arrays, **case.params)
-    for kernel in eligible_kernels(*case.arrays, operator=operator, **case.params):
+    with opreg.config(num_threads=2):
+        kernels = eligible_kernels(*case.arrays, operator=operator, **case.params)
+    for kernel, rewrites in kernels.items():
         with opreg.config(num_threads=2, backend=kernel):
             result, held = held_by(call)
-            rewrites = opreg.explain(operator, *case.arrays, **case.params).rewrites
         copies = padded_bytes(name)
         if kernel.startswith("numba."):
             copies = padded_bytes(name, rewrites) + packed_bytes(operator, name)

@@ -13,6 +13,7 @@ from conv_cases import BACKWARD_WEIGHT, held_by
 from workspace_cases import TRANSPOSED, large_case, packed_bytes, problems_of
 
 import opreg
+from opreg_numba._conv.overlap_add import op as overlap_add
 from opreg_numba._jit.routine import Routine
 from opreg_numba._runtime import job, threads
 from opreg_numba._select.kernels import kernels_for
@@ -50,6 +51,8 @@ def measure(case, name):
 def main():
     Routine.compile = threads.wake = lambda *_: 0
     job._lead = lambda: lambda *_: 0
+    # Its steps, of which there may be one for each pixel, all hold the same memory.
+    overlap_add._steps = lambda *sizes, steps=overlap_add._steps: itertools.islice(steps(*sizes), 3)
     opreg.register(Plugin())
     for first, operator in enumerate(("Convolution", *TRANSPOSED, BACKWARD_WEIGHT)):
         turns = itertools.cycle(SETTINGS[first:] + SETTINGS[:first])
