@@ -6,6 +6,7 @@ several kernels of one priority apply, the lowest estimate wins.
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter, itemgetter
@@ -15,7 +16,6 @@ from propcache import cached_property
 
 from opreg._declare.conditions import Condition
 from opreg._declare.kernel import Kernel
-from opreg._declare.operator import Operator
 from opreg._dispatch import bids
 from opreg._dispatch.routes import Route, Routes
 from opreg._dispatch.screening import (
@@ -52,9 +52,6 @@ class Verdict:
         return bids.bid(self.kernel, self.route.problems) if self.route else bids.NO_BID
 
 
-_has_estimate = attrgetter("bids")
-
-
 def _by_bid(verdict: Verdict) -> tuple[float, str]:
     return verdict.bid, verdict.kernel.name
 
@@ -67,12 +64,6 @@ def _miss_order(miss: tuple[list[_Reason], Route]) -> tuple[bool, int, int]:
     """
     reasons, route = miss
     return route.distance[0], len(reasons), -sum(rewrite.lossless for rewrite in route.rewrites)
-
-
-def _blame_condition(
-    kernel: Kernel, condition: Condition, problem: Problem, error: Exception
-) -> PluginError:
-    return blame(f"{problem.operator}: the condition '{condition}' of kernel {kernel.name}", error)
 
 
 class Dispatch:
@@ -113,7 +104,7 @@ class Dispatch:
                 yield winner
 
     def _best_of(self, peers: list[Namesakes]) -> Verdict | None:
-        if not all(map(_has_estimate, peers)):
+        if not all(map(attrgetter("bids"), peers)):
             # A kernel with no estimate cannot be underbid, so it wins if it is the first by name.
             first = next(filter(None, map(self._preferred, peers)), None)
             if first is None or not first.kernel.estimate:
@@ -122,26 +113,25 @@ class Dispatch:
 
     def _lowest_bidder(self, peers: list[Namesakes]) -> Verdict | None:
         """Judge the kernels in the order of their lower bounds, until those have lost."""
-        bounds = [(bids.lower_bound(k, r.problems), same) for same, k, r in self._shortlist(peers)]
         best = None
-        for bound, same_name in sorted(bounds, key=itemgetter(0)):
-            if best and bound and bound > best.bid:
+        for bound, same_name in sorted(self._bounds(peers), key=itemgetter(0)):
+            if best and bound and bound > best.bid:  # with no bound, the bid can wait for a rival
                 break
             if rival := self._preferred(same_name):
                 best = min(best, rival, key=_by_bid) if best else rival
         return best
 
-    def _shortlist(self, peers: list[Namesakes]) -> Iterator[tuple[Namesakes, Kernel, Route]]:
-        """Yield each kernel with its first route that the screening does not rule out."""
+    def _bounds(self, peers: list[Namesakes]) -> Iterator[tuple[float, Namesakes]]:
+        """Yield each kernel's lower bound, by the first route that the screening leaves it."""
         plain, screening = self._routes.plain, self._screening(self._problem)
         for same_name in peers:
             kernel = same_name.kernels[0]
             if plain and screening.of(kernel, self._problem).passes:
-                yield same_name, kernel, plain
+                yield bids.lower_bound(kernel, plain.problems), same_name
             elif self._routes.can_rewrite(same_name.rewrites):
                 for kernel, route in self._attempts(same_name, forced=False):
                     if self._screening(route.problems[-1]).of(kernel, route.problems[-1]).passes:
-                        yield same_name, kernel, route
+                        yield bids.lower_bound(kernel, route.problems), same_name
                         break
 
     def _last_resort(self, backend: str | None) -> Verdict | None:
@@ -165,11 +155,13 @@ class Dispatch:
 
     def force(self, name: str) -> Verdict | None:
         """Return how the kernel of this name runs when forced, if it exists and can."""
-        for same_name in itertools.chain(*self._by_priority(name)):
-            for forced in (False, True) if same_name.kernels[0].name == name else ():
-                if found := self._shortest_route(same_name, forced):
-                    return Verdict(*found, "")
-        return None
+        named = itertools.chain(*self._by_priority(name))
+        same_name = next((same for same in named if same.kernels[0].name == name), None)
+        found = same_name and (
+            self._shortest_route(same_name, forced=False)
+            or self._shortest_route(same_name, forced=True)
+        )
+        return Verdict(*found, "") if found else None
 
     def can_run(self, kernel: Kernel) -> bool:
         """Say whether the kernel would run if forced, by rewrites if need be."""
@@ -250,15 +242,10 @@ class Dispatch:
         return passes and self._all_hold(kernel, left, problem)
 
     def _all_hold(self, kernel: Kernel, conditions: Iterable[Condition], problem: Problem) -> bool:
-        operator = self._registry.operators[problem.operator]
         passed = self._passed.setdefault(problem, set())
         for condition in conditions:
             if id(condition) not in passed:
-                try:
-                    holds = condition._holds(operator, problem)
-                except Exception as error:
-                    raise _blame_condition(kernel, condition, problem, error) from error
-                if not holds:
+                if not self._ask(kernel, condition, condition._holds, problem):
                     return False
                 passed.add(id(condition))
         return True
@@ -266,29 +253,23 @@ class Dispatch:
     def _unmet(
         self, kernel: Kernel, conditions: Iterable[Condition], problem: Problem
     ) -> Iterator[_Reason]:
-        operator, is_first = self._registry.operators[problem.operator], True
-        passed = self._passed.setdefault(problem, set())
-
-        def ask(question: Callable[[Operator, Problem], Any], condition: Condition) -> Any:
-            try:
-                return question(operator, problem)
-            except Exception as error:
-                raise _blame_condition(kernel, condition, problem, error) from error
-
+        is_first = True
         for condition in conditions:
-            if id(condition) in passed:
-                continue
-            try:
-                holds = ask(condition._holds, condition)
-            except PluginError:
-                if is_first:
-                    raise
-                continue  # a function may count on the conditions that stand before it
-            if holds:
-                passed.add(id(condition))
-            else:
+            # A function may count on the conditions that stand before it, and raise without them.
+            with suppress() if is_first else suppress(PluginError):
+                if self._all_hold(kernel, [condition], problem):
+                    continue
                 is_first = False
-                yield partial(ask, condition._refusal, condition)
+                yield partial(self._ask, kernel, condition, condition._refusal, problem)
+
+    def _ask(
+        self, kernel: Kernel, condition: Condition, ask: Callable[..., Any], problem: Problem
+    ) -> Any:
+        try:
+            return ask(self._registry.operators[problem.operator], problem)
+        except Exception as error:
+            culprit = f"{problem.operator}: the condition '{condition}' of kernel {kernel.name}"
+            raise blame(culprit, error) from error
 
     def _failure(self, backend: str | None) -> str:
         self._registry.check_backend(self._problem.operator, backend)

@@ -43,8 +43,7 @@ def draw(request, monkeypatch, caplog):
     monkeypatch.setattr(_calls, "PLANNING_NANOSECONDS", 0)
     if request.param == "in pieces":
         monkeypatch.setattr(_filtering, "LARGEST_COPY", 0)
-        monkeypatch.setattr(_convolving, "_CONVOLUTION_PLANNING", 0)
-        monkeypatch.setattr(_convolving, "_TOO_SHORT_TO_TRANSFORM", 0)
+        monkeypatch.setattr(_convolving, "_suits_filter", lambda *_: False)
         for module in (_filtering, _pieces, _resampling):
             monkeypatch.setattr(module, "PIECE_ELEMENTS", 100)
     caplog.set_level(logging.DEBUG, "opreg.interop.scipy")
