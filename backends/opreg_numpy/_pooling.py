@@ -11,12 +11,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import opreg
+from opreg.extend import Array
 from opreg.pooling import Geometry
 
-Array = NDArray[Any]
 Index = tuple[Any, ...]
 
 # A running sum loses a digit for every hundredfold, so more terms are added in double precision.
@@ -84,10 +83,8 @@ class _Windows(opreg.Op):
     def __init__(self, problem: opreg.Problem) -> None:
         self.geometry = geometry = Geometry.of(problem)
         self.axes = [_Axis(geometry, axis) for axis in range(geometry.rank)]
-        self.pool_type, self._include_pad = (
-            problem.params.pool_type,
-            problem.params.count_include_pad,
-        )
+        self.pool_type = problem.params.pool_type
+        self._include_pad = problem.params.count_include_pad
         self.sum_dtype = _sum_dtype(problem.output.dtype, max(len(a.taps) for a in self.axes))
         self.workspace = 2 * math.prod(problem.inputs["data"].shape) * self.sum_dtype.itemsize
 
@@ -133,12 +130,6 @@ class _Windows(opreg.Op):
             unclaimed[outputs] ^= wins
             yield outputs, reads, wins
 
-    @property
-    def is_whole(self) -> bool:
-        """Say whether there is one window, which reads the whole image."""
-        geometry = self.geometry
-        return geometry.kernel == geometry.image == geometry.span and not np.any(geometry.pad)
-
 
 class Forward(_Windows):
     def fill(self, out: Array, *inputs: Array) -> None:
@@ -151,7 +142,7 @@ class Backward(_Windows):
         grad, data = inputs
         if self.pool_type != "max":
             out[...] = self._spread(grad / self.divisors() if self.pool_type == "avg" else grad)
-        elif self.is_whole:
+        elif self.geometry.is_whole:
             out[...] = 0
             out[_places_of_maxima(data)] = grad
         else:
@@ -173,7 +164,7 @@ class Backward(_Windows):
 class Tangent(_Windows):
     def fill(self, out: Array, *inputs: Array) -> None:
         tangent, data = inputs
-        if self.is_whole:
+        if self.geometry.is_whole:
             out[...] = tangent[_places_of_maxima(data)]
             return
         out[...] = 0

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from opreg import Problem, infer
 from opreg.activation import ACT_TYPES
+from opreg.extend import dtype_name
 from opreg_numba._elementwise.lookup import Lookup, look_up, permutes_bytes
 from opreg_numba._elementwise.plan import plan_blocks
 from opreg_numba._elementwise.routines import Sweep, Work, expand, run_block, sweep
@@ -52,16 +53,10 @@ def _job(
     numbers = np.zeros(round_up(len(constants), 2), vectors.element.name)  # whole words
     with np.errstate(over="ignore"):
         numbers[: len(constants)] = constants
-    output, *inputs = (_name(spec.dtype) for spec in specs)
+    output, *inputs = (dtype_name(spec.dtype) for spec in specs)
     has_f16c = vectors.lanes >= 8 and "f16c" in features()
     code = sweep.compile(Sweep(vectors, formula, tuple(inputs), output, len(constants), has_f16c))
     return _blocks_job(problem, cpu, code, numbers)
-
-
-@functools.cache
-def _name(dtype: np.dtype[Any]) -> str:
-    """NumPy takes microseconds to spell it."""
-    return dtype.name
 
 
 @functools.lru_cache(maxsize=1024)

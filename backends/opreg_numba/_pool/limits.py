@@ -11,14 +11,9 @@ MAX_TAPS = 1024
 _MAX_STEP = 2**16
 
 
-def is_whole(geometry: Geometry) -> bool:
-    """Say whether there is one window, which reads the whole image."""
-    return geometry.kernel == geometry.span == geometry.image and not any(map(any, geometry.pad))
-
-
 def _why_too_large(problem: Problem) -> str | None:
     geometry = Geometry.of(problem)
-    if is_whole(geometry):
+    if geometry.is_whole:
         return None
     if max(*geometry.span, *geometry.stride) > _MAX_STEP:
         return f"span {geometry.span} and stride {geometry.stride}"

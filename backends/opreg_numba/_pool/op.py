@@ -8,7 +8,7 @@ from opreg.pooling import Geometry
 from opreg_numba._micro.buffers import off_the_same_sets
 from opreg_numba._pool.combine import BREADTH, Variant
 from opreg_numba._pool.gradient import GradientArrays, GradientVariant, shares_size, spread_gradient
-from opreg_numba._pool.limits import MAX_TAPS, is_whole
+from opreg_numba._pool.limits import MAX_TAPS
 from opreg_numba._pool.pixels import pool_pixels
 from opreg_numba._pool.rows import pool_rows
 from opreg_numba._pool.windows import Arrays, Axis, Windows, stage_rows
@@ -28,7 +28,7 @@ _WORD = 8
 class Pooling(JobOp):
     def __init__(self, problem: Problem, cpu: Cpu) -> None:
         geometry, pool_type = Geometry.of(problem), problem.params.pool_type
-        if is_whole(geometry) and problem.output.dtype.kind == "f":
+        if geometry.is_whole and problem.output.dtype.kind == "f":
             planes, channels = _planes_and_channels(geometry)
             lines = Lines(planes, math.prod(geometry.image), channels)
             self.adopt(reduction("mean" if pool_type == "avg" else pool_type, lines, problem, cpu))

@@ -1,4 +1,4 @@
-"""The conformance kit's calls of an operator whose one input may have any shape."""
+"""The conformance kit's calls of an operator whose arrays may have any shape."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,8 @@ class ShapeGuide(CaseGuide):
         return {"data": per_axis(knobs["size"], knobs["ndim"])}, params
 
     def cost(self, problem: Problem) -> float:
-        return float(math.prod(problem.inputs["data"].shape) / _ELEMENTS)
+        specs = (problem.output, *problem.inputs.values())
+        return float(max(math.prod(spec.shape) for spec in specs) / _ELEMENTS)
 
     def expectations(self, problem: Problem) -> Expectations:
         return Expectations(non_finite=[("data", x) for x in (math.nan, math.inf, -math.inf)])

@@ -4,10 +4,9 @@ import math
 from typing import Any
 
 from opreg import Problem
+from opreg._operators.activation.cases import ShapeGuide
 from opreg._operators.assemble.pieces import MAX_INPUTS
-from opreg.cases import SIZES, CaseGuide, Expectations, Knob, Knobs, Shapes, per_axis
-
-_ELEMENTS = 40_000
+from opreg.cases import Expectations, Knob, Knobs, Shapes, per_axis
 
 
 def _view(sizes: list[int], steps: tuple[int, ...], turn: int) -> tuple[int, int, tuple[int, ...]]:
@@ -25,28 +24,21 @@ def _view(sizes: list[int], steps: tuple[int, ...], turn: int) -> tuple[int, int
     return length, offset, tuple(strides)
 
 
-class AssembleGuide(CaseGuide):
-    knobs = {  # noqa: RUF012
-        "dtype": Knob(("float32", "float64", "uint8", "int16", "int64", "complex128", "bool")),
-        "axes": Knob((1, 2, 2, 3, 3, 4)),
-        "size": Knob(SIZES, is_per_axis=True),
-        "step": Knob((1, 1, 1, 0, -1, 2, 3, 4, 5), is_per_axis=True),
-        "turn": Knob((0, 1, 2, 3)),
-        "parts": Knob((1, 1, 2, 3, MAX_INPUTS + 1)),
-        "joined axis": Knob((-1, 0, 1)),
-    }
-    edges = (("size", 0), ("axes", 0))
-
-    def rank(self, knobs: Knobs) -> int:
-        return max(int(knobs["axes"]), 1)
-
-    def setting(self, name: str, value: Any) -> Knobs | None:
-        return {"axes": value} if name == "ndim" else None
+class AssembleGuide(ShapeGuide):
+    def __init__(self) -> None:
+        knobs = {
+            "dtype": Knob(("float32", "float64", "uint8", "int16", "int64", "complex128", "bool")),
+            "step": Knob((1, 1, 1, 0, -1, 2, 3, 4, 5), is_per_axis=True),
+            "turn": Knob((0, 1, 2, 3)),
+            "parts": Knob((1, 1, 2, 3, MAX_INPUTS + 1)),
+            "joined axis": Knob((-1, 0, 1)),
+        }
+        super().__init__(knobs)
 
     def call(self, knobs: Knobs, params: dict[str, Any]) -> tuple[Shapes, dict[str, Any]]:
         rank = self.rank(knobs)
         sizes, steps = list(per_axis(knobs["size"], rank)), per_axis(knobs["step"], rank)
-        if not knobs["axes"]:
+        if not knobs["ndim"]:
             return {"x0": (2,)}, {"pieces": ((0, (), 1, (), 0, ()),)}
         axis, shape = knobs["joined axis"] % rank, sizes.copy()
         widths = [sizes[axis] + part % 3 for part in range(knobs["parts"])]
@@ -60,10 +52,6 @@ class AssembleGuide(CaseGuide):
             shapes[f"x{number}"] = max((length,), shapes.get(f"x{number}", ()))
             pieces.append((number, tuple(sizes), offset, strides, start, target))
         return shapes, {"shape": tuple(shape), "pieces": tuple(pieces)}
-
-    def cost(self, problem: Problem) -> float:
-        specs = (problem.output, *problem.inputs.values())
-        return float(sum(math.prod(spec.shape) for spec in specs) / _ELEMENTS)
 
     def expectations(self, problem: Problem) -> Expectations:
         return Expectations(is_exact=True)

@@ -57,3 +57,8 @@ class Geometry(NamedTuple):
     def span(self) -> tuple[int, ...]:
         """The length that the dilated kernel covers on each axis."""
         return tuple(map(dilated, self.kernel, self.dilate))
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether there is one window, which reads the whole image."""
+        return self.kernel == self.span == self.image and not any(map(any, self.pad))

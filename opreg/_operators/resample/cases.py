@@ -1,13 +1,10 @@
 """The conformance kit's calls of `Resample`. On a short axis, some indices fall outside it."""
 
-import math
 from typing import Any
 
 from opreg import Problem
 from opreg._operators.common.axes.cases import DTYPES, AxisGuide
 from opreg.cases import HUNDREDS, SIZES, Expectations, Knob, Knobs, Shapes
-
-_ELEMENTS = 40_000
 
 
 class ResampleGuide(AxisGuide):
@@ -36,9 +33,6 @@ class ResampleGuide(AxisGuide):
 
     def dtypes(self, knobs: Knobs) -> dict[str, str]:
         return {"indices": "int64"}
-
-    def cost(self, problem: Problem) -> float:
-        return super().cost(problem) + math.prod(problem.output.shape) / _ELEMENTS
 
     def expectations(self, problem: Problem) -> Expectations:
         taps = problem.inputs["weights"].shape[-1] if "weights" in problem.inputs else 1

@@ -19,7 +19,7 @@ from opreg.interop.onnx._lowering.elementwise.formulas import EPSILON
 from opreg.interop.onnx._lowering.recorder import Decline, Recorder
 from opreg.interop.onnx._lowering.reducing import Total, compute
 from opreg.interop.onnx._lowering.table import lowers
-from opreg.interop.onnx._lowering.tensor import Tensor, inverse
+from opreg.interop.onnx._lowering.tensor import Tensor, broadcasts, inverse
 from opreg.interop.onnx._reading.graphs import FUSED, is_used
 
 Factors = dict[str, Tensor]  # "gamma" and "beta", as far as there are any
@@ -27,11 +27,6 @@ Factors = dict[str, Tensor]  # "gamma" and "beta", as far as there are any
 
 def _factors(scale: Tensor | None, shift: Tensor | None) -> Factors:
     return {name: each for name, each in (("gamma", scale), ("beta", shift)) if each is not None}
-
-
-def _broadcasts_to(factor: Tensor, x: Tensor) -> bool:
-    pairs = zip(reversed(factor.shape), reversed(x.shape), strict=False)
-    return factor.ndim <= x.ndim and all(own in (1, size) for own, size in pairs)
 
 
 def _scaled_apart(recorder: Recorder, x: Tensor, factors: Factors) -> Tensor:
@@ -69,7 +64,7 @@ def _normalized(
             return None
         return recorder.call("Normalize", inputs, **call).transpose(inverse(order))
 
-    if all(_broadcasts_to(each, x) for each in factors.values()):
+    if all(broadcasts(each.shape, x.shape) for each in factors.values()):
         if is_layer and varying.issubset(axes):
             return call_along(recorder, "LayerNorm", x, axes, factors, eps=params["eps"])
         found = in_order(order_of(x))
@@ -87,7 +82,7 @@ def _in_groups(recorder: Recorder, x: Tensor, groups: int, factors: Factors, eps
         parts = recorder.reshape(x, (batch, groups, sample // groups))
         result = _normalized(recorder, parts, [2], {}, eps=eps)
         return _scaled_apart(recorder, recorder.reshape(result, x.shape), factors)
-    if not all(_broadcasts_to(each, x) for each in factors.values()):
+    if not all(broadcasts(each.shape, x.shape) for each in factors.values()):
         return _scaled_apart(recorder, _in_groups(recorder, x, groups, {}, eps), factors)
 
     def split(tensor: Tensor) -> Tensor:
@@ -134,7 +129,7 @@ def _layer_normalization(
         raise Decline("the output Mean or InvStdDev")
     factors = _factors(scale, shift)
     for name, factor in (("scale", scale), ("shift", shift)):
-        if factor and not _broadcasts_to(factor, x):
+        if factor and not broadcasts(factor.shape, x.shape):
             raise ShapeError(f"a {name} of shape {factor.shape} does not fit data of {x.shape}")
     axes = range(axis_in(node.attributes.get_int("axis", -1), x.ndim), x.ndim)
     center = node.op_type == "LayerNormalization"

@@ -1,12 +1,13 @@
 """Pad, as one call of `Assemble`: the input is one piece, and the borders are more."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from opreg import DTypeError, ParamError, ShapeError
+from opreg.convolution import padded_runs, source_positions
 from opreg.extend import brief
 from opreg.interop.onnx._lowering.arguments import axes_in, integers
 from opreg.interop.onnx._lowering.arranging import new_like, picked
@@ -14,7 +15,7 @@ from opreg.interop.onnx._lowering.recorder import MAX_PIECES, Recorder
 from opreg.interop.onnx._lowering.table import lowers
 from opreg.interop.onnx._lowering.tensor import Tensor
 
-_MODES = ("constant", "edge", "reflect", "wrap")
+_MODES = {"constant": "zeros", "edge": "replicate", "reflect": "reflect", "wrap": "circular"}
 
 
 def surrounded(
@@ -35,32 +36,12 @@ def surrounded(
     return result
 
 
-def _stretches(mode: str, size: int, before: int, total: int) -> Iterator[tuple[range, range]]:
-    """Yield the stretches of a padded axis, each with the positions that it reads."""
-    start = 0
-    while start < total:
-        position = start - before
-        if mode == "edge" or size == 1:
-            if 0 <= position < size:
-                read, length = range(size), size
-            else:
-                read = range(1) if position < 0 else range(size - 1, size)
-                length = -position if position < 0 else total - start
-        else:
-            phase = position % (size if mode == "wrap" else 2 * (size - 1))
-            read = range(phase, size) if phase < size else range(2 * (size - 1) - phase, 0, -1)
-            read = read[: total - start]
-            length = len(read)
-        yield read, range(start, start + length)
-        start += length
-
-
 def _picked_from(
     recorder: Recorder, x: Tensor, mode: str, befores: Sequence[int], shape: Sequence[int]
 ) -> Tensor:
     """Pad one axis at a time, which takes borders of any number of pieces."""
     for axis, (size, before, total) in enumerate(zip(x.shape, befores, shape, strict=True)):
-        positions = np.pad(np.arange(size), (before, total - size - before), mode)  # type: ignore[call-overload]
+        positions = source_positions(size, range(-before, total - before), _MODES[mode])
         x = picked(recorder, x, axis, positions)
     return x
 
@@ -78,13 +59,14 @@ def _extended(
     for axis, (size, before, total) in enumerate(zip(x.shape, befores, shape, strict=True)):
         if size == total:
             continue
-        stretches = list(itertools.islice(_stretches(mode, size, before, total), MAX_PIECES + 1))
+        runs = padded_runs(size, range(-before, total - before), _MODES[mode])
+        stretches = list(itertools.islice(runs, MAX_PIECES + 1))
         if len(pieces) * len(stretches) > MAX_PIECES:
             return _picked_from(recorder, x, mode, befores, shape)
         pieces = [
             (source.slice(axis, read), target.slice(axis, written))
             for source, target in pieces
-            for read, written in stretches
+            for written, read in stretches
         ]
     recorder.assemble([(source.broadcast_to(target.shape), target) for source, target in pieces])
     return result

@@ -19,7 +19,7 @@ from opreg.interop.onnx._lowering.matmul import matmul, product_shape
 from opreg.interop.onnx._lowering.recorder import Recorder
 from opreg.interop.onnx._lowering.reducing import softmax, softmax_axes
 from opreg.interop.onnx._lowering.table import lowers
-from opreg.interop.onnx._lowering.tensor import Sizes, Tensor
+from opreg.interop.onnx._lowering.tensor import Sizes, Tensor, broadcasts
 from opreg.interop.onnx._lowering.views import reshaped
 from opreg.interop.onnx._reading.graphs import FUSED
 
@@ -109,7 +109,7 @@ class _Scores:
             hollow = Tensor.new(before, np.dtype(bool))
             self.shape = reshaped(recorder, hollow, given[0], bool(setting)).shape
             return self.shape[-2:] == before[-2:] and not self.blanked
-        if not all(_fits(x.shape, before) for x in given):
+        if not all(broadcasts(x.shape, before) for x in given):
             return False
         terms = [_term(recorder, f, x) for x in given]
         if verb in ("mul", "div"):
@@ -142,12 +142,6 @@ class _Scores:
         return 1e-30 < abs(self.scale) < 1e30  # or the factors might not fit in one float32
 
 
-def _fits(shape: Sizes, full: Sizes) -> bool:
-    """Say whether a shape broadcasts to another."""
-    pairs = zip(shape[::-1], full[::-1], strict=False)
-    return len(shape) <= len(full) and all(size in (1, wanted) for size, wanted in pairs)
-
-
 def _with_shared_heads(
     recorder: Recorder, x: Tensor, expanded: Tensor | None, merged: Tensor | None
 ) -> Tensor:
@@ -176,7 +170,7 @@ def _in_one_call(
     scores = _Scores(first, first[:-2])
     if not all(scores.take(recorder, f, *stage) for stage in stages):
         return None
-    if value.shape[-2] != first[-1] or not _fits(value.shape[:-2], scores.shape[:-2]):
+    if value.shape[-2] != first[-1] or not broadcasts(value.shape[:-2], scores.shape[:-2]):
         return None
     *outer, heads = scores.heads or (1,)
 

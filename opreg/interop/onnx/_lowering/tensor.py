@@ -75,6 +75,11 @@ def is_numeric(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind != "O"
 
 
+def broadcasts(shape: Sequence[int], full: Sequence[int]) -> bool:
+    pairs = zip(reversed(shape), reversed(full), strict=False)
+    return len(shape) <= len(full) and all(size in (1, wanted) for size, wanted in pairs)
+
+
 def inverse(order: Sequence[int]) -> Sizes:
     """Return the permutation that undoes a transpose."""
     return tuple(sorted(range(len(order)), key=order.__getitem__))
