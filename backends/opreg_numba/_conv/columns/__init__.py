@@ -8,14 +8,5 @@ time, and then writes each filter's plane in order.
 from opreg_numba._conv.columns import plan
 from opreg_numba._conv.common.algorithm import Algorithm
 
-ALGORITHMS = (
-    Algorithm(
-        name="columns",
-        operators=("Convolution",),
-        need="a channels-first layer with a vector of pixels in each image",
-        why_unsupported=plan.why_unsupported,
-        candidates=plan.candidates,
-        least_cycles=plan.least_cycles,
-        op=f"{__name__}.op:ColumnsOp",
-    ),
-)
+_NEED = "a channels-first layer with a vector of pixels in each image"
+ALGORITHMS = (Algorithm.of(plan, "ColumnsOp", ("Convolution",), _NEED),)

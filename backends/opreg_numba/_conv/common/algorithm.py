@@ -1,7 +1,8 @@
 """The record with which a folder declares an algorithm, and the operators that it may serve."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 
 from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.common.plans import Plan
@@ -40,3 +41,12 @@ class Algorithm(NamedTuple):
     may_recompute: bool = False
     handicap: tuple[float, float] = (1, 0)
     can_shorten: bool = False
+
+    @classmethod
+    def of(
+        cls, plan: ModuleType, op: str, operators: tuple[str, ...], need: str, **rest: Any
+    ) -> "Algorithm":
+        """Declare the algorithm of a folder, given its module `plan` and its class in `op`."""
+        folder = plan.__name__.removesuffix(".plan")
+        functions = plan.why_unsupported, plan.candidates, plan.least_cycles
+        return cls(folder.split(".")[-1], operators, need, *functions, f"{folder}.op:{op}", **rest)

@@ -7,15 +7,6 @@ channels at a time. So a weight that is used once is not packed, and a lone filt
 from opreg_numba._conv.common.algorithm import Algorithm
 from opreg_numba._conv.dots import plan
 
-ALGORITHMS = (
-    Algorithm(
-        name="dots",
-        operators=("Convolution",),
-        need="a 1x1 layer whose channels lie side by side",
-        why_unsupported=plan.why_unsupported,
-        candidates=plan.candidates,
-        least_cycles=plan.least_cycles,
-        op=f"{__name__}.op:DotsOp",
-        handicap=(1.25, 0),  # a packed weight streams a little faster than several plain rows
-    ),
-)
+_NEED = "a 1x1 layer whose channels lie side by side"
+_HANDICAP = 1.25, 0  # a packed weight streams a little faster than several plain rows
+ALGORITHMS = (Algorithm.of(plan, "DotsOp", ("Convolution",), _NEED, handicap=_HANDICAP),)

@@ -8,14 +8,5 @@ under a large kernel.
 from opreg_numba._conv.common.algorithm import TRANSPOSED, Algorithm
 from opreg_numba._conv.overlap_add import plan
 
-ALGORITHMS = (
-    Algorithm(
-        name="overlap_add",
-        operators=TRANSPOSED,
-        need="several taps and no data dilation",
-        why_unsupported=plan.why_unsupported,
-        candidates=plan.candidates,
-        least_cycles=plan.least_cycles,
-        op=f"{__name__}.op:OverlapAddOp",
-    ),
-)
+_NEED = "several taps and no data dilation"
+ALGORITHMS = (Algorithm.of(plan, "OverlapAddOp", TRANSPOSED, _NEED),)

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import opreg
-from opreg.activation import activate
+from opreg.activation import finish
+from opreg_numba._conv.common.operands import lone_job
 from opreg_numba._conv.direct.op import GatherOp
 from opreg_numba._conv.overlap_add.plan import OverlapAddPlan, Runs, frame_size, image_pixels
 from opreg_numba._jit.ir import Int, Pointer, Words, loop, maximum, minimum, select
@@ -15,7 +16,6 @@ from opreg_numba._jit.records import Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.copies import disjoint_vectors
 from opreg_numba._runtime import scratch
-from opreg_numba._runtime.job import Job, ScratchLayout
 from opreg_numba._target.types import Vectors
 
 
@@ -107,15 +107,9 @@ class OverlapAddOp(opreg.Op):
             for axis in work.axes
         ]
         plane_pitches = frame // runs.planes, runs.filters * work.target_channel_stride
-        self._adding = Job(
-            _add_frames.compile(work.vectors),
-            _Job(axes, frame, runs.planes, *plane_pitches, runs.filters, runs.spans_taps),
-            operands=len(_Arrays._fields),
-            tasks=1,
-            thread_count=1,
-            scratch_bytes=ScratchLayout(work.vectors.itemsize).nbytes,
-            cycles=plan.cycles,
-        )
+        record = _Job(axes, frame, runs.planes, *plane_pitches, runs.filters, runs.spans_taps)
+        task = _add_frames.compile(work.vectors)
+        self._adding = lone_job(task, record, _Arrays, work.vectors, plan.cycles)
         self.workspace, self.packing = plan.scratch_bytes, self._product.packing
         self.nbytes = self._product.nbytes + self._adding.nbytes
 
@@ -131,11 +125,7 @@ class OverlapAddOp(opreg.Op):
         else:
             (out if self._params.layout == "channels_last" else np.moveaxis(out, 1, -1))[...] = bias
         self._add_products(out, source.reshape(-1), weight)
-        if residual is not None:
-            with np.errstate(all="ignore"):
-                out += residual
-        if "activation" in self._params:
-            activate(out, self._params)
+        finish(out, self._params, residual)
 
     def _add_products(self, out: NDArray[Any], source: NDArray[Any], weight: Any) -> None:
         (batch, _, _, x), size = self._inner.axes, image_pixels(self._work)

@@ -7,14 +7,5 @@ sums do when a layer has few channels.
 from opreg_numba._conv.common.algorithm import CONVOLUTIONS, Algorithm
 from opreg_numba._conv.pointwise import plan
 
-ALGORITHMS = (
-    Algorithm(
-        name="pointwise",
-        operators=CONVOLUTIONS,
-        need="a channels-first 1x1 layer with a vector of pixels",
-        why_unsupported=plan.why_unsupported,
-        candidates=plan.candidates,
-        least_cycles=plan.least_cycles,
-        op=f"{__name__}.op:PointwiseOp",
-    ),
-)
+_NEED = "a channels-first 1x1 layer with a vector of pixels"
+ALGORITHMS = (Algorithm.of(plan, "PointwiseOp", CONVOLUTIONS, _NEED),)

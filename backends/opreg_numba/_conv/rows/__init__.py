@@ -7,14 +7,6 @@ filters to fill a vector.
 from opreg_numba._conv.common.algorithm import CONVOLUTIONS, Algorithm
 from opreg_numba._conv.rows import plan
 
-ROWS = Algorithm(
-    name="rows",
-    operators=CONVOLUTIONS,
-    need=f"a stride of at most {plan.MAX_LANE_STRIDE} along the last axis",
-    why_unsupported=plan.why_unsupported,
-    candidates=plan.candidates,
-    least_cycles=plan.least_cycles,
-    op=f"{__name__}.op:RowOp",
-    can_shorten=True,
-)
+_NEED = f"a stride of at most {plan.MAX_LANE_STRIDE} along the last axis"
+ROWS = Algorithm.of(plan, "RowOp", CONVOLUTIONS, _NEED, can_shorten=True)
 ALGORITHMS = (ROWS,)

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 import opreg
-from opreg.activation import activate
+from opreg.activation import finish
 from opreg_numba._conv.common.correlation import Axis
 from opreg_numba._conv.common.plans import PanelPlan
 from opreg_numba._conv.common.recomputation import Recomputation
@@ -126,9 +126,7 @@ class SubpixelOp(opreg.Op):
         for phase, (_, _, positions, outputs) in enumerate(self._phases):
             target[..., *outputs] = planes[:, phase][..., *positions]
         if residual is not None:
-            with np.errstate(all="ignore"):
-                out += residual
-            activate(out, self._params)
+            finish(out, self._params, residual)
 
     def release(self) -> None:
         self._inner.release()

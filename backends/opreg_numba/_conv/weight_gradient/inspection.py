@@ -17,12 +17,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opreg_numba._conv.common.correlation import Correlation, source_of, target_of
+from opreg_numba._conv.common.operands import lone_job
 from opreg_numba._conv.winograd.searching import Grain, Search, is_zero, most_steps
 from opreg_numba._jit.ir import Flag, Int, Pointer, Variable, Vector, only_if, select
 from opreg_numba._jit.records import Size, Source, Table
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.buffers import Tensor
-from opreg_numba._runtime.job import Job, ScratchLayout
+from opreg_numba._runtime.job import Job
 from opreg_numba._target.types import Vectors
 
 _SAMPLES = 64  # the pixels in which a channel's grid is looked for
@@ -179,12 +180,5 @@ def inspection_of(work: Correlation) -> Job:
     """Make the job whose `run(gradient, source)` says whether those need direct sums."""
     gradient, source = _factor(work, target_of(work), False), _factor(work, source_of(work), True)
     pixels = math.prod(axis.target for axis in work.axes)
-    return Job(
-        _inspect.compile(work.vectors),
-        _Factors(gradient, source, min(max(pixels // _SAMPLES, 1), _MOST_TERMS)),
-        operands=len(_Operands._fields),
-        tasks=1,
-        thread_count=1,
-        scratch_bytes=ScratchLayout(work.vectors.itemsize).nbytes,
-        cycles=0,
-    )
+    factors = _Factors(gradient, source, min(max(pixels // _SAMPLES, 1), _MOST_TERMS))
+    return lone_job(_inspect.compile(work.vectors), factors, _Operands, work.vectors)
