@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable
 from itertools import pairwise
 
-from opreg._operators.common.windows.windows import WindowGeometry
+from opreg._operators.common.windows.geometry import WindowGeometry
 from opreg.chunking import ChunkSizes
 
 # An output chunk may hold this many times the elements of the largest input chunk.

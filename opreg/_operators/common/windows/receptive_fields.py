@@ -9,8 +9,8 @@ edge, and not the whole axis.
 from typing import NamedTuple
 
 from opreg._operators.common.windows.axes import dilated
+from opreg._operators.common.windows.geometry import WindowGeometry, window_length
 from opreg._operators.common.windows.pad_modes import padded_runs
-from opreg._operators.common.windows.windows import WindowGeometry, window, window_length
 from opreg.chunking import Copy, Selection
 
 
@@ -26,12 +26,17 @@ def field_of_result(
     geometry: WindowGeometry, axis: int, chunk: range, pad_mode: str
 ) -> ReceptiveField:
     """Return everything that a chunk of the result reads: its own elements and their halo."""
-    if pad_mode == "zeros":
-        source, pad = window(geometry, axis, chunk, pad_mode)
-        return ReceptiveField(Selection.of(source), chunk, pad)
     first = chunk.start * geometry.stride[axis] - geometry.pad[axis][0]
     positions = range(first, first + window_length(geometry, axis, len(chunk)))
-    return ReceptiveField(_select_padded(geometry, axis, positions, pad_mode), chunk, (0, 0))
+    if pad_mode != "zeros":
+        return ReceptiveField(_select_padded(geometry, axis, positions, pad_mode), chunk, (0, 0))
+    # A pad cannot stand for an empty image, so at least one element is taken if there is any.
+    size, step = geometry.image[axis], geometry.data_dilate[axis]
+    start = max(0, min(first // step, size - 1))
+    stop = min(size, max(-(-positions[-1] // step), 0) + 1)
+    before = start * step - first
+    after = len(positions) - before - dilated(stop - start, step)
+    return ReceptiveField(Selection.of(range(start, stop)), chunk, (before, after))
 
 
 def fields_over_image(

@@ -21,14 +21,6 @@ def padded_size(geometry: Geometry) -> tuple[int, ...]:
     return tuple(length + sum(pad) for length, pad in zip(lengths, geometry.pad, strict=True))
 
 
-def _place_image(image: Array, padded: Array, geometry: Geometry) -> None:
-    """Copy the image between the holes and the pads. Both are viewed channels-first."""
-    starts = (before for before, _ in geometry.pad)
-    axes = map(overlap, starts, geometry.data_dilate, geometry.image, padded_size(geometry))
-    target, source = zip(*axes, strict=True)
-    padded[..., *target] = image[..., *source]
-
-
 def _borders(shape: tuple[int, ...], geometry: Geometry) -> Iterator[_Box]:
     """Yield boxes that cover the padding of a channels-first image once."""
     box = list(map(range, shape))
@@ -66,8 +58,14 @@ def _gather(image: Array, padded: Array, box: _Box, geometry: Geometry, mode: st
 
 
 def fill_padded(image: Array, padded: Array, geometry: Geometry, mode: str) -> None:
-    """Fill `padded`, which must hold zeros, from `image`. Both are viewed channels-first."""
-    _place_image(image, padded, geometry)
+    """Fill `padded`, which must hold zeros, from `image`. Both are viewed channels-first.
+
+    Only the leading pads are read, since the shape of `padded` says where it ends.
+    """
+    starts = (before for before, _ in geometry.pad)
+    axes = map(overlap, starts, geometry.data_dilate, image.shape[2:], padded.shape[2:])
+    target, source = zip(*axes, strict=True)
+    padded[..., *target] = image[..., *source]
     if mode != "zeros":
         for box in _borders(padded.shape, geometry):
             _gather(image, padded, box, geometry, mode)

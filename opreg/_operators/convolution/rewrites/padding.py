@@ -78,10 +78,8 @@ def _uncropped_elements(problem: Problem, g: Geometry) -> int:
 class _Cropped(Prefilled):
     def restore(self, result: Array, out: Array) -> None:
         g = Geometry.of(self.outer)
-        whole, crop = g.channels_first(result), tuple((-before, -after) for before, after in g.pad)
-        fill_padded(
-            whole, g.channels_first(out), g._replace(image=whole.shape[2:], pad=crop), "zeros"
-        )
+        crop = g._replace(pad=tuple((-before, -after) for before, after in g.pad))
+        fill_padded(g.channels_first(result), g.channels_first(out), crop, "zeros")
 
 
 # The second is for kernels that pad with zeros themselves, and want help with the other modes.

@@ -17,7 +17,7 @@ import numpy as np
 from opreg import Op, Problem
 from opreg._operators.activation.apply import finish
 from opreg._operators.common.windows.axes import overlap
-from opreg._operators.common.windows.windows import window, window_length
+from opreg._operators.common.windows.geometry import window_length
 from opreg._operators.convolution.geometry import Geometry
 from opreg._operators.convolution.rewrites.padded_copy import fill_padded
 from opreg._operators.convolution.rewrites.piece_size import batched_inputs, halo, is_boxed
@@ -128,22 +128,17 @@ class InPieces(Prefilled):
         if is_result:
             buffer[...] = array[batch.taken, :, *(place.taken for place in spatial)]
         elif self._is_boxed:
-            self._read_padded(array[batch.taken], buffer, spatial)
+            g, mode = self._geometry, self.outer.params.pad_mode
+            axes = zip(g.pad, spatial, g.stride, strict=True)
+            pad = tuple((before - at.results.start * stride, 0) for (before, _), at, stride in axes)
+            buffer.fill(0)
+            fill_padded(array[batch.taken], buffer, g._replace(pad=pad), mode)
         else:
             buffer[...] = array[batch.taken]
         if self._output == "weight":
             buffer[: batch.repeated] = 0
             for axis, place in enumerate(spatial if is_result else (), 2):
                 buffer.swapaxes(0, axis)[: place.repeated] = 0
-
-    def _read_padded(self, images: Array, buffer: Array, spatial: list[_Place]) -> None:
-        mode = self.outer.params.get("pad_mode", "zeros")
-        axes = [window(self._geometry, axis, at.results, mode) for axis, at in enumerate(spatial)]
-        index: Any = (..., *(slice(axis.source.start, axis.source.stop) for axis in axes))
-        source = images[index]
-        pad = tuple(axis.pad for axis in axes)
-        buffer.fill(0)
-        fill_padded(source, buffer, self._geometry._replace(image=source.shape[2:], pad=pad), mode)
 
     def _write(self, result: Array, out: Array, places: tuple[_Place, ...]) -> None:
         """Copy a piece's output to its place."""

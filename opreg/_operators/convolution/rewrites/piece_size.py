@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from opreg import Problem
 from opreg._operators.common.layers.dtypes import is_narrow
-from opreg._operators.common.windows.windows import window_length
+from opreg._operators.common.windows.geometry import window_length
 from opreg._operators.convolution.geometry import Geometry
 from opreg._operators.convolution.roles import ROLES, Role, role_of
 
