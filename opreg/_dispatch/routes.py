@@ -5,6 +5,7 @@ problem into one with `pad=0`, which the kernel can run. Such a chain of rewrite
 """
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,10 +18,16 @@ from opreg._registry import Registry
 
 
 class Route(NamedTuple):
-    """A chain of rewrites. `problems` starts with the caller's and ends with the kernel's."""
+    """A chain of rewrites.
+
+    Attributes:
+        problems: They start with the caller's, and end with the kernel's.
+        calls: How often the kernel runs, if it is given one group or one piece at a time.
+    """
 
     problems: tuple[Problem, ...]
     rewrites: tuple[Rewrite, ...] = ()
+    calls: int = 1
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -33,41 +40,25 @@ class Route(NamedTuple):
 
 
 class Routes:
-    """The routes from one problem. Restating takes time, so each is found when first needed.
-
-    Attributes:
-        plain: The route with no rewrite. None if a compulsory one applies.
-    """
+    """The routes from one problem. Restating takes time, so each is found when first needed."""
 
     def __init__(self, registry: Registry, problem: Problem) -> None:
         self._operators, self._start = registry.operators, Route((problem,))
         self._restated: dict[tuple[Problem, int], Problem | None] = {}
         self._found: dict[frozenset[str], Iterator[Route]] = {}
-        self._exist: dict[frozenset[str], bool] = {}
-        self.plain = None if self._compulsory(problem) else self._start
+        self._plain = [] if self._compulsory(problem) else [self._start]
 
     def by(self, requested: frozenset[str]) -> Iterator[Route]:
         """Yield those that use only the lossless rewrites and the named ones, shortest first."""
-        if self.plain:
-            yield self.plain
-        yield from self._shared(requested)
-
-    def can_rewrite(self, requested: frozenset[str]) -> bool:
-        """Say whether `by` yields more than the plain route."""
-        if requested not in self._exist:
-            self._exist[requested] = any(self._shared(requested))
-        return self._exist[requested]
+        yield from self._plain
+        found = self._found.get(requested) or self._rewritten(requested)
+        self._found[requested], routes = itertools.tee(found)
+        yield from routes
 
     @cached_property
     def every(self) -> list[Route]:
         """Those that a forced kernel may take, the nearest first."""
-        routes = filter(None, (self.plain, *self._rewritten(None)))
-        return sorted(routes, key=lambda route: route.distance)
-
-    def _shared(self, requested: frozenset[str]) -> Iterator[Route]:
-        found = self._found.get(requested) or self._rewritten(requested)
-        self._found[requested], routes = itertools.tee(found)
-        return routes
+        return sorted([*self._plain, *self._rewritten(None)], key=lambda route: route.distance)
 
     def _rewritten(self, requested: frozenset[str] | None) -> Iterator[Route]:
         routes, seen = [self._start], set(self._start.problems)
@@ -88,7 +79,8 @@ class Routes:
                 simpler = self._simpler(rewrite, problem)
                 if simpler is not None and simpler not in seen:
                     seen.add(simpler)
-                    routes.append(Route((*route.problems, simpler), (*route.rewrites, rewrite)))
+                    steps = (*route.problems, simpler), (*route.rewrites, rewrite)
+                    routes.append(Route(*steps, _calls(route.problems[0], simpler)))
 
     def _compulsory(self, problem: Problem) -> list[Rewrite]:
         rewrites = self._operators[problem.operator].rewrites
@@ -109,3 +101,11 @@ def _restated(rewrite: Rewrite, problem: Problem) -> Problem | None:
         raise blame(
             f"{problem.operator}: the rewrite '{rewrite.name}'", error, rewrite.restate
         ) from error
+
+
+def _calls(whole: Problem, part: Problem) -> int:
+    shared = [
+        (spec, part.inputs[name]) for name, spec in whole.inputs.items() if name in part.inputs
+    ]
+    pairs = (whole.output, part.output), *shared
+    return max(1, *(round(math.prod(a.shape) / max(math.prod(b.shape), 1)) for a, b in pairs))

@@ -24,11 +24,13 @@ class Namesakes(NamedTuple):
     """The kernels of one name, for an operator and for those that it can be rewritten to.
 
     Attributes:
+        kernels: By their operators.
         rewrites: The names of those that may serve them unforced.
         bids: Whether they all have an estimate.
     """
 
-    kernels: list[Kernel]
+    first: Kernel
+    kernels: dict[str, Kernel]
     rewrites: frozenset[str]
     bids: bool
 
@@ -36,7 +38,8 @@ class Namesakes(NamedTuple):
     def of(cls, kernels: list[Kernel], granted: Iterable[tuple[str, str]] = ()) -> "Namesakes":
         rewrites = frozenset(rewrite for name, rewrite in granted if name == kernels[0].name)
         rewrites = rewrites.union(*(kernel.rewrites for kernel in kernels))
-        return cls(kernels, rewrites, all(kernel.estimate for kernel in kernels))
+        by_operator = {kernel.operator: kernel for kernel in kernels}
+        return cls(kernels[0], by_operator, rewrites, all(kernel.estimate for kernel in kernels))
 
 
 @functools.lru_cache(maxsize=256)
@@ -92,7 +95,7 @@ class Screening:
     def _screen(self, kernel: Kernel, problem: Problem) -> Screened:
         operator = self._registry.operators[problem.operator]
         left: list[Condition] = []
-        if kernel.name in self._registry.broken or kernel.operator != problem.operator:
+        if kernel.name in self._registry.broken:
             return Screened(left, False)
         for condition in (each for each in kernel.requires if id(each) not in self._held):
             # One that raises is left too, so that dispatch blames it in its turn.

@@ -6,7 +6,6 @@ several kernels of one priority apply, the lowest estimate wins.
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter, itemgetter
@@ -49,7 +48,7 @@ class Verdict:
     @cached_property
     def bid(self) -> float:
         """The kernel's estimated seconds for the call, which are infinite if it gives none."""
-        return bids.bid(self.kernel, self.route.problems) if self.route else bids.NO_BID
+        return bids.bid(self.kernel, self.route) if self.route else bids.NO_BID
 
 
 def _by_bid(verdict: Verdict) -> tuple[float, str]:
@@ -123,16 +122,19 @@ class Dispatch:
 
     def _bounds(self, peers: list[Namesakes]) -> Iterator[tuple[float, Namesakes]]:
         """Yield each kernel's lower bound, by the first route that the screening leaves it."""
-        plain, screening = self._routes.plain, self._screening(self._problem)
-        for same_name in peers:
-            kernel = same_name.kernels[0]
-            if plain and screening.of(kernel, self._problem).passes:
-                yield bids.lower_bound(kernel, plain.problems), same_name
-            elif self._routes.can_rewrite(same_name.rewrites):
-                for kernel, route in self._attempts(same_name, forced=False):
-                    if self._screening(route.problems[-1]).of(kernel, route.problems[-1]).passes:
-                        yield bids.lower_bound(kernel, route.problems), same_name
-                        break
+        for rewrites, group in itertools.groupby(peers, attrgetter("rewrites")):
+            waiting = list(group)
+            for route in self._routes.by(rewrites):
+                problem, tried, waiting = route.problems[-1], waiting, []
+                screening = self._screening(problem)
+                for same_name in tried:
+                    kernel = same_name.kernels.get(problem.operator)
+                    if kernel and screening.of(kernel, problem).passes:
+                        yield bids.lower_bound(kernel, route), same_name
+                    else:
+                        waiting.append(same_name)
+                if not waiting:
+                    break
 
     def _last_resort(self, backend: str | None) -> Verdict | None:
         """Choose among the kernels that can run the problem, though their `prefers` fail."""
@@ -156,7 +158,7 @@ class Dispatch:
     def force(self, name: str) -> Verdict | None:
         """Return how the kernel of this name runs when forced, if it exists and can."""
         named = itertools.chain(*self._by_priority(name))
-        same_name = next((same for same in named if same.kernels[0].name == name), None)
+        same_name = next((same for same in named if same.first.name == name), None)
         found = same_name and (
             self._shortest_route(same_name, forced=False)
             or self._shortest_route(same_name, forced=True)
@@ -195,23 +197,19 @@ class Dispatch:
             elif forced and (found := self._shortest_route(same_name, forced=True)):
                 yield Verdict(*found, self._why_unsupported(same_name, forced=False))
             else:
-                yield Verdict(same_name.kernels[0], None, self._why_unsupported(same_name, forced))
+                yield Verdict(same_name.first, None, self._why_unsupported(same_name, forced))
 
     def _attempts(self, same_name: Namesakes, forced: bool) -> Iterator[tuple[Kernel, Route]]:
         """Pair the kernels of one name with each route to their operator, shortest first."""
         for route in self._routes.every if forced else self._routes.by(same_name.rewrites):
-            for kernel in same_name.kernels:
-                if kernel.operator == route.problems[-1].operator:
-                    yield kernel, route
+            if kernel := same_name.kernels.get(route.problems[-1].operator):
+                yield kernel, route
 
     def _shortest_route(self, same_name: Namesakes, forced: bool) -> tuple[Kernel, Route] | None:
-        kernel, plain = same_name.kernels[0], self._routes.plain
-        if plain and self._is_able(kernel, self._problem):
-            return kernel, plain
-        if forced or self._routes.can_rewrite(same_name.rewrites):
-            for kernel, route in self._attempts(same_name, forced):
-                if route is not plain and self._is_able(kernel, route.problems[-1]):
-                    return kernel, route
+        for kernel, route in self._attempts(same_name, forced):
+            left, passes = self._screening(route.problems[-1]).of(kernel, route.problems[-1])
+            if passes and self._all_hold(kernel, left, route.problems[-1]):
+                return kernel, route
         return None
 
     def _why_unsupported(self, same_name: Namesakes, forced: bool) -> str:
@@ -221,7 +219,7 @@ class Dispatch:
         )
         nearest = min(misses, key=_miss_order, default=None)
         if nearest is None:
-            return f"is a kernel of {same_name.kernels[0].operator}"
+            return f"is a kernel of {same_name.first.operator}"
         reasons, route = nearest
         borrowed = f"as a {route.problems[-1].operator}, " if route.distance[0] else ""
         return borrowed + "; ".join(reason() for reason in reasons)
@@ -235,11 +233,6 @@ class Dispatch:
             yield partial(lambda worded: f"needs {worded()}", refusal)
         for reason in standing_refusals(self._registry, kernel, problem):
             yield partial(str, reason)
-
-    def _is_able(self, kernel: Kernel, problem: Problem) -> bool:
-        """Say quickly whether there is no unmet requirement."""
-        left, passes = self._screening(problem).of(kernel, problem)
-        return passes and self._all_hold(kernel, left, problem)
 
     def _all_hold(self, kernel: Kernel, conditions: Iterable[Condition], problem: Problem) -> bool:
         passed = self._passed.setdefault(problem, set())
@@ -255,10 +248,13 @@ class Dispatch:
     ) -> Iterator[_Reason]:
         is_first = True
         for condition in conditions:
-            # A function may count on the conditions that stand before it, and raise without them.
-            with suppress() if is_first else suppress(PluginError):
-                if self._all_hold(kernel, [condition], problem):
-                    continue
+            try:
+                holds = self._all_hold(kernel, [condition], problem)
+            except PluginError:
+                if is_first:
+                    raise
+                continue  # a function may count on the conditions that stand before it
+            if not holds:
                 is_first = False
                 yield partial(self._ask, kernel, condition, condition._refusal, problem)
 

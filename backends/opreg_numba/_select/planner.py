@@ -35,6 +35,7 @@ class Planner:
         self._plans: dict[str, Plan] = {}
         self._shape_reasons: dict[str, str | None] = {}
         self._found: dict[str, Iterator[Plan]] = {}
+        self._bounds: dict[str, float] = {}
         self._reasons: dict[str, str | None] = {}
 
     def plan(self, name: str) -> Plan:
@@ -96,10 +97,10 @@ class Planner:
 
     def least_cycles(self, name: str) -> float:
         """Return a lower bound on `cycles`, without planning. It is infinite for a wrong shape."""
-        if self.why_wrong_shape(name):
-            return math.inf
-        least = 0 if self.is_empty else self._algorithms[name].least_cycles(self._work)
-        return self._handicapped(name, estimate.shared_at_best(least, self._work))
+        if name not in self._bounds and not self.why_wrong_shape(name):
+            least = 0 if self.is_empty else self._algorithms[name].least_cycles(self._work)
+            self._bounds[name] = self._handicapped(name, estimate.shared_at_best(least, self._work))
+        return self._bounds.get(name, math.inf)
 
     def cycles(self, name: str) -> float:
         """Return the estimate that an algorithm bids, which includes its handicaps."""

@@ -118,6 +118,7 @@ KERNELS = [
             requires=[_INEXACT, when.layout(), *opt_ins, _HAS_DEAD_TAPS],
             prefers=[_SAVES_HALF],
             estimate=partial(_seconds, on_live_taps),
+            lower_bound=lambda problem: _CALL_SECONDS if live_share(problem) < 1 else None,
         )
         for operator, opt_ins in {
             "Convolution": _ANY_FINISH,
@@ -137,5 +138,6 @@ KERNELS = [
         ],
         prefers=[when.that("a large weight that is not bound", has_large_fresh_weight)],
         estimate=partial(_seconds, on_windows),
+        lower_bound=lambda problem: _CALL_SECONDS if has_few_windows(problem) else None,
     ),
 ]
