@@ -809,16 +809,23 @@ def IntegerConvolution(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> NDArray[Any]:
-    """Convolve bytes, less their zero point, into int32 sums, which wrap around past its range.
+    """Convolve 8-bit data with 8-bit filters, and return the int32 sums: ONNX's ConvInteger.
+
+        out = the Convolution of (data - data_zero_point) and weight
+
+    Padding and the holes of `data_dilate` stand for the zero point. The sums are exact on every
+    CPU, and wrap around past the range of int32. Any kernel of `Convolution` can compute them, and
+    an 8-bit `Convolution` calls this operator. There is no gradient.
 
     Parameters
     ----------
     data : array_like
-        The images, in int8 or uint8.
+        The images, in int8 or uint8: (batch, channels, *spatial).
     weight : array_like
-        The filters, less their zero points: -255 to 255.
+        The filters, less their zero points: (num_filter, channels / num_group, *kernel).
+        They are int8, uint8, or int16 from -255 to 255.
     data_zero_point : array_like, optional
-        One value of the data's dtype.
+        One value of the data's dtype, or else 0.
     kernel : int or tuple of int, optional
         The kernel's spatial size. It is taken from the weight when absent, or where an axis
         is -1, and checked against the weight when given. At least -1.
@@ -862,8 +869,8 @@ def IntegerConvolution(
 
     Examples
     --------
-    >>> opreg.nd.IntegerConvolution(np.uint8([[[10, 12, 15]]]), np.int8([[[1, -2]]]), np.uint8(10))
-    array([[[-4, -8]]], dtype=int32)
+    >>> opreg.nd.IntegerConvolution(np.uint8([[[10, 12, 20]]]), np.int8([[[1, 2]]]), np.uint8(10))
+    array([[[ 4, 22]]], dtype=int32)
     """
 
 def AdderBackwardData(
@@ -885,20 +892,28 @@ def AdderBackwardData(
     groups: _Int = 1,
     layout: _Nested = "channels_first",
     workspace: _Float = 64,
+    cudnn_tune: object = None,
+    cudnn_off: object = None,
     out: NDArray[Any] | None = None,
     accumulate: bool = False,
     backend: str | None = None,
 ) -> NDArray[Any]:
-    """Carry a gradient back to Adder's data.
+    """Carry the gradient of Adder's output back to its data.
+
+        out[n, c, r * stride + t * dilate] -= s * grad[n, f, r]
+
+    Here s is sign(data - weight) for each tap t of each window r. The parameters and the padding
+    are those of `Adder`, for whose gradients of any order `opreg.backward` calls this. For complex
+    inputs s is conjugated, and only the real part of Adder's output counts.
 
     Parameters
     ----------
     grad : array_like
-        What the operator is linear in.
+        The gradient of Adder's output: (batch, num_filter, *spatial).
     data : array_like
-        Adder's data.
+        The images: (batch, channels, *spatial), with 1 to 6 spatial axes.
     weight : array_like
-        Adder's weight.
+        The filters: (num_filter, channels / num_group, *kernel).
     kernel : int or tuple of int, optional
         The kernel's spatial size. It is taken from the weight when absent, or where an axis
         is -1, and checked against the weight when given. At least -1.
@@ -944,11 +959,6 @@ def AdderBackwardData(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
-
-    Examples
-    --------
-    >>> opreg.nd.AdderBackwardData([[[3, 5]]], data=[[[1.0, 4.0]]], weight=[[[2.0]]])
-    array([[[ 3., -5.]]])
     """
 
 def AdderBackwardWeight(
@@ -970,20 +980,28 @@ def AdderBackwardWeight(
     groups: _Int = 1,
     layout: _Nested = "channels_first",
     workspace: _Float = 64,
+    cudnn_tune: object = None,
+    cudnn_off: object = None,
     out: NDArray[Any] | None = None,
     accumulate: bool = False,
     backend: str | None = None,
 ) -> NDArray[Any]:
-    """Carry a gradient back to Adder's weight.
+    """Carry the gradient of Adder's output back to its weight.
+
+        out[f, c, t] = sum of s * grad[n, f, r]
+
+    Here s is sign(data - weight) for each tap t of each window r. The parameters and the padding
+    are those of `Adder`, for whose gradients of any order `opreg.backward` calls this. For complex
+    inputs s is conjugated, and only the real part of Adder's output counts.
 
     Parameters
     ----------
     grad : array_like
-        What the operator is linear in.
+        The gradient of Adder's output: (batch, num_filter, *spatial).
     data : array_like
-        Adder's data.
+        The images: (batch, channels, *spatial), with 1 to 6 spatial axes.
     weight : array_like
-        Adder's weight.
+        The filters: (num_filter, channels / num_group, *kernel).
     kernel : int or tuple of int, optional
         The kernel's spatial size. It is taken from the weight when absent, or where an axis
         is -1, and checked against the weight when given. At least -1.
@@ -1029,11 +1047,6 @@ def AdderBackwardWeight(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
-
-    Examples
-    --------
-    >>> opreg.nd.AdderBackwardWeight([[[3, 5]]], data=[[[1.0, 4.0]]], weight=[[[2.0]]])
-    array([[[2.]]])
     """
 
 def AdderDataTangent(
@@ -1055,20 +1068,28 @@ def AdderDataTangent(
     groups: _Int = 1,
     layout: _Nested = "channels_first",
     workspace: _Float = 64,
+    cudnn_tune: object = None,
+    cudnn_off: object = None,
     out: NDArray[Any] | None = None,
     accumulate: bool = False,
     backend: str | None = None,
 ) -> NDArray[Any]:
-    """Carry a change in Adder's data to its output.
+    """Carry a small change in Adder's data to its output.
+
+        out[n, f, r] = -sum of s * tangent[n, c, r * stride + t * dilate]
+
+    Here s is sign(data - weight) for each tap t of each window r. The parameters and the padding
+    are those of `Adder`, for whose gradients of any order `opreg.backward` calls this. For complex
+    inputs s is conjugated, and only the real part of Adder's output counts.
 
     Parameters
     ----------
     tangent : array_like
-        What the operator is linear in.
+        The change in the data, of the same shape.
     data : array_like
-        Adder's data.
+        The images: (batch, channels, *spatial), with 1 to 6 spatial axes.
     weight : array_like
-        Adder's weight.
+        The filters: (num_filter, channels / num_group, *kernel).
     kernel : int or tuple of int, optional
         The kernel's spatial size. It is taken from the weight when absent, or where an axis
         is -1, and checked against the weight when given. At least -1.
@@ -1114,11 +1135,6 @@ def AdderDataTangent(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
-
-    Examples
-    --------
-    >>> opreg.nd.AdderDataTangent([[[3, 5]]], data=[[[1.0, 4.0]]], weight=[[[2.0]]])
-    array([[[ 3., -5.]]])
     """
 
 def AdderWeightTangent(
@@ -1140,20 +1156,28 @@ def AdderWeightTangent(
     groups: _Int = 1,
     layout: _Nested = "channels_first",
     workspace: _Float = 64,
+    cudnn_tune: object = None,
+    cudnn_off: object = None,
     out: NDArray[Any] | None = None,
     accumulate: bool = False,
     backend: str | None = None,
 ) -> NDArray[Any]:
-    """Carry a change in Adder's weight to its output.
+    """Carry a small change in Adder's weight to its output.
+
+        out[n, f, r] = sum of s * tangent[f, c, t]
+
+    Here s is sign(data - weight) for each tap t of each window r. The parameters and the padding
+    are those of `Adder`, for whose gradients of any order `opreg.backward` calls this. For complex
+    inputs s is conjugated, and only the real part of Adder's output counts.
 
     Parameters
     ----------
     tangent : array_like
-        What the operator is linear in.
+        The change in the weight, of the same shape.
     data : array_like
-        Adder's data.
+        The images: (batch, channels, *spatial), with 1 to 6 spatial axes.
     weight : array_like
-        Adder's weight.
+        The filters: (num_filter, channels / num_group, *kernel).
     kernel : int or tuple of int, optional
         The kernel's spatial size. It is taken from the weight when absent, or where an axis
         is -1, and checked against the weight when given. At least -1.
@@ -1199,11 +1223,6 @@ def AdderWeightTangent(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
-
-    Examples
-    --------
-    >>> opreg.nd.AdderWeightTangent([[[3]]], data=[[[1.0, 4.0]]], weight=[[[2.0]]])
-    array([[[-3.,  3.]]])
     """
 
 def Pooling(

@@ -3,9 +3,9 @@
 import gc
 import os
 import tempfile
+from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -63,22 +63,7 @@ def store(tmp_path, monkeypatch):
 @pytest.fixture
 def plug():
     """Register kernels and operators as one plugin."""
-    import opreg  # not before `pytest_configure`
+    from registering import registered  # it imports opreg, so not before `pytest_configure`
 
-    plugins = []
-
-    def register(*parts):
-        plugin = SimpleNamespace(
-            opreg_operators=opreg.hookimpl(
-                lambda: [p for p in parts if isinstance(p, opreg.Operator)]
-            ),
-            opreg_kernels=opreg.hookimpl(
-                lambda: [p for p in parts if not isinstance(p, opreg.Operator)]
-            ),
-        )
-        opreg.register(plugin)
-        plugins.append(plugin)
-
-    yield register
-    for plugin in reversed(plugins):
-        opreg.unregister(plugin)
+    with ExitStack() as plugins:
+        yield lambda *parts: plugins.enter_context(registered(*parts))

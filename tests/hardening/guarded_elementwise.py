@@ -6,7 +6,7 @@ import numpy as np
 from guarded_calls import guarded_bytes, guarded_copy
 
 import opreg
-from opreg._operators.elementwise.program import spell
+from opreg.elementwise import spell
 from opreg_numba._runtime import scratch
 
 LONG = spell([("add", ["x0", 1])] * 12)  # it becomes a table

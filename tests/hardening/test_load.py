@@ -14,18 +14,11 @@ import numpy as np
 import pytest
 from conv_cases import random_arrays
 from processes import assert_quiet_success, finish, run, start
+from registering import registered
 
 import opreg
 
 DATA, WEIGHT = random_arrays((1, 32, 30, 30), (32, 32, 3, 3))
-
-
-class Idle:
-    """Its registration outdates every plan, and changes no choice."""
-
-    @opreg.hookimpl
-    def opreg_kernels(self):
-        return []
 
 
 @pytest.fixture
@@ -44,9 +37,10 @@ def run_together(*tasks):
 
 
 def reregister():
+    """Outdate every plan, and change no choice."""
     for _ in range(10):
-        opreg.register(plugin := Idle())
-        opreg.unregister(plugin)
+        with registered():
+            pass
 
 
 @pytest.mark.usefixtures("eager_switching")
@@ -109,21 +103,13 @@ def test_an_op_is_never_used_after_its_release():
             self.is_released = True
             released.append(True)
 
-    class Plugin:
-        @opreg.hookimpl
-        def opreg_kernels(self):
-            return [opreg.Kernel("watched.op", "Convolution", lambda _: Watched(), priority=-1)]
-
     def call():
         for _ in range(200):
             opreg.invoke("Convolution", DATA, WEIGHT, backend="watched")
 
     released = []
-    opreg.register(plugin := Plugin())
-    try:
+    with registered(opreg.Kernel("watched.op", "Convolution", lambda _: Watched(), priority=-1)):
         run_together(call, call, call, reregister)
-    finally:
-        opreg.unregister(plugin)
     assert released
     assert not faults
 

@@ -5,8 +5,8 @@ import pytest
 
 import opreg
 from opreg._operators.elementwise.functions import FUNCTIONS
-from opreg._operators.elementwise.program import INPUTS, spell
 from opreg._operators.elementwise.reference import elementwise
+from opreg.elementwise import INPUTS, spell
 from opreg.testing import check
 
 BACKENDS = pytest.mark.parametrize("backend", ["numpy", "numba"])

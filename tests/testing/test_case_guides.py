@@ -53,19 +53,19 @@ def kernel(compute):
     return opreg.Kernel("mine.total", "Total", lambda _: compute, requires=[when.dtype("float64")])
 
 
-def test_the_calls_come_from_the_guide(install):
+def test_the_calls_come_from_the_guide(plug):
     shapes = set()
-    install(kernel(lambda data: shapes.add(data.shape) or total(data)), operators=[declare(True)])
+    plug(kernel(lambda data: shapes.add(data.shape) or total(data)), declare(True))
     check("mine")
     assert {len(shape) for shape in shapes} == {2, 3}
 
 
-def test_rounding_error_passes_unless_the_guide_expects_exact_results(install):
-    install(kernel(slightly_off), operators=[declare(is_exact=False)])
+def test_rounding_error_passes_unless_the_guide_expects_exact_results(plug):
+    plug(kernel(slightly_off), declare(is_exact=False))
     check("mine", cases=2)
 
 
-def test_rounding_error_fails_if_the_guide_expects_exact_results(install):
-    install(kernel(slightly_off), operators=[declare(is_exact=True)])
+def test_rounding_error_fails_if_the_guide_expects_exact_results(plug):
+    plug(kernel(slightly_off), declare(is_exact=True))
     with pytest.raises(AssertionError, match="outputs are wrong"):
         check("mine", cases=2)

@@ -9,7 +9,7 @@ from opreg import when
 from opreg.testing import check, check_case
 
 
-def recording(install, *requires):
+def recording(plug, *requires):
     """Install a right kernel, and return the list of the problems that reach it."""
     seen = []
 
@@ -17,11 +17,11 @@ def recording(install, *requires):
         seen.append(problem)
         return lambda *xs: opreg.invoke("Convolution", *xs, backend="numpy", **problem.params)
 
-    install(opreg.Kernel("mine.narrow", "Convolution", create_op, requires=requires))
+    plug(opreg.Kernel("mine.narrow", "Convolution", create_op, requires=requires))
     return seen
 
 
-def test_a_short_right_plugin_passes(install):
+def test_a_short_right_plugin_passes(plug):
     def create_op(problem):
         p, rank = problem.params, len(problem.params.kernel)
 
@@ -36,13 +36,13 @@ def test_a_short_right_plugin_passes(install):
         return compute
 
     requires = [when.dtype("float32"), when.dilate(1), when.num_group(1)]
-    install(opreg.Kernel("mine.direct", "Convolution", create_op, requires=requires))
+    plug(opreg.Kernel("mine.direct", "Convolution", create_op, requires=requires))
     check("mine")
 
 
-def test_a_narrow_kernel_is_run_on_its_boundary(install):
+def test_a_narrow_kernel_is_run_on_its_boundary(plug):
     seen = recording(
-        install,
+        plug,
         when.kernel((5, 5)),
         when.stride(2),
         when.dtype("float64"),
@@ -56,9 +56,9 @@ def test_a_narrow_kernel_is_run_on_its_boundary(install):
     assert {problem.params.activation for problem in seen} == {None, "relu", "relu6"}
 
 
-def test_both_arms_of_the_nnpack_rule_are_drawn(install):
+def test_both_arms_of_the_nnpack_rule_are_drawn(plug):
     seen = recording(
-        install,
+        plug,
         when.rank(2) & when.dilate(1) & when.dtype("float32") & when.num_group(1),
         when.no_bias(False),
         when.batch(1) | when.stride(1),
@@ -77,14 +77,14 @@ def test_both_arms_of_the_nnpack_rule_are_drawn(install):
     ],
     ids=str,
 )
-def test_cases_are_found_for(install, condition):
-    seen = recording(install, condition)
+def test_cases_are_found_for(plug, condition):
+    seen = recording(plug, condition)
     check("mine", cases=2)
     assert seen
 
 
-def test_a_kernel_with_no_case_fails(install):
-    recording(install, when.that("a blue moon", lambda _: False))
+def test_a_kernel_with_no_case_fails(plug):
+    recording(plug, when.that("a blue moon", lambda _: False))
     with pytest.raises(AssertionError, match=r"no case could be drawn\n.*needs a blue moon"):
         check("mine")
 

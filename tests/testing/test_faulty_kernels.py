@@ -153,9 +153,9 @@ class ReadsOut(opreg.Op):
         out[...] = out * 0 + right(self.problem, *inputs)
 
 
-def report_on(install, create_op, **options):
+def report_on(plug, create_op, **options):
     requires = [when.dtype("float32", "float64")]
-    install(opreg.Kernel("mine.direct", "Convolution", create_op, requires=requires))
+    plug(opreg.Kernel("mine.direct", "Convolution", create_op, requires=requires))
     with pytest.raises(AssertionError) as caught:
         check("mine", **options)
     return str(caught.value)
@@ -178,8 +178,8 @@ def report_on(install, create_op, **options):
         (shared_scratch, "threads", "several threads"),
     ],
 )
-def test_a_fault_is_caught_and_its_snippet_reproduces_it(install, create_op, failed_check, matters):
-    assert_reported(report_on(install, create_op), failed_check, matters)
+def test_a_fault_is_caught_and_its_snippet_reproduces_it(plug, create_op, failed_check, matters):
+    assert_reported(report_on(plug, create_op), failed_check, matters)
 
 
 @pytest.mark.parametrize(
@@ -197,10 +197,8 @@ def test_a_fault_is_caught_and_its_snippet_reproduces_it(install, create_op, fai
         (PacksOnePanel, "bind", "385"),
     ],
 )
-def test_a_fault_past_a_block_is_caught_by_the_fewest_cases(
-    install, create_op, failed_check, matters
-):
-    assert_reported(report_on(install, create_op, cases=1), failed_check, matters)
+def test_a_fault_past_a_block_is_caught_by_the_fewest_cases(plug, create_op, failed_check, matters):
+    assert_reported(report_on(plug, create_op, cases=1), failed_check, matters)
 
 
 def assert_reported(report, failed_check, matters):
@@ -212,12 +210,12 @@ def assert_reported(report, failed_check, matters):
     exec(snippet.replace("mine.direct", "numpy.im2col"), {})
 
 
-def test_a_kernel_that_reads_out_is_caught(install):
-    assert "FAIL" in report_on(install, ReadsOut)
+def test_a_kernel_that_reads_out_is_caught(plug):
+    assert "FAIL" in report_on(plug, ReadsOut)
 
 
-def test_the_seed_decides_the_report(install):
-    first = report_on(install, flipped_weights)
+def test_the_seed_decides_the_report(plug):
+    first = report_on(plug, flipped_weights)
     with pytest.raises(AssertionError) as again:
         check("mine")
     assert str(again.value) == first

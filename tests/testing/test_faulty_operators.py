@@ -32,7 +32,7 @@ def dense_rule(**changes):
 
 
 @pytest.fixture
-def check_dense(install):
+def check_dense(plug):
     def run(compute=dense, **changes):
         inputs = [Input("data", "The samples."), Input("weight", "The units.")]
         params = [Param("gain", float, "Scales the result.", default=1.0)]
@@ -44,14 +44,14 @@ def check_dense(install):
             requires=[when.dtype("float32")],
         )
         declared = opreg.Operator("Dense", "Mix.", inputs, params, infer_dense, rule, dense)
-        install(kernel, operators=[declared])
+        plug(kernel, declared)
         check("mine", cases=4)
 
     return run
 
 
 @pytest.fixture
-def check_map(install):
+def check_map(plug):
     """Check an operator of one input, whose rule is `rule(grad, data)`."""
 
     def run(function, rule, dtype="float64", **options):
@@ -71,7 +71,7 @@ def check_map(install):
             lambda _: lambda x: function(x.astype(np.result_type(x, float))).astype(dtype),
             requires=[when.dtype(dtype)],
         )
-        install(kernel, operators=[declared])
+        plug(kernel, declared)
         check("mine", cases=4)
 
     return run

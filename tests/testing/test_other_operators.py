@@ -53,16 +53,16 @@ def rolling(reductions):
     return opreg.Kernel("mine.rolling", "Rolling", create_op)
 
 
-def test_a_right_kernel_passes(install):
-    install(rolling({"max": np.max, "mean": np.mean}), operators=[ROLLING])
+def test_a_right_kernel_passes(plug):
+    plug(rolling({"max": np.max, "mean": np.mean}), ROLLING)
     result = CliRunner().invoke(app, ["check", "mine"])
     assert result.exit_code == 0, result.output
     assert result.output.startswith("ok    mine.rolling on Rolling: ")
     assert result.output.endswith("1 passed, 0 failed (seed 0)\n")
 
 
-def test_a_fault_in_one_mode_is_named(install):
-    install(rolling({"max": np.max, "mean": np.sum}), operators=[ROLLING])
+def test_a_fault_in_one_mode_is_named(plug):
+    plug(rolling({"max": np.max, "mean": np.sum}), ROLLING)
     result = CliRunner().invoke(app, ["check", "mine", "--json", "--seed", "3"])
     assert result.exit_code == 1
     failure = json.loads(result.stdout)["kernels"][0]["failure"]
@@ -71,15 +71,15 @@ def test_a_fault_in_one_mode_is_named(install):
         exec(failure["snippet"], {})
 
 
-def test_a_hidden_operator_with_a_reference_is_checked_too(install):
+def test_a_hidden_operator_with_a_reference_is_checked_too(plug):
     right, wrong = rolling({"max": np.max, "mean": np.mean}), rolling({})
     hidden = replace(ROLLING, name="_Rolling")
-    install(right, replace(wrong, operator="_Rolling"), operators=[ROLLING, hidden])
+    plug(right, replace(wrong, operator="_Rolling"), ROLLING, hidden)
     with pytest.raises(AssertionError, match=r"FAIL  mine\.rolling on _Rolling"):
         check("mine", cases=2)
 
 
-def test_an_operator_without_a_reference_cannot_pass(install):
-    install(rolling({}), operators=[replace(ROLLING, reference=None)])
+def test_an_operator_without_a_reference_cannot_pass(plug):
+    plug(rolling({}), replace(ROLLING, reference=None))
     with pytest.raises(AssertionError, match="no reference"):
         check("mine")

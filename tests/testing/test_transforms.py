@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import opreg
 from opreg import when
 from opreg._cli import app
-from opreg._registry import Registry
+from opreg.extend import registry
 from opreg.testing import check, check_case
 
 
@@ -34,8 +34,8 @@ def spreading(operator, where=lambda problem: True, *requires):
     "operator",
     ["Convolution", "Deconvolution", "ConvolutionBackwardData", "ConvolutionBackwardWeight"],
 )
-def test_a_plugin_passes_with_a_warning_that_its_snippet_repeats(install, operator):
-    install(spreading(operator))
+def test_a_plugin_passes_with_a_warning_that_its_snippet_repeats(plug, operator):
+    plug(spreading(operator))
     with pytest.warns(UserWarning, match="warning: local error") as caught:
         check("mine", cases=1)
     first_warning = str(caught[0].message).split("warning: ")[1]
@@ -53,8 +53,8 @@ def test_a_plugin_passes_with_a_warning_that_its_snippet_repeats(install, operat
         ),
     ],
 )
-def test_the_report_warns_of_a_fault_in_one_corner(install, where):
-    install(spreading("Convolution", where, when.kernel((3, 3))))
+def test_the_report_warns_of_a_fault_in_one_corner(plug, where):
+    plug(spreading("Convolution", where, when.kernel((3, 3))))
     result = CliRunner().invoke(app, ["check", "mine", "--cases", "1", "--json"])
     assert result.exit_code == 0
     (outcome,) = json.loads(result.stdout)["kernels"]
@@ -66,14 +66,14 @@ def test_the_report_warns_of_a_fault_in_one_corner(install, where):
 
 
 @pytest.mark.filterwarnings("error")
-def test_local_error_gets_no_warning(install):
-    install(spreading("Convolution", lambda problem: False))
+def test_local_error_gets_no_warning(plug):
+    plug(spreading("Convolution", lambda problem: False))
     check("mine", cases=2)
 
 
-def test_a_built_in_kernel_fails(install, monkeypatch):
-    install(spreading("Convolution"))
-    monkeypatch.setattr(Registry, "is_builtin", lambda *_: True)
+def test_a_built_in_kernel_fails(plug, monkeypatch):
+    plug(spreading("Convolution"))
+    monkeypatch.setattr(type(registry()), "is_builtin", lambda *_: True)
     with pytest.raises(AssertionError, match="local error\nwith a fill value of 1e20"):
         check_case("mine.fft", "Convolution", {"data": (1, 2, 30), "weight": (2, 2, 3)})
 
@@ -93,18 +93,18 @@ def nudge_beside_a_huge_value(data, weight, result):
         (nudge_beside_a_huge_value, "masks\nwith"),
     ],
 )
-def test_one_wrong_bit_is_noticed(install, monkeypatch, nudge, complaint):
+def test_one_wrong_bit_is_noticed(plug, monkeypatch, nudge, complaint):
     def create_op(problem):
         return lambda *arrays: nudge(*arrays, opreg.invoke("Convolution", *arrays, backend="numpy"))
 
-    install(opreg.Kernel("mine.fft", "Convolution", create_op, transform=True))
-    monkeypatch.setattr(Registry, "is_builtin", lambda *_: True)
+    plug(opreg.Kernel("mine.fft", "Convolution", create_op, transform=True))
+    monkeypatch.setattr(type(registry()), "is_builtin", lambda *_: True)
     with pytest.raises(AssertionError, match=complaint):
         check_case("mine.fft", "Convolution", {"data": (1, 2, 30), "weight": (2, 2, 3)})
 
 
-def test_the_transforms_that_come_with_opreg_count_as_built_in(install):
-    install(spreading("Convolution"))
+def test_the_transforms_that_come_with_opreg_count_as_built_in(plug):
+    plug(spreading("Convolution"))
     transforms = [kernel for kernel in opreg.kernels("Convolution") if kernel.transform]
-    foreign = [k.name for k in transforms if not opreg._registry.current().is_builtin(k)]
+    foreign = [k.name for k in transforms if not registry().is_builtin(k)]
     assert foreign == ["mine.fft"]

@@ -25,7 +25,7 @@ def made_up_samples(layers):
 def test_the_fit_predicts_layers_that_it_has_not_seen():
     layers = random_layers(70)
     seen, unseen = list(made_up_samples(layers[:45])), list(made_up_samples(layers[45:]))
-    fitted = fit_costs.fit(seen, CPU.costs, steps=3)
+    fitted = fit_costs.fit(seen, CPU.costs, steps=5)
     assert fit_costs.judge(unseen, CPU.costs)[0] > 0.05
     assert fit_costs.judge(unseen, fitted)[0] < 0.02
     assert fitted.pointwise_fma / fitted.fma == pytest.approx(1.0 / 0.53, rel=0.15)

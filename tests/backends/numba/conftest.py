@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
+from registering import registered
 
-import opreg
 from opreg_numba._select.kernels import kernels_for
 from opreg_numba._target.cpu import CPUS
 
@@ -9,16 +9,8 @@ from opreg_numba._target.cpu import CPUS
 @pytest.fixture(params=CPUS, ids=lambda cpu: cpu.name, scope="module")
 def cpu(request):
     """Register the kernels for each row of the CPU table in turn, as the backend "row"."""
-
-    class Plugin:
-        @opreg.hookimpl
-        def opreg_kernels(self):
-            return kernels_for(request.param, "row")
-
-    plugin = Plugin()
-    opreg.register(plugin)
-    yield request.param
-    opreg.unregister(plugin)
+    with registered(*kernels_for(request.param, "row")):
+        yield request.param
 
 
 @pytest.fixture(params=["float32", "float64"])

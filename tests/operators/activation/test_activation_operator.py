@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import autograd
 import dask.array as da
 import ml_dtypes
@@ -36,7 +34,7 @@ def test_it_takes_mxnet_strings_and_partial_shapes():
         ("float32", {"act_type": "rleu"}, opreg.ParamError, "relu"),
         ("int32", {"act_type": "tanh"}, opreg.DTypeError, "needs floating-point"),
         ("complex64", {"act_type": "relu"}, opreg.DTypeError, "needs real numbers"),
-        ("bool", {"act_type": "relu"}, opreg.DTypeError, "must be an integer"),
+        ("bool", {"act_type": "relu"}, opreg.DTypeError, "has dtype bool, but must be one of"),
     ],
 )
 def test_a_bad_call_names_its_fault(dtype, params, error, words):
@@ -85,27 +83,3 @@ def test_dask_keeps_the_chunks_in_both_directions(name):
 @pytest.mark.parametrize("operator", ["Activation", "SpecialFunction"])
 def test_the_numpy_kernels_pass_the_conformance_kit(operator):
     opreg.testing.check("numpy", operator=operator)
-
-
-def test_a_plugin_that_has_the_name_leaves_the_layers_activations_alone():
-    def identity(problem):
-        return lambda data: data
-
-    theirs = opreg.Operator(
-        "Activation", "Do nothing.", [opreg.Input("data", "Any.")], [], lambda i, p: i["data"]
-    )
-    kernels = [
-        opreg.Kernel("theirs.identity", "Activation", identity),
-        opreg.Kernel("theirs.product", "Convolution", lambda problem: np.multiply),
-    ]
-    source = SimpleNamespace(
-        opreg_operators=opreg.hookimpl(lambda: [theirs]),
-        opreg_kernels=opreg.hookimpl(lambda: kernels),
-    )
-    opreg.register(source)
-    try:
-        assert opreg.invoke("Activation", -1.0) == -1
-        got = nd.Convolution([[[2.0]]], [[[0.25]]], activation="tanh", backend="theirs")
-    finally:
-        opreg.unregister(source)
-    assert got.item() == pytest.approx(np.tanh(0.5))

@@ -34,26 +34,18 @@ def test_the_example_in_each_doc_holds(operator):
     ("operator", "kernels_of", "params"),
     [(GROUP, "Convolution", {}), (BACKWARD_DATA, BACKWARD_DATA, {"pad": 1})],
 )
-def test_a_kernel_sees_a_grouped_weight_flat_and_uncopied(operator, kernels_of, params):
+def test_a_kernel_sees_a_grouped_weight_flat_and_uncopied(plug, operator, kernels_of, params):
     seen = []
 
     def create_op(problem):
         return lambda first, weight: seen.append(weight) or np.zeros(problem.output.shape)
 
-    class Spy:
-        @opreg.hookimpl
-        def opreg_kernels(self):
-            needs = [when.num_group(2), when.group_channels(3)]
-            return [opreg.Kernel("spy.flat", kernels_of, create_op, priority=100, requires=needs)]
-
+    needs = [when.num_group(2), when.group_channels(3)]
+    plug(opreg.Kernel("spy.flat", kernels_of, create_op, priority=100, requires=needs))
     first, weight = np.ones((1, 6, 5)), np.ones((2, 3, 3, 3))
-    opreg.register(Spy)
-    try:
-        assert opreg.kernels(operator)[0].name == "spy.flat"
-        explained = opreg.explain(operator, first, weight, **params)
-        opreg.invoke(operator, first, weight, **params)
-    finally:
-        opreg.unregister(Spy)
+    assert opreg.kernels(operator)[0].name == "spy.flat"
+    explained = opreg.explain(operator, first, weight, **params)
+    opreg.invoke(operator, first, weight, **params)
     assert (explained.chosen, explained.rewrites) == ("spy.flat", ("flatten the weight's groups",))
     assert seen[0].shape == (6, 3, 3)
     assert np.shares_memory(seen[0], weight)

@@ -20,18 +20,10 @@ def test_mxnets_bare_annotations_are_ignored(name):
     np.testing.assert_array_equal(result, DATA.clip(0))
 
 
-def test_an_operator_that_declares_such_a_name_gets_its_value():
-    class Plugin:
-        @opreg.hookimpl
-        def opreg_operators(self):
-            inputs, params = [opreg.Input("data", "Any.")], [opreg.Param("lr_mult", float, "Any.")]
-            return [opreg.Operator("Step", "Steps.", inputs, params, lambda i, _: i["data"])]
-
-    opreg.register(Plugin)
-    try:
-        assert opreg.infer("Step", DATA, lr_mult="0.5").params.lr_mult == 0.5
-    finally:
-        opreg.unregister(Plugin)
+def test_an_operator_that_declares_such_a_name_gets_its_value(plug):
+    inputs, params = [opreg.Input("data", "Any.")], [opreg.Param("lr_mult", float, "Any.")]
+    plug(opreg.Operator("Step", "Steps.", inputs, params, lambda i, _: i["data"]))
+    assert opreg.infer("Step", DATA, lr_mult="0.5").params.lr_mult == 0.5
 
 
 def test_deconvolution_takes_the_attributes_of_a_pytorch_layer():

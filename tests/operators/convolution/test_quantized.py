@@ -109,7 +109,7 @@ def test_the_numpy_kernel_conforms():
     opreg.testing.check("numpy", operator=NAME, cases=4)
 
 
-def test_the_kit_sees_a_kernel_that_rounds_a_half_up():
+def test_the_kit_sees_a_kernel_that_rounds_a_half_up(plug):
     def create_op(problem):
         def compute(*inputs):
             nudged = inputs[6].astype(float) * (1 - 1e-9)
@@ -119,23 +119,15 @@ def test_the_kit_sees_a_kernel_that_rounds_a_half_up():
 
         return compute
 
-    class Plugin:
-        @opreg.hookimpl
-        def opreg_kernels(self):
-            return [opreg.Kernel("nudged.sum", NAME, create_op)]
-
+    plug(opreg.Kernel("nudged.sum", NAME, create_op))
     shapes = dict.fromkeys(operands(), ()) | {
         "data": (1, 1, 9000),
         "weight": (4, 1, 1),
         "bias": (4,),
     }
     dtypes = {name: value.dtype for name, value in operands().items()}
-    opreg.register(plugin := Plugin())
-    try:
-        with pytest.raises(AssertionError, match="outputs are wrong"):
-            opreg.testing.check_case("nudged", NAME, shapes, dtypes=dtypes)
-    finally:
-        opreg.unregister(plugin)
+    with pytest.raises(AssertionError, match="outputs are wrong"):
+        opreg.testing.check_case("nudged", NAME, shapes, dtypes=dtypes)
 
 
 def test_an_integer_convolution_refuses_a_weight_that_is_no_difference_of_bytes():

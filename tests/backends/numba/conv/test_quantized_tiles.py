@@ -5,6 +5,7 @@ import itertools
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
+from registering import registered
 
 import opreg
 import opreg.testing
@@ -34,15 +35,8 @@ def row(request):
     cpu, dot = request.param
     # Low tiles have the same logic, and far less code to compile.
     cpu = cpu._replace(dots=(dot.emulated(), PLAIN_PAIRS), gather_tiles=((2, 3), (2, 1)))
-
-    class Plugin:
-        @opreg.hookimpl
-        def opreg_kernels(self):
-            return kernels_for(cpu, "row")
-
-    opreg.register(plugin := Plugin())
-    yield cpu
-    opreg.unregister(plugin)
+    with registered(*kernels_for(cpu, "row")):
+        yield cpu
 
 
 def layer(data, weight, data_dtype=np.uint8, weight_dtype=np.int8):

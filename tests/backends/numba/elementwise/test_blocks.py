@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import opreg
-from opreg._operators.elementwise.program import spell
+from opreg.elementwise import spell
 from opreg_numba._elementwise.routines import sweep
 
 PROGRAM = "v0 = mul(x0, x1); v1 = sub(v0, x2); v2 = add(v1, {})"

@@ -1,23 +1,17 @@
 """The kernels that fetch large arrays ahead, on a CPU whose cache any array outgrows."""
 
 import pytest
+from registering import registered
 from tile_cases import check_convolution, check_operator
 
-import opreg
 from opreg_numba._select.kernels import kernels_for
 from opreg_numba._target.cpu import host
 
 
 @pytest.fixture(scope="module", autouse=True)
 def small_cache():
-    class Plugin:
-        @opreg.hookimpl
-        def opreg_kernels(self):
-            return kernels_for(host()._replace(l3=64), "small")
-
-    opreg.register(plugin := Plugin())
-    yield
-    opreg.unregister(plugin)
+    with registered(*kernels_for(host()._replace(l3=64), "small")):
+        yield
 
 
 @pytest.mark.parametrize("kernel", ["direct", "winograd4"])

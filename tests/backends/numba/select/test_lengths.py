@@ -1,7 +1,6 @@
 """Signals of similar lengths, which share one search and one set of tables."""
 
 import random
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -98,7 +97,7 @@ def test_a_result_does_not_depend_on_the_calls_before(searches):
     assert alone[1] == after_others[1] == told
 
 
-def test_a_plugins_condition_is_asked_at_each_length():
+def test_a_plugins_condition_is_asked_at_each_length(plug):
     is_odd = when.that("an odd length", lambda problem: problem.output.shape[2] % 2)
     kernel = opreg.Kernel(
         "guest.odd",
@@ -107,11 +106,7 @@ def test_a_plugins_condition_is_asked_at_each_length():
         priority=100,
         requires=[when.dtype("float32"), is_odd & when.stride(1), when.batch(1)],
     )
-    plugin = SimpleNamespace(opreg_kernels=opreg.hookimpl(lambda: [kernel]))
-    opreg.register(plugin)
-    try:
-        for batch, length in [(1, 101), (1, 102), (1, 104), (1, 105), (2, 105), (1, 107)]:
-            chosen = opreg.explain("Convolution", (batch, 1, length), (1, 1, 3)).chosen
-            assert (chosen == "guest.odd") == (batch == 1 and length % 2 == 1)
-    finally:
-        opreg.unregister(plugin)
+    plug(kernel)
+    for batch, length in [(1, 101), (1, 102), (1, 104), (1, 105), (2, 105), (1, 107)]:
+        chosen = opreg.explain("Convolution", (batch, 1, length), (1, 1, 3)).chosen
+        assert (chosen == "guest.odd") == (batch == 1 and length % 2 == 1)

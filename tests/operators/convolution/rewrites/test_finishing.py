@@ -1,11 +1,10 @@
 """The residual and the activation are right after any kernel, whichever rewrites lead to it."""
 
 import tracemalloc
-from contextlib import contextmanager
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from registering import registered
 
 import opreg
 from opreg import when
@@ -20,7 +19,6 @@ NARROW = [when.dtype("float32"), when.num_group(1), when.pad(0)]
 FUSING = [when.residual(), when.activation(None, "leaky_relu"), when.slope()]
 
 
-@contextmanager
 def plugin(operator, requires):
     def create_op(problem):
         def compute(*arrays):
@@ -29,12 +27,7 @@ def plugin(operator, requires):
         return compute
 
     kernel = opreg.Kernel("mine.plain", operator, create_op, priority=200, requires=requires)
-    source = SimpleNamespace(opreg_kernels=opreg.hookimpl(lambda: [kernel]))
-    opreg.register(source)
-    try:
-        yield
-    finally:
-        opreg.unregister(source)
+    return registered(kernel)
 
 
 @pytest.mark.usefixtures("tiny_pieces")
@@ -89,7 +82,7 @@ def test_half_precision_is_finished_before_it_is_rounded():
         assert opreg.invoke("Convolution", x, w, residual=r, backend="mine").item() == 30000
 
 
-def test_finishing_copies_no_whole_array():
+def test_finishing_copies_no_whole_array(plug):
     x, w = np.ones((1, 1, 500_000), np.float32), np.ones((1, 1, 1), np.float32)
     out = np.empty_like(x)
 
@@ -97,16 +90,13 @@ def test_finishing_copies_no_whole_array():
         def compute(self, out, data, weight):
             out[...] = data
 
-    kernel = opreg.Kernel("mine.copy", "Convolution", lambda problem: Copy(), priority=200)
-    source = SimpleNamespace(opreg_kernels=opreg.hookimpl(lambda: [kernel]))
-    opreg.register(source)
+    plug(opreg.Kernel("mine.copy", "Convolution", lambda problem: Copy(), priority=200))
+    opreg.invoke("Convolution", x, w, residual=x, activation="tanh", out=out, backend="mine")
+    tracemalloc.start()
     try:
-        opreg.invoke("Convolution", x, w, residual=x, activation="tanh", out=out, backend="mine")
-        tracemalloc.start()
         opreg.invoke("Convolution", x, w, residual=x, activation="tanh", out=out, backend="mine")
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-        opreg.unregister(source)
     assert peak < out.nbytes / 4
     np.testing.assert_allclose(out, np.tanh(2), atol=2e-6)

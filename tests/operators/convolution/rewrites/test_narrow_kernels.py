@@ -17,6 +17,7 @@ from conv_cases import (
 )
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from registering import registered
 
 import opreg
 from opreg import when
@@ -51,26 +52,20 @@ class Packing(opreg.Op):
         out[...] = REFERENCES[problem.operator](*arrays, **problem.params)
 
 
-class Plugin:
-    @opreg.hookimpl
-    def opreg_kernels(self):
-        last = [*NARROW, when.layout("channels_last")]
-        declared = [
-            ("first.plain", "Convolution", NARROW),
-            ("last.plain", "Convolution", last),
-            ("undilated.plain", "Convolution", [*NARROW, when.dilate(1)]),
-            ("both.forward", "Convolution", [when.layout(), when.activation()]),
-            *(("both.native", op, NARROW) for op in [BACKWARD_DATA, BACKWARD_WEIGHT, "Adder"]),
-            ("both.native", "Deconvolution", [*NARROW, when.adj(0), when.activation()]),
-        ]
-        return [opreg.Kernel(name, op, Packing, requires=needs) for name, op, needs in declared]
-
-
 @pytest.fixture(scope="module", autouse=True)
 def plugin():
-    opreg.register(Plugin)
-    yield
-    opreg.unregister(Plugin)
+    last = [*NARROW, when.layout("channels_last")]
+    declared = [
+        ("first.plain", "Convolution", NARROW),
+        ("last.plain", "Convolution", last),
+        ("undilated.plain", "Convolution", [*NARROW, when.dilate(1)]),
+        ("both.forward", "Convolution", [when.layout(), when.activation()]),
+        *(("both.native", op, NARROW) for op in [BACKWARD_DATA, BACKWARD_WEIGHT, "Adder"]),
+        ("both.native", "Deconvolution", [*NARROW, when.adj(0), when.activation()]),
+    ]
+    kernels = [opreg.Kernel(name, op, Packing, requires=needs) for name, op, needs in declared]
+    with registered(*kernels):
+        yield
 
 
 def draw_case(drawn, operator, dtypes=("float32", "float16")):

@@ -12,6 +12,7 @@ from conv_cases import (
 )
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from registering import registered
 
 import opreg
 from opreg import when
@@ -19,31 +20,20 @@ from opreg import when
 PADDED = [BACKWARD_DATA, BACKWARD_WEIGHT, "Adder"]
 
 
-class Unpadded:
-    """Kernels that take float64 with no padding at all, so that every pad is rewritten."""
-
-    @opreg.hookimpl
-    def opreg_kernels(self):
-        def create_op(problem):
-            return lambda *arrays: REFERENCES[problem.operator](*arrays, **problem.params)
-
-        needs = [when.dtype("float64"), when.pad(0), when.layout()]
-        return [
-            opreg.Kernel(
-                "unpadded.plain",
-                name,
-                create_op,
-                requires=needs + [when.activation()] * (name == "Adder"),
-            )
-            for name in PADDED
-        ]
-
-
 @pytest.fixture(scope="module")
 def unpadded():
-    opreg.register(Unpadded)
-    yield "unpadded"
-    opreg.unregister(Unpadded)
+    """Kernels that take float64 with no padding at all, so that every pad is rewritten."""
+
+    def kernel_of(name):
+        needs = [when.dtype("float64"), when.pad(0), when.layout()]
+        needs += [when.activation()] * (name == "Adder")
+        return opreg.Kernel("unpadded.plain", name, create_op, requires=needs)
+
+    def create_op(problem):
+        return lambda *arrays: REFERENCES[problem.operator](*arrays, **problem.params)
+
+    with registered(*map(kernel_of, PADDED)):
+        yield "unpadded"
 
 
 @pytest.mark.parametrize("operator", PADDED)

@@ -14,6 +14,7 @@ from conv_cases import (
     held_by,
     random_arrays,
 )
+from registering import registered
 
 import opreg
 from opreg import when
@@ -39,24 +40,18 @@ def _on_numpy(problem):
     return next(k for k in opreg_kernels() if (k.name, k.operator) == wanted).create_op(problem)
 
 
-class Plugin:
-    @opreg.hookimpl
-    def opreg_kernels(self):
-        narrow = [when.dtype("float32"), when.num_group(1), when.pad(0)]
-        declared = [
-            ("forward.plain", "Convolution", narrow),
-            *(("native.plain", name, narrow) for name in FAMILY if name != "Deconvolution"),
-            ("native.plain", "Deconvolution", [*narrow, when.adj(0)]),
-            ("padded.plain", "Convolution", [when.pad(1)]),
-        ]
-        return [opreg.Kernel(name, op, _on_numpy, requires=needs) for name, op, needs in declared]
-
-
 @pytest.fixture(scope="module", autouse=True)
 def plugin():
-    opreg.register(Plugin)
-    yield
-    opreg.unregister(Plugin)
+    narrow = [when.dtype("float32"), when.num_group(1), when.pad(0)]
+    declared = [
+        ("forward.plain", "Convolution", narrow),
+        *(("native.plain", name, narrow) for name in FAMILY if name != "Deconvolution"),
+        ("native.plain", "Deconvolution", [*narrow, when.adj(0)]),
+        ("padded.plain", "Convolution", [when.pad(1)]),
+    ]
+    kernels = [opreg.Kernel(name, op, _on_numpy, requires=needs) for name, op, needs in declared]
+    with registered(*kernels):
+        yield
 
 
 def large_case(name, operator, dtype):
