@@ -8,7 +8,7 @@ from pathlib import Path
 import generate_docs
 import numpy as np
 import pytest
-from processes import publish_entry_points, run
+from processes import make_cache, publish_entry_points, run
 
 import opreg
 
@@ -31,14 +31,6 @@ def install(folder):
     publish_entry_points(folder, project["name"], project["entry-points"]["opreg"])
 
 
-def make_cache(folder):
-    """Give a page tunings of its own, but the compiled code of the whole run."""
-    compiled = opreg.cache_dir() / "numba"
-    compiled.mkdir(parents=True, exist_ok=True)
-    (folder / "cache").mkdir()
-    (folder / "cache" / "numba").symlink_to(compiled.resolve(), target_is_directory=True)
-
-
 def run_python(folder, *arguments):
     done = run(arguments, cwd=folder, OPREG_CACHE_DIR=folder / "cache")
     assert done.returncode == 0, done.stdout + done.stderr
@@ -56,7 +48,7 @@ def write_examples(page, tmp_path):
     if (tmp_path / "pyproject.toml").exists():
         install(tmp_path)
     (tmp_path / "example.py").write_text("\n".join(script), encoding="utf-8")
-    make_cache(tmp_path)
+    make_cache(tmp_path / "cache")
 
 
 def run_examples(page, tmp_path):

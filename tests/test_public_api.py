@@ -1,6 +1,7 @@
 """Pins the public names and signatures. Programs that use them must keep working.
 
-After adding a name, run this file as a script to rewrite the list. Never remove or change a line.
+After adding a name, run this file as a script to rewrite the list. A released line goes only with
+an upgrade step in the changelog.
 """
 
 import dataclasses

@@ -1,14 +1,6 @@
-"""Runs ONNX models: `Session("model.onnx").run(None, feeds)`.
+"""Runs ONNX models: `Session("model.onnx").run(None, feeds)`."""
 
-A model goes through the folders in this order:
-
-| folder | job |
-| --- | --- |
-| `_reading` | checks a file, and turns it into a graph |
-| `_passes` | folds and fuses the graph's nodes, once for all sizes |
-| `_lowering` | turns each node into calls of registered operators, for the sizes at hand |
-| `_engine` | records and replays those calls, and runs the nodes that no operator takes |
-"""
+# A model goes through _reading, _passes, _lowering and _engine, in that order.
 
 import importlib as _importlib
 import typing as _typing
