@@ -17,7 +17,6 @@ from opreg_numba._elementwise.plan import plan_blocks
 from opreg_numba._elementwise.routines import Sweep, Work, expand, run_block, sweep
 from opreg_numba._jit.codegen import features
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
-from opreg_numba._target.carriers import carrier_of
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import round_up
 from opreg_numba._target.types import Vectors
@@ -36,14 +35,14 @@ def _blocks_job(problem: Problem, cpu: Cpu, code: int, numbers: NDArray[Any]) ->
     output, inputs, vectors = problem.output, [*problem.inputs.values()], _vectors(problem, cpu)
     scratch = ScratchLayout(vectors.itemsize)
     blocks = plan_blocks(output.shape, [spec.shape for spec in inputs], vectors, cpu, scratch)
-    carriers = (carrier_of(cpu, spec.dtype)[0]._replace(lanes=vectors.lanes) for spec in inputs)
+    carriers = (Vectors.of(cpu, spec.dtype)._replace(lanes=vectors.lanes) for spec in inputs)
     itemsizes = tuple(spec.dtype.itemsize for spec in (output, *inputs))
     expanders = tuple(map(expand.compile, carriers))
     work = Work(code, numbers.view(np.int64), itemsizes, expanders, blocks)
     cycles = math.prod(output.shape) / vectors.lanes * cpu.costs.elementwise_vector
     threads = problem.num_threads if cycles > cpu.costs.hand_off else 1
     task = run_block.compile(vectors)
-    return Job(task, work, len(inputs) + 1, blocks.count, threads, scratch.nbytes, cycles / threads)
+    return Job(task, work, blocks.count, threads, scratch, cycles / threads)
 
 
 def _job(

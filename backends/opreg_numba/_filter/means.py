@@ -293,7 +293,7 @@ def _job(problem: Problem, cpu: Cpu, is_careful: bool) -> Job:
         task, lines, tasks = _strips(variant, axis, outer, threads, scratch)
     else:
         task, lines, tasks = _rows(variant, axis, outer, scratch)
-    return Job(task, lines, 4, tasks, threads, scratch.nbytes, cycles / threads)
+    return Job(task, lines, tasks, threads, scratch, cycles / threads)
 
 
 class Mean(JobOp):

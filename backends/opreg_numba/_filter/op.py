@@ -190,7 +190,7 @@ class Weighted(JobOp):
         )
         task = filter_box.compile(Nest(vectors, len(boxes.axes)))
         tasks = math.prod(axis.boxes for axis in boxes.axes)
-        self.adopt(Job(task, work, 4, tasks, threads, scratch.nbytes, cycles / threads))
+        self.adopt(Job(task, work, tasks, threads, scratch, cycles / threads))
 
 
 def Filter(problem: Problem, cpu: Cpu) -> JobOp:

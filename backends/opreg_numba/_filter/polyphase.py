@@ -213,4 +213,4 @@ class Polyphase(JobOp):
         )
         threads = problem.num_threads if cycles > cpu.costs.hand_off else 1
         task = resample_run.compile(Terms(vectors, parts))
-        self.adopt(Job(task, rates, 3, lines * runs, threads, scratch.nbytes, cycles / threads))
+        self.adopt(Job(task, rates, lines * runs, threads, scratch, cycles / threads))

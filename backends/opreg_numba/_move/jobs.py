@@ -7,8 +7,6 @@ import opreg
 from opreg_numba._runtime.job import Job, ScratchLayout
 from opreg_numba._target.cpu import Cpu
 
-_OPERANDS = 9  # the output, and the most inputs that an operator here takes
-
 
 def moving_job(
     problem: opreg.Problem,
@@ -22,5 +20,4 @@ def moving_job(
     nbytes = math.prod(problem.output.shape) * problem.output.dtype.itemsize
     cycles = nbytes * (1 + cpu.costs.write) / cpu.costs.l3_bytes_per_cycle
     threads = max(1, min(problem.num_threads, int(cycles // cpu.costs.hand_off)))
-    scratch_bytes = (scratch or ScratchLayout(1)).nbytes
-    return Job(task, record, _OPERANDS, tasks, threads, scratch_bytes, cycles / threads)
+    return Job(task, record, tasks, threads, scratch, cycles / threads)

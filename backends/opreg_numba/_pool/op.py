@@ -7,14 +7,13 @@ from opreg.axes import Lines
 from opreg.pooling import Geometry
 from opreg_numba._micro.buffers import off_the_same_sets
 from opreg_numba._pool.combine import BREADTH, Variant
-from opreg_numba._pool.gradient import GradientArrays, GradientVariant, shares_size, spread_gradient
+from opreg_numba._pool.gradient import GradientVariant, shares_size, spread_gradient
 from opreg_numba._pool.limits import MAX_TAPS
 from opreg_numba._pool.pixels import pool_pixels
 from opreg_numba._pool.rows import pool_rows
-from opreg_numba._pool.windows import Arrays, Axis, Windows, stage_rows
+from opreg_numba._pool.windows import Axis, Windows, stage_rows
 from opreg_numba._reduction.op import reduction
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
-from opreg_numba._target.carriers import carrier_of
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import ceil_div, round_up
 from opreg_numba._target.types import Vectors
@@ -61,14 +60,12 @@ class Gradient(JobOp):
         visits = math.prod(problem.inputs["grad"].shape) * math.prod(geometry.kernel)
         cycles = visits / min(max(x.pitch, 1), vectors.lanes) * cpu.costs.copied_vector
         threads = max(min(problem.num_threads, math.ceil(cycles / cpu.costs.hand_off)), 1)
-        code, operands = spread_gradient.compile(variant), len(GradientArrays._fields)
-        self.adopt(
-            Job(code, job, operands, planes.tasks, threads, scratch.nbytes, cycles / threads)
-        )
+        code = spread_gradient.compile(variant)
+        self.adopt(Job(code, job, planes.tasks, threads, scratch, cycles / threads))
 
 
 def _windows_job(problem: Problem, geometry: Geometry, cpu: Cpu) -> Job:
-    vectors, _ = carrier_of(cpu, problem.output.dtype)
+    vectors = Vectors.of(cpu, problem.output.dtype)
     variant = Variant(vectors, problem.params.pool_type, problem.output.dtype.kind == "i")
     scratch = ScratchLayout(vectors.itemsize)
     # What a task stages takes half of the cache, and the data streams through the rest.
@@ -79,7 +76,7 @@ def _windows_job(problem: Problem, geometry: Geometry, cpu: Cpu) -> Job:
     elements += math.prod(problem.output.shape) * sum(geometry.kernel)
     cycles = elements / vectors.lanes * cpu.costs.copied_vector
     threads = min(problem.num_threads, math.ceil(cycles / cpu.costs.hand_off))
-    return Job(code, job, len(Arrays._fields), tasks, threads, scratch.nbytes, cycles / threads)
+    return Job(code, job, tasks, threads, scratch, cycles / threads)
 
 
 def _planes_and_channels(geometry: Geometry) -> tuple[int, int]:

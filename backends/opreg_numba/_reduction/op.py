@@ -28,8 +28,7 @@ def _job(
     by_line, by_position = (factors, ()) if lines.period else ((), factors)
     variant = routines.Variant(vectors, arrangement(lines), kind, by_line, by_position, eps > 0)
     work = routines.Work(tiles, np.array([math.sqrt(eps)]).view(np.int64), lines.period or 1)
-    task, operands = routine.compile(variant), len(routines.Arrays._fields)
-    return Job(task, work, operands, tiles.count, threads, scratch.nbytes, cycles / threads)
+    return Job(routine.compile(variant), work, tiles.count, threads, scratch, cycles / threads)
 
 
 def reduction(kind: str, lines: Lines | None, problem: Problem, cpu: Cpu) -> Job:

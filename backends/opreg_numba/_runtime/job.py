@@ -66,7 +66,7 @@ class Job:
 
     Args:
         task: The address of a routine `task(record, operands, scratch, index)`.
-        operands: How many arrays that routine reads or writes.
+        layout: Each thread's scratch, if the tasks use any.
         cycles: The estimated time of the whole job on `thread_count` threads.
     """
 
@@ -74,12 +74,12 @@ class Job:
         self,
         task: int,
         record: Any,
-        operands: int,
-        tasks: int,
-        thread_count: int,
-        scratch_bytes: int,
-        cycles: float,
+        tasks: int = 1,
+        thread_count: int = 1,
+        layout: ScratchLayout | None = None,
+        cycles: float = 0,
     ) -> None:
+        scratch_bytes = (layout or ScratchLayout(1)).nbytes
         thread_count = max(min(thread_count, tasks, threads.MAX_THREADS), 1)
         per_task = max(cycles * thread_count / max(tasks, 1), 1.0)
         claim = max(1, int(_CLAIM_CYCLES / per_task), tasks // (thread_count * 16))
@@ -89,7 +89,6 @@ class Job:
             Launch(
                 task=task,
                 job=record,
-                operands=operands,
                 none=id(None),
                 claim=claim,
                 threads=thread_count,
@@ -142,6 +141,9 @@ class Job:
 
 class JobOp(opreg.Op):
     """An Op whose work is one job, with the output and then the inputs for operands."""
+
+    def __init__(self, job: Job) -> None:
+        self.adopt(job)
 
     @property
     def is_one_job(self) -> bool:

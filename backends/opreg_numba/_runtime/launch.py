@@ -26,6 +26,7 @@ from opreg_numba._jit.routine import Routine
 SLICE_CYCLES = 3e8  # Python gets to see a Ctrl-C about this often
 MAILBOX_WORDS = 16  # a mailbox has its cache lines to itself
 SCRATCH_HEADER_WORDS = 16  # zeroed for each call, so that a task can leave notes for the next
+_MAX_OPERANDS = 16
 _RANGE_WORDS = 8  # a run's next task and its end have a cache line to themselves
 _FREE, _BUSY = 0, 1
 _IDLE_POLLS = 1000  # about half a millisecond, which spans the gap between a network's layers
@@ -38,7 +39,6 @@ class Launch(NamedTuple):
     """What a call runs: `task(job, operands, scratch, index)` for each index.
 
     Attributes:
-        operands: How many addresses of arrays a task may read from its `operands`.
         none: The address of Python's None, which stands for an array that is left out.
         claim: The tasks that a thread takes at a time.
         scratch_bytes: For each thread.
@@ -47,7 +47,6 @@ class Launch(NamedTuple):
 
     task: Code
     job: Size
-    operands: Size
     none: Size
     claim: Size
     threads: Size
@@ -100,13 +99,11 @@ def _ranges(launch: Launch, first: Int, stop: Int) -> Int:
 
 def _addresses(launch: Launch, arrays: Words) -> Words:
     """List the data pointers of a tuple of ndarrays. One that is None or missing gives null."""
-    addresses = Words.reserve(launch.operands)
-    for index in loop(launch.operands):
-        addresses[index] = 0
-        with only_if(index < arrays[_TUPLE_LENGTH]):
-            array = arrays[index + _TUPLE_ITEMS]
-            with only_if(~array.equals(launch.none)):
-                addresses[index] = Words(array)[_ARRAY_DATA]
+    addresses = Words.on_stack([0] * _MAX_OPERANDS)
+    for index in loop(minimum(arrays[_TUPLE_LENGTH], _MAX_OPERANDS)):
+        array = arrays[index + _TUPLE_ITEMS]
+        with only_if(~array.equals(launch.none)):
+            addresses[index] = Words(array)[_ARRAY_DATA]
     return addresses
 
 

@@ -6,18 +6,9 @@ Any row runs on any machine, since LLVM splits a vector that is too wide. So tes
 import functools
 from typing import NamedTuple
 
+from opreg_numba._target import dots
 from opreg_numba._target.costs import ZEN3, ZEN4, Costs
-from opreg_numba._target.dots import (
-    AVX2_PAIRS,
-    AVX512_PAIRS,
-    AVX512_VNNI,
-    AVX512_VNNI_PAIRS,
-    AVX_VNNI,
-    AVX_VNNI_PAIRS,
-    PLAIN_PAIRS,
-    SDOT,
-    Dot,
-)
+from opreg_numba._target.dots import PLAIN_PAIRS, Dot
 from opreg_numba._target.features import target_features
 
 KIB, MIB = 2**10, 2**20
@@ -63,7 +54,7 @@ CPUS = (
         l2=1024 * KIB,
         l3=16 * MIB,
         costs=ZEN4,
-        dots=(AVX512_VNNI, AVX512_VNNI_PAIRS, AVX512_PAIRS, PLAIN_PAIRS),
+        dots=(dots.AVX512_VNNI, dots.AVX512_VNNI_PAIRS, dots.AVX512_PAIRS, PLAIN_PAIRS),
         has_masks=True,
         hertz=2.2e9,  # its costs count pairs of cycles
     ),
@@ -77,7 +68,7 @@ CPUS = (
         l2=512 * KIB,
         l3=16 * MIB,
         costs=ZEN3,
-        dots=(AVX_VNNI, AVX_VNNI_PAIRS, AVX2_PAIRS, PLAIN_PAIRS),
+        dots=(dots.AVX_VNNI, dots.AVX_VNNI_PAIRS, dots.AVX2_PAIRS, PLAIN_PAIRS),
     ),
     Cpu(
         name="neon",
@@ -89,7 +80,7 @@ CPUS = (
         l2=1024 * KIB,
         l3=16 * MIB,
         costs=ZEN3,
-        dots=(SDOT, PLAIN_PAIRS),
+        dots=(dots.SDOT, PLAIN_PAIRS),
     ),
     Cpu(
         name="default",

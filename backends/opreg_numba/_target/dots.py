@@ -7,7 +7,7 @@ exact. x86's `vpmaddubsw` is not, since its sums saturate at 16 bits, so it has 
 
 from typing import NamedTuple
 
-from opreg_numba._target.elements import INT8, INT16, UINT8, Element
+from opreg_numba._target.types import INT8, INT16, UINT8, Element
 
 
 class Dot(NamedTuple):

@@ -1,22 +1,28 @@
 """The number types that a kernel reads, sums in and writes, and the vectors that hold them."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from opreg_numba._target.cpu import Cpu
-from opreg_numba._target.dots import Dot
-from opreg_numba._target.elements import FLOAT32 as FLOAT32
-from opreg_numba._target.elements import FLOAT64 as FLOAT64
-from opreg_numba._target.elements import INT8 as INT8
-from opreg_numba._target.elements import INT16 as INT16
-from opreg_numba._target.elements import INT32 as INT32
-from opreg_numba._target.elements import UINT8 as UINT8
-from opreg_numba._target.elements import UINT16 as UINT16
-from opreg_numba._target.elements import Element as Element
 from opreg_numba._target.sizes import CACHE_LINE
 
+if TYPE_CHECKING:
+    from opreg_numba._target.cpu import Cpu
+    from opreg_numba._target.dots import Dot
+
 _MAX_TRANSPOSE_BYTES = 32  # wider rows would need shuffles across many lanes
+
+
+class Element(NamedTuple):
+    """One number type, by NumPy's name for it."""
+
+    name: str
+    itemsize: int
+
+
+FLOAT32, FLOAT64 = Element("float32", 4), Element("float64", 8)
+UINT8, UINT16 = Element("uint8", 1), Element("uint16", 2)
+INT8, INT16, INT32 = Element("int8", 1), Element("int16", 2), Element("int32", 4)
 
 
 class Types(NamedTuple):
@@ -31,11 +37,7 @@ class Types(NamedTuple):
     weight: Element
     accumulator: Element
     output: Element
-    dot: Dot | None = None
-
-
-# The types that there are kernels for, by the dtype of the result.
-TYPES = {np.dtype(each.name): Types(each, each, each, each) for each in (FLOAT32, FLOAT64)}
+    dot: "Dot | None" = None
 
 
 class Vectors(NamedTuple):
@@ -45,13 +47,17 @@ class Vectors(NamedTuple):
     lanes: int
 
     @classmethod
-    def of(cls, cpu: Cpu, dtype: np.dtype[Any]) -> "Vectors":
-        types = TYPES[dtype]
-        return cls(types, cpu.vector_bytes // types.accumulator.itemsize)
+    def of(cls, cpu: "Cpu", dtype: np.dtype[Any]) -> "Vectors":
+        """Return the vectors that compute in float32 or float64, or that move any other dtype.
+
+        Moving needs only the size of an item, so all dtypes of one size share their code.
+        """
+        carriers = (FLOAT64, FLOAT32, UINT16, UINT8)
+        return cls.carrying(cpu, next(c for c in carriers if dtype.itemsize % c.itemsize == 0))
 
     @classmethod
-    def carrying(cls, cpu: Cpu, element: Element) -> "Vectors":
-        """Return the vectors that only move items of this type."""
+    def carrying(cls, cpu: "Cpu", element: Element) -> "Vectors":
+        """Return the vectors whose types are all this one."""
         return cls(Types(element, element, element, element), cpu.vector_bytes // element.itemsize)
 
     @property

@@ -14,7 +14,6 @@ from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import Job, ScratchLayout
 from opreg_numba._runtime.tasks import Digit, share_of
 from opreg_numba._target.sizes import ceil_div
-from opreg_numba._target.types import Vectors
 
 
 class Operands(NamedTuple):
@@ -38,14 +37,7 @@ class Operands(NamedTuple):
 
 def job_of(task: int, record: Any, plan: Plan, layout: ScratchLayout) -> Job:
     """Make the job that runs a plan's tasks on `Operands`."""
-    count = len(Operands._fields)
-    return Job(task, record, count, plan.split.tasks, plan.threads, layout.nbytes, plan.cycles)
-
-
-def lone_job(task: int, record: Any, operands: Any, vectors: Vectors, cycles: float = 0) -> Job:
-    """Make a job of one task, which needs no scratch. `operands` is the record of its arrays."""
-    scratch = ScratchLayout(vectors.itemsize).nbytes
-    return Job(task, record, len(operands._fields), 1, 1, scratch, cycles)
+    return Job(task, record, plan.split.tasks, plan.threads, layout, plan.cycles)
 
 
 def tile_of(plan: BoxPlan) -> TileVariant:

@@ -87,10 +87,9 @@ class PanelOp(JobOp):
         self._packing_job = Job(
             _packing_task.compile(work.vectors),
             packer._replace(spare=own.reserve(spare_size)),
-            operands=len(_Operands._fields),
             tasks=count,
             thread_count=plan.threads,
-            scratch_bytes=own.nbytes,
+            layout=own,
             cycles=self._packed_bytes * work.costs.packing_job_byte,
         )
         self.nbytes = self._packing_job.nbytes

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 import opreg
 from opreg.activation import finish
-from opreg_numba._conv.common.operands import lone_job
 from opreg_numba._conv.direct.op import GatherOp
 from opreg_numba._conv.overlap_add.plan import OverlapAddPlan, Runs, frame_size, image_pixels
 from opreg_numba._jit.ir import Int, Pointer, Words, loop, maximum, minimum, select
@@ -16,6 +15,7 @@ from opreg_numba._jit.records import Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.copies import disjoint_vectors
 from opreg_numba._runtime import scratch
+from opreg_numba._runtime.job import Job
 from opreg_numba._target.types import Vectors
 
 
@@ -109,7 +109,7 @@ class OverlapAddOp(opreg.Op):
         plane_pitches = frame // runs.planes, runs.filters * work.target_channel_stride
         record = _Job(axes, frame, runs.planes, *plane_pitches, runs.filters, runs.spans_taps)
         task = _add_frames.compile(work.vectors)
-        self._adding = lone_job(task, record, _Arrays, work.vectors, plan.cycles)
+        self._adding = Job(task, record, cycles=plan.cycles)
         self.workspace, self.packing = plan.scratch_bytes, self._product.packing
         self.nbytes = self._product.nbytes + self._adding.nbytes
 

@@ -21,7 +21,7 @@ from opreg_numba._jit.ir import (
 from opreg_numba._jit.records import Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.totals import SUM
-from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._runtime.job import Job, JobOp
 from opreg_numba._runtime.tasks import Digit, digits_of, share_of
 from opreg_numba._target.sizes import ceil_div
 from opreg_numba._target.types import Vectors
@@ -165,5 +165,4 @@ class RowDotsOp(JobOp):
             rows_in_run=max(_RUN // ceil_div(work.axes[-1].target, work.vectors.lanes), 1),
         )
         task = _row_dots_task.compile(_Variant(work.vectors, *split.sizes[2:4]))
-        operands, scratch = len(_Arrays._fields), ScratchLayout(work.vectors.itemsize).nbytes
-        self.adopt(Job(task, record, operands, split.tasks, plan.threads, scratch, plan.cycles))
+        self.adopt(Job(task, record, split.tasks, plan.threads, cycles=plan.cycles))

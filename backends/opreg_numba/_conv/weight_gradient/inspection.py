@@ -17,7 +17,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opreg_numba._conv.common.correlation import Correlation, source_of, target_of
-from opreg_numba._conv.common.operands import lone_job
 from opreg_numba._conv.winograd.searching import Grain, Search, is_zero, most_steps
 from opreg_numba._jit.ir import Flag, Int, Pointer, Variable, Vector, only_if, select
 from opreg_numba._jit.records import Size, Source, Table
@@ -181,4 +180,4 @@ def inspection_of(work: Correlation) -> Job:
     gradient, source = _factor(work, target_of(work), False), _factor(work, source_of(work), True)
     pixels = math.prod(axis.target for axis in work.axes)
     factors = _Factors(gradient, source, min(max(pixels // _SAMPLES, 1), _MOST_TERMS))
-    return lone_job(_inspect.compile(work.vectors), factors, _Operands, work.vectors)
+    return Job(_inspect.compile(work.vectors), factors)

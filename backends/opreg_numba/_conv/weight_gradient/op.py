@@ -301,8 +301,8 @@ class WeightGradientOp(JobOp):
             ahead=lookahead_for(plan, stages.products),
         )
         task, tasks = _gradient_task.compile(vectors), record.chunks * plan.slabs
-        operands, cycles = len(_Operands._fields), plan.cycles / plan.rounds
-        self.adopt(Job(task, record, operands, tasks, plan.threads, layout.nbytes, cycles))
+        cycles = plan.cycles / plan.rounds
+        self.adopt(Job(task, record, tasks, plan.threads, layout, cycles))
         self.workspace = plan.scratch_bytes
         self._inspection = inspection_of(work) if plan.tiled_axes else None
         self.nbytes += self._inspection.nbytes if self._inspection else 0

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from opreg.exactness import DEAD_FILTER
 from opreg_numba._conv.common.correlation import Correlation
-from opreg_numba._conv.common.operands import lone_job
 from opreg_numba._conv.winograd.searching import COARSE_STEPS, Grain, Search, is_zero
 from opreg_numba._jit.ir import Int, Pointer, Variable, select
 from opreg_numba._jit.records import Size, Table, Weights
 from opreg_numba._jit.routine import Routine
+from opreg_numba._runtime.job import Job
 from opreg_numba._runtime.tasks import offsets, steps
 from opreg_numba._target.types import Vectors
 
@@ -88,7 +88,7 @@ class Inspector:
         phases = [_Phase(table, len(table)) for table in tables]
         layout = _Layout._make([*sizes, phases, len(phases)])
         self.packing = sizes, axes
-        self._job = lone_job(_inspect.compile(vectors), layout, _Operands, vectors)
+        self._job = Job(_inspect.compile(vectors), layout)
 
     def fewest_steps(self, weight: NDArray[Any]) -> NDArray[Any] | None:
         """Return the steps of the coarsest filter, or None if the weight needs direct sums."""

@@ -11,7 +11,6 @@ from opreg_numba._move.assemble.movers import Mover, move
 from opreg_numba._move.assemble.plan import Box, box_of, interleaved, nest_of
 from opreg_numba._move.jobs import moving_job
 from opreg_numba._runtime.job import JobOp
-from opreg_numba._target.carriers import carrier_of
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import ceil_div
 from opreg_numba._target.types import Vectors
@@ -111,7 +110,8 @@ def _record(box: Box, vectors: Vectors, first_task: int, tasks: int) -> _Piece:
 
 class Assemble(JobOp):
     def __init__(self, problem: opreg.Problem, cpu: Cpu) -> None:
-        vectors, parts = carrier_of(cpu, problem.output.dtype)
+        vectors = Vectors.of(cpu, problem.output.dtype)
+        parts = problem.output.dtype.itemsize // vectors.itemsize
         boxes = [box_of(piece, parts) for piece in problem.params.pieces if 0 not in piece[1]]
         per_task = cpu.l1 // 2 // vectors.itemsize  # its source and its target fill that cache
         pieces: list[_Piece] = []

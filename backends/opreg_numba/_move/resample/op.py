@@ -16,9 +16,9 @@ from opreg_numba._move.assemble.movers import Mover, move
 from opreg_numba._move.jobs import moving_job
 from opreg_numba._move.resample.blend import UNROLLED_TAPS, Blend, blend
 from opreg_numba._runtime.job import JobOp, ScratchLayout
-from opreg_numba._target.carriers import carrier_of
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import ceil_div
+from opreg_numba._target.types import Vectors
 
 _OUTPUT, _DATA, _INDICES, _WEIGHTS = range(4)
 _SHORT_RUN = 8
@@ -96,7 +96,8 @@ def _staged(_: None, work: _Work, operands: Words, scratch: Int, index: Int) -> 
 
 class Resample(JobOp):
     def __init__(self, problem: opreg.Problem, cpu: Cpu) -> None:
-        vectors, parts = carrier_of(cpu, problem.output.dtype)
+        vectors = Vectors.of(cpu, problem.output.dtype)
+        parts = problem.output.dtype.itemsize // vectors.itemsize
         (lines, length, inner, *_), table = Lines.along(problem), problem.inputs["indices"].shape
         taps = table[-1] if "weights" in problem.inputs else 1
         rows, inner, itemsize = math.prod(table) // taps, inner * parts, vectors.itemsize
