@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from opreg_numba._jit.integers import looked_up
-from opreg_numba._jit.ir import Int, Pointer, Words, branches, loop, minimum
+from opreg_numba._jit.ir import Int, Pointer, Words, branches, overlapping
 from opreg_numba._jit.routine import Routine
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.features import target_features
@@ -25,8 +25,7 @@ def permutes_bytes(cpu: Cpu) -> bool:
 
 def _one_by_one(table: Pointer, source: Pointer, target: Pointer, length: Int) -> None:
     """The length is at least 4, since a block has at least a vector of floats."""
-    for first in loop(0, length, 4):
-        start = minimum(first, length - 4)
+    for start in overlapping(length, 4):
         for at in range(4):
             (target + start + at).store((table + (source + start + at).byte()).load(1))
 
@@ -40,6 +39,5 @@ def look_up(variant: Lookup, output: Int, sources: Words, results: Int, length: 
             _one_by_one(table, source, target, length)
             continue
         quarters = [(table + start).load(_PERMUTED) for start in range(0, 256, _PERMUTED)]
-        for first in loop(0, length, _PERMUTED):
-            offset = minimum(first, length - _PERMUTED)
+        for offset in overlapping(length, _PERMUTED):
             (target + offset).store(looked_up((source + offset).load(_PERMUTED), quarters))

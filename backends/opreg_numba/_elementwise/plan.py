@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opreg_numba._jit.records import Size, Table
+from opreg_numba._runtime.boxes import balanced
 from opreg_numba._runtime.job import ScratchLayout
 from opreg_numba._runtime.tasks import offsets, steps
 from opreg_numba._target.cpu import Cpu
@@ -107,7 +108,7 @@ def plan_blocks(
     cut, *outer = axes
     rows, aligned = room // row, vectors.lanes // math.gcd(row, vectors.lanes)
     rows = min(rows - rows % aligned or rows, cut.size)
-    rows = min(rows, round_up(ceil_div(cut.size, ceil_div(cut.size, rows)), aligned))
+    rows = min(rows, round_up(balanced(cut.size, rows), aligned))
     digits = [Digit(ceil_div(cut.size, rows), rows * np.array(cut.strides))]
     digits += [Digit(axis.size, np.array(axis.strides)) for axis in outer]
     box = [*whole, _Axis(rows, cut.strides)]

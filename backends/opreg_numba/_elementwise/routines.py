@@ -18,11 +18,13 @@ from opreg_numba._jit.ir import (
     maximum,
     minimum,
     only_if,
+    overlapping,
     select,
 )
 from opreg_numba._jit.records import Code, Table, each
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import vector_math
+from opreg_numba._micro.copies import fill
 from opreg_numba._runtime.launch import SCRATCH_HEADER_WORDS
 from opreg_numba._target.types import FLOAT32, FLOAT64, INT8, INT32, UINT8, UINT16, Vectors
 
@@ -108,15 +110,8 @@ def _copy(lanes: int, source: Pointer, target: Pointer, length: Int) -> None:
         if is_short:
             _copy_elements(source, target, length)
         else:
-            for first in loop(0, length, lanes):
-                offset = minimum(first, length - lanes)
+            for offset in overlapping(length, lanes):
                 (target + offset).store((source + offset).load(lanes))
-
-
-def _fill(lanes: int, source: Pointer, target: Pointer, length: Int) -> None:
-    value = source.broadcast(lanes)
-    for offset in loop(0, length, lanes):
-        (target + offset).store(value)
 
 
 @Routine
@@ -126,9 +121,13 @@ def expand(
     """Write an input's part of a block to the scratch, in the block's shape."""
     run, starts, lanes = operand.run, operand.starts, carrier.lanes
     for is_repeated in branches(operand.is_repeated > 0):
-        write, row = _fill if is_repeated else _copy, Variable(Int.of(0))
+        row = Variable(Int.of(0))
         for first in loop(0, length, run):
-            write(lanes, source + starts[row.value], buffer + first, minimum(run, length - first))
+            start, count = source + starts[row.value], minimum(run, length - first)
+            if is_repeated:
+                fill(buffer + first, count, start.broadcast(lanes))
+            else:
+                _copy(lanes, start, buffer + first, count)
             row.value += 1
 
 

@@ -17,10 +17,11 @@ from opreg_numba._filter.rows import (
     Conversion,
     element_of,
     fill_of,
-    joined,
+    load_as_floats,
     outside,
     read_row,
     source_of,
+    store_from_floats,
     write_row,
 )
 from opreg_numba._jit.ir import (
@@ -32,16 +33,16 @@ from opreg_numba._jit.ir import (
     branches,
     call,
     either,
-    load_as_floats,
+    joined,
     loop,
     maximum,
     minimum,
     only_if,
     select,
-    store_from_floats,
 )
 from opreg_numba._jit.records import Code, Size
 from opreg_numba._jit.routine import Routine
+from opreg_numba._micro.buffers import off_the_same_sets
 from opreg_numba._runtime.boxes import balanced
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._target.cpu import Cpu
@@ -115,7 +116,7 @@ def _total(sums: list[Vector]) -> Vector:
 
 
 def _is_lost(sums: Vector) -> Int:
-    return select((sums - sums).has_nan(), 1, 0)
+    return select((sums - sums).is_nan().any(), 1, 0)
 
 
 @Routine
@@ -268,7 +269,7 @@ def _rows(
     """Return the same for `mean_along`."""
     inner, vectors, staged = axis.source_step, variant.vectors, axis.box + axis.halo + 1
     rows = _ROWS_TOGETHER if outer > 2 else 1
-    pitch = (ceil_div(staged * inner + vectors.lanes, vectors.line) | 1) * vectors.line
+    pitch = off_the_same_sets(staged * inner + vectors.lanes, vectors)
     places = scratch.reserve(rows * pitch), pitch, scratch.reserve(staged)
     reader = read_row.compile(Conversion(vectors, variant.source))
     writer = write_row.compile(Conversion(vectors, variant.target))

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +35,7 @@ from opreg_numba._jit.ir import (
 )
 from opreg_numba._jit.records import Code, Size, Table
 from opreg_numba._jit.routine import Routine
+from opreg_numba._micro import copies
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.types import Vectors
@@ -64,9 +64,12 @@ class _Box(NamedTuple):
     firsts: list[Int]
     counts: list[Int]
 
-    def offset(self, step: str, indices: Sequence[Int]) -> Int:
-        pairs = zip(self.axes, indices, strict=False)
-        return sum((getattr(axis, step) * index for axis, index in pairs), Int.of(0))
+    def offset(self, step: str, indices: dict[int, Int]) -> Int:
+        terms = (getattr(self.axes[axis], step) * index for axis, index in indices.items())
+        return sum(terms, Int.of(0))
+
+    def corner(self, step: str) -> Int:
+        return self.offset(step, dict(enumerate(self.firsts)))
 
 
 def _box_of(work: Work, rank: int, task: Int) -> _Box:
@@ -76,16 +79,6 @@ def _box_of(work: Work, rank: int, task: Int) -> _Box:
         box.firsts.insert(0, first)
         box.counts.insert(0, minimum(axis.box, axis.size - first))
     return box
-
-
-def _grid(counts: Sequence[Int]) -> Iterator[list[Int]]:
-    """Emit nested loops, one for each count."""
-    if not counts:
-        yield []
-        return
-    for index in loop(counts[0]):
-        for others in _grid(counts[1:]):
-            yield [index, *others]
 
 
 def _stage(
@@ -100,15 +93,14 @@ def _stage(
     last, edges = box.axes[-1], Words(buffers + work.boxes.edges)
     for position in outside(last, firsts[-1], counts[-1]):
         edges[position] = source_of(last, firsts[-1] + position)
-    for row in _grid(counts[:-1]):
-        sources = [source_of(box.axes[axis], firsts[axis] + at) for axis, at in enumerate(row)]
+    for row in copies.nest(counts, range(len(counts) - 1)):
+        sources = {axis: source_of(box.axes[axis], firsts[axis] + at) for axis, at in row.items()}
         target = buffers + (work.boxes.buffer + box.offset("buffer_step", row))
         for index in range(TILE_VECTORS):
             (target + (width + index * lanes)).store(Vector.full(0, vectors))
-        for is_border in branches(functools.reduce(Int.__or__, sources, Int.of(0)) < 0):
+        for is_border in branches(functools.reduce(Int.__or__, sources.values(), Int.of(0)) < 0):
             if is_border:
-                for offset in loop(0, width, lanes):
-                    (target + offset).store(fill.broadcast(lanes))
+                copies.fill(target, width, fill.broadcast(lanes))
             else:
                 start = data + box.offset("source_step", sources) * work.source_itemsize
                 call(work.read_row, last, start, target, firsts[-1], counts[-1], edges, fill)
@@ -136,7 +128,7 @@ def _sum(work: Work, box: _Box, index: Int, operands: _Operands, is_direct: Flag
     else:
         rows, down = counts[-2], box.axes[-2]
         pitch, out_pitch, data_pitch = down.buffer_step, down.target_step, down.source_step
-    for indices in _grid(counts[:-2]):
+    for indices in copies.nest(counts, range(len(counts) - 2)):
         target = out + box.offset("target_step", indices) * work.target_itemsize
         data = upcoming + box.offset("source_step", indices) * work.source_itemsize
         plane = Plane(
@@ -156,16 +148,16 @@ def _sum(work: Work, box: _Box, index: Int, operands: _Operands, is_direct: Flag
 def filter_box(variant: Nest, work: Work, arrays: Words, scratch: Pointer, task: Int) -> None:
     box, boxes, vectors = _box_of(work, variant.rank, task), work.boxes, variant.vectors
     _stage(work, box, arrays[1], scratch, fill_of(arrays, vectors), vectors)
-    out = arrays[0] + box.offset("target_step", box.firsts) * work.target_itemsize
+    out = arrays[0] + box.corner("target_step") * work.target_itemsize
     width, tile = box.counts[-1] * boxes.inner, TILE_VECTORS * vectors.lanes
     is_direct = (width >= tile) & (box.counts[-2] > 1) if variant.rank > 1 else width >= 2 * tile
     is_direct &= box.axes[-1].target_step.equals(boxes.inner)
-    following = box.offset("source_step", _box_of(work, variant.rank, task + 1).firsts)
+    following = _box_of(work, variant.rank, task + 1).corner("source_step")
     upcoming, buffer = arrays[1] + following * work.source_itemsize, scratch + boxes.buffer
     for index in loop(boxes.step_count):
         _sum(work, box, index, _Operands(buffer, scratch.like(arrays[2]), out, upcoming), is_direct)
     with only_if(~is_direct):
-        for row in _grid(box.counts[:-1]):
+        for row in copies.nest(box.counts, range(variant.rank - 1)):
             start = out + box.offset("target_step", row) * work.target_itemsize
             source = buffer + box.offset("buffer_step", row)
             call(work.write_row, box.axes[-1], source, start, width)

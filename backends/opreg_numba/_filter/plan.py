@@ -10,6 +10,7 @@ import numpy as np
 
 from opreg import Problem
 from opreg_numba._jit.records import Size, Table
+from opreg_numba._micro.buffers import off_the_same_sets
 from opreg_numba._runtime.job import ScratchLayout
 from opreg_numba._runtime.tasks import offsets, steps
 from opreg_numba._target.cpu import Cpu
@@ -275,9 +276,9 @@ def plan_boxes(
     tile = TILE_VECTORS * vectors.lanes
     windows, inner = _windows(problem, tile)
     box = _box(windows, inner, tile, cpu.l2 * 3 // 4 // vectors.itemsize, threads)
-    # A tile may pass the end of a row. An odd number of lines spreads rows over the cache.
+    # A tile may pass the end of a row.
     width = (box[-1] + windows[-1].taps - 1) * inner + tile
-    axes, elements = _axes(windows, box, inner, (ceil_div(width, vectors.line) | 1) * vectors.line)
+    axes, elements = _axes(windows, box, inner, off_the_same_sets(width, vectors))
     if problem.params.passes:
         found = list(_passes(problem, windows, axes, tile, cpu.l1 // 2 // vectors.itemsize))
     else:

@@ -9,7 +9,6 @@ import math
 from typing import NamedTuple
 
 from opreg import Problem
-from opreg_numba._filter.rows import joined
 from opreg_numba._jit.ir import (
     Int,
     Mask,
@@ -18,6 +17,7 @@ from opreg_numba._jit.ir import (
     Vector,
     Words,
     branches,
+    joined,
     loop,
     minimum,
     prefetch,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opreg_numba._filter.plan import CONSTANT, Axis
+from opreg_numba._jit.integers import cast, converted
 from opreg_numba._jit.ir import (
     Int,
     Pointer,
@@ -15,13 +16,12 @@ from opreg_numba._jit.ir import (
     Words,
     branches,
     either,
-    load_as_floats,
     loop,
     maximum,
     minimum,
     only_if,
+    overlapping,
     select,
-    store_from_floats,
 )
 from opreg_numba._jit.routine import Routine
 from opreg_numba._target.types import Element, Vectors
@@ -46,12 +46,12 @@ def fill_of(arrays: Words, vectors: Vectors) -> Pointer:
     return either(given.is_present(), given, zero)
 
 
-def joined(parts: list[Vector]) -> Vector:
-    """Put vectors end to end. There must be a power of two of them."""
-    while len(parts) > 1:
-        pairs = zip(parts[::2], parts[1::2], strict=True)
-        parts = [left.shuffled(range(2 * left.lanes), right) for left, right in pairs]
-    return parts[0]
+def load_as_floats(address: Int, stored: Element, element: Element, lanes: int) -> Vector:
+    return converted(Pointer.at(address, stored).load(lanes), stored, element)
+
+
+def store_from_floats(address: Int, stored: Element, values: Vector) -> None:
+    Pointer.at(address, stored).store(cast(values, stored))
 
 
 def source_of(axis: Axis, position: Int) -> Int:
@@ -90,8 +90,7 @@ def _covering(count: Int, lanes: int, step: Int, inner: Int) -> Iterator[tuple[I
             for offset in loop(count):
                 yield offset, offset * stride, 1
         else:
-            for first in loop(0, count, lanes):
-                offset = minimum(first, count - lanes)
+            for offset in overlapping(count, lanes):
                 yield offset, offset, lanes
 
 

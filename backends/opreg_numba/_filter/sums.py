@@ -6,22 +6,22 @@ from itertools import pairwise, product
 from typing import NamedTuple
 
 from opreg_numba._filter.plan import TILE_VECTORS, Form, Step
-from opreg_numba._filter.rows import joined
+from opreg_numba._filter.rows import store_from_floats
+from opreg_numba._jit.integers import cast, converted
 from opreg_numba._jit.ir import (
     Index,
     Int,
     Pointer,
     Variable,
     Vector,
-    as_stored,
     branches,
+    joined,
     keep_order,
     loop,
     minimum,
     only_if,
     prefetch,
     select,
-    store_from_floats,
 )
 from opreg_numba._jit.records import Size
 from opreg_numba._jit.routine import Routine
@@ -207,4 +207,6 @@ def sum_plane(
         with only_if(~is_direct):
             for is_cut in branches(step.is_cut > 0):
                 for below, values in sums:
-                    (corner + below * pitch).store(as_stored(values, target) if is_cut else values)
+                    if is_cut:
+                        values = converted(cast(values, target), target, values.element)
+                    (corner + below * pitch).store(values)

@@ -1,24 +1,18 @@
-"""The vector operations of integer kernels. Only a dot and a look-up name a CPU's own."""
+"""Integer vectors: conversions, dots and look-ups. Only the last two use a CPU's own code."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
 
-from opreg_numba._jit.ir import Vector, either
-from opreg_numba._jit.ir.emitting import ELEMENTS, builder, call_intrinsic
+from opreg_numba._jit.ir import Vector, either, joined
+from opreg_numba._jit.ir.emitting import builder, call_intrinsic, kind_of
 from opreg_numba._target.dots import Dot
-from opreg_numba._target.types import INT32, UINT8, Element
+from opreg_numba._target.types import INT32, INT64, UINT8, Element
 
 
 def _kind(element: Element, lanes: int) -> Any:
-    return ir.VectorType(ELEMENTS[element], lanes)
-
-
-def viewed(vector: Vector, element: Element) -> Vector:
-    """Read the same bits as lanes of another type."""
-    lanes = vector.lanes * vector.element.itemsize // element.itemsize
-    return Vector(builder().bitcast(vector.ir, _kind(element, lanes)))
+    return ir.VectorType(kind_of(element), lanes)
 
 
 def divided_exactly(words: Vector, divisor: int) -> Vector:
@@ -31,43 +25,47 @@ def divided_exactly(words: Vector, divisor: int) -> Vector:
     return Vector(builder().ashr(scaled.ir, words.like(twos).ir))
 
 
-def clamped(vector: Vector, low: Vector, high: Vector) -> Vector:
-    return vector.intrinsic("smax", low).intrinsic("smin", high)
-
-
 def converted(vector: Vector, source: Element, target: Element) -> Vector:
-    """Convert integers to a wider type. Between int8 and uint8, move them by 128 to fit."""
-    if source == target:
-        return vector
-    emit, kind = builder(), _kind(target, vector.lanes)
-    if source.itemsize == target.itemsize == 1:
+    """Convert any numbers to floats, or integers to wider ones.
+
+    Between int8 and uint8, move them by 128 to fit.
+    """
+    if source == target or source.is_float:
+        return vector.converted(target)
+    emit, kind, is_unsigned = builder(), _kind(target, vector.lanes), source.name.startswith("u")
+    if target.is_float:
+        return Vector((emit.uitofp if is_unsigned else emit.sitofp)(vector.ir, kind))
+    if target.itemsize == 1:
         return Vector(emit.xor(vector.ir, kind([128] * vector.lanes)))
-    if target.name.startswith("float"):
-        return Vector(emit.sitofp(converted(vector, source, INT32).ir, kind))
-    return Vector((emit.zext if source == UINT8 else emit.sext)(vector.ir, kind))
+    return Vector((emit.zext if is_unsigned else emit.sext)(vector.ir, kind))
 
 
-def _joined(parts: list[Vector], count: int) -> Vector:
-    """Put `count` vectors end to end. Those beyond the given ones may hold anything."""
-    parts = parts + [Vector(parts[0].ir.type(ir.Undefined))] * (count - len(parts))
-    while len(parts) > 1:
-        pairs = zip(parts[::2], parts[1::2], strict=True)
-        parts = [left.shuffled(range(2 * left.lanes), right) for left, right in pairs]
-    return parts[0]
+def _cut(floats: Vector, integer: Element) -> Vector:
+    """Cut toward zero. As on x86, NaN and a number that does not fit give the lowest integer."""
+    limit = 2.0 ** (8 * integer.itemsize - 1)
+    fitting = either(abs(floats) < limit, floats, floats.like(-limit))
+    return Vector(builder().fptosi(fitting.ir, _kind(integer, floats.lanes)))
+
+
+def cast(floats: Vector, target: Element) -> Vector:
+    """Round to another float, or make an integer as a cast in C does on x86."""
+    if target.is_float:
+        return floats.converted(target)
+    if target.name == "uint64":
+        return either(floats >= 2.0**63, _cut(floats - 2.0**63, INT64) + 2**63, _cut(floats, INT64))
+    return _cut(floats, INT64 if target.name in ("int64", "uint32") else INT32).converted(target)
 
 
 def interleaved(pieces: list[Vector], count: int) -> Vector:
     """Take a lane from each of `count` vectors in turn. The last stands in for missing ones."""
     lanes, half = pieces[0].lanes, count // 2
     # Two operands of the result's size make one instruction, where narrower ones would take more.
-    sides = _joined(pieces[:half], count), _joined(pieces[half:] or pieces[:1], count)
+    spare = Vector(pieces[0].ir.type(ir.Undefined))
+    halves = pieces[:half], pieces[half:] or pieces[:1]
+    sides = [joined(some + [spare] * (count - len(some))) for some in halves]
     picks = [min(index, len(pieces) - 1) for index in range(count)]
     starts = [(index // half * count + index % half) * lanes for index in picks]
     return sides[0].shuffled([start + lane for lane in range(lanes) for start in starts], sides[1])
-
-
-def low_bytes(words: Vector) -> Vector:
-    return Vector(builder().trunc(words.ir, _kind(UINT8, words.lanes)))
 
 
 def rounded_to_bytes(vector: Vector, is_signed: bool) -> Vector:
@@ -75,29 +73,28 @@ def rounded_to_bytes(vector: Vector, is_signed: bool) -> Vector:
     low = vector.like(-128 * is_signed)
     bounded = either(vector > low, vector, low).at_most(255 - 128 * is_signed)
     # This sum has no bits for a fraction, so its lowest bits are the rounded number's.
-    words = viewed(bounded + 1.5 * 2**23, INT32)
-    return Vector(builder().trunc(words.ir, _kind(UINT8, vector.lanes)))
+    return (bounded + 1.5 * 2**23).bits().converted(UINT8)
 
 
 def looked_up(indices: Vector, quarters: Sequence[Vector]) -> Vector:
     """Replace 64 bytes by their entries in a table of four such vectors. It needs AVX-512 VBMI."""
     symbol, kind = "llvm.x86.avx512.vpermi2var.qi.512", indices.ir.type
     low, high = (
-        call_intrinsic(symbol, kind, [first.ir, indices.ir, second.ir])
+        Vector(call_intrinsic(symbol, kind, [first.ir, indices.ir, second.ir]))
         for first, second in (quarters[:2], quarters[2:])
     )
-    return Vector(builder().select(builder().icmp_signed("<", indices.ir, kind(None)), high, low))
+    return either(indices < 0, high, low)
 
 
 def plus_dot(dot: Dot, total: Vector, source: Vector, weight: Vector) -> Vector:
     """Add to each word of `total` the dot product of that word in the other two."""
-    operands = [(viewed(source, dot.source), dot.source), (viewed(weight, dot.weight), dot.weight)]
+    operands = [(source.viewed(dot.source), dot.source), (weight.viewed(dot.weight), dot.weight)]
     if dot.intrinsic is None:
         left, right = (converted(pieces, element, INT32) for pieces, element in operands)
         products = left * right
         taps = [products.shuffled(range(tap, left.lanes, dot.taps)) for tap in range(dot.taps)]
         return total + sum(taps[1:], taps[0])
-    arguments = [(viewed(each, INT32) if dot.takes_words else each).ir for each, _ in operands]
+    arguments = [(each.viewed(INT32) if dot.takes_words else each).ir for each, _ in operands]
     arguments = [total.ir] * dot.accumulates + arguments
     result = Vector(call_intrinsic(dot.intrinsic, total.ir.type, arguments))
     return result if dot.accumulates else total + result

@@ -4,7 +4,7 @@ Nothing outside the box is read or written: the last vector of a run overlaps th
 and a run that is shorter than a vector takes narrower ones.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from opreg_numba._jit.ir import (
@@ -16,6 +16,7 @@ from opreg_numba._jit.ir import (
     loop,
     minimum,
     only_if,
+    overlapping,
     prefetch,
 )
 from opreg_numba._target.types import Vectors
@@ -35,16 +36,22 @@ class Side(NamedTuple):
         return self.start + offset
 
 
-def nest(counts: list[Int], axes: list[int], steps: dict[int, int]) -> Iterator[dict[int, Int]]:
+def nest(
+    counts: Sequence[Int], axes: Sequence[int], steps: Mapping[int, int] = {}
+) -> Iterator[dict[int, Int]]:
     """Emit nested loops. An axis that has a step ends on a step that overlaps the one before."""
     if not axes:
         yield {}
         return
-    count, step = counts[axes[0]], steps.get(axes[0], 1)
-    for index in loop(0, count, step):
-        shifted = minimum(index, count - step) if step > 1 else index
+    for index in overlapping(counts[axes[0]], steps.get(axes[0], 1)):
         for inner in nest(counts, axes[1:], steps):
-            yield {axes[0]: shifted, **inner}
+            yield {axes[0]: index, **inner}
+
+
+def fill(start: Pointer, count: Index, value: Vector) -> None:
+    """Store whole vectors, so up to a vector more than `count`."""
+    for first in loop(0, count, value.lanes):
+        (start + first).store(value)
 
 
 def widths(widest: int, run: Int) -> Iterator[int]:
@@ -71,7 +78,7 @@ def copy_runs(vectors: Vectors, source: Side, target: Side, counts: list[Int], a
     outer = [BATCH, Z, Y, X] if along == CHANNEL else [CHANNEL, BATCH, Z, Y]
     for width in widths(vectors.lanes, counts[along]):
         last = counts[along] - width
-        for indices in nest(counts, outer, {}):
+        for indices in nest(counts, outer):
             reader, writer = source.at(indices), target.at(indices)
             if along == CHANNEL:
                 prefetch(writer + (counts[along] + (vectors.line - 1)))  # for the next panel
@@ -91,7 +98,7 @@ def copy_vectors(vectors: Vectors, source: Side, target: Side, counts: list[Int]
 
 
 def copy_elements(source: Side, target: Side, counts: list[Int]) -> None:
-    for indices in nest(counts, [BATCH, Z, Y, CHANNEL, X], {}):
+    for indices in nest(counts, [BATCH, Z, Y, CHANNEL, X]):
         target.at(indices).store(source.at(indices).load(1))
 
 

@@ -204,8 +204,8 @@ def finish_integers(
     low, high = ((table + bound).broadcast(lanes) for bound in (Header.LOW, Header.HIGH))
     zero_point = Pointer.at(table + Header.ZERO_POINT, UINT8).broadcast(lanes)
     for value, place, mask in zip(values, places(target), cycle(masks), strict=False):
-        steps = integers.clamped(integers.viewed(value.value, INT32), low, high)
-        place.store(integers.low_bytes(steps) + zero_point, mask)
+        steps = value.value.bits().intrinsic("smax", low).intrinsic("smin", high)
+        place.store(steps.converted(UINT8) + zero_point, mask)
 
 
 def _activate(vectors: Vectors, activation: Activation, sums: Sequence[Variable[Vector]]) -> None:

@@ -164,13 +164,7 @@ def _move(
 
 
 def fill_zeros(vectors: Vectors, start: Pointer, count: Index) -> None:
-    _fill(Vector.full(0, vectors), start, count)
-
-
-def _fill(value: Vector, start: Pointer, count: Index) -> None:
-    """Store whole vectors, so up to a vector more than `count`."""
-    for first in loop(0, count, value.lanes):
-        (start + first).store(value)
+    copies.fill(start, count, Vector.full(0, vectors))
 
 
 @Routine
@@ -198,8 +192,8 @@ def _clear(
                         has_data = clips[0].covers(sheet) & clips[1].covers(line)
                         left = select(has_data, clips[2].in_buffer, 0)
                         right = select(has_data, clips[2].in_buffer + clips[2].amount, 0)
-                        _fill(zero, row, left * x.pitch)
-                        _fill(zero, row + right * x.pitch, (x.length - right) * x.pitch)
+                        copies.fill(row, left * x.pitch, zero)
+                        copies.fill(row + right * x.pitch, (x.length - right) * x.pitch, zero)
 
 
 def locate(region: Region, box: Words, tensor: Pointer, buffer: Pointer) -> Pointer:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
+from opreg_numba._jit import integers
 from opreg_numba._jit.ir import Lanes, Mask, Pointer, Variable, Vector, either, loop, only_if
 from opreg_numba._target.types import FLOAT32, FLOAT64
 
@@ -112,6 +113,10 @@ def _exponent_shifter(form: _Format) -> float:
     return 1.5 * 2.0**form.fraction_bits + form.exponent_bias
 
 
+def _shifted_left(x: Vector, bits: int) -> Vector:
+    return (x.bits() << bits).viewed(x.element)
+
+
 def _exp_parts(x: Vector) -> tuple[Vector, Vector, Vector]:
     """Return s, r and q, where exp(x) = s * (1 + r * q), s is a power of two and r is small.
 
@@ -124,7 +129,7 @@ def _exp_parts(x: Vector) -> tuple[Vector, Vector, Vector]:
     shifted = x.like(shifter).plus_product(x, 1 / _LN2)
     x = x.plus_product(shifted - shifter, -_LN2)
     quotient = _polynomial(_fit(_expm1_over_x, -_LN2 / 2, _LN2 / 2, form.exp_degree), x)
-    return shifted.shifted_left(form.fraction_bits), x, quotient
+    return _shifted_left(shifted, form.fraction_bits), x, quotient
 
 
 def _precise_exp_parts(x: Vector) -> tuple[Vector, Vector, Vector]:
@@ -140,7 +145,7 @@ def _precise_exp_parts(x: Vector) -> tuple[Vector, Vector, Vector]:
     quotient = _polynomial(_fit(_expm1_over_x, -_LN2 / 2, _LN2 / 2, form.exp_degree + 1), rest)
     half = x.like(shifter).plus_product(exponent, 0.5)
     other_half = exponent - (half - shifter) + shifter
-    first, second = (each.shifted_left(form.fraction_bits) for each in (half, other_half))
+    first, second = (_shifted_left(each, form.fraction_bits) for each in (half, other_half))
     return first, second, rest * quotient
 
 
@@ -158,7 +163,9 @@ def log(x: Vector) -> Vector:
     """Write x as (1 + f) * 2 ** n, and sum the series of 2 * atanh(s), where s = f / (2 + f)."""
     form = _FORMATS[x.element]
     is_tiny = x < 2.0 ** (1 - form.exponent_bias)
-    exponent, digits = where(is_tiny, x * 2.0**form.fraction_bits, x).split(form.fraction_bits)
+    bits = where(is_tiny, x * 2.0**form.fraction_bits, x).bits()
+    exponent = integers.converted(bits >> form.fraction_bits, bits.element, x.element)
+    digits = (bits & (2**form.fraction_bits - 1) | x.like(1).bits()).viewed(x.element)  # 1 to 2
     exponent -= where(is_tiny, x.like(form.exponent_bias + form.fraction_bits), form.exponent_bias)
     is_high = digits > math.sqrt(2)
     exponent, f = where(is_high, exponent + 1, exponent), where(is_high, digits * 0.5, digits) - 1
@@ -249,7 +256,7 @@ def _wave(name: str, x: Vector, phase: float) -> Vector:
     taylor = [(-1) ** (n + 1) / math.factorial(2 * n + 3) for n in range(form.sin_degree + 1)]
     sine = rest * x.like(1).plus_product(rest * rest, _polynomial(taylor, rest * rest))
     # The lowest bit says that the number of half turns is odd. Move it to the place of the sign.
-    sign = x.like(1).intrinsic("copysign", shifted.shifted_left(8 * x.element.itemsize - 1))
+    sign = x.like(1).intrinsic("copysign", _shifted_left(shifted, 8 * x.element.itemsize - 1))
     result, is_large = Variable(sine * sign), abs(x) > 3 * 2.0**form.turn_bits
     with only_if(is_large.any()):
         result.value = where(is_large, _lane_by_lane(name, x), result.value)

@@ -40,8 +40,8 @@ class Variant(NamedTuple):
 class Block:
     """Running totals, in registers, for `width` neighbouring elements."""
 
-    def __init__(self, variant: Variant, width: int, lanes: int | None = None) -> None:
-        self._variant, self._lanes = variant, lanes or min(width, variant.vectors.lanes)
+    def __init__(self, variant: Variant, width: int) -> None:
+        self._variant, self._lanes = variant, min(width, variant.vectors.lanes)
         self._totals = {
             at: Variable(variant.nothing(self._lanes)) for at in range(0, width, self._lanes)
         }
@@ -58,12 +58,6 @@ class Block:
 def block_widths(variant: Variant, run: Int) -> Iterator[int]:
     """Emit one branch for each width of a block, taken when it is the widest that fits the run."""
     return widths(BREADTH * variant.vectors.lanes, run)
-
-
-def block_starts(run: Int, width: int) -> Iterator[Int]:
-    """Emit a loop over the blocks of a run. The last overlaps the one before, so all are whole."""
-    for start in loop(0, run, width):
-        yield minimum(start, run - width)
 
 
 def side_by_side(count: Int, breadth: int) -> Iterator[list[Int]]:

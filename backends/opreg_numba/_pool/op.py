@@ -13,6 +13,7 @@ from opreg_numba._pool.pixels import pool_pixels
 from opreg_numba._pool.rows import pool_rows
 from opreg_numba._pool.windows import Axis, Windows, stage_rows
 from opreg_numba._reduction.op import reduction
+from opreg_numba._runtime.boxes import balanced
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import ceil_div, round_up
@@ -85,11 +86,6 @@ def _planes_and_channels(geometry: Geometry) -> tuple[int, int]:
     return geometry.batch * geometry.channels, 1
 
 
-def _even_part(total: int, most: int) -> int:
-    """Return the size that cuts `total` into as few parts as `most` does, but more evenly."""
-    return ceil_div(total, ceil_div(total, max(most, 1)))
-
-
 def _single_taps(size: int, pitch: int) -> Axis:
     """Return an axis that is not pooled."""
     return Axis(size, size, size, 1, 1, 1, 1, 0, pitch, 1, size)
@@ -131,7 +127,7 @@ def _with_channels_along(x: Axis) -> Axis:
 
 
 def _in_tasks_of(axis: Axis, most: int) -> Axis:
-    per_task = _even_part(axis.outputs, most)
+    per_task = balanced(axis.outputs, most)
     return axis._replace(per_task=per_task, tasks=ceil_div(axis.outputs, per_task))
 
 

@@ -1,8 +1,8 @@
 """Pools one output pixel at a time, with its channels in the lanes."""
 
-from opreg_numba._jit.ir import Int, Pointer, call, either, loop, only_if, select
+from opreg_numba._jit.ir import Int, Pointer, call, either, loop, only_if, overlapping, select
 from opreg_numba._jit.routine import Routine
-from opreg_numba._pool.combine import Block, Variant, block_starts, block_widths
+from opreg_numba._pool.combine import Block, Variant, block_widths
 from opreg_numba._pool.windows import (
     Arrays,
     Windows,
@@ -34,7 +34,7 @@ def pool_pixels(variant: Variant, job: Windows, arrays: Arrays, memory: Pointer,
             for column in loop(*columns):
                 x, pixel = taps_of(job, job.x, column), target + column * channels
                 for width in block_widths(variant, channels):
-                    for start in block_starts(channels, width):
+                    for start in overlapping(channels, width):
                         block = Block(variant, width)
                         for index in loop(count):
                             reader = (source + start + offsets[index]).pinned()

@@ -4,10 +4,23 @@ The staged rows include the padding, so every window along them is whole. Window
 far apart are pooled one at a time, with their taps in the lanes.
 """
 
-from opreg_numba._jit.ir import Int, Pointer, Variable, Vector, call, either, loop, maximum, minimum
+from opreg_numba._jit.ir import (
+    Int,
+    Mask,
+    Pointer,
+    Variable,
+    Vector,
+    call,
+    either,
+    loop,
+    maximum,
+    minimum,
+    mixed,
+    overlapping,
+)
 from opreg_numba._jit.routine import Routine
-from opreg_numba._micro.copies import widths
-from opreg_numba._pool.combine import BREADTH, Variant, block_starts, side_by_side
+from opreg_numba._micro.copies import fill, widths
+from opreg_numba._pool.combine import BREADTH, Variant, side_by_side
 from opreg_numba._pool.windows import (
     Arrays,
     Range,
@@ -30,8 +43,8 @@ def pool_rows(variant: Variant, job: Windows, arrays: Arrays, memory: Pointer, t
     staged, nothing = memory + job.staged, variant.nothing(lanes)
     for plane in loop(count):
         padded = staged + plane * job.staged_pitch
-        _fill(padded, margin, nothing)
-        _fill(padded + (margin + run), job.staged_pitch - lanes - margin - run, nothing)
+        fill(padded, margin, nothing)
+        fill(padded + (margin + run), job.staged_pitch - lanes - margin - run, nothing)
     if variant.pool_type == "avg":
         _count_taps(variant, job, columns, memory + job.counts)
     source = arrays.source + planes.first * job.planes.pitch + reads.first
@@ -44,7 +57,7 @@ def pool_rows(variant: Variant, job: Windows, arrays: Arrays, memory: Pointer, t
         for width in widths(lanes, outputs) if variant.stride else [1]:
             for some in side_by_side(count, BREADTH):
                 readers = [(staged + plane * job.staged_pitch).pinned() for plane in some]
-                for start in block_starts(outputs, width):
+                for start in overlapping(outputs, width):
                     if variant.stride:
                         results = _slide(variant, job, width, readers, start * variant.stride)
                     else:
@@ -56,27 +69,16 @@ def pool_rows(variant: Variant, job: Windows, arrays: Arrays, memory: Pointer, t
                         (target + plane * target_pitch + start).store(pooled)
 
 
-def _fill(target: Pointer, count: Int, value: Vector) -> None:
-    """Store whole vectors, so up to one more than `count` elements need."""
-    for at in loop(0, count, value.lanes):
-        (target + at).store(value)
-
-
 def _count_taps(variant: Variant, job: Windows, columns: Range, counts: Pointer) -> None:
     """List the taps that each column's average counts. Only those at the ends have fewer."""
     x = job.x
     whole = variant.nothing(variant.vectors.lanes).holding(x.kernel)
-    _fill(counts, columns.stop - columns.first, whole)
+    fill(counts, columns.stop - columns.first, whole)
     first_whole = (maximum(x.before, 0) + x.stride - 1) // x.stride
     first_cut = maximum(x.size + x.before - x.span + x.stride, 0) // x.stride
-    ends = (
-        (columns.first, minimum(first_whole, columns.stop)),
-        (
-            maximum(first_cut, columns.first),
-            columns.stop,
-        ),
-    )
-    for first, stop in ends:
+    left = columns.first, minimum(first_whole, columns.stop)
+    right = maximum(first_cut, columns.first), columns.stop
+    for first, stop in (left, right):
         for column in loop(first, stop):
             counted = variant.nothing(1).holding(taps_of(job, x, column).counted)
             (counts + (column - columns.first)).store(counted)
@@ -97,15 +99,8 @@ def _slide(
 
 def _strided(source: Pointer, width: int, stride: int) -> Vector:
     """Load `width` elements that lie `stride` apart, by picking them from whole vectors."""
-    kept, wanted = source.load(width), [divmod(lane * stride, width) for lane in range(width)]
-    places = [lane for _, lane in wanted]
-    for index in range(1, stride):
-        lanes = [
-            width + lane if of == index else places[at] for at, (of, lane) in enumerate(wanted)
-        ]
-        kept = kept.shuffled(lanes, (source + index * width).load(width))
-        places = list(range(width))
-    return kept
+    vectors = [(source + index * width).load(width) for index in range(stride)]
+    return mixed(vectors, [divmod(lane * stride, width) for lane in range(width)])
 
 
 def _single_windows(
@@ -114,7 +109,7 @@ def _single_windows(
     """Pool one window of each row, with its taps in the lanes. It may not be dilated."""
     lanes, taps = variant.vectors.lanes, job.x.kernel
     nothing, in_vectors = variant.nothing(lanes), (taps - 1) // lanes * lanes
-    is_tap = nothing.lane_numbers() < nothing.holding(taps - in_vectors)
+    is_tap = Mask.first(taps - in_vectors, lanes)
     last = first + in_vectors
     totals = [Variable(either(is_tap, (row + last).load(lanes), nothing)) for row in rows]
     for tap in loop(first, last, lanes):

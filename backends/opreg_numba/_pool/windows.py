@@ -16,6 +16,7 @@ from opreg_numba._jit.ir import (
     maximum,
     minimum,
     only_if,
+    overlapping,
     select,
 )
 from opreg_numba._jit.records import Code, Size
@@ -24,7 +25,6 @@ from opreg_numba._pool.combine import (
     BREADTH,
     Block,
     Variant,
-    block_starts,
     block_widths,
     side_by_side,
 )
@@ -167,7 +167,7 @@ def stage_rows(
         lanes = variant.vectors.lanes
         for some in side_by_side(planes, BREADTH * lanes // max(width, lanes)):
             readers = [(source + plane * job.planes.pitch).pinned() for plane in some]
-            for start in block_starts(run, width):
+            for start in overlapping(run, width):
                 blocks = [Block(variant, width) for _ in some]
                 for row in loop(rows):
                     offset = (start + offsets[row]).pinned()

@@ -19,10 +19,14 @@ class Element(NamedTuple):
     name: str
     itemsize: int
 
+    @property
+    def is_float(self) -> bool:
+        return self.name.startswith("float")
 
-FLOAT32, FLOAT64 = Element("float32", 4), Element("float64", 8)
+
+FLOAT16, FLOAT32, FLOAT64 = Element("float16", 2), Element("float32", 4), Element("float64", 8)
 UINT8, UINT16 = Element("uint8", 1), Element("uint16", 2)
-INT8, INT16, INT32 = Element("int8", 1), Element("int16", 2), Element("int32", 4)
+INT8, INT16, INT32, INT64 = (Element(f"int{8 * size}", size) for size in (1, 2, 4, 8))
 
 
 class Types(NamedTuple):

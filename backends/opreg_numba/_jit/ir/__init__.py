@@ -5,14 +5,21 @@ Python runs at generation time, so a Python loop unrolls. Arithmetic on `Int`, `
 vector types and no instruction of any one CPU.
 """
 
-from opreg_numba._jit.ir.control import branches, call, function, keep_order, loop, only_if, repeat
-from opreg_numba._jit.ir.conversions import as_stored, load_as_floats, store_from_floats
+from opreg_numba._jit.ir.control import (
+    branches,
+    call,
+    function,
+    keep_order,
+    loop,
+    only_if,
+    overlapping,
+    repeat,
+)
 from opreg_numba._jit.ir.memory import Pointer, Stride, Variable, Words, prefetch
 from opreg_numba._jit.ir.scalars import Flag, Index, Int, Word, maximum, minimum, select
-from opreg_numba._jit.ir.vectors import Bits, Lanes, Mask, Vector, either
+from opreg_numba._jit.ir.vectors import Lanes, Mask, Vector, either, joined, mixed
 
 __all__ = [
-    "Bits",
     "Flag",
     "Index",
     "Int",
@@ -24,19 +31,19 @@ __all__ = [
     "Vector",
     "Word",
     "Words",
-    "as_stored",
     "branches",
     "call",
     "either",
     "function",
+    "joined",
     "keep_order",
-    "load_as_floats",
     "loop",
     "maximum",
     "minimum",
+    "mixed",
     "only_if",
+    "overlapping",
     "prefetch",
     "repeat",
     "select",
-    "store_from_floats",
 ]

@@ -6,20 +6,9 @@ from typing import Any
 
 from llvmlite import ir
 
-from opreg_numba._jit.ir.emitting import (
-    LANE,
-    WORD,
-    builder,
-    call_intrinsic,
-    current_builder,
-)
+from opreg_numba._jit.ir.emitting import LANE, WORD, builder, call_intrinsic, current_builder
 from opreg_numba._jit.ir.memory import Variable
-from opreg_numba._jit.ir.scalars import (
-    Flag,
-    Index,
-    Int,
-    as_word,
-)
+from opreg_numba._jit.ir.scalars import Flag, Index, Int, as_word, minimum
 
 
 def call(routine: Int, *arguments: Any) -> Int:
@@ -68,6 +57,12 @@ def loop(first: Index, stop: Index | None = None, step: Index = 1) -> Iterator[I
     index.add_incoming(following.ir, emit.block)
     _keep_rolled(emit.cbranch((following < stop).ir, body, after))
     emit.position_at_end(after)
+
+
+def overlapping(count: Int, width: int) -> Iterator[Int]:
+    """Emit a loop over whole steps, of which the last overlaps: 10 by 4 gives 0, 4 and 6."""
+    for first in loop(0, count, width):
+        yield minimum(first, count - width) if width > 1 else first
 
 
 def repeat() -> Iterator[Variable[Int]]:

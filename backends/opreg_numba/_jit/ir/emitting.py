@@ -5,33 +5,22 @@ from typing import Any
 
 from llvmlite import ir
 
-from opreg_numba._target.types import (
-    FLOAT32,
-    FLOAT64,
-    INT8,
-    INT16,
-    INT32,
-    UINT8,
-    UINT16,
-)
+from opreg_numba._target.types import Element
 
 WORD = ir.IntType(64)
 LANE = ir.IntType(32)
 BYTE = ir.IntType(8)
-ELEMENTS = {
-    FLOAT32: ir.FloatType(),
-    FLOAT64: ir.DoubleType(),
-    UINT8: BYTE,
-    UINT16: ir.IntType(16),
-    INT8: BYTE,
-    INT16: ir.IntType(16),
-    INT32: LANE,
-}
+_FLOATS = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}  # by their bytes
 current_builder: ContextVar[Any] = ContextVar("builder")
 
 
 def builder() -> Any:
     return current_builder.get()
+
+
+def kind_of(element: Element) -> Any:
+    """Return LLVM's type for a number. Its integers are neither signed nor unsigned."""
+    return _FLOATS[element.itemsize] if element.is_float else ir.IntType(8 * element.itemsize)
 
 
 def opaque(value: Any) -> Any:

@@ -7,27 +7,17 @@ from llvmlite import ir
 
 from opreg_numba._jit.ir.emitting import (
     BYTE,
-    ELEMENTS,
     LANE,
     WORD,
     allocate,
     builder,
     call_intrinsic,
+    kind_of,
     opaque,
 )
-from opreg_numba._jit.ir.scalars import (
-    Address,
-    Flag,
-    Index,
-    Int,
-    Word,
-    as_word,
-    select,
-)
+from opreg_numba._jit.ir.scalars import Address, Flag, Index, Int, Word, as_word, select
 from opreg_numba._jit.ir.vectors import Mask, Vector, either
-from opreg_numba._target.types import (
-    Element,
-)
+from opreg_numba._target.types import Element
 
 
 class Pointer(Address):
@@ -38,12 +28,12 @@ class Pointer(Address):
 
     @staticmethod
     def at(address: "Word", element: Element) -> "Pointer":
-        kind = ELEMENTS[element]
+        kind = kind_of(element)
         return Pointer(builder().inttoptr(as_word(address), kind.as_pointer()), kind)
 
     @staticmethod
     def on_stack(count: int, element: Element) -> "Pointer":
-        return Pointer(allocate(ELEMENTS[element], count), ELEMENTS[element])
+        return Pointer(allocate(kind_of(element), count), kind_of(element))
 
     def __add__(self, offset: "Index") -> "Pointer":
         return Pointer(builder().gep(self.ir, [as_word(offset)]), self._element)

@@ -1,14 +1,10 @@
 """Run-time integers and flags."""
 
-from typing import Any
+from typing import Any, Self
 
 from llvmlite import ir
 
-from opreg_numba._jit.ir.emitting import (
-    WORD,
-    builder,
-    opaque,
-)
+from opreg_numba._jit.ir.emitting import WORD, builder, opaque
 
 
 class Address:
@@ -29,17 +25,17 @@ class Flag:
     def __init__(self, value: Any) -> None:
         self.ir = value
 
-    def __and__(self, other: "Flag") -> "Flag":
-        return Flag(builder().and_(self.ir, other.ir))
+    def __and__(self, other: Self) -> Self:
+        return type(self)(builder().and_(self.ir, other.ir))
 
-    def __or__(self, other: "Flag") -> "Flag":
-        return Flag(builder().or_(self.ir, other.ir))
+    def __or__(self, other: Self) -> Self:
+        return type(self)(builder().or_(self.ir, other.ir))
 
-    def __invert__(self) -> "Flag":
-        return Flag(builder().not_(self.ir))
+    def __invert__(self) -> Self:
+        return type(self)(builder().not_(self.ir))
 
     def __bool__(self) -> bool:
-        raise TypeError("a run-time flag needs only_if or select")
+        raise TypeError("a run-time comparison needs only_if, select or either")
 
 
 class Int:

@@ -6,24 +6,9 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 
-from opreg_numba._jit.ir.emitting import (
-    ELEMENTS,
-    LANE,
-    WORD,
-    builder,
-    call_intrinsic,
-)
-from opreg_numba._jit.ir.scalars import (
-    Address,
-    Flag,
-    Int,
-)
-from opreg_numba._target.types import (
-    FLOAT32,
-    UINT16,
-    Element,
-    Vectors,
-)
+from opreg_numba._jit.ir.emitting import LANE, WORD, builder, call_intrinsic, kind_of
+from opreg_numba._jit.ir.scalars import Address, Flag, Int
+from opreg_numba._target.types import Element, Vectors
 
 
 def _in_each_lane(value: Int, lanes: int) -> Any:
@@ -32,11 +17,8 @@ def _in_each_lane(value: Int, lanes: int) -> Any:
     return emit.shuffle_vector(first, first, kind(None))
 
 
-class Mask:
+class Mask(Flag):
     """The outcome of a comparison in each lane of a vector."""
-
-    def __init__(self, value: Any) -> None:
-        self.ir = value
 
     @staticmethod
     def first(count: Int, lanes: int) -> "Mask":
@@ -51,27 +33,15 @@ class Mask:
         indices = builder().add(starts, starts.type(list(range(lanes))))
         return Mask(builder().icmp_unsigned("<", indices, _in_each_lane(size, lanes)))
 
-    def __and__(self, other: "Mask") -> "Mask":
-        return Mask(builder().and_(self.ir, other.ir))
-
-    def __or__(self, other: "Mask") -> "Mask":
-        return Mask(builder().or_(self.ir, other.ir))
-
-    def __invert__(self) -> "Mask":
-        return Mask(builder().not_(self.ir))
-
     def any(self) -> Flag:
         bits = ir.IntType(self.ir.type.count)
         return Flag(builder().icmp_unsigned("!=", builder().bitcast(self.ir, bits), bits(0)))
-
-    def __bool__(self) -> bool:
-        raise TypeError("a run-time mask needs `either`")
 
 
 class Vector:
     """Lanes of numbers. In arithmetic, a Python number stands for that value in each lane.
 
-    Integer lanes can be added, subtracted and multiplied, and they wrap around.
+    Integer lanes wrap around, and compare as signed. They have the bitwise operators, and no `/`.
     """
 
     def __init__(self, value: Any) -> None:
@@ -79,7 +49,7 @@ class Vector:
 
     @staticmethod
     def full(value: float, vectors: Vectors) -> "Vector":
-        kind = ir.VectorType(ELEMENTS[vectors.element], vectors.lanes)
+        kind = ir.VectorType(kind_of(vectors.element), vectors.lanes)
         number = int(value) if isinstance(kind.element, ir.IntType) else float(value)
         return Vector(ir.Constant(kind, [number] * vectors.lanes))
 
@@ -89,7 +59,9 @@ class Vector:
 
     @property
     def element(self) -> Element:
-        return next(each for each, kind in ELEMENTS.items() if kind == self.ir.type.element)
+        """The type of a lane. Any integer counts as signed."""
+        bits = int(self.ir.type.element.intrinsic_name[1:])
+        return Element(f"{'int' if self._is_integer else 'float'}{bits}", bits // 8)
 
     @property
     def _is_integer(self) -> bool:
@@ -115,16 +87,24 @@ class Vector:
         """Return the value of one lane, which must be a whole number."""
         return Int(builder().fptosi(builder().extract_element(self.ir, LANE(lane)), WORD))
 
-    def lane_numbers(self) -> "Vector":
-        """Return a vector of this one's type that holds 0, 1, 2 and so on."""
-        return Vector(self.ir.type([float(lane) for lane in range(self.lanes)]))
-
     def converted(self, element: Element) -> "Vector":
-        """Widen or round each lane to another floating type."""
-        if element == self.element:
+        """Widen or round floats to another floating type, or zero-extend or cut integers."""
+        own, emit = self.element, builder()
+        if element.itemsize == own.itemsize:
             return self
-        resize = builder().fpext if element.itemsize > self.element.itemsize else builder().fptrunc
-        return Vector(resize(self.ir, ir.VectorType(ELEMENTS[element], self.lanes)))
+        widen, narrow = (emit.fpext, emit.fptrunc) if own.is_float else (emit.zext, emit.trunc)
+        resize = widen if element.itemsize > own.itemsize else narrow
+        return Vector(resize(self.ir, ir.VectorType(kind_of(element), self.lanes)))
+
+    def viewed(self, element: Element) -> "Vector":
+        """Read the same bits as lanes of another type."""
+        lanes = self.lanes * self.element.itemsize // element.itemsize
+        return Vector(builder().bitcast(self.ir, ir.VectorType(kind_of(element), lanes)))
+
+    def bits(self) -> "Vector":
+        """View each lane as an integer of the same size."""
+        size = self.element.itemsize
+        return self.viewed(Element(f"int{8 * size}", size))
 
     def __add__(self, other: "Lanes") -> "Vector":
         return self._combined("add", other)
@@ -139,10 +119,23 @@ class Vector:
         return self._combined("mul", other)
 
     def __truediv__(self, other: "Lanes") -> "Vector":
-        return Vector(builder().fdiv(self.ir, self.like(other).ir))
+        return self._combined("div", other)
 
     def __rtruediv__(self, other: float) -> "Vector":
         return self.like(other) / self
+
+    def __and__(self, other: "Lanes") -> "Vector":
+        return self._combined("and_", other)
+
+    def __or__(self, other: "Lanes") -> "Vector":
+        return self._combined("or_", other)
+
+    def __lshift__(self, count: int) -> "Vector":
+        return self._combined("shl", count)
+
+    def __rshift__(self, count: int) -> "Vector":
+        """Shift zeros in."""
+        return self._combined("lshr", count)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -155,7 +148,8 @@ class Vector:
 
     def compare(self, relation: str, other: "Lanes") -> Mask:
         """Test "<", "==" or the like in each lane. It is false for a NaN."""
-        return Mask(builder().fcmp_ordered(relation, self.ir, self.like(other).ir))
+        test = builder().icmp_signed if self._is_integer else builder().fcmp_ordered
+        return Mask(test(relation, self.ir, self.like(other).ir))
 
     def __lt__(self, other: "Lanes") -> Mask:
         return self.compare("<", other)
@@ -183,28 +177,10 @@ class Vector:
         """Lower each lane to a bound. NaN stays NaN."""
         return either(self.like(high) < self, self.like(high), self)
 
-    def shifted_left(self, bits: int) -> "Vector":
-        """Shift the bits of each lane, as if it held an integer."""
-        kind = ir.VectorType(ir.IntType(8 * self.element.itemsize), self.lanes)
-        shifted = builder().shl(builder().bitcast(self.ir, kind), kind([bits] * self.lanes))
-        return Vector(builder().bitcast(shifted, self.ir.type))
-
     def peak_with(self, other: "Vector") -> "Vector":
         """Return the larger of a magnitude and the other's. A NaN counts as larger than any."""
-        emit, kind = builder(), ir.VectorType(ir.IntType(8 * self.element.itemsize), self.lanes)
-        mine, theirs = emit.bitcast(self.ir, kind), emit.bitcast(abs(other).ir, kind)
-        larger = emit.select(emit.icmp_signed(">", mine, theirs), mine, theirs)
-        return Vector(emit.bitcast(larger, self.ir.type))
-
-    def split(self, fraction_bits: int) -> tuple["Vector", "Vector"]:
-        """Return the biased exponent of each positive normal lane, and its digits, from 1 to 2."""
-        emit, kind = builder(), ir.VectorType(ir.IntType(8 * self.element.itemsize), self.lanes)
-        bits = emit.bitcast(self.ir, kind)
-        exponent = emit.lshr(bits, kind([fraction_bits] * self.lanes))
-        fraction = emit.and_(bits, kind([2**fraction_bits - 1] * self.lanes))
-        digits = emit.or_(fraction, emit.bitcast(self.like(1).ir, kind))
-        floats = self.ir.type
-        return Vector(emit.sitofp(exponent, floats)), Vector(emit.bitcast(digits, floats))
+        mine, theirs = self.bits(), abs(other).bits()
+        return either(mine > theirs, mine, theirs).viewed(self.element)
 
     def sign(self) -> "Vector":
         """Return -1, 0 or 1 in each lane. NaN stays NaN."""
@@ -212,9 +188,6 @@ class Vector:
 
     def is_nan(self) -> Mask:
         return Mask(builder().fcmp_unordered("uno", self.ir, self.ir))
-
-    def has_nan(self) -> Flag:
-        return self.is_nan().any()
 
     def shuffled(self, lanes: Sequence[int], other: "Vector | None" = None) -> "Vector":
         """Pick lanes, counting on into a second vector."""
@@ -228,56 +201,31 @@ class Vector:
         return Vector(call_intrinsic(symbol, kind, [each.ir for each in (self, *others)]))
 
 
-class Bits:
-    """Unsigned 32-bit lanes, for taking floats apart. A Python number fills every lane."""
-
-    def __init__(self, value: Any) -> None:
-        self.ir = value
-
-    @staticmethod
-    def of(vector: Vector) -> "Bits":
-        """Return the bits of float32 lanes, or of 16-bit ones with zeros above them."""
-        convert = builder().bitcast if vector.element == FLOAT32 else builder().zext
-        return Bits(convert(vector.ir, ir.VectorType(LANE, vector.lanes)))
-
-    def like(self, value: "Bits | int") -> "Bits":
-        return (
-            value if isinstance(value, Bits) else Bits(self.ir.type([value] * self.ir.type.count))
-        )
-
-    def as_floats(self) -> Vector:
-        return Vector(builder().bitcast(self.ir, ir.VectorType(ir.FloatType(), self.ir.type.count)))
-
-    def as_halves(self) -> Vector:
-        return Vector(builder().trunc(self.ir, ir.VectorType(ELEMENTS[UINT16], self.ir.type.count)))
-
-    def __add__(self, other: "Bits | int") -> "Bits":
-        return Bits(builder().add(self.ir, self.like(other).ir))
-
-    def __and__(self, other: int) -> "Bits":
-        return Bits(builder().and_(self.ir, self.like(other).ir))
-
-    def __or__(self, other: "Bits | int") -> "Bits":
-        return Bits(builder().or_(self.ir, self.like(other).ir))
-
-    def __lshift__(self, count: int) -> "Bits":
-        return Bits(builder().shl(self.ir, self.like(count).ir))
-
-    def __rshift__(self, count: int) -> "Bits":
-        return Bits(builder().lshr(self.ir, self.like(count).ir))
-
-    def __lt__(self, other: int) -> Mask:
-        return Mask(builder().icmp_unsigned("<", self.ir, self.like(other).ir))
-
-    def where(self, mask: Mask, otherwise: "Bits") -> "Bits":
-        return Bits(builder().select(mask.ir, self.ir, otherwise.ir))
-
-
 Lanes = Vector | float
 Chosen = TypeVar("Chosen", bound=Vector | Address)
 
 
-def either(flag: Flag | Mask, yes: Chosen, no: Chosen) -> Chosen:
+def either(flag: Flag, yes: Chosen, no: Chosen) -> Chosen:
     chosen = copy.copy(yes)
     chosen.ir = builder().select(flag.ir, yes.ir, no.ir)
     return chosen
+
+
+def joined(parts: Sequence[Vector]) -> Vector:
+    """Put vectors end to end. There must be a power of two of them."""
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [left.shuffled(range(2 * left.lanes), right) for left, right in pairs]
+    return parts[0]
+
+
+def mixed(vectors: Sequence[Vector], picks: Sequence[tuple[int, int]]) -> Vector:
+    """Build a vector from the (vector, lane) that `picks` names for each of its lanes."""
+    result, lanes = vectors[0], [lane for _, lane in picks]
+    for number, vector in enumerate(vectors):
+        for place, (owner, lane) in enumerate(picks):
+            if number and owner == number:
+                lanes[place] = len(picks) + lane
+        if number or len(vectors) == 1:
+            result, lanes = result.shuffled(lanes, vector), list(range(len(picks)))
+    return result

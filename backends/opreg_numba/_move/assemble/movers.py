@@ -3,10 +3,10 @@
 Nothing outside the tile is touched, so the last vector of a row overlaps the one before it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from opreg_numba._jit.ir import Int, Pointer, Vector, Words
+from opreg_numba._jit.ir import Int, Pointer, Words, mixed
 from opreg_numba._jit.records import Output, Source, Table
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import copies
@@ -65,18 +65,6 @@ def _to_planes(mover: Mover, tile: _Tile) -> None:
     _transpose(mover, tile, CHANNEL)
 
 
-def _mixed(vectors: Sequence[Vector], picks: Sequence[tuple[int, int]]) -> Vector:
-    """Build a vector from the (vector, lane) that `picks` names for each of its lanes."""
-    result, lanes = vectors[0], [lane for _, lane in picks]
-    for number, vector in enumerate(vectors):
-        for place, (owner, lane) in enumerate(picks):
-            if number and owner == number:
-                lanes[place] = len(picks) + lane
-        if number or len(vectors) == 1:
-            result, lanes = result.shuffled(lanes, vector), list(range(len(picks)))
-    return result
-
-
 def _sweep(mover: Mover, tile: _Tile, axes: list[int]) -> Iterator[tuple[int, Pointer, Pointer]]:
     """Emit loops over `axes` and then the columns. Yield a vector's width and its two addresses."""
     for width in copies.widths(mover.vectors.lanes, tile.counts[X]):
@@ -95,7 +83,7 @@ def _pick(mover: Mover, tile: _Tile) -> None:
         starts = [*range(min(wanted), last, width), last]
         owners = [min((offset - starts[0]) // width, len(starts) - 1) for offset in wanted]
         picks = [(n, offset - starts[n]) for n, offset in zip(owners, wanted, strict=True)]
-        writer.store(_mixed([(reader + start).load(width) for start in starts], picks))
+        writer.store(mixed([(reader + start).load(width) for start in starts], picks))
 
 
 def _interleave(mover: Mover, tile: _Tile) -> None:
@@ -105,7 +93,7 @@ def _interleave(mover: Mover, tile: _Tile) -> None:
         rows = [(reader + stride * row).load(width) for row in range(count)]
         for first in range(0, count * width, width):
             picks = [(place % count, place // count) for place in range(first, first + width)]
-            (writer + first).store(_mixed(rows, picks))
+            (writer + first).store(mixed(rows, picks))
 
 
 _MOVERS: dict[str, Callable[[Mover, _Tile], None]] = {

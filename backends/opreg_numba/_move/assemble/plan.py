@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from opreg_numba._target.sizes import ceil_div, round_up
+from opreg_numba._runtime.boxes import balanced
+from opreg_numba._target.sizes import round_up
 
 MAX_SHUFFLED = 4  # the widest step, and the most rows, that are shuffled in registers
 _MIN_TRANSPOSED = 4
@@ -121,9 +122,7 @@ def _take_mover(axes: list[Axis]) -> tuple[str, int, Axis, Axis]:
 
 def _part(size: int, limit: int, multiple: int = 1) -> int:
     """Cut an axis into nearly equal parts of about `limit`, and return their size."""
-    if size <= limit:
-        return size
-    return min(round_up(ceil_div(size, ceil_div(size, limit or 1)), multiple), size)
+    return min(round_up(balanced(size, limit), multiple), size)
 
 
 def nest_of(box: Box, budget: int, line: int) -> Nest:

@@ -2,10 +2,20 @@
 
 from typing import NamedTuple
 
-from opreg_numba._jit.ir import Index, Int, Variable, Vector, loop, maximum, minimum, select
+from opreg_numba._jit.ir import (
+    Index,
+    Int,
+    Variable,
+    Vector,
+    loop,
+    maximum,
+    minimum,
+    overlapping,
+    select,
+)
 from opreg_numba._jit.records import Output, Source, Table, Weights
 from opreg_numba._jit.routine import Routine
-from opreg_numba._micro.copies import nest, widths
+from opreg_numba._micro.copies import widths
 from opreg_numba._target.types import Vectors
 
 UNROLLED_TAPS = (2, 4)  # linear and cubic
@@ -50,14 +60,14 @@ def blend(
                 (weights + (first + tap)).broadcast(width)
                 for tap in range(1 if variant.taps is None else variant.taps)
             ]
-            for place in nest([run], [0], {0: width}):
-                values = [(reader + place[0]).load(width) for reader in readers]
+            for at in overlapping(run, width):
+                values = [(reader + at).load(width) for reader in readers]
                 total: Variable[Vector] = Variable(values[0] * factors[0] if factors else values[0])
                 for value, factor in zip(values[1:], factors[1:], strict=True):
                     total.value = total.value.plus_product(value, factor)
                 for entry in loop(first + 1, first + taps) if variant.taps is None else ():
-                    value = (row_of(entry) + place[0]).load(width)
+                    value = (row_of(entry) + at).load(width)
                     total.value = total.value.plus_product(
                         value, (weights + entry).broadcast(width)
                     )
-                (target + (row * stride + place[0])).store(total.value)
+                (target + (row * stride + at)).store(total.value)

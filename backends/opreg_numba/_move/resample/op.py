@@ -15,6 +15,7 @@ from opreg_numba._jit.routine import Routine
 from opreg_numba._move.assemble.movers import Mover, move
 from opreg_numba._move.jobs import moving_job
 from opreg_numba._move.resample.blend import UNROLLED_TAPS, Blend, blend
+from opreg_numba._runtime.boxes import balanced
 from opreg_numba._runtime.job import JobOp, ScratchLayout
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import ceil_div
@@ -117,7 +118,7 @@ class Resample(JobOp):
             tasks = ceil_div(lines, staged)
             self.adopt(moving_job(problem, cpu, _staged.compile(), work, tasks, layout))
             return
-        tile_inner = ceil_div(inner, ceil_div(inner, per_task))
+        tile_inner = balanced(inner, per_task)
         tile_rows = max(min(per_task // tile_inner, rows), 1)
         tile_lines = max(per_task // (tile_inner * tile_rows), 1)
         work = _Work(code, itemsize, *sizes, tile_lines, tile_rows, tile_inner)
