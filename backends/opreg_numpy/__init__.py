@@ -49,12 +49,12 @@ _ADDERS = {"Adder": ("Adder", _ANY_ADDER)} | {
 _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
     "QuantizedConvolution": ("requantize", "_convolution.quantized:Requantize", _ANY_QUANTIZED),
     "Attention": ("attention", "_products:Attention", [_WIDE]),
-    "Activation": ("activation", "_activation:Activation", [when.slope()]),
-    "SpecialFunction": ("activation", "_activation:SpecialFunction", []),
+    "Activation": ("activation", "_elementwise:Activation", [when.slope()]),
+    "SpecialFunction": ("activation", "_elementwise:SpecialFunction", []),
     "Elementwise": ("elementwise", "_elementwise:Elementwise", [when.to()]),
-    "Cast": ("cast", "_cast:Cast", []),
-    "Assemble": ("assemble", "_assemble:Assemble", []),
-    "Resample": ("resample", "_resample:Resample", []),
+    "Cast": ("cast", "_elementwise:Cast", []),
+    "Assemble": ("assemble", "_moving:Assemble", []),
+    "Resample": ("resample", "_moving:Resample", []),
     "Pooling": ("pool", "_pooling:Forward", _ANY_POOLING),
     "PoolingBackward": ("pool", "_pooling:Backward", _ANY_POOLING),
     "PoolingTangent": ("pool", "_pooling:Tangent", _ANY_POOLING),
@@ -129,6 +129,6 @@ def opreg_kernels() -> list[opreg.Kernel]:
     return [
         *kernels,
         scatter,
-        _kernel("FullyConnected", "matmul", "_fully_connected:Matmul", layer, priority=12),
+        _kernel("FullyConnected", "matmul", "_products:FullyConnected", layer, priority=12),
         _kernel("MatMul", "matmul", "_products:MatMul", [_WIDE], priority=12),
     ]

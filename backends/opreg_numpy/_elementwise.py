@@ -1,19 +1,58 @@
-"""Runs an elementwise program piece by piece, so that its temporary arrays stay in the cache."""
+"""The operators that work on each element alone."""
 
+import functools
+import math
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import special
 
 import opreg
+from opreg.activation import activate
+from opreg.extend import Array
+from opreg_numpy._op import NumpyOp
 
 _PIECE_BYTES = 2**15
-_XP = SimpleNamespace(**vars(np), erf=special.erf, sigmoid=special.expit)
+
+
+@functools.cache
+def _functions() -> Any:
+    from scipy import special  # too slow to import for the calls that need none of it
+
+    return SimpleNamespace(**vars(np), erf=special.erf, sigmoid=special.expit, ndtr=special.ndtr)
+
+
+class Cast(NumpyOp):
+    @np.errstate(all="ignore")
+    def compute(self, out: Array, *inputs: Array) -> None:
+        out[...] = inputs[0]
+
+
+class Activation(NumpyOp):
+    def compute(self, out: Array, *inputs: Array) -> None:
+        out[...] = inputs[0]
+        activate(out, {"activation": self.params.act_type, "slope": self.params.slope})
+
+
+class SpecialFunction(NumpyOp):
+    @np.errstate(all="ignore")
+    def compute(self, out: Array, *inputs: Array) -> None:
+        (x,) = inputs
+        if self.params.function == "sigmoid":
+            out[...] = x
+            activate(out, {"activation": "sigmoid"})
+        elif self.params.function == "normal_cdf":
+            _functions().ndtr(x, out=out)
+        else:
+            np.square(x, out=out)
+            out *= -0.5
+            np.exp(out, out=out)
+            out *= 1 / math.sqrt(2 * math.pi)
 
 
 class Elementwise(opreg.Op):
+    """Runs a program piece by piece, so that its temporary arrays stay in the cache."""
+
     def __init__(self, problem: opreg.Problem) -> None:
         program = problem.params.program
         self._formula = program.formula
@@ -24,7 +63,7 @@ class Elementwise(opreg.Op):
         self._limits = np.iinfo(problem.params.to) if problem.output.dtype.kind in "iu" else None
         self.workspace = _PIECE_BYTES * (len(problem.inputs) + len(program.formula.steps) + 1)
 
-    def compute(self, out: NDArray[Any], *inputs: Any) -> None:
+    def compute(self, out: Array, *inputs: Array) -> None:
         roles: Any = [["writeonly", "contig"]] + [["readonly", "contig"]] * len(inputs)
         with (
             np.errstate(all="ignore"),
@@ -39,6 +78,6 @@ class Elementwise(opreg.Op):
             ) as pieces,
         ):
             for target, *sources in pieces:
-                target[...] = self._formula(_XP, sources, self._constants)
+                target[...] = self._formula(_functions(), sources, self._constants)
                 if limits := self._limits:
                     np.rint(np.fmin(np.fmax(target, limits.min), limits.max), out=target)

@@ -1,4 +1,4 @@
-"""MatMul and Attention on BLAS."""
+"""FullyConnected, MatMul and Attention, on BLAS. Each reads its inputs in place."""
 
 from itertools import product
 from typing import Any
@@ -6,33 +6,42 @@ from typing import Any
 import numpy as np
 
 import opreg
+from opreg.activation import finish
 from opreg.extend import Array
-from opreg_numpy._blas import blas_threads
+from opreg_numpy._op import NumpyOp, blas_threads
 
 _SCORES = 1 << 19  # the most that are held at once, unless one query of each head has more
 
 
-class MatMul(opreg.Op):
-    def __init__(self, problem: opreg.Problem) -> None:
-        self._params, self._threads = problem.params, problem.num_threads
+class FullyConnected(NumpyOp):
+    @np.errstate(all="ignore")
+    def compute(self, out: Array, *inputs: Array) -> None:
+        data, weight, *addends = inputs
+        hidden, features = weight.shape
+        rows = out.size // hidden
+        with blas_threads(self.problem.num_threads, out.size * features):
+            np.matmul(data.reshape(rows, features), weight.T, out=out.reshape(rows, hidden))
+        finish(out, self.params, *addends)
 
+
+class MatMul(NumpyOp):
     @np.errstate(all="ignore")
     def compute(self, out: Array, *inputs: Any) -> None:
         a, b = inputs
-        a = a.swapaxes(-1, -2) if self._params.transpose_a else a
-        b = b.swapaxes(-1, -2) if self._params.transpose_b else b
-        with blas_threads(self._threads, out.size * a.shape[-1]):
+        a = a.swapaxes(-1, -2) if self.params.transpose_a else a
+        b = b.swapaxes(-1, -2) if self.params.transpose_b else b
+        with blas_threads(self.problem.num_threads, out.size * a.shape[-1]):
             np.matmul(a, b, out=out)
 
 
-class Attention(opreg.Op):
+class Attention(NumpyOp):
     def __init__(self, problem: opreg.Problem) -> None:
-        self._params, self._threads = problem.params, problem.num_threads
+        super().__init__(problem)
         self.workspace = 4 * _SCORES * problem.output.dtype.itemsize
 
     def _masked(self, scores: Any, mask: Array, first: int) -> Any:
         scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
-        if self._params.causal:
+        if self.params.causal:
             return np.where(np.tri(mask.shape[-2], mask.shape[-1], first, bool), scores, -np.inf)
         return scores
 
@@ -42,10 +51,10 @@ class Attention(opreg.Op):
         (batch, heads, queries, width), (_, shared, keys, _) = query.shape, key.shape
         mask, group = np.broadcast_to(mask, (batch, heads, queries, keys)), heads // shared
         step = max(_SCORES // max(group * keys, 1), 1)
-        with blas_threads(self._threads, min(step, queries) * keys * width):
+        with blas_threads(self.problem.num_threads, min(step, queries) * keys * width):
             for n, head, first in product(range(batch), range(shared), range(0, queries, step)):
                 box = n, slice(head * group, (head + 1) * group), slice(first, first + step)
-                scores = query[box] @ key[n, head].T * self._params.scale
+                scores = query[box] @ key[n, head].T * self.params.scale
                 scores = self._masked(scores, mask[box], first)
                 scores -= scores.max(-1, keepdims=True, initial=-np.inf)
                 np.exp(scores, out=scores)

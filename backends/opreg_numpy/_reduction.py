@@ -4,29 +4,29 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import opreg
 from opreg.axes import Lines
+from opreg.extend import Array
 
 _EXTREMES: dict[str, Any] = {"max": np.maximum, "min": np.minimum}
 _TERMS: dict[str, Any] = {"sum_abs": np.abs, "sum_square": np.square, "norm": np.square}
 _SHORT = 16  # elements of a line and its neighbours, which NumPy is slow to loop over
 
 
-def _shrinkage(peaks: NDArray[Any]) -> Any:
+def _shrinkage(peaks: Array) -> Any:
     """Return the powers of two that bring these magnitudes near 1, so that squares are in range."""
     most = np.finfo(peaks.dtype).maxexp - 2
     return np.ldexp(np.ones_like(peaks), -np.frexp(peaks)[1].clip(-most, most))
 
 
-def _total(kind: str, data: NDArray[Any], dtype: Any) -> Any:
+def _total(kind: str, data: Array, dtype: Any) -> Any:
     """Return the sums or the products in a dtype, before any division or root."""
     terms = _TERMS[kind](data, dtype=dtype) if kind in _TERMS else data
     return (np.multiply if kind == "prod" else np.add).reduce(terms, 1, dtype, keepdims=True)
 
 
-def _of_floats(kind: str, data: NDArray[Any]) -> Any:
+def _of_floats(kind: str, data: Array) -> Any:
     def finished(total: Any) -> Any:
         return total / data.shape[1] if kind == "mean" else total**0.5 if kind == "norm" else total
 
@@ -36,7 +36,7 @@ def _of_floats(kind: str, data: NDArray[Any]) -> Any:
     return finished(_total(kind, data * factors, np.float64)) / factors
 
 
-def _of_integers(kind: str, data: NDArray[Any]) -> Any:
+def _of_integers(kind: str, data: Array) -> Any:
     """Work in 64 bits, or in Python's integers if a total in floats comes near their end."""
     estimates, limits = np.nan_to_num(_total(kind, data, np.float64)), np.iinfo(data.dtype)
     is_safe = np.abs(estimates).max(initial=0) < 2.0**62
@@ -72,7 +72,7 @@ class Reduce(_AlongAxes):
         self._lines = lines[:3] if lines and lines.group == 1 else None
 
     @np.errstate(all="ignore")
-    def compute(self, out: NDArray[Any], *inputs: Any) -> None:
+    def compute(self, out: Array, *inputs: Any) -> None:
         data, kind = inputs[0], self._params.kind
         if self._lines is None:
             data = np.moveaxis(data, self._axes, range(-len(self._axes), 0))
@@ -88,7 +88,7 @@ class Reduce(_AlongAxes):
 
 class Softmax(_AlongAxes):
     @np.errstate(all="ignore")
-    def compute(self, out: NDArray[Any], *inputs: Any) -> None:
+    def compute(self, out: Array, *inputs: Any) -> None:
         data, axes = inputs[0], self._axes
         lowered = data - data.max(axes, keepdims=True)
         powers = np.exp(lowered)
@@ -102,11 +102,11 @@ class Softmax(_AlongAxes):
 
 
 class Normalize(_AlongAxes):
-    def _means(self, values: NDArray[Any]) -> Any:
+    def _means(self, values: Array) -> Any:
         return values.mean(self._axes, np.float64, keepdims=True).astype(values.dtype)
 
     @np.errstate(all="ignore")
-    def compute(self, out: NDArray[Any], *inputs: Any) -> None:
+    def compute(self, out: Array, *inputs: Any) -> None:
         data, *factors = inputs
         shrinkage = _shrinkage(np.abs(data).max(self._axes, keepdims=True))
         np.multiply(data, shrinkage, out)
@@ -121,6 +121,6 @@ class Normalize(_AlongAxes):
 
 
 class LayerNorm(Normalize):
-    def compute(self, out: NDArray[Any], *inputs: Any) -> None:
+    def compute(self, out: Array, *inputs: Any) -> None:
         column = (-1, *[1] * (-1 - self._params.axis))
         super().compute(out, inputs[0], *(factor.reshape(column) for factor in inputs[1:]))

@@ -1,19 +1,18 @@
 """Adder, and its gradients, each of which is a sum weighted by the sign of data - weight."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Iterator
 
 import numpy as np
 
 from opreg.extend import Array
-from opreg_numpy._convolution.products import Forward
-from opreg_numpy._convolution.tile_size import Tile, lengths, ufunc_buffers
-from opreg_numpy._convolution.tiled_op import Step, TiledOp
+from opreg_numpy._convolution.products import Forward, contract
+from opreg_numpy._convolution.tiles import Step, Tile, TiledOp, lengths, ufunc_buffers
 from opreg_numpy._convolution.windows import add_windows, patch_size, read_windows
 
 # The most differences that Adder computes in one NumPy call, if it takes several terms at once.
 _DIFFERENCES = 1 << 15
+_Signs = Iterator[tuple[int, Array]]
 
 
 class Adder(Forward):
@@ -29,9 +28,9 @@ class Adder(Forward):
         return tile.im2col_size + step
 
     def _sum(self, windows: Array, weight: Array, shape: tuple[int, ...]) -> Array:
-        m, count = self._matrices, self._terms_at_once(self._tile)
-        columns = m.windows._replace(by_columns=False).of(windows, copy=True)
-        weight = m.weight.of(weight)
+        count = self._terms_at_once(self._tile)
+        columns = self._windows._replace(by_columns=False).of(windows, copy=True)
+        weight = self._weight.of(weight)
         sums = np.zeros((*weight.shape[:2], columns.shape[2]), windows.dtype)
         buffer = np.empty((count, *sums.shape), windows.dtype)
         # Both become (terms, groups, filters, pixels).
@@ -41,84 +40,75 @@ class Adder(Forward):
             distances = buffer[: len(columns) - start]
             np.abs(np.subtract(columns[terms], weight[terms], out=distances), out=distances)
             sums -= distances[0] if count == 1 else distances.sum(0)
-        return m.result.undo(sums, shape)
+        return self._result.undo(sums, shape)
 
 
 class _Signed(TiledOp):
-    """Works on matrices (batch, groups, terms, pixels), for one filter of a tile at a time."""
+    """Works on one filter of a tile at a time. Its inputs are a change, the data and the weight."""
 
     def _temporary_size(self, tile: Tile) -> int:
         # The windows, their signs, and a tangent's windows or the sums to add back.
-        matrices = 3 * tile.im2col_size + 2 * (tile.weight_size + tile.result_size)
-        return patch_size(self._geometry, tile) + matrices
+        arrays = 3 * tile.im2col_size + 2 * (tile.weight_size + tile.result_size)
+        return patch_size(self._geometry, tile) + arrays
 
-    @abstractmethod
-    def _add(self, out: Array, step: Step, operand: Array, data: Array, weight: Array, /) -> None:
-        """Add one tile's terms to `out`."""
+    def _windows(self, image: Array, step: Step) -> Array:
+        g = self._geometry
+        return np.ascontiguousarray(read_windows(g.grouped(image), g, step))
 
-    def _run(self, out: Array, *inputs: Array) -> None:
-        out.fill(0)
-        for step in self._all_steps():
-            self._add(out, step, *inputs)
-
-    def _columns(self, image: Array, step: Step) -> Array:
-        windows = read_windows(
-            self._geometry.grouped(image)[step.planes], self._geometry, step.taps, step.pixels
-        )
-        pixels = math.prod(lengths(step.pixels))
-        return np.ascontiguousarray(windows).reshape(*windows.shape[:2], -1, pixels)
-
-    def _filters(self, weight: Array, step: Step) -> Array:
-        """Return a tile of a weight as (groups, filters, terms)."""
-        part = self._geometry.grouped_weight(weight)[step.weight]
-        return part.reshape(*part.shape[:2], -1)
+    def _signs(self, step: Step, data: Array, weight: Array) -> _Signs:
+        """Yield each filter's number in the tile and its signs, in a buffer that is reused."""
+        g, windows = self._geometry, self._windows(data, step)
+        filters, signs = g.grouped_weight(weight)[step.weight], np.empty_like(windows)
+        for number in range(filters.shape[1]):
+            np.subtract(windows, filters[:, number, ..., *[None] * g.rank], out=signs)
+            np.sign(signs, out=signs)
+            yield number, np.conjugate(signs, out=signs) if signs.dtype.kind == "c" else signs
 
     def _grads(self, grad: Array, step: Step) -> Array:
-        """Return the real part of a gradient's tile as (batch, groups, filters, pixels)."""
-        part = self._geometry.grouped(grad)[step.result]
-        return part.real.reshape(*part.shape[:3], -1)
+        return np.ascontiguousarray(self._geometry.grouped(grad)[step.result].real)
 
-    def _signs(self, data: Array, weight: Array, step: Step) -> Iterator[tuple[int, Array]]:
-        """Yield each filter's number in the tile and its signs, in a buffer that is reused."""
-        columns, filters = self._columns(data, step), self._filters(weight, step)
-        signs = np.empty_like(columns)
-        for number in range(filters.shape[1]):
-            np.sign(np.subtract(columns, filters[:, number, :, None], out=signs), out=signs)
-            yield number, np.conjugate(signs, out=signs) if signs.dtype.kind == "c" else signs
+    @abstractmethod
+    def _add(self, out: Array, step: Step, change: Array, by_filter: _Signs, /) -> None:
+        """Add one tile's terms to `out`."""
+
+    @np.errstate(all="ignore")
+    def compute(self, out: Array, *inputs: Array) -> None:
+        change, data, weight = inputs
+        out.fill(0)
+        for step in self._all_steps():
+            self._add(out, step, change, self._signs(step, data, weight))
 
 
 class BackwardData(_Signed):
-    def _add(self, out: Array, step: Step, grad: Array, data: Array, weight: Array) -> None:
-        grads = self._grads(grad, step)
+    def _add(self, out: Array, step: Step, grad: Array, by_filter: _Signs) -> None:
+        g, grads = self._geometry, self._grads(grad, step)
         sums = np.zeros(lengths(step.planes + step.taps + step.pixels), out.dtype)
-        for number, signs in self._signs(data, weight, step):
-            signs *= grads[:, :, number, None]
-            sums -= signs.reshape(sums.shape)
-        add_windows(
-            self._geometry.grouped(out)[step.planes], sums, self._geometry, step.taps, step.pixels
-        )
+        for number, signs in by_filter:
+            signs *= grads[:, :, number, *[None] * (1 + g.rank)]
+            sums -= signs
+        add_windows(g.grouped(out), sums, g, step)
 
 
 class BackwardWeight(_Signed):
-    def _add(self, out: Array, step: Step, grad: Array, data: Array, weight: Array) -> None:
-        grads = self._grads(grad, step)
-        for number, signs in self._signs(data, weight, step):
-            target = self._geometry.grouped_weight(out)[step.weight][:, number]
-            target += np.einsum("ngkp,ngp->gk", signs, grads[:, :, number]).reshape(target.shape)
+    def _add(self, out: Array, step: Step, grad: Array, by_filter: _Signs) -> None:
+        g, grads = self._geometry, self._grads(grad, step)
+        target = g.grouped_weight(out)[step.weight]
+        for number, signs in by_filter:
+            target[:, number] += contract("ngctp,ngp->gct", g.rank, signs, grads[:, :, number])
 
 
 class DataTangent(_Signed):
-    def _add(self, out: Array, step: Step, tangent: Array, data: Array, weight: Array) -> None:
-        changes = self._columns(tangent, step)
-        for number, signs in self._signs(data, weight, step):
-            target = self._geometry.grouped(out)[step.result][:, :, number]
-            target -= np.einsum("ngkp,ngkp->ngp", signs, changes).real.reshape(target.shape)
+    def _add(self, out: Array, step: Step, tangent: Array, by_filter: _Signs) -> None:
+        g, changes = self._geometry, self._windows(tangent, step)
+        target = g.grouped(out)[step.result]
+        for number, signs in by_filter:
+            target[:, :, number] -= contract("ngctp,ngctp->ngp", g.rank, signs, changes).real
 
 
 class WeightTangent(_Signed):
-    def _add(self, out: Array, step: Step, tangent: Array, data: Array, weight: Array) -> None:
-        changes = self._filters(tangent, step)
-        for number, signs in self._signs(data, weight, step):
-            target = self._geometry.grouped(out)[step.result][:, :, number]
-            total = np.einsum("ngkp,gk->ngp", signs, changes[:, number])
-            target += total.real.reshape(target.shape)
+    def _add(self, out: Array, step: Step, tangent: Array, by_filter: _Signs) -> None:
+        g = self._geometry
+        target, changes = g.grouped(out)[step.result], g.grouped_weight(tangent)[step.weight]
+        for number, signs in by_filter:
+            change = np.ascontiguousarray(changes[:, number])
+            target[:, :, number] += contract("ngctp,gct->ngp", g.rank, signs, change).real

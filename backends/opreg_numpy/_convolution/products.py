@@ -1,27 +1,31 @@
 """The four operators that sum products, each by a matrix product or, if depthwise, by einsum.
 
-The first way copies a tile's windows into a matrix, the im2col matrix. With one filter to a channel
-that copy would not pay, so the second way sums the windows in place.
+The first way copies a tile's windows into the columns of the im2col matrix, so that each group's
+convolution is result = weight @ windows. With one filter to a channel that copy would not pay, so
+the second way sums the windows in place.
 
 As in `Geometry`, a transposed layer's input is called the result, and its output the image.
 """
 
 import math
+from abc import abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
 import opreg
 from opreg.activation import finish
+from opreg.convolution import Geometry
 from opreg.extend import Array
-from opreg_numpy._convolution.tile_size import Tile, ufunc_buffers
-from opreg_numpy._convolution.tiled_op import TiledOp
+from opreg_numpy._convolution.tiles import Tile, TiledOp, ufunc_buffers
 from opreg_numpy._convolution.windows import add_windows, patch_size, read_windows
+from opreg_numpy._op import blas_threads
 
 # n is the batch, g the groups, c and f the channels and the filters of one.
 _TAPS, _PIXELS = "ABCDEF", "UVWXYZ"
 
 
-def _contract(subscripts: str, rank: int, left: Array, right: Array) -> Array:
+def contract(subscripts: str, rank: int, left: Array, right: Array) -> Array:
     """Run einsum, where t stands for all the axes of the taps and p for those of the pixels."""
     subscripts = subscripts.replace("t", _TAPS[:rank]).replace("p", _PIXELS[:rank])
     sums: Array = np.einsum(subscripts, left, right)
@@ -38,7 +42,94 @@ def _groups_last(weight: Array) -> Array:
     return np.ascontiguousarray(weight.transpose(*range(1, weight.ndim), 0))
 
 
-class Forward(TiledOp):
+def product(left: Array, right: Array) -> Array:
+    # matmul gives BLAS neither integers nor the outer products of a depthwise layer, and its own
+    # loop is slower than einsum's.
+    is_for_blas = left.dtype.kind != "i" and left.shape[-1] > 1
+    result: Array = left @ right if is_for_blas else np.einsum("gik,gkj->gij", left, right)
+    return result
+
+
+class _MatrixAxes(NamedTuple):
+    """Which axes of an array make the rows of its matrices, and which the columns.
+
+    Attributes:
+        by_columns: The rows' axes are the innermost in memory.
+    """
+
+    group: int
+    rows: tuple[int, ...]
+    columns: tuple[int, ...]
+    by_columns: bool
+
+    @property
+    def _sides(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        return (self.columns, self.rows) if self.by_columns else (self.rows, self.columns)
+
+    def of(self, array: Array, copy: bool = False) -> Array:
+        """Return the matrices: dense ones if `copy`, and otherwise a view where one exists."""
+        outer, inner = self._sides
+        ordered = array.transpose(self.group, *outer, *inner)
+        shape = (len(ordered), math.prod(ordered.shape[1 : 1 + len(outer)]), -1)
+        matrices = (np.ascontiguousarray(ordered) if copy else ordered).reshape(shape)
+        return matrices.mT if self.by_columns else matrices
+
+    def multiply(self, left: Array, right: Array, shape: tuple[int, ...]) -> Array:
+        """Return the array of this shape whose matrices are left @ right."""
+        if self.by_columns:
+            return self.undo(product(right.mT, left.mT).mT, shape)
+        return self.undo(product(left, right), shape)
+
+    def undo(self, matrices: Array, shape: tuple[int, ...]) -> Array:
+        """View matrices as the array of this shape."""
+        axes = (self.group, *self.rows, *self.columns)
+        ordered = matrices.reshape([shape[axis] for axis in axes])
+        return ordered.transpose([axes.index(axis) for axis in range(len(axes))])
+
+
+class _Products(TiledOp):
+    """Knows the matrix form of each array, picked so that copies read contiguous memory.
+
+    Attributes:
+        _windows: Of (batch, groups, channels, *taps, *pixels), to a row for each term of the sum.
+        _weight: Of (groups, filters, channels, *taps), to a row for each filter.
+        _result: Of (batch, groups, filters, *pixels), to a row for each filter.
+    """
+
+    def __init__(self, problem: opreg.Problem, uses_blas: bool = False) -> None:
+        g, self._uses_blas = Geometry.of(problem), uses_blas
+        spatial, pixels = range(3, 3 + g.rank), range(3 + g.rank, 3 + 2 * g.rank)
+        has_channel_runs = g.channels_last and g.channels > 1
+        terms = (*spatial, 2) if has_channel_runs else (2, *spatial)
+        self._windows = _MatrixAxes(1, terms, (0, *pixels), has_channel_runs)
+        self._weight = _MatrixAxes(0, (1,), terms, False)
+        self._result = _MatrixAxes(1, (2,), (0, *spatial), has_channel_runs)
+        super().__init__(problem)
+
+    def _must_copy(self, tile: Tile) -> bool:
+        """Say whether im2col needs a copy. A 1x1 kernel can often read the image in place."""
+        g = self._geometry
+        is_pointwise = {*g.kernel, *g.stride} == {1} and set(g.pad) == {(0, 0)}
+        is_dense = self._windows.by_columns if g.channels_last else tile.batch == 1
+        return not (is_pointwise and is_dense)
+
+    def _columns(self, windows: Array) -> Array:
+        """Return the im2col matrices of some windows."""
+        # A reshape alone might give a view with overlapping rows, which BLAS cannot read.
+        return self._windows.of(windows, copy=self._must_copy(self._tile))
+
+    @abstractmethod
+    def _run(self, out: Array, *inputs: Array) -> None:
+        """Fill `out`."""
+
+    def compute(self, out: Array, *inputs: Array) -> None:
+        tile = self._tile
+        products = tile.filters * tile.depth * tile.width if self._uses_blas else 0
+        with blas_threads(self.problem.num_threads, products), np.errstate(all="ignore"):
+            self._run(out, *inputs)
+
+
+class Forward(_Products):
     """Each tile of the result is a sum over the image's windows."""
 
     def _temporary_size(self, tile: Tile) -> int:
@@ -46,15 +137,14 @@ class Forward(TiledOp):
 
     def _size_of_sum(self, tile: Tile) -> int:
         if self._uses_blas:
-            return self._matrices.columns_size(tile)
+            return tile.im2col_size * self._must_copy(tile)
         return tile.weight_size + _einsum_buffers(tile)
 
     def _sum(self, windows: Array, weight: Array, shape: tuple[int, ...]) -> Array:
         """Return one tile's part of the result, which has this shape."""
-        m = self._matrices
         if self._uses_blas:
-            return m.result.multiply(m.weight.of(weight), m.columns(windows, self._tile), shape)
-        return _contract("ngctp,fctg->ngfp", self._geometry.rank, windows, _groups_last(weight))
+            return self._result.multiply(self._weight.of(weight), self._columns(windows), shape)
+        return contract("ngctp,fctg->ngfp", self._geometry.rank, windows, _groups_last(weight))
 
     def _run(self, out: Array, *inputs: Array) -> None:
         g, addends = self._geometry, self._addends(out, *inputs[2:])
@@ -65,13 +155,13 @@ class Forward(TiledOp):
             if g.channels == 0:
                 target[...] = 0
             for index, step in enumerate(self._steps(box)):
-                windows = read_windows(image[step.planes], g, step.taps, step.pixels)
+                windows = read_windows(image, g, step)
                 if index == 0:
                     target[...] = self._sum(windows, weight[step.weight], target.shape)
                 else:
                     target += self._sum(windows, weight[step.weight], target.shape)
                 del windows  # or its patch would still be held while the next is made
-            finish(target, self._params, *(addend[box] for addend in addends))
+            finish(target, self.params, *(addend[box] for addend in addends))
 
     def _addends(
         self, out: Array, bias: Array | None = None, residual: Array | None = None
@@ -84,7 +174,7 @@ class Forward(TiledOp):
         return addends if residual is None else [*addends, g.grouped(residual)]
 
 
-class Transposed(TiledOp):
+class Transposed(_Products):
     """Each pixel of the result adds a weighted window to the image.
 
     No zeros are inserted for a stride, so it costs nothing, and a NaN spoils only its own window.
@@ -98,10 +188,11 @@ class Transposed(TiledOp):
 
     def _window_terms(self, result: Array, weight: Array) -> Array:
         """Return what one tile adds to its windows: (batch, groups, channels, *taps, *pixels)."""
-        m, shape = self._matrices, (*result.shape[:2], *weight.shape[2:], *result.shape[3:])
+        shape = (*result.shape[:2], *weight.shape[2:], *result.shape[3:])
         if self._uses_blas:
-            return m.windows.multiply(m.weight.of(weight).mT, m.result.of(result), shape)
-        return _contract("ngfp,fctg->ngctp", self._geometry.rank, result, _groups_last(weight))
+            factors = self._weight.of(weight).mT, self._result.of(result)
+            return self._windows.multiply(*factors, shape)
+        return contract("ngfp,fctg->ngctp", self._geometry.rank, result, _groups_last(weight))
 
     def _run(self, out: Array, *inputs: Array) -> None:
         g = self._geometry
@@ -110,32 +201,31 @@ class Transposed(TiledOp):
         # A tile's windows stay in cache from the product until they are added to the image.
         for step in self._all_steps():
             windows = self._window_terms(result[step.result], weight[step.weight])
-            add_windows(image[step.planes], windows, g, step.taps, step.pixels)
+            add_windows(image, windows, g, step)
             del windows  # or it would still be held while the next is made
-        finish(out, self._params, *inputs[2:])
+        finish(out, self.params, *inputs[2:])
 
 
-class WeightGradient(TiledOp):
+class WeightGradient(_Products):
     """Each tile adds its windows, times the result's gradient, to the sums."""
 
     def _temporary_size(self, tile: Tile) -> int:
-        by_blas = self._matrices.columns_size(tile) + tile.result_size
+        by_blas = tile.im2col_size * self._must_copy(tile) + tile.result_size
         summing = by_blas if self._uses_blas else _einsum_buffers(tile)
         return patch_size(self._geometry, tile) + tile.weight_size + summing
 
     def _sum(self, result: Array, windows: Array, shape: tuple[int, ...]) -> Array:
         """Return one tile's part of the weight, which has this shape."""
-        m = self._matrices
         if self._uses_blas:
-            return m.weight.multiply(m.result.of(result), m.columns(windows, self._tile).mT, shape)
-        return _contract("ngfp,ngctp->gfct", self._geometry.rank, result, windows)
+            return self._weight.multiply(self._result.of(result), self._columns(windows).mT, shape)
+        return contract("ngfp,ngctp->gfct", self._geometry.rank, result, windows)
 
     def _run(self, out: Array, *inputs: Array) -> None:
         g = self._geometry
         result, image, weight = g.grouped(inputs[0]), g.grouped(inputs[1]), g.grouped_weight(out)
         out.fill(0)
         for step in self._all_steps():
-            windows = read_windows(image[step.planes], g, step.taps, step.pixels)
+            windows = read_windows(image, g, step)
             target = weight[step.weight]
             target += self._sum(result[step.result], windows, target.shape)
             del windows  # or its patch would still be held while the next is made

@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from opreg.convolution import Geometry, overlap
 from opreg.extend import Array
-from opreg_numpy._convolution.tile_size import Box, Tile, lengths
+from opreg_numpy._convolution.tiles import Step, Tile, lengths
 
 
 class _TileAxis(NamedTuple):
@@ -71,11 +71,11 @@ class _TileAxis(NamedTuple):
                 yield (source, number, part) if by_tap else (source, part, number)
 
 
-def _axes(geometry: Geometry, taps: Box, pixels: Box) -> list[_TileAxis]:
+def _axes(geometry: Geometry, step: Step) -> list[_TileAxis]:
     return [
         _TileAxis(t.start * d + p.start * s - before, t.stop - t.start, d, p.stop - p.start, s)
         for t, d, p, s, (before, _) in zip(
-            taps, geometry.dilate, pixels, geometry.stride, geometry.pad, strict=True
+            step.taps, geometry.dilate, step.pixels, geometry.stride, geometry.pad, strict=True
         )
     ]
 
@@ -90,37 +90,37 @@ def patch_size(geometry: Geometry, tile: Tile) -> int:
     return tile.batch * tile.groups * tile.channels * math.prod(a.patch_length for a in axes)
 
 
-def read_windows(image: Array, geometry: Geometry, taps: Box, pixels: Box) -> Array:
-    """View (batch, groups, channels, *spatial) as (batch, groups, channels, *taps, *pixels)."""
-    axes = _axes(geometry, taps, pixels)
+def read_windows(image: Array, geometry: Geometry, step: Step) -> Array:
+    """View a step's part of the grouped image as (batch, groups, channels, *taps, *pixels)."""
+    image, axes = image[step.planes], _axes(geometry, step)
     planes, whole = image.shape[:3], (slice(None),) * 3
     if all(0 <= a.start <= size - a.extent for a, size in zip(axes, geometry.image, strict=True)):
         source = image[(*whole, *(slice(axis.start, None) for axis in axes))]
-        steps = [axis.image_steps for axis in axes]
+        distances = [axis.image_steps for axis in axes]
     else:
         # zeros_like keeps the image's order in memory, whichever the layout.
         source = np.zeros_like(image, shape=(*planes, *(axis.patch_length for axis in axes)))
         for runs in itertools.product(*map(_TileAxis.runs, axes, geometry.image)):
             read, written = zip(*runs, strict=True)
             source[whole + written] = image[whole + read]
-        steps = [axis.patch_steps for axis in axes]
+        distances = [axis.patch_steps for axis in axes]
     strides = [
-        step * stride
-        for per_axis in zip(*steps, strict=True)
-        for step, stride in zip(per_axis, source.strides[3:], strict=True)
+        distance * stride
+        for per_axis in zip(*distances, strict=True)
+        for distance, stride in zip(per_axis, source.strides[3:], strict=True)
     ]
-    shape = (*planes, *lengths(taps), *lengths(pixels))
+    shape = (*planes, *lengths(step.taps + step.pixels))
     return as_strided(source, shape, (*source.strides[:3], *strides), writeable=False)
 
 
-def add_windows(image: Array, windows: Array, geometry: Geometry, taps: Box, pixels: Box) -> None:
+def add_windows(image: Array, windows: Array, geometry: Geometry, step: Step) -> None:
     """Add `windows` to the elements that `read_windows` would read them from, padding aside."""
-    rank, whole = geometry.rank, (slice(None),) * 3
+    image, rank, whole = image[step.planes], geometry.rank, (slice(None),) * 3
     # With each axis's taps beside its pixels, picking from either leaves the image's order.
     windows = windows.transpose(
         0, 1, 2, *(3 + axis + at for axis in range(rank) for at in (0, rank))
     )
-    disjoint_slices = map(_TileAxis.disjoint_slices, _axes(geometry, taps, pixels), geometry.image)
+    disjoint_slices = map(_TileAxis.disjoint_slices, _axes(geometry, step), geometry.image)
     for picked in itertools.product(*disjoint_slices):
         target = image[whole + tuple(part[0] for part in picked)]
         target += windows[whole + tuple(index for part in picked for index in part[1:])]

@@ -10,7 +10,7 @@ from conv_cases import (
 from threadpoolctl import ThreadpoolController
 
 import opreg
-from opreg_numpy._convolution import matrices
+from opreg_numpy._convolution import products
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def _before_each_product(monkeypatch, action):
         action()
         return left @ right
 
-    monkeypatch.setattr(matrices, "product", product)
+    monkeypatch.setattr(products, "product", product)
 
 
 @pytest.mark.parametrize(("threads", "size", "during"), [(1, 128, 1), (9, 128, 4), (1, 8, 4)])

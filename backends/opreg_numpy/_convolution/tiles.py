@@ -1,16 +1,20 @@
-"""Chooses how much of a convolution is computed in one step, to fit the cache and the workspace.
+"""Cuts a convolution into tiles that fit the cache and the workspace, and steps through them.
 
 A convolution is six nested loops: over the batch, the groups, the filters, the channels, the taps
 and the output's pixels. A tile is a range of each.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+import opreg
 from opreg.convolution import Geometry
+from opreg.extend import boxes
+from opreg_numpy._op import NumpyOp
 
 Box = tuple[slice, ...]
 
@@ -81,7 +85,7 @@ def _shrunk(tile: Tile, loops: Sequence[str], too_big: Callable[[Tile], bool]) -
     return tile
 
 
-def choose_tile(geometry: Geometry, workspace_mb: float, nbytes: Callable[[Tile], int]) -> Tile:
+def _choose_tile(geometry: Geometry, workspace_mb: float, nbytes: Callable[[Tile], int]) -> Tile:
     """Return the tile for a kernel whose temporary arrays take `nbytes(tile)`."""
     g = geometry
     # A quarter is left for NumPy's own buffers.
@@ -104,3 +108,50 @@ def choose_tile(geometry: Geometry, workspace_mb: float, nbytes: Callable[[Tile]
         lambda t: 2 * nbytes(t._replace(channels=1, taps=(1,) * g.rank)) > budget,
     )
     return _shrunk(tile, (*reduction, *outer), lambda t: nbytes(t) > budget)
+
+
+class Step(NamedTuple):
+    """One tile's place in the arrays, as `Geometry.grouped` views them."""
+
+    planes: Box  # of the image: batch, groups, channels
+    weight: Box  # groups, filters, channels, *taps
+    result: Box  # batch, groups, filters, *pixels
+
+    @property
+    def taps(self) -> Box:
+        return self.weight[3:]
+
+    @property
+    def pixels(self) -> Box:
+        return self.result[3:]
+
+
+class TiledOp(NumpyOp, ABC):
+    """Computes one of the image, the weight and the result from the other two, tile by tile."""
+
+    def __init__(self, problem: opreg.Problem) -> None:
+        super().__init__(problem)
+        self._geometry, itemsize = Geometry.of(problem), int(problem.output.dtype.itemsize)
+        self._tile = _choose_tile(
+            self._geometry, self.params.workspace, lambda t: self._temporary_size(t) * itemsize
+        )
+        self.workspace = self._temporary_size(self._tile) * itemsize
+
+    @abstractmethod
+    def _temporary_size(self, tile: Tile) -> int:
+        """Return the most elements that one tile's temporary arrays hold at once."""
+
+    def _result_boxes(self) -> Iterator[Box]:
+        g, tile = self._geometry, self._tile
+        sizes = (g.batch, g.groups, g.filters, *g.result)
+        return boxes(sizes, (tile.batch, tile.groups, tile.filters, *tile.pixels))
+
+    def _steps(self, result: Box) -> Iterator[Step]:
+        """Yield the tiles whose sums make up one box of the result."""
+        g, tile = self._geometry, self._tile
+        for terms in boxes((g.channels, *g.kernel), (tile.channels, *tile.taps)):
+            yield Step(result[:2] + terms[:1], result[1:3] + terms, result)
+
+    def _all_steps(self) -> Iterator[Step]:
+        for result in self._result_boxes():
+            yield from self._steps(result)
