@@ -11,9 +11,8 @@ from opreg.activation import finish
 from opreg.convolution import Geometry
 from opreg.exactness import needs_exact_sums
 from opreg.extend import Array, boxes
-from opreg_scipy._blocking import block_count, choose_blocking, nanoseconds
 from opreg_scipy._blocks import Box, budget_bytes, read_block
-from opreg_scipy._cost import speedup
+from opreg_scipy._cost import block_count, choose_blocking, nanoseconds, speedup
 from opreg_scipy._exact_sums import ExactSums, memory_growth
 from opreg_scipy._local_sums import RETRY_ROOM, LocalSums, Means
 from opreg_scipy._spectra import BlockShape
