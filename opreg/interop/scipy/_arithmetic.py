@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opreg.exactness import lowest_bits
 from opreg.extend import Array
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -38,16 +39,14 @@ class _Weights(NamedTuple):
 
 
 @functools.lru_cache(maxsize=32)
-def _survey(raw: bytes) -> _Weights:
+def _summary(raw: bytes) -> _Weights:
     sizes = np.abs(np.frombuffer(raw))
     sizes = sizes[sizes != 0]
     if not ((sizes > _SMALLEST_WEIGHT) & (sizes < _LARGEST_WEIGHT)).all():
         return _Weights(math.inf, 1, math.inf)
-    fractions, exponents = np.frexp(sizes)
-    whole = np.ldexp(fractions, _FLOAT64_DIGITS).astype(np.int64)
-    digits = _FLOAT64_DIGITS + 1 - np.frexp(whole & -whole)[1]
-    unit = 2.0 ** int((exponents - digits).min(initial=0))
-    return _Weights(float(sizes.sum()), unit, int(digits.max(initial=0)))
+    units = lowest_bits(sizes)
+    digits = np.frexp(sizes / units)[1].max(initial=0)
+    return _Weights(float(sizes.sum()), float(units.min(initial=1)), int(digits))
 
 
 @functools.lru_cache(maxsize=32)
@@ -98,16 +97,16 @@ def ndimage_arithmetic(
     is_folded: bool = False,
 ) -> Arithmetic:
     """Fusing a product with its addition changes nothing if the product is exact."""
-    surveys = [_survey(each.tobytes()) for each in kernels]
-    if _is_exact_in_float32(data, out, surveys, fill):
+    summaries = [_summary(each.tobytes()) for each in kernels]
+    if _is_exact_in_float32(data, out, summaries, fill):
         return Arithmetic("float32", "fuse")
     read = [data] if len(kernels) == 1 else [data, out]
     digits: float = max(map(_digits_of, read))
     if fill:
-        digits = max(digits, _survey(np.complex128(fill).tobytes()).digits)
+        digits = max(digits, _summary(np.complex128(fill).tobytes()).digits)
     if is_folded and (fill or any(each.kind in "fc" for each in read)):
         digits = math.inf  # the sum of two floats may have any number
-    are_exact = all(digits + is_folded + each.digits <= _FLOAT64_DIGITS for each in surveys)
+    are_exact = all(digits + is_folded + each.digits <= _FLOAT64_DIGITS for each in summaries)
     return Arithmetic("float64", "fuse" if are_exact else "none")
 
 
@@ -116,6 +115,6 @@ def signal_arithmetic(
 ) -> Arithmetic:
     """`scipy.signal` sums in the result's dtype, in an order that depends on the method."""
     is_single = out.char in "fF" or _is_exact_in_float32(
-        data, out, [_survey(kernel.astype(np.promote_types(kernel.dtype, "d")).tobytes())], fill
+        data, out, [_summary(kernel.astype(np.promote_types(kernel.dtype, "d")).tobytes())], fill
     )
     return Arithmetic("float32" if is_single else "float64", "reorder")

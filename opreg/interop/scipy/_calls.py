@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import opreg
-from opreg.extend import Array, current_settings
+from opreg.extend import Array, current_settings, registry
 
 Translation = Callable[[], Any] | None
 SMALL = None
@@ -24,29 +24,31 @@ PLANNING_NANOSECONDS = 360_000
 _logger = logging.getLogger("opreg.interop.scipy")
 
 
-def in_place_of(module: ModuleType) -> Callable[[Callable[..., Translation]], Callable[..., Any]]:
-    """Turn a translation into a stand-in for the function of the same name in a SciPy module."""
+def stand_in(
+    module: ModuleType, name: str, translate: Callable[..., Translation], *fixed: Any
+) -> Callable[..., Any]:
+    """Make a stand-in for the function `name` of a SciPy module.
 
-    def decorate(translate: Callable[..., Translation]) -> Callable[..., Any]:
-        original = getattr(module, translate.__name__)
-        name = f"{module.__name__}.{translate.__name__}"
+    `fixed` are the translation's first arguments, by which one translation serves several names.
+    """
+    original, translate = getattr(module, name), functools.partial(translate, *fixed)
+    full_name = f"{module.__name__}.{name}"
 
-        @functools.wraps(translate)
-        def function(*args: Any, **kwargs: Any) -> Any:
-            try:
-                work = translate(*args, **kwargs)
-            except (TypeError, ValueError, LookupError, ArithmeticError) as reason:
-                _logger.info("handed back to %s: %s", name, str(reason))
-            else:
-                if work is not SMALL:
-                    return work()
-                _logger.debug("handed back to %s: the call is small", name)
-            return original(*args, **kwargs)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        try:
+            work = translate(*args, **kwargs)
+        except (TypeError, ValueError, LookupError, ArithmeticError) as reason:
+            _logger.info("handed back to %s: %s", full_name, str(reason))
+        else:
+            if work is not SMALL:
+                return work()
+            _logger.debug("handed back to %s: the call is small", full_name)
+        return original(*args, **kwargs)
 
-        function.__doc__ = original.__doc__
-        return function
-
-    return decorate
+    functools.update_wrapper(function, translate, (), ())  # for its signature
+    function.__name__ = function.__qualname__ = name
+    function.__module__, function.__doc__ = f"opreg.interop.{module.__name__}", original.__doc__
+    return function
 
 
 def is_small(nanoseconds: float) -> bool:
@@ -71,14 +73,10 @@ def check_numbers(*arrays: Array) -> None:
 
 
 def forced_backend_lacks(operator: str) -> bool:
-    forced = current_settings().backend
-    if forced is None:
+    if (forced := current_settings().backend) is None:
         return False
-    has_it, is_known = (
-        any(forced in (each.name, each.backend) for each in kernels)
-        for kernels in (opreg.kernels(operator), opreg.kernels())
-    )
-    return is_known and not has_it
+    registry().check_backend(operator, forced)
+    return all(forced not in (each.name, each.backend) for each in opreg.kernels(operator))
 
 
 def invoke(operator: str, *inputs: Any, **params: Any) -> Array:

@@ -76,9 +76,8 @@ def kept_ranges(
     kept = []
     for axis, (n, k) in enumerate(zip(first, second, strict=True)):
         full = n + k - 1 if axis in summed else max(n, k)
-        count = (
-            n if mode == "same" else abs(n - k) + 1 if mode == "valid" and axis in summed else full
-        )
+        valid = abs(n - k) + 1 if axis in summed else full
+        count = {"full": full, "same": n, "valid": valid}[mode]
         kept.append(range((full - count) // 2, (full - count) // 2 + count))
     return kept
 

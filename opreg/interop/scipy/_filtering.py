@@ -1,6 +1,5 @@
 """States a filter as calls of `Filter`: as one call, unless that would copy a large array."""
 
-import functools
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -8,13 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opreg.extend import Array
+from opreg.extend import Array, dtype_name
 from opreg.interop.scipy._arithmetic import Arithmetic, folds_of, ndimage_arithmetic
 from opreg.interop.scipy._calls import invoke
-from opreg.interop.scipy._pieces import PIECE_ELEMENTS, extended, whole_lines
-from opreg.interop.scipy._spares import spare
+from opreg.interop.scipy._pieces import LARGEST_COPY, PIECE_ELEMENTS, extended, spare, whole_lines
 
-LARGEST_COPY = 2**24  # in bytes
 # Passes that run as one compute each other's halos again, which pays up to these windows.
 _LARGEST_JOINT_PLANE, _LARGEST_JOINT_VOLUME = 5000, 350
 
@@ -42,19 +39,14 @@ def _needs_large_copy(data: Array, out: Array, weights: Array | None, fill: comp
     return not all(are_plain) or np.may_share_memory(data, out)
 
 
-@functools.cache
-def _name(dtype: np.dtype[Any]) -> str:
-    return dtype.name
-
-
 def _run(data: Array, weights: Array | None, out: Array, fill: complex, **params: Any) -> None:
     border = np.array([fill if fill.imag else float(fill.real)]) if fill else None
     if data.flags.c_contiguous and not np.may_share_memory(data, out):
-        invoke("Filter", data, weights, border, out=out, to=_name(out.dtype), **params)
+        invoke("Filter", data, weights, border, out=out, to=dtype_name(out.dtype), **params)
         return
     with spare(data.shape, data.dtype) as copy:
         copy[...] = data
-        invoke("Filter", copy, weights, border, out=out, to=_name(out.dtype), **params)
+        invoke("Filter", copy, weights, border, out=out, to=dtype_name(out.dtype), **params)
 
 
 def _run_passes(data: Array, out: Array, passes: Sequence[Pass], fill: complex) -> None:

@@ -1,16 +1,32 @@
-"""Cuts a large array into pieces, so that what must be copied is copied a little at a time."""
+"""Keeps copies cheap: a large array is copied a piece at a time, and temporary ones are reused."""
 
-import itertools
 import math
+from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
 from opreg.convolution import source_positions
-from opreg.extend import Array
+from opreg.extend import Array, boxes
 
 PIECE_ELEMENTS = 2**18
+LARGEST_COPY = 2**24  # in bytes
+_kept: deque[Array] = deque(maxlen=2)
+
+
+@contextmanager
+def spare(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Iterator[Array]:
+    """Lend a temporary array. Touching fresh pages at each call can take longer than the filter."""
+    nbytes, memory = math.prod(shape) * dtype.itemsize, np.empty(0, np.uint8)
+    with suppress(IndexError):
+        memory = _kept.pop() if nbytes <= LARGEST_COPY else memory
+    if len(memory) < nbytes:
+        memory = np.empty(nbytes, np.uint8)
+    yield np.ndarray(shape, dtype, memory)
+    if nbytes <= LARGEST_COPY:
+        _kept.append(memory)
 
 
 def whole_lines(shape: tuple[int, ...], axis: int) -> Iterator[tuple[slice, ...]]:
@@ -19,11 +35,7 @@ def whole_lines(shape: tuple[int, ...], axis: int) -> Iterator[tuple[slice, ...]
     for other in range(len(shape)):
         if other != axis:
             box[other] = max(1, PIECE_ELEMENTS * box[other] // math.prod(box))
-    cuts = (
-        [slice(first, first + size) for first in range(0, length, size)]
-        for length, size in zip(shape, box, strict=True)
-    )
-    return itertools.product(*cuts)
+    return boxes(shape, box)
 
 
 def _beyond(data: Array, positions: range, mode: str, fill: Any) -> Any:

@@ -9,18 +9,8 @@ from opreg.extend import Array
 from opreg.interop.scipy._calls import check_numbers, invoke
 from opreg.interop.scipy._pieces import PIECE_ELEMENTS, extended, whole_lines
 
-_MODES = {"wrap": "circular", "edge": "replicate"} | {
-    mode: mode
-    for mode in (
-        "constant",
-        "symmetric",
-        "reflect",
-        "smooth",
-        "line",
-        "antisymmetric",
-        "antireflect",
-    )
-}
+_MODES = ("constant", "symmetric", "reflect", "smooth", "line", "antisymmetric", "antireflect")
+_RENAMED_MODES = {"wrap": "circular", "edge": "replicate"}
 
 
 class Resampling(NamedTuple):
@@ -38,14 +28,14 @@ class Resampling(NamedTuple):
         check_numbers(data, self.taps)
         if self.taps.ndim != 1 or not np.isfinite(self.taps).all():
             raise ValueError("the filter is not one line of finite numbers")
-        if not isinstance(self.mode, str) or self.mode.lower() not in _MODES:
+        if not isinstance(self.mode, str) or self.mode.lower() not in (*_MODES, *_RENAMED_MODES):
             raise ValueError(f"the mode {self.mode!r} is unknown")
         if data.shape[self.axis] == 1 and self.mode != "constant":
             raise ValueError("a single sample is to be extended")
         dtype = np.result_type(self.taps, data, np.float32)
         if np.ndim(self.fill) or not np.can_cast(np.asarray(self.fill).dtype, dtype, "same_kind"):
             raise TypeError("cval is not one number of the result's kind")
-        mode = _MODES[self.mode.lower()]
+        mode = _RENAMED_MODES.get(self.mode.lower(), self.mode.lower())
         return self._replace(taps=self.taps.astype(dtype), mode=mode, fill=dtype.type(self.fill))
 
     def apply(self, data: Array) -> Array:
@@ -71,10 +61,8 @@ def _resample(how: Resampling, data: Array, taps: Array, out: Array, fill: Any) 
     stretch = up * max(1, PIECE_ELEMENTS // max(up, down))
     for piece in whole_lines((*data.shape[:-1], longest), last):
         for done in range(0, len(how.kept), stretch):
-            outputs, target = (
-                how.kept[done : done + stretch],
-                out[piece][..., done : done + stretch],
-            )
+            outputs = how.kept[done : done + stretch]
+            target = out[piece][..., done : done + stretch]
             sample, first = divmod(outputs[0] * down, up)
             positions = range(sample - reach, outputs[-1] * down // up + 1)
             lines = extended(data[piece], last, positions, how.mode, fill, fill.dtype)

@@ -11,13 +11,13 @@ from numpy.lib.array_utils import normalize_axis_index
 from opreg.extend import Array
 from opreg.interop.scipy import _ndimage_arguments as _read
 from opreg.interop.scipy._arithmetic import EPSILON, ndimage_arithmetic
-from opreg.interop.scipy._calls import SMALL, Translation, as_array, in_place_of, is_small
+from opreg.interop.scipy._calls import SMALL, Translation, as_array, is_small, stand_in
 from opreg.interop.scipy._filtering import Pass, dense, separable
-from opreg.interop.scipy._spares import spare
+from opreg.interop.scipy._pieces import spare
 
 __all__ = list(scipy.ndimage.__all__)
 
-_stand_in = in_place_of(scipy.ndimage)
+_stand_in = partial(stand_in, scipy.ndimage)
 _DIFFERENCE, _CURVATURE = np.array([-1.0, 0, 1]), np.array([1.0, -2, 1])
 # What SciPy takes for each element and for each product, roughly.
 _ELEMENT_NANOSECONDS, _TAP_NANOSECONDS = 2, 0.3
@@ -43,7 +43,14 @@ def _in_passes(data: Array, passes: Sequence[Pass], output: Any, cval: Any) -> T
 
 
 def _on_one_axis(
-    input: Any, weights: Any, axis: Any, output: Any, mode: Any, cval: Any, origin: Any, flips: bool
+    flips: bool,
+    input: Any,
+    weights: Any,
+    axis: Any = -1,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
 ) -> Translation:
     data, weights = as_array(input), as_array(weights)
     if _is_small(data, 1, weights.size):
@@ -57,7 +64,15 @@ def _on_one_axis(
 
 
 def _on_all_axes(
-    input: Any, weights: Any, output: Any, mode: Any, cval: Any, origin: Any, axes: Any, flips: bool
+    flips: bool,
+    input: Any,
+    weights: Any,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+    *,
+    axes: Any = None,
 ) -> Translation:
     data, weights = as_array(input), as_array(weights)
     if _is_small(data, 1, 2 * weights.size):
@@ -81,7 +96,14 @@ def _on_all_axes(
     return partial(dense, data, used, out, fill, start, mode, how)
 
 
-def _edges(input: Any, axis: Any, output: Any, mode: Any, cval: Any, centre: float) -> Translation:
+def _edges(
+    centre: float,
+    input: Any,
+    axis: Any = -1,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+) -> Translation:
     data = as_array(input)
     if _is_small(data, data.ndim, 3):
         return SMALL
@@ -113,74 +135,34 @@ def _combined(
     return run
 
 
-def _gaussian_terms(
-    data: Array, axes: tuple[int, ...], sigma: Any, order: int, mode: Any, options: dict[str, Any]
-) -> list[list[Pass]]:
-    every = tuple(range(data.ndim))
-    return [
-        _read.gaussian_passes(
-            data, every, sigma, [order * (a == axis) for a in every], own, **options
-        )
-        for axis, own in zip(axes, _read.for_each(mode, len(axes)), strict=True)
-    ]
-
-
-@_stand_in
-def correlate(
+def _gaussian_derivatives(
+    order: int,
     input: Any,
-    weights: Any,
+    sigma: Any,
     output: Any = None,
     mode: Any = "reflect",
     cval: Any = 0.0,
-    origin: Any = 0,
     *,
     axes: Any = None,
+    **kwargs: Any,
 ) -> Translation:
-    return _on_all_axes(input, weights, output, mode, cval, origin, axes, False)
+    """Combine each axis's first derivative into a magnitude, or its second into a Laplacian."""
+    data = as_array(input)
+    if _is_small_blur(data, sigma):
+        return SMALL
+    axes, every = _read.axes_of(axes, data.ndim), tuple(range(data.ndim))
+    if order == 2:  # here SciPy takes a sigma for each of `axes`, and not for every axis
+        sigma = _read.for_each(sigma, len(axes))
+        if len(axes) < data.ndim:
+            sigma = [sigma[axes.index(axis)] if axis in axes else 0 for axis in every]
+    terms = []
+    for axis, own in zip(axes, _read.for_each(mode, len(axes)), strict=True):
+        orders = [order * (each == axis) for each in every]
+        terms.append(_read.gaussian_passes(data, every, sigma, orders, own, **kwargs))
+    return _combined(data, terms, output, cval, is_magnitude=order == 1)
 
 
-@_stand_in
-def convolve(
-    input: Any,
-    weights: Any,
-    output: Any = None,
-    mode: Any = "reflect",
-    cval: Any = 0.0,
-    origin: Any = 0,
-    *,
-    axes: Any = None,
-) -> Translation:
-    return _on_all_axes(input, weights, output, mode, cval, origin, axes, True)
-
-
-@_stand_in
-def correlate1d(
-    input: Any,
-    weights: Any,
-    axis: Any = -1,
-    output: Any = None,
-    mode: Any = "reflect",
-    cval: Any = 0.0,
-    origin: Any = 0,
-) -> Translation:
-    return _on_one_axis(input, weights, axis, output, mode, cval, origin, False)
-
-
-@_stand_in
-def convolve1d(
-    input: Any,
-    weights: Any,
-    axis: Any = -1,
-    output: Any = None,
-    mode: Any = "reflect",
-    cval: Any = 0.0,
-    origin: Any = 0,
-) -> Translation:
-    return _on_one_axis(input, weights, axis, output, mode, cval, origin, True)
-
-
-@_stand_in
-def gaussian_filter(
+def _gaussian_filter(
     input: Any,
     sigma: Any,
     order: Any = 0,
@@ -200,8 +182,7 @@ def gaussian_filter(
     return _in_passes(data, passes, output, cval)
 
 
-@_stand_in
-def gaussian_filter1d(
+def _gaussian_filter1d(
     input: Any,
     sigma: Any,
     axis: Any = -1,
@@ -221,47 +202,7 @@ def gaussian_filter1d(
     return _in_passes(data, [blur], output, cval)
 
 
-@_stand_in
-def gaussian_laplace(
-    input: Any,
-    sigma: Any,
-    output: Any = None,
-    mode: Any = "reflect",
-    cval: Any = 0.0,
-    *,
-    axes: Any = None,
-    **kwargs: Any,
-) -> Translation:
-    data = as_array(input)
-    if _is_small_blur(data, sigma):
-        return SMALL
-    axes = _read.axes_of(axes, data.ndim)
-    sigmas = _read.for_each(sigma, len(axes))
-    if len(axes) < data.ndim:
-        sigmas = [sigmas[axes.index(axis)] if axis in axes else 0 for axis in range(data.ndim)]
-    return _combined(data, _gaussian_terms(data, axes, sigmas, 2, mode, kwargs), output, cval)
-
-
-@_stand_in
-def gaussian_gradient_magnitude(
-    input: Any,
-    sigma: Any,
-    output: Any = None,
-    mode: Any = "reflect",
-    cval: Any = 0.0,
-    *,
-    axes: Any = None,
-    **kwargs: Any,
-) -> Translation:
-    data = as_array(input)
-    if _is_small_blur(data, sigma):
-        return SMALL
-    terms = _gaussian_terms(data, _read.axes_of(axes, data.ndim), sigma, 1, mode, kwargs)
-    return _combined(data, terms, output, cval, is_magnitude=True)
-
-
-@_stand_in
-def uniform_filter(
+def _uniform_filter(
     input: Any,
     size: Any = 3,
     output: Any = None,
@@ -284,8 +225,7 @@ def uniform_filter(
     return _in_passes(data, passes, output, cval)
 
 
-@_stand_in
-def uniform_filter1d(
+def _uniform_filter1d(
     input: Any,
     size: Any,
     axis: Any = -1,
@@ -300,22 +240,7 @@ def uniform_filter1d(
     return _in_passes(data, [_read.mean_pass(axis, data.ndim, size, mode, origin)], output, cval)
 
 
-@_stand_in
-def sobel(
-    input: Any, axis: Any = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0
-) -> Translation:
-    return _edges(input, axis, output, mode, cval, 2)
-
-
-@_stand_in
-def prewitt(
-    input: Any, axis: Any = -1, output: Any = None, mode: Any = "reflect", cval: Any = 0.0
-) -> Translation:
-    return _edges(input, axis, output, mode, cval, 1)
-
-
-@_stand_in
-def laplace(
+def _laplace(
     input: Any, output: Any = None, mode: Any = "reflect", cval: Any = 0.0, *, axes: Any = None
 ) -> Translation:
     data = as_array(input)
@@ -325,3 +250,18 @@ def laplace(
     modes = zip(axes, _read.for_each(mode, len(axes)), strict=True)
     terms = [[_read.centred(axis, _CURVATURE, own)] for axis, own in modes]
     return _combined(data, terms, output, cval)
+
+
+correlate = _stand_in("correlate", _on_all_axes, False)
+convolve = _stand_in("convolve", _on_all_axes, True)
+correlate1d = _stand_in("correlate1d", _on_one_axis, False)
+convolve1d = _stand_in("convolve1d", _on_one_axis, True)
+gaussian_filter = _stand_in("gaussian_filter", _gaussian_filter)
+gaussian_filter1d = _stand_in("gaussian_filter1d", _gaussian_filter1d)
+gaussian_gradient_magnitude = _stand_in("gaussian_gradient_magnitude", _gaussian_derivatives, 1)
+gaussian_laplace = _stand_in("gaussian_laplace", _gaussian_derivatives, 2)
+uniform_filter = _stand_in("uniform_filter", _uniform_filter)
+uniform_filter1d = _stand_in("uniform_filter1d", _uniform_filter1d)
+prewitt = _stand_in("prewitt", _edges, 1)
+sobel = _stand_in("sobel", _edges, 2)
+laplace = _stand_in("laplace", _laplace)

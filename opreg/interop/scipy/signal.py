@@ -14,8 +14,8 @@ from opreg.interop.scipy._calls import (
     Translation,
     as_array,
     check_numbers,
-    in_place_of,
     is_small,
+    stand_in,
 )
 from opreg.interop.scipy._convolving import (
     Request,
@@ -28,7 +28,7 @@ from opreg.interop.scipy._resampling import Resampling
 
 __all__ = list(scipy.signal.__all__)
 
-_stand_in = in_place_of(scipy.signal)
+_stand_in = partial(stand_in, scipy.signal)
 _BORDERS = {
     "fill": "constant",
     "pad": "constant",
@@ -57,7 +57,9 @@ def _reversed(kernel: Array) -> Array:
     return np.flip(kernel.conj() if kernel.dtype.kind == "c" else kernel)
 
 
-def _by_method(in1: Any, in2: Any, mode: Any, method: Any, is_correlation: bool) -> Translation:
+def _by_method(
+    is_correlation: bool, in1: Any, in2: Any, mode: Any = "full", method: Any = "auto"
+) -> Translation:
     in1, in2 = as_array(in1), as_array(in2)
     if method == "auto":
         method = scipy.signal.choose_conv_method(in1, in2, mode)
@@ -71,7 +73,7 @@ def _by_method(in1: Any, in2: Any, mode: Any, method: Any, is_correlation: bool)
     return convolution(Request(in1, kernel, kept, np.result_type(in1, in2), method == "direct"))
 
 
-def _on_axes(in1: Any, in2: Any, mode: Any, axes: Any) -> Translation:
+def _on_axes(in1: Any, in2: Any, mode: Any = "full", axes: Any = None) -> Translation:
     in1, in2 = as_array(in1), as_array(in2)
     check_numbers(in1, in2)
     if is_quick_to_sum(in1, in2) and is_ordinary(min(in2, in1, key=np.size)):
@@ -87,7 +89,12 @@ def _on_axes(in1: Any, in2: Any, mode: Any, axes: Any) -> Translation:
 
 
 def _on_a_plane(
-    in1: Any, in2: Any, mode: Any, boundary: Any, fillvalue: Any, is_correlation: bool
+    is_correlation: bool,
+    in1: Any,
+    in2: Any,
+    mode: Any = "full",
+    boundary: Any = "fill",
+    fillvalue: Any = 0,
 ) -> Translation:
     in1, in2 = as_array(in1), as_array(in2)
     if is_quick_to_sum(in1, in2):
@@ -104,10 +111,8 @@ def _on_a_plane(
         in2 = _reversed(in2)
         if mode == "same":  # it is centred the other way than a convolution, for an even kernel
             kept = [range(k // 2, k // 2 + n) for n, k in zip(in1.shape, in2.shape, strict=True)]
-        if (
-            mode == "valid" and in2.size > in1.size
-        ):  # SciPy swaps these, and so conjugates the first
-            in1, in2 = in1.conj(), in2.conj()
+        if mode == "valid" and in2.size > in1.size:
+            in1, in2 = in1.conj(), in2.conj()  # SciPy swaps these, and so conjugates the first
     border = ("constant", 0) if mode == "valid" else (_BORDERS[boundary], fill)
     return convolution(Request(in1, in2, kept, dtype, True, (), *border))
 
@@ -124,42 +129,7 @@ def _low_pass(length: int, rate: int, window: Any) -> Array:
     return taps
 
 
-@_stand_in
-def convolve(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> Translation:
-    return _by_method(in1, in2, mode, method, False)
-
-
-@_stand_in
-def correlate(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> Translation:
-    return _by_method(in1, in2, mode, method, True)
-
-
-@_stand_in
-def fftconvolve(in1: Any, in2: Any, mode: Any = "full", axes: Any = None) -> Translation:
-    return _on_axes(in1, in2, mode, axes)
-
-
-@_stand_in
-def oaconvolve(in1: Any, in2: Any, mode: Any = "full", axes: Any = None) -> Translation:
-    return _on_axes(in1, in2, mode, axes)
-
-
-@_stand_in
-def convolve2d(
-    in1: Any, in2: Any, mode: Any = "full", boundary: Any = "fill", fillvalue: Any = 0
-) -> Translation:
-    return _on_a_plane(in1, in2, mode, boundary, fillvalue, False)
-
-
-@_stand_in
-def correlate2d(
-    in1: Any, in2: Any, mode: Any = "full", boundary: Any = "fill", fillvalue: Any = 0
-) -> Translation:
-    return _on_a_plane(in1, in2, mode, boundary, fillvalue, True)
-
-
-@_stand_in
-def upfirdn(
+def _upfirdn(
     h: Any,
     x: Any,
     up: Any = 1,
@@ -176,8 +146,7 @@ def upfirdn(
     return partial(Resampling(taps, up, down, axis, kept, mode, cval).checked(data).apply, data)
 
 
-@_stand_in
-def resample_poly(
+def _resample_poly(
     x: Any,
     up: Any,
     down: Any,
@@ -215,3 +184,13 @@ def resample_poly(
     data = data - background
     how = Resampling(taps, up, down, axis, kept, "constant", 0).checked(data)
     return lambda: np.add(result := how.apply(data), background, out=result)
+
+
+convolve = _stand_in("convolve", _by_method, False)
+correlate = _stand_in("correlate", _by_method, True)
+fftconvolve = _stand_in("fftconvolve", _on_axes)
+oaconvolve = _stand_in("oaconvolve", _on_axes)
+convolve2d = _stand_in("convolve2d", _on_a_plane, False)
+correlate2d = _stand_in("correlate2d", _on_a_plane, True)
+upfirdn = _stand_in("upfirdn", _upfirdn)
+resample_poly = _stand_in("resample_poly", _resample_poly)
