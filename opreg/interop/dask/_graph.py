@@ -27,14 +27,16 @@ _FAN_IN = 4
 def invoke_lazily(call: ForeignCall) -> Any:
     """Return the call's result as a Dask array, of which nothing is computed yet."""
     declared = registry().operator(call.problem.operator)
+    graph = _Graph(call, [each.name for each in declared.inputs if each.keeps_dtype])
     if declared.chunking and not isinstance(call.problem.output, tuple):
-        return as_blocks(_Graph(call).chunked(declared.chunking))
-    return _Graph(call).whole()
+        return as_blocks(graph.chunked(declared.chunking))
+    return graph.whole()
 
 
 class _Graph:
-    def __init__(self, call: ForeignCall) -> None:
+    def __init__(self, call: ForeignCall, keeping_dtype: list[str]) -> None:
         self._problem = problem = call.problem
+        self._own_dtypes = {n: s.dtype for n, s in problem.inputs.items() if n in keeping_dtype}
         self._arrays = {name: as_blocks(array) for name, array in call.inputs.items()}
         self._grids = {name: Grid(array) for name, array in self._arrays.items()}
         self._config = {**call.config, "num_threads": call.config["num_threads"] or 1}
@@ -84,7 +86,7 @@ class _Graph:
             reads, of_term, _ = chunk.terms[0]
             if activation := params.get("activation"):
                 of_term = of_term | {"activation": activation}
-            self._call(key, {**reads, **addends}, of_term, dict.fromkeys(self._arrays, dtype))
+            self._call(key, {**reads, **addends}, of_term, self._dtypes(dtype))
             return
         total = self._sum(chunk, plan.sum_dtype)
         assemblies, keys = self._assemble(addends)
@@ -94,7 +96,7 @@ class _Graph:
         """Add up a chunk's terms in a tree."""
         shape, keys = tuple(map(len, chunk.box)), []
         for reads, params, folds in chunk.terms:
-            key = self._call(self._new_key("term"), reads, params, dict.fromkeys(reads, dtype))
+            key = self._call(self._new_key("term"), reads, params, self._dtypes(dtype))
             if folds is not None:
                 key = self._add(self._new_key("fold"), partial(_tasks.fold, folds, shape), key)
             keys.append(key)
@@ -104,6 +106,10 @@ class _Graph:
                 for at in range(0, len(keys), _FAN_IN)
             ]
         return keys[0] if keys else self._add(self._new_key("sum"), partial(np.zeros, shape, dtype))
+
+    def _dtypes(self, dtype: np.dtype[Any]) -> dict[str, np.dtype[Any]]:
+        """Return each input's dtype in a call that computes in `dtype`."""
+        return dict.fromkeys(self._arrays, dtype) | self._own_dtypes
 
     def _call(
         self, key: _Key, reads: _Reads, params: dict[str, Any], dtypes: dict[str, np.dtype[Any]]

@@ -19,6 +19,16 @@ def test_any_chunks_give_the_result_and_the_gradient_of_the_whole():
         assert_allclose(computed(lazy), expected, atol=1e-12, err_msg=f"{shape} {params}")
 
 
+@pytest.mark.parametrize("stride", [2, 1])
+@pytest.mark.parametrize("operator", ["PoolingBackward", "PoolingTangent"])
+def test_data_that_is_finer_than_the_gradient_keeps_its_maxima(operator, stride):
+    data, params = 1 + np.arange(16).reshape(1, 1, 16) * 1e-12, {"kernel": 2, "stride": stride}
+    shape = data.shape if operator == "PoolingTangent" else (1, 1, 14 // stride + 1)
+    change = noise(shape, "float32")
+    lazy = opreg.invoke(operator, change, da.from_array(data, 5), **params)
+    assert_allclose(computed(lazy), opreg.invoke(operator, change, data, **params), rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     "params", [{"kernel": 3, "stride": 2, "pad": 1}, {"global_pool": True, "pool_type": "avg"}]
 )
