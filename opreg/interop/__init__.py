@@ -1,1 +1,1 @@
-"""Bridges to other libraries: `onnx`, `dask` and `autograd`. Each is imported only when used."""
+"""The doors, which bring other libraries' work to the registry. Each is imported only when used."""

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from opreg.extend import Settings
-from opreg.interop.torch._steps import Declined as Declined
-from opreg.interop.torch._steps import Step
+from opreg.interop.torch._steps import Declined, Step
 from opreg.interop.torch._tensors import DTYPES, Layout
 
 

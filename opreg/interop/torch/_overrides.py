@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from opreg.extend import ForkSafeLock, PlanCache, Settings, current_settings, on_change
-from opreg.interop.torch._layers import Backward, Declined, Window, forward
+from opreg.interop.torch._layers import Backward, Window, forward
+from opreg.interop.torch._steps import Declined
 from opreg.interop.torch._weights import forget, is_worth_keeping
 
 _logger = logging.getLogger("opreg")

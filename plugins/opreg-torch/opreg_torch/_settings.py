@@ -1,22 +1,13 @@
 """Sets PyTorch up for one call, and leaves it as it was found."""
 
-import os
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import torch
 
-_lock = threading.Lock()
+from opreg.extend import ForkSafeLock
 
-
-def _free_lock() -> None:
-    global _lock
-    _lock = threading.Lock()
-
-
-if hasattr(os, "register_at_fork"):  # the thread that held it does not exist in a child
-    os.register_at_fork(after_in_child=_free_lock)
+_lock = ForkSafeLock()
 
 
 @contextmanager
