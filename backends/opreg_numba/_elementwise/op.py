@@ -12,9 +12,17 @@ from numpy.typing import NDArray
 from opreg import Problem, infer
 from opreg.activation import ACT_TYPES
 from opreg.extend import dtype_name
-from opreg_numba._elementwise.lookup import Lookup, look_up, permutes_bytes
 from opreg_numba._elementwise.plan import plan_blocks
-from opreg_numba._elementwise.routines import Sweep, Work, expand, run_block, sweep
+from opreg_numba._elementwise.routines import (
+    Lookup,
+    Sweep,
+    Work,
+    expand,
+    look_up,
+    permutes_bytes,
+    run_block,
+    sweep,
+)
 from opreg_numba._jit.codegen import features
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._target.cpu import Cpu
@@ -68,16 +76,14 @@ def _table(program: str, dtype: np.dtype[Any], to: str, cpu: Cpu) -> NDArray[Any
     return results
 
 
-class Elementwise(JobOp):
-    def __init__(self, problem: Problem, cpu: Cpu) -> None:
-        program = problem.params.program
-        (first, *others), to = problem.inputs.values(), problem.params.to
-        is_long = len(program.formula.steps) > _STEPS_PER_LOOK_UP
-        if to and first.dtype.itemsize == 1 and not others and (is_long or permutes_bytes(cpu)):
-            code = look_up.compile(Lookup(_vectors(problem, cpu), permutes_bytes(cpu)))
-            self.adopt(_blocks_job(problem, cpu, code, _table(program, first.dtype, to, cpu)))
-        else:
-            self.adopt(_job(problem, cpu, program.formula, program.constants))
+def elementwise_op(problem: Problem, cpu: Cpu) -> JobOp:
+    program = problem.params.program
+    (first, *others), to = problem.inputs.values(), problem.params.to
+    is_long = len(program.formula.steps) > _STEPS_PER_LOOK_UP
+    if to and first.dtype.itemsize == 1 and not others and (is_long or permutes_bytes(cpu)):
+        code = look_up.compile(Lookup(_vectors(problem, cpu), permutes_bytes(cpu)))
+        return JobOp(_blocks_job(problem, cpu, code, _table(program, first.dtype, to, cpu)))
+    return JobOp(_job(problem, cpu, program.formula, program.constants))
 
 
 @dataclass(frozen=True)
@@ -90,12 +96,10 @@ class _ActivationFormula:
         return ACT_TYPES[self.name].formula(xp, *inputs, *constants) if self.name else inputs[0]
 
 
-class Cast(JobOp):
-    def __init__(self, problem: Problem, cpu: Cpu) -> None:
-        self.adopt(_job(problem, cpu, _ActivationFormula(None), [0]))
+def cast_op(problem: Problem, cpu: Cpu) -> JobOp:
+    return JobOp(_job(problem, cpu, _ActivationFormula(None), [0]))
 
 
-class Activation(JobOp):
-    def __init__(self, problem: Problem, cpu: Cpu) -> None:
-        formula, slope = _ActivationFormula(problem.params.act_type), problem.params.slope
-        self.adopt(_job(problem, cpu, formula, [slope]))
+def activation_op(problem: Problem, cpu: Cpu) -> JobOp:
+    formula, slope = _ActivationFormula(problem.params.act_type), problem.params.slope
+    return JobOp(_job(problem, cpu, formula, [slope]))

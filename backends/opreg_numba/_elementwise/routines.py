@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from opreg_numba._elementwise.narrow_floats import narrowed, widened
 from opreg_numba._elementwise.plan import Blocks, Operand
-from opreg_numba._jit.integers import converted, rounded_to_bytes
+from opreg_numba._jit.integers import converted, looked_up, rounded_to_bytes
 from opreg_numba._jit.ir import (
     Int,
     Pointer,
@@ -26,11 +26,14 @@ from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import vector_math
 from opreg_numba._micro.copies import fill
 from opreg_numba._runtime.launch import SCRATCH_HEADER_WORDS
+from opreg_numba._target.cpu import Cpu
+from opreg_numba._target.features import target_features
 from opreg_numba._target.types import FLOAT32, FLOAT64, INT8, INT32, UINT8, UINT16, Vectors
 
 # For each input, the scratch's header notes from where it was last expanded, and to what length.
 _MAX_INPUTS = SCRATCH_HEADER_WORDS // 2
 _ALIGNED_FROM = 16  # vectors, as aligning a run computes one more
+_PERMUTED = 64  # the bytes that one permutation looks up
 # The lanes that hold each dtype in memory.
 _STORED = {each.name: each for each in (FLOAT32, FLOAT64, INT8, UINT8, INT32)}
 _STORED |= {"bool": UINT8, "float16": UINT16, "bfloat16": UINT16}
@@ -98,6 +101,37 @@ def sweep(variant: Sweep, output: Int, sources: Words, numbers: Pointer, length:
         (target + offset).store(
             _as_output(variant, variant.formula(vector_math, inputs, constants))
         )
+
+
+class Lookup(NamedTuple):
+    """What `look_up` is compiled for. Without a permutation of bytes, it takes them one by one."""
+
+    vectors: Vectors
+    permutes: bool
+
+
+def permutes_bytes(cpu: Cpu) -> bool:
+    return cpu.vector_bytes == _PERMUTED and "AVX512VBMI" in target_features()
+
+
+def _one_by_one(table: Pointer, source: Pointer, target: Pointer, length: Int) -> None:
+    """The length is at least 4, since a block has at least a vector of floats."""
+    for start in overlapping(length, 4):
+        for at in range(4):
+            (target + start + at).store((table + (source + start + at).byte()).load(1))
+
+
+@Routine
+def look_up(variant: Lookup, output: Int, sources: Words, results: Int, length: Int) -> None:
+    """Stand in for `sweep` on a program from one byte to another, given its 256 results."""
+    table, source, target = (Pointer.at(each, UINT8) for each in (results, sources[0], output))
+    for is_short in branches(length < _PERMUTED) if variant.permutes else [True]:
+        if is_short:
+            _one_by_one(table, source, target, length)
+            continue
+        quarters = [(table + start).load(_PERMUTED) for start in range(0, 256, _PERMUTED)]
+        for offset in overlapping(length, _PERMUTED):
+            (target + offset).store(looked_up((source + offset).load(_PERMUTED), quarters))
 
 
 def _copy_elements(source: Pointer, target: Pointer, length: Int) -> None:

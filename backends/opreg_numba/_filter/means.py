@@ -17,8 +17,8 @@ from opreg_numba._filter.rows import (
     Conversion,
     element_of,
     fill_of,
+    list_edges,
     load_as_floats,
-    outside,
     read_row,
     source_of,
     store_from_floats,
@@ -232,8 +232,7 @@ def mean_along(variant: Running, lines: Lines, arrays: Words, scratch: Pointer, 
     for done in loop(0, axis.length, axis.box):
         count, first = minimum(axis.box, axis.length - done), axis.start - 1 + done
         staged, width = count + axis.halo + 1, count * inner
-        for position in outside(axis, first, staged):
-            edges[position] = source_of(axis, first + position)
+        list_edges(edges, axis, first, staged)
         for corner, row in zip(corners, sums.rows, strict=True):
             data = arrays[1] + corner * variant.source.itemsize
             call(lines.read_row, axis, data, row, first, staged, edges, fill)

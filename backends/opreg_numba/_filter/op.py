@@ -14,7 +14,7 @@ from opreg_numba._filter.rows import (
     Conversion,
     element_of,
     fill_of,
-    outside,
+    list_edges,
     read_row,
     source_of,
     write_row,
@@ -91,8 +91,7 @@ def _stage(
         counts[-2] += (box.counts[-2] | box.axes[-2].halo) % 2
     width, lanes = counts[-1] * work.boxes.inner, vectors.lanes
     last, edges = box.axes[-1], Words(buffers + work.boxes.edges)
-    for position in outside(last, firsts[-1], counts[-1]):
-        edges[position] = source_of(last, firsts[-1] + position)
+    list_edges(edges, last, firsts[-1], counts[-1])
     for row in copies.nest(counts, range(len(counts) - 1)):
         sources = {axis: source_of(box.axes[axis], firsts[axis] + at) for axis, at in row.items()}
         target = buffers + (work.boxes.buffer + box.offset("buffer_step", row))
@@ -163,27 +162,24 @@ def filter_box(variant: Nest, work: Work, arrays: Words, scratch: Pointer, task:
             call(work.write_row, box.axes[-1], source, start, width)
 
 
-class Weighted(JobOp):
-    def __init__(self, problem: Problem, cpu: Cpu) -> None:
-        params, sums = problem.params, np.dtype(problem.params.sums)
-        vectors, scratch = Vectors.of(cpu, sums), ScratchLayout(sums.itemsize)
-        source, target = element_of(problem.inputs["data"].dtype), element_of(problem.output.dtype)
-        cycles, threads = cycles_and_threads(problem, cpu)
-        boxes, fuses = plan_boxes(problem, vectors, cpu, threads, scratch), params.freedom != "none"
-        threads = max(1, min(threads, _ALL_SCRATCH // scratch.nbytes))
-        variants = [Sums(vectors, target, step.form, step.unrolled, fuses) for step in boxes.steps]
-        work = Work(
-            read_row.compile(Conversion(vectors, source)),
-            np.array([sum_plane.compile(each) for each in variants]),
-            write_row.compile(Conversion(vectors, target)),
-            source.itemsize,
-            target.itemsize,
-            boxes,
-        )
-        task = filter_box.compile(Nest(vectors, len(boxes.axes)))
-        tasks = math.prod(axis.boxes for axis in boxes.axes)
-        self.adopt(Job(task, work, tasks, threads, scratch, cycles / threads))
-
-
-def Filter(problem: Problem, cpu: Cpu) -> JobOp:
-    return Weighted(problem, cpu) if "weights" in problem.inputs else Mean(problem, cpu)
+def filter_op(problem: Problem, cpu: Cpu) -> JobOp:
+    if "weights" not in problem.inputs:
+        return Mean(problem, cpu)
+    params, sums = problem.params, np.dtype(problem.params.sums)
+    vectors, scratch = Vectors.of(cpu, sums), ScratchLayout(sums.itemsize)
+    source, target = element_of(problem.inputs["data"].dtype), element_of(problem.output.dtype)
+    cycles, threads = cycles_and_threads(problem, cpu)
+    boxes, fuses = plan_boxes(problem, vectors, cpu, threads, scratch), params.freedom != "none"
+    threads = max(1, min(threads, _ALL_SCRATCH // scratch.nbytes))
+    variants = [Sums(vectors, target, step.form, step.unrolled, fuses) for step in boxes.steps]
+    work = Work(
+        read_row.compile(Conversion(vectors, source)),
+        np.array([sum_plane.compile(each) for each in variants]),
+        write_row.compile(Conversion(vectors, target)),
+        source.itemsize,
+        target.itemsize,
+        boxes,
+    )
+    task = filter_box.compile(Nest(vectors, len(boxes.axes)))
+    tasks = math.prod(axis.boxes for axis in boxes.axes)
+    return JobOp(Job(task, work, tasks, threads, scratch, cycles / threads))

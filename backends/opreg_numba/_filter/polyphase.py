@@ -177,40 +177,30 @@ def resample_run(variant: Terms, rates: Rates, arrays: Words, scratch: Pointer, 
     offsets = line * rates.outputs + start, line * rates.length * variant.parts, Int.of(0)
     starts = [scratch.like(arrays[index]) + offset for index, offset in enumerate(offsets)]
     count, place = minimum(rates.run, rates.outputs - start), rates.first + start * rates.down
-    for is_whole in branches(
-        count.equals(rates.strand * (_STRAND_VECTORS * variant.vectors.lanes))
-    ):
+    strands = _STRAND_VECTORS * variant.vectors.lanes
+    for is_whole in branches(count.equals(rates.strand * strands)):
         if is_whole:
             _in_strands(variant, rates, place, starts, scratch)
         else:
             _as_dots(variant, rates, place, starts, count)
 
 
-class Polyphase(JobOp):
-    def __init__(self, problem: Problem, cpu: Cpu) -> None:
-        vectors, params = Vectors.of(cpu, problem.output.dtype), problem.params
-        (*signals, outputs), (up, taps, *pair) = (
-            problem.output.shape,
-            problem.inputs["phases"].shape,
-        )
-        lines, length = math.prod(signals), problem.inputs["data"].shape[len(signals)]
-        parts, strands = math.prod(pair), _STRAND_VECTORS * vectors.lanes
-        strand = round_up(_SHORTEST_STRAND, math.lcm(up, 2))
-        span = (params.first % up + (strand - 1) * params.down) // up + taps
-        if (span * parts + strand) * strands * vectors.itemsize > cpu.l2:
-            strand = span = 0
-        run, scratch = strand * strands or _RUN_WITHOUT_STRANDS, ScratchLayout(vectors.itemsize)
-        runs, buffers = (
-            ceil_div(outputs, run),
-            [scratch.reserve(n * strands) for n in (span * parts, strand)],
-        )
-        sizes = length, outputs, up, params.down, params.first, taps
-        rates = Rates(*sizes, run, runs, strand, span, buffers[0], buffers[1])
-        cycles = (
-            lines
-            * outputs
-            * (parts * taps / vectors.lanes * _CYCLES_PER_VECTOR + _CYCLES_PER_OUTPUT)
-        )
-        threads = problem.num_threads if cycles > cpu.costs.hand_off else 1
-        task = resample_run.compile(Terms(vectors, parts))
-        self.adopt(Job(task, rates, lines * runs, threads, scratch, cycles / threads))
+def polyphase_op(problem: Problem, cpu: Cpu) -> JobOp:
+    vectors, params = Vectors.of(cpu, problem.output.dtype), problem.params
+    *signals, outputs = problem.output.shape
+    up, taps, *pair = problem.inputs["phases"].shape
+    lines, length = math.prod(signals), problem.inputs["data"].shape[len(signals)]
+    parts, strands = math.prod(pair), _STRAND_VECTORS * vectors.lanes
+    strand = round_up(_SHORTEST_STRAND, math.lcm(up, 2))
+    span = (params.first % up + (strand - 1) * params.down) // up + taps
+    if (span * parts + strand) * strands * vectors.itemsize > cpu.l2:
+        strand = span = 0
+    run, scratch = strand * strands or _RUN_WITHOUT_STRANDS, ScratchLayout(vectors.itemsize)
+    samples, sums = scratch.reserve(span * parts * strands), scratch.reserve(strand * strands)
+    sizes = length, outputs, up, params.down, params.first, taps
+    rates = Rates(*sizes, run, ceil_div(outputs, run), strand, span, samples, sums)
+    per_output = parts * taps / vectors.lanes * _CYCLES_PER_VECTOR + _CYCLES_PER_OUTPUT
+    cycles = lines * outputs * per_output
+    threads = problem.num_threads if cycles > cpu.costs.hand_off else 1
+    task = resample_run.compile(Terms(vectors, parts))
+    return JobOp(Job(task, rates, lines * rates.runs, threads, scratch, cycles / threads))

@@ -66,17 +66,23 @@ def source_of(axis: Axis, position: Int) -> Int:
     return found.value
 
 
-def inside(axis: Axis, first: Int, count: Int) -> tuple[Int, Int]:
+def _inside(axis: Axis, first: Int, count: Int) -> tuple[Int, Int]:
     """Return which of `count` positions from `first` on lie within the data."""
     low = minimum(maximum(0 - first, 0), count)
     return low, minimum(maximum(axis.length - first, low), count)
 
 
-def outside(axis: Axis, first: Int, count: Int) -> Iterator[Int]:
+def _outside(axis: Axis, first: Int, count: Int) -> Iterator[Int]:
     """Emit a loop over the other positions."""
-    low, high = inside(axis, first, count)
+    low, high = _inside(axis, first, count)
     for index in loop(count - (high - low)):
         yield select(index < low, index, index + (high - low))
+
+
+def list_edges(edges: Words, axis: Axis, first: Int, count: Int) -> None:
+    """Note the source of each position that lies beyond the data, for `read_row`."""
+    for position in _outside(axis, first, count):
+        edges[position] = source_of(axis, first + position)
 
 
 def _covering(count: Int, lanes: int, step: Int, inner: Int) -> Iterator[tuple[Int, Int, int]]:
@@ -107,13 +113,13 @@ def read_row(
 ) -> None:
     """Stage `count` positions of a row. `edges` has the sources of those beyond its ends."""
     stored, element = variant.stored, variant.vectors.element
-    (low, high), step, inner = inside(axis, first, count), axis.source_step, axis.buffer_step
+    (low, high), step, inner = _inside(axis, first, count), axis.source_step, axis.buffer_step
     source, middle = row + (first + low) * step * stored.itemsize, target + low * inner
     for offset, at, lanes in _covering((high - low) * inner, variant.vectors.lanes, step, inner):
         (middle + offset).store(
             load_as_floats(source + at * stored.itemsize, stored, element, lanes)
         )
-    for position in outside(axis, first, count):
+    for position in _outside(axis, first, count):
         for part in loop(inner):
             for is_filled in branches(edges[position] < 0):
                 address = row + (edges[position] * step + part) * stored.itemsize

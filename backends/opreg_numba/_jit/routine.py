@@ -4,6 +4,7 @@ Whole loop nests are emitted as IR, so Numba's front end is not needed. That spa
 inference on a cold cache, and the loading of its typing tables in every later process.
 """
 
+import ctypes
 import functools
 import hashlib
 import inspect
@@ -67,6 +68,11 @@ class Routine:
                 if variant not in self._compiled:
                     self._compiled[variant] = self._load_or_build(variant)
         return self._compiled[variant].address
+
+    def function(self) -> Callable[..., int]:
+        """Return a routine that has no variants, for Python to call with words, without the GIL."""
+        words = [ctypes.c_int64] * (self._emit.__code__.co_argcount - 1)
+        return ctypes.CFUNCTYPE(ctypes.c_int64, *words)(self.compile())
 
     def _load_or_build(self, variant: Any) -> codegen.Loaded:
         name = self._emit.__name__.strip("_")

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Callable
-from operator import add
 from typing import NamedTuple
 
-from opreg_numba._jit.ir import Vector
+from opreg_numba._jit.ir import Variable, Vector
 from opreg_numba._micro import vector_math
 
 
@@ -15,6 +14,9 @@ class Total(NamedTuple):
     nothing: float
     combined: Callable[[Vector, Vector], Vector]
 
+    def add(self, running: Variable[Vector], term: Vector) -> None:
+        running.value = self.combined(running.value, term)
+
     def of_all_lanes(self, total: Vector) -> Vector:
         """Combine a vector's lanes into one."""
         while half := total.lanes // 2:
@@ -23,7 +25,7 @@ class Total(NamedTuple):
         return total
 
 
-SUM = Total(0, add)
+SUM = Total(0, Vector.__add__)
 MAX, MIN = Total(-math.inf, vector_math.maximum), Total(math.inf, vector_math.minimum)
 # Quicker than MAX, which keeps a NaN.
 MAX_OF_NUMBERS = Total(-math.inf, Vector.at_least)

@@ -83,7 +83,7 @@ def _add(target: Pointer, value: Vector) -> None:
 def _beats(value: Vector, peak: Variable[Vector]) -> Mask:
     """Raise the peak, and say where the value is the first NaN or a new maximum."""
     wins = ~(value <= peak.value) & ~peak.value.is_nan()
-    peak.value = MAX.combined(peak.value, value)
+    MAX.add(peak, value)
     return wins
 
 

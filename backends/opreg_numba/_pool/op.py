@@ -6,12 +6,10 @@ from opreg import Problem
 from opreg.axes import Lines
 from opreg.pooling import Geometry
 from opreg_numba._micro.buffers import off_the_same_sets
-from opreg_numba._pool.combine import BREADTH, Variant
 from opreg_numba._pool.gradient import GradientVariant, shares_size, spread_gradient
 from opreg_numba._pool.limits import MAX_TAPS
-from opreg_numba._pool.pixels import pool_pixels
-from opreg_numba._pool.rows import pool_rows
-from opreg_numba._pool.windows import Axis, Windows, stage_rows
+from opreg_numba._pool.nests import BREADTH, Variant, pool_pixels, pool_rows, stage_rows
+from opreg_numba._pool.windows import Axis, Windows
 from opreg_numba._reduction.op import reduction
 from opreg_numba._runtime.boxes import balanced
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
@@ -25,49 +23,14 @@ _MAX_STREAMS = 16  # the planes that are read side by side, which the prefetcher
 _WORD = 8
 
 
-class Pooling(JobOp):
-    def __init__(self, problem: Problem, cpu: Cpu) -> None:
-        geometry, pool_type = Geometry.of(problem), problem.params.pool_type
-        if geometry.is_whole and problem.output.dtype.kind == "f":
-            planes, channels = _planes_and_channels(geometry)
-            lines = Lines(planes, math.prod(geometry.image), channels)
-            self.adopt(reduction("mean" if pool_type == "avg" else pool_type, lines, problem, cpu))
-        else:
-            self.adopt(_windows_job(problem, geometry, cpu))
-
-
-class Gradient(JobOp):
-    def __init__(self, problem: Problem, cpu: Cpu) -> None:
-        geometry, vectors = Geometry.of(problem), Vectors.of(cpu, problem.output.dtype)
-        (planes, z, y, x), params = _axes(geometry), problem.params
-        z, y, x = (axis._replace(tasks=1) for axis in (z, y, x))
-        x = x._replace(
-            per_task=max(cpu.l1 // 4 // vectors.itemsize // max(x.pitch * x.stride, 1), 1)
-        )
-        is_sum, rows = params.pool_type != "max", z.kernel * y.kernel
-        # A stride wastes lanes on zeros, which is still better than leaving most of them empty.
-        is_dense = x.stride == 1 or 2 * x.stride * x.pitch <= vectors.lanes
-        is_long = x.outputs > 1 and x.outputs * x.stride > x.span
-        fits = x.span * x.pitch * vectors.itemsize <= cpu.l1
-        is_sliding = is_sum and is_dense and is_long and fits
-        scratch = ScratchLayout(vectors.itemsize)
-        row_offsets = scratch.reserve(rows * _WORD // vectors.itemsize)
-        shared_row = scratch.reserve(max(x.size, 0) * x.pitch * (is_sum and rows > 1))
-        shares = scratch.reserve(shares_size(x, vectors) * is_sliding)
-        job = Windows(
-            planes, z, y, x, params.count_include_pad, row_offsets, 0, shared_row, 0, shares
-        )
-        variant = GradientVariant(vectors, params.pool_type, x.pitch == x.dilate == 1, is_sliding)
-        visits = math.prod(problem.inputs["grad"].shape) * math.prod(geometry.kernel)
-        cycles = visits / min(max(x.pitch, 1), vectors.lanes) * cpu.costs.copied_vector
-        threads = max(min(problem.num_threads, math.ceil(cycles / cpu.costs.hand_off)), 1)
-        code = spread_gradient.compile(variant)
-        self.adopt(Job(code, job, planes.tasks, threads, scratch, cycles / threads))
-
-
-def _windows_job(problem: Problem, geometry: Geometry, cpu: Cpu) -> Job:
+def pooling_op(problem: Problem, cpu: Cpu) -> JobOp:
+    geometry, pool_type = Geometry.of(problem), problem.params.pool_type
+    if geometry.is_whole and problem.output.dtype.kind == "f":
+        planes, channels = _planes_and_channels(geometry)
+        lines = Lines(planes, math.prod(geometry.image), channels)
+        return reduction("mean" if pool_type == "avg" else pool_type, lines, problem, cpu)
     vectors = Vectors.of(cpu, problem.output.dtype)
-    variant = Variant(vectors, problem.params.pool_type, problem.output.dtype.kind == "i")
+    variant = Variant(vectors, pool_type, problem.output.dtype.kind == "i")
     scratch = ScratchLayout(vectors.itemsize)
     # What a task stages takes half of the cache, and the data streams through the rest.
     room = cpu.l1 // 2 // vectors.itemsize
@@ -77,7 +40,31 @@ def _windows_job(problem: Problem, geometry: Geometry, cpu: Cpu) -> Job:
     elements += math.prod(problem.output.shape) * sum(geometry.kernel)
     cycles = elements / vectors.lanes * cpu.costs.copied_vector
     threads = min(problem.num_threads, math.ceil(cycles / cpu.costs.hand_off))
-    return Job(code, job, tasks, threads, scratch, cycles / threads)
+    return JobOp(Job(code, job, tasks, threads, scratch, cycles / threads))
+
+
+def gradient_op(problem: Problem, cpu: Cpu) -> JobOp:
+    geometry, vectors = Geometry.of(problem), Vectors.of(cpu, problem.output.dtype)
+    (planes, z, y, x), params = _axes(geometry), problem.params
+    z, y, x = (axis._replace(tasks=1) for axis in (z, y, x))
+    x = x._replace(per_task=max(cpu.l1 // 4 // vectors.itemsize // max(x.pitch * x.stride, 1), 1))
+    is_sum, rows = params.pool_type != "max", z.kernel * y.kernel
+    # A stride wastes lanes on zeros, which is still better than leaving most of them empty.
+    is_dense = x.stride == 1 or 2 * x.stride * x.pitch <= vectors.lanes
+    is_long = x.outputs > 1 and x.outputs * x.stride > x.span
+    fits = x.span * x.pitch * vectors.itemsize <= cpu.l1
+    is_sliding = is_sum and is_dense and is_long and fits
+    scratch = ScratchLayout(vectors.itemsize)
+    row_offsets = scratch.reserve(rows * _WORD // vectors.itemsize)
+    shared_row = scratch.reserve(max(x.size, 0) * x.pitch * (is_sum and rows > 1))
+    shares = scratch.reserve(shares_size(x, vectors) * is_sliding)
+    job = Windows(planes, z, y, x, params.count_include_pad, row_offsets, 0, shared_row, 0, shares)
+    variant = GradientVariant(vectors, params.pool_type, x.pitch == x.dilate == 1, is_sliding)
+    visits = math.prod(problem.inputs["grad"].shape) * math.prod(geometry.kernel)
+    cycles = visits / min(max(x.pitch, 1), vectors.lanes) * cpu.costs.copied_vector
+    threads = max(min(problem.num_threads, math.ceil(cycles / cpu.costs.hand_off)), 1)
+    code = spread_gradient.compile(variant)
+    return JobOp(Job(code, job, planes.tasks, threads, scratch, cycles / threads))
 
 
 def _planes_and_channels(geometry: Geometry) -> tuple[int, int]:
@@ -152,16 +139,13 @@ def _plan(
         pitch = off_the_same_sets(reach + min(x.stride, lanes) + 2 * lanes, variant.vectors)
         per_task = min(round_up(max(room // pitch // 2, 1), BREADTH), _MAX_STREAMS, planes.outputs)
         planes = planes._replace(per_task=per_task, tasks=ceil_div(planes.outputs, per_task))
-        staged, counts = (
-            scratch.reserve(planes.per_task * pitch),
-            scratch.reserve(x.per_task + lanes),
-        )
+        staged = scratch.reserve(planes.per_task * pitch)
+        counts = scratch.reserve(x.per_task + lanes)
         code = pool_rows.compile(variant._replace(stride=x.stride if is_sliding else 0))
     else:
         planes, pitch, counts = _in_tasks_of(planes, room // planes.pitch), 0, 0
-        staged = (
-            scratch.reserve(min(reach, x.size) * channels) if _staging_pays(rows, x, reach) else 0
-        )
+        is_staged = _staging_pays(rows, x, reach)
+        staged = scratch.reserve(min(reach, x.size) * channels) if is_staged else 0
         code = pool_pixels.compile(variant)
     y = _in_tasks_of(y, 4 * room // (planes.per_task * reach * channels * y.stride))
     summing = variant._replace(pool_type="sum") if variant.pool_type == "avg" else variant

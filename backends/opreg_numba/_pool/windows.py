@@ -16,23 +16,9 @@ from opreg_numba._jit.ir import (
     maximum,
     minimum,
     only_if,
-    overlapping,
     select,
 )
 from opreg_numba._jit.records import Code, Size
-from opreg_numba._jit.routine import Routine
-from opreg_numba._pool.combine import (
-    BREADTH,
-    Block,
-    Variant,
-    block_widths,
-    side_by_side,
-)
-
-
-class Arrays(NamedTuple):
-    target: Pointer
-    source: Pointer
 
 
 class Axis(NamedTuple):
@@ -64,8 +50,9 @@ class Windows(NamedTuple):
     Attributes:
         stage: The routine `stage_rows`, or 0 if nothing is staged.
         staged: Where the scratch holds the staged rows, which lie `staged_pitch` apart.
+            A gradient keeps there what it adds to each row under a window.
         row_offsets: Where it lists the rows under a window.
-        counts: Where it holds the taps that each average of a row counts.
+        counts: Where it holds the taps that each average of a row counts, or a gradient's shares.
     """
 
     planes: Axis
@@ -149,30 +136,3 @@ def list_rows(job: Windows, z: Taps, y: Taps, memory: Pointer) -> tuple[Words, I
             offsets[count.value] = depth + row
             count.value += 1
     return offsets, count.value
-
-
-@Routine
-def stage_rows(
-    variant: Variant,
-    job: Windows,
-    source: Pointer,
-    offsets: Words,
-    rows: Int,
-    run: Int,
-    planes: Int,
-    staged: Pointer,
-) -> None:
-    """In each of some planes, combine `run` elements of the listed rows into one staged row."""
-    for width in block_widths(variant, run):
-        lanes = variant.vectors.lanes
-        for some in side_by_side(planes, BREADTH * lanes // max(width, lanes)):
-            readers = [(source + plane * job.planes.pitch).pinned() for plane in some]
-            for start in overlapping(run, width):
-                blocks = [Block(variant, width) for _ in some]
-                for row in loop(rows):
-                    offset = (start + offsets[row]).pinned()
-                    for block, reader in zip(blocks, readers, strict=True):
-                        block.take(reader + offset)
-                for block, plane in zip(blocks, some, strict=True):
-                    for at, total in block:
-                        (staged + plane * job.staged_pitch + start + at).store(total)

@@ -115,7 +115,7 @@ class Tile(ABC):
                 for first in loop(0, self.count, group):
                     shared = Variable((table + first).load(1))
                     for line in loop(first + 1, first + group):
-                        shared.value = total.combined(shared.value, (table + line).load(1))
+                        total.add(shared, (table + line).load(1))
                     for line in loop(first, first + group):
                         (table + line).store(shared.value)
         return tables
@@ -163,14 +163,13 @@ class Rows(Tile):
 
     def _fold(self, total: Total, terms: Sequence[Term], tables: list[Pointer], stop: Int) -> None:
         part_length = _TERMS * _CHAINS * self.lanes
+        nothing = self._nothing(total).shuffled([0]).converted(FLOAT64)
         for line in loop(self.count):
-            wholes = [
-                Variable(self._nothing(total).shuffled([0]).converted(FLOAT64)) for _ in terms
-            ]
+            wholes = [Variable(nothing) for _ in terms]
             for first in loop(0, stop, part_length):
                 parts = self._parts(total, terms, line, first, minimum(first + part_length, stop))
                 for whole, part in zip(wholes, parts, strict=True):
-                    whole.value = total.combined(whole.value, part.converted(FLOAT64))
+                    total.add(whole, part.converted(FLOAT64))
             for table, whole in zip(tables, wholes, strict=True):
                 (table + line).store(whole.value)
 
@@ -184,8 +183,7 @@ class Rows(Tile):
         def take(chain: list[Variable[Vector]], position: Int, mask: Mask | None) -> None:
             for running, term in zip(chain, terms, strict=True):
                 value = term(self._spot(line, position, mask))
-                value = value if mask is None else either(mask, value, nothing)
-                running.value = total.combined(running.value, value)
+                total.add(running, value if mask is None else either(mask, value, nothing))
 
         rest = stop - (stop - first) % stride
         for position in loop(first, rest, stride):
@@ -225,8 +223,7 @@ class Columns(Tile):
                 parts = [Variable(nothing) for _ in terms]
                 for position in loop(first, minimum(first + _TERMS, stop)):
                     for part, term in zip(parts, terms, strict=True):
-                        value = term(self._spot(line, position, mask))
-                        part.value = total.combined(part.value, value)
+                        total.add(part, term(self._spot(line, position, mask)))
                 for table, part in zip(tables, parts, strict=True):
                     so_far = (table + line).load(self.lanes)
                     (table + line).store(total.combined(so_far, part.value.converted(FLOAT64)))
@@ -250,10 +247,8 @@ class ShortRows(Columns):
     def _elements(self) -> Iterator[tuple[Int, Pointer]]:
         for position in loop(self.plan.length):
             for line in loop(self.count):
-                yield (
-                    line * self.plan.length + position,
-                    self.source + position * self._pitch() + line,
-                )
+                staged = self.source + position * self._pitch() + line
+                yield line * self.plan.length + position, staged
 
     def spots(self) -> Iterator[Spot]:
         yield from super().spots()

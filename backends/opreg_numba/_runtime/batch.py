@@ -3,7 +3,6 @@
 After a layer has swept the caches, returning to the interpreter costs tens of microseconds.
 """
 
-import ctypes
 import functools
 from array import array
 from typing import Any
@@ -32,8 +31,7 @@ def _lead_all(_: None, lead_one: Int, rows: Words, first: Int, stop: Int, memory
 
 @functools.cache
 def _compiled() -> Any:
-    function = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(_lead_all.compile())
-    return functools.partial(function, lead.compile())
+    return functools.partial(_lead_all.function(), lead.compile())
 
 
 class Batch:

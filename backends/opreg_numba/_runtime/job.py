@@ -1,6 +1,5 @@
 """A compiled task, its tables and its share of scratch, ready to run on arrays."""
 
-import ctypes
 import functools
 from array import array
 from typing import Any, Self, TypeVar
@@ -48,17 +47,12 @@ class ScratchLayout:
         return offset
 
 
-@functools.cache
-def _lead() -> Any:
-    words = [ctypes.c_int64] * 4
-    return ctypes.CFUNCTYPE(ctypes.c_int64, *words, ctypes.py_object)(lead.compile())
+_lead = functools.cache(lead.function)
 
 
 @functools.cache
 def _borrowing_lead(openmp: tuple[int, ...]) -> Any:
-    words = [ctypes.c_int64] * 7
-    code = ctypes.CFUNCTYPE(ctypes.c_int64, *words, ctypes.py_object)(lead_borrowed.compile())
-    return functools.partial(code, take_part.compile(), *openmp)
+    return functools.partial(lead_borrowed.function(), take_part.compile(), *openmp)
 
 
 class Job:
@@ -134,7 +128,7 @@ class Job:
             if helpers:
                 threads.wake(helpers)
             stop = min(first + firsts.step, firsts.stop)
-            flags |= run_tasks(self.address, first, stop, block.address, arrays)
+            flags |= run_tasks(self.address, first, stop, block.address, id(arrays))
         scratch.give_back(block)
         return flags
 

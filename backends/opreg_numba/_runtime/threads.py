@@ -28,7 +28,7 @@ class _Helper(threading.Thread):
     def __init__(self, number: int) -> None:
         super().__init__(name=f"opreg-{number}", daemon=True)
         self._number = number
-        self._assist = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(launch.assist.compile())
+        self._assist = launch.assist.function()
         self.alarms: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self.is_asleep = True
 

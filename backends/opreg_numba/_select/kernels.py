@@ -67,19 +67,19 @@ _QUANTIZED_OPTIONS = {
 }
 # The operators that have one kernel: its name, its `Op(problem, cpu)`, and its conditions.
 _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
-    "Activation": ("activation", "_elementwise.op:Activation", [_ANY_FLOATS, when.slope()]),
-    "Pooling": ("pool", "_pool.op:Pooling", [_FLOATS_OR_BYTES, *limits.CONDITIONS]),
-    "PoolingBackward": ("pool", "_pool.op:Gradient", [_FLOATS, *limits.GRADIENT_CONDITIONS]),
-    "Cast": ("cast", "_elementwise.op:Cast", [_NARROW_CAST]),
-    "Assemble": ("assemble", "_move.assemble.op:Assemble", [_PLAIN_BITS]),
-    "Resample": ("resample", "_move.resample.op:Resample", [_FLOATS | _UNBLENDED]),
-    "LayerNorm": ("normalize", "_reduction.op:Normalize", [_FLOATS]),
-    "Normalize": ("normalize", "_reduction.op:Normalize", [_FLOATS, *NORMALIZE_CONDITIONS]),
-    "Reduce": ("reduce", "_reduction.op:Reduce", [_FLOATS, *REDUCE_CONDITIONS]),
-    "Softmax": ("softmax", "_reduction.op:Softmax", [_FLOATS]),
-    "Elementwise": ("elementwise", "_elementwise.op:Elementwise", [_ELEMENTS, when.to()]),
-    "Filter": ("filter", "_filter.op:Filter", [_PLAIN_BITS]),
-    "Polyphase": ("polyphase", "_filter.polyphase:Polyphase", [_FLOATS]),
+    "Activation": ("activation", "_elementwise.op:activation_op", [_ANY_FLOATS, when.slope()]),
+    "Pooling": ("pool", "_pool.op:pooling_op", [_FLOATS_OR_BYTES, *limits.CONDITIONS]),
+    "PoolingBackward": ("pool", "_pool.op:gradient_op", [_FLOATS, *limits.GRADIENT_CONDITIONS]),
+    "Cast": ("cast", "_elementwise.op:cast_op", [_NARROW_CAST]),
+    "Assemble": ("assemble", "_move.assemble:assemble_op", [_PLAIN_BITS]),
+    "Resample": ("resample", "_move.resample:resample_op", [_FLOATS | _UNBLENDED]),
+    "LayerNorm": ("normalize", "_reduction.op:normalize_op", [_FLOATS]),
+    "Normalize": ("normalize", "_reduction.op:normalize_op", [_FLOATS, *NORMALIZE_CONDITIONS]),
+    "Reduce": ("reduce", "_reduction.op:reduce_op", [_FLOATS, *REDUCE_CONDITIONS]),
+    "Softmax": ("softmax", "_reduction.op:softmax_op", [_FLOATS]),
+    "Elementwise": ("elementwise", "_elementwise.op:elementwise_op", [_ELEMENTS, when.to()]),
+    "Filter": ("filter", "_filter.op:filter_op", [_PLAIN_BITS]),
+    "Polyphase": ("polyphase", "_filter.polyphase:polyphase_op", [_FLOATS]),
 }
 _resolve = functools.cache(pkgutil.resolve_name)
 

@@ -1,4 +1,4 @@
-"""Deals the tiles of all pieces out to tasks, and runs them."""
+"""`Assemble`: deals the tiles of all pieces out to tasks, in which a mover copies each."""
 
 from operator import itemgetter
 from typing import NamedTuple
@@ -7,9 +7,8 @@ import opreg
 from opreg_numba._jit.ir import Int, Variable, Words, call, loop, minimum, only_if
 from opreg_numba._jit.records import Code, Size, Table, each
 from opreg_numba._jit.routine import Routine
-from opreg_numba._move.assemble.movers import Mover, move
-from opreg_numba._move.assemble.plan import Box, box_of, interleaved, nest_of
-from opreg_numba._move.jobs import moving_job
+from opreg_numba._move.movers import Mover, move, moving_op
+from opreg_numba._move.pieces import Box, box_of, interleaved, nest_of
 from opreg_numba._runtime.job import JobOp
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import ceil_div
@@ -108,16 +107,15 @@ def _record(box: Box, vectors: Vectors, first_task: int, tasks: int) -> _Piece:
     )
 
 
-class Assemble(JobOp):
-    def __init__(self, problem: opreg.Problem, cpu: Cpu) -> None:
-        vectors = Vectors.of(cpu, problem.output.dtype)
-        parts = problem.output.dtype.itemsize // vectors.itemsize
-        boxes = [box_of(piece, parts) for piece in problem.params.pieces if 0 not in piece[1]]
-        per_task = cpu.l1 // 2 // vectors.itemsize  # its source and its target fill that cache
-        pieces: list[_Piece] = []
-        total = 0
-        for group in interleaved(boxes):
-            tasks = ceil_div(sum(box.elements for box in group), per_task)
-            pieces += [_record(box, vectors, total, tasks) for box in group]
-            total += tasks
-        self.adopt(moving_job(problem, cpu, _task.compile(), _Pieces(len(pieces), pieces), total))
+def assemble_op(problem: opreg.Problem, cpu: Cpu) -> JobOp:
+    vectors = Vectors.of(cpu, problem.output.dtype)
+    parts = problem.output.dtype.itemsize // vectors.itemsize
+    boxes = [box_of(piece, parts) for piece in problem.params.pieces if 0 not in piece[1]]
+    per_task = cpu.l1 // 2 // vectors.itemsize  # its source and its target fill that cache
+    pieces: list[_Piece] = []
+    total = 0
+    for group in interleaved(boxes):
+        tasks = ceil_div(sum(box.elements for box in group), per_task)
+        pieces += [_record(box, vectors, total, tasks) for box in group]
+        total += tasks
+    return moving_op(problem, cpu, _task.compile(), _Pieces(len(pieces), pieces), total)

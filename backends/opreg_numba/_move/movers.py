@@ -3,14 +3,18 @@
 Nothing outside the tile is touched, so the last vector of a row overlaps the one before it.
 """
 
+import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import opreg
 from opreg_numba._jit.ir import Int, Pointer, Words, mixed
 from opreg_numba._jit.records import Output, Source, Table
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import copies
 from opreg_numba._micro.copies import CHANNEL, Side, X, Y
+from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.types import Vectors
 
 _MAX_TRANSPOSED = 16  # a larger square of bytes would not fit in the registers
@@ -111,3 +115,18 @@ def move(mover: Mover, source: Source, target: Output, strides: Table, counts: W
 
     sides = Side(source, on_axes(strides, 0)), Side(target, on_axes(strides + 3, 0))
     _MOVERS[mover.name](mover, _Tile(*sides, on_axes(counts, 1)))
+
+
+def moving_op(
+    problem: opreg.Problem,
+    cpu: Cpu,
+    task: int,
+    record: Any,
+    tasks: int,
+    scratch: ScratchLayout | None = None,
+) -> JobOp:
+    """Make an Op with as many threads as the size of the output can keep busy."""
+    nbytes = math.prod(problem.output.shape) * problem.output.dtype.itemsize
+    cycles = nbytes * (1 + cpu.costs.write) / cpu.costs.l3_bytes_per_cycle
+    threads = max(1, min(problem.num_threads, int(cycles // cpu.costs.hand_off)))
+    return JobOp(Job(task, record, tasks, threads, scratch, cycles / threads))

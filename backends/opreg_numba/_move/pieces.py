@@ -1,4 +1,4 @@
-"""Chooses how each piece is copied: its mover, the order of its axes and its tile."""
+"""Chooses how each piece of an `Assemble` is copied: its mover, its axes' order and its tile."""
 
 import math
 from collections.abc import Iterator

@@ -1,1 +1,0 @@
-"""`Resample`: rows are picked, or blended with weights."""
