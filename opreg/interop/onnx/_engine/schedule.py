@@ -11,7 +11,7 @@ from opreg.interop.onnx._engine.host import Host
 from opreg.interop.onnx._engine.precedents import Precedents
 from opreg.interop.onnx._lowering.table import Lowering, lowering_of
 from opreg.interop.onnx._lowering.tensor import Tensor, is_numeric
-from opreg.interop.onnx._reading.graphs import constant, holds_numbers, is_a, is_foldable, reads
+from opreg.interop.onnx._reading.graphs import constant, from_sizes, is_on_numbers, reads
 
 _MAX_READ_AHEAD = 64  # elements, which is room for any shape
 _MAX_REMEMBERED = 2048  # precedents, and problems
@@ -33,7 +33,7 @@ class Schedule:
         self.precedents = Precedents(room)
         self._readers: dict[ir.Value, list[int]] = {}
         self._constants: dict[ir.Value, Tensor] = {}
-        self._from_sizes: set[ir.Value] = set()  # what follows from sizes and constants alone
+        self._from_sizes = from_sizes(graph)
         self._steering: set[ir.Value] = set()  # what a lowering has needed the contents of
         self._imports: dict[int, list[ir.Value]] = {}
         self._expiring: dict[tuple[int, int], list[ir.Value]] = {}
@@ -48,17 +48,12 @@ class Schedule:
 
     def _survey(self, position: int, node: ir.Node) -> bool:
         """Note what a node reads, and return whether a recording may take it."""
-        inputs = [value for value in reads(node) if value.const_value is None]
-        for value in inputs:
-            self._readers.setdefault(value, []).append(position)
-        if not all(map(holds_numbers, (*node.inputs, *node.outputs))):
-            return False
-        if lowering := lowering_of(node):
+        for value in reads(node):
+            if value.const_value is None:
+                self._readers.setdefault(value, []).append(position)
+        if is_on_numbers(node) and (lowering := lowering_of(node)):
             self.lowerings[node] = lowering
-        is_known = is_foldable(node) and self._from_sizes.issuperset(inputs)
-        if is_known or is_a(node, "Shape", "Size"):
-            self._from_sizes.update(node.outputs)
-        return is_known or lowering is not None
+        return node in self.lowerings or not self._from_sizes.isdisjoint(node.outputs)
 
     def expiring(self, start: int, stop: int) -> list[ir.Value]:
         """Return the values from before a stretch of nodes that nothing after it needs."""

@@ -1,44 +1,44 @@
 """The passes that prepare a model's graph. They hold for inputs of any size."""
 
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from opreg.interop.onnx._passes.choose_layouts import ChooseLayouts
-from opreg.interop.onnx._passes.fold_constants import FoldConstants
-from opreg.interop.onnx._passes.fold_pads import FoldPads
-from opreg.interop.onnx._passes.fold_scales import FoldScales
-from opreg.interop.onnx._passes.fuse_activations import FuseActivations
-from opreg.interop.onnx._passes.fuse_attention import FuseAttention
-from opreg.interop.onnx._passes.fuse_elementwise import FuseElementwise
-from opreg.interop.onnx._passes.fuse_normalizations import FuseNormalizations
-from opreg.interop.onnx._passes.fuse_residuals import FuseResiduals
-from opreg.interop.onnx._passes.leave_to_runtime import LeaveLightScans, LeaveLowBitProducts
-from opreg.interop.onnx._passes.quantized import may_be_a_weight, quantized_passes
-from opreg.interop.onnx._passes.restate_cast_like import RestateCastLike
-from opreg.interop.onnx._passes.restate_cross_entropy import RestateCrossEntropy
-from opreg.interop.onnx._passes.restate_gemm import RestateGemm
-from opreg.interop.onnx._passes.spread_types import SpreadTypes
+from opreg.interop.onnx._passes.choose_layouts import choose_layouts
+from opreg.interop.onnx._passes.editing import remove_unused
+from opreg.interop.onnx._passes.fold_constants import fold_constants
+from opreg.interop.onnx._passes.for_runtime import (
+    leave_light_scans,
+    leave_low_bit_products,
+    spread_types,
+)
+from opreg.interop.onnx._passes.fuse_activations import fuse_activations
+from opreg.interop.onnx._passes.fuse_attention import fuse_attention
+from opreg.interop.onnx._passes.fuse_elementwise import fuse_elementwise
+from opreg.interop.onnx._passes.fuse_layers import fold_pads, fold_scales, fuse_residuals
+from opreg.interop.onnx._passes.fuse_normalizations import fuse_normalizations
+from opreg.interop.onnx._passes.quantized import keep_in_bytes, may_be_a_weight
+from opreg.interop.onnx._passes.restating import (
+    restate_cast_like,
+    restate_cross_entropy,
+    restate_gemms,
+)
 
 
 def optimise(model: ir.Model) -> None:
     """Change a model in place. Afterwards it is for the engine alone, and no longer valid ONNX."""
-    for each in (
-        RemoveUnusedNodesPass(),
-        SpreadTypes(),
-        RestateCastLike(),
-        LeaveLightScans(),
-        FoldConstants(keeps=may_be_a_weight),
-        LeaveLowBitProducts(),
-        RestateCrossEntropy(),
-        RestateGemm(),
-        *quantized_passes(model),
-        FuseAttention(),
-        FuseNormalizations(),
-        FoldPads(),
-        FoldScales(),
-        FuseResiduals(),
-        FuseActivations(),
-        FuseElementwise(),
-        ChooseLayouts(),
-    ):
-        each(model)
+    remove_unused(model)
+    spread_types(model)
+    restate_cast_like(model)
+    leave_light_scans(model)
+    fold_constants(model, keeps=may_be_a_weight)
+    leave_low_bit_products(model)
+    restate_cross_entropy(model)
+    restate_gemms(model)
+    keep_in_bytes(model)
+    fuse_attention(model)
+    fuse_normalizations(model)
+    fold_pads(model)
+    fold_scales(model)
+    fuse_residuals(model)
+    fuse_activations(model)
+    fuse_elementwise(model)
+    choose_layouts(model)

@@ -12,18 +12,16 @@ from opreg.interop.onnx._reading.graphs import FUSED, all_graphs, reads
 _FEWEST_FILTERS = 8  # fewer leave most lanes of a vector empty
 
 
-class ChooseLayouts(ir.passes.InPlacePass):
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        for graph in all_graphs(model):
-            upstream: set[ir.Value] = set()  # the values that reach a convolution
-            for node in reversed(graph):
-                is_convolution = node.domain in ("", FUSED) and node.op_type.startswith("Conv")
-                reaches_one = not upstream.isdisjoint(node.outputs)
-                if is_convolution and reaches_one:
-                    node.meta["channels_last"] = _has_many_filters(node)
-                if is_convolution or reaches_one:
-                    upstream.update(reads(node))
-        return ir.passes.PassResult(model, True)
+def choose_layouts(model: ir.Model) -> None:
+    for graph in all_graphs(model):
+        upstream: set[ir.Value] = set()  # the values that reach a convolution
+        for node in reversed(graph):
+            is_convolution = node.domain in ("", FUSED) and node.op_type.startswith("Conv")
+            reaches_one = not upstream.isdisjoint(node.outputs)
+            if is_convolution and reaches_one:
+                node.meta["channels_last"] = _has_many_filters(node)
+            if is_convolution or reaches_one:
+                upstream.update(reads(node))
 
 
 def _has_many_filters(node: ir.Node) -> bool:

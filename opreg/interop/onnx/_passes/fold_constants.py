@@ -13,14 +13,8 @@ from opreg.interop.onnx._engine.folding import fold
 from opreg.interop.onnx._engine.host import Host, Unsupported
 from opreg.interop.onnx._lowering.recorder import Decline, Recorder
 from opreg.interop.onnx._lowering.tensor import Tensor
-from opreg.interop.onnx._passes.node_pass import constant_value
-from opreg.interop.onnx._reading.graphs import (
-    all_graphs,
-    constant,
-    holds_numbers,
-    is_foldable,
-    label,
-)
+from opreg.interop.onnx._passes.editing import constant_value, each_node
+from opreg.interop.onnx._reading.graphs import constant, is_foldable, is_on_numbers, label
 from opreg.interop.onnx._reading.limits import MAX_FOLDED_BYTES, MAX_FOLDED_GROWTH
 from opreg.interop.onnx._reading.protos import ModelError
 
@@ -61,64 +55,48 @@ def _inferred_bytes(node: ir.Node, opset: int) -> int:
 def _constant_nodes(model: ir.Model, keeps: Callable[[ir.Node], bool]) -> dict[ir.Node, None]:
     """Return the nodes that follow from constants alone, in order."""
     found: dict[ir.Node, None] = {}
-    for node in (node for graph in all_graphs(model) for node in graph):
+    for node, _ in each_node(model):
         variables = (value for value in node.inputs if value and value.const_value is None)
         is_constant = all(value.producer() in found for value in variables) and is_foldable(node)
-        if (
-            is_constant
-            and not keeps(node)
-            and all(map(holds_numbers, (*node.inputs, *node.outputs)))
-        ):
+        if is_constant and not keeps(node) and is_on_numbers(node):
             found[node] = None
     return found
 
 
-class FoldConstants(ir.passes.InPlacePass):
-    """Refuses a model whose results are past the limit, before it computes them.
+def _fold(node: ir.Node, model: ir.Model) -> None:
+    inputs = [None if array is None else Tensor.of(array) for array in map(constant, node.inputs)]
+    recorder = Recorder(current_settings(), model.opset_imports[""])
+    results = fold(recorder, Host(model.opset_imports, threads=1), node, inputs)
+    for value, result in zip(node.outputs, results, strict=False):
+        folded = constant_value(recorder.need(result), value.name)
+        value.replace_all_uses_with(folded, replace_graph_outputs=True)
+    assert node.graph is not None
+    node.graph.remove(node, safe=True)
 
-    Args:
-        keeps: Says which nodes to leave alone.
-    """
 
-    def __init__(self, keeps: Callable[[ir.Node], bool] = lambda _: False) -> None:
-        self._keeps = keeps
+def fold_constants(model: ir.Model, keeps: Callable[[ir.Node], bool] = lambda _: False) -> None:
+    """Fold all but the nodes that it `keeps`. Refuse results past the limit, before they exist."""
+    sizes = {node: _known_bytes(node) for node in _constant_nodes(model, keeps)}
+    stored = {value for node in sizes for value in node.inputs if value and value.const_value}
+    growth = MAX_FOLDED_GROWTH * sum(_nbytes(each.type, each.shape) or 0 for each in stored)
+    limit, spent = MAX_FOLDED_BYTES + growth, 0
+    del stored  # so that each constant is freed when its last reader is folded
 
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        self._model = model
-        sizes = {node: _known_bytes(node) for node in _constant_nodes(model, self._keeps)}
-        stored = {value for node in sizes for value in node.inputs if value and value.const_value}
-        growth = MAX_FOLDED_GROWTH * sum(_nbytes(each.type, each.shape) or 0 for each in stored)
-        self._limit, self._spent = MAX_FOLDED_BYTES + growth, 0
-        del stored  # so that each constant is freed when its last reader is folded
-        for node, nbytes in sizes.items():
-            self._spend(node, nbytes or 0)
-        for node, nbytes in sizes.items():
-            if all(value is None or value.const_value is not None for value in node.inputs):
-                if nbytes is None:
-                    opset = node.version or model.opset_imports[""]
-                    self._spend(node, _inferred_bytes(node, opset))
-                # A subgraph may never run, so an error in it waits until it does. The nodes that
-                # nothing can run are refused later, all at once.
-                waiting = Unsupported if node.graph is model.graph else OpregError
-                with suppress(Decline, waiting):
-                    self._fold(node)
-        return ir.passes.PassResult(model, bool(sizes))
-
-    def _spend(self, node: ir.Node, nbytes: int) -> None:
-        self._spent += nbytes
-        if self._spent > self._limit:
+    def spend(node: ir.Node, nbytes: int) -> None:
+        nonlocal spent
+        if (spent := spent + nbytes) > limit:
             raise ModelError(
-                f"{label(node)}: folding the model's constants takes {self._spent:,} bytes, past "
-                f"the limit of {self._limit:,}"
+                f"{label(node)}: folding the model's constants takes {spent:,} bytes, past the "
+                f"limit of {limit:,}"
             )
 
-    def _fold(self, node: ir.Node) -> None:
-        arrays = map(constant, node.inputs)
-        inputs = [None if array is None else Tensor.of(array) for array in arrays]
-        recorder = Recorder(current_settings(), self._model.opset_imports[""])
-        results = fold(recorder, Host(self._model.opset_imports, threads=1), node, inputs)
-        for value, result in zip(node.outputs, results, strict=False):
-            folded = constant_value(recorder.need(result), value.name)
-            value.replace_all_uses_with(folded, replace_graph_outputs=True)
-        assert node.graph is not None
-        node.graph.remove(node, safe=True)
+    for node, nbytes in sizes.items():
+        spend(node, nbytes or 0)
+    for node, nbytes in sizes.items():
+        if all(value is None or value.const_value is not None for value in node.inputs):
+            if nbytes is None:
+                spend(node, _inferred_bytes(node, node.version or model.opset_imports[""]))
+            # A subgraph may never run, so an error in it waits until it does. The nodes that
+            # nothing can run are refused later, all at once.
+            with suppress(Decline, Unsupported if node.graph is model.graph else OpregError):
+                _fold(node, model)

@@ -11,10 +11,10 @@ import onnx_ir as ir
 
 from opreg.interop.onnx._lowering.elementwise.expressions import FLOATS
 from opreg.interop.onnx._lowering.spelt_attention import Stage
-from opreg.interop.onnx._passes.node_pass import (
-    NodePass,
+from opreg.interop.onnx._passes.editing import (
     Operand,
     is_layer,
+    node_pass,
     operands_of,
     producer_of,
     restate_node,
@@ -124,19 +124,18 @@ def _repeat(value: Operand) -> tuple[Operand, Operand]:
     return (node.inputs[0], value) if is_repeat else _repeat(node.inputs[0])
 
 
-class FuseAttention(NodePass):
-    def rewrite(self, node: ir.Node, graph: ir.Graph) -> bool:
-        weights, value, is_turned = _product(node) or (None, None, True)
-        dtype = None if is_turned else node.outputs[0].dtype
-        found = dtype and dtype.numpy() in FLOATS and _traced(weights, [], node)
-        if not found or not (factors := _product(found[0])):
-            return False
-        (query, of_query), (key, of_key) = map(_unscaled, factors[:2])
-        inputs, stages = [query, key, value, *_repeat(key), *_repeat(value)], []
-        for _, verb, others, setting in (*of_query, *of_key, *found[1]):
-            if verb:
-                stages.append(Stage(verb, range(len(inputs), len(inputs) + len(others)), setting))
-                inputs += others
-        node.meta.update(stages=stages, turns_key=factors[2])
-        restate_node(node, "Attention", inputs, graph)
-        return True
+@node_pass
+def fuse_attention(node: ir.Node, graph: ir.Graph) -> None:
+    weights, value, is_turned = _product(node) or (None, None, True)
+    dtype = None if is_turned else node.outputs[0].dtype
+    found = dtype and dtype.numpy() in FLOATS and _traced(weights, [], node)
+    if not found or not (factors := _product(found[0])):
+        return
+    (query, of_query), (key, of_key) = map(_unscaled, factors[:2])
+    inputs, stages = [query, key, value, *_repeat(key), *_repeat(value)], []
+    for _, verb, others, setting in (*of_query, *of_key, *found[1]):
+        if verb:
+            stages.append(Stage(verb, range(len(inputs), len(inputs) + len(others)), setting))
+            inputs += others
+    node.meta.update(stages=stages, turns_key=factors[2])
+    restate_node(node, "Attention", inputs, graph)

@@ -10,7 +10,8 @@ import onnx_ir as ir
 from opreg.elementwise import MAX_STEPS
 from opreg.interop.onnx._lowering.elementwise import FUSED_TYPE, Member
 from opreg.interop.onnx._lowering.elementwise.formulas import FORMULAS, why_unsupported
-from opreg.interop.onnx._reading.graphs import FUSED, all_graphs, is_a, is_foldable, origins
+from opreg.interop.onnx._passes.editing import set_inputs
+from opreg.interop.onnx._reading.graphs import FUSED, all_graphs, from_sizes, origins
 
 
 def _is_fusable(node: ir.Node) -> bool:
@@ -24,24 +25,13 @@ def _is_fusable(node: ir.Node) -> bool:
     return not why_unsupported(node, dtypes)
 
 
-def _arithmetic_on_sizes(graph: ir.Graph) -> set[ir.Node]:
-    """Return the nodes that follow from sizes alone. Left as they are, they cost a run nothing."""
-    nodes: set[ir.Node] = set()
-    for node in graph:
-        variables = (value for value in node.inputs if value and value.const_value is None)
-        is_known = is_foldable(node) and all(value.producer() in nodes for value in variables)
-        if is_known or is_a(node, "Shape", "Size"):
-            nodes.add(node)
-    return nodes
-
-
 def _groups(graph: ir.Graph) -> list[list[ir.Node]]:
     """Return the groups of more than one node, each in the graph's order."""
     lasts: dict[ir.Node, ir.Node] = {}
     groups: dict[ir.Node, list[ir.Node]] = {}
-    left_alone = _arithmetic_on_sizes(graph)
+    left_alone = from_sizes(graph)  # as they are, they cost a run nothing
     for node in reversed(graph):
-        if node not in left_alone and _is_fusable(node):
+        if left_alone.isdisjoint(node.outputs) and _is_fusable(node):
             result = node.outputs[0]
             readers = {lasts.get(reader) for reader in result.consumers()}
             shared = readers.pop() if len(readers) == 1 and not result.is_graph_output() else None
@@ -61,15 +51,11 @@ def _fuse(nodes: list[ir.Node], graph: ir.Graph) -> None:
     last.meta["origins"] = [each for node in nodes for each in origins(node)]
     last.domain, last.op_type = FUSED, FUSED_TYPE
     last.attributes.clear()
-    last.resize_inputs(len(inputs))
-    for index, value in enumerate(inputs):
-        last.replace_input_with(index, value)
+    set_inputs(last, list(inputs))
     graph.remove(others, safe=True)
 
 
-class FuseElementwise(ir.passes.InPlacePass):
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        found = [(group, graph) for graph in all_graphs(model) for group in _groups(graph)]
-        for group, graph in found:
+def fuse_elementwise(model: ir.Model) -> None:
+    for graph in list(all_graphs(model)):
+        for group in _groups(graph):
             _fuse(group, graph)
-        return ir.passes.PassResult(model, bool(found))

@@ -11,10 +11,10 @@ import onnx_ir as ir
 
 from opreg.interop.onnx._lowering.elementwise.expressions import FLOATS
 from opreg.interop.onnx._lowering.elementwise.formulas import EPSILON
-from opreg.interop.onnx._passes.node_pass import (
-    NodePass,
+from opreg.interop.onnx._passes.editing import (
     Operand,
     absorb,
+    node_pass,
     operands_of,
     producer_of,
     restate_node,
@@ -134,14 +134,13 @@ def _absorb_factor(node: ir.Node, op_type: str, place: int, graph: ir.Graph) -> 
             absorb(node, [reader], graph)
 
 
-class FuseNormalizations(NodePass):
-    def rewrite(self, node: ir.Node, graph: ir.Graph) -> bool:
-        found = _recognised(node) if is_a(node, "Div", "Mul", "Reshape") else None
-        dtype = found and found.data and found.data.dtype
-        if found is None or not dtype or dtype.numpy() not in FLOATS:
-            return False
-        node.meta["normalization"] = found.params
-        restate_node(node, "Normalize", [found.data], graph)
-        _absorb_factor(node, "Mul", 1, graph)
-        _absorb_factor(node, "Add", 2, graph)
-        return True
+@node_pass
+def fuse_normalizations(node: ir.Node, graph: ir.Graph) -> None:
+    found = _recognised(node) if is_a(node, "Div", "Mul", "Reshape") else None
+    dtype = found and found.data and found.data.dtype
+    if found is None or not dtype or dtype.numpy() not in FLOATS:
+        return
+    node.meta["normalization"] = found.params
+    restate_node(node, "Normalize", [found.data], graph)
+    _absorb_factor(node, "Mul", 1, graph)
+    _absorb_factor(node, "Add", 2, graph)

@@ -51,10 +51,10 @@ def is_one_number(value: ir.Value) -> bool:
     return value.shape is not None and all(size == 1 for size in value.shape)
 
 
-def holds_numbers(value: ir.Value | None) -> bool:
-    """Tell a tensor of numbers from a string tensor, a sequence or an optional, where known."""
-    kind = None if value is None else value.type
-    return kind is None or (isinstance(kind, ir.TensorType) and kind.dtype != ir.DataType.STRING)
+def is_on_numbers(node: ir.Node) -> bool:
+    """Say whether a node has no strings, sequences or optionals, as far as types are known."""
+    kinds = (value.type for value in (*node.inputs, *node.outputs) if value and value.type)
+    return all(isinstance(k, ir.TensorType) and k.dtype != ir.DataType.STRING for k in kinds)
 
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
@@ -87,6 +87,19 @@ def captures(graph: ir.Graph) -> list[ir.Value]:
 def is_foldable(node: ir.Node) -> bool:
     """Say whether a node may be computed ahead of a run, once all its inputs are known."""
     return node.domain == "" and node.op_type not in _RANDOM and not subgraphs(node)
+
+
+def from_sizes(graph: ir.Graph) -> set[ir.Value]:
+    """Return the values that follow from sizes and constants alone, which a recording computes."""
+    found: set[ir.Value] = set()
+    for node in graph:
+        variables = (value for value in node.inputs if value and value.const_value is None)
+        is_known = is_a(node, "Shape", "Size") or (
+            found.issuperset(variables) and is_foldable(node)
+        )
+        if is_known and is_on_numbers(node):
+            found.update(node.outputs)
+    return found
 
 
 def is_used(value: ir.Value) -> bool:

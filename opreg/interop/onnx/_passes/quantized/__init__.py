@@ -6,14 +6,13 @@ elementwise nodes like any other, and are fused with their neighbours later.
 """
 
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from opreg.interop.onnx._passes.fold_constants import FoldConstants
-from opreg.interop.onnx._passes.quantized.cancel import CancelConversions
-from opreg.interop.onnx._passes.quantized.fuse_layers import FuseQuantizedLayers
-from opreg.interop.onnx._passes.quantized.integer_products import CentreIntegerWeights
-from opreg.interop.onnx._passes.quantized.unshare import UnshareDequantize
-from opreg.interop.onnx._reading.graphs import all_graphs, is_a, is_one_number
+from opreg.interop.onnx._passes.editing import each_node, remove_unused
+from opreg.interop.onnx._passes.fold_constants import fold_constants
+from opreg.interop.onnx._passes.quantized.conversions import cancel_conversions, unshare_dequantize
+from opreg.interop.onnx._passes.quantized.fuse_layers import fuse_quantized_layers
+from opreg.interop.onnx._passes.quantized.weights import centre_integer_weights
+from opreg.interop.onnx._reading.graphs import is_a, is_one_number
 
 
 def may_be_a_weight(node: ir.Node) -> bool:
@@ -21,17 +20,14 @@ def may_be_a_weight(node: ir.Node) -> bool:
     return is_a(node, "DequantizeLinear") and not is_one_number(node.outputs[0])
 
 
-def quantized_passes(model: ir.Model) -> list[ir.passes.InPlacePass]:
-    """Return the passes, or none for a float model. They end by folding the weights left over."""
-    nodes = (node for graph in all_graphs(model) for node in graph)
-    if not any(is_a(node, "DequantizeLinear", "ConvInteger", "MatMulInteger") for node in nodes):
-        return []
-    return [
-        CentreIntegerWeights(),
-        CancelConversions(),
-        RemoveUnusedNodesPass(),
-        FuseQuantizedLayers(),
-        RemoveUnusedNodesPass(),
-        FoldConstants(),
-        UnshareDequantize(),
-    ]
+def keep_in_bytes(model: ir.Model) -> None:
+    """Run these passes, unless the model is a float one. Then fold the weights left over."""
+    nodes = (node for node, _ in each_node(model))
+    if any(is_a(node, "DequantizeLinear", "ConvInteger", "MatMulInteger") for node in nodes):
+        centre_integer_weights(model)
+        cancel_conversions(model)
+        remove_unused(model)
+        fuse_quantized_layers(model)
+        remove_unused(model)
+        fold_constants(model)
+        unshare_dequantize(model)

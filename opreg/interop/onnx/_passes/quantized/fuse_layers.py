@@ -11,9 +11,15 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg.extend import Array
+from opreg.interop.onnx._passes.editing import (
+    absorb,
+    constant_value,
+    input_at,
+    node_pass,
+    set_inputs,
+)
 from opreg.interop.onnx._passes.fuse_activations import activation_after
-from opreg.interop.onnx._passes.node_pass import NodePass, absorb, constant_value, input_at
-from opreg.interop.onnx._passes.quantized.encoding import QUANTIZE, Encoded, encoded, encoding_of
+from opreg.interop.onnx._passes.quantized.conversions import QUANTIZE, Encoded, encoded, encoding_of
 from opreg.interop.onnx._passes.quantized.weights import (
     Filters,
     by_phase,
@@ -50,12 +56,7 @@ class _Tail:
     def take_bias(self, count: int) -> Array | None:
         """Take a sum with one constant for each column of a product."""
         bias, rank = real_constant(self.addend()), len(self.value.shape or [count])
-        if (
-            bias is None
-            or bias.ndim > rank
-            or bias.shape[-1:] != (bias.size,)
-            or bias.size != count
-        ):
+        if bias is None or bias.ndim > rank or bias.shape[-1:] != (count,) or bias.size != count:
             return None
         self.take()
         return bias.ravel()
@@ -63,15 +64,10 @@ class _Tail:
     def take_residual(self) -> Encoded | None:
         """Take a sum with dequantised bytes that are known to have the result's shape."""
         other, shape = self.addend(), self.value.shape
-        residual = encoded(other)
-        if (
-            not (other and residual)
-            or shape is None
-            or shape.has_unknown_dim()
-            or other.shape != shape
-        ):
+        if other is None or shape is None or shape.has_unknown_dim() or other.shape != shape:
             return None
-        self.take()
+        if residual := encoded(other):
+            self.take()
         return residual
 
     def take_activation(self, graph: ir.Graph) -> dict[str, Any]:
@@ -102,11 +98,8 @@ def _transposed(
     steps = (*strides, *dilations)
     if len(strides) != len(kernel) or len(dilations) != len(kernel) or min(groups, *steps) < 1:
         return None
-    if (
-        channels % groups
-        or math.prod(steps) > _MAX_PHASES
-        or (bias is not None and bias.shape != (groups * count,))
-    ):
+    has_odd_bias = bias is not None and bias.shape != (groups * count,)
+    if channels % groups or math.prod(steps) > _MAX_PHASES or has_odd_bias:
         return None
     if bias is not None:
         bias = np.tile(bias.reshape(groups, count), math.prod(strides)).ravel()
@@ -136,31 +129,27 @@ def _constants(node: ir.Node, tail: _Tail, data_scale: float) -> list[Array | No
     return [*filters, whole]
 
 
-class FuseQuantizedLayers(NodePass):
-    def rewrite(self, node: ir.Node, graph: ir.Graph) -> bool:
-        is_pool = is_a(node, *_POOLS) and _is_plain_average(node)
-        is_layer = is_pool or is_a(node, "Conv", "ConvTranspose", "MatMul")
-        data = encoded(node.inputs[0]) if is_layer else None
-        if data is None:
-            return False
-        tail = _Tail(node)
-        arrays = [None] * 4 if is_pool else _constants(node, tail, data.encoding.scale)
-        residual = tail.take_residual() if is_a(node, "Conv", "MatMul") else None
-        activation = {} if is_pool else tail.take_activation(graph)
-        result = encoding_of(only_reader(tail.value), QUANTIZE)
-        if arrays is None or result is None or tail.bias_error > _MAX_BIAS_ERROR * result.scale:
-            return False
-        tail.take()
-        # The layer moves to the end of its tail, where the residual has been computed.
-        graph.remove(node)
-        graph.insert_before(tail.nodes[-1], node)
-        absorb(node, tail.nodes, graph)
-        *weight, bias = (None if each is None else constant_value(each) for each in arrays)
-        inputs = [*data.values(), *weight, *result.values(), bias]
-        inputs += residual.values() if residual else []
-        node.resize_inputs(len(inputs))
-        for index, value in enumerate(inputs):
-            node.replace_input_with(index, value)
-        node.op_type, node.meta["activation"] = f"QLinear{node.op_type}", activation
-        node.outputs[0].type = tail.value.type
-        return True
+@node_pass
+def fuse_quantized_layers(node: ir.Node, graph: ir.Graph) -> None:
+    is_pool = is_a(node, *_POOLS) and _is_plain_average(node)
+    is_layer = is_pool or is_a(node, "Conv", "ConvTranspose", "MatMul")
+    data = encoded(node.inputs[0]) if is_layer else None
+    if data is None:
+        return
+    tail = _Tail(node)
+    arrays = [None] * 4 if is_pool else _constants(node, tail, data.encoding.scale)
+    residual = tail.take_residual() if is_a(node, "Conv", "MatMul") else None
+    activation = {} if is_pool else tail.take_activation(graph)
+    result = encoding_of(only_reader(tail.value), QUANTIZE)
+    if arrays is None or result is None or tail.bias_error > _MAX_BIAS_ERROR * result.scale:
+        return
+    tail.take()
+    # The layer moves to the end of its tail, where the residual has been computed.
+    graph.remove(node)
+    graph.insert_before(tail.nodes[-1], node)
+    absorb(node, tail.nodes, graph)
+    *weight, bias = (None if each is None else constant_value(each) for each in arrays)
+    inputs = [*data.values(), *weight, *result.values(), bias]
+    set_inputs(node, [*inputs, *residual.values()] if residual else inputs)
+    node.op_type, node.meta["activation"] = f"QLinear{node.op_type}", activation
+    node.outputs[0].type = tail.value.type

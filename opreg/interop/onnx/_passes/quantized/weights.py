@@ -1,4 +1,4 @@
-"""Reads a layer's quantised weight and bias, in the form that `QuantizedConvolution` takes."""
+"""Puts a layer's quantised weight and bias into the form that the 8-bit operators take."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,9 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg.extend import Array
-from opreg.interop.onnx._passes.quantized.encoding import DEQUANTIZE, is_bytes, scales_and_zeros
-from opreg.interop.onnx._reading.graphs import constant, is_a
+from opreg.interop.onnx._passes.editing import constant_value, input_at, node_pass
+from opreg.interop.onnx._passes.quantized.conversions import DEQUANTIZE, is_bytes, scales_and_zeros
+from opreg.interop.onnx._reading.graphs import FUSED, constant, is_a, is_one_number
 
 
 class Stored(NamedTuple):
@@ -93,3 +94,28 @@ def by_phase(
     numbers = np.flip(split, tuple(taps)).transpose(1, *phases, 0, 2, *taps)
     numbers = numbers.reshape(-1, *numbers.shape[rank + 2 :])
     return Filters(numbers, *(np.resize(each, len(numbers)) for each in filters[1:]))
+
+
+@node_pass
+def centre_integer_weights(node: ir.Node, graph: ir.Graph) -> None:
+    """Take the zero points off the constant weights of ConvInteger and MatMulInteger.
+
+    These are the layers of a dynamically quantised model. The 8-bit kernels take centred weights.
+    """
+    if not is_a(node, "ConvInteger", "MatMulInteger"):
+        return
+    weight, data_zero, weight_zero = (input_at(node, index) for index in (1, 2, 3))
+    weights, zeros = constant(weight), constant(weight_zero) if weight_zero else np.zeros(())
+    if weights is None or zeros is None or (data_zero and not is_one_number(data_zero)):
+        return
+    is_product = node.op_type == "MatMulInteger"
+    has_rank = weights.ndim == 2 if is_product else weights.ndim > 2
+    if not has_rank or weights.dtype not in (np.int8, np.uint8) or not weights.size:
+        return
+    if zeros.ndim > 1 or zeros.size not in (1, weights.shape[-is_product]):
+        return
+    if zeros.any():
+        zeros = zeros if is_product else zeros.reshape(-1, *[1] * (weights.ndim - 1))
+        node.replace_input_with(1, constant_value(np.subtract(weights, zeros, dtype=np.int16)))
+    node.domain = FUSED
+    node.resize_inputs(3)

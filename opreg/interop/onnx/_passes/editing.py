@@ -1,31 +1,32 @@
 """What the passes share: the walk over a model's nodes, and the ways to change one."""
 
-from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from opreg.extend import Array
 from opreg.interop.onnx._reading.graphs import FUSED, all_graphs, constant, is_a, is_used, origins
 
 Operand = ir.Value | None
 
+remove_unused = RemoveUnusedNodesPass()
 
-class NodePass(ir.passes.InPlacePass):
-    """A pass that looks at each node in turn, in subgraphs too."""
 
-    model: ir.Model
+def each_node(model: ir.Model) -> Iterator[tuple[ir.Node, ir.Graph]]:
+    """Yield each node with its graph, in subgraphs too, unless it is removed before its turn."""
+    for graph in list(all_graphs(model)):
+        yield from ((node, graph) for node in list(graph) if node.graph is not None)
 
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        self.model, modified = model, False
-        for graph in list(all_graphs(model)):
-            for node in list(graph):
-                modified |= node.graph is not None and self.rewrite(node, graph)
-        return ir.passes.PassResult(model, modified)
 
-    @abstractmethod
-    def rewrite(self, node: ir.Node, graph: ir.Graph) -> bool:
-        """Change what there is to change around one node, and return whether there was any."""
+def node_pass(rewrite: Callable[[ir.Node, ir.Graph], None]) -> Callable[[ir.Model], None]:
+    """Make a pass of a function that changes what there is to change around one node."""
+
+    def run(model: ir.Model) -> None:
+        for node, graph in each_node(model):
+            rewrite(node, graph)
+
+    return run
 
 
 def constant_value(array: Array, name: str | None = None) -> ir.Value:
@@ -41,6 +42,12 @@ def input_at(node: ir.Node, index: int) -> ir.Value | None:
 def set_input(node: ir.Node, index: int, value: ir.Value) -> None:
     node.resize_inputs(max(index + 1, len(node.inputs)))
     node.replace_input_with(index, value)
+
+
+def set_inputs(node: ir.Node, values: Sequence[Operand]) -> None:
+    node.resize_inputs(len(values))
+    for index, value in enumerate(values):
+        node.replace_input_with(index, value)
 
 
 def is_layer(node: ir.Node) -> bool:
@@ -77,16 +84,14 @@ def operands_of(value: Operand, op_type: str) -> tuple[Operand, Operand]:
     return input_at(node, 0), input_at(node, 1)
 
 
-def _drop_unread(value: Operand, graph: ir.Graph) -> list[tuple[str, str]]:
+def drop_unread(value: Operand, graph: ir.Graph) -> list[tuple[str, str]]:
     """Remove the nodes that lead only to a value that nothing reads, and return their origins."""
     node = producer_of(value)
-    if node is None or node.graph is not graph:
-        return []
-    if any(map(is_used, node.outputs)):
+    if node is None or node.graph is not graph or any(map(is_used, node.outputs)):
         return []
     inputs = list(node.inputs)
     graph.remove(node, safe=True)
-    return [*(each for given in inputs for each in _drop_unread(given, graph)), *origins(node)]
+    return [*(each for given in inputs for each in drop_unread(given, graph)), *origins(node)]
 
 
 def restate_node(node: ir.Node, op_type: str, inputs: Sequence[Operand], graph: ir.Graph) -> None:
@@ -94,10 +99,6 @@ def restate_node(node: ir.Node, op_type: str, inputs: Sequence[Operand], graph: 
     own, before = origins(node), list(node.inputs)
     node.domain, node.op_type = FUSED, op_type
     node.attributes.clear()
-    node.resize_inputs(len(inputs))
-    for index, value in enumerate(inputs):
-        node.replace_input_with(index, value)
-    node.meta["origins"] = [
-        *(each for value in before for each in _drop_unread(value, graph)),
-        *own,
-    ]
+    set_inputs(node, inputs)
+    dropped = [each for value in before for each in drop_unread(value, graph)]
+    node.meta["origins"] = [*dropped, *own]
