@@ -3,12 +3,10 @@
 | module | job |
 | --- | --- |
 | `schedule` | the nodes in order, and when each value is needed |
-| `recording` | the calls for a stretch of nodes |
+| `recording` | the calls for a stretch of nodes; one whose inputs are all known is computed |
 | `precedents` | repeats what a node recorded for the next node like it |
 | `plans` | the plans and packed constants that recordings share |
-| `buffers` | places the buffers of a recording in one block of memory |
-| `replay` | a recording with its kernels chosen and its constants packed |
-| `folding` | computes a node at once, when all its inputs are known |
+| `replay` | a recording with its kernels chosen, its constants packed and its buffers placed |
 | `host` | runs the nodes that no registered operator takes |
 | `handovers` | the neighbouring nodes that go to ONNX Runtime together |
 | `profile` | times each step of a run, for `opreg run --profile` |

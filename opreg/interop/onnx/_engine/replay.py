@@ -1,7 +1,9 @@
 """Runs a recording: a flat list of prepared calls, on buffers that are used again and again."""
 
+import bisect
 import itertools
-from collections.abc import MutableMapping
+from collections import defaultdict
+from collections.abc import Container, MutableMapping, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -9,19 +11,70 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg.extend import Array, Call, CallSequence, check_fits, naming, registry
-from opreg.interop.onnx._engine.buffers import ALIGNMENT, place_buffers
 from opreg.interop.onnx._engine.plans import Plans, pack
 from opreg.interop.onnx._engine.recording import Recording
+from opreg.interop.onnx._lowering.recorder import Step
 from opreg.interop.onnx._lowering.tensor import Buffer, Tensor
 from opreg.interop.onnx._reading.graphs import label, naming_node
 
+_ALIGNMENT = 64  # a cache line, and the widest vector
 _STEP_BYTES = 4096  # about what the Python objects of one step take
 
 
+class _Block:
+    """A block of memory, as the gaps between its buffers.
+
+    A buffer takes the lowest gap that holds it. So a network keeps coming back to the same few
+    megabytes, which are likely to be in cache still.
+
+    Attributes:
+        size: The most that it has had to hold.
+    """
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._edges = [0]  # the start and end of each gap, and then the start of the free end
+
+    def take(self, nbytes: int) -> int:
+        edges, at = self._edges, 0
+        while at + 1 < len(edges) and edges[at + 1] - edges[at] < nbytes:
+            at += 2
+        start = edges[at]
+        self.flip(start, start + nbytes)
+        self.size = max(self.size, start + nbytes)
+        return start
+
+    def flip(self, *ends: int) -> None:
+        """Turn a free stretch into a taken one, or back: each end stops or starts being an edge."""
+        for end in ends:
+            at = bisect.bisect_left(self._edges, end)
+            if self._edges[at : at + 1] == [end]:
+                del self._edges[at]
+            else:
+                self._edges.insert(at, end)
+
+
+def _place_buffers(
+    steps: Sequence[Step], exported: Container[Buffer]
+) -> tuple[dict[Buffer, int], int]:
+    """Return the offset in bytes of each buffer that lives only inside the steps, and the total."""
+    last_reads = {t.buffer: index for index, step in enumerate(steps) for t in step.inputs.values()}
+    offsets: dict[Buffer, int] = {}
+    block, expiring = _Block(), defaultdict(list)
+    for index, step in enumerate(steps):
+        for buffer in [each.buffer for each in step.outputs if each.buffer not in exported]:
+            nbytes = -(-buffer.nbytes // _ALIGNMENT) * _ALIGNMENT
+            offsets[buffer] = block.take(nbytes)
+            expiring[last_reads.get(buffer, index)].append((offsets[buffer], nbytes))
+        for start, nbytes in expiring.pop(index, ()):
+            block.flip(start, start + nbytes)
+    return offsets, block.size
+
+
 def _aligned_bytes(count: int) -> Array:
-    check_fits(count + ALIGNMENT)
-    memory = np.empty(count + ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % ALIGNMENT
+    check_fits(count + _ALIGNMENT)
+    memory = np.empty(count + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
     return memory[start : start + count]
 
 
@@ -85,7 +138,7 @@ class Replay:
         imported = {each.buffer for each in recording.imports}
         exported = {tensor.buffer for tensor in recording.exports.values()}
         self._fresh = [each for each in exported - imported if each.known is None]
-        self._offsets, self._buffer_bytes = place_buffers(recording.steps, exported)
+        self._offsets, self._buffer_bytes = _place_buffers(recording.steps, exported)
         scratch = max((plan.scratch for plan in self._plans), default=0)
         self._arena_bytes = self._buffer_bytes + scratch
         self.nbytes = sum(plan.nbytes + _STEP_BYTES for plan in set(self._plans))
@@ -126,9 +179,8 @@ class Replay:
             calls.append(Call(plan, plan.op_for(dtypes), arguments, is_fixed))
         bounds = itertools.pairwise([0, *(position for position, _, _ in self._guards), len(calls)])
         scratch = memory[self._buffer_bytes :]
-        return _Placed(
-            calls, [CallSequence(calls[a:b], scratch) for a, b in bounds], slots, several
-        )
+        stretches = [CallSequence(calls[start:stop], scratch) for start, stop in bounds]
+        return _Placed(calls, stretches, slots, several)
 
     def run(self, arrays: MutableMapping[ir.Value, Any], arena: Arena) -> None:
         """Read the imports from `arrays`, and add the exports to it."""

@@ -16,16 +16,10 @@ node that a pass has made cannot be declined, since nothing else can run it.
 
 from opreg.interop.onnx._lowering import (  # noqa: F401 (each fills the table)
     attention,
-    contracting,
-    convolution,
     elementwise,
-    gathering,
-    integer_products,
-    joining,
-    matmul,
+    layers,
+    moving,
     normalizing,
-    padding,
-    plugin_operators,
     pooling,
     quantized,
     reducing,

@@ -3,11 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
-from opreg.interop.onnx._lowering.arguments import attributes_of
 from opreg.interop.onnx._lowering.axes import need_floats
 from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term, cast, widened
-from opreg.interop.onnx._lowering.joining import concatenated
-from opreg.interop.onnx._lowering.recorder import Decline, Recorder
+from opreg.interop.onnx._lowering.moving import concatenated
+from opreg.interop.onnx._lowering.recorder import Decline, Recorder, attributes_of
 from opreg.interop.onnx._lowering.table import lowers
 from opreg.interop.onnx._lowering.tensor import Tensor
 from opreg.interop.onnx._reading.graphs import is_used

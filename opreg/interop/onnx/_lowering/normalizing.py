@@ -11,12 +11,10 @@ import onnx_ir as ir
 
 from opreg import ParamError, ShapeError
 from opreg.axes import Lines
-from opreg.interop.onnx._lowering.arguments import axes_in, axis_in
-from opreg.interop.onnx._lowering.arranging import order_of
-from opreg.interop.onnx._lowering.axes import call_along, need_floats
+from opreg.interop.onnx._lowering.axes import call_along, need_floats, order_of
 from opreg.interop.onnx._lowering.elementwise.expressions import HALVES, Chain, Term, cast, widened
 from opreg.interop.onnx._lowering.elementwise.formulas import EPSILON
-from opreg.interop.onnx._lowering.recorder import Decline, Recorder
+from opreg.interop.onnx._lowering.recorder import Decline, Recorder, axes_in, axis_in
 from opreg.interop.onnx._lowering.reducing import Total, compute
 from opreg.interop.onnx._lowering.table import lowers
 from opreg.interop.onnx._lowering.tensor import Tensor, broadcasts, inverse
@@ -33,7 +31,7 @@ def _scaled_apart(recorder: Recorder, x: Tensor, factors: Factors) -> Tensor:
     chain, term = Chain(recorder), Term.of(x)
     for name, factor in factors.items():
         term = chain("mul" if name == "gamma" else "add", term, Term.of(factor))
-    return chain.tensor(term).broadcast_to(term.shape)
+    return chain.whole(term)
 
 
 def _normalized(
@@ -115,8 +113,7 @@ def _recognised(
         return _in_groups(recorder, x, factors=factors, **params)
     axes = axes_in(params.pop("axes"), x.ndim)
     # Over several axes, only its factors tell a layer norm from an instance norm.
-    length = math.prod(x.shape[axis] for axis in axes)
-    is_layer = len(axes) == 1 or any(each.size == length for each in factors.values())
+    is_layer = len(axes) == 1 or any(each.size == x.count(axes) for each in factors.values())
     return _normalized(recorder, x, axes, factors, is_layer and params["center"], **params)
 
 
@@ -179,9 +176,7 @@ def _mean_variance_normalization(recorder: Recorder, node: ir.Node, x: Tensor) -
 
     def formula(f: Chain, total: Total, data: Term) -> Term:
         centred = f("sub", data, total("mean", data))
-        deviation = f(
-            "div", total("norm", centred), math.prod(x.shape[axis] for axis in axes) ** 0.5
-        )
+        deviation = f("div", total("norm", centred), x.count(axes) ** 0.5)
         return f("div", centred, f("add", deviation, node.attributes.get_float("epsilon", 1e-9)))
 
     axes = axes_in(node.attributes.get_ints("axes", (0, 2, 3)) or range(x.ndim), x.ndim)

@@ -8,10 +8,9 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg import ParamError
-from opreg.interop.onnx._lowering.arguments import attributes_of
 from opreg.interop.onnx._lowering.axes import need_floats
 from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term, cast, widened
-from opreg.interop.onnx._lowering.recorder import Decline, Recorder
+from opreg.interop.onnx._lowering.recorder import Decline, Recorder, attributes_of
 from opreg.interop.onnx._lowering.table import lowers
 from opreg.interop.onnx._lowering.tensor import Tensor, inverse
 from opreg.interop.onnx._lowering.windows import integers_of, window_params
@@ -43,9 +42,7 @@ def _lp_pool(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
         raise Decline(f"p = {p}")
     wide = Term.of(cast(recorder, x, np.dtype(np.float64)))
     powers = f("mul", wide, wide) if p == 2 else f("pow", f("abs", wide), p)
-    sums = Term.of(
-        pool(recorder, f.tensor(powers).broadcast_to(x.shape), pool_type="sum", **window)
-    )
+    sums = Term.of(pool(recorder, f.whole(powers), pool_type="sum", **window))
     return cast(recorder, f.tensor(f("sqrt", sums) if p == 2 else f("pow", sums, 1 / p)), x.dtype)
 
 
@@ -58,7 +55,7 @@ def _local_response_normalization(recorder: Recorder, node: ir.Node, x: Tensor) 
         return x
     given = {"alpha": 1e-4, "beta": 0.75, "bias": 1.0} | attributes_of(node)
     (size,), f, data = _required(given, "size", 1), Chain(recorder), Term.of(widened(recorder, x))
-    squares = f.tensor(f("mul", data, data)).broadcast_to(x.shape).transpose(x.order)
+    squares = f.whole(f("mul", data, data)).transpose(x.order)
     before = math.prod(squares.shape[: x.order.index(1)])
     sums = recorder.call(
         "Pooling",

@@ -1,6 +1,5 @@
 """The Reduce nodes, Softmax and LogSoftmax."""
 
-import math
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -8,11 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from opreg.extend import Array
-from opreg.interop.onnx._lowering.arguments import axes_in, axis_in, integers
 from opreg.interop.onnx._lowering.axes import call_along, need_floats, runs_of
 from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term, cast, widened
 from opreg.interop.onnx._lowering.pooling import pool
-from opreg.interop.onnx._lowering.recorder import Recorder
+from opreg.interop.onnx._lowering.recorder import Recorder, axes_in, axis_in, integers
 from opreg.interop.onnx._lowering.table import lowers
 from opreg.interop.onnx._lowering.tensor import Tensor
 
@@ -55,9 +53,8 @@ def _channel_axis(x: Tensor, axes: Collection[int]) -> int | None:
 
 def _of_nothing(kind: str, dtype: np.dtype[Any]) -> Array:
     """ONNX leaves the mean of no numbers undefined, and ONNX Runtime gives 0."""
-    low, high = (
-        (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    )
+    limits = None if dtype.kind == "f" else np.iinfo(dtype)
+    low, high = (limits.min, limits.max) if limits else (-np.inf, np.inf)
     return np.array({"max": low, "min": high, "prod": 1}.get(kind, 0), dtype)
 
 
@@ -75,10 +72,9 @@ def _reduced(recorder: Recorder, kind: str, x: Tensor, axes: Collection[int]) ->
     if len(runs) < 2 or kind == "prod" or x.dtype.kind in "iu":
         return call_along(recorder, "Reduce", x, axes, kind=kind)
     if kind == "mean":  # a mean of means would round a whole number
-        chain, count = Chain(recorder), math.prod(x.shape[axis] for axis in axes)
-        return chain.tensor(chain("div", Term.of(_reduced(recorder, "sum", x, axes)), count))
-    longest = max(runs, key=lambda run: math.prod(x.shape[axis] for axis in run))
-    x = call_along(recorder, "Reduce", x, longest, kind=kind)
+        chain, total = Chain(recorder), Term.of(_reduced(recorder, "sum", x, axes))
+        return chain.tensor(chain("div", total, x.count(axes)))
+    x = call_along(recorder, "Reduce", x, max(runs, key=x.count), kind=kind)
     return _reduced(recorder, "sum" if kind.startswith("sum") else kind, x, axes)
 
 
@@ -87,10 +83,10 @@ def compute(recorder: Recorder, formula: Formula, x: Tensor, axes: Collection[in
     chain = Chain(recorder)
 
     def total(kind: str, term: Term) -> Term:
-        return Term.of(_reduced(recorder, kind, chain.tensor(term).broadcast_to(term.shape), axes))
+        return Term.of(_reduced(recorder, kind, chain.whole(term), axes))
 
     result = formula(chain, total, Term.of(widened(recorder, x)))
-    return cast(recorder, chain.tensor(result).broadcast_to(result.shape), x.dtype)
+    return cast(recorder, chain.whole(result), x.dtype)
 
 
 @lowers(*_KINDS, *_FORMULAS)

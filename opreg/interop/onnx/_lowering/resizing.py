@@ -1,33 +1,126 @@
 """Resize and Upsample: one `Resample` for each axis, and one `Assemble` for all that repeat."""
 
 import math
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from opreg import ParamError, ShapeError
 from opreg.extend import Array, brief
-from opreg.interop.onnx._lowering.arguments import axes_in, integers
-from opreg.interop.onnx._lowering.arranging import new_like, picked, repeated, resampled
+from opreg.interop.onnx._lowering.axes import new_like, picked, repeated, resampled
 from opreg.interop.onnx._lowering.elementwise.expressions import FLOATS, cast, widened
-from opreg.interop.onnx._lowering.interpolation import (
-    ROUNDINGS,
-    TRANSFORMS,
-    Axis,
-    Filter,
-    places_of,
-    rounded_places_of,
-    single_precision,
-)
-from opreg.interop.onnx._lowering.padding import surrounded
-from opreg.interop.onnx._lowering.recorder import Decline, Recorder
+from opreg.interop.onnx._lowering.moving import surrounded
+from opreg.interop.onnx._lowering.recorder import Decline, Recorder, axes_in, integers
 from opreg.interop.onnx._lowering.table import lowers
 from opreg.interop.onnx._lowering.tensor import Tensor
 
-MAX_LENGTH = 2**27  # of a resized axis, whose tables then take gigabytes
+_MAX_LENGTH = 2**27  # of a resized axis, whose tables then take gigabytes
 _CROP = "tf_crop_and_resize"
+
+
+class _Axis(NamedTuple):
+    """One axis, before and after. `start` and `end` bound the crop, as fractions of the input."""
+
+    old: Any
+    new: Any
+    scale: Any
+    start: Any = 0.0
+    end: Any = 1.0
+
+
+def _half_pixel(outputs: Array, axis: _Axis) -> Any:
+    return (outputs + 0.5) / axis.scale - 0.5
+
+
+def _symmetric(outputs: Array, axis: _Axis) -> Any:
+    shift = axis.old / 2 * (1 - axis.new / (axis.scale * axis.old))
+    return (shift + _half_pixel(outputs.astype(np.float64), axis)).astype(outputs.dtype)
+
+
+def _cropped(outputs: Array, axis: _Axis) -> Any:
+    last = axis.old - 1
+    if axis.new == 1:
+        return outputs + (axis.start + axis.end) / 2 * last
+    return axis.start * last + outputs * (axis.end - axis.start) * last / (axis.new - 1)
+
+
+_TRANSFORMS: dict[str, Callable[[Array, _Axis], Array]] = {
+    "half_pixel": _half_pixel,
+    "half_pixel_symmetric": _symmetric,
+    "pytorch_half_pixel": lambda outputs, axis: _half_pixel(outputs, axis) * (axis.new > 1),
+    "align_corners": lambda outputs, axis: outputs * (axis.old - 1) / max(axis.new - 1, 1),
+    "asymmetric": lambda outputs, axis: outputs / axis.scale,
+    "tf_half_pixel_for_nn": lambda outputs, axis: (outputs + 0.5) / axis.scale,
+    "tf_crop_and_resize": _cropped,
+}
+_TIE = 1e-6  # a place this near the middle of two pixels has missed it only by rounding
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda places: np.ceil(places - 0.5 - _TIE),
+    "round_prefer_ceil": lambda places: np.floor(places + 0.5 + _TIE),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+_LONGEST_SINGLE = 2**20  # on a longer axis, float32 can hardly tell the places of a pixel apart
+
+
+def _places_of(transform: str, axis: _Axis) -> Array:
+    """Return where each output lies among the inputs."""
+    return _TRANSFORMS[transform](np.arange(axis.new, dtype=np.float64), axis)
+
+
+def _single_precision(axis: _Axis) -> Any:
+    """Return the type in which to round a size or a place to a whole pixel.
+
+    A model stores the scale 0.7 as 0.69999999, and only in float32 is ten times that 7. ONNX
+    Runtime rounds so too.
+    """
+    return np.float32 if max(axis.old, axis.old * axis.scale) <= _LONGEST_SINGLE else np.float64
+
+
+def _rounded_places_of(transform: str, axis: _Axis) -> Array:
+    """Do as `_places_of` in `_single_precision`, for a choice between one pixel and the next."""
+    real = _single_precision(axis)
+    places = _TRANSFORMS[transform](np.arange(axis.new, dtype=real), _Axis(*map(real, axis)))
+    return places.astype(np.float64)
+
+
+class _Filter(NamedTuple):
+    """How a linear or a cubic Resize weighs the inputs around a place.
+
+    Attributes:
+        cubic: The coefficient of the cubic, or None for a straight line.
+        antialias: Whether it widens by as much as the axis shrinks.
+        exclude_outside: Whether to drop what lies beyond the ends, where else the end repeats.
+    """
+
+    cubic: float | None
+    antialias: bool
+    exclude_outside: bool
+
+    def _weigh(self, distance: Array) -> Any:
+        a = self.cubic
+        if a is None:
+            return np.maximum(1 - distance, 0)
+        near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+        far = a * (distance - 1) * np.minimum(distance - 2, 0) ** 2
+        return np.where(distance <= 1, near, far)
+
+    def taps(self, places: Array, axis: _Axis) -> tuple[Array, Array]:
+        """Return the indices and the weights for `Resample`."""
+        shrink = min(axis.scale, 1.0) if self.antialias else 1.0
+        radius = math.ceil((1 if self.cubic is None else 2) / shrink)
+        indices = np.ceil(places)[:, None] + np.arange(-radius, radius)
+        weights = self._weigh(np.abs(indices - places[:, None]) * shrink)
+        inside = np.clip(indices, 0, axis.old - 1)
+        if self.exclude_outside:
+            weights *= inside == indices
+        if self.antialias or self.exclude_outside:
+            totals = weights.sum(axis=1, keepdims=True)
+            weights /= np.where(totals == 0, 1, totals)
+        return inside.astype(np.int64), weights
 
 
 class _Method(NamedTuple):
@@ -38,7 +131,7 @@ class _Method(NamedTuple):
         rounding: None for the rule before opset 11: up where an axis shrinks, and otherwise down.
     """
 
-    filter: Filter | None
+    filter: _Filter | None
     transform: str
     rounding: str | None
     outside: float = 0.0
@@ -52,13 +145,13 @@ def _word(node: ir.Node, name: str, choices: Collection[str]) -> str:
     return word
 
 
-def _filter(node: ir.Node) -> Filter | None:
+def _filter(node: ir.Node) -> _Filter | None:
     mode = _word(node, "mode", ("nearest", "linear", "cubic", "bilinear"))
     if mode == "nearest":
         return None
     cubic = node.attributes.get_float("cubic_coeff_a", -0.75) if mode == "cubic" else None
     flags = (bool(node.attributes.get_int(name)) for name in ("antialias", "exclude_outside"))
-    return Filter(cubic, *flags)
+    return _Filter(cubic, *flags)
 
 
 def _reals(recorder: Recorder, tensor: Tensor | None) -> list[float]:
@@ -68,33 +161,35 @@ def _reals(recorder: Recorder, tensor: Tensor | None) -> list[float]:
     return values
 
 
-def _by_scales(olds: Sequence[int], scales: Sequence[float]) -> list[Axis]:
+def _by_scales(olds: Sequence[int], scales: Sequence[float]) -> list[_Axis]:
     if len(scales) != len(olds) or not all(0 < scale < math.inf for scale in scales):
         raise ParamError(f"{len(olds)} axes take as many positive scales, got {brief(scales)}")
-    axes = [Axis(old, 0, scale) for old, scale in zip(olds, scales, strict=True)]
-    return [each._replace(new=int(single_precision(each)(each.old * each.scale))) for each in axes]
+    axes = [_Axis(old, 0, scale) for old, scale in zip(olds, scales, strict=True)]
+    return [each._replace(new=int(_single_precision(each)(each.old * each.scale))) for each in axes]
 
 
-def _by_sizes(olds: Sequence[int], sizes: Sequence[int], policy: str) -> list[Axis]:
+def _by_sizes(olds: Sequence[int], sizes: Sequence[int], policy: str) -> list[_Axis]:
     if len(sizes) != len(olds) or min(sizes) < 0:
         raise ParamError(f"{len(olds)} axes take as many sizes, none negative, got {brief(sizes)}")
-    axes = [Axis(old, new, new / old if old else 1.0) for old, new in zip(olds, sizes, strict=True)]
+    axes = [
+        _Axis(old, new, new / old if old else 1.0) for old, new in zip(olds, sizes, strict=True)
+    ]
     if policy == "stretch":
         return axes
     scale = (min if policy == "not_larger" else max)(each.scale for each in axes)
-    return [Axis(old, int(old * scale + 0.5), scale) for old in olds]
+    return [_Axis(old, int(old * scale + 0.5), scale) for old in olds]
 
 
-def _inside(axis: Axis) -> slice:
+def _inside(axis: _Axis) -> slice:
     """Return the outputs of a crop that lie within the input."""
-    places = rounded_places_of(_CROP, axis)
+    places = _rounded_places_of(_CROP, axis)
     found = np.flatnonzero((places >= 0) & (places <= axis.old - 1))
     return slice(int(found[0]), int(found[-1]) + 1) if found.size else slice(0, 0)
 
 
-def _nearest(method: _Method, axis: Axis) -> Array:
-    rounding = ROUNDINGS[method.rounding or ("ceil" if axis.scale < 1 else "floor")]
-    places = rounding(rounded_places_of(method.transform, axis))
+def _nearest(method: _Method, axis: _Axis) -> Array:
+    rounding = _ROUNDINGS[method.rounding or ("ceil" if axis.scale < 1 else "floor")]
+    places = rounding(_rounded_places_of(method.transform, axis))
     return np.clip(places, 0, axis.old - 1).astype(np.int64)
 
 
@@ -103,15 +198,15 @@ def _repeats_each(positions: Array, old: int) -> bool:
     return count > 0 and not rest and (np.arange(old) == positions.reshape(old, count).T).all()
 
 
-def _resized(recorder: Recorder, x: Tensor, axes: dict[int, Axis], method: _Method) -> Tensor:
+def _resized(recorder: Recorder, x: Tensor, axes: dict[int, _Axis], method: _Method) -> Tensor:
     shape = [axes[number].new if number in axes else old for number, old in enumerate(x.shape)]
     axes = {number: each for number, each in axes.items() if each[1:] != (each.old, 1, 0, 1)}
     if 0 in shape:
         return new_like(x, shape)
-    if not x.size or any(each.new > MAX_LENGTH for each in axes.values()):
+    if not x.size or any(each.new > _MAX_LENGTH for each in axes.values()):
         raise ShapeError(
             f"cannot resize shape {x.shape} to {brief(tuple(shape))}; an axis that changes must "
-            f"have from 1 to {MAX_LENGTH} elements"
+            f"have from 1 to {_MAX_LENGTH} elements"
         )
     if method.filter and x.dtype not in FLOATS:
         raise Decline(f"the dtype {x.dtype}")
@@ -125,7 +220,7 @@ def _resized(recorder: Recorder, x: Tensor, axes: dict[int, Axis], method: _Meth
         inside = _inside(axis) if method.transform == _CROP else slice(0, None)
         befores[number] = inside.start
         if method.filter:
-            indices, weights = method.filter.taps(places_of(method.transform, axis)[inside], axis)
+            indices, weights = method.filter.taps(_places_of(method.transform, axis)[inside], axis)
             tables = Tensor.of(indices), Tensor.of(weights.astype(x.dtype))
             x = resampled(recorder, x, number, *tables)
         elif _repeats_each(positions := _nearest(method, axis)[inside], axis.old):
@@ -141,11 +236,7 @@ def _upsample(recorder: Recorder, node: ir.Node, x: Tensor, scales: Tensor | Non
     attributes = node.attributes
     factors = _reals(recorder, scales) or attributes.get_floats("scales")
     if factors is None:  # opset 1
-        factors = [
-            1,
-            1,
-            *(attributes.get_float(f"{each}_scale", 0) for each in ("height", "width")),
-        ]
+        factors = [1, 1, *(attributes.get_float(f"{n}_scale", 0) for n in ("height", "width"))]
     axes = dict(enumerate(_by_scales(x.shape, factors)))
     return _resized(recorder, x, axes, _Method(_filter(node), "asymmetric", None))
 
@@ -163,8 +254,8 @@ def _resize(
         return _upsample(recorder, node, x, roi)
     method = _Method(
         _filter(node),
-        _word(node, "coordinate_transformation_mode", TRANSFORMS),
-        _word(node, "nearest_mode", ROUNDINGS),
+        _word(node, "coordinate_transformation_mode", _TRANSFORMS),
+        _word(node, "nearest_mode", _ROUNDINGS),
         node.attributes.get_float("extrapolation_value", 0.0),
     )
     numbers = axes_in(node.attributes.get_ints("axes") or range(x.ndim), x.ndim)

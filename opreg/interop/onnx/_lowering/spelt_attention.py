@@ -15,7 +15,7 @@ import onnx_ir as ir
 
 from opreg.interop.onnx._lowering.axes import call_along
 from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term, cast, widened
-from opreg.interop.onnx._lowering.matmul import matmul, product_shape
+from opreg.interop.onnx._lowering.layers import matmul, product_shape
 from opreg.interop.onnx._lowering.recorder import Recorder
 from opreg.interop.onnx._lowering.reducing import softmax, softmax_axes
 from opreg.interop.onnx._lowering.table import lowers
@@ -60,17 +60,13 @@ def _term(recorder: Recorder, f: Chain, x: Tensor) -> Term:
 
 def _one_by_one(recorder: Recorder, factors: Sequence[Tensor], stages: _Stages) -> Tensor:
     f, (query, key, value) = Chain(recorder), (widened(recorder, x) for x in factors)
-
-    def recorded() -> Tensor:
-        return f.tensor(scores).broadcast_to(scores.shape)
-
     scores = Term.of(matmul(recorder, query, key))
     for verb, given, setting in stages:
         if verb == "softmax":
             axes = softmax_axes(recorder, setting, len(scores.shape))
-            scores = Term.of(softmax(recorder, recorded(), axes))
+            scores = Term.of(softmax(recorder, f.whole(scores), axes))
         elif verb == "reshape":
-            scores = Term.of(reshaped(recorder, recorded(), given[0], bool(setting)))
+            scores = Term.of(reshaped(recorder, f.whole(scores), given[0], bool(setting)))
         elif verb == "guard":
             scores = f("where", f("equal", scores, scores), scores, 0)
         elif verb in ("keep", "fill", "blank"):
@@ -78,7 +74,7 @@ def _one_by_one(recorder: Recorder, factors: Sequence[Tensor], stages: _Stages) 
             scores = f("where", test, *((scores, fill) if verb == "keep" else (fill, scores)))
         else:
             scores = f(verb, scores, _term(recorder, f, given[0]))
-    return matmul(recorder, recorded(), value)
+    return matmul(recorder, f.whole(scores), value)
 
 
 @dataclass

@@ -5,8 +5,11 @@ from typing import NamedTuple, TypeVar
 
 import onnx_ir as ir
 
-from opreg.interop.onnx._lowering.recorder import Recorder
+from opreg import ParamError
+from opreg.extend import registry
+from opreg.interop.onnx._lowering.recorder import Recorder, attributes_of
 from opreg.interop.onnx._lowering.tensor import Tensor
+from opreg.interop.onnx._reading.graphs import DOMAIN
 
 Function = Callable[..., Tensor | Sequence[Tensor]]
 Lowerer = TypeVar("Lowerer", bound=Function)
@@ -48,3 +51,22 @@ def lowers(
 
 def lowering_of(node: ir.Node) -> Lowering | None:
     return _TABLE.get((node.domain, node.op_type)) or _TABLE.get((node.domain, None))
+
+
+@lowers(domain=DOMAIN)
+def _operator(recorder: Recorder, node: ir.Node, *inputs: Tensor | None) -> Sequence[Tensor]:
+    """A node of the domain `opreg` calls the registered operator of its type."""
+    names = [each.name for each in registry().operator(node.op_type).inputs]
+    if len(inputs) > len(names):
+        raise ParamError(f"{node.op_type} takes {len(names)} inputs, but it has {len(inputs)}")
+    params = {
+        name: value.numpy() if isinstance(value, ir.TensorProtocol) else value
+        for name, value in attributes_of(node).items()
+    }
+    recorder.call(node.op_type, dict(zip(names, inputs, strict=False)), **params)
+    outputs = recorder.steps[-1].outputs
+    if len(node.outputs) > len(outputs):
+        raise ParamError(
+            f"{node.op_type} gives {len(outputs)}, but it has {len(node.outputs)} outputs"
+        )
+    return outputs[: len(node.outputs)]

@@ -8,7 +8,7 @@ channels-last in memory.
 import functools
 import math
 import sys
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -131,6 +131,10 @@ class Tensor:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    def count(self, axes: Iterable[int]) -> int:
+        """Return the product of the sizes of some axes."""
+        return math.prod(self.shape[axis] for axis in axes)
 
     @property
     def value(self) -> Array | None:

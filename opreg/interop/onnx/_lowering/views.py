@@ -8,8 +8,7 @@ import onnx_ir as ir
 
 from opreg import ParamError, ShapeError
 from opreg.extend import brief
-from opreg.interop.onnx._lowering.arguments import axes_in, axis_in, integers
-from opreg.interop.onnx._lowering.recorder import Decline, Recorder
+from opreg.interop.onnx._lowering.recorder import Decline, Recorder, axes_in, axis_in, integers
 from opreg.interop.onnx._lowering.table import lowers
 from opreg.interop.onnx._lowering.tensor import Tensor
 

@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from opreg import OpregError
 from opreg.extend import current_settings
-from opreg.interop.onnx._engine.folding import fold
 from opreg.interop.onnx._engine.host import Host, Unsupported
+from opreg.interop.onnx._engine.recording import fold
 from opreg.interop.onnx._lowering.recorder import Decline, Recorder
 from opreg.interop.onnx._lowering.tensor import Tensor
 from opreg.interop.onnx._passes.editing import constant_value, each_node

@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons and casts. On integers, these are how a model computes its sizes."""
+"""Arithmetic, comparisons, casts and indexing, which is how a model computes its sizes."""
 
 import functools
 import math
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opreg import ParamError
+from opreg import ParamError, ShapeError
 from opreg.extend import Array
 from opreg.interop.onnx._engine.host.table import check_alike, computes
 
@@ -156,3 +156,45 @@ def _short_time_transform(
     transform = np.fft.rfft if onesided and signal.shape[-1] == 1 else np.fft.fft
     bins = transform(frames)[..., : size // 2 + 1 if onesided else size]
     return np.stack([bins.real, bins.imag], -1).astype(signal.dtype)
+
+
+@computes("GatherElements")
+def _gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
+    if indices.ndim != x.ndim:
+        raise ShapeError(f"data and indices need one rank, got {x.shape} and {indices.shape}")
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
+    index[axis] = indices
+    return x[tuple(index)]
+
+
+@computes("GatherND")
+def _gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
+    batch: Any = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
+    return x[(*batch, *np.moveaxis(indices, -1, 0), ...)]
+
+
+def _replaces(node: ir.Node) -> bool:
+    return node.attributes.get_string("reduction", "none") == "none"
+
+
+@computes("ScatterND", when=_replaces)
+def _scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
+    if updates.shape != (shape := indices.shape[:-1] + x.shape[indices.shape[-1] :]):
+        raise ShapeError(f"updates need the shape {shape}, got {updates.shape}")
+    check_alike(x, updates)
+    result = x.copy()
+    result[tuple(np.moveaxis(indices, -1, 0))] = updates
+    return result
+
+
+@computes("NonZero")
+def _non_zero(x: Array) -> Array:
+    return np.argwhere(x).T.astype(np.int64, "C")
+
+
+@computes("Tile", when=lambda node: len(node.inputs) == 3)
+def _tile_one_axis(x: Array, tiles: Array, axis: Array) -> Array:
+    """The form of opset 1, which no other engine has."""
+    repeats = [1] * x.ndim
+    repeats[int(axis.item())] = int(tiles.item())
+    return np.tile(x, repeats)

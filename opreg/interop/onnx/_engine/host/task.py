@@ -7,12 +7,17 @@ import onnx
 import onnx_ir as ir
 
 from opreg.extend import brief
-from opreg.interop.onnx._engine.host import reference, runtime
+from opreg.interop.onnx._engine.host import runtime
 from opreg.interop.onnx._engine.host.excerpt import Excerpt, domain_of
+from opreg.interop.onnx._engine.host.fallbacks import (
+    REFERENCE,
+    in_float32,
+    on_reference_code,
+    wide_types,
+)
 from opreg.interop.onnx._engine.host.passing_over import rule_for
 from opreg.interop.onnx._engine.host.runner import Invalid, Runner, Unsupported, failure, quietly
 from opreg.interop.onnx._engine.host.table import on_numpy
-from opreg.interop.onnx._engine.host.widening import wide_types, widened
 from opreg.interop.onnx._reading.types import is_typed, stated_type, type_of, without_shape
 
 _Types = Sequence[onnx.TypeProto]
@@ -42,10 +47,8 @@ class Task:
         return self._on_numpy is not None
 
     def _on_runtime(self, types: _Types) -> Runner:
-        compute = runtime.OnRuntime(self.excerpt, types, self._share)
-        return Runner(
-            self.excerpt.label, runtime.NAME, compute, self.excerpt.outputs, gives_new=True
-        )
+        excerpt, compute = self.excerpt, runtime.OnRuntime(self.excerpt, types, self._share)
+        return Runner(excerpt.label, runtime.NAME, compute, excerpt.outputs, gives_new=True)
 
     def _on_runtime_shapeless(self, types: _Types) -> Runner:
         """It holds a run to the shapes that it is told, and inferred ones can be wrong."""
@@ -56,14 +59,14 @@ class Task:
 
     def _on_runtime_widened(self, types: _Types) -> Runner:
         runner = self._on_runtime_shapeless(wide_types(self.excerpt, types))
-        return runner._replace(compute=widened(runner.compute, self.excerpt, types))
+        return runner._replace(compute=in_float32(runner.compute, self.excerpt, types))
 
     def _last_resort(self, types: _Types) -> Runner:
         if self._on_numpy:
             return self._on_numpy
         runtime.library()  # so that its absence never brings the reference code's results
-        compute = widened(reference.on_reference_code(self.excerpt), self.excerpt, types)
-        return Runner(self.excerpt.label, reference.NAME, compute, self.excerpt.outputs)
+        compute = in_float32(on_reference_code(self.excerpt), self.excerpt, types)
+        return Runner(self.excerpt.label, REFERENCE, compute, self.excerpt.outputs)
 
     def _ways(self, types: _Types) -> Sequence[Callable[[_Types], Runner]]:
         as_they_are = [self._on_runtime_shapeless, self._on_runtime]

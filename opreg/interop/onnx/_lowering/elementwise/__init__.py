@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from opreg.extend import naming
-from opreg.interop.onnx._lowering.arguments import attributes_of
 from opreg.interop.onnx._lowering.elementwise import formulas
 from opreg.interop.onnx._lowering.elementwise.expressions import HALVES, Chain, Term, cast
-from opreg.interop.onnx._lowering.recorder import Decline, Recorder
+from opreg.interop.onnx._lowering.recorder import Decline, Recorder, attributes_of
 from opreg.interop.onnx._lowering.table import lowers
 from opreg.interop.onnx._lowering.tensor import Tensor
 from opreg.interop.onnx._reading.graphs import FUSED, label

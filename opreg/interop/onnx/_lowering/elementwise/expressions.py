@@ -128,11 +128,8 @@ class Chain:
         shape = _broadcast([each.shape for each in terms])
         stored = _broadcast([each.stored for each in terms])
         given = [self._argument(each, math.prod(stored), dtype) for each in arguments]
-        key = (
-            function,
-            repr((shape, dtype.char)),
-            *(t if isinstance(t, Term) else repr(t) for t in given),
-        )
+        spelt = (each if isinstance(each, Term) else repr(each) for each in given)
+        key = function, repr((shape, dtype.char)), *spelt
         if key not in self._terms:
             self._terms[key] = Term(shape, stored, dtype, function=function, arguments=given)
             self._program(self._terms[key])
@@ -176,10 +173,13 @@ class Chain:
     def tensor(self, term: Term) -> Tensor:
         """Record a term, unless that has been done."""
         if term.tensor is None:
-            term.tensor = self._recorded(
-                term, dtype_name(term.dtype) if term.dtype in BYTES else None
-            )
+            to = dtype_name(term.dtype) if term.dtype in BYTES else None
+            term.tensor = self._recorded(term, to)
         return term.tensor
+
+    def whole(self, term: Term) -> Tensor:
+        """Record a term, and return it in its full shape."""
+        return self.tensor(term).broadcast_to(term.shape)
 
     def booleans(self, term: Term) -> Tensor:
         """Record where a term that is still to be computed is not 0."""
@@ -224,7 +224,7 @@ def cast(recorder: Recorder, x: Tensor, dtype: np.dtype[Any]) -> Tensor:
     if x.dtype == dtype:
         return x
     chain = Chain(recorder)
-    return chain.tensor(chain.cast(Term.of(x), dtype)).broadcast_to(x.shape)
+    return chain.whole(chain.cast(Term.of(x), dtype))
 
 
 def widened(recorder: Recorder, x: Tensor) -> Tensor:

@@ -1,4 +1,7 @@
-"""Computes in float32 for an engine that lacks the 16-bit floats, or that would sum in them."""
+"""The ways to run a node that ONNX Runtime refuses: in float32, or on ONNX's reference code.
+
+The reference code gets float32 in place of a 16-bit float too, since it would sum in that.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,10 +11,12 @@ import onnx
 import onnx_ir as ir
 
 from opreg.interop.onnx._engine.host.excerpt import Excerpt
-from opreg.interop.onnx._engine.host.runner import quietly
+from opreg.interop.onnx._engine.host.runner import Unsupported, quietly
 from opreg.interop.onnx._reading.graphs import is_a
+from opreg.interop.onnx._reading.protos import one_line
 
 NARROW = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+REFERENCE = "ONNX's reference code"
 
 
 def wide_types(excerpt: Excerpt, types: Sequence[onnx.TypeProto]) -> list[onnx.TypeProto]:
@@ -35,7 +40,7 @@ def _typed(result: Any, code: int | None, narrow: int | None) -> Any:
     return array.astype(ir.DataType(code).numpy(), copy=False) if code else array
 
 
-def widened(
+def in_float32(
     compute: Callable[..., tuple[Any, ...]], excerpt: Excerpt, types: Sequence[onnx.TypeProto]
 ) -> Callable[..., tuple[Any, ...]]:
     """Turn a function for the `wide_types` into one for these."""
@@ -49,3 +54,30 @@ def widened(
         return tuple(_typed(*pair, narrow) for pair in zip(compute(*wide), codes, strict=True))
 
     return quietly(run)
+
+
+def _protected(given: Any) -> Any:
+    """Return a view that cannot be written, since it may be a feed or a constant."""
+    if isinstance(given, list):
+        return list(map(_protected, given))
+    if isinstance(given, np.ndarray):
+        given = given.view()
+        given.flags.writeable = False
+    return given
+
+
+def on_reference_code(excerpt: Excerpt) -> Callable[..., tuple[Any, ...]]:
+    """ONNX's reference code is imported only if some node needs it."""
+    from onnx.reference import ReferenceEvaluator
+
+    try:
+        evaluator = ReferenceEvaluator(excerpt.model())
+    except Exception as error:  # it raises several unrelated types
+        raise Unsupported(f"{REFERENCE} says: {one_line(error)[:100]}") from None
+    names = [excerpt.names[value] if value else "" for value in excerpt.inputs]
+
+    def run(*inputs: Any) -> tuple[Any, ...]:
+        feeds = {name: _protected(each) for name, each in zip(names, inputs, strict=True) if name}
+        return tuple(evaluator.run(None, feeds))
+
+    return run

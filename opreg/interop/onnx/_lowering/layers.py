@@ -1,0 +1,177 @@
+"""Conv, ConvTranspose and MatMul, with whatever the passes have fused into them, and Einsum.
+
+A pass has already restated Gemm as a MatMul. An Einsum is taken as far as it is one too.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from opreg import DTypeError, ShapeError
+from opreg.interop.onnx._lowering.axes import need_floats
+from opreg.interop.onnx._lowering.elementwise.expressions import FLOATS, Chain, Term
+from opreg.interop.onnx._lowering.recorder import Decline, Recorder, attributes_of
+from opreg.interop.onnx._lowering.table import lowers
+from opreg.interop.onnx._lowering.tensor import Sizes, Tensor, inverse
+from opreg.interop.onnx._lowering.windows import convolution_params, transposed_params
+from opreg.interop.onnx._reading.graphs import FUSED
+
+_FORMS = {
+    "Conv": ("Convolution", convolution_params),
+    "ConvTranspose": ("Deconvolution", transposed_params),
+}
+
+
+def _call_layer(
+    recorder: Recorder,
+    operator: str,
+    inputs: dict[str, Tensor | None],
+    params: dict[str, Any],
+    order: Sizes,
+    residual: Tensor | None,
+) -> Tensor:
+    """Record a layer whose result, transposed by `order`, is what the operator returns."""
+    activation = dict(recorder.node.meta.get("activation", {}))
+    if residual is not None:
+        made = recorder.problem(operator, inputs, **params).output.shape
+        if residual.ndim != len(order) or residual.transpose(order).shape != made:
+            # The residual broadcasts, so this is an Add and an activation like any others.
+            result = recorder.call(operator, inputs, **params).transpose(inverse(order))
+            chain = Chain(recorder)
+            total = chain("add", Term.of(result), Term.of(residual))
+            if name := activation.pop("activation", None):
+                total = chain(name, total, *activation.values())
+            return chain.whole(total)
+        inputs = inputs | {"residual": residual.transpose(order)}
+    return recorder.call(operator, inputs, **params, **activation).transpose(inverse(order))
+
+
+@lowers(*_FORMS)
+@lowers(*_FORMS, domain=FUSED)
+def _convolution(
+    recorder: Recorder,
+    node: ir.Node,
+    data: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+) -> Tensor:
+    if not FLOATS.issuperset((data.dtype, weight.dtype)):
+        got = f"{data.dtype} and {weight.dtype}"
+        raise DTypeError(f"takes float16, bfloat16, float32, float64, got {got}")
+    operator, translate = _FORMS[node.op_type]
+    params = translate(attributes_of(node), data.shape, weight.shape)
+    order = tuple(range(data.ndim))
+    if node.meta.get("channels_last") or data.lies_channels_last:
+        order, params = (0, *order[2:], 1), params | {"layout": "channels_last"}
+    inputs = {"data": data.transpose(order), "weight": weight.transpose(order), "bias": bias}
+    return _call_layer(recorder, operator, inputs, params, order, residual)
+
+
+@lowers("MatMul", domain=FUSED)
+def _by_one_matrix(
+    recorder: Recorder,
+    node: ir.Node,
+    data: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+) -> Tensor:
+    if not data.ndim or data.shape[-1] != weight.shape[0]:
+        raise ShapeError(f"cannot multiply shape {data.shape} by {weight.shape}")
+    # The rows are independent, so they are taken in the order in which they lie.
+    order = (*(axis for axis in data.order if axis != data.ndim - 1), data.ndim - 1)
+    inputs = {"data": data.transpose(order), "weight": weight.transpose((1, 0)), "bias": bias}
+    return _call_layer(recorder, "FullyConnected", inputs, {"flatten": False}, order, residual)
+
+
+def product_shape(a: Tensor, b: Tensor) -> Sizes:
+    """Return that of a product of matrices, or of stacks of them."""
+    pairs = zip(a.shape[-3::-1], b.shape[-3::-1], strict=False)
+    if a.shape[-1] != b.shape[-2] or any(1 not in pair and pair[0] != pair[1] for pair in pairs):
+        raise ShapeError(f"cannot multiply shape {a.shape} by {b.shape}")
+    return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+
+
+def _as_it_lies(x: Tensor) -> tuple[Tensor, bool]:
+    """Return a factor that takes no copy if there is one, and whether it is transposed."""
+    x = x.without_repeats(range(x.ndim - 2))
+    turned = x.moveaxis(-1, -2)
+    return (turned, True) if turned.is_dense and not x.is_dense else (x, False)
+
+
+def matmul(recorder: Recorder, a: Tensor, b: Tensor) -> Tensor:
+    if not (a.ndim and b.ndim):
+        raise ShapeError(f"cannot multiply shape {a.shape} by {b.shape}")
+    if b.ndim == 2 and b.size and b.buffer.known is not None:
+        return _by_one_matrix(recorder, recorder.node, a, b)
+    left = a if a.ndim > 1 else recorder.reshape(a, (1, a.size))
+    right = b if b.ndim > 1 else recorder.reshape(b, (b.size, 1))
+    *batch, rows, columns = product_shape(left, right)
+    shape = (*batch, *[rows] * (a.ndim > 1), *[columns] * (b.ndim > 1))
+    if not (a.size and b.size):
+        return Tensor.of(np.zeros((), a.dtype)).broadcast_to(shape)
+    (left, ta), (right, tb) = _as_it_lies(left), _as_it_lies(right)
+    result = recorder.call("MatMul", {"a": left, "b": right}, transpose_a=ta, transpose_b=tb)
+    return recorder.reshape(result.broadcast_to((*batch, rows, columns)), shape)
+
+
+@lowers("MatMul")
+def _matmul(recorder: Recorder, node: ir.Node, a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype.kind in "iu":
+        raise Decline(f"the dtype {a.dtype}")
+    return matmul(recorder, a, b)
+
+
+def _subscripts(node: ir.Node, operands: Sequence[Tensor]) -> list[str]:
+    """Return the letters of two operands and the result. Digits stand for the axes of a "..."."""
+    equation = node.attributes.get_string("equation", "").replace(" ", "")
+    found = re.fullmatch(r"([a-zA-Z.]*),([a-zA-Z.]*)->([a-zA-Z.]*)", equation)
+    if found is None or len(operands) != 2:
+        raise Decline("an equation without two operands and a named result")
+    named = zip(operands, found.groups(), strict=False)
+    dots = max((x.ndim - len(word) + 3 for x, word in named if "..." in word), default=0)
+    return [word.replace("...", "0123456789"[: max(dots, 0)]) for word in found.groups()]
+
+
+def _of_nothing(node: ir.Node, operands: Sequence[Tensor]) -> Tensor:
+    """Return the zeros that an empty operand gives. ONNX Runtime may crash on one."""
+    zeros = [np.broadcast_to(np.int8(0), each.shape) for each in operands]
+    try:
+        shape = np.shape(np.einsum(node.attributes.get_string("equation", ""), *zeros))
+    except ValueError as error:
+        raise ShapeError(str(error)) from None
+    return Tensor.of(np.zeros((), operands[0].dtype)).broadcast_to(shape)
+
+
+@lowers("Einsum")
+def _einsum(recorder: Recorder, node: ir.Node, *operands: Tensor) -> Tensor:
+    if not all(each.size for each in operands):
+        return _of_nothing(node, operands)
+    left, right, result = words = _subscripts(node, operands)
+    (a, b), letters = operands, "".join(words)
+    need_floats(a, b)
+    sizes = dict(zip(left + right, a.shape + b.shape, strict=False))
+    if (
+        any(len(set(word)) < len(word) or "." in word for word in words)
+        or any(letters.count(letter) == 1 for letter in letters)
+        or (a.shape, b.shape) != tuple(tuple(map(sizes.get, word)) for word in (left, right))
+    ):
+        raise Decline("an equation that is no matrix product of these shapes")
+    batch = [each for each in result if each in left and each in right]
+    rows, summed = ([each for each in left if each not in word] for word in (right, result))
+    columns = [each for each in right if each not in left]
+
+    def matrices(x: Tensor, word: str, *parts: list[str]) -> Tensor:
+        x = x.transpose([word.index(each) for part in (batch, *parts) for each in part])
+        merged = [math.prod(sizes[each] for each in part) for part in parts]
+        return recorder.reshape(x, [*x.shape[: len(batch)], *merged])
+
+    pair = matrices(a, left, rows, summed), matrices(b, right, summed, columns)
+    made = [*batch, *rows, *columns]
+    product = recorder.reshape(matmul(recorder, *pair), [sizes[each] for each in made])
+    return product.transpose([made.index(each) for each in result])
