@@ -221,3 +221,23 @@ def test_a_random_graph(seed):
     # Most seeds leave out the compiled kernels, which take seconds for each new variant.
     with opreg.config(backend="numpy" if seed % 10 else None):
         compared(model, *({"x": floats(*size)} for size in sizes), tolerance=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("parts", "outputs"),
+    [
+        ("u0, u1, rest", "y"),
+        ("u0, u1, rest", "y u1 size"),
+        ("u1, u0, rest", "y"),
+        ("u0, first, u1, rest", "y"),
+        ("u0, v1, rest", "y"),
+    ],
+)
+def test_a_reshape_takes_its_sizes_from_the_axes_that_it_names(parts, outputs):
+    lines = f"""s = Shape(x); later = Shape<start = 1>(x);
+        g0 = Gather(s, i0); g1 = Gather<axis = 0>(s, i1); h1 = Gather(later, i1);
+        u0 = Unsqueeze(g0, axes); u1 = Unsqueeze(g1, axes); v1 = Unsqueeze(h1, axes);
+        size = Concat<axis = 0>({parts}); y = Reshape(x, size)"""
+    model = build(lines, {"x": X}, outputs, 19, i0=0, i1=1, axes=[0], first=[1], rest=[-1, 2])
+    model.ir_version = 9
+    compared(model, {"x": X}, {"x": X[:1, :3]})

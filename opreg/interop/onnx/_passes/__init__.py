@@ -20,6 +20,7 @@ from opreg.interop.onnx._passes.restating import (
     restate_cast_like,
     restate_cross_entropy,
     restate_gemms,
+    restate_kept_sizes,
 )
 
 
@@ -40,5 +41,6 @@ def optimise(model: ir.Model) -> None:
     fold_scales(model)
     fuse_residuals(model)
     fuse_activations(model)
+    restate_kept_sizes(model)
     fuse_elementwise(model)
     choose_layouts(model)

@@ -84,6 +84,14 @@ def operands_of(value: Operand, op_type: str) -> tuple[Operand, Operand]:
     return input_at(node, 0), input_at(node, 1)
 
 
+def is_shape_of(value: Operand, x: Operand) -> bool:
+    """Say whether a value is the result of a Shape node, on all the axes of x."""
+    node = producer_of(value)
+    if node is None or not is_a(node, "Shape") or node.inputs[0] is not x:
+        return False
+    return "end" not in node.attributes and not node.attributes.get_int("start")
+
+
 def drop_unread(value: Operand, graph: ir.Graph) -> list[tuple[str, str]]:
     """Remove the nodes that lead only to a value that nothing reads, and return their origins."""
     node = producer_of(value)

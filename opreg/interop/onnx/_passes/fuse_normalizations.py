@@ -14,6 +14,7 @@ from opreg.interop.onnx._lowering.elementwise.formulas import EPSILON
 from opreg.interop.onnx._passes.editing import (
     Operand,
     absorb,
+    is_shape_of,
     node_pass,
     operands_of,
     producer_of,
@@ -86,11 +87,8 @@ def _divided_by_root(top: Operand, under_root: Operand) -> _Normalization | None
 
 def _has_shape_of(value: ir.Value, x: ir.Value) -> bool:
     """Say whether the result of a Reshape surely has the shape of x."""
-    wanted = operands_of(value, "Reshape")[1]
-    node = producer_of(wanted)
-    if node is not None and is_a(node, "Shape") and node.inputs[0] is x:
-        return "end" not in node.attributes and not node.attributes.get_int("start")
-    return x.shape is not None and x.shape.is_static() and x.shape == value.shape
+    is_same = x.shape is not None and x.shape.is_static() and x.shape == value.shape
+    return is_same or is_shape_of(operands_of(value, "Reshape")[1], x)
 
 
 def _group_norm(result: ir.Value) -> _Normalization | None:

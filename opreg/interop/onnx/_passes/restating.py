@@ -3,7 +3,17 @@
 import numpy as np
 import onnx_ir as ir
 
-from opreg.interop.onnx._passes.editing import constant_value, each_node, input_at, node_pass
+from opreg.interop.onnx._passes.editing import (
+    Operand,
+    constant_value,
+    drop_unread,
+    each_node,
+    input_at,
+    is_shape_of,
+    node_pass,
+    operands_of,
+    producer_of,
+)
 from opreg.interop.onnx._reading.graphs import constant, is_a, origins
 
 _BY_AXIS = 13  # the opset from which LogSoftmax works along one axis
@@ -82,3 +92,34 @@ def restate_gemms(model: ir.Model) -> None:
     for node, graph in each_node(model):
         if is_a(node, "Gemm"):
             _restate_gemm(node, graph, node.version or model.opset_imports[""])
+
+
+def _is_own_size(part: Operand, x: Operand, axis: int) -> bool:
+    """Say whether a part of a shape is Unsqueeze(Gather(Shape(x), axis))."""
+    gather = producer_of(operands_of(part, "Unsqueeze")[0])
+    if gather is None or not is_a(gather, "Gather") or not is_shape_of(gather.inputs[0], x):
+        return False
+    index = constant(gather.inputs[1])
+    return index is not None and index.tolist() == axis
+
+
+@node_pass
+def restate_kept_sizes(node: ir.Node, graph: ir.Graph) -> None:
+    """Give a Reshape the constant shape (0, 0, 12, 32) in place of (*x.shape[:2], 12, 32).
+
+    The nodes that spell the latter can be most of a transformer, and each new size pays for them.
+    """
+    shape = input_at(node, 1) if is_a(node, "Reshape") else None
+    concat = producer_of(shape)
+    if concat is None or not is_a(concat, "Concat") or node.attributes.get_int("allowzero"):
+        return
+    sizes: list[int] = []
+    for part in concat.inputs:
+        if (known := constant(part)) is not None and known.ndim == 1 and known.dtype == np.int64:
+            sizes += known.tolist()
+        elif _is_own_size(part, node.inputs[0], len(sizes)):
+            sizes.append(0)
+        else:
+            return
+    node.replace_input_with(1, constant_value(np.array(sizes, np.int64)))
+    drop_unread(shape, graph)
