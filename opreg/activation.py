@@ -8,8 +8,8 @@ only the operator `Activation` takes. A kernel that works on NumPy arrays needs 
     finish(out, problem.params, bias, residual)
 """
 
-from opreg._operators.activation.apply import activate, finish
-from opreg._operators.activation.table import ACT_TYPES, ACTIVATIONS, Activation
+from opreg._operators.common.activation_table import ACT_TYPES, ACTIVATIONS, Activation
+from opreg._operators.common.activations import activate, finish
 
 __all__ = ["ACTIVATIONS", "ACT_TYPES", "Activation", "activate", "finish"]
 __path__: list[str] = []  # stored pickles name modules below this one: see `_moved.py`

@@ -959,6 +959,11 @@ def AdderBackwardData(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.AdderBackwardData([[[3.0, 5.0]]], [[[1.0, 4.0]]], [[[2.0]]])
+    array([[[ 3., -5.]]])
     """
 
 def AdderBackwardWeight(
@@ -1047,6 +1052,11 @@ def AdderBackwardWeight(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.AdderBackwardWeight([[[3.0, 5.0]]], [[[1.0, 4.0]]], [[[2.0]]])
+    array([[[2.]]])
     """
 
 def AdderDataTangent(
@@ -1135,6 +1145,11 @@ def AdderDataTangent(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.AdderDataTangent([[[3.0, 5.0]]], [[[1.0, 4.0]]], [[[2.0]]])
+    array([[[ 3., -5.]]])
     """
 
 def AdderWeightTangent(
@@ -1223,6 +1238,11 @@ def AdderWeightTangent(
     -------
     ndarray
         `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> opreg.nd.AdderWeightTangent([[[3.0]]], [[[1.0, 4.0]]], [[[2.0]]])
+    array([[[-3.,  3.]]])
     """
 
 def Pooling(
@@ -1595,6 +1615,9 @@ def Attention(
     A query gets zeros if False, -inf or `causal` hides every key from it. A finite number in the
     mask is only added, so a row of the lowest float32 weighs all keys alike. float16 and bfloat16
     are computed in float32.
+
+    By default it runs as `via.softmax`, on the best kernels of `MatMul` and `Softmax`, which are
+    usually Numba's. The backend "numba" has no kernel of its own for it, so cannot be forced.
 
     Parameters
     ----------
@@ -2042,8 +2065,7 @@ def Assemble(
     """Build an array by copying strided boxes of other arrays, in one pass.
 
     Transposes, slices, tiles, joins and padding are all such copies. The output and each input
-            count as
-    one run of elements, in C order. A piece of the sizes (m, n) copies, for each i < m and j < n:
+    count as one run, in C order. A piece of the sizes (m, n) copies, for each i < m and j < n:
 
         out[target_offset + i * target_strides[0] + j * target_strides[1]] =
             x[source_offset + i * source_strides[0] + j * source_strides[1]]
@@ -2105,10 +2127,8 @@ def Resample(
     """Pick positions along an axis, or take weighted sums of them.
 
     Without weights this is `numpy.take`, as in a look-up of embeddings: the axes of `indices` take
-            the
-    place of `axis`. With weights, each pick is multiplied by its weight, and the last axis of
-            `indices`
-    is summed. That is one axis of a linear or cubic resize.
+    the place of `axis`. With weights, each pick is multiplied by its weight, and the last axis of
+    `indices` is summed. That is one axis of a linear or cubic resize.
 
     A negative index counts from the end. An index that is still outside the axis means the nearest
     end of it, as in MXNet's `take`.

@@ -1,32 +1,25 @@
 """The hooks through which the built-in operators are registered."""
 
 import opreg
-from opreg._operators.activation.operators import ACTIVATION_OPERATOR
-from opreg._operators.activation.special import SPECIAL_FUNCTION
-from opreg._operators.assemble.operators import ASSEMBLE
-from opreg._operators.attention.operators import ATTENTION
-from opreg._operators.attention.via import VIA_SOFTMAX
-from opreg._operators.cast.operators import CAST
+from opreg._operators.along_axes import operators as along_axes
 from opreg._operators.convolution import operators as convolution
 from opreg._operators.convolution import via
-from opreg._operators.elementwise.operators import ELEMENTWISE
-from opreg._operators.filters.operators import FILTER, POLYPHASE
-from opreg._operators.fully_connected.operators import FULLY_CONNECTED
-from opreg._operators.matmul.operators import MATMUL
-from opreg._operators.normalization.operators import LAYER_NORM, NORMALIZE, SOFTMAX
+from opreg._operators.elementwise import operators as elementwise
+from opreg._operators.filters import operators as filters
+from opreg._operators.moving import operators as moving
 from opreg._operators.pooling import operators as pooling
-from opreg._operators.reduce.operators import REDUCE
-from opreg._operators.resample.operators import RESAMPLE
+from opreg._operators.products import operators as products
+from opreg._operators.products.via import VIA_SOFTMAX
 
 # In the order of the operator reference.
 FAMILIES = {
     "Convolutions": [*convolution.OPERATORS],
     "Pooling": [*pooling.OPERATORS],
-    "Products": [FULLY_CONNECTED, MATMUL, ATTENTION],
-    "Along an axis": [SOFTMAX, LAYER_NORM, NORMALIZE, REDUCE],
-    "Element by element": [ACTIVATION_OPERATOR, ELEMENTWISE, CAST, SPECIAL_FUNCTION],
-    "Moving data": [ASSEMBLE, RESAMPLE],
-    "Filters": [FILTER, POLYPHASE],
+    "Products": [*products.OPERATORS],
+    "Along an axis": [*along_axes.OPERATORS],
+    "Element by element": [*elementwise.OPERATORS],
+    "Moving data": [*moving.OPERATORS],
+    "Filters": [*filters.OPERATORS],
 }
 
 

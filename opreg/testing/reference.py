@@ -7,8 +7,8 @@ values of `problem.params`, or an integer for all axes; `pad` may also be "same_
 "same_lower". Those that only restate the shapes, and `workspace`, are ignored.
 """
 
-from opreg._operators.activation.reference import activation
-from opreg._operators.attention.reference import attention
+from opreg._operators.along_axes.reference import layer_norm, normalize, reduce, softmax
+from opreg._operators.common.reference import activation
 from opreg._operators.convolution.reference import (
     adder,
     convolution,
@@ -19,11 +19,8 @@ from opreg._operators.convolution.reference import (
     integer_convolution,
     quantized_convolution,
 )
-from opreg._operators.fully_connected.reference import fully_connected
-from opreg._operators.matmul.reference import matmul
-from opreg._operators.normalization.reference import layer_norm, normalize, softmax
 from opreg._operators.pooling.reference import pooling
-from opreg._operators.reduce.reference import reduce
+from opreg._operators.products.reference import attention, fully_connected, matmul
 
 __all__ = [
     "activation",

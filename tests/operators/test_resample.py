@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import opreg
+from opreg.extend import as_dtype
 
 DATA = np.array([10.0, 20.0, 40.0])
 
@@ -38,3 +39,10 @@ def test_without_weights_it_is_take(backend, axis, indices):
 def test_a_bad_call_is_refused(inputs, message):
     with pytest.raises(opreg.OpregError, match=message):
         opreg.invoke("Resample", *inputs)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_narrow_floats_are_blended_in_float32(dtype):
+    ones = np.ones((1, 4096), as_dtype(dtype))
+    result = opreg.nd.Resample(ones[0], np.zeros(ones.shape, int), ones)
+    np.testing.assert_array_equal(result, np.array([4096], ones.dtype), strict=True)

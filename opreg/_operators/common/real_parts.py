@@ -13,10 +13,6 @@ import numpy as np
 from opreg.extend import Array
 
 
-def real_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.dtype(np.finfo(dtype).dtype) if dtype.kind == "c" else dtype
-
-
 def split(array: Array, axis: int, dtype: np.dtype[Any]) -> Array:
     """Return a contiguous array's two parts on a new axis. As the last one, that needs no copy."""
     shape = (*array.shape[:axis], 2, *array.shape[axis:])

@@ -7,10 +7,9 @@ import numpy as np
 
 import opreg
 from opreg import Op, Problem, Rewrite, TensorSpec
-from opreg._operators.activation.apply import finish
-from opreg._operators.activation.params import is_exact
-from opreg._operators.common.layers.dtypes import is_narrow
-from opreg._operators.common.windows.shapes import Parts
+from opreg._operators.common.activations import finish, is_exact
+from opreg._operators.common.dtypes import is_narrow
+from opreg._operators.common.windows import Parts
 from opreg.extend import Adapter, Array, Dispatched
 
 # NumPy casts fewer elements than this before a kernel would be planned.

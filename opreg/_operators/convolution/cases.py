@@ -1,27 +1,28 @@
 """Guides the conformance kit to valid convolutions, and says how exact their results must be."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opreg import Operator, Problem, TensorSpec, infer
-from opreg._operators.common.layers.cases import DTYPE_KNOB, FINISH_KNOBS, expectations_of_sum
+from opreg._operators.common.cases import (
+    DTYPE_KNOB,
+    ELEMENTS,
+    FINISH_KNOBS,
+    PRODUCTS,
+    WindowGuide,
+    at_rank,
+    expectations_of_sum,
+    fitting_a_window,
+)
+from opreg._operators.common.windows import laid_out
 from opreg._operators.convolution.geometry import Geometry
 from opreg._operators.convolution.roles import ROLES
-from opreg.cases import (
-    HUNDREDS,
-    SIZES,
-    TENS,
-    CaseGuide,
-    Expectations,
-    Knob,
-    Knobs,
-    Locality,
-    Shapes,
-    per_axis,
-)
+from opreg.cases import HUNDREDS, SIZES, TENS, Expectations, Knob, Knobs, Locality, Shapes, per_axis
 
+_COUNTS = ("group_channels", "group_filters")
 _CHANNELS = (1, 2, 3, 4, 5, 8, 16, 17, 33, 64, 67)
 _PADS = (0, 1, 1, 2, 4, -1, (0, 1), (2, 0), (-1, 2), "same_upper", "same_lower")
 _SHAPE_KNOBS = {
@@ -46,25 +47,23 @@ _PARAM_KNOBS = {
     **FINISH_KNOBS,
     "workspace": Knob((64, 64, 0.01)),
 }
-# The most that one case usually has of each.
-_PRODUCTS, _ELEMENTS, _TAPS = 500_000, 40_000, 50
+_TAPS = 50  # the most that one case usually has
 _IMAGE = {"rank": 2, "size": 26, "kernel": 3, "pad": 1, "group_channels": 8, "group_filters": 8}
 _SIGNAL = {"rank": 1, "size": 300, "kernel": 33, "num_group": 2, "no_bias": False}
 _LOCAL = ("Convolution", "Deconvolution", "ConvolutionBackwardData", "ConvolutionBackwardWeight")
 
 
-class ConvolutionGuide(CaseGuide):
+class ConvolutionGuide(WindowGuide):
     """Draws the sizes of one forward convolution, and derives the operator's shapes from them."""
 
     edges = (("batch", 0), ("group_channels", 0), ("size", 67), ("group_filters", 67))
+    long_axes = {"batch": TENS} | dict.fromkeys((*_COUNTS, "num_group", "size"), HUNDREDS)
+    typical = {"rank": 2, "size": 5, "kernel": 3, "batch": 2} | dict.fromkeys(_COUNTS, 2)
 
     def __init__(self, operator: Operator) -> None:
         self._name = operator.name
         declared = {param.name for param in operator.params} | {x.name for x in operator.inputs}
         self.knobs = _SHAPE_KNOBS | {n: knob for n, knob in _PARAM_KNOBS.items() if n in declared}
-        counts = ("group_channels", "group_filters")
-        self.long_axes = {"batch": TENS} | dict.fromkeys((*counts, "num_group", "size"), HUNDREDS)
-        self.typical = {"rank": 2, "size": 5, "kernel": 3, "batch": 2} | dict.fromkeys(counts, 2)
         self.tiled = [
             {"dtype": dtype, "layout": layout} | call
             for call in (_IMAGE, _SIGNAL)
@@ -73,46 +72,29 @@ class ConvolutionGuide(CaseGuide):
             if self._name in _LOCAL
         ]
 
-    def rank(self, knobs: Knobs) -> int:
-        return int(knobs["rank"])
-
     def setting(self, name: str, value: Any) -> Knobs | None:
         if name == "rank" and np.min(value) < 1:
             return {}
-        if name == "ndim":
-            return {"rank": value - 2}
         if name == "num_filter":
             return {"group_filters": value, "num_group": 1}
-        if name in ("kernel", "stride", "dilate", "pad") and isinstance(value, tuple):
-            return {name: value, "rank": len(value)}
-        return None
+        return super().setting(name, value)
 
     def call(self, knobs: Knobs, params: dict[str, Any]) -> tuple[Shapes, dict[str, Any]]:
         name, rank, groups = self._name, knobs["rank"], knobs["num_group"]
         channels, filters = knobs["group_channels"], knobs["group_filters"]
-        params = {
-            key: per_axis(value, rank) if isinstance(value, tuple) else value
-            for key, value in params.items()
-            if key not in ("kernel", "no_bias")
-        }
+        params = at_rank({n: v for n, v in params.items() if n not in ("kernel", "no_bias")}, rank)
         kernel, size = per_axis(knobs["kernel"], rank), per_axis(knobs["size"], rank)
-        # Make room for one window, unless padding may do so.
         if name != "Deconvolution" and (knobs["pad"] == 0 or knobs["size"] == 1):
-            spans = zip(kernel, per_axis(knobs["dilate"], rank), strict=True)
-            size = tuple(max(n, (k - 1) * d + 1) for n, (k, d) in zip(size, spans, strict=True))
-
-        def laid_out(outer: int, inner: int, spatial: tuple[int, ...]) -> tuple[int, ...]:
-            is_last = knobs["layout"] == "channels_last"
-            return (outer, *spatial, inner) if is_last else (outer, inner, *spatial)
-
-        data = laid_out(knobs["batch"], groups * channels, size)
-        shapes = {"data": data, "weight": laid_out(groups * filters, channels, kernel)}
+            size = fitting_a_window(knobs)
+        shape = partial(laid_out, knobs["layout"] == "channels_last")
+        data = shape(knobs["batch"], groups * channels, size)
+        shapes = {"data": data, "weight": shape(groups * filters, channels, kernel)}
         if name == "Deconvolution":
-            shapes["weight"] = laid_out(groups * channels, filters, kernel)
+            shapes["weight"] = shape(groups * channels, filters, kernel)
         elif name == "GroupConvolution":
-            shapes["weight"] = (groups, *laid_out(filters, channels, kernel))
+            shapes["weight"] = (groups, *shape(filters, channels, kernel))
         elif "Backward" in name or "Tangent" in name:
-            specs = (TensorSpec(shape, knobs["dtype"]) for shape in shapes.values())
+            specs = (TensorSpec(each, knobs["dtype"]) for each in shapes.values())
             result = infer("Convolution", *specs, **params).output.shape
             by_role = {"image": data, "weight": shapes["weight"], "result": result}
             shapes = {each: by_role[role] for each, role in ROLES[name].inputs.items()}
@@ -121,7 +103,7 @@ class ConvolutionGuide(CaseGuide):
         if not knobs.get("no_bias", True):
             shapes["bias"] = (groups * filters,)
         if knobs.get("residual"):
-            specs = (TensorSpec(shape, knobs["dtype"]) for shape in shapes.values())
+            specs = (TensorSpec(each, knobs["dtype"]) for each in shapes.values())
             shapes["residual"] = infer(name, *specs, **params).output.shape
         return shapes, params
 
@@ -135,7 +117,7 @@ class ConvolutionGuide(CaseGuide):
         inputs = (math.prod(spec.shape) for spec in problem.inputs.values())
         elements = max(output, padded / 16, *inputs)
         products, taps = output * self._terms(problem), math.prod(geometry.kernel)
-        return float(max(products / _PRODUCTS, elements / _ELEMENTS, taps / _TAPS))
+        return float(max(products / PRODUCTS, elements / ELEMENTS, taps / _TAPS))
 
     def expectations(self, problem: Problem) -> Expectations:
         data = "data" if "data" in problem.inputs else "grad"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opreg import Problem
-from opreg._operators.common.windows.axes import dilated
+from opreg._operators.common.windows import WINDOW_FACTS, dilated
 from opreg.extend import Array
 
 
@@ -115,3 +115,23 @@ class Geometry(NamedTuple):
         flipped = np.flip(grouped, tuple(range(first_tap, first_tap + self.rank)))
         swapped = flipped.swapaxes(1, channel_axis)
         return swapped.reshape(self.groups * self.channels, *swapped.shape[2:])
+
+
+def window_length(geometry: Geometry, axis: int, outputs: int) -> int:
+    """Return how much of the dilated, padded image is read by `outputs` neighbouring outputs."""
+    return (outputs - 1) * geometry.stride[axis] + geometry.span[axis]
+
+
+def group_channels(problem: Problem) -> int:
+    """The input channels in one group: 1 for a depthwise convolution."""
+    geometry = Geometry.of(problem)
+    return geometry.filters if problem.operator == "Deconvolution" else geometry.channels
+
+
+def group_filters(problem: Problem) -> int:
+    """The filters in one group."""
+    geometry = Geometry.of(problem)
+    return geometry.channels if problem.operator == "Deconvolution" else geometry.filters
+
+
+FACTS = WINDOW_FACTS | {"group_channels": group_channels, "group_filters": group_filters}

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opreg import DTypeError, GradientContext, Problem
-from opreg._operators.activation.gradients import before_fused_activation
+from opreg._operators.common.activations import before_fused_activation
 from opreg._operators.convolution.geometry import Geometry
 from opreg._operators.convolution.roles import ROLES, Role
 
@@ -51,13 +51,9 @@ def product_gradient(context: GradientContext) -> dict[str, Any]:
     input. For example, Convolution's weight gets ConvolutionBackwardWeight(grad, data).
     """
     problem, call, xp = context.problem, context.call, context.xp
-    grad, roles, window = (
-        before_fused_activation(context),
-        ROLES[problem.operator],
-        _window(problem),
-    )
+    roles, window = ROLES[problem.operator], _window(problem)
     arrays = {role: context.inputs[name] for name, role in roles.inputs.items()}
-    arrays[roles.output] = grad
+    arrays[roles.output] = grad = before_fused_activation(context)
     image, weight, result = arrays["image"], arrays["weight"], arrays["result"]
     is_grouped = weight.ndim > image.ndim
 
@@ -65,9 +61,8 @@ def product_gradient(context: GradientContext) -> dict[str, Any]:
         if role == "image":
             return call("ConvolutionBackwardData", result, weight, data_shape=image.shape, **window)
         if role == "result":
-            return call(
-                "GroupConvolution" if is_grouped else "Convolution", image, weight, **window
-            )
+            forward = "GroupConvolution" if is_grouped else "Convolution"
+            return call(forward, image, weight, **window)
         flat = call("ConvolutionBackwardWeight", result, image, **window)
         return xp.reshape(flat, weight.shape) if is_grouped else flat
 
@@ -76,12 +71,8 @@ def product_gradient(context: GradientContext) -> dict[str, Any]:
 
 def adder_gradient(context: GradientContext) -> dict[str, Any]:
     grad, window = before_fused_activation(context), _window(context.problem)
-    data, weight = context.inputs["data"], context.inputs["weight"]
-    return _by_input(
-        context,
-        grad,
-        lambda role: context.call(_ADDER_BACKWARD[role], grad, data, weight, **window),
-    )
+    arrays = grad, context.inputs["data"], context.inputs["weight"]
+    return _by_input(context, grad, lambda of: context.call(_ADDER_BACKWARD[of], *arrays, **window))
 
 
 def adder_derivative_gradient(context: GradientContext) -> dict[str, Any]:

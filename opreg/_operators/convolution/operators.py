@@ -3,34 +3,16 @@
 from functools import partial
 
 from opreg import Input, Operator
-from opreg._operators.activation.params import ACTIVATION, LATER_SLOPE
-from opreg._operators.common.layers.declarations import NO_BIAS, RESIDUAL
+from opreg._operators.common.activations import ACTIVATION, LATER_SLOPE
+from opreg._operators.common.params import DILATE, KERNEL, LAYOUT, NO_BIAS, RESIDUAL
 from opreg._operators.common.rewrites import FINISH, TRANSPOSE_LAYOUT, WIDEN
-from opreg._operators.common.windows.params import DILATE, KERNEL, LAYOUT
+from opreg._operators.convolution import gradients, reference
 from opreg._operators.convolution import params as p
-from opreg._operators.convolution import reference
 from opreg._operators.convolution.cases import ConvolutionGuide
 from opreg._operators.convolution.chunking.plan import plan_chunks
-from opreg._operators.convolution.facts import FACTS
-from opreg._operators.convolution.gradients import (
-    adder_derivative_gradient,
-    adder_gradient,
-    product_gradient,
-)
-from opreg._operators.convolution.inference.backward import (
-    infer_adder_derivative,
-    infer_backward_data,
-    infer_backward_weight,
-)
-from opreg._operators.convolution.inference.forward import (
-    infer_convolution,
-    infer_deconvolution,
-    infer_group_convolution,
-)
-from opreg._operators.convolution.quantized.operators import (
-    INTEGER_CONVOLUTION,
-    QUANTIZED_CONVOLUTION,
-)
+from opreg._operators.convolution.geometry import FACTS
+from opreg._operators.convolution.inference import backward, forward
+from opreg._operators.convolution.quantized import operators as quantized
 from opreg._operators.convolution.rewrites.groups import (
     AS_CONVOLUTION,
     FLATTEN_GROUPS,
@@ -89,8 +71,8 @@ CONVOLUTION = _declare(
     """,
     [_DATA, _WEIGHT, _BIAS, RESIDUAL],
     _CONVOLUTION_PARAMS,
-    infer_convolution,
-    gradient=product_gradient,
+    forward.infer_convolution,
+    gradient=gradients.product_gradient,
     reference=reference.convolution,
     rewrites=_REWRITES,
 )
@@ -117,8 +99,8 @@ GROUP_CONVOLUTION = _declare(
         RESIDUAL,
     ],
     [KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP_BY_WEIGHT, *_LAYER],
-    infer_group_convolution,
-    gradient=product_gradient,
+    partial(forward.infer_forward, is_grouped=True),
+    gradient=gradients.product_gradient,
     reference=reference.group_convolution,
     rewrites=[AS_CONVOLUTION],
 )
@@ -151,8 +133,8 @@ DECONVOLUTION = _declare(
         *(KERNEL, p.NUM_FILTER, p.TRANSPOSED_STRIDE, DILATE, p.TRANSPOSED_PAD, p.ADJ),
         *(p.TRANSPOSED_PAD_MODE, p.TARGET_SHAPE, p.NUM_GROUP, *_LAYER),
     ],
-    infer_deconvolution,
-    gradient=product_gradient,
+    forward.infer_deconvolution,
+    gradient=gradients.product_gradient,
     reference=reference.deconvolution,
     rewrites=[_WIDEN, FINISH, *TRANSPOSED_AS_FORWARD, *CROP, *_REARRANGE],
 )
@@ -184,8 +166,8 @@ BACKWARD_DATA = _declare(
         *(p.DATA_SHAPE, KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP_OF_EITHER_WEIGHT),
         *(LAYOUT, p.WORKSPACE),
     ],
-    infer_backward_data,
-    gradient=product_gradient,
+    backward.infer_backward_data,
+    gradient=gradients.product_gradient,
     reference=reference.convolution_backward_data,
     rewrites=[FLATTEN_GROUPS, _WIDEN, *PAD, *TRANSPOSED_AS_FORWARD, *_REARRANGE],
 )
@@ -209,8 +191,8 @@ BACKWARD_WEIGHT = _declare(
     """,
     [_GRAD, _DATA],
     [p.WANTED_KERNEL, p.NUM_FILTER_BY_GRAD, *p.WINDOW, p.NUM_GROUP, LAYOUT, p.WORKSPACE],
-    infer_backward_weight,
-    gradient=product_gradient,
+    backward.infer_backward_weight,
+    gradient=gradients.product_gradient,
     reference=reference.convolution_backward_weight,
     rewrites=[_WIDEN, *PAD, *WEIGHT_GRADIENT_AS_FORWARD, *_REARRANGE],
 )
@@ -234,29 +216,36 @@ ADDER = _declare(
     """,
     [_DATA, _WEIGHT, _BIAS],
     _CONVOLUTION_PARAMS,
-    infer_convolution,
-    gradient=adder_gradient,
+    forward.infer_convolution,
+    gradient=gradients.adder_gradient,
     reference=reference.adder,
     rewrites=_REWRITES,
 )
 
-_ABOUT_SIGNS = """
+_ADDER_DOC = """{summary}
+
+        {formula}
 
     Here s is sign(data - weight) for each tap t of each window r. The parameters and the padding
     are those of `Adder`, for whose gradients of any order `opreg.backward` calls this. For complex
     inputs s is conjugated, and only the real part of Adder's output counts.
+
+    Examples
+    --------
+    >>> opreg.nd.{name}({given}, [[[1.0, 4.0]]], [[[2.0]]])
+    array({found})
     """
 
 
-def _adder_derivative(name: str, summary: str, formula: str, first: Input) -> Operator:
+def _adder_derivative(name: str, first: Input, **doc: str) -> Operator:
     """The tangents are Adder's derivative, and the backward operators are their transposes."""
     return _declare(
         name,
-        f"{summary}\n\n        {formula}{_ABOUT_SIGNS}",
+        _ADDER_DOC.format(name=name, **doc),
         [first, _DATA, _WEIGHT],
         [KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP, LAYOUT, p.WORKSPACE],
-        partial(infer_adder_derivative, ROLES[name]),
-        gradient=adder_derivative_gradient,
+        partial(backward.infer_adder_derivative, ROLES[name]),
+        gradient=gradients.adder_derivative_gradient,
         reference=partial(reference.adder_derivative, name),
         rewrites=[_WIDEN, *PAD],
         helper=True,
@@ -267,31 +256,39 @@ _ADDER_GRAD = Input("grad", "The gradient of Adder's output: (batch, num_filter,
 ADDER_DERIVATIVES = (
     _adder_derivative(
         "AdderBackwardData",
-        "Carry the gradient of Adder's output back to its data.",
-        "out[n, c, r * stride + t * dilate] -= s * grad[n, f, r]",
         _ADDER_GRAD,
+        summary="Carry the gradient of Adder's output back to its data.",
+        formula="out[n, c, r * stride + t * dilate] -= s * grad[n, f, r]",
+        given="[[[3.0, 5.0]]]",
+        found="[[[ 3., -5.]]]",
     ),
     _adder_derivative(
         "AdderBackwardWeight",
-        "Carry the gradient of Adder's output back to its weight.",
-        "out[f, c, t] = sum of s * grad[n, f, r]",
         _ADDER_GRAD,
+        summary="Carry the gradient of Adder's output back to its weight.",
+        formula="out[f, c, t] = sum of s * grad[n, f, r]",
+        given="[[[3.0, 5.0]]]",
+        found="[[[2.]]]",
     ),
     _adder_derivative(
         "AdderDataTangent",
-        "Carry a small change in Adder's data to its output.",
-        "out[n, f, r] = -sum of s * tangent[n, c, r * stride + t * dilate]",
         Input("tangent", "The change in the data, of the same shape."),
+        summary="Carry a small change in Adder's data to its output.",
+        formula="out[n, f, r] = -sum of s * tangent[n, c, r * stride + t * dilate]",
+        given="[[[3.0, 5.0]]]",
+        found="[[[ 3., -5.]]]",
     ),
     _adder_derivative(
         "AdderWeightTangent",
-        "Carry a small change in Adder's weight to its output.",
-        "out[n, f, r] = sum of s * tangent[f, c, t]",
         Input("tangent", "The change in the weight, of the same shape."),
+        summary="Carry a small change in Adder's weight to its output.",
+        formula="out[n, f, r] = sum of s * tangent[f, c, t]",
+        given="[[[3.0]]]",
+        found="[[[-3.,  3.]]]",
     ),
 )
 
 OPERATORS = (
     *(CONVOLUTION, GROUP_CONVOLUTION, DECONVOLUTION, BACKWARD_DATA, BACKWARD_WEIGHT, ADDER),
-    *(QUANTIZED_CONVOLUTION, INTEGER_CONVOLUTION, *ADDER_DERIVATIVES),
+    *(quantized.QUANTIZED_CONVOLUTION, quantized.INTEGER_CONVOLUTION, *ADDER_DERIVATIVES),
 )

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from opreg import Param, ParamError
-from opreg._operators.common.windows.params import DILATE, KERNEL, PAD, STRIDE
+from opreg._operators.common.params import DILATE, KERNEL, PAD, STRIDE
 from opreg.extend import brief
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from opreg._operators.activation.reference import finished, widened
+from opreg._operators.common.reference import finished, widened
 
 _Array = NDArray[Any]
 _PLANES = (slice(None),) * 3  # the axes of an array in groups that come before the spatial ones

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import opreg
 from opreg import Problem, TensorSpec
+from opreg._operators.common.windows import laid_out
 from opreg._operators.convolution.geometry import Geometry
 
 Role = Literal["image", "weight", "result"]
@@ -36,10 +37,6 @@ ROLES = {
     "AdderDataTangent": Roles({"tangent": "image", **_FORWARD}, "result"),
     "AdderWeightTangent": Roles({"tangent": "weight", **_FORWARD}, "result"),
 }
-# The parameter for each field of a `Geometry` that is one, and is not always the weight's.
-_PARAMS = {name: name for name in ("stride", "dilate", "data_dilate", "pad")} | {
-    "groups": "num_group"
-}
 
 
 def role_of(problem: Problem, name: str) -> Role | None:
@@ -48,23 +45,15 @@ def role_of(problem: Problem, name: str) -> Role | None:
     return roles.output if name == "residual" else roles.inputs.get(name)
 
 
-def shapes_by_role(g: Geometry) -> dict[Role, tuple[int, ...]]:
-    parts: dict[Role, tuple[int, int, tuple[int, ...]]] = {
-        "image": (g.batch, g.groups * g.channels, g.image),
-        "weight": (g.groups * g.filters, g.channels, g.kernel),
-        "result": (g.batch, g.groups * g.filters, g.result),
-    }
-    return {
-        role: (outer, *spatial, inner) if g.channels_last else (outer, inner, *spatial)
-        for role, (outer, inner, spatial) in parts.items()
-    }
-
-
 def resized(
     problem: Problem, g: Geometry, dtype: Any = None, constants: Any = None, **params: Any
 ) -> Problem:
     """Restate a problem with the sizes `g`. Of `params`, those that it lacks are left out."""
-    shapes, old = shapes_by_role(g), Geometry.of(problem)
+    shapes = {
+        "image": laid_out(g.channels_last, g.batch, g.groups * g.channels, g.image),
+        "weight": laid_out(g.channels_last, g.groups * g.filters, g.channels, g.kernel),
+        "result": laid_out(g.channels_last, g.batch, g.groups * g.filters, g.result),
+    }
     bias = (g.groups * (g.filters if ROLES[problem.operator].output == "result" else g.channels),)
     inputs = {
         name: TensorSpec(
@@ -72,11 +61,13 @@ def resized(
         )
         for name, spec in problem.inputs.items()
     }
-    params |= {
-        name: getattr(g, f) for f, name in _PARAMS.items() if getattr(g, f) != getattr(old, f)
-    }
+    old = Geometry.of(problem)
+    for name in ("stride", "dilate", "data_dilate", "pad"):
+        if getattr(g, name) != getattr(old, name):
+            params[name] = getattr(g, name)
     params |= {"adj": 0} if "pad" in params else {}
     params |= {"kernel": g.kernel, "num_filter": None, "data_shape": shapes["image"]}
+    params["num_group"] = g.groups
     params["layout"] = "channels_last" if g.channels_last else "channels_first"
     known = {name: value for name, value in params.items() if name in problem.params}
     return opreg.restate(problem, inputs=inputs, params=known, constants=constants)

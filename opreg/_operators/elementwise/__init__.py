@@ -1,1 +1,1 @@
-"""`Elementwise`: a short program that is run on each element of arrays that broadcast together."""
+"""`Activation`, `Elementwise`, `Cast` and `SpecialFunction`, which work element by element."""

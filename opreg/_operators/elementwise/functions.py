@@ -7,7 +7,7 @@ for arrays, or a compiler's own for vectors. Every argument is such an array or 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from opreg._operators.activation.table import ACT_TYPES, Activation
+from opreg._operators.common.activation_table import ACT_TYPES, Activation
 
 
 class Function(NamedTuple):

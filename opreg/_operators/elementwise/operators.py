@@ -1,58 +1,41 @@
-"""The declaration of `Elementwise`, and its inference."""
+"""The declarations of the operators that work element by element."""
 
-from collections.abc import Mapping
-from itertools import zip_longest
-from typing import Any
-
-from opreg import DTypeError, Input, Operator, Param, ParamError, ShapeError, TensorSpec
-from opreg._operators.dtypes import FLOATS, named_dtype
-from opreg._operators.elementwise.cases import ElementwiseGuide
+from opreg import Input, Operator, Param
+from opreg._operators.common.activations import ACT_TYPE, SLOPE, SPECIAL_FUNCTIONS
+from opreg._operators.common.dtypes import named_dtype
+from opreg._operators.common.reference import activation
+from opreg._operators.elementwise import cases, gradients, inference, reference
 from opreg._operators.elementwise.functions import FUNCTIONS
-from opreg._operators.elementwise.program import INPUTS, parse
-from opreg._operators.elementwise.reference import elementwise
-from opreg.extend import dtype_name
+from opreg._operators.elementwise.inference import CAST_DTYPES
+from opreg._operators.elementwise.program import INPUTS
+from opreg.chunking import follow_data
 
-BYTES = ("int8", "uint8")
-INTEGERS = (*BYTES, "int32")  # an input of one of these counts as float32
-_RESULTS = (*BYTES, "bool")
+_RESULTS = (*inference.BYTES, "bool")
+_INTEGERS = ", ".join(inference.READ_AS_FLOAT)
+_DATA = Input("data", "An array of any shape.")
 
+ACTIVATION = Operator(
+    "Activation",
+    """Apply an activation function to each element of an array.
 
-def _listed(inputs: Mapping[str, TensorSpec]) -> str:
-    return ", ".join(f"{name} {spec}" for name, spec in inputs.items())
+    The output has the data's shape and dtype. In float32, each value is within 2e-6 of the true
+    one, relative to max(1, abs(value)), and an infinite input gives the function's limit. float16
+    and bfloat16 are computed in float32. Right after a convolution or `FullyConnected`, that
+    operator's own `activation` parameter is faster, as it saves a pass over the array.
 
-
-def _output_shape(inputs: Mapping[str, TensorSpec]) -> list[int | None] | None:
-    if any(spec.shape is None for spec in inputs.values()):
-        return None
-    shape: list[int | None] = []
-    for sizes in zip_longest(*(spec.shape[::-1] for spec in inputs.values()), fillvalue=1):
-        known = set(sizes) - {1, None}
-        if len(known) > 1:
-            raise ShapeError(f"the inputs do not broadcast together: {_listed(inputs)}")
-        shape.append(known.pop() if known else None if None in sizes else 1)
-    return shape[::-1]
-
-
-def _output_dtype(inputs: Mapping[str, TensorSpec], to: str | None) -> str | None:
-    given = {dtype_name(spec.dtype) for spec in inputs.values() if spec.dtype is not None}
-    names = {"float32" if name in INTEGERS else name for name in given - {"bool"}}
-    if len(names) > 1 or not names.issubset(FLOATS):
-        raise DTypeError(f"the inputs must share one of {', '.join(FLOATS)}; got {_listed(inputs)}")
-    if to in BYTES and names - {"float32"}:
-        raise DTypeError(f"a result of {to} is computed from float32; got {_listed(inputs)}")
-    return to or next(iter(names), "float32" if given else None)
-
-
-def _infer(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
-    if params["program"] is None:
-        raise ParamError("needs a program, such as 'v0 = add(x0, x1)'")
-    program = params["program"] = parse(params["program"])
-    dtype = _output_dtype(inputs, params["to"])
-    if "x0" not in inputs:  # as when the others are being bound
-        return TensorSpec(None, dtype)
-    if missing := program.inputs.union(INPUTS[: len(inputs)]) - inputs.keys():
-        raise ParamError(f"the input {min(missing)} is missing")
-    return TensorSpec(_output_shape(inputs), dtype)
+    Examples
+    --------
+    >>> opreg.nd.Activation([-2.0, 0.0, 3.0], act_type="leaky_relu", slope=0.25)
+    array([-0.5,  0. ,  3. ])
+    """,
+    [_DATA],
+    [ACT_TYPE, SLOPE],
+    inference.infer_activation,
+    gradient=gradients.activation_gradient,
+    reference=activation,
+    case_guide=cases.ActivationGuide,
+    chunking=follow_data,
+)
 
 
 ELEMENTWISE = Operator(
@@ -68,7 +51,7 @@ ELEMENTWISE = Operator(
     takes a tie to the even side. The second argument of `leaky_relu` and `elu` is their factor.
 
     The floats among the inputs must share a dtype. float16 and bfloat16 are computed in float32.
-    An input of {", ".join(INTEGERS)} is read as float32, and one of bool as 0 or 1. For bytes, the
+    An input of {_INTEGERS} is read as float32, and one of bool as 0 or 1. For bytes, the
     result is rounded and saturated, and a NaN becomes the lowest value. So one pass can dequantise,
     compute and quantise.
 
@@ -87,7 +70,52 @@ ELEMENTWISE = Operator(
         Param("program", str, "The steps, with a semicolon between them."),
         Param("to", named_dtype, "The output's dtype, if no float.", choices=_RESULTS, opt_in=True),
     ],
-    _infer,
-    reference=elementwise,
-    case_guide=lambda _: ElementwiseGuide(),
+    inference.infer_elementwise,
+    reference=reference.elementwise,
+    case_guide=cases.ElementwiseGuide,
 )
+
+
+CAST = Operator(
+    "Cast",
+    """Convert each element to another dtype, as NumPy's `astype` does.
+
+    A float is cut toward zero to make an integer, and the result is undefined if that does not fit.
+
+    Examples
+    --------
+    >>> opreg.nd.Cast([-1.7, 0.2, 2.9], to="int8")
+    array([-1,  0,  2], dtype=int8)
+    """,
+    [Input("data", "An array of any shape.", keeps_dtype=True)],
+    [Param("to", named_dtype, "The output's dtype, which must be given.", choices=CAST_DTYPES)],
+    inference.infer_cast,
+    reference=reference.cast,
+    case_guide=cases.CastGuide,
+)
+
+
+SPECIAL_FUNCTION = Operator(
+    "SpecialFunction",
+    """Apply the sigmoid, or the standard normal distribution or its density, to each element.
+
+    The activations' gradient rules call it, so that they work on any library's arrays. Unlike
+    `Activation`, it keeps the digits of a tiny result.
+
+    Examples
+    --------
+    >>> opreg.nd.SpecialFunction([-np.inf, 0.0, 1.0], function="normal_cdf").round(3)
+    array([0.   , 0.5  , 0.841])
+    """,
+    [_DATA],
+    [Param("function", str, "The function, which must be given.", choices=SPECIAL_FUNCTIONS)],
+    inference.infer_special,
+    gradient=gradients.special_gradient,
+    reference=reference.special_function,
+    helper=True,
+    case_guide=cases.SpecialGuide,
+    chunking=follow_data,
+)
+
+
+OPERATORS = (ACTIVATION, ELEMENTWISE, CAST, SPECIAL_FUNCTION)

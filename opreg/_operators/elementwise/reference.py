@@ -1,4 +1,4 @@
-"""`Elementwise` in plain NumPy. It shares neither the parser nor the formulas with the kernels."""
+"""Plain NumPy, which shares neither the parser nor the formulas with the kernels."""
 
 import math
 import re
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from opreg._operators.activation.reference import activation
+from opreg._operators.common.reference import activation, normal_cdf, sigmoid
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sub": np.subtract,
@@ -44,3 +44,20 @@ def elementwise(*inputs: NDArray[Any], program: str, to: str | None = None) -> N
     limits = np.iinfo(to)
     bounded = np.clip(np.nan_to_num(values[name], nan=limits.min), limits.min, limits.max)
     return np.asarray(np.round(bounded), to)
+
+
+def cast(data: NDArray[Any], *, to: str) -> NDArray[Any]:
+    if to == "bool":
+        return np.asarray(data != 0)
+    is_cut = "int" in to and data.dtype.kind not in "biu"
+    return np.asarray(np.trunc(data) if is_cut else data).astype(to)
+
+
+@np.errstate(all="ignore")
+def special_function(data: NDArray[Any], *, function: str) -> NDArray[Any]:
+    functions: dict[str, Callable[[NDArray[Any]], Any]] = {
+        "sigmoid": sigmoid,
+        "normal_cdf": normal_cdf,
+        "normal_pdf": lambda x: np.exp(-(x**2) / 2) / math.sqrt(2 * math.pi),
+    }
+    return np.asarray(functions[function](data))

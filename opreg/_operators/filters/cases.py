@@ -1,35 +1,31 @@
 """The conformance kit's calls of `Filter` and `Polyphase`."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from opreg import Problem
+from opreg._operators.filters.inference import MODES
 from opreg.cases import SIZES, CaseGuide, Expectations, Knob, Knobs, Shapes, per_axis
 
 _PRODUCTS = 400_000
 
 
 class FilterGuide(CaseGuide):
-    def __init__(self, modes: Sequence[str]) -> None:
-        self.knobs = {
-            "dtype": Knob(("float32", "float64", "uint8", "int16", "int64")),
-            "rank": Knob((1, 2, 2, 3, 4)),
-            "form": Knob(("dense", "separable", "mean")),
-            "length": Knob((*SIZES, 150), is_per_axis=True),
-            "taps": Knob((1, 1, 2, 3, 5, 19), is_per_axis=True),
-            "offset": Knob((0, 0, -1, -4, 2), is_per_axis=True),
-            "growth": Knob((0, 0, 0, 3), is_per_axis=True),
-            "mode": Knob(modes, is_per_axis=True),
-            "fold": Knob((0, 1, -1), is_per_axis=True),
-            "has_fill": Knob((False, True)),
-            "freedom": Knob(("none", "fuse", "reorder")),
-            "skip_zeros": Knob((False, True)),
-            "sums": Knob(("float64", "float32")),
-        }
-
-    def rank(self, knobs: Knobs) -> int:
-        return int(knobs["rank"])
+    knobs = {
+        "dtype": Knob(("float32", "float64", "uint8", "int16", "int64")),
+        "rank": Knob((1, 2, 2, 3, 4)),
+        "form": Knob(("dense", "separable", "mean")),
+        "length": Knob((*SIZES, 150), is_per_axis=True),
+        "taps": Knob((1, 1, 2, 3, 5, 19), is_per_axis=True),
+        "offset": Knob((0, 0, -1, -4, 2), is_per_axis=True),
+        "growth": Knob((0, 0, 0, 3), is_per_axis=True),
+        "mode": Knob(MODES, is_per_axis=True),
+        "fold": Knob((0, 1, -1), is_per_axis=True),
+        "has_fill": Knob((False, True)),
+        "freedom": Knob(("none", "fuse", "reorder")),
+        "skip_zeros": Knob((False, True)),
+        "sums": Knob(("float64", "float32")),
+    }
 
     def call(self, knobs: Knobs, params: dict[str, Any]) -> tuple[Shapes, dict[str, Any]]:
         rank, form = knobs["rank"], knobs["form"]
@@ -64,7 +60,7 @@ class FilterGuide(CaseGuide):
 
 
 class PolyphaseGuide(CaseGuide):
-    knobs = {  # noqa: RUF012
+    knobs = {
         "dtype": Knob(("float32", "float64")),
         "lines": Knob((1, 2, 5)),
         "up": Knob((1, 2, 3, 7)),
@@ -75,9 +71,6 @@ class PolyphaseGuide(CaseGuide):
         "has_pairs": Knob((False, False, True)),
     }
     edges = (("lines", 0), ("count", 0))
-
-    def rank(self, knobs: Knobs) -> int:
-        return 1
 
     def call(self, knobs: Knobs, params: dict[str, Any]) -> tuple[Shapes, dict[str, Any]]:
         last = knobs["first"] + max(knobs["count"] - 1, 0) * knobs["down"]

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from opreg import DTypeError, ParamError, ShapeError, TensorSpec
-from opreg._operators.common.real_parts import real_dtype
-from opreg._operators.dtypes import INTEGERS, require_dtype
+from opreg._operators.common.dtypes import INTEGERS, real_dtype, require_dtype
+from opreg._operators.common.inference import Inputs, Params
 from opreg.extend import dtype_name
 
 INEXACT = ("float32", "float64", "complex64", "complex128")
@@ -16,11 +16,11 @@ MODES = ("constant", "replicate", "reflect", "symmetric", "circular")
 _NUMBERS = (*DTYPES, "float16", "bfloat16", "bool")
 
 
-def _is_complex(inputs: dict[str, TensorSpec], name: str) -> bool:
+def _is_complex(inputs: Inputs, name: str) -> bool:
     return name in inputs and inputs[name].dtype is not None and inputs[name].dtype.kind == "c"
 
 
-def _complete_axes(shape: tuple[Any, ...], weights: Any, params: dict[str, Any]) -> None:
+def _complete_axes(shape: tuple[Any, ...], weights: Any, params: Params) -> None:
     rank = len(shape)
     is_shaped = weights is not None and len(weights) == rank and params["passes"] is None
     defaults = {"kernel": weights if is_shaped else 1, "start": 0, "modes": MODES[0]}
@@ -44,7 +44,7 @@ def _count_weights(kernel: tuple[int, ...], passes: tuple[int, ...] | None) -> i
     return sum(kernel[axis] for axis in passes)
 
 
-def _complete_folds(params: dict[str, Any], has_complex_weights: bool) -> None:
+def _complete_folds(params: Params, has_complex_weights: bool) -> None:
     lengths = [params["kernel"][axis] for axis in params["passes"] or ()]
     if has_complex_weights and len(lengths) > 1:
         raise ParamError(f"complex weights take at most one pass, got {params['passes']}")
@@ -57,7 +57,7 @@ def _complete_folds(params: dict[str, Any], has_complex_weights: bool) -> None:
     params["folds"] = folds or None
 
 
-def _check_mean(shape: tuple[Any, ...], params: dict[str, Any]) -> None:
+def _check_mean(shape: tuple[Any, ...], params: Params) -> None:
     if len(params["passes"] or ()) != 1 or params["sums"] != "float64":
         raise ParamError("a mean, which has no weights, needs one pass and sums in float64")
     starts = [first for axis, first in enumerate(params["start"]) if axis != params["passes"][0]]
@@ -65,7 +65,7 @@ def _check_mean(shape: tuple[Any, ...], params: dict[str, Any]) -> None:
         raise ParamError("a mean keeps the data's shape, and starts at 0 on the other axes")
 
 
-def _complete_dtypes(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> None:
+def _complete_dtypes(inputs: Inputs, params: Params) -> None:
     data, sums = inputs["data"], params["sums"]
     for name, spec in inputs.items():
         require_dtype(spec, DTYPES if name == "data" else _NUMBERS, name)
@@ -83,7 +83,7 @@ def _complete_dtypes(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> N
         inputs[name] = TensorSpec(inputs[name].shape, dtype)
 
 
-def infer_filter(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
+def infer_filter(inputs: Inputs, params: Params) -> TensorSpec:
     _complete_dtypes(inputs, params)
     shape, weights = inputs["data"].shape, inputs["weights"].shape if "weights" in inputs else None
     if shape is None or None in (weights or ()):
@@ -102,7 +102,7 @@ def infer_filter(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> Tenso
     return TensorSpec(params["shape"], params["to"])
 
 
-def _count_outputs(params: dict[str, Any], length: int, up: int, taps: int) -> int:
+def _count_outputs(params: Params, length: int, up: int, taps: int) -> int:
     first, down, count = params["first"], params["down"], params["count"]
     most = max(-((first - (length - taps + 1) * up) // down), 0)
     if count is not None and count > most:
@@ -111,7 +111,7 @@ def _count_outputs(params: dict[str, Any], length: int, up: int, taps: int) -> i
     return int(most if count is None else count)
 
 
-def infer_polyphase(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
+def infer_polyphase(inputs: Inputs, params: Params) -> TensorSpec:
     data, phases = inputs["data"], inputs["phases"]
     require_dtype(data, INEXACT)
     require_dtype(phases, _NUMBERS, "phases")

@@ -3,10 +3,9 @@
 from typing import Any
 
 from opreg import Input, Operator, Param
-from opreg._operators.dtypes import named_dtype
-from opreg._operators.filters import reference
-from opreg._operators.filters.cases import FilterGuide, PolyphaseGuide
-from opreg._operators.filters.inference import DTYPES, MODES, infer_filter, infer_polyphase
+from opreg._operators.common.dtypes import named_dtype
+from opreg._operators.filters import cases, inference, reference
+from opreg._operators.filters.inference import DTYPES, MODES
 from opreg._operators.filters.rewrites import FILTER_PARTS, POLYPHASE_PARTS
 
 _FARTHEST = 2**48  # no array is this long, and a kernel's offsets cannot overflow below it
@@ -102,10 +101,10 @@ FILTER = Operator(
             "to", named_dtype, "The output's dtype, which by default is the data's.", choices=DTYPES
         ),
     ],
-    infer_filter,
+    inference.infer_filter,
     reference=reference.filtered,
     rewrites=[FILTER_PARTS],
-    case_guide=lambda _: FilterGuide(MODES),
+    case_guide=cases.FilterGuide,
 )
 
 
@@ -134,8 +133,11 @@ POLYPHASE = Operator(
         Param("down", int, "The phases between outputs.", default=1, minimum=1, maximum=_FARTHEST),
         Param("first", int, "The first output's place, in phases.", default=0, minimum=0),
     ],
-    infer_polyphase,
+    inference.infer_polyphase,
     reference=reference.polyphase,
     rewrites=[POLYPHASE_PARTS],
-    case_guide=lambda _: PolyphaseGuide(),
+    case_guide=cases.PolyphaseGuide,
 )
+
+
+OPERATORS = (FILTER, POLYPHASE)

@@ -7,7 +7,8 @@ import numpy as np
 
 import opreg
 from opreg import Op, Problem, Rewrite, TensorSpec
-from opreg._operators.common.real_parts import combine, join, real_dtype, split, write_blocks
+from opreg._operators.common.dtypes import real_dtype
+from opreg._operators.common.real_parts import combine, join, split, write_blocks
 from opreg.extend import Adapter, Array, Dispatched
 
 # What leaves a further axis of two alone.

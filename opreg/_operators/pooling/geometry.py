@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from opreg import Problem
-from opreg._operators.common.windows.axes import dilated
+from opreg._operators.common.windows import dilated
 
 
 class Geometry(NamedTuple):

@@ -5,58 +5,55 @@ from typing import Any
 import numpy as np
 
 from opreg import DTypeError, ParamError, ShapeError, TensorSpec
-from opreg._operators.common.windows.axes import dilated, result_size
-from opreg._operators.common.windows.rank import common_rank, rank_claims, repeat_per_axis
-from opreg._operators.common.windows.shapes import Parts, Sizes
+from opreg._operators.common.dtypes import output_dtype
+from opreg._operators.common.inference import Inputs, Params, Sizes, same_shape
+from opreg._operators.common.windows import (
+    Parts,
+    common_rank,
+    dilated,
+    rank_claims,
+    repeat_per_axis,
+    result_size,
+)
 
 MAX_RANK = 3
 
 _PER_AXIS = ("kernel", "stride", "dilate", "pad")
-_INEXACT = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
 
 
-def infer_pooling(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
+def infer_pooling(inputs: Inputs, params: Params) -> TensorSpec:
     data = inputs.get("data", TensorSpec(None))
-    dtype = _output_dtype(data.dtype, params["pool_type"])
+    dtype = _output_dtype(data, params["pool_type"])
     return TensorSpec(_output_shape(data.shape, params), dtype)
 
 
-def infer_backward(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
-    grad, pooled = inputs["grad"], infer_pooling(inputs, params)
-    if grad.shape != pooled.shape:
-        raise ShapeError(f"grad has shape {grad.shape}, but the output has {pooled.shape}")
-    return TensorSpec(inputs["data"].shape, _output_dtype(grad.dtype, _linear_type(params)))
+def infer_backward(inputs: Inputs, params: Params) -> TensorSpec:
+    grad, pooled = inputs["grad"], infer_pooling(inputs, params).shape
+    same_shape(grad.shape, pooled, f"grad has shape {grad.shape}, but the output has {pooled}")
+    linear_type = "avg" if params["pool_type"] == "avg" else "sum"  # only an average divides
+    return TensorSpec(inputs["data"].shape, _output_dtype(grad, linear_type))
 
 
-def infer_tangent(inputs: dict[str, TensorSpec], params: dict[str, Any]) -> TensorSpec:
+def infer_tangent(inputs: Inputs, params: Params) -> TensorSpec:
     tangent, data = inputs["tangent"], inputs["data"]
     if params["pool_type"] != "max":
         raise ParamError("pool_type must be max: an average or a sum is its own derivative")
-    if tangent.shape != data.shape:
-        raise ShapeError(f"tangent has shape {tangent.shape}, but data has {data.shape}")
-    return TensorSpec(infer_pooling(inputs, params).shape, _output_dtype(tangent.dtype, "sum"))
+    refusal = f"tangent has shape {tangent.shape}, but data has {data.shape}"
+    same_shape(tangent.shape, data.shape, refusal)
+    return TensorSpec(infer_pooling(inputs, params).shape, _output_dtype(tangent, "sum"))
 
 
-def _linear_type(params: dict[str, Any]) -> str:
-    """Name the pool_type whose dtypes the gradient has: only an average's divides."""
-    return "avg" if params["pool_type"] == "avg" else "sum"
-
-
-def _output_dtype(dtype: np.dtype[Any] | None, pool_type: str) -> np.dtype[Any] | None:
-    if dtype is None:
+def _output_dtype(data: TensorSpec, pool_type: str) -> Any:
+    if (widened := output_dtype({"data": data})) is None:
         return None
-    if dtype.kind in "biu":
-        return {"max": dtype, "sum": np.dtype(np.int64), "avg": np.dtype(np.float64)}[pool_type]
-    if dtype.name not in _INEXACT:
-        raise DTypeError(
-            f"data has dtype {dtype}, but must be bool, an integer, {', '.join(_INEXACT)}"
-        )
-    if dtype.kind == "c" and pool_type == "max":
-        raise DTypeError(f"a maximum needs real numbers, got {dtype}")
-    return dtype
+    if data.dtype.kind in "biu":
+        return {"max": data.dtype, "sum": widened, "avg": np.float64}[pool_type]
+    if data.dtype.kind == "c" and pool_type == "max":
+        raise DTypeError(f"a maximum needs real numbers, got {data.dtype}")
+    return data.dtype
 
 
-def _output_shape(shape: Sizes | None, params: dict[str, Any]) -> Sizes | None:
+def _output_shape(shape: Sizes | None, params: Params) -> Sizes | None:
     if params["global_pool"]:
         params.update(kernel=None, stride=1, dilate=1, pad=0, pooling_convention="valid")
     elif params["kernel"] is None:
@@ -81,7 +78,7 @@ def _not_an_image(shape: Sizes | None) -> ShapeError:
     )
 
 
-def _rank(shape: Sizes | None, params: dict[str, Any]) -> int | None:
+def _rank(shape: Sizes | None, params: Params) -> int | None:
     if shape is not None and not 1 <= len(shape) - 2 <= MAX_RANK:
         raise _not_an_image(shape)
     of_data = [] if shape is None else [(f"data {shape}", len(shape) - 2)]
@@ -92,7 +89,7 @@ def _rank(shape: Sizes | None, params: dict[str, Any]) -> int | None:
     return rank
 
 
-def _count_windows(image: Sizes, params: dict[str, Any]) -> Sizes:
+def _count_windows(image: Sizes, params: Params) -> Sizes:
     spans = list(map(dilated, params["kernel"], params["dilate"]))
     if not isinstance(params["pad"], str):
         for axis, (pair, span) in enumerate(zip(params["pad"], spans, strict=True)):
@@ -106,9 +103,8 @@ def _count_windows(image: Sizes, params: dict[str, Any]) -> Sizes:
     fitting = result_size(params, image, params["kernel"])
     if params["pooling_convention"] == "valid":
         return fitting
+    axes = zip(image, params["pad"], spans, params["stride"], strict=True)
     return tuple(
         None if size is None else -(-(size + sum(pair) - span) // stride) + 1
-        for size, pair, span, stride in zip(
-            image, params["pad"], spans, params["stride"], strict=True
-        )
+        for size, pair, span, stride in axes
     )

@@ -1,24 +1,47 @@
 """The declarations of `Pooling`, and of the two operators that are its derivatives."""
 
+from dataclasses import replace
 from functools import partial
 
-from opreg import Input, Operator, Problem
+from opreg import Input, Operator, Param, Problem
+from opreg._operators.common.params import DILATE, LAYOUT, PAD, STRIDE
 from opreg._operators.common.rewrites import TRANSPOSE_LAYOUT, WIDEN
+from opreg._operators.common.windows import WINDOW_FACTS
 from opreg._operators.pooling import gradients, inference, reference
 from opreg._operators.pooling.cases import PoolingGuide
 from opreg._operators.pooling.chunking import plan_chunks
 from opreg._operators.pooling.geometry import Geometry
-from opreg._operators.pooling.params import MXNET_ONLY, PARAMS
 
-
-def rank(problem: Problem) -> int:
-    """The number of spatial axes."""
-    return Geometry.of(problem).rank
-
-
-def batch(problem: Problem) -> int:
-    """The number of images."""
-    return Geometry.of(problem).batch
+_PARAMS = (
+    Param("kernel", tuple, "The window's size. It is needed unless `global_pool`.", minimum=1),
+    Param(
+        "pool_type",
+        str,
+        "What a window gives: its maximum, its average or its sum.",
+        default="max",
+        choices=("max", "avg", "sum"),
+        opt_in_values=("sum",),
+    ),
+    STRIDE,
+    PAD,
+    replace(DILATE, opt_in=True),
+    Param(
+        "global_pool",
+        bool,
+        "Pool each whole image, and ignore the parameters that describe a window.",
+        default=False,
+    ),
+    Param(
+        "pooling_convention",
+        str,
+        "Whether the number of windows is rounded down ('valid') or up ('full').",
+        default="valid",
+        choices=("valid", "full"),
+        opt_in=True,
+    ),
+    Param("count_include_pad", bool, "Whether an average counts padding as zeros.", default=True),
+    replace(LAYOUT, doc="Channels-last moves the channel axis of the data and the output last."),
+)
 
 
 def channels(problem: Problem) -> int:
@@ -28,8 +51,8 @@ def channels(problem: Problem) -> int:
 
 _declare = partial(
     Operator,
-    facts={fact.__name__: fact for fact in (rank, batch, channels)},
-    ignored=MXNET_ONLY,
+    facts=WINDOW_FACTS | {"channels": channels},
+    ignored=("cudnn_off", "p_value"),  # MXNet writes these; `p_value` serves only its "lp"
     case_guide=PoolingGuide,
     chunking=plan_chunks,
 )
@@ -67,7 +90,7 @@ POOLING = _declare(
     array([[[3., 3., 7.]]])
     """,
     [Input("data", "The images: (batch, channels, *spatial), with 1 to 3 spatial axes.")],
-    PARAMS,
+    _PARAMS,
     inference.infer_pooling,
     gradient=gradients.pooling_gradient,
     reference=reference.pooling,
@@ -87,7 +110,7 @@ BACKWARD = _declare(
     array([[[ 0., 10., 20.,  0.]]])
     """,
     [Input("grad", "The gradient of the output."), _POOLED_DATA],
-    PARAMS,
+    _PARAMS,
     inference.infer_backward,
     gradient=gradients.backward_gradient,
     reference=reference.pooling_backward,
@@ -108,7 +131,7 @@ TANGENT = _declare(
     array([[[7., 8.]]])
     """,
     [Input("tangent", "The change, which has the data's shape."), _POOLED_DATA],
-    PARAMS,
+    _PARAMS,
     inference.infer_tangent,
     gradient=gradients.tangent_gradient,
     reference=reference.pooling_tangent,

@@ -86,3 +86,8 @@ def test_a_chunking_rule_is_followed_and_its_addends_are_added_once(features_per
         np.testing.assert_array_equal(computed(lazy), dense(*arrays, activation="relu"))
     finally:
         opreg.unregister(Plugin)
+
+
+def test_a_matrix_that_is_broadcast_does_not_split_the_batch():
+    result = opreg.nd.MatMul(da.ones((4, 2, 3), chunks=-1), da.ones((3, 5), chunks=-1))
+    assert result.chunks == ((4,), (2,), (5,))

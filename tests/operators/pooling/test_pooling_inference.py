@@ -57,3 +57,11 @@ def test_a_bad_call_names_its_cause(data, params, error, words):
 def test_the_inferred_parameters_are_plain_so_that_a_gradients_calls_are_cached():
     params = opreg.infer("Pooling", (1, 8, 2), kernel=2, layout="NWC").params
     assert {type(value) for value in params.values()} == {bool, str, tuple}
+
+
+@pytest.mark.parametrize(
+    ("operator", "first", "output"),
+    [("PoolingBackward", (None, 1, 2), (3, 1, 4)), ("PoolingTangent", (None, 1, 4), (3, 1, 2))],
+)
+def test_a_derivatives_first_input_may_have_unknown_sizes(operator, first, output):
+    assert opreg.infer(operator, first, (3, 1, 4), kernel=2, stride=2).output.shape == output

@@ -1,25 +1,39 @@
 """Shape and type inference for the operators that compute a gradient."""
 
 from opreg import ParamError, ShapeError, TensorSpec
-from opreg._operators.common.layers.inference import (
+from opreg._operators.common.inference import (
     Inputs,
     Params,
     Shapes,
+    Sizes,
     same_shape,
     shape_of,
     write_back,
 )
-from opreg._operators.common.windows.rank import MAX_RANK
-from opreg._operators.common.windows.shapes import Parts, Sizes
-from opreg._operators.convolution.inference.sizes import kernel_size, smallest_image, spatial_rank
+from opreg._operators.common.windows import MAX_RANK, Parts, dilated
 from opreg._operators.convolution.inference.steps import (
     first_known,
     flat_weight,
     grouped_shape,
+    kernel_size,
     settle_convolution,
     settle_rank,
+    spatial_rank,
 )
 from opreg._operators.convolution.roles import Roles
+
+
+def _smallest_image(params: Params, result: Sizes, kernel: Sizes) -> Sizes:
+    """Return the smallest image whose convolution has the size `result`. Pads must be numbers."""
+    sizes: list[int | None] = []
+    for axis, (count, taps) in enumerate(zip(result, kernel, strict=True)):
+        if count is None or taps is None:
+            sizes.append(None)
+            continue
+        padded = (count - 1) * params["stride"][axis] + dilated(taps, params["dilate"][axis])
+        length = padded - sum(params["pad"][axis])
+        sizes.append(max(1, -((1 - length) // params["data_dilate"][axis]) + 1))
+    return tuple(sizes)
 
 
 def _settle_against_grad(
@@ -68,9 +82,8 @@ def _stated_data(grad: Parts, weight: Parts, params: Params) -> Parts:
         return Parts(None, None, given)
     if given is not None or grad.spatial is None or weight.spatial is None:
         return Parts.of(given, params["layout"], None)
-    return Parts(
-        None, None, smallest_image(params, grad.spatial, kernel_size(params, weight.spatial))
-    )
+    kernel = kernel_size(params, weight.spatial)
+    return Parts(None, None, _smallest_image(params, grad.spatial, kernel))
 
 
 def infer_backward_data(inputs: Inputs, params: Params) -> TensorSpec:
@@ -80,7 +93,7 @@ def infer_backward_data(inputs: Inputs, params: Params) -> TensorSpec:
     rank, *other_ranks = sorted(_backward_data_ranks(shapes, params))
     if len(other_ranks) == 1:  # only `grad` could tell a grouped weight from a flat one
         params["layout"] = str(params["layout"])
-        return write_back(inputs, params, shapes, None, params["num_filter"])
+        return write_back(inputs, params, shapes, None)
     if shapes["grad"] is None and not other_ranks:
         shapes["grad"] = (None,) * (rank + 2)
     is_grouped = len(shapes["weight"] or ()) == rank + 3
@@ -102,7 +115,7 @@ def infer_backward_data(inputs: Inputs, params: Params) -> TensorSpec:
         "weight": grouped_shape(weight, group, params) if is_grouped else weight.shape(layout),
     }
     params["data_shape"] = data.shape(layout)
-    return write_back(inputs, params, shapes, data.shape(layout), params["num_filter"])
+    return write_back(inputs, params, shapes, data.shape(layout))
 
 
 def infer_backward_weight(inputs: Inputs, params: Params) -> TensorSpec:
@@ -116,7 +129,7 @@ def infer_backward_weight(inputs: Inputs, params: Params) -> TensorSpec:
     data, weight, result = _settle_against_grad(shapes["grad"], data, weight, params, named)
     layout = params["layout"]
     shapes = {"grad": result, "data": data.shape(layout)}
-    return write_back(inputs, params, shapes, weight.shape(layout), params["num_filter"])
+    return write_back(inputs, params, shapes, weight.shape(layout))
 
 
 def infer_adder_derivative(roles: Roles, inputs: Inputs, params: Params) -> TensorSpec:
@@ -130,4 +143,4 @@ def infer_adder_derivative(roles: Roles, inputs: Inputs, params: Params) -> Tens
     refusal = f"{name} has shape {shape_of(inputs, name)}, but needs {by_role[role]}"
     by_role[role] = same_shape(by_role[role], shape_of(inputs, name), refusal)
     shapes = {name: by_role[role] for name, role in roles.inputs.items()}
-    return write_back(inputs, params, shapes, by_role[roles.output], None)
+    return write_back(inputs, params, shapes, by_role[roles.output])

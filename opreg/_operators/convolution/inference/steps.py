@@ -1,11 +1,56 @@
 """The steps that the convolutions' inference rules share."""
 
-from opreg import ShapeError
-from opreg._operators.common.layers.inference import Params, Shapes, agree
-from opreg._operators.common.windows.axes import result_size
-from opreg._operators.common.windows.rank import repeat_per_axis
-from opreg._operators.common.windows.shapes import Parts, Sizes
-from opreg._operators.convolution.inference.sizes import PER_AXIS, kernel_size, spatial_rank
+from collections.abc import Mapping
+
+from opreg import ParamError, ShapeError
+from opreg._operators.common.inference import Params, Shapes, Sizes, agree
+from opreg._operators.common.windows import (
+    Parts,
+    claim_of_shape,
+    common_rank,
+    rank_claims,
+    repeat_per_axis,
+    result_size,
+)
+
+PER_AXIS = ("kernel", "stride", "dilate", "data_dilate", "pad", "adj", "target_shape")
+
+
+def spatial_rank(
+    shapes: Mapping[str, Sizes | None], params: Params, is_grouped: bool = False
+) -> int | None:
+    """Return the number of spatial axes that the shapes and the parameters agree on."""
+    known = [
+        (name, shape, 3 if is_grouped and name == "weight" else 2)
+        for name, shape in shapes.items()
+        if shape is not None
+    ]
+    for name, shape, leading in known[1:]:
+        first, first_shape, _ = known[0]
+        if surplus := len(shape) - leading - (len(first_shape) - 2):
+            hint = "; a grouped weight has one axis more, for the groups" * (leading == 3)
+            hint += f"; if the batch axis is missing, pass x[None] as the {first}" * (surplus == 1)
+            raise ShapeError(
+                f"{first} {first_shape} has rank {len(first_shape)}, but {name} {shape} has rank "
+                f"{len(shape)}{hint}"
+            )
+    claims = [claim_of_shape(*known[0])] if known else []
+    return common_rank(rank_claims(claims, params, PER_AXIS))
+
+
+def kernel_size(params: Params, weight_sizes: Sizes) -> Sizes:
+    """Return the kernel's size, from `kernel` and the weight, and store it in `params`."""
+    given = params["kernel"] or (-1,) * len(weight_sizes)
+    if 0 in given:
+        raise ParamError(f"kernel must be at least 1, or -1 to follow the weight, got {given}")
+    if 0 in weight_sizes:
+        raise ShapeError(f"the weight's spatial size must be at least 1, got {weight_sizes}")
+    pairs = list(zip(given, weight_sizes, strict=True))
+    if any(size is not None and wanted not in (-1, size) for wanted, size in pairs):
+        raise ShapeError(f"kernel is {given}, but the weight's spatial size is {weight_sizes}")
+    kernel = tuple(size if wanted == -1 else wanted for wanted, size in pairs)
+    params["kernel"] = tuple(size or -1 for size in kernel)
+    return kernel
 
 
 def settle_rank(shapes: Shapes, params: Params, is_grouped: bool = False) -> list[Parts]:

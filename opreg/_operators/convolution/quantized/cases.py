@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opreg import Operator, Problem, infer
-from opreg._operators.activation.params import is_exact
+from opreg._operators.common.activations import is_exact
 from opreg._operators.convolution.cases import ConvolutionGuide
 from opreg.cases import Expectations, Knob, Knobs, Shapes
 from opreg.extend import Array
@@ -66,19 +66,16 @@ class QuantizedGuide(ConvolutionGuide):
 
         def values(name: str, shape: tuple[int, ...], dtype: Any) -> Any:
             if name.endswith("_scale"):
-                exponent = math.log2(scales[name.removesuffix("_scale")]) + random.uniform(
-                    -1, 1, shape
-                )
+                usual = scales[name.removesuffix("_scale")]
+                exponent = math.log2(usual) + random.uniform(-1, 1, shape)
                 return 2.0 ** (np.round(exponent) if is_whole else exponent)
             if name == "bias":
                 return random.integers(-int(typical_sum), int(typical_sum), shape)
             low = np.iinfo(dtype).min
             if name.endswith("_zero_point"):
                 # Most weights have their zero in the middle, and kernels have a path for that.
-                off_center = random.integers(-9, 10, shape) * (
-                    random.random() < 0.5 or "weight" not in name
-                )
-                return low + 128 + off_center
+                offsets = random.integers(-9, 10, shape)
+                return low + 128 + offsets * (random.random() < 0.5 or "weight" not in name)
             return random.integers(low, low + 256, shape)
 
         return {

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 
 from opreg import DTypeError, ParamError, ShapeError, TensorSpec
-from opreg._operators.common.layers.inference import Inputs, Params, shape_of
+from opreg._operators.common.dtypes import FLOATS
+from opreg._operators.common.inference import Inputs, Params, shape_of
 from opreg._operators.convolution.inference.forward import infer_convolution
 from opreg.extend import Array, dtype_name
-
-_FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
 def _dtype_of(inputs: Inputs, name: str) -> Any:
@@ -35,7 +34,7 @@ def _scale_dtype(inputs: Inputs, name: str) -> Any:
     dtype = _dtype_of(inputs, name)
     if dtype is None:
         return np.float32
-    if dtype_name(dtype) not in _FLOATS and dtype.kind not in "iu":
+    if dtype_name(dtype) not in FLOATS and dtype.kind not in "iu":
         raise DTypeError(f"{name} must be a real number, got {dtype}")
     return dtype if dtype_name(dtype) in ("float32", "float64") else np.float64
 

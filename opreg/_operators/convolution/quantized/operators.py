@@ -4,23 +4,17 @@ from dataclasses import replace
 from functools import partial
 
 from opreg import Input, Operator
-from opreg._operators.activation.params import ACTIVATION, SLOPE
-from opreg._operators.common.layers.declarations import NO_BIAS
-from opreg._operators.common.windows.params import KERNEL, LAYOUT
+from opreg._operators.common.activations import ACTIVATION, SLOPE
+from opreg._operators.common.params import KERNEL, LAYOUT, NO_BIAS
 from opreg._operators.convolution import params as p
-from opreg._operators.convolution.facts import FACTS
+from opreg._operators.convolution.geometry import FACTS
+from opreg._operators.convolution.quantized import inference
 from opreg._operators.convolution.quantized.cases import IntegerGuide, QuantizedGuide
-from opreg._operators.convolution.quantized.inference import (
-    check_scale,
-    check_weight,
-    infer_integer,
-    infer_quantized,
-)
 from opreg._operators.convolution.quantized.rewrites import IN_FLOATS
 from opreg._operators.convolution.reference import integer_convolution, quantized_convolution
 
 _input = partial(Input, keeps_dtype=True)
-_scale = partial(_input, check=check_scale)
+_scale = partial(_input, check=inference.check_scale)
 _later = partial(_input, optional=True, opt_in=True)
 
 QUANTIZED_CONVOLUTION = Operator(
@@ -62,7 +56,9 @@ QUANTIZED_CONVOLUTION = Operator(
             "bias", "One int32 per filter, in steps of data_scale * weight_scale.", optional=True
         ),
         _later("residual", "An int8 or uint8 array of the output's shape."),
-        _later("residual_scale", "One number. It comes with the residual.", check=check_scale),
+        _later(
+            "residual_scale", "One number. It comes with the residual.", check=inference.check_scale
+        ),
         _later("residual_zero_point", "One value of the residual's dtype. It comes with it too."),
     ],
     [
@@ -70,7 +66,7 @@ QUANTIZED_CONVOLUTION = Operator(
         replace(ACTIVATION, doc="Any activation of `Convolution`, applied to the real value."),
         *(SLOPE, NO_BIAS),
     ],
-    infer_quantized,
+    inference.infer_quantized,
     reference=quantized_convolution,
     facts=FACTS,
     case_guide=QuantizedGuide,
@@ -97,12 +93,12 @@ INTEGER_CONVOLUTION = Operator(
             "weight",
             "The filters, less their zero points: (num_filter, channels / num_group, *kernel). "
             "They are int8, uint8, or int16 from -255 to 255.",
-            check=check_weight,
+            check=inference.check_weight,
         ),
         _input("data_zero_point", "One value of the data's dtype, or else 0.", optional=True),
     ],
     [KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP, LAYOUT],
-    infer_integer,
+    inference.infer_integer,
     reference=integer_convolution,
     facts=FACTS,
     rewrites=[IN_FLOATS],

@@ -5,10 +5,9 @@ Only slices are added, so a NaN on zero padding or on a hole of `data_dilate` is
 """
 
 import itertools
-from collections.abc import Iterator
 
-from opreg._operators.common.windows import pad_modes
-from opreg._operators.common.windows.axes import dilated
+from opreg._operators.common.windows import dilated, overlap
+from opreg._operators.convolution import pad_modes
 from opreg._operators.convolution.geometry import Geometry
 from opreg.extend import Array
 
@@ -28,21 +27,6 @@ def _gather_periods(line: Array, period: int) -> Array:
         line[: len(line) - kept] += line[kept:]
         line = line[:kept]
     return line
-
-
-def _slices(runs: list[tuple[range, int]], step: int, count: int) -> Iterator[tuple[slice, slice]]:
-    """Pair the image's elements with their places on a line of `count`.
-
-    A run is a range of elements, and the place of its first. The others follow `step` apart.
-    """
-    for elements, place in runs:
-        skipped = max(0, -(place // step))
-        if found := elements[skipped : max(0, -((place - count) // step))]:
-            first = place + skipped * step
-            yield (
-                slice(found.start, found.stop if found.stop >= 0 else None, found.step),
-                slice(first, first + (len(found) - 1) * step + 1, step),
-            )
 
 
 def _fold_axis(
@@ -66,7 +50,13 @@ def _fold_axis(
             runs += [(elements[-2:0:-1], origin + length - 1 + step) for origin in origins]
         elif mode == "symmetric":
             runs += [(elements[::-1], origin + length) for origin in origins]
-    return line, list(_slices(runs, step, len(line)))
+    pairs = []
+    for run, first_place in runs:  # a run's elements lie `step` apart on the line
+        places, kept = overlap(first_place, step, len(run), len(line))
+        if found := run[kept]:
+            stop = found.stop if found.stop >= 0 else None
+            pairs.append((slice(found.start, stop, found.step), places))
+    return line, pairs
 
 
 def fold(padded: Array, image: Array, geometry: Geometry, mode: str) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opreg._operators.common.windows.axes import dilated, overlap
-from opreg._operators.common.windows.pad_modes import source_positions
+from opreg._operators.common.windows import dilated, overlap
 from opreg._operators.convolution.geometry import Geometry
+from opreg._operators.convolution.pad_modes import source_positions
 from opreg.extend import Array
 
 # The most elements of padding that are gathered at once, which keeps the index arrays small.

@@ -11,7 +11,7 @@ import numpy as np
 
 import opreg
 from opreg import Op, Problem, Rewrite
-from opreg._operators.common.layers.dtypes import is_narrow
+from opreg._operators.common.dtypes import is_narrow
 from opreg._operators.convolution.geometry import Geometry
 from opreg._operators.convolution.rewrites.folding import fold
 from opreg._operators.convolution.rewrites.padded_copy import (
@@ -19,8 +19,7 @@ from opreg._operators.convolution.rewrites.padded_copy import (
     is_mostly_unread,
     padded_size,
 )
-from opreg._operators.convolution.rewrites.piece_op import Prefilled
-from opreg._operators.convolution.rewrites.pieces import in_pieces_or_whole
+from opreg._operators.convolution.rewrites.pieces import Prefilled, in_pieces_or_whole
 from opreg._operators.convolution.roles import ROLES, resized, role_of
 from opreg.extend import Adapter, Array
 
@@ -51,9 +50,8 @@ class _Padded(Adapter):
         if name not in self._images:
             return array
         g, padded = self._geometry, np.zeros(self.inner.inputs[name].shape, array.dtype)
-        fill_padded(
-            g.channels_first(array), g.channels_first(padded), g, self.outer.params.pad_mode
-        )
+        mode = self.outer.params.pad_mode
+        fill_padded(g.channels_first(array), g.channels_first(padded), g, mode)
         return padded
 
     def inner_view(self, out: Array) -> Array | None:

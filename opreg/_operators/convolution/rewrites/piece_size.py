@@ -11,9 +11,8 @@ import math
 from collections.abc import Callable
 
 from opreg import Problem
-from opreg._operators.common.layers.dtypes import is_narrow
-from opreg._operators.common.windows.geometry import window_length
-from opreg._operators.convolution.geometry import Geometry
+from opreg._operators.common.dtypes import is_narrow
+from opreg._operators.convolution.geometry import Geometry, window_length
 from opreg._operators.convolution.roles import ROLES, Role, role_of
 
 _MB = 2**20

@@ -1,19 +1,39 @@
-"""Keeps a rewrite that copies whole arrays within `workspace`, by applying it to pieces."""
+"""Keeps a rewrite that copies whole arrays within `workspace`, by applying it to pieces.
+
+All pieces run on one inner Op. Ten results in pieces of four are run as 0-3, 4-7 and 6-9: the last
+steps back over its neighbour, so that all have one shape. A piece's output is used by its role:
+
+- A result is copied to its place.
+- An image, as a Deconvolution gives, is wrong near the piece's ends, where a neighbour's windows
+  would add to it. So the pieces overlap by the halo, and those ends are dropped.
+- A weight's gradient is added up, with zeros in place of what an earlier piece has counted.
+"""
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from opreg import Op, Problem, Rewrite
-from opreg._operators.convolution.geometry import Geometry
-from opreg._operators.convolution.rewrites.piece_op import InPieces, restate_as_piece
+from opreg._operators.common.activations import finish
+from opreg._operators.common.windows import overlap
+from opreg._operators.convolution.geometry import Geometry, window_length
+from opreg._operators.convolution.rewrites.padded_copy import fill_padded
 from opreg._operators.convolution.rewrites.piece_size import (
     batched_elements,
+    batched_inputs,
     can_sum_pieces,
     choose_piece,
     fits,
+    halo,
+    is_boxed,
     with_less_workspace,
 )
+from opreg._operators.convolution.roles import ROLES, resized
+from opreg.extend import Adapter, Array
 
 
 def in_pieces_or_whole(
@@ -46,7 +66,7 @@ def in_pieces_or_whole(
             return None
         if (piece := piece_of(problem)) is None:
             return with_less_workspace(inner, whole_bytes(problem))
-        inner = rewrite.restate(restate_as_piece(problem, piece))
+        inner = rewrite.restate(_restate_as_piece(problem, piece))
         return inner and with_less_workspace(inner, piece_bytes(problem, piece))
 
     def wrap_whole(outer: Problem, inner: Problem, op: Op) -> Op:
@@ -57,8 +77,8 @@ def in_pieces_or_whole(
     def wrap(outer: Problem, inner: Problem, op: Op) -> Op:
         if (piece := piece_of(outer)) is None:
             return wrap_whole(outer, inner, op)
-        one_piece = restate_as_piece(outer, piece)
-        wrapped = InPieces(outer, one_piece, rewrite.wrap(one_piece, inner, op))
+        one_piece = _restate_as_piece(outer, piece)
+        wrapped = _InPieces(outer, one_piece, rewrite.wrap(one_piece, inner, op))
         wrapped.workspace = op.workspace + piece_bytes(outer, piece)
         return wrapped
 
@@ -81,13 +101,156 @@ def cast_in_pieces(rewrite: Rewrite) -> Rewrite:
         if (cast := rewrite.restate(problem)) is None:
             return None
         if piece := choose_piece(cast, nbytes(cast, Geometry.of(cast)), partial(nbytes, cast)):
-            cast = restate_as_piece(cast, piece)
+            cast = _restate_as_piece(cast, piece)
         return with_less_workspace(cast, nbytes(cast, Geometry.of(cast)))
 
     def wrap(outer: Problem, inner: Problem, op: Op) -> Op:
         is_whole = Geometry.of(inner) == Geometry.of(outer)
-        wrapped = (rewrite.wrap if is_whole else InPieces)(outer, inner, op)
+        wrapped = (rewrite.wrap if is_whole else _InPieces)(outer, inner, op)
         wrapped.workspace = op.workspace + nbytes(inner, Geometry.of(inner))
         return wrapped
 
     return dataclasses.replace(rewrite, restate=restate, wrap=wrap)
+
+
+def _restate_as_piece(problem: Problem, piece: Geometry) -> Problem:
+    """Return the problem that each piece is."""
+    bare = {"pad": 0, "pad_mode": "zeros"} if is_boxed(problem, piece.result) else {}
+    # Even weights that come with the call stay the same from piece to piece.
+    constants = [name for name in problem.inputs if name not in batched_inputs(problem)]
+    return resized(problem, piece, constants=constants, **bare)
+
+
+class _Place(NamedTuple):
+    """The results that a piece takes on one axis, and how many of them the piece before took."""
+
+    results: range
+    repeated: int
+
+    @property
+    def taken(self) -> slice:
+        return slice(self.results.start, self.results.stop)
+
+
+def _places(size: int, count: int, shared: int) -> list[_Place]:
+    starts = [*range(0, size - count, max(count - shared, 1)), size - count]
+    return [
+        _Place(range(start, start + count), before + count - start)
+        for before, start in zip([-count, *starts], starts, strict=False)
+    ]
+
+
+class Prefilled(Adapter):
+    """First fills `out` with the finished bias, the value of each output that no window covers."""
+
+    prefills = True
+
+    def pack(self, name: str, array: Array) -> Any:
+        packed = super().pack(name, array)
+        return (packed, array) if self.prefills and name == "bias" else packed
+
+    def run(self, out: Array, packed: dict[str, Any]) -> None:
+        self.prefill(out, packed)
+        super().run(out, packed)
+
+    def prefill(self, out: Array, packed: dict[str, Any]) -> None:
+        packed["bias"], bias = packed.get("bias", (None, 0))
+        values, params = np.array(bias, self.inner.output.dtype, ndmin=1), self.outer.params
+        if "residual" not in packed:
+            finish(values, params)
+        with np.errstate(all="ignore"):
+            np.moveaxis(Geometry.of(self.outer).channels_first(out), 1, -1)[...] = values
+        if "residual" in packed:
+            finish(out, params, packed["residual"])
+
+
+class _InPieces(Prefilled):
+    """Runs `outer` on an Op for the piece `inner`, which may have a wider dtype."""
+
+    def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
+        super().__init__(outer, inner, op)
+        self._geometry, self._piece = Geometry.of(outer), Geometry.of(inner)
+        self._batched, self._output = batched_inputs(outer), ROLES[outer.operator].output
+        self._is_boxed = is_boxed(outer, self._piece.result)
+        self.prefills = self._is_boxed and self._output == "image"
+        # These constants are packed otherwise than for a problem that is run whole.
+        kept = {*self._batched, "bias"} if self.prefills else set(self._batched)
+        if kept := kept.intersection(outer.constants):
+            self.packing = (op.packing, "in pieces", frozenset(kept))
+
+    def pack(self, name: str, array: Array) -> Any:
+        return array if name in self._batched else super().pack(name, array)
+
+    def run(self, out: Array, packed: dict[str, Any]) -> None:
+        if self.prefills:
+            self.prefill(out, packed)
+        specs = self.inner.inputs
+        ready = packed | {n: np.empty(specs[n].shape, specs[n].dtype) for n in self._batched}
+        result = np.empty(self.inner.output.shape, self.inner.output.dtype)
+        total = np.zeros_like(result) if self._output == "weight" else None
+        for places in itertools.product(*self._places_by_axis()):
+            for name in self._batched:
+                self._read(name, packed[name], ready[name], places)
+            self.run_inner(result, ready)
+            with np.errstate(all="ignore"):
+                if total is None:
+                    self._write(result, out, places)
+                else:
+                    total += result
+        if total is not None:
+            with np.errstate(all="ignore"):
+                out[...] = total
+
+    def _places_by_axis(self) -> list[list[_Place]]:
+        whole, piece = self._geometry, self._piece
+        places = [_places(whole.batch, piece.batch, 0)]
+        for axis, (size, count) in enumerate(zip(whole.result, piece.result, strict=True)):
+            places.append(_places(size, count, halo(whole, axis) if self._output == "image" else 0))
+        return places
+
+    def _read(self, name: str, array: Array, buffer: Array, places: tuple[_Place, ...]) -> None:
+        """Copy a piece of an input to its buffer."""
+        array, buffer = map(self._geometry.channels_first, (array, buffer))
+        batch, *spatial = places
+        is_result = self._batched[name] == "result"
+        if is_result:
+            buffer[...] = array[batch.taken, :, *(place.taken for place in spatial)]
+        elif self._is_boxed:
+            g, mode = self._geometry, self.outer.params.pad_mode
+            axes = zip(g.pad, spatial, g.stride, strict=True)
+            pad = tuple((before - at.results.start * stride, 0) for (before, _), at, stride in axes)
+            buffer.fill(0)
+            fill_padded(array[batch.taken], buffer, g._replace(pad=pad), mode)
+        else:
+            buffer[...] = array[batch.taken]
+        if self._output == "weight":
+            buffer[: batch.repeated] = 0
+            for axis, place in enumerate(spatial if is_result else (), 2):
+                buffer.swapaxes(0, axis)[: place.repeated] = 0
+
+    def _write(self, result: Array, out: Array, places: tuple[_Place, ...]) -> None:
+        """Copy a piece's output to its place."""
+        result, out = map(self._geometry.channels_first, (result, out))
+        batch, *spatial = places
+        if self._output == "result":
+            out[batch.taken, :, *(place.taken for place in spatial)] = result
+        elif self._is_boxed:
+            pairs = (self._complete(axis, place.results) for axis, place in enumerate(spatial))
+            source, target = zip(*pairs, strict=True)
+            out[batch.taken, :, *target] = result[..., *source]
+        else:
+            out[batch.taken] = result
+
+    def _complete(self, axis: int, results: range) -> tuple[slice, slice]:
+        """Slice what no window outside `results` covers, in the piece and in `out`."""
+        whole = self._geometry
+        stride = whole.stride[axis]
+        low = max(0, whole.span[axis] - stride) if results.start else 0
+        high = window_length(whole, axis, len(results))
+        if results.stop < whole.result[axis]:
+            high = min(high, len(results) * stride)
+        origin = whole.pad[axis][0] - results.start * stride  # of `out`, in the piece
+        found, target = overlap(
+            origin - low, whole.data_dilate[axis], whole.image[axis], high - low
+        )
+        return slice(found.start + low, found.stop + low, found.step), target

@@ -13,8 +13,7 @@ import numpy as np
 
 import opreg
 from opreg import Op, Problem, Rewrite, TensorSpec
-from opreg._operators.common.windows.axes import dilated
-from opreg._operators.common.windows.shapes import Parts
+from opreg._operators.common.windows import Parts, dilated
 from opreg._operators.convolution.geometry import Geometry
 from opreg._operators.convolution.rewrites.pieces import in_pieces_or_whole
 from opreg.extend import Adapter, Array, Dispatched
@@ -30,9 +29,8 @@ def _restate(problem: Problem) -> Problem | None:
     for axis, span in enumerate(geometry.span):
         before = span - 1 - geometry.pad[axis][0]
         length = dilated(max(geometry.image[axis], 1), geometry.data_dilate[axis]) + span - 1
-        pad.append(
-            (before, length - before - dilated(geometry.result[axis], geometry.stride[axis]))
-        )
+        after = length - before - dilated(geometry.result[axis], geometry.stride[axis])
+        pad.append((before, after))
     renamed = _FlippedWeight.renamed
     inputs = {renamed.get(name, name): spec for name, spec in problem.inputs.items()}
     weight = Parts(geometry.groups * geometry.channels, geometry.filters, geometry.kernel)

@@ -19,7 +19,7 @@ import numpy as np
 
 import opreg
 from opreg import Op, Problem, Rewrite, TensorSpec
-from opreg._operators.common.windows.axes import overlap
+from opreg._operators.common.windows import overlap
 from opreg._operators.convolution.geometry import Geometry
 from opreg._operators.convolution.rewrites.padded_copy import (
     fill_padded,

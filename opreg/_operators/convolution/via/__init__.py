@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from opreg import Kernel, Problem, ShapeError, when
-from opreg._operators.activation.table import ACTIVATIONS
+from opreg._operators.common.activation_table import ACTIVATIONS
 from opreg._operators.convolution.geometry import Geometry
 from opreg._operators.convolution.params import PAD_MODE
 from opreg._operators.convolution.roles import resized

@@ -12,7 +12,8 @@ import math
 import numpy as np
 
 from opreg import Op, Problem, Rewrite
-from opreg._operators.common.real_parts import combine, join, real_dtype, split, write_blocks
+from opreg._operators.common.dtypes import real_dtype
+from opreg._operators.common.real_parts import combine, join, split, write_blocks
 from opreg._operators.convolution.geometry import Geometry
 from opreg._operators.convolution.rewrites.piece_size import batched_elements
 from opreg._operators.convolution.rewrites.pieces import in_pieces_or_whole

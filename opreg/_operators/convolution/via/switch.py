@@ -10,7 +10,7 @@ from typing import Any
 
 import opreg
 from opreg import Op, Problem, Rewrite
-from opreg._operators.activation.apply import finish
+from opreg._operators.common.activations import finish
 from opreg._operators.convolution.roles import ROLES
 from opreg.extend import Adapter, Array, Dispatched
 

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from opreg import Problem
-from opreg._operators.common.windows.axes import overlap
+from opreg._operators.common.windows import overlap
 from opreg._operators.convolution.geometry import Geometry
 from opreg._operators.convolution.rewrites.piece_size import fits, with_less_workspace
 from opreg._operators.convolution.roles import resized

@@ -1,1 +1,0 @@
-"""`Activation`, and the table that defines each activation for the kernels, gradients and docs."""

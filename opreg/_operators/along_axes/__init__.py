@@ -1,0 +1,1 @@
+"""`Softmax`, `LayerNorm`, `Normalize` and `Reduce`, which take totals along some axes."""

@@ -1,1 +1,0 @@
-"""What the operators that work along some axes share."""

@@ -1,0 +1,1 @@
+"""`Assemble` and `Resample`, which move data."""

@@ -1,1 +1,0 @@
-"""`Softmax`, `LayerNorm` and `Normalize`, which scale each element by totals along some axes."""

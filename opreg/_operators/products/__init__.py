@@ -1,0 +1,1 @@
+"""Products of matrices: `FullyConnected`, `MatMul` and `Attention`."""
