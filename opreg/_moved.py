@@ -39,6 +39,8 @@ MOVED = {
     "opreg.convolution._geometry": ["opreg.convolution"],
     "opreg.convolution._params": ["opreg._operators.common.params"],
     "opreg.convolution._reference": ["opreg.testing.reference"],
+    "opreg.convolution._via": [],
+    "opreg.convolution._via.gathering": ["opreg._operators.convolution.via.windows"],
     "opreg.fully_connected": [],
     "opreg.fully_connected._reference": ["opreg.testing.reference"],
     "opreg.interop.onnx._model": ["opreg.interop.onnx._reading.protos"],

@@ -37,8 +37,7 @@ class Resample(opreg.Op):
 
     def __init__(self, problem: opreg.Problem) -> None:
         self._axis = problem.params.axis
-        # float16 is summed in float32.
-        is_half = problem.output.dtype == np.float16
+        is_half = problem.output.dtype.name in ("float16", "bfloat16")
         self._sums = np.dtype(np.float32) if is_half else problem.output.dtype
         if "weights" in problem.inputs:
             self.workspace = 3 * math.prod(problem.output.shape) * self._sums.itemsize

@@ -19,10 +19,10 @@ from opreg._operators.convolution.via.integers import ExactFloats
 from opreg._operators.convolution.via.live_taps import OnLiveTaps, live_share, on_live_taps
 from opreg._operators.convolution.via.real_parts import RealParts, in_reals, is_worth_it
 from opreg._operators.convolution.via.windows import (
-    OnWindows,
     has_few_windows,
     has_large_fresh_weight,
     on_windows,
+    with_one_tap,
 )
 from opreg.extend import estimated_seconds
 
@@ -130,14 +130,14 @@ KERNELS = [
     Kernel(
         "via.windows",
         "Convolution",
-        OnWindows,
+        on_windows,
         priority=_RESHAPING_PRIORITY,
         requires=[
             *(_REAL, when.layout(), when.num_group(1), *_ANY_FINISH),
             when.that("a few outputs for each filter, and several taps", has_few_windows),
         ],
         prefers=[when.that("a large weight that is not bound", has_large_fresh_weight)],
-        estimate=partial(_seconds, on_windows),
+        estimate=partial(_seconds, with_one_tap),
         lower_bound=lambda problem: _CALL_SECONDS if has_few_windows(problem) else None,
     ),
 ]

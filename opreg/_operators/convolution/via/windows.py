@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from opreg import Problem
+from opreg import Op, Problem
 from opreg._operators.common.windows import overlap
 from opreg._operators.convolution.geometry import Geometry
 from opreg._operators.convolution.rewrites.piece_size import fits, with_less_workspace
@@ -46,7 +46,7 @@ def has_large_fresh_weight(problem: Problem) -> bool:
     return is_fresh and is_large and g.filters >= _FEWEST_FILTERS_PER_PIXEL * pixels
 
 
-def on_windows(problem: Problem) -> Problem:
+def with_one_tap(problem: Problem) -> Problem:
     g = Geometry.of(problem)
     pixels, depth = _sizes(g)
     line = g._replace(batch=1, channels=depth, image=(pixels,), result=(pixels,), pad=((0, 0),))
@@ -62,10 +62,14 @@ def _overlap(g: Geometry, axis: int, output: int) -> tuple[slice, slice]:
     return overlap(start, g.dilate[axis], g.kernel[axis], g.image[axis])
 
 
-class OnWindows(Adapter):
-    def __init__(self, outer: Problem) -> None:
-        inner = on_windows(outer)
-        super().__init__(outer, inner, Dispatched(inner))
+def on_windows(problem: Problem) -> Op:
+    inner = with_one_tap(problem)
+    return _OnWindows(problem, inner, Dispatched(inner))
+
+
+class _OnWindows(Adapter):
+    def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
+        super().__init__(outer, inner, op)
         self._geometry = g = Geometry.of(outer)
         self._windows = [
             list(zip(*(_overlap(g, axis, at) for axis, at in enumerate(pixel)), strict=True))
