@@ -1,4 +1,4 @@
-"""The `opreg` command. Each subcommand has a module of its own."""
+"""The `opreg` command."""
 
 import io
 import sys
@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from opreg._cli import check, describe, explain, listing, measure, run, stored
+from opreg._cli import check, choosing, listing, run, stored
 from opreg._cli.call import TAKES_INPUT_FLAGS
 from opreg._cli.output import print_complaint
 from opreg._errors import OpregError
@@ -19,12 +19,12 @@ app = typer.Typer(
     rich_markup_mode=None,  # usage errors quote the user's words, which are not markup
 )
 app.command("run")(run.run)
-app.command("list")(listing.run)
-app.command("describe")(describe.run)
+app.command("list")(listing.run_list)
+app.command("describe")(listing.run_describe)
 app.command("check")(check.run)
-app.command("explain", context_settings=TAKES_INPUT_FLAGS)(explain.run)
-app.command("compare", context_settings=TAKES_INPUT_FLAGS)(measure.run_compare)
-app.command("tune", context_settings=TAKES_INPUT_FLAGS)(measure.run_tune)
+app.command("explain", context_settings=TAKES_INPUT_FLAGS)(choosing.run_explain)
+app.command("compare", context_settings=TAKES_INPUT_FLAGS)(choosing.run_compare)
+app.command("tune", context_settings=TAKES_INPUT_FLAGS)(choosing.run_tune)
 app.add_typer(stored.app, name="tunings")
 
 

@@ -1,24 +1,14 @@
 """`opreg check`: runs the conformance kit on a backend or a kernel."""
 
 import sys
-from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
 from opreg._cli.output import AsJson, print_json, print_text, working_on
-from opreg._declare.kernel import Kernel
 from opreg.testing._kit import cases_each, examine, select
-from opreg.testing._report import LEGEND, Outcome, summary
-
-
-def _examined(kernels: list[Kernel], seed: int, cases: int | None) -> Iterator[Outcome]:
-    """Check each kernel and yield its outcome, showing progress on a terminal."""
-    for number, kernel in enumerate(kernels, 1):
-        with working_on(f"{number}/{len(kernels)} {kernel.name} on {kernel.operator}"):
-            outcome = examine(kernel, seed, cases_each(cases, kernels))
-        yield outcome
+from opreg.testing._report import LEGEND, summary
 
 
 def run(
@@ -49,16 +39,17 @@ def run(
     opreg check numpy
     opreg check numba.direct --operator Convolution
     """
-    outcomes = []
-    for outcome in _examined(select(backend, operator), seed, cases):
-        outcomes.append(outcome)
+    kernels, outcomes = select(backend, operator), []
+    for number, kernel in enumerate(kernels, 1):
+        with working_on(f"{number}/{len(kernels)} {kernel.name} on {kernel.operator}"):
+            outcomes.append(examine(kernel, seed, cases_each(cases, kernels)))
         if not as_json:
-            print_text(str(outcome))
+            print_text(str(outcomes[-1]))
             sys.stdout.flush()
     is_ok = all(outcome.failure is None for outcome in outcomes)
     if as_json:
-        kernels = list(map(asdict, outcomes))
-        print_json({"backend": backend, "seed": seed, "ok": is_ok, "kernels": kernels})
+        reports = list(map(asdict, outcomes))
+        print_json({"backend": backend, "seed": seed, "ok": is_ok, "kernels": reports})
     else:
         if any(outcome.failure is None for outcome in outcomes):
             print_text(f"\n{LEGEND}\n")

@@ -8,7 +8,7 @@ import typer
 
 from opreg import _registry
 from opreg._cli import feeds
-from opreg._cli.output import node_fields, node_types, print_json, print_report, working_on
+from opreg._cli.output import node_types, print_json, print_table, working_on
 from opreg._errors import OpregError, ParamError, brief
 from opreg._problem import Problem
 from opreg._util.tables import Table
@@ -64,7 +64,7 @@ def open_session(path: str) -> "Session":
 
 
 def _fields(step: Any, found: Finding | None) -> dict[str, Any]:
-    nodes = node_fields(step.nodes)
+    nodes = [{"node": name, "op_type": op_type} for op_type, name in step.nodes]
     if found is None:
         return nodes[0] | {"nodes": nodes, "outside": f"{step.kernel}: {step.note}", "chosen": None}
     return nodes[0] | {"nodes": nodes, "outside": None} | found.fields
@@ -101,7 +101,7 @@ def go_through(
     else:
         heading = f"{path}: steps: {len(steps)}, distinct problems: {len(problems)}"
         header = ("node", "stands for", "operator", "output", "kernel", "notes")
-        print_report(Table((heading,), header, [_cells(*pair) for pair in pairs]))
+        print_table(Table((heading,), header, [_cells(*pair) for pair in pairs]))
     for step, found in pairs:
         if found and found.fault:
             op_type, name = step.nodes[0]

@@ -8,13 +8,13 @@ import json
 import logging
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
 
-from opreg._problem import Problem, TensorSpec
+from opreg._problem import TensorSpec
 from opreg._util.tables import Table, one_line, printable, text_table
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
@@ -80,22 +80,6 @@ def spec_fields(spec: TensorSpec) -> dict[str, Any]:
     return {"shape": spec.shape, "dtype": spec.dtype.name}
 
 
-def problem_fields(problem: Problem) -> dict[str, Any]:
-    return {
-        "operator": problem.operator,
-        "inputs": {name: spec_fields(spec) for name, spec in problem.inputs.items()},
-        "params": dict(problem.params),
-        "output": problem.join(map(spec_fields, problem.outputs)),
-        "accuracy": problem.accuracy,
-        "num_threads": problem.num_threads,
-        "constants": problem.constants,
-    }
-
-
-def node_fields(nodes: Iterable[tuple[str, str]]) -> list[dict[str, str]]:
-    return [{"node": name, "op_type": op_type} for op_type, name in nodes]
-
-
 def node_types(op_types: Sequence[str]) -> str:
     """Say what a step stands for, briefly, since an elementwise step may have dozens of nodes."""
     shown = [*op_types[:4], f"{len(op_types) - 4} more"] if len(op_types) > 5 else op_types
@@ -106,10 +90,11 @@ def print_json(value: Any) -> None:
     print(json.dumps(_json_ready(value), indent=2))
 
 
-def print_table(
-    header: Sequence[str], rows: Sequence[Sequence[str]], highlight: int | None = None
-) -> None:
+def print_table(table: Table, highlight: int | None = None) -> None:
     """Print a table: styled and wrapped on a terminal, and one plain line per row elsewhere."""
+    heading, header, rows = table
+    for line in heading:
+        print(printable(line))
     if not sys.stdout.isatty():
         print(text_table([header, *rows]))
         return
@@ -118,15 +103,10 @@ def print_table(
     from rich.table import Table as StyledTable
     from rich.text import Text
 
-    table = StyledTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    styled = StyledTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for title in header:
-        table.add_column(title, overflow="fold")
+        styled.add_column(title, overflow="fold")
     for index, row in enumerate(rows):
         style = "bold green" if index == highlight else None
-        table.add_row(*(Text(one_line(cell)) for cell in row), style=style)
-    Console().print(table)
-
-
-def print_report(table: Table, highlight: int | None = None) -> None:
-    print(*map(printable, table.heading), sep="\n")
-    print_table(table.header, table.rows, highlight)
+        styled.add_row(*(Text(one_line(cell)) for cell in row), style=style)
+    Console().print(styled)

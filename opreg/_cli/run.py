@@ -1,18 +1,25 @@
 """`opreg run`: runs an ONNX model, writes its outputs, and says where the time went."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from time import perf_counter
 from typing import Annotated, Any
 
 import typer
 
-from opreg._cli import call, feeds, model, profile, results
-from opreg._cli.output import AsJson, print_json, print_table, print_text, spec_fields, working_on
+from opreg._cli import call, feeds, model, results
+from opreg._cli.output import (
+    AsJson,
+    node_types,
+    print_json,
+    print_table,
+    print_text,
+    spec_fields,
+    working_on,
+)
 from opreg._config import config
-from opreg._errors import OpregError, brief
 from opreg._problem import Array, TensorSpec
-from opreg._util.tables import duration, printable
+from opreg._util.tables import Table, duration, printable
 
 _Model = Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file.")]
 _Files = Annotated[
@@ -31,14 +38,51 @@ _Output = Annotated[
 _Profile = Annotated[bool, typer.Option("--profile", help="Run again, and time each step.")]
 _Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Seeds the random inputs.")]
 
+# A quick model is run several times, since another process may disturb any one run.
+_MAX_RUNS, _ENOUGH_SECONDS = 10, 1.0
 
-def _by_key(outputs: Iterable[tuple[str, Any]]) -> dict[str, Array]:
-    arrays = {}
-    for name, array in (pair for each in outputs for pair in results.plain_arrays(*each)):
-        if (key := results.key_for(name)) in arrays:
-            raise OpregError(f"two outputs would be stored as {brief(key)}")
-        arrays[key] = array
-    return arrays
+
+def _profile(run: Callable[[], object]) -> dict[str, Any]:
+    """Return the JSON for the fastest of a few runs. Steps and kernels come costliest first."""
+    from opreg.interop.onnx._engine.profile import profiling
+
+    runs: list[tuple[float, Any]] = []
+    with working_on("profiling"):
+        while len(runs) < _MAX_RUNS and sum(each[0] for each in runs) < _ENOUGH_SECONDS:
+            with profiling() as timings:
+                start = perf_counter()
+                run()
+                runs.append((perf_counter() - start, timings))
+    whole, timings = min(runs, key=lambda each: each[0])
+    steps = [timing.fields() for timing in timings.costliest_first()]
+    totals: dict[str, dict[str, Any]] = {}
+    for step in steps:
+        kernel = step["kernel"]
+        total = totals.setdefault(kernel, {"kernel": kernel, "calls": 0, "seconds": 0})
+        total["calls"] += step["calls"]
+        total["seconds"] += step["seconds"]
+    kernels = sorted(totals.values(), key=lambda total: -total["seconds"])
+    return {"seconds": whole, "runs": len(runs), "steps": steps, "kernels": kernels}
+
+
+def _print_profile(profile: dict[str, Any]) -> None:
+    whole, steps = profile["seconds"], profile["steps"]
+
+    def cost(entry: dict[str, Any]) -> tuple[str, ...]:
+        return str(entry["calls"]), duration(entry["seconds"]), f"{entry['seconds'] / whole:.1%}"
+
+    def row(step: dict[str, Any]) -> tuple[str, ...]:
+        stands_for = node_types([node["op_type"] for node in step["nodes"]])
+        return step["nodes"][0]["node"], stands_for, step["kernel"], *cost(step)
+
+    costs = ("calls", "time", "share")
+    header = ("node", "stands for", "kernel", *costs)
+    print_table(Table(("", "by step:"), header, list(map(row, steps))))
+    between = {"calls": "", "seconds": whole - sum(step["seconds"] for step in steps)}
+    rows = [(each["kernel"], *cost(each)) for each in profile["kernels"]]
+    rows.append(("between the steps", *cost(between)))
+    heading = f"by kernel, in a run of {duration(whole)}, the fastest of {profile['runs']}:"
+    print_table(Table(("", heading), ("kernel", *costs), rows))
 
 
 def _specs(arrays: Mapping[str, Array]) -> dict[str, TensorSpec]:
@@ -76,9 +120,9 @@ def run(
             values = session.run(None, given)
             seconds = perf_counter() - start
         names = (each.name for each in session.get_outputs())
-        arrays = _by_key(dict(zip(names, values, strict=True)).items())
+        arrays = results.by_key(dict(zip(names, values, strict=True)))
         results.write(target, arrays)
-        timed = profile.measure(lambda: session.run(None, given)) if is_profiled else None
+        timed = _profile(lambda: session.run(None, given)) if is_profiled else None
     inputs, outputs = _specs(given), _specs(arrays)
     if as_json:
         print_json(
@@ -94,7 +138,7 @@ def run(
         return
     rows = [("drawn input" if n in drawn else "input", n, str(s)) for n, s in inputs.items()]
     rows += [("output", key, str(spec)) for key, spec in outputs.items()]
-    print_table(("tensor", "name", "shape"), rows)
+    print_table(Table((), ("tensor", "name", "shape"), rows))
     print_text(printable(f"wrote {target}; the first run, with planning, took {duration(seconds)}"))
     if timed:
-        profile.show(timed)
+        _print_profile(timed)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from opreg import tunings
-from opreg._cli.output import AsJson, print_json, print_report, print_text
+from opreg._cli.output import AsJson, print_json, print_table, print_text
 from opreg._dispatch.stored.store import location
 from opreg._util.tables import Table, duration
 
@@ -44,7 +44,7 @@ def show(as_json: AsJson = False) -> None:
         print_text(f"No choices are stored in {location()}. `opreg tune` adds them.")
     else:
         header = ("kernel", "time", "threads", "accuracy", "call", "cpu")
-        print_report(
+        print_table(
             Table((f"{len(entries)} stored in {location()}",), header, list(map(_row, entries)))
         )
 
