@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Hashable
 from contextlib import suppress
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from opreg._config import Settings, current_settings
 from opreg._declare.operator import split_arguments
 from opreg._dispatch.inference import MissingInputError, make_problem, problem_of_call
 from opreg._errors import DTypeError, OpregError, ParamError, naming
-from opreg._execute.foreign_calls import call_handler, find_handler, foreign_call
+from opreg._execute.invoke import find_handler, invoke_foreign
 from opreg._execute.plan import Plan, make_plan
 from opreg._problem import Array
 from opreg._util.arrays import as_array, as_spec
@@ -57,9 +57,9 @@ class Bound:
                 return ready.plan.run(arguments, out, accumulate)
         given = self._by_name(inputs, named)
         if handler := find_handler((), given):
-            arguments_by_name = given | self._live_constants() | self._params
-            call = foreign_call(self._operator, (), arguments_by_name, self._settings)
-            return cast(Array, call_handler(handler, call, out, accumulate))
+            named = given | self._live_constants() | self._params
+            settings = self._settings
+            return invoke_foreign(handler, self._operator, (), named, settings, out, accumulate)
         ready, inputs = self._prepare(given)
         arguments = ready.arguments.copy()
         for slot, array in zip(ready.slots, inputs, strict=True):

@@ -7,12 +7,10 @@ holds the addresses of `GOMP_parallel` and `omp_get_thread_num`, to lend kernels
 
 from opreg._config import Settings, current_settings, local_settings
 from opreg._declare.op import Batch, Composite, lent_openmp
-from opreg._dispatch.choice import estimated_seconds
+from opreg._dispatch.choice import chosen_for, estimated_seconds, step_settings
 from opreg._dispatch.inference import recalled_problem
-from opreg._dispatch.steps import chosen_for, step_settings
 from opreg._errors import brief, check_fits, naming, suggestion, too_large
-from opreg._execute.adapter import Adapter, Reshaped
-from opreg._execute.dispatched import Dispatched
+from opreg._execute.adapter import Adapter, Dispatched, Reshaped
 from opreg._execute.plan import Plan, make_plan
 from opreg._execute.sequence import Call, CallSequence
 from opreg._problem import Array, as_dtype, dtype_name

@@ -9,7 +9,6 @@ import pathlib as _pathlib
 import typing as _typing
 
 from opreg import _errors
-from opreg._dispatch.stored import entries as _entries
 from opreg._dispatch.stored import files as _files
 from opreg._dispatch.stored import store as _store
 
@@ -24,7 +23,7 @@ def _as_path(path: object) -> _pathlib.Path:
 
 def show() -> list[dict[str, _typing.Any]]:
     """Return every choice, those for other CPUs too, as a dict of its fields in the file."""
-    return _entries.as_dicts(_store.everything())
+    return _files.as_dicts(_store.everything())
 
 
 def clear() -> None:

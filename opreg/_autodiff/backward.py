@@ -9,7 +9,6 @@ import numpy as np
 from opreg import _registry
 from opreg._autodiff import numpy_namespace
 from opreg._config import Settings, current_settings
-from opreg._declare.array_handler import ArrayHandler
 from opreg._declare.gradient import GradientContext
 from opreg._declare.operator import GradientRule, Operator
 from opreg._dispatch.inference import recalled_problem
@@ -25,8 +24,13 @@ from opreg._errors import (
     naming,
     suggestion,
 )
-from opreg._execute.foreign_calls import as_any_array, find_handler, foreign_call
-from opreg._execute.invoke import call_key, invoke, plain_call, spelling_of
+from opreg._execute.invoke import (
+    as_any_array,
+    call_key,
+    find_handler,
+    invoke,
+    plain_call,
+)
 from opreg._problem import Array, Problem
 from opreg._util.arrays import as_array
 from opreg._util.plan_cache import PlanCache
@@ -40,6 +44,7 @@ class _Prepared(NamedTuple):
     rule: GradientRule
     problem: Problem
     grad_dtypes: list[np.dtype[Any]]
+    xp: Any
 
 
 _prepared_by_call: PlanCache[_Prepared] = PlanCache()
@@ -79,96 +84,65 @@ def backward(
     prepared = _prepared_by_call.get(call_key(operator, (grad, *inputs), params, settings))
     grads = [grad]
     if prepared is None or prepared.registry is not _registry.current():
-        several = grad if isinstance(grad, tuple | list) else ()
-        if handler := find_handler((grad, *several, *inputs), params):
-            return _foreign_backward(handler, operator, grad, inputs, params, wrt, backend)
         prepared, grads, inputs = _prepare(operator, grad, inputs, params, settings)
     given = zip(prepared.operator._input_names, inputs, strict=False)
     arrays = {name: array for name, array in given if array is not None}
     names = tuple(arrays) if wrt is None else _wanted(prepared.operator, wrt, arrays)
     if not names:
         return {}
+    xp, dtypes = prepared.xp, prepared.grad_dtypes
+    conjugated = _conjugated if xp is numpy_namespace else partial(_foreign_conjugated, xp)
     with np.errstate(all="ignore"):
         context = GradientContext(
             problem=prepared.problem,
-            grad=prepared.problem.join(map(_conjugated, grads, prepared.grad_dtypes)),
+            grad=prepared.problem.join(map(conjugated, grads, dtypes)),
             inputs=arrays,
             wrt=names,
             call=invoke if backend is None else partial(invoke, backend=backend),
-            xp=numpy_namespace,
+            xp=xp,
         )
-        return _finished(_apply(prepared.rule, context), context, grads)
+        found, gradients, taken = _apply(prepared.rule, context), {}, [*grads, *arrays.values()]
+        for name in names:
+            array, gradient = arrays[name], found[name]
+            if gradient is None:
+                gradient = xp.zeros_like(array, dtype=dtypes[0])
+            gradient = conjugated(gradient, _gradient_dtype(array.dtype, gradient.dtype))
+            if xp is numpy_namespace and not _is_fresh(gradient, taken):
+                gradient = gradient.copy()
+            gradients[name] = gradient
+            taken.append(gradient)
+    return gradients
 
 
 def _prepare(
     name: str, grad: Any, positional: tuple[Any, ...], keywords: dict[str, Any], settings: Settings
-) -> tuple[_Prepared, list[Array], tuple[Any, ...]]:
-    """Check a call, and return its gradients and its inputs as plain arrays."""
+) -> tuple[_Prepared, list[Any], tuple[Any, ...]]:
+    """Check a call, and return its gradients and its inputs as arrays of one library."""
     registry = _registry.current()
     operator = registry.operator(name)
-    rule = _rule(operator, grad)
-    with naming(operator.name):
-        arrays, inputs, params = plain_call(operator, positional, keywords)
-        registry.check_backend(operator.name, settings.backend)
-        problem = recalled_problem(operator, arrays, params, settings)
-        grads, dtypes = _checked_grads(grad, problem, as_array)
-    prepared = _Prepared(registry, operator, rule, problem, dtypes)
-    key = call_key(spelling_of(name, operator), (problem.join(grads), *inputs), params, settings)
-    if key is not None:
-        _prepared_by_call.put(key, prepared, 0)
-    return prepared, grads, inputs
-
-
-def _foreign_backward(
-    handler: ArrayHandler,
-    name: str,
-    grad: Any,
-    positional: tuple[Any, ...],
-    keywords: dict[str, Any],
-    wrt: Any,
-    backend: str | None,
-) -> dict[str, Any]:
-    """Run `backward` on another library's arrays, with the functions that their handler gives."""
-    operator = _registry.current().operator(name)
-    rule = _rule(operator, grad)
-    call = foreign_call(name, positional, keywords, current_settings(backend))
-    with naming(operator.name):
-        if handler.namespace is None:
-            raise DTypeError(f"backward does not take a {handler.array_type}")
-        grads, dtypes = _checked_grads(grad, call.problem, as_any_array)
-    names = tuple(call.inputs) if wrt is None else _wanted(operator, wrt, call.inputs)
-    if not names:
-        return {}
-    xp = handler.namespace()
-
-    def conjugated(array: Any, dtype: np.dtype[Any]) -> Any:
-        if array.dtype.kind == "c":
-            array = xp.conj(array) if dtype.kind == "c" else xp.real(array)
-        return xp.astype(array, dtype)
-
-    context = GradientContext(
-        problem=call.problem,
-        grad=call.problem.join(map(conjugated, map(xp.asarray, grads), dtypes)),
-        inputs={name: xp.asarray(array) for name, array in call.inputs.items()},
-        wrt=names,
-        call=partial(invoke, backend=backend),
-        xp=xp,
-    )
-    found, gradients = _apply(rule, context), {}
-    for name in names:
-        array, gradient = context.inputs[name], found[name]
-        if gradient is None:
-            gradient = xp.zeros_like(array, dtype=dtypes[0])
-        gradients[name] = conjugated(gradient, _gradient_dtype(array.dtype, gradient.dtype))
-    return gradients
-
-
-def _rule(operator: Operator, grad: Any) -> GradientRule:
     if operator.gradient is None:
         raise OpregError(f"{operator.name}: its declaration has no gradient rule")
-    if grad is None:
-        raise ParamError(f"{operator.name}: grad, the gradient of the output, is missing")
-    return operator.gradient
+    several = grad if isinstance(grad, tuple | list) else ()
+    handler = find_handler((grad, *several, *positional), keywords)
+    read, xp = as_any_array if handler else as_array, numpy_namespace
+    with naming(operator.name):
+        if grad is None:
+            raise ParamError("grad, the gradient of the output, is missing")
+        arrays, inputs, params = plain_call(operator, positional, keywords, read)
+        registry.check_backend(operator.name, settings.backend)
+        problem = recalled_problem(operator, arrays, params, settings)
+        if handler and handler.namespace is None:
+            raise DTypeError(f"backward does not take a {handler.array_type}")
+        grads, dtypes = _checked_grads(grad, problem, read)
+    if handler and handler.namespace:
+        xp = handler.namespace()
+        grads = list(map(xp.asarray, grads))
+        inputs = tuple(None if array is None else xp.asarray(array) for array in inputs)
+    prepared = _Prepared(registry, operator, operator.gradient, problem, dtypes, xp)
+    key = call_key(operator.name, (problem.join(grads), *inputs), params, settings)
+    if key is not None and handler is None:
+        _prepared_by_call.put(key, prepared, 0)
+    return prepared, grads, inputs
 
 
 def _checked_grads(
@@ -226,6 +200,12 @@ def _conjugated(array: Array, dtype: np.dtype[Any]) -> Array:
     return np.asarray(array, dtype, order="C")
 
 
+def _foreign_conjugated(xp: Any, array: Any, dtype: np.dtype[Any]) -> Any:
+    if array.dtype.kind == "c":
+        array = xp.conj(array) if dtype.kind == "c" else xp.real(array)
+    return xp.astype(array, dtype)
+
+
 def _apply(rule: GradientRule, context: GradientContext) -> Mapping[str, Any]:
     """Run a plugin's rule, so that a fault in it names it."""
     try:
@@ -256,22 +236,8 @@ def _culprit(context: GradientContext) -> str:
     return f"{context.problem.operator}: its gradient rule"
 
 
-def _finished(
-    found: Mapping[str, Any], context: GradientContext, grads: list[Array]
-) -> dict[str, Array]:
-    """Conjugate and cast a rule's gradients, and copy any that shares memory with another array."""
-    gradients, taken = {}, [*grads, *context.inputs.values()]
-    for name in context.wrt:
-        array, gradient = context.inputs[name], found[name]
-        if gradient is None:
-            gradient = np.zeros(array.shape, context.problem.split(context.grad)[0].dtype)
-        gradient = _conjugated(gradient, _gradient_dtype(array.dtype, gradient.dtype))
-        gradients[name] = gradient if _is_fresh(gradient, taken) else gradient.copy()
-        taken.append(gradients[name])
-    return gradients
-
-
 def _is_fresh(array: Array, others: list[Array]) -> bool:
+    """Say whether the caller may write to an array without changing any of the others."""
     flags = array.flags
     for other in others:
         # Two arrays that both own their memory are apart, which is far quicker to ask.

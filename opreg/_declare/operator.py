@@ -150,9 +150,8 @@ class Operator:
         if optional != sorted(optional):
             raise PluginError(f"operator {self.name}: optional inputs must come last")
         nodes = self.onnx_nodes
-        if isinstance(nodes, str) or not all(
-            isinstance(n, str) and n[-1:].strip(".") for n in nodes
-        ):
+        is_list = isinstance(nodes, list | tuple)
+        if not is_list or not all(isinstance(n, str) and n.rpartition(".")[2] for n in nodes):
             raise PluginError(
                 f"operator {self.name}: onnx_nodes is a list such as ['com.acme.Rot'], "
                 f"got {brief(nodes)}"

@@ -3,6 +3,8 @@
 import math
 from numbers import Real
 
+from propcache import cached_property
+
 from opreg._declare.conditions import Estimate
 from opreg._declare.kernel import Kernel
 from opreg._dispatch.routes import Route
@@ -12,16 +14,24 @@ NO_BID = math.inf
 _NUMBERS = float | Real  # the first is only quicker to test
 
 
-def bid(kernel: Kernel, route: Route) -> float:
-    """Return a kernel's seconds for the caller's problem."""
-    if kernel.estimate is None or (bound := lower_bound(kernel, route)) == NO_BID:
-        return NO_BID
-    # A bound that is too high thus has the same effect whether or not it saves an estimate.
-    return max(bound, _ask(kernel, "estimate", kernel.estimate, route))
+class Fit:
+    """A kernel that can run a problem, and the shortest chain of rewrites by which it does."""
+
+    def __init__(self, kernel: Kernel, route: Route) -> None:
+        self.kernel, self.route = kernel, route
+
+    @cached_property
+    def bid(self) -> float:
+        """The kernel's seconds for the caller's problem, or `NO_BID`."""
+        kernel, route = self.kernel, self.route
+        if kernel.estimate is None or (bound := lower_bound(kernel, route)) == NO_BID:
+            return NO_BID
+        # The bound stands in for a lower estimate, so that skipping a kernel by it changes nothing.
+        return max(bound, _ask(kernel, "estimate", kernel.estimate, route))
 
 
 def lower_bound(kernel: Kernel, route: Route) -> float:
-    """Return what `bid` is at least."""
+    """Return what a kernel's bid is at least."""
     return _ask(kernel, "lower bound", kernel.lower_bound, route) if kernel.lower_bound else 0
 
 
@@ -34,7 +44,8 @@ def _ask(kernel: Kernel, what: str, ask: Estimate, route: Route) -> float:
         raise blame(f"{kernel.operator}: the {what} of {kernel.name}", error, ask) from error
     if seconds is None:
         return NO_BID
-    if not isinstance(seconds, _NUMBERS) or not seconds >= 0:
+    # False, as from `is_small and 1e-6`, would count as no time at all, and always win.
+    if not isinstance(seconds, _NUMBERS) or type(seconds) is bool or not seconds >= 0:
         raise PluginError(
             f"{kernel.operator}: the {what} of {kernel.name} gave {brief(seconds)}, "
             f"not None or seconds from 0 up{defined_at(ask)}"

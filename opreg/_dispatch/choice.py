@@ -1,14 +1,16 @@
 """Chooses a kernel: the forced one, or else the tuned one, or else by priority and estimate."""
 
 import functools
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from opreg import _registry
 from opreg._config import Settings
-from opreg._dispatch.bids import NO_BID
-from opreg._dispatch.search import Dispatch, Verdict
+from opreg._dispatch.bids import NO_BID, Fit
+from opreg._dispatch.search import Dispatch
 from opreg._dispatch.stored import store
-from opreg._dispatch.stored.entries import key_of
+from opreg._dispatch.stored.files import key_of
 from opreg._errors import NoKernelError
 from opreg._problem import Problem
 
@@ -17,42 +19,35 @@ class Choice(NamedTuple):
     """The outcome of dispatch.
 
     Attributes:
-        outcome: The verdict of the kernel that runs, or the error that the call raises.
+        winner: The kernel that runs, or None if the call fails.
         stored: The kernel that the tuning store names for the problem, whether or not it runs.
         is_tuned: Whether the kernel runs because the store names it.
     """
 
     registry: _registry.Registry
     dispatch: Dispatch
-    outcome: Verdict | NoKernelError
+    winner: Fit | None
     stored: str | None
     is_tuned: bool
 
-
-def stored_kernel(problem: Problem) -> str | None:
-    """Return the kernel that a stored tuning names for a problem, if there is one."""
-    entries = store.in_force()
-    if not entries:
-        return None
-    winner = entries.get(key_of(_registry.current().operator(problem.operator), problem))
-    return winner.kernel if winner else None
+    def winner_or_raise(self, backend: str | None) -> Fit:
+        if self.winner is None:
+            raise NoKernelError(self.dispatch.failure(backend))
+        return self.winner
 
 
 def choose(problem: Problem, settings: Settings) -> Choice:
-    registry, stored = _registry.current(), None
-    if settings.follows_tunings:
-        stored = stored_kernel(problem)
-        if registry is not _registry.current():  # the store has changed, which outdates plans
-            return choose(problem, settings)
-    dispatch = Dispatch(registry, problem)
+    registry = _registry.current()
+    entries = store.in_force() if settings.follows_tunings else None
+    if registry is not _registry.current():  # the store has changed, which outdates plans
+        return choose(problem, settings)
+    tuning = entries.get(key_of(registry.operator(problem.operator), problem)) if entries else None
+    dispatch, stored = Dispatch(registry, problem), tuning.kernel if tuning else None
     # Forcing a backend leaves the choice among its kernels open.
     may_follow_store = stored is not None and settings.backend in (None, stored.partition(".")[0])
-    if stored and may_follow_store and (verdict := dispatch.force(stored)):
-        return Choice(registry, dispatch, verdict, stored, is_tuned=True)
-    try:
-        return Choice(registry, dispatch, dispatch.choose(settings.backend), stored, is_tuned=False)
-    except NoKernelError as error:
-        return Choice(registry, dispatch, error, stored, is_tuned=False)
+    if stored and may_follow_store and (fit := dispatch.force(stored)):
+        return Choice(registry, dispatch, fit, stored, is_tuned=True)
+    return Choice(registry, dispatch, dispatch.choose(settings.backend), stored, is_tuned=False)
 
 
 def estimated_seconds(problem: Problem) -> float | None:
@@ -72,3 +67,41 @@ def _winning_bid(registry: _registry.Registry, problem: Problem) -> float | None
 
 
 _registry.on_change(_winning_bid.cache_clear)
+
+
+class Chosen(NamedTuple):
+    """The kernel that runs a problem, by which rewrites, and whether a tuning decided."""
+
+    kernel: str
+    rewrites: tuple[str, ...]
+    tuned: bool
+
+
+def chosen_for(problem: Problem, settings: Settings) -> Chosen:
+    """Say what `make_plan` would run, or raise `NoKernelError`. It is quicker than `explain`."""
+    choice = choose(problem, settings)
+    winner = choice.winner_or_raise(settings.backend)
+    return Chosen(winner.kernel.name, winner.route.names, choice.is_tuned)
+
+
+def step_settings(problem: Problem, settings: Settings, undoing: Sequence[str] = ()) -> Settings:
+    """Return the settings for one step of a model. A forced backend need not have its operator.
+
+    Args:
+        undoing: The rewrites that undo what the caller did to the step, such as fusing it. A
+            plugin's kernel that would win the step as the model states it may then use them.
+    """
+    registry = _registry.current()
+    if settings.backend is not None:
+        kernels = _registry.kernels(problem.operator)
+        is_offered = any(settings.backend in (each.name, each.backend) for each in kernels)
+        return settings if is_offered else settings._replace(backend=None)
+    guests = {k for plugin in registry.plugins if not plugin.is_builtin for k in plugin.kernels}
+    rivals = [kernel for kernel in registry.kernels[problem.operator] if kernel in guests]
+    if not rivals or choose(problem, settings).is_tuned:
+        return settings
+    granted = itertools.product((kernel.name for kernel in rivals), undoing)
+    winner = next(Dispatch(registry, problem, granted).winners(), None)
+    if winner and winner.kernel in rivals:
+        return settings._replace(backend=winner.kernel.name)
+    return settings

@@ -1,5 +1,6 @@
 """Says which kernel would run, and why the others would not."""
 
+import logging
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -8,13 +9,18 @@ from typing import Any
 from opreg import _registry
 from opreg._config import Settings, current_settings
 from opreg._declare.operator import split_arguments
-from opreg._dispatch.bids import NO_BID
+from opreg._dispatch.bids import NO_BID, Fit
 from opreg._dispatch.choice import Choice, choose
 from opreg._dispatch.inference import problem_of_question
 from opreg._dispatch.search import Verdict
 from opreg._errors import naming
 from opreg._problem import Problem
+from opreg._util.plan_cache import PlanCache
 from opreg._util.tables import Table, Tabular, duration
+
+_logger = logging.getLogger("opreg")
+_logged: PlanCache[bool] = PlanCache()  # bound operators plan the same problem one by one
+_registry.on_change(_logged.clear)
 
 
 @dataclass(frozen=True)
@@ -74,48 +80,47 @@ class Explanation(Tabular):
         return Table(heading, header[:4] + header[5:], [row[:4] + row[5:] for row in rows])
 
 
-def _why_chosen(winner: Verdict, backend: str | None, choice: Choice) -> str:
-    if choice.is_tuned:
+def _why_chosen(verdict: Verdict, seconds: float | None, backend: str | None, tuned: bool) -> str:
+    if tuned:
         return "chosen: tuned, from the store"
     if backend:
         return "forced"
-    if winner.objection:
+    if verdict.objection:
         return "chosen: no other kernel is preferred"
-    if (seconds := choice.dispatch.estimate(winner)) is not None:
+    if seconds is not None:
         return f"chosen: the lowest estimate at the highest priority (about {duration(seconds)})"
     return "chosen: the highest priority that applies"
 
 
-def _why_passed_over(verdict: Verdict, backend: str | None, choice: Choice) -> str:
-    kernel, winner = verdict.kernel, choice.outcome
-    if verdict.objection:
-        return verdict.objection
-    if backend not in (None, kernel.backend) or not isinstance(winner, Verdict):
+def _why_passed_over(fit: Fit, backend: str | None, choice: Choice) -> str:
+    winner = choice.winner
+    if backend not in (None, fit.kernel.backend) or winner is None:
         return f"{backend} is forced"
     name = winner.kernel.name
     if choice.is_tuned:
         return f"the store names {name}"
-    if kernel.priority != winner.kernel.priority:
+    if fit.kernel.priority != winner.kernel.priority:
         return f"ranks below {name}"
-    if winner.bid == NO_BID or winner.bid == verdict.bid:
+    if winner.bid in (NO_BID, fit.bid):
         return f"ranks below {name}, by name"
-    if verdict.bid == NO_BID:
+    if fit.bid == NO_BID:
         return f"ranks below {name}, as it gives no estimate"
-    ratio = verdict.bid / winner.bid if winner.bid else math.inf
+    ratio = fit.bid / winner.bid if winner.bid else math.inf
     return f"its estimate is {ratio:.2f} times that of {name}"
 
 
 def _candidate(verdict: Verdict, backend: str | None, choice: Choice) -> Candidate:
-    kernel, winner = verdict.kernel, choice.outcome
-    if isinstance(winner, Verdict) and kernel.name == winner.kernel.name:
-        reason = _why_chosen(verdict, backend, choice)
+    kernel, fit, objection = verdict
+    if fit is None:
+        return Candidate(kernel.name, False, objection, kernel.priority, ())
+    seconds, rewrites = choice.dispatch.estimate(fit), fit.route.names
+    if choice.winner and kernel.name == choice.winner.kernel.name:
+        reason = _why_chosen(verdict, seconds, backend, choice.is_tuned)
     else:
-        reason = _why_passed_over(verdict, backend, choice)
-    rewrites = verdict.route.names if verdict.route else ()
+        reason = objection or _why_passed_over(fit, backend, choice)
     if rewrites:
         reason += f"; can run by the rewrites: {', '.join(rewrites)}"
-    is_eligible, seconds = verdict.route is not None, choice.dispatch.estimate(verdict)
-    return Candidate(kernel.name, is_eligible, reason, kernel.priority, rewrites, seconds)
+    return Candidate(kernel.name, True, reason, kernel.priority, rewrites, seconds)
 
 
 def _skipped_tuning(choice: Choice, verdicts: list[Verdict], backend: str | None) -> str | None:
@@ -124,21 +129,27 @@ def _skipped_tuning(choice: Choice, verdicts: list[Verdict], backend: str | None
     verdict = next((each for each in verdicts if each.kernel.name == choice.stored), None)
     if verdict is None:
         return f"{choice.stored} is not installed"
-    why = f"gives way to {backend}, which is forced" if verdict.route else verdict.objection
+    why = f"gives way to {backend}, which is forced" if verdict.fit else verdict.objection
     return f"{choice.stored} {why}"
 
 
 def explanation_of(problem: Problem, backend: str | None, choice: Choice) -> Explanation:
-    winner = choice.outcome if isinstance(choice.outcome, Verdict) else None
-    verdicts = choice.dispatch.verdicts()
+    winner, verdicts = choice.winner, choice.dispatch.verdicts()
     return Explanation(
         problem,
         winner.kernel.name if winner else None,
-        winner.route.names if winner and winner.route else (),
+        winner.route.names if winner else (),
         tuple(_candidate(verdict, backend, choice) for verdict in verdicts),
         choice.is_tuned,
         _skipped_tuning(choice, verdicts, backend),
     )
+
+
+def log_choice(problem: Problem, settings: Settings, choice: Choice) -> None:
+    """Explain each new problem to the `opreg` logger, at DEBUG."""
+    if _logger.isEnabledFor(logging.DEBUG) and not _logged.get((problem, settings)):
+        _logged.put((problem, settings), True, 0)
+        _logger.debug("%s", explanation_of(problem, settings.backend, choice))
 
 
 def read_question(
@@ -174,5 +185,4 @@ def explain(
     """
     settings = current_settings(backend)
     problem, _ = read_question(operator, inputs, params, settings, constants)
-    _registry.current().check_backend(problem.operator, settings.backend)
     return explanation_of(problem, settings.backend, choose(problem, settings))

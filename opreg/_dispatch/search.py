@@ -6,16 +6,13 @@ several kernels of one priority apply, the lowest estimate wins.
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter, itemgetter
-from typing import Any
-
-from propcache import cached_property
+from typing import Any, NamedTuple
 
 from opreg._declare.conditions import Condition
 from opreg._declare.kernel import Kernel
-from opreg._dispatch import bids
+from opreg._dispatch.bids import NO_BID, Fit, lower_bound
 from opreg._dispatch.routes import Route, Routes
 from opreg._dispatch.screening import (
     Namesakes,
@@ -24,7 +21,7 @@ from opreg._dispatch.screening import (
     screening_for,
     standing_refusals,
 )
-from opreg._errors import NoKernelError, PluginError, blame
+from opreg._errors import PluginError, blame
 from opreg._problem import Problem
 from opreg._registry import Registry
 
@@ -32,27 +29,21 @@ from opreg._registry import Registry
 _Reason = Callable[[], str]
 
 
-@dataclass
-class Verdict:
-    """Whether one kernel can run one problem, and whether it would be chosen.
+class Verdict(NamedTuple):
+    """What `explain` and `compare` say of one kernel.
 
     Attributes:
-        route: The shortest chain of rewrites by which the kernel can run it, or None if it cannot.
+        fit: How it would run if it were forced, or None if it cannot.
         objection: Why it would not run unless forced. Empty if it would.
     """
 
     kernel: Kernel
-    route: Route | None
+    fit: Fit | None
     objection: str
 
-    @cached_property
-    def bid(self) -> float:
-        """The kernel's estimated seconds for the call, which are infinite if it gives none."""
-        return bids.bid(self.kernel, self.route) if self.route else bids.NO_BID
 
-
-def _by_bid(verdict: Verdict) -> tuple[float, str]:
-    return verdict.bid, verdict.kernel.name
+def _by_bid(fit: Fit) -> tuple[float, str]:
+    return fit.bid, fit.kernel.name
 
 
 def _miss_order(miss: tuple[list[_Reason], Route]) -> tuple[bool, int, int]:
@@ -81,28 +72,23 @@ class Dispatch:
         self._passed: dict[Problem, set[int]] = {}
         self._screenings: dict[Problem, Screening] = {}
 
-    def choose(self, backend: str | None) -> Verdict:
-        """Return the verdict of the kernel that runs, or raise `NoKernelError`."""
+    def choose(self, backend: str | None) -> Fit | None:
+        """Return the kernel that runs, or None if `failure` has to say why there is none."""
         chosen = next(self.winners(backend), None) or self._last_resort(backend)
-        if (
-            chosen is None
-            and backend is not None
-            and self._registry.operator(self._problem.operator)._is_helper
-        ):
-            # A forced backend need not know the helper operators of a gradient rule.
-            self._registry.check_backend(self._problem.operator, backend)
-            return self.choose(None)
-        if chosen is None:
-            raise NoKernelError(self._failure(backend))
-        return chosen
+        if chosen or backend is None:
+            return chosen
+        self._registry.check_backend(self._problem.operator, backend)
+        # A forced backend need not know the helper operators of a gradient rule.
+        is_helper = self._registry.operators[self._problem.operator]._is_helper
+        return self.choose(None) if is_helper else None
 
-    def winners(self, backend: str | None = None) -> Iterator[Verdict]:
+    def winners(self, backend: str | None = None) -> Iterator[Fit]:
         """Yield the best kernel of each priority at which some apply, from the highest down."""
         for peers in self._by_priority(backend):
             if winner := self._best_of(peers):
                 yield winner
 
-    def _best_of(self, peers: list[Namesakes]) -> Verdict | None:
+    def _best_of(self, peers: list[Namesakes]) -> Fit | None:
         if not all(map(attrgetter("bids"), peers)):
             # A kernel with no estimate cannot be underbid, so it wins if it is the first by name.
             first = next(filter(None, map(self._preferred, peers)), None)
@@ -110,7 +96,7 @@ class Dispatch:
                 return first
         return self._lowest_bidder(peers)
 
-    def _lowest_bidder(self, peers: list[Namesakes]) -> Verdict | None:
+    def _lowest_bidder(self, peers: list[Namesakes]) -> Fit | None:
         """Judge the kernels in the order of their lower bounds, until those have lost."""
         best = None
         for bound, same_name in sorted(self._bounds(peers), key=itemgetter(0)):
@@ -130,23 +116,24 @@ class Dispatch:
                 for same_name in tried:
                     kernel = same_name.kernels.get(problem.operator)
                     if kernel and screening.of(kernel, problem).passes:
-                        yield bids.lower_bound(kernel, route), same_name
+                        yield lower_bound(kernel, route), same_name
                     else:
                         waiting.append(same_name)
                 if not waiting:
                     break
 
-    def _last_resort(self, backend: str | None) -> Verdict | None:
+    def _last_resort(self, backend: str | None) -> Fit | None:
         """Choose among the kernels that can run the problem, though their `prefers` fail."""
 
-        def rank(verdict: Verdict) -> tuple[object, float]:
-            return backend and verdict.route and verdict.route.distance, -verdict.kernel.priority
+        def rank(fit: Fit) -> tuple[object, float]:
+            return backend and fit.route.distance, -fit.kernel.priority
 
-        able = [v for v in self._judge_all(backend, forced=backend is not None) if v.route]
+        find = self._fit if backend is None else self._forced_fit
+        able = list(filter(None, map(find, self._kernels(backend))))
         if not able:
             return None
         first = min(able, key=rank)
-        peers = [verdict for verdict in able if rank(verdict) == rank(first)]
+        peers = [fit for fit in able if rank(fit) == rank(first)]
         return min(peers, key=_by_bid) if first.kernel.estimate and peers[1:] else first
 
     def _screening(self, problem: Problem) -> Screening:
@@ -155,49 +142,43 @@ class Dispatch:
             screening = self._screenings[problem] = screening_for(self._registry, problem)
         return screening
 
-    def force(self, name: str) -> Verdict | None:
+    def force(self, name: str) -> Fit | None:
         """Return how the kernel of this name runs when forced, if it exists and can."""
-        named = itertools.chain(*self._by_priority(name))
-        same_name = next((same for same in named if same.first.name == name), None)
-        found = same_name and (
-            self._shortest_route(same_name, forced=False)
-            or self._shortest_route(same_name, forced=True)
-        )
-        return Verdict(*found, "") if found else None
+        same_name = next((same for same in self._kernels(name) if same.first.name == name), None)
+        return self._forced_fit(same_name) if same_name else None
 
     def can_run(self, kernel: Kernel) -> bool:
         """Say whether the kernel would run if forced, by rewrites if need be."""
-        return self._shortest_route(Namesakes.of([kernel]), forced=True) is not None
+        return self._fit(Namesakes.of([kernel]), forced=True) is not None
 
-    def estimate(self, verdict: Verdict) -> float | None:
+    def estimate(self, fit: Fit) -> float | None:
         """Return the seconds with which a kernel would compete, unforced, if it gives any."""
-        competes = self._shortest_route(Namesakes.of([verdict.kernel]), forced=False)
-        return verdict.bid if competes and verdict.bid != bids.NO_BID else None
+        competes = self._fit(Namesakes.of([fit.kernel]))
+        return fit.bid if competes and fit.bid != NO_BID else None
 
     def verdicts(self) -> list[Verdict]:
         """Judge every kernel that could bear on the problem, from the highest priority down."""
-        return list(self._judge_all(None, forced=True))
+        return list(map(self._judge, self._kernels(None)))
 
     def _by_priority(self, backend: str | None) -> list[list[Namesakes]]:
         return by_priority(self._registry, self._problem.operator, backend, self._granted)
 
-    def _preferred(self, same_name: Namesakes) -> Verdict | None:
-        if found := self._shortest_route(same_name, forced=False):
-            kernel, route = found
-            if self._all_hold(kernel, kernel.prefers, route.problems[-1]):
-                return Verdict(kernel, route, "")
+    def _kernels(self, backend: str | None) -> Iterator[Namesakes]:
+        return itertools.chain(*self._by_priority(backend))
+
+    def _preferred(self, same_name: Namesakes) -> Fit | None:
+        fit = self._fit(same_name)
+        if fit and self._all_hold(fit.kernel, fit.kernel.prefers, fit.route.problems[-1]):
+            return fit
         return None
 
-    def _judge_all(self, backend: str | None, forced: bool) -> Iterator[Verdict]:
-        for same_name in itertools.chain(*self._by_priority(backend)):
-            if found := self._shortest_route(same_name, forced=False):
-                kernel, route = found
-                doubts = self._unmet(kernel, kernel.prefers, route.problems[-1])
-                yield Verdict(kernel, route, "; ".join(f"prefers {doubt()}" for doubt in doubts))
-            elif forced and (found := self._shortest_route(same_name, forced=True)):
-                yield Verdict(*found, self._why_unsupported(same_name, forced=False))
-            else:
-                yield Verdict(same_name.first, None, self._why_unsupported(same_name, forced))
+    def _judge(self, same_name: Namesakes) -> Verdict:
+        if fit := self._fit(same_name):
+            doubts = self._unmet(fit.kernel, fit.kernel.prefers, fit.route.problems[-1])
+            return Verdict(fit.kernel, fit, "; ".join(f"prefers {doubt()}" for doubt in doubts))
+        if fit := self._fit(same_name, forced=True):
+            return Verdict(fit.kernel, fit, self._why_unsupported(same_name, forced=False))
+        return Verdict(same_name.first, None, self._why_unsupported(same_name, forced=True))
 
     def _attempts(self, same_name: Namesakes, forced: bool) -> Iterator[tuple[Kernel, Route]]:
         """Pair the kernels of one name with each route to their operator, shortest first."""
@@ -205,12 +186,15 @@ class Dispatch:
             if kernel := same_name.kernels.get(route.problems[-1].operator):
                 yield kernel, route
 
-    def _shortest_route(self, same_name: Namesakes, forced: bool) -> tuple[Kernel, Route] | None:
+    def _fit(self, same_name: Namesakes, forced: bool = False) -> Fit | None:
         for kernel, route in self._attempts(same_name, forced):
             left, passes = self._screening(route.problems[-1]).of(kernel, route.problems[-1])
             if passes and self._all_hold(kernel, left, route.problems[-1]):
-                return kernel, route
+                return Fit(kernel, route)
         return None
+
+    def _forced_fit(self, same_name: Namesakes) -> Fit | None:
+        return self._fit(same_name) or self._fit(same_name, forced=True)
 
     def _why_unsupported(self, same_name: Namesakes, forced: bool) -> str:
         misses = (
@@ -267,8 +251,8 @@ class Dispatch:
             culprit = f"{problem.operator}: the condition '{condition}' of kernel {kernel.name}"
             raise blame(culprit, error) from error
 
-    def _failure(self, backend: str | None) -> str:
-        self._registry.check_backend(self._problem.operator, backend)
+    def failure(self, backend: str | None) -> str:
+        """Say why `choose` found no kernel."""
         verdicts = self.verdicts()
         lines = [
             f"{backend} cannot run {self._problem}"
@@ -280,6 +264,6 @@ class Dispatch:
             for verdict in verdicts
             if backend in (None, verdict.kernel.name, verdict.kernel.backend)
         ] or [f"  {backend or 'the registry'} has no kernel for this operator"]
-        able = [verdict.kernel.name for verdict in verdicts if verdict.route]
+        able = [verdict.kernel.name for verdict in verdicts if verdict.fit]
         lines.append(f"Kernels that can run it: {', '.join(able) or 'none'}")
         return "\n".join(lines)

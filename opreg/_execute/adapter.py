@@ -1,4 +1,4 @@
-"""The Op of a rewrite: it converts each input, runs the inner Op, and converts the result back."""
+"""Ops that hand their work to another: a rewrite's `Adapter`, and `Dispatched`."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -6,7 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from opreg import _registry
+from opreg._config import Settings
 from opreg._declare.op import Composite, Op
+from opreg._execute.plan import make_plan
 from opreg._problem import Array, Problem
 from opreg._util.arrays import conform
 
@@ -56,7 +58,7 @@ class Adapter(Op):
         return array
 
     def restore(self, result: Array, out: Array) -> None:
-        """Write the inner problem's result to the outer one's."""
+        """Write the inner problem's result to the outer one's. Several outputs come one by one."""
         out[...] = result.reshape(out.shape)
 
     def inner_view(self, out: Array) -> Array | None:
@@ -84,15 +86,21 @@ class Adapter(Op):
         }
         self.run(out, packed)
 
-    def run(self, out: Array, packed: dict[str, Any]) -> None:
+    def run(self, out: Any, packed: dict[str, Any]) -> None:
         """Fill `out`, given what `pack` returned for each input, by its outer name."""
-        if (view := self.inner_view(out)) is not None:
+        if type(out) is tuple:
+            results: Any = tuple(np.empty(spec.shape, spec.dtype) for spec in self.inner.outputs)
+            self.run_inner(results, packed)
+            with np.errstate(all="ignore"):
+                for pair in zip(results, out, strict=True):
+                    self.restore(*pair)
+        elif (view := self.inner_view(out)) is not None:
             self.run_inner(view, packed)
-            return
-        result = np.empty(self.inner.output.shape, self.inner.output.dtype)
-        self.run_inner(result, packed)
-        with np.errstate(all="ignore"):
-            self.restore(result, out)
+        else:
+            result = np.empty(self.inner.output.shape, self.inner.output.dtype)
+            self.run_inner(result, packed)
+            with np.errstate(all="ignore"):
+                self.restore(result, out)
 
     def run_inner(self, result: Array, packed: Mapping[str, Any]) -> None:
         """Call the inner Op once. A subclass whose `run` works in parts calls this for each."""
@@ -115,8 +123,30 @@ class Reshaped(Composite, Adapter):
         array = array.reshape(self.inner.inputs[name].shape)
         return self.op.pack(name, array) if name in self.inner.constants else array
 
-    def steps(self, memory: Array, out: Array, *inputs: Any) -> list[tuple[Op, list[Any]]]:
+    def steps(self, memory: Array, out: Any, *inputs: Any) -> list[tuple[Op, list[Any]]]:
         arrays = [*inputs]
         for at, shape in self._fresh:
             arrays[at] = arrays[at].reshape(shape)
+        if type(out) is tuple:
+            views = (a.reshape(spec.shape) for a, spec in zip(out, self.inner.outputs, strict=True))
+            return [(self.op, [tuple(views), *arrays])]
         return [(self.op, [out.reshape(self.inner.output.shape), *arrays])]
+
+
+class Dispatched(Composite):
+    """The Op that dispatch chooses for a problem. Its calls are not traced."""
+
+    def __init__(self, problem: Problem, backend: str | None = None) -> None:
+        settings = Settings(backend, problem.accuracy, problem.num_threads, follows_tunings=False)
+        self._plan = plan = make_plan(problem, settings)
+        self.workspace, self.packing = plan.workspace, plan.packing
+        self._op = plan.op_for({n: spec.dtype for n, spec in problem.inputs.items()})
+
+    def pack(self, name: str, array: Array) -> Any:
+        return self._plan.pack(name, array)
+
+    def steps(self, memory: Array, out: Any, *inputs: Any) -> list[tuple[Op, list[Any]]]:
+        return [(self._op, [out, *inputs])]
+
+    def compute(self, out: Array, *inputs: Any) -> None:
+        self._op.compute(out, *inputs)

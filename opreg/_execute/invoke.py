@@ -1,17 +1,17 @@
 """`invoke`: runs an operator by name, and caches the plan for the next such call."""
 
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, cast
 
 from numpy import generic, ndarray
 
 from opreg import _registry
 from opreg._config import Settings, current_settings
+from opreg._declare.array_handler import ArrayHandler, ForeignCall, handler_of
 from opreg._declare.operator import Operator, split_arguments
-from opreg._dispatch.inference import problem_of_call
-from opreg._errors import naming
-from opreg._execute.foreign_calls import call_handler, find_handler, foreign_call
+from opreg._dispatch.inference import problem_of_call, recalled_problem
+from opreg._errors import ParamError, naming
 from opreg._execute.plan import Plan, make_plan
 from opreg._problem import Array
 from opreg._util.arrays import as_array
@@ -52,8 +52,7 @@ def invoke(
     plan = _plans_by_call.get(key)
     if plan is None or plan.registry is not _registry.current():
         if handler := find_handler(inputs, params):
-            call = foreign_call(operator, inputs, params, settings)
-            return cast(Array, call_handler(handler, call, out, accumulate))
+            return invoke_foreign(handler, operator, inputs, params, settings, out, accumulate)
         plan, inputs = _plan_call(operator, inputs, params, settings)
     return plan.run([*inputs], out, accumulate)
 
@@ -77,11 +76,6 @@ def call_key(
     return tuple(key) if type(operator) is str else None
 
 
-def spelling_of(name: str, operator: Operator) -> str:
-    """Return the name to cache a call under, so that the next by an alias finds it at once."""
-    return name if type(name) is str else operator.name
-
-
 def _unwrapped(value: Any) -> Any:
     """Turn a NumPy parameter into a plain one, so that the call has a key."""
     is_small = isinstance(value, ndarray | generic) and value.size <= MAX_ITEMS
@@ -89,11 +83,14 @@ def _unwrapped(value: Any) -> Any:
 
 
 def plain_call(
-    operator: Operator, positional: tuple[Any, ...], keywords: dict[str, Any]
+    operator: Operator,
+    positional: tuple[Any, ...],
+    keywords: dict[str, Any],
+    read: Callable[[str, Any], Any] = as_array,
 ) -> tuple[dict[str, Array], tuple[Any, ...], dict[str, Any]]:
-    """Return a call's inputs as plain arrays, by name and then in order, and its parameters."""
+    """Return a call's inputs as `read` gives them, by name and in order, and its parameters."""
     given, params = split_arguments(operator, positional, keywords)
-    arrays = {name: as_array(name, value) for name, value in given.items()}
+    arrays = {name: read(name, value) for name, value in given.items()}
     inputs = tuple(map(arrays.get, operator._input_names))
     while len(inputs) > len(positional) and inputs[-1] is None:
         inputs = inputs[:-1]
@@ -108,7 +105,7 @@ def _plan_call(
     operator = registry.operator(name)
     with naming(operator.name):
         arrays, inputs, params = plain_call(operator, positional, keywords)
-        key = call_key(spelling_of(name, operator), inputs, params, settings)
+        key = call_key(operator.name, inputs, params, settings)
         plan = _plans_by_call.get(key)
         if plan is not None and plan.registry is registry:
             return plan, inputs
@@ -118,3 +115,48 @@ def _plan_call(
         plan = _plans_by_problem[problem, settings] = make_plan(problem, settings)
     _plans_by_call.put(key or (problem, settings), plan, plan.nbytes)
     return plan, inputs
+
+
+def find_handler(positional: tuple[Any, ...], keywords: Mapping[str, Any]) -> ArrayHandler | None:
+    """Return the handler of an argument that is another library's array, such as Dask's."""
+    return handler_of(_registry.current().handlers.values(), (*positional, *keywords.values()))
+
+
+def as_any_array(name: str, value: Any) -> Any:
+    """Leave a foreign array as it is, and view anything else as an ndarray."""
+    handler = find_handler((value,), {})
+    if handler is None:
+        return as_array(name, value)
+    if handler.check is not None:
+        handler.check(name, value)
+    return value
+
+
+def invoke_foreign(
+    handler: ArrayHandler,
+    name: str,
+    positional: tuple[Any, ...],
+    keywords: dict[str, Any],
+    settings: Settings,
+    out: Any,
+    accumulate: Any,
+) -> Array:
+    """Check a call on another library's arrays, and pass it to their handler."""
+    registry = _registry.current()
+    operator = registry.operator(name)
+    registry.check_backend(operator.name, settings.backend)
+    config = {
+        "backend": settings.backend or "",
+        "accuracy": settings.accuracy,
+        "num_threads": settings.num_threads if settings.threads_are_set else None,
+    }
+    with naming(operator.name):
+        arrays, _, params = plain_call(operator, positional, keywords, as_any_array)
+        problem = recalled_problem(operator, arrays, params, settings)
+        if out is not None or accumulate:
+            raise ParamError(
+                f"out= and accumulate= are for NumPy arrays, but an input is of type "
+                f"{handler.array_type}; use the array that the call returns"
+            )
+        call = ForeignCall(problem=problem, inputs=arrays, config=config)
+        return cast(Array, handler.invoke(call))

@@ -3,16 +3,17 @@
 import weakref
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from opreg import _registry
 from opreg._config import Settings, local_settings
-from opreg._declare.kernel import FunctionOp, Kernel
+from opreg._declare.kernel import FunctionOp
 from opreg._declare.op import Composite, Op
+from opreg._dispatch.bids import Fit
 from opreg._dispatch.choice import choose
-from opreg._dispatch.log import log_choice
+from opreg._dispatch.explain import log_choice
 from opreg._dispatch.routes import Route
 from opreg._errors import (
     NoKernelError,
@@ -43,9 +44,8 @@ class Plan:
         scratch: The bytes of `memory` that a `CallSequence` needs to batch its steps.
     """
 
-    def __init__(self, registry: _registry.Registry, kernel: Kernel, route: Route) -> None:
-        self.registry = registry
-        self.kernel = kernel
+    def __init__(self, registry: _registry.Registry, fit: Fit) -> None:
+        self.registry, self.kernel, route = registry, fit.kernel, fit.route
         self._rewrites = route.names
         self.problem = problem = route.problems[0]
         self._shape, self._dtype = problem.output.shape, problem.output.dtype
@@ -70,7 +70,7 @@ class Plan:
             for name in self._checks
             if name in problem.inputs and name not in problem.constants
         ]
-        self.function: object = None
+        self._function: object = None
         self._op = self._create_op(route)
         self.nbytes, self.workspace = self._op.nbytes, self._op.workspace
         self.scratch = self.workspace if isinstance(self._op, Composite) else 0
@@ -78,7 +78,7 @@ class Plan:
         dtypes = (self._dtype, *own_dtypes)
         # A bound operator shares packed constants among plans whose `packing` is equal. A plan
         # for an empty output never creates the kernel's Op, so it does not pack as the others do.
-        self.packing = (kernel, route.names, dtypes, self._is_empty, self._op.packing)
+        self.packing = (self.kernel, route.names, dtypes, self._is_empty, self._op.packing)
 
     def _create_op(self, route: Route) -> Op:
         if self._is_empty:
@@ -90,7 +90,7 @@ class Plan:
                 + defined_at(self.kernel.create_op)
             )
         op = made if isinstance(made, Op) else FunctionOp(made, self.kernel)
-        self.function = made.compute if isinstance(made, Op) else made  # for error messages
+        self._function = made.compute if isinstance(made, Op) else made  # for error messages
         weakref.finalize(self, op.release)
         for step in reversed(range(len(route.rewrites))):
             op = self._guarded(route.rewrites[step].wrap, *route.problems[step : step + 2], op)
@@ -100,17 +100,23 @@ class Plan:
     def culprit(self) -> str:
         return f"{self.problem.operator}: kernel {self.kernel.name}"
 
+    def _raise_blamed(self, error: Exception, function: object = None) -> NoReturn:
+        """Raise an error again, naming the kernel, and the plugin's function that raised it."""
+        if isinstance(error, PluginError):
+            raise error
+        if isinstance(error, MemoryError):
+            raise too_large(self.problem, error) from None
+        raise blame(self.culprit, error, function or self._function) from error
+
     def _guarded(self, call: Any, *arguments: Any, passing: type[Exception] = PluginError) -> Any:
         """Run a plugin's code, so that whatever it raises names it."""
         token = local_settings.set(self.inner_settings)
         try:
             return call(*arguments)
-        except (PluginError, passing):
+        except passing:
             raise
-        except MemoryError as error:
-            raise too_large(self.problem, error) from None
         except Exception as error:
-            raise blame(self.culprit, error, call) from error
+            self._raise_blamed(error, call)
         finally:
             local_settings.reset(token)
 
@@ -176,10 +182,8 @@ class Plan:
         token = local_settings.set(self.inner_settings)
         try:
             self._op.compute(result, *inputs)
-        except (PluginError, MemoryError):
-            raise
         except Exception as error:
-            raise blame(self.culprit, error, self.function) from error
+            self._raise_blamed(error)
         finally:
             local_settings.reset(token)
 
@@ -224,16 +228,13 @@ def make_plan(problem: Problem, settings: Settings) -> Plan:
     while True:
         choice = choose(problem, settings)
         log_choice(problem, settings, choice)
-        verdict = choice.outcome
-        if isinstance(verdict, NoKernelError):
-            raise verdict
-        assert verdict.route is not None
+        winner = choice.winner_or_raise(settings.backend)
         try:
-            return Plan(choice.registry, verdict.kernel, verdict.route)
+            return Plan(choice.registry, winner)
         except ImportError as error:
             if settings.backend is not None:
                 raise NoKernelError(
-                    f"{problem.operator}: kernel {verdict.kernel.name} was forced, "
+                    f"{problem.operator}: kernel {winner.kernel.name} was forced, "
                     f"but failed to import its library: {error}{raised_at(error)}"
                 ) from error
-            _registry.mark_broken(verdict.kernel, error)
+            _registry.mark_broken(winner.kernel, error)

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from opreg._config import local_settings
 from opreg._declare.op import NO_MEMORY, Batch, Composite, Op
-from opreg._errors import PluginError, blame, too_large
 from opreg._execute.plan import Plan
 from opreg._execute.trace import open_traces
 from opreg._problem import Array
@@ -48,12 +47,19 @@ class CallSequence:
         self._steps: list[tuple[Plan, Callable[..., object], Sequence[Any]]] = []
         batch: Batch | None = None
         for plan, whole, given, is_fixed in calls:
-            for op, arguments in _unfolded(whole, given, memory) if is_fixed else [(whole, given)]:
-                if not (is_fixed and batch is not None and batch.add(op, arguments)):
-                    batch = op.start_batch(arguments) if is_fixed else None
-                    self._steps.append(
-                        (plan, op.compute, arguments) if batch is None else (plan, batch, ())
-                    )
+            if not is_fixed:
+                batch = None
+                self._steps.append((plan, whole.compute, given))
+                continue
+            try:
+                for op, arguments in _unfolded(whole, given, memory):
+                    if batch is None or not batch.add(op, arguments):
+                        batch = op.start_batch(arguments)
+                        self._steps.append(
+                            (plan, op.compute, arguments) if batch is None else (plan, batch, ())
+                        )
+            except Exception as error:
+                plan._raise_blamed(error)
 
     def run(self) -> None:
         """Make the calls, on whatever their lists of arguments now hold."""
@@ -66,11 +72,7 @@ class CallSequence:
         try:
             for plan, compute, arguments in self._steps:  # noqa: B007
                 compute(*arguments)
-        except PluginError:
-            raise
-        except MemoryError as error:
-            raise too_large(plan.problem, error) from None
         except Exception as error:
-            raise blame(plan.culprit, error, plan.function) from error
+            plan._raise_blamed(error)
         finally:
             local_settings.reset(token)

@@ -67,9 +67,11 @@ class Registry:
 
     def check_backend(self, operator: str, backend: str | None) -> None:
         """Refuse a name that is no backend's and no kernel's."""
+        if backend is None:
+            return
         everything = [kernel for ranked in self.kernels.values() for kernel in ranked]
         known = {name for kernel in everything for name in (kernel.name, kernel.backend)}
-        if backend is not None and backend not in known:
+        if backend not in known:
             raise NoKernelError(
                 f"{operator}: there is no backend or kernel {brief(backend)}; "
                 + suggestion(backend, known)

@@ -9,13 +9,12 @@ import numpy as np
 
 from opreg import _registry
 from opreg._config import current_settings
-from opreg._declare.operator import Operator
 from opreg._dispatch.explain import read_question
 from opreg._dispatch.search import Dispatch, Verdict
 from opreg._errors import NoKernelError, ParamError, brief, naming
 from opreg._execute.trace import untraced
 from opreg._problem import Problem
-from opreg._tuning.judging import Outputs, error_and_limit, truth_of
+from opreg._tuning.judging import Outputs, truth_of
 from opreg._tuning.operands import operands_of
 from opreg._tuning.trials import Trial, race, start_all
 from opreg._util.tables import Rows, Table, duration
@@ -76,22 +75,9 @@ class Comparison(Rows[Measurement]):
         )
 
 
-def _judge(operator: Operator, trials: list[Trial], expected: Outputs) -> dict[Trial, float]:
-    """Return the error of each result, and mark as failed the trials in which it is too large."""
-    errors = {}
-    for trial in trials:
-        if trial.result is not None:
-            error, limit = error_and_limit(operator, trial.result, expected)
-            errors[trial], trial.result = error, None
-            if not trial.fault and not error <= limit:
-                trial.fault = f"wrong result: the error is {error:.1e}, and the limit {limit:.1e}"
-    return errors
-
-
-def _measurement(trial: Trial, error: float) -> Measurement:
-    kernel, route = trial.verdict.kernel.name, trial.verdict.route
-    rewrites = route.names if route else ()
-    return Measurement(kernel, not trial.fault, error, trial.seconds, trial.fault, rewrites)
+def _measurement(trial: Trial) -> Measurement:
+    kernel, rewrites = trial.fit.kernel.name, trial.fit.route.names
+    return Measurement(kernel, not trial.fault, trial.error, trial.seconds, trial.fault, rewrites)
 
 
 def _named(verdicts: list[Verdict], problem: Problem, names: Sequence[str]) -> list[Verdict]:
@@ -110,34 +96,28 @@ def measure(problem: Problem, given: Mapping[str, Any], names: Sequence[str] = (
         operands = operands_of(problem, given)
     every = Dispatch(registry, problem).verdicts()
     verdicts = _named(every, problem, names) if names else every
-    trials = [Trial(registry, verdict) for verdict in verdicts if verdict.route]
-    against, errors = "nothing, as no kernel ran", {}
+    trials = [Trial(registry, verdict.fit) for verdict in verdicts if verdict.fit]
+    operator, against = registry.operators[problem.operator], "nothing, as no kernel ran"
 
     def poll() -> dict[str, Outputs]:
         # The kernels that were left out vote too, or a lone kernel would be its own judge.
-        others = [Trial(registry, each) for each in every if each.route and each not in verdicts]
+        others = [Trial(registry, each.fit) for each in every if each.fit and each not in verdicts]
         start_all(others, operands)
+        results = {t.fit.kernel.name: t.result for t in trials + others if t.result is not None}
         # A tie in a vote goes to the earlier, and so to the kernel that priority would choose.
-        voters = sorted(
-            trials + others, key=lambda t: (bool(t.verdict.objection), every.index(t.verdict))
-        )
-        return {t.verdict.kernel.name: t.result for t in voters if t.result is not None}
+        order = (each.kernel.name for each in sorted(every, key=lambda each: bool(each.objection)))
+        return {name: results[name] for name in order if name in results}
 
     with untraced():
         start_all(trials, operands)
         if any(trial.result is not None for trial in trials):
-            expected, against = truth_of(
-                registry.operators[problem.operator], problem, operands, poll
-            )
-            errors = _judge(registry.operators[problem.operator], trials, expected)
+            expected, against = truth_of(operator, problem, operands, poll)
+            for trial in trials:
+                trial.judge(operator, expected)
         race(trials)
-    rows = (_measurement(trial, errors.get(trial, math.inf)) for trial in trials)
-    return Comparison(
-        problem,
-        against,
-        {verdict.kernel.name: verdict.objection for verdict in verdicts if not verdict.route},
-        tuple(sorted(rows, key=lambda row: (not row.ok, row.seconds))),
-    )
+    rows = sorted(map(_measurement, trials), key=lambda row: (not row.ok, row.seconds))
+    ineligible = {each.kernel.name: each.objection for each in verdicts if not each.fit}
+    return Comparison(problem, against, ineligible, tuple(rows))
 
 
 def compare(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,20 +10,28 @@ from opreg._declare.operator import Operator
 from opreg._errors import PluginError, blame, defined_at
 from opreg._problem import Array, Problem
 from opreg._tuning.deadline import finished_within
-from opreg._tuning.precision import in_double, reference_inputs, steps_allowed, tolerance
+from opreg._tuning.operands import in_double, reference_inputs
 
 REFERENCE_SECONDS = 10.0
 Outputs = Sequence[Array]
+_ROUNDING_STEPS = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
-class Truth(NamedTuple):
-    result: Outputs
-    source: str
+def tolerance(dtype: np.dtype[Any], roundings: int) -> float:
+    """Return the error allowed, as a share of the largest output.
+
+    The half-precision formats are summed in float32, so they are allowed just so many roundings.
+    """
+    if dtype.kind in "biu":
+        return 0
+    if dtype.name in _ROUNDING_STEPS:
+        return roundings * _ROUNDING_STEPS[dtype.name]
+    return 5e-5 if dtype.name in ("float32", "complex64") else 1e-12
 
 
 def _error_limit(operator: Operator, dtype: np.dtype[Any], expected: Array) -> float:
     """Return the largest relative error of a result that is right."""
-    if steps := steps_allowed(operator):
+    if dtype.kind in "biu" and operator._guide and (steps := operator._guide.steps_allowed):
         return steps / (float(np.abs(in_double(expected)).max(initial=0)) or 1)
     return tolerance(dtype, roundings=2)
 
@@ -82,11 +90,11 @@ def truth_of(
     problem: Problem,
     operands: Mapping[str, Array],
     poll: Callable[[], Mapping[str, Outputs]],
-) -> Truth:
-    """Return the reference's result. Without one, `poll` the kernels, and take the commonest."""
+) -> tuple[Outputs, str]:
+    """Return the right result and its source: the reference, or else a `poll` of the kernels."""
     expected = _from_reference(operator, problem, operands)
     if expected is not None:
-        return Truth(expected, "the operator's reference")
+        return expected, "the operator's reference"
     results = poll()
 
     def votes(name: str) -> int:
@@ -99,4 +107,4 @@ def truth_of(
         if operator.reference is None
         else f"the reference takes over {REFERENCE_SECONDS:g} s"
     )
-    return Truth(results[elected], f"{elected}, with which most kernels agree ({why})")
+    return results[elected], f"{elected}, with which most kernels agree ({why})"

@@ -1,4 +1,4 @@
-"""The arrays on which kernels are measured."""
+"""The arrays on which kernels and references are tried, by `compare` and the conformance kit."""
 
 import math
 import os
@@ -8,12 +8,35 @@ from typing import Any
 import numpy as np
 
 from opreg import _registry
+from opreg._declare.operator import Operator
 from opreg._errors import ShapeError
 from opreg._problem import Array, Problem, TensorSpec
 from opreg._util.arrays import as_array, conform, is_description
 
 # Each array is held twice, and once more in double precision for the reference.
 _BYTES_PER_ELEMENT = 16
+
+
+def in_double(array: Array) -> Array:
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+
+
+def widened(array: Array) -> Array:
+    """Copy an array in double precision, unless it holds integers, which stay exact."""
+    return array.copy() if array.dtype.kind in "biu" else in_double(array)
+
+
+def reference_inputs(operator: Operator, arrays: Mapping[str, Array]) -> list[Array | None]:
+    """Return the positional arguments of an operator's reference."""
+    names = operator._argument_names(arrays)
+    return [widened(arrays[name]) if name in arrays else None for name in names]
+
+
+def normal(random: "np.random.Generator", shape: Any, dtype: Any, divisor: float = 1) -> Array:
+    values: Any = random.standard_normal(shape)
+    if dtype.kind == "c":
+        values = values + 1j * random.standard_normal(shape)
+    return np.array(values / divisor, dtype)
 
 
 def _check_memory(problem: Problem) -> None:
@@ -33,12 +56,9 @@ def _random(spec: TensorSpec, is_first: bool, generator: "np.random.Generator") 
     if spec.dtype.kind in "biu":
         lowest = -4 if spec.dtype.kind == "i" else 0
         return np.asarray(generator.integers(lowest, 5, spec.shape), spec.dtype)
-    values: Any = generator.standard_normal(spec.shape)
-    if spec.dtype.kind == "c":
-        values = values + 1j * generator.standard_normal(spec.shape)
     # Scaled as a layer's weights are, so that the result neither overflows nor is all clipped.
     fan_in = 1 if is_first else max(math.prod(spec.shape[1:]), 1)
-    return np.asarray(values / math.sqrt(fan_in), spec.dtype)
+    return normal(generator, spec.shape, spec.dtype, math.sqrt(fan_in))
 
 
 def operands_of(problem: Problem, given: Mapping[str, Any]) -> dict[str, Array]:

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from opreg._dispatch.search import Verdict
+from opreg._declare.operator import Operator
+from opreg._dispatch.bids import Fit
 from opreg._execute.plan import Plan
 from opreg._problem import Array
 from opreg._registry import Registry
 from opreg._tuning.deadline import finished_within
+from opreg._tuning.judging import Outputs, error_and_limit
 
 # A first call may compile, so its limit is long. The second shows the kernel's real speed.
 FIRST_CALL_SECONDS = 20.0
@@ -29,15 +31,15 @@ class Trial:
 
     Attributes:
         result: The outputs of its first call, if it finished.
+        error: How far that is from the truth, once it has been judged.
         seconds: Its shortest call so far.
         fault: Why it failed. Empty if it has not.
     """
 
-    def __init__(self, registry: Registry, verdict: Verdict) -> None:
-        self._registry = registry
-        self.verdict = verdict
+    def __init__(self, registry: Registry, fit: Fit) -> None:
+        self._registry, self.fit = registry, fit
         self.result: tuple[Array, ...] | None = None
-        self.seconds = math.inf
+        self.error = self.seconds = math.inf
         self.fault = ""
 
     @contextmanager
@@ -49,9 +51,8 @@ class Trial:
 
     def start(self, operands: Mapping[str, Array], limit: float) -> None:
         """Plan, pack and make the first call."""
-        assert self.verdict.route is not None
         with self._catching():
-            self._plan = plan = Plan(self._registry, self.verdict.kernel, self.verdict.route)
+            self._plan = plan = Plan(self._registry, self.fit)
             copies = {name: array.copy() for name, array in operands.items()}
             packed = {name: plan.pack(name, copies[name]) for name in plan.problem.constants}
             self._arguments: list[Any] = list(map((copies | packed).get, plan.argument_names))
@@ -71,6 +72,13 @@ class Trial:
         result = self._plan.run(arguments, out)
         self.seconds = min(self.seconds, perf_counter() - start)
         return result
+
+    def judge(self, operator: Operator, expected: Outputs) -> None:
+        if self.result is not None:
+            error, limit = error_and_limit(operator, self.result, expected)
+            self.error, self.result = error, None
+            if not self.fault and not error <= limit:
+                self.fault = f"wrong result: the error is {error:.1e}, and the limit {limit:.1e}"
 
     def warm_up(self, limit: float) -> None:
         with self._catching():

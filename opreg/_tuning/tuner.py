@@ -8,7 +8,7 @@ from opreg import _registry
 from opreg._config import current_settings
 from opreg._dispatch.explain import read_question
 from opreg._dispatch.stored import store
-from opreg._dispatch.stored.entries import Winner, key_of
+from opreg._dispatch.stored.files import Winner, key_of
 from opreg._errors import NoKernelError
 from opreg._problem import Problem
 from opreg._tuning.comparison import Comparison, measure

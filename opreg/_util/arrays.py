@@ -103,13 +103,15 @@ def checked_out(out: Any, accumulate: Any, problem: Problem) -> list[Array]:
         raise ParamError(f"accumulate must be True or False, got {type(accumulate).__name__}")
     if out is None:
         raise ParamError("accumulate=True needs out=, the array to add the result to")
-    outputs = problem.outputs
-    if isinstance(problem.output, tuple):
-        if not isinstance(out, tuple | list) or len(out) != len(outputs):
-            raise ParamError(f"out must be a tuple of {len(outputs)} arrays, one for each output")
-        if any(np.shares_memory(*pair) for pair in combinations(out, 2)):
-            raise ParamError("the arrays of out share memory")
-    return list(map(_checked_target, problem.split(out), outputs))
+    outputs = problem.output
+    if not isinstance(outputs, tuple):
+        return [_checked_target(out, outputs)]
+    if not isinstance(out, tuple | list) or len(out) != len(outputs):
+        raise ParamError(f"out must be a tuple of {len(outputs)} arrays, one for each output")
+    targets = list(map(_checked_target, out, outputs))
+    if any(np.shares_memory(*pair) for pair in combinations(targets, 2)):
+        raise ParamError("the arrays of out share memory")
+    return targets
 
 
 def _checked_target(out: Any, output: TensorSpec) -> Array:

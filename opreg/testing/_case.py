@@ -1,4 +1,4 @@
-"""One call to test, and whether a kernel can run it."""
+"""One call to test: its problem, random inputs for it, and the reference's result for those."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -10,9 +10,31 @@ from propcache import cached_property
 from opreg import _registry
 from opreg._config import Settings
 from opreg._declare.kernel import Kernel
+from opreg._declare.operator import Operator
 from opreg._dispatch.inference import as_kernels_see, make_problem
 from opreg._dispatch.search import Dispatch
-from opreg._problem import Array, Problem, TensorSpec
+from opreg._problem import Array, Problem, TensorSpec, as_dtype
+from opreg._tuning.operands import normal, reference_inputs
+from opreg.cases import Expectations
+
+Arrays = dict[str, Array]
+
+# Without zero, which would hide a product that is dropped.
+_SMALL_INTEGERS = (-3, -2, -1, 1, 2, 3)
+
+
+def _drawn(
+    random: np.random.Generator, shape: tuple[int, ...], dtype: Any, is_whole: bool
+) -> Array:
+    if not is_whole and dtype.kind not in "biu":
+        return normal(random, shape, dtype)
+
+    def part() -> Any:
+        if dtype.kind in "bu":
+            return random.integers(0, 4, shape)
+        return random.choice(_SMALL_INTEGERS, shape)
+
+    return np.array(part() + 1j * part() if dtype.kind == "c" else part(), dtype)
 
 
 @dataclass(frozen=True)
@@ -28,6 +50,10 @@ class Case:
     dtypes: dict[str, str] = field(default_factory=dict)
     judged: int = 0
 
+    @property
+    def declared(self) -> Operator:
+        return _registry.current().operator(self.operator)
+
     def dtype_of(self, name: str) -> str:
         return self.dtypes.get(name, self.dtype)
 
@@ -36,9 +62,8 @@ class Case:
         specs = {
             name: TensorSpec(shape, self.dtype_of(name)) for name, shape in self.shapes.items()
         }
-        declared = _registry.current().operator(self.operator)
         settings = Settings(None, self.accuracy, self.num_threads)
-        return make_problem(declared, specs, self.params, settings, constants)
+        return make_problem(self.declared, specs, self.params, settings, constants)
 
     @cached_property
     def problem(self) -> Problem:
@@ -48,8 +73,31 @@ class Case:
     def output(self) -> TensorSpec:
         return self.problem.outputs[self.judged]
 
+    @cached_property
+    def expectations(self) -> Expectations:
+        guide = self.declared._guide
+        return guide.expectations(self.problem) if guide else Expectations()
+
     def pick(self, result: Any) -> Array:
         return np.asarray(self.problem.split(result)[self.judged])
+
+    def operands(self, random: np.random.Generator, is_whole: bool = True) -> Arrays:
+        """Draw small integers, whose sums are exact in any order, or else normal numbers."""
+        guide = self.declared._guide
+        drawn = guide.operands(self.problem, random, is_whole) if guide else {}
+        return {
+            name: drawn[name]
+            if name in drawn
+            else _drawn(random, shape, as_dtype(self.dtype_of(name)), is_whole)
+            for name, shape in self.shapes.items()
+        }
+
+    def expected(self, arrays: Arrays, **changes: Any) -> Array:
+        """Run the operator's reference in double precision, with these changed parameters."""
+        reference, inputs = self.declared.reference, reference_inputs(self.declared, arrays)
+        assert reference is not None
+        with np.errstate(all="ignore"):
+            return self.pick(reference(*inputs, **{**self.problem.params, **changes}))
 
 
 def objections(kernel: Kernel, problem: Problem) -> list[Callable[[], str]]:

@@ -1,13 +1,13 @@
 """The checks that a kernel must pass on one case."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,16 +15,47 @@ import opreg
 from opreg import _registry
 from opreg._dispatch.inference import as_kernels_see
 from opreg._problem import Array
-from opreg._tuning.precision import in_double, steps_allowed, tolerance, widened
-from opreg.cases import Expectations
-from opreg.testing import _exactness, _local_error
-from opreg.testing._case import Case, can_run
-from opreg.testing._faults import MAX_SHOWN, CaveatError, Fault, MismatchError
+from opreg._tuning.judging import tolerance
+from opreg._tuning.operands import in_double, widened
+from opreg.testing import _transforms
+from opreg.testing._case import Arrays, Case, can_run
 from opreg.testing._gradient_check import check_gradient
-from opreg.testing._guided_space import space_of
-from opreg.testing._operands import ODD_FORMS, Arrays, expected, operands
+from opreg.testing._report import MAX_SHOWN, CaveatError, Fault, MismatchError
+from opreg.testing._space import space_of
 
 _THREADS, _ROUNDS = 3, 4
+_REDRAWS = 8
+
+
+def _strided(array: Array) -> Array:
+    return np.stack([array, np.zeros_like(array)], axis=-1)[..., 0]
+
+
+def _read_only(array: Array) -> Array:
+    copy = array.copy()
+    copy.flags.writeable = False
+    return copy
+
+
+def _unaligned(array: Array) -> Array:
+    view = np.empty(array.nbytes + 1, np.uint8)[1:].view(array.dtype).reshape(array.shape)
+    view[...] = array
+    return view
+
+
+def _big_endian(array: Array) -> Array:
+    return array.astype(array.dtype.newbyteorder(">")) if array.dtype.kind in "iufc" else array
+
+
+# Ways to store an array that a kernel may not expect. Only "broadcast" changes the values.
+_ODD_FORMS = {
+    "strided": _strided,
+    "reversed": lambda array: np.flip(np.flip(array).copy()),
+    "broadcast": lambda array: np.broadcast_to(array[:1] if array.ndim else array, array.shape),
+    "read-only": _read_only,
+    "unaligned": _unaligned,
+    "big-endian": _big_endian,
+}
 
 
 class _Trial:
@@ -32,13 +63,13 @@ class _Trial:
 
     def __init__(self, kernel: opreg.Kernel, case: Case, seed: int) -> None:
         self._kernel, self._case, self._seed = kernel, case, seed
-        self._space = space_of(_registry.current().operator(case.operator))
+        self._locality = _transforms.locality_of(case) if kernel.transform else None
         self._random = np.random.default_rng(seed)
         self._arrays = self._draw(case)
 
     def _draw(self, case: Case) -> Arrays:
         """Draw small integers, but not for a transform, which may leave those to a direct sum."""
-        return operands(case, self._random, is_whole=not self._kernel.transform)
+        return case.operands(self._random, is_whole=not self._kernel.transform)
 
     def reseed(self, check: str) -> None:
         """Give a check the same data whichever checks ran before it."""
@@ -46,25 +77,22 @@ class _Trial:
 
     def _invoke(self, arrays: Arrays, **options: Any) -> Array:
         case, before = self._case, {name: array.tobytes() for name, array in arrays.items()}
-        keywords = case.params | options
-        result = opreg.invoke(case.operator, *map(arrays.get, self._slots()), **keywords)
+        inputs = map(arrays.get, case.declared._input_names)
+        result = opreg.invoke(case.operator, *inputs, **case.params, **options)
         for name, array in arrays.items():
             if array.tobytes() != before[name]:
                 raise MismatchError(f"the kernel wrote to its input {name}")
         return case.pick(result)
 
-    def _slots(self) -> tuple[str, ...]:
-        return self._space.operator._input_names
-
     def _allowed_error(self, case: Case, arrays: Arrays, want: Array, is_whole: bool) -> float:
-        dtype = case.output.dtype
-        expectations = self._space.expectations(case)
+        dtype, expectations, guide = case.output.dtype, case.expectations, case.declared._guide
+        is_exact = is_whole and expectations.is_exact
         if dtype.kind in "biu":
-            return 0 if is_whole and expectations.is_exact else steps_allowed(self._space.operator)
-        if is_whole and expectations.is_exact and not self._kernel.transform:
+            return guide.steps_allowed if guide and not is_exact else 0
+        if is_exact and not self._kernel.transform:
             return 0
         if expectations.without_activation:
-            want = expected(case, arrays, **expectations.without_activation)
+            want = case.expected(arrays, **expectations.without_activation)
         # The outputs may all be small by chance, so the scale is at least that of a typical sum.
         least = math.sqrt(expectations.terms or 1)
         largest = np.abs(want[np.isfinite(want)]).max(initial=least)
@@ -74,7 +102,7 @@ class _Trial:
         self, got: Array, arrays: Arrays, what: str, is_whole: bool = True, case: Case | None = None
     ) -> None:
         case = case or self._case
-        output, want = case.output, expected(case, arrays)
+        output, want = case.output, case.expected(arrays)
         if (got.shape, got.dtype) != (output.shape, output.dtype):
             raise MismatchError(f"{what}: got {got.shape} {got.dtype}, expected {output}")
         allowed = self._allowed_error(case, arrays, want, is_whole)
@@ -108,9 +136,11 @@ class _Trial:
         arrays = {name: array.copy() for name, array in self._arrays.items()}
         first = self._invoke(arrays)
         kept = first.copy()
-        for name, array in self._draw(self._case).items():
-            # A few small integers could be drawn the same again.
-            arrays[name][...] = array + array if np.array_equal(array, arrays[name]) else array
+        for _ in range(_REDRAWS):  # a few small integers could be drawn the same again
+            same = [n for n, a in arrays.items() if a.size and np.array_equal(a, self._arrays[n])]
+            drawn = self._draw(self._case) if same else {}
+            for name in same:
+                arrays[name][...] = drawn[name]
         second = self._invoke(arrays)
         self._judge(second, arrays, "after the inputs were changed in place")
         self._same(first, kept, "a later call changed an earlier result")
@@ -122,7 +152,8 @@ class _Trial:
             [each for each in self._resized(free, resize) if self._can_bind(each, constants)]
             for resize in (lambda axis, size: size + (5 if axis else 1), lambda axis, size: 1)
         )
-        sizes = grown[:2] + shrunk[:1]  # many kernels give an axis of one another form
+        # Many kernels treat an axis of one element in a way of its own.
+        sizes = grown[:2] + [each for each in shrunk[:1] if self._suits_constants(each, free)]
         if not self._can_bind(case, constants):
             return
         draws = [self._arrays, self._draw(case)]
@@ -157,15 +188,24 @@ class _Trial:
             other = replace(case, shapes=case.shapes | {free: resized})
             if resized != shape and (axis in (0, max(len(shape) - 2, 1)) or len(shape) == 3):
                 with suppress(opreg.OpregError):
-                    self._space.try_reference(other)
+                    space_of(case.declared).try_reference(other)
                     if other.problem.inputs.keys() == case.shapes.keys():
                         yield other
+
+    def _suits_constants(self, smaller: Case, free: str) -> bool:
+        """Say whether the other inputs are valid at a smaller size, as indices may not be."""
+        data = smaller.operands(np.random.default_rng(0))[free]
+        try:
+            smaller.expected(self._arrays | {free: data})
+        except Exception:
+            return False
+        return True
 
     def _can_bind(self, case: Case, constants: list[str]) -> bool:
         return can_run(self._kernel, as_kernels_see(case.infer(constants)))
 
     def random_operands(self) -> None:
-        arrays = operands(self._case, self._random, is_whole=False)
+        arrays = self._case.operands(self._random, is_whole=False)
         got = self._invoke(arrays)
         self._judge(got, arrays, "on random operands", is_whole=False)
         self._same(self._invoke(arrays), got, "the same call gave other bits the second time")
@@ -178,7 +218,7 @@ class _Trial:
     def out(self) -> None:
         want = self._invoke(self._arrays)
         poison = np.full_like(want, 77 if want.dtype.kind in "biu" else np.nan)
-        for out in (poison.copy(), ODD_FORMS["strided"](poison)):
+        for out in (poison.copy(), _ODD_FORMS["strided"](poison)):
             self._invoke(self._arrays, out=self._out(out))
             self._same(out, want, "the result depends on what out= held before")
         total = np.ones_like(want)
@@ -186,7 +226,7 @@ class _Trial:
         self._same(total, want + np.ones_like(want), "accumulate=True did not add the result")
 
     def odd_arrays(self) -> None:
-        for form, make in ODD_FORMS.items():
+        for form, make in _ODD_FORMS.items():
             odd = {name: make(array) for name, array in self._arrays.items()}
             plain = {
                 name: np.array(odd[name], a.dtype, order="C") for name, a in self._arrays.items()
@@ -198,7 +238,7 @@ class _Trial:
         case = self._case
         if case.output.dtype.kind in "biu" or not case.shapes:
             return
-        expectations = self._space.expectations(case)
+        expectations = case.expectations
         usual = [(next(iter(case.shapes)), np.nan)]
         for name, value in usual if expectations.non_finite is None else expectations.non_finite:
             if self._arrays[name].dtype.kind not in "biu":
@@ -208,7 +248,7 @@ class _Trial:
             data, weight = expectations.factors
             arrays = self._with_one_element(weight, np.nan)
             marks = {data: np.ones(case.shapes[data]), weight: np.isnan(arrays[weight]) * 1.0}
-            meets_data = expected(case, marks, **expectations.without_activation) != 0
+            meets_data = case.expected(marks, **expectations.without_activation) != 0
             if np.isfinite(self._invoke(arrays)[meets_data]).any():
                 raise MismatchError(
                     f"a nan in {weight} is missing from outputs where it meets data"
@@ -236,21 +276,14 @@ class _Trial:
                 call.result()
 
     def gradient(self) -> None:
-        operator, registry = self._space.operator, _registry.current()
-        if operator.gradient is None or operator.surrogate_gradient:
-            return
-        if not self._space.expectations(self._case).has_gradient:
+        operator, registry = self._case.declared, _registry.current()
+        has_gradient = operator.gradient and self._case.expectations.has_gradient
+        if not has_gradient or operator.surrogate_gradient:
             return
         # opreg's own rules are no concern of a plugin, and a transform would only blur the check.
         is_ours = registry.is_builtin(operator)
         if not is_ours or (registry.is_builtin(self._kernel) and not self._kernel.transform):
             check_gradient(self._kernel, self._case, self._random)
-
-    def _rules(self) -> Expectations | None:
-        """Return the case's expectations, if the rules for a transform apply."""
-        expectations = self._space.expectations(self._case)
-        applies = self._kernel.transform and _local_error.is_promised(self._case, expectations)
-        return expectations if applies else None
 
     def _results(self, kind: str, arrays: Arrays) -> Iterator[tuple[str, Array]]:
         """Yield the result of `invoke`, and that of a bound operator."""
@@ -274,63 +307,62 @@ class _Trial:
             )
 
     def local_error(self) -> None:
-        if (rules := self._rules()) is None:
+        case, locality = self._case, self._locality
+        if locality is None:
             return
-        for kind, arrays in _local_error.uneven_operands(self._case, rules, self._random):
-            want = expected(self._case, arrays)
-            allowed = _local_error.allowed_errors(self._case, rules, arrays, want)
+        for kind, arrays in _transforms.uneven_operands(case, locality, self._random):
+            want = case.expected(arrays)
+            allowed = _transforms.allowed_errors(case, locality, arrays, want)
             for what, got in self._results(kind, arrays):
                 complaint = "rounding error from large inputs has spread to"
                 self._hold(what, complaint, got, want, ~(np.abs(got - want) <= allowed), allowed)
 
     def exact_sums(self) -> None:
-        if (rules := self._rules()) is None or not rules.is_exact:
+        case, locality = self._case, self._locality
+        if locality is None or not case.expectations.is_exact:
             return
-        for kind, arrays, is_exact in _exactness.exact_operands(self._case, rules, self._random):
-            want = expected(self._case, arrays)
+        for kind, arrays, is_exact in _transforms.exact_operands(case, locality, self._random):
+            want = case.expected(arrays)
             for what, got in self._results(kind, arrays):
                 self._hold(what, "exact sums are rounded in", got, want, is_exact & (got != want))
 
     def masks(self) -> None:
-        if (rules := self._rules()) is None:
+        if self._locality is None:
             return
-        for kind, first, second, is_spared in _exactness.masked_operands(
-            self._case, rules, self._random
-        ):
+        pairs = _transforms.masked_operands(self._case, self._locality, self._random)
+        for kind, first, second, is_spared in pairs:
             before, after = self._results(kind, first), self._results(kind, second)
             for (what, want), (_, got) in zip(before, after, strict=True):
                 self._hold(what, "masked data has moved", got, want, is_spared & (got != want))
 
 
-class Check(NamedTuple):
-    name: str
-    run: Callable[[_Trial], None]
+# Checks by the names that reports give them, in the order in which they run.
+Checks = dict[str, Callable[[_Trial], None]]
+QUICK: Checks = {
+    "values": _Trial.values,
+    "changed inputs": _Trial.changed_inputs,
+    "out=": _Trial.out,
+}
+GRADIENT: Checks = {"gradient": _Trial.gradient}
+FOR_LONG_AXES: Checks = {"values": _Trial.values, "bind": _Trial.bind_once}
+FOR_TRANSFORMS: Checks = {
+    "local error": _Trial.local_error,
+    "exact sums": _Trial.exact_sums,
+    "masks": _Trial.masks,
+}
+ALL: Checks = {
+    **QUICK,
+    "random operands": _Trial.random_operands,
+    "NaN and Inf": _Trial.non_finite,
+    "bind": _Trial.bind,
+    "odd arrays": _Trial.odd_arrays,
+    "threads": _Trial.threads,
+    **GRADIENT,
+    **FOR_TRANSFORMS,
+}
 
 
-_VALUES = Check("values", _Trial.values)
-QUICK = (_VALUES, Check("changed inputs", _Trial.changed_inputs), Check("out=", _Trial.out))
-GRADIENT = Check("gradient", _Trial.gradient)
-FOR_TRANSFORMS = (
-    Check("local error", _Trial.local_error),
-    Check("exact sums", _Trial.exact_sums),
-    Check("masks", _Trial.masks),
-)
-ALL = (
-    *QUICK,
-    Check("random operands", _Trial.random_operands),
-    Check("NaN and Inf", _Trial.non_finite),
-    Check("bind", _Trial.bind),
-    Check("odd arrays", _Trial.odd_arrays),
-    Check("threads", _Trial.threads),
-    GRADIENT,
-    *FOR_TRANSFORMS,
-)
-FOR_LONG_AXES = (_VALUES, Check("bind", _Trial.bind_once))
-
-
-def find_faults(
-    kernel: opreg.Kernel, case: Case, seed: int, checks: Sequence[Check] = ALL
-) -> list[Fault]:
+def find_faults(kernel: opreg.Kernel, case: Case, seed: int, checks: Checks = ALL) -> list[Fault]:
     """Run the checks on each output in turn, until one fails. Return any warnings, and that."""
     faults, count = [], len(case.problem.outputs)
     forced = opreg.config(backend=kernel.name, accuracy=case.accuracy, num_threads=case.num_threads)
@@ -338,7 +370,7 @@ def find_faults(
         for judged in range(count):
             trial = _Trial(kernel, replace(case, judged=judged) if judged else case, seed)
             place = f"output {judged}: " * (count > 1)
-            for name, run in checks:
+            for name, run in checks.items():
                 trial.reseed(name)
                 try:
                     run(trial)

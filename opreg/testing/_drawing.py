@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from itertools import combinations
 from random import Random
 from typing import Any, NamedTuple
 
+from opreg import _registry
 from opreg._declare.conditions import OneOf
 from opreg._declare.kernel import Kernel
+from opreg._declare.params import leaves
 from opreg._errors import OpregError
+from opreg._problem import Problem
 from opreg.cases import Knobs
 from opreg.testing._case import Case, objections
 from opreg.testing._shrinking import shrink
-from opreg.testing._space import Space
-from opreg.testing._variety import most_varied
+from opreg.testing._space import space_of
 
 _RESTARTS, _STEPS = 300, 12
 _MAX_COST = 200  # for a kernel that takes only large problems
+_VECTOR = 16
 
 
 class NoCaseError(Exception):
@@ -37,14 +41,44 @@ def _neighbours(value: Any) -> Iterator[Any]:
         yield from ((*value[:-1], last) for last in _neighbours(value[-1]))
 
 
+def _kind(value: Any) -> Any:
+    """Lump together the values that a kernel is likely to treat alike."""
+    items = list(leaves(value))
+    if not items or any(type(item) is not int for item in items):
+        return value
+    return max(min(max(items), 2), -1), len(set(items)) > 1
+
+
+def _traits(problem: Problem) -> set[Any]:
+    """Return the pairs of traits, such as its dtype and its kind of stride, that a problem has."""
+    shape = problem.output.shape
+    traits = [(name, _kind(value)) for name, value in problem.params.items()]
+    traits += [("dtype", problem.output.dtype), ("inputs", tuple(problem.inputs))]
+    traits += [("axes", len(shape)), ("full", min(shape, default=0) > 1)]
+    traits += [("last axis", (size > 1, size > _VECTOR)) for size in shape[-1:]]
+    return set(combinations(traits, 2))
+
+
+def _most_varied(pool: list[tuple[Knobs, Problem]], count: int) -> list[Knobs]:
+    """Pick `count` cases, each time the one that has the most pairs of traits not seen yet."""
+    left = [(knobs, _traits(problem)) for knobs, problem in pool]
+    picked: list[Knobs] = []
+    covered: set[Any] = set()
+    while left and len(picked) < count:
+        knobs, traits = left.pop(max(range(len(left)), key=lambda i: len(left[i][1] - covered)))
+        picked.append(knobs)
+        covered |= traits
+    return picked
+
+
 class Drawer:
     """Finds one case that meets the kernel's conditions, and varies it one knob at a time.
 
     A case is inside if it meets the conditions without a rewrite.
     """
 
-    def __init__(self, kernel: Kernel, space: Space, seed: int) -> None:
-        self._kernel, self._space = kernel, space
+    def __init__(self, kernel: Kernel, seed: int) -> None:
+        self.kernel, self.space = kernel, space_of(_registry.current().operator(kernel.operator))
         self._random = Random(f"{seed} {kernel.operator} {kernel.name}")
         self._allowance = 1.0  # the highest `Space.cost` that a case may have
         self._last_refusal = ""
@@ -57,7 +91,7 @@ class Drawer:
 
     def _read(self, test: OneOf) -> None:
         """Note the values that one test of a condition names, and their neighbours."""
-        space = self._space
+        space = self.space
         name, values = test.resolve(space.operator)
         limits = [x for x in (test.minimum, test.maximum) if x is not None and math.isfinite(x)]
         named = [*values, *limits]
@@ -76,11 +110,11 @@ class Drawer:
     def case(self, knobs: Knobs, tries_reference: bool = True) -> Case | None:
         """Return the case, if it is a valid call that is quick enough to check."""
         try:
-            case = self._space.build(knobs)
-            if self._space.cost(case) > self._allowance:
+            case = self.space.build(knobs)
+            if self.space.cost(case) > self._allowance:
                 return None
             if tries_reference:
-                self._space.try_reference(case)
+                self.space.try_reference(case)
         except OpregError as error:
             self._last_refusal = str(error)
             return None
@@ -105,7 +139,7 @@ class Drawer:
     def _distance(self, knobs: Knobs, tries_reference: bool = True) -> float:
         """Count the conditions that the case does not meet. An invalid call is infinitely far."""
         case = self.case(knobs, tries_reference)
-        return len(objections(self._kernel, case.problem)) if case else math.inf
+        return len(objections(self.kernel, case.problem)) if case else math.inf
 
     def _redrawn(self, knobs: Knobs, name: str, plainness: float) -> Knobs:
         """Draw one knob again. `plainness` is the chance that it gets its simplest value."""
@@ -113,16 +147,16 @@ class Drawer:
         if named and self._random.random() < 0.4:
             return knobs | self._random.choice(named)
         if self._random.random() < plainness:
-            return knobs | {name: self._space.knobs[name].values[0]}
-        return knobs | {name: self._space.draw(self._random, name, knobs)}
+            return knobs | {name: self.space.knobs[name].values[0]}
+        return knobs | {name: self.space.draw(self._random, name, knobs)}
 
     def _first(self) -> Knobs:
         """Search for a case that is inside, allowing slower ones as the search goes on."""
-        random, names = self._random, list(self._space.knobs)
+        random, names = self._random, list(self.space.knobs)
         nearest: tuple[float, Knobs] = (math.inf, {})
         for restart in range(_RESTARTS):
             self._allowance = _MAX_COST ** max(2 * restart / _RESTARTS - 1, 0)
-            knobs, plainness = self._space.simplest(), random.uniform(0.3, 0.9)
+            knobs, plainness = self.space.simplest(), random.uniform(0.3, 0.9)
             for name in names:
                 knobs = self._redrawn(knobs, name, plainness)
             for setting in random.sample(self._named, len(self._named)):
@@ -137,13 +171,13 @@ class Drawer:
             if distance < nearest[0]:
                 nearest = (distance, knobs)
         if nearest[1] and (case := self.case(nearest[1])):
-            reasons = "; ".join(word() for word in objections(self._kernel, case.problem))
+            reasons = "; ".join(word() for word in objections(self.kernel, case.problem))
             raise NoCaseError(f"the nearest was {case.problem}, where the kernel {reasons}")
         raise NoCaseError(f"no call was valid; the last was refused: {self._last_refusal}")
 
     def _walk(self, knobs: Knobs, tries_reference: bool) -> Knobs:
         """Draw every knob again, keeping each change that the kernel takes."""
-        names = list(knobs) * self._space.passes
+        names = list(knobs) * self.space.passes
         for name in self._random.sample(names, len(names)):
             step = self._redrawn(knobs, name, plainness=0.1)
             distance = 0 if step == knobs else self._distance(step, tries_reference)
@@ -159,7 +193,7 @@ class Drawer:
         Raises:
             NoCaseError: If no case meets the kernel's conditions.
         """
-        random, space, knobs = self._random, self._space, self._first()
+        random, space, knobs = self._random, self.space, self._first()
         smallest = shrink(knobs, space.simplest(), self.is_inside)
         if self._allowance > 1:
             self._allowance *= 2
@@ -173,7 +207,7 @@ class Drawer:
                 case = self.case(knobs)
             assert case is not None
             pool.append((knobs, case.problem))
-        inside = most_varied(pool, count)
+        inside = _most_varied(pool, count)
         boundaries = [smallest]
         edges = [{name: value} for name, value in space.edges]
         # The neighbours of named values come last, since the kernel usually refuses them.

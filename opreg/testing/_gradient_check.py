@@ -11,10 +11,9 @@ import numpy as np
 
 import opreg
 from opreg._problem import Array
-from opreg._tuning.precision import in_double
-from opreg.testing._case import Case, can_run
-from opreg.testing._faults import MAX_SHOWN, CaveatError, MismatchError
-from opreg.testing._operands import Arrays, expected, normal, operands
+from opreg._tuning.operands import in_double, normal
+from opreg.testing._case import Arrays, Case, can_run
+from opreg.testing._report import MAX_SHOWN, CaveatError, MismatchError
 
 _TOLERANCE = 1e-3  # as a share of the gradient's length
 _STEPS = (1e-6, 1e-3)  # the second suits a reference that rounds to single precision
@@ -34,15 +33,15 @@ class _Point:
 
     def __init__(self, case: Case, random: np.random.Generator) -> None:
         self._case, self._random = case, random
-        drawn = operands(case, random, is_whole=False)
-        self._arrays = {name: np.asarray(array * _SPREAD) for name, array in drawn.items()}
-        self._output = expected(case, self._arrays)
+        drawn = case.operands(random, is_whole=False)
+        # Integers, such as indices, have no gradient, and other values of them may not be valid.
+        floats = {name: array for name, array in drawn.items() if array.dtype.kind not in "biu"}
+        self._arrays = drawn | {name: np.asarray(array * _SPREAD) for name, array in floats.items()}
+        self._output = case.expected(self._arrays)
         if not np.isfinite(self._output).all():  # as for a logarithm
-            self._arrays = {
-                name: np.array(random.uniform(0.1, 0.9, array.shape), array.dtype)
-                for name, array in drawn.items()
-            }
-            self._output = expected(case, self._arrays)
+            for name, array in floats.items():
+                self._arrays[name] = np.array(random.uniform(0.1, 0.9, array.shape), array.dtype)
+            self._output = case.expected(self._arrays)
         self._grad = normal(random, self._output.shape, case.output.dtype)
 
     def _by_rule(self, names: list[str], backend: str) -> Arrays:
@@ -58,7 +57,7 @@ class _Point:
     def _slope(self, name: str, direction: Array, step: float) -> _Slope:
         start = in_double(self._arrays[name])
         ahead, behind = (
-            expected(self._case, self._arrays | {name: np.asarray(start + move * direction)})
+            self._case.expected(self._arrays | {name: np.asarray(start + move * direction)})
             for move in (step, -step)
         )
         # At a kink the slopes on the two sides differ, and any value between them is right.

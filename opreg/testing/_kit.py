@@ -18,16 +18,13 @@ from opreg.testing._checks import (
     FOR_TRANSFORMS,
     GRADIENT,
     QUICK,
-    Check,
+    Checks,
     find_faults,
 )
 from opreg.testing._drawing import Drawer, NoCaseError
-from opreg.testing._faults import Fault
-from opreg.testing._guided_space import space_of
 from opreg.testing._long_axes import long_cases
-from opreg.testing._report import Failure, Outcome, snippet, summary
+from opreg.testing._report import Failure, Fault, Outcome, snippet, summary
 from opreg.testing._shrinking import shrink
-from opreg.testing._space import Space
 
 _CASES_IN_ALL, _FEWEST_CASES, _MOST_CASES = 280, 6, 16
 _DRAWS = 3
@@ -62,14 +59,12 @@ def cases_each(cases: int | None, kernels: list[Kernel]) -> int:
     return int(_CASES.parse(cases) or share)
 
 
-def _shrunk(
-    kernel: Kernel, drawer: Drawer, knobs: Knobs, checks: Sequence[Check], fault: Fault, seed: int
-) -> Failure:
+def _shrunk(drawer: Drawer, knobs: Knobs, checks: Checks, fault: Fault, seed: int) -> Failure:
     """Simplify a failing case for as long as it still fails, and report what is left."""
-    simplest = space_of(_registry.current().operator(kernel.operator)).simplest()
+    kernel, simplest = drawer.kernel, drawer.space.simplest()
     is_native, failing_seed = drawer.is_inside(knobs), seed
-    last = [check.name for check in checks].index(fault.check)
-    checks = checks[last : last + 1] if fault.is_warning else checks[: last + 1]
+    names = [*checks][: [*checks].index(fault.check) + 1]
+    checks = {name: checks[name] for name in ([fault.check] if fault.is_warning else names)}
 
     def runnable(candidate: Knobs) -> Case | None:
         # If the failing case needed no rewrite, the smaller one must need none either.
@@ -101,19 +96,17 @@ def _shrunk(
     return Failure(fault.check, fault.message, str(case.problem), matters, code)
 
 
-def _agenda(
-    kernel: Kernel, drawer: Drawer, space: Space, seed: int, cases: int
-) -> Iterator[tuple[Knobs, Sequence[Check]]]:
+def _agenda(drawer: Drawer, seed: int, cases: int) -> Iterator[tuple[Knobs, Checks]]:
     """Yield each case with the checks that it gets, the cheapest to diagnose first."""
-    drawn = drawer.draw(cases)
+    drawn, space = drawer.draw(cases), drawer.space
     # A plugin's rule often calls a helper that has no reference, and so no other check.
-    gradient = () if _registry.current().is_builtin(space.operator) else (GRADIENT,)
+    gradient = {} if _registry.current().is_builtin(space.operator) else GRADIENT
     yield from ((knobs, ALL) for knobs in drawn.inside)
-    yield from ((knobs, (*QUICK, *gradient)) for knobs in drawn.boundaries)
+    yield from ((knobs, QUICK | gradient) for knobs in drawn.boundaries)
     typical = drawer.towards(drawn.smallest, space.typical)
-    for knobs in long_cases(drawer, space, typical, drawn.inside, Random(seed)):
-        yield knobs, (*FOR_LONG_AXES, *gradient)
-    tiled = (drawer.towards(typical, wishes) for wishes in space.tiled if kernel.transform)
+    for knobs in long_cases(drawer, typical, drawn.inside, Random(seed)):
+        yield knobs, FOR_LONG_AXES | gradient
+    tiled = (drawer.towards(typical, wishes) for wishes in space.tiled if drawer.kernel.transform)
     yield from ((knobs, FOR_TRANSFORMS) for knobs in {repr(k): k for k in tiled}.values())
 
 
@@ -125,10 +118,9 @@ def examine(kernel: Kernel, seed: int, cases: int) -> Outcome:
     if operator.reference is None:
         outcome.failure = Failure("no reference", f"{operator.name} declares none to compare with")
         return outcome
-    space = space_of(operator)
-    drawer = Drawer(kernel, space, seed)
+    drawer = Drawer(kernel, seed)
     try:
-        for knobs, due in _agenda(kernel, drawer, space, seed, cases):
+        for knobs, due in _agenda(drawer, seed, cases):
             case = drawer.case(knobs)
             assert case is not None
             if not can_run(kernel, case.problem):
@@ -137,10 +129,10 @@ def examine(kernel: Kernel, seed: int, cases: int) -> Outcome:
             warned = {warning.check for warning in outcome.warnings}
             for fault in find_faults(kernel, case, seed, due):
                 if not fault.is_warning:
-                    outcome.failure = _shrunk(kernel, drawer, knobs, due, fault, seed)
+                    outcome.failure = _shrunk(drawer, knobs, due, fault, seed)
                     return outcome
                 if fault.check not in warned:
-                    outcome.warnings.append(_shrunk(kernel, drawer, knobs, due, fault, seed))
+                    outcome.warnings.append(_shrunk(drawer, knobs, due, fault, seed))
             if objections(kernel, case.problem):
                 outcome.rewritten += 1
             else:

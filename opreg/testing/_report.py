@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from textwrap import indent
-from typing import Any
+from typing import Any, NamedTuple
 
 from opreg.testing._case import Case
 
@@ -11,6 +11,21 @@ native:    cases that met the kernel's conditions, and that it got right
 rewritten: cases outside them that opreg adapted to it, as by padding first, and that it got right
 refused:   cases outside them that opreg would never give it, which is no fault"""
 _MARGIN = " " * 6
+MAX_SHOWN = 24  # a message lists the arrays if none has more elements than this
+
+
+class MismatchError(Exception):
+    """The kernel, or its operator, broke a rule."""
+
+
+class CaveatError(MismatchError):
+    """The author should know of this, but the kernel still passes."""
+
+
+class Fault(NamedTuple):
+    check: str
+    message: str
+    is_warning: bool = False
 
 
 @dataclass(frozen=True)

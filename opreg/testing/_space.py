@@ -1,7 +1,4 @@
-"""The cases of any operator, drawn from its declaration alone.
-
-A space is the set of calls that can be tried. `opreg.cases` explains its knobs.
-"""
+"""The set of calls that can be tried for an operator. `opreg.cases` explains its knobs."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,9 +12,8 @@ import numpy as np
 from opreg._declare.operator import Operator
 from opreg._declare.params import Param
 from opreg._errors import ParamError, ShapeError, blame
-from opreg.cases import HUNDREDS, SIZES, Expectations, Knob, Knobs, per_axis
+from opreg.cases import HUNDREDS, SIZES, CaseGuide, Knob, Knobs, per_axis
 from opreg.testing._case import Case
-from opreg.testing._operands import expected, operands
 
 _ELEMENTS, _MAX_AXES = 20_000, 5
 _ALIKE = "alike"
@@ -160,14 +156,60 @@ class Space:
         shapes = (*case.shapes.values(), *(each.shape for each in case.problem.outputs))
         return float(max(map(math.prod, shapes)) / _ELEMENTS)
 
-    def expectations(self, case: Case) -> Expectations:
-        return Expectations()
-
     def try_reference(self, case: Case) -> None:
         """Raise `OpregError` for a call that `infer` let through but the reference cannot take."""
         try:
-            shape = expected(case, operands(case, np.random.default_rng(0))).shape
+            shape = case.expected(case.operands(np.random.default_rng(0))).shape
         except Exception as error:
             raise blame("the reference", error, self.operator.reference) from error
         if shape != case.output.shape:
             raise ShapeError(f"the reference gives shape {shape} for {case.problem}")
+
+
+class _GuidedSpace(Space):
+    """Leaves the knobs and the shapes to the guide. Its draws are good, so few are wasted."""
+
+    passes, surplus = 1, 1
+
+    def __init__(self, operator: Operator, guide: CaseGuide) -> None:
+        self._guide, self.edges = guide, guide.edges
+        self.typical, self.tiled = guide.typical, guide.tiled
+        super().__init__(operator)
+
+    def _own_knobs(self) -> dict[str, Knob]:
+        return dict(self._guide.knobs)
+
+    def setting(self, name: str, value: Any) -> Knobs:
+        knobs = self._guide.setting(name, value)
+        return super().setting(name, value) if knobs is None else knobs
+
+    def rank(self, knobs: Knobs) -> int:
+        return self._guide.rank(knobs)
+
+    def _axes(self, random: Random, knobs: Knobs) -> int:
+        return self.rank(knobs)
+
+    def long_axes(self, knobs: Knobs) -> list[Axis]:
+        axes, rank = [], self.rank(knobs)
+        for name in filter(self.knobs.__contains__, self._guide.long_axes):
+            length = self._guide.long_axes[name]
+            if self.knobs[name].is_per_axis:
+                axes += [Axis(name, length, place, rank) for place in range(rank)]
+            else:
+                axes.append(Axis(name, length))
+        return axes
+
+    def build(self, knobs: Knobs) -> Case:
+        case = self._case(knobs, *self._guide.call(knobs, self._params(knobs)))
+        dtypes = self._guide.dtypes(knobs)
+        return replace(case, dtypes={name: dtypes[name] for name in case.shapes if name in dtypes})
+
+    def cost(self, case: Case) -> float:
+        return self._guide.cost(case.problem)
+
+    def try_reference(self, case: Case) -> None:
+        """Do nothing: the reference must take every call that its guide makes."""
+
+
+def space_of(operator: Operator) -> Space:
+    return _GuidedSpace(operator, operator._guide) if operator._guide else Space(operator)

@@ -1,5 +1,6 @@
 """An operator with two outputs works through every call and door, and as an ONNX node."""
 
+import math
 import pickle
 from dataclasses import replace
 
@@ -11,7 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import opreg
 import opreg.testing
 from opreg import Input, Kernel, Operator, Param, TensorSpec
+from opreg.cases import CaseGuide
+from opreg.extend import Adapter, Composite, Reshaped
 from opreg.interop.onnx import Session
+from opreg.rewrites import WIDEN
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3) - 2
 
@@ -97,6 +101,7 @@ def test_a_bad_out_is_refused_before_anything_is_written():
     for out, text in [
         (first, "tuple of 2"),
         ((first, X), "shape"),
+        ((first, [[1], [1, 2]]), "plain NumPy array"),
         ((first, first[:, 0]), "share"),
     ]:
         with pytest.raises(opreg.OpregError, match=text):
@@ -108,6 +113,43 @@ def test_a_kernel_that_gives_one_array_is_blamed(plug):
     plug(kernel("bad.one", lambda scaled, _: scaled))
     with pytest.raises(opreg.PluginError, match=r"bad\.one returned ndarray, not a tuple of 2"):
         opreg.invoke("Stats", X, backend="bad")
+
+
+@pytest.mark.parametrize("wrap", [Adapter, Reshaped])
+def test_a_rewrite_carries_every_output(plug, wrap):
+    def as_matrix(problem):
+        rows = TensorSpec((math.prod(problem.outputs[1].shape), X.shape[-1]), "float32")
+        return opreg.restate(problem, inputs={"data": rows})
+
+    flatten = opreg.Rewrite("flatten", as_matrix, wrap, lossless=True)
+    plug(
+        replace(STATS, name="Rows", rewrites=[flatten], onnx_nodes=()),
+        Kernel("flat.op", "Rows", InPlace, requires=[opreg.when.ndim(2)]),
+    )
+    assert_right(opreg.invoke("Rows", np.stack([X, -X])), np.stack([X, -X]))
+
+
+def test_half_precision_is_widened(plug):
+    plug(
+        replace(STATS, name="Wide", rewrites=[WIDEN], onnx_nodes=()),
+        Kernel("wide.op", "Wide", InPlace, requires=[opreg.when.dtype("float32")]),
+    )
+    assert_right(opreg.invoke("Wide", X.astype("float16")), X.astype("float16"))
+
+
+def test_steps_allowed_for_integers_do_not_excuse_a_floating_output(plug):
+    class Rounded(CaseGuide):
+        steps_allowed = 1
+        call = None
+
+    def nearly(problem):
+        return lambda data: tuple(each + 0.5 for each in stats(data, **problem.params))
+
+    plug(
+        replace(STATS, name="Near", case_guide=Rounded, onnx_nodes=()),
+        Kernel("near.op", "Near", nearly),
+    )
+    assert "wrong result" in opreg.compare("Near", X)[0].reason
 
 
 def test_the_kit_and_compare_judge_every_output(plug):
@@ -201,8 +243,30 @@ def test_a_node_that_does_not_fit_is_named(body, text):
         Session(model(body)).run(None, {"x": X})
 
 
+class FailsToBatch(InPlace):
+    def start_batch(self, arguments):
+        raise KeyError("no batch")
+
+
+class FailsToUnfold(Composite):
+    def __init__(self, problem):
+        pass
+
+    def steps(self, memory, out, data):
+        raise KeyError("no steps")
+
+
+@pytest.mark.parametrize("op", [FailsToBatch, FailsToUnfold])
+def test_an_error_while_a_session_joins_its_calls_names_the_kernel(plug, op):
+    plug(Kernel("bad.op", "Stats", op, priority=2))
+    session = Session(model("y = Neg(x)  s, t = com.acme.RowStats(y)  a = Neg(s)  b = Neg(t)"))
+    with pytest.raises(opreg.PluginError, match=r"bad\.op raised KeyError.*test_several_outputs"):
+        session.run(None, {"x": X})
+
+
 def test_a_node_has_one_operator(plug):
     with pytest.raises(opreg.PluginError, match=r"com\.acme\.RowStats is taken by Stats"):
         plug(replace(STATS, name="Rival"))
-    with pytest.raises(opreg.PluginError, match="onnx_nodes is a list"):
-        replace(STATS, onnx_nodes="com.acme.Rot")
+    for nodes in ("com.acme.Rot", ["com.acme."], None, iter(["com.acme.Rot"])):
+        with pytest.raises(opreg.PluginError, match="onnx_nodes is a list"):
+            replace(STATS, onnx_nodes=nodes)

@@ -103,7 +103,7 @@ def test_pickled_declarations_can_be_registered_under_a_free_name(stored, plug):
 
 @pytest.mark.parametrize("operator", CALLS)
 def test_a_tuning_still_decides(folder, operator, store, monkeypatch):
-    monkeypatch.setattr("opreg._dispatch.stored.entries.cpu_model", lambda: record_release.CPU)
+    monkeypatch.setattr("opreg._dispatch.stored.files.cpu_model", lambda: record_release.CPU)
     opreg.tunings.load(folder / "tunings.json")
     assert opreg.tunings.show() == json.loads((folder / "tunings.json").read_text())["entries"]
     inputs, params = CALLS[operator]
@@ -114,7 +114,7 @@ def test_a_tuning_still_decides(folder, operator, store, monkeypatch):
 
 def test_a_models_tuning_of_an_operator_that_was_unlisted_still_decides(tmp_path, monkeypatch):
     monkeypatch.setenv("OPREG_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr("opreg._dispatch.stored.entries.cpu_model", lambda: record_release.CPU)
+    monkeypatch.setattr("opreg._dispatch.stored.files.cpu_model", lambda: record_release.CPU)
     shutil.copy(STORED / "0.2.0" / "model_tunings.json", tmp_path / "tunings.json")
     feeds, weight = {"x": DATA.astype("int8").view("uint8")}, record_release.WEIGHT.astype("int8")
     model = build("y = ConvInteger<pads = [1, 1, 1, 1]>(x, w, z)", feeds, w=weight, z=np.uint8(3))

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 
 import opreg
@@ -69,3 +70,40 @@ def test_rounding_error_fails_if_the_guide_expects_exact_results(plug):
     plug(kernel(slightly_off), declare(is_exact=True))
     with pytest.raises(AssertionError, match="outputs are wrong"):
         check("mine", cases=2)
+
+
+class TakeCases(CaseGuide):
+    def __init__(self, operator):
+        self.knobs = {"size": Knob((1, 2, 9)), "count": Knob((1, 2, 5))}
+
+    def call(self, knobs, params):
+        return {"data": (knobs["size"],), "index": (knobs["count"],)}, params
+
+    def dtypes(self, knobs):
+        return {"index": "int64"}
+
+    def operands(self, problem, random, is_whole):
+        data, index = problem.inputs.values()
+        return {"index": random.integers(0, data.shape[0], index.shape)}
+
+
+def take_gradient(context):
+    total = np.zeros_like(context.inputs["data"])
+    np.add.at(total, context.inputs["index"], context.grad)
+    return {"data": total}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_kit_keeps_the_indices_that_a_guide_draws_in_range(plug, seed):
+    take = opreg.Operator(
+        "Take",
+        "Pick values.",
+        [opreg.Input("data", "The values."), opreg.Input("index", "Which.", keeps_dtype=True)],
+        [],
+        lambda inputs, _: opreg.TensorSpec(inputs["index"].shape, inputs["data"].dtype),
+        take_gradient,
+        np.take,
+        case_guide=TakeCases,
+    )
+    plug(take, opreg.Kernel("mine.take", "Take", lambda _: np.take))
+    opreg.testing.check("mine", seed=seed)

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from opreg import _registry
 from opreg._config import cache_dir
 from opreg._dispatch.stored import files
-from opreg._dispatch.stored.entries import Entries, Key, Winner
-from opreg._dispatch.stored.files import StoreError
+from opreg._dispatch.stored.files import Entries, Key, StoreError, Winner
 from opreg._util.locks import ForkSafeLock
 from opreg._util.tables import printable
 

@@ -60,7 +60,7 @@ def numpy_wins(monkeypatch):
     """Measure NumPy's kernels alone, so that nothing compiles and the default choice loses."""
 
     def start_numpy_alone(trials, operands):
-        trials[:] = [trial for trial in trials if trial.verdict.kernel.backend == "numpy"]
+        trials[:] = [trial for trial in trials if trial.fit.kernel.backend == "numpy"]
         start_all(trials, operands)
 
     monkeypatch.setattr("opreg._tuning.comparison.start_all", start_numpy_alone)

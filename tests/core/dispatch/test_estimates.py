@@ -127,6 +127,7 @@ def test_a_kernel_with_no_rival_is_not_asked(offer):
     [
         (lambda _: math.nan, "gave nan"),
         (lambda _: -1, "gave -1"),
+        (lambda _: False, "gave False"),
         (lambda _: "1.5", "gave '1.5'"),
         (lambda _: 1 / 0, "raised ZeroDivisionError"),
     ],

@@ -51,7 +51,7 @@ def test_a_choice_holds_for_its_key_alone(rivals, monkeypatch):
         for setting in ({"num_threads": 4}, {"accuracy": "strict"}):
             with opreg.config(**setting):
                 assert not opreg.explain(*CALL).tuned
-        monkeypatch.setattr("opreg._dispatch.stored.entries.cpu_model", lambda: "another")
+        monkeypatch.setattr("opreg._dispatch.stored.files.cpu_model", lambda: "another")
         assert not opreg.explain(*CALL).tuned
 
 
@@ -96,7 +96,7 @@ def test_a_narrow_winner_gets_its_rewrites(plug, store, clock):
 
 
 def test_a_version_1_file_still_decides(store, monkeypatch):
-    monkeypatch.setattr("opreg._dispatch.stored.entries.cpu_model", lambda: "Example CPU x86_64")
+    monkeypatch.setattr("opreg._dispatch.stored.files.cpu_model", lambda: "Example CPU x86_64")
     opreg.tunings.load(Path(__file__).parent / "data" / "tunings-v1.json")
     with opreg.config(num_threads=2):
         found = opreg.explain(

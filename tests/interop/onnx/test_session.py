@@ -452,7 +452,7 @@ def test_a_tuning_takes_effect_in_a_session_that_has_run(tmp_path, monkeypatch):
     from opreg._tuning.trials import start_all
 
     def start_numpy_alone(trials, operands):  # so that the default choice loses
-        trials[:] = [trial for trial in trials if trial.verdict.kernel.backend == "numpy"]
+        trials[:] = [trial for trial in trials if trial.fit.kernel.backend == "numpy"]
         start_all(trials, operands)
 
     session = Session(
