@@ -35,6 +35,10 @@ class Side(NamedTuple):
         offset: Index = sum(index * self.strides[axis] for axis, index in indices.items())
         return self.start + offset
 
+    def contiguous(self, axis: int) -> "Side":
+        """Tell the compiler that the stride on an axis is 1."""
+        return Side(self.start, [*self.strides[:axis], Int.of(1), *self.strides[axis + 1 :]])
+
 
 def nest(
     counts: Sequence[Int], axes: Sequence[int], steps: Mapping[int, int] = {}
@@ -107,13 +111,7 @@ def copy_transposed(
 ) -> None:
     """Copy from a layout that is contiguous `along` x or the channels, to the other kind."""
     across = X + CHANNEL - along
-    one = Int.of(1)
-    source = Side(
-        source.start, [one if axis == along else s for axis, s in enumerate(source.strides)]
-    )
-    target = Side(
-        target.start, [one if axis == across else s for axis, s in enumerate(target.strides)]
-    )
+    source, target = source.contiguous(along), target.contiguous(across)
     for side in widths(vectors.transposed, minimum(counts[X], counts[CHANNEL])):
         # The planar end is swept a few planes at a time, so that each is read or written in order.
         for indices in nest(counts, [BATCH, CHANNEL, Z, Y, X], {X: side, CHANNEL: side}):

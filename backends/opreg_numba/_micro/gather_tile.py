@@ -7,6 +7,7 @@ For integers, an element of A or B is a 32-bit word of several values, and * is 
 """
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from opreg_numba._jit import integers
@@ -262,28 +263,12 @@ def _tile(variant: TileVariant, height: int, block: _Block, rows: Words, outputs
     masks = [
         Mask.first(block.column_count - at, lanes) if variant.is_masked else None for at in columns
     ]
+    vectors, c, activation, addend = variant.vectors, block.c, block.activation, block.addend
     if types.dot:
-        finish_integers(
-            variant.vectors,
-            sums,
-            block.c,
-            places,
-            block.activation,
-            block.bias,
-            block.addend,
-            masks,
-        )
-        return
-    finish(
-        variant.vectors,
-        [total for row in sums for total in row],
-        block.c,
-        places,
-        block.activation,
-        Bias(block.bias, lambda bias: [(bias + at).load(lanes) for at in columns] * height),
-        block.addend,
-        masks,
-    )
+        finish_integers(vectors, sums, c, places, activation, block.bias, addend, masks)
+    else:
+        bias = Bias(block.bias, lambda start: [(start + at).load(lanes) for at in columns] * height)
+        finish(vectors, list(chain(*sums)), c, places, activation, bias, addend, masks)
 
 
 def _add_terms(

@@ -1,10 +1,19 @@
 """The movers: each copies a tile of columns, rows and planes that has one pattern of strides.
 
+| mover       | in the source              | in the target               |
+| ----------- | -------------------------- | --------------------------- |
+| runs        | columns are neighbours     | columns are neighbours      |
+| from_planes | columns are neighbours     | rows are neighbours         |
+| to_planes   | rows are neighbours        | columns are neighbours      |
+| pick        | columns are `factor` apart | columns are neighbours      |
+| interleave  | columns are neighbours     | the `factor` rows alternate |
+| elements    | anything                   | anything                    |
+
 Nothing outside the tile is touched, so the last vector of a row overlaps the one before it.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import opreg
@@ -21,7 +30,7 @@ _MAX_TRANSPOSED = 16  # a larger square of bytes would not fit in the registers
 
 
 class Mover(NamedTuple):
-    """A function of this module, and the constant that it is compiled for."""
+    """One of the patterns above, and the constant that it is compiled for."""
 
     vectors: Vectors
     name: str
@@ -29,44 +38,11 @@ class Mover(NamedTuple):
 
 
 class _Tile(NamedTuple):
-    """A tile on the axes of `copies`: its columns are x, its rows the channels and its planes y."""
+    """A tile on the axes of `copies`: its planes are y, and its columns and rows x and channels."""
 
     source: Side
     target: Side
     counts: list[Int]
-
-    def turned(self) -> "_Tile":
-        """Make the columns the channels, and the rows x."""
-
-        def turn(values: list[Int]) -> list[Int]:
-            return [*values[:X], values[CHANNEL], values[X]]
-
-        source, target = (Side(side.start, turn(side.strides)) for side in self[:2])
-        return _Tile(source, target, turn(self.counts))
-
-
-def _runs(mover: Mover, tile: _Tile) -> None:
-    """Both sides are contiguous along the columns."""
-    copies.copy_runs(mover.vectors, *tile.turned(), along=CHANNEL)
-
-
-def _elements(_: Mover, tile: _Tile) -> None:
-    copies.copy_elements(*tile)
-
-
-def _transpose(mover: Mover, tile: _Tile, along: int) -> None:
-    vectors = mover.vectors._replace(lanes=min(mover.vectors.lanes, _MAX_TRANSPOSED))
-    copies.copy_transposed(vectors, *tile, along=along)
-
-
-def _from_planes(mover: Mover, tile: _Tile) -> None:
-    """The source is contiguous along the columns, and the target along the rows."""
-    _transpose(mover, tile, X)
-
-
-def _to_planes(mover: Mover, tile: _Tile) -> None:
-    """The target is contiguous along the columns, and the source along the rows."""
-    _transpose(mover, tile, CHANNEL)
 
 
 def _sweep(mover: Mover, tile: _Tile, axes: list[int]) -> Iterator[tuple[int, Pointer, Pointer]]:
@@ -77,7 +53,6 @@ def _sweep(mover: Mover, tile: _Tile, axes: list[int]) -> Iterator[tuple[int, Po
 
 
 def _pick(mover: Mover, tile: _Tile) -> None:
-    """The target is contiguous along the columns, where the source has the stride `factor`."""
     for width, reader, writer in _sweep(mover, tile, [Y, CHANNEL]):
         if mover.factor == 0:
             writer.store(reader.broadcast(width))
@@ -91,7 +66,6 @@ def _pick(mover: Mover, tile: _Tile) -> None:
 
 
 def _interleave(mover: Mover, tile: _Tile) -> None:
-    """The source is contiguous along the columns, and its `factor` rows alternate in the target."""
     count, stride = mover.factor, tile.source.strides[CHANNEL]
     for width, reader, writer in _sweep(mover, tile, [Y]):
         rows = [(reader + stride * row).load(width) for row in range(count)]
@@ -100,21 +74,29 @@ def _interleave(mover: Mover, tile: _Tile) -> None:
             (writer + first).store(mixed(rows, picks))
 
 
-_MOVERS: dict[str, Callable[[Mover, _Tile], None]] = {
-    emit.__name__.removeprefix("_"): emit
-    for emit in (_runs, _elements, _from_planes, _to_planes, _pick, _interleave)
-}
-
-
 @Routine
 def move(mover: Mover, source: Source, target: Output, strides: Table, counts: Words) -> None:
     """Copy a tile. `strides` has the source's and then the target's, in the order of `counts`."""
 
     def on_axes(words: Words, rest: int) -> list[Int]:
-        return [Int.of(rest), Int.of(rest), words[2], words[0], words[1]]
+        columns, rows, planes = words[0], words[1], words[2]
+        # Only runs along the channels are copied with a prefetch for the target's next line.
+        last_two = [rows, columns] if mover.name == "runs" else [columns, rows]
+        return [Int.of(rest), Int.of(rest), planes, *last_two]
 
     sides = Side(source, on_axes(strides, 0)), Side(target, on_axes(strides + 3, 0))
-    _MOVERS[mover.name](mover, _Tile(*sides, on_axes(counts, 1)))
+    tile, vectors = _Tile(*sides, on_axes(counts, 1)), mover.vectors
+    if mover.name == "runs":
+        copies.copy_runs(vectors, *tile, along=CHANNEL)
+    elif mover.name == "elements":
+        copies.copy_elements(*tile)
+    elif mover.name == "pick":
+        _pick(mover, tile)
+    elif mover.name == "interleave":
+        _interleave(mover, tile)
+    else:
+        vectors = vectors._replace(lanes=min(vectors.lanes, _MAX_TRANSPOSED))
+        copies.copy_transposed(vectors, *tile, along=X if mover.name == "from_planes" else CHANNEL)
 
 
 def moving_op(

@@ -42,7 +42,7 @@ class Nest(NamedTuple):
     """How a box is copied.
 
     Attributes:
-        mover: The name of a function in `movers`.
+        mover: One of the patterns in `movers`.
         factor: The constant that this mover is compiled for.
         axes: The mover's columns, rows and planes, and then the loops around it.
         tile: How many columns, rows and planes one call of the mover takes.

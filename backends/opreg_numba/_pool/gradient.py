@@ -110,10 +110,8 @@ def _add_to_maximum(window: _Window, data: Pointer, target: Pointer, grad: Vecto
         columns = (window.x.stop - window.x.first + window.x.step - 1) // window.x.step
         for lane in range(grad.lanes):
             tap = winner.value.whole_number(lane)
-            offset = (
-                window.row_offsets[tap // columns] + window.x.first + tap % columns * window.x.step
-            )
-            _add(target + offset + lane, grad.shuffled([lane]))
+            row = window.row_offsets[tap // columns] + window.x.first
+            _add(target + (row + tap % columns * window.x.step) + lane, grad.shuffled([lane]))
 
 
 def _clear(vectors: Vectors, target: Pointer, run: Int) -> None:
@@ -134,7 +132,7 @@ def _slide_row(
     target: Pointer,
     shares: Pointer,
 ) -> None:
-    """Lay the outputs' shares where their windows start, with zeros between, and sum over taps."""
+    """Do `_spread_row` as a filter: lay each share where its window starts, and sum over taps."""
     x, width = job.x, _BREADTH * variant.vectors.lanes
     margin = (x.span - 1) * x.pitch
     for first in loop(0, x.outputs, x.per_task):
@@ -164,17 +162,9 @@ def shares_size(x: Axis, vectors: Vectors) -> int:
 
 
 def _spread_row(
-    variant: GradientVariant,
-    job: Windows,
-    grads: Pointer,
-    rows_counted: Int,
-    target: Pointer,
-    shares: Pointer,
+    variant: GradientVariant, job: Windows, grads: Pointer, rows_counted: Int, target: Pointer
 ) -> None:
     """Add each gradient of a row of outputs to its window in one row of the target."""
-    if variant.is_sliding:
-        _slide_row(variant, job, grads, rows_counted, target, shares)
-        return
     for column in loop(job.x.outputs):
         x = taps_of(job, job.x, column)
         for channel, width in _channel_blocks(variant, job):
@@ -222,7 +212,10 @@ def spread_gradient(
                 _clear(vectors, shared, select(is_shared, run, 0))
                 for index in loop(select(is_shared, 1, rows)):
                     row_target = either(is_shared, shared, target + offsets[index])
-                    _spread_row(variant, job, grads, counted, row_target, memory + job.counts)
+                    if variant.is_sliding:
+                        _slide_row(variant, job, grads, counted, row_target, memory + job.counts)
+                    else:
+                        _spread_row(variant, job, grads, counted, row_target)
                 for index in loop(select(is_shared, rows, 0)):
                     for at, width in disjoint_vectors(vectors.lanes, run):
                         _add(target + offsets[index] + at, (shared + at).load(width))

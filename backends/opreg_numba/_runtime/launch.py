@@ -9,17 +9,7 @@ no helper touches a call's memory after that call has returned.
 from enum import IntEnum
 from typing import NamedTuple
 
-from opreg_numba._jit.ir import (
-    Int,
-    Variable,
-    Words,
-    call,
-    loop,
-    minimum,
-    only_if,
-    repeat,
-    select,
-)
+from opreg_numba._jit.ir import Int, Variable, Words, call, loop, minimum, only_if, repeat, select
 from opreg_numba._jit.records import Code, Size, address_of, read
 from opreg_numba._jit.routine import Routine
 

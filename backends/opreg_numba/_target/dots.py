@@ -35,10 +35,6 @@ class Dot(NamedTuple):
         """The products in one word."""
         return 4 // self.source.itemsize
 
-    def emulated(self) -> "Dot":
-        """Return a twin that gives the same results on any CPU."""
-        return self._replace(needs=(), intrinsic=None)
-
 
 def _vnni(name: str, source: Element, weight: Element, bits: int, *needs: str) -> Dot:
     return Dot(name, source, weight, needs, f"llvm.x86.avx512.{name}.{bits}", True, True)

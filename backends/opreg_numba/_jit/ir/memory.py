@@ -27,7 +27,7 @@ class Pointer(Address):
         self.ir, self._element = value, element
 
     @staticmethod
-    def at(address: "Word", element: Element) -> "Pointer":
+    def at(address: Word, element: Element) -> "Pointer":
         kind = kind_of(element)
         return Pointer(builder().inttoptr(as_word(address), kind.as_pointer()), kind)
 
@@ -35,10 +35,10 @@ class Pointer(Address):
     def on_stack(count: int, element: Element) -> "Pointer":
         return Pointer(allocate(kind_of(element), count), kind_of(element))
 
-    def __add__(self, offset: "Index") -> "Pointer":
+    def __add__(self, offset: Index) -> "Pointer":
         return Pointer(builder().gep(self.ir, [as_word(offset)]), self._element)
 
-    def like(self, address: "Word") -> "Pointer":
+    def like(self, address: Word) -> "Pointer":
         """Return a pointer to the same type at another address."""
         return Pointer(builder().inttoptr(as_word(address), self.ir.type), self._element)
 
@@ -46,7 +46,7 @@ class Pointer(Address):
         """Test that the pointer is not null, which stands for an array that was left out."""
         return ~Int.of(self).equals(0)
 
-    def skip(self, offset: "Index") -> "Pointer":
+    def skip(self, offset: Index) -> "Pointer":
         """Add an offset to a pointer that may be null, and then stays null."""
         return self + select(self.is_present(), offset, 0)
 
@@ -96,18 +96,18 @@ class Pointer(Address):
 class Stride:
     """A step for `Pointer.walk`. Make it outside the loops, so that it is worked out once."""
 
-    def __init__(self, elements: "Index", element: Element) -> None:
+    def __init__(self, elements: Index, element: Element) -> None:
         self.nbytes = Int.of(elements * element.itemsize).pinned()
 
 
 class Words:
     """The address of 64-bit integers."""
 
-    def __init__(self, address: "Word", is_constant: bool = False) -> None:
+    def __init__(self, address: Word, is_constant: bool = False) -> None:
         self.address, self._is_constant = Int.of(address), is_constant
 
     @staticmethod
-    def on_stack(values: Sequence["Word"]) -> "Words":
+    def on_stack(values: Sequence[Word]) -> "Words":
         words = Words(Int(builder().ptrtoint(allocate(WORD, len(values)), WORD)))
         for index, value in enumerate(values):
             words[index] = value
@@ -121,31 +121,31 @@ class Words:
         """
         return Words(Int(builder().ptrtoint(builder().alloca(WORD, count.ir), WORD)))
 
-    def __add__(self, offset: "Index") -> "Words":
+    def __add__(self, offset: Index) -> "Words":
         return Words(self.address + offset * 8, self._is_constant)
 
-    def _slot(self, index: "Index") -> Any:
+    def _slot(self, index: Index) -> Any:
         return builder().gep(
             builder().inttoptr(self.address.ir, WORD.as_pointer()), [as_word(index)]
         )
 
-    def __getitem__(self, index: "Index") -> Int:
+    def __getitem__(self, index: Index) -> Int:
         value = builder().load(self._slot(index), align=8)
         if self._is_constant:
             value.set_metadata("invariant.load", builder().module.add_metadata([]))
         return Int(value)
 
-    def __setitem__(self, index: "Index", value: "Word") -> None:
+    def __setitem__(self, index: Index, value: Word) -> None:
         builder().store(as_word(value), self._slot(index), align=8)
 
-    def atomic_load(self, index: "Index") -> Int:
+    def atomic_load(self, index: Index) -> Int:
         return Int(builder().load_atomic(self._slot(index), "seq_cst", 8))
 
-    def atomic_update(self, operation: str, index: "Index", value: "Word") -> Int:
+    def atomic_update(self, operation: str, index: Index, value: Word) -> Int:
         """Apply "add", "or" or "xchg", and return what was there before."""
         return Int(builder().atomic_rmw(operation, self._slot(index), as_word(value), "seq_cst"))
 
-    def swap_if(self, index: "Index", expected: "Word", value: "Word") -> Flag:
+    def swap_if(self, index: Index, expected: Word, value: Word) -> Flag:
         outcome = builder().cmpxchg(self._slot(index), as_word(expected), as_word(value), "seq_cst")
         return Flag(builder().extract_value(outcome, 1))
 

@@ -34,7 +34,8 @@ def row(request):
     """Register the kernels for a twin of each instruction in turn, as the backend "row"."""
     cpu, dot = request.param
     # Low tiles have the same logic, and far less code to compile.
-    cpu = cpu._replace(dots=(dot.emulated(), PLAIN_PAIRS), gather_tiles=((2, 3), (2, 1)))
+    emulated = dot._replace(needs=(), intrinsic=None)  # the same results on any CPU
+    cpu = cpu._replace(dots=(emulated, PLAIN_PAIRS), gather_tiles=((2, 3), (2, 1)))
     with registered(*kernels_for(cpu, "row")):
         yield cpu
 
