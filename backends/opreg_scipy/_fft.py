@@ -25,7 +25,7 @@ class OverlapSave(opreg.Op):
     def __init__(self, problem: opreg.Problem) -> None:
         self._problem, self._geometry = problem, Geometry.of(problem)
         self._sweep = functools.cache(functools.partial(_Sweep, problem))
-        self.workspace = self._sweep(1).workspace
+        self.workspace = self._sweep(1).workspace if self._geometry.channels else 0
 
     def compute(self, out: Array, *inputs: Array) -> None:
         g = self._geometry
@@ -53,7 +53,7 @@ class _Sweep:
         # Smaller blocks than the usual ones take longer.
         slowdown = time / nanoseconds(problem, choose_blocking(problem, 1))
         self._means = Means(
-            transform_ns=time / max(block_count(g, b), 1),
+            transform_ns=time / block_count(g, b),
             speedup=speedup(problem) / slowdown,
             room=room,
             workspace=workspace / 4,
