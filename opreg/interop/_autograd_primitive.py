@@ -14,9 +14,25 @@ import autograd.numpy as anp
 import numpy as np
 from autograd.core import make_vjp
 from autograd.extend import defjvp_argnums, defvjp_argnums, primitive
+from autograd.tracer import getval
 
 import opreg
 from opreg.interop._autograd_namespace import astype
+
+
+class _Outputs(tuple[Any, ...]):
+    """The result of an operator that has several outputs."""
+
+
+class _TracedOutputs(autograd.builtins.SequenceBox):  # type: ignore[misc]
+    def __getitem__(self, index: Any) -> Any:
+        """Give whole numbers as plain arrays, since autograd cannot index by a traced one."""
+        item = super().__getitem__(index)
+        return getval(item) if hasattr(item, "dtype") and item.dtype.kind in "biu" else item
+
+
+_TracedOutputs.register(_Outputs)
+autograd.builtins.TupleVSpace.register(_Outputs)
 
 
 def _config_of(call: opreg.ForeignCall) -> AbstractContextManager[None]:
@@ -30,7 +46,8 @@ def _keywords(call: opreg.ForeignCall, arrays: Sequence[Any]) -> dict[str, Any]:
 
 def _run(call: opreg.ForeignCall, *arrays: Any) -> Any:
     with _config_of(call):
-        return opreg.invoke(call.problem.operator, **_keywords(call, arrays))
+        result: Any = opreg.invoke(call.problem.operator, **_keywords(call, arrays))
+    return _Outputs(result) if isinstance(result, tuple) else result
 
 
 def _conjugated(array: Any) -> Any:

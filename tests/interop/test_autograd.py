@@ -6,6 +6,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from autograd.test_util import check_grads
+from autograd.tracer import getval
 from conv_cases import REFERENCES, assert_close, cases, random_arrays
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -164,6 +165,39 @@ def test_a_plugins_operator_is_there_if_it_has_a_rule():
         ops.Opaque(x)
     with pytest.raises(opreg.OpregError, match="Opaque: its declaration has no gradient rule"):
         autograd.elementwise_grad(opreg.nd.Opaque)(x)
+
+
+def test_an_integer_output_beside_a_float_one_serves_as_an_index():
+    def infer(inputs, _):
+        return inputs["data"], opreg.TensorSpec(inputs["data"].shape, "int64")
+
+    def rule(context):
+        return {"data": context.grad[0][np.argsort(np.argsort(getval(context.inputs["data"])))]}
+
+    class Sorting(opreg.Op):
+        def compute(self, out, data):
+            out[0][...], out[1][...] = np.sort(data), np.argsort(data)
+
+    class Plugin:
+        @opreg.hookimpl
+        def opreg_operators(self):
+            return [
+                opreg.Operator("Sort", "Sort.", [opreg.Input("data", "A line.")], [], infer, rule)
+            ]
+
+        @opreg.hookimpl
+        def opreg_kernels(self):
+            return [opreg.Kernel("mine.sort", "Sort", lambda _: Sorting())]
+
+    def squares(x):
+        values, indices = opreg.nd.Sort(x, backend="mine")
+        return values * x[indices]
+
+    opreg.register(Plugin)
+    try:
+        check_to_second_order(squares, [np.array([3.0, 1.0, 2.0])])
+    finally:
+        opreg.unregister(Plugin)
 
 
 def test_opreg_works_without_autograd_and_says_what_to_install():
