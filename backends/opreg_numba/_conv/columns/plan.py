@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Correlation, source_of
-from opreg_numba._conv.common.plans import Plan
-from opreg_numba._conv.common.sources import source_windows
+from opreg_numba._conv.common.plans import TilePlan
 from opreg_numba._micro.buffers import Buffer, off_the_same_sets, planar
 from opreg_numba._runtime.boxes import Split, run_boxes
 from opreg_numba._target.sizes import ceil_div
@@ -17,21 +16,20 @@ MAX_SHUFFLED_STRIDE = 8  # with a larger one, picking single elements takes less
 
 
 @dataclass
-class ColumnsPlan(Plan):
-    """A box is a run of whole rows, or a part of one row. The split counts filters last.
+class ColumnsPlan(TilePlan):
+    """A box is a run of whole rows, or a part of one row.
 
     Attributes:
         term_pitch: The room for one term of all the windows in a box.
     """
 
     source: Buffer
-    tile: tuple[int, int]
     term_pitch: int
 
 
 def why_unsupported(work: Correlation) -> str | None:
     _, _, y, x = work.axes
-    if any(axis.source_dilate > 1 for axis in work.axes):
+    if work.has_holes:
         return "holes in the source"
     if x.target_stride != 1 or (y.target > 1 and y.target_stride != x.target):
         return "channels last"
@@ -49,36 +47,32 @@ def _spelling(work: Correlation) -> float:
 
 
 def least_cycles(work: Correlation) -> float:
-    vectors = math.prod(axis.target for axis in work.axes) / work.vectors.lanes
+    vectors = math.prod(work.outputs) / work.vectors.lanes
     per_term = work.filters * work.costs.pointwise_fma + _spelling(work)
     return vectors * work.groups * work.channels * work.taps * per_term
 
 
 def candidates(work: Correlation) -> Iterator[ColumnsPlan]:
     vectors, costs, depth = work.vectors, work.costs, work.channels * work.taps
-    extents = tuple(axis.target for axis in work.axes)
-    fields = [axis.receptive_field() for axis in work.axes]
-    weight_bytes = work.filters * depth * vectors.itemsize
+    extents, weight_bytes = work.outputs, work.filters * depth * vectors.itemsize
+    per_tile = {
+        tile: estimate.products(work.filters, depth, tile, costs.pointwise_fma, work)
+        for tile in work.cpu.gather_tiles
+    }
     for rows, columns in run_boxes(extents[2:], _BOX_PIXELS, work.threads):
         pixels, box = rows * columns, (1, 1, rows, columns)
         if pixels < vectors.lanes:
             continue
         split = Split((*extents, work.groups, work.filters), (*box, 1, work.filters))
-        source = planar(source_of(work), source_windows(work, fields, box), work.channels, vectors)
+        source = planar(source_of(work), work.windows(box), work.channels, vectors)
         # The last vector of a row reads on past its end.
         source = source._replace(size=source.size + MAX_SHUFFLED_STRIDE * vectors.lanes)
         pitch = off_the_same_sets(pixels + vectors.lanes, vectors)
         scratch = (source.size + depth * pitch) * vectors.itemsize
-        spelling = (
-            depth * rows * (costs.copy_run + ceil_div(columns, vectors.lanes) * _spelling(work))
-        )
+        per_row = costs.copy_run + ceil_div(columns, vectors.lanes) * _spelling(work)
         summing, tile = min(
-            (
-                ceil_div(pixels, tile[1] * vectors.lanes)
-                * estimate.products(work.filters, depth, tile, costs.pointwise_fma, work),
-                tile,
-            )
-            for tile in work.cpu.gather_tiles
+            (ceil_div(pixels, tile[1] * vectors.lanes) * cycles, tile)
+            for tile, cycles in per_tile.items()
             if tile[1] * vectors.lanes <= pixels
         )
         summing = estimate.streamed(summing, weight_bytes, weight_bytes * work.groups, work)
@@ -86,6 +80,6 @@ def candidates(work: Correlation) -> Iterator[ColumnsPlan]:
         passes, spill = 1 + ceil_div(work.filters, tile[0]), estimate.spilled(scratch, work.cpu.l2)
         summing += spill * passes * depth * pitch / vectors.line * costs.l3_line
         starting = costs.task + estimate.copy(source, work) + work.filters * costs.plane
-        cycles = split.tasks * (starting + spelling + summing)
+        cycles = split.tasks * (starting + depth * rows * per_row + summing)
         schedule = estimate.on_threads(cycles, split.tasks, work, scratch)
-        yield ColumnsPlan(*schedule, work, split, source, tile, pitch)
+        yield ColumnsPlan(*schedule, work, split, tile, source, pitch)

@@ -5,13 +5,14 @@ and three spatial axes, and strides stand in for the layout. A 1-D layer gets tw
 transposed layer of stride 2 becomes a correlation whose source has a hole after each element.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from opreg import Problem
 from opreg.convolution import Geometry
-from opreg_numba._micro.buffers import Tensor
+from opreg_numba._micro.buffers import Span, Tensor
 from opreg_numba._micro.terms import Term
 from opreg_numba._target.costs import Costs
 from opreg_numba._target.cpu import Cpu
@@ -23,8 +24,6 @@ _RESERVED_BYTES = 3 * 2**16
 _USUAL_WORKSPACE_MB = 64  # for an operator that has no such parameter
 _FEW_PHASES = 256  # each takes time to plan
 _TRANSPOSED = ("Deconvolution", "ConvolutionBackwardData", "AdderBackwardData")
-
-
 _TERMS = {
     "Adder": Term.DISTANCE,
     "AdderBackwardData": Term.SIGNED_A,
@@ -108,11 +107,12 @@ class Axis(NamedTuple):
                 phases.append(Phase(taps, first * taps, 1, offset * taps, 1))
         return phases
 
+    @functools.lru_cache(maxsize=64)  # noqa: B019, as an axis is only a few numbers
     def receptive_field(self) -> tuple[int, int]:
-        """Return the lowest offset that any tap reads, and the length up to the highest."""
-        if self.source_dilate == 1:
-            span = (self.taps - 1) * self.dilate
-            return min(span, 0) - self.pad, abs(span) + 1
+        """Return the lowest offset that any tap reads, and the length up to the highest.
+
+        With 3 taps and a pad of 1 it is (-1, 3), so 8 outputs read 10 elements, from one before.
+        """
         ends = [
             phase.offset + tap * phase.offset_step
             for phase in self.phases()
@@ -120,6 +120,17 @@ class Axis(NamedTuple):
             for tap in (0, phase.taps - 1)
         ] or [0]
         return min(ends), max(ends) - min(ends) + 1
+
+    def window(self, positions: int) -> Span:
+        """Return the part of the source that a box of this many positions reads."""
+        (low, length), step = self.receptive_field(), self.step
+        return Span(step, low, (positions - 1) * step + length)
+
+    @property
+    def is_unpadded(self) -> bool:
+        """Whether every tap of every output falls inside the source."""
+        _, low, length = self.window(self.positions)
+        return 0 <= low <= self.source - length
 
 
 class Correlation(NamedTuple):
@@ -163,14 +174,39 @@ class Correlation(NamedTuple):
         return math.prod(axis.taps for axis in self.axes)
 
     @property
+    def outputs(self) -> tuple[int, ...]:
+        return tuple(axis.target for axis in self.axes)
+
+    @property
+    def positions(self) -> tuple[int, ...]:
+        return tuple(axis.positions for axis in self.axes)
+
+    @property
     def phase_count(self) -> int:
         return math.prod(axis.period for axis in self.axes)
+
+    @property
+    def has_holes(self) -> bool:
+        return any(axis.source_dilate > 1 for axis in self.axes)
+
+    @property
+    def is_planar(self) -> bool:
+        """Whether each channel of the source is a plane of its own, as it is channels-first."""
+        return self.source_channel_stride != 1
+
+    @property
+    def is_unpadded(self) -> bool:
+        return all(axis.is_unpadded for axis in self.axes)
+
+    def windows(self, box: Sequence[int]) -> list[Span]:
+        """Return the part of the source that a box of outputs reads."""
+        return list(map(Axis.window, self.axes, box))
 
     @property
     def outgrows_caches(self) -> bool:
         """Whether prefetching the source and the target pays. The third cache keeps up without."""
         sources = math.prod(axis.source for axis in self.axes) * self.channels
-        targets = math.prod(axis.target for axis in self.axes) * self.filters
+        targets = math.prod(self.outputs) * self.filters
         return (sources + targets) * self.groups * self.vectors.itemsize > self.cpu.l3 // 2
 
 
@@ -220,6 +256,7 @@ def correlation_of(problem: Problem, cpu: Cpu, vectors: Vectors | None = None) -
         )
         for axis in range(shape.rank)
     ]
+    workspace = int(problem.params.get("workspace", _USUAL_WORKSPACE_MB) * 2**20)
     forward = Correlation(
         axes=tuple(axes),
         groups=shape.groups,
@@ -231,9 +268,7 @@ def correlation_of(problem: Problem, cpu: Cpu, vectors: Vectors | None = None) -
         cpu=cpu,
         vectors=vectors or Vectors.of(cpu, problem.output.dtype),
         threads=problem.num_threads,
-        workspace=max(
-            int(problem.params.get("workspace", _USUAL_WORKSPACE_MB) * 2**20) - _RESERVED_BYTES, 0
-        ),
+        workspace=max(workspace - _RESERVED_BYTES, 0),
         is_bound="weight" in problem.constants,
         has_residual="residual" in problem.inputs,
         term=_TERMS.get(problem.operator, Term.PRODUCT),

@@ -72,7 +72,7 @@ class PanelOp(JobOp):
         self, plan: PanelPlan, packer: Packer, spare_size: int, layout: ScratchLayout
     ) -> Packer:
         """Set up packing ahead if the plan calls for it, and return the packer for the tasks."""
-        work, count = plan.work, plan.panels.groups * plan.panels.per_group
+        work, count = plan.work, plan.panels.total
         self._is_bound, self._packing_job = work.is_bound, None
         self._packed_bytes = count * packer.size * work.vectors.itemsize
         if work.is_bound:

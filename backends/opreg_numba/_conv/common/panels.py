@@ -3,11 +3,13 @@
 With 8 lanes and a tile 2 vectors wide, 40 filters make three panels of 16, the last half empty.
 """
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._micro.terms import Term
+from opreg_numba._runtime.boxes import Split, shares
 from opreg_numba._target.sizes import ceil_div
 
 
@@ -34,6 +36,10 @@ class Panels(NamedTuple):
     repeat: int
     depth: int
 
+    @property
+    def total(self) -> int:
+        return self.groups * self.per_group
+
 
 def panels_of(work: Correlation, is_depthwise: bool) -> Panels:
     lanes = work.vectors.lanes
@@ -46,10 +52,8 @@ def panels_of(work: Correlation, is_depthwise: bool) -> Panels:
 
     tile = min(tiles, key=cost)
     if work.term != Term.PRODUCT:  # its intermediate values and its masks take registers
-        tile = (
-            min(tile[0], (work.cpu.registers - 3 - 3 * work.term.is_signed) // tile[1] - 1),
-            tile[1],
-        )
+        registers = work.cpu.registers - 3 - 3 * work.term.is_signed
+        tile = min(tile[0], registers // tile[1] - 1), tile[1]
     width = tile[1] * lanes
     if is_depthwise:
         groups, repeat = ceil_div(work.groups, width), work.filters
@@ -90,6 +94,14 @@ def packing_cycles(work: Correlation, panels: Panels, is_scattered: bool) -> flo
 def group_chunks(panels: Panels) -> tuple[int, ...]:
     """List how many groups a task might stage together."""
     return tuple(ceil_div(staged, max(panels.channels, 1)) for staged in (1, 32, 256))
+
+
+def splits(
+    work: Correlation, panels: Panels, boxes: Split, chunks: Iterable[int]
+) -> Iterator[Split]:
+    """Yield the ways to divide each box among tasks: by chunks of groups, or by panels."""
+    for share in shares(panels.groups, panels.per_group, boxes.boxes, work.threads, chunks):
+        yield Split((*boxes.extents, panels.groups, panels.per_group), (*boxes.box, *share))
 
 
 def tap_block(work: Correlation, panels: Panels) -> int:

@@ -26,6 +26,13 @@ class Plan:
 
 
 @dataclass
+class TilePlan(Plan):
+    """A plan that packs no panels and chooses its tile's shape. The split counts filters last."""
+
+    tile: tuple[int, int]
+
+
+@dataclass
 class StagedPlan(Plan):
     """A plan whose tasks each work on a box of the source and of the target, in these buffers."""
 

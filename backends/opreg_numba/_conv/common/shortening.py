@@ -92,8 +92,8 @@ class _Fields:
         self._claim, self._boxes = self._overlay.slot("claim"), boxes
         self._tasks_per_box = plan.split.tasks // boxes
         # The digits that are slower than x are those before it, and the groups in planar order.
-        is_planar = plan.work.source_channel_stride != 1
-        divisors = (slot("digits", axis, "divisor") for axis in (0, 1, 2, 4)[: 3 + is_planar])
+        slower = (0, 1, 2, 4) if plan.work.is_planar else (0, 1, 2)
+        divisors = (slot("digits", axis, "divisor") for axis in slower)
         self._by_boxes = [(at, words[at] // boxes) for at in divisors]
         self._by_length: list[tuple[int, int, int]] = []
         self._windows: list[tuple[int, int, int]] = []

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple, Self
 from numpy.typing import NDArray
 
 from opreg import Problem
-from opreg_numba._conv.common import doubts, filters
-from opreg_numba._conv.common.doubts import Grid
+from opreg_numba._conv.common import filters
 from opreg_numba._conv.common.filters import Bank
 from opreg_numba._conv.common.operands import (
     Operands,
@@ -26,6 +25,8 @@ from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights
 from opreg_numba._conv.common.plans import PanelPlan
 from opreg_numba._conv.common.shortening import Shortener
 from opreg_numba._conv.common.tables import Terms, box_offsets, depth_block, terms_of
+from opreg_numba._conv.direct import doubts
+from opreg_numba._conv.direct.doubts import Grid
 from opreg_numba._jit.ir import Int, Pointer, Variable, Words, only_if, select
 from opreg_numba._jit.records import NO_RECORDS, Size, each, is_present
 from opreg_numba._jit.routine import Routine
@@ -179,7 +180,7 @@ class GatherOp(PanelOp):
             fetches=not plan.target.size,
         )
         record = _Job(
-            digits=digits_of(plan.split, work.source_channel_stride != 1),
+            digits=digits_of(plan.split, work.is_planar),
             bank=bank,
             packer=self.prepare_packing(plan, packer, 0, layout),
             products=products,

@@ -4,23 +4,41 @@ import math
 from collections.abc import Iterator
 
 from opreg_numba._conv.common import estimate
-from opreg_numba._conv.common.cells import cells_of
-from opreg_numba._conv.common.correlation import Correlation, target_of
+from opreg_numba._conv.common.correlation import Correlation, source_of, target_of
 from opreg_numba._conv.common.panels import (
     Panels,
     group_chunks,
     is_ragged,
     packing_cycles,
     panels_of,
+    splits,
     term_cycles,
 )
 from opreg_numba._conv.common.plans import PanelPlan, cheapest
-from opreg_numba._conv.common.sources import source_buffer
-from opreg_numba._micro.buffers import Buffer, Span, in_place, interleaved
-from opreg_numba._runtime.boxes import Split, run_boxes, shares
+from opreg_numba._micro.buffers import Buffer, Span, in_place, interleaved, planar
+from opreg_numba._runtime.boxes import Split, run_boxes
 from opreg_numba._target.sizes import ceil_div
 
 BOX_PIXELS = (1, 12, 48, 96, 192, 384, 768)
+# The outputs that a transform has in doubt are computed again in cells: see `doubts`.
+CELL_POSITIONS = 24  # enough for a few gather tiles to share the staging and the weights of a box
+MARKS = 2048  # the most words in a map of doubts
+MAP_BYTES = 8 * (1 + MARKS)
+
+
+def source_buffer(work: Correlation, panels: Panels, box: tuple[int, ...], groups: int) -> Buffer:
+    """Choose how the gather tile reads a box: in place if it can, and otherwise from a copy."""
+    tensor, vectors = source_of(work), work.vectors
+    windows, channels = work.windows(box), groups * panels.channels
+    has_whole_vectors = panels.repeat == 1 and tensor.channels % panels.width == 0
+    if not work.is_planar and (has_whole_vectors or not panels.is_depthwise) and work.is_unpadded:
+        return in_place(tensor, windows, channels)
+    if panels.is_depthwise:
+        lanes = groups * panels.per_group * panels.width
+        return interleaved(tensor, windows, lanes, vectors)._replace(channels=channels)
+    if work.is_planar and channels < 2 * vectors.lanes:
+        return planar(tensor, windows, channels, vectors)
+    return interleaved(tensor, windows, channels, vectors, align=False)
 
 
 def target_buffer(work: Correlation, panels: Panels, box: tuple[int, ...]) -> Buffer:
@@ -47,39 +65,34 @@ def why_not_depthwise(work: Correlation) -> str | None:
 def candidates(
     work: Correlation, is_depthwise: bool = False, only_box: tuple[int, ...] = ()
 ) -> Iterator[PanelPlan]:
-    itemsize, cpu, panels = work.vectors.itemsize, work.cpu, panels_of(work, is_depthwise)
-    extents = tuple(axis.positions for axis in work.axes)
-    fields = [axis.receptive_field() for axis in work.axes]
+    itemsize, costs, panels = work.vectors.itemsize, work.costs, panels_of(work, is_depthwise)
+    extents, phases, per_term = work.positions, work.phase_count, term_cycles(work, panels)
     depth = panels.depth * math.prod(sum(p.taps for p in axis.phases()) for axis in work.axes)
-    panel_bytes, all_panels = depth * panels.width * itemsize, panels.groups * panels.per_group
-    packing = 0.0 if work.is_bound else packing_cycles(work, panels, work.phase_count > 1)
+    panel_bytes = depth * panels.width * itemsize
+    packing = 0.0 if work.is_bound else packing_cycles(work, panels, phases > 1)
     for box in [only_box] if only_box else run_boxes(extents, BOX_PIXELS, work.threads):
-        target = target_buffer(work, panels, box)
-        boxes = Split(extents, box).boxes
+        target, boxes = target_buffer(work, panels, box), Split(extents, box).boxes
         packs_in_task = boxes == 1 and not work.is_bound
         rows = ceil_div(math.prod(extents), boxes)
-        compute = work.phase_count * estimate.products(
-            rows, depth / work.phase_count, panels.tile, term_cycles(work, panels), work
-        )
+        compute = phases * estimate.products(rows, depth / phases, panels.tile, per_term, work)
         if not packs_in_task:
-            compute = estimate.streamed(compute, panel_bytes, panel_bytes * all_panels, work)
+            compute = estimate.streamed(compute, panel_bytes, panel_bytes * panels.total, work)
         storing = estimate.copy(target, work)
-        storing *= 1 + work.costs.spilled_sums * estimate.spilled(target.size * itemsize, cpu.l1)
-        for groups, count in shares(
-            panels.groups, panels.per_group, boxes, work.threads, group_chunks(panels)
-        ):
-            split = Split((*extents, panels.groups, panels.per_group), (*box, groups, count))
-            source = source_buffer(work, panels, fields, box, groups)
+        storing *= 1 + costs.spilled_sums * estimate.spilled(target.size * itemsize, work.cpu.l1)
+        for split in splits(work, panels, Split(extents, box), group_chunks(panels)):
+            source = source_buffer(work, panels, box, split.sizes[4])
             staged_bytes = source.pixels * source.channels * panels.repeat * itemsize
-            slowdown = 1 + work.costs.spilled_source * estimate.spilled(staged_bytes, cpu.l2)
-            staging = estimate.copy(source, work, panels.repeat)
-            cycles = split.tasks * (work.costs.task + staging)
-            cycles += all_panels * (
-                boxes * (work.costs.panel + compute * slowdown + storing) + packing
-            )
+            slowdown = 1 + costs.spilled_source * estimate.spilled(staged_bytes, work.cpu.l2)
+            per_panel = costs.panel + compute * slowdown + storing
+            cycles = split.tasks * (costs.task + estimate.copy(source, work, panels.repeat))
+            cycles += panels.total * (boxes * per_panel + packing)
             scratch = (source.size + target.size * (1 + work.term.is_signed)) * itemsize
             schedule = estimate.on_threads(cycles, split.tasks, work, scratch)
             yield PanelPlan(*schedule, work, split, source, target, panels, packs_in_task)
+
+
+def cells_of(work: Correlation) -> Split:
+    return Split(work.positions, run_boxes(work.positions, [CELL_POSITIONS], 1)[0])
 
 
 def plan_direct(work: Correlation) -> PanelPlan:
@@ -95,4 +108,4 @@ def least_cycles(work: Correlation, is_depthwise: bool = False) -> float:
     panels = panels_of(work, is_depthwise)
     terms = math.prod(a.positions * sum(p.taps for p in a.phases()) for a in work.axes)
     per_term = min(work.costs.fma, term_cycles(work, panels))
-    return terms * panels.depth * panels.groups * panels.per_group * panels.tile[1] * per_term
+    return terms * panels.depth * panels.total * panels.tile[1] * per_term

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from opreg import Problem
 from opreg_numba._conv.common.operands import Operands, job_of
-from opreg_numba._conv.dots.plan import DotsPlan, pixel_axis
+from opreg_numba._conv.common.plans import TilePlan
+from opreg_numba._conv.dots.plan import pixel_axis
 from opreg_numba._jit.ir import Int, Mask, Pointer, Variable, Vector, loop, minimum, only_if
 from opreg_numba._jit.records import Size
 from opreg_numba._jit.routine import Routine
@@ -88,7 +89,7 @@ def _dots(
 
 
 class DotsOp(JobOp):
-    def __init__(self, problem: Problem, plan: DotsPlan) -> None:
+    def __init__(self, problem: Problem, plan: TilePlan) -> None:
         work, axis = plan.work, pixel_axis(plan.work)
         record = _Job(
             digits=digits_of(plan.split, False),

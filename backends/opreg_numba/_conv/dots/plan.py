@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Axis, Correlation
-from opreg_numba._conv.common.plans import Plan
+from opreg_numba._conv.common.plans import TilePlan
 from opreg_numba._runtime.boxes import Split, balanced
 from opreg_numba._target.sizes import ceil_div, round_up
 
@@ -14,22 +13,16 @@ from opreg_numba._target.sizes import ceil_div, round_up
 _TILES = ((1, 1), (1, 8), (2, 4), (4, 2), (8, 1))
 
 
-@dataclass
-class DotsPlan(Plan):
-    """The split counts the pixels on its x axis, and the filters last."""
-
-    tile: tuple[int, int]
-
-
 def pixel_axis(work: Correlation) -> Axis:
+    """Return the one axis that has all the pixels. The split counts them on its x axis."""
     return max(work.axes, key=lambda axis: axis.target)
 
 
 def why_unsupported(work: Correlation) -> str | None:
-    pixels = math.prod(axis.target for axis in work.axes)
+    pixels = math.prod(work.outputs)
     if not all(axis.is_pointwise for axis in work.axes):
         return "a larger kernel, a stride or a pad"
-    if work.source_channel_stride != 1 or pixels != pixel_axis(work).target:
+    if work.is_planar or pixels != pixel_axis(work).target:
         return "channels first"
     return None if work.channels else "no channels"
 
@@ -46,7 +39,7 @@ def least_cycles(work: Correlation) -> float:
     return outputs * min(_dot_cycles(work, tile) for tile in _TILES)
 
 
-def candidates(work: Correlation) -> Iterator[DotsPlan]:
+def candidates(work: Correlation) -> Iterator[TilePlan]:
     pixels, row_bytes = pixel_axis(work).target, work.channels * work.vectors.itemsize
     for tile in _TILES:
         if tile[0] > pixels or tile[1] > work.filters:
@@ -59,7 +52,5 @@ def candidates(work: Correlation) -> Iterator[DotsPlan]:
         weight_bytes = work.groups * work.filters * row_bytes
         summing = outputs * _dot_cycles(work, tile)
         summing = estimate.streamed(summing, weight_bytes * split.counts[3], weight_bytes, work)
-        schedule = estimate.on_threads(
-            summing + split.tasks * work.costs.task, split.tasks, work, 0
-        )
-        yield DotsPlan(*schedule, work, split, tile)
+        cycles = summing + split.tasks * work.costs.task
+        yield TilePlan(*estimate.on_threads(cycles, split.tasks, work, 0), work, split, tile)

@@ -91,7 +91,7 @@ def _adding_cycles(work: Correlation) -> float:
     # A run often overlaps one that was stored just before it, and must wait for that store.
     per_run = 4 * costs.copy_run + 2 * costs.copied_vector * (length // lanes + length % 4 + 1)
     per_pixel = costs.copy + frame_size(work) / length * per_run
-    outputs = work.groups * work.filters * math.prod(axis.target for axis in work.axes)
+    outputs = work.groups * work.filters * math.prod(work.outputs)
     filling = costs.numpy_calls + outputs * costs.numpy_element / 4
     return work.axes[0].source * image_pixels(work) * per_pixel + filling
 
@@ -110,14 +110,11 @@ def candidates(work: Correlation) -> Iterator[OverlapAddPlan]:
     steps, held = ceil_div(batch, images) * ceil_div(size, pixels), images * pixels * frame_bytes
     # A weight that serves several products is packed once, ahead of them all.
     is_packed_ahead = work.is_bound or steps > 1
-    product = direct.plan_direct(
-        _product(work, images, pixels)._replace(
-            workspace=max(work.workspace - held, 0), is_bound=is_packed_ahead
-        )
-    )
+    rest = work._replace(workspace=max(work.workspace - held, 0), is_bound=is_packed_ahead)
+    product = direct.plan_direct(_product(rest, images, pixels))
     per_step = product.cycles + work.costs.numpy_phase + estimate.written(held, held, work)
     cycles, panels = steps * per_step + _adding_cycles(work), product.panels
     if is_packed_ahead and not work.is_bound:
-        cycles += panels.groups * panels.per_group * packing_cycles(product.work, panels, False)
+        cycles += panels.total * packing_cycles(product.work, panels, False)
     scratch = product.scratch_bytes + held
     yield OverlapAddPlan(cycles, scratch, product.threads, work, product.split, product)

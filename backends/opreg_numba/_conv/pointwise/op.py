@@ -5,7 +5,7 @@ from typing import NamedTuple
 from opreg import Problem
 from opreg_numba._conv.common.operands import Operands, job_of
 from opreg_numba._conv.common.planes import Planes, Staged, compute_planes, planes_of
-from opreg_numba._conv.pointwise.plan import PointwisePlan
+from opreg_numba._conv.common.plans import TilePlan
 from opreg_numba._jit.ir import Int, Pointer, loop, minimum
 from opreg_numba._jit.records import Size
 from opreg_numba._jit.routine import Routine
@@ -46,7 +46,7 @@ def _pointwise_task(
 
 
 class PointwiseOp(JobOp):
-    def __init__(self, problem: Problem, plan: PointwisePlan) -> None:
+    def __init__(self, problem: Problem, plan: TilePlan) -> None:
         work, layout = plan.work, ScratchLayout(plan.work.vectors.itemsize)
         (batch, _, _, x), width = work.axes, plan.tile[1] * work.vectors.lanes
         size = plan.split.box[3] * work.channels * width

@@ -1,20 +1,15 @@
-"""Plans the pointwise kernel: tries each tile shape, and a few ways to share out the work."""
+"""Plans the pointwise kernel: tries each tile shape, and a few ways to share out the work.
+
+Here a panel is a run of pixels as wide as the tile, and the split counts those on its x axis.
+"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Correlation
-from opreg_numba._conv.common.plans import Plan
+from opreg_numba._conv.common.plans import TilePlan
 from opreg_numba._runtime.boxes import Split, balanced
 from opreg_numba._target.sizes import ceil_div
-
-
-@dataclass
-class PointwisePlan(Plan):
-    """Here a panel is a run of pixels. The split counts them on its x axis, and filters last."""
-
-    tile: tuple[int, int]
 
 
 def why_unsupported(work: Correlation) -> str | None:
@@ -31,9 +26,9 @@ def least_cycles(work: Correlation) -> float:
     return vectors * work.groups * work.filters * work.channels * work.costs.pointwise_fma
 
 
-def candidates(work: Correlation) -> Iterator[PointwisePlan]:
+def candidates(work: Correlation) -> Iterator[TilePlan]:
     (batch, _, _, x), itemsize, lanes = work.axes, work.vectors.itemsize, work.vectors.lanes
-    weight_bytes = work.filters * work.channels * itemsize
+    costs, weight_bytes = work.costs, work.filters * work.channels * itemsize
     for tile in work.cpu.gather_tiles:
         width = tile[1] * lanes
         if width > x.target:
@@ -46,22 +41,15 @@ def candidates(work: Correlation) -> Iterator[PointwisePlan]:
             (count, ceil_div(work.filters, work.threads)),
             (balanced(panels, min(count, ceil_div(panels, work.threads))), work.filters),
         }:
-            split = Split(
-                (batch.target, 1, 1, panels, work.groups, work.filters),
-                (1, 1, 1, chunk, 1, filters),
-            )
-            per_task = panels / split.counts[3]
-            compute = per_task * estimate.products(
-                filters, work.channels, tile, work.costs.pointwise_fma, work
-            )
-            compute = estimate.streamed(
-                compute, weight_bytes / split.counts[5], weight_bytes * work.groups, work
-            )
+            extents = batch.target, 1, 1, panels, work.groups, work.filters
+            split = Split(extents, (1, 1, 1, chunk, 1, filters))
+            per_task, weight_share = panels / split.counts[3], weight_bytes / split.counts[5]
+            per_panel = estimate.products(filters, work.channels, tile, costs.pointwise_fma, work)
+            footprint = weight_bytes * work.groups
+            compute = estimate.streamed(per_task * per_panel, weight_share, footprint, work)
             if work.weight_strides[2] > 1:  # each step along the channels takes a new cache line
-                compute *= 1 + work.costs.spilled_rows * estimate.spilled(weight_bytes, work.cpu.l1)
-            staging = work.channels * (
-                work.costs.plane + per_task * tile[1] * work.costs.plane_vector
-            )
-            cycles = split.tasks * (work.costs.task + staging + compute)
+                compute *= 1 + costs.spilled_rows * estimate.spilled(weight_bytes, work.cpu.l1)
+            staging = work.channels * (costs.plane + per_task * tile[1] * costs.plane_vector)
+            cycles = split.tasks * (costs.task + staging + compute)
             schedule = estimate.on_threads(cycles, split.tasks, work, chunk * panel_bytes)
-            yield PointwisePlan(*schedule, work, split, tile)
+            yield TilePlan(*schedule, work, split, tile)

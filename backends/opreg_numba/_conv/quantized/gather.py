@@ -122,7 +122,7 @@ def job_for(problem: Problem, plan: WordBoxPlan) -> Job:
     room = plan.source.size + CACHE_LINE  # the last word, or vector of them, may run over the end
     residual = region_of(plan.target, writing, True, is_padded=False) if work.has_residual else None
     record = _Job(
-        digits=digits_of(plan.split, work.source_channel_stride != 1, overlap=panels.is_depthwise),
+        digits=digits_of(plan.split, work.is_planar, overlap=panels.is_depthwise),
         bank=filters.bank_of(work, panels, 1),
         products=Products(
             code=multiply.compile(tile_of(plan)),

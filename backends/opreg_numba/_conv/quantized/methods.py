@@ -76,7 +76,7 @@ def least_cycles(problem: Problem, cpu: Cpu, algorithm: str, flags: frozenset[st
         return 0
     dot = methods_of(problem, cpu, "direct", flags)[0].dot
     work = untiled.work_of(problem, cpu, dot)
-    pixels = math.prod(axis.target for axis in work.axes)
+    pixels = math.prod(work.outputs)
     terms = work.channels * work.taps / work.phase_count
     if algorithm == "depthwise":
         vectors = pixels * ceil_div(work.groups, work.vectors.lanes)
@@ -86,4 +86,4 @@ def least_cycles(problem: Problem, cpu: Cpu, algorithm: str, flags: frozenset[st
         pixels, terms = pixels * LARGE.points // LARGE.side**2, work.channels
     panels = untiled.panels_for(work, dot, False)
     per_panel = estimate.products(pixels, terms / dot.taps, panels.tile, work.costs.fma, work)
-    return estimate.shared_at_best(panels.groups * panels.per_group * per_panel, work)
+    return estimate.shared_at_best(panels.total * per_panel, work)

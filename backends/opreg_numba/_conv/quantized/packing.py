@@ -44,7 +44,7 @@ def centered(weight: _Array, zero_point: _Array | None) -> _Array:
 def _in_panels(plan: QuantizedPlan, panels: Panels, by_filter: _Array) -> _Array:
     """Turn (filter, n) into (panel, n, filter of the panel), with zeros for missing filters."""
     groups = 1 if panels.is_depthwise else plan.work.groups
-    count, (filters, length) = panels.groups * panels.per_group, by_filter.shape
+    count, (filters, length) = panels.total, by_filter.shape
     if isinstance(plan, WordStripPlan):
         by_filter = np.concatenate(
             [by_filter[: (count - 1) * panels.width], by_filter[-panels.width :]]

@@ -18,13 +18,12 @@ from opreg import Problem
 from opreg.convolution import Geometry
 from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Correlation, Phase, correlation_of, source_of
-from opreg_numba._conv.common.panels import Panels, panels_of
+from opreg_numba._conv.common.panels import Panels, panels_of, splits
 from opreg_numba._conv.common.plans import BoxPlan, cheapest
-from opreg_numba._conv.common.sources import is_unpadded, source_windows
 from opreg_numba._conv.direct.plan import BOX_PIXELS, target_buffer
 from opreg_numba._conv.strips import plan as strips
 from opreg_numba._micro.buffers import Buffer, in_place, interleaved
-from opreg_numba._runtime.boxes import Split, balanced, run_boxes, shares
+from opreg_numba._runtime.boxes import Split, balanced, run_boxes
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.dots import PLAIN_PAIRS, Dot
 from opreg_numba._target.sizes import CACHE_LINE, ceil_div
@@ -146,10 +145,9 @@ def panels_for(work: Correlation, dot: Dot, is_depthwise: bool) -> Panels:
 def _source_buffer(
     work: Correlation, panels: Panels, dot: Dot, data: Element, box: tuple[int, ...]
 ) -> Buffer:
-    tensor, fields = source_of(work), [axis.receptive_field() for axis in work.axes]
-    windows = source_windows(work, fields, box)
+    tensor, windows = source_of(work), work.windows(box)
     has_whole_words = panels.depth % dot.taps == 0 and tensor.channel_stride == 1
-    if has_whole_words and data == dot.source and is_unpadded(work, fields):
+    if has_whole_words and data == dot.source and work.is_unpadded:
         return in_place(tensor, windows, panels.channels)
     pitch = panels.width if panels.is_depthwise else panels.channels
     buffer = interleaved(tensor, windows, pitch, moving(work, data).vectors, align=False)
@@ -157,7 +155,7 @@ def _source_buffer(
 
 
 def _boxes(work: Correlation, is_depthwise: bool) -> list[tuple[int, ...]]:
-    extents = *_, y, x = tuple(axis.positions for axis in work.axes)
+    extents = *_, y, x = work.positions
     boxes = run_boxes(extents, BOX_PIXELS, work.threads)
     if is_depthwise:  # a patch has a smaller halo than a few whole rows
         boxes += [(1, 1, balanced(y, a), balanced(x, b)) for a in _PATCH_SIDES for b in (16, 32)]
@@ -169,17 +167,16 @@ def _candidates(
 ) -> Iterator[WordBoxPlan]:
     costs, panels = work.costs, panels_for(work, dot, is_depthwise)
     reading, writing = moving(work, data), moving(work, work.vectors.types.output)
-    extents, depth = tuple(axis.positions for axis in work.axes), _depth(work, panels, dot)
-    panel_bytes, all_panels = 4 * depth * panels.width, panels.groups * panels.per_group
+    extents, depth = work.positions, _depth(work, panels, dot)
+    panel_bytes, phases = 4 * depth * panels.width, work.phase_count
     per_term = costs.lanewise_fma if is_depthwise else costs.fma
     for box in _boxes(work, is_depthwise):
         source = _source_buffer(work, panels, dot, data, box)
         target = target_buffer(writing, panels, box)
         boxes = Split(extents, box).boxes
         rows = math.prod(box) if is_depthwise else ceil_div(math.prod(extents), boxes)
-        phases = work.phase_count
         compute = phases * estimate.products(rows, depth / phases, panels.tile, per_term, work)
-        compute = estimate.streamed(compute, panel_bytes, panel_bytes * all_panels, work)
+        compute = estimate.streamed(compute, panel_bytes, panel_bytes * panels.total, work)
         compute *= 1 + costs.spilled_source * estimate.spilled(source.size, work.cpu.l2)
         staging = estimate.copy(source, reading)
         if is_depthwise:
@@ -190,10 +187,10 @@ def _candidates(
         per_panel = costs.panel + compute + estimate.copy(target, writing)
         chunks = panels.groups, ceil_div(4 * CACHE_LINE, panels.channels), 1
         scratch = 3 * source.size + target.size * writing.vectors.itemsize
-        for groups, count in shares(panels.groups, panels.per_group, boxes, work.threads, chunks):
-            split = Split((*extents, panels.groups, panels.per_group), (*box, groups, count))
+        for split in splits(work, panels, Split(extents, box), chunks):
             stagings = boxes * panels.groups * split.counts[5]
-            cycles = split.tasks * costs.task + stagings * staging + boxes * all_panels * per_panel
+            cycles = split.tasks * costs.task + stagings * staging
+            cycles += boxes * panels.total * per_panel
             schedule = estimate.on_threads(cycles, split.tasks, work, scratch)
             yield WordBoxPlan(*schedule, work, split, source, target, panels, dot, data)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from opreg import Problem
-from opreg_numba._conv.row_dots.plan import RowDotsPlan
+from opreg_numba._conv.common.plans import Plan
 from opreg_numba._jit.ir import (
     Index,
     Int,
@@ -147,7 +147,7 @@ def _add_row(
 
 
 class RowDotsOp(JobOp):
-    def __init__(self, problem: Problem, plan: RowDotsPlan) -> None:
+    def __init__(self, problem: Problem, plan: Plan) -> None:
         work, split = plan.work, plan.split
         batch, z, y, x = (_Axis(*(getattr(axis, n) for n in _Axis._fields)) for axis in work.axes)
         record = _Job(

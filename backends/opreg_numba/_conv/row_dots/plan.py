@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Correlation, source_of, target_of
@@ -14,14 +13,9 @@ _MOST_SUMS = 10  # these, a gradient and a pixel fit any CPU's registers
 _MOST_COLUMNS = 7
 
 
-@dataclass
-class RowDotsPlan(Plan):
-    """The split counts the weight: its channels, its z, y and x taps, its groups and filters."""
-
-
 def why_unsupported(work: Correlation) -> str | None:
     x = work.axes[-1]
-    if any(axis.source_dilate > 1 for axis in work.axes):
+    if work.has_holes:
         return "a data dilation"
     if x.stride > 1:
         return f"stride {x.stride}"
@@ -33,6 +27,7 @@ def why_unsupported(work: Correlation) -> str | None:
 
 
 def _split(work: Correlation) -> Split:
+    """Divide the weight: its channels, its z, y and x taps, its groups and its filters."""
     taps = [axis.taps for axis in work.axes[1:]]
     columns = balanced(taps[2], _MOST_COLUMNS)
     tile = balanced(taps[1], _MOST_SUMS // columns), columns
@@ -48,10 +43,10 @@ def least_cycles(work: Correlation) -> float:
     return split.tasks * (costs.task + sums * costs.row_tile + rows * per_row)
 
 
-def candidates(work: Correlation) -> Iterator[RowDotsPlan]:
+def candidates(work: Correlation) -> Iterator[Plan]:
     split = _split(work)
     # Each task reads a plane of the data and one of the gradient, which its neighbours share.
     planes = math.prod(source_of(work).sizes) + math.prod(target_of(work).sizes)
     nbytes = planes * work.vectors.itemsize
     cycles = estimate.streamed(least_cycles(work), split.tasks * nbytes, nbytes, work)
-    yield RowDotsPlan(*estimate.on_threads(cycles, split.tasks, work, 0), work, split)
+    yield Plan(*estimate.on_threads(cycles, split.tasks, work, 0), work, split)

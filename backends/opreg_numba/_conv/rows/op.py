@@ -178,7 +178,7 @@ class RowOp(JobOp):
         work, layout = plan.work, ScratchLayout(plan.work.vectors.itemsize)
         lanes = work.vectors.lanes
         record = _Job(
-            digits=digits_of(plan.split, work.source_channel_stride != 1, overlap=True),
+            digits=digits_of(plan.split, work.is_planar, overlap=True),
             sweep=_sweep_of(problem, plan),
             sweeps=plan.split.box[2] if plan.tile.is_folded else 1,
             source=region_of(plan.source, work.vectors, True),

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Axis, Correlation, source_of, target_of
 from opreg_numba._conv.common.plans import StagedPlan
-from opreg_numba._conv.common.sources import is_unpadded, source_windows
 from opreg_numba._micro.buffers import Span, in_place, planar, share_sets
 from opreg_numba._runtime.boxes import Split, balanced
 from opreg_numba._target.sizes import LONGEST_MASKED, ceil_div
@@ -86,7 +85,7 @@ class RowPlan(StagedPlan):
 
 
 def why_unsupported(work: Correlation) -> str | None:
-    if any(axis.source_dilate > 1 for axis in work.axes):
+    if work.has_holes:
         return "holes in the source"
     if work.axes[3].step > MAX_LANE_STRIDE:
         return f"a stride of {work.axes[3].step} along the last axis"
@@ -112,12 +111,8 @@ def _best_tile(work: Correlation, rows: int, columns: int) -> tuple[float, RowTi
     across = min(x.step, x.taps) if abs(x.dilate) == 1 else 1
     for strips in strip_shapes(y, rows, work.cpu.registers - x.step * across, across):
         tiles = ceil_div(rows, strips.height) * ceil_div(columns, lanes)
-        options.append(
-            (
-                work.costs.sweep + tiles * _tile_cycles(work, strips, across),
-                RowTile(strips, x.step, across, False),
-            )
-        )
+        cycles = work.costs.sweep + tiles * _tile_cycles(work, strips, across)
+        options.append((cycles, RowTile(strips, x.step, across, False)))
     # Folded, the taps that lie a vector apart make the columns of the kernel.
     column = x._replace(taps=ceil_div(x.taps, lanes * x.step), stride=1)
     for strips in strip_shapes(column, columns // lanes, work.cpu.registers - x.step):
@@ -128,10 +123,11 @@ def _best_tile(work: Correlation, rows: int, columns: int) -> tuple[float, RowTi
     return min(options)
 
 
-def _boxes(work: Correlation, fields: list[tuple[int, int]]) -> Iterator[tuple[int, ...]]:
+def _boxes(work: Correlation) -> Iterator[tuple[int, ...]]:
     """Yield boxes whose source fills about the first cache, and a part of the second."""
-    batch, z, y, x = (axis.target for axis in work.axes)
-    per_pixel = max(work.channels, 1) * fields[1][1] * work.axes[2].step * work.axes[3].step
+    batch, z, y, x = work.outputs
+    _, depth = work.axes[1].receptive_field()
+    per_pixel = max(work.channels, 1) * depth * work.axes[2].step * work.axes[3].step
     per_pixel *= work.vectors.itemsize
     yield 1, 1, 1, min(x, 8 * work.vectors.lanes)
     for budget in (work.cpu.l1 // 2, work.cpu.l2 // 8, work.cpu.l2 // 3):
@@ -142,38 +138,29 @@ def _boxes(work: Correlation, fields: list[tuple[int, int]]) -> Iterator[tuple[i
         yield balanced(batch, pixels // (x * y * z) // work.groups), sheets, rows, columns
 
 
-def _may_mask(work: Correlation, fields: list[tuple[int, int]]) -> bool:
+def _may_mask(work: Correlation) -> bool:
     """Say whether masked loads can read an image where it lies, in spite of its padding."""
     batch, z, y, x = work.axes
-    is_image = (
-        y.target > 1
-        and x.source_stride == 1
-        and x.source + abs(x.pad) + fields[3][1] < LONGEST_MASKED
-    )
-    return (
-        work.cpu.has_masks and is_image and is_unpadded(work._replace(axes=(batch, z)), fields[:2])
-    )
+    is_short = x.source + abs(x.pad) + x.receptive_field()[1] < LONGEST_MASKED
+    is_image = y.target > 1 and x.source_stride == 1 and is_short
+    return work.cpu.has_masks and is_image and batch.is_unpadded and z.is_unpadded
 
 
 def candidates(work: Correlation) -> Iterator[RowPlan]:
-    vectors, fields = work.vectors, [axis.receptive_field() for axis in work.axes]
-    extents = tuple(axis.target for axis in work.axes)
-    image, result = source_of(work), target_of(work)
-    is_readable = image.strides[3] == 1 and is_unpadded(work, fields)
+    vectors, image, result = work.vectors, source_of(work), target_of(work)
+    is_readable = image.strides[3] == 1 and work.is_unpadded
     is_aliased = work.axes[2].taps > 3 and share_sets(image.strides[2], vectors)
-    may_mask = _may_mask(work, fields) and not is_aliased
-    for box in dict.fromkeys(_boxes(work, fields)):
+    may_mask = _may_mask(work) and not is_aliased
+    for box in dict.fromkeys(_boxes(work)):
         per_plane, tile = _best_tile(work, box[2], box[3])
         is_wide = box[3] >= vectors.lanes
         is_masked = may_mask and not tile.is_folded and not (is_wide and is_readable)
-        windows = source_windows(work, fields, box)
+        windows = work.windows(box)
         # Even a row that is narrower than a vector is read as a whole one.
-        padded = windows[3]._replace(
-            length=windows[3].length + max(vectors.lanes - box[3], 0) * tile.lane_stride
-        )
-        group_bytes = (
-            math.prod(w.length for w in windows) * max(work.channels, 1) * vectors.itemsize
-        )
+        overhang = max(vectors.lanes - box[3], 0) * tile.lane_stride
+        padded = windows[3]._replace(length=windows[3].length + overhang)
+        pixels = math.prod(window.length for window in windows)
+        group_bytes = pixels * max(work.channels, 1) * vectors.itemsize
         chunks = {1, work.cpu.l1 // 2 // group_bytes}
         if image.channel_stride == 1:
             chunks.add(ceil_div(vectors.line, max(work.channels, 1)))
@@ -189,18 +176,17 @@ def candidates(work: Correlation) -> Iterator[RowPlan]:
                 target = in_place(result, outputs, groups * filters)
             else:
                 target = planar(result, outputs, groups * filters, vectors)
-            split = Split((*extents, work.groups, work.filters), (*box, groups, filters))
+            split = Split((*work.outputs, work.groups, work.filters), (*box, groups, filters))
             compute = per_plane * box[0] * box[1] * work.groups * work.filters * split.boxes
             compute *= 1 + work.costs.spilled_rows * estimate.spilled(group_bytes, work.cpu.l1)
             moving = work.costs.task + estimate.copy(source, work) + estimate.copy(target, work)
             scratch = (source.size + target.size * (1 + work.has_residual)) * vectors.itemsize
-            schedule = estimate.on_threads(
-                compute + split.tasks * moving, split.tasks, work, scratch
-            )
+            cycles = compute + split.tasks * moving
+            schedule = estimate.on_threads(cycles, split.tasks, work, scratch)
             yield RowPlan(*schedule, work, split, source, target, tile, is_masked)
 
 
 def least_cycles(work: Correlation) -> float:
-    *outer, width = (axis.target for axis in work.axes)
+    *outer, width = work.outputs
     vectors = math.prod(outer) * ceil_div(width, work.vectors.lanes) * work.groups * work.filters
     return vectors * work.channels * work.taps * work.costs.row_fma

@@ -28,7 +28,7 @@ def why_unsupported(work: Correlation) -> str | None:
         return "channels first"
     if work.groups < work.vectors.lanes:
         return f"{work.groups} channels"
-    return "holes in the source" if any(a.source_dilate > 1 for a in work.axes) else None
+    return "holes in the source" if work.has_holes else None
 
 
 def _share_on_data(axis: Axis) -> float:
@@ -40,32 +40,24 @@ def _share_on_data(axis: Axis) -> float:
 
 
 def _tile_cycles(work: Correlation, tile: Strips) -> float:
-    x, vectors = work.axes[3], work.vectors
-    taps = tile.lengths[0]
+    x, costs, taps = work.axes[3], work.costs, tile.lengths[0]
     # Pixels that lie a large power of two apart compete for a few sets of the first cache.
-    sets = 4096 // math.gcd(4096, max(x.source_stride * vectors.itemsize, 64))
-    load = work.costs.strip_load * (
-        1 + work.costs.strip_conflicts * estimate.spilled(tile.loads * work.taps // taps, 8 * sets)
-    )
-    per_strip = max(
-        tile.height * taps * work.costs.fma, tile.loads * load + taps, taps * work.costs.fma_latency
-    )
+    sets = 4096 // math.gcd(4096, max(x.source_stride * work.vectors.itemsize, 64))
+    conflicts = estimate.spilled(tile.loads * work.taps // taps, 8 * sets)
+    loading = tile.loads * (costs.strip_load * (1 + costs.strip_conflicts * conflicts)) + taps
+    per_strip = max(tile.height * taps * costs.fma, loading, taps * costs.fma_latency)
     strips = work.taps / taps * _share_on_data(work.axes[1]) * _share_on_data(work.axes[2])
     per_strip *= (1 + _share_on_data(x)) / 2  # a skipped load still costs its test
-    return (
-        strips * (per_strip + 3 * work.costs.strip)
-        + work.costs.row_store * tile.height
-        + work.costs.row_tile
-    )
+    return strips * (per_strip + 3 * costs.strip) + costs.row_store * tile.height + costs.row_tile
 
 
 def least_cycles(work: Correlation) -> float:
-    vectors = math.prod(axis.target for axis in work.axes) * work.groups / work.vectors.lanes
+    vectors = math.prod(work.outputs) * work.groups / work.vectors.lanes
     return vectors * work.taps * work.costs.fma * math.prod(map(_share_on_data, work.axes))
 
 
 def candidates(work: Correlation) -> Iterator[StripPlan]:
-    extents = batch, z, y, x = tuple(axis.target for axis in work.axes)
+    extents = batch, z, y, x = work.outputs
     pixels = max(_BOX_BYTES // (work.groups * work.vectors.itemsize), 1)
     columns = balanced(x, max(pixels, 256))
     rows = balanced(y, min(pixels // columns, ceil_div(y * z * batch, 4 * work.threads)))
@@ -77,11 +69,8 @@ def candidates(work: Correlation) -> Iterator[StripPlan]:
     )
     split = Split((*extents, 1, 1), (*box, 1, 1))
     cycles = per_row * split.counts[3] * batch * z * y * ceil_div(work.groups, work.vectors.lanes)
-    cycles += (
-        0
-        if work.is_bound
-        else work.costs.numpy_calls + work.costs.numpy_element * work.groups * work.taps
-    )
+    if not work.is_bound:
+        cycles += work.costs.numpy_calls + work.costs.numpy_element * work.groups * work.taps
     lists = 2 * STRIP_WORDS * 8 * work.taps  # of the whole strips and of the short ones
     schedule = estimate.on_threads(cycles + split.tasks * work.costs.task, split.tasks, work, lists)
     yield StripPlan(*schedule, work, split, tile)

@@ -41,13 +41,8 @@ def folded(work: Correlation) -> Correlation:
     axes, taps, pixels = [], 1, 1
     for axis, tiled in reversed(list(zip(work.axes, _tiled_axes(work), strict=True))):
         if tiled is not None:
-            axis = axis._replace(
-                target=tiled.units,
-                taps=tiled.taps,
-                dilate=1,
-                source_dilate=1,
-                pad=-tiled.source_offset,
-            )
+            axis = axis._replace(target=tiled.units, taps=tiled.taps, pad=-tiled.source_offset)
+            axis = axis._replace(dilate=1, source_dilate=1)
         axes.append(axis._replace(target_stride=pixels, weight_stride=taps))
         taps, pixels = taps * axis.taps, pixels * axis.target
     filters, filter_stride = _phases(work) * work.filters, work.channels * taps
@@ -68,9 +63,8 @@ def _planes_bytes(inner: Correlation) -> int:
 def why_unsupported(work: Correlation, of_inner: Callable[[Correlation], str | None]) -> str | None:
     if not 1 < _phases(work) <= _MAX_PHASES:
         return f"{_phases(work)} phases"
-    if any(
-        axis.source_dilate > 1 and (axis.stride, abs(axis.dilate)) != (1, 1) for axis in work.axes
-    ):
+    strided = (axis for axis in work.axes if axis.source_dilate > 1)
+    if any((axis.stride, abs(axis.dilate)) != (1, 1) for axis in strided):
         return "dilation on a strided axis"
     inner = folded(work)
     if _planes_bytes(inner) > work.workspace:
@@ -89,12 +83,5 @@ def candidates(
     shuffling += work.costs.numpy_phase * _phases(work)
     held = (elements + inner.groups * inner.filters) * itemsize  # with a bias for each phase
     for plan in of_inner(inner._replace(workspace=work.workspace - held)):
-        yield SubpixelPlan(
-            plan.cycles + shuffling,
-            plan.scratch_bytes + held,
-            plan.threads,
-            work,
-            plan.split,
-            tiled_axes,
-            plan,
-        )
+        schedule = plan.cycles + shuffling, plan.scratch_bytes + held, plan.threads
+        yield SubpixelPlan(*schedule, work, plan.split, tiled_axes, plan)

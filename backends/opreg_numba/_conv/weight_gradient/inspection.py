@@ -178,6 +178,6 @@ def _factor(work: Correlation, tensor: Tensor, is_source: bool) -> _Factor:
 def inspection_of(work: Correlation) -> Job:
     """Make the job whose `run(gradient, source)` says whether those need direct sums."""
     gradient, source = _factor(work, target_of(work), False), _factor(work, source_of(work), True)
-    pixels = math.prod(axis.target for axis in work.axes)
+    pixels = math.prod(work.outputs)
     factors = _Factors(gradient, source, min(max(pixels // _SAMPLES, 1), _MOST_TERMS))
     return Job(_inspect.compile(work.vectors), factors)

@@ -46,7 +46,7 @@ def judge_of(
     """Describe sums that lie `pitch` apart, in the order of the pieces and their products."""
     weights: list[float] = []
     for piece in pieces:
-        along = (np.abs(matrix).max(1) for matrix in piece.kernel_matrices(plan.tiled_axes))
+        along = (np.abs(matrix).max(1) for matrix in piece.kernel_matrices(plan.tiles))
         weights.extend(functools.reduce(np.multiply.outer, along).ravel())
     count = len(weights)
     factors = np.zeros(2 * math.ceil(count / 2), plan.work.vectors.element.name)

@@ -229,24 +229,22 @@ def _direct_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
 def _winograd_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
     """The forward pass, transposed: sums are [source phase][product][channel][filter]."""
     work, width, where = plan.work, plan.panels.width, plan.spectra
-    forward, [place] = spectra.source_transforms(plan), spectra.target_places(plan)
+    forward, [place] = spectra.source_transforms(plan), spectra.places(plan, is_source=False)
     to_spectrum = Transform(
-        compiled(work.vectors, (transposed(tiled.matrices.result) for tiled in plan.tiled_axes)),
+        compiled(work.vectors, (transposed(tiled.matrices.result) for tiled in plan.tiles)),
         place,
-        Place(
-            0, steps(len(place.tiles), width), steps(spectra.product_count(plan), where.sums_pitch)
-        ),
+        Place(0, steps(len(place.tiles), width), steps(plan.tiles.products, where.sums_pitch)),
     )
     block, unpack, channel_pitch, tap_pitches = filters.tap_region(work, plan.panels, False)
     pitch, tiles = off_the_same_sets(work.channels * width, work.vectors), forward[0].target.tiles
     items: list[Product] = []
-    back, pieces = [], list(spectra.pieces_of(plan.tiled_axes))
+    back, pieces = [], list(spectra.pieces_of(plan.tiles))
     for piece in pieces:
         sums = steps(len(piece.products), pitch, len(items) * pitch)
         for product, c in zip(piece.products, sums, strict=True):
             a = product * where.product_pitch + where.phase_starts[piece.source_phase]
             items.append(Product(a, product * where.sums_pitch, c, len(tiles), tiles))
-        code = compiled(work.vectors, map(transposed, piece.kernel_matrices(plan.tiled_axes)))
+        code = compiled(work.vectors, map(transposed, piece.kernel_matrices(plan.tiles)))
         taps = offsets(*map(np.multiply, piece.taps, tap_pitches))
         back.append(
             Transform(
@@ -282,13 +280,13 @@ class WeightGradientOp(JobOp):
             problem, lambda: plan_direct_gradient(work), WeightGradientOp
         )
         slot = plan.panel_size if split.boxes > 1 else 0
-        stages = (_winograd_stages if plan.tiled_axes else _direct_stages)(plan, layout)
+        stages = (_winograd_stages if plan.tiles else _direct_stages)(plan, layout)
         record = _Job(
-            digits=digits_of(split, False, [tiled.tiles for tiled in plan.tiled_axes] or [1] * 4),
+            digits=digits_of(split, False, [tiled.tiles for tiled in plan.tiles] or [1] * 4),
             bank=filters.bank_of(work, panels, plan.source.channel_pitch),
             stages=stages,
             source=region_of(plan.source, vectors, True, panels.repeat),
-            target=region_of(plan.target, vectors, True, is_padded=bool(plan.tiled_axes)),
+            target=region_of(plan.target, vectors, True, is_padded=bool(plan.tiles)),
             boxes=split.boxes,
             chunks=split.tasks // split.boxes,
             parts=plan.slabs * plan.rounds,
@@ -304,7 +302,7 @@ class WeightGradientOp(JobOp):
         cycles = plan.cycles / plan.rounds
         self.adopt(Job(task, record, tasks, plan.threads, layout, cycles))
         self.workspace = plan.scratch_bytes
-        self._inspection = inspection_of(work) if plan.tiled_axes else None
+        self._inspection = inspection_of(work) if plan.tiles else None
         self.nbytes += self._inspection.nbytes if self._inspection else 0
 
     def _sum_parts(self, out: NDArray[Any], *inputs: Any) -> int:

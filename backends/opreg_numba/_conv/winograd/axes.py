@@ -9,6 +9,7 @@
 import functools
 import itertools
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from opreg_numba._conv.common.correlation import Axis, Correlation
@@ -116,6 +117,36 @@ def tiled_axis(axis: Axis, outputs: int) -> TiledAxis:
     )
 
 
+class Tiles(tuple[TiledAxis, ...]):
+    """How tiles cover the batch, z, y and x.
+
+    Attributes:
+        outputs, taps, sides, units: For each axis. A side is the products along it.
+        products: Those of one tile.
+        nonzero_products: Those of one tile, channel and filter, over all the phases.
+        per_unit: The tiles in one unit of every axis.
+    """
+
+    def __init__(self, _: Iterable[TiledAxis] = ()) -> None:
+        self.outputs, self.taps = [axis.outputs for axis in self], [axis.taps for axis in self]
+        self.sides, self.units = [axis.products for axis in self], tuple(a.units for a in self)
+        self.products, self.per_unit = math.prod(self.sides), math.prod(a.tiles for a in self)
+        self.source_phases = math.prod(axis.source_phases for axis in self)
+        self.target_phases = math.prod(axis.target_phases for axis in self)
+        by_axis = (sum(map(axis.products_of, range(len(axis.kernel_taps)))) for axis in self)
+        self.nonzero_products = math.prod(by_axis)
+
+    def growth(self, is_gradient: bool = False) -> float:
+        """Return how many times a direct sum's rounding error these tiles have."""
+        found = (axis.matrices for axis in self)
+        return math.prod(each.gradient_growth if is_gradient else each.growth for each in found)
+
+
+@functools.lru_cache(maxsize=32)
+def tiles_of(axes: tuple[Axis, ...], outputs: int) -> Tiles:
+    return Tiles(tiled_axis(axis, outputs) for axis in axes)
+
+
 def last_read(axis: Axis) -> int:
     """Return the last place that a tap reads, on an axis without holes."""
     return (axis.target - 1) * axis.stride + (axis.taps - 1) * axis.dilate - axis.pad
@@ -131,9 +162,8 @@ def _has_unmet_elements(axis: Axis) -> bool:
 def why_unsupported(work: Correlation, outputs: int, is_gradient: bool = False) -> str | None:
     """Say what keeps tiles of this size from a problem, if anything does."""
     for axis in work.axes:
-        if (axis.stride > 1) + (axis.source_dilate > 1) + (
-            abs(axis.dilate) > 1 and axis.taps > 1
-        ) > 1:
+        is_dilated = abs(axis.dilate) > 1 and axis.taps > 1
+        if (axis.stride > 1) + (axis.source_dilate > 1) + is_dilated > 1:
             return "an axis with more than one of stride, dilation and data dilation"
         if axis.source_dilate > axis.taps and not is_gradient:
             return "outputs that no tap reaches"  # their zeros would put every tile in doubt
@@ -144,37 +174,27 @@ def why_unsupported(work: Correlation, outputs: int, is_gradient: bool = False) 
         return f"strides with {phases} phases, more than {_MAX_PHASES}"
     if (longest := max(axis.taps for axis in work.axes)) > _MAX_PHASES * MAX_PRODUCTS:
         return f"{longest} taps"
-    tiled_axes = [tiled_axis(axis, outputs) for axis in work.axes]
-    if (phases := math.prod(len(tiled.kernel_taps) for tiled in tiled_axes)) > _MAX_PHASES:
+    tiles = tiles_of(work.axes, outputs)
+    if (phases := math.prod(len(tiled.kernel_taps) for tiled in tiles)) > _MAX_PHASES:
         return f"taps in {phases} runs, more than {_MAX_PHASES}"
-    taps = tuple(tiled.taps for tiled in tiled_axes if tiled.taps > 1)
+    taps = [count for count in tiles.taps if count > 1]
     if not taps or not work.channels:
         return "no sum over taps to shorten"
-    if (
-        outputs + max(taps) - 1 > MAX_PRODUCTS
-        or growth(tiled_axes, is_gradient) > _MAX_GROWTH[work.vectors.itemsize]
-    ):
+    limit = _MAX_GROWTH[work.vectors.itemsize]
+    if max(tiles.sides) > MAX_PRODUCTS or tiles.growth(is_gradient) > limit:
         return f"too much rounding error with {'x'.join(map(str, taps))} taps"
-    per_filter = (
-        work.channels * work.taps if is_gradient else math.prod(a.target for a in work.axes)
-    )
+    per_filter = work.channels * work.taps if is_gradient else math.prod(work.outputs)
     if per_filter * work.groups * work.filters < _MIN_OUTPUTS:
         return f"fewer than {_MIN_OUTPUTS} outputs"
     return None
 
 
-def growth(tiled_axes: list[TiledAxis], is_gradient: bool = False) -> float:
-    """Return how many times a direct sum's rounding error these tiles have."""
-    found = (tiled.matrices for tiled in tiled_axes)
-    return math.prod(each.gradient_growth if is_gradient else each.growth for each in found)
-
-
-def strictness(work: Correlation, tiled_axes: list[TiledAxis]) -> float:
+def strictness(work: Correlation, tiles: Tiles) -> float:
     """Return the least sum that is known to be accurate, per unit of a tile's peak and gain."""
     rounding, allowed = _ROUNDING[work.vectors.itemsize]
     # Among millions of outputs, the worst has about five times the typical error of a transform,
     # and the sum over the channels adds its own.
-    return 5 * (growth(tiled_axes) + 3) * rounding / allowed
+    return 5 * (tiles.growth() + 3) * rounding / allowed
 
 
 def gradient_strictness(work: Correlation) -> float:

@@ -17,8 +17,8 @@ import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from opreg_numba._conv.common import doubts
-from opreg_numba._conv.common.doubts import Grid
+from opreg_numba._conv.direct import doubts
+from opreg_numba._conv.direct.doubts import Grid
 from opreg_numba._conv.winograd.searching import Search
 from opreg_numba._jit.ir import (
     Index,

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opreg import Problem
-from opreg_numba._conv.common import doubts, filters
+from opreg_numba._conv.common import filters
 from opreg_numba._conv.common.correlation import Correlation, correlation_of
-from opreg_numba._conv.common.doubts import Grid
 from opreg_numba._conv.common.filters import Bank
 from opreg_numba._conv.common.operands import (
     Operands,
@@ -23,10 +22,12 @@ from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights
 from opreg_numba._conv.common.recomputation import Recomputation
 from opreg_numba._conv.common.shortening import Shortener
 from opreg_numba._conv.common.tables import depth_block
+from opreg_numba._conv.direct import doubts
+from opreg_numba._conv.direct.doubts import Grid
 from opreg_numba._conv.direct.op import GatherOp
 from opreg_numba._conv.direct.plan import plan_by_cell, plan_direct
 from opreg_numba._conv.winograd import judging, spectra
-from opreg_numba._conv.winograd.axes import growth, strictness
+from opreg_numba._conv.winograd.axes import strictness
 from opreg_numba._conv.winograd.inspection import inspector_of
 from opreg_numba._conv.winograd.judging import Judge
 from opreg_numba._conv.winograd.packing import packing_of
@@ -134,8 +135,8 @@ def _compute_group(
 
 def _back_transforms(problem: Problem, plan: WinogradPlan) -> list[Transform]:
     role = Role.FINAL if plan.work.filter_classes == 1 else Role.FINAL_BY_CLASS
-    code = compiled(plan.work.vectors, (t.matrices.result for t in plan.tiled_axes), role)
-    count, width = spectra.product_count(plan), plan.panels.width
+    code = compiled(plan.work.vectors, (t.matrices.result for t in plan.tiles), role)
+    count, width = plan.tiles.products, plan.panels.width
     return [
         Transform(
             code,
@@ -147,21 +148,21 @@ def _back_transforms(problem: Problem, plan: WinogradPlan) -> list[Transform]:
             place,
             activation_of(problem, plan.work.vectors),
         )
-        for phase, place in enumerate(spectra.target_places(plan))
+        for phase, place in enumerate(spectra.places(plan, is_source=False))
     ]
 
 
 def _judge(plan: WinogradPlan, grid: Grid, back: list[Transform], layout: ScratchLayout) -> Judge:
     work, where, first = plan.work, plan.spectra, back[0].target
-    least = strictness(work, plan.tiled_axes) / judging.HEADROOM
+    least = strictness(work, plan.tiles) / judging.HEADROOM
     positions = len(first.tiles) * len(back) * len(first.values)
-    sources = spectra.source_places(plan)
+    sources = spectra.places(plan, is_source=True)
     inputs = offsets([place.start for place in sources], sources[0].values)
     return Judge(
         grid=grid,
         axes=staging.extents_of(plan.target),
         strictness=np.full(2, least, work.vectors.element.name).view(np.int64),
-        peaks=spectra.product_count(plan) * where.product_pitch,
+        peaks=plan.tiles.products * where.product_pitch,
         tile_pitch=where.tile_pitch,
         phase_starts=np.array(where.phase_starts),
         phases=len(where.phase_starts),
@@ -183,7 +184,7 @@ def _judge(plan: WinogradPlan, grid: Grid, back: list[Transform], layout: Scratc
 def accurate_block(plan: WinogradPlan, depth: int) -> int:
     """Shorten the runs of a sum where the transforms magnify its rounding error most."""
     block = depth_block(plan.work, plan.panels.width, depth)
-    return balanced(max(depth, 1), min(block, 128)) if growth(plan.tiled_axes) > 20 else block
+    return balanced(max(depth, 1), min(block, 128)) if plan.tiles.growth() > 20 else block
 
 
 class WinogradOp(PanelOp):
@@ -206,9 +207,7 @@ class WinogradOp(PanelOp):
             block=accurate_block(plan, max(product.depth for product in items)),
         )
         record = _Job(
-            digits=digits_of(
-                plan.split, work.source_channel_stride != 1, [t.tiles for t in plan.tiled_axes]
-            ),
+            digits=digits_of(plan.split, work.is_planar, [t.tiles for t in plan.tiles]),
             bank=packer.bank,
             packer=self.prepare_packing(plan, packer, spare_size, layout),
             products=products,

@@ -1,7 +1,6 @@
 """Transforms a weight into the panels that Winograd's products read."""
 
 import functools
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,9 +70,8 @@ def _products(
 
     Return the matrix products, and for each piece, where its products' weights lie.
     """
-    width, channels, count = plan.panels.width, plan.work.channels, spectra.product_count(plan)
-    target_phases = math.prod(tiled.target_phases for tiled in plan.tiled_axes)
-    members: list[list[int]] = [[] for _ in range(target_phases * count)]
+    width, channels, count = plan.panels.width, plan.work.channels, plan.tiles.products
+    members: list[list[int]] = [[] for _ in range(plan.tiles.target_phases * count)]
     for number, piece in enumerate(pieces):
         for product in piece.products:
             members[piece.target_phase * count + product].append(number)
@@ -108,7 +106,7 @@ def _recipe(
     block, region, channel_pitch, tap_pitches = filters.tap_region(work, plan.panels, True)
     transforms = [
         Transform(
-            compiled(work.vectors, piece.kernel_matrices(plan.tiled_axes)),
+            compiled(work.vectors, piece.kernel_matrices(plan.tiles)),
             Place(
                 0, steps(block, channel_pitch), offsets(*map(np.multiply, piece.taps, tap_pitches))
             ),
@@ -135,7 +133,7 @@ class Packing(NamedTuple):
 
 
 def packing_of(plan: WinogradPlan) -> Packing:
-    work, panels, pieces = plan.work, plan.panels, list(spectra.pieces_of(plan.tiled_axes))
+    work, panels, pieces = plan.work, plan.panels, list(spectra.pieces_of(plan.tiles))
     items, places = _products(plan, pieces)
     size = items[-1].b + items[-1].depth * panels.width
     recipe, bank = _recipe(plan, pieces, places, size), filters.bank_of(work, panels, 1)

@@ -10,19 +10,20 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opreg_numba._conv.common import estimate
-from opreg_numba._conv.common.cells import CELL_POSITIONS, MAP_BYTES
 from opreg_numba._conv.common.correlation import Correlation, source_of, target_of
 from opreg_numba._conv.common.panels import (
     Panels,
     group_chunks,
     packing_cycles,
     panels_of,
+    splits,
     tap_block,
 )
 from opreg_numba._conv.common.plans import BoxPlan, PanelPlan
-from opreg_numba._conv.winograd.axes import TiledAxis, strictness, tiled_axis
+from opreg_numba._conv.direct.plan import CELL_POSITIONS, MAP_BYTES
+from opreg_numba._conv.winograd.axes import TiledAxis, Tiles, strictness, tiles_of
 from opreg_numba._micro.buffers import Buffer, interleaved, off_the_same_sets
-from opreg_numba._runtime.boxes import Split, run_boxes, shares
+from opreg_numba._runtime.boxes import Split, run_boxes
 from opreg_numba._target.sizes import CACHE_LINE, ceil_div, round_up
 
 _BOX_TILES = (1, 6, 12, 18, 24, 36, 50, 72, 144)
@@ -53,7 +54,7 @@ class Spectra(NamedTuple):
 class TiledPlan(BoxPlan):
     """A plan whose boxes are covered by Winograd's tiles."""
 
-    tiled_axes: list[TiledAxis]
+    tiles: Tiles
     spectra: Spectra
 
 
@@ -67,58 +68,37 @@ def _sharing(work: Correlation, phases: int, channels: int) -> int:
     return max(count for count in range(1, max(fitting, 1) + 1) if phases % count == 0)
 
 
-def forward_cycles(work: Correlation, tiled_axes: list[TiledAxis], channels: int) -> float:
+def forward_cycles(work: Correlation, tiles: Tiles, channels: int) -> float:
     """Estimate transforming one tile of the source, in all its phases."""
-    sizes, phases = [t.products for t in tiled_axes], math.prod(t.source_phases for t in tiled_axes)
-    transforms = phases // _sharing(work, phases, channels)
-    blending = (phases - transforms) * math.prod(sizes) * work.costs.unaligned_load
-    per_vector = transforms * transform_cycles(work, sizes, sizes) + blending
+    transforms = tiles.source_phases // _sharing(work, tiles.source_phases, channels)
+    blending = (tiles.source_phases - transforms) * tiles.products * work.costs.unaligned_load
+    per_vector = transforms * transform_cycles(work, tiles.sides, tiles.sides) + blending
     return per_vector * ceil_div(channels, work.vectors.lanes)
 
 
-def spectra_of(
-    work: Correlation, tiled_axes: list[TiledAxis], tiles: int, channels: int, width: int
-) -> Spectra:
-    vectors, products = work.vectors, math.prod(tiled.products for tiled in tiled_axes)
-    phases, pitch = (
-        math.prod(t.source_phases for t in tiled_axes),
-        round_up(channels, vectors.lanes),
-    )
-    sharing = _sharing(work, phases, channels)
+def spectra_of(work: Correlation, tiles: Tiles, count: int, channels: int, width: int) -> Spectra:
+    """Lay out the spectra of a box of `count` tiles."""
+    vectors, phases = work.vectors, tiles.source_phases
+    sharing, pitch = _sharing(work, phases, channels), round_up(channels, vectors.lanes)
     tile_pitch = phases // sharing * pitch
     if tile_pitch % (16 * vectors.line) == 0:
         tile_pitch += vectors.line
-    product_pitch = off_the_same_sets(tiles * tile_pitch, vectors)
-    target_phases = math.prod(tiled.target_phases for tiled in tiled_axes)
-    sums_pitch = off_the_same_sets(target_phases * products * width, vectors)
-    return Spectra(
-        sharing,
-        tuple(phase // sharing * pitch + phase % sharing * channels for phase in range(phases)),
-        tile_pitch,
-        product_pitch,
-        (products + 1) * product_pitch,
-        sums_pitch,
-        tiles * sums_pitch,
-    )
+    product_pitch = off_the_same_sets(count * tile_pitch, vectors)
+    sums_pitch = off_the_same_sets(tiles.target_phases * tiles.products * width, vectors)
+    starts = tuple(at // sharing * pitch + at % sharing * channels for at in range(phases))
+    size = (tiles.products + 1) * product_pitch
+    return Spectra(sharing, starts, tile_pitch, product_pitch, size, sums_pitch, count * sums_pitch)
 
 
 def transform_cycles(work: Correlation, sizes_in: Sequence[int], sizes_out: Sequence[int]) -> float:
     """Estimate transforming one vector's worth of a tile, axis by axis."""
-    sizes, cycles = list(sizes_in), work.costs.transform
+    sizes, costs, cycles = list(sizes_in), work.costs, work.costs.transform
     for axis, (before, after) in enumerate(zip(sizes_in, sizes_out, strict=True)):
         if before * after > 1:
-            lines = math.prod(sizes) // before
-            cycles += lines * (
-                work.costs.transform_value * (before + after)
-                + work.costs.transform_term * before * after
-            )
+            moving = costs.transform_value * (before + after)
+            cycles += math.prod(sizes) // before * (moving + costs.transform_term * before * after)
             sizes[axis] = after
     return cycles
-
-
-def nonzero_products(tiled_axes: list[TiledAxis]) -> int:
-    """Count the products of one tile, channel and filter, over all the phases."""
-    return math.prod(sum(map(t.products_of, range(len(t.kernel_taps)))) for t in tiled_axes)
 
 
 class _Weights(NamedTuple):
@@ -136,150 +116,116 @@ class _Weights(NamedTuple):
     free_bytes: int
 
 
-def _weights(work: Correlation, panels: Panels, tiled_axes: list[TiledAxis]) -> _Weights:
+def _weights(work: Correlation, panels: Panels, tiles: Tiles) -> _Weights:
     if work.is_bound:
         return _Weights(0.0, 0, 0, 0)
-    sizes, itemsize = [tiled.products for tiled in tiled_axes], work.vectors.itemsize
-    per_channel = transform_cycles(work, [tiled.taps for tiled in tiled_axes], sizes)
-    per_channel *= math.prod(tiled.source_phases * tiled.target_phases for tiled in tiled_axes)
-    gaps = math.prod(t.products * t.target_phases for t in tiled_axes) * work.vectors.line
+    per_channel = transform_cycles(work, tiles.taps, tiles.sides)
+    per_channel *= tiles.source_phases * tiles.target_phases
+    itemsize, gaps = work.vectors.itemsize, tiles.products * tiles.target_phases * work.vectors.line
     channel_bytes = work.taps * panels.width * itemsize
     return _Weights(
         cycles=packing_cycles(work, panels, False) + per_channel * work.channels * panels.tile[1],
-        panel_bytes=(nonzero_products(tiled_axes) * work.channels * panels.width + gaps) * itemsize,
+        panel_bytes=(tiles.nonzero_products * work.channels * panels.width + gaps) * itemsize,
         spare_bytes=tap_block(work, panels) * channel_bytes,
-        free_bytes=work.channels * channel_bytes * panels.groups * panels.per_group,
+        free_bytes=work.channels * channel_bytes * panels.total,
     )
 
 
-def _redoing(work: Correlation, panels: Panels, tiled_axes: list[TiledAxis]) -> float:
+def _redoing(work: Correlation, panels: Panels, tiles: Tiles) -> float:
     """Estimate the direct sums for positions where, by chance, every filter's sum is near zero.
 
     On normal data that matters only for a layer of very few filters.
     """
-    near_zero = min(_PEAK_OVER_SPREAD * strictness(work, tiled_axes), 1)
+    near_zero = min(_PEAK_OVER_SPREAD * strictness(work, tiles), 1)
     doubtful = near_zero ** (work.filters // work.filter_classes) * work.filter_classes
     terms = math.prod(axis.positions * axis.taps for axis in work.axes) * work.channels
-    vectors = panels.groups * panels.per_group * panels.tile[1]
+    vectors = panels.total * panels.tile[1]
     return float(min(doubtful * work.groups * CELL_POSITIONS, 1) * terms * vectors * work.costs.fma)
 
 
-def _boxes(
-    work: Correlation, tiled_axes: list[TiledAxis]
+def boxes_of(work: Correlation, tiles: Tiles, counts: Sequence[int]) -> list[tuple[int, ...]]:
+    """List boxes of about these numbers of tiles. Their sizes count units."""
+    return run_boxes(tiles.units, [ceil_div(n, tiles.per_unit) for n in counts], work.threads)
+
+
+def _splits(
+    work: Correlation, panels: Panels, tiles: Tiles
 ) -> Iterator[tuple[Split, Buffer, Buffer]]:
     """Yield each way to cut the work into tasks, with the source's and the target's buffers."""
-    panels, extents = panels_of(work, False), tuple(tiled.units for tiled in tiled_axes)
-    per_unit = math.prod(tiled.tiles for tiled in tiled_axes)
-    for box in run_boxes(extents, [ceil_div(n, per_unit) for n in _BOX_TILES], work.threads):
-        windows = list(map(TiledAxis.target_window, tiled_axes, box))
+    for box in boxes_of(work, tiles, _BOX_TILES):
+        windows = list(map(TiledAxis.target_window, tiles, box))
         target = interleaved(target_of(work), windows, panels.width, work.vectors)
         target = target._replace(channels=min(panels.width, panels.filters))
-        windows, boxes = (
-            list(map(TiledAxis.source_window, tiled_axes, box)),
-            Split(extents, box).boxes,
-        )
-        for groups, count in shares(
-            panels.groups, panels.per_group, boxes, work.threads, group_chunks(panels)
-        ):
-            split = Split((*extents, panels.groups, panels.per_group), (*box, groups, count))
-            source = interleaved(source_of(work), windows, groups * panels.channels, work.vectors)
-            yield split, source, target
+        windows = list(map(TiledAxis.source_window, tiles, box))
+        for split in splits(work, panels, Split(tiles.units, box), group_chunks(panels)):
+            channels = split.sizes[4] * panels.channels
+            yield split, interleaved(source_of(work), windows, channels, work.vectors), target
 
 
 def candidates(work: Correlation, outputs: int) -> Iterator[WinogradPlan]:
-    vectors, panels = work.vectors, panels_of(work, False)
-    tiled_axes = [tiled_axis(axis, outputs) for axis in work.axes]
-    per_unit = math.prod(tiled.tiles for tiled in tiled_axes)
-    sizes = [tiled.products for tiled in tiled_axes]
-    target_phases = math.prod(tiled.target_phases for tiled in tiled_axes)
-    products, depth = math.prod(sizes) * target_phases, nonzero_products(tiled_axes) * work.channels
-    panel_bytes, all_panels = (
-        depth * panels.width * vectors.itemsize,
-        panels.groups * panels.per_group,
-    )
-    forward = functools.cache(functools.partial(forward_cycles, work, tiled_axes))
-    back = (
-        target_phases
-        * panels.tile[1]
-        * transform_cycles(work, sizes, [t.outputs for t in tiled_axes])
-    )
-    weights, redoing = _weights(work, panels, tiled_axes), _redoing(work, panels, tiled_axes)
-    for split, source, target in _boxes(work, tiled_axes):
+    vectors, costs = work.vectors, work.costs
+    panels, tiles = panels_of(work, False), tiles_of(work.axes, outputs)
+    products, depth = tiles.products * tiles.target_phases, tiles.nonzero_products * work.channels
+    panel_bytes = depth * panels.width * vectors.itemsize
+    forward = functools.cache(functools.partial(forward_cycles, work, tiles))
+    back = tiles.target_phases * panels.tile[1] * transform_cycles(work, tiles.sides, tiles.outputs)
+    weights, redoing = _weights(work, panels, tiles), _redoing(work, panels, tiles)
+    for split, source, target in _splits(work, panels, tiles):
         boxes, tasks = split.boxes, split.tasks
-        tiles = ceil_div(math.prod(split.extents[:4]), boxes) * per_unit
-        spectra = spectra_of(
-            work, tiled_axes, math.prod(split.box) * per_unit, source.channels, panels.width
-        )
-        scratch = (
-            source.size
-            + spectra.source_size
-            + spectra.sums_size
-            + target.size
-            + target.pixels * work.filter_classes
-            + math.prod(split.box) * per_unit
-        ) * vectors.itemsize
+        mean_tiles = ceil_div(math.prod(tiles.units), boxes) * tiles.per_unit
+        most_tiles = math.prod(split.box) * tiles.per_unit
+        spectra = spectra_of(work, tiles, most_tiles, source.channels, panels.width)
+        buffers = source.size + spectra.source_size + spectra.sums_size + target.size
+        judging = target.pixels * work.filter_classes + most_tiles
+        scratch = (buffers + judging) * vectors.itemsize
         spill = estimate.spilled(scratch, work.cpu.l2)
-        moving = 1 + work.costs.spilled_moves * spill
-        per_task = estimate.copy(source, work) + tiles * forward(source.channels)
-        per_panel = tiles * back + estimate.copy(target, work)
+        moving = 1 + costs.spilled_moves * spill
+        per_task = estimate.copy(source, work) + mean_tiles * forward(source.channels)
+        per_panel = mean_tiles * back + estimate.copy(target, work)
         # For each panel, the source's spectrum is read and the sums are written and read.
         lines = (spectra.source_size / split.sizes[4] + 2 * spectra.sums_size) / vectors.line
-        per_line = work.costs.l2_line * estimate.spilled(int(lines) * CACHE_LINE, work.cpu.l1)
-        per_panel += lines * (per_line + work.costs.l3_line * spill)
-        summing = products * (
-            work.costs.product
-            + estimate.products(tiles, depth / products, panels.tile, work.costs.fma, work)
-        )
+        per_line = costs.l2_line * estimate.spilled(int(lines) * CACHE_LINE, work.cpu.l1)
+        per_panel += lines * (per_line + costs.l3_line * spill)
+        per_product = estimate.products(mean_tiles, depth / products, panels.tile, costs.fma, work)
+        summing = products * (costs.product + per_product)
         # Several boxes share weights that are transformed ahead, unless those are too large. Then
         # each task transforms its own, one panel at a time.
         for packs_in_task in (boxes == 1 and not work.is_bound, True):
-            footprint = panel_bytes * (1 if packs_in_task else all_panels)
+            footprint = panel_bytes * (1 if packs_in_task else panels.total)
             compute = estimate.streamed(summing, panel_bytes, footprint, work)
+            compute *= 1 + costs.spilled_products * spill
             writing = 0.0 if work.is_bound else estimate.written(panel_bytes, footprint, work)
-            packings = all_panels * (boxes if packs_in_task else 1)
-            cycles = (
-                redoing
-                + tasks * (work.costs.task + per_task * moving)
-                + packings * (weights.cycles + writing)
-            )
-            cycles += (
-                all_panels
-                * boxes
-                * (per_panel * moving + compute * (1 + work.costs.spilled_products * spill))
-            )
+            packing = panels.total * (boxes if packs_in_task else 1) * (weights.cycles + writing)
+            cycles = redoing + tasks * (costs.task + per_task * moving) + packing
+            cycles += panels.total * boxes * (per_panel * moving + compute)
             if packs_in_task:
                 own = weights.panel_bytes - weights.free_bytes // min(work.threads, tasks)
                 held = scratch + weights.spare_bytes + max(own, 0), MAP_BYTES
             else:
-                shared = weights.panel_bytes * all_panels - weights.free_bytes
+                shared = weights.panel_bytes * panels.total - weights.free_bytes
                 held = max(scratch, weights.spare_bytes), max(shared, 0) + MAP_BYTES
             schedule = estimate.on_threads(cycles, tasks, work, *held)
             yield WinogradPlan(
-                *schedule, work, split, source, target, panels, packs_in_task, tiled_axes, spectra
+                *schedule, work, split, source, target, panels, packs_in_task, tiles, spectra
             )
             if packs_in_task or work.is_bound or schedule.scratch_bytes <= work.workspace:
                 break
 
 
-def least_cycles_with(work: Correlation, tiled_axes: list[TiledAxis], per_panel: float) -> float:
+def least_cycles_with(work: Correlation, tiles: Tiles, per_panel: float) -> float:
     """Return a lower bound on the time, given the further cycles of each tile for one panel."""
     panels, source = panels_of(work, False), source_of(work)
-    per_panel += nonzero_products(tiled_axes) * work.channels * panels.tile[1] * work.costs.fma
-    per_tile = per_panel * panels.groups * panels.per_group
-    per_tile += forward_cycles(work, tiled_axes, source.channels)
+    per_panel += tiles.nonzero_products * work.channels * panels.tile[1] * work.costs.fma
+    per_tile = per_panel * panels.total + forward_cycles(work, tiles, source.channels)
     # A stride may skip a part of the source.
-    read = map(min, source.sizes, (t.units * t.outputs * t.interleave for t in tiled_axes))
-    return (
-        per_tile * math.prod(tiled.units * tiled.tiles for tiled in tiled_axes)
-        + estimate.least_copy(source._replace(sizes=tuple(read)), work)
-        + estimate.least_copy(target_of(work), work)
-    )
+    read = map(min, source.sizes, (t.units * t.outputs * t.interleave for t in tiles))
+    staging = estimate.least_copy(source._replace(sizes=tuple(read)), work)
+    storing = estimate.least_copy(target_of(work), work)
+    return per_tile * (math.prod(tiles.units) * tiles.per_unit) + staging + storing
 
 
 def least_cycles(work: Correlation, outputs: int) -> float:
-    tiled_axes = [tiled_axis(axis, outputs) for axis in work.axes]
-    sizes, (height, breadth) = [t.products for t in tiled_axes], panels_of(work, False).tile
-    back = breadth * transform_cycles(work, sizes, [tiled.outputs for tiled in tiled_axes])
-    stores = math.prod(sizes) * (work.costs.tile / height + breadth * work.costs.tile_vector)
-    phases = math.prod(tiled.target_phases for tiled in tiled_axes)
-    return least_cycles_with(work, tiled_axes, phases * (back + stores))
+    tiles, (height, breadth) = tiles_of(work.axes, outputs), panels_of(work, False).tile
+    back = breadth * transform_cycles(work, tiles.sides, tiles.outputs)
+    stores = tiles.products * (work.costs.tile / height + breadth * work.costs.tile_vector)
+    return least_cycles_with(work, tiles, tiles.target_phases * (back + stores))

@@ -8,63 +8,42 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from opreg_numba._conv.winograd.axes import TiledAxis
+from opreg_numba._conv.winograd.axes import Tiles
+from opreg_numba._conv.winograd.matrices import Matrix
 from opreg_numba._conv.winograd.plan import TiledPlan
 from opreg_numba._conv.winograd.transforms import Parts, Place, Role, Transform, compiled
-from opreg_numba._micro.buffers import Buffer
 from opreg_numba._runtime.tasks import offsets, steps
 
-Offsets = NDArray[Any]
 
-
-def _in_window(plan: TiledPlan, buffer: Buffer, is_source: bool) -> Iterator[Place]:
-    """Yield, for each phase, where the tiles lie in a staged window."""
+def places(plan: TiledPlan, is_source: bool) -> list[Place]:
+    """Say, for each phase, where the tiles lie in the staged source or target."""
+    buffer = plan.source if is_source else plan.target
     tiles, values, phases = [], [], []
-    for tiled, units, pitch in zip(plan.tiled_axes, plan.split.box, buffer.pitches, strict=True):
+    for tiled, units, pitch in zip(plan.tiles, plan.split.box, buffer.pitches, strict=True):
         step = pitch * (tiled.stride if is_source else tiled.target_phases)
         unit = tiled.outputs * tiled.interleave * step
         tiles.append(offsets(steps(units, unit), steps(tiled.tiles, step)))
-        values.append(
-            steps(tiled.products if is_source else tiled.outputs, tiled.interleave * step)
-        )
+        count = tiled.products if is_source else tiled.outputs
+        values.append(steps(count, tiled.interleave * step))
         starts = tiled.source_starts if is_source else range(tiled.target_phases)
         phases.append([start * pitch for start in starts])
-    for start in offsets(*phases):
-        yield Place(start, offsets(*tiles), offsets(*values))
-
-
-def product_count(plan: TiledPlan) -> int:
-    return math.prod(tiled.products for tiled in plan.tiled_axes)
+    return [Place(start, offsets(*tiles), offsets(*values)) for start in offsets(*phases)]
 
 
 def source_transforms(plan: TiledPlan, role: Role = Role.PLAIN) -> list[Transform]:
     """From the staged source to its spectrum: one for each phase, or for those that share lanes."""
     spectra, channels = plan.spectra, plan.source.channels
     parts = Parts(spectra.sharing, channels if spectra.sharing > 1 else 0)
-    matrices = (tiled.matrices.data for tiled in plan.tiled_axes)
+    matrices = (tiled.matrices.data for tiled in plan.tiles)
     code = compiled(plan.work.vectors, matrices, role, parts)
-    products = steps(product_count(plan) + 1, spectra.product_pitch)
-    places = source_places(plan)
-    tiles = steps(len(places[0].tiles), spectra.tile_pitch)
-    return [
-        Transform(
-            code,
-            places[first],
-            Place(spectra.phase_starts[first], tiles, products),
-            parts=np.array(
-                [each.start - places[first].start for each in places[first : first + parts.number]]
-            ),
-        )
-        for first in range(0, len(places), parts.number)
-    ]
-
-
-def source_places(plan: TiledPlan) -> list[Place]:
-    return list(_in_window(plan, plan.source, True))
-
-
-def target_places(plan: TiledPlan) -> list[Place]:
-    return list(_in_window(plan, plan.target, False))
+    products = steps(plan.tiles.products + 1, spectra.product_pitch)
+    phases, transforms = places(plan, is_source=True), []
+    tiles = steps(len(phases[0].tiles), spectra.tile_pitch)
+    for first in range(0, len(phases), parts.number):
+        starts = np.array([place.start for place in phases[first : first + parts.number]])
+        spectrum = Place(spectra.phase_starts[first], tiles, products)
+        transforms.append(Transform(code, phases[first], spectrum, parts=starts - starts[0]))
+    return transforms
 
 
 class Piece(NamedTuple):
@@ -78,26 +57,24 @@ class Piece(NamedTuple):
     source_phase: int
     target_phase: int
     taps: tuple[range, ...]
-    products: Offsets
+    products: NDArray[Any]
 
-    def kernel_matrices(
-        self, tiled_axes: list[TiledAxis]
-    ) -> Iterator[tuple[tuple[float, ...], ...]]:
-        for tiled, taps in zip(tiled_axes, self.taps, strict=True):
+    def kernel_matrices(self, tiles: Tiles) -> Iterator[Matrix]:
+        for tiled, taps in zip(tiles, self.taps, strict=True):
             rows = tiled.matrices.kernel[: tiled.products - (len(taps) < tiled.taps)]
             yield tuple(row[: len(taps)] for row in rows)
 
 
-def pieces_of(tiled_axes: list[TiledAxis]) -> Iterator[Piece]:
-    sources = [tiled.source_phases for tiled in tiled_axes]
-    targets = [tiled.target_phases for tiled in tiled_axes]
-    for phases in itertools.product(*(range(len(tiled.kernel_taps)) for tiled in tiled_axes)):
-        taps = tuple(t.kernel_taps[phase] for t, phase in zip(tiled_axes, phases, strict=True))
+def pieces_of(tiles: Tiles) -> Iterator[Piece]:
+    sources = [tiled.source_phases for tiled in tiles]
+    targets = [tiled.target_phases for tiled in tiles]
+    for phases in itertools.product(*(range(len(tiled.kernel_taps)) for tiled in tiles)):
+        taps = tuple(t.kernel_taps[phase] for t, phase in zip(tiles, phases, strict=True))
         if not all(taps):
             continue
         products = [
-            steps(tiled.products_of(phase), math.prod(t.products for t in tiled_axes[axis + 1 :]))
-            for axis, (tiled, phase) in enumerate(zip(tiled_axes, phases, strict=True))
+            steps(tiled.products_of(phase), math.prod(tiles.sides[axis + 1 :]))
+            for axis, (tiled, phase) in enumerate(zip(tiles, phases, strict=True))
         ]
         # An axis has phases at one end at most, and clipping drops its phase at the other.
         source, target = (int(np.ravel_multi_index(phases, n, "clip")) for n in (sources, targets))

@@ -166,7 +166,7 @@ def job_for(problem: Problem, plan: TiledPlan) -> Job:
     ]
     residual = region_of(plan.target, writing, True, is_padded=False) if work.has_residual else None
     record = _Job(
-        digits=digits_of(plan.split, work.source_channel_stride != 1),
+        digits=digits_of(plan.split, work.is_planar),
         bank=filters.bank_of(work, panels, 1),
         products=Products(
             code=multiply.compile(TileVariant(summing, *panels.tile)),

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from opreg import Problem
 from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Correlation, source_of, target_of
-from opreg_numba._conv.common.panels import Panels
+from opreg_numba._conv.common.panels import Panels, splits
 from opreg_numba._conv.common.plans import cheapest
 from opreg_numba._conv.quantized import plan as direct
 from opreg_numba._conv.quantized.plan import WordBoxPlan, moving
 from opreg_numba._conv.quantized.winograd.matrices import MOST_CHANNELS, SMALL, Tiling
 from opreg_numba._micro.buffers import Buffer, Span, in_place, interleaved, off_the_same_sets
-from opreg_numba._runtime.boxes import Split, run_boxes, shares
+from opreg_numba._runtime.boxes import Split, run_boxes
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.dots import PLAIN_PAIRS, Dot
 from opreg_numba._target.sizes import ceil_div, round_up
@@ -84,11 +84,11 @@ def _transform_cycles(work: Correlation, tiling: Tiling, is_final: bool) -> floa
 
 def _candidates(work: Correlation, dot: Dot, data: Element, tiling: Tiling) -> Iterator[TiledPlan]:
     costs, panels, points = work.costs, direct.panels_for(work, dot, False), tiling.points
-    batch, z, y, x = (axis.target for axis in work.axes)
+    batch, z, y, x = work.outputs
     extents = batch, z, ceil_div(y, tiling.side), ceil_div(x, tiling.side)
-    depth, all_panels = ceil_div(work.channels, dot.taps), panels.groups * panels.per_group
+    depth = ceil_div(work.channels, dot.taps)
     panel_bytes = points * depth * panels.width * 4
-    packing = 0 if work.is_bound else _PACKING_BYTES * panel_bytes * all_panels // 2
+    packing = 0 if work.is_bound else _PACKING_BYTES * panel_bytes * panels.total // 2
     reading, writing = moving(work, data), moving(work, work.vectors.types.output)
     inward = ceil_div(depth, work.vectors.lanes) * _transform_cycles(work, tiling, False)
     outward = panels.tile[1] * _transform_cycles(work, tiling, True)
@@ -97,18 +97,16 @@ def _candidates(work: Correlation, dot: Dot, data: Element, tiling: Tiling) -> I
         rows = ceil_div(math.prod(extents), boxes)
         spectra = 2 * points * spectrum_pitches(work, tiles)[0]
         held = spectra + 4 * points * sum_pitch(work, panels, tiles)
-        compute = points * (
-            costs.product + estimate.products(rows, depth, panels.tile, costs.fma, work)
-        )
-        compute = estimate.streamed(compute, panel_bytes, panel_bytes * all_panels, work)
+        per_product = estimate.products(rows, depth, panels.tile, costs.fma, work)
+        compute = points * (costs.product + per_product)
+        compute = estimate.streamed(compute, panel_bytes, panel_bytes * panels.total, work)
         compute *= 1 + costs.spilled_source * estimate.spilled(held, work.cpu.l2)
         per_panel = costs.panel + compute + rows * outward
-        for groups, count in shares(panels.groups, panels.per_group, boxes, work.threads, [1]):
-            source, target = _buffers(work, data, tiling.side, box, count * panels.width)
-            split = Split((*extents, panels.groups, panels.per_group), (*box, groups, count))
+        for split in splits(work, panels, Split(extents, box), [1]):
+            source, target = _buffers(work, data, tiling.side, box, split.sizes[5] * panels.width)
             staging = estimate.copy(source, reading) + estimate.copy(target, writing)
             cycles = split.tasks * (costs.task + staging + rows * inward)
-            cycles += boxes * all_panels * per_panel
+            cycles += boxes * panels.total * per_panel
             scratch = held + source.size + target.size * writing.vectors.itemsize
             schedule = estimate.on_threads(cycles, split.tasks, work, scratch, packing)
             yield TiledPlan(*schedule, work, split, source, target, panels, dot, data, tiling)

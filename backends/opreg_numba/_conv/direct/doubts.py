@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opreg_numba._conv.common.cells import MARKS, cells_of
 from opreg_numba._conv.common.correlation import Correlation
+from opreg_numba._conv.direct.plan import MARKS, cells_of
 from opreg_numba._jit.ir import Flag, Int, Words, only_if
 from opreg_numba._jit.records import Size, Table
 
