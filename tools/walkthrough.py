@@ -76,9 +76,7 @@ def _candidates(planner: Planner) -> str:
 def _plan_numbers(plan: PanelPlan) -> dict[str, object]:
     work, panels, source, box = plan.work, plan.panels, plan.source, plan.split.box
     (height, breadth), itemsize = panels.tile, work.vectors.itemsize
-    terms = terms_of(
-        work, panels.depth, source, tuple(axis.phases()[0] for axis in work.axes)
-    ).columns
+    terms = terms_of(work, panels.depth, source).columns
     return {
         "axes": _rows(
             (name, a.source, a.target, a.taps, a.stride, a.pad, a.source_stride, a.target_stride)

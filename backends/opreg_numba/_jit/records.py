@@ -5,7 +5,7 @@ gets when it reads the field:
 
 | annotation                              | is read as                                      |
 | --------------------------------------- | ----------------------------------------------- |
-| `Size`, or `Code` (a routine's address) | an `Int`                                        |
+| `Size`, `int`, or `Code` (an address)   | an `Int`                                        |
 | `Table` (an array of integers)          | `Words`                                         |
 | `Source`, `Weights`, `Output`           | a `Pointer` to that type of the kernel's `Types` |
 | `Pointer`                               | a `Pointer` to accumulators                     |
@@ -132,7 +132,7 @@ class _Reader:
 
 def read(annotation: Any, word: Int, types: Types | None = None) -> Any:
     """Interpret a word as its annotation says."""
-    if annotation in (Size, Code, Int):
+    if annotation in (Size, Code, Int, int):
         return word
     if annotation in (Table, Words):
         return Words(word, is_constant=annotation == Table)

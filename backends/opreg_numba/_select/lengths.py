@@ -99,10 +99,8 @@ class SignalPlanner:
 
     def __init__(self, problem: Problem, cpu: Cpu, shared: _Class) -> None:
         self._problem, self._cpu, self._class = problem, cpu, shared
-        self._algorithms, self._outputs = (
-            ALGORITHMS[problem.operator],
-            math.prod(problem.output.shape),
-        )
+        self._algorithms = ALGORITHMS[problem.operator]
+        self._outputs = math.prod(problem.output.shape)
 
     def cycles(self, name: str) -> float:
         return self._class.cycles(name) * self._outputs

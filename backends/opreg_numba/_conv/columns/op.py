@@ -7,7 +7,7 @@ import numpy as np
 from opreg import Problem
 from opreg_numba._conv.columns.plan import MAX_SHUFFLED_STRIDE, ColumnsPlan
 from opreg_numba._conv.common.operands import Operands, job_of
-from opreg_numba._conv.common.planes import Planes, Staged, compute_planes, planes_of
+from opreg_numba._conv.common.planes import Planes, compute_planes, planes_of
 from opreg_numba._conv.common.tables import terms_of
 from opreg_numba._jit.ir import Int, Pointer, Words, loop
 from opreg_numba._jit.records import Size, Table
@@ -53,9 +53,8 @@ def _columns_task(
 ) -> None:
     share, product = share_of(job.digits, task), job.planes.product
     source = arrays.source + share.groups[0] * job.channels * job.source.channel_stride
-    staged = staging.stage(
-        job.source, share.box, source, memory + job.staged, job.channels, Words(memory)
-    )
+    buffer = memory + job.staged
+    staged = staging.stage(job.source, share.box, source, buffer, job.channels, Words(memory))
     (rows, columns), spelt = share.amounts[2:], memory + job.spelt
     # The windows go to the second cache. What a row writes past its end, the next writes over.
     for term in loop(product.depth):
@@ -81,12 +80,12 @@ class ColumnsOp(JobOp):
     def __init__(self, problem: Problem, plan: ColumnsPlan) -> None:
         work, source, layout = plan.work, plan.source, ScratchLayout(plan.work.vectors.itemsize)
         (_, _, y, x), (_, _, rows, columns) = work.axes, plan.split.box
-        terms = terms_of(work, work.channels, source, tuple(axis.phases()[0] for axis in work.axes))
+        terms = terms_of(work, work.channels, source)
         width = plan.tile[1] * work.vectors.lanes
-        staged = Staged(plan.term_pitch, width, rows * columns - width)
+        staged = plan.term_pitch, width, rows * columns - width
         record = _Job(
             digits=digits_of(plan.split, True, overlap=True),
-            planes=planes_of(problem, work, plan.tile, staged, weight_term=1),
+            planes=planes_of(problem, plan, staged, weight_term=1),
             source=region_of(source, work.vectors, True),
             channels=work.channels,
             terms=terms.columns,

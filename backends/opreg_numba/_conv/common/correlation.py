@@ -52,7 +52,7 @@ class Axis(NamedTuple):
     """One axis of a correlation. The batch is an axis too, with one tap.
 
     Tap t of target element i reads position `i * stride + t * dilate - pad` of the source, whose
-    elements lie `source_dilate` positions apart.
+    elements lie `source_dilate` positions apart. Compiled code can read an axis as a record.
 
     Attributes:
         source, target: Their sizes on this axis.
@@ -120,6 +120,10 @@ class Axis(NamedTuple):
             for tap in (0, phase.taps - 1)
         ] or [0]
         return min(ends), max(ends) - min(ends) + 1
+
+    def forward(self) -> "Axis":
+        """Return an axis without holes with its taps in the order in which they read the source."""
+        return self._replace(dilate=abs(self.dilate), pad=-self.receptive_field()[0])
 
     def window(self, positions: int) -> Span:
         """Return the part of the source that a box of this many positions reads."""

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.common.panels import Panels, tap_block
-from opreg_numba._jit.ir import Int, Pointer, either, loop, maximum, minimum, only_if
+from opreg_numba._jit.ir import Index, Int, Pointer, Words, either, loop, maximum, minimum, only_if
 from opreg_numba._jit.records import Size
 from opreg_numba._micro.buffers import Buffer, Span, Tensor
-from opreg_numba._micro.staging import Region, fill_zeros, region_of
+from opreg_numba._micro.staging import Region, fill_zeros, move, region_of
 from opreg_numba._runtime.tasks import Share
 from opreg_numba._target.types import Vectors
 
@@ -124,11 +124,15 @@ def weight_region(
     return region_of(buffer, work.vectors, is_inward, is_padded=False)
 
 
-class TapBlock(NamedTuple):
-    """Moves all the taps of a block of channels, in the order of the weight's memory.
+def move_weights(
+    region: Region, weight: Pointer, packed: Pointer, filters: Int, first_channel: Index = 0
+) -> None:
+    """Emit the move that a `weight_region` or a `tap_region` describes."""
+    move(region, Words.on_stack([first_channel] * 4), weight, packed, filters)
 
-    Its box starts at the block's first channel on every axis.
-    """
+
+class TapBlock(NamedTuple):
+    """Moves all the taps of a block of channels, in the order of the weight's memory."""
 
     channels: int
     region: Region
@@ -148,17 +152,10 @@ def tap_region(work: Correlation, panels: Panels, is_inward: bool) -> TapBlock:
         dimensions = [across, along] if channel_stride > tap_stride else [along, across]
     channel_pitch, tap_pitch = (taps, 1) if channel_stride >= tap_stride else (1, block)
     sizes, strides, scales, lengths = zip(*[(1, 0, 0, 1)] * 2, *dimensions, strict=True)
-    buffer = Buffer(
-        Tensor(sizes, strides, 0, lane_stride(work, panels)),
-        tuple(map(Span, scales, (0,) * 4, lengths)),
-        channels=width,
-        pitches=(0, 0, lengths[3] * width, width),
-        channel_pitch=1,
-        size=block * taps * width,
-    )
-    return TapBlock(
-        block,
-        region_of(buffer, work.vectors, is_inward, is_padded=False),
-        channel_pitch * width,
-        [axis.weight_stride // tap_stride * tap_pitch * width for axis in work.axes],
-    )
+    tensor = Tensor(sizes, strides, 0, lane_stride(work, panels))
+    windows = tuple(map(Span, scales, (0,) * 4, lengths))
+    pitches = 0, 0, lengths[3] * width, width
+    buffer = Buffer(tensor, windows, width, pitches, channel_pitch=1, size=block * taps * width)
+    region = region_of(buffer, work.vectors, is_inward, is_padded=False)
+    tap_pitches = [axis.weight_stride // tap_stride * tap_pitch * width for axis in work.axes]
+    return TapBlock(block, region, channel_pitch * width, tap_pitches)

@@ -3,10 +3,11 @@
 import math
 from typing import Any, NamedTuple
 
+from opreg_numba._conv.common.correlation import Axis
 from opreg_numba._conv.common.filters import Bank, channels_of
 from opreg_numba._conv.common.panels import is_ragged
 from opreg_numba._conv.common.plans import BoxPlan, Plan, StagedPlan
-from opreg_numba._jit.ir import Int, Pointer, Words, only_if
+from opreg_numba._jit.ir import Index, Int, Pointer, Words, only_if
 from opreg_numba._jit.records import NO_RECORDS, Output, Source, Weights, is_present
 from opreg_numba._micro.gather_tile import Products, TileVariant
 from opreg_numba._micro.lookahead import SOURCE, Lookahead, Walks, lookahead_of
@@ -14,6 +15,7 @@ from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import Job, ScratchLayout
 from opreg_numba._runtime.tasks import Digit, share_of
 from opreg_numba._target.sizes import ceil_div
+from opreg_numba._target.types import Vectors
 
 
 class Operands(NamedTuple):
@@ -40,6 +42,11 @@ def job_of(task: int, record: Any, plan: Plan, layout: ScratchLayout) -> Job:
     return Job(task, record, plan.split.tasks, plan.threads, layout, plan.cycles)
 
 
+def position_read(axis: Axis, output: Index, tap: Int) -> Int:
+    """Return where in the source a tap reads, on an axis without holes. It may be on padding."""
+    return tap * axis.dilate + output * axis.stride - axis.pad
+
+
 def tile_of(plan: BoxPlan) -> TileVariant:
     """Name the gather tile for a plan. It is masked if a ragged panel is stored in place."""
     work, panels = plan.work, plan.panels
@@ -47,11 +54,11 @@ def tile_of(plan: BoxPlan) -> TileVariant:
     return TileVariant(work.vectors, *panels.tile, panels.is_depthwise, work.term, is_masked)
 
 
-def like_target(plan: StagedPlan) -> Region:
+def like_target(plan: StagedPlan, vectors: Vectors) -> Region:
     """Describe the staging of an input that has the target's shape, if the problem has one."""
     if not (plan.work.has_residual or plan.work.term.is_signed):
         return NO_RECORDS  # type: ignore[no-any-return]
-    return region_of(plan.target, plan.work.vectors, is_inward=True, is_padded=False)
+    return region_of(plan.target, vectors, is_inward=True, is_padded=False)
 
 
 def walks_from(

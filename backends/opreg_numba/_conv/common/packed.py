@@ -68,6 +68,8 @@ def _frozen(record: Any) -> Hashable:
 class PanelOp(JobOp):
     """Packs a constant weight once. Any other is packed at each call, ahead or inside the tasks."""
 
+    _is_bound: bool
+
     def prepare_packing(
         self, plan: PanelPlan, packer: Packer, spare_size: int, layout: ScratchLayout
     ) -> Packer:
@@ -84,14 +86,10 @@ class PanelOp(JobOp):
                 spare=layout.reserve(spare_size), slot=layout.reserve(packer.size)
             )
         own = ScratchLayout(work.vectors.itemsize)
-        self._packing_job = Job(
-            _packing_task.compile(work.vectors),
-            packer._replace(spare=own.reserve(spare_size)),
-            tasks=count,
-            thread_count=plan.threads,
-            layout=own,
-            cycles=self._packed_bytes * work.costs.packing_job_byte,
-        )
+        cycles = self._packed_bytes * work.costs.packing_job_byte
+        ahead = packer._replace(spare=own.reserve(spare_size))
+        code = _packing_task.compile(work.vectors)
+        self._packing_job = Job(code, ahead, count, plan.threads, own, cycles)
         self.nbytes = self._packing_job.nbytes
         return packer
 
@@ -105,6 +103,10 @@ class PanelOp(JobOp):
     def pack(self, name: str, array: NDArray[Any]) -> Any:
         return self.panels(array) if name == "weight" else array
 
-    def run(self, out: NDArray[Any], source: NDArray[Any], weight: Any, *others: Any) -> int:
-        panels = weight if self._is_bound else self.panels(weight)
-        return self.job.run(out, source, panels, *others)
+    @property
+    def is_one_job(self) -> bool:
+        return self._is_bound
+
+    def compute(self, out: NDArray[Any], *inputs: Any) -> None:
+        panels = inputs[1] if self._is_bound else self.panels(inputs[1])
+        self.job.run(out, inputs[0], panels, *inputs[2:])

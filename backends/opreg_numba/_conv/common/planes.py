@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from opreg import Problem
-from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.common.operands import Operands
+from opreg_numba._conv.common.plans import TilePlan
 from opreg_numba._jit.ir import Index, Int, Pointer, call
 from opreg_numba._jit.records import Size
 from opreg_numba._micro.epilogue import activation_of
@@ -21,19 +21,13 @@ class Planes(NamedTuple):
     weight_group: Size
 
 
-class Staged(NamedTuple):
-    """How a task's pixels lie in scratch. `PixelProduct` explains the fields."""
-
-    term_pitch: int
-    panel_pitch: int
-    last_panel: int
-
-
 def planes_of(
-    problem: Problem, work: Correlation, tile: tuple[int, int], staged: Staged, weight_term: int
+    problem: Problem, plan: TilePlan, staged: tuple[int, int, int], weight_term: int
 ) -> Planes:
+    """`staged` is a `PixelProduct`'s term pitch, panel pitch and last panel."""
+    work = plan.work
     product = PixelProduct(
-        multiply_pixels.compile(TileVariant(work.vectors, *tile)),
+        multiply_pixels.compile(TileVariant(work.vectors, *plan.tile)),
         work.channels * work.taps,
         *staged,
         weight_filter=work.weight_strides[1],

@@ -4,11 +4,11 @@ With holes in the source (data dilation, or the stride of a transposed convoluti
 phase is a product of its own over the taps that meet data, so no zero is ever multiplied.
 """
 
-import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, Self
 
 from numpy.typing import NDArray
+from propcache import cached_property
 
 from opreg import Problem
 from opreg_numba._conv.common import filters
@@ -24,7 +24,7 @@ from opreg_numba._conv.common.operands import (
 from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights
 from opreg_numba._conv.common.plans import PanelPlan
 from opreg_numba._conv.common.shortening import Shortener
-from opreg_numba._conv.common.tables import Terms, box_offsets, depth_block, terms_of
+from opreg_numba._conv.common.tables import box_offsets, depth_block, each_phase, terms_of
 from opreg_numba._conv.direct import doubts
 from opreg_numba._conv.direct.doubts import Grid
 from opreg_numba._jit.ir import Int, Pointer, Variable, Words, only_if, select
@@ -62,9 +62,8 @@ def _pack_panel(
     """Lay out [phase][k][filter], where k runs in the order of the weight's memory."""
     with only_if(count < recipe.width):
         staging.fill_zeros(vectors, packed, recipe.size)
-    origin = Words.on_stack([0] * 4)
     for piece in each(recipe.pieces, recipe.length):
-        staging.move(piece.region, origin, weight + piece.weight, packed + piece.packed, count)
+        filters.move_weights(piece.region, weight + piece.weight, packed + piece.packed, count)
 
 
 class _Job(NamedTuple):
@@ -141,34 +140,26 @@ def _compute_box(
         staging.move(job.target, share.box, results, sums, panel.filters)
 
 
-def _phase_products(plan: PanelPlan) -> Iterator[tuple[Product, Terms]]:
-    work, packed = plan.work, 0
-    for numbered in itertools.product(*(enumerate(axis.phases()) for axis in work.axes)):
-        remainders, phases = zip(*numbered, strict=True)
-        terms = terms_of(work, plan.panels.depth, plan.source, phases)
-        sums = sum(r * pitch for r, pitch in zip(remainders, plan.target.pitches, strict=True))
-        yield Product(0, packed, sums, len(terms.columns), terms.columns), terms
-        packed += len(terms.columns) * plan.panels.width
+def _products(plan: PanelPlan) -> tuple[list[Product], _Recipe]:
+    """Return each phase's product, and how to pack a panel for them."""
+    work, panels, size = plan.work, plan.panels, 0
+    items, pieces = [], []
+    for phases, start in each_phase(work, plan.target):
+        dimensions, weight, columns = terms_of(work, panels.depth, plan.source, phases)
+        items.append(Product(0, size, start, len(columns), columns))
+        if len(columns):
+            region = filters.weight_region(work, panels, dimensions, is_inward=True)
+            pieces.append(_Piece(region, weight, size))
+        size += len(columns) * panels.width
+    return items, _Recipe(pieces, len(pieces), panels.width, size)
 
 
 class GatherOp(PanelOp):
     def __init__(self, problem: Problem, plan: PanelPlan, grid: Grid = NO_RECORDS) -> None:
         work, panels, vectors = plan.work, plan.panels, plan.work.vectors
-        phases = list(_phase_products(plan))
-        items = [product for product, _ in phases]
-        pieces = [
-            _Piece(
-                filters.weight_region(work, panels, terms.dimensions, True), terms.weight, product.b
-            )
-            for product, terms in phases
-            if product.depth
-        ]
-        size = sum(product.depth for product in items) * panels.width
+        (items, recipe), layout = _products(plan), ScratchLayout(vectors.itemsize)
         bank = filters.bank_of(work, panels, plan.source.channel_pitch)
-        recipe = _Recipe(pieces, len(pieces), panels.width, size)
-        layout = ScratchLayout(vectors.itemsize)
-        packer = Packer(_pack_panel.compile(vectors), recipe, bank, size, 0, 0)
-        is_signed = work.term.is_signed
+        packer = Packer(_pack_panel.compile(vectors), recipe, bank, recipe.size, 0, 0)
         products = Products(
             code=multiply.compile(tile_of(plan)),
             items=items,
@@ -176,7 +167,7 @@ class GatherOp(PanelOp):
             rows=box_offsets(plan.split.box, plan.source),
             outputs=box_offsets(plan.split.box, plan.target),
             block=depth_block(work, panels.width, max(product.depth for product in items)),
-            activation=activation_of(problem, plan.work.vectors),
+            activation=activation_of(problem, vectors),
             fetches=not plan.target.size,
         )
         record = _Job(
@@ -189,27 +180,69 @@ class GatherOp(PanelOp):
             staged=layout.reserve(plan.source.size),
             sums=layout.reserve(plan.target.size),
             spare_bias=layout.reserve(panels.width),
-            like_target=like_target(plan),
-            compared=layout.reserve(plan.target.size * is_signed),
+            like_target=like_target(plan, vectors),
+            compared=layout.reserve(plan.target.size * work.term.is_signed),
             grid=grid,
             ahead=lookahead_for(plan, products),
         )
-        task = _gather_task.compile(vectors)
-        self.adopt(job_of(task, record, plan, layout))
+        self.adopt(job_of(_gather_task.compile(vectors), record, plan, layout))
         self._shortener = Shortener(problem, plan, self.job)
 
     def shortened(self, problem: Problem) -> Self | None:
         return self.with_job(self._shortener.job_for(problem))
 
-    @property
-    def is_one_job(self) -> bool:
-        return self._is_bound and type(self) is GatherOp
-
-    def compute(self, out: NDArray[Any], *inputs: Any) -> None:
-        self.run(out, *inputs)
-
 
 class AdderDataGradientOp(GatherOp):
+    is_one_job = False
+
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         gradient, data, weight = inputs
-        self.run(out, gradient, weight, None, None, None, data)
+        super().compute(out, gradient, weight, None, None, None, data)
+
+
+class Packings(NamedTuple):
+    """A constant weight for a kernel that may need a `Recomputation`.
+
+    Attributes:
+        own: Packed for that kernel, or None if the weight always needs direct sums.
+        direct: Packed for the direct kernel, by its `packing`, once a call has needed it.
+    """
+
+    own: Any
+    plain: NDArray[Any]
+    direct: dict[Hashable, Any]
+
+
+class Recomputation:
+    """A second try with direct sums, for what a faster method may get wrong.
+
+    It is planned and compiled only if it is ever needed.
+    """
+
+    def __init__(
+        self, problem: Problem, plan: Callable[[], PanelPlan], grid: Grid = NO_RECORDS
+    ) -> None:
+        self._problem, self._plan, self._grid = problem, plan, grid
+
+    @cached_property
+    def op(self) -> GatherOp:
+        return GatherOp(self._problem, self._plan(), self._grid)
+
+    def _repacked(self, weight: Packings) -> Any:
+        if self.op.packing not in weight.direct:
+            weight.direct[self.op.packing] = self.op.panels(weight.plain)
+        return weight.direct[self.op.packing]
+
+    def packings(self, own: Any, plain: NDArray[Any]) -> Packings:
+        """Hold a constant weight. One that has no form of its own is packed for direct sums now."""
+        weight = Packings(own, plain, {})
+        if own is None:
+            self._repacked(weight)
+        return weight
+
+    def repacked(self, arguments: Iterable[Any]) -> list[Any]:
+        """Return a call's arguments as the direct Op takes them."""
+        return [self._repacked(one) if isinstance(one, Packings) else one for one in arguments]
+
+    def compute(self, *arguments: Any) -> None:
+        self.op.compute(*self.repacked(arguments))

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 import opreg
 from opreg.activation import finish
+from opreg_numba._conv.common.correlation import Axis
 from opreg_numba._conv.direct.op import GatherOp
 from opreg_numba._conv.overlap_add.plan import OverlapAddPlan, Runs, frame_size, image_pixels
 from opreg_numba._jit.ir import Int, Pointer, Words, loop, maximum, minimum, select
@@ -19,23 +20,13 @@ from opreg_numba._runtime.job import Job
 from opreg_numba._target.types import Vectors
 
 
-class _Axis(NamedTuple):
-    """Tap t of pixel p adds to position `p * stride + t * dilate + offset` of the target."""
-
-    pixels: Size
-    positions: Size
-    taps: Size
-    stride: Size
-    dilate: Size
-    offset: Size
-    frame_pitch: Size
-    target_pitch: Size
-
-
 class _Job(NamedTuple):
-    """The batch, z, y and x, and the sizes of a frame: see `Runs`."""
+    """The batch, z, y and x, and the sizes of a frame: see `Runs`.
 
-    axes: list[_Axis]
+    On these axes, tap t of pixel p adds to output `p * source_dilate + t * dilate + pad`.
+    """
+
+    axes: list[Axis]
     frame: Size
     planes: Size
     plane_in_frame: Size
@@ -59,15 +50,15 @@ def _add_frames(vectors: Vectors, job: _Job, arrays: _Arrays, _: Pointer, __: In
         frame, window = arrays.frames + (pixel - first_pixel) * job.frame, arrays.target
         rest, counts = pixel, []
         for axis in (x, y, z):
-            start, rest = rest % axis.pixels * axis.stride + axis.offset, rest // axis.pixels
+            start, rest = rest % axis.source * axis.source_dilate + axis.pad, rest // axis.source
             first, stop = (
                 minimum((maximum(edge - start, 0) + axis.dilate - 1) // axis.dilate, axis.taps)
-                for edge in (0, axis.positions)
+                for edge in (0, axis.target)
             )
             counts.append(stop - first)
-            frame += first * axis.frame_pitch
-            window += (start + first * axis.dilate) * axis.target_pitch
-        window += rest * job.axes[0].target_pitch
+            frame += first * axis.weight_stride
+            window += (start + first * axis.dilate) * axis.target_stride
+        window += rest * job.axes[0].target_stride
         run = select(job.spans_taps > 0, counts[0], 1) * job.filters
         runs = select(job.spans_taps > 0, 1, counts[0])
         for depth in loop(counts[2]):
@@ -75,8 +66,8 @@ def _add_frames(vectors: Vectors, job: _Job, arrays: _Arrays, _: Pointer, __: In
                 for column in loop(runs):
                     reader, writer = frame, window
                     for tap, axis in ((depth, z), (row, y), (column, x)):
-                        reader += tap * axis.frame_pitch
-                        writer += tap * axis.dilate * axis.target_pitch
+                        reader += tap * axis.weight_stride
+                        writer += tap * axis.dilate * axis.target_stride
                     for plane in loop(job.planes):
                         terms = reader + plane * job.plane_in_frame
                         sums = writer + plane * job.plane_in_target
@@ -99,13 +90,7 @@ class OverlapAddOp(opreg.Op):
             problem = opreg.restate(problem, params={"activation": None})
         self._product = GatherOp(problem, plan.product)
         runs, frame = Runs.of(work), frame_size(work)
-        axes = [
-            _Axis(
-                *(axis.source, axis.target, axis.taps, axis.source_dilate, abs(axis.dilate)),
-                *(axis.pad, axis.weight_stride, axis.target_stride),
-            )
-            for axis in work.axes
-        ]
+        axes = [axis._replace(dilate=abs(axis.dilate)) for axis in work.axes]
         plane_pitches = frame // runs.planes, runs.filters * work.target_channel_stride
         record = _Job(axes, frame, runs.planes, *plane_pitches, runs.filters, runs.spans_taps)
         task = _add_frames.compile(work.vectors)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from opreg import Problem
 from opreg_numba._conv.common.operands import Operands, job_of
-from opreg_numba._conv.common.planes import Planes, Staged, compute_planes, planes_of
+from opreg_numba._conv.common.planes import Planes, compute_planes, planes_of
 from opreg_numba._conv.common.plans import TilePlan
 from opreg_numba._jit.ir import Int, Pointer, loop, minimum
 from opreg_numba._jit.records import Size
@@ -50,10 +50,10 @@ class PointwiseOp(JobOp):
         work, layout = plan.work, ScratchLayout(plan.work.vectors.itemsize)
         (batch, _, _, x), width = work.axes, plan.tile[1] * work.vectors.lanes
         size = plan.split.box[3] * work.channels * width
-        staged = Staged(width, work.channels * width, size)
+        staged = width, work.channels * width, size
         record = _Job(
             digits=digits_of(plan.split, True),
-            planes=planes_of(problem, work, plan.tile, staged, work.weight_strides[2]),
+            planes=planes_of(problem, plan, staged, work.weight_strides[2]),
             pixels=x.target,
             source_batch=batch.source_stride,
             target_batch=batch.target_stride,

@@ -1,18 +1,17 @@
 """The job of an 8-bit layer: stage a box of one group, and run the gather tile on each panel."""
 
-import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from opreg import Problem
 from opreg_numba._conv.common import filters
 from opreg_numba._conv.common.filters import Bank
-from opreg_numba._conv.common.operands import Operands, job_of, tile_of
-from opreg_numba._conv.common.tables import box_offsets
-from opreg_numba._conv.quantized.plan import WordBoxPlan, is_merged, moving
+from opreg_numba._conv.common.operands import Operands, job_of, like_target, tile_of
+from opreg_numba._conv.common.tables import box_offsets, each_phase, tap_offsets
+from opreg_numba._conv.quantized.plan import WordBoxPlan, is_merged
 from opreg_numba._jit import integers
 from opreg_numba._jit.ir import Int, Pointer, Words, loop
-from opreg_numba._jit.records import NO_RECORDS, Size
+from opreg_numba._jit.records import Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
 from opreg_numba._micro.epilogue import FILTER_ROWS, HEADER_WORDS, Header, formula_of
@@ -94,33 +93,27 @@ def _phase_products(plan: WordBoxPlan) -> Iterator[Product]:
     """Yield each phase's product. Its words come in the order in which the weight is packed."""
     work, panels, source, taps = plan.work, plan.panels, plan.source, plan.dot.taps
     packed = table = 0
-    for numbered in itertools.product(*(enumerate(axis.phases()) for axis in work.axes)):
-        remainders, phases = zip(*numbered, strict=True)
-        along = [
-            steps(phase.taps, phase.offset_step * pitch, (phase.offset - window.offset) * pitch)
-            for phase, window, pitch in zip(phases, source.windows, source.pitches, strict=True)
-        ]
+    for phases, start in each_phase(work, plan.target):
+        along = tap_offsets(source, phases)
         run = panels.depth
         if is_merged(work, panels, plan.dot, phases[-1]):
             run, along[-1] = run * phases[-1].taps, along[-1][:1]
         word = taps * (panels.width if panels.is_depthwise else 1)
         columns = offsets(*along, steps(ceil_div(run, taps), word))
-        results = sum(r * pitch for r, pitch in zip(remainders, plan.target.pitches, strict=True))
-        yield Product(0, packed, results, len(columns), columns, table)
+        yield Product(0, packed, start, len(columns), columns, table)
         packed += len(columns) * panels.width
         table += HEADER_WORDS + FILTER_ROWS * panels.width
 
 
 def job_for(problem: Problem, plan: WordBoxPlan) -> Job:
     work, panels, vectors = plan.work, plan.panels, plan.work.vectors
-    reading, writing = moving(work, plan.data).vectors, moving(work, vectors.types.output).vectors
+    reading, writing = plan.carriers
     has_whole_vectors = work.source_channel_stride == 1 and work.groups % panels.width == 0
     mode = None
     if panels.is_depthwise and has_whole_vectors:
         reading, mode = reading._replace(lanes=panels.width), "vectors"
     items, layout = list(_phase_products(plan)), ScratchLayout(1)
     room = plan.source.size + CACHE_LINE  # the last word, or vector of them, may run over the end
-    residual = region_of(plan.target, writing, True, is_padded=False) if work.has_residual else None
     record = _Job(
         digits=digits_of(plan.split, work.is_planar, overlap=panels.is_depthwise),
         bank=filters.bank_of(work, panels, 1),
@@ -138,7 +131,7 @@ def job_for(problem: Problem, plan: WordBoxPlan) -> Job:
         table_words=len(items) * (HEADER_WORDS + FILTER_ROWS * panels.width),
         source=region_of(plan.source, reading, True, mode=mode),
         target=region_of(plan.target, writing, False),
-        residual=residual or NO_RECORDS,
+        residual=like_target(plan, writing),
         staged=layout.reserve(room),
         staged_size=plan.source.size,
         converted=layout.reserve(room * plan.dot.source.itemsize * (plan.data != plan.dot.source)),

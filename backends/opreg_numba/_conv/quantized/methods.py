@@ -10,9 +10,9 @@ from opreg import Problem
 from opreg.convolution import Geometry
 from opreg_numba._conv.common import estimate
 from opreg_numba._conv.quantized import plan as untiled
+from opreg_numba._conv.quantized import tiling as tiled
 from opreg_numba._conv.quantized.plan import QuantizedPlan
-from opreg_numba._conv.quantized.winograd import plan as tiled
-from opreg_numba._conv.quantized.winograd.matrices import LARGE, SMALL, Tiling
+from opreg_numba._conv.quantized.tiling import LARGE, SMALL, Tiling
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.dots import Dot
 from opreg_numba._target.sizes import ceil_div

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from opreg import Problem
-from opreg_numba._conv.quantized import gather, packing, strips
+from opreg_numba._conv.quantized import gather, packing, strips, winograd
 from opreg_numba._conv.quantized.methods import Method, methods_of, plan_of
 from opreg_numba._conv.quantized.plan import QuantizedPlan, WordStripPlan
-from opreg_numba._conv.quantized.winograd import job as winograd
-from opreg_numba._conv.quantized.winograd.plan import TiledPlan
+from opreg_numba._conv.quantized.tiling import TiledPlan
 from opreg_numba._jit import codegen
 from opreg_numba._runtime.job import Job, JobOp
 from opreg_numba._target.cpu import Cpu

@@ -11,7 +11,7 @@ from opreg import Problem
 from opreg.activation import ACTIVATIONS
 from opreg_numba._conv.common.panels import Panels
 from opreg_numba._conv.quantized.plan import QuantizedPlan, WordBoxPlan, WordStripPlan, is_merged
-from opreg_numba._conv.quantized.winograd.plan import TiledPlan
+from opreg_numba._conv.quantized.tiling import TiledPlan
 from opreg_numba._micro.epilogue import FILTER_ROWS, HEADER_WORDS, ROUNDER, Header
 from opreg_numba._runtime import scratch
 from opreg_numba._target.sizes import ceil_div, round_up
@@ -46,9 +46,8 @@ def _in_panels(plan: QuantizedPlan, panels: Panels, by_filter: _Array) -> _Array
     groups = 1 if panels.is_depthwise else plan.work.groups
     count, (filters, length) = panels.total, by_filter.shape
     if isinstance(plan, WordStripPlan):
-        by_filter = np.concatenate(
-            [by_filter[: (count - 1) * panels.width], by_filter[-panels.width :]]
-        )
+        whole = by_filter[: (count - 1) * panels.width]
+        by_filter = np.concatenate([whole, by_filter[-panels.width :]])
     elif filters != count * panels.width:
         padded = np.zeros((groups, count * panels.width // groups, length), by_filter.dtype)
         padded[:, : filters // groups] = by_filter.reshape(groups, filters // groups, length)
@@ -143,9 +142,8 @@ def _rounding(
     header[Header.LAST_FACTOR] = _float_bits(unit / np.float64(step))
     if "residual" in given:
         header[Header.RESIDUAL_ZERO] = _float_bits(given["residual_zero_point"].item())
-        header[Header.RESIDUAL_FACTOR] = _float_bits(
-            given["residual_scale"] / np.float64(unit)
-        ).item()
+        scale = given["residual_scale"] / np.float64(unit)
+        header[Header.RESIDUAL_FACTOR] = _float_bits(scale).item()
     return factor, excess * np.minimum(factor, _LARGEST_FACTOR)
 
 

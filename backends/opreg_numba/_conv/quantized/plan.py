@@ -63,6 +63,12 @@ class _Words:
 class WordBoxPlan(_Words, BoxPlan):
     """A plan for the gather tile, whose tasks take one group at a time."""
 
+    @property
+    def carriers(self) -> tuple[Vectors, Vectors]:
+        """The vectors that copy the source, and those that copy the target."""
+        output = self.work.vectors.types.output
+        return moving(self.work, self.data).vectors, moving(self.work, output).vectors
+
 
 @dataclass
 class WordStripPlan(_Words, strips.StripPlan):

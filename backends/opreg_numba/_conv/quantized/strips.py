@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from opreg import Problem
-from opreg_numba._conv.common.operands import Operands, job_of
+from opreg_numba._conv.common.correlation import Axis
+from opreg_numba._conv.common.operands import Operands, job_of, position_read
 from opreg_numba._conv.quantized.plan import WordStripPlan
 from opreg_numba._conv.rows.plan import Strips
-from opreg_numba._conv.strips.op import StripAxis
+from opreg_numba._conv.strips.op import each_row
 from opreg_numba._jit import integers
 from opreg_numba._jit.ir import (
     Int,
@@ -57,7 +58,7 @@ class _Job(NamedTuple):
     """
 
     digits: list[Digit]
-    axes: list[StripAxis]
+    axes: list[Axis]
     channels: Size
     rows: Size
     listed: Size
@@ -76,33 +77,23 @@ class _Line(NamedTuple):
 
 @Routine
 def _strip_task(variant: _Variant, job: _Job, arrays: Operands, memory: Int, task: Int) -> None:
-    share, rows, lanes = (
-        share_of(job.digits, task),
-        Words(memory + job.listed),
-        variant.vectors.lanes,
-    )
-    batch, z, y = (job.axes[axis] for axis in range(3))
-    ranges = [(share.box[axis], share.box[axis] + share.amounts[axis]) for axis in range(4)]
+    share, lanes = share_of(job.digits, task), variant.vectors.lanes
+    rows, columns = Words(memory + job.listed), (share.box[3], share.box[3] + share.amounts[3])
     pad_pixel = Pointer.on_stack(lanes, UINT8)
     zero_points = Pointer.at(arrays.bias + Header.PADDING, UINT8).broadcast(lanes)
     pad_pixel.store(zero_points)
     padding = _word(variant, [zero_points])
-    # The few rows of the source that one output row reads stay in cache for the next.
-    for image in loop(*ranges[0]):
-        source = Int.of(arrays.source) + image * batch.source_stride
-        for sheet in loop(*ranges[1]):
-            for line in loop(*ranges[2]):
-                _list_rows(job, sheet, line, source, pad_pixel, rows)
-                row = image * batch.target_stride + sheet * z.target_stride + line * y.target_stride
-                _sweep_line(variant, job, arrays, _Line(rows, row, padding), *ranges[3])
+    for image, sheet, line, row in each_row(job.axes, share):
+        source = Int.of(arrays.source) + image * job.axes[0].source_stride
+        _list_rows(job, sheet, line, source, pad_pixel, rows)
+        _sweep_line(variant, job, arrays, _Line(rows, row, padding), *columns)
 
 
 def _list_rows(job: _Job, sheet: Int, line: Int, source: Int, pad: Pointer, rows: Words) -> None:
     z, y = job.axes[1], job.axes[2]
     for row in loop(job.rows):
-        at_z = sheet * z.stride + row // y.taps * z.dilate + z.offset
-        at_y = line * y.stride + row % y.taps * y.dilate + y.offset
-        has_data = at_z.is_index_of(z.size) & at_y.is_index_of(y.size)
+        at_z, at_y = position_read(z, sheet, row // y.taps), position_read(y, line, row % y.taps)
+        has_data = at_z.is_index_of(z.source) & at_y.is_index_of(y.source)
         start = source + at_z * z.source_stride + at_y * y.source_stride
         rows[row * _ROW_WORDS] = select(has_data, start, Int.of(pad))
         rows[row * _ROW_WORDS + 1] = select(has_data, 1, 0)
@@ -115,8 +106,8 @@ def _sweep_line(
     target_step = Stride(x.target_stride, vectors.types.output)
     for first_pixel in loop(first, stop, height):
         pixel = minimum(first_pixel, stop - height)
-        start = pixel * x.stride + x.offset
-        is_inside = (start >= 0) & (start + job.receptive_field < x.size)
+        start = pixel * x.stride - x.pad
+        is_inside = (start >= 0) & (start + job.receptive_field < x.source)
         weights = Variable(Int.of(arrays.weight))
         for first_channel in loop(0, job.channels, vectors.lanes):
             channel = minimum(first_channel, job.channels - vectors.lanes)
@@ -129,9 +120,8 @@ def _sweep_line(
                         at = start + tap * x.dilate
                         words = _words(variant, job, line, row, at, channel, skips_tests)
                         _add_strip(variant, words, weights, sums)
-            places = epilogue.walk_from(
-                line.offset + pixel * x.target_stride + channel, target_step
-            )
+            offset = line.offset + pixel * x.target_stride + channel
+            places = epilogue.walk_from(offset, target_step)
             rows = [[total] for total in sums]
             epilogue.finish_integers(
                 vectors, rows, arrays.target, places, job.activation, table, arrays.residual
@@ -156,7 +146,7 @@ def _words(
         walks.append(start.walk(Stride(listed[1] * (job.load_step * x.source_stride), UINT8)))
     for readers in zip(*walks, strict=False):
         word = Variable(line.padding)
-        with only_if(Int.of(0).equals(0) if is_inside else pixel.is_index_of(x.size)):
+        with only_if(Int.of(0).equals(0) if is_inside else pixel.is_index_of(x.source)):
             word.value = _word(variant, [each.load(variant.vectors.lanes) for each in readers])
         yield word.value
         if not is_inside:
@@ -180,16 +170,12 @@ def _add_strip(
 
 def job_for(problem: Problem, plan: WordStripPlan) -> Job:
     work, tile, layout = plan.work, plan.tile, ScratchLayout(1)
-    axes = [
-        StripAxis(a.source, a.source_stride, a.target_stride, 0, a.taps, a.step, a.dilate, -a.pad)
-        for a in work.axes
-    ]
     x = work.axes[3]
     rows = round_up(work.taps // x.taps, plan.rows_per_word)
     span = (round_up(x.taps, tile.lengths[0]) - 1) * x.dilate
     record = _Job(
         digits=digits_of(plan.split, False, overlap=True),
-        axes=axes,
+        axes=list(work.axes),
         channels=work.groups,
         rows=rows,
         listed=layout.reserve(8 * _ROW_WORDS * rows),

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from opreg import Problem
+from opreg_numba._conv.common.correlation import Axis
+from opreg_numba._conv.common.operands import position_read
 from opreg_numba._conv.common.plans import Plan
 from opreg_numba._jit.ir import (
-    Index,
     Int,
     Mask,
     Pointer,
@@ -36,25 +37,14 @@ class _Variant(NamedTuple):
     columns: int
 
 
-class _Axis(NamedTuple):
-    """The fields of a correlation's `Axis`. Its source is the data, and its target the gradient."""
-
-    source: Size
-    target: Size
-    source_stride: Size
-    target_stride: Size
-    weight_stride: Size
-    stride: Size
-    dilate: Size
-    pad: Size
-
-
 class _Job(NamedTuple):
+    """An axis's source is the data, and its target is the gradient."""
+
     digits: list[Digit]
-    batch: _Axis
-    z: _Axis
-    y: _Axis
-    x: _Axis
+    batch: Axis
+    z: Axis
+    y: Axis
+    x: Axis
     channels: Size
     filters: Size
     source_channel: Size
@@ -77,8 +67,8 @@ class _Row(NamedTuple):
     pixels: Int
 
 
-def _position(axis: _Axis, output: Index, tap: Int) -> Int:
-    return Int.of(tap * axis.dilate + output * axis.stride - axis.pad)
+def _row_at(axis: Axis, y: Int, plane: Pointer, pixels: Int) -> _Row:
+    return _Row(plane + y * axis.source_stride, select(y.is_index_of(axis.source), pixels, 0))
 
 
 @Routine
@@ -92,17 +82,13 @@ def _row_dots_task(variant: _Variant, job: _Job, arrays: _Arrays, _: Pointer, ta
     totals = [Variable(Vector.full(0, vectors)) for _ in tile]
     for image, depth, first_row, first_column in _runs(job, vectors):
         sums = [Variable(Vector.full(0, vectors)) for _ in tile]
-        z = _position(job.z, depth, taps[0])
+        z = position_read(job.z, depth, taps[0])
         plane = data + (image * job.batch.source_stride + z * job.z.source_stride)
         pixels = select(z.is_index_of(job.z.source), job.x.source, 0)
         factors = gradient + (image * job.batch.target_stride + depth * job.z.target_stride)
         for row in loop(first_row, minimum(first_row + job.rows_in_run, job.y.target)):
-            rows = [
-                _Row(
-                    plane + y * job.y.source_stride, select(y.is_index_of(job.y.source), pixels, 0)
-                )
-                for y in (_position(job.y, row, taps[1] + below) for below in range(variant.rows))
-            ]
+            ys = (position_read(job.y, row, taps[1] + below) for below in range(variant.rows))
+            rows = [_row_at(job.y, y, plane, pixels) for y in ys]
             factor_row = factors + row * job.y.target_stride
             _add_row(variant, job.x, factor_row, rows, first_column, taps[2], sums)
         for total, part in zip(totals, sums, strict=True):
@@ -125,7 +111,7 @@ def _runs(job: _Job, vectors: Vectors) -> Iterator[tuple[Int, Int, Int, Int]]:
 
 def _add_row(
     variant: _Variant,
-    x: _Axis,
+    x: Axis,
     gradient: Pointer,
     rows: list[_Row],
     first: Int,
@@ -133,7 +119,7 @@ def _add_row(
     sums: list[Variable[Vector]],
 ) -> None:
     lanes, shortest = variant.vectors.lanes, minimum(rows[0].pixels, rows[-1].pixels)
-    shifts = [_position(x, 0, tap + column) for column in range(variant.columns)]
+    shifts = [position_read(x, 0, tap + column) for column in range(variant.columns)]
     last_whole = minimum(x.target, shortest - shifts[-1]) - lanes
     for at in loop(first, minimum(first + _RUN * lanes, x.target), lanes):
         for is_whole in branches((at + shifts[0] >= 0) & (at <= last_whole)):
@@ -148,21 +134,17 @@ def _add_row(
 
 class RowDotsOp(JobOp):
     def __init__(self, problem: Problem, plan: Plan) -> None:
-        work, split = plan.work, plan.split
-        batch, z, y, x = (_Axis(*(getattr(axis, n) for n in _Axis._fields)) for axis in work.axes)
+        work, split, (batch, z, y, x) = plan.work, plan.split, plan.work.axes
         record = _Job(
-            digits=digits_of(split, True, overlap=True),
-            batch=batch,
-            z=z,
-            y=y,
-            x=x,
+            digits_of(split, True, overlap=True),
+            *(batch, z, y, x),
             channels=work.channels,
             filters=work.filters,
             source_channel=work.source_channel_stride,
             target_channel=work.target_channel_stride,
             weight_filter=work.weight_strides[1],
             weight_channel=work.weight_strides[2],
-            rows_in_run=max(_RUN // ceil_div(work.axes[-1].target, work.vectors.lanes), 1),
+            rows_in_run=max(_RUN // ceil_div(x.target, work.vectors.lanes), 1),
         )
         task = _row_dots_task.compile(_Variant(work.vectors, *split.sizes[2:4]))
         self.adopt(Job(task, record, split.tasks, plan.threads, cycles=plan.cycles))

@@ -47,18 +47,14 @@ class _Job(NamedTuple):
 
 @Routine
 def _row_task(vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, task: Int) -> None:
-    source, target = arrays.source, arrays.target
-    share = share_of(job.digits, task)
-    groups, first_filter = (
-        share.groups[1] - share.groups[0],
-        share.groups[0] * job.filters + share.panels[0],
-    )
+    share, source, target = share_of(job.digits, task), arrays.source, arrays.target
+    groups = share.groups[1] - share.groups[0]
+    first_filter = share.groups[0] * job.filters + share.panels[0]
     cursors = Words.on_stack([0, 0])
     with only_if(job.sweep.fetches > 0):
         following = share_of(job.digits, task + 1)
-        for side, (region, tensor, count) in enumerate(
-            [(job.source, source, job.channels), (job.target, target, job.filters)]
-        ):
+        sides = (job.source, source, job.channels), (job.target, target, job.filters)
+        for side, (region, tensor, count) in enumerate(sides):
             first = tensor + following.groups[0] * count * region.channel_stride
             cursors[side] = staging.corner(region, following.box, first)
     source += share.groups[0] * job.channels * job.source.channel_stride
@@ -70,9 +66,8 @@ def _row_task(vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, ta
     filters = groups * (share.panels[1] - share.panels[0])
     residual = arrays.residual.skip(first_filter * job.target.channel_stride)
     residual = staging.fetch(job.like_target, share.box, residual, memory + job.residual, filters)
-    weight = arrays.weight + (
-        share.groups[0] * job.sweep.weight_group + share.panels[0] * job.sweep.weight_filter
-    )
+    weight = arrays.weight + share.groups[0] * job.sweep.weight_group
+    weight += share.panels[0] * job.sweep.weight_filter
     planes = Planes(
         top=share.box[2],
         left=share.box[3],
@@ -81,9 +76,8 @@ def _row_task(vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, ta
         source_group=job.channels * job.source.channel_pitch,
         target_plane=job.target.channel_pitch,
     )
-    reading, writing = (
-        [region.axes[axis] for axis in range(3)] for region in (job.source, job.target)
-    )
+    reading = [job.source.axes[axis] for axis in range(3)]
+    writing = [job.target.axes[axis] for axis in range(3)]
     for at in nest([*share.amounts[:2], minimum(share.amounts[2], job.sweeps)], [0, 1, 2], {}):
         reader = staged + sum(at[i] * axis.scale * axis.pitch for i, axis in enumerate(reading))
         offset = sum(at[i] * axis.pitch for i, axis in enumerate(writing))
@@ -129,9 +123,8 @@ def _strip_lists(plan: RowPlan) -> dict[tuple[int, int], StripList]:
         along = (steps(work.axes[1].taps, 1), *starts)
         for axis, taps, pitch in zip(work.axes[1:], along, plan.source.pitches[1:], strict=True):
             in_source.append(taps * abs(axis.dilate) * pitch)
-            in_weight.append(
-                (taps if axis.dilate > 0 else axis.taps - 1 - taps) * axis.weight_stride
-            )
+            in_order = taps if axis.dilate > 0 else axis.taps - 1 - taps
+            in_weight.append(in_order * axis.weight_stride)
         columns = [offsets(*in_source), offsets(*in_weight)]
         for number in (2, 3):
             pixels = [0 * each for each in in_source]
@@ -150,12 +143,9 @@ def _sweep_of(problem: Problem, plan: RowPlan) -> Sweep:
     if tile.is_folded:
         rows, columns, grain, down = columns, lanes, lanes, across * lanes * x.step
         source_row, target_row = x.step, 1
+    variant = RowVariant(plan.work.vectors, tile.strips, x.step, tuple(lists), plan.is_masked)
     return Sweep(
-        code=sweep.compile(
-            RowVariant(
-                plan.work.vectors, tile.strips, tile.lane_stride, tuple(lists), plan.is_masked
-            )
-        ),
+        code=sweep.compile(variant),
         rows=rows,
         columns=columns if plan.is_masked else max(columns, lanes),
         grain=grain,
@@ -188,11 +178,10 @@ class RowOp(JobOp):
             # The data after the padding starts on a vector, so that it is stored aligned.
             staged=layout.reserve(plan.source.size + lanes) + plan.source.windows[3].offset % lanes,
             results=layout.reserve(plan.target.size),
-            like_target=like_target(plan),
+            like_target=like_target(plan, work.vectors),
             residual=layout.reserve(plan.target.size * work.has_residual),
         )
-        task = _row_task.compile(work.vectors)
-        self.adopt(job_of(task, record, plan, layout))
+        self.adopt(job_of(_row_task.compile(work.vectors), record, plan, layout))
         width = ("sweep", "rows" if plan.tile.is_folded else "columns")
         self._shortener = Shortener(problem, plan, self.job, plan.tile.strips.height * lanes, width)
         # Read in place, the channels lie a signal's length apart, and that is in the tables.

@@ -61,13 +61,11 @@ class RowTile(NamedTuple):
     """Strips that run down the image, with vectors along its rows.
 
     Attributes:
-        lane_stride: How far the source moves from one lane to the next.
         across: The neighbouring columns of taps that share a strip's loads.
         is_folded: Whether the rows are consecutive vectors of one long row, as for a signal.
     """
 
     strips: Strips
-    lane_stride: int
     across: int
     is_folded: bool
 
@@ -112,14 +110,14 @@ def _best_tile(work: Correlation, rows: int, columns: int) -> tuple[float, RowTi
     for strips in strip_shapes(y, rows, work.cpu.registers - x.step * across, across):
         tiles = ceil_div(rows, strips.height) * ceil_div(columns, lanes)
         cycles = work.costs.sweep + tiles * _tile_cycles(work, strips, across)
-        options.append((cycles, RowTile(strips, x.step, across, False)))
+        options.append((cycles, RowTile(strips, across, False)))
     # Folded, the taps that lie a vector apart make the columns of the kernel.
     column = x._replace(taps=ceil_div(x.taps, lanes * x.step), stride=1)
     for strips in strip_shapes(column, columns // lanes, work.cpu.registers - x.step):
         if strips.height in _FOLDED_HEIGHTS:
             tiles = ceil_div(columns, strips.height * lanes)
             cycles = rows * (work.costs.sweep + tiles * _tile_cycles(work, strips, 1))
-            options.append((cycles, RowTile(strips, x.step, 1, True)))
+            options.append((cycles, RowTile(strips, 1, True)))
     return min(options)
 
 
@@ -157,7 +155,7 @@ def candidates(work: Correlation) -> Iterator[RowPlan]:
         is_masked = may_mask and not tile.is_folded and not (is_wide and is_readable)
         windows = work.windows(box)
         # Even a row that is narrower than a vector is read as a whole one.
-        overhang = max(vectors.lanes - box[3], 0) * tile.lane_stride
+        overhang = max(vectors.lanes - box[3], 0) * work.axes[3].step
         padded = windows[3]._replace(length=windows[3].length + overhang)
         pixels = math.prod(window.length for window in windows)
         group_bytes = pixels * max(work.channels, 1) * vectors.itemsize

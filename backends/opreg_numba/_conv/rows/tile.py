@@ -33,6 +33,7 @@ class RowVariant(NamedTuple):
     """What a sweep is compiled for.
 
     Attributes:
+        lane_stride: How far the source moves from one lane to the next.
         kinds: The (taps down, taps across) of each kind of strip that occurs. Under a lane stride
             of 2, the even and the odd elements of two loads serve two neighbouring taps.
         is_masked: The source is read in place, and the loads leave out what lies on padding.
@@ -127,12 +128,8 @@ def sweep(
         taps = weight + (group * plane.weight_group + index * plane.weight_filter)
         for row, column in _each_tile(variant, plane):
             with only_if(plane.fetches > 0):
-                fetch_runs(
-                    variant.vectors,
-                    cursors,
-                    tile.height * tile.stride * variant.lane_stride,
-                    tile.height,
-                )
+                loads = tile.height * tile.stride * variant.lane_stride
+                fetch_runs(variant.vectors, cursors, loads, tile.height)
             first = either(bias.is_present(), bias + number, zero).broadcast(lanes)
             sums = [Variable(first) for _ in range(tile.height)]
             start = group * planes.source_group + row * plane.source_row
@@ -200,9 +197,8 @@ def _add_strip(
     step, row = (plane.y.step // variant.strips.stride).pinned(), top
     for users, reader in zip(variant.strips.uses(len(weights)), readers, strict=False):
         with only_if(row.is_index_of(plane.y.size)) if variant.is_masked else nullcontext():
-            loaded = [
-                (reader + at).load(lanes, mask) for at, mask in zip(starts, masks, strict=True)
-            ]
+            parts = zip(starts, masks, strict=True)
+            loaded = [(reader + at).load(lanes, mask) for at, mask in parts]
             for side, value in enumerate(_by_tap(variant, loaded, across)):
                 for output, tap in users:
                     sums[output].value = sums[output].value.plus_product(value, weights[tap][side])

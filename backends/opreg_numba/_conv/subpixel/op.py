@@ -12,8 +12,7 @@ import opreg
 from opreg.activation import finish
 from opreg_numba._conv.common.correlation import Axis
 from opreg_numba._conv.common.plans import PanelPlan
-from opreg_numba._conv.common.recomputation import Recomputation
-from opreg_numba._conv.direct.op import GatherOp
+from opreg_numba._conv.direct.op import GatherOp, Recomputation
 from opreg_numba._conv.direct.plan import plan_direct
 from opreg_numba._conv.rows.op import RowOp
 from opreg_numba._conv.rows.plan import RowPlan
@@ -35,20 +34,12 @@ def _slices(axis: Axis, tiled: TiledAxis | None) -> list[tuple[slice, slice, sli
     pairs = []
     for phase, taps in enumerate(tiled.kernel_taps):
         first = ceil_div(max(0, -tiled.target_offset - phase), axis.source_dilate)
-        outputs = range(
-            first * axis.source_dilate + tiled.target_offset + phase,
-            axis.target,
-            axis.source_dilate,
-        )
-        kernel = (
-            slice(taps.start, taps.stop if taps.stop >= 0 else None, taps.step)
-            if taps
-            else slice(0)
-        )
-        positions = slice(first, first + len(outputs))
-        pairs.append(
-            (slice(len(taps)), kernel, positions, slice(outputs.start, None, axis.source_dilate))
-        )
+        start = first * axis.source_dilate + tiled.target_offset + phase
+        outputs = slice(start, None, axis.source_dilate)
+        positions = slice(first, first + len(range(axis.target)[outputs]))
+        stop = taps.stop if taps.stop >= 0 else None  # a range that walks backward ends at -1
+        kernel = slice(taps.start, stop, taps.step) if taps else slice(0)
+        pairs.append((slice(len(taps)), kernel, positions, outputs))
     return pairs
 
 
@@ -59,7 +50,7 @@ def _view(array: NDArray[Any], shape: list[int], strides: list[int]) -> NDArray[
 class SubpixelOp(opreg.Op):
     def __init__(self, problem: opreg.Problem, plan: SubpixelPlan) -> None:
         self._work, self._folded = plan.work, plan.inner.work
-        self._recomputation = Recomputation(problem, partial(plan_direct, plan.work), GatherOp)
+        self._recomputation = Recomputation(problem, partial(plan_direct, plan.work))
         self._params, inner_problem = problem.params, problem
         if plan.work.has_residual:  # it lies as the target does, so it is added after interleaving
             inner_problem = opreg.restate(problem, params={"activation": None})
@@ -75,10 +66,9 @@ class SubpixelOp(opreg.Op):
         axes = ((axis.taps, axis.weight_stride) for axis in plan.work.axes)
         self.packing = self._inner.packing, plan.work.groups, plan.work.weight_strides, *axes, *taps
 
-    def _fold(self, name: str, array: NDArray[Any]) -> NDArray[Any]:
+    def _fold(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Make each phase's taps a set of filters of their own."""
         work, phases = self._work, len(self._phases)
-        if name == "bias":
-            return np.tile(array.reshape(work.groups, -1), phases).ravel()
         outer = [work.groups, work.filters, work.channels]
         strides = [*work.weight_strides, *(axis.weight_stride for axis in work.axes)]
         weight = _view(array, [*outer, *(axis.taps for axis in work.axes)], strides)
@@ -92,7 +82,7 @@ class SubpixelOp(opreg.Op):
         """Return the weight as the inner Op takes it, or None if it needs direct sums."""
         if self._inspector and self._inspector.fewest_steps(weight) is None:
             return None
-        folded = self._fold("weight", weight)
+        folded = self._fold(weight)
         return self._inner.pack("weight", folded) if self._work.is_bound else folded
 
     def pack(self, name: str, array: NDArray[Any]) -> Any:
@@ -107,22 +97,19 @@ class SubpixelOp(opreg.Op):
         if folded is None:
             self._recomputation.compute(out, *inputs)
             return
-        sizes = [axis.target for axis in self._folded.axes]
-        planes = np.empty([work.groups, len(self._phases), work.filters, *sizes], out.dtype)
-        self._inner.compute(
-            planes, source, folded, None if bias is None else self._fold("bias", bias)
-        )
+        shape = work.groups, len(self._phases), work.filters, *self._folded.outputs
+        planes = np.empty(shape, out.dtype)
+        if bias is not None:
+            bias = np.tile(bias.reshape(work.groups, -1), len(self._phases)).ravel()
+        self._inner.compute(planes, source, folded, bias)
         if self._has_zero_taps and np.isnan(planes.max()):
             # A phase that is a tap short has a zero there, which must not meet a NaN or an Inf.
             del planes, folded  # the direct kernel may take the whole workspace
             self._recomputation.compute(out, *inputs)
             return
-        step = work.target_channel_stride
-        target = _view(
-            out,
-            [work.groups, work.filters, *(axis.target for axis in work.axes)],
-            [work.filters * step, step, *(axis.target_stride for axis in work.axes)],
-        )
+        step, steps = work.target_channel_stride, (axis.target_stride for axis in work.axes)
+        sizes = [work.groups, work.filters, *work.outputs]
+        target = _view(out, sizes, [work.filters * step, step, *steps])
         for phase, (_, _, positions, outputs) in enumerate(self._phases):
             target[..., *outputs] = planes[:, phase][..., *positions]
         if residual is not None:

@@ -51,10 +51,8 @@ def judge_of(
     count = len(weights)
     factors = np.zeros(2 * math.ceil(count / 2), plan.work.vectors.element.name)
     factors[:count] = np.multiply(weights, gradient_strictness(plan.work))
-    products = np.arange(count) * pitch
-    return Judge(
-        plan.panels.width, products, factors.view(np.int64), count, taps, len(taps), channel_pitch
-    )
+    products, bits = np.arange(count) * pitch, factors.view(np.int64)
+    return Judge(plan.panels.width, products, bits, count, taps, len(taps), channel_pitch)
 
 
 def is_doubtful(

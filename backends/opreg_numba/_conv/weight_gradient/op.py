@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from propcache import cached_property
 
 from opreg import Problem
 from opreg_numba._conv.common import filters
 from opreg_numba._conv.common.filters import Bank, Panel
 from opreg_numba._conv.common.operands import lookahead_for
-from opreg_numba._conv.common.recomputation import Recomputation
 from opreg_numba._conv.common.tables import box_offsets, depth_block, terms_of
 from opreg_numba._conv.weight_gradient.inspection import inspection_of
 from opreg_numba._conv.weight_gradient.judging import Judge, is_doubtful, judge_of
@@ -46,7 +46,7 @@ from opreg_numba._micro.gather_tile import Product, Products, TileVariant, compu
 from opreg_numba._micro.lookahead import SOURCE, TARGET, Lookahead, Walks
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
-from opreg_numba._runtime.tasks import Digit, Share, digits_of, offsets, share_of, steps
+from opreg_numba._runtime.tasks import Digit, Share, digits_of, share_of, steps
 from opreg_numba._target.types import Vectors
 
 
@@ -69,8 +69,7 @@ class _Stages(NamedTuple):
     compared: Size = 0
     forward: list[Transform] = NO_RECORDS
     forward_count: Size = 0
-    to_spectrum: list[Transform] = NO_RECORDS
-    to_spectrum_count: Size = 0
+    to_spectrum: Transform = NO_RECORDS
     back: list[Transform] = NO_RECORDS
     back_count: Size = 0
     a: Size = 0
@@ -144,13 +143,7 @@ def _gradient_task(
         for group, panel, index in filters.each_panel(bank, share):
             with only_if(is_present(stages.pack)):
                 weight = arrays.weight + panel.weight_offset
-                staging.move(
-                    stages.pack,
-                    Words.on_stack([0] * 4),
-                    weight,
-                    memory + stages.compared,
-                    panel.filters,
-                )
+                filters.move_weights(stages.pack, weight, memory + stages.compared, panel.filters)
             gradient = arrays.gradient + panel.first_filter * job.target.channel_stride
             walks.start(TARGET, job.target, following, gradient, panel.filters)
             compute(
@@ -165,9 +158,7 @@ def _gradient_task(
                 walks=walks.address,
             )
             with only_if(box.equals(stop_box - 1)):
-                flags.value |= _unpack(
-                    vectors, job, panel, memory + sums.value, result + panel.weight_offset, memory
-                )
+                flags.value |= _unpack(vectors, job, panel, memory + sums.value, result, memory)
             sums.value += job.slot
     return flags.value
 
@@ -179,18 +170,17 @@ def _stage_gradient(
     with only_if(panel.filters < job.bank.width):
         staging.fill_zeros(vectors, buffer, job.gradient_size)
     tensor = gradient + panel.first_filter * job.target.channel_stride
-    staging.stage(
-        job.target, share.box, tensor, buffer, panel.filters, Words(memory) + staging.MEMO_WORDS
-    )
-    for transform in each(job.stages.to_spectrum, job.stages.to_spectrum_count):
-        apply(transform, buffer, memory + job.stages.b, share.rows, job.bank.width)
+    memo = Words(memory) + staging.MEMO_WORDS
+    staging.stage(job.target, share.box, tensor, buffer, panel.filters, memo)
+    with only_if(is_present(job.stages.to_spectrum)):
+        apply(job.stages.to_spectrum, buffer, memory + job.stages.b, share.rows, job.bank.width)
     return memory + select(job.stages.b > 0, job.stages.b, job.gradient)
 
 
 def _unpack(
     vectors: Vectors, job: _Job, panel: Panel, sums: Pointer, result: Pointer, memory: Pointer
 ) -> Int:
-    stages, flags = job.stages, Variable(Int.of(0))
+    stages, flags, weight = job.stages, Variable(Int.of(0)), result + panel.weight_offset
     taps = either(stages.taps > 0, memory + stages.taps, sums)
     for first in loop(0, stages.rows, stages.block):
         channels = minimum(stages.block, stages.rows - first)
@@ -200,7 +190,7 @@ def _unpack(
         with only_if(is_present(stages.judge)):
             doubt = is_doubtful(vectors, stages.judge, block, taps, channels, panel.filters)
             flags.value |= select(doubt, 1, 0)
-        staging.move(stages.unpack, Words.on_stack([first] * 4), result, taps, panel.filters)
+        filters.move_weights(stages.unpack, weight, taps, panel.filters, first)
     return flags.value
 
 
@@ -212,10 +202,7 @@ def _products(plan: GradientPlan, items: list[Product], rows: NDArray[Any]) -> P
 
 
 def _direct_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
-    work = plan.work
-    terms = terms_of(
-        work, plan.panels.depth, plan.source, tuple(axis.phases()[0] for axis in work.axes)
-    )
+    work, terms = plan.work, terms_of(plan.work, plan.panels.depth, plan.source)
     pixels, rows = box_offsets(plan.split.box, plan.source), len(terms.columns)
     products = _products(plan, [Product(0, 0, 0, len(pixels), pixels)], terms.columns)
     unpack = filters.weight_region(work, plan.panels, terms.dimensions, False)
@@ -230,12 +217,10 @@ def _winograd_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
     """The forward pass, transposed: sums are [source phase][product][channel][filter]."""
     work, width, where = plan.work, plan.panels.width, plan.spectra
     forward, [place] = spectra.source_transforms(plan), spectra.places(plan, is_source=False)
-    to_spectrum = Transform(
-        compiled(work.vectors, (transposed(tiled.matrices.result) for tiled in plan.tiles)),
-        place,
-        Place(0, steps(len(place.tiles), width), steps(plan.tiles.products, where.sums_pitch)),
-    )
-    block, unpack, channel_pitch, tap_pitches = filters.tap_region(work, plan.panels, False)
+    code = compiled(work.vectors, (transposed(tiled.matrices.result) for tiled in plan.tiles))
+    products = steps(plan.tiles.products, where.sums_pitch)
+    to_spectrum = Transform(code, place, Place(0, steps(len(place.tiles), width), products))
+    block = filters.tap_region(work, plan.panels, is_inward=False)
     pitch, tiles = off_the_same_sets(work.channels * width, work.vectors), forward[0].target.tiles
     items: list[Product] = []
     back, pieces = [], list(spectra.pieces_of(plan.tiles))
@@ -245,40 +230,30 @@ def _winograd_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
             a = product * where.product_pitch + where.phase_starts[piece.source_phase]
             items.append(Product(a, product * where.sums_pitch, c, len(tiles), tiles))
         code = compiled(work.vectors, map(transposed, piece.kernel_matrices(plan.tiles)))
-        taps = offsets(*map(np.multiply, piece.taps, tap_pitches))
-        back.append(
-            Transform(
-                code,
-                Place(0, steps(block, width), sums),
-                Place(0, steps(block, channel_pitch), taps),
-            )
-        )
+        spectrum = Place(0, steps(block.channels, width), sums)
+        back.append(Transform(code, spectrum, piece.place_in(block)))
     all_taps = np.concatenate([each.target.values for each in back])
     return _Stages(
         products=_products(plan, items, steps(work.channels, 1)),
         rows=work.channels,
-        unpack=unpack,
-        block=block,
-        taps=layout.reserve(block * work.taps * width),
+        unpack=block.region,
+        block=block.channels,
+        taps=layout.reserve(block.channels * work.taps * width),
         forward=forward,
         forward_count=len(forward),
-        to_spectrum=[to_spectrum],
-        to_spectrum_count=1,
+        to_spectrum=to_spectrum,
         back=back,
         back_count=len(back),
         a=layout.reserve(where.source_size),
         b=layout.reserve(where.sums_size),
-        judge=judge_of(plan, pieces, pitch, all_taps, channel_pitch),
+        judge=judge_of(plan, pieces, pitch, all_taps, block.channel_pitch),
     )
 
 
 class WeightGradientOp(JobOp):
     def __init__(self, problem: Problem, plan: GradientPlan) -> None:
         work, panels, split, vectors = plan.work, plan.panels, plan.split, plan.work.vectors
-        self._plan, layout = plan, ScratchLayout(vectors.itemsize)
-        self._recomputation = Recomputation(
-            problem, lambda: plan_direct_gradient(work), WeightGradientOp
-        )
+        self._problem, self._plan, layout = problem, plan, ScratchLayout(vectors.itemsize)
         slot = plan.panel_size if split.boxes > 1 else 0
         stages = (_winograd_stages if plan.tiles else _direct_stages)(plan, layout)
         record = _Job(
@@ -305,6 +280,10 @@ class WeightGradientOp(JobOp):
         self._inspection = inspection_of(work) if plan.tiles else None
         self.nbytes += self._inspection.nbytes if self._inspection else 0
 
+    @cached_property
+    def _direct(self) -> "WeightGradientOp":
+        return WeightGradientOp(self._problem, plan_direct_gradient(self._plan.work))
+
     def _sum_parts(self, out: NDArray[Any], *inputs: Any) -> int:
         slabs, parts = self._plan.slabs, self._plan.slabs * self._plan.rounds
         first_part = np.zeros(1, np.int64)
@@ -323,4 +302,4 @@ class WeightGradientOp(JobOp):
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         needs_direct_sums = self._inspection and self._inspection.run(*inputs)
         if needs_direct_sums or self._sum_parts(out, *inputs):
-            self._recomputation.compute(out, *inputs)
+            self._direct.compute(out, *inputs)

@@ -19,12 +19,11 @@ from opreg_numba._conv.common.operands import (
     walks_from,
 )
 from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights
-from opreg_numba._conv.common.recomputation import Recomputation
 from opreg_numba._conv.common.shortening import Shortener
 from opreg_numba._conv.common.tables import depth_block
 from opreg_numba._conv.direct import doubts
 from opreg_numba._conv.direct.doubts import Grid
-from opreg_numba._conv.direct.op import GatherOp
+from opreg_numba._conv.direct.op import Recomputation
 from opreg_numba._conv.direct.plan import plan_by_cell, plan_direct
 from opreg_numba._conv.winograd import judging, spectra
 from opreg_numba._conv.winograd.axes import strictness
@@ -85,10 +84,8 @@ def _winograd_task(
         walks = walks_from(job.ahead, job.digits, job.bank, job.source, arrays.source, task)
         for group in loop(*share.groups):
             first = (group - share.groups[0]) * job.bank.staged_group
-            spectrum, own = (
-                memory + (job.spectrum + first),
-                share._replace(groups=(group, group + 1)),
-            )
+            spectrum = memory + (job.spectrum + first)
+            own = share._replace(groups=(group, group + 1))
             _compute_group(vectors, job, arrays, memory, own, staged + first, spectrum, walks)
     return doubts.count(arrays.doubts)
 
@@ -137,18 +134,12 @@ def _back_transforms(problem: Problem, plan: WinogradPlan) -> list[Transform]:
     role = Role.FINAL if plan.work.filter_classes == 1 else Role.FINAL_BY_CLASS
     code = compiled(plan.work.vectors, (t.matrices.result for t in plan.tiles), role)
     count, width = plan.tiles.products, plan.panels.width
+    places = spectra.places(plan, is_source=False)
+    tiles, values = steps(len(places[0].tiles), plan.spectra.sums_pitch), steps(count, width)
+    activation = activation_of(problem, plan.work.vectors)
     return [
-        Transform(
-            code,
-            Place(
-                phase * count * width,
-                steps(len(place.tiles), plan.spectra.sums_pitch),
-                steps(count, width),
-            ),
-            place,
-            activation_of(problem, plan.work.vectors),
-        )
-        for phase, place in enumerate(spectra.places(plan, is_source=False))
+        Transform(code, Place(phase * count * width, tiles, values), place, activation)
+        for phase, place in enumerate(places)
     ]
 
 
@@ -181,7 +172,7 @@ def _judge(plan: WinogradPlan, grid: Grid, back: list[Transform], layout: Scratc
     )
 
 
-def accurate_block(plan: WinogradPlan, depth: int) -> int:
+def _accurate_block(plan: WinogradPlan, depth: int) -> int:
     """Shorten the runs of a sum where the transforms magnify its rounding error most."""
     block = depth_block(plan.work, plan.panels.width, depth)
     return balanced(max(depth, 1), min(block, 128)) if plan.tiles.growth() > 20 else block
@@ -192,11 +183,9 @@ class WinogradOp(PanelOp):
         work, panels, vectors = plan.work, plan.panels, plan.work.vectors
         self._work, self._grid = work, doubts.grid_of(work)
         self._prepare_redoing(problem, lambda: work)
-        items, packer, spare_size, gain = packing_of(plan)
-        forward, back = (
-            spectra.source_transforms(plan, Role.MEASURED),
-            _back_transforms(problem, plan),
-        )
+        items, packer = packing_of(plan)
+        forward = spectra.source_transforms(plan, Role.MEASURED)
+        back = _back_transforms(problem, plan)
         layout = ScratchLayout(vectors.itemsize)
         products = Products(
             code=multiply.compile(TileVariant(vectors, *panels.tile)),
@@ -204,16 +193,16 @@ class WinogradOp(PanelOp):
             length=len(items),
             rows=forward[0].target.tiles,
             outputs=back[0].source.tiles,
-            block=accurate_block(plan, max(product.depth for product in items)),
+            block=_accurate_block(plan, max(product.depth for product in items)),
         )
         record = _Job(
             digits=digits_of(plan.split, work.is_planar, [t.tiles for t in plan.tiles]),
             bank=packer.bank,
-            packer=self.prepare_packing(plan, packer, spare_size, layout),
+            packer=self.prepare_packing(plan, packer, packer.recipe.spare_size, layout),
             products=products,
             source=region_of(plan.source, vectors, True),
             target=region_of(plan.target, vectors, False),
-            like_target=like_target(plan),
+            like_target=like_target(plan, vectors),
             forward=forward,
             forward_count=len(forward),
             back=back,
@@ -224,18 +213,17 @@ class WinogradOp(PanelOp):
             results=layout.reserve(plan.target.size),
             spare_bias=layout.reserve(panels.width),
             judge=_judge(plan, self._grid, back, layout),
-            gain=gain,
+            gain=packer.recipe.gain,
             ahead=lookahead_for(plan, products),
         )
-        task = _winograd_task.compile(vectors)
-        self.adopt(job_of(task, record, plan, layout))
+        self.adopt(job_of(_winograd_task.compile(vectors), record, plan, layout))
         self._shortener, self._inspector = Shortener(problem, plan, self.job), inspector_of(work)
         self.packing = self.packing, self._inspector.packing
 
     def _prepare_redoing(self, problem: Problem, work: Callable[[], Correlation]) -> None:
-        mapped, by_cell = self._work, functools.partial(GatherOp, grid=self._grid)
-        self._everything = Recomputation(problem, lambda: plan_direct(work()), GatherOp)
-        self._cells = Recomputation(problem, lambda: plan_by_cell(work(), mapped), by_cell)
+        mapped = self._work
+        self._everything = Recomputation(problem, lambda: plan_direct(work()))
+        self._cells = Recomputation(problem, lambda: plan_by_cell(work(), mapped), self._grid)
 
     def shortened(self, problem: Problem) -> Self | None:
         if op := self.with_job(self._shortener.job_for(problem)):
@@ -248,29 +236,27 @@ class WinogradOp(PanelOp):
         return None if fewest_steps is None else (self.panels(weight), fewest_steps)
 
     def pack(self, name: str, array: NDArray[Any]) -> Any:
-        return (
-            self._everything.packings(self._own_form(array), array) if name == "weight" else array
-        )
+        if name != "weight":
+            return array
+        return self._everything.packings(self._own_form(array), array)
 
-    @property
-    def is_one_job(self) -> bool:
-        return self._is_bound
-
-    def _arrays(self, arguments: list[Any]) -> tuple[Any, ...] | None:
-        (out, source, weight), (bias, residual) = arguments[:3], [*arguments[3:], None, None][:2]
+    def _arrays(
+        self, out: Any, source: Any, weight: Any, bias: Any = None, residual: Any = None
+    ) -> tuple[Any, ...] | None:
+        """Return the job's `Operands`, unless the weight needs direct sums."""
         if (own := weight.own if self._is_bound else self._own_form(weight)) is None:
             return None
         found = np.zeros(self._grid.words, np.int64)
         return out, source, own[0], bias, residual, found, None, own[1]
 
     def job_and_arrays(self, arguments: list[Any]) -> tuple[Job, tuple[Any, ...]]:
-        if arrays := self._arrays(arguments):
+        if arrays := self._arrays(*arguments):
             return self.job, arrays
-        return self._everything.op().job_and_arrays(self._everything.repacked(arguments))
+        return self._everything.op.job_and_arrays(self._everything.repacked(arguments))
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         arguments = [out, *inputs]
-        if (arrays := self._arrays(arguments)) is None:
+        if (arrays := self._arrays(*arguments)) is None:
             self._everything.compute(*arguments)
         elif self.job.run(*arrays):
             arrays = arrays[3:]  # frees the panels: the direct kernel may take the whole workspace
@@ -278,9 +264,9 @@ class WinogradOp(PanelOp):
 
     def mend(self, arguments: list[Any], arrays: tuple[Any, ...]) -> None:
         """Compute the doubtful outputs directly, and clear the map of them."""
-        *ends, found = arrays[-5:-2]
-        if found[0] > self._grid.most or self._cells.op().workspace > self._work.workspace:
+        *_, bias, residual, found, _, _ = arrays
+        if found[0] > self._grid.most or self._cells.op.workspace > self._work.workspace:
             self._everything.compute(*arguments)
         else:
-            self._cells.compute(*arguments[:3], *ends, found)
+            self._cells.compute(*arguments[:3], bias, residual, found)
         found.fill(0)

@@ -11,7 +11,7 @@ from opreg_numba._conv.common.packed import Packer
 from opreg_numba._conv.winograd import judging, spectra
 from opreg_numba._conv.winograd.plan import WinogradPlan
 from opreg_numba._conv.winograd.transforms import Place, Transform, apply, compiled
-from opreg_numba._jit.ir import Int, Pointer, Words, loop, minimum, only_if
+from opreg_numba._jit.ir import Int, Pointer, loop, minimum, only_if
 from opreg_numba._jit.records import Size, each
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
@@ -21,10 +21,11 @@ from opreg_numba._runtime.tasks import offsets, steps
 from opreg_numba._target.types import Vectors
 
 
-class _Recipe(NamedTuple):
+class Recipe(NamedTuple):
     """Packs a panel, `block` channels at a time: gather the taps, then transform each piece.
 
     Attributes:
+        spare_size: The scratch that holds those taps.
         gain: Where in the packed panel its gain lies, for judging the results.
     """
 
@@ -37,26 +38,21 @@ class _Recipe(NamedTuple):
     gain: Size
 
 
-class _PanelVariant(NamedTuple):
+class _Variant(NamedTuple):
     vectors: Vectors
     width: int
 
 
 @Routine
 def _pack_panel(
-    variant: _PanelVariant,
-    recipe: _Recipe,
-    weight: Pointer,
-    count: Int,
-    packed: Pointer,
-    taps: Pointer,
+    variant: _Variant, recipe: Recipe, weight: Pointer, count: Int, packed: Pointer, taps: Pointer
 ) -> None:
     gain = judging.Gain(variant.vectors, variant.width)
     for first in loop(0, recipe.channels, recipe.block):
         channels = minimum(recipe.block, recipe.channels - first)
         with only_if((channels < recipe.block) | (first.equals(0) & (count < variant.width))):
             staging.fill_zeros(variant.vectors, taps, recipe.spare_size)
-        staging.move(recipe.region, Words.on_stack([first] * 4), weight, taps, count)
+        filters.move_weights(recipe.region, weight, taps, count, first)
         gain.add(taps, recipe.spare_size)
         for piece in each(recipe.pieces, recipe.length):
             apply(piece, taps, packed + first * variant.width, channels, variant.width)
@@ -99,44 +95,23 @@ def _gap(plan: WinogradPlan) -> int:
     return line if plan.work.channels * plan.panels.width % (8 * line) == 0 else 0
 
 
-def _recipe(
-    plan: WinogradPlan, pieces: list[spectra.Piece], places: list[NDArray[Any]], size: int
-) -> _Recipe:
-    work, width = plan.work, plan.panels.width
-    block, region, channel_pitch, tap_pitches = filters.tap_region(work, plan.panels, True)
+def packing_of(plan: WinogradPlan) -> tuple[list[Product], Packer]:
+    """Return the matrix products on a packed panel, and what packs one by a `Recipe`."""
+    work, width, pieces = plan.work, plan.panels.width, list(spectra.pieces_of(plan.tiles))
+    items, places = _products(plan, pieces)
+    block = filters.tap_region(work, plan.panels, is_inward=True)
     transforms = [
         Transform(
             compiled(work.vectors, piece.kernel_matrices(plan.tiles)),
-            Place(
-                0, steps(block, channel_pitch), offsets(*map(np.multiply, piece.taps, tap_pitches))
-            ),
-            Place(0, steps(block, width), place),
+            piece.place_in(block),
+            Place(0, steps(block.channels, width), place),
         )
         for piece, place in zip(pieces, places, strict=True)
     ]
-    spare_size = block * work.taps * width
-    return _Recipe(region, transforms, len(transforms), work.channels, block, spare_size, size)
-
-
-class Packing(NamedTuple):
-    """The matrix products on a packed panel, and how to make one.
-
-    Attributes:
-        spare_size: The scratch that the packer needs.
-        gain: Where in a packed panel its gain lies.
-    """
-
-    products: list[Product]
-    packer: Packer
-    spare_size: int
-    gain: int
-
-
-def packing_of(plan: WinogradPlan) -> Packing:
-    work, panels, pieces = plan.work, plan.panels, list(spectra.pieces_of(plan.tiles))
-    items, places = _products(plan, pieces)
-    size = items[-1].b + items[-1].depth * panels.width
-    recipe, bank = _recipe(plan, pieces, places, size), filters.bank_of(work, panels, 1)
-    code = _pack_panel.compile(_PanelVariant(work.vectors, panels.width))
-    packer = Packer(code, recipe, bank, size + work.vectors.line, 0, 0)
-    return Packing(items, packer, recipe.spare_size, size)
+    spare_size, end = block.channels * work.taps * width, items[-1].b + items[-1].depth * width
+    recipe = Recipe(
+        block.region, transforms, len(transforms), work.channels, block.channels, spare_size, end
+    )
+    code = _pack_panel.compile(_Variant(work.vectors, width))
+    bank = filters.bank_of(work, plan.panels, 1)
+    return items, Packer(code, recipe, bank, end + work.vectors.line, 0, 0)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from opreg_numba._conv.common.filters import TapBlock
 from opreg_numba._conv.winograd.axes import Tiles
 from opreg_numba._conv.winograd.matrices import Matrix
 from opreg_numba._conv.winograd.plan import TiledPlan
@@ -63,6 +64,11 @@ class Piece(NamedTuple):
         for tiled, taps in zip(tiles, self.taps, strict=True):
             rows = tiled.matrices.kernel[: tiled.products - (len(taps) < tiled.taps)]
             yield tuple(row[: len(taps)] for row in rows)
+
+    def place_in(self, block: TapBlock) -> Place:
+        """Say where its taps lie in a staged block of the weight, whose channels count as tiles."""
+        taps = offsets(*map(np.multiply, self.taps, block.tap_pitches))
+        return Place(0, steps(block.channels, block.channel_pitch), taps)
 
 
 def pieces_of(tiles: Tiles) -> Iterator[Piece]:

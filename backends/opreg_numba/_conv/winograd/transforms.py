@@ -9,17 +9,7 @@ from typing import NamedTuple
 from opreg_numba._conv.winograd.judging import Evidence, Witness
 from opreg_numba._conv.winograd.matrices import Matrix
 from opreg_numba._conv.winograd.passes import passes
-from opreg_numba._jit.ir import (
-    Index,
-    Int,
-    Pointer,
-    Variable,
-    Vector,
-    Word,
-    Words,
-    call,
-    loop,
-)
+from opreg_numba._jit.ir import Index, Int, Pointer, Variable, Vector, Word, Words, call, loop
 from opreg_numba._jit.records import NO_RECORDS, Code, Size, Table
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.epilogue import Activation, finish, lanewise_bias
@@ -45,7 +35,7 @@ class Parts(NamedTuple):
 _WHOLE = Parts()
 
 
-class TransformVariant(NamedTuple):
+class _Variant(NamedTuple):
     """One matrix for each axis that is transformed."""
 
     vectors: Vectors
@@ -90,12 +80,12 @@ def compiled(
     vectors: Vectors, matrices: Iterable[Matrix], role: Role = Role.PLAIN, parts: Parts = _WHOLE
 ) -> int:
     kept = tuple(matrix for matrix in matrices if matrix != ((1.0,),)) or (((1.0,),),)
-    return _transform.compile(TransformVariant(vectors, kept, role, parts))
+    return _transform.compile(_Variant(vectors, kept, role, parts))
 
 
 @Routine
 def _transform(
-    variant: TransformVariant,
+    variant: _Variant,
     where: Transform,
     source: Pointer,
     target: Pointer,
@@ -121,10 +111,8 @@ def _transform(
                 places = functools.partial(_places, where.target, indices)
                 if witness:
                     witness.see(indices, channel, values)
-                    sums, biases = (
-                        list(map(Variable, values)),
-                        lanewise_bias(vectors, bias, channel),
-                    )
+                    sums = list(map(Variable, values))
+                    biases = lanewise_bias(vectors, bias, channel)
                     added = addend.skip(corner + channel)
                     finish(vectors, sums, writing, places, where.activation, biases, added)
                     continue
@@ -136,11 +124,7 @@ def _transform(
 
 
 def _load(
-    variant: TransformVariant,
-    where: Transform,
-    start: Pointer,
-    peak: Variable[Vector],
-    index: Index,
+    variant: _Variant, where: Transform, start: Pointer, peak: Variable[Vector], index: Index
 ) -> Vector:
     offset: Int = where.source.values[index]
     lanes = variant.vectors.lanes

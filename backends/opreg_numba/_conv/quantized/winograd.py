@@ -10,15 +10,13 @@ import numpy as np
 from opreg import Problem
 from opreg_numba._conv.common import filters
 from opreg_numba._conv.common.filters import Bank
-from opreg_numba._conv.common.operands import Operands, job_of
+from opreg_numba._conv.common.operands import Operands, job_of, like_target
 from opreg_numba._conv.common.tables import box_offsets
-from opreg_numba._conv.quantized.plan import moving
-from opreg_numba._conv.quantized.winograd.matrices import Tiling
-from opreg_numba._conv.quantized.winograd.plan import TiledPlan, spectrum_pitches, sum_pitch
+from opreg_numba._conv.quantized.tiling import TiledPlan, Tiling, spectrum_pitches, sum_pitch
 from opreg_numba._conv.winograd.passes import passes
 from opreg_numba._jit import integers
 from opreg_numba._jit.ir import Index, Int, Pointer, Variable, Vector, Words, loop, minimum
-from opreg_numba._jit.records import NO_RECORDS, Size, Table
+from opreg_numba._jit.records import Size, Table
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import epilogue, staging
 from opreg_numba._micro.buffers import Buffer
@@ -151,8 +149,7 @@ def _grid_of(plan: TiledPlan, buffer: Buffer, side: int) -> _Grid:
 
 def job_for(problem: Problem, plan: TiledPlan) -> Job:
     work, panels, tiling, layout = plan.work, plan.panels, plan.tiling, ScratchLayout(1)
-    reading = moving(work, plan.data).vectors
-    writing = moving(work, work.vectors.types.output).vectors
+    reading, writing = plan.carriers
     summing = work.vectors._replace(types=work.vectors.types._replace(output=INT32))
     tiles, points = math.prod(plan.split.box), tiling.points
     depth = ceil_div(work.channels, plan.dot.taps)
@@ -164,7 +161,6 @@ def job_for(problem: Problem, plan: TiledPlan) -> Job:
         Product(n * per_spectrum, n * depth * panels.width, n * per_sum, depth, columns)
         for n in range(points)
     ]
-    residual = region_of(plan.target, writing, True, is_padded=False) if work.has_residual else None
     record = _Job(
         digits=digits_of(plan.split, work.is_planar),
         bank=filters.bank_of(work, panels, 1),
@@ -181,7 +177,7 @@ def job_for(problem: Problem, plan: TiledPlan) -> Job:
         activation=epilogue.formula_of(problem, work.vectors),
         source=region_of(plan.source, reading, True),
         target=region_of(plan.target, writing, False),
-        residual=residual or NO_RECORDS,
+        residual=like_target(plan, writing),
         source_grid=_grid_of(plan, plan.source, len(tiling.data)),
         spectrum_grid=spectrum_grid,
         sum_grid=sum_grid,

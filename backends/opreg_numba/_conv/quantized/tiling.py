@@ -1,8 +1,17 @@
-"""Plans the integer Winograd kernel: tries boxes of several sizes, and estimates their times."""
+"""Plans Winograd's method in integers, for 8-bit layers with 3x3 windows. It rounds nothing.
+
+Spectra are 16-bit, and their products are summed in 32 bits. The matrices have been scaled to whole
+numbers, so a tile's results are the true sums times a constant, which is then divided out. Those
+multiples may wrap around on the way, and that does no harm as long as the true sums are small.
+"""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from opreg import Problem
 from opreg_numba._conv.common import estimate
@@ -11,7 +20,7 @@ from opreg_numba._conv.common.panels import Panels, splits
 from opreg_numba._conv.common.plans import cheapest
 from opreg_numba._conv.quantized import plan as direct
 from opreg_numba._conv.quantized.plan import WordBoxPlan, moving
-from opreg_numba._conv.quantized.winograd.matrices import MOST_CHANNELS, SMALL, Tiling
+from opreg_numba._conv.winograd.matrices import Matrix
 from opreg_numba._micro.buffers import Buffer, Span, in_place, interleaved, off_the_same_sets
 from opreg_numba._runtime.boxes import Split, run_boxes
 from opreg_numba._target.cpu import Cpu
@@ -22,6 +31,64 @@ from opreg_numba._target.types import INT8, INT16, Element, Vectors
 _BOX_TILES = (1, 6, 12, 18, 30, 64)
 _ROUNDING_SHARE = 0.25  # what the epilogue costs, as a part of a typical elementwise formula
 _PACKING_BYTES = 12  # for each value of the weight's spectra, while NumPy works them out
+_LARGEST_DATUM = 128  # the data is read as int8
+_LARGEST_WEIGHT = 255  # less its zero point
+
+
+class Tiling(NamedTuple):
+    """The transforms of one axis, which give `scale` times the true results.
+
+    Attributes:
+        largest_sum: What a true sum must stay below. The scale's factors of 2 take the other bits.
+    """
+
+    data: Matrix
+    kernel: Matrix
+    result: Matrix
+    scale: int
+    largest_sum: int
+
+    @property
+    def side(self) -> int:
+        """The outputs along one side of a tile."""
+        return len(self.result)
+
+    @property
+    def points(self) -> int:
+        """The values in the spectrum of a tile."""
+        return len(self.data) ** 2
+
+    def is_exact_for(self, weight: NDArray[Any]) -> bool:
+        """Say whether the spectra and the sums of this centered weight fit, whatever the data."""
+        magnitudes = np.abs(weight.reshape(len(weight), -1), dtype=np.int16)
+        gain = max(sum(map(abs, row)) for row in self.kernel) ** 2
+        spectrum, total = gain * int(magnitudes.max()), int(magnitudes.sum(1, np.int64).max())
+        return spectrum < 2**15 and total * _LARGEST_DATUM < self.largest_sum
+
+
+SMALL = Tiling(
+    data=((1, 0, -1, 0), (0, 1, 1, 0), (0, -1, 1, 0), (0, -1, 0, 1)),
+    kernel=((2, 0, 0), (1, 1, 1), (1, -1, 1), (0, 0, 2)),
+    result=((1, 1, 1, 0), (0, 1, -1, 1)),
+    scale=2,
+    largest_sum=2**29,
+)
+LARGE = Tiling(
+    data=(
+        (4, 0, -5, 0, 1, 0),
+        (0, -4, -4, 1, 1, 0),
+        (0, 4, -4, -1, 1, 0),
+        (0, -2, -1, 2, 1, 0),
+        (0, 2, -1, -2, 1, 0),
+        (0, 4, 0, -5, 0, 1),
+    ),
+    kernel=((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 6)),
+    result=((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 1, -1, 8, -8, 4)),
+    scale=24,
+    largest_sum=2**25,
+)
+# With no more than this many, the small tiling is exact for every weight.
+MOST_CHANNELS = SMALL.largest_sum // (9 * _LARGEST_DATUM * _LARGEST_WEIGHT)
 
 
 @dataclass
