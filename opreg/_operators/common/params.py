@@ -15,16 +15,6 @@ _PAD_WORDS: dict[str, int | str] = {
     "same_lower": "same_lower",
 }
 
-RESIDUAL = Input(
-    "residual",
-    "An array of the output's shape, added after the bias and before the activation.",
-    optional=True,
-    opt_in=True,
-)
-NO_BIAS = Param(
-    "no_bias", bool, "Follows from whether a bias is passed. A contradiction is an error."
-)
-
 
 def _pad(value: Any) -> Any:
     """int, tuple of int, tuple of (int, int) or {'valid', 'same', 'same_upper', 'same_lower'}."""
@@ -107,4 +97,13 @@ LAYOUT = Param(
     "Channels-last moves the channel axis of the data, the weight and the output to the end.",
     default="channels_first",
     opt_in=True,
+)
+RESIDUAL = Input(
+    "residual",
+    "An array of the output's shape, added after the bias and before the activation.",
+    optional=True,
+    opt_in=True,
+)
+NO_BIAS = Param(
+    "no_bias", bool, "Follows from whether a bias is passed. A contradiction is an error."
 )

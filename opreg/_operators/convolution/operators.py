@@ -13,11 +13,7 @@ from opreg._operators.convolution.chunking.plan import plan_chunks
 from opreg._operators.convolution.geometry import FACTS
 from opreg._operators.convolution.inference import backward, forward
 from opreg._operators.convolution.quantized import operators as quantized
-from opreg._operators.convolution.rewrites.groups import (
-    AS_CONVOLUTION,
-    FLATTEN_GROUPS,
-    SPLIT_GROUPS,
-)
+from opreg._operators.convolution.rewrites import groups
 from opreg._operators.convolution.rewrites.padding import CROP, PAD
 from opreg._operators.convolution.rewrites.piece_size import batched_elements
 from opreg._operators.convolution.rewrites.pieces import cast_in_pieces, in_pieces_or_whole
@@ -45,7 +41,7 @@ _CONVOLUTION_PARAMS = (KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP, *_LAYER)
 
 # Rewrites chain in the order listed. Widening comes first, so that the others sum in float32.
 _WIDEN = cast_in_pieces(WIDEN)
-_REARRANGE = (*in_pieces_or_whole(TRANSPOSE_LAYOUT, batched_elements), *SPLIT_GROUPS)
+_REARRANGE = (*in_pieces_or_whole(TRANSPOSE_LAYOUT, batched_elements), *groups.SPLIT_GROUPS)
 _REWRITES = (_WIDEN, FINISH, *PAD, *_REARRANGE)
 
 CONVOLUTION = _declare(
@@ -102,7 +98,7 @@ GROUP_CONVOLUTION = _declare(
     partial(forward.infer_forward, is_grouped=True),
     gradient=gradients.product_gradient,
     reference=reference.group_convolution,
-    rewrites=[AS_CONVOLUTION],
+    rewrites=[groups.AS_CONVOLUTION],
 )
 
 DECONVOLUTION = _declare(
@@ -169,7 +165,7 @@ BACKWARD_DATA = _declare(
     backward.infer_backward_data,
     gradient=gradients.product_gradient,
     reference=reference.convolution_backward_data,
-    rewrites=[FLATTEN_GROUPS, _WIDEN, *PAD, *TRANSPOSED_AS_FORWARD, *_REARRANGE],
+    rewrites=[groups.FLATTEN_GROUPS, _WIDEN, *PAD, *TRANSPOSED_AS_FORWARD, *_REARRANGE],
 )
 
 BACKWARD_WEIGHT = _declare(

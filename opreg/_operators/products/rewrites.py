@@ -12,12 +12,11 @@ from opreg._operators.products.inference import turned
 from opreg.extend import Array, Reshaped
 
 ONE_TAP: dict[str, Any] = {"kernel": 1, "layout": "channels_last"}
-
 Shape = tuple[int, ...]
 
 
-def shapes_in_convolution(problem: Problem) -> dict[str, tuple[int, ...]]:
-    """Return the shape that each input has in the convolution. The output has the residual's."""
+def shapes_in_convolution(problem: Problem) -> dict[str, Shape]:
+    """Return the new shape of each input of a FullyConnected. The output has the residual's."""
     hidden, features = problem.inputs["weight"].shape
     rows = math.prod(problem.output.shape[:-1])
     image = (1, rows) if rows else (0, 1)  # a batch may be empty, but an image may not

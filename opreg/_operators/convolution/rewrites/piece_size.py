@@ -11,7 +11,6 @@ import math
 from collections.abc import Callable
 
 from opreg import Problem
-from opreg._operators.common.dtypes import is_narrow
 from opreg._operators.convolution.geometry import Geometry, window_length
 from opreg._operators.convolution.roles import ROLES, Role, role_of
 
@@ -86,11 +85,6 @@ def choose_piece(
     smaller = (piece for piece in candidates if batched_elements(problem, piece) < most)
     best = min(smaller, key=piece_bytes, default=None)
     return best if best is not None and piece_bytes(best) < whole_bytes else None
-
-
-def can_sum_pieces(problem: Problem) -> bool:
-    """A weight's gradient is the sum over its pieces, which 16 bits would round too often."""
-    return not (ROLES[problem.operator].output == "weight" and is_narrow(problem))
 
 
 def _piece(problem: Problem, counts: _Counts) -> Geometry:

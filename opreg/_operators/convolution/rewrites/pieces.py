@@ -19,13 +19,13 @@ import numpy as np
 
 from opreg import Op, Problem, Rewrite
 from opreg._operators.common.activations import finish
+from opreg._operators.common.dtypes import is_narrow
 from opreg._operators.common.windows import overlap
 from opreg._operators.convolution.geometry import Geometry, window_length
 from opreg._operators.convolution.rewrites.padded_copy import fill_padded
 from opreg._operators.convolution.rewrites.piece_size import (
     batched_elements,
     batched_inputs,
-    can_sum_pieces,
     choose_piece,
     fits,
     halo,
@@ -56,8 +56,8 @@ def in_pieces_or_whole(
         return int(elements * problem.output.dtype.itemsize)
 
     def piece_of(problem: Problem) -> Geometry | None:
-        if not can_sum_pieces(problem):
-            return None
+        if ROLES[problem.operator].output == "weight" and is_narrow(problem):
+            return None  # that is a sum over the pieces, which 16 bits would round too often
         return choose_piece(problem, whole_bytes(problem), partial(piece_bytes, problem))
 
     def restate(problem: Problem) -> Problem | None:

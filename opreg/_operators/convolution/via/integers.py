@@ -32,8 +32,7 @@ _IN_FLOAT32, _IN_FLOAT64 = (
 )
 # Adding up a weight's magnitudes takes as long as this many products with each of its elements.
 _PRODUCTS_PER_NORM = 256
-
-# Those kernels put filters in a vector's lanes. For an image filter, floats are faster.
+# The kernels for bytes put filters in a vector's lanes. For an image filter, floats are faster.
 _FEWEST_FILTERS = 8
 
 
