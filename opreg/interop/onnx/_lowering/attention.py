@@ -12,12 +12,8 @@ from opreg.interop.onnx._lowering.tensor import Tensor
 from opreg.interop.onnx._reading.graphs import is_used
 
 _PLAIN_ATTRIBUTES = {"scale", "is_causal", "q_num_heads", "kv_num_heads"}
-_UNUSED = {
-    "softcap": 0,
-    "qk_matmul_output_mode": 0,
-    "left_window_size": -1,
-    "right_window_size": -1,
-}
+# The other attributes, at the values that turn them off.
+_OFF = {"softcap": 0, "qk_matmul_output_mode": 0, "left_window_size": -1, "right_window_size": -1}
 
 
 def _in_heads(recorder: Recorder, x: Tensor, heads: int | None) -> Tensor:
@@ -44,7 +40,7 @@ def _attention(
     given, chain = attributes_of(node), Chain(recorder)
     need_floats(query, key, value, past_key, past_value)
     for name, setting in given.items():
-        if name not in _PLAIN_ATTRIBUTES and setting != _UNUSED.get(name):
+        if name not in _PLAIN_ATTRIBUTES and setting != _OFF.get(name):
             raise Decline(f"the attribute {name}")
     if lengths or bool(past_key) != bool(past_value) or any(map(is_used, node.outputs[3:])):
         raise Decline("lengths of keys, half a cache, or the scores as an output")

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from opreg.extend import naming
 from opreg.interop.onnx._lowering.elementwise import formulas
 from opreg.interop.onnx._lowering.elementwise.expressions import HALVES, Chain, Term, cast
-from opreg.interop.onnx._lowering.recorder import Decline, Recorder, attributes_of
+from opreg.interop.onnx._lowering.recorder import Decline, Recorder
 from opreg.interop.onnx._lowering.table import lowers
 from opreg.interop.onnx._lowering.tensor import Tensor
 from opreg.interop.onnx._reading.graphs import FUSED, label
@@ -34,7 +34,7 @@ class Member(NamedTuple):
 
     @classmethod
     def of(cls, node: ir.Node, sources: Sequence[int]) -> "Member":
-        return cls(node.op_type, label(node), attributes_of(node), sources)
+        return cls(node.op_type, label(node), formulas.keywords_of(node), sources)
 
 
 def _record(

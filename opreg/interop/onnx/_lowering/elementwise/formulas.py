@@ -36,6 +36,9 @@ GIVE_BOOL = frozenset({*_COMPARISONS, "And", "Or", "Xor", "Not", "IsNaN"})
 JUMPS = frozenset(
     {*_COMPARISONS, "Cast", "Ceil", "Floor", "Round", "Shrink", "Sign", "ThresholdedRelu"}
 )
+# These attributes bear only on forms that no formula takes: training, blocks and 8-bit floats.
+_IGNORED = {"is_test", "momentum", "spatial", "training_mode"}
+_IGNORED |= {"block_size", "precision", "round_mode", "saturate"}
 _SAME_NAME = (
     *("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "HardSwish", "Log", "Mish", "Neg", "Reciprocal"),
     *("Relu", "Round", "Sigmoid", "Sign", "Sin", "Softsign", "Sqrt", "Tanh"),
@@ -139,34 +142,17 @@ def _gelu(f: Chain, x: Term, *, approximate: str = "none") -> Term:
 
 
 def _batch_normalization(
-    f: Chain,
-    x: Term,
-    scale: Term,
-    shift: Term,
-    mean: Term,
-    variance: Term,
-    *,
-    epsilon: float = EPSILON,
-    momentum: float = 0.9,
-    spatial: int = 1,
-    is_test: int = 1,
-    training_mode: int = 0,
+    f: Chain, x: Term, scale: Term, shift: Term, mean: Term, var: Term, *, epsilon: float = EPSILON
 ) -> Term:
-    """Only inference is taken, and the attributes after `epsilon` do not bear on it."""
-    gains, variances = (each.tensor.value if each.tensor else None for each in (scale, variance))
+    gains, variances = (each.tensor.value if each.tensor else None for each in (scale, var))
     if gains is None or variances is None or gains.shape != variances.shape:
-        slope = f("div", scale, f("sqrt", f("add", variance, epsilon)))
+        slope = f("div", scale, f("sqrt", f("add", var, epsilon)))
     else:
         with np.errstate(all="ignore"):
             slopes = gains.astype(float) / np.sqrt(variances.astype(float) + epsilon)
             slope = Term.of(Tensor.of(np.asarray(slopes, x.dtype)))
     mean, slope, shift = (f.aligned(each, 1, len(x.shape)) for each in (mean, slope, shift))
     return f("add", f("mul", f("sub", x, mean), slope), shift)
-
-
-def _cast(f: Chain, x: Term, *, to: int, saturate: int = 1, round_mode: str = "up") -> Term:
-    """The last two attributes bear only on 8-bit floats, which are not taken."""
-    return f.cast(x, _CAST_DTYPES[to])
 
 
 FORMULAS: Mapping[str, Formula] = {
@@ -185,7 +171,7 @@ FORMULAS: Mapping[str, Formula] = {
     "IsNaN": lambda f, x: f("sub", 1, f("equal", x, x)),
     "Where": lambda f, test, yes, no: f("where", test, yes, no),
     "BatchNormalization": _batch_normalization,
-    "Cast": _cast,
+    "Cast": lambda f, x, *, to: f.cast(x, _CAST_DTYPES[to]),
     "Celu": _celu,
     "Clip": _clip,
     "DequantizeLinear": quantizing.dequantize,
@@ -201,6 +187,11 @@ FORMULAS: Mapping[str, Formula] = {
     "Swish": _swish,
     "ThresholdedRelu": lambda f, x, *, alpha=1.0: f("where", f("greater", x, alpha), x, 0),
 }
+
+
+def keywords_of(node: ir.Node) -> dict[str, Any]:
+    """Return the attributes that a node's formula gets."""
+    return {name: each.value for name, each in node.attributes.items() if name not in _IGNORED}
 
 
 @functools.lru_cache(maxsize=256)
@@ -232,7 +223,7 @@ def _takes_dtypes(node: ir.Node, dtypes: Sequence[np.dtype[Any] | None]) -> bool
 
 def why_unsupported(node: ir.Node, dtypes: Sequence[np.dtype[Any] | None]) -> str | None:
     """Say what a node has that its formula does not take. None is an input that is left out."""
-    if len(node.outputs) != 1 or not _takes(node.op_type, len(dtypes), tuple(node.attributes)):
+    if len(node.outputs) != 1 or not _takes(node.op_type, len(dtypes), tuple(keywords_of(node))):
         return "inputs, outputs or attributes that its type does not have"
     if node.attributes.get_int("training_mode"):
         return "training_mode = 1"

@@ -11,10 +11,8 @@ from opreg.interop.onnx._lowering.elementwise.expressions import BYTES, INTEGERS
 from opreg.interop.onnx._lowering.recorder import axis_in
 
 _DType = np.dtype[Any] | None
-_OUTPUT_DTYPES = {
-    0: np.dtype(np.uint8),
-    **{int(ir.DataType.from_numpy(dtype)): dtype for dtype in BYTES},
-}
+_Zero = Term | None
+_OUTPUT_DTYPES = {0: np.dtype(np.uint8)} | {int(ir.DataType.from_numpy(t)): t for t in BYTES}
 
 
 def takes(node: ir.Node, x: _DType, scale: _DType, zero: _DType = None) -> bool:
@@ -40,14 +38,7 @@ def _along(f: Chain, x: Term, values: Term, axis: int) -> Term:
 
 
 def dequantize(
-    f: Chain,
-    x: Term,
-    scale: Term,
-    zero: Term | None = None,
-    *,
-    axis: int = 1,
-    block_size: int = 0,
-    output_dtype: int = 0,
+    f: Chain, x: Term, scale: Term, zero: _Zero = None, *, axis: int = 1, output_dtype: int = 0
 ) -> Term:
     if zero is not None and zero.number != 0:
         x = f("sub", x, _along(f, x, zero, axis))
@@ -55,18 +46,8 @@ def dequantize(
 
 
 def quantize(
-    f: Chain,
-    x: Term,
-    scale: Term,
-    zero: Term | None = None,
-    *,
-    axis: int = 1,
-    output_dtype: int = 0,
-    block_size: int = 0,
-    precision: int = 0,
-    saturate: int = 1,
+    f: Chain, x: Term, scale: Term, zero: _Zero = None, *, axis: int = 1, output_dtype: int = 0
 ) -> Term:
-    """The attributes after `output_dtype` bear only on forms that are not taken."""
     whole = f("round", f("div", x, _along(f, x, scale, axis)))
     if zero is not None and zero.number != 0:
         whole = f("add", whole, _along(f, x, zero, axis))
