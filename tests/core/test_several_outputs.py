@@ -200,7 +200,7 @@ def test_a_node_calls_the_operator_with_its_attributes():
     for data in (X, X[:1], X + 1):
         assert_right(session.run(None, {"x": data}), data, gain=3)
     (row,) = session.explain(x=X)
-    assert (row.nodes[0][0], row.kernel) == ("RowStats", "good.op")
+    assert (row.nodes, row.kernel) == ((("RowStats", "a"),), "good.op")
 
 
 def test_outputs_may_be_inner_unused_or_constant():

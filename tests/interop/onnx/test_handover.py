@@ -69,7 +69,9 @@ def test_a_node_in_a_branch_or_a_function_runs():
     assert_same(result_of(model, x=X), peer_of(plain).run(None, {"x": a})[0])
 
 
-def test_the_subgraph_of_one_of_its_nodes_reaches_it_unchanged():
+def test_the_subgraph_of_one_of_its_nodes_reaches_it_unchanged(plug):
+    data = opreg.Input("data", "Any floats.")
+    plug(opreg.Operator("Mine", "Claim a node.", [data], [], lambda *_: None, onnx_nodes=["Tanh"]))
     decoder = """g (
         int32[B,S] input_ids, int32[B,S] position_ids, int32[B,T] attention_mask,
         float[2,B,1,P,4] past_0

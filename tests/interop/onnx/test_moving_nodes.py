@@ -108,8 +108,9 @@ def test_pad(mode):
 
 
 @pytest.mark.parametrize("mode", ["edge", "reflect", "wrap"])
-def test_a_border_may_be_wider_than_the_data(mode):
-    x, pads = floats(1, 3), [2, 8, 3, 11]
+@pytest.mark.parametrize("pads", [[2, 8, 3, 11], [0, 4000, 1, 5]])
+def test_a_border_may_be_wider_than_the_data(mode, pads):
+    x = floats(1, 3)
     model = build(f'y = Pad<mode = "{mode}">(x, p)', {"x": x}, p=pads)
     [y] = Session(model).run(None, {"x": x})
     np.testing.assert_array_equal(y, np.pad(x, np.reshape(pads, (2, 2)).T, mode))

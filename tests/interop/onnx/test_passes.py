@@ -28,10 +28,13 @@ CONSTANTS = {
     "twice": np.float32([1, 1, 2, 2]),
     **{name: np.float32(n) for name, n in {"zero": 0, "half": 0.5, "one": 1, "six": 6}.items()},
     "root": np.float32(2**0.5),
+    **dict(zip(("three", "cubic", "slope"), np.float32([3, 0.044715, 0.79788456]), strict=True)),
 }
 CONV = "c = Conv<pads = [1, 1, 1, 1]>(x, w, b)"
 NORM = "BatchNormalization(c, b, b, b, variance)"
 GELU = "d = Div(c, root); e = Erf(d); f = Add(e, one); g = Mul(c, f); y = Mul(g, half)"
+GELU_TANH = """p = Pow(c, three); a = Mul(p, cubic); s = Add(c, a); d = Mul(s, slope); t = Tanh(d);
+    e = Add(t, one); h = Mul(c, half); y = Mul(h, e)"""
 
 
 def model_of(lines, outputs):
@@ -93,6 +96,10 @@ def model_of(lines, outputs):
         (f"{CONV}; s = Sigmoid(c); y = Mul(c, s)", "y s", "Conv Sigmoid Mul"),
         (f"{CONV}; {GELU}", "y", "Conv+Div+Erf+Add+Mul+Mul"),
         (f"{CONV}; {GELU.replace('root', 'six')}", "y", "Conv Div+Erf+Add+Mul+Mul"),
+        (f"{CONV}; {GELU_TANH}", "y", "Conv+Pow+Mul+Mul+Add+Mul+Tanh+Add+Mul"),
+        (f"{CONV}; y = Clip(c, zero)", "y", "Conv+Clip"),
+        (f"{CONV}; y = HardSigmoid<alpha = 0.16666667>(c)", "y", "Conv+HardSigmoid"),
+        (f"{CONV}; y = HardSigmoid(c)", "y", "Conv HardSigmoid"),
         (f"{CONV}; y = Relu(c); z = Tanh(c)", "y z", "Conv Relu Tanh"),
         (f"{CONV}; y = PRelu(c, channels)", "y", "Conv PRelu"),
         # elementwise chains

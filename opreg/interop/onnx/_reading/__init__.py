@@ -18,6 +18,7 @@ from opreg.interop.onnx._reading.limits import MAX_FILE_BYTES, MAX_NESTING, chec
 from opreg.interop.onnx._reading.order import sort_nodes
 from opreg.interop.onnx._reading.protos import (
     ModelError,
+    graphs_in,
     is_standard,
     label_of,
     nodes_in,
@@ -125,7 +126,8 @@ def _settle_nodes(model: onnx.ModelProto) -> None:
 def _name_operators(body: onnx.GraphProto | onnx.FunctionProto) -> None:
     """Turn each node that an operator has among its `onnx_nodes` into a call of that operator."""
     claimed = registry().onnx_nodes
-    for node in nodes_in(body) if claimed else ():
+    # The subgraph of a node that goes to ONNX Runtime must stay as it is.
+    for node in (node for graph in graphs_in(body) for node in graph.node) if claimed else ():
         if operator := claimed.get(("" if is_standard(node) else node.domain, node.op_type)):
             node.metadata_props.add(key=RESTATES_KEY, value=node.op_type)
             node.domain, node.op_type = DOMAIN, operator

@@ -20,6 +20,7 @@ from opreg.interop.onnx._reading.protos import (
     ModelError,
     graphs_in,
     label_of,
+    name_of,
     nodes_in,
     opsets_of,
     root_cause,
@@ -171,7 +172,7 @@ def _complete(graph: ir.Graph, proto: onnx.GraphProto, weights: Mapping[str, byt
         if node.inputs and node.inputs[-1] is None:
             node.meta["input_count"] = len(node.inputs)
         if stated.metadata_props and RESTATES_KEY in node.metadata_props:
-            node.meta["origins"] = [(node.metadata_props[RESTATES_KEY], node.name)]
+            node.meta["origins"] = [(node.metadata_props[RESTATES_KEY], name_of(stated))]
         for each in stated.attribute:
             if each.t.data_location == each.t.EXTERNAL:
                 node.attributes.add(ir.AttrTensor(each.name, ir.Tensor(array_of(each.t, weights))))

@@ -1,6 +1,7 @@
 """Small questions about a model in its stored form, and the error for one that cannot be used."""
 
 from collections.abc import Iterator
+from typing import TypeVar
 
 import onnx
 
@@ -8,6 +9,7 @@ from opreg import OpregError
 from opreg.extend import brief
 
 Body = onnx.GraphProto | onnx.FunctionProto
+_Body = TypeVar("_Body", bound=Body)
 
 # The nodes whose subgraphs a Session runs. Any other's go to another engine unchanged.
 CONTROL_TYPES = ("If", "Loop", "Scan", "SequenceMap")
@@ -25,8 +27,8 @@ def root_cause(error: BaseException) -> str:
     return root_cause(error.__cause__) if error.__cause__ else one_line(error)
 
 
-def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """Yield a graph and those nested in its `CONTROL_TYPES`."""
+def graphs_in(graph: _Body) -> Iterator[_Body | onnx.GraphProto]:
+    """Yield a graph or a function, and the graphs nested in its `CONTROL_TYPES`."""
     yield graph
     for node in graph.node:
         for subgraph in subgraphs_of(node) if node.op_type in CONTROL_TYPES else ():
