@@ -60,7 +60,13 @@ _OPTIONS = {
     "AdderBackwardWeight": ([], ["pad explicitly"]),
 }
 _QUANTIZED_REQUIRES = [_NUMBA, when.rank(max=MAX_RANK), when.layout(), when.data_dilate()]
-_BOUND_WEIGHT = when.that("a bound weight", lambda problem: "weight" in problem.constants)
+_QUANTIZED_PREFERS = {
+    "depthwise": [when.that("for bytes, several groups", lambda p: p.params.num_group > 1)],
+    "winograd": [when.that("a bound weight", lambda problem: "weight" in problem.constants)],
+}
+_BEATS_FLOATS = when.that(
+    "for IntegerConvolution, 8 filters in a group or long sums", quantized.beats_floats
+)
 _QUANTIZED_OPTIONS = {
     "QuantizedConvolution": [*_EPILOGUE, when.residual_scale(), when.residual_zero_point()],
     "IntegerConvolution": [],
@@ -155,19 +161,22 @@ def _quantized_kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg
         return cycles(problem, cpu, name, availability.compiler_flags()) / cpu.hertz
 
     requires = [*_QUANTIZED_REQUIRES, *_QUANTIZED_OPTIONS[operator]]
-    prefers: list[Any] = []
-    if name == "winograd":
-        need, prefers = "a 3x3 window at stride 1", [_BOUND_WEIGHT]
-    else:
-        need = ALGORITHMS["Convolution"][name].need
+    like = ALGORITHMS["Convolution"].get(name)
+    need = f"{like.need if like else 'a 3x3 window at stride 1'}, and sums that fit an int32"
     if name in ("depthwise", "strips"):
         requires += [when.group_channels(1), when.group_filters(1)]
-    need += ", and sums that fit an int32"
+    priority, prefers = PRIORITY, [*_QUANTIZED_PREFERS.get(name, ())]
+    # The float kernels serve this operator too, with bids that leave out converting the arrays.
+    # Raising `depthwise` would also raise its float namesake, which takes more layers.
+    if operator == "IntegerConvolution" and name != "depthwise":
+        priority += 1
+        if name != "strips":
+            prefers.append(_BEATS_FLOATS)
     return opreg.Kernel(
         f"{backend}.{name}",
         operator,
         partial(_create_op, "_conv.quantized.op:QuantizedOp", (cpu, name)),
-        priority=PRIORITY,
+        priority=priority,
         requires=[*requires, when.that(need, lambda p: not why_unsupported(p), why_unsupported)],
         prefers=prefers,
         estimate=partial(in_seconds, quantized.cycles),

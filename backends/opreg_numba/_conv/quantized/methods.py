@@ -43,6 +43,13 @@ def why_unsupported(problem: Problem, cpu: Cpu, algorithm: str) -> str | None:
     return untiled.why_unsupported(problem, cpu, algorithm)
 
 
+def beats_floats(problem: Problem) -> bool:
+    """Say whether there are filters enough to fill the lanes, or sums too long for float32."""
+    shape = Geometry.of(problem)
+    is_long = shape.channels * math.prod(shape.kernel) * 255**2 > 2**24
+    return shape.filters >= 8 or (is_long and shape.channels > 1)
+
+
 @functools.lru_cache(maxsize=8)
 def plan_of(problem: Problem, cpu: Cpu, algorithm: str, method: Method) -> QuantizedPlan:
     if method.tiling:

@@ -205,6 +205,7 @@ def plan_of(problem: Problem, cpu: Cpu, dot: Dot, algorithm: str) -> QuantizedPl
     work, data = work_of(problem, cpu, dot), data_of(problem)
     if algorithm != "strips":
         return cheapest(_candidates(work, dot, data, algorithm == "depthwise"), work.workspace)
-    roomy = work._replace(cpu=cpu._replace(registers=cpu.registers - _WORD_REGISTERS))
-    plan = cheapest(strips.candidates(roomy), work.workspace)
+    # Like the other 8-bit plans, it counts no time for packing the weight.
+    narrow = cpu._replace(registers=cpu.registers - _WORD_REGISTERS)
+    [plan] = strips.candidates(work._replace(cpu=narrow, is_bound=True))
     return WordStripPlan(**vars(plan), panels=panels_for(work, dot, True), dot=dot, data=data)

@@ -29,6 +29,7 @@ from opreg_numba._jit.ir import (
     loop,
     minimum,
     only_if,
+    overlapping,
     select,
 )
 from opreg_numba._jit.records import Code, Output, Size, Source, Weights
@@ -99,8 +100,7 @@ def _sweep_line(
         pixel = minimum(first_pixel, stop - tile.height)
         start = pixel * line.stride + line.offset
         for is_inside in branches((start >= 0) & (start + line.receptive_field < line.size)):
-            for first_channel in loop(0, line.channels, lanes):
-                channel = minimum(first_channel, line.channels - lanes)
+            for channel in overlapping(line.channels, lanes):
                 with only_if(line.fetches > 0):
                     fetch_runs(variant.vectors, cursors, tile.height * tile.stride**2, tile.height)
                 reader = (source + (start * line.source_pitch + channel)).pinned()

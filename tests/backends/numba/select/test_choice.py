@@ -31,6 +31,26 @@ def test_the_default(data, weight, params, kind):
     assert opreg.explain("Convolution", data, weight, **params).chosen.startswith(kind)
 
 
+@pytest.mark.parametrize(
+    ("weight", "sums_in_floats"),
+    [((32, 3, 3, 3), False), ((16, 1, 3, 3), False), ((3, 64, 3, 3), False), ((1, 1, 5, 5), True)],
+)
+def test_bytes_become_floats_only_for_short_sums_of_few_filters(weight, sums_in_floats):
+    data = opreg.TensorSpec((1, weight[1], 112, 112), "uint8")
+    found = opreg.explain("IntegerConvolution", data, opreg.TensorSpec(weight, "int8"), **BOUND)
+    assert ("sum in floats" in found.rewrites) == sums_in_floats
+
+
+@pytest.mark.parametrize(("channels", "kernel"), [(1, "row.direct"), (64, "row.strips")])
+def test_the_default_for_an_unbound_depthwise_layer_of_bytes(channels, kernel):
+    data = opreg.TensorSpec((1, 14, 14, channels), "uint8")
+    weight = opreg.TensorSpec((channels, 3, 3, 1), "int8")
+    scaling = opreg.TensorSpec((), "float32"), opreg.TensorSpec((), "uint8")
+    inputs = data, *scaling, weight, scaling[0], opreg.TensorSpec((), "int8"), *scaling
+    found = opreg.explain("QuantizedConvolution", *inputs, num_group=channels, layout="NHWC")
+    assert found.chosen == kernel
+
+
 def test_transforming_the_weights_counts_only_when_they_are_not_bound():
     shapes = (1, 128, 6, 6), (128, 128, 3, 3)
     tiles = [opreg.explain("Convolution", *shapes, **params).chosen for params in ({}, BOUND)]
