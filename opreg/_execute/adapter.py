@@ -139,7 +139,7 @@ class Dispatched(Composite):
     def __init__(self, problem: Problem, backend: str | None = None) -> None:
         settings = Settings(backend, problem.accuracy, problem.num_threads, follows_tunings=False)
         self._plan = plan = make_plan(problem, settings)
-        self.workspace, self.packing = plan.workspace, plan.packing
+        self.workspace, self.nbytes, self.packing = plan.workspace, plan.nbytes, plan.packing
         self._op = plan.op_for({n: spec.dtype for n, spec in problem.inputs.items()})
 
     def pack(self, name: str, array: Array) -> Any:
