@@ -202,3 +202,19 @@ def test_autograd_differentiates_twice(operator, shapes, params):
         return opreg.invoke(operator, *(shape and next(rest) for shape in shapes), **params)
 
     util.check_grads(call, order=2)([each for each in arrays if each is not None])
+
+
+@pytest.mark.parametrize("size", [1e-3, 1, 1e25])
+def test_a_norms_gradients_hold_at_any_size(size):
+    random = np.random.default_rng(0)
+    grad, data = random.normal(size=(2, 3, 40)).astype(np.float32)
+    data, gamma = (data + 100) * np.float32(size), random.normal(size=40).astype(np.float32)
+    got = opreg.backward("LayerNorm", grad, data, gamma)
+
+    wide, scaled = data.astype(np.float64), grad * gamma.astype(np.float64)
+    divisor = np.sqrt(wide.var(-1, keepdims=True) + 1e-5)
+    normalized = (wide - wide.mean(-1, keepdims=True)) / divisor
+    along = normalized * (scaled * normalized).mean(-1, keepdims=True)
+    expected = (scaled - scaled.mean(-1, keepdims=True) - along) / divisor
+    assert abs(got["data"] - expected).max() < 1e-5 * abs(expected).max()
+    assert abs(got["gamma"] - (grad * normalized).sum(0)).max() < 1e-5

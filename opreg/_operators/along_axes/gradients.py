@@ -49,13 +49,14 @@ def normalize_gradient(context: GradientContext) -> dict[str, Any]:
         scaled = grad
         if "gamma" in context.inputs:
             scaled = grad * xp.reshape(_wide(context, context.inputs["gamma"]), lined_up("gamma"))
-        return (centred(scaled) - normalized * mean(scaled * normalized)) * slope
+        # The variance could overflow, so it is taken in units of about the data's spread.
+        distances = centred(centred(data))  # the second pass takes out the first mean's rounding
+        unit = mean(normalized * distances) + params.eps**0.5
+        divisor = unit * (mean((distances / unit) ** 2) + params.eps / unit / unit) ** 0.5
+        return (centred(scaled) - normalized * mean(scaled * normalized)) / divisor
 
-    grad = _wide(context, context.grad)
-    # The second pass takes out what the rounding of the mean has left.
-    distances = centred(centred(_wide(context, context.inputs["data"])))
-    slope = (mean(distances * distances) + params.eps) ** -0.5
-    normalized = distances * slope
+    grad, data = _wide(context, context.grad), _wide(context, context.inputs["data"])
+    normalized = context.call(context.problem.operator, data, **params)
     rules: dict[str, Callable[[], Any]] = {
         "data": of_data,
         "gamma": lambda: summed("gamma", grad * normalized),
