@@ -82,9 +82,8 @@ class PanelOp(JobOp):
             unstaged = packer.bank._replace(staged_group=0, staged_panel=0)
             self.packing = count, _frozen(packer._replace(bank=unstaged))
         if plan.packs_in_task:
-            return packer._replace(
-                spare=layout.reserve(spare_size), slot=layout.reserve(packer.size)
-            )
+            spare = layout.reserve(spare_size)
+            return packer._replace(spare=spare, slot=layout.reserve(packer.size))
         own = ScratchLayout(work.vectors.itemsize)
         cycles = self._packed_bytes * work.costs.packing_job_byte
         ahead = packer._replace(spare=own.reserve(spare_size))

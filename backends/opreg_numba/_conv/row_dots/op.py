@@ -136,8 +136,11 @@ class RowDotsOp(JobOp):
     def __init__(self, problem: Problem, plan: Plan) -> None:
         work, split, (batch, z, y, x) = plan.work, plan.split, plan.work.axes
         record = _Job(
-            digits_of(split, True, overlap=True),
-            *(batch, z, y, x),
+            digits=digits_of(split, True, overlap=True),
+            batch=batch,
+            z=z,
+            y=y,
+            x=x,
             channels=work.channels,
             filters=work.filters,
             source_channel=work.source_channel_stride,
