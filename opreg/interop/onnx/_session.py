@@ -47,7 +47,8 @@ def _under(settings: Settings) -> Iterator[None]:
 class Session:
     """An ONNX model that is ready to run, at any size that the model allows.
 
-    It keeps the `config` that is in force when it is made. Threads may share one, and it pickles.
+    All its runs use the settings from when it was made, so make it inside `with opreg.config(...)`
+    to change them. Threads may share one, and it can be pickled.
 
     Args:
         model: A path, the bytes of a file, or a `ModelProto`, which is not changed.
@@ -131,7 +132,7 @@ class Session:
         """
         positions, shown = self._positions(output_names)
         program, feeds = self._bound(input_feed, shown)
-        token = local_settings.set(self._settings)  # a small model would feel `_under`
+        token = local_settings.set(self._settings)  # `_under` would slow a small model
         try:
             return program.run(feeds, positions)
         finally:

@@ -47,6 +47,14 @@ class _TooLarge(OpregError):
     """Ends a list of steps early."""
 
 
+def _content(value: ir.Value | None, arrays: Mapping[ir.Value, Any]) -> Any:
+    return arrays[value] if value is not None and value in arrays else constant(value)
+
+
+def _contents(values: Sequence[ir.Value | None], arrays: Mapping[ir.Value, Any]) -> list[Any]:
+    return [_content(value, arrays) for value in values]
+
+
 class Program:
     """A graph that is ready to run. Threads may share one.
 
@@ -94,7 +102,7 @@ class Program:
         shared = set(feeds)
         for value in self._outputs if wanted is None else map(self._outputs.__getitem__, wanted):
             is_own = value in arrays and value not in shared
-            results.append(arrays[value] if is_own else own_copy(self._read(value, arrays)))
+            results.append(arrays[value] if is_own else own_copy(_content(value, arrays)))
             shared.add(value)
         return results
 
@@ -123,7 +131,7 @@ class Program:
             else:
                 task = self._handovers.task_at(start)
                 nodes, values = task.excerpt.nodes, task.excerpt.inputs
-                runner, reason = task.runner(self._inputs(values, arrays)), recording.why_stopped
+                runner, reason = task.runner(_contents(values, arrays)), recording.why_stopped
                 note = f"no operator takes {reason}" if reason else "opreg has no operator for this"
                 parts.append(HostStep(nodes, runner.name, note))
                 stop += len(nodes)
@@ -152,7 +160,7 @@ class Program:
                 return body.run(feeds)
             seen.add(body)
             body._explore(feeds, parts, runs_last=True)
-            return body._inputs(body._outputs, feeds)
+            return _contents(body._outputs, feeds)
 
         parts.append(HostStep([node], _SUBGRAPH, "whose steps follow"))
         self._run_control(node, arrays, run_body)
@@ -180,15 +188,6 @@ class Program:
             replays.put(self.schedule.key(start, arrays), replay, replay.nbytes)
         return replay
 
-    @staticmethod
-    def _read(value: ir.Value | None, arrays: Mapping[ir.Value, Any]) -> Any:
-        return arrays[value] if value is not None and value in arrays else constant(value)
-
-    def _inputs(
-        self, values: Sequence[ir.Value | None], arrays: Mapping[ir.Value, Any]
-    ) -> list[Any]:
-        return [self._read(value, arrays) for value in values]
-
     def _keep(self, results: Mapping[ir.Value, Any], arrays: dict[ir.Value, Any]) -> None:
         for value, result in results.items():
             if value in self.schedule.last_reads:
@@ -205,9 +204,7 @@ class Program:
         nodes = task.excerpt.nodes
         try:
             with profile.hosting(nodes) if profile else _UNTIMED:
-                self._keep(
-                    task.run(self._inputs(task.excerpt.inputs, arrays), self._private), arrays
-                )
+                self._keep(task.run(_contents(task.excerpt.inputs, arrays), self._private), arrays)
         except Unsupported:
             if len(nodes) == 1:
                 raise
@@ -227,4 +224,4 @@ class Program:
 
         compute = functools.partial(CONTROL[node.op_type], call, node)
         runner = Runner(self._control_labels[node], _SUBGRAPH, compute, node.outputs)
-        self._keep(runner.run(self._inputs(node.inputs, arrays), self._private), arrays)
+        self._keep(runner.run(_contents(node.inputs, arrays), self._private), arrays)

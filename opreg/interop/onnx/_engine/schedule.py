@@ -14,7 +14,7 @@ from opreg.interop.onnx._lowering.tensor import Tensor, is_numeric
 from opreg.interop.onnx._reading.graphs import constant, from_sizes, is_on_numbers, reads
 
 _MAX_READ_AHEAD = 64  # elements, which is room for any shape
-_MAX_REMEMBERED = 2048  # precedents, and problems
+_MAX_PRECEDENTS = 2048
 
 
 class Schedule:
@@ -29,8 +29,7 @@ class Schedule:
     def __init__(self, graph: ir.Graph, opset: int, settings: Settings, host: Host) -> None:
         self.nodes, self.opset, self.settings, self.host = list(graph), opset, settings, host
         self.lowerings: dict[ir.Node, Lowering] = {}
-        room = min(4 * len(self.nodes) + 1, _MAX_REMEMBERED)
-        self.precedents = Precedents(room)
+        self.precedents = Precedents(min(4 * len(self.nodes) + 1, _MAX_PRECEDENTS))
         self._readers: dict[ir.Value, list[int]] = {}
         self._constants: dict[ir.Value, Tensor] = {}
         self._from_sizes = from_sizes(graph)
@@ -38,22 +37,18 @@ class Schedule:
         self._imports: dict[int, list[ir.Value]] = {}
         self._expiring: dict[tuple[int, int], list[ir.Value]] = {}
         self._outliving: dict[tuple[int, int], list[ir.Value]] = {}
-        is_recordable = [self._survey(position, node) for position, node in enumerate(self.nodes)]
+        for position, node in enumerate(self.nodes):
+            for value in reads(node):
+                if value.const_value is None:
+                    self._readers.setdefault(value, []).append(position)
+            if is_on_numbers(node) and (lowering := lowering_of(node)):
+                self.lowerings[node] = lowering
         self.last_reads = {value: readers[-1] for value, readers in self._readers.items()}
         self.last_reads.update(dict.fromkeys(graph.outputs, len(self.nodes)))
         self.horizons = list(range(len(self.nodes) + 1))
-        for position in reversed(range(len(self.nodes))):
-            if is_recordable[position]:
+        for position, node in reversed(list(enumerate(self.nodes))):
+            if node in self.lowerings or not self._from_sizes.isdisjoint(node.outputs):
                 self.horizons[position] = self.horizons[position + 1]
-
-    def _survey(self, position: int, node: ir.Node) -> bool:
-        """Note what a node reads, and return whether a recording may take it."""
-        for value in reads(node):
-            if value.const_value is None:
-                self._readers.setdefault(value, []).append(position)
-        if is_on_numbers(node) and (lowering := lowering_of(node)):
-            self.lowerings[node] = lowering
-        return node in self.lowerings or not self._from_sizes.isdisjoint(node.outputs)
 
     def expiring(self, start: int, stop: int) -> list[ir.Value]:
         """Return the values from before a stretch of nodes that nothing after it needs."""

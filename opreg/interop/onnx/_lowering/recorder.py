@@ -13,7 +13,7 @@ from opreg import DTypeError, ParamError, Problem
 from opreg.extend import Array, Settings, brief, naming, recalled_problem, registry
 from opreg.interop.onnx._lowering.tensor import Buffer, Tensor
 
-MAX_SOURCES = 8  # the inputs of `Assemble`
+MAX_SOURCES = 8  # as many inputs as `Assemble` has
 MAX_PIECES = 1024  # for one call of it, as each takes time to plan
 
 

@@ -87,7 +87,7 @@ def inverse(order: Sequence[int]) -> Sizes:
 
 @functools.lru_cache(maxsize=256)
 def memory_order(shape: Sizes, strides: Sizes) -> Sizes:
-    """List the axes from the slowest in memory to the fastest. Those that stay put come first."""
+    """List the axes from the slowest in memory to the fastest. Unit and broadcast axes lead."""
     steps = [-abs(stride) if size > 1 else 0 for size, stride in zip(shape, strides, strict=True)]
     return tuple(sorted(range(len(shape)), key=lambda axis: steps[axis] or -math.inf))
 

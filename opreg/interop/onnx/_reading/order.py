@@ -34,7 +34,7 @@ def _makers(body: Body) -> dict[str, int]:
     return makers
 
 
-def _survey(body: Body, unsorted: list[Body]) -> dict[str, onnx.NodeProto]:
+def _check_body(body: Body, unsorted: list[Body]) -> dict[str, onnx.NodeProto]:
     """Check a body and its subgraphs. Return what it takes from outside, each with a reader."""
     makers, needs = _makers(body), {}
     outer: dict[str, onnx.NodeProto] = {}
@@ -42,7 +42,7 @@ def _survey(body: Body, unsorted: list[Body]) -> dict[str, onnx.NodeProto]:
         reads = dict.fromkeys(node.input, node)
         for subgraph in subgraphs_of(node):
             _own_outputs(subgraph)
-            reads |= _survey(subgraph, unsorted)
+            reads |= _check_body(subgraph, unsorted)
         needs[position] = [makers[name] for name in reads if name in makers]
         outer |= {name: reader for name, reader in reads.items() if name and name not in makers}
     for output in body.output:
@@ -80,7 +80,7 @@ def sort_nodes(model: onnx.ModelProto) -> None:
     for function in model.functions:
         _own_outputs(function)
     for body in (model.graph, *model.functions):
-        for name, reader in _survey(body, unsorted).items():
+        for name, reader in _check_body(body, unsorted).items():
             raise ModelError(f"{label_of(reader)} reads {brief(name)}, which nothing defines")
     if not unsorted:  # as a rule; the way through onnx-ir would double the time of loading
         return

@@ -145,7 +145,7 @@ def _short_time_transform(
     *,
     onesided: int = 1,
 ) -> Array:
-    """The reference code's is slow."""
+    """ONNX Runtime's is less accurate than this, and the reference code's is slow."""
     signal = np.atleast_3d(signal)  # exporters leave out the last axis of a real signal
     size = signal.shape[1] if window is None else len(window)
     size = size if length is None else length.item()

@@ -118,7 +118,7 @@ def _uniform(
 
 
 @computes("Dropout")
-def _drop_some(
+def _dropout(
     x: Array, ratio: Array | None, training_mode: Array, *, random: Random
 ) -> tuple[Array, Array]:
     """In training mode. ONNX's own tests expect NumPy's draws."""

@@ -21,6 +21,7 @@ from opreg.interop.onnx._engine.host.table import on_numpy
 from opreg.interop.onnx._reading.types import is_typed, stated_type, type_of, without_shape
 
 _Types = Sequence[onnx.TypeProto]
+_Choice = tuple[int, Runner]  # with the place of its way among the `_ways`
 _LAST = -1
 
 
@@ -40,7 +41,7 @@ class Task:
             self._on_numpy = Runner(excerpt.label, "NumPy", quietly(compute), list(node.outputs))
         self.rule = rule_for(node, self.has_numpy_code) if self._is_alone else None
         self._untyped = [at for at, value in enumerate(excerpt.inputs) if not is_typed(value)]
-        self._chosen: dict[Hashable, tuple[int, Runner]] = {}
+        self._chosen: dict[Hashable, _Choice] = {}
 
     @property
     def has_numpy_code(self) -> bool:
@@ -79,9 +80,7 @@ class Task:
     def _refusal(self, reason: object) -> Unsupported:
         return Unsupported(f"{self.excerpt.label} is unsupported: {reason}")
 
-    def _choice(
-        self, key: tuple[Any, ...], inputs: Sequence[Any], refusal: str = ""
-    ) -> tuple[int, Runner]:
+    def _choice(self, key: tuple[Any, ...], inputs: Sequence[Any], refusal: str = "") -> _Choice:
         """The key is the place of the first way to try, and the types that only a run tells."""
         if key in self._chosen:
             return self._chosen[key]
@@ -98,8 +97,8 @@ class Task:
                 refusal = refusal or str(error)
         raise self._refusal(refusal)
 
-    def _taker(self, inputs: Sequence[Any], first: int = 0, why: str = "") -> tuple[int, Runner]:
-        """Return the first of the `_ways` from a place on that loads the nodes, and its place."""
+    def _first_able(self, inputs: Sequence[Any], first: int = 0, why: str = "") -> _Choice:
+        """Try the `_ways` from the place `first` on, and return the first that loads the nodes."""
         try:
             if self.rule and self.rule.applies(self.excerpt.nodes[0], inputs):
                 if self._on_numpy:
@@ -131,16 +130,16 @@ class Task:
         return runtime.NAME
 
     def runner(self, inputs: Sequence[Any]) -> Runner:
-        return self._taker(inputs)[1]
+        return self._first_able(inputs)[1]
 
     def run(self, inputs: Sequence[Any], private: Container[ir.Value] = ()) -> dict[ir.Value, Any]:
         """Return the outputs. Those that are `private` share memory with nothing."""
-        place, runner = self._taker(inputs)
+        place, runner = self._first_able(inputs)
         while True:
             try:
                 return runner.run(inputs, private)
             except Unsupported as error:  # some of ONNX Runtime's kernels refuse only as they run
-                place, runner = self._taker(inputs, place + 1, str(error))
+                place, runner = self._first_able(inputs, place + 1, str(error))
 
 
 class Host:
