@@ -100,7 +100,7 @@ def _covering(count: Int, lanes: int, step: Int, inner: Int) -> Iterator[tuple[I
                 yield offset, offset, lanes
 
 
-@Routine
+@Routine.light
 def read_row(
     variant: Conversion,
     axis: Axis,
@@ -127,7 +127,7 @@ def read_row(
                 (target + (position * inner + part)).store(value)
 
 
-@Routine
+@Routine.light
 def write_row(variant: Conversion, axis: Axis, source: Pointer, row: Int, count: Int) -> None:
     stored, steps = variant.stored, (axis.target_step, axis.buffer_step)
     for offset, at, lanes in _covering(count, variant.vectors.lanes, *steps):

@@ -173,7 +173,7 @@ def _corners(step: Step, rows: Int, width: Int, tile_width: int) -> Iterator[tup
                 yield row, column
 
 
-@Routine
+@Routine.light
 def sum_plane(
     variant: Sums,
     step: Step,

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import llvmlite
 import numba
+from llvmlite import binding
 from llvmlite.binding import ffi
 from numba.core import config
 from numba.core.codegen import JITCPUCodegen
@@ -63,13 +64,21 @@ def features() -> frozenset[str]:
     return frozenset(flag[1:] for flag in flags.split(",") if flag.startswith("+"))
 
 
-def build(symbol: str, module: Any) -> tuple[Loaded, tuple[bytes, bytes]]:
+def _optimize_lightly(module: Any) -> None:
+    options = binding.create_pipeline_tuning_options(speed_level=min(config.OPT, 1))
+    passes = binding.create_pass_builder(_generator()._tm, options)
+    passes.getModulePassManager().run(module, passes)
+
+
+def build(symbol: str, module: Any, is_light: bool) -> tuple[Loaded, tuple[bytes, bytes]]:
     """Compile a module of IR. Return its function `symbol`, and what `load` needs to restore it."""
     with _using_numba():
         library = _generator().create_library(symbol)
         library.enable_object_caching()
         # Numba would optimise each function, and then all of them again as a module.
         library._optimize_functions = lambda _: None
+        if is_light:
+            library._optimize_final_module = lambda: _optimize_lightly(library._final_module)
         module.data_layout = _generator()._data_layout
         library.add_ir_module(module)
         library.finalize()

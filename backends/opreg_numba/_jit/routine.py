@@ -14,7 +14,7 @@ from collections.abc import Callable
 from importlib import resources
 from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.resources.abc import Traversable
-from typing import Any
+from typing import Any, Self
 
 from opreg.activation import Activation
 from opreg.elementwise import Formula
@@ -57,9 +57,14 @@ class Routine:
     how to read them, as a record's do. `emit` may return an `Int`.
     """
 
-    def __init__(self, emit: Callable[..., Any]) -> None:
-        self._emit = emit
+    def __init__(self, emit: Callable[..., Any], is_light: bool = False) -> None:
+        self._emit, self._is_light = emit, is_light
         self._compiled: dict[Any, codegen.Loaded] = {}
+
+    @classmethod
+    def light(cls, emit: Callable[..., Any]) -> Self:
+        """Optimise at LLVM's first level, in half the time, where the higher ones gain nothing."""
+        return cls(emit, is_light=True)
 
     def compile(self, variant: Any = None) -> int:
         """Return the address of the machine code, which stays loaded for good."""
@@ -84,7 +89,7 @@ class Routine:
             return codegen.load(symbol, stored)
         # The command line shows this as its progress.
         logging.getLogger("opreg_numba").debug("compiling %s", name)
-        loaded, stored = codegen.build(symbol, self._module(symbol, variant))
+        loaded, stored = codegen.build(symbol, self._module(symbol, variant), self._is_light)
         store.save(symbol, *stored)
         return loaded
 

@@ -139,7 +139,7 @@ def compute(
     call(products.code, products, a, b, c, rows, depth, columns, bias, addend, compared, walks)
 
 
-@Routine
+@Routine.light
 def multiply(
     variant: TileVariant,
     products: Products,

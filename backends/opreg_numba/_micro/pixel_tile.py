@@ -36,7 +36,7 @@ class PixelProduct(NamedTuple):
     activation: Activation
 
 
-@Routine
+@Routine.light
 def multiply_pixels(
     variant: TileVariant,
     product: PixelProduct,

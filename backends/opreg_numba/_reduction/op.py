@@ -114,7 +114,7 @@ def _in_range(
     return factors, totals
 
 
-@Routine
+@Routine.light
 def reduce(variant: Variant, work: Work, arrays: Arrays, memory: Pointer, index: Int) -> None:
     tile, kind = _tile(variant, work, arrays, memory, index), variant.kind
     target, term = arrays.target + tile.first, _TERMS.get(kind, lambda x: x)
@@ -136,7 +136,7 @@ def reduce(variant: Variant, work: Work, arrays: Arrays, memory: Pointer, index:
     tile.write(target, finished, *totals, factors)
 
 
-@Routine
+@Routine.light
 def softmax(variant: Variant, work: Work, arrays: Arrays, memory: Pointer, index: Int) -> None:
     """A NaN is left out of the maximum, but reaches its whole line through the sum."""
     tile = _tile(variant, work, arrays, memory, index)
@@ -194,7 +194,7 @@ def _repeated(tile: Tile, factors: Pointer, period: Int) -> Pointer:
     return table
 
 
-@Routine
+@Routine.light
 def normalize(variant: Variant, work: Work, arrays: Arrays, memory: Pointer, index: Int) -> None:
     """The statistics are those of the distances from a rough mean, so an offset cannot cancel."""
     tile, count = _tile(variant, work, arrays, memory, index), work.tiles.length * work.tiles.group

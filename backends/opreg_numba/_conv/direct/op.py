@@ -90,7 +90,7 @@ class _Job(NamedTuple):
     ahead: Lookahead
 
 
-@Routine
+@Routine.light
 def _gather_task(vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, task: Int) -> None:
     share, is_wanted = share_of(job.digits, task), Variable(Int.of(1))
     with only_if(is_present(job.grid)):

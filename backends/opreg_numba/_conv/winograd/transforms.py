@@ -83,7 +83,7 @@ def compiled(
     return _transform.compile(_Variant(vectors, kept, role, parts))
 
 
-@Routine
+@Routine.light
 def _transform(
     variant: _Variant,
     where: Transform,

@@ -14,7 +14,7 @@ ROWS = {cpu.name: cpu for cpu in CPUS}
 TRIPLE = "x86_64-unknown-linux-gnu"
 
 
-def assembly(module, processor):
+def assembly(module, processor, level):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     try:
@@ -24,7 +24,7 @@ def assembly(module, processor):
     machine = target.create_target_machine(cpu=processor, opt=3)
     module = llvm.parse_assembly(str(module))
     module.triple = TRIPLE
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(3))
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(level))
     passes.getModulePassManager().run(module, passes)
     return machine.emit_assembly(module)
 
@@ -38,7 +38,8 @@ def innermost_loops(code):
 def test_the_loop_over_terms_spills_no_vector(routine, row, processor):
     cpu = ROWS[row]
     vectors = Vectors(Types(FLOAT32, FLOAT32, FLOAT32, FLOAT32), cpu.vector_bytes // 4)
-    code = assembly(routine._module("tile", TileVariant(vectors, *cpu.gather_tiles[0])), processor)
+    module = routine._module("tile", TileVariant(vectors, *cpu.gather_tiles[0]))
+    code = assembly(module, processor, 1 if routine._is_light else 3)
     loops = [body for body in innermost_loops(code) if "vfmadd" in body]
     assert loops
     assert [line for body in loops for line in re.findall(r".*mm.*\(%rsp\).*", body)] == []
