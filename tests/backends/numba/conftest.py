@@ -1,15 +1,14 @@
 import numpy as np
 import pytest
-from registering import registered
+from cpu_rows import emulated
 
-from opreg_numba._select.kernels import kernels_for
 from opreg_numba._target.cpu import CPUS
 
 
 @pytest.fixture(params=CPUS, ids=lambda cpu: cpu.name, scope="module")
 def cpu(request):
     """Register the kernels for each row of the CPU table in turn, as the backend "row"."""
-    with registered(*kernels_for(request.param, "row")):
+    with emulated(request.param):
         yield request.param
 
 

@@ -5,13 +5,12 @@ import itertools
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
-from registering import registered
+from cpu_rows import emulated
 
 import opreg
 import opreg.testing
 from opreg.testing import reference
 from opreg_numba._micro.gather_tile import TileVariant, multiply
-from opreg_numba._select.kernels import kernels_for
 from opreg_numba._target.cpu import CPUS
 from opreg_numba._target.dots import PLAIN_PAIRS
 from opreg_numba._target.types import INT32, UINT8, Types, Vectors
@@ -34,9 +33,9 @@ def row(request):
     """Register the kernels for a twin of each instruction in turn, as the backend "row"."""
     cpu, dot = request.param
     # Low tiles have the same logic, and far less code to compile.
-    emulated = dot._replace(needs=(), intrinsic=None)  # the same results on any CPU
-    cpu = cpu._replace(dots=(emulated, PLAIN_PAIRS), gather_tiles=((2, 3), (2, 1)))
-    with registered(*kernels_for(cpu, "row")):
+    twin = dot._replace(needs=(), intrinsic=None)  # the same results on any CPU
+    cpu = cpu._replace(dots=(twin, PLAIN_PAIRS), gather_tiles=((2, 3), (2, 1)))
+    with emulated(cpu):
         yield cpu
 
 
