@@ -42,7 +42,7 @@ class Buffer(NamedTuple):
 
     @property
     def pixels(self) -> int:
-        return math.prod(window.length for window in self.windows)
+        return math.prod([window.length for window in self.windows])
 
 
 def off_the_same_sets(elements: int, vectors: Vectors) -> int:
@@ -58,15 +58,15 @@ def share_sets(pitch: int, vectors: Vectors) -> bool:
 
 
 def _pitches(windows: Sequence[Span], x_pitch: int, row_pitch: int) -> tuple[int, ...]:
-    _, z, y, _ = (window.length for window in windows)
+    z, y = windows[1].length, windows[2].length
     return (z * y * row_pitch, y * row_pitch, row_pitch, x_pitch)
 
 
 def interleaved(
-    tensor: Tensor, windows: Sequence[Span], channels: int, vectors: Vectors, align: bool = True
+    tensor: Tensor, windows: Sequence[Span], channels: int, vectors: Vectors, room: int = 0
 ) -> Buffer:
-    """Lay out [batch][z][y][x][channel]. If `align`, each pixel holds whole, aligned vectors."""
-    pitch = round_up(channels, vectors.lanes) if align else channels
+    """Lay out [batch][z][y][x][channel]. A pixel takes `room` channels, or else whole vectors."""
+    pitch = room or round_up(channels, vectors.lanes)
     if pitch % (4 * vectors.line) == 0:
         pitch += vectors.line
     pitches = _pitches(windows, pitch, pitch * windows[3].length)

@@ -48,15 +48,16 @@ class Batch:
         if not getattr(op, "is_one_job", False):
             return False
         job, arrays = op.job_and_arrays(arguments)
+        cycles = job.tasks * job.task_cycles
         is_late = job.helpers and self._solo_cycles > _MAX_SOLO_CYCLES
-        if is_late or self._cycles + job.cycles > SLICE_CYCLES:
+        if is_late or self._cycles + cycles > SLICE_CYCLES:
             return False
         self._rows.extend((job.address, job.tasks, id(arrays)))
         self._calls.append((op, arguments, arrays))
         self._helpers = max(self._helpers, job.helpers)
         self._scratch_bytes = max(self._scratch_bytes, job.scratch_bytes)
-        self._cycles += job.cycles
-        self._solo_cycles = 0 if job.helpers else self._solo_cycles + job.cycles
+        self._cycles += cycles
+        self._solo_cycles = 0 if job.helpers else self._solo_cycles + cycles
         return True
 
     def __call__(self) -> None:

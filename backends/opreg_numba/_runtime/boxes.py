@@ -32,7 +32,7 @@ class Split(NamedTuple):
 
     @property
     def tasks(self) -> int:
-        return math.prod(self.counts)
+        return math.prod(map(ceil_div, self.extents, self.sizes))
 
 
 def balanced(extent: int, most: int) -> int:

@@ -93,18 +93,11 @@ class Job:
         )
         self.address, self._record_type = self._stored.address, type(record)
         self._firsts = range(0, tasks, per_slice)
-        self.helpers, self._task_cycles = thread_count - 1, per_task / thread_count
+        self.tasks, self.helpers = tasks, thread_count - 1
+        self.task_cycles = per_task / thread_count
         self._lead = _lead()
         self.scratch_bytes = scratch_bytes * thread_count
         self.nbytes = self._stored.nbytes
-
-    @property
-    def tasks(self) -> int:
-        return self._firsts.stop
-
-    @property
-    def cycles(self) -> float:
-        return self.tasks * self._task_cycles
 
     def overlay(self) -> Overlay:
         """Start on variants of this job. The paths of its record's fields begin with "job"."""
@@ -112,8 +105,8 @@ class Job:
 
     def varied(self, words: "array[int]", tasks: int) -> Self:
         """Return the job of a copy from `overlay`, which has this many tasks."""
-        firsts = range(0, tasks, self._firsts.step)
-        return _altered(self, _words=words, address=words.buffer_info()[0], _firsts=firsts)
+        firsts, (address, _) = range(0, tasks, self._firsts.step), words.buffer_info()
+        return _altered(self, _words=words, address=address, tasks=tasks, _firsts=firsts)
 
     def run(self, *arrays: NDArray[Any] | None) -> int:
         """Run every task, and return their results, or-ed.

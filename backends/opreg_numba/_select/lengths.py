@@ -6,8 +6,6 @@ before it.
 """
 
 import math
-from collections import OrderedDict
-from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +13,7 @@ from propcache import cached_property
 
 import opreg
 from opreg import Problem, TensorSpec
+from opreg.extend import PlanCache
 from opreg_numba._conv.algorithms import ALGORITHMS
 from opreg_numba._conv.common.correlation import length_axis
 from opreg_numba._select.planner import Planner
@@ -30,7 +29,6 @@ _MANY_BOXES = 8
 _ROUND_LENGTH_HANDICAPS = {"winograd8": 1.1}  # a round length flatters the largest tile
 # A larger batch is as a rule the rows of an image, whose number changes with their length.
 _MOST_SIGNALS = 16
-_MAX_CLASSES = 512
 _MAX_KEPT_BYTES = 2**16  # of one class's tables
 
 
@@ -89,7 +87,7 @@ class _Class:
         return op
 
 
-_classes: OrderedDict[Hashable, _Class] = OrderedDict()
+_classes: PlanCache[_Class] = PlanCache()
 
 
 class SignalPlanner:
@@ -145,13 +143,9 @@ def planner_of(problem: Problem, cpu: Cpu) -> Planner | SignalPlanner:
         (problem.operator, problem.params, problem.num_threads, id(cpu)),
         (*shape, problem.output.dtype, *inputs, problem.constants),
     )
-    if shared := _classes.get(key):
-        return SignalPlanner(problem, cpu, shared)
-    try:
-        shared = _Class(problem, shape[axis], cpu)
-    except opreg.ShapeError:  # the longer signal would have more elements than an array may
-        return Planner(problem, cpu)
-    _classes[key] = shared
-    if len(_classes) > _MAX_CLASSES:
-        _classes.popitem(last=False)
+    if (shared := _classes.get(key)) is None:
+        try:
+            _classes.put(key, shared := _Class(problem, shape[axis], cpu), 0)
+        except opreg.ShapeError:  # the longer signal would have more elements than an array may
+            return Planner(problem, cpu)
     return SignalPlanner(problem, cpu, shared)

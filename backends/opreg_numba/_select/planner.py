@@ -33,9 +33,8 @@ class Planner:
         # With no output, or no image to sum over, there is nothing to plan.
         self.is_empty = 0 in problem.output.shape or Geometry.of(problem).batch == 0
         self._plans: dict[str, Plan] = {}
-        self._shape_reasons: dict[str, str | None] = {}
         self._found: dict[str, Iterator[Plan]] = {}
-        self._bounds: dict[str, float] = {}
+        self._bounds: dict[str, float] = {}  # of those that take the shape
         self._reasons: dict[str, str | None] = {}
 
     def plan(self, name: str) -> Plan:
@@ -58,16 +57,12 @@ class Planner:
     def why_unsupported(self, name: str) -> str | None:
         """Say why an algorithm cannot run the problem, if it cannot."""
         if name not in self._reasons:
-            self._reasons[name] = self.why_wrong_shape(name) or self._why_too_large(name)
+            wrong_shape = None if name in self._bounds else self.why_wrong_shape(name)
+            self._reasons[name] = wrong_shape or self._why_too_large(name)
         return self._reasons[name]
 
     def why_wrong_shape(self, name: str) -> str | None:
         """Say why an algorithm could not run the problem in any amount of memory."""
-        if name not in self._shape_reasons:
-            self._shape_reasons[name] = self._find_wrong_shape(name)
-        return self._shape_reasons[name]
-
-    def _find_wrong_shape(self, name: str) -> str | None:
         work = self._work
         if self.is_empty:
             return None if name == "direct" else "an empty array"

@@ -9,4 +9,4 @@ def ceil_div(total: int, part: int) -> int:
 
 
 def round_up(total: int, part: int) -> int:
-    return ceil_div(total, part) * part
+    return total + -total % part

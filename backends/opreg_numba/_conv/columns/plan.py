@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from opreg_numba._conv.common import estimate
-from opreg_numba._conv.common.correlation import Correlation, source_of
+from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.common.plans import TilePlan
 from opreg_numba._micro.buffers import Buffer, off_the_same_sets, planar
 from opreg_numba._runtime.boxes import Split, run_boxes
@@ -64,7 +64,7 @@ def candidates(work: Correlation) -> Iterator[ColumnsPlan]:
         if pixels < vectors.lanes:
             continue
         split = Split((*extents, work.groups, work.filters), (*box, 1, work.filters))
-        source = planar(source_of(work), work.windows(box), work.channels, vectors)
+        source = planar(work.source, work.windows(box), work.channels, vectors)
         # The last vector of a row reads on past its end.
         source = source._replace(size=source.size + MAX_SHUFFLED_STRIDE * vectors.lanes)
         pitch = off_the_same_sets(pixels + vectors.lanes, vectors)

@@ -10,6 +10,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from propcache import cached_property
+
 from opreg import Problem
 from opreg.convolution import Geometry
 from opreg_numba._micro.buffers import Span, Tensor
@@ -78,7 +80,9 @@ class Axis(NamedTuple):
     @property
     def step(self) -> int:
         """How far the source moves in one period."""
-        return self.stride // math.gcd(self.stride, self.source_dilate) if self.positions > 1 else 1
+        if self.stride == 1 or self.positions <= 1:
+            return 1
+        return self.stride // math.gcd(self.stride, self.source_dilate)
 
     @property
     def positions(self) -> int:
@@ -125,22 +129,15 @@ class Axis(NamedTuple):
         """Return an axis without holes with its taps in the order in which they read the source."""
         return self._replace(dilate=abs(self.dilate), pad=-self.receptive_field()[0])
 
-    def window(self, positions: int) -> Span:
-        """Return the part of the source that a box of this many positions reads."""
-        (low, length), step = self.receptive_field(), self.step
-        return Span(step, low, (positions - 1) * step + length)
-
     @property
     def is_unpadded(self) -> bool:
         """Whether every tap of every output falls inside the source."""
-        _, low, length = self.window(self.positions)
-        return 0 <= low <= self.source - length
+        low, length = self.receptive_field()
+        return 0 <= low <= self.source - length - (self.positions - 1) * self.step
 
 
-class Correlation(NamedTuple):
-    """A problem as the planners see it, with the CPU and the limits to plan for.
-
-    target[group, filter] is the sum, over channels and taps, of source[group, channel] * weight.
+class _Fields(NamedTuple):
+    """What a `Correlation` is made of.
 
     Attributes:
         axes: The batch, z, y and x.
@@ -169,25 +166,36 @@ class Correlation(NamedTuple):
     term: Term
     filter_classes: int = 1
 
-    @property
+
+class Correlation(_Fields):
+    """A problem as the planners see it, with the CPU and the limits to plan for.
+
+    target[group, filter] is the sum, over channels and taps, of source[group, channel] * weight.
+    """
+
+    @cached_property
     def costs(self) -> Costs:
         return self.cpu.costs
 
-    @property
+    @cached_property
     def taps(self) -> int:
         return math.prod(axis.taps for axis in self.axes)
 
-    @property
+    @cached_property
     def outputs(self) -> tuple[int, ...]:
         return tuple(axis.target for axis in self.axes)
 
-    @property
+    @cached_property
     def positions(self) -> tuple[int, ...]:
         return tuple(axis.positions for axis in self.axes)
 
+    @cached_property
+    def periods(self) -> list[int]:
+        return [axis.period for axis in self.axes]
+
     @property
     def phase_count(self) -> int:
-        return math.prod(axis.period for axis in self.axes)
+        return math.prod(self.periods)
 
     @property
     def has_holes(self) -> bool:
@@ -198,30 +206,35 @@ class Correlation(NamedTuple):
         """Whether each channel of the source is a plane of its own, as it is channels-first."""
         return self.source_channel_stride != 1
 
-    @property
+    @cached_property
     def is_unpadded(self) -> bool:
         return all(axis.is_unpadded for axis in self.axes)
 
+    @cached_property
+    def _reads(self) -> list[tuple[int, int, int]]:
+        return [(axis.step, *axis.receptive_field()) for axis in self.axes]
+
     def windows(self, box: Sequence[int]) -> list[Span]:
         """Return the part of the source that a box of outputs reads."""
-        return list(map(Axis.window, self.axes, box))
+        reads = zip(self._reads, box, strict=False)
+        return [Span(step, low, (size - 1) * step + length) for (step, low, length), size in reads]
 
     @property
     def outgrows_caches(self) -> bool:
         """Whether prefetching the source and the target pays. The third cache keeps up without."""
-        sources = math.prod(axis.source for axis in self.axes) * self.channels
+        sources = math.prod(self.source.sizes) * self.channels
         targets = math.prod(self.outputs) * self.filters
         return (sources + targets) * self.groups * self.vectors.itemsize > self.cpu.l3 // 2
 
+    @cached_property
+    def source(self) -> Tensor:
+        sizes, _, strides, *_ = zip(*self.axes, strict=True)
+        return Tensor(sizes, strides, self.groups * self.channels, self.source_channel_stride)
 
-def source_of(work: Correlation) -> Tensor:
-    sizes, _, strides, *_ = zip(*work.axes, strict=True)
-    return Tensor(sizes, strides, work.groups * work.channels, work.source_channel_stride)
-
-
-def target_of(work: Correlation) -> Tensor:
-    _, sizes, _, strides, *_ = zip(*work.axes, strict=True)
-    return Tensor(sizes, strides, work.groups * work.filters, work.target_channel_stride)
+    @cached_property
+    def target(self) -> Tensor:
+        _, sizes, _, strides, *_ = zip(*self.axes, strict=True)
+        return Tensor(sizes, strides, self.groups * self.filters, self.target_channel_stride)
 
 
 def _strides(
@@ -245,21 +258,9 @@ def correlation_of(problem: Problem, cpu: Cpu, vectors: Vectors | None = None) -
     result_batch, result_filter, result = _strides(shape.groups * shape.filters, shape.result, last)
     weight_filter, weight_channel, weight = _strides(shape.channels, shape.kernel, last)
     axes = [Axis(shape.batch, shape.batch, image_batch, result_batch)]
-    axes += [
-        Axis(
-            source=shape.image[axis],
-            target=shape.result[axis],
-            source_stride=image[axis],
-            target_stride=result[axis],
-            weight_stride=weight[axis],
-            taps=shape.kernel[axis],
-            stride=shape.stride[axis],
-            dilate=shape.dilate[axis],
-            source_dilate=shape.data_dilate[axis],
-            pad=shape.pad[axis][0],
-        )
-        for axis in range(shape.rank)
-    ]
+    pads = [before for before, _ in shape.pad]
+    windows = shape.kernel, shape.stride, shape.dilate, shape.data_dilate, pads
+    axes += map(Axis, shape.image, shape.result, image, result, weight, *windows)
     workspace = int(problem.params.get("workspace", _USUAL_WORKSPACE_MB) * 2**20)
     forward = Correlation(
         axes=tuple(axes),

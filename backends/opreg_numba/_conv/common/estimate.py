@@ -16,11 +16,9 @@ def copy(buffer: Buffer, work: Correlation, repeat: int = 1) -> float:
     """Estimate copying one box between an array and its buffer, each channel `repeat` times."""
     if not buffer.size:
         return 0.0
-    *outer, width = (
-        min(w.length, n) for w, n in zip(buffer.windows, buffer.tensor.sizes, strict=True)
-    )
+    batch, z, y, width = map(min, [span.length for span in buffer.windows], buffer.tensor.sizes)
     per_row = copy_row(copy_mode(buffer, repeat), width, buffer.channels, work)
-    return work.costs.copy + repeat * math.prod(outer) * per_row
+    return work.costs.copy + repeat * batch * z * y * per_row
 
 
 def least_copy(tensor: Tensor, work: Correlation) -> float:

@@ -1,10 +1,11 @@
 """Plans the direct kernel: tries boxes of several sizes, and estimates each one's time."""
 
 import math
+import operator
 from collections.abc import Iterator
 
 from opreg_numba._conv.common import estimate
-from opreg_numba._conv.common.correlation import Correlation, source_of, target_of
+from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.common.panels import (
     Panels,
     group_chunks,
@@ -17,7 +18,7 @@ from opreg_numba._conv.common.panels import (
 from opreg_numba._conv.common.plans import PanelPlan, cheapest
 from opreg_numba._micro.buffers import Buffer, Span, in_place, interleaved, planar
 from opreg_numba._runtime.boxes import Split, run_boxes
-from opreg_numba._target.sizes import ceil_div
+from opreg_numba._target.sizes import ceil_div, round_up
 
 BOX_PIXELS = (1, 12, 48, 96, 192, 384, 768)
 # The outputs that a transform has in doubt are computed again in cells: see `doubts`.
@@ -28,30 +29,28 @@ MAP_BYTES = 8 * (1 + MARKS)
 
 def source_buffer(work: Correlation, panels: Panels, box: tuple[int, ...], groups: int) -> Buffer:
     """Choose how the gather tile reads a box: in place if it can, and otherwise from a copy."""
-    tensor, vectors = source_of(work), work.vectors
+    tensor, vectors = work.source, work.vectors
     windows, channels = work.windows(box), groups * panels.channels
     has_whole_vectors = panels.repeat == 1 and tensor.channels % panels.width == 0
     if not work.is_planar and (has_whole_vectors or not panels.is_depthwise) and work.is_unpadded:
         return in_place(tensor, windows, channels)
     if panels.is_depthwise:
         lanes = groups * panels.per_group * panels.width
-        return interleaved(tensor, windows, lanes, vectors)._replace(channels=channels)
+        return interleaved(tensor, windows, channels, vectors, room=lanes)
     if work.is_planar and channels < 2 * vectors.lanes:
         return planar(tensor, windows, channels, vectors)
-    return interleaved(tensor, windows, channels, vectors, align=False)
+    return interleaved(tensor, windows, channels, vectors, room=channels)
 
 
 def target_buffer(work: Correlation, panels: Panels, box: tuple[int, ...]) -> Buffer:
-    tensor = target_of(work)
-    windows = [
-        Span(axis.period, 0, size * axis.period) for axis, size in zip(work.axes, box, strict=True)
-    ]
+    tensor, periods = work.target, work.periods
+    windows = [Span(period, 0, size * period) for period, size in zip(periods, box, strict=True)]
     fits = work.cpu.has_masks or not is_ragged(work, panels)
-    is_exact = fits and all(axis.target % axis.period == 0 for axis in work.axes)
+    is_exact = fits and not any(map(operator.mod, tensor.sizes, periods))
     if tensor.channel_stride == 1 and is_exact and not work.term.is_signed:
         return in_place(tensor, windows, panels.width)
-    buffer = interleaved(tensor, windows, panels.width, work.vectors)
-    return buffer._replace(channels=min(panels.width, panels.filters))
+    room = round_up(panels.width, work.vectors.lanes)
+    return interleaved(tensor, windows, min(panels.width, panels.filters), work.vectors, room)
 
 
 def why_not_depthwise(work: Correlation) -> str | None:
@@ -70,6 +69,7 @@ def candidates(
     depth = panels.depth * math.prod(sum(p.taps for p in axis.phases()) for axis in work.axes)
     panel_bytes = depth * panels.width * itemsize
     packing = 0.0 if work.is_bound else packing_cycles(work, panels, phases > 1)
+    chunks = group_chunks(panels)
     for box in [only_box] if only_box else run_boxes(extents, BOX_PIXELS, work.threads):
         target, boxes = target_buffer(work, panels, box), Split(extents, box).boxes
         packs_in_task = boxes == 1 and not work.is_bound
@@ -79,15 +79,16 @@ def candidates(
             compute = estimate.streamed(compute, panel_bytes, panel_bytes * panels.total, work)
         storing = estimate.copy(target, work)
         storing *= 1 + costs.spilled_sums * estimate.spilled(target.size * itemsize, work.cpu.l1)
-        for split in splits(work, panels, Split(extents, box), group_chunks(panels)):
+        for split in splits(work, panels, Split(extents, box), chunks):
             source = source_buffer(work, panels, box, split.sizes[4])
             staged_bytes = source.pixels * source.channels * panels.repeat * itemsize
             slowdown = 1 + costs.spilled_source * estimate.spilled(staged_bytes, work.cpu.l2)
             per_panel = costs.panel + compute * slowdown + storing
-            cycles = split.tasks * (costs.task + estimate.copy(source, work, panels.repeat))
+            tasks = split.tasks
+            cycles = tasks * (costs.task + estimate.copy(source, work, panels.repeat))
             cycles += panels.total * (boxes * per_panel + packing)
             scratch = (source.size + target.size * (1 + work.term.is_signed)) * itemsize
-            schedule = estimate.on_threads(cycles, split.tasks, work, scratch)
+            schedule = estimate.on_threads(cycles, tasks, work, scratch)
             yield PanelPlan(*schedule, work, split, source, target, panels, packs_in_task)
 
 
@@ -104,8 +105,18 @@ def plan_by_cell(work: Correlation, mapped: Correlation) -> PanelPlan:
     return cheapest(candidates(work, only_box=cells_of(mapped).box), work.workspace)
 
 
-def least_cycles(work: Correlation, is_depthwise: bool = False) -> float:
+def least_summing(work: Correlation, is_depthwise: bool = False) -> float:
+    """Return a lower bound on the arithmetic alone, however its loops are ordered."""
     panels = panels_of(work, is_depthwise)
     terms = math.prod(a.positions * sum(p.taps for p in a.phases()) for a in work.axes)
     per_term = min(work.costs.fma, term_cycles(work, panels))
     return terms * panels.depth * panels.total * panels.tile[1] * per_term
+
+
+def least_cycles(work: Correlation, is_depthwise: bool = False) -> float:
+    panels, costs = panels_of(work, is_depthwise), work.costs
+    per_row = costs.tile / panels.tile[0] + panels.tile[1] * costs.tile_vector
+    packing = 0.0 if work.is_bound else packing_cycles(work, panels, work.phase_count > 1)
+    per_panel = math.prod(work.outputs) * per_row + packing
+    storing = estimate.least_copy(work.target, work) * (work.target_channel_stride != 1)
+    return least_summing(work, is_depthwise) + panels.total * per_panel + storing

@@ -98,7 +98,7 @@ def _adding_cycles(work: Correlation) -> float:
 
 def least_cycles(work: Correlation) -> float:
     whole = _product(work, work.axes[0].source, image_pixels(work))
-    return direct.least_cycles(whole) + _adding_cycles(work)
+    return direct.least_summing(whole) + _adding_cycles(work)
 
 
 def candidates(work: Correlation) -> Iterator[OverlapAddPlan]:

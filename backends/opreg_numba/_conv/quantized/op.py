@@ -49,7 +49,7 @@ class QuantizedOp(JobOp):
         self._is_bound = {"weight", *self._small}.issubset(problem.constants)
         # What the packed forms depend on, beside the constants. The data's size is not among it.
         taps = tuple(phase[:3] + phase[4:] for axis in plan.work.axes for phase in axis.phases())
-        periods = tuple(axis.period for axis in plan.work.axes)
+        periods = plan.work.periods
         strip = plan.tile.lengths if isinstance(plan, WordStripPlan) else None
         self._form = repr((taps, periods, strip, plan.panels, self._methods, problem.params.layout))
         finish = plan.data, problem.params.get("activation"), self._small

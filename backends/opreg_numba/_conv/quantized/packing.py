@@ -159,7 +159,7 @@ def pack_finish(
     # Of a bias that could make a sum overflow, the excess is added as a float.
     room = 2**31 - 1 - 255**2 * plan.work.channels * plan.work.taps
     bias = given["bias"].astype(np.int64) if "bias" in given else np.zeros(1, np.int64)
-    kept = bias.clip(-room, room)
+    kept = np.minimum(np.maximum(bias, -room), room)
     rows = np.zeros((totals.shape[1], len(totals), FILTER_ROWS), np.int32)
     rows[..., 0] = (kept - zero * totals).T  # this may wrap around, and the sum then wraps back
     if "output_scale" in given:
@@ -167,4 +167,4 @@ def pack_finish(
             rows[..., row] = _float_bits(values).reshape(-1, 1)
     entries = _in_panels(plan, plan.table_panels, rows.reshape(len(rows), -1))
     entries = entries.reshape(-1, FILTER_ROWS * plan.table_panels.width)
-    return _aligned([np.broadcast_to(header, (len(entries), HEADER_WORDS)), entries], 1)
+    return _aligned([header[None].repeat(len(entries), 0), entries], 1)

@@ -16,8 +16,9 @@ from dataclasses import dataclass
 
 from opreg import Problem
 from opreg.convolution import Geometry
+from opreg.extend import dtype_name
 from opreg_numba._conv.common import estimate
-from opreg_numba._conv.common.correlation import Correlation, Phase, correlation_of, source_of
+from opreg_numba._conv.common.correlation import Correlation, Phase, correlation_of
 from opreg_numba._conv.common.panels import Panels, panels_of, splits
 from opreg_numba._conv.common.plans import BoxPlan, cheapest
 from opreg_numba._conv.direct.plan import BOX_PIXELS, target_buffer
@@ -85,14 +86,14 @@ QuantizedPlan = WordBoxPlan | WordStripPlan
 @functools.lru_cache(maxsize=8)
 def work_of(problem: Problem, cpu: Cpu, dot: Dot) -> Correlation:
     # A byte is stored in the same way whatever its sign, so only a residual's sign matters.
-    output = problem.inputs.get("residual", problem.output).dtype.name
+    output = dtype_name(problem.inputs.get("residual", problem.output).dtype)
     is_byte = output != "int32" and "residual" not in problem.inputs
     types = Types(dot.source, INT32, INT32, UINT8 if is_byte else _ELEMENTS[output], dot)
     return correlation_of(problem, cpu, Vectors(types, cpu.vector_bytes // INT32.itemsize))
 
 
 def data_of(problem: Problem) -> Element:
-    return _ELEMENTS[problem.inputs["data"].dtype.name]
+    return _ELEMENTS[dtype_name(problem.inputs["data"].dtype)]
 
 
 def moving(work: Correlation, element: Element) -> Correlation:
@@ -151,13 +152,12 @@ def panels_for(work: Correlation, dot: Dot, is_depthwise: bool) -> Panels:
 def _source_buffer(
     work: Correlation, panels: Panels, dot: Dot, data: Element, box: tuple[int, ...]
 ) -> Buffer:
-    tensor, windows = source_of(work), work.windows(box)
+    tensor, windows = work.source, work.windows(box)
     has_whole_words = panels.depth % dot.taps == 0 and tensor.channel_stride == 1
     if has_whole_words and data == dot.source and work.is_unpadded:
         return in_place(tensor, windows, panels.channels)
-    pitch = panels.width if panels.is_depthwise else panels.channels
-    buffer = interleaved(tensor, windows, pitch, moving(work, data).vectors, align=False)
-    return buffer._replace(channels=panels.channels)
+    room = panels.width if panels.is_depthwise else panels.channels
+    return interleaved(tensor, windows, panels.channels, work.vectors, room)
 
 
 def _boxes(work: Correlation, is_depthwise: bool) -> list[tuple[int, ...]]:
@@ -177,7 +177,7 @@ def _candidates(
     panel_bytes, phases = 4 * depth * panels.width, work.phase_count
     per_term = costs.lanewise_fma if is_depthwise else costs.fma
     for box in _boxes(work, is_depthwise):
-        source = _source_buffer(work, panels, dot, data, box)
+        source = _source_buffer(reading, panels, dot, data, box)
         target = target_buffer(writing, panels, box)
         boxes = Split(extents, box).boxes
         rows = math.prod(box) if is_depthwise else ceil_div(math.prod(extents), boxes)

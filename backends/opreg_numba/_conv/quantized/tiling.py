@@ -6,7 +6,7 @@ multiples may wrap around on the way, and that does no harm as long as the true 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from opreg import Problem
 from opreg_numba._conv.common import estimate
-from opreg_numba._conv.common.correlation import Correlation, source_of, target_of
+from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.common.panels import Panels, splits
 from opreg_numba._conv.common.plans import cheapest
 from opreg_numba._conv.quantized import plan as direct
@@ -121,7 +121,7 @@ def sum_pitch(work: Correlation, panels: Panels, tiles: int) -> int:
 
 
 def _buffers(
-    work: Correlation, data: Element, side: int, box: tuple[int, ...], filters: int
+    work: Correlation, copies: Sequence[Correlation], side: int, box: Sequence[int], filters: int
 ) -> tuple[Buffer, Buffer]:
     """Describe a box's source, and its target for this many filters."""
     sides = list(zip(work.axes, (1, 1, side, side), box, strict=True))
@@ -129,14 +129,13 @@ def _buffers(
         Span(n * axis.step, -axis.pad, (n * size - 1) * axis.step + axis.taps)
         for axis, n, size in sides
     ]
-    reading, writing = moving(work, data), moving(work, work.vectors.types.output)
-    source = interleaved(source_of(work), reads, work.channels, reading.vectors, align=False)
-    tensor, writes = target_of(work), [Span(n, 0, n * size) for _, n, size in sides]
+    reading, writing = (each.vectors for each in copies)
+    source = interleaved(work.source, reads, work.channels, reading, room=work.channels)
+    tensor, writes = work.target, [Span(n, 0, n * size) for _, n, size in sides]
     is_whole = not any(axis.target % n for axis, n, _ in sides)
     if is_whole and tensor.channel_stride == 1 and work.filters % work.vectors.lanes == 0:
         return source, in_place(tensor, writes, filters)
-    target = interleaved(tensor, writes, filters, writing.vectors, align=False)
-    return source, target._replace(channels=min(filters, work.filters))
+    return source, interleaved(tensor, writes, min(filters, work.filters), writing, room=filters)
 
 
 def _transform_cycles(work: Correlation, tiling: Tiling, is_final: bool) -> float:
@@ -156,7 +155,7 @@ def _candidates(work: Correlation, dot: Dot, data: Element, tiling: Tiling) -> I
     depth = ceil_div(work.channels, dot.taps)
     panel_bytes = points * depth * panels.width * 4
     packing = 0 if work.is_bound else _PACKING_BYTES * panel_bytes * panels.total // 2
-    reading, writing = moving(work, data), moving(work, work.vectors.types.output)
+    copies = reading, writing = moving(work, data), moving(work, work.vectors.types.output)
     inward = ceil_div(depth, work.vectors.lanes) * _transform_cycles(work, tiling, False)
     outward = panels.tile[1] * _transform_cycles(work, tiling, True)
     for box in run_boxes(extents, _BOX_TILES, work.threads):
@@ -170,7 +169,7 @@ def _candidates(work: Correlation, dot: Dot, data: Element, tiling: Tiling) -> I
         compute *= 1 + costs.spilled_source * estimate.spilled(held, work.cpu.l2)
         per_panel = costs.panel + compute + rows * outward
         for split in splits(work, panels, Split(extents, box), [1]):
-            source, target = _buffers(work, data, tiling.side, box, split.sizes[5] * panels.width)
+            source, target = _buffers(work, copies, tiling.side, box, split.sizes[5] * panels.width)
             staging = estimate.copy(source, reading) + estimate.copy(target, writing)
             cycles = split.tasks * (costs.task + staging + rows * inward)
             cycles += boxes * panels.total * per_panel
@@ -197,5 +196,7 @@ def why_unsupported(problem: Problem, cpu: Cpu) -> str | None:
         return "a stride or a dilation"
     if work.channels > MOST_CHANNELS:
         return f"{work.channels} channels in a group, more than {MOST_CHANNELS}"
-    needed = plan_of(problem, cpu, PLAIN_PAIRS, SMALL).scratch_bytes
-    return f"{needed / 2**20:.1f} MB of scratch" if needed > work.workspace else None
+    plans = _candidates(work, PLAIN_PAIRS, direct.data_of(problem), SMALL)  # the smallest first
+    if any(plan.scratch_bytes <= work.workspace for plan in plans):
+        return None
+    return f"{plan_of(problem, cpu, PLAIN_PAIRS, SMALL).scratch_bytes / 2**20:.1f} MB of scratch"

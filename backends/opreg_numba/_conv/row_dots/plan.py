@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from opreg_numba._conv.common import estimate
-from opreg_numba._conv.common.correlation import Correlation, source_of, target_of
+from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.common.plans import Plan
 from opreg_numba._runtime.boxes import Split, balanced
 from opreg_numba._target.sizes import LONGEST_MASKED, ceil_div
@@ -46,7 +46,7 @@ def least_cycles(work: Correlation) -> float:
 def candidates(work: Correlation) -> Iterator[Plan]:
     split = _split(work)
     # Each task reads a plane of the data and one of the gradient, which its neighbours share.
-    planes = math.prod(source_of(work).sizes) + math.prod(target_of(work).sizes)
+    planes = math.prod(work.source.sizes) + math.prod(work.target.sizes)
     nbytes = planes * work.vectors.itemsize
     cycles = estimate.streamed(least_cycles(work), split.tasks * nbytes, nbytes, work)
     yield Plan(*estimate.on_threads(cycles, split.tasks, work, 0), work, split)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opreg_numba._conv.common import estimate
-from opreg_numba._conv.common.correlation import Axis, Correlation, source_of, target_of
+from opreg_numba._conv.common.correlation import Axis, Correlation
 from opreg_numba._conv.common.plans import StagedPlan
 from opreg_numba._micro.buffers import Span, in_place, planar, share_sets
 from opreg_numba._runtime.boxes import Split, balanced
@@ -145,7 +145,7 @@ def _may_mask(work: Correlation) -> bool:
 
 
 def candidates(work: Correlation) -> Iterator[RowPlan]:
-    vectors, image, result = work.vectors, source_of(work), target_of(work)
+    vectors, image, result = work.vectors, work.source, work.target
     is_readable = image.strides[3] == 1 and work.is_unpadded
     is_aliased = work.axes[2].taps > 3 and share_sets(image.strides[2], vectors)
     may_mask = _may_mask(work) and not is_aliased
@@ -187,4 +187,5 @@ def candidates(work: Correlation) -> Iterator[RowPlan]:
 def least_cycles(work: Correlation) -> float:
     *outer, width = work.outputs
     vectors = math.prod(outer) * ceil_div(width, work.vectors.lanes) * work.groups * work.filters
-    return vectors * work.channels * work.taps * work.costs.row_fma
+    per_channel = max(work.taps * work.costs.row_fma, work.costs.unaligned_load)
+    return vectors * (work.channels * per_channel + work.costs.row_store)

@@ -7,6 +7,7 @@ from functools import partial
 
 from opreg_numba._conv import direct, winograd
 from opreg_numba._conv.common.algorithm import Algorithm
+from opreg_numba._conv.direct.plan import least_summing
 from opreg_numba._conv.weight_gradient import plan
 from opreg_numba._conv.winograd import axes
 
@@ -23,14 +24,15 @@ def _winograd(outputs: int) -> Algorithm:
     )
 
 
+def _plain(like: Algorithm, *operators: str) -> Algorithm:
+    is_depthwise = like is direct.DEPTHWISE
+    candidates = partial(plan.direct_candidates, is_depthwise=is_depthwise)
+    bound = partial(least_summing, is_depthwise=is_depthwise)
+    return like._replace(operators=operators, candidates=candidates, least_cycles=bound, op=_OP)
+
+
 ALGORITHMS = (
-    direct.DIRECT._replace(
-        operators=(_OPERATOR, "AdderBackwardWeight"), candidates=plan.direct_candidates, op=_OP
-    ),
-    direct.DEPTHWISE._replace(
-        operators=(_OPERATOR,),
-        candidates=partial(plan.direct_candidates, is_depthwise=True),
-        op=_OP,
-    ),
+    _plain(direct.DIRECT, _OPERATOR, "AdderBackwardWeight"),
+    _plain(direct.DEPTHWISE, _OPERATOR),
     *map(_winograd, winograd.TILES),
 )

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from opreg_numba._conv.common.correlation import Correlation, source_of, target_of
+from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.winograd.searching import Grain, Search, is_zero, most_steps
 from opreg_numba._jit.ir import Flag, Int, Pointer, Variable, Vector, only_if, select
 from opreg_numba._jit.records import Size, Source, Table
@@ -177,7 +177,7 @@ def _factor(work: Correlation, tensor: Tensor, is_source: bool) -> _Factor:
 
 def inspection_of(work: Correlation) -> Job:
     """Make the job whose `run(gradient, source)` says whether those need direct sums."""
-    gradient, source = _factor(work, target_of(work), False), _factor(work, source_of(work), True)
+    gradient, source = _factor(work, work.target, False), _factor(work, work.source, True)
     pixels = math.prod(work.outputs)
     factors = _Factors(gradient, source, min(max(pixels // _SAMPLES, 1), _MOST_TERMS))
     return Job(_inspect.compile(work.vectors), factors)

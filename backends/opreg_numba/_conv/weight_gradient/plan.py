@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opreg_numba._conv.common import estimate
-from opreg_numba._conv.common.correlation import Correlation, source_of, target_of
+from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.common.panels import (
     Panels,
     group_chunks,
@@ -74,15 +74,15 @@ def _gradient_buffer(work: Correlation, panels: Panels, windows: list[Span]) -> 
     pitches = [panels.width * math.prod(w.length for w in windows[axis + 1 :]) for axis in range(4)]
     size = pitches[0] * windows[0].length + work.vectors.lanes
     channels = min(panels.width, panels.filters)
-    return Buffer(target_of(work), tuple(windows), channels, tuple(pitches), 1, size)
+    return Buffer(work.target, tuple(windows), channels, tuple(pitches), 1, size)
 
 
 def _direct_source(work: Correlation, panels: Panels, box: tuple[int, ...], groups: int) -> Buffer:
     if panels.is_depthwise:
         return source_buffer(work, panels, box, groups)
-    tensor, windows, channels = source_of(work), work.windows(box), groups * panels.channels
+    tensor, windows, channels = work.source, work.windows(box), groups * panels.channels
     if not work.is_planar:
-        return interleaved(tensor, windows, channels, work.vectors, align=False)
+        return interleaved(tensor, windows, channels, work.vectors, room=channels)
     if work.is_unpadded:
         return in_place(tensor, windows, channels)
     return planar(tensor, windows, channels, work.vectors)
@@ -112,7 +112,7 @@ def _target_transform(work: Correlation, panels: Panels, tiles: Tiles) -> float:
 def _winograd_boxes(work: Correlation, panels: Panels, tiles: Tiles) -> Iterator[_Box]:
     vectors, costs, transforming = work.vectors, work.costs, _target_transform(work, panels, tiles)
     # What lies beyond the last window counts as padding, and so has no part in the rounding.
-    read = source_of(work)._replace(sizes=tuple(min(a.source, last_read(a) + 1) for a in work.axes))
+    read = work.source._replace(sizes=tuple(min(a.source, last_read(a) + 1) for a in work.axes))
     for box in winograd.boxes_of(work, tiles, _BOX_TILES):
         boxes, most_tiles = Split(tiles.units, box), math.prod(box) * tiles.per_unit
         mean_tiles = math.prod(tiles.units) * tiles.per_unit / boxes.boxes

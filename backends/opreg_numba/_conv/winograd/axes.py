@@ -161,7 +161,10 @@ def _has_unmet_elements(axis: Axis) -> bool:
 
 def why_unsupported(work: Correlation, outputs: int, is_gradient: bool = False) -> str | None:
     """Say what keeps tiles of this size from a problem, if anything does."""
+    phases, shortens = 1, False
     for axis in work.axes:
+        phases *= min(axis.stride, axis.taps) * axis.source_dilate
+        shortens |= axis.taps > axis.stride * axis.source_dilate
         is_dilated = abs(axis.dilate) > 1 and axis.taps > 1
         if (axis.stride > 1) + (axis.source_dilate > 1) + is_dilated > 1:
             return "an axis with more than one of stride, dilation and data dilation"
@@ -169,20 +172,19 @@ def why_unsupported(work: Correlation, outputs: int, is_gradient: bool = False) 
             return "outputs that no tap reaches"  # their zeros would put every tile in doubt
         if is_gradient and _has_unmet_elements(axis):
             return "elements that meet only padding"  # they must have no part in the rounding
-    phases = math.prod(min(axis.stride, axis.taps) * axis.source_dilate for axis in work.axes)
     if phases > _MAX_PHASES:
         return f"strides with {phases} phases, more than {_MAX_PHASES}"
+    if not shortens or not work.channels:
+        return "no sum over taps to shorten"
     if (longest := max(axis.taps for axis in work.axes)) > _MAX_PHASES * MAX_PRODUCTS:
         return f"{longest} taps"
     tiles = tiles_of(work.axes, outputs)
     if (phases := math.prod(len(tiled.kernel_taps) for tiled in tiles)) > _MAX_PHASES:
         return f"taps in {phases} runs, more than {_MAX_PHASES}"
-    taps = [count for count in tiles.taps if count > 1]
-    if not taps or not work.channels:
-        return "no sum over taps to shorten"
     limit = _MAX_GROWTH[work.vectors.itemsize]
     if max(tiles.sides) > MAX_PRODUCTS or tiles.growth(is_gradient) > limit:
-        return f"too much rounding error with {'x'.join(map(str, taps))} taps"
+        taps = "x".join(str(count) for count in tiles.taps if count > 1)
+        return f"too much rounding error with {taps} taps"
     per_filter = work.channels * work.taps if is_gradient else math.prod(work.outputs)
     if per_filter * work.groups * work.filters < _MIN_OUTPUTS:
         return f"fewer than {_MIN_OUTPUTS} outputs"

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opreg_numba._conv.common import estimate
-from opreg_numba._conv.common.correlation import Correlation, source_of, target_of
+from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.common.panels import (
     Panels,
     group_chunks,
@@ -152,14 +152,14 @@ def _splits(
     work: Correlation, panels: Panels, tiles: Tiles
 ) -> Iterator[tuple[Split, Buffer, Buffer]]:
     """Yield each way to cut the work into tasks, with the source's and the target's buffers."""
+    chunks, filters = group_chunks(panels), min(panels.width, panels.filters)
     for box in boxes_of(work, tiles, _BOX_TILES):
         windows = list(map(TiledAxis.target_window, tiles, box))
-        target = interleaved(target_of(work), windows, panels.width, work.vectors)
-        target = target._replace(channels=min(panels.width, panels.filters))
+        target = interleaved(work.target, windows, filters, work.vectors, room=panels.width)
         windows = list(map(TiledAxis.source_window, tiles, box))
-        for split in splits(work, panels, Split(tiles.units, box), group_chunks(panels)):
+        for split in splits(work, panels, Split(tiles.units, box), chunks):
             channels = split.sizes[4] * panels.channels
-            yield split, interleaved(source_of(work), windows, channels, work.vectors), target
+            yield split, interleaved(work.source, windows, channels, work.vectors), target
 
 
 def candidates(work: Correlation, outputs: int) -> Iterator[WinogradPlan]:
@@ -214,13 +214,13 @@ def candidates(work: Correlation, outputs: int) -> Iterator[WinogradPlan]:
 
 def least_cycles_with(work: Correlation, tiles: Tiles, per_panel: float) -> float:
     """Return a lower bound on the time, given the further cycles of each tile for one panel."""
-    panels, source = panels_of(work, False), source_of(work)
+    panels, source = panels_of(work, False), work.source
     per_panel += tiles.nonzero_products * work.channels * panels.tile[1] * work.costs.fma
     per_tile = per_panel * panels.total + forward_cycles(work, tiles, source.channels)
     # A stride may skip a part of the source.
     read = map(min, source.sizes, (t.units * t.outputs * t.interleave for t in tiles))
     staging = estimate.least_copy(source._replace(sizes=tuple(read)), work)
-    storing = estimate.least_copy(target_of(work), work)
+    storing = estimate.least_copy(work.target, work)
     return per_tile * (math.prod(tiles.units) * tiles.per_unit) + staging + storing
 
 

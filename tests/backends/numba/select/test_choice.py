@@ -1,10 +1,14 @@
 """The cost model, on layers where one kind of kernel is far ahead."""
 
+import dataclasses
+import itertools
 import random
 
 import pytest
 
 import opreg
+from opreg_numba._conv.algorithms import ALGORITHMS
+from opreg_numba._select.planner import Planner
 
 BOUND = {"constants": ("weight",)}
 
@@ -62,6 +66,22 @@ def test_transforming_the_weights_counts_only_when_they_are_not_bound():
 def test_the_tile_that_rounds_most_is_not_taken_for_a_small_gain(length):
     explanation = opreg.explain("Convolution", (1, 192, length), (768, 192, 3), **BOUND)
     assert explanation.chosen in ("row.winograd4", "row.winograd5", "row.winograd6")
+
+
+def test_no_lower_bound_is_above_its_estimate(cpu):
+    """Dispatch would bid the bound, or pass over the fastest kernel."""
+    pick = random.Random(0).choice
+    for _ in range(60):
+        operator, groups = pick(["Convolution", "Deconvolution"]), pick([1, 1, 12])
+        channels, filters = groups * pick([1, 3, 64]), groups * pick([1, 8, 40])
+        layout, sizes = pick(["NCHW", "NHWC"]), (pick([5, 56]), pick([9, 100]))
+        shape = (1, channels, *sizes) if layout == "NCHW" else (1, *sizes, channels)
+        params = {"kernel": pick([1, 1, 3]), "stride": pick([1, 2]), "num_filter": filters}
+        data = opreg.TensorSpec(shape, "float32")
+        problem = opreg.infer(operator, data, num_group=groups, layout=layout, **params)
+        planner = Planner(dataclasses.replace(problem, constants=pick([(), ("weight",)])), cpu)
+        for name in itertools.filterfalse(planner.why_unsupported, ALGORITHMS[operator]):
+            assert planner.least_cycles(name) <= planner.cycles(name), (name, problem)
 
 
 def test_strict_accuracy_takes_the_best_of_the_rest():
