@@ -144,9 +144,12 @@ class Record(Mapping[str, Value]):
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)
 
-    # `Mapping` would derive these two, at several times the cost.
+    # `Mapping` would derive these three, at several times the cost.
     def __contains__(self, name: object) -> bool:
         return name in self._values or name in self._unlisted
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self._values[name] if name in self._values else self._unlisted.get(name, default)
 
     def items(self) -> ItemsView[str, Value]:
         return self._values.items()

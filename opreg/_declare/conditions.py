@@ -133,7 +133,8 @@ class OneOf(Condition):
             return False
         if self.maximum is not None and any(x is None or x > self.maximum for x in leaves(found)):
             return False
-        if not self.values:
+        # A word that is spelt as the problem has it need not be parsed.
+        if not self.values or (type(found) is str and found in self.values):
             return True
         name, values = self.resolve(operator)
         return (

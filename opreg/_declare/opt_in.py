@@ -6,7 +6,7 @@ So whatever a declaration marks as opt-in reaches only the kernels that name it 
 
 from collections.abc import Iterator
 
-from opreg._declare.conditions import matches
+from opreg._declare.conditions import OneOf, matches
 from opreg._declare.kernel import Kernel
 from opreg._declare.operator import Operator
 from opreg._problem import Problem
@@ -14,19 +14,20 @@ from opreg._problem import Problem
 
 def missing_opt_ins(operator: Operator, kernel: Kernel, problem: Problem) -> Iterator[str]:
     """Yield a reason for each opt-in thing that the problem has and the kernel does not name."""
-    tests = [test for condition in kernel.requires for test in condition._tests()]
-    named = {test.name for test in tests}
+
+    def tests(*names: str) -> list[OneOf]:
+        return [test for each in kernel.requires for test in each._tests() if test.name in names]
+
     for declared in operator.inputs:
-        if declared.opt_in and declared.name in problem.inputs and declared.name not in named:
+        if declared.opt_in and declared.name in problem.inputs and not tests(declared.name):
             yield f"takes no {declared.name}"
     for param in operator.params:
         if not param.opt_in and not param.opt_in_values:
             continue
         found, spellings = problem.params[param.name], (param.name, *param.aliases)
-        if param.opt_in and named.isdisjoint(spellings):
-            if not matches(param.default, found):
-                yield f"needs {param.name} {param.default}, got {found}"
+        if param.opt_in and not matches(param.default, found) and not tests(*spellings):
+            yield f"needs {param.name} {param.default}, got {found}"
         elif found in param.opt_in_values and not any(
-            found in test.resolve(operator)[1] for test in tests if test.name in spellings
+            found in test.resolve(operator)[1] for test in tests(*spellings)
         ):
             yield f"does not name {param.name} {found}"

@@ -144,14 +144,13 @@ def as_kernels_see(problem: Problem) -> Problem:
     dtype = problem.output.dtype
     if any(each.dtype is None for each in outputs):
         raise PluginError(f"{problem.operator}: infer gave the output no dtype")
-    if all(spec.dtype is dtype for _, spec in problem.inputs.items()):
-        return problem
     kept = _registry.current().operator(problem.operator)._own_dtype_inputs
     cast = {
-        name: spec if name in kept and spec.dtype is not None else TensorSpec(spec.shape, dtype)
+        name: TensorSpec(spec.shape, dtype)
         for name, spec in problem.inputs.items()
+        if spec.dtype is not dtype and (name not in kept or spec.dtype is None)
     }
-    return replace(problem, inputs=Record(cast))
+    return replace(problem, inputs=problem.inputs | cast) if cast else problem
 
 
 def problem_of_call(

@@ -44,7 +44,7 @@ class Routes:
 
     def __init__(self, registry: Registry, problem: Problem) -> None:
         self._operators, self._start = registry.operators, Route((problem,))
-        self._restated: dict[tuple[Problem, int], Problem | None] = {}
+        self._restated: dict[tuple[int, int], Problem | None] = {}
         self._found: dict[frozenset[str], Iterator[Route]] = {}
         self._plain = [] if self._compulsory(problem) else [self._start]
 
@@ -87,9 +87,9 @@ class Routes:
         return [each for each in rewrites if each.compulsory and self._simpler(each, problem)]
 
     def _simpler(self, rewrite: Rewrite, problem: Problem) -> Problem | None:
-        if (problem, id(rewrite)) not in self._restated:
-            self._restated[problem, id(rewrite)] = _restated(rewrite, problem)
-        return self._restated[problem, id(rewrite)]
+        if (key := (id(problem), id(rewrite))) not in self._restated:
+            self._restated[key] = _restated(rewrite, problem)
+        return self._restated[key]
 
 
 def _restated(rewrite: Rewrite, problem: Problem) -> Problem | None:
@@ -104,8 +104,6 @@ def _restated(rewrite: Rewrite, problem: Problem) -> Problem | None:
 
 
 def _calls(whole: Problem, part: Problem) -> int:
-    shared = [
-        (spec, part.inputs[name]) for name, spec in whole.inputs.items() if name in part.inputs
-    ]
-    pairs = (whole.output, part.output), *shared
-    return max(1, *(round(math.prod(a.shape) / max(math.prod(b.shape), 1)) for a, b in pairs))
+    pairs = [(spec, part.inputs.get(name)) for name, spec in whole.inputs.items()]
+    pairs.append((whole.output, part.output))
+    return max(1, *[round(math.prod(a.shape) / (math.prod(b.shape) or 1)) for a, b in pairs if b])

@@ -68,9 +68,9 @@ class Dispatch:
     ) -> None:
         self._registry, self._problem, self._granted = registry, problem, frozenset(granted)
         self._routes = Routes(registry, problem)
-        # The ids of the conditions that held, as a backend's kernels share most of theirs.
-        self._passed: dict[Problem, set[int]] = {}
-        self._screenings: dict[Problem, Screening] = {}
+        # By the ids of a problem and of a condition, as a backend's kernels share most of theirs.
+        self._answers: dict[tuple[int, int], bool] = {}
+        self._screenings: dict[int, Screening] = {}
 
     def choose(self, backend: str | None) -> Fit | None:
         """Return the kernel that runs, or None if `failure` has to say why there is none."""
@@ -137,10 +137,9 @@ class Dispatch:
         return min(peers, key=_by_bid) if first.kernel.estimate and peers[1:] else first
 
     def _screening(self, problem: Problem) -> Screening:
-        screening = self._screenings.get(problem)
-        if screening is None:
-            screening = self._screenings[problem] = screening_for(self._registry, problem)
-        return screening
+        if id(problem) not in self._screenings:
+            self._screenings[id(problem)] = screening_for(self._registry, problem)
+        return self._screenings[id(problem)]
 
     def force(self, name: str) -> Fit | None:
         """Return how the kernel of this name runs when forced, if it exists and can."""
@@ -219,12 +218,11 @@ class Dispatch:
             yield partial(str, reason)
 
     def _all_hold(self, kernel: Kernel, conditions: Iterable[Condition], problem: Problem) -> bool:
-        passed = self._passed.setdefault(problem, set())
         for condition in conditions:
-            if id(condition) not in passed:
-                if not self._ask(kernel, condition, condition._holds, problem):
-                    return False
-                passed.add(id(condition))
+            if (key := (id(problem), id(condition))) not in self._answers:
+                self._answers[key] = self._ask(kernel, condition, condition._holds, problem)
+            if not self._answers[key]:
+                return False
         return True
 
     def _unmet(

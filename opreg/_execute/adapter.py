@@ -51,7 +51,7 @@ class Adapter(Op):
         self._restores = type(self).restore is not Adapter.restore
         self.workspace, self.nbytes = op.workspace, op.nbytes
         kept = (inner.inputs.get(self.renamed.get(name, name)) for name in outer.constants)
-        self.packing = (op.packing, *kept)
+        self.packing = (op.packing, *[spec and (spec.shape, spec.dtype) for spec in kept])
 
     def convert(self, name: str, array: Array) -> Array:
         """Return the inner problem's values for an input, in any shape, strides and dtype."""

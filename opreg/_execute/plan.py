@@ -59,17 +59,10 @@ class Plan:
         names = registry.operators[problem.operator]._argument_names(problem.inputs)
         self.argument_names = names
         # The place, strides and dtype of each input that comes afresh with every call.
-        self._fresh_inputs = [
-            (names.index(name), c_strides(spec), spec.dtype)
-            for name, spec in problem.inputs.items()
-            if name not in problem.constants
-        ]
+        fresh = {n: spec for n, spec in problem.inputs.items() if n not in problem.constants}
+        self._fresh_inputs = [(names.index(n), c_strides(s), s.dtype) for n, s in fresh.items()]
         self._checks = registry.operators[problem.operator]._value_checks
-        self._checked_inputs = [
-            name
-            for name in self._checks
-            if name in problem.inputs and name not in problem.constants
-        ]
+        self._checked_inputs = [name for name in self._checks if name in fresh]
         self._function: object = None
         self._op = self._create_op(route)
         self.nbytes, self.workspace = self._op.nbytes, self._op.workspace
@@ -136,15 +129,10 @@ class Plan:
 
     def op_for(self, dtypes: Mapping[str, np.dtype[Any]]) -> Op:
         """Return the Op for a `Call` on C-contiguous, aligned inputs of these dtypes, by name."""
-        is_ready = (
-            not self._checked_inputs
-            and not self._is_empty
-            and all(
-                dtypes[name] == spec.dtype or name in self.problem.constants
-                for name, spec in self.problem.inputs.items()
-            )
-        )
-        return self._op if is_ready else _Conforming(self)
+        for slot, _, dtype in self._fresh_inputs:
+            if dtypes[self.argument_names[slot]] != dtype:
+                return _Conforming(self)
+        return _Conforming(self) if self._checked_inputs or self._is_empty else self._op
 
     def run(self, inputs: list[Any], out: Any = None, accumulate: Any = False) -> Array:
         """Run the kernel on `inputs`, in which the constants are packed. The list is changed."""

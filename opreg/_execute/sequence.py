@@ -1,6 +1,6 @@
 """Runs many prepared calls in a row, at the least cost for each."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from opreg._config import local_settings
@@ -25,14 +25,16 @@ class Call(NamedTuple):
     is_fixed: bool
 
 
-def _unfolded(op: Op, arguments: list[Any], memory: Array) -> Iterator[tuple[Op, list[Any]]]:
-    """Yield the steps inside a `Composite`, as far as `memory` holds their scratch."""
-    if isinstance(op, Composite) and op.scratch <= len(memory):
-        rest = memory[-(-op.scratch // _CACHE_LINE) * _CACHE_LINE :]
-        for inner, given in op.steps(memory[: op.scratch], *arguments):
-            yield from _unfolded(inner, given, rest)
-    else:
-        yield op, arguments
+def _unfolded(op: Op, arguments: list[Any], memory: Array) -> list[tuple[Op, list[Any]]]:
+    """List the steps inside a `Composite`, as far as `memory` holds their scratch."""
+    if not isinstance(op, Composite) or op.scratch > len(memory):
+        return [(op, arguments)]
+    own, steps = NO_MEMORY, []
+    if op.scratch:
+        own, memory = memory[: op.scratch], memory[-(-op.scratch // _CACHE_LINE) * _CACHE_LINE :]
+    for inner, given in op.steps(own, *arguments):
+        steps += _unfolded(inner, given, memory)
+    return steps
 
 
 class CallSequence:

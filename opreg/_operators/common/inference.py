@@ -85,7 +85,8 @@ def write_back(inputs: Inputs, params: Params, shapes: Shapes, output: Sizes | N
         shapes = shapes | {"residual": output}
     for name, shape in shapes.items():
         own = inputs[name].dtype if name in inputs else None
-        inputs[name] = TensorSpec(shape, dtype if own is None else own)
+        if own is None or shape != inputs[name].shape:
+            inputs[name] = TensorSpec(shape, dtype if own is None else own)
     return TensorSpec(output, dtype)
 
 

@@ -38,19 +38,22 @@ class Plans:
         return plan
 
 
-def pack(plan: Plan, step: Step, name: str) -> Packed:
-    """Pack a step's constant, unless the same call on data of another size has done so.
+def pack(plan: Plan, step: Step) -> dict[str, Packed]:
+    """Pack a step's constants, unless the same call on data of another size has done so.
 
     `packing` only tells apart the sizes of one call. Two nodes that share a weight may differ in
     their stride, say, and then need it packed in two ways.
     """
-    problem, tensor = step.problem, step.inputs[name]
-    call = problem.operator, params_key(step.params) or problem.params, problem.constants
-    buffer, key = tensor.buffer, (call, plan.packing, name, tensor.place)
-    assert buffer.known is not None
-    if buffer.packed is None:
-        buffer.packed = WeakValueDictionary()
-    packed: Packed | None = buffer.packed.get(key)
-    if packed is None:
-        packed = buffer.packed[key] = Packed(plan.pack(name, tensor.view(buffer.known)))
-    return packed
+    problem, found = step.problem, {}
+    spelling = params_key(step.params) if problem.constants else None
+    call = problem.operator, spelling or problem.params, problem.constants, plan.packing
+    for name in problem.constants:
+        tensor = step.inputs[name]
+        buffer, key = tensor.buffer, (call, name, tensor.place)
+        assert buffer.known is not None
+        if buffer.packed is None:
+            buffer.packed = WeakValueDictionary()
+        if (packed := buffer.packed.get(key)) is None:
+            packed = buffer.packed[key] = Packed(plan.pack(name, tensor.view(buffer.known)))
+        found[name] = packed
+    return found

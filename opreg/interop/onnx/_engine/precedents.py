@@ -5,6 +5,7 @@ one node left in a recording is kept as a precedent, and is copied for the next 
 that node's buffers in place of its own.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ import onnx_ir as ir
 
 from opreg.extend import PlanCache, registry
 from opreg.interop.onnx._lowering.recorder import Recorder, Step
-from opreg.interop.onnx._lowering.tensor import Buffer, Tensor
+from opreg.interop.onnx._lowering.tensor import Buffer, Sizes, Tensor
 from opreg.interop.onnx._reading.graphs import is_used
 
 Inputs = Sequence[Tensor | None]
@@ -51,12 +52,14 @@ class _Precedent(NamedTuple):
 
     Attributes:
         made: The buffers that its steps write.
+        views: The tensors in its steps, copies and outputs, by their buffer and place.
         copies: What it added to `Recorder.copies`.
         is_detached: Whether it left only known outputs that serve as they are, as a Shape does.
     """
 
     given: list[Buffer]
     made: list[Buffer]
+    views: dict[tuple[Buffer, Sizes, Sizes, int], list[Tensor]]
     steps: list[Step]
     copies: list[tuple[tuple[Buffer, Hashable], Tensor]]
     outputs: Sequence[Tensor]
@@ -71,27 +74,27 @@ class _Precedent(NamedTuple):
         buffers = dict(zip(self.given, given, strict=True))
         for buffer in self.made:
             buffers[buffer] = Buffer(buffer.size, buffer.dtype)
-
-        def moved(old: Tensor) -> Tensor:
-            return Tensor(buffers.get(old.buffer, old.buffer), old.shape, old.strides, old.offset)
-
+        moved = {}
+        for (buffer, shape, strides, offset), equals in self.views.items():
+            new = Tensor(buffers.get(buffer, buffer), shape, strides, offset)
+            for old in equals:
+                moved[old] = new
         if self.copies:
-            copies = {(buffers[source], place): moved(t) for (source, place), t in self.copies}
+            copies = {(buffers[source], place): moved[t] for (source, place), t in self.copies}
             if not recorder.copies.keys().isdisjoint(copies):
                 return None
             recorder.copies.update(copies)
         for _, problem, inputs, outputs, params, guard in self.steps:
-            inputs = {name: moved(tensor) for name, tensor in inputs.items()}
-            made = tuple(map(moved, outputs))
+            inputs = {name: moved[tensor] for name, tensor in inputs.items()}
+            made = tuple(map(moved.__getitem__, outputs))
             recorder.steps.append(Step(node, problem, inputs, made, params, guard))
-        return [*map(moved, self.outputs)]
+        return [*map(moved.__getitem__, self.outputs)]
 
     @property
     def stands_alone(self) -> bool:
         """Whether it reads nothing that an earlier node made, other than its inputs."""
         own = {*self.given, *self.made}
-        tensors = [*self.outputs, *(t for step in self.steps for t in step.inputs.values())]
-        others = {tensor.buffer for tensor in tensors} - own
+        others = {buffer for buffer, *_ in self.views} - own
         return all(source in own for (source, _), _ in self.copies) and all(
             each.known is not None and each.size <= _MAX_COMPARED for each in others
         )
@@ -152,7 +155,11 @@ class Precedents:
             made = [*dict.fromkeys(each.buffer for step in steps for each in step.outputs)]
             copies = [*islice(reversed(recorder.copies.items()), len(recorder.copies) - first_copy)]
             moves = bool(steps) or not {t.buffer for t in outputs}.isdisjoint(dict(uncompared))
-            precedent = _Precedent(given, made, steps, copies, outputs, is_detached=not moves)
+            tensors = {t for step in steps for t in (*step.inputs.values(), *step.outputs)}
+            views = defaultdict(list)
+            for t in tensors.union(outputs, dict(copies).values()):
+                views[t.buffer, t.shape, t.strides, t.offset].append(t)
+            precedent = _Precedent(given, made, views, steps, copies, outputs, not moves)
             if precedent.stands_alone:
                 held = (b.nbytes for b in given if b.known is not None and not b.is_constant)
                 self._kept.put(key, precedent, sum(held))

@@ -118,10 +118,8 @@ class _Tape:
         self.recorder = Recorder(schedule.settings, schedule.opset, self.imports.reveal)
 
     def _tensor(self, value: ir.Value) -> Tensor:
-        tensor = self._schedule.constant_tensor(value)
-        if tensor is None:
-            tensor = self.tensors[value] = self.imports.add(value)
-        return tensor
+        self.tensors[value] = self._schedule.constant_tensor(value) or self.imports.add(value)
+        return self.tensors[value]
 
     def add(self, node: ir.Node) -> None:
         made = self.tensors.get
@@ -157,9 +155,11 @@ def _useful(steps: Sequence[Step], exports: Iterable[Tensor]) -> list[Step]:
     """Drop the steps whose result is empty, or is read by nobody but a Shape node."""
     needed, kept = {tensor.buffer for tensor in exports}, []
     for step in reversed(steps):
-        if any(each.buffer in needed and each.size for each in step.outputs):
-            needed.update(tensor.buffer for tensor in step.inputs.values())
-            kept.append(step)
+        for output in step.outputs:
+            if output.buffer in needed and 0 not in output.shape:
+                needed.update([tensor.buffer for tensor in step.inputs.values()])
+                kept.append(step)
+                break
     return kept[::-1]
 
 

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import onnx_ir as ir
 
-from opreg.extend import Array, Call, CallSequence, check_fits, naming, registry
+from opreg.extend import Array, Call, CallSequence, Plan, check_fits, naming, registry
 from opreg.interop.onnx._engine.plans import Plans, pack
 from opreg.interop.onnx._engine.recording import Recording
 from opreg.interop.onnx._lowering.recorder import Step
@@ -47,11 +47,10 @@ class _Block:
     def flip(self, *ends: int) -> None:
         """Turn a free stretch into a taken one, or back: each end stops or starts being an edge."""
         for end in ends:
-            at = bisect.bisect_left(self._edges, end)
-            if self._edges[at : at + 1] == [end]:
-                del self._edges[at]
+            if end in self._edges:
+                self._edges.remove(end)
             else:
-                self._edges.insert(at, end)
+                bisect.insort(self._edges, end)
 
 
 def _place_buffers(
@@ -124,12 +123,13 @@ class Replay:
 
     def __init__(self, recording: Recording, plans: Plans) -> None:
         self.recording, self.registry = recording, registry()
-        self._plans, self._packed = [], []
+        made: dict[int, Plan] = {}  # equal layers share their problem
         for step in recording.steps:
-            with naming_node(step.node):
-                plan = plans.plan(step.problem)
-            self._plans.append(plan)
-            self._packed.append({n: pack(plan, step, n) for n in step.problem.constants})
+            if id(step.problem) not in made:
+                with naming_node(step.node):
+                    made[id(step.problem)] = plans.plan(step.problem)
+        self._plans = [made[id(step.problem)] for step in recording.steps]
+        self._packed = list(map(pack, self._plans, recording.steps))
         self._guards = [
             (position, step.guard, label(step.node))
             for position, step in enumerate(recording.steps)
@@ -150,7 +150,7 @@ class Replay:
 
         def place(arguments: list[Any], position: int, tensor: Tensor) -> None:
             buffer, offset = tensor.buffer, self._offsets.get(tensor.buffer)
-            if not tensor.size:
+            if 0 in tensor.shape:
                 arguments[position] = np.empty(tensor.shape, tensor.dtype)
             elif offset is None:
                 elements = slice(tensor.offset, tensor.offset + tensor.size)

@@ -117,7 +117,7 @@ class Chain:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self.opset = recorder, recorder.opset
         self._casts: dict[tuple[Term, np.dtype[Any]], Term] = {}
-        self._terms: dict[tuple[Term | str, ...], Term] = {}
+        self._terms: dict[tuple[object, ...], Term] = {}
         self._bytes: dict[Term, Term] = {}  # for a float that is one, the term of bytes
 
     def __call__(self, function: str, *arguments: Term | float) -> Term:
@@ -129,7 +129,7 @@ class Chain:
         stored = _broadcast([each.stored for each in terms])
         given = [self._argument(each, math.prod(stored), dtype) for each in arguments]
         spelt = (each if isinstance(each, Term) else repr(each) for each in given)
-        key = function, repr((shape, dtype.char)), *spelt
+        key = function, shape, dtype.char, *spelt
         if key not in self._terms:
             self._terms[key] = Term(shape, stored, dtype, function=function, arguments=given)
             self._program(self._terms[key])
