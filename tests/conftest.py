@@ -38,6 +38,9 @@ def pytest_configure(config):
     # Without bytecode, each of some hundred subprocesses would parse all of opreg again.
     patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     patch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    # Its threads spin on the cores of the other workers. test_blas_threads.py gives it some.
+    patch.setenv("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(20_000)  # at the usual one, the collector takes a twentieth of the run
 
 
 def pytest_collection_finish():

@@ -4,9 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from conv_cases import (
-    random_arrays,
-)
+from conv_cases import GRADIENTS, Case, as_operator, assert_case, random_arrays
 from threadpoolctl import ThreadpoolController
 
 import opreg
@@ -24,6 +22,16 @@ def blas_threads():
     yield lambda: min(library["num_threads"] for library in blas.info())
     with limiter:
         pass  # leaving restores the limit
+
+
+@pytest.mark.usefixtures("blas_threads")
+@pytest.mark.parametrize("operator", ["Convolution", "Deconvolution", *GRADIENTS])
+def test_products_on_several_threads_are_right_and_repeatable(operator):
+    case = as_operator(Case(random_arrays((1, 64, 300), (64, 64, 3)), {}), operator)
+    with opreg.config(num_threads=4, backend="numpy"):
+        first, second = (opreg.invoke(operator, *case.arrays, **case.params) for _ in range(2))
+    assert_case(case, [("numpy", first)])
+    assert first.tobytes() == second.tobytes()
 
 
 def _convolve(threads, size):
