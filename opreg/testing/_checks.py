@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from propcache import cached_property
 
 import opreg
 from opreg import _registry
@@ -71,6 +72,10 @@ class _Trial:
         """Draw small integers, but not for a transform, which may leave those to a direct sum."""
         return case.operands(self._random, is_whole=not self._kernel.transform)
 
+    @cached_property
+    def _expected(self) -> Array:
+        return self._case.expected(self._arrays)
+
     def reseed(self, check: str) -> None:
         """Give a check the same data whichever checks ran before it."""
         self._random = np.random.default_rng([self._seed, *check.encode()])
@@ -102,7 +107,8 @@ class _Trial:
         self, got: Array, arrays: Arrays, what: str, is_whole: bool = True, case: Case | None = None
     ) -> None:
         case = case or self._case
-        output, want = case.output, case.expected(arrays)
+        output = case.output
+        want = self._expected if arrays is self._arrays else case.expected(arrays)
         if (got.shape, got.dtype) != (output.shape, output.dtype):
             raise MismatchError(f"{what}: got {got.shape} {got.dtype}, expected {output}")
         allowed = self._allowed_error(case, arrays, want, is_whole)

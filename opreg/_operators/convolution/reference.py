@@ -55,12 +55,14 @@ def _padded(
     for axis, span, stride, step, given in zip(
         itertools.count(2), spans, strides, _per_axis(data_dilate, rank), _per_axis(pad, rank)
     ):
-        gaps = np.repeat(np.arange(1, image.shape[axis]), step - 1)
-        image = np.moveaxis(np.insert(image, gaps, 0, axis), axis, 0)
+        image = image.swapaxes(0, axis)
+        if step > 1:
+            image = np.insert(image, np.repeat(np.arange(1, len(image)), step - 1), 0, 0)
         before, after = _sides(given, len(image), span, stride)
-        widths = [(max(before, 0), max(after, 0))] + [(0, 0)] * (rank + 1)
-        image = np.pad(image, widths, _NUMPY_MODES[pad_mode])  # type: ignore[call-overload]
-        image = np.moveaxis(image[max(-before, 0) : len(image) - max(-after, 0)], 0, axis)
+        if max(before, after) > 0:
+            widths = [(max(before, 0), max(after, 0))] + [(0, 0)] * (rank + 1)
+            image = np.pad(image, widths, _NUMPY_MODES[pad_mode])  # type: ignore[call-overload]
+        image = image[max(-before, 0) : len(image) - max(-after, 0)].swapaxes(0, axis)
     return image
 
 
@@ -137,11 +139,9 @@ def _sum_over_taps(
     """Sum `term(read, weight)` over the taps. Their axes are (n, g, c, *pixels) and (g, f, c)."""
     x, w, b, r = widened(*arrays)
     x, w = _channels_first(x, layout), _channels_first(w, layout)
-    groups = num_group or max(x.shape[1], 1)
-    total: Any = sum(
-        term(_in_groups(read, 1, groups), _at(_in_groups(w, 0, groups), tap))
-        for tap, read in _windows(x, w.shape[2:], **window)
-    )
+    groups, windows = num_group or max(x.shape[1], 1), _windows(x, w.shape[2:], **window)
+    w = _in_groups(w, 0, groups)
+    total: Any = sum(term(_in_groups(read, 1, groups), _at(w, tap)) for tap, read in windows)
     return finished(_merged(total, b, layout), [r], activation, slope)
 
 
@@ -278,6 +278,13 @@ def _transposed_crop(full: int, same: int, pad: Any, adj: int, target: int) -> t
     return before, full - before - after + adj
 
 
+def _stamps(places: _Array, size: int, stride: int) -> Iterator[tuple[int, slice, slice]]:
+    """Yield each tap, the pixels that it lands inside, and where. Pixel p lands at [tap, p]."""
+    for tap, at in enumerate(places):
+        if len(kept := np.flatnonzero((at >= 0) & (at < size))):
+            yield tap, slice(kept[0], kept[-1] + 1), slice(at[kept[0]], at[kept[-1]] + 1, stride)
+
+
 @np.errstate(all="ignore")
 def deconvolution(
     data: ArrayLike,
@@ -301,17 +308,15 @@ def deconvolution(
     x, w = _channels_first(x, layout), _channels_first(w, layout)
     groups, rank = num_group or max(x.shape[1], 1), x.ndim - 2
     per_axis = (_per_axis(value, rank) for value in (stride, dilate, pad, adj, target_shape or 0))
-    sizes, places = [], []  # for each axis, where tap t of input pixel p lands, at [t, p]
+    sizes, stamps = [], []
     for n, taps, s, d, *ends in zip(x.shape[2:], w.shape[2:], *per_axis, strict=True):
         before, size = _transposed_crop(s * (n - 1) + d * (taps - 1) + 1, s * n, *ends)
         sizes.append(size)
-        places.append(np.add.outer(np.arange(taps) * d, np.arange(n) * s) - before)
+        places = np.add.outer(np.arange(taps) * d, np.arange(n) * s) - before
+        stamps.append(_stamps(places, size, s))
     x, w = _in_groups(x, 1, groups), _in_groups(w, 0, groups)
     total = np.zeros((len(x), groups, w.shape[2], *sizes), x.dtype)
-    for tap in np.ndindex(*w.shape[3:]):
-        landings = [place[t] for place, t in zip(places, tap, strict=True)]
-        kept = [(at >= 0) & (at < size) for at, size in zip(landings, sizes, strict=True)]
-        source, target = np.ix_(*kept), np.ix_(*map(np.extract, kept, landings))
+    for tap, source, target in (zip(*axes, strict=True) for axes in itertools.product(*stamps)):
         total[_PLANES + target] += np.einsum("ngc...,gcf->ngf...", x[_PLANES + source], _at(w, tap))
     return finished(_merged(total, b, layout), [r], activation, slope)
 
