@@ -14,7 +14,7 @@ import time
 import timeit
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -132,6 +132,34 @@ def _estimates(samples: Sequence[Sample], costs: Costs) -> Floats:
     return np.array([sample.cycles(costs) for sample in samples])
 
 
+class _Watched:
+    """Stands in for costs, and notes the names of those that are read."""
+
+    def __init__(self, costs: Costs, read: dict[str, None]) -> None:
+        self._costs, self._read = costs, read
+
+    def __getattr__(self, name: str) -> Any:
+        self._read[name] = None
+        return getattr(self._costs, name)
+
+
+def _estimator(sample: Sample) -> Callable[[Costs], float]:
+    """Return `sample.cycles`, with a memory: the fit varies each cost, and a sample reads few."""
+    read: dict[str, None] = {}
+    known: dict[tuple[float, ...], float] = {}
+
+    def key(costs: Costs) -> tuple[float, ...]:
+        return tuple(getattr(costs, name) for name in read)
+
+    def cycles(costs: Costs) -> float:
+        if (found := known.get(key(costs))) is None:
+            found = sample.cycles(cast(Costs, _Watched(costs, read)))
+            known[key(costs)] = found
+        return found
+
+    return cycles
+
+
 def fit(samples: Sequence[Sample], start: Costs, steps: int) -> Costs:
     """Find the costs that best predict the logarithms of the times, in up to this many steps.
 
@@ -141,10 +169,12 @@ def fit(samples: Sequence[Sample], start: Costs, steps: int) -> Costs:
     layers = np.array([sample.layer for sample in samples])
     clock = float(np.median(_estimates(samples, start) / times))
     initial = np.array([*start, clock, times.min() / 10])
+    estimators = list(map(_estimator, samples))
 
     def misses(log_changes: Floats) -> Floats:
-        *costs, clock, overhead = (initial * np.exp(log_changes)).tolist()
-        predicted = _estimates(samples, Costs(*costs)) / clock + overhead
+        *values, clock, overhead = (initial * np.exp(log_changes)).tolist()
+        costs = Costs(*values)
+        predicted = np.array([cycles(costs) for cycles in estimators]) / clock + overhead
         errors = np.log(predicted / times)
         shared = np.bincount(layers, errors)[layers] / np.bincount(layers)[layers]
         return np.concatenate([errors - _FORGIVEN * shared, _PULL * log_changes[:-2]])
@@ -180,7 +210,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     fitted, unseen = ([s for s in samples if (s.layer % 4 == 3) == side] for side in (False, True))
     if len(fitted) < _MIN_SAMPLES or not unseen:
         sys.exit(f"{len(samples)} timings are too few to fit; give more --seconds")
-    # One step of the fit estimates every sample once for each cost.
+    # One step of the fit estimates every sample at most once for each cost.
     step_seconds = timeit.timeit(partial(_estimates, fitted, cpu.costs), number=1) * len(cpu.costs)
     steps = int(options.seconds * (1 - _MEASURING_SHARE) / step_seconds)
     costs = fit(fitted, cpu.costs, max(steps, 2))
