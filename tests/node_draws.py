@@ -148,10 +148,16 @@ class Draw:
         return helper.make_model(graph, opset_imports=imports, ir_version=10), feeds
 
 
+_VERSIONS = [
+    (schema.name, schema.since_version)
+    for schema in onnx.defs.get_all_schemas_with_history()
+    if not schema.domain and not schema.deprecated
+]
+
+
 @functools.cache
 def _opsets(op_type):
-    schemas = [s for s in onnx.defs.get_all_schemas_with_history() if s.name == op_type]
-    firsts = {s.since_version for s in schemas if not s.domain and not s.deprecated}
+    firsts = {first for name, first in _VERSIONS if name == op_type}
     # ONNX Runtime starts at opset 7. The forms before that have tests of their own.
     return sorted({max(first, 7) for first in firsts if first <= NEWEST_OPSET})
 

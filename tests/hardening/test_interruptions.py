@@ -19,11 +19,10 @@ def call():
 
 def at(place, act):
     def watch(frame, event, _):
-        name = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"
-        if event == "call" and name.endswith(place):
-            sys.setprofile(None)
+        if f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}".endswith(place):
+            sys.settrace(None)
             act()
-    sys.setprofile(watch)
+    sys.settrace(watch)
 """
 INTERRUPT = """
 def stop():

@@ -4,6 +4,7 @@ All of a kernel's memory comes from Python, so this measures it in a fraction of
 a process of its own, since it leaves null addresses where machine code belongs.
 """
 
+import dataclasses
 import functools
 import itertools
 import json
@@ -13,6 +14,7 @@ from conv_cases import BACKWARD_WEIGHT, held_by
 from workspace_cases import TRANSPOSED, large_case, packed_bytes, problems_of
 
 import opreg
+from opreg.testing._case import objections
 from opreg_numba._conv.overlap_add import op as overlap_add
 from opreg_numba._jit.routine import Routine
 from opreg_numba._runtime import job, threads
@@ -29,9 +31,11 @@ class Plugin:
 
 
 def kernels_of(case, constants=()):
-    found = opreg.explain(case.operator, *case.arrays, constants=constants, **case.params)
-    eligible = [row.kernel for row in found.candidates if row.eligible and not row.rewrites]
-    return [name for name in eligible if name.startswith("idle.")]
+    """Return those that take the call with no rewrite. `explain` would seek one for the others."""
+    problem = opreg.infer(case.operator, *case.arrays, **case.params)
+    problem = dataclasses.replace(problem, constants=frozenset(constants))
+    idle = [kernel for kernel in opreg.kernels(case.operator) if kernel.backend == "idle"]
+    return [kernel.name for kernel in idle if not objections(kernel, problem)]
 
 
 def measure(case, name):
