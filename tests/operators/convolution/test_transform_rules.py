@@ -266,8 +266,9 @@ def test_a_very_long_masked_kernel_needs_no_direct_kernel(dtype):
         )
     assert [call.kernel for call in calls] == ["scipy.fft"] * 2
     assert before[..., :30_001].tobytes() == after[..., :30_001].tobytes()
-    expected = REFERENCES["Convolution"](x, w, stride=5000)
-    np.testing.assert_allclose(before[..., ::5000], expected, rtol=1000 * np.finfo(dtype).eps)
+    wide = w.astype(np.result_type(w, np.float64))
+    expected = [np.sum(x[..., at : at + w.size] * wide) for at in range(0, before.size, 5000)]
+    np.testing.assert_allclose(before[0, 0, ::5000], expected, rtol=1000 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("workspace", [1, 8])
