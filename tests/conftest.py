@@ -12,6 +12,10 @@ from hypothesis import HealthCheck, settings
 from packaging.version import Version
 from processes import make_cache
 
+# BLAS's threads would spin on the cores of the other workers. test_blas_threads.py gives it some.
+# This is read as NumPy is imported, which another conftest.py may do before `pytest_configure`.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 settings.register_profile(
     "opreg",
     derandomize=True,
@@ -38,8 +42,6 @@ def pytest_configure(config):
     # Without bytecode, each of some hundred subprocesses would parse all of opreg again.
     patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     patch.setenv("ORT_DISABLE_TELEMETRY", "1")
-    # Its threads spin on the cores of the other workers. test_blas_threads.py gives it some.
-    patch.setenv("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(20_000)  # at the usual one, the collector takes a twentieth of the run
 
 
