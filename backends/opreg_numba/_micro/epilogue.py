@@ -76,7 +76,7 @@ class _Formula(NamedTuple):
     name: str
 
 
-@Routine
+@Routine.light
 def _apply(variant: _Formula, values: Pointer, count: Int, constants: Pointer) -> None:
     lanes, formula = variant.vectors.lanes * _INTERLEAVED, ACTIVATIONS[variant.name].formula
     slope = constants.broadcast(lanes)

@@ -74,7 +74,7 @@ def _interleave(mover: Mover, tile: _Tile) -> None:
             (writer + first).store(mixed(rows, picks))
 
 
-@Routine
+@Routine.light
 def move(mover: Mover, source: Source, target: Output, strides: Table, counts: Words) -> None:
     """Copy a tile. `strides` has the source's and then the target's, in the order of `counts`."""
 

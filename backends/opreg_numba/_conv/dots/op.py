@@ -34,7 +34,7 @@ class _Job(NamedTuple):
     activation: Activation
 
 
-@Routine
+@Routine.light
 def _dots_task(variant: _Variant, job: _Job, arrays: Operands, memory: Pointer, task: Int) -> None:
     """The last tile in each direction overlaps the one before."""
     share = share_of(job.digits, task)

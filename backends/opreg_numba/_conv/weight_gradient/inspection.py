@@ -131,7 +131,7 @@ def _fewest_steps(vectors: Vectors, search: Search, factor: _Factor, array: Poin
     return fewest.value
 
 
-@Routine
+@Routine.light
 def _inspect(vectors: Vectors, factors: _Factors, arrays: _Operands, _: Pointer, task: Int) -> Int:
     """Return 1 if the operands need direct sums."""
     search, gradient, source = Search(), factors.gradient, factors.source
