@@ -91,10 +91,16 @@ def test_a_kernel_with_no_case_fails(plug):
 
 @pytest.mark.parametrize(
     ("backend", "options"),
-    [("numpy", {}), ("scipy", {}), ("numba.direct", {"operator": "Convolution"})],
+    [("numpy", {}), ("scipy", {"seed": 3}), ("numba.direct", {"operator": "Convolution"})],
 )
 def test_a_built_in_backend_passes(backend, options):
     check(backend, cases=2, **options)
+
+
+def test_the_fft_passes_with_a_stride_past_its_window_and_channels_beyond_the_workspace():
+    shapes = {"data": (2, 300, 3, 3, 3), "weight": (4, 150, 1, 1, 1), "bias": (4,)}
+    params = {"stride": 2, "pad": 1, "num_group": 2, "workspace": 0.01}
+    check_case("scipy.fft", "Convolution", shapes, params=params, dtype="complex128")
 
 
 @pytest.mark.parametrize(
