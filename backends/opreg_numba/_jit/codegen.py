@@ -70,8 +70,8 @@ def _optimize_lightly(module: Any) -> None:
     passes.getModulePassManager().run(module, passes)
 
 
-def build(symbol: str, module: Any, is_light: bool) -> tuple[Loaded, tuple[bytes, bytes]]:
-    """Compile a module of IR. Return its function `symbol`, and what `load` needs to restore it."""
+def build(symbol: str, module: Any, is_light: bool) -> tuple[Loaded, bytes]:
+    """Compile a module of IR. Return its function `symbol`, and the object code for `load`."""
     with _using_numba():
         library = _generator().create_library(symbol)
         library.enable_object_caching()
@@ -82,11 +82,13 @@ def build(symbol: str, module: Any, is_light: bool) -> tuple[Loaded, tuple[bytes
         module.data_layout = _generator()._data_layout
         library.add_ir_module(module)
         library.finalize()
-        _, _, (code, bitcode) = library.serialize_using_object_code()
-        return Loaded(library.get_pointer_to_function(symbol), library), (code, bitcode)
+        code = library._get_compiled_object()
+        return Loaded(library.get_pointer_to_function(symbol), library), code
 
 
-def load(symbol: str, stored: tuple[bytes, bytes]) -> Loaded:
+def load(symbol: str, code: bytes) -> Loaded:
     with _using_numba():
-        library = _generator().unserialize_library((symbol, "object", stored))
+        # Numba wants the IR too, but reads only the names from it.
+        names = binding.parse_assembly(f"define void @{symbol}() {{ ret void }}").as_bitcode()
+        library = _generator().unserialize_library((symbol, "object", (code, names)))
         return Loaded(library.get_pointer_to_function(symbol), library)

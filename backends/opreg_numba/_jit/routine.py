@@ -85,12 +85,12 @@ class Routine:
         origin = _digest_of_generators() or str(self._module(name, variant))
         identity = repr((self._emit.__module__, variant, origin, _PYTHON_ABI, codegen.describe()))
         symbol = f"{name}_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
-        if stored := store.load(symbol):
-            return codegen.load(symbol, stored)
+        if code := store.load(symbol):
+            return codegen.load(symbol, code)
         # The command line shows this as its progress.
         logging.getLogger("opreg_numba").debug("compiling %s", name)
-        loaded, stored = codegen.build(symbol, self._module(symbol, variant), self._is_light)
-        store.save(symbol, *stored)
+        loaded, code = codegen.build(symbol, self._module(symbol, variant), self._is_light)
+        store.save(symbol, code)
         return loaded
 
     def _module(self, symbol: str, variant: Any) -> Any:

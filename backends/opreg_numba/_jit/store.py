@@ -8,42 +8,39 @@ import contextlib
 import functools
 import hashlib
 import os
-import struct
 import uuid
 import warnings
 from pathlib import Path
 
 import opreg
 
-_HEADER = struct.Struct("<12s32sQ")  # the format, a digest of the rest, the first part's length
-_FORMAT = b"opreg-code-1"
+_FORMAT = b"opreg-code-2"
+_HEADER_BYTES = len(_FORMAT) + hashlib.sha256().digest_size
 
 
 def _path(key: str) -> Path:
     return opreg.cache_dir() / "numba" / f"{key}.bin"
 
 
-def _digest(key: str, first: bytes, second: bytes) -> bytes:
-    return hashlib.sha256(f"{key} {len(first)}".encode() + first + second).digest()
+def _header(key: str, code: bytes) -> bytes:
+    return _FORMAT + hashlib.sha256(key.encode() + code).digest()
 
 
-def load(key: str) -> tuple[bytes, bytes] | None:
+def load(key: str) -> bytes | None:
     try:
         content = _path(key).read_bytes()
-        version, digest, length = _HEADER.unpack_from(content)
-    except (OSError, struct.error):
+    except OSError:
         return None
-    first, second = content[_HEADER.size :][:length], content[_HEADER.size :][length:]
-    return (first, second) if (version, digest) == (_FORMAT, _digest(key, first, second)) else None
+    header, code = content[:_HEADER_BYTES], content[_HEADER_BYTES:]
+    return code if header == _header(key, code) else None
 
 
-def save(key: str, first: bytes, second: bytes) -> None:
+def save(key: str, code: bytes) -> None:
     path = _path(key)
     partial = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        header = _HEADER.pack(_FORMAT, _digest(key, first, second), len(first))
-        partial.write_bytes(header + first + second)
+        partial.write_bytes(_header(key, code) + code)
         os.replace(partial, path)
     except OSError as error:
         # Windows will not replace a file that is being read, but then a rival has stored it.
