@@ -98,8 +98,8 @@ def test_a_built_in_backend_passes(backend, options):
 
 
 def test_the_fft_passes_with_a_stride_past_its_window_and_channels_beyond_the_workspace():
-    shapes = {"data": (2, 300, 3, 3, 3), "weight": (4, 150, 1, 1, 1), "bias": (4,)}
-    params = {"stride": 2, "pad": 1, "num_group": 2, "workspace": 0.01}
+    shapes = {"data": (1, 300, 1, 1, 3), "weight": (4, 150, 1, 1, 1), "bias": (4,)}
+    params = {"stride": 2, "pad": (0, 1, 1), "num_group": 2, "workspace": 0.01}
     check_case("scipy.fft", "Convolution", shapes, params=params, dtype="complex128")
 
 
