@@ -1,12 +1,6 @@
-"""Runs the Numba kernels of any CPU row on this machine."""
-
-from contextlib import contextmanager
-
-import pytest
-from registering import registered
+"""Spares the optimiser on the Numba kernels of other CPUs' rows."""
 
 from opreg_numba._jit.routine import Routine
-from opreg_numba._select.kernels import kernels_for
 from opreg_numba._target.cpu import host
 
 _emit = Routine._module
@@ -20,13 +14,10 @@ def _emit_unoptimised(routine, symbol, variant):
     return module
 
 
-@contextmanager
-def emulated(cpu):
-    """Register a row's kernels as the backend "row".
+def optimise_only_if_native(cpu, monkeypatch):
+    """Only the logic of another CPU's row can be tested here, and unoptimised it compiles sooner.
 
-    Only the logic of another CPU's row can be tested here, and unoptimised it compiles sooner.
+    This must last for one test only, or a later one would check this machine's row unoptimised.
     """
-    with pytest.MonkeyPatch.context() as patch, registered(*kernels_for(cpu, "row")):
-        if cpu.vector_bytes != host().vector_bytes:
-            patch.setattr(Routine, "_module", _emit_unoptimised)
-        yield cpu
+    if cpu.vector_bytes != host().vector_bytes:
+        monkeypatch.setattr(Routine, "_module", _emit_unoptimised)

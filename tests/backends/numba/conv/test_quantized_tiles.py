@@ -5,12 +5,14 @@ import itertools
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
-from cpu_rows import emulated
+from cpu_rows import optimise_only_if_native
+from registering import registered
 
 import opreg
 import opreg.testing
 from opreg.testing import reference
 from opreg_numba._micro.gather_tile import TileVariant, multiply
+from opreg_numba._select.kernels import kernels_for
 from opreg_numba._target.cpu import CPUS
 from opreg_numba._target.dots import PLAIN_PAIRS
 from opreg_numba._target.types import INT32, UINT8, Types, Vectors
@@ -29,14 +31,20 @@ def label(row):
 
 
 @pytest.fixture(params=[*TWINS, (CPUS[-1], PLAIN_PAIRS)], ids=label, scope="module")
-def row(request):
-    """Register the kernels for a twin of each instruction in turn, as the backend "row"."""
+def registered_twin(request):
     cpu, dot = request.param
     # Low tiles have the same logic, and far less code to compile.
     twin = dot._replace(needs=(), intrinsic=None)  # the same results on any CPU
     cpu = cpu._replace(dots=(twin, PLAIN_PAIRS), gather_tiles=((2, 3), (2, 1)))
-    with emulated(cpu):
+    with registered(*kernels_for(cpu, "row")):
         yield cpu
+
+
+@pytest.fixture
+def row(registered_twin, monkeypatch):
+    """Register the kernels for a twin of each instruction in turn, as the backend "row"."""
+    optimise_only_if_native(registered_twin, monkeypatch)
+    return registered_twin
 
 
 def layer(data, weight, data_dtype=np.uint8, weight_dtype=np.int8):
