@@ -60,7 +60,7 @@ def test_each_pattern_of_strides_around_each_vector_width(cpu, pattern):
         assert_joins(*PATTERNS[pattern](length), "float32")
 
 
-@pytest.mark.parametrize("cpu", [host()], ids=["host"], indirect=True)
+@pytest.mark.parametrize("registered_cpu", [host()], ids=["host"], indirect=True)
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "int64", "complex128"])
 def test_each_item_size(cpu, dtype):
     for pattern in PATTERNS.values():
