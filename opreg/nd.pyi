@@ -1616,8 +1616,8 @@ def Attention(
     mask is only added, so a row of the lowest float32 weighs all keys alike. float16 and bfloat16
     are computed in float32.
 
-    By default it runs as `via.softmax`, on the best kernels of `MatMul` and `Softmax`, which are
-    usually Numba's. The backend "numba" has no kernel of its own for it, so cannot be forced.
+    The built-in kernels never hold all the scores, so their memory does not grow with the square
+    of the length.
 
     Parameters
     ----------

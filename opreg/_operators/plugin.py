@@ -9,7 +9,6 @@ from opreg._operators.filters import operators as filters
 from opreg._operators.moving import operators as moving
 from opreg._operators.pooling import operators as pooling
 from opreg._operators.products import operators as products
-from opreg._operators.products.via import VIA_SOFTMAX
 
 # In the order of the operator reference.
 FAMILIES = {
@@ -30,4 +29,4 @@ def opreg_operators() -> list[opreg.Operator]:
 
 @opreg.hookimpl
 def opreg_kernels() -> list[opreg.Kernel]:
-    return [*via.KERNELS, VIA_SOFTMAX]
+    return [*via.KERNELS]

@@ -49,6 +49,11 @@ def test_no_line_strays_outside_its_arrays():
     assert process.returncode == 0, f"{process.stdout[-400:]}\n{process.stderr}"
 
 
+def test_products_stay_inside_their_arrays():
+    process = run(SCRIPT.with_name("guarded_products.py"))
+    assert process.returncode == 0, f"{process.stdout[-400:]}\n{process.stderr}"
+
+
 def test_filters_stay_inside_their_arrays():
     process = run(SCRIPT.with_name("guarded_filters.py"))
     assert process.returncode == 0, f"{process.stdout[-400:]}\n{process.stderr}"

@@ -1,4 +1,5 @@
 import tracemalloc
+from itertools import product
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import opreg
 from opreg import nd
 from opreg.testing import reference
 
-KERNELS = ["via.softmax", "numpy.attention"]
+KERNELS = ["numba.attention", "numpy.attention"]
 LOWEST = np.finfo(np.float32).min
 
 
@@ -50,12 +51,25 @@ def test_a_hidden_keys_score_has_no_part(backend):
 
 
 @pytest.mark.parametrize("backend", KERNELS)
-@pytest.mark.parametrize(
-    "sizes", [(1, 2, 1, 701, 1600), (1, 5, 1, 200, 600), (1, 5, 5, 200, 600), (5, 2, 2, 100, 600)]
-)
-def test_blocks_along_each_axis_join_up(sizes, backend):
-    q, k, v = draw(*sizes)
-    mask = np.random.default_rng(1).random((sizes[0], sizes[1], 1, sizes[4])) > 0.5
+@pytest.mark.parametrize("added", [False, True], ids=["boolean", "added"])
+@pytest.mark.parametrize("queries", [2, 40])
+def test_nan_and_inf_show_where_the_reference_has_them(queries, added, backend):
+    is_seen = np.random.default_rng(1).random((queries, 600)) > 0.3
+    is_seen[0], is_seen[1, :2] = False, (True, False)
+    mask = np.where(is_seen, 0, -np.inf).astype(np.float32) if added else is_seen
+    for which, place, number in product(range(3), (0, 1, -1), (np.nan, np.inf, -np.inf)):
+        arrays = draw(1, 1, 1, queries, 600)
+        arrays[which][0, 0, place, 1] = number
+        for causal in (False, True):
+            want = reference.attention(*arrays, mask, causal=causal)
+            got = nd.Attention(*arrays, mask, causal=causal, backend=backend)
+            np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+@pytest.mark.parametrize("backend", KERNELS)
+def test_blocks_of_queries_and_of_keys_join_up(backend):
+    q, k, v = draw(2, 4, 2, 301, 1100)
+    mask = np.random.default_rng(1).random((2, 4, 1, 1100)) > 0.5
     with opreg.config(num_threads=1):
         got = nd.Attention(q, k, v, mask, causal=True, backend=backend)
     np.testing.assert_allclose(got, reference.attention(q, k, v, mask, causal=True), atol=1e-5)

@@ -117,11 +117,11 @@ def copy_transposed(
         for indices in nest(counts, [BATCH, CHANNEL, Z, Y, X], {X: side, CHANNEL: side}):
             reader, writer = source.at(indices), target.at(indices)
             rows = [reader + row * source.strides[across] for row in range(side)]
-            for index, column in enumerate(_columns(rows)):
+            for index, column in enumerate(columns_of(rows)):
                 (writer + index * target.strides[along]).store(column)
 
 
-def _columns(rows: list[Pointer]) -> Iterator[Vector]:
+def columns_of(rows: list[Pointer]) -> Iterator[Vector]:
     """Load a square block and yield its columns.
 
     Each vector is loaded as two halves, from rows half a block apart, so that the shuffles that

@@ -84,6 +84,7 @@ _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
     "Reduce": ("reduce", "_reduction.op:reduce_op", [_FLOATS, *REDUCE_CONDITIONS]),
     "Softmax": ("softmax", "_reduction.op:softmax_op", [_FLOATS]),
     "Elementwise": ("elementwise", "_elementwise.op:elementwise_op", [_ELEMENTS, when.to()]),
+    "Attention": ("attention", "_products.attention:attention_op", [_FLOATS]),
     "Filter": ("filter", "_filter.op:filter_op", [_PLAIN_BITS]),
     "Polyphase": ("polyphase", "_filter.polyphase:polyphase_op", [_FLOATS]),
 }

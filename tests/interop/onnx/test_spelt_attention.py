@@ -197,25 +197,23 @@ def test_shapes_that_do_not_fit_are_named():
         Session(build(f"{PRODUCT}; z = Add(s, m); {END}", feeds)).run(None, feeds)
 
 
-@pytest.mark.parametrize(("operator", "count"), [("Attention", 1), ("MatMul", 2)])
-def test_a_plugins_function_runs_in_the_model(operator, count):
+def test_a_plugins_function_runs_in_the_model():
     made = []
 
     def create(problem):
         def function(*arrays):
             made.append(problem)
-            plain = getattr(reference, operator.lower())
-            return plain(*arrays, **problem.params).astype(problem.output.dtype)
+            return reference.attention(*arrays, **problem.params).astype(problem.output.dtype)
 
         return function
 
-    kernels = [opreg.Kernel("mine.plain", operator, create, priority=100)]
+    kernels = [opreg.Kernel("mine.plain", "Attention", create, priority=100)]
     opreg.register(plugin := SimpleNamespace(opreg_kernels=opreg.hookimpl(lambda: kernels)))
     try:
         fused(f"{PRODUCT}; d = Mul(s, c); z = Add(d, m); {END}", feeds_of())
     finally:
         opreg.unregister(plugin)
-    assert len(made) == 2 * count  # a traced run and a plain one
+    assert len(made) == 2  # a traced run and a plain one
 
 
 def test_whole_rows_of_weights_may_be_made_zero():

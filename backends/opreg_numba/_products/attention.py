@@ -1,0 +1,322 @@
+"""Attention in one pass over the keys, with a running softmax.
+
+The queries of the heads that share their keys are the rows of one matrix, and a task takes a run of
+them. For each row it keeps the peak of the scores so far, and the sums of the weighted values and
+of the weights. When a block of keys raises the peak, those sums are scaled down to match.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from opreg import Problem
+from opreg_numba._jit.ir import (
+    Flag,
+    Int,
+    Mask,
+    Pointer,
+    Variable,
+    Vector,
+    either,
+    loop,
+    maximum,
+    minimum,
+    only_if,
+    select,
+)
+from opreg_numba._jit.records import Size, Table
+from opreg_numba._jit.routine import Routine
+from opreg_numba._micro.copies import fill
+from opreg_numba._micro.totals import MAX_OF_NUMBERS, SUM
+from opreg_numba._micro.vector_math import exp_of_negative, where
+from opreg_numba._products.matrix import Matrix, covering, rounded_up, spans
+from opreg_numba._products.multiplier import FEW_ROWS, Factor, Multiplier, multiplier_of, tile_for
+from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._target.cpu import Cpu
+from opreg_numba._target.sizes import ceil_div, round_up
+from opreg_numba._target.types import FLOAT64, UINT8, Vectors
+
+_TASK_ROWS = 384  # which share the staging of a block
+_STRIP_ROWS = 12  # whose scores are held at once
+_MOST_KEYS = 512  # in a block
+
+
+class _Variant(NamedTuple):
+    vectors: Vectors
+    mask: str | None  # "boolean" or "added"
+    is_causal: bool
+
+
+class _Arrays(NamedTuple):
+    out: Pointer
+    query: Pointer
+    key: Pointer
+    value: Pointer
+    mask: Size
+
+
+class _MaskShape(NamedTuple):
+    batch: Size
+    heads: Size
+    queries: Size
+    keys: Size
+
+
+class _Scratch(NamedTuple):
+    keys: Size
+    values: Size
+    scores: Size
+    mask: Size
+    peaks: Size
+    raised: Size
+    sums: Size
+
+
+class _Job(NamedTuple):
+    """The sizes of a call.
+
+    Attributes:
+        pieces: The tasks that share the rows of one head of the keys.
+        block: The keys that are taken at a time.
+        scale: Holds the bits of a float64.
+    """
+
+    multiplier: Multiplier
+    key_heads: Size
+    group: Size
+    queries: Size
+    keys: Size
+    width: Size
+    value_width: Size
+    mask: _MaskShape
+    pieces: Size
+    block: Size
+    scale: Table
+    scratch: _Scratch
+
+
+class _Task:
+    """Emits the steps of one task. Rows are counted from its first."""
+
+    def __init__(
+        self, variant: _Variant, job: _Job, arrays: _Arrays, memory: Pointer, index: Int
+    ) -> None:
+        self.variant, self.job, self.arrays, self.memory = variant, job, arrays, memory
+        self.lanes, self.zero = variant.vectors.lanes, Vector.full(0, variant.vectors)
+        self.head, piece = index // job.pieces, index % job.pieces  # among all images' key heads
+        rows = job.group * job.queries
+        self.first = rows * piece // job.pieces
+        self.rows = rows * (piece + 1) // job.pieces - self.first
+        self.is_staged = rows > FEW_ROWS
+        row, key = self.head * rows + self.first, self.head * job.keys
+        self.out = Matrix(arrays.out, job.value_width).part(row)
+        self.query = Matrix(arrays.query, job.width).part(row)
+        self.key = Matrix(arrays.key, job.width).part(key)
+        self.value = Matrix(arrays.value, job.value_width).part(key)
+        self.scores = Matrix(memory + job.scratch.scores, job.block)
+        self.peaks, self.raised = memory + job.scratch.peaks, memory + job.scratch.raised
+        # After a row's sums of values comes one vector, whose lanes add up to that of its weights.
+        self.columns = rounded_up(job.value_width, self.lanes)
+        self.sums = Matrix(memory + job.scratch.sums, self.columns + self.lanes)
+        self.line, self.line_source = memory + job.scratch.mask, Variable(Int.of(0))
+
+    def run(self) -> None:
+        job, lowest = self.job, float(np.finfo(self.variant.vectors.element.name).min)
+        # A finite peak spares the rows that have seen nothing yet from taking -inf from -inf.
+        fill(self.peaks, self.rows + self.lanes, self.zero.like(lowest))
+        for row in loop(self.rows):
+            self.sums.at(row, self.columns).store(self.zero)
+        skips = self._has_finite_values() if self.variant.is_causal else None
+        stop = self._reach(Int.of(0), self.rows, skips)
+        for first in loop(0, stop, job.block):
+            count = minimum(job.block, stop - first)
+            keys = self._factor(self.key.part(first).turned(), job.width, count, job.scratch.keys)
+            values = self._factor(
+                self.value.part(first), count, job.value_width, job.scratch.values
+            )
+            for row in loop(0, self.rows, _STRIP_ROWS):
+                rows = minimum(_STRIP_ROWS, self.rows - row)
+                seen = minimum(count, self._reach(row, rows, skips) - first)
+                with only_if(seen > 0):
+                    whole = select(self.is_staged, rounded_up(seen, self.lanes), seen)
+                    keys.multiply(self.scores, self.query.part(row), rows, job.width, whole, 0)
+                    self._find_peaks(row, rows, first, seen)
+                    self._rescale(row, rows, first)
+                    self._weigh(row, rows, seen)
+                    whole = select(self.is_staged, self.columns, job.value_width)
+                    values.multiply(self.sums.part(row), self.scores, rows, seen, whole, first)
+        self._finish()
+
+    def _factor(self, b: Matrix, depth: Int, columns: Int, room: Int) -> Factor:
+        return Factor(self.job.multiplier, b, depth, columns, self.is_staged, self.memory + room)
+
+    def _has_finite_values(self) -> Flag:
+        """Only then may hidden keys be skipped, since a weight of 0 keeps a value's NaN."""
+        peak = Variable(self.zero)
+        for at, mask in covering(self.job.keys * self.job.value_width, self.lanes):
+            peak.value = peak.value.peak_with((self.value.start + at).load(self.lanes, mask))
+        return ~(~(peak.value < math.inf)).any()
+
+    def _reach(self, row: Int, rows: Int, skips: Flag | None) -> Int:
+        """Return how many keys these rows need."""
+        job = self.job
+        if skips is None:
+            return Int.of(job.keys)
+        queries = minimum((self.first + row) % job.queries + rows, job.queries)
+        return select(skips, minimum(queries, job.keys), job.keys)
+
+    def _places(self, row: Int, rows: Int) -> Iterator[tuple[Int, Int, Int]]:
+        """Emit a loop over rows. Yield each one's number, its query, and where its mask starts."""
+        job, shape = self.job, self.job.mask
+        image, head = self.head // job.key_heads, self.head % job.key_heads * job.group
+        of_query = select(shape.queries > 1, shape.keys, 0)
+        of_head = select(shape.heads > 1, shape.queries * shape.keys, 0)
+        of_image = select(shape.batch > 1, shape.heads * shape.queries * shape.keys, 0)
+        start = Variable(image * of_image + (head + (self.first + row) // job.queries) * of_head)
+        query = Variable((self.first + row) % job.queries)
+        for at in loop(rows):
+            yield at, query.value, start.value + query.value * of_query
+            is_last = query.value.equals(job.queries - 1)
+            query.value = select(is_last, 0, query.value + 1)
+            start.value += select(is_last, of_head, 0)
+
+    def _mask_at(self, offset: Int, lanes: int) -> Vector:
+        """Read the mask as numbers to add."""
+        element = self.variant.vectors.element
+        if self.variant.mask == "added":
+            return (Pointer.at(self.arrays.mask, element) + offset).load(lanes)
+        flags = (Pointer.at(self.arrays.mask, UINT8) + offset).load(lanes)
+        is_hidden = flags.converted(self.zero.bits().element).compare("==", 0)
+        return where(is_hidden, -math.inf, self.zero.shuffled(range(lanes)))
+
+    def _stage_mask(self, start: Int, first: Int, count: Int, is_new: Flag) -> None:
+        """Put a row's part of the mask in `line`, unless the row before had the same."""
+        step = select(self.job.mask.keys > 1, 1, 0)
+        with only_if(is_new | ~start.equals(self.line_source.value)):
+            self.line_source.value = start
+            for at, lanes in spans(count, self.lanes, step > 0):
+                (self.line + at).store(self._mask_at(start + (first + at) * step, lanes))
+
+    def _find_peaks(self, row: Int, rows: Int, first: Int, count: Int) -> None:
+        """Scale and mask a strip's scores, up to a whole vector, and put its peaks in `raised`."""
+        variant, lanes, hidden = self.variant, self.lanes, self.zero.like(-math.inf)
+        scale = Pointer.at(self.job.scale.address, FLOAT64).broadcast(lanes)
+        scale = scale.converted(variant.vectors.element)
+        for at, query, start in self._places(row, rows):
+            scores, peak = self.scores.at(at), Variable((self.peaks + row + at).broadcast(lanes))
+            if variant.mask:
+                self._stage_mask(start, first, count, at.equals(0))
+            seen = maximum(minimum(count, query + 1 - first), 0) if variant.is_causal else count
+            for key, inside in covering(seen, lanes):
+                score = (scores + key).load(lanes)
+                if variant.mask == "added":
+                    score = (self.line + key).load(lanes).plus_product(score, scale)
+                elif variant.mask:
+                    score = either((self.line + key).load(lanes) < 0, hidden, score * scale)
+                else:
+                    score *= scale
+                score = score if inside is None else either(inside, score, hidden)
+                (scores + key).store(score)
+                MAX_OF_NUMBERS.add(peak, score)
+            if variant.is_causal:
+                done = rounded_up(seen, lanes)
+                fill(scores + done, count - done, hidden)
+            (self.raised + at).store(MAX_OF_NUMBERS.of_all_lanes(peak.value))
+
+    def _rescale(self, row: Int, rows: Int, first: Int) -> None:
+        for at in loop(rows):
+            peak, raised = self.peaks + row + at, (self.raised + at).load(1)
+            with only_if((first > 0) & (raised > peak.load(1)).any()):
+                factor = exp_of_negative(peak.load(1) - raised).shuffled([0] * self.lanes)
+                for column in loop(0, self.sums.row, self.lanes):
+                    place = self.sums.at(row + at, column)
+                    place.store(place.load(self.lanes) * factor)
+            peak.store(raised)
+
+    def _weigh(self, row: Int, rows: Int, count: Int) -> None:
+        """Turn a strip's scores into weights, and add them up."""
+        for at in loop(rows):
+            scores, peak = self.scores.at(at), (self.raised + at).broadcast(self.lanes)
+            total = Variable(self.zero)
+            for key in loop(0, count, self.lanes):
+                weights = exp_of_negative((scores + key).load(self.lanes) - peak)
+                (scores + key).store(weights)
+                total.value += weights
+            place = self.sums.at(row + at, self.columns)
+            place.store(place.load(self.lanes) + total.value)
+
+    def _finish(self) -> None:
+        for row, query, start in self._places(Int.of(0), self.rows):
+            total = SUM.of_all_lanes(self.sums.at(row, self.columns).load(self.lanes))
+            share = Variable(1 / total)
+            with only_if(~(total > 0).any()), only_if(self._is_blind(query, start)):
+                fill(self.sums.at(row), self.columns, self.zero)
+                share.value = total.like(0)
+            for at, lanes in spans(self.job.value_width, self.lanes):
+                sums = self.sums.at(row, at).load(lanes)
+                self.out.at(row, at).store(sums * share.value.shuffled([0] * lanes))
+
+    def _is_blind(self, query: Int, start: Int) -> Flag:
+        """Test whether all keys are hidden from a query, whatever their scores."""
+        job = self.job
+        keys = minimum(job.keys, query + 1) if self.variant.is_causal else Int.of(job.keys)
+        if not self.variant.mask:
+            return keys.equals(0)
+        seen = Variable(Int.of(0))
+        for at, lanes in spans(minimum(keys, job.mask.keys), self.lanes):
+            is_hidden: Mask = self._mask_at(start + at, lanes).compare("==", -math.inf)
+            seen.value |= select((~is_hidden).any(), 1, 0)
+        return seen.value.equals(0)
+
+
+@Routine.light
+def _attend(variant: _Variant, job: _Job, arrays: _Arrays, memory: Pointer, index: Int) -> None:
+    _Task(variant, job, arrays, memory, index).run()
+
+
+def attention_op(problem: Problem, cpu: Cpu) -> JobOp:
+    batch, heads, queries, width = problem.inputs["query"].shape
+    _, key_heads, keys, value_width = problem.inputs["value"].shape
+    tile, mask = tile_for(problem, cpu), problem.inputs.get("mask")
+    vectors, rows = tile.vectors, heads // key_heads * queries
+    lanes, panel = vectors.lanes, tile.breadth * vectors.lanes
+
+    # A score takes two multiply-adds a cycle, and its exponential about as long as 16 more.
+    cycles = (
+        batch * key_heads * (rows + 2) * (keys + lanes) * (width + value_width + 16) // lanes // 2
+    )
+    threads = max(1, min(problem.num_threads, cycles // int(cpu.costs.hand_off)))
+    pieces = max(ceil_div(rows, _TASK_ROWS), ceil_div(4 * (threads - 1), batch * key_heads))
+    fitting = cpu.l2 // 3 // ((width + value_width) * vectors.itemsize)
+    most = round_up(max(1, min(fitting, _MOST_KEYS)), panel)
+    block, task_rows = round_up(ceil_div(keys, keys // most + 1), panel), ceil_div(rows, pieces)
+
+    layout = ScratchLayout(vectors.itemsize)
+    scratch = _Scratch(
+        keys=layout.reserve(block * width),
+        values=layout.reserve(block * round_up(value_width, panel)),
+        scores=layout.reserve(_STRIP_ROWS * block),
+        mask=layout.reserve(block),
+        peaks=layout.reserve(task_rows + 2 * lanes),
+        raised=layout.reserve(_STRIP_ROWS),
+        sums=layout.reserve(task_rows * (round_up(value_width, lanes) + lanes)),
+    )
+    record = _Job(
+        multiplier=multiplier_of(tile),
+        key_heads=key_heads,
+        group=heads // key_heads,
+        queries=queries,
+        keys=keys,
+        width=width,
+        value_width=value_width,
+        mask=_MaskShape(*(1, 1, 1, 1, *(mask.shape if mask else ()))[-4:]),
+        pieces=pieces,
+        block=block,
+        scale=np.array([problem.params.scale], np.float64).view(np.int64),
+        scratch=scratch,
+    )
+    kind = ("boolean" if mask.dtype == bool else "added") if mask else None
+    task = _attend.compile(_Variant(vectors, kind, problem.params.causal))
+    return JobOp(Job(task, record, batch * key_heads * pieces, threads, layout, cycles // threads))

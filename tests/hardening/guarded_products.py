@@ -1,0 +1,25 @@
+"""Runs the compiled products with their arrays and scratch against unreadable pages."""
+
+import numpy as np
+from guarded_calls import guarded_bytes, guarded_copy
+from product_cases import attention_calls
+
+import opreg
+from opreg_numba._runtime import scratch
+
+
+def check(operator, inputs, **params):
+    expected = opreg.invoke(operator, *inputs, backend="numpy", **params)
+    for at_end in (False, True):
+        print(operator, [each.shape for each in inputs], params, flush=True)
+        scratch.release()
+        scratch.aligned_bytes = lambda count, at_end=at_end: guarded_bytes(count, at_end)
+        out = guarded_copy(np.full_like(expected, 77), at_end)
+        guarded = [guarded_copy(each, at_end) for each in inputs]
+        opreg.invoke(operator, *guarded, out=out, backend=f"numba.{operator.lower()}", **params)
+        np.testing.assert_allclose(out, expected, atol=1e-5)
+
+
+for mask, causal in (("boolean", True), ("added", False)):
+    for inputs in attention_calls("float32", mask):
+        check("Attention", inputs, causal=causal)
