@@ -48,13 +48,13 @@ test-all: $(VENV)/.has-dev $(VENV)/.has-demo $(VENV)/.has-peers $(VENV)/.has-aut
 test-slow: $(VENV)/.has-dev
 	$(BIN)/python -m pytest tests/slow
 
-# The same tests on the lowest NumPy, Numba, SciPy, ONNX and Dask that pyproject.toml admits.
+# The same tests on the lowest NumPy, llvmlite, SciPy, ONNX and Dask that pyproject.toml admits.
 test-oldest: | $(BIN)/pip
-	grep -oE '"(numba|numpy|scipy|onnx|dask)[^">]*>=[^"]*' pyproject.toml \
+	grep -oE '"(llvmlite|numpy|scipy|onnx|dask)[^">]*>=[^"]*' pyproject.toml \
 		| sed -E 's/^"//; s/(\[.*\])?>=/==/' | sort -u >$(VENV)/oldest.txt
 	$(MAKE) test VENV=$(VENV)-oldest PIP_OPTIONS="--constraint $(VENV)/oldest.txt"
 
-# The same tests on the newest Python that Numba supports. For a free-threaded one:
+# The same tests on the newest Python that llvmlite supports. For a free-threaded one:
 # make test-newest NEWEST_PYTHON=python3.14t
 test-newest:
 	$(MAKE) test PYTHON=$(NEWEST_PYTHON) VENV=$(VENV)-$(notdir $(NEWEST_PYTHON))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from llvmlite import binding
 
-_DISTRIBUTIONS = ("opreg", "numpy", "numba", "scipy", "torch", "onnxruntime", "openvino")
+_DISTRIBUTIONS = ("opreg", "numpy", "llvmlite", "scipy", "torch", "onnxruntime", "openvino")
 
 
 def _processor() -> str:

@@ -1,4 +1,4 @@
-"""The tuned backend: vector code that is generated for this CPU and compiled by Numba."""
+"""The tuned backend: vector code that is generated for this CPU and compiled by LLVM."""
 
 import opreg
 from opreg_numba._select.kernels import kernels_for

@@ -1,6 +1,6 @@
-"""Keeps Ctrl-C and `fork` out of Numba's import and of LLVM's work, which survive neither.
+"""Keeps Ctrl-C and `fork` out of the compiler's import and of its work, which survive neither.
 
-An import that is cut short cannot be repeated, LLVM's callbacks swallow exceptions, and a forked
+An import that is cut short cannot be repeated, LLVM's finalisers swallow exceptions, and a forked
 child would find the compiler's locks held for good. Each stay here is short: one import or routine.
 """
 
@@ -41,7 +41,7 @@ def _resume(number: int, handler: Any, arrived: dict[int, Any]) -> None:
 
 @contextmanager
 def _stops_raised_again() -> Iterator[None]:
-    """Recover a stop that came by no signal, as at `tune`'s deadline, if a callback swallows it."""
+    """Recover a stop that came by no signal, as at `tune`'s deadline, from a finaliser."""
     hook, thread, stops = sys.unraisablehook, threading.get_ident(), []
 
     def note(unraisable: Any) -> None:

@@ -16,8 +16,8 @@ result = opreg.invoke("Convolution", np.ones((1, 1, 40)), np.ones((1, 1, 4)), ba
 assert (result == 4).all()
 """
 FORBID_COMPILING = """
-import numba.core.codegen
-numba.core.codegen.CPUCodeLibrary.add_ir_module = lambda *_: 1 / 0
+import llvmlite.binding
+llvmlite.binding.TargetMachine.emit_object = lambda *_: 1 / 0
 """
 AT_EACH_WRITE = """
 import errno, os, pathlib, signal
@@ -43,6 +43,10 @@ def cache(filled, tmp_path):
     return shutil.copytree(filled, tmp_path / "cache")
 
 
+def routines(folder):
+    return {file for file in folder.rglob("*.bin") if not file.name.startswith("host_")}
+
+
 def assert_is_warm(folder):
     assert_quiet_success(run(FORBID_COMPILING + CALL, OPREG_CACHE_DIR=folder))
 
@@ -50,6 +54,11 @@ def assert_is_warm(folder):
 def test_a_second_process_compiles_nothing(filled, tmp_path):
     assert "ZeroDivisionError" in run(FORBID_COMPILING + CALL, OPREG_CACHE_DIR=tmp_path).stderr
     assert_is_warm(filled)
+
+
+def test_where_only_llvm_can_load_code_it_loads_the_same_files(filled):
+    elsewhere = "from opreg_numba._jit import elf; elf.load = lambda code: None\n"
+    assert_quiet_success(run(elsewhere + FORBID_COMPILING + CALL, OPREG_CACHE_DIR=filled))
 
 
 def test_damaged_files_are_compiled_again(cache):
@@ -99,9 +108,9 @@ def test_a_folder_that_cannot_be_made(tmp_path):
     ids=["cpu", "optimisation", "python"],
 )
 def test_code_for_another_target_is_not_loaded(cache, prelude, variables):
-    before = set(cache.rglob("*.bin"))
+    before = routines(cache)
     assert_quiet_success(run(prelude + CALL, OPREG_CACHE_DIR=cache, **variables))
-    assert len(set(cache.rglob("*.bin"))) == 2 * len(before)
+    assert len(routines(cache)) == 2 * len(before)
 
 
 def test_a_frozen_app_reuses_code_until_what_it_emits_changes(tmp_path):
@@ -133,9 +142,9 @@ def test_nothing_is_written_into_the_install_and_a_changed_generator_recompiles(
     )
     with (package / "_conv" / "rows" / "tile.py").open("a") as file:
         file.write("# changed\n")
-    installed, stored = set(site.rglob("*")), set(cache.rglob("*.bin"))
+    installed, stored = set(site.rglob("*")), routines(cache)
     assert_quiet_success(
         run(CALL, OPREG_CACHE_DIR=cache, PYTHONPATH=site, PYTHONDONTWRITEBYTECODE=1)
     )
     assert set(site.rglob("*")) == installed
-    assert len(set(cache.rglob("*.bin"))) == 2 * len(stored)
+    assert len(routines(cache)) == 2 * len(stored)

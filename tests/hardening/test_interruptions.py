@@ -57,15 +57,14 @@ thread.join()
 
 
 @pytest.mark.parametrize("how", ["signal", "raise"])
-def test_ctrl_c_in_llvms_callbacks_is_raised_and_leaves_the_kernel_on(tmp_path, how):
-    # The first process compiles, and the second loads what that stored.
-    for callback in ("_raw_object_cache_notify", "_raw_object_cache_getbuffer"):
-        assert_quiet_success(run(PRELUDE + INTERRUPT, callback, how, OPREG_CACHE_DIR=tmp_path))
+def test_ctrl_c_in_llvms_finalisers_is_raised_and_leaves_the_kernel_on(tmp_path, how):
+    assert_quiet_success(run(PRELUDE + INTERRUPT, "ffi.__del__", how, OPREG_CACHE_DIR=tmp_path))
     assert {path.suffix for path in (tmp_path / "numba").iterdir()} == {".bin"}
 
 
-def test_ctrl_c_amid_numbas_import_does_not_break_it():
-    assert_quiet_success(run(PRELUDE + INTERRUPT, "numba.core.types.functions.<module>", "signal"))
+def test_ctrl_c_amid_llvms_import_does_not_break_it(tmp_path):
+    place = "llvmlite.binding.targets.<module>"
+    assert_quiet_success(run(PRELUDE + INTERRUPT, place, "signal", OPREG_CACHE_DIR=tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -74,9 +73,9 @@ def test_ctrl_c_amid_numbas_import_does_not_break_it():
         "importlib.metadata.<module>",
         "discovery._add_those_ready",
         "plan.make_plan",
-        "numba.core.dispatcher.<module>",
+        "llvmlite.ir.builder.<module>",
         "opreg_numba._elementwise.op.<module>",
-        "_raw_object_cache_getbuffer",
+        "codegen.load",
         "scratch.give_back",
     ],
 )

@@ -8,14 +8,14 @@ data, weight = np.ones((1, 8, 20, 20), "f"), np.ones((8, 8, 3, 3), "f")
 EXPLAIN = """
 explanation = opreg.explain("Convolution", data, weight)
 assert explanation.chosen == "numpy.im2col"
-assert sys.modules.get("numba") is None
+assert sys.modules.get("llvmlite") is None
 assert (opreg.invoke("Convolution", data, weight) == 72).all()
 print(*(row.reason for row in explanation.candidates if row.kernel == "numba.direct"))
 """
 HIDE = """
 import importlib.machinery as machinery
 find = machinery.PathFinder.find_spec
-machinery.PathFinder.find_spec = lambda name, *rest: None if name == "numba" else find(name, *rest)
+machinery.PathFinder.find_spec = lambda name, *a: None if name == "llvmlite" else find(name, *a)
 """
 
 
@@ -31,9 +31,9 @@ def test_explain_says_why_without_importing_it(prelude, variables, reason):
 
 FAILING_IMPORT = """
 import pathlib
-pathlib.Path("numba.py").write_text("raise {}('no LLVM today')")
+pathlib.Path("llvmlite.py").write_text("raise {}('no LLVM today')")
 """
-LATER_NUMBA = "from numba.core import codegen\n"
+LATER = "from llvmlite import binding\n"
 
 
 @pytest.mark.parametrize(
@@ -41,13 +41,13 @@ LATER_NUMBA = "from numba.core import codegen\n"
     [
         (FAILING_IMPORT.format("ImportError"), "no LLVM today"),
         (FAILING_IMPORT.format("OSError"), "no LLVM today"),
-        (LATER_NUMBA + "del codegen.JITCPUCodegen", "JITCPUCodegen"),
-        (LATER_NUMBA + "codegen.JITCPUCodegen.__init__ = lambda self: None", "TypeError"),
-        (LATER_NUMBA + "codegen.JITCodeLibrary.enable_object_caching = None", "earlier Numba"),
+        (LATER + "del binding.initialize_native_target", "initialize_native_target"),
+        (LATER + "binding.create_pass_builder = lambda: None", "TypeError"),
+        (LATER + "binding.TargetMachine.emit_object = None", "earlier llvmlite"),
     ],
-    ids=["ImportError", "OSError", "class gone", "signature changed", "method gone"],
+    ids=["ImportError", "OSError", "function gone", "signature changed", "method gone"],
 )
-def test_a_numba_that_fails_warns_once_and_is_an_error_only_when_forced(tmp_path, prelude, cause):
+def test_a_failing_llvmlite_warns_once_and_is_an_error_only_when_forced(tmp_path, prelude, cause):
     script = """
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")

@@ -153,13 +153,13 @@ def test_dasks_query_planning_is_refused_with_the_setting_to_change():
     ("system", "machine", "takes_newest"),
     [("darwin", "x86_64", False), ("darwin", "arm64", True), ("linux", "x86_64", True)],
 )
-def test_an_intel_mac_gets_the_last_numba_that_has_wheels_for_it(system, machine, takes_newest):
+def test_an_intel_mac_gets_the_last_llvmlite_that_has_wheels_for_it(system, machine, takes_newest):
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     where = {"sys_platform": system, "platform_machine": machine}
     ranges = [
         needed.specifier
         for needed in map(Requirement, project["dependencies"])
-        if needed.name == "numba" and (not needed.marker or needed.marker.evaluate(where))
+        if needed.name == "llvmlite" and (not needed.marker or needed.marker.evaluate(where))
     ]
-    assert all("0.62.1" in versions for versions in ranges)
-    assert all("0.63.0" in versions for versions in ranges) == takes_newest
+    assert all("0.45.1" in versions for versions in ranges)
+    assert all("0.46.0" in versions for versions in ranges) == takes_newest

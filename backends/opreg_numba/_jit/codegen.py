@@ -1,94 +1,92 @@
-"""All that opreg uses of Numba: its code generator, which turns IR into loaded machine code.
+"""Turns IR into object code, and that into a function, loading LLVM only when it is needed.
 
-These classes are private to Numba, so a later release may change them. Whatever they raise
-becomes an ImportError, on which opreg warns once and runs its other backends.
+Whatever LLVM raises becomes an ImportError, on which opreg warns once and runs its other backends.
 """
 
 import functools
+import hashlib
+import itertools
+import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import llvmlite
-import numba
-from llvmlite import binding
-from llvmlite.binding import ffi
-from numba.core import config
-from numba.core.codegen import JITCPUCodegen
-from numba.core.compiler_lock import global_compiler_lock
 
-from opreg_numba import _shelter
+from opreg_numba._jit import elf, store
+from opreg_numba._shelter import sheltered
+from opreg_numba._target.features import Target, present_features, target_for
 
-_shelter.locks += [global_compiler_lock, ffi.lib._lock]
-
-
-class Loaded(NamedTuple):
-    """A function's machine code, which stays at `address` as long as `library` lives."""
-
-    address: int
-    library: Any
+_CPU_FIELDS = ("vendor_id", "cpu family", "model", "stepping", "flags")
 
 
 @contextmanager
-def _using_numba() -> Iterator[None]:
-    with _shelter.sheltered(), global_compiler_lock:
+def _llvm() -> Iterator[Any]:
+    with sheltered():
         try:
-            yield
+            from opreg_numba._jit import llvm
+
+            yield llvm
         except MemoryError:
             raise
         except Exception as error:
             raise ImportError(
-                f"the code generator of Numba {numba.__version__} does not work as opreg expects "
-                f"({type(error).__name__}: {error}); upgrade opreg, or install an earlier Numba"
+                f"llvmlite {llvmlite.__version__} does not work as opreg expects "
+                f"({type(error).__name__}: {error}); upgrade opreg, or install an earlier llvmlite"
             ) from error
 
 
+def _name_of_host() -> str | None:
+    """Return a name that no other kind of x86 CPU has, if the system tells enough for one."""
+    try:
+        with open("/proc/cpuinfo") as lines:
+            first_core = itertools.takewhile(str.strip, lines)
+            facts = [line for line in first_core if line.partition(":")[0].strip() in _CPU_FIELDS]
+    except OSError:
+        return None
+    # Under an emulator that file describes the real CPU, but NumPy has asked the emulated one.
+    identity = repr((facts, sorted(present_features()), llvmlite.__version__))
+    is_complete = len(facts) == len(_CPU_FIELDS)
+    return f"host_{hashlib.sha256(identity.encode()).hexdigest()[:32]}" if is_complete else None
+
+
 @functools.cache
-def _generator() -> Any:
-    return JITCPUCodegen("opreg")
+def _target() -> Target:
+    name = _name_of_host()
+    answer = store.load(name) if name else None
+    if answer is None:
+        with _llvm() as llvm:
+            answer = " ".join(llvm.host()).encode()
+        if name:
+            store.save(name, answer, warn=False)
+    return target_for(*answer.decode().split(" "))
 
 
 @functools.cache
 def describe() -> str:
     """Name all that decides which machine code comes of given IR."""
-    with _using_numba():
-        options = config.OPT, config.LOOP_VECTORIZE, config.SLP_VECTORIZE
-        return repr((numba.__version__, llvmlite.__version__, _generator().magic_tuple(), options))
+    return repr((llvmlite.__version__, sys.platform, platform.machine(), _target()))
 
 
 @functools.cache
 def features() -> frozenset[str]:
     """Return the CPU's features that compiled code may use, by LLVM's names."""
-    with _using_numba():
-        _, _, flags = _generator().magic_tuple()
-    return frozenset(flag[1:] for flag in flags.split(",") if flag.startswith("+"))
+    return frozenset(flag[1:] for flag in _target().features.split(",") if flag.startswith("+"))
 
 
-def _optimize_lightly(module: Any) -> None:
-    options = binding.create_pipeline_tuning_options(speed_level=min(config.OPT, 1))
-    passes = binding.create_pass_builder(_generator()._tm, options)
-    passes.getModulePassManager().run(module, passes)
+def build(text: str, is_light: bool) -> bytes:
+    """Compile the text of a module of IR into object code."""
+    target = _target()
+    with _llvm() as llvm:
+        code: bytes = llvm.build(target, text, is_light)
+    return code
 
 
-def build(symbol: str, module: Any, is_light: bool) -> tuple[Loaded, bytes]:
-    """Compile a module of IR. Return its function `symbol`, and the object code for `load`."""
-    with _using_numba():
-        library = _generator().create_library(symbol)
-        library.enable_object_caching()
-        # Numba would optimise each function, and then all of them again as a module.
-        library._optimize_functions = lambda _: None
-        if is_light:
-            library._optimize_final_module = lambda: _optimize_lightly(library._final_module)
-        module.data_layout = _generator()._data_layout
-        library.add_ir_module(module)
-        library.finalize()
-        code = library._get_compiled_object()
-        return Loaded(library.get_pointer_to_function(symbol), library), code
-
-
-def load(symbol: str, code: bytes) -> Loaded:
-    with _using_numba():
-        # Numba wants the IR too, but reads only the names from it.
-        names = binding.parse_assembly(f"define void @{symbol}() {{ ret void }}").as_bitcode()
-        library = _generator().unserialize_library((symbol, "object", (code, names)))
-        return Loaded(library.get_pointer_to_function(symbol), library)
+def load(symbol: str, code: bytes) -> int:
+    """Load object code for good, and return the address of its function `symbol`."""
+    if address := elf.load(code):
+        return address
+    target = _target()
+    with _llvm() as llvm:
+        return int(llvm.link(target, symbol, code))

@@ -1,8 +1,4 @@
-"""Compiles a generator, for one variant at a time, on Numba's code generator.
-
-Whole loop nests are emitted as IR, so Numba's front end is not needed. That spares its type
-inference on a cold cache, and the loading of its typing tables in every later process.
-"""
+"""Compiles a generator, for one variant at a time, or finds its code in the cache."""
 
 import ctypes
 import functools
@@ -59,7 +55,7 @@ class Routine:
 
     def __init__(self, emit: Callable[..., Any], is_light: bool = False) -> None:
         self._emit, self._is_light = emit, is_light
-        self._compiled: dict[Any, codegen.Loaded] = {}
+        self._compiled: dict[Any, int] = {}
 
     @classmethod
     def light(cls, emit: Callable[..., Any]) -> Self:
@@ -72,26 +68,26 @@ class Routine:
             with sheltered():
                 if variant not in self._compiled:
                     self._compiled[variant] = self._load_or_build(variant)
-        return self._compiled[variant].address
+        return self._compiled[variant]
 
     def function(self) -> Callable[..., int]:
         """Return a routine that has no variants, for Python to call with words, without the GIL."""
         words = [ctypes.c_int64] * (self._emit.__code__.co_argcount - 1)
         return ctypes.CFUNCTYPE(ctypes.c_int64, *words)(self.compile())
 
-    def _load_or_build(self, variant: Any) -> codegen.Loaded:
+    def _load_or_build(self, variant: Any) -> int:
         name = self._emit.__name__.strip("_")
         # The IR identifies the code just as well as its source, but takes time to emit.
         origin = _digest_of_generators() or str(self._module(name, variant))
         identity = repr((self._emit.__module__, variant, origin, _PYTHON_ABI, codegen.describe()))
         symbol = f"{name}_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
-        if code := store.load(symbol):
-            return codegen.load(symbol, code)
-        # The command line shows this as its progress.
-        logging.getLogger("opreg_numba").debug("compiling %s", name)
-        loaded, code = codegen.build(symbol, self._module(symbol, variant), self._is_light)
-        store.save(symbol, code)
-        return loaded
+        code = store.load(symbol)
+        if code is None:
+            # The command line shows this as its progress.
+            logging.getLogger("opreg_numba").debug("compiling %s", name)
+            code = codegen.build(str(self._module(symbol, variant)), self._is_light)
+            store.save(symbol, code)
+        return codegen.load(symbol, code)
 
     def _module(self, symbol: str, variant: Any) -> Any:
         parameters = list(inspect.signature(self._emit).parameters.values())[1:]

@@ -8,7 +8,6 @@ import contextlib
 import functools
 import hashlib
 import os
-import uuid
 import warnings
 from pathlib import Path
 
@@ -35,16 +34,16 @@ def load(key: str) -> bytes | None:
     return code if header == _header(key, code) else None
 
 
-def save(key: str, code: bytes) -> None:
+def save(key: str, code: bytes, *, warn: bool = True) -> None:
     path = _path(key)
-    partial = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
+    partial = path.with_suffix(f".{os.urandom(16).hex()}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         partial.write_bytes(_header(key, code) + code)
         os.replace(partial, path)
     except OSError as error:
         # Windows will not replace a file that is being read, but then a rival has stored it.
-        if load(key) is None:
+        if warn and load(key) is None:
             _warn_once(path.parent, error.strerror)
     finally:
         with contextlib.suppress(OSError):

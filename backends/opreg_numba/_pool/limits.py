@@ -1,4 +1,4 @@
-"""Which poolings the compiled kernel takes. Asking does not import Numba."""
+"""Which poolings the compiled kernel takes. Asking does not import the compiler."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Says whether Numba can be used without importing it, and imports it once it is needed."""
+"""Says whether code can be compiled, and imports the compiler once it is needed."""
 
 import functools
 import importlib.util
@@ -10,13 +10,13 @@ from opreg_numba._shelter import sheltered
 
 @functools.cache
 def _is_installed() -> bool:
-    return importlib.util.find_spec("numba") is not None
+    return importlib.util.find_spec("llvmlite") is not None
 
 
 def why_unavailable() -> str | None:
-    """Return what keeps Numba from compiling, if anything does."""
-    if (sys.modules["numba"] is None) if "numba" in sys.modules else not _is_installed():
-        return "no numba package: it is not installed (pip install numba)"
+    """Return what keeps this backend from compiling, if anything does."""
+    if (sys.modules["llvmlite"] is None) if "llvmlite" in sys.modules else not _is_installed():
+        return "no llvmlite package: it is not installed (pip install llvmlite)"
     if settings := sys.modules.get("numba.core.config"):
         is_disabled = getattr(settings, "DISABLE_JIT", False)
     else:
@@ -27,10 +27,10 @@ def why_unavailable() -> str | None:
 def compiler_flags() -> frozenset[str]:
     """Return the CPU's features by LLVM's names.
 
-    NumPy does not report every dot instruction. If Numba is broken, making the Op will say so.
+    NumPy does not report every dot instruction. If LLVM is broken, making the Op will say so.
     """
     try:
-        import_numba()
+        import_compiler()
         flags: frozenset[str] = sys.modules["opreg_numba._jit.codegen"].features()
     except ImportError:
         return frozenset()
@@ -38,12 +38,12 @@ def compiler_flags() -> frozenset[str]:
 
 
 @functools.cache
-def import_numba() -> None:
-    """Import Numba. However that fails, it is an ImportError, on which opreg dispatches again."""
+def import_compiler() -> None:
+    """Import the compiler. Any failure is an ImportError, on which opreg dispatches again."""
     with sheltered():
         try:
             __import__("opreg_numba._jit.routine")
         except ImportError:
             raise
         except Exception as error:
-            raise ImportError(f"numba raised {type(error).__name__}: {error}") from error
+            raise ImportError(f"llvmlite raised {type(error).__name__}: {error}") from error

@@ -92,7 +92,7 @@ _resolve = functools.cache(pkgutil.resolve_name)
 
 
 def _create_op(path: str, arguments: tuple[Any, ...], problem: Problem) -> opreg.Op:
-    availability.import_numba()
+    availability.import_compiler()
     op: opreg.Op = _resolve(f"opreg_numba.{path}")(problem, *arguments)
     return op
 
@@ -119,7 +119,7 @@ def _float_kernel(
     made: WeakValueDictionary[Problem, opreg.Op] = WeakValueDictionary()
 
     def create_op(problem: Problem) -> opreg.Op | Callable[..., Any]:
-        availability.import_numba()
+        availability.import_compiler()
         if planner(problem).is_empty:
             return lambda *_: np.zeros(problem.output.shape, problem.output.dtype)
         op = made.get(problem)

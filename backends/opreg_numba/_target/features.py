@@ -1,8 +1,9 @@
-"""Finds which vector instructions the compiled code may use, without importing Numba."""
+"""Finds which instructions the compiled code may use, by the CPU and by Numba's settings."""
 
 import importlib
 import os
 import sys
+from typing import NamedTuple
 
 # Each x86 feature that a row needs: NumPy's name, LLVM's, and the others that it cannot do without.
 _X86 = (
@@ -11,6 +12,14 @@ _X86 = (
     ("AVX512F", "avx512f", ("avx", "avx2", "fma")),
     ("AVX512VBMI", "avx512vbmi", ("avx", "avx2", "fma", "avx512f", "avx512bw")),
 )
+
+
+class Target(NamedTuple):
+    """What LLVM compiles for: a CPU's name, flags such as "+avx,-avx512f", and how hard to try."""
+
+    cpu: str
+    features: str
+    level: int
 
 
 def _numba_setting(name: str) -> str | None:
@@ -28,14 +37,34 @@ def _numba_flags() -> tuple[list[str], bool]:
     name, flags = _numba_setting("CPU_NAME"), _numba_setting("CPU_FEATURES")
     if flags is not None or str(name).lower() == "generic":
         return (flags or "").split(","), name is None
-    return ["-avx"] if str(_numba_setting("ENABLE_AVX")).strip() in ("0", "False") else [], True
+    return ["-avx"] if _is_avx_off() else [], True
+
+
+def _is_avx_off() -> bool:
+    return str(_numba_setting("ENABLE_AVX")).strip() in ("0", "False")
+
+
+def target_for(host_cpu: str, host_features: str) -> Target:
+    """Apply Numba's settings to what LLVM says of this machine."""
+    name, flags = _numba_setting("CPU_NAME"), _numba_setting("CPU_FEATURES")
+    if flags is None and str(name).lower() == "generic":
+        flags = ""
+    elif flags is None:
+        flags = host_features.replace("+avx", "-avx") if _is_avx_off() else host_features
+    level = next((n for n in range(3) if str(n) in (_numba_setting("OPT") or "")), 3)
+    return Target(host_cpu if name is None else name, flags, level)
+
+
+def present_features() -> set[str]:
+    """Return this machine's features by NumPy's names."""
+    # NumPy has already asked the processor; asking LLVM would load it for a mere `explain`.
+    present = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    return {name for name, is_present in present.items() if is_present}
 
 
 def target_features() -> set[str]:
-    """Return this machine's features by NumPy's names, less those that Numba is told to avoid."""
-    # NumPy has already asked the processor; asking LLVM would load it for a mere `explain`.
-    present = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
-    features = {name for name, is_present in present.items() if is_present}
+    """Return the `present_features`, less those that Numba is told to avoid."""
+    features = present_features()
     flags, starts_from_host = _numba_flags()
     for feature, flag, needs in _X86:
         is_on = starts_from_host or f"+{flag}" in flags

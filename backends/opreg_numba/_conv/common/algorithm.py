@@ -22,7 +22,7 @@ class Algorithm(NamedTuple):
         least_cycles: A quick lower bound on their time on one thread. An algorithm whose bound is
             above another's estimate is never planned.
         op: The Op that runs a plan, as "module:Class". It is a name so that planning does not
-            import Numba.
+            import the compiler.
         is_transform: Whether it rounds more than a direct sum, which `accuracy="strict"` forbids.
         may_recompute: Whether it hands a call with a NaN or an Inf to the direct kernel.
         handicap: (factor, cycles). It competes with its estimate times the one, plus the other.
