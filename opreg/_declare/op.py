@@ -33,12 +33,15 @@ class Op:
             packs a constant once, and shares it among a kernel's Ops that have equal `packing`.
         casts_inputs: Set it to be given the inputs in the caller's dtypes, and not in the
             problem's. That saves a copy of each.
+        packs_views: Set it if `pack` takes an array of any strides. That saves a copy of a constant
+            that lies transposed, as a model's weights often do.
     """
 
     workspace: int = 0
     nbytes: int = 0
     packing: Hashable = None
     casts_inputs: bool = False
+    packs_views: bool = False
 
     def pack(self, name: str, array: Array) -> Any:
         """Return what `compute` is given in place of an input that is in `problem.constants`."""

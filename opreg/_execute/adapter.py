@@ -112,7 +112,7 @@ class Reshaped(Composite, Adapter):
 
     def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
         super().__init__(outer, inner, op)
-        self.casts_inputs = op.casts_inputs
+        self.casts_inputs, self.packs_views = op.casts_inputs, op.packs_views
         self._fresh = [
             (at, inner.inputs[name].shape)
             for name, at in self._places
@@ -121,7 +121,9 @@ class Reshaped(Composite, Adapter):
 
     def pack(self, name: str, array: Array) -> Any:
         array = array.reshape(self.inner.inputs[name].shape)
-        return self.op.pack(name, array) if name in self.inner.constants else array
+        if name in self.inner.constants:
+            return self.op.pack(name, array)
+        return conform(array, array.dtype)
 
     def steps(self, memory: Array, out: Any, *inputs: Any) -> list[tuple[Op, list[Any]]]:
         arrays = [*inputs]

@@ -122,6 +122,8 @@ class Plan:
         if name in self._checks:
             self._check(name, constant)
         dtype = self.problem.inputs[name].dtype
+        if self._op.packs_views and constant.dtype == dtype and constant.flags.aligned:
+            return self._guarded(lambda: self._op.pack(name, constant))
         return self._guarded(lambda: self._op.pack(name, self._conform(constant, dtype)))
 
     def _conform(self, array: Array, dtype: np.dtype[Any]) -> Array:

@@ -25,10 +25,12 @@ from opreg.interop.onnx._engine.host import Host
 from opreg.interop.onnx._engine.program import Program
 from opreg.interop.onnx._engine.report import Report
 from opreg.interop.onnx._passes import optimise
+from opreg.interop.onnx._passes.shelve_constants import shelve_constants
 from opreg.interop.onnx._reading import Source, StoredModel, read_model
 from opreg.interop.onnx._reading.graphs import dismantle
 from opreg.interop.onnx._reading.loading import load
 from opreg.interop.onnx._reading.protos import ModelError
+from opreg.interop.onnx._reading.shelf import Part, put_back
 from opreg.interop.onnx._reading.signature import Argument
 
 _PICKLE_VERSION = 1
@@ -75,12 +77,15 @@ class Session:
         try:
             with _under(settings):
                 optimise(model)
+                if self._stored.is_from_file:
+                    shelve_constants(model)
                 host = Host(opsets, settings.num_threads)
                 program = Program(model.graph, opsets.get("", 0), settings, host)
             check_runnable(program.refusals)
         except BaseException:
             dismantle(model.graph)
             raise
+        put_back(self._stored.weights.values())
         weakref.finalize(program, dismantle, model.graph).atexit = False
         return program
 
@@ -154,10 +159,13 @@ class Session:
 
     def __getstate__(self) -> dict[str, Any]:
         """Hold the user's own model, and nothing that depends on this release or on this CPU."""
+        weights = {name: bytes(content) for name, content in self._stored.weights.items()}
+        put_back(self._stored.weights.values())
         return {
             "version": _PICKLE_VERSION,
             "model": self._stored.skeleton,
-            "external_data": self._stored.weights,
+            "external_data": weights,
+            "is_from_file": self._stored.is_from_file,
             "settings": self._settings._asdict(),
         }
 
@@ -167,9 +175,9 @@ class Session:
                 f"this Session was pickled in format {brief(state['version'])}, and this release "
                 f"of opreg reads format {_PICKLE_VERSION}: upgrade opreg"
             )
-        self._open(
-            StoredModel(state["model"], state["external_data"]), Settings(**state["settings"])
-        )
+        parts = {name: Part.of(content) for name, content in state["external_data"].items()}
+        stored = StoredModel.of(state["model"], parts, state.get("is_from_file", False))
+        self._open(stored, Settings(**state["settings"]))
 
     def __repr__(self) -> str:
         parts = self._signature.inputs, self._signature.outputs

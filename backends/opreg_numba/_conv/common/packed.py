@@ -15,6 +15,8 @@ from opreg_numba._runtime import scratch
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._target.types import Vectors
 
+_ROWS = 64  # that are read side by side; more would thrash the TLB
+
 
 class Packer(NamedTuple):
     """Packs one panel, by `code(recipe, weight, filters, packed, spare)`.
@@ -58,6 +60,21 @@ def _packing_task(
     _pack(packer, panel, arrays.weight, arrays.packed + task * packer.size, memory + packer.spare)
 
 
+def panels_of_columns(matrix: NDArray[Any], width: int) -> NDArray[Any]:
+    """Pack (channel, filter) as [panel][channel][filter], which needs no transpose."""
+    channels, count = matrix.shape
+    whole, rest = divmod(count, width)
+    memory = scratch.lasting_bytes((whole + (rest > 0)) * channels * width * matrix.itemsize)
+    panels = memory.view(matrix.dtype).reshape(-1, channels, width)
+    row = f"V{width * matrix.itemsize}"  # as one element, it is copied twice as fast
+    source, target = matrix[:, : whole * width].view(row).T, panels[:whole].view(row)[..., 0]
+    for first in range(0, channels, _ROWS):
+        target[:, first : first + _ROWS] = source[:, first : first + _ROWS]
+    if rest:
+        panels[whole, :, :rest], panels[whole, :, rest:] = matrix[:, whole * width :], 0
+    return memory
+
+
 def _frozen(record: Any) -> Hashable:
     """Turn a record into a key that is equal wherever compiled code would read the same."""
     if isinstance(record, tuple | list):
@@ -68,6 +85,7 @@ def _frozen(record: Any) -> Hashable:
 class PanelOp(JobOp):
     """Packs a constant weight once. Any other is packed at each call, ahead or inside the tasks."""
 
+    packs_views = True
     _is_bound: bool
 
     def prepare_packing(
@@ -94,13 +112,14 @@ class PanelOp(JobOp):
 
     def panels(self, weight: NDArray[Any]) -> NDArray[Any]:
         if self._packing_job is None:
-            return weight
-        panels = scratch.aligned_bytes(self._packed_bytes)
-        self._packing_job.run(panels, weight)
+            return np.ascontiguousarray(weight)
+        allocate = scratch.lasting_bytes if self._is_bound else scratch.aligned_bytes
+        panels = allocate(self._packed_bytes)
+        self._packing_job.run(panels, np.ascontiguousarray(weight))
         return panels
 
     def pack(self, name: str, array: NDArray[Any]) -> Any:
-        return self.panels(array) if name == "weight" else array
+        return self.panels(array) if name == "weight" else np.ascontiguousarray(array)
 
     @property
     def is_one_job(self) -> bool:

@@ -21,7 +21,7 @@ from opreg_numba._conv.common.operands import (
     tile_of,
     walks_from,
 )
-from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights
+from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights, panels_of_columns
 from opreg_numba._conv.common.plans import PanelPlan
 from opreg_numba._conv.common.shortening import Shortener
 from opreg_numba._conv.common.tables import box_offsets, depth_block, each_phase, terms_of
@@ -187,6 +187,16 @@ class GatherOp(PanelOp):
         )
         self.adopt(job_of(_gather_task.compile(vectors), record, plan, layout))
         self._shortener = Shortener(problem, plan, self.job)
+        is_product = work.groups == work.taps == 1 and work.weight_strides[1:] == (work.channels, 1)
+        is_plain = is_product and recipe.size == work.channels * panels.width
+        self._matrix = (work.filters, work.channels, panels.width) if is_plain else None
+
+    def pack(self, name: str, array: NDArray[Any]) -> Any:
+        is_turned = array.strides[:1] == (array.itemsize,) and not array.flags.c_contiguous
+        if name == "weight" and self._matrix and is_turned:
+            count, channels, width = self._matrix
+            return panels_of_columns(array.reshape(count, channels).T, width)
+        return super().pack(name, array)
 
     def shortened(self, problem: Problem) -> Self | None:
         return self.with_job(self._shortener.job_for(problem))
@@ -205,6 +215,7 @@ class Packings(NamedTuple):
 
     Attributes:
         own: Packed for that kernel, or None if the weight always needs direct sums.
+        plain: As it was given, in any strides.
         direct: Packed for the direct kernel, by its `packing`, once a call has needed it.
     """
 

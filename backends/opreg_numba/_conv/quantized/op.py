@@ -7,6 +7,7 @@ first call, and the results are kept with the weight.
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from opreg import Problem
@@ -39,6 +40,8 @@ class _Weight:
 
 
 class QuantizedOp(JobOp):
+    packs_views = True
+
     def __init__(self, problem: Problem, cpu: Cpu, algorithm: str) -> None:
         self._problem, self._cpu, self._algorithm = problem, cpu, algorithm
         self._methods = methods_of(problem, cpu, algorithm, codegen.features())
@@ -68,7 +71,7 @@ class QuantizedOp(JobOp):
         return self._planned[method]
 
     def pack(self, name: str, array: _Array) -> Any:
-        return _Weight(array) if name == "weight" else array
+        return _Weight(array) if name == "weight" else np.ascontiguousarray(array)
 
     def _packed(self, weight: _Weight, zero_point: _Array | None) -> tuple[Method, packing.Packed]:
         is_constant = zero_point is None or "weight_zero_point" in self._problem.constants

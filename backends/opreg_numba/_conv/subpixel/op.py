@@ -48,6 +48,8 @@ def _view(array: NDArray[Any], shape: list[int], strides: list[int]) -> NDArray[
 
 
 class SubpixelOp(opreg.Op):
+    packs_views = True
+
     def __init__(self, problem: opreg.Problem, plan: SubpixelPlan) -> None:
         self._work, self._folded = plan.work, plan.inner.work
         self._recomputation = Recomputation(problem, partial(plan_direct, plan.work))
@@ -87,8 +89,8 @@ class SubpixelOp(opreg.Op):
 
     def pack(self, name: str, array: NDArray[Any]) -> Any:
         if name != "weight":
-            return array
-        return self._recomputation.packings(self._own_form(array), array)
+            return np.ascontiguousarray(array)
+        return self._recomputation.packings(self._own_form(np.ascontiguousarray(array)), array)
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         (source, weight), work = inputs[:2], self._work

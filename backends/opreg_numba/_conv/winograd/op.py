@@ -237,8 +237,8 @@ class WinogradOp(PanelOp):
 
     def pack(self, name: str, array: NDArray[Any]) -> Any:
         if name != "weight":
-            return array
-        return self._everything.packings(self._own_form(array), array)
+            return np.ascontiguousarray(array)
+        return self._everything.packings(self._own_form(np.ascontiguousarray(array)), array)
 
     def _arrays(
         self, out: Any, source: Any, weight: Any, bias: Any = None, residual: Any = None

@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 from opreg import Problem
 from opreg.extend import Plan, Settings, make_plan, params_key, registry, step_settings
 from opreg.interop.onnx._lowering.recorder import Step
+from opreg.interop.onnx._reading.shelf import put_back
 
 _UNDOING_REWRITES = ("finish separately", "transpose the layout")
 
@@ -55,5 +56,6 @@ def pack(plan: Plan, step: Step) -> dict[str, Packed]:
             buffer.packed = WeakValueDictionary()
         if (packed := buffer.packed.get(key)) is None:
             packed = buffer.packed[key] = Packed(plan.pack(name, tensor.view(buffer.known)))
+            put_back([buffer.known])
         found[name] = packed
     return found

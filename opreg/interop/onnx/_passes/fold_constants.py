@@ -17,6 +17,7 @@ from opreg.interop.onnx._passes.editing import constant_value, each_node
 from opreg.interop.onnx._reading.graphs import constant, is_foldable, is_on_numbers, label
 from opreg.interop.onnx._reading.limits import MAX_FOLDED_BYTES, MAX_FOLDED_GROWTH
 from opreg.interop.onnx._reading.protos import ModelError
+from opreg.interop.onnx._reading.shelf import put_back
 
 _MAX_STEERING = 64  # elements of an input whose values may set the size of a result
 
@@ -70,6 +71,7 @@ def _fold(node: ir.Node, model: ir.Model) -> None:
     for value, result in zip(node.outputs, results, strict=False):
         folded = constant_value(recorder.need(result), value.name)
         value.replace_all_uses_with(folded, replace_graph_outputs=True)
+    put_back(each.buffer.known for each in inputs if each)
     assert node.graph is not None
     node.graph.remove(node, safe=True)
 

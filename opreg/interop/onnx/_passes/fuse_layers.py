@@ -16,6 +16,7 @@ from opreg.interop.onnx._passes.editing import (
     set_input,
 )
 from opreg.interop.onnx._reading.graphs import FUSED, constant, is_a, is_used, only_reader, origins
+from opreg.interop.onnx._reading.shelf import put_back
 
 
 def _zero_pads(pad: ir.Node, rank: int, zero: np.ndarray) -> np.ndarray | None:
@@ -184,6 +185,7 @@ def _fold_next(layer: ir.Node, graph: ir.Graph) -> bool:
         return False
     if scaled is not weight:
         set_input(layer, 1, constant_value(scaled))
+        put_back([weight])
     set_input(layer, 2, constant_value(shifted))
     absorb(layer, [reader], graph)
     return True

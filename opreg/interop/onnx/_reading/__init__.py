@@ -4,9 +4,11 @@
 then gives one sorted graph without functions.
 """
 
+import io
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import onnx
 
@@ -25,7 +27,9 @@ from opreg.interop.onnx._reading.protos import (
     opsets_of,
 )
 from opreg.interop.onnx._reading.qoperators import RESTATES_KEY
+from opreg.interop.onnx._reading.shelf import Content, Part, shelved
 from opreg.interop.onnx._reading.weights import take_weights
+from opreg.interop.onnx._reading.wire import without_weights
 
 Source = str | os.PathLike[str] | bytes | onnx.ModelProto
 
@@ -33,25 +37,23 @@ _NO_MODEL = "this is not an ONNX model, or it is truncated"
 
 
 class StoredModel(NamedTuple):
-    """A standard ONNX model with external data, all in memory.
+    """A standard ONNX model with external data, which depends on none of the user's files.
 
     Attributes:
         skeleton: The model's file. It is small, so copying it is cheap and never meets the limit of
             2 GB that ONNX's own tools have.
         weights: The content of each data file, by its location. Each holds one tensor.
+        is_from_file: Only then may weights go to a disk. The user may have decrypted the others.
     """
 
     skeleton: bytes
-    weights: dict[str, bytes]
+    weights: dict[str, Content]
+    is_from_file: bool
 
-
-def _content_of(path: Path) -> bytes:
-    try:
-        if path.stat().st_size >= MAX_FILE_BYTES:
-            raise ModelError("an ONNX file holds less than 2 GB; larger weights are external data")
-        return path.read_bytes()
-    except (OSError, ValueError) as error:
-        raise ModelError(f"cannot be read: {getattr(error, 'strerror', error)}") from None
+    @classmethod
+    def of(cls, skeleton: bytes, parts: Mapping[str, Part], is_from_file: bool) -> "StoredModel":
+        contents = shelved([*parts.values()]) if is_from_file else map(Part.whole, parts.values())
+        return cls(skeleton, dict(zip(parts, contents, strict=True)), is_from_file)
 
 
 def _parse(content: bytes) -> onnx.ModelProto:
@@ -67,25 +69,55 @@ def _parse(content: bytes) -> onnx.ModelProto:
         raise ModelError(_NO_MODEL) from None
 
 
-def read_model(source: Source) -> StoredModel:
-    """Read a path, the bytes of a file or a ModelProto. The result shares nothing with it."""
-    path = Path(source) if isinstance(source, str | os.PathLike) else None
-    if path is not None:
-        model = _parse(_content_of(path))
-    elif isinstance(source, bytes | bytearray | memoryview):
-        model = _parse(bytes(source))
-    elif isinstance(source, onnx.ModelProto):
-        model = source
-    else:
-        raise DTypeError(f"a model is a path, bytes or a ModelProto, got {type(source).__name__}")
+def _check_model(model: onnx.ModelProto) -> None:
     if not (model.HasField("graph") and model.opset_import):
         raise ModelError(_NO_MODEL)
     check_nesting(model)
-    if model is source:
-        model = onnx.ModelProto()
-        model.CopyFrom(source)
-    weights = take_weights(model, path)
-    return StoredModel(model.SerializeToString(), weights)
+
+
+def _stored(model: onnx.ModelProto, path: Path | None, apart: Mapping[bytes, Part]) -> StoredModel:
+    parts = take_weights(model, path, apart)
+    return StoredModel.of(model.SerializeToString(), parts, is_from_file=path is not None)
+
+
+def _read(file: BinaryIO, path: Path | None) -> StoredModel:
+    rest, apart = without_weights(file)
+    _check_model(model := _parse(rest))
+    return _stored(model, path, apart)
+
+
+def _read_path(path: Path) -> StoredModel:
+    try:
+        file = path.open("rb")
+    except ValueError as error:  # a null in the path
+        raise ModelError(f"cannot be read: {error}") from None
+    with file:
+        if not file.seekable():
+            return _read(io.BytesIO(file.read()), path)
+        before = os.fstat(file.fileno())
+        if before.st_size >= MAX_FILE_BYTES:
+            raise ModelError("an ONNX file holds less than 2 GB; larger weights are external data")
+        stored, after = _read(file, path), os.fstat(file.fileno())
+    if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
+        raise ModelError("the file changed while it was read")
+    return stored
+
+
+def read_model(source: Source) -> StoredModel:
+    """Read a path, the bytes of a file or a ModelProto. The result shares nothing with it."""
+    if isinstance(source, str | os.PathLike):
+        try:
+            return _read_path(Path(source))
+        except OSError as error:
+            raise ModelError(f"cannot be read: {error.strerror}") from None
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _read(io.BytesIO(bytes(source)), None)
+    if not isinstance(source, onnx.ModelProto):
+        raise DTypeError(f"a model is a path, bytes or a ModelProto, got {type(source).__name__}")
+    _check_model(source)
+    model = onnx.ModelProto()
+    model.CopyFrom(source)
+    return _stored(model, None, {})
 
 
 def _check_opsets(model: onnx.ModelProto) -> None:

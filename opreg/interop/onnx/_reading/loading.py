@@ -27,6 +27,7 @@ from opreg.interop.onnx._reading.protos import (
     subgraphs_of,
 )
 from opreg.interop.onnx._reading.qoperators import RESTATES_KEY, restate_qoperators
+from opreg.interop.onnx._reading.shelf import Content
 from opreg.interop.onnx._reading.signature import Signature
 from opreg.interop.onnx._reading.types import disguise_maps
 from opreg.interop.onnx._reading.weights import array_of
@@ -158,7 +159,7 @@ def _with_types(model: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
-def _complete(graph: ir.Graph, proto: onnx.GraphProto, weights: Mapping[str, bytes]) -> None:
+def _complete(graph: ir.Graph, proto: onnx.GraphProto, weights: Mapping[str, Content]) -> None:
     """Give each constant its array, and each node its own opset."""
     for tensor in proto.initializer:
         value, array = graph.initializers[tensor.name], array_of(tensor, weights)

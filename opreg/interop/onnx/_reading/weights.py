@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ from onnx import TensorProto, numpy_helper
 from opreg.extend import Array, brief
 from opreg.interop.onnx._reading.limits import MAX_FOLDED_BYTES
 from opreg.interop.onnx._reading.protos import ModelError, nodes_in, one_line, subgraphs_of
+from opreg.interop.onnx._reading.shelf import Content, Part
+from opreg.interop.onnx._reading.wire import TOKEN_BYTES, chunks_of
 
 _MAX_INLINE = 1024  # elements; shape inference reads the values of small tensors
 _LISTS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data")
@@ -55,10 +58,20 @@ def _data_file(location: str, model_path: Path | None) -> Path:
     return path
 
 
-def _read_external(tensor: TensorProto, model_path: Path | None) -> bytes:
+@contextmanager
+def _blaming(data: str) -> Iterator[None]:
+    try:
+        yield
+    except (ModelError, OSError, TypeError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or one_line(error)
+        raise ModelError(f"{data} cannot be read: {reason}") from None
+
+
+def _external_part(tensor: TensorProto, model_path: Path | None) -> Part:
     entries = {each.key: each.value for each in tensor.external_data}
     location, nbytes = entries.get("location", ""), _nbytes(tensor)
-    try:
+    data = f"the external data {brief(location)} of {_label(tensor)}"
+    with _blaming(data):
         path, offset = _data_file(location, model_path), int(entries.get("offset") or 0)
         if int(entries.get("length") or 0) not in (0, nbytes):
             raise ModelError(f"its length is {entries['length']}, but its shape needs {nbytes}")
@@ -66,14 +79,12 @@ def _read_external(tensor: TensorProto, model_path: Path | None) -> bytes:
             raise ModelError(f"its offset is negative, {offset}")
         if offset + nbytes > (size := path.stat().st_size):
             raise ModelError(f"the file is truncated: it has {size} bytes of {offset + nbytes}")
-        with path.open("rb") as file:
-            file.seek(offset)
-            return file.read(nbytes)
-    except (ModelError, OSError, TypeError, ValueError) as error:
-        raise ModelError(
-            f"the external data {brief(location)} of {_label(tensor)} cannot be read: "
-            f"{getattr(error, 'strerror', None) or one_line(error)}"
-        ) from None
+
+    def chunks(most: int) -> Iterator[bytes]:
+        with _blaming(data), path.open("rb") as file:
+            yield from chunks_of(file, offset, nbytes, most)
+
+    return Part(nbytes, chunks)
 
 
 def _decoded(tensor: TensorProto) -> Array:
@@ -83,23 +94,25 @@ def _decoded(tensor: TensorProto) -> Array:
         raise ModelError(f"{_label(tensor)} is damaged: {one_line(error)}") from None
 
 
-def _content(tensor: TensorProto, model_path: Path | None) -> bytes:
+def _take(tensor: TensorProto, model_path: Path | None, apart: Mapping[bytes, Part]) -> Part:
     """Remove the values from a tensor, and return them as raw data."""
+    nbytes = _nbytes(tensor)
     if tensor.data_location == TensorProto.EXTERNAL:
-        content = _read_external(tensor, model_path)
+        part = _external_part(tensor, model_path)
     else:
         content = tensor.raw_data or numpy_helper.from_array(_decoded(tensor)).raw_data
-    if len(content) != _nbytes(tensor):
-        raise ModelError(f"{_label(tensor)} has {len(content)} bytes, but needs {_nbytes(tensor)}")
+        part = (len(content) == TOKEN_BYTES and apart.get(content)) or Part.of(content)
+    if part.nbytes != nbytes:
+        raise ModelError(f"{_label(tensor)} has {part.nbytes} bytes, but needs {nbytes}")
     for field in ("raw_data", "external_data", "data_location", *_LISTS):
         tensor.ClearField(field)
-    return content
+    return part
 
 
 def _dense(sparse: onnx.SparseTensorProto, model_path: Path | None) -> TensorProto:
     for part in (sparse.values, sparse.indices):
         if part.data_location == TensorProto.EXTERNAL:
-            part.raw_data = _content(part, model_path)
+            part.raw_data = bytes(_take(part, model_path, {}).whole())
     values, indices = _decoded(sparse.values), _decoded(sparse.indices)
     try:
         dense = np.full(tuple(sparse.dims), "" if values.dtype == object else 0, values.dtype)
@@ -135,28 +148,35 @@ def _dense_tensors(model: onnx.ModelProto, model_path: Path | None) -> Iterator[
     yield from (each.t for each in attributes if each.HasField("t"))
 
 
-def take_weights(model: onnx.ModelProto, model_path: Path | None) -> dict[str, bytes]:
-    """Make each large tensor external, and each small one inline. Return the data by location."""
-    weights: dict[str, bytes] = {}
+def take_weights(
+    model: onnx.ModelProto, model_path: Path | None, apart: Mapping[bytes, Part]
+) -> dict[str, Part]:
+    """Make each large tensor external, and each small one inline. Return the data by location.
+
+    Args:
+        apart: The raw data that was not parsed, by the token that stands in its place.
+    """
+    weights: dict[str, Part] = {}
     for tensor in _dense_tensors(model, model_path):
         dims = tensor.dims[:]
         if dims and min(dims) < 0:
             raise ModelError(f"{_label(tensor)} has the shape {brief(dims)}")
         if math.prod(dims) > _MAX_INLINE and tensor.data_type != TensorProto.STRING:
             location = str(len(weights))
-            weights[location] = _content(tensor, model_path)
+            weights[location] = _take(tensor, model_path, apart)
             tensor.data_location = TensorProto.EXTERNAL
             tensor.external_data.add(key="location", value=location)
-        elif tensor.data_location == TensorProto.EXTERNAL:
-            tensor.raw_data = _content(tensor, model_path)
+        elif tensor.data_location == TensorProto.EXTERNAL or tensor.raw_data in apart:
+            tensor.raw_data = bytes(_take(tensor, model_path, apart).whole())
     return weights
 
 
-def array_of(tensor: TensorProto, weights: Mapping[str, bytes]) -> Array:
+def array_of(tensor: TensorProto, weights: Mapping[str, Content]) -> Array:
     """Return the values of a skeleton's tensor. A large one shares the memory of `weights`."""
     if tensor.data_location != TensorProto.EXTERNAL:
         return _decoded(tensor)
     content, dtype = weights[tensor.external_data[0].value], _dtype(tensor)
     if _bits(tensor) < 8 or not np.little_endian:
+        content = bytes(content)
         return _decoded(TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=content))
     return np.frombuffer(content, dtype).reshape(tensor.dims)
