@@ -1564,6 +1564,7 @@ def MatMul(
     Each input has two axes or more, and those before the last two broadcast together. Nothing is
     conjugated, and the dtypes are as in `Convolution`. Each product is also one group of a
     convolution with one tap, so it runs on the kernels of `Convolution` as well as on its own.
+    By default those take integers, complex numbers, and a `b` that is one bound matrix.
 
     Parameters
     ----------

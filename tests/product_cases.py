@@ -1,4 +1,6 @@
-"""Calls of Attention with sizes below, at and above those of the compiled tiles and blocks."""
+"""Calls of the products, with sizes below, at and above those of the compiled tiles and blocks."""
+
+import itertools
 
 import numpy as np
 
@@ -16,6 +18,31 @@ _ATTENTION = [
     (1, 1, 1, 9, 5, 0, 3, "k"),
     (1, 1, 1, 9, 0, 4, 3, "q1"),
 ]
+# The leading axes of a and of b, the rows, the depth and the columns.
+_MATMUL = [
+    ((), (), 1, 1, 1),
+    ((2,), (2,), 3, 70, 237),
+    ((2, 1), (3,), 5, 19, 9),
+    ((3, 2), (3, 1), 4, 3, 21),
+    ((), (2,), 6, 0, 5),
+    ((), (), 2, 0, 5),
+    ((), (), 7, 8, 48),
+    ((2,), (2,), 150, 37, 1),
+    ((), (), 13, 2100, 3),
+    ((), (), 71, 400, 350),
+    ((), (), 4, 300, 1500),
+]
+
+
+def matmul_calls(dtype):
+    """Yield a, b, the parameters and the product. They are whole numbers, so it is exact."""
+    random = np.random.default_rng(0)
+    for of_a, of_b, rows, depth, columns in _MATMUL:
+        shapes = (*of_a, rows, depth), (*of_b, depth, columns)
+        a, b = (random.integers(-4, 5, shape).astype(dtype) for shape in shapes)
+        for ta, tb in itertools.product((False, True), repeat=2):
+            given = (x.swapaxes(-1, -2).copy() if t else x for x, t in ((a, ta), (b, tb)))
+            yield *given, {"transpose_a": ta, "transpose_b": tb}, a @ b
 
 
 def attention_calls(dtype, mask):

@@ -2,7 +2,7 @@
 
 import numpy as np
 from guarded_calls import guarded_bytes, guarded_copy
-from product_cases import attention_calls
+from product_cases import attention_calls, matmul_calls
 
 import opreg
 from opreg_numba._runtime import scratch
@@ -23,3 +23,5 @@ def check(operator, inputs, **params):
 for mask, causal in (("boolean", True), ("added", False)):
     for inputs in attention_calls("float32", mask):
         check("Attention", inputs, causal=causal)
+for a, b, turns, _ in matmul_calls("float32"):
+    check("MatMul", [a, b], **turns)

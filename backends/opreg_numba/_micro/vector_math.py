@@ -120,11 +120,11 @@ def _shifted_left(x: Vector, bits: int) -> Vector:
 def _exp_parts(x: Vector) -> tuple[Vector, Vector, Vector]:
     """Return s, r and q, where exp(x) = s * (1 + r * q), s is a power of two and r is small.
 
-    This is quicker than `exp`. But s is 0 or infinite where it leaves the normal range, and the
-    relative error grows with x, to about 2e-7 at x = 80 in float32.
+    This is quicker than `exp`. But s is 0 below the normal range, x must not pass the top of that
+    range, and the relative error grows with x, to about 2e-7 at x = 80 in float32.
     """
     form = _FORMATS[x.element]
-    x = clip(x, -form.exponent_bias * _LN2, (form.exponent_bias + 1) * _LN2)
+    x = x.at_least(-form.exponent_bias * _LN2)
     shifter = _exponent_shifter(form)
     shifted = x.like(shifter).plus_product(x, 1 / _LN2)
     x = x.plus_product(shifted - shifter, -_LN2)
@@ -196,7 +196,8 @@ def _expm1_of_negative(x: Vector) -> Vector:
 
 
 def sigmoid(x: Vector) -> Vector:
-    scale, rest, quotient = _exp_parts(-x)
+    overflow = (_FORMATS[x.element].exponent_bias + 1) * _LN2  # which makes the scale infinite
+    scale, rest, quotient = _exp_parts((-x).at_most(overflow))
     return 1 / x.like(1).plus_product(scale, x.like(1).plus_product(rest, quotient))
 
 

@@ -15,11 +15,11 @@ from opreg import Problem
 from opreg_numba._jit.ir import (
     Flag,
     Int,
-    Mask,
     Pointer,
     Variable,
     Vector,
     either,
+    joined,
     loop,
     maximum,
     minimum,
@@ -41,6 +41,8 @@ from opreg_numba._target.types import FLOAT64, UINT8, Vectors
 _TASK_ROWS = 384  # which share the staging of a block
 _STRIP_ROWS = 12  # whose scores are held at once
 _MOST_KEYS = 512  # in a block
+_EXPONENTIAL_TERMS = 16  # the multiply-adds that take as long as one
+_EXPONENTIALS = (4, 2, 1)  # vectors at a time, since each is one long chain of steps
 
 
 class _Variant(NamedTuple):
@@ -239,11 +241,16 @@ class _Task:
         """Turn a strip's scores into weights, and add them up."""
         for at in loop(rows):
             scores, peak = self.scores.at(at), (self.raised + at).broadcast(self.lanes)
-            total = Variable(self.zero)
-            for key in loop(0, count, self.lanes):
-                weights = exp_of_negative((scores + key).load(self.lanes) - peak)
-                (scores + key).store(weights)
-                total.value += weights
+            total, done = Variable(self.zero), Int.of(0)
+            for width in _EXPONENTIALS:
+                lanes = width * self.lanes
+                stop = rounded_up(count, self.lanes) // lanes * lanes
+                for key in loop(done, stop, lanes):
+                    weights = exp_of_negative((scores + key).load(lanes) - joined([peak] * width))
+                    (scores + key).store(weights)
+                    for part in range(0, lanes, self.lanes):
+                        total.value += weights.shuffled(range(part, part + self.lanes))
+                done = stop
             place = self.sums.at(row + at, self.columns)
             place.store(place.load(self.lanes) + total.value)
 
@@ -266,7 +273,7 @@ class _Task:
             return keys.equals(0)
         seen = Variable(Int.of(0))
         for at, lanes in spans(minimum(keys, job.mask.keys), self.lanes):
-            is_hidden: Mask = self._mask_at(start + at, lanes).compare("==", -math.inf)
+            is_hidden = self._mask_at(start + at, lanes).compare("==", -math.inf)
             seen.value |= select((~is_hidden).any(), 1, 0)
         return seen.value.equals(0)
 
@@ -283,10 +290,9 @@ def attention_op(problem: Problem, cpu: Cpu) -> JobOp:
     vectors, rows = tile.vectors, heads // key_heads * queries
     lanes, panel = vectors.lanes, tile.breadth * vectors.lanes
 
-    # A score takes two multiply-adds a cycle, and its exponential about as long as 16 more.
-    cycles = (
-        batch * key_heads * (rows + 2) * (keys + lanes) * (width + value_width + 16) // lanes // 2
-    )
+    # At two multiply-adds a cycle. Staging costs about as much as two rows.
+    terms = width + value_width + _EXPONENTIAL_TERMS
+    cycles = batch * key_heads * (rows + 2) * (keys // lanes + 1) * terms // 2
     threads = max(1, min(problem.num_threads, cycles // int(cpu.costs.hand_off)))
     pieces = max(ceil_div(rows, _TASK_ROWS), ceil_div(4 * (threads - 1), batch * key_heads))
     fitting = cpu.l2 // 3 // ((width + value_width) * vectors.itemsize)

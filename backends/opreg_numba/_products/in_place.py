@@ -19,7 +19,9 @@ from opreg_numba._products.matrix import Matrix, covering, deliver, received
 from opreg_numba._target.types import Vectors
 
 _SUMS = 8  # at a time, which keeps the multipliers busy
-_TERMS = 32  # at a time, so that later rows find them in the first cache
+# A block of terms stays in the first cache for the later rows. Long rows are each a stream from
+# memory, of which a CPU follows only so many.
+_BLOCK_BYTES, _FEWEST_TERMS, _MOST_TERMS = 2**14, 16, 64
 _SHUFFLE_BYTES = 16  # within which lanes are cheap to exchange
 
 
@@ -40,8 +42,10 @@ def multiply_in_place(
         if is_dots:
             _dots(vectors, c, a, b, rows, depth, columns, adds > 0)
             continue
-        for term in loop(0, maximum(depth, 1), _TERMS):
-            factors, terms = (a.part(0, term), b.part(term)), minimum(_TERMS, depth - term)
+        fitting = Int.of(_BLOCK_BYTES // vectors.itemsize) // maximum(b.row, 1)
+        block = minimum(maximum(fitting, _FEWEST_TERMS), _MOST_TERMS)
+        for term in loop(0, maximum(depth, 1), block):
+            factors, terms = (a.part(0, term), b.part(term)), minimum(block, depth - term)
             _weighted_rows(vectors, c, *factors, rows, terms, columns, (adds | term) > 0)
 
 
@@ -74,15 +78,16 @@ def _dots(
 def _across_lanes(sums: list[Vector]) -> Vector:
     """Return a vector with the total of each of these in one lane."""
     lanes, near = sums[0].lanes, _SHUFFLE_BYTES // sums[0].element.itemsize
-    evens = [
-        first + side + at
-        for first in range(0, lanes, near)
-        for side in (0, lanes)
-        for at in range(0, near, 2)
-    ]
-    for _ in range(near.bit_length() - 1):
+    for run in (2**level for level in range(near.bit_length() - 1)):
+        lower = [
+            first + side + start + at
+            for first in range(0, lanes, near)
+            for start in range(0, near // 2, run)
+            for side in (0, lanes)
+            for at in range(run)
+        ]
         sums = [
-            left.shuffled(evens, right) + left.shuffled([at + 1 for at in evens], right)
+            left.shuffled(lower, right) + left.shuffled([at + near // 2 for at in lower], right)
             for left, right in zip(sums[::2], sums[1::2], strict=True)
         ]
     while (half := sums[0].lanes // 2) >= near:

@@ -12,6 +12,7 @@ from opreg_numba._jit.ir import (
     minimum,
     only_if,
     overlapping,
+    prefetch,
     select,
 )
 from opreg_numba._jit.routine import Routine
@@ -36,6 +37,7 @@ def stage(tile: TileVariant, panels: Pointer, given: Matrix, depth: Int, columns
             whole = columns - columns % width
             for term in loop(depth):
                 reader = b.at(term)
+                prefetch(reader + columns + (tile.vectors.line - 1))  # for the next block
                 for first in loop(0, whole, width):
                     writer = panels + (first * depth + term * width)
                     for at in range(0, width, lanes):

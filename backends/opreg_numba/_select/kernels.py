@@ -71,6 +71,10 @@ _QUANTIZED_OPTIONS = {
     "QuantizedConvolution": [*_EPILOGUE, when.residual_scale(), when.residual_zero_point()],
     "IntegerConvolution": [],
 }
+_NOTHING_TO_PACK = when.that(
+    "a b that is not one bound matrix",
+    lambda problem: problem.constants != ("b",) or len(problem.inputs["b"].shape) > 2,
+)
 # The operators that have one kernel: its name, its `Op(problem, cpu)`, and its conditions.
 _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
     "Activation": ("activation", "_elementwise.op:activation_op", [_ANY_FLOATS, when.slope()]),
@@ -85,6 +89,7 @@ _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
     "Softmax": ("softmax", "_reduction.op:softmax_op", [_FLOATS]),
     "Elementwise": ("elementwise", "_elementwise.op:elementwise_op", [_ELEMENTS, when.to()]),
     "Attention": ("attention", "_products.attention:attention_op", [_FLOATS]),
+    "MatMul": ("matmul", "_products.matmul:matmul_op", [_FLOATS]),
     "Filter": ("filter", "_filter.op:filter_op", [_PLAIN_BITS]),
     "Polyphase": ("polyphase", "_filter.polyphase:polyphase_op", [_FLOATS]),
 }
@@ -101,12 +106,14 @@ def _sole_kernel(cpu: Cpu, backend: str, operator: str) -> opreg.Kernel:
     name, path, conditions = _SOLE_KERNELS[operator]
     create_op, requires = partial(_create_op, path, (cpu,)), [_NUMBA, *conditions]
     estimate = partial(filter_cost.seconds, cpu=cpu) if operator == "Filter" else None
+    is_matmul = operator == "MatMul"  # which the convolutions serve too, after a search
     return opreg.Kernel(
         f"{backend}.{name}",
         operator,
         create_op,
-        priority=PRIORITY,
+        priority=PRIORITY + is_matmul,
         requires=requires,
+        prefers=[_NOTHING_TO_PACK] * is_matmul,
         estimate=estimate,
     )
 

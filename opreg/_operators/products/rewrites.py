@@ -1,18 +1,19 @@
 """States FullyConnected and MatMul as convolutions with one tap."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import opreg
 from opreg import Op, Problem, Rewrite, TensorSpec
-from opreg._operators.common.script import Script, Slot
 from opreg._operators.products.inference import turned
-from opreg.extend import Array, Reshaped
+from opreg.extend import Array, Composite, Dispatched, Reshaped
 
 ONE_TAP: dict[str, Any] = {"kernel": 1, "layout": "channels_last"}
 Shape = tuple[int, ...]
+_CACHE_LINE = 64
 
 
 def shapes_in_convolution(problem: Problem) -> dict[str, Shape]:
@@ -88,27 +89,43 @@ def _strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) * (size > 1) for axis, size in enumerate(shape))
 
 
-class _Arranged(Script):
+def _copy(outer: Problem, operand: _Operand) -> Op | None:
+    """Return the Op that turns or repeats a flattened operand, if it does not lie as it must."""
+    given, size = outer.inputs[operand.name].shape, math.prod(operand.shape)
+    if not size or (size <= math.prod(given) and (not operand.is_turned or 1 in given[-2:])):
+        return None
+    sizes = (*operand.batch, *turned(given, operand.is_turned)[-2:])
+    strides = turned(_strides((1,) * len(sizes) + given), operand.is_turned)[-len(sizes) :]
+    flat = {"x0": TensorSpec((math.prod(given),), outer.output.dtype)}
+    params = {"shape": (size,), "pieces": [(0, sizes, 0, strides, 0, _strides(sizes))]}
+    return Dispatched(
+        opreg.restate(outer, operator="Assemble", inputs=flat, params=params, constants=())
+    )
+
+
+class _Arranged(Composite):
     def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
-        super().__init__(outer)
         data, self._weight, _ = _operands(outer)
-        self._op, self._is_bound = op, bool(inner.constants)
-        slots = self._slot(outer, data, False), self._slot(outer, self._weight, self._is_bound)
-        self.add(op, Slot(0, inner.output.shape, inner.output.dtype), *slots)
+        self._op, self._is_bound, self._shape = op, bool(inner.constants), inner.output.shape
+        self._operands: list[tuple[_Operand, Op | None, slice]] = []
+        for operand in (data,) if self._is_bound else (data, self._weight):
+            copy = _copy(outer, operand)
+            nbytes = math.prod(operand.shape) * outer.output.dtype.itemsize if copy else 0
+            self._operands.append((operand, copy, slice(self.scratch, self.scratch + nbytes)))
+            self.scratch += nbytes + -nbytes % _CACHE_LINE
+        copies = [copy.workspace for _, copy, _ in self._operands if copy]
+        self.workspace = self.scratch + max([op.workspace, *copies])
         self.nbytes, self.packing = op.nbytes, (self._weight, op.packing)
 
-    def _slot(self, outer: Problem, operand: _Operand, is_packed: bool) -> Slot:
-        given, size = outer.inputs[operand.name].shape, math.prod(operand.shape)
-        slot = Slot(1 + (operand.name == "b"), None, outer.output.dtype)
-        if is_packed:
-            return slot
-        if size and (size > math.prod(given) or (operand.is_turned and 1 not in given[-2:])):
-            sizes = (*operand.batch, *turned(given, operand.is_turned)[-2:])
-            strides = turned(_strides((1,) * len(sizes) + given), operand.is_turned)[-len(sizes) :]
-            piece = (0, sizes, 0, strides, 0, _strides(sizes))
-            flat = {"x0": slot.reshaped(math.prod(given))}
-            slot = self.call("Assemble", flat, shape=(size,), pieces=[piece])
-        return slot.reshaped(*operand.shape)
+    def steps(self, memory: Array, out: Array, *inputs: Any) -> Iterator[tuple[Op, list[Any]]]:
+        arrays = dict(zip("ab", inputs, strict=True))
+        for operand, copy, place in self._operands:
+            if copy:
+                given, arrays[operand.name] = arrays[operand.name], memory[place].view(out.dtype)
+                yield copy, [arrays[operand.name], given.reshape(-1)]
+            arrays[operand.name] = arrays[operand.name].reshape(operand.shape)
+        weight = arrays.pop(self._weight.name)
+        yield self._op, [out.reshape(self._shape), *arrays.values(), weight]
 
     def pack(self, name: str, array: Array) -> Any:
         if not (self._is_bound and name == self._weight.name):

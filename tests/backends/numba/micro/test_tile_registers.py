@@ -7,6 +7,7 @@ import pytest
 
 from opreg_numba._micro.gather_tile import TileVariant, multiply
 from opreg_numba._micro.pixel_tile import multiply_pixels
+from opreg_numba._products.panels import multiply_panels
 from opreg_numba._target.cpu import CPUS
 from opreg_numba._target.types import FLOAT32, Types, Vectors
 
@@ -33,7 +34,9 @@ def innermost_loops(code):
     return [found[2] for found in re.finditer(r"(\.LBB\w+):((?:(?!\.LBB).)*)\1\n", code, re.DOTALL)]
 
 
-@pytest.mark.parametrize("routine", [multiply, multiply_pixels], ids=["gather", "pixel"])
+@pytest.mark.parametrize(
+    "routine", [multiply, multiply_pixels, multiply_panels], ids=["gather", "pixel", "panels"]
+)
 @pytest.mark.parametrize(("row", "processor"), [("avx2", "znver3"), ("avx512", "skylake-avx512")])
 def test_the_loop_over_terms_spills_no_vector(routine, row, processor):
     cpu = ROWS[row]

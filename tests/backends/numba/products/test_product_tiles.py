@@ -1,7 +1,9 @@
+import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
-from product_cases import attention_calls
+from product_cases import attention_calls, matmul_calls
 
 import opreg
+import opreg.testing
 from opreg.testing import reference
 
 
@@ -21,3 +23,27 @@ def test_each_rows_attention_matches_the_reference_on_any_threads(cpu):
         expected = reference.attention(*inputs, causal=causal)
         assert_allclose(found[0], expected, 0, 3e-6 if dtype == "float32" else 1e-14)
         assert_array_equal(*found)
+
+
+def test_each_rows_matmul_is_exact_and_rounds_alike_on_any_threads(cpu):
+    dtype = "float64" if cpu.name == "neon" else "float32"  # as above, to share the tiles
+    for a, b, turns, expected in matmul_calls(dtype):
+        thirds = []
+        for threads in (1, 3):
+            with opreg.config(backend="row.matmul", num_threads=threads):
+                assert_array_equal(opreg.nd.MatMul(a, b, **turns), expected, strict=True)
+                thirds.append(opreg.nd.MatMul(a / 3, b, **turns))
+        assert_array_equal(*thirds)
+
+
+def test_matmul_conforms():
+    opreg.testing.check("numba.matmul", cases=8)
+
+
+def test_only_a_bound_matrix_goes_to_the_convolutions():
+    a = np.ones((2, 9, 9), np.float32)
+    with opreg.trace() as calls:
+        opreg.nd.MatMul(a, a[0])
+        opreg.bind("MatMul", b=a)(a)
+        opreg.bind("MatMul", b=a[0])(a)
+    assert [call.kernel == "numba.matmul" for call in calls] == [True, True, False]

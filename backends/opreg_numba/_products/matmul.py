@@ -1,0 +1,208 @@
+"""MatMul of two factors that are both read afresh. A task computes one box of one product."""
+
+import math
+from typing import NamedTuple
+
+from opreg import Problem
+from opreg_numba._jit.ir import (
+    Flag,
+    Index,
+    Int,
+    Pointer,
+    Variable,
+    branches,
+    call,
+    either,
+    loop,
+    maximum,
+    minimum,
+    select,
+)
+from opreg_numba._jit.records import Size, each
+from opreg_numba._jit.routine import Routine
+from opreg_numba._micro.gather_tile import TileVariant
+from opreg_numba._products.matrix import Matrix, rounded_up
+from opreg_numba._products.multiplier import FEW_ROWS, Factor, Multiplier, multiplier_of, tile_for
+from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._target.cpu import Cpu
+from opreg_numba._target.sizes import ceil_div, round_up
+
+_TERMS = 384  # in a block, so that a tile's rows stay in the first cache from panel to panel
+_TERMS_OF_ONE_PANEL = 2048  # which reads the rows only once, and gains by long runs
+_TASK_CYCLES = 10**8
+_OVERHEAD = 8  # reading a box's factors takes as long as this many more rows and columns
+
+
+class _Arrays(NamedTuple):
+    out: Pointer
+    a: Pointer
+    b: Pointer
+
+
+class _Axis(NamedTuple):
+    """A leading axis of the output, and each factor's step along it."""
+
+    size: Size
+    a: Size
+    b: Size
+
+
+class _Job(NamedTuple):
+    """The sizes of a call.
+
+    Attributes:
+        axes: From the last to the first.
+        pieces: The tasks that share one product.
+        a_panel, b_panels: Where the factors are staged in scratch.
+        room: The elements that `b_panels` has.
+    """
+
+    multiplier: Multiplier
+    axes: list[_Axis]
+    rank: Size
+    rows: Size
+    depth: Size
+    columns: Size
+    a_row: Size
+    a_column: Size
+    b_row: Size
+    b_column: Size
+    pieces: Size
+    a_panel: Size
+    b_panels: Size
+    room: Size
+
+
+class _Product(NamedTuple):
+    c: Matrix
+    a: Matrix
+    b: Matrix
+    rows: Int
+    columns: Int
+
+
+def _part(total: Int, parts: Index, step: int = 1) -> Int:
+    """Return the size of near-equal parts, in whole steps."""
+    return rounded_up((total + parts - 1) // parts, step)
+
+
+def _either(flag: Flag, yes: Matrix, no: Matrix) -> Matrix:
+    steps = select(flag, yes.row, no.row), select(flag, yes.column, no.column)
+    return Matrix(either(flag, yes.start, no.start), *steps)
+
+
+def _product(job: _Job, arrays: _Arrays, number: Int) -> _Product:
+    """Find one of the stack's products. A single column would waste lanes, so it is transposed."""
+    rest, of_a, of_b = Variable(number), Variable(Int.of(0)), Variable(Int.of(0))
+    for axis in each(job.axes, job.rank):
+        of_a.value += rest.value % axis.size * axis.a
+        of_b.value += rest.value % axis.size * axis.b
+        rest.value //= axis.size
+    a = Matrix(arrays.a + of_a.value, job.a_row, job.a_column)
+    b = Matrix(arrays.b + of_b.value, job.b_row, job.b_column)
+    c, turns = Matrix(arrays.out, job.columns).part(number * job.rows), job.columns.equals(1)
+    sizes = select(turns, 1, job.rows), select(turns, job.rows, job.columns)
+    return _Product(c, _either(turns, b.turned(), a), _either(turns, a.turned(), b), *sizes)
+
+
+def _box(whole: _Product, pieces: Int, piece: Int, width: int) -> _Product:
+    """Return a box of the grid whose boxes take the least time. A spare piece has no size."""
+    best, least = Variable(Int.of(1)), Variable(Int.of(2**62))
+
+    def sides(across: Int) -> tuple[Int, Int]:
+        return _part(whole.rows, pieces // across), _part(whole.columns, across, width)
+
+    for across in loop(1, pieces + 1):
+        high, wide = sides(across)
+        time = (high + _OVERHEAD) * (wide + _OVERHEAD)
+        best.value = select(time < least.value, across, best.value)
+        least.value = minimum(time, least.value)
+    high, wide = sides(best.value)
+    row, column = piece // best.value * high, piece % best.value * wide
+    sizes = minimum(high, whole.rows - row), minimum(wide, whole.columns - column)
+    return _Product(whole.c.part(row, column), whole.a.part(row), whole.b.part(0, column), *sizes)
+
+
+@Routine.light
+def _matmul(tile: TileVariant, job: _Job, arrays: _Arrays, memory: Pointer, index: Int) -> None:
+    whole, width = _product(job, arrays, index // job.pieces), tile.breadth * tile.vectors.lanes
+    box, is_wide = _box(whole, job.pieces, index % job.pieces, width), whole.columns > width
+    is_turned = whole.a.column > 1
+    is_staged = (whole.rows > FEW_ROWS) | (is_turned & (whole.b.column > 1))
+    depth = maximum(job.depth, 1)
+    longest = select(is_wide | is_turned, _TERMS, minimum(_TERMS_OF_ONE_PANEL, job.room // width))
+    terms = select(is_staged, _part(depth, _part(depth, longest)), depth)
+    most = select(is_staged, job.room // terms // width * width, whole.columns)
+    for column in loop(0, select(box.rows > 0, box.columns, 0), most):
+        columns = minimum(most, box.columns - column)
+        for term in loop(0, depth, terms):
+            count, room = minimum(terms, job.depth - term), memory + job.b_panels
+            b = Factor(job.multiplier, box.b.part(term, column), count, columns, is_staged, room)
+            a, c = box.a.part(0, term), box.c.part(0, column)
+            # Each term of a transposed `a` is in another cache line, and often in the same set.
+            for stages_a in branches(is_staged & is_turned & is_wide):
+                if not stages_a:
+                    b.multiply(c, a, box.rows, count, columns, term)
+                    continue
+                panel = Matrix(memory + job.a_panel, 1, width)
+                for row in loop(0, box.rows, width):
+                    rows = minimum(width, box.rows - row)
+                    call(
+                        job.multiplier.stage,
+                        panel.start,
+                        a.part(row).turned().passed(),
+                        count,
+                        rows,
+                    )
+                    b.multiply(c.part(row), panel, rows, count, columns, term)
+
+
+def _steps_along(leading: tuple[int, ...], size: int) -> list[int]:
+    """Return a factor's steps along its leading axes, from the last. It is 0 where it repeats."""
+    steps = []
+    for extent in reversed(leading):
+        steps.append(0 if extent == 1 else size)
+        size *= extent
+    return steps
+
+
+def matmul_op(problem: Problem, cpu: Cpu) -> JobOp:
+    tile, ta, tb = tile_for(problem, cpu), problem.params.transpose_a, problem.params.transpose_b
+    *leading, rows, columns = problem.output.shape
+    a, b = ((1,) * len(leading) + problem.inputs[name].shape for name in "ab")
+    depth = a[-2 if ta else -1]
+    steps = _steps_along(a[:-2], rows * depth), _steps_along(b[:-2], depth * columns)
+    axes = list(map(_Axis, reversed(leading), *steps))
+    # The matrices of `a` that meet the same one of `b` are a single taller matrix.
+    for extent in reversed(b[-2 - len(leading) : -2]):
+        if ta or extent != 1:
+            break
+        rows *= axes.pop(0).size
+
+    products, vectors = math.prod(axis.size for axis in axes), tile.vectors
+    width = tile.breadth * vectors.lanes
+    cycles = (rows + 2) * (depth + 2) * ceil_div(columns, vectors.lanes) // 2 + int(cpu.costs.task)
+    threads = max(1, min(problem.num_threads, products * cycles // int(cpu.costs.hand_off)))
+    # Each thread gets as many boxes as the others, unless there are plenty of products.
+    sharing = min(threads, ceil_div(4 * threads, products))
+    pieces = round_up(ceil_div(cycles, _TASK_CYCLES), sharing)
+    layout = ScratchLayout(vectors.itemsize)
+    room = min(cpu.l2 // 2 // vectors.itemsize, (depth + 1) * round_up(columns, width))
+    record = _Job(
+        multiplier=multiplier_of(tile),
+        axes=axes,
+        rank=len(axes),
+        rows=rows,
+        depth=depth,
+        columns=columns,
+        a_row=1 if ta else depth,
+        a_column=rows if ta else 1,
+        b_row=1 if tb else columns,
+        b_column=depth if tb else 1,
+        pieces=pieces,
+        a_panel=layout.reserve(ta * _TERMS * width),
+        b_panels=layout.reserve(room),
+        room=room,
+    )
+    task, share = _matmul.compile(tile), products * cycles // threads
+    return JobOp(Job(task, record, products * pieces, threads, layout, share))
