@@ -318,3 +318,20 @@ def test_stored_shapes_that_are_out_of_date_do_no_harm():
     model = product()
     model.graph.value_info.append(declared("a", (7, 7, 7), "float16"))
     assert_is_product(model)
+
+
+def test_equal_nodes_on_sizes_may_be_outputs_be_asked_for_or_be_read_by_a_branch():
+    branch = "g () => (int64[] t) { k = Constant<value_int = 0>()  t = Gather(s3, k) }"
+    model = parsed(
+        f"""(float[?,?] x) => (int64[] a, int64[] b, int64[] c, int64[] y) {{
+            k1 = Constant<value_int = 1>()  k2 = Constant<value_int = 1>()
+            k0 = Constant<value_int = 0>()  s1 = Shape(x)  s2 = Shape(x)  s3 = Shape(x)
+            s4 = Shape<start = 1>(x)  a = Gather(s1, k1)  b = Gather(s2, k2)  d = Gather(s2, k0)
+            e = Gather(s4, k0)  c = Sub(d, e)
+            y = If<then_branch = {branch}, else_branch = {branch}>(yes)
+        }}""",
+        yes=True,
+    )
+    session = Session(model)
+    assert [each.tolist() for each in session.run(None, {"x": X})] == [40, 40, -38, 2]
+    assert [each.tolist() for each in session.run(["s2", "k2"], {"x": X})] == [[2, 40], 1]

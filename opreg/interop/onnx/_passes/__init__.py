@@ -3,7 +3,6 @@
 import onnx_ir as ir
 
 from opreg.interop.onnx._passes.choose_layouts import choose_layouts
-from opreg.interop.onnx._passes.editing import remove_unused
 from opreg.interop.onnx._passes.fold_constants import fold_constants
 from opreg.interop.onnx._passes.for_runtime import (
     leave_light_scans,
@@ -16,6 +15,7 @@ from opreg.interop.onnx._passes.fuse_elementwise import fuse_elementwise
 from opreg.interop.onnx._passes.fuse_layers import fold_pads, fold_scales, fuse_residuals
 from opreg.interop.onnx._passes.fuse_normalizations import fuse_normalizations
 from opreg.interop.onnx._passes.quantized import keep_in_bytes, may_be_a_weight
+from opreg.interop.onnx._passes.remove_unused import remove_unused
 from opreg.interop.onnx._passes.restating import (
     restate_cast_like,
     restate_cross_entropy,

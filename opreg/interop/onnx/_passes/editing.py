@@ -3,20 +3,26 @@
 from collections.abc import Callable, Iterator, Sequence
 
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from opreg.extend import Array
-from opreg.interop.onnx._reading.graphs import FUSED, all_graphs, constant, is_a, is_used, origins
+from opreg.interop.onnx._reading.graphs import (
+    FUSED,
+    constant,
+    is_a,
+    is_used,
+    listed_graphs,
+    origins,
+)
 
 Operand = ir.Value | None
-
-remove_unused = RemoveUnusedNodesPass()
 
 
 def each_node(model: ir.Model) -> Iterator[tuple[ir.Node, ir.Graph]]:
     """Yield each node with its graph, in subgraphs too, unless it is removed before its turn."""
-    for graph in list(all_graphs(model)):
-        yield from ((node, graph) for node in list(graph) if node.graph is not None)
+    for graph, nodes in listed_graphs(model.graph):
+        for node in nodes:
+            if node.graph is not None:
+                yield node, graph
 
 
 def node_pass(rewrite: Callable[[ir.Node, ir.Graph], None]) -> Callable[[ir.Model], None]:
@@ -55,11 +61,13 @@ def is_layer(node: ir.Node) -> bool:
 
     Once fused, its inputs are the data, the weight, the bias and the residual.
     """
-    if node.domain not in ("", FUSED) or len(node.inputs) < 2 or len(node.outputs) != 1:
+    if node.op_type not in ("Conv", "ConvTranspose", "MatMul") or node.domain not in ("", FUSED):
+        return False
+    if len(node.inputs) < 2 or len(node.outputs) != 1:
         return False
     weight = constant(node.inputs[1])
     is_matrix = weight is not None and weight.ndim == 2 and weight.dtype.kind not in "iu"
-    return node.op_type in ("Conv", "ConvTranspose") or (node.op_type == "MatMul" and is_matrix)
+    return is_matrix or node.op_type != "MatMul"
 
 
 def absorb(layer: ir.Node, followers: Sequence[ir.Node], graph: ir.Graph) -> None:

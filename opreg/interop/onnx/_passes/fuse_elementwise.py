@@ -56,6 +56,6 @@ def _fuse(nodes: list[ir.Node], graph: ir.Graph) -> None:
 
 
 def fuse_elementwise(model: ir.Model) -> None:
-    for graph in list(all_graphs(model)):
+    for graph in all_graphs(model):
         for group in _groups(graph):
             _fuse(group, graph)

@@ -41,6 +41,8 @@ def _zero_pads(pad: ir.Node, rank: int, zero: np.ndarray) -> np.ndarray | None:
 @node_pass
 def fold_pads(node: ir.Node, graph: ir.Graph) -> None:
     """Move a Pad with zeros into the convolution that reads it."""
+    if node.op_type not in ("Conv", "QLinearConv"):
+        return
     if is_a(node, "QLinearConv") or is_a(node, "QLinearConv", domain=FUSED):
         weight, zero = node.inputs[3], constant(node.inputs[2])
     else:
@@ -198,9 +200,10 @@ def fold_scales(node: ir.Node, graph: ir.Graph) -> None:
     A weight of whole numbers or sixteenths often has exact sums, which a scale such as 1/49 would
     spoil. It takes only powers of two, and only a shift that adds to its bias exactly.
     """
-    with np.errstate(all="ignore"):
-        while is_layer(node) and _fold_next(node, graph):
-            pass
+    if is_layer(node):
+        with np.errstate(all="ignore"):
+            while _fold_next(node, graph):
+                pass
 
 
 def _surely_differ(left: ir.Shape | None, right: ir.Shape | None) -> bool:
@@ -218,8 +221,8 @@ def fuse_residuals(node: ir.Node, graph: ir.Graph) -> None:
 
     The sizes may be unknown here. If the other value broadcasts, the lowering adds it apart.
     """
-    operands = [value for value in node.inputs if value is not None]
-    if not is_a(node, "Add", "Sum") or len(set(operands)) != 2 or len(node.inputs) != 2:
+    operands = [*filter(None, node.inputs)] if is_a(node, "Add", "Sum") else []
+    if len(set(operands)) != 2 or len(node.inputs) != 2:
         return
     if "axis" in node.attributes or _surely_differ(*(value.shape for value in operands)):
         return

@@ -39,6 +39,8 @@ def _number(value: Operand) -> float | None:
 
 def _base(value: Operand, power: float) -> Operand:
     """Return x if a value is x ** power, for a power of 2, 0.5, -0.5 or -1."""
+    if not is_a(producer_of(value), "Pow", "Mul", "Sqrt", "Div", "Reciprocal"):
+        return None
     base, exponent = operands_of(value, "Pow")
     if _number(exponent) == power:
         return base
@@ -71,6 +73,8 @@ def _before_centring(value: Operand, axes: list[int]) -> Operand:
 
 def _divided_by_root(top: Operand, under_root: Operand) -> _Normalization | None:
     """Recognise top / sqrt(mean(top ** 2) + eps), where top may have been centred."""
+    if under_root is None:
+        return None
     terms = operands_of(under_root, "Add")
     for variance, small in (terms, terms[::-1]):
         (square, axes), eps = _mean_of(variance), _number(small)

@@ -131,7 +131,7 @@ def _check_opsets(model: onnx.ModelProto) -> None:
 
 def _check_strides(node: onnx.NodeProto) -> None:
     """Inference in older onnx divides by a stride of 0, which kills the process."""
-    for each in node.attribute:
+    for each in node.attribute[:]:
         if each.name == "strides" and 0 in each.ints:
             got = brief(list(each.ints))
             raise ModelError(f"{label_of(node)}: strides takes integers of 1 or more, got {got}")
@@ -141,14 +141,16 @@ def _settle_nodes(model: onnx.ModelProto) -> None:
     """Spell the standard domain one way, and import each domain in use."""
     opsets = opsets_of(model)
     for node in nodes_in(model.graph):
-        if not (isinstance(node.op_type, str) and isinstance(node.domain, str)):
+        op_type, domain = node.op_type, node.domain
+        if not (isinstance(op_type, str) and isinstance(domain, str)):
             raise ModelError("a name in it is not UTF-8")
-        if is_standard(node) or node.op_type == "QLinearAveragePool":
+        if is_standard(node) or op_type == "QLinearAveragePool":
             _check_strides(node)
         if not is_standard(node):
-            opsets.setdefault(node.domain, 1)
+            opsets.setdefault(domain, 1)
             continue
-        node.domain = ""
+        if domain:
+            node.domain = ""
         if "" not in opsets:
             raise ModelError("it names no opset for ONNX's own operators, or it is truncated")
     del model.opset_import[:]

@@ -1,7 +1,5 @@
 """Small questions about the nodes and values of an onnx-ir graph."""
 
-from collections.abc import Iterator
-
 import onnx_ir as ir
 
 from opreg.extend import Array, brief, naming
@@ -13,6 +11,7 @@ DOMAIN = "opreg"  # a node of this domain calls the registered operator of its t
 FUSED = "opreg.fused"
 FOR_RUNTIME = "opreg.for_runtime"
 
+_GRAPH, _STRING = ir.AttributeType.GRAPH, ir.DataType.STRING
 _RANDOM = frozenset(
     {
         *("Bernoulli", "Dropout", "Multinomial"),
@@ -22,7 +21,7 @@ _RANDOM = frozenset(
 
 
 def is_a(node: ir.Node | None, *op_types: str, domain: str = "") -> bool:
-    return node is not None and node.domain == domain and node.op_type in op_types
+    return node is not None and node.op_type in op_types and node.domain == domain
 
 
 def origins(node: ir.Node) -> tuple[tuple[str, str], ...]:
@@ -53,13 +52,16 @@ def is_one_number(value: ir.Value) -> bool:
 
 def is_on_numbers(node: ir.Node) -> bool:
     """Say whether a node has no strings, sequences or optionals, as far as types are known."""
-    kinds = (value.type for value in (*node.inputs, *node.outputs) if value and value.type)
-    return all(isinstance(k, ir.TensorType) and k.dtype != ir.DataType.STRING for k in kinds)
+    for value in (*node.inputs, *node.outputs):
+        kind = None if value is None else value.type
+        if kind is not None and (type(kind) is not ir.TensorType or kind.dtype == _STRING):
+            return False
+    return True
 
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     attributes = node.attributes.data.values()  # the plain dict is five times as quick
-    return [each.as_graph() for each in attributes if each.type == ir.AttributeType.GRAPH]
+    return [each.as_graph() for each in attributes if each.type == _GRAPH] if attributes else []
 
 
 def outer_values(node: ir.Node) -> list[ir.Value]:
@@ -76,7 +78,8 @@ def _outer_values(graph: ir.Graph) -> list[ir.Value]:
 
 def reads(node: ir.Node) -> list[ir.Value]:
     """Return a node's inputs, and its `outer_values`."""
-    return [value for value in (*node.inputs, *outer_values(node)) if value is not None]
+    inputs = [value for value in node.inputs if value is not None]
+    return inputs + outer_values(node) if subgraphs(node) else inputs
 
 
 def captures(graph: ir.Graph) -> list[ir.Value]:
@@ -113,17 +116,16 @@ def only_reader(value: ir.Value) -> ir.Node | None:
     return readers[0] if is_private and readers[0].graph is value.graph else None
 
 
-def _with_bodies(graph: ir.Graph) -> Iterator[ir.Graph]:
-    yield graph
-    for node in graph:
-        if node.op_type in CONTROL_TYPES and not node.domain:
-            for body in subgraphs(node):
-                yield from _with_bodies(body)
+def listed_graphs(graph: ir.Graph) -> list[tuple[ir.Graph, list[ir.Node]]]:
+    """Return the graphs that a Session runs itself, each before those in it, with their nodes."""
+    nodes = list(graph)
+    controls = [node for node in nodes if node.op_type in CONTROL_TYPES and not node.domain]
+    inner = (each for node in controls for body in subgraphs(node) for each in listed_graphs(body))
+    return [(graph, nodes), *inner]
 
 
-def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
-    """Yield the graphs that a Session runs itself, each before those nested in it."""
-    return _with_bodies(model.graph)
+def all_graphs(model: ir.Model) -> list[ir.Graph]:
+    return [graph for graph, _ in listed_graphs(model.graph)]
 
 
 def dismantle(graph: ir.Graph) -> None:

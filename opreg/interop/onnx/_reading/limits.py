@@ -15,7 +15,7 @@ MAX_FOLDED_GROWTH = 16
 
 
 def _check_depth(body: Body, depth: int) -> None:
-    for node in body.node:
+    for node in filter(subgraphs_of, body.node[:]):
         for subgraph in subgraphs_of(node):
             if depth == MAX_NESTING:
                 raise ModelError(

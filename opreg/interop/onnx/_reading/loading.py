@@ -29,6 +29,7 @@ from opreg.interop.onnx._reading.protos import (
 from opreg.interop.onnx._reading.qoperators import RESTATES_KEY, restate_qoperators
 from opreg.interop.onnx._reading.shelf import Content
 from opreg.interop.onnx._reading.signature import Signature
+from opreg.interop.onnx._reading.twins import merge_twins
 from opreg.interop.onnx._reading.types import disguise_maps
 from opreg.interop.onnx._reading.weights import array_of
 
@@ -48,12 +49,13 @@ class _Form:
         self._required = {name for name, each in attributes.items() if each.required}
 
     def why_unfit(self, node: onnx.NodeProto) -> str | None:
-        if len(node.input) not in self._inputs or len(node.output) not in self._outputs:
-            return f"it cannot have {len(node.input)} inputs and {len(node.output)} outputs"
-        for index, name in enumerate(node.input):
+        inputs = node.input[:]
+        if len(inputs) not in self._inputs or len(node.output) not in self._outputs:
+            return f"it cannot have {len(inputs)} inputs and {len(node.output)} outputs"
+        for index, name in enumerate(inputs) if "" in inputs else ():
             if not (name or self._is_optional[min(index, len(self._is_optional) - 1)]):
                 return f"its input {index} cannot be left out"
-        given = {each.name: each.type for each in node.attribute}
+        given = {each.name: each.type for each in node.attribute[:]}
         for name, kind in given.items():
             if name not in self._types:
                 return f"it has no attribute {brief(name)}; {suggestion(name, self._types)}"
@@ -83,7 +85,7 @@ def _check(node: onnx.NodeProto, opsets: Mapping[str, int]) -> None:
     if node.domain in (FUSED, FOR_RUNTIME):
         raise ModelError(f"{label_of(node)} is unsupported: its domain is opreg's own")
     domain = "" if node.domain == OTHER_OPSET else node.domain
-    opset = own_opset({each.key: each.value for each in node.metadata_props}) or opsets[domain]
+    opset = own_opset({each.key: each.value for each in node.metadata_props[:]}) or opsets[domain]
     version = min(max(opset, 1), 2**31 - 1)
     form = _form(domain, node.op_type, version)
     # Any other type of node is for ONNX Runtime to judge.
@@ -135,7 +137,7 @@ def _settle_constants(graph: onnx.GraphProto, overridden: Collection[str]) -> No
 
 def _forget_stored_types(graph: onnx.GraphProto) -> None:
     """Keep only what inference cannot find. Editing a model often leaves the rest out of date."""
-    unknown = (node for node in graph.node if node.domain or not onnx.defs.has(node.op_type))
+    unknown = (node for node in graph.node[:] if node.domain or not onnx.defs.has(node.op_type))
     opaque = {name for node in unknown for name in node.output}
     kept = onnx.GraphProto(value_info=[each for each in graph.value_info if each.name in opaque])
     del graph.value_info[:]
@@ -159,6 +161,26 @@ def _with_types(model: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
+def _take_types(graph: onnx.GraphProto) -> dict[str, bytes]:
+    """Remove the types of the inner values. Few of them differ, and onnx-ir would read each."""
+    types = {each.name: each.type.SerializeToString() for each in graph.value_info[:]}
+    graph.ClearField("value_info")
+    return types
+
+
+def _type_and_shape(stated: bytes) -> tuple[ir.TypeProtocol | None, ir.Shape | None]:
+    kind = onnx.TypeProto.FromString(stated)
+    shape = ir.serde.deserialize_type_proto_for_shape(kind)
+    return ir.serde.deserialize_type_proto_for_type(kind), shape
+
+
+def _give_types(graph: ir.Graph, types: Mapping[str, bytes]) -> None:
+    read = functools.cache(_type_and_shape)
+    for value in (value for node in graph for value in node.outputs):
+        if (stated := types.get(value.name or "")) and not value.is_graph_output():
+            value.type, value.shape = read(stated)
+
+
 def _complete(graph: ir.Graph, proto: onnx.GraphProto, weights: Mapping[str, Content]) -> None:
     """Give each constant its array, and each node its own opset."""
     for tensor in proto.initializer:
@@ -166,7 +188,7 @@ def _complete(graph: ir.Graph, proto: onnx.GraphProto, weights: Mapping[str, Con
         array.flags.writeable = False
         value.const_value = known = ir.Tensor(array)
         value.type, value.shape = ir.TensorType(known.dtype), known.shape
-    for node, stated in zip(graph, proto.node, strict=True):
+    for node, stated in zip(graph, proto.node[:], strict=True):
         node.version = own_opset(node.metadata_props) if stated.metadata_props else None
         if node.domain == OTHER_OPSET:
             node.domain = ""
@@ -174,13 +196,14 @@ def _complete(graph: ir.Graph, proto: onnx.GraphProto, weights: Mapping[str, Con
             node.meta["input_count"] = len(node.inputs)
         if stated.metadata_props and RESTATES_KEY in node.metadata_props:
             node.meta["origins"] = [(node.metadata_props[RESTATES_KEY], name_of(stated))]
-        for each in stated.attribute:
-            if each.t.data_location == each.t.EXTERNAL:
+        for each in stated.attribute[:]:
+            if each.HasField("t") and each.t.data_location == each.t.EXTERNAL:
                 node.attributes.add(ir.AttrTensor(each.name, ir.Tensor(array_of(each.t, weights))))
             elif each.name == "to" and each.s and node.op_type == "Cast":  # a name, in opset 1
                 node.attributes.add(ir.AttrInt64("to", ir.DataType[each.s.decode()]))
-        for pair in zip(subgraphs(node), subgraphs_of(stated), strict=True):
-            _complete(*pair, weights)
+        if bodies := subgraphs_of(stated):
+            for pair in zip(subgraphs(node), bodies, strict=True):
+                _complete(*pair, weights)
 
 
 def load(
@@ -194,8 +217,10 @@ def load(
     """
     proto = flattened(stored)
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in shown)
-    inner = {name for node in proto.graph.node for name in node.output if name}
+    inner = {name for node in proto.graph.node[:] for name in node.output[:] if name}
     opsets = opsets_of(proto)
+    for graph in list(graphs_in(proto.graph)):
+        merge_twins(graph)
     for node in nodes_in(proto.graph):
         _tidy(node)
         _check(node, opsets)
@@ -210,7 +235,9 @@ def load(
         signature = Signature(declared, proto.graph, inner)
         for graph in graphs_in(proto.graph):
             disguise_maps(graph)
+        types = _take_types(proto.graph)
         model = ir.serde.deserialize_model(proto)
+        _give_types(model.graph, types)
         _complete(model.graph, proto.graph, stored.weights)
         return model, signature
     except (ir.serde.SerdeError, KeyError, TypeError, ValueError) as error:

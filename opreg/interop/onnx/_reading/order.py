@@ -4,7 +4,6 @@ import graphlib
 
 import onnx
 import onnx_ir as ir
-from onnx_ir.passes.common import TopologicalSortPass
 
 from opreg.extend import brief
 from opreg.interop.onnx._reading.protos import (
@@ -24,8 +23,8 @@ def _makers(body: Body) -> dict[str, int]:
         makers = {each.name: -1 for part in (body.input, body.initializer) for each in part}
     else:
         makers = dict.fromkeys(body.input, -1)
-    for position, node in enumerate(body.node):
-        for name in filter(None, node.output):
+    for position, node in enumerate(body.node[:]):
+        for name in filter(None, node.output[:]):
             if name in makers:
                 raise ModelError(f"{label_of(node)}: the value {brief(name)} is defined twice")
             makers[name] = position
@@ -36,19 +35,25 @@ def _makers(body: Body) -> dict[str, int]:
 
 def _check_body(body: Body, unsorted: list[Body]) -> dict[str, onnx.NodeProto]:
     """Check a body and its subgraphs. Return what it takes from outside, each with a reader."""
-    makers, needs = _makers(body), {}
+    makers, is_sorted = _makers(body), True
+    needs: dict[int, list[int]] = {}
     outer: dict[str, onnx.NodeProto] = {}
-    for position, node in enumerate(body.node):
-        reads = dict.fromkeys(node.input, node)
+    for position, node in enumerate(body.node[:]):
+        reads = dict.fromkeys(node.input[:], node)
         for subgraph in subgraphs_of(node):
             _own_outputs(subgraph)
             reads |= _check_body(subgraph, unsorted)
-        needs[position] = [makers[name] for name in reads if name in makers]
-        outer |= {name: reader for name, reader in reads.items() if name and name not in makers}
+        needs[position] = []
+        for name, reader in reads.items():
+            if name in makers:
+                needs[position].append(makers[name])
+                is_sorted &= makers[name] < position
+            elif name:
+                outer[name] = reader
     for output in body.output:
         if (name := getattr(output, "name", output)) not in makers:
             raise ModelError(f"nothing computes the output {brief(name)}")
-    if any(needed and max(needed) >= position for position, needed in needs.items()):
+    if not is_sorted:
         unsorted.append(body)
         try:
             graphlib.TopologicalSorter(needs).prepare()
@@ -90,7 +95,11 @@ def sort_nodes(model: onnx.ModelProto) -> None:
     for graph in graphs_in(copy.graph):
         disguise_maps(graph)
     try:
-        copy = ir.to_proto(TopologicalSortPass()(ir.from_proto(copy)).model)
+        sortable = ir.from_proto(copy)
+        sortable.graph.sort()
+        for each in sortable.functions.values():
+            each.sort()
+        copy = ir.to_proto(sortable)
     except (ir.serde.SerdeError, TypeError, ValueError) as error:
         raise ModelError(f"it is damaged: {root_cause(error)}") from None
     del model.graph.node[:], model.functions[:]

@@ -30,19 +30,22 @@ def root_cause(error: BaseException) -> str:
 def graphs_in(graph: _Body) -> Iterator[_Body | onnx.GraphProto]:
     """Yield a graph or a function, and the graphs nested in its `CONTROL_TYPES`."""
     yield graph
-    for node in graph.node:
+    for node in graph.node[:]:
         for subgraph in subgraphs_of(node) if node.op_type in CONTROL_TYPES else ():
             yield from graphs_in(subgraph)
 
 
 def nodes_in(body: Body) -> list[onnx.NodeProto]:
     """Return the nodes of a graph or a function, and then those of its subgraphs."""
-    subgraphs = (subgraph for node in body.node for subgraph in subgraphs_of(node))
-    return [*body.node, *(node for subgraph in subgraphs for node in nodes_in(subgraph))]
+    nodes: list[onnx.NodeProto] = body.node[:]
+    subgraphs = (each for node in filter(subgraphs_of, nodes) for each in subgraphs_of(node))
+    return nodes + [node for subgraph in subgraphs for node in nodes_in(subgraph)]
 
 
 def subgraphs_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+    # A loop over one of protobuf's lists ends by an exception, so a slice is twice as quick.
+    attributes = node.attribute[:]
+    return [each.g for each in attributes if each.HasField("g")] if attributes else []
 
 
 def is_standard(part: onnx.NodeProto | onnx.OperatorSetIdProto) -> bool:

@@ -17,7 +17,7 @@ def _innermost(kind: onnx.TypeProto) -> onnx.TypeProto:
 
 def disguise_maps(graph: onnx.GraphProto) -> None:
     """Make each map an opaque type, since onnx-ir refuses a model that has one."""
-    for value in (*graph.input, *graph.output, *graph.value_info):
+    for value in (*graph.input, *graph.output, *graph.value_info[:]):
         if (kind := _innermost(value.type)).HasField("map_type"):
             name = kind.SerializeToString().hex()
             kind.opaque_type.domain, kind.opaque_type.name = _MAP, name

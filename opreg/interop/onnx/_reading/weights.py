@@ -13,7 +13,7 @@ from onnx import TensorProto, numpy_helper
 
 from opreg.extend import Array, brief
 from opreg.interop.onnx._reading.limits import MAX_FOLDED_BYTES
-from opreg.interop.onnx._reading.protos import ModelError, nodes_in, one_line, subgraphs_of
+from opreg.interop.onnx._reading.protos import ModelError, nodes_in, one_line
 from opreg.interop.onnx._reading.shelf import Content, Part
 from opreg.interop.onnx._reading.wire import TOKEN_BYTES, chunks_of
 
@@ -126,8 +126,8 @@ def _dense(sparse: onnx.SparseTensorProto, model_path: Path | None) -> TensorPro
 def _dense_tensors(model: onnx.ModelProto, model_path: Path | None) -> Iterator[TensorProto]:
     """Yield each tensor of a model, after making the sparse ones dense."""
     nodes = [node for body in (model.graph, *model.functions) for node in nodes_in(body)]
-    graphs = [model.graph, *(graph for node in nodes for graph in subgraphs_of(node))]
-    attributes = [each for node in nodes for each in node.attribute]
+    attributes = [each for node in nodes for each in node.attribute[:]]
+    graphs = [model.graph, *(each.g for each in attributes if each.HasField("g"))]
     attributes += (each for function in model.functions for each in function.attribute_proto)
     constants = [each for each in attributes if each.HasField("sparse_tensor")]
     sparse = [each for graph in graphs for each in graph.sparse_initializer]

@@ -7,11 +7,12 @@ elementwise nodes like any other, and are fused with their neighbours later.
 
 import onnx_ir as ir
 
-from opreg.interop.onnx._passes.editing import each_node, remove_unused
+from opreg.interop.onnx._passes.editing import each_node
 from opreg.interop.onnx._passes.fold_constants import fold_constants
 from opreg.interop.onnx._passes.quantized.conversions import cancel_conversions, unshare_dequantize
 from opreg.interop.onnx._passes.quantized.fuse_layers import fuse_quantized_layers
 from opreg.interop.onnx._passes.quantized.weights import centre_integer_weights
+from opreg.interop.onnx._passes.remove_unused import remove_unused
 from opreg.interop.onnx._reading.graphs import is_a, is_one_number
 
 
