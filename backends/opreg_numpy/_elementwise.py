@@ -15,11 +15,17 @@ from opreg_numpy._op import NumpyOp
 _PIECE_BYTES = 2**15
 
 
-@functools.cache
-def _functions() -> Any:
+def _special(name: str, x: Any, **options: Any) -> Any:
     from scipy import special  # too slow to import for the calls that need none of it
 
-    return SimpleNamespace(**vars(np), erf=special.erf, sigmoid=special.expit, ndtr=special.ndtr)
+    return getattr(special, name)(x, **options)
+
+
+@functools.cache
+def _functions() -> Any:
+    names = {"erf": "erf", "sigmoid": "expit", "ndtr": "ndtr"}
+    special = {name: functools.partial(_special, scipys) for name, scipys in names.items()}
+    return SimpleNamespace(**vars(np), **special)
 
 
 class Cast(NumpyOp):
