@@ -38,11 +38,11 @@ from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import ceil_div, round_up
 from opreg_numba._target.types import FLOAT64, UINT8, Vectors
 
-_TASK_ROWS = 384  # which share the staging of a block
-_STRIP_ROWS = 12  # whose scores are held at once
+_TASK_ROWS = 768  # which share the staging of a block
+_STRIP_ROWS = 24  # whose scores are held at once
 _MOST_KEYS = 512  # in a block
 _EXPONENTIAL_TERMS = 16  # the multiply-adds that take as long as one
-_EXPONENTIALS = (4, 2, 1)  # vectors at a time, since each is one long chain of steps
+_EXPONENTIALS = (4, 1)  # vectors at a time, since each is one long chain of steps
 
 
 class _Variant(NamedTuple):
@@ -131,17 +131,16 @@ class _Task:
         for row in loop(self.rows):
             self.sums.at(row, self.columns).store(self.zero)
         skips = self._has_finite_values() if self.variant.is_causal else None
-        stop = self._reach(Int.of(0), self.rows, skips)
+        stop, room = self._reach(Int.of(0), self.rows, skips), job.scratch
         for first in loop(0, stop, job.block):
             count = minimum(job.block, stop - first)
-            keys = self._factor(self.key.part(first).turned(), job.width, count, job.scratch.keys)
-            values = self._factor(
-                self.value.part(first), count, job.value_width, job.scratch.values
-            )
+            keys = self._factor(self.key.part(first).turned(), job.width, count, room.keys)
+            values = self._factor(self.value.part(first), count, job.value_width, room.values)
             for row in loop(0, self.rows, _STRIP_ROWS):
                 rows = minimum(_STRIP_ROWS, self.rows - row)
                 seen = minimum(count, self._reach(row, rows, skips) - first)
                 with only_if(seen > 0):
+                    # Scratch has room for whole vectors, which spares the tiles a ragged edge.
                     whole = select(self.is_staged, rounded_up(seen, self.lanes), seen)
                     keys.multiply(self.scores, self.query.part(row), rows, job.width, whole, 0)
                     self._find_peaks(row, rows, first, seen)
