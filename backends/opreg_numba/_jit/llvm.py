@@ -43,16 +43,26 @@ def _linker(target: Target) -> Any:
     return binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(target))
 
 
+def optimise(module: Any, machine: Any, level: int) -> None:
+    """Simplify a parsed module's functions.
+
+    A routine is one function, whose loops are unrolled and vectorised already. So the rest of
+    LLVM's pipeline would add two thirds to the time, and gain nothing.
+    """
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(level))
+    for function in module.functions:
+        if not function.is_declaration:
+            passes.getFunctionPassManager().run(function, passes)
+
+
 def build(target: Target, text: str, is_light: bool) -> bytes:
     """Compile the text of a module of IR into object code."""
     machine = _compiler(target)
     with binding.parse_assembly(text) as module:
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
-        level = min(target.level, 1) if is_light else target.level
-        options = binding.create_pipeline_tuning_options(speed_level=level)
-        passes = binding.create_pass_builder(machine, options)
-        passes.getModulePassManager().run(module, passes)
+        if target.level:
+            optimise(module, machine, 1 if is_light else target.level)
         code: bytes = machine.emit_object(module)
     return code
 

@@ -44,12 +44,21 @@ def nest(
     counts: Sequence[Int], axes: Sequence[int], steps: Mapping[int, int] = {}
 ) -> Iterator[dict[int, Int]]:
     """Emit nested loops. An axis that has a step ends on a step that overlaps the one before."""
-    if not axes:
-        yield {}
-        return
-    for index in overlapping(counts[axes[0]], steps.get(axes[0], 1)):
-        for inner in nest(counts, axes[1:], steps):
-            yield {axes[0]: index, **inner}
+
+    def loops(axes: Sequence[int]) -> Iterator[dict[int, Int]]:
+        if not axes:
+            yield {}
+            return
+        for index in overlapping(counts[axes[0]], steps.get(axes[0], 1), may_be_empty=False):
+            for inner in loops(axes[1:]):
+                yield {axes[0]: index, **inner}
+
+    # One test for all. To hoist one for each loop doubles the optimiser's time.
+    is_filled = Int.of(0).equals(0)
+    for axis in axes:
+        is_filled &= counts[axis] > 0
+    with only_if(is_filled):
+        yield from loops(axes)
 
 
 def fill(start: Pointer, count: Index, value: Vector) -> None:

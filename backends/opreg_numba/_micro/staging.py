@@ -133,7 +133,7 @@ def part_inside(region: Region, box: Words, tensor: Pointer) -> tuple[Pointer, l
     return _in_tensor(region, clips, tensor), [clip.amount for clip in clips]
 
 
-@Routine
+@Routine.light
 def _move(
     variant: _MoveVariant,
     region: Region,

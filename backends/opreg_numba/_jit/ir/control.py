@@ -42,13 +42,18 @@ def branches(flag: Flag) -> Iterator[bool]:
             yield False
 
 
-def loop(first: Index, stop: Index | None = None, step: Index = 1) -> Iterator[Int]:
+def loop(
+    first: Index, stop: Index | None = None, step: Index = 1, *, may_be_empty: bool = True
+) -> Iterator[Int]:
     """Emit a loop like `range`, with a positive step. The Python body runs once."""
     if stop is None:
         first, stop = 0, first
     emit = builder()
     before, body, after = emit.block, emit.append_basic_block(), emit.append_basic_block()
-    emit.cbranch((Int.of(first) < stop).ir, body, after)
+    if may_be_empty:
+        emit.cbranch((Int.of(first) < stop).ir, body, after)
+    else:
+        emit.branch(body)
     emit.position_at_end(body)
     index = emit.phi(WORD)
     index.add_incoming(as_word(first), before)
@@ -59,9 +64,9 @@ def loop(first: Index, stop: Index | None = None, step: Index = 1) -> Iterator[I
     emit.position_at_end(after)
 
 
-def overlapping(count: Int, width: int) -> Iterator[Int]:
+def overlapping(count: Int, width: int, *, may_be_empty: bool = True) -> Iterator[Int]:
     """Emit a loop over whole steps, of which the last overlaps: 10 by 4 gives 0, 4 and 6."""
-    for first in loop(0, count, width):
+    for first in loop(0, count, width, may_be_empty=may_be_empty):
         yield minimum(first, count - width) if width > 1 else first
 
 

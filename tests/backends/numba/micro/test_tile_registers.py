@@ -5,6 +5,7 @@ import re
 import llvmlite.binding as llvm
 import pytest
 
+from opreg_numba._jit.llvm import optimise
 from opreg_numba._micro.gather_tile import TileVariant, multiply
 from opreg_numba._micro.pixel_tile import multiply_pixels
 from opreg_numba._products.panels import multiply_panels
@@ -24,9 +25,7 @@ def assembly(module, processor, level):
         pytest.skip(f"this LLVM has no code generator for {TRIPLE}")
     machine = target.create_target_machine(cpu=processor, opt=3)
     module = llvm.parse_assembly(str(module))
-    module.triple = TRIPLE
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(level))
-    passes.getModulePassManager().run(module, passes)
+    optimise(module, machine, level)
     return machine.emit_assembly(module)
 
 
