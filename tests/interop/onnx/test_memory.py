@@ -9,6 +9,7 @@ import tempfile
 import threading
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
@@ -132,5 +133,19 @@ def test_each_weight_is_resident_once_until_the_session_is_dropped(tmp_path):
         del session
         assert resident_bytes() - before < 0.2 * total
         assert len(os.listdir("/proc/self/fd")) == files
+    finally:
+        gc.enable()
+
+
+def test_a_dropped_session_leaves_nothing_of_its_graph_to_the_collector():
+    block = "p{0} = Pow(v{0}, two)  r{0} = Relu(p{0})  v{1} = Softmax(r{0})"
+    nodes = " ".join(block.format(n, n + 1) for n in range(100))
+    model = parsed(f"(float[?,?] v0) => (float[] v100) {{ {nodes} }}", two=np.float32(2))
+    Session(model).run(None, {"v0": X})
+    gc.collect()
+    gc.disable()
+    try:
+        Session(model).run(None, {"v0": X})
+        assert gc.collect() < 100
     finally:
         gc.enable()

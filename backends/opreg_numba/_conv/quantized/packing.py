@@ -58,7 +58,7 @@ def _in_panels(plan: QuantizedPlan, panels: Panels, by_filter: _Array) -> _Array
 def _aligned(parts: list[_Array], axis: int) -> _Array:
     shape = [*parts[0].shape]
     shape[axis] = sum(part.shape[axis] for part in parts)
-    joined = scratch.aligned_bytes(sum(part.nbytes for part in parts)).view(np.int32)
+    joined = scratch.lasting_bytes(sum(part.nbytes for part in parts)).view(np.int32)
     return np.concatenate(parts, axis, out=joined.reshape(shape))
 
 

@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from opreg.interop.onnx._passes.choose_layouts import choose_layouts
+from opreg.interop.onnx._passes.editing import each_node
 from opreg.interop.onnx._passes.fold_constants import fold_constants
 from opreg.interop.onnx._passes.for_runtime import (
     leave_light_scans,
@@ -15,17 +16,19 @@ from opreg.interop.onnx._passes.fuse_elementwise import fuse_elementwise
 from opreg.interop.onnx._passes.fuse_layers import fold_pads, fold_scales, fuse_residuals
 from opreg.interop.onnx._passes.fuse_normalizations import fuse_normalizations
 from opreg.interop.onnx._passes.quantized import keep_in_bytes, may_be_a_weight
-from opreg.interop.onnx._passes.remove_unused import remove_unused
+from opreg.interop.onnx._passes.remove_unused import remove_unused, remove_unused_constants
 from opreg.interop.onnx._passes.restating import (
     restate_cast_like,
     restate_cross_entropy,
     restate_gemms,
     restate_kept_sizes,
 )
+from opreg.interop.onnx._reading.graphs import discard
 
 
 def optimise(model: ir.Model) -> None:
     """Change a model in place. Afterwards it is for the engine alone, and no longer valid ONNX."""
+    given = [node for node, _ in each_node(model)]
     remove_unused(model)
     spread_types(model)
     restate_cast_like(model)
@@ -44,3 +47,6 @@ def optimise(model: ir.Model) -> None:
     restate_kept_sizes(model)
     fuse_elementwise(model)
     choose_layouts(model)
+    remove_unused_constants(model)
+    for node in [node for node in given if node.graph is None]:
+        discard(node)

@@ -44,6 +44,10 @@ def _sweep(graph: ir.Graph, opset: int) -> None:
 def remove_unused(model: ir.Model) -> None:
     """onnx-ir has such a pass, but it looks up the schema of every node, at four times the cost."""
     _sweep(model.graph, model.opset_imports.get("", 0))
+    remove_unused_constants(model)
+
+
+def remove_unused_constants(model: ir.Model) -> None:
     for name, value in list(model.graph.initializers.items()):
         if not is_used(value):
             del model.graph.initializers[name]

@@ -82,7 +82,10 @@ def _power(f: Chain, x: Term, exponent: Term) -> Term:
     def positive(power: float) -> Term:
         if power == 0.5:  # unlike a root, it makes 0 of -0, and inf of -inf
             return f("abs", f("where", f("equal", x, -np.inf), x, f("sqrt", x)))
-        return x if power == 1 else f("mul", positive(power - 1), x)
+        result = x  # by a loop: a function that calls itself is a cycle, which holds the model
+        for _ in range(int(power) - 1):
+            result = f("mul", result, x)
+        return result
 
     power = exponent.number if len(exponent.shape) <= len(x.shape) else None
     if power in (0.5, 1, 2, 3, 4):
