@@ -1,6 +1,5 @@
 """The errors that opreg raises, and helpers that build their messages."""
 
-import difflib
 import reprlib
 import sys
 import traceback
@@ -72,6 +71,8 @@ def brief(value: object) -> str:
 
 def suggestion(name: object, known: Iterable[str]) -> str:
     """Return the end of a message about a misspelt name, such as "did you mean 'stride'?"."""
+    import difflib
+
     by_folded = {option.lower(): option for option in sorted(known)}
     typed = name[:100].lower() if isinstance(name, str) else ""
     if nearest := difflib.get_close_matches(typed, by_folded, n=1):

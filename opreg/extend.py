@@ -17,8 +17,10 @@ from opreg._problem import Array, as_dtype, dtype_name
 from opreg._registry import current as registry
 from opreg._registry import on_change
 from opreg._util.arrays import as_array, boxes
+from opreg._util.collector import fewer_collections
 from opreg._util.locks import ForkSafeLock
 from opreg._util.plan_cache import PlanCache, params_key
+from opreg._util.progress import progress
 from opreg._util.tables import Rows, Table, printable
 
 __all__ = [
@@ -45,6 +47,7 @@ __all__ = [
     "current_settings",
     "dtype_name",
     "estimated_seconds",
+    "fewer_collections",
     "lent_openmp",
     "local_settings",
     "make_plan",
@@ -52,6 +55,7 @@ __all__ = [
     "on_change",
     "params_key",
     "printable",
+    "progress",
     "recalled_problem",
     "registry",
     "step_settings",

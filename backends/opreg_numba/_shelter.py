@@ -17,8 +17,10 @@ _SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGALRM") if hasa
 
 _lock = threading.RLock()
 _held_for_fork = ExitStack()
-# The locks that a child needs free, in the order of taking them. The compiler adds its own.
-locks: list[AbstractContextManager[Any]] = [_lock]
+# The other locks that a child needs free. The compiler adds its own.
+locks: list[AbstractContextManager[Any]] = []
+# The threads that finish what a sheltered one began. Only a sheltered thread changes the list.
+workers: list[threading.Thread] = []
 
 
 @contextmanager
@@ -66,7 +68,16 @@ def sheltered() -> Iterator[None]:
         yield
 
 
+def wait_for_workers() -> None:
+    with sheltered():
+        while workers:
+            workers[-1].join()
+            workers.pop()
+
+
 def _hold_locks() -> None:
+    _held_for_fork.enter_context(_lock)
+    wait_for_workers()
     for lock in locks:
         _held_for_fork.enter_context(lock)
 

@@ -5,16 +5,16 @@ control codes.
 """
 
 import json
-import logging
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
 
 from opreg._problem import TensorSpec
+from opreg._util.progress import listener
 from opreg._util.tables import Table, one_line, printable, text_table
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
@@ -32,18 +32,6 @@ def print_complaint(kind: str, message: str) -> None:
     print(f"{kind}: {_printable_lines(message)}", file=sys.stderr)
 
 
-class _CompileWatcher(logging.Handler):
-    """Counts the routines that the Numba backend says it is compiling."""
-
-    def __init__(self, show: Callable[[str], None]) -> None:
-        super().__init__()
-        self._show, self._count = show, 0
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._count += 1
-        self._show(f"{record.getMessage()} (routine {self._count}; only once on a machine)")
-
-
 @contextmanager
 def working_on(label: str) -> Iterator[None]:
     """On a terminal, show a status line while the block runs, with whatever is being compiled."""
@@ -53,17 +41,12 @@ def working_on(label: str) -> Iterator[None]:
     from rich.console import Console
     from rich.text import Text
 
-    logger = logging.getLogger("opreg_numba")
     with Console(stderr=True).status(Text(printable(label))) as status:
-        watcher = _CompileWatcher(lambda news: status.update(Text(printable(f"{label}: {news}"))))
-        level = logger.level
-        logger.addHandler(watcher)
-        logger.setLevel(logging.DEBUG)
+        token = listener.set(lambda news: status.update(Text(printable(f"{label}: {news}"))))
         try:
             yield
         finally:
-            logger.setLevel(level)
-            logger.removeHandler(watcher)
+            listener.reset(token)
 
 
 def _json_ready(value: Any) -> Any:

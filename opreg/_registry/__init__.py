@@ -14,6 +14,7 @@ from opreg._errors import PluginError, brief
 from opreg._registry.discovery import load_plugins
 from opreg._registry.snapshot import Registry as Registry
 from opreg._registry.snapshot import by_priority
+from opreg._util.collector import fewer_collections
 from opreg._util.locks import ForkSafeLock
 from opreg._util.tables import printable
 
@@ -61,7 +62,8 @@ def _discover() -> Registry:
             return known
         _discoverer, _so_far = threading.get_ident(), Registry()
         try:
-            failures = dict(load_plugins(_add))
+            with fewer_collections():
+                failures = dict(load_plugins(_add))
             _registry = registry = replace(_so_far, failures=failures)
         finally:
             _so_far = None

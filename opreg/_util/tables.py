@@ -1,6 +1,5 @@
 """Tables, in plain text and in HTML."""
 
-import html
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -40,6 +39,8 @@ class Table(NamedTuple):
 
 
 def _elements(tag: str, style: str, texts: Sequence[str]) -> str:
+    import html
+
     return "".join(f'<{tag} style="{style}">{html.escape(one_line(t))}</{tag}>' for t in texts)
 
 

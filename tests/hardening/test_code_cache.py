@@ -1,5 +1,6 @@
 """The cache of compiled code, in every state that a machine can leave it in."""
 
+import os
 import platform
 import shutil
 import signal
@@ -19,6 +20,7 @@ FORBID_COMPILING = """
 import llvmlite.binding
 llvmlite.binding.TargetMachine.emit_object = lambda *_: 1 / 0
 """
+WITHOUT_OUR_LOADER = "from opreg_numba._jit import elf; elf.load = lambda code: None\n"
 AT_EACH_WRITE = """
 import errno, os, pathlib, signal
 def write_half(path, content):
@@ -57,8 +59,50 @@ def test_a_second_process_compiles_nothing(filled, tmp_path):
 
 
 def test_where_only_llvm_can_load_code_it_loads_the_same_files(filled):
-    elsewhere = "from opreg_numba._jit import elf; elf.load = lambda code: None\n"
-    assert_quiet_success(run(elsewhere + FORBID_COMPILING + CALL, OPREG_CACHE_DIR=filled))
+    assert_quiet_success(run(WITHOUT_OUR_LOADER + FORBID_COMPILING + CALL, OPREG_CACHE_DIR=filled))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize("prelude", ["", WITHOUT_OUR_LOADER], ids=["usual", "linked by LLVM"])
+def test_a_call_and_a_fork_wait_for_code_that_other_threads_compile(tmp_path, prelude):
+    script = """
+import os, signal, threading, time, llvmlite.binding, numpy as np, opreg
+emit, compilers = llvmlite.binding.TargetMachine.emit_object, set()
+def emit_late(*arguments):
+    if threading.current_thread() is not threading.main_thread():
+        compilers.add(threading.current_thread())
+        time.sleep(0.1)
+    return emit(*arguments)
+llvmlite.binding.TargetMachine.emit_object = emit_late
+
+def relu():
+    assert opreg.invoke("Activation", np.float32([-1, 2]), act_type="relu").tolist() == [0, 2]
+
+problem = opreg.infer("Activation", np.float32([-1, 2]), act_type="relu")
+opreg.extend.make_plan(problem, opreg.extend.current_settings())
+if not os.fork():
+    signal.alarm(200)
+    relu()
+    os._exit(0)
+assert os.wait()[1] == 0 and compilers
+"""
+    settings = {"OPREG_CACHE_DIR": tmp_path, "OPREG_NUM_THREADS": 3}
+    quiet = {"PYTHONWARNINGS": "ignore::DeprecationWarning"}
+    assert_quiet_success(run(prelude + script + CALL, **settings, **quiet))
+    assert_quiet_success(run(FORBID_COMPILING + CALL, **settings))
+
+
+def test_a_terminal_is_told_of_a_long_compile_in_one_line_that_is_erased(tmp_path):
+    slow_terminal = """
+import itertools, sys, time
+time.monotonic, sys.stderr.isatty = itertools.count().__next__, lambda: True
+"""
+    process = start(slow_terminal + CALL, OPREG_CACHE_DIR=tmp_path, OPREG_NUM_THREADS=1)
+    process.stderr.reconfigure(newline="")
+    *lines, rest = process.stderr.read().split("\r")
+    assert (finish(process).returncode, rest) == (0, "")
+    assert lines[0].startswith("opreg: compiling routine 2, ")
+    assert lines[1::2] == [" " * len(line) for line in lines[::2]]
 
 
 def test_damaged_files_are_compiled_again(cache):

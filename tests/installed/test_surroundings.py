@@ -123,7 +123,7 @@ def test_a_fork_after_a_threaded_call_finds_one_thread():
 
     def call():
         result = opreg.invoke("Convolution", np.ones((1, 1, 300, 400)), np.ones((1, 1, 5, 5)))
-        assert (result == 25).all() and threading.active_count() == 2
+        assert (result == 25).all() and "opreg-1" in (t.name for t in threading.enumerate())
 
     for _ in range(20):
         call()

@@ -9,16 +9,20 @@ import itertools
 import platform
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import llvmlite
 
-from opreg_numba._jit import elf, store
+from opreg.extend import current_settings
+from opreg_numba._jit import background, elf, store
 from opreg_numba._shelter import sheltered
 from opreg_numba._target.features import Target, present_features, target_for
 
 _CPU_FIELDS = ("vendor_id", "cpu family", "model", "stepping", "flags")
+
+_has_built = False
 
 
 @contextmanager
@@ -51,16 +55,21 @@ def _name_of_host() -> str | None:
     return f"host_{hashlib.sha256(identity.encode()).hexdigest()[:32]}" if is_complete else None
 
 
-@functools.cache
-def _target() -> Target:
+def _host() -> list[str]:
+    """Return what LLVM says of this CPU, or what it said to an earlier process."""
     name = _name_of_host()
-    answer = store.load(name) if name else None
+    answer = store.load(store.path_of(name)) if name else None
     if answer is None:
         with _llvm() as llvm:
             answer = " ".join(llvm.host()).encode()
         if name:
-            store.save(name, answer, warn=False)
-    return target_for(*answer.decode().split(" "))
+            store.save(store.path_of(name), answer, warn=False)
+    return answer.decode().split(" ")
+
+
+@functools.cache
+def _target() -> Target:
+    return target_for(_host)
 
 
 @functools.cache
@@ -75,12 +84,32 @@ def features() -> frozenset[str]:
     return frozenset(flag[1:] for flag in _target().features.split(",") if flag.startswith("+"))
 
 
-def build(text: str, is_light: bool) -> bytes:
-    """Compile the text of a module of IR into object code."""
-    target = _target()
+def build(symbol: str, arity: int, text: str, is_light: bool, path: Path) -> int:
+    """Compile a module of IR, store its code, and return an address for its function `symbol`."""
+    global _has_built
+    target, threads = _target(), current_settings().num_threads
+    level = min(target.level, 1) if is_light else target.level
+    # The first is built here, where a broken llvmlite or a full disk can be reported.
+    if threads == 1 or not _has_built:
+        with _llvm() as llvm:
+            code = llvm.build(target, text, level)
+        store.save(path, code)
+        address, _has_built = load(symbol, code), True
+        return address
+
+    def finish() -> int:
+        code = llvm.build(target, text, level)
+        with suppress(RuntimeWarning):  # if warnings are errors, this thread has nobody to tell
+            store.save(path, code)
+        return elf.load(code) or int(llvm.link(target, symbol, code))
+
+    stub_symbol = f"stub_{symbol}"
     with _llvm() as llvm:
-        code: bytes = llvm.build(target, text, is_light)
-    return code
+        llvm.check(text)
+        stub = background.Stub(stub_symbol, arity)
+        address = load(stub_symbol, llvm.build(target, stub.text, 0))
+        stub.fill(finish, threads)
+    return address
 
 
 def load(symbol: str, code: bytes) -> int:

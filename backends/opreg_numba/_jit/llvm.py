@@ -5,6 +5,7 @@ this module.
 """
 
 import functools
+import threading
 from typing import Any
 
 from llvmlite import binding
@@ -16,6 +17,27 @@ from opreg_numba._target.features import Target
 _shelter.locks.append(ffi.lib._lock)
 binding.initialize_native_target()
 binding.initialize_native_asmprinter()
+
+_this_thread = threading.local()
+_idle_compilers: dict[Target, list[tuple[Any, Any]]] = {}  # each a context and a machine
+
+
+class _LockUnlessApart:
+    """Lets threads compile at once. LLVM allows that if each has its own context and machine."""
+
+    def __enter__(self) -> None:
+        if not getattr(_this_thread, "is_apart", False):
+            ffi.lib._lock.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        if not getattr(_this_thread, "is_apart", False):
+            ffi.lib._lock.__exit__(*error)
+
+
+# llvmlite holds one lock in every call. These two take all the time.
+for _name in ("LLVMPY_RunNewFunctionPassManager", "LLVMPY_TargetMachineEmitToMemory"):
+    if hasattr(_call := getattr(ffi.lib, _name, None), "_lock"):
+        _call._lock = _LockUnlessApart()  # type: ignore[union-attr]
 
 
 def host() -> tuple[str, str]:
@@ -35,9 +57,6 @@ def _machine(target: Target) -> Any:
     )
 
 
-_compiler = functools.cache(_machine)
-
-
 @functools.cache
 def _linker(target: Target) -> Any:
     return binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(target))
@@ -49,28 +68,43 @@ def optimise(module: Any, machine: Any, level: int) -> None:
     A routine is one function, whose loops are unrolled and vectorised already. So the rest of
     LLVM's pipeline would add two thirds to the time, and gain nothing.
     """
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
     passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(level))
     for function in module.functions:
         if not function.is_declaration:
             passes.getFunctionPassManager().run(function, passes)
 
 
-def build(target: Target, text: str, is_light: bool) -> bytes:
-    """Compile the text of a module of IR into object code."""
-    machine = _compiler(target)
+def check(text: str) -> None:
+    """Raise whatever `build` would find wrong with a module of IR."""
     with binding.parse_assembly(text) as module:
         module.verify()
-        if target.level:
-            optimise(module, machine, 1 if is_light else target.level)
-        code: bytes = machine.emit_object(module)
-    return code
+
+
+def build(target: Target, text: str, level: int) -> bytes:
+    """Compile a module of IR. At level 0, do not optimise it."""
+    idle = _idle_compilers.setdefault(target, [])
+    try:
+        context, machine = idle.pop()
+    except IndexError:
+        context, machine = binding.create_context(), _machine(target)
+    try:
+        _this_thread.is_apart = True
+        with binding.parse_assembly(text, context) as module:
+            module.verify()
+            module.triple, module.data_layout = machine.triple, str(machine.target_data)
+            if level:
+                optimise(module, machine, level)
+            return bytes(machine.emit_object(module))
+    finally:
+        _this_thread.is_apart = False
+        idle.append((context, machine))
 
 
 def link(target: Target, symbol: str, code: bytes) -> int:
     """Load object code for good, and return the address of its function `symbol`."""
-    linker = _linker(target)
-    linker.add_object_file(binding.ObjectFileRef.from_data(code))
-    linker.finalize_object()
-    address: int = linker.get_function_address(symbol)
+    with ffi.lib._lock:
+        linker = _linker(target)
+        linker.add_object_file(binding.ObjectFileRef.from_data(code))
+        linker.finalize_object()
+        address: int = linker.get_function_address(symbol)
     return address

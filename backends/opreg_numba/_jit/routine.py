@@ -4,7 +4,7 @@ import ctypes
 import functools
 import hashlib
 import inspect
-import logging
+import itertools
 import sys
 from collections.abc import Callable
 from importlib import resources
@@ -14,6 +14,7 @@ from typing import Any, Self
 
 from opreg.activation import Activation
 from opreg.elementwise import Formula
+from opreg.extend import fewer_collections, progress
 from opreg_numba._jit import codegen, ir, records, store
 from opreg_numba._shelter import sheltered
 
@@ -24,6 +25,7 @@ _GENERATORS = (
 )
 # Routines read Python's objects, whose layout differs between builds, as in a free-threaded one.
 _PYTHON_ABI = (EXTENSION_SUFFIXES[:1], object.__basicsize__, tuple.__basicsize__)
+_numbers = itertools.count(1)
 
 
 def _sources(folder: Traversable) -> bytes:
@@ -55,6 +57,7 @@ class Routine:
 
     def __init__(self, emit: Callable[..., Any], is_light: bool = False) -> None:
         self._emit, self._is_light = emit, is_light
+        self._arity = emit.__code__.co_argcount - 1
         self._compiled: dict[Any, int] = {}
 
     @classmethod
@@ -72,7 +75,7 @@ class Routine:
 
     def function(self) -> Callable[..., int]:
         """Return a routine that has no variants, for Python to call with words, without the GIL."""
-        words = [ctypes.c_int64] * (self._emit.__code__.co_argcount - 1)
+        words = [ctypes.c_int64] * self._arity
         return ctypes.CFUNCTYPE(ctypes.c_int64, *words)(self.compile())
 
     def _load_or_build(self, variant: Any) -> int:
@@ -81,13 +84,13 @@ class Routine:
         origin = _digest_of_generators() or str(self._module(name, variant))
         identity = repr((self._emit.__module__, variant, origin, _PYTHON_ABI, codegen.describe()))
         symbol = f"{name}_{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
-        code = store.load(symbol)
-        if code is None:
-            # The command line shows this as its progress.
-            logging.getLogger("opreg_numba").debug("compiling %s", name)
-            code = codegen.build(str(self._module(symbol, variant)), self._is_light)
-            store.save(symbol, code)
-        return codegen.load(symbol, code)
+        path = store.path_of(symbol)
+        if code := store.load(path):
+            return codegen.load(symbol, code)
+        with progress(f"compiling routine {next(_numbers)}, {name} (only once on a machine)"):
+            with fewer_collections():
+                text = str(self._module(symbol, variant))
+            return codegen.build(symbol, self._arity, text, self._is_light, path)
 
     def _module(self, symbol: str, variant: Any) -> Any:
         parameters = list(inspect.signature(self._emit).parameters.values())[1:]

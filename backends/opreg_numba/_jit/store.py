@@ -17,33 +17,32 @@ _FORMAT = b"opreg-code-2"
 _HEADER_BYTES = len(_FORMAT) + hashlib.sha256().digest_size
 
 
-def _path(key: str) -> Path:
+def path_of(key: str) -> Path:
     return opreg.cache_dir() / "numba" / f"{key}.bin"
 
 
-def _header(key: str, code: bytes) -> bytes:
-    return _FORMAT + hashlib.sha256(key.encode() + code).digest()
+def _header(path: Path, code: bytes) -> bytes:
+    return _FORMAT + hashlib.sha256(path.stem.encode() + code).digest()
 
 
-def load(key: str) -> bytes | None:
+def load(path: Path) -> bytes | None:
     try:
-        content = _path(key).read_bytes()
+        content = path.read_bytes()
     except OSError:
         return None
     header, code = content[:_HEADER_BYTES], content[_HEADER_BYTES:]
-    return code if header == _header(key, code) else None
+    return code if header == _header(path, code) else None
 
 
-def save(key: str, code: bytes, *, warn: bool = True) -> None:
-    path = _path(key)
+def save(path: Path, code: bytes, *, warn: bool = True) -> None:
     partial = path.with_suffix(f".{os.urandom(16).hex()}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(_header(key, code) + code)
+        partial.write_bytes(_header(path, code) + code)
         os.replace(partial, path)
     except OSError as error:
         # Windows will not replace a file that is being read, but then a rival has stored it.
-        if warn and load(key) is None:
+        if warn and load(path) is None:
             _warn_once(path.parent, error.strerror)
     finally:
         with contextlib.suppress(OSError):

@@ -12,7 +12,6 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 
 from opreg_numba._jit import integers
 from opreg_numba._jit.ir import Lanes, Mask, Pointer, Variable, Vector, either, loop, only_if
@@ -50,6 +49,8 @@ _LN2_HEAD, _LN2_REST = 0.693359375, -2.1219444005469057e-4
 @functools.cache
 def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
     """Fit a polynomial in x - (low + high) / 2 to a function. The constant term comes first."""
+    from numpy.polynomial import Chebyshev, Polynomial
+
     middle, radius = (low + high) / 2, (high - low) / 2
     points = np.cos(np.pi * (np.arange(8 * degree) + 0.5) / (8 * degree))
     values = np.array([function(middle + radius * x) for x in points])

@@ -11,6 +11,7 @@ import time
 import numpy as np
 
 from opreg_numba._runtime import launch
+from opreg_numba._shelter import wait_for_workers
 
 MAX_THREADS = 256
 
@@ -76,6 +77,7 @@ def _dismiss() -> None:
 
 def _dismiss_before_fork() -> None:
     """Leave the process with one thread, or Python warns of the fork. The next call hires anew."""
+    wait_for_workers()
     if threading.active_count() > 1 + len(_helpers):
         return  # the program has threads of its own, which may be keeping the helpers busy
     _dismiss()

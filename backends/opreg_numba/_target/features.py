@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 # Each x86 feature that a row needs: NumPy's name, LLVM's, and the others that it cannot do without.
@@ -44,15 +45,18 @@ def _is_avx_off() -> bool:
     return str(_numba_setting("ENABLE_AVX")).strip() in ("0", "False")
 
 
-def target_for(host_cpu: str, host_features: str) -> Target:
-    """Apply Numba's settings to what LLVM says of this machine."""
+def target_for(ask_llvm: Callable[[], Sequence[str]]) -> Target:
+    """Follow Numba's settings. If they leave either open, ask for this CPU's name and features."""
     name, flags = _numba_setting("CPU_NAME"), _numba_setting("CPU_FEATURES")
     if flags is None and str(name).lower() == "generic":
         flags = ""
-    elif flags is None:
-        flags = host_features.replace("+avx", "-avx") if _is_avx_off() else host_features
+    if name is None or flags is None:
+        own_name, own_flags = ask_llvm()
+        name = own_name if name is None else name
+        if flags is None:
+            flags = own_flags.replace("+avx", "-avx") if _is_avx_off() else own_flags
     level = next((n for n in range(3) if str(n) in (_numba_setting("OPT") or "")), 3)
-    return Target(host_cpu if name is None else name, flags, level)
+    return Target(name, flags, level)
 
 
 def present_features() -> set[str]:

@@ -5,14 +5,15 @@
 import importlib as _importlib
 import typing as _typing
 
+from opreg.extend import fewer_collections as _fewer_collections
 from opreg.interop._extras import require as _require
 from opreg.interop.onnx._sympy import sympy_deferred as _sympy_deferred
 
-_require("onnx", "onnx")
-with _sympy_deferred():
-    _require("onnx_ir", "onnx")
-
-from opreg.interop.onnx._session import Session  # noqa: E402 (a missing library is named first)
+with _fewer_collections():
+    _require("onnx", "onnx")
+    with _sympy_deferred():
+        _require("onnx_ir", "onnx")
+    from opreg.interop.onnx._session import Session
 
 __all__ = ["Session"]
 

@@ -1,7 +1,6 @@
 """`opreg run`: its inputs, its outputs and its profile."""
 
 import json
-import logging
 import sys
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from onnx_models import floats, nested_model
 from onnx_sessions import build
 
 from opreg._cli.output import working_on
+from opreg.extend import progress
 
 X, Z = floats(2, 3), floats(2, 3)[::-1]
 
@@ -133,6 +133,6 @@ def test_a_failed_write_keeps_the_earlier_file(cli, monkeypatch):
 def test_a_terminal_shows_what_is_compiled(capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
-    with working_on("running"):
-        logging.getLogger("opreg_numba").debug("compiling tile")
+    with working_on("running"), progress("compiling tile"):
+        pass
     assert "running: compiling tile" in capsys.readouterr().err

@@ -131,14 +131,18 @@ def test_the_pytorch_backend_does_not_get_its_own_calls_back():
     assert [(call.kernel, call.nested) for call in calls] == [("torch.aten", ())] * 3
 
 
+def helpers():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("opreg-")]
+
+
 @pytest.mark.parametrize("threads", [1, 2, 3])
 def test_the_kernels_run_on_pytorchs_threads(threads):
     torch.set_num_threads(threads)
     inputs = [laid_out(s, "first", torch.float32) for s in [(2, 32, 48, 48), (32, 32, 3, 3)]]
-    before = threading.enumerate()
+    before = helpers()
     calls = both_ways(lambda: with_gradients(F.conv2d(*inputs), inputs))
     assert {call.problem.num_threads for call in calls} == {threads}
-    assert threading.enumerate() == before or not torch.backends.openmp.is_available()
+    assert helpers() == before or not torch.backends.openmp.is_available()
 
 
 def test_threads_may_call_at_once():

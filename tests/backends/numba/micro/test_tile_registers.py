@@ -25,6 +25,7 @@ def assembly(module, processor, level):
         pytest.skip(f"this LLVM has no code generator for {TRIPLE}")
     machine = target.create_target_machine(cpu=processor, opt=3)
     module = llvm.parse_assembly(str(module))
+    module.triple = TRIPLE
     optimise(module, machine, level)
     return machine.emit_assembly(module)
 
