@@ -15,6 +15,7 @@ from opreg.extend import (
     Settings,
     brief,
     current_settings,
+    fewer_collections,
     local_settings,
     printable,
     registry,
@@ -58,7 +59,8 @@ class Session:
 
     def __init__(self, model: Source) -> None:
         try:
-            self._open(read_model(model), current_settings())
+            with fewer_collections():
+                self._open(read_model(model), current_settings())
         except ModelError as error:
             where = f"{model}" if isinstance(model, str | os.PathLike) else "the model"
             raise ModelError(printable(f"{where}: {error}")) from None

@@ -7,6 +7,7 @@ import pickle
 import sys
 import tempfile
 import threading
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -72,7 +73,7 @@ def test_a_large_tensor_is_read_wherever_it_lies(tmp_path):
         yes=True,
     )
     for attribute in model.graph.node[1].attribute:
-        attribute.g.initializer.append(numpy_helper.from_array(b, "b"))
+        attribute.g.initializer.append(helper.make_tensor("b", 1, b.shape, b.ravel().tolist()))
     model.graph.node.insert(0, constant("a", a))
     model.functions[0].node.insert(0, constant("c", c))
     whole = model.SerializeToString()
@@ -101,14 +102,26 @@ def test_a_model_may_come_through_a_pipe(tmp_path):
 
 
 def test_without_a_temporary_folder_the_weights_stay_in_memory(tmp_path, monkeypatch, caplog):
-    path = saved(scaled_product(), tmp_path)
+    path = saved(parsed(f"{ONE} {{ y = MatMul(x, w) }}", w=W), tmp_path)
     monkeypatch.setenv("TMPDIR", str(tmp_path / "absent"))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
     with caplog.at_level(logging.WARNING, "opreg"):
-        assert_is_scaled_product(Session(path.read_bytes()))
+        assert_same(Session(path.read_bytes()).run(None, {"x": X}), [X @ W])
         assert not caplog.text  # what is no file is never written to one
-        assert_is_scaled_product(Session(path))
-    assert "plain weights in memory" in caplog.text
+        assert_same(Session(path).run(None, {"x": X}), [X @ W])
+    assert caplog.text.count("plain weights in memory") == 1
+
+
+def test_a_weight_that_a_scale_is_folded_into_leaves_memory_too(tmp_path):
+    path = saved(scaled_product(), tmp_path)
+    Session(path)  # imports what loading needs
+    tracemalloc.start()
+    try:
+        session = Session(path)
+        assert tracemalloc.get_traced_memory()[0] < W.nbytes / 4
+    finally:
+        tracemalloc.stop()
+    assert [step.nodes for step in session.explain(x=X)] == [(("MatMul", "a"), ("Mul", "y"))]
 
 
 def resident_bytes():

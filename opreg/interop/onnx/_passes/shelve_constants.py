@@ -6,7 +6,7 @@ from opreg.extend import Array
 from opreg.interop.onnx._lowering.tensor import inverse, memory_order
 from opreg.interop.onnx._passes.editing import each_node
 from opreg.interop.onnx._reading.graphs import constant
-from opreg.interop.onnx._reading.shelf import MIN_PART_BYTES, is_shelved, shelved_arrays
+from opreg.interop.onnx._reading.shelf import MIN_PART_BYTES, is_stored, shelved_arrays
 
 
 def shelve_constants(model: ir.Model) -> None:
@@ -17,7 +17,7 @@ def shelve_constants(model: ir.Model) -> None:
         if array is None or array.nbytes < MIN_PART_BYTES or array.dtype.kind in "OSU":
             continue
         order = memory_order(array.shape, array.strides)
-        if (dense := array.transpose(order)).flags.c_contiguous and not is_shelved(array):
+        if (dense := array.transpose(order)).flags.c_contiguous and not is_stored(array):
             found[value] = dense, order
     arrays = shelved_arrays([dense for dense, _ in found.values()])
     for (value, (_, order)), array in zip(found.items(), arrays, strict=True):

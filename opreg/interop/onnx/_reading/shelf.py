@@ -87,20 +87,21 @@ def shelved(parts: Sequence[Part]) -> list[Content]:
     return [copies.get(index) or part.whole() for index, part in enumerate(parts)]
 
 
-def _shelf_of(content: object) -> _Shelf | None:
-    while content is not None and not isinstance(content, _Shelf):
-        content = content.obj if isinstance(content, memoryview) else getattr(content, "base", None)
-    return content
+def _owner(content: object) -> object:
+    """Return the object whose memory a view lies in."""
+    inner = content.obj if isinstance(content, memoryview) else getattr(content, "base", None)
+    return content if inner is None else _owner(inner)
 
 
-def is_shelved(array: Array) -> bool:
-    return _shelf_of(array) is not None
+def is_stored(array: Array) -> bool:
+    """Say whether an array is a view of a part's content, and so takes no memory of its own."""
+    return isinstance(_owner(array), _Shelf | bytes)
 
 
 def put_back(contents: Iterable[Array | Content | None]) -> None:
     """Drop the pages of the shelves that these lie on, if any. They stay valid."""
     if hasattr(mmap, "MADV_DONTNEED"):  # Windows trims a mapped file's pages by itself
-        for shelf in filter(None, set(map(_shelf_of, contents))):
+        for shelf in {each for each in map(_owner, contents) if isinstance(each, _Shelf)}:
             with suppress(OSError):  # the process may have locked its memory
                 shelf.madvise(mmap.MADV_DONTNEED)
 

@@ -23,10 +23,11 @@ _LEADS = {
     "function": {7: "node"},
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph"},
-    "tensor": {9: "raw data"},
+    "tensor": {4: "raw data", 9: "raw data"},  # a list of floats is stored as their raw data is
 }
 _MAX_DEPTH = 3 * (MAX_NESTING + 2)  # a subgraph lies in an attribute of a node
 _NUMBER, _SIZED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}  # the types of field
+_RAW_DATA = 9 << 3 | _SIZED  # its key
 _MAX_HEAD = 20  # bytes of a field's key and length
 
 
@@ -92,6 +93,7 @@ def _rest_of(
     for key, start, inside, end in _large_fields(file, at, stop) if depth < _MAX_DEPTH else ():
         if inner := _LEADS[kind].get(key >> 3):
             rest = _rest_of(file, inner, inside, end, parts, depth + 1)
+            key = _RAW_DATA if inner == "raw data" else key
             pieces += _stretch(file, at, start).whole(), _encoded(key), _encoded(len(rest)), rest
             at = end
     return b"".join([*pieces, _stretch(file, at, stop).whole()])
