@@ -15,6 +15,7 @@ from benchmarks.sections import Options, Report, Section
 from benchmarks.sections.choice import quality_of_choice
 from benchmarks.sections.cliffs import hunt
 from benchmarks.sections.models import float_networks, quantized_networks
+from benchmarks.sections.new_sizes import cost_of_a_new_size
 from benchmarks.sections.pytorch import pytorch_models
 from benchmarks.sections.rules import cost_of_the_rules
 from benchmarks.sections.scaling import scaling
@@ -32,6 +33,7 @@ SECTIONS: dict[str, Section] = {
     "int8": quantized_networks,
     "serving": streams_of_requests,
     "start-up": start_up_and_memory,
+    "new-sizes": cost_of_a_new_size,
     "pytorch": pytorch_models,
     "scipy": same_calls,
     "layers": convolutions,

@@ -1,7 +1,7 @@
 """Turns the times of races into a table of ratios, and into the README's headline."""
 
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from benchmarks.page import milliseconds, table
 from benchmarks.runtimes import OPREG
@@ -10,7 +10,7 @@ from benchmarks.runtimes import OPREG
 Races = Mapping[str, Mapping[str, float]]
 
 
-def _ratios(races: Races) -> list[float]:
+def ratios_of(races: Races) -> list[float]:
     return [
         min(taken for library, taken in seconds.items() if library != OPREG) / seconds[OPREG]
         for seconds in races.values()
@@ -21,8 +21,7 @@ def _libraries(races: Races) -> list[str]:
     return list(next(iter(races.values())))
 
 
-def _mean_and_worst(races: Races) -> list[str]:
-    ratios = _ratios(races)
+def mean_and_worst(ratios: Sequence[float]) -> list[str]:
     return [f"{statistics.geometric_mean(ratios):.2f}", f"{min(ratios):.2f}"]
 
 
@@ -34,7 +33,8 @@ def ratio_table(
     `details` has further columns of text, each with a cell for every case.
     """
     first = next(iter(columns.values()))
-    ratios = zip(*map(_ratios, columns.values()), strict=True)
+    by_column = [ratios_of(races) for races in columns.values()]
+    ratios = zip(*by_column, strict=True)
     rows = [
         [
             *(case, *(detail[case] for detail in details.values())),
@@ -44,7 +44,7 @@ def ratio_table(
         for (case, seconds), of_case in zip(first.items(), ratios, strict=True)
     ]
     before = [*details, *(f"{library} ms" for library in _libraries(first))]
-    totals = zip(("geometric mean", "worst"), *map(_mean_and_worst, columns.values()), strict=True)
+    totals = zip(("geometric mean", "worst"), *map(mean_and_worst, by_column), strict=True)
     for label, *figures in totals:
         rows.append([f"**{label}**", *[""] * len(before), *(f"**{each}**" for each in figures)])
     return table([noun, *before, *columns], rows, labels=1 + len(details))
@@ -53,4 +53,4 @@ def ratio_table(
 def headline(work: str, races: Races) -> list[str]:
     """Return a row of the README's table, but for its last cell, the CPU."""
     peers = ", ".join(library for library in _libraries(races) if library != OPREG)
-    return [work, peers, *_mean_and_worst(races)]
+    return [work, peers, *mean_and_worst(ratios_of(races))]

@@ -1,13 +1,15 @@
 """How each runtime loads and runs an ONNX model.
 
 This imports nothing but NumPy ahead of time, so that a runtime's start-up and memory are its own.
-As a program, it takes a runtime, a model and its feeds, saves the first output, and prints its peak
-memory in bytes.
+As a program, it serves a stream of requests. It prints an empty line at the first result, and then
+a request's seconds at new sizes and at known ones, and its peak memory in bytes.
 """
 
 import functools
 import os
+import pickle
 import sys
+import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -72,8 +74,21 @@ def _peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-if __name__ == "__main__":
-    runtime, model_file, feeds_file, result_file = sys.argv[1:]
-    (result,) = run_once(runtime, model_file, dict(np.load(feeds_file)))
-    print(_peak_bytes(), flush=True)
+def _serve(runtime: str, model_file: str, stream_file: str, result_file: str) -> None:
+    with open(stream_file, "rb") as file:
+        first, second, *timed = pickle.load(file)
+    run, figures = RUNTIMES[runtime](model_file), []
+    result = run(first)[0]
+    print(flush=True)
     np.save(result_file, result)
+    run(second)
+    for _ in range(2):
+        start = time.perf_counter()
+        for feeds in timed:
+            run(feeds)
+        figures.append((time.perf_counter() - start) / len(timed))
+    print([*figures, _peak_bytes()])
+
+
+if __name__ == "__main__":
+    _serve(*sys.argv[1:])

@@ -13,7 +13,7 @@ Call = Callable[[], Results]
 _TOLERANCE = {"float32": 5e-5, "float64": 1e-12}
 # A peer makes no such promise: PyTorch's weight gradient over a large image is off by 6e-4. Its
 # check only shows that it was asked for the same function.
-_SAME_FUNCTION = 1e-2
+SAME_FUNCTION = 1e-2
 
 _NAP_SECONDS = 0.005
 _MAX_NAPS = 100
@@ -30,7 +30,7 @@ def check(
         if result.shape != right.shape:
             raise BenchmarkError(f"{label} gave shape {result.shape}, not {right.shape}")
         error = np.abs(result - right).max() / np.abs(right).max()
-        limit = _SAME_FUNCTION if is_peer else tolerance or _TOLERANCE[result.dtype.name]
+        limit = SAME_FUNCTION if is_peer else tolerance or _TOLERANCE[result.dtype.name]
         if not error <= limit:  # written so that NaN fails
             raise BenchmarkError(f"{label} is wrong by {error:.1e} of the largest output")
 

@@ -70,13 +70,15 @@ class TrainedModel(NamedTuple):
 MINILM = TrainedModel(
     "MiniLM", _MINILM, "onnx/model.onnx", partial(_sentences, 1), range(6, 100, 4)
 )
+# It rounds every layer's input to a byte, so a last bit that differs can become a whole step.
+MINILM_INT8 = MINILM._replace(name="MiniLM, int8", file="onnx/model_quantized.onnx", tolerance=0.15)
+# The voice magnifies rounding.
+PIPER = TrainedModel("Piper voice", _PIPER, _VOICE, _phrase, range(25, 110, 12), tolerance=5e-3)
 TRAINED_MODELS = (
     MINILM,
     MINILM._replace(
         name="MiniLM, batches of 16", request=partial(_sentences, 16), lengths=range(20, 100, 12)
     ),
-    # It rounds every layer's input to a byte, so a last bit that differs can become a whole step.
-    MINILM._replace(name="MiniLM, int8", file="onnx/model_quantized.onnx", tolerance=0.15),
-    # The voice magnifies rounding.
-    TrainedModel("Piper voice", _PIPER, _VOICE, _phrase, range(25, 110, 12), tolerance=5e-3),
+    MINILM_INT8,
+    PIPER,
 )

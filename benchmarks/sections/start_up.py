@@ -1,55 +1,112 @@
-"""The time from a new process to a model's first result, and the memory that it takes."""
+"""What a new process pays to serve a model with open axes: its start, new sizes and memory."""
 
+import compileall
+import json
 import os
-import statistics
+import pickle
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks import runtimes
 from benchmarks.arena import environment
-from benchmarks.networks import MOBILENET_V2, RESNET_50, UNET
+from benchmarks.networks import RESNET_50, UNET, Network
 from benchmarks.page import table
-from benchmarks.runtimes import ONNX_RUNTIME, OPREG, RUNTIMES
+from benchmarks.ratios import mean_and_worst, ratios_of
+from benchmarks.runtimes import ONNX_RUNTIME, OPREG, RUNTIMES, Feeds
 from benchmarks.sections import Options, Report
-from benchmarks.timing import BenchmarkError, check
-from benchmarks.trained import MINILM
+from benchmarks.timing import SAME_FUNCTION, BenchmarkError, check
+from benchmarks.trained import MINILM, MINILM_INT8, PIPER, TrainedModel
 
-_MAX_WARM_RUNS = 3
+_MAX_RUNS = 2
+_REQUESTS = 8
 
 
-def _new_process(runtime: str, folder: Path) -> tuple[float, int]:
-    """Return the seconds from a process's start to its first result, and its peak memory."""
-    files = [str(folder / name) for name in ("model.onnx", "feeds.npz", f"{runtime}.npy")]
+class _AnySize(NamedTuple):
+    """A network whose image's height and width are left open."""
+
+    network: Network
+    tolerance: float = 5e-5
+
+    @property
+    def name(self) -> str:
+        return self.network.name
+
+    def build(self) -> bytes:
+        import onnx
+
+        model = onnx.load_model_from_string(self.network.build())
+        *_, height, width = model.graph.input[0].type.tensor_type.shape.dim
+        height.dim_param, width.dim_param = "height", "width"
+        return model.SerializeToString()
+
+    def stream(self) -> list[Feeds]:
+        sides = 128 + 16 * np.arange(_REQUESTS)
+        shapes = zip(np.roll(sides, 4), np.roll(sides, 1), strict=True)
+        return [self.network._replace(shape=(*self.network.shape[:2], *s)).feeds() for s in shapes]
+
+
+class _Figures(NamedTuple):
+    """Seconds to the first result, a request's at new and at known sizes, and the peak bytes."""
+
+    start: float
+    new: float
+    known: float
+    memory: float
+
+
+def _new_process(runtime: str, folder: Path) -> _Figures:
+    files = [str(folder / name) for name in ("model.onnx", "stream", f"{runtime}.npy")]
     variables = os.environ | environment(1) | {"OPREG_CACHE_DIR": str(folder / "cache")}
     command, start = [sys.executable, "-P", runtimes.__file__, runtime, *files], time.perf_counter()
     with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) as process:
-        peak, seconds = process.stdout.readline(), time.perf_counter() - start
+        _, seconds = process.stdout.readline(), time.perf_counter() - start
+        others = process.stdout.read()
     if process.returncode:
         raise BenchmarkError(f"{runtime} failed in a new process")
-    return seconds, int(peak)
+    return _Figures(seconds, *json.loads(others))
 
 
-def _cell(runtime: str, folder: Path, runs: int) -> str:
-    measured = [_new_process(runtime, folder) for _ in range(runs)]
-    seconds, peak = map(statistics.median, zip(*measured, strict=True))
-    return f"{seconds:.2f} s, {peak / 1e6:.0f} MB"
+def _race(model: _AnySize | TrainedModel, runs: int) -> tuple[float, dict[str, _Figures]]:
+    """Return opreg's start with no compiled code, and then each runtime's best figures."""
+    turns = defaultdict(list)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "model.onnx").write_bytes(model.build())
+        (folder / "stream").write_bytes(pickle.dumps(model.stream()[:_REQUESTS]))
+        cold = _new_process(OPREG, folder).start
+        for runtime in [*RUNTIMES] * runs:
+            turns[runtime].append(_new_process(runtime, folder))
+        results = {runtime: [np.load(folder / f"{runtime}.npy")] for runtime in RUNTIMES}
+    for runtime, result in results.items():
+        tolerance = model.tolerance if runtime == OPREG else max(model.tolerance, SAME_FUNCTION)
+        check(f"{model.name}: {runtime}", result, results[ONNX_RUNTIME], tolerance=tolerance)
+    return cold, {runtime: _Figures(*np.min(turns[runtime], axis=0)) for runtime in RUNTIMES}
 
 
 def start_up_and_memory(options: Options) -> Report:
-    rows, runs = [], min(options.rounds, _MAX_WARM_RUNS)
-    for model in options.each((RESNET_50, MOBILENET_V2, UNET, MINILM)):
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            (folder / "model.onnx").write_bytes(model.build())
-            np.savez(folder / "feeds.npz", **model.feeds())
-            cold = _cell(OPREG, folder, 1)
-            rows.append([model.name, cold, *(_cell(each, folder, runs) for each in RUNTIMES)])
-            results = {runtime: [np.load(folder / f"{runtime}.npy")] for runtime in RUNTIMES}
-        for runtime, result in results.items():
-            check(f"{model.name}: {runtime}", result, results[ONNX_RUNTIME], runtime != OPREG)
-    return Report(table(["model", f"{OPREG}, compiling", *RUNTIMES], rows))
+    for package in ("opreg", "backends"):  # as pip does for an installed one
+        compileall.compile_dir(Path(__file__).parents[2] / package, quiet=2)
+    rows, sizes, starts, colds, peaks = [], [], {}, {}, {}
+    for model in options.each((_AnySize(RESNET_50), _AnySize(UNET), MINILM, MINILM_INT8, PIPER)):
+        cold, best = _race(model, min(options.rounds, _MAX_RUNS))
+        starts[model.name] = {runtime: each.start for runtime, each in best.items()}
+        peaks[model.name] = {runtime: each.memory for runtime, each in best.items()}
+        colds[model.name] = starts[model.name] | {OPREG: cold}
+        sizes.append(best[OPREG].known / best[OPREG].new)
+        cells = [f"{each.start:.2f} s, {each.memory / 1e6:.0f} MB" for each in best.values()]
+        rows.append([model.name, f"{cold:.2f} s", *cells])
+    ratios = {"start": ratios_of(starts), "cold": ratios_of(colds), "memory": ratios_of(peaks)}
+    ratios["sizes"] = sizes
+    for row, *figures in zip(rows, *ratios.values(), strict=True):
+        row += [f"{figure:.2f}" for figure in figures]
+    totals = zip(("geometric mean", "worst"), *map(mean_and_worst, ratios.values()), strict=True)
+    for label, *figures in totals:
+        rows.append([f"**{label}**", *[""] * (1 + len(RUNTIMES)), *(f"**{f}**" for f in figures)])
+    return Report(table(["model", f"{OPREG}, cold", *RUNTIMES, *ratios], rows))
