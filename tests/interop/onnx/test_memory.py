@@ -142,6 +142,7 @@ def test_each_weight_is_resident_once_until_the_session_is_dropped(tmp_path):
         session = Session(path)
         assert resident_bytes() - before < 0.2 * total
         session.run(None, feeds)
+        session.run(None, {"v0": X[:1]})  # as a decoder does after its prompt
         assert resident_bytes() - before < 1.3 * total
         del session
         assert resident_bytes() - before < 0.2 * total

@@ -11,6 +11,10 @@ from opreg_numba._target.sizes import ceil_div, round_up
 
 # (pixels, filters). Eight sums in flight keep the multipliers busy, and fit any CPU's registers.
 _TILES = ((1, 1), (1, 8), (2, 4), (4, 2), (8, 1))
+# A bound weight of many filters is packed as soon as a call has several rows, as a decoder's prompt
+# does. A large one streams as fast in that form, so it should not be kept in a second for one row.
+_MAX_SPARE_BYTES = 2**18
+_FEW_FILTERS = 64
 
 
 def pixel_axis(work: Correlation) -> Axis:
@@ -53,4 +57,6 @@ def candidates(work: Correlation) -> Iterator[TilePlan]:
         summing = outputs * _dot_cycles(work, tile)
         summing = estimate.streamed(summing, weight_bytes * split.counts[3], weight_bytes, work)
         cycles = summing + split.tasks * work.costs.task
+        if work.is_bound and weight_bytes > _MAX_SPARE_BYTES and work.filters > _FEW_FILTERS:
+            cycles *= 2
         yield TilePlan(*estimate.on_threads(cycles, split.tasks, work, 0), work, split, tile)
