@@ -20,18 +20,19 @@ if sys.platform == "win32":
 else:
     _sleep, _NAP = ctypes.CDLL(None).usleep, 200
 
+# The pointers are typed, as LLVM 15 needs.
 _STUB = """
 define i64 @{symbol}({words}) nounwind {{
   br label %look
 look:
-  %code = load atomic i64, ptr inttoptr (i64 {slot} to ptr) acquire, align 8
+  %code = load atomic i64, i64* inttoptr (i64 {slot} to i64*) acquire, align 8
   %is_missing = icmp eq i64 %code, 0
   br i1 %is_missing, label %wait, label %jump, !prof !0
 wait:
-  call void inttoptr (i64 {sleep} to ptr)(i32 {nap})
+  call void inttoptr (i64 {sleep} to void (i32)*)(i32 {nap})
   br label %look
 jump:
-  %routine = inttoptr i64 %code to ptr
+  %routine = inttoptr i64 %code to i64 ({types})*
   %result = musttail call i64 %routine({words})
   ret i64 %result
 }}
@@ -48,6 +49,7 @@ class Stub:
         self.text = _STUB.format(
             symbol=symbol,
             words=", ".join(f"i64 %word{number}" for number in range(arity)),
+            types=", ".join(["i64"] * arity),
             slot=ctypes.addressof(self._slot),
             sleep=ctypes.cast(_sleep, ctypes.c_void_p).value,
             nap=_NAP,
