@@ -92,7 +92,7 @@ class Arrays(NamedTuple):
     source: Pointer
 
 
-@Routine
+@Routine.light
 def stage_rows(
     variant: Variant,
     job: Windows,
@@ -152,7 +152,7 @@ def pool_pixels(variant: Variant, job: Windows, arrays: Arrays, memory: Pointer,
                             (pixel + start + at).store(total)
 
 
-@Routine
+@Routine.light
 def pool_rows(variant: Variant, job: Windows, arrays: Arrays, memory: Pointer, task: Int) -> None:
     """Pool one channel at a time, with neighbouring outputs of a row in the lanes.
 

@@ -97,7 +97,7 @@ def _addresses(launch: Launch, arrays: Words) -> Words:
     return addresses
 
 
-@Routine
+@Routine.light
 def lead(_: None, launch: Launch, first: Int, stop: Int, scratch: Int, arrays: Words) -> Int:
     """Run a range of tasks on a tuple of ndarrays, and return the tasks' results, or-ed."""
     operands, helpers = _addresses(launch, arrays).address, launch.threads - 1
@@ -119,7 +119,7 @@ def lead(_: None, launch: Launch, first: Int, stop: Int, scratch: Int, arrays: W
     return frame.atomic_load(_Frame.FLAGS)
 
 
-@Routine
+@Routine.light
 def assist(_: None, mailboxes: Words, thread: Int, pause: Int) -> None:
     """Serve a mailbox until it has stayed empty for a while."""
     mailbox, polls = mailboxes + thread * MAILBOX_WORDS, Variable(Int.of(_IDLE_POLLS))
@@ -134,7 +134,7 @@ def assist(_: None, mailboxes: Words, thread: Int, pause: Int) -> None:
         polls.value = again.value = polls.value - 1
 
 
-@Routine
+@Routine.light
 def take_part(_: None, frame: Words) -> None:
     """What each borrowed OpenMP thread runs. A job may use fewer threads than there are."""
     thread = call(frame[_Frame.THREAD_NUMBER]) % 2**32  # a C int fills only half a word
@@ -142,7 +142,7 @@ def take_part(_: None, frame: Words) -> None:
         _work(frame, thread)
 
 
-@Routine
+@Routine.light
 def lead_borrowed(
     _: None,
     member: Int,

@@ -52,7 +52,7 @@ class _Operands(NamedTuple):
     weight: Weights
 
 
-@Routine
+@Routine.light
 def _packing_task(
     vectors: Vectors, packer: Packer, arrays: _Operands, memory: Pointer, task: Int
 ) -> None:

@@ -55,7 +55,7 @@ class _Recipe(NamedTuple):
     size: Size
 
 
-@Routine
+@Routine.light
 def _pack_panel(
     vectors: Vectors, recipe: _Recipe, weight: Pointer, count: Int, packed: Pointer, _: Pointer
 ) -> None:

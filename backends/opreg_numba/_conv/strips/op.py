@@ -74,7 +74,7 @@ class _Strides(NamedTuple):
     target: Stride
 
 
-@Routine
+@Routine.light
 def _sweep_line(
     variant: _Variant,
     line: _Line,
@@ -168,7 +168,7 @@ def each_row(axes: list[Axis], share: Share) -> Iterator[tuple[Int, Int, Int, In
                 yield image, sheet, line, row
 
 
-@Routine
+@Routine.light
 def _strip_task(vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, task: Int) -> None:
     share, (batch, z, y) = share_of(job.digits, task), (job.axes[axis] for axis in range(3))
     full, short = Words(memory + job.full), Words(memory + job.short)
