@@ -58,6 +58,14 @@ def test_a_second_process_compiles_nothing(filled, tmp_path):
     assert_is_warm(filled)
 
 
+@pytest.mark.skipif(
+    (platform.system(), platform.machine()) != ("Linux", "x86_64"), reason="needs LLVM's linker"
+)
+def test_a_second_process_does_not_even_load_llvm(filled):
+    hidden = "import sys; sys.modules['llvmlite.binding'] = None\n"
+    assert_quiet_success(run(hidden + CALL, OPREG_CACHE_DIR=filled))
+
+
 def test_where_only_llvm_can_load_code_it_loads_the_same_files(filled):
     assert_quiet_success(run(WITHOUT_OUR_LOADER + FORBID_COMPILING + CALL, OPREG_CACHE_DIR=filled))
 

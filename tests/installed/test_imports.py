@@ -9,10 +9,11 @@ MODEL = """
 model (float[batch, 8] x) => (float[batch, 8] y) { y = Relu(x) }
 """
 SERVE = """
-import sys, numpy as np
+import gc, sys, numpy as np
+thresholds = gc.get_threshold()
 from opreg.interop.onnx import Session
 [y] = Session(sys.argv[1]).run(None, {"x": -np.ones((3, 8), "f")})
-assert not y.any()
+assert not y.any() and gc.get_threshold() == thresholds
 """
 
 
