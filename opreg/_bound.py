@@ -10,10 +10,11 @@ import numpy as np
 from opreg import _registry
 from opreg._config import Settings, current_settings
 from opreg._declare.operator import split_arguments
-from opreg._dispatch.inference import MissingInputError, make_problem, problem_of_call
+from opreg._dispatch.inference import MissingInputError, make_problem
 from opreg._errors import DTypeError, OpregError, ParamError, naming
+from opreg._execute.families import Plans
 from opreg._execute.invoke import find_handler, invoke_foreign
-from opreg._execute.plan import Plan, make_plan
+from opreg._execute.plan import Plan
 from opreg._problem import Array
 from opreg._util.arrays import as_array, as_spec
 from opreg._util.locks import ForkSafeLock
@@ -41,6 +42,7 @@ class Bound:
         self._constants: dict[str, Array] | None = constants
         self._params = params
         self._settings = settings
+        self._plans, self._first_free = Plans(), ""
         self._ready: PlanCache[_Ready] = PlanCache()
         self._packed: dict[Hashable, dict[str, Any]] = {}
         self._lock = ForkSafeLock()
@@ -51,18 +53,27 @@ class Bound:
         """Run the operator. `out` and `accumulate` are as in `invoke`."""
         if len(inputs) == 1 and type(data := inputs[0]) is np.ndarray and not named:
             ready = self._ready.get((data.shape, data.dtype))
-            if ready is not None and ready.plan.registry is _registry.current():
-                arguments = ready.arguments.copy()
-                arguments[ready.slots[0]] = data
-                return ready.plan.run(arguments, out, accumulate)
+            if ready is None or ready.plan.registry is not _registry.current():
+                name = self._first_free = self._first_free or next(iter(self._by_name(inputs, {})))
+                ready = self._prepare({name: data}, (data.shape, data.dtype))
+            arguments = ready.arguments.copy()
+            arguments[ready.slots[0]] = data
+            return ready.plan.run(arguments, out, accumulate)
         given = self._by_name(inputs, named)
         if handler := find_handler((), given):
             named = given | self._live_constants() | self._params
             settings = self._settings
             return invoke_foreign(handler, self._operator, (), named, settings, out, accumulate)
-        ready, inputs = self._prepare(given)
+        with naming(self._operator):
+            arrays = {n: as_array(n, value) for n, value in given.items() if value is not None}
+        key: tuple[Any, ...] = tuple(x for a in arrays.values() for x in (a.shape, a.dtype))
+        if list(arrays) != list(given)[:1]:
+            key += tuple(arrays)
+        ready = self._ready.get(key)
+        if ready is None or ready.plan.registry is not _registry.current():
+            ready = self._prepare(arrays, key)
         arguments = ready.arguments.copy()
-        for slot, array in zip(ready.slots, inputs, strict=True):
+        for slot, array in zip(ready.slots, arrays.values(), strict=True):
             arguments[slot] = array
         return ready.plan.run(arguments, out, accumulate)
 
@@ -85,36 +96,27 @@ class Bound:
             )
         return dict.fromkeys(free) | dict(zip(free, positional, strict=False)) | named
 
-    def _prepare(self, given: dict[str, Any]) -> tuple[_Ready, tuple[Array, ...]]:
-        """Return the plan for these inputs, and the inputs as plain arrays in order."""
-        registry, constants = _registry.current(), self._live_constants()
-        operator = registry.operator(self._operator)
-        with naming(operator.name):
-            arrays = {n: as_array(n, value) for n, value in given.items() if value is not None}
-            key: tuple[Any, ...] = tuple(x for a in arrays.values() for x in (a.shape, a.dtype))
-            if list(arrays) != list(given)[:1]:
-                key += tuple(arrays)
-            ready = self._ready.get(key)
-            if ready is not None and ready.plan.registry is registry:
-                return ready, tuple(arrays.values())
-            problem = problem_of_call(
-                operator, arrays | constants, self._params, self._settings, constants
-            )
-        plan = make_plan(problem, self._settings)
+    def _prepare(self, arrays: dict[str, Array], key: Hashable) -> _Ready:
+        """Plan for these inputs, pack the constants if need be, and keep that under a key."""
+        operator, constants = _registry.current().operator(self._operator), self._live_constants()
+        inputs = arrays | constants
+        plan = self._plans.get(operator, inputs, self._params, self._settings, [*constants])
         with self._lock:
             self._live_constants()  # raises if another thread has released it meanwhile
-            if plan.packing not in self._packed:
-                self._packed[plan.packing] = {n: plan.pack(n, a) for n, a in constants.items()}
-            arguments = list(map(self._packed[plan.packing].get, plan.argument_names))
-            ready = _Ready(plan, arguments, list(map(plan.argument_names.index, arrays)))
+            if (packed := self._packed.get(plan.packing)) is None:
+                packed = {name: plan.pack(name, array) for name, array in constants.items()}
+                self._packed[plan.packing] = packed
+            names = plan.argument_names
+            ready = _Ready(plan, [*map(packed.get, names)], [*map(names.index, arrays)])
             self._ready.put(key, ready, plan.nbytes)
-        return ready, tuple(arrays.values())
+        return ready
 
     def release(self) -> None:
         """Give back the constants, packed and not. Running calls finish; later ones raise."""
         with self._lock:
             self._constants = None
             self._packed.clear()
+            self._plans.clear()
             self._ready.clear()
 
     def __enter__(self) -> Self:

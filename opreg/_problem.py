@@ -3,8 +3,8 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, ItemsView, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, NoReturn, TypeVar
 
@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from opreg._errors import DTypeError, ShapeError, brief
+from opreg._sizes.size import Size, settled
+from opreg._sizes.templates import has_sizes, identity, replaced, sizes_in
 
 Array = NDArray[Any]
 Value = TypeVar("Value")
@@ -53,7 +55,8 @@ def _is_plain_shape(shape: object) -> bool:
 def _as_shape(shape: Iterable[Any]) -> tuple[int | None, ...]:
     try:
         sizes = tuple(
-            None if size is None else operator.index(size) for size in islice(shape, MAX_AXES + 1)
+            settled(size) if size is None or type(size) is Size else operator.index(size)
+            for size in islice(shape, MAX_AXES + 1)
         )
     except TypeError:
         raise ShapeError(f"a shape holds integers or None, got {brief(shape)}") from None
@@ -224,8 +227,8 @@ class Problem:
         return known
 
     def __getstate__(self) -> dict[str, Any]:
-        # The hash is left behind, as it differs in another process.
-        return {name: value for name, value in self.__dict__.items() if name != "_hash"}
+        # What is cached is left behind: the hash differs in another process.
+        return {name: value for name, value in self.__dict__.items() if not name.startswith("_")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Give a problem that an older release pickled the parameters that were added since."""
@@ -240,3 +243,44 @@ class Problem:
 
     def __str__(self) -> str:
         return self.operator + self._signature()
+
+
+def _numbers(problem: Problem) -> list[Any]:
+    specs = (*problem.inputs._values.values(), *problem.outputs)
+    return [*[spec.shape for spec in specs], *problem.params._values.values()]
+
+
+def open_sizes(problem: Problem) -> list[Size]:
+    return sizes_in(_numbers(problem))
+
+
+def identity_of(problem: Problem) -> Hashable:
+    """Return a key that is equal for equal problems, and that fixes no size."""
+    dtypes = [spec.dtype for spec in (*problem.inputs._values.values(), *problem.outputs)]
+    names = problem.operator, problem.constants, *problem.inputs, *problem.params
+    return *names, *dtypes, identity(_numbers(problem))
+
+
+def with_sizes(problem: Problem, change: Callable[[Size], Any]) -> Problem:
+    """Put something else in the place of each size of a problem that is no plain int."""
+
+    def changed(spec: TensorSpec) -> TensorSpec:
+        return TensorSpec(replaced(spec.shape, change), spec.dtype)
+
+    outputs = [*map(changed, problem.outputs)]
+    return replace(
+        problem,
+        inputs=Record({name: changed(spec) for name, spec in problem.inputs.items()}),
+        params=Record(replaced(problem.params._values, change), problem.params._unlisted),
+        output=Outputs(outputs) if isinstance(problem.output, tuple) else outputs[0],
+    )
+
+
+def fixed(problem: Problem) -> Problem:
+    """Return a problem with plain ints for its sizes. The plan then serves those sizes alone."""
+    if not has_sizes(_numbers(problem)):
+        return problem
+    plain = with_sizes(problem, int)
+    if "_typical" in vars(problem):  # a choice that has been made for it must stand
+        vars(plain)["_typical"] = vars(problem)["_typical"]
+    return plain

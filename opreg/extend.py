@@ -6,13 +6,14 @@ holds the addresses of `GOMP_parallel` and `omp_get_thread_num`, to lend kernels
 """
 
 from opreg._config import Settings, current_settings, local_settings
-from opreg._declare.op import Batch, Composite, lent_openmp
-from opreg._dispatch.choice import chosen_for, estimated_seconds, step_settings
-from opreg._dispatch.inference import recalled_problem
+from opreg._declare.op import Batch, Call, Place, lent_openmp
+from opreg._dispatch.choice import estimated_seconds, step_settings
+from opreg._dispatch.inference import problem_of_call
 from opreg._errors import brief, check_fits, naming, suggestion, too_large
 from opreg._execute.adapter import Adapter, Dispatched, Reshaped
+from opreg._execute.families import Family, Pattern, Plans
 from opreg._execute.plan import Plan, make_plan
-from opreg._execute.sequence import Call, CallSequence
+from opreg._execute.trace import is_tracing
 from opreg._problem import Array, as_dtype, dtype_name
 from opreg._registry import current as registry
 from opreg._registry import on_change
@@ -28,12 +29,14 @@ __all__ = [
     "Array",
     "Batch",
     "Call",
-    "CallSequence",
-    "Composite",
     "Dispatched",
+    "Family",
     "ForkSafeLock",
+    "Pattern",
+    "Place",
     "Plan",
     "PlanCache",
+    "Plans",
     "Reshaped",
     "Rows",
     "Settings",
@@ -43,11 +46,11 @@ __all__ = [
     "boxes",
     "brief",
     "check_fits",
-    "chosen_for",
     "current_settings",
     "dtype_name",
     "estimated_seconds",
     "fewer_collections",
+    "is_tracing",
     "lent_openmp",
     "local_settings",
     "make_plan",
@@ -55,8 +58,8 @@ __all__ = [
     "on_change",
     "params_key",
     "printable",
+    "problem_of_call",
     "progress",
-    "recalled_problem",
     "registry",
     "step_settings",
     "suggestion",

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 import tempfile
 from contextlib import ExitStack
 from importlib.metadata import version
@@ -72,3 +73,9 @@ def plug():
 
     with ExitStack() as plugins:
         yield lambda *parts: plugins.enter_context(registered(*parts))
+
+
+@pytest.fixture
+def weights_on_the_heap(monkeypatch):
+    """Let tracemalloc see packed weights, which otherwise have pages of their own."""
+    monkeypatch.setattr("opreg_numba._runtime.scratch._MIN_MAPPED_BYTES", sys.maxsize)

@@ -25,6 +25,7 @@ MODULES = (
     "opreg.elementwise",
     "opreg.cases",
     "opreg.chunking",
+    "opreg.sizes",
     "opreg.rewrites",
     "opreg.extend",
 )

@@ -8,6 +8,7 @@ import opreg
 from opreg import when
 from opreg.activation import ACTIVATIONS
 from opreg.convolution import Geometry
+from opreg.sizes import fixed
 from opreg_numpy import _cost
 
 __all__ = ["opreg_kernels"]
@@ -65,6 +66,11 @@ _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
     "Filter": ("filter", "_filters:Filter", []),
     "Polyphase": ("polyphase", "_filters:Polyphase", []),
 }
+# The Ops of these only keep their problem. The others are made for each size.
+_OF_ANY_SIZE = {
+    *("Activation", "SpecialFunction", "Elementwise", "Cast", "Assemble", "Resample"),
+    *("LayerNorm", "Normalize", "Reduce", "Softmax", "FullyConnected", "MatMul"),
+}
 _resolve = functools.cache(pkgutil.resolve_name)
 
 
@@ -81,12 +87,12 @@ def _kernel(
     operator: str, name: str, path: str, requires: list[Any], priority: int = 10, **options: Any
 ) -> opreg.Kernel:
     def create_op(problem: opreg.Problem) -> opreg.Op:
-        op: opreg.Op = _resolve(f"{__name__}.{path}")(problem)
+        given = problem if operator in _OF_ANY_SIZE else fixed(problem)
+        op: opreg.Op = _resolve(f"{__name__}.{path}")(given)
         return op
 
-    return opreg.Kernel(
-        f"numpy.{name}", operator, create_op, priority=priority, requires=requires, **options
-    )
+    options |= {"priority": priority, "requires": requires, "resizable": True}
+    return opreg.Kernel(f"numpy.{name}", operator, create_op, **options)
 
 
 @opreg.hookimpl

@@ -3,6 +3,7 @@
 import opreg
 from opreg import when
 from opreg.activation import ACTIVATIONS
+from opreg.sizes import fixed
 from opreg_scipy import _cost
 
 __all__ = ["opreg_kernels"]
@@ -13,13 +14,13 @@ _ANY_FINISH = (when.activation(None, *ACTIVATIONS), when.slope(), when.residual(
 def _create_direct(problem: opreg.Problem) -> opreg.Op:
     from opreg_scipy._direct import Direct
 
-    return Direct(problem)
+    return Direct(fixed(problem))
 
 
 def _create_fft(problem: opreg.Problem) -> opreg.Op:
     from opreg_scipy._fft import OverlapSave
 
-    return OverlapSave(problem)
+    return OverlapSave(fixed(problem))
 
 
 @opreg.hookimpl
@@ -37,6 +38,7 @@ def opreg_kernels() -> list[opreg.Kernel]:
                 *_ANY_FINISH,
             ],
             rewrites=["pad explicitly"],
+            resizable=True,
         ),
         opreg.Kernel(
             "scipy.fft",
@@ -61,5 +63,6 @@ def opreg_kernels() -> list[opreg.Kernel]:
             lower_bound=_cost.least_seconds,
             transform=True,
             rewrites=["pad explicitly", "state as a forward convolution"],
+            resizable=True,
         ),
     ]

@@ -11,7 +11,7 @@ from opreg._autodiff import numpy_namespace
 from opreg._config import Settings, current_settings
 from opreg._declare.gradient import GradientContext
 from opreg._declare.operator import GradientRule, Operator
-from opreg._dispatch.inference import recalled_problem
+from opreg._dispatch.inference import problem_of_call
 from opreg._errors import (
     DTypeError,
     OpregError,
@@ -130,7 +130,7 @@ def _prepare(
             raise ParamError("grad, the gradient of the output, is missing")
         arrays, inputs, params = plain_call(operator, positional, keywords, read)
         registry.check_backend(operator.name, settings.backend)
-        problem = recalled_problem(operator, arrays, params, settings)
+        problem = problem_of_call(operator, arrays, params, settings)
         if handler and handler.namespace is None:
             raise DTypeError(f"backward does not take a {handler.array_type}")
         grads, dtypes = _checked_grads(grad, problem, read)

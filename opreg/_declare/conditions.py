@@ -48,9 +48,10 @@ class Condition(ABC):
     def _found(self, operator: Operator, problem: Problem) -> list[str]:
         """Return the values that were tested, as text such as "stride (2, 2)"."""
 
-    def _is_about_sizes(self, operator: Operator, problem: Problem) -> bool:
-        """Say whether the answer may differ between problems that differ only in their sizes."""
-        return True
+    @property
+    def _has_function(self) -> bool:
+        """Whether it calls a function of its author's, which may be slow."""
+        return False
 
     def _tests(self) -> Iterator["OneOf"]:
         """Yield the tests of named values inside this condition."""
@@ -146,14 +147,6 @@ class OneOf(Condition):
     def _found(self, operator: Operator, problem: Problem) -> list[str]:
         return [f"{self.name} {self._read(operator, problem)}"]
 
-    def _is_about_sizes(self, operator: Operator, problem: Problem) -> bool:
-        # A word such as "same" may stand for numbers that follow from the sizes.
-        param = operator._param_by_spelling.get(self.name)
-        if param is None:
-            return self.name in operator.facts
-        has_words = any(isinstance(value, str) for value in self.values)
-        return has_words and isinstance(problem.params[param.name], tuple)
-
     def _tests(self) -> Iterator["OneOf"]:
         yield self
 
@@ -221,6 +214,10 @@ class Predicate(Condition):
     def _found(self, operator: Operator, problem: Problem) -> list[str]:
         return [str(self.found(problem))] if self.found else []
 
+    @property
+    def _has_function(self) -> bool:
+        return True
+
     def __str__(self) -> str:
         return self.text
 
@@ -239,8 +236,9 @@ class Joined(Condition):
     def _found(self, operator: Operator, problem: Problem) -> list[str]:
         return [found for part in self.parts for found in part._found(operator, problem)]
 
-    def _is_about_sizes(self, operator: Operator, problem: Problem) -> bool:
-        return any(part._is_about_sizes(operator, problem) for part in self.parts)
+    @property
+    def _has_function(self) -> bool:
+        return any(part._has_function for part in self.parts)
 
     def _tests(self) -> Iterator[OneOf]:
         for part in self.parts:
@@ -265,8 +263,9 @@ class Not(Condition):
     def _found(self, operator: Operator, problem: Problem) -> list[str]:
         return self.part._found(operator, problem)
 
-    def _is_about_sizes(self, operator: Operator, problem: Problem) -> bool:
-        return self.part._is_about_sizes(operator, problem)
+    @property
+    def _has_function(self) -> bool:
+        return self.part._has_function
 
     def _tests(self) -> Iterator[OneOf]:
         return self.part._tests()

@@ -12,10 +12,11 @@ from opreg._declare.conditions import Condition, Estimate, first_estimate
 from opreg._declare.op import Op
 from opreg._errors import PluginError, brief, defined_at
 from opreg._problem import Array, Problem
+from opreg._sizes.templates import Sizeless
 
 
 @dataclass(frozen=True, eq=False)
-class Kernel:
+class Kernel(Sizeless):
     """One way to compute an operator, and the conditions under which it applies.
 
     Attributes:
@@ -36,6 +37,8 @@ class Kernel:
         lower_bound: For an estimate that is slow to work out: quickly returns seconds that it is
             never below. A kernel whose bound has already lost is not asked anything else, so this
             must not count on `requires`.
+        resizable: Lets one Op serve many sizes. `create_op` and the conditions may then get open
+            sizes, and its estimate may be asked of a typical problem: see `opreg.sizes`.
     """
 
     name: str
@@ -49,6 +52,7 @@ class Kernel:
     rewrites: Sequence[str] = ()
     estimate: Estimate | None = None
     lower_bound: Estimate | None = None
+    resizable: bool = False
 
     def __post_init__(self) -> None:
         parts = self.name.split(".") if isinstance(self.name, str) else []

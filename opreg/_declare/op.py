@@ -1,26 +1,52 @@
 """`Op`: the object that a kernel makes to run one problem."""
 
-from collections.abc import Hashable, Iterable
+from array import array
+from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
-from typing import Any, Protocol
-
-import numpy as np
+from typing import Any, NamedTuple, Protocol
 
 from opreg._problem import Array
+from opreg._sizes.tape import Tape
 
-NO_MEMORY = np.empty(0, np.uint8)
 # A caller that has OpenMP threads, as PyTorch does, lends them to the Ops that it calls by setting
 # this to the addresses of its `GOMP_parallel` and `omp_get_thread_num`.
 lent_openmp: ContextVar[tuple[int, ...] | None] = ContextVar("opreg_openmp", default=None)
 
 
+class Place(NamedTuple):
+    """Stands for an array in a model's run: it starts so many bytes into one of the run's blocks.
+
+    Attributes:
+        block: The number of that block.
+        offset: The slot that holds those bytes, among the run's values.
+    """
+
+    block: int
+    offset: int
+
+
+class Call(NamedTuple):
+    """One step of a model, as it is offered to a `Batch`.
+
+    Attributes:
+        arguments: Those of `compute`, with a `Place` for each array that is not a packed constant.
+        tape: Gives the values of the Op's open sizes.
+        inputs: The slots, among the run's values, that hold that tape's inputs.
+    """
+
+    arguments: Sequence[Any]
+    tape: Tape
+    inputs: Sequence[int]
+
+
 class Batch(Protocol):
-    """Calls on arrays that stay the same, which a backend runs without returning to Python."""
+    """Steps of a model that a backend runs without returning to Python, at any of their sizes."""
 
-    def add(self, op: "Op", arguments: list[Any]) -> bool:
-        """Append `op.compute(*arguments)`, or return False if that must run apart."""
+    def resize(self, values: "array[int]") -> bool:
+        """Get ready for runs with these values. Return False if some call's tape refuses them."""
 
-    def __call__(self) -> None: ...
+    def run(self, blocks: tuple[Array, ...]) -> None:
+        """Make the calls, on these blocks of memory."""
 
 
 class Op:
@@ -56,34 +82,15 @@ class Op:
         """
         raise NotImplementedError("an Op must define compute(out, *inputs)")
 
-    def start_batch(self, arguments: list[Any]) -> Batch | None:
-        """Return a batch that holds `compute(*arguments)`, if this backend can join its calls.
+    def join(self, batch: Batch | None, call: Call) -> Batch | None:
+        """Add a call to the batch of the calls before it, or to a new one, and return that batch.
 
-        A Session offers the batch each next call, and runs it in place of all that it took.
+        Return None, as most Ops do, for a Session to call `compute` itself.
         """
         return None
 
     def release(self) -> None:
-        """Free what the plan holds. It is called once, after the last `compute` has returned."""
+        """Free what the plan holds. It is called once, after the last `compute` has returned.
 
-
-class Composite(Op):
-    """An Op that only calls other Ops. A Session asks for its steps once, and can batch them.
-
-    Attributes:
-        scratch: The bytes of memory that the steps share. Count them in `workspace` too.
-    """
-
-    scratch: int = 0
-
-    def steps(self, memory: Array, out: Array, *inputs: Any) -> Iterable[tuple[Op, list[Any]]]:
-        """Yield each Op with the arguments for its `compute`, such as views of the arrays.
-
-        `memory` has `scratch` bytes, as uint8. The arrays' values must not be read or copied here.
+        If the Op was copied for other sizes, only the original is released.
         """
-        raise NotImplementedError("a Composite must define steps(memory, out, *inputs)")
-
-    def compute(self, out: Array, *inputs: Any) -> None:
-        memory = np.empty(self.scratch, np.uint8) if self.scratch else NO_MEMORY
-        for op, arguments in self.steps(memory, out, *inputs):
-            op.compute(*arguments)

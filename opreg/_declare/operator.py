@@ -12,6 +12,7 @@ from opreg._declare.op import Op
 from opreg._declare.params import Param
 from opreg._errors import ParamError, PluginError, brief, suggestion
 from opreg._problem import Array, Problem, TensorSpec
+from opreg._sizes.templates import Sizeless
 from opreg.cases import CaseGuide
 from opreg.chunking import ChunkingRule
 
@@ -85,7 +86,7 @@ class Rewrite:
 
 
 @dataclass(frozen=True, eq=False)
-class Operator:
+class Operator(Sizeless):
     """The declaration of an operator: its inputs, parameters, shapes and gradient.
 
     Attributes:
@@ -112,6 +113,10 @@ class Operator:
             as "LRN" in ONNX's own domain. A node's attributes are the parameters.
         helper: Says that it serves other operators' gradient rules. Where a forced backend cannot
             run it, another does. A name that starts with "_" says the same, and is not listed.
+        resizable: The inputs whose sizes may vary under one plan, and any parameters that hold
+            such sizes. `infer`, the facts and the rewrites then get them open: see `opreg.sizes`.
+        typical: Given a problem with open sizes, returns one of plain sizes that stands for it and
+            for those near it. Resizable kernels are chosen by that one.
     """
 
     name: str
@@ -130,6 +135,8 @@ class Operator:
     chunking: ChunkingRule | None = None
     onnx_nodes: Sequence[str] = ()
     helper: bool = False
+    resizable: Sequence[str] = ()
+    typical: Callable[[Problem], Problem] | None = None
 
     def __post_init__(self) -> None:
         names = [*self._input_names]
@@ -149,6 +156,11 @@ class Operator:
         optional = [declared.optional for declared in self.inputs]
         if optional != sorted(optional):
             raise PluginError(f"operator {self.name}: optional inputs must come last")
+        if isinstance(self.resizable, str) or not set(self.resizable) <= set(names):
+            raise PluginError(
+                f"operator {self.name}: resizable is a list of its inputs and parameters, "
+                f"got {brief(self.resizable)}"
+            )
         nodes = self.onnx_nodes
         is_list = isinstance(nodes, list | tuple)
         if not is_list or not all(isinstance(n, str) and n.rpartition(".")[2] for n in nodes):

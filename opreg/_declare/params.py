@@ -6,6 +6,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from opreg._errors import ParamError, PluginError, brief, suggestion
+from opreg._sizes.size import present
+from opreg._sizes.templates import has_sizes, replaced
 from opreg._util.literals import plain
 
 MAX_INTEGER = 2**63 - 1
@@ -120,13 +122,21 @@ class Param:
                 value = plain(value)
             if value is None or (isinstance(value, tuple) and not value):
                 return self.default
-            value = _READERS.get(self.type, self.type)(value)
-            self._check(value)
+            return self._read_open(value) if has_sizes(value) else self._read(value)
         except ParamError as error:
             raise ParamError(f"{self.name} {error}") from None
         except (TypeError, ValueError) as error:  # from a declaration's own function
             raise ParamError(f"{self.name} cannot be {brief(value)}: {error}") from error
+
+    def _read(self, value: Any) -> Any:
+        value = _READERS.get(self.type, self.type)(value)
+        self._check(value)
         return value
+
+    def _read_open(self, value: Any) -> Any:
+        """Leave sizes open in a value that is in normal form already, as inference leaves one."""
+        now = replaced(value, present)
+        return value if self._read(now) == now else self._read(replaced(value, int))
 
     def _check(self, value: Any) -> None:
         if self.choices and value not in self.choices:

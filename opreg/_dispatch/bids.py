@@ -1,6 +1,7 @@
 """Asks a kernel how long a call would take it. Among equal priorities, the lowest bid wins."""
 
 import math
+from collections.abc import Callable
 from numbers import Real
 
 from propcache import cached_property
@@ -9,20 +10,29 @@ from opreg._declare.conditions import Estimate
 from opreg._declare.kernel import Kernel
 from opreg._dispatch.routes import Route
 from opreg._errors import PluginError, blame, brief, defined_at
+from opreg._problem import fixed
 
 NO_BID = math.inf
 _NUMBERS = float | Real  # the first is only quicker to test
 
 
 class Fit:
-    """A kernel that can run a problem, and the shortest chain of rewrites by which it does."""
+    """A kernel that can run a problem, and the shortest chain of rewrites by which it does.
 
-    def __init__(self, kernel: Kernel, route: Route) -> None:
-        self.kernel, self.route = kernel, route
+    Args:
+        bidder: Gives the bid, if that is not the kernel's estimate for this very problem.
+    """
+
+    def __init__(
+        self, kernel: Kernel, route: Route, bidder: Callable[[], float] | None = None
+    ) -> None:
+        self.kernel, self.route, self._bidder = kernel, route, bidder
 
     @cached_property
     def bid(self) -> float:
         """The kernel's seconds for the caller's problem, or `NO_BID`."""
+        if self._bidder is not None:
+            return self._bidder()
         kernel, route = self.kernel, self.route
         if kernel.estimate is None or (bound := lower_bound(kernel, route)) == NO_BID:
             return NO_BID
@@ -37,7 +47,7 @@ def lower_bound(kernel: Kernel, route: Route) -> float:
 
 def _ask(kernel: Kernel, what: str, ask: Estimate, route: Route) -> float:
     try:
-        seconds = ask(route.problems[-1])
+        seconds = ask(fixed(route.problems[-1]))
     except PluginError:
         raise  # it asked about another problem, whose kernel is at fault
     except Exception as error:

@@ -10,9 +10,10 @@ from opreg._config import Settings
 from opreg._dispatch.bids import NO_BID, Fit
 from opreg._dispatch.search import Dispatch
 from opreg._dispatch.stored import store
-from opreg._dispatch.stored.files import key_of
+from opreg._dispatch.stored.files import tuning_for
+from opreg._dispatch.typical import expecting
 from opreg._errors import NoKernelError
-from opreg._problem import Problem
+from opreg._problem import Problem, fixed
 
 
 class Choice(NamedTuple):
@@ -41,7 +42,7 @@ def choose(problem: Problem, settings: Settings) -> Choice:
     entries = store.in_force() if settings.follows_tunings else None
     if registry is not _registry.current():  # the store has changed, which outdates plans
         return choose(problem, settings)
-    tuning = entries.get(key_of(registry.operator(problem.operator), problem)) if entries else None
+    tuning = tuning_for(entries, registry.operator(problem.operator), problem) if entries else None
     dispatch, stored = Dispatch(registry, problem), tuning.kernel if tuning else None
     # Forcing a backend leaves the choice among its kernels open.
     may_follow_store = stored is not None and settings.backend in (None, stored.partition(".")[0])
@@ -57,7 +58,8 @@ def estimated_seconds(problem: Problem) -> float | None:
     part, as in `Dispatched`. If the chosen kernel gives no estimate, the best of a lower priority
     answers. If none does, the result is None.
     """
-    return _winning_bid(_registry.current(), problem)
+    with expecting(None):
+        return _winning_bid(_registry.current(), fixed(problem))
 
 
 @functools.lru_cache(maxsize=256)

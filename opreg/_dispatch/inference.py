@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -24,16 +24,10 @@ from opreg._errors import (
     naming,
     suggestion,
 )
-from opreg._problem import MAX_AXES, Outputs, Problem, Record, TensorSpec
+from opreg._problem import MAX_AXES, Outputs, Problem, Record, TensorSpec, with_sizes
+from opreg._sizes.size import settled
+from opreg._sizes.templates import has_sizes, replaced
 from opreg._util.arrays import as_spec
-from opreg._util.plan_cache import PlanCache, params_key
-
-_parsed_params: PlanCache[dict[str, Any]] = PlanCache()
-_records: PlanCache[Record[Any]] = PlanCache()  # a shared one is hashed once, and compares at once
-_registry.on_change(_parsed_params.clear)
-_registry.on_change(_records.clear)
-_problems: PlanCache[Problem] = PlanCache()
-_registry.on_change(_problems.clear)
 
 
 class MissingInputError(ParamError):
@@ -54,34 +48,15 @@ def _check_are_arrays(specs: Mapping[str, TensorSpec]) -> None:
             raise DTypeError(f"{name} must be an array of numbers, but is {kind}") from None
 
 
-def _parsed(operator: Operator, given: Mapping[str, Any], spelling: bytes | None) -> dict[str, Any]:
-    """Parse the parameters once for each spelling, and return a copy that `infer` may change."""
-    parsed = _parsed_params.get((operator, spelling))
-    if parsed is None:
-        parsed = parse_params(operator, given)
-        if spelling is not None:
-            _parsed_params.put((operator, spelling), parsed, len(spelling))
-    return parsed.copy()
-
-
-def _params_record(
-    operator: Operator, params: dict[str, Any], spelling: bytes | None
-) -> Record[Any]:
+def _params_record(operator: Operator, params: dict[str, Any]) -> Record[Any]:
     """Freeze the parameters. Those that were added later are unlisted while at their default."""
-    # Equal values may differ in type, as 1 and 1.0 do.
-    key = (operator, spelling, *params, *params.values(), *map(type, params.values()))
-    try:
-        record = _records.get(key)
-    except TypeError:
+    if has_sizes(params):
+        params = replaced(params, settled)
+    else:
         _refuse_unhashable(operator, params)
-        raise
-    if record is None:
-        later = operator._later_defaults
-        unlisted = {name: params[name] for name in later if matches(later[name], params[name])}
-        record = Record({n: value for n, value in params.items() if n not in unlisted}, unlisted)
-        if spelling is not None:
-            _records.put(key, record, len(spelling))
-    return record
+    later = operator._later_defaults
+    unlisted = {name: params[name] for name in later if matches(later[name], params[name])}
+    return Record({name: value for name, value in params.items() if name not in unlisted}, unlisted)
 
 
 def _refuse_unhashable(operator: Operator, params: dict[str, Any]) -> None:
@@ -102,8 +77,10 @@ def make_problem(
     constants: Iterable[str] = (),
 ) -> Problem:
     """Parse the parameters and run the operator's `infer`. Sizes and dtypes may be unknown."""
-    spelling = params_key(dict(given_params))
-    inputs, params = dict(specs), _parsed(operator, given_params, spelling)
+    inputs, params = dict(specs), parse_params(operator, given_params)
+    for name, spec in specs.items():
+        if name not in operator.resizable and has_sizes(spec.shape):
+            inputs[name] = TensorSpec(replaced(spec.shape, int), spec.dtype)
     try:
         output = operator.infer(inputs, params)
     except OpregError:
@@ -121,15 +98,18 @@ def make_problem(
             + defined_at(operator.infer)
         )
     ordered = {name: inputs[name] for name in operator._input_names if name in inputs}
-    return Problem(
+    problem = Problem(
         operator.name,
         Record(ordered),
-        _params_record(operator, params, spelling),
+        _params_record(operator, params),
         output,
         settings.accuracy,
         settings.num_threads,
         tuple([name for name in ordered if name in constants]),
     )
+    # Inference may have fixed some sizes, such as the channels.
+    has_open_inputs = any(has_sizes(spec.shape) for spec in ordered.values())
+    return with_sizes(problem, settled) if has_open_inputs else problem
 
 
 def as_kernels_see(problem: Problem) -> Problem:
@@ -160,7 +140,11 @@ def problem_of_call(
     settings: Settings,
     constants: Iterable[str] = (),
 ) -> Problem:
-    """Return the problem of a call that is about to run, and so must have all its inputs."""
+    """Return the problem that a kernel would get for a call, which must have all its inputs.
+
+    `arrays` holds anything with a `shape` and a `dtype`, by the input's name. `constants` names
+    those that will be packed.
+    """
     _check_present(operator, arrays)
     specs = {name: TensorSpec(array.shape, array.dtype) for name, array in arrays.items()}
     problem = make_problem(operator, specs, params, settings, constants)
@@ -171,29 +155,6 @@ def problem_of_call(
     for output in problem.outputs:
         if math.prod(filter(None, output.shape)) * output.dtype.itemsize > sys.maxsize:
             raise ShapeError(f"the output would be {output}, more than an array can hold")
-    return problem
-
-
-def recalled_problem(
-    operator: Operator,
-    arrays: Mapping[str, Any],
-    params: dict[str, Any],
-    settings: Settings,
-    constants: Sequence[str] = (),
-) -> Problem:
-    """Return the problem that a kernel would get for a call. Calls that repeat share one.
-
-    `arrays` holds anything with a `shape` and a `dtype`, by the input's name. `constants` names
-    those that will be packed.
-    """
-    spelling = params_key(params)
-    specs = [(name, array.shape, array.dtype) for name, array in arrays.items()]
-    key = (operator, settings, spelling, *constants, *specs)
-    problem = _problems.get(key)
-    if problem is None:
-        problem = problem_of_call(operator, arrays, params, settings, constants)
-        if spelling is not None:
-            _problems.put(key, problem, len(spelling))
     return problem
 
 

@@ -13,7 +13,7 @@ from propcache import cached_property
 
 from opreg._declare.operator import Rewrite
 from opreg._errors import ShapeError, blame
-from opreg._problem import Problem
+from opreg._problem import Problem, identity_of
 from opreg._registry import Registry
 
 
@@ -61,7 +61,7 @@ class Routes:
         return sorted([*self._plain, *self._rewritten(None)], key=lambda route: route.distance)
 
     def _rewritten(self, requested: frozenset[str] | None) -> Iterator[Route]:
-        routes, seen = [self._start], set(self._start.problems)
+        routes, seen = [self._start], set(map(identity_of, self._start.problems))
         for route in routes:
             problem = route.problems[-1]
             rewrites, due = self._operators[problem.operator].rewrites, self._compulsory(problem)
@@ -77,8 +77,8 @@ class Routes:
                 if not allowed or (not may_recur and rewrite in route.rewrites):
                     continue
                 simpler = self._simpler(rewrite, problem)
-                if simpler is not None and simpler not in seen:
-                    seen.add(simpler)
+                if simpler is not None and (key := identity_of(simpler)) not in seen:
+                    seen.add(key)
                     steps = (*route.problems, simpler), (*route.rewrites, rewrite)
                     routes.append(Route(*steps, _calls(route.problems[0], simpler)))
 
@@ -106,4 +106,5 @@ def _restated(rewrite: Rewrite, problem: Problem) -> Problem | None:
 def _calls(whole: Problem, part: Problem) -> int:
     pairs = [(spec, part.inputs.get(name)) for name, spec in whole.inputs.items()]
     pairs.append((whole.output, part.output))
-    return max(1, *[round(math.prod(a.shape) / (math.prod(b.shape) or 1)) for a, b in pairs if b])
+    sizes = [(math.prod(a.shape), math.prod(b.shape) or 1) for a, b in pairs if b]
+    return max((int((2 * a + b) // (2 * b)) for a, b in sizes if 2 * a > 3 * b), default=1)

@@ -1,7 +1,8 @@
 """Finds the kernel for a problem, and the rewrites that it needs.
 
 The priorities are tried from the highest down, and each kernel by its shortest route first. Where
-several kernels of one priority apply, the lowest estimate wins.
+several kernels of one priority apply, the lowest estimate wins. If they are all resizable, that
+contest is held on the typical problem, and only its winner is asked about the call's own sizes.
 """
 
 import itertools
@@ -10,19 +11,17 @@ from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
+from propcache import cached_property
+
 from opreg._declare.conditions import Condition
 from opreg._declare.kernel import Kernel
+from opreg._declare.opt_in import missing_opt_ins
 from opreg._dispatch.bids import NO_BID, Fit, lower_bound
+from opreg._dispatch.namesakes import Namesakes, by_priority
 from opreg._dispatch.routes import Route, Routes
-from opreg._dispatch.screening import (
-    Namesakes,
-    Screening,
-    by_priority,
-    screening_for,
-    standing_refusals,
-)
+from opreg._dispatch.typical import scale, typical
 from opreg._errors import PluginError, blame
-from opreg._problem import Problem
+from opreg._problem import Problem, fixed
 from opreg._registry import Registry
 
 # Returns the text of a reason. Building it can cost more than the choice, so it is put off.
@@ -70,7 +69,7 @@ class Dispatch:
         self._routes = Routes(registry, problem)
         # By the ids of a problem and of a condition, as a backend's kernels share most of theirs.
         self._answers: dict[tuple[int, int], bool] = {}
-        self._screenings: dict[int, Screening] = {}
+        self._refused: dict[tuple[int, Kernel], bool] = {}
 
     def choose(self, backend: str | None) -> Fit | None:
         """Return the kernel that runs, or None if `failure` has to say why there is none."""
@@ -88,7 +87,33 @@ class Dispatch:
             if winner := self._best_of(peers):
                 yield winner
 
+    @cached_property
+    def _typical(self) -> "Dispatch | None":
+        """The choice for the typical problem, if that is another."""
+        usual = typical(self._problem)
+        return None if usual is self._problem else Dispatch(self._registry, usual, self._granted)
+
+    def _stand_in(self, same_name: Namesakes) -> "Dispatch | None":
+        """Return the choice in which a kernel competes, if that is not this one."""
+        return self._typical if same_name.has_resizable_rivals else None
+
+    def _typical_winner(self, stand_in: "Dispatch", peers: list[Namesakes]) -> Fit | None:
+        while usual := stand_in._lowest_bidder(peers):
+            winner = next(each for each in peers if each.first.name == usual.kernel.name)
+            if fit := self._fit(winner):
+                return fit
+            peers = [each for each in peers if each is not winner]
+        return None
+
+    def _typical_bid(self, stand_in: "Dispatch", same_name: Namesakes) -> float:
+        usual = stand_in._fit(same_name)
+        return usual.bid * scale(self._problem) if usual else NO_BID
+
     def _best_of(self, peers: list[Namesakes]) -> Fit | None:
+        if len(peers) == 1:
+            return self._preferred(peers[0])
+        if stand_in := self._stand_in(peers[0]):
+            return self._typical_winner(stand_in, peers)
         if not all(map(attrgetter("bids"), peers)):
             # A kernel with no estimate cannot be underbid, so it wins if it is the first by name.
             first = next(filter(None, map(self._preferred, peers)), None)
@@ -107,15 +132,14 @@ class Dispatch:
         return best
 
     def _bounds(self, peers: list[Namesakes]) -> Iterator[tuple[float, Namesakes]]:
-        """Yield each kernel's lower bound, by the first route that the screening leaves it."""
+        """Yield each kernel's lower bound, by the first route that passes its quick conditions."""
         for rewrites, group in itertools.groupby(peers, attrgetter("rewrites")):
             waiting = list(group)
             for route in self._routes.by(rewrites):
                 problem, tried, waiting = route.problems[-1], waiting, []
-                screening = self._screening(problem)
                 for same_name in tried:
                     kernel = same_name.kernels.get(problem.operator)
-                    if kernel and screening.of(kernel, problem).passes:
+                    if kernel and self._may_run(kernel, problem):
                         yield lower_bound(kernel, route), same_name
                     else:
                         waiting.append(same_name)
@@ -136,10 +160,25 @@ class Dispatch:
         peers = [fit for fit in able if rank(fit) == rank(first)]
         return min(peers, key=_by_bid) if first.kernel.estimate and peers[1:] else first
 
-    def _screening(self, problem: Problem) -> Screening:
-        if id(problem) not in self._screenings:
-            self._screenings[id(problem)] = screening_for(self._registry, problem)
-        return self._screenings[id(problem)]
+    def _may_run(self, kernel: Kernel, problem: Problem) -> bool:
+        """Say whether a kernel meets those of its requirements that call no function of its own."""
+        if (key := (id(problem), kernel)) not in self._refused:
+            quick = (each for each in kernel.requires if not each._has_function)
+            self._refused[key] = (
+                kernel.name in self._registry.broken
+                or not self._all_hold(kernel, quick, problem)
+                or any(self._standing_refusals(kernel, problem))
+            )
+        return not self._refused[key]
+
+    def _standing_refusals(self, kernel: Kernel, problem: Problem) -> Iterator[str]:
+        """Yield the reasons against a kernel that come from no condition of its own."""
+        yield from missing_opt_ins(self._registry.operators[problem.operator], kernel, problem)
+        dtype = problem.output.dtype
+        if kernel.transform and problem.accuracy == "strict":
+            yield "needs accuracy standard, as it is a transform, got strict"
+        if kernel.transform and dtype.kind in "biu":
+            yield f"needs a floating dtype, as it is a transform, got {dtype}"
 
     def force(self, name: str) -> Fit | None:
         """Return how the kernel of this name runs when forced, if it exists and can."""
@@ -152,7 +191,8 @@ class Dispatch:
 
     def estimate(self, fit: Fit) -> float | None:
         """Return the seconds with which a kernel would compete, unforced, if it gives any."""
-        competes = self._fit(Namesakes.of([fit.kernel]))
+        same_name = next(each for each in self._kernels(None) if each.first.name == fit.kernel.name)
+        competes = self._fit(same_name)
         return fit.bid if competes and fit.bid != NO_BID else None
 
     def verdicts(self) -> list[Verdict]:
@@ -173,7 +213,9 @@ class Dispatch:
 
     def _judge(self, same_name: Namesakes) -> Verdict:
         if fit := self._fit(same_name):
-            doubts = self._unmet(fit.kernel, fit.kernel.prefers, fit.route.problems[-1])
+            stand_in = self._stand_in(same_name)
+            judged = (stand_in and stand_in._fit(same_name)) or fit
+            doubts = self._unmet(judged.kernel, judged.kernel.prefers, judged.route.problems[-1])
             return Verdict(fit.kernel, fit, "; ".join(f"prefers {doubt()}" for doubt in doubts))
         if fit := self._fit(same_name, forced=True):
             return Verdict(fit.kernel, fit, self._why_unsupported(same_name, forced=False))
@@ -187,9 +229,11 @@ class Dispatch:
 
     def _fit(self, same_name: Namesakes, forced: bool = False) -> Fit | None:
         for kernel, route in self._attempts(same_name, forced):
-            left, passes = self._screening(route.problems[-1]).of(kernel, route.problems[-1])
-            if passes and self._all_hold(kernel, left, route.problems[-1]):
-                return Fit(kernel, route)
+            problem = route.problems[-1]
+            if self._may_run(kernel, problem) and self._all_hold(kernel, kernel.requires, problem):
+                if forced or (stand_in := self._stand_in(same_name)) is None:
+                    return Fit(kernel, route)
+                return Fit(kernel, route, partial(self._typical_bid, stand_in, same_name))
         return None
 
     def _forced_fit(self, same_name: Namesakes) -> Fit | None:
@@ -214,7 +258,7 @@ class Dispatch:
             return
         for refusal in self._unmet(kernel, kernel.requires, problem):
             yield partial(lambda worded: f"needs {worded()}", refusal)
-        for reason in standing_refusals(self._registry, kernel, problem):
+        for reason in self._standing_refusals(kernel, problem):
             yield partial(str, reason)
 
     def _all_hold(self, kernel: Kernel, conditions: Iterable[Condition], problem: Problem) -> bool:
@@ -243,6 +287,8 @@ class Dispatch:
     def _ask(
         self, kernel: Kernel, condition: Condition, ask: Callable[..., Any], problem: Problem
     ) -> Any:
+        if condition._has_function and not kernel.resizable:
+            problem = fixed(problem)
         try:
             return ask(self._registry.operators[problem.operator], problem)
         except Exception as error:

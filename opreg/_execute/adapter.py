@@ -7,7 +7,7 @@ import numpy as np
 
 from opreg import _registry
 from opreg._config import Settings
-from opreg._declare.op import Composite, Op
+from opreg._declare.op import Batch, Call, Op
 from opreg._execute.plan import make_plan
 from opreg._problem import Array, Problem
 from opreg._util.arrays import conform
@@ -107,7 +107,7 @@ class Adapter(Op):
         self.op.compute(result, *map(packed.get, self._arguments))
 
 
-class Reshaped(Composite, Adapter):
+class Reshaped(Adapter):
     """The `Adapter` of a rewrite that changes only shapes. A Session's run skips it altogether."""
 
     def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
@@ -125,30 +125,37 @@ class Reshaped(Composite, Adapter):
             return self.op.pack(name, array)
         return conform(array, array.dtype)
 
-    def steps(self, memory: Array, out: Any, *inputs: Any) -> list[tuple[Op, list[Any]]]:
+    def compute(self, out: Any, *inputs: Any) -> None:
         arrays = [*inputs]
         for at, shape in self._fresh:
             arrays[at] = arrays[at].reshape(shape)
         if type(out) is tuple:
-            views = (a.reshape(spec.shape) for a, spec in zip(out, self.inner.outputs, strict=True))
-            return [(self.op, [tuple(views), *arrays])]
-        return [(self.op, [out.reshape(self.inner.output.shape), *arrays])]
+            out = (*(a.reshape(s.shape) for a, s in zip(out, self.inner.outputs, strict=True)),)
+        else:
+            out = out.reshape(self.inner.output.shape)
+        self.op.compute(out, *arrays)
+
+    def join(self, batch: Batch | None, call: Call) -> Batch | None:
+        return self.op.join(batch, call)
 
 
-class Dispatched(Composite):
+class Dispatched(Op):
     """The Op that dispatch chooses for a problem. Its calls are not traced."""
 
     def __init__(self, problem: Problem, backend: str | None = None) -> None:
         settings = Settings(backend, problem.accuracy, problem.num_threads, follows_tunings=False)
         self._plan = plan = make_plan(problem, settings)
         self.workspace, self.nbytes, self.packing = plan.workspace, plan.nbytes, plan.packing
-        self._op = plan.op_for({n: spec.dtype for n, spec in problem.inputs.items()})
+        self._is_direct = plan.takes_as_they_are({n: s.dtype for n, s in problem.inputs.items()})
 
     def pack(self, name: str, array: Array) -> Any:
         return self._plan.pack(name, array)
 
-    def steps(self, memory: Array, out: Any, *inputs: Any) -> list[tuple[Op, list[Any]]]:
-        return [(self._op, [out, *inputs])]
-
     def compute(self, out: Array, *inputs: Any) -> None:
-        self._op.compute(out, *inputs)
+        if self._is_direct:
+            self._plan._op.compute(out, *inputs)
+        else:
+            self._plan._compute(out, [*inputs])
+
+    def join(self, batch: Batch | None, call: Call) -> Batch | None:
+        return self._plan.join(batch, call) if self._is_direct else None

@@ -1,6 +1,5 @@
 """`invoke`: runs an operator by name, and caches the plan for the next such call."""
 
-import weakref
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, cast
 
@@ -10,18 +9,19 @@ from opreg import _registry
 from opreg._config import Settings, current_settings
 from opreg._declare.array_handler import ArrayHandler, ForeignCall, handler_of
 from opreg._declare.operator import Operator, split_arguments
-from opreg._dispatch.inference import problem_of_call, recalled_problem
+from opreg._dispatch.inference import problem_of_call
 from opreg._errors import ParamError, naming
-from opreg._execute.plan import Plan, make_plan
+from opreg._execute.families import Plans
+from opreg._execute.plan import Plan
 from opreg._problem import Array
 from opreg._util.arrays import as_array
 from opreg._util.literals import MAX_ITEMS
 from opreg._util.plan_cache import PlanCache, params_key
 
 _plans_by_call: PlanCache[Plan] = PlanCache()
-# Calls that spell one problem in different ways share a plan.
-_plans_by_problem: "weakref.WeakValueDictionary[Hashable, Plan]" = weakref.WeakValueDictionary()
+_plans = Plans()
 _registry.on_change(_plans_by_call.clear)
+_registry.on_change(_plans.clear)
 
 
 def invoke(
@@ -51,9 +51,9 @@ def invoke(
     key = call_key(operator, inputs, params, settings)
     plan = _plans_by_call.get(key)
     if plan is None or plan.registry is not _registry.current():
-        if handler := find_handler(inputs, params):
+        if key is None and (handler := find_handler(inputs, params)):
             return invoke_foreign(handler, operator, inputs, params, settings, out, accumulate)
-        plan, inputs = _plan_call(operator, inputs, params, settings)
+        plan, inputs = _plan_call(operator, inputs, params, settings, key)
     return plan.run([*inputs], out, accumulate)
 
 
@@ -98,22 +98,23 @@ def plain_call(
 
 
 def _plan_call(
-    name: str, positional: tuple[Any, ...], keywords: dict[str, Any], settings: Settings
+    name: str, inputs: tuple[Any, ...], params: dict[str, Any], settings: Settings, key: Hashable
 ) -> tuple[Plan, tuple[Any, ...]]:
-    """Return a call's plan, and its inputs as plain arrays in order."""
+    """Return a call's plan, and its inputs as plain arrays in order. `key` is its `call_key`."""
     registry = _registry.current()
     operator = registry.operator(name)
-    with naming(operator.name):
-        arrays, inputs, params = plain_call(operator, positional, keywords)
+    names = operator._input_names
+    if key is not None and len(inputs) <= len(names) and params.keys().isdisjoint(names):
+        arrays = {name: a for name, a in zip(names, inputs, strict=False) if a is not None}
+    else:
+        with naming(operator.name):
+            arrays, inputs, params = plain_call(operator, inputs, params)
         key = call_key(operator.name, inputs, params, settings)
         plan = _plans_by_call.get(key)
         if plan is not None and plan.registry is registry:
             return plan, inputs
-        problem = problem_of_call(operator, arrays, params, settings)
-    plan = _plans_by_problem.get((problem, settings))
-    if plan is None or plan.registry is not registry:
-        plan = _plans_by_problem[problem, settings] = make_plan(problem, settings)
-    _plans_by_call.put(key or (problem, settings), plan, plan.nbytes)
+    plan = _plans.get(operator, arrays, params, settings)
+    _plans_by_call.put(key or (plan.problem, settings), plan, plan.nbytes)
     return plan, inputs
 
 
@@ -152,7 +153,7 @@ def invoke_foreign(
     }
     with naming(operator.name):
         arrays, _, params = plain_call(operator, positional, keywords, as_any_array)
-        problem = recalled_problem(operator, arrays, params, settings)
+        problem = problem_of_call(operator, arrays, params, settings)
         if out is not None or accumulate:
             raise ParamError(
                 f"out= and accumulate= are for NumPy arrays, but an input is of type "

@@ -1,7 +1,7 @@
 """A problem made ready to run: the chosen kernel's `Op`, and the checks around it."""
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import partial
 from typing import Any, NoReturn
 
@@ -10,7 +10,7 @@ import numpy as np
 from opreg import _registry
 from opreg._config import Settings, local_settings
 from opreg._declare.kernel import FunctionOp
-from opreg._declare.op import Composite, Op
+from opreg._declare.op import Batch, Call, Op
 from opreg._dispatch.bids import Fit
 from opreg._dispatch.choice import choose
 from opreg._dispatch.explain import log_choice
@@ -26,8 +26,22 @@ from opreg._errors import (
     too_large,
 )
 from opreg._execute.trace import open_traces, record
-from opreg._problem import Array, Problem, as_dtype
+from opreg._problem import Array, Problem, as_dtype, fixed
+from opreg._sizes.templates import Deferred, Sizeless
 from opreg._util.arrays import c_strides, checked_out, conform
+
+
+class _Key(Sizeless):
+    """A long key, which is hashed only once."""
+
+    def __init__(self, content: Hashable) -> None:
+        self._content, self._hash = content, hash(content)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Key) and self._content == other._content
 
 
 class Plan:
@@ -41,13 +55,16 @@ class Plan:
         argument_names: The inputs, in the order in which `run` takes them.
         packing: Plans for which this is equal can share their packed constants.
         nbytes, workspace: As in `Op`.
-        scratch: The bytes of `memory` that a `CallSequence` needs to batch its steps.
     """
+
+    _original: "Plan"  # of a copy for other sizes
 
     def __init__(self, registry: _registry.Registry, fit: Fit) -> None:
         self.registry, self.kernel, route = registry, fit.kernel, fit.route
         self._rewrites = route.names
-        self.problem = problem = route.problems[0]
+        if not fit.kernel.resizable:
+            route = route._replace(problems=tuple(map(fixed, route.problems)))
+        self._problem = Deferred(problem := route.problems[0])
         self._shape, self._dtype = problem.output.shape, problem.output.dtype
         self._is_plain = not isinstance(problem.output, tuple)
         self._is_empty = all(0 in each.shape for each in problem.outputs)
@@ -66,12 +83,15 @@ class Plan:
         self._function: object = None
         self._op = self._create_op(route)
         self.nbytes, self.workspace = self._op.nbytes, self._op.workspace
-        self.scratch = self.workspace if isinstance(self._op, Composite) else 0
         own_dtypes = [(n, s.dtype) for n, s in problem.inputs.items() if s.dtype != self._dtype]
         dtypes = (self._dtype, *own_dtypes)
         # A bound operator shares packed constants among plans whose `packing` is equal. A plan
         # for an empty output never creates the kernel's Op, so it does not pack as the others do.
-        self.packing = (self.kernel, route.names, dtypes, self._is_empty, self._op.packing)
+        self.packing = _Key((self.kernel, route.names, dtypes, self._is_empty, self._op.packing))
+
+    @property
+    def problem(self) -> Problem:
+        return self._problem()
 
     def _create_op(self, route: Route) -> Op:
         if self._is_empty:
@@ -83,7 +103,7 @@ class Plan:
                 + defined_at(self.kernel.create_op)
             )
         op = made if isinstance(made, Op) else FunctionOp(made, self.kernel)
-        self._function = made.compute if isinstance(made, Op) else made  # for error messages
+        self._function = type(made).compute if isinstance(made, Op) else made  # for error messages
         weakref.finalize(self, op.release)
         for step in reversed(range(len(route.rewrites))):
             op = self._guarded(route.rewrites[step].wrap, *route.problems[step : step + 2], op)
@@ -129,12 +149,16 @@ class Plan:
     def _conform(self, array: Array, dtype: np.dtype[Any]) -> Array:
         return conform(array, as_dtype(array.dtype) if self._op.casts_inputs else dtype)
 
-    def op_for(self, dtypes: Mapping[str, np.dtype[Any]]) -> Op:
-        """Return the Op for a `Call` on C-contiguous, aligned inputs of these dtypes, by name."""
-        for slot, _, dtype in self._fresh_inputs:
-            if dtypes[self.argument_names[slot]] != dtype:
-                return _Conforming(self)
-        return _Conforming(self) if self._checked_inputs or self._is_empty else self._op
+    def takes_as_they_are(self, dtypes: Mapping[str, np.dtype[Any]]) -> bool:
+        """Say whether contiguous inputs of these dtypes, by name, need no cast and no check."""
+        names = self.argument_names
+        are_cast = any(dtypes[names[slot]] != dtype for slot, _, dtype in self._fresh_inputs)
+        return not (are_cast or self._checked_inputs or self._is_empty)
+
+    def join(self, batch: Batch | None, call: Call) -> Batch | None:
+        """Do as `Op.join`, for inputs that it takes as they are."""
+        joined: Batch | None = self._guarded(self._op.join, batch, call)
+        return joined
 
     def run(self, inputs: list[Any], out: Any = None, accumulate: Any = False) -> Array:
         """Run the kernel on `inputs`, in which the constants are packed. The list is changed."""
@@ -201,16 +225,6 @@ class Plan:
                 else:
                     target[...] = result
         return out
-
-
-class _Conforming(Op):
-    """Casts and checks the inputs, and then runs a plan."""
-
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-
-    def compute(self, out: Array, *inputs: Any) -> None:
-        self._plan._compute(out, [*inputs])
 
 
 def make_plan(problem: Problem, settings: Settings) -> Plan:

@@ -127,3 +127,8 @@ def trace() -> Iterator[Trace]:
             yield calls
     finally:
         calls._is_open = False
+
+
+def is_tracing() -> bool:
+    """Say whether a `trace` is open, which must see each call by itself."""
+    return bool(open_traces.get())

@@ -16,6 +16,7 @@ from opreg._errors import (
     defined_at,
     suggestion,
 )
+from opreg._sizes.templates import Sizeless
 
 
 def by_priority(kernel: Kernel) -> tuple[float, str]:
@@ -29,7 +30,7 @@ def _check_conditions(kernel: Kernel, operator: Operator) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Registry:
+class Registry(Sizeless):
     """A snapshot of what is registered. Every change makes a new one, which outdates all plans.
 
     Attributes:

@@ -13,7 +13,7 @@ import opreg
 import opreg.testing
 from opreg import Input, Kernel, Operator, Param, TensorSpec
 from opreg.cases import CaseGuide
-from opreg.extend import Adapter, Composite, Reshaped
+from opreg.extend import Adapter, Reshaped
 from opreg.interop.onnx import Session
 from opreg.rewrites import WIDEN
 
@@ -243,22 +243,13 @@ def test_a_node_that_does_not_fit_is_named(body, text):
         Session(model(body)).run(None, {"x": X})
 
 
-class FailsToBatch(InPlace):
-    def start_batch(self, arguments):
+class FailsToJoin(InPlace):
+    def join(self, batch, call):
         raise KeyError("no batch")
 
 
-class FailsToUnfold(Composite):
-    def __init__(self, problem):
-        pass
-
-    def steps(self, memory, out, data):
-        raise KeyError("no steps")
-
-
-@pytest.mark.parametrize("op", [FailsToBatch, FailsToUnfold])
-def test_an_error_while_a_session_joins_its_calls_names_the_kernel(plug, op):
-    plug(Kernel("bad.op", "Stats", op, priority=2))
+def test_an_error_while_a_session_joins_its_calls_names_the_kernel(plug):
+    plug(Kernel("bad.op", "Stats", FailsToJoin, priority=2))
     session = Session(model("y = Neg(x)  s, t = com.acme.RowStats(y)  a = Neg(s)  b = Neg(t)"))
     with pytest.raises(opreg.PluginError, match=r"bad\.op raised KeyError.*test_several_outputs"):
         session.run(None, {"x": X})

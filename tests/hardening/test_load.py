@@ -143,7 +143,7 @@ def test_a_used_bound_operator_pickles_without_its_packed_weights():
     np.testing.assert_array_equal(pickle.loads(stored)(DATA), expected)
 
 
-def test_release_gives_back_the_packed_weights_and_the_scratch():
+def test_release_gives_back_the_packed_weights_and_the_scratch(weights_on_the_heap):
     data, weight = random_arrays((1, 256, 14, 14), (256, 256, 3, 3))
     with opreg.bind("Convolution", weight=weight) as compiling:
         compiling(data)

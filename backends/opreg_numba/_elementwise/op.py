@@ -24,9 +24,9 @@ from opreg_numba._elementwise.routines import (
     sweep,
 )
 from opreg_numba._jit.codegen import features
-from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._runtime.job import Job, JobOp, ScratchLayout, all_or_one
 from opreg_numba._target.cpu import Cpu
-from opreg_numba._target.sizes import round_up
+from opreg_numba._target.sizes import round_up, times
 from opreg_numba._target.types import Vectors
 
 # A look-up of one byte at a time costs about as much as this many steps on vectors.
@@ -47,10 +47,10 @@ def _blocks_job(problem: Problem, cpu: Cpu, code: int, numbers: NDArray[Any]) ->
     itemsizes = tuple(spec.dtype.itemsize for spec in (output, *inputs))
     expanders = tuple(map(expand.compile, carriers))
     work = Work(code, numbers.view(np.int64), itemsizes, expanders, blocks)
-    cycles = math.prod(output.shape) / vectors.lanes * cpu.costs.elementwise_vector
-    threads = problem.num_threads if cycles > cpu.costs.hand_off else 1
+    cycles = times(math.prod(output.shape), cpu.costs.elementwise_vector / vectors.lanes)
+    threads = all_or_one(cycles, problem, cpu)
     task = run_block.compile(vectors)
-    return Job(task, work, blocks.count, threads, scratch, cycles / threads)
+    return Job(task, work, blocks.count, threads, scratch, cycles // threads)
 
 
 def _job(

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
+from opreg.sizes import Size as OpenSize
+from opreg.sizes import exceeds, smallest
 from opreg_numba._jit.records import Size, Table
 from opreg_numba._runtime.boxes import balanced
 from opreg_numba._runtime.job import ScratchLayout
-from opreg_numba._runtime.tasks import offsets, steps
+from opreg_numba._runtime.tables import offsets, steps
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import ceil_div, round_up
 from opreg_numba._target.types import Vectors
@@ -86,12 +86,22 @@ def _merged_axes(output: Shape, inputs: Sequence[Shape]) -> list[_Axis]:
 
 
 def _operand(box: Sequence[_Axis], index: int, buffer: int) -> Operand:
-    axes = [(axis.size, axis.strides[index]) for axis in box if axis.size > 1]
+    # An open size stays in, though it may be 1, so that one plan serves either case.
+    wide = (axis for axis in box if isinstance(axis.size, OpenSize) or axis.size > 1)
+    axes = [(axis.size, axis.strides[index]) for axis in wide]
     is_repeated, run = bool(axes) and not axes[0][1], 1
     while axes and is_repeated == (not axes[0][1]):
         run *= axes.pop(0)[0]
     starts = offsets(*(steps(size, stride) for size, stride in reversed(axes)))
     return Operand(not axes and not is_repeated, is_repeated, run, starts, buffer)
+
+
+def _alignment(row: int, lanes: int) -> int:
+    """Return how many rows make whole vectors."""
+    rows = lanes
+    for power in range(1, lanes.bit_length()):
+        rows -= (lanes >> power) * exceeds(1, row % (1 << power))
+    return rows
 
 
 def plan_blocks(
@@ -106,11 +116,11 @@ def plan_blocks(
         whole.append(axes.pop(0))
         row *= whole[-1].size
     cut, *outer = axes
-    rows, aligned = room // row, vectors.lanes // math.gcd(row, vectors.lanes)
-    rows = min(rows - rows % aligned or rows, cut.size)
-    rows = min(rows, round_up(balanced(cut.size, rows), aligned))
-    digits = [Digit(ceil_div(cut.size, rows), rows * np.array(cut.strides))]
-    digits += [Digit(axis.size, np.array(axis.strides)) for axis in outer]
+    rows, aligned = room // row, _alignment(row, vectors.lanes)
+    rows -= rows % aligned * exceeds(rows, aligned)
+    rows = smallest(rows, cut.size, round_up(balanced(cut.size, rows), aligned))
+    digits = [Digit(ceil_div(cut.size, rows), tuple(rows * stride for stride in cut.strides))]
+    digits += [Digit(axis.size, (*axis.strides,)) for axis in outer]
     box = [*whole, _Axis(rows, cut.strides)]
     # A run is written in whole vectors, so the last one may pass the end of the block.
     buffers = [scratch.reserve(rows * row + vectors.lanes) for _ in inputs]

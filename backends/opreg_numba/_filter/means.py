@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from propcache import cached_property
 
 from opreg import Problem
+from opreg.sizes import largest, smallest
 from opreg_numba._filter.plan import Axis, boundary
 from opreg_numba._filter.rows import (
     Conversion,
@@ -44,9 +46,9 @@ from opreg_numba._jit.records import Code, Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.buffers import off_the_same_sets
 from opreg_numba._runtime.boxes import balanced
-from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._runtime.job import Job, JobOp, ScratchLayout, all_or_one
 from opreg_numba._target.cpu import Cpu
-from opreg_numba._target.sizes import ceil_div, round_up
+from opreg_numba._target.sizes import ceil_div, round_up, times
 from opreg_numba._target.types import Element, Vectors
 
 _ROWS_TOGETHER = 4
@@ -254,7 +256,7 @@ def _strips(
     inner, vectors = axis.source_step, variant.vectors
     extent, others = (outer, inner) if variant.gathers else (inner, outer)
     widest = 2 * _WIDEST_STRIP // (axis.length * inner) if variant.gathers else _WIDEST_STRIP
-    share = balanced(extent, min(widest, ceil_div(extent, ceil_div(threads, others))))
+    share = balanced(extent, smallest(widest, ceil_div(extent, ceil_div(threads, others))))
     share = round_up(share, 2 * vectors.line)
     while 0 < extent % share < vectors.lanes:  # the last strip needs a whole vector too
         share += vectors.lanes
@@ -266,7 +268,7 @@ def _rows(
     variant: Running, axis: Axis, outer: int, scratch: ScratchLayout
 ) -> tuple[int, Lines, int]:
     """Return the same for `mean_along`."""
-    inner, vectors, staged = axis.source_step, variant.vectors, axis.box + axis.halo + 1
+    inner, vectors, staged = int(axis.source_step), variant.vectors, axis.box + axis.halo + 1
     rows = _ROWS_TOGETHER if outer > 2 else 1
     pitch = off_the_same_sets(staged * inner + vectors.lanes, vectors)
     places = scratch.reserve(rows * pitch), pitch, scratch.reserve(staged)
@@ -284,23 +286,27 @@ def _job(problem: Problem, cpu: Cpu, is_careful: bool) -> Job:
     source, target = element_of(problem.inputs["data"].dtype), element_of(problem.output.dtype)
     gathers = inner < vectors.lanes <= outer and length * inner < _SHORTEST_ROW
     variant = Running(vectors, source, target, is_careful, gathers)
-    cycles = outer * (length + taps) * inner * _CYCLES_PER_ELEMENT * variant.sums
-    threads = problem.num_threads if cycles > cpu.costs.hand_off else 1
-    stretch = min(round_up(max(_STRETCH // inner, taps), vectors.lanes), length)
+    cycles = times(outer * (length + taps) * inner, _CYCLES_PER_ELEMENT * variant.sums)
+    threads = all_or_one(cycles, problem, cpu)
+    stretch = smallest(round_up(largest(_STRETCH // inner, taps), vectors.lanes), length)
     ends = boundary(params.modes[number], length, start - 1)
     axis = Axis(length, length, stretch, 1, start, taps - 1, inner, inner, inner, *ends)
     if inner >= vectors.lanes or gathers:
         task, lines, tasks = _strips(variant, axis, outer, threads, scratch)
     else:
         task, lines, tasks = _rows(variant, axis, outer, scratch)
-    return Job(task, lines, tasks, threads, scratch, cycles / threads)
+    return Job(task, lines, tasks, threads, scratch, cycles // threads)
 
 
 class Mean(JobOp):
     def __init__(self, problem: Problem, cpu: Cpu) -> None:
         self.adopt(_job(problem, cpu, is_careful=False))
-        self._careful = functools.cache(functools.partial(_job, problem, cpu, is_careful=True))
+        self._problem, self._cpu = problem, cpu
+
+    @cached_property
+    def _careful(self) -> Job:
+        return _job(self._problem, self._cpu, is_careful=True)
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         if self.job.run(out, *inputs):
-            self._careful().run(out, *inputs)
+            self._careful.run(out, *inputs)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opreg import Problem
+from opreg.sizes import largest, smallest
 from opreg_numba._filter.cost import cycles_and_threads
 from opreg_numba._filter.means import Mean
 from opreg_numba._filter.plan import TILE_VECTORS, Axis, Boxes, plan_boxes
@@ -170,7 +171,8 @@ def filter_op(problem: Problem, cpu: Cpu) -> JobOp:
     source, target = element_of(problem.inputs["data"].dtype), element_of(problem.output.dtype)
     cycles, threads = cycles_and_threads(problem, cpu)
     boxes, fuses = plan_boxes(problem, vectors, cpu, threads, scratch), params.freedom != "none"
-    threads = max(1, min(threads, _ALL_SCRATCH // scratch.nbytes))
+    if threads > 1:
+        threads = largest(1, smallest(threads, _ALL_SCRATCH // scratch.nbytes))
     variants = [Sums(vectors, target, step.form, step.unrolled, fuses) for step in boxes.steps]
     work = Work(
         read_row.compile(Conversion(vectors, source)),
@@ -182,4 +184,4 @@ def filter_op(problem: Problem, cpu: Cpu) -> JobOp:
     )
     task = filter_box.compile(Nest(vectors, len(boxes.axes)))
     tasks = math.prod(axis.boxes for axis in boxes.axes)
-    return JobOp(Job(task, work, tasks, threads, scratch, cycles / threads))
+    return JobOp(Job(task, work, tasks, threads, scratch, cycles // threads))

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from opreg import Problem
+from opreg.sizes import largest, size_class, smallest
 from opreg_numba._jit.records import Size, Table
 from opreg_numba._micro.buffers import off_the_same_sets
 from opreg_numba._runtime.job import ScratchLayout
-from opreg_numba._runtime.tasks import offsets, steps
+from opreg_numba._runtime.tables import listed, offsets, scaled, steps
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import ceil_div, round_up
 from opreg_numba._target.types import Vectors
@@ -160,7 +161,7 @@ def _windows(problem: Problem, shortest_row: int) -> tuple[list[_Window], int]:
     last, longer = merged[-1], [a for a, each in enumerate(merged) if each.size >= shortest_row]
     has_inner = len(merged) > 1 and last.is_plain and last.size < shortest_row
     if has_inner and (merged[-2].size * last.size >= shortest_row or not longer):
-        return merged[:-1], last.size
+        return merged[:-1], int(last.size)
     if longer:
         merged.append(merged.pop(longer[-1]))
     return merged, 1
@@ -172,6 +173,24 @@ def _in_turn(windows: Sequence[_Window]) -> list[int]:
 
 
 def _box(windows: Sequence[_Window], inner: int, tile: int, room: int, threads: int) -> list[int]:
+    """Return a task's sizes: the whole if that fits, or even parts like those of its class."""
+    sizes = [window.size for window in windows]
+    if threads == 1 and inner * math.prod(w.size + w.taps - 1 for w in windows) <= room:
+        return sizes
+    grains = [*[1] * len(windows), 2, tile // math.gcd(tile, inner)][-len(windows) :]
+    usual = [window._replace(size=size_class(window.size, 4)) for window in windows]
+    box = []
+    for size, window, side, grain in zip(
+        sizes, usual, _halved(usual, inner, grains, room, threads), grains, strict=True
+    ):
+        parts = largest((size + side // 2) // side, 1) if side < window.size else 1
+        box.append(smallest(round_up(ceil_div(size, parts), grain), size))
+    return box
+
+
+def _halved(
+    windows: Sequence[_Window], inner: int, grains: list[int], room: int, threads: int
+) -> list[int]:
     """Halve the axis that adds the least work, until a box fits `room` and each thread has some.
 
     Halos are staged again, and computed again by each pass before their own. Where that costs more
@@ -179,7 +198,6 @@ def _box(windows: Sequence[_Window], inner: int, tile: int, room: int, threads: 
     """
     halos = [window.taps - 1 for window in windows]
     order = _in_turn(windows)
-    grains = [*[1] * len(windows), 2, tile // math.gcd(tile, inner)][-len(windows) :]
 
     def work(box: list[int]) -> float:
         growths = [1 + halo / size for size, halo in zip(box, halos, strict=True)]
@@ -246,7 +264,7 @@ def _one_kernel(problem: Problem, windows: list[_Window], axes: list[Axis], lane
         return Step(Form.FLAT, len(taps), sources, taps, halos)
     row_taps = windows[-2].weight_step
     shape = {"row_taps": row_taps, "plane_taps": row_taps * windows[-2].taps}
-    if row_taps <= _MOST_UNROLLED and np.array_equal(sources[:row_taps], taps[:row_taps]):
+    if row_taps <= _MOST_UNROLLED and listed(sources)[:row_taps] == [*range(row_taps)]:
         shape["unrolled"] = row_taps
     return Step(Form.DENSE, len(taps), sources, taps, halos, **shape)
 
@@ -260,8 +278,8 @@ def _passes(
         taps, stride, halos[axis] = windows[axis].taps, axes[axis].buffer_step, 0
         is_down = axis == len(axes) - 2
         forms = (Form.EVEN_DOWN, Form.ODD_DOWN) if is_down else (Form.EVEN, Form.ODD)
-        listed = np.arange(taps) if fold else np.arange(-1, taps - 1) % taps
-        tables = listed * stride, listed + first_weight, np.array(halos)
+        turns = np.arange(taps) if fold else np.arange(-1, taps - 1) % taps
+        tables = scaled(turns, stride), turns + first_weight, np.array(halos)
         step = Step(
             forms[fold < 0] if fold else Form.LINE, taps, *tables, axis != order[-1], stride
         )

@@ -26,9 +26,9 @@ from opreg_numba._jit.ir import (
 from opreg_numba._jit.records import Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.copies import CHANNEL, Side, X, copy_transposed
-from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._runtime.job import Job, JobOp, ScratchLayout, all_or_one
 from opreg_numba._target.cpu import Cpu
-from opreg_numba._target.sizes import ceil_div, round_up
+from opreg_numba._target.sizes import ceil_div, round_up, times
 from opreg_numba._target.types import Vectors
 
 _TOGETHER = 4  # outputs, whose sums hide each other's latency
@@ -200,7 +200,7 @@ def polyphase_op(problem: Problem, cpu: Cpu) -> JobOp:
     sizes = length, outputs, up, params.down, params.first, taps
     rates = Rates(*sizes, run, ceil_div(outputs, run), strand, span, samples, sums)
     per_output = parts * taps / vectors.lanes * _CYCLES_PER_VECTOR + _CYCLES_PER_OUTPUT
-    cycles = lines * outputs * per_output
-    threads = problem.num_threads if cycles > cpu.costs.hand_off else 1
+    cycles = times(lines * outputs, per_output)
+    threads = all_or_one(cycles, problem, cpu)
     task = resample_run.compile(Terms(vectors, parts))
-    return JobOp(Job(task, rates, lines * rates.runs, threads, scratch, cycles / threads))
+    return JobOp(Job(task, rates, lines * rates.runs, threads, scratch, cycles // threads))

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from opreg.sizes import exceeds, smallest
 from opreg_numba._target.sizes import ceil_div, round_up
 from opreg_numba._target.types import Vectors
 
@@ -47,14 +48,13 @@ class Buffer(NamedTuple):
 
 def off_the_same_sets(elements: int, vectors: Vectors) -> int:
     """Round a pitch up to an odd number of cache lines, so that its multiples use every set."""
-    return (ceil_div(elements, vectors.line) | 1) * vectors.line
+    return (ceil_div(elements, vectors.line) // 2 * 2 + 1) * vectors.line
 
 
-def share_sets(pitch: int, vectors: Vectors) -> bool:
-    """Say whether rows this far apart crowd into a few sets of the first cache."""
-    return (
-        min(pitch % (16 * vectors.line), -pitch % (16 * vectors.line)) < vectors.line // 2 < pitch
-    )
+def share_sets(pitch: int, vectors: Vectors) -> Any:
+    """Return 1 if rows this far apart crowd into a few sets of the first cache, and else 0."""
+    period, half = 16 * vectors.line, vectors.line // 2
+    return exceeds(half, smallest(pitch % period, -pitch % period)) * exceeds(pitch, half)
 
 
 def _pitches(windows: Sequence[Span], x_pitch: int, row_pitch: int) -> tuple[int, ...]:

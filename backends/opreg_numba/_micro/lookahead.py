@@ -5,7 +5,7 @@ for the lines that it will store its results in, and for those that the next tas
 """
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opreg_numba._jit.ir import (
     Index,
@@ -21,7 +21,7 @@ from opreg_numba._jit.ir import (
     prefetch,
     select,
 )
-from opreg_numba._jit.records import Code, Size, is_present
+from opreg_numba._jit.records import Code, Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
 from opreg_numba._micro.staging import Region
@@ -47,7 +47,10 @@ SOURCE, TARGET = range(2)
 
 
 class Lookahead(NamedTuple):
-    """What a task needs to fetch ahead. It spreads a box over so many steps, or tiles."""
+    """What a task needs to fetch ahead. It spreads a box over so many steps, or tiles.
+
+    `step` is null if nothing is fetched.
+    """
 
     start: Code
     step: Code
@@ -55,8 +58,11 @@ class Lookahead(NamedTuple):
     target_steps: Size
 
 
-def lookahead_of(vectors: Vectors, source_steps: int, target_steps: int) -> Lookahead:
-    return Lookahead(_start.compile(vectors), _step.compile(), source_steps, target_steps)
+def lookahead_of(vectors: Vectors, pays: Any, source_steps: int, target_steps: int) -> Lookahead:
+    """`pays` is 0 or 1, and may be open."""
+    if type(pays) is int and not pays:
+        return Lookahead(0, 0, 0, 0)
+    return Lookahead(_start.compile(vectors), _step.compile() * pays, source_steps, target_steps)
 
 
 class Walks:
@@ -64,8 +70,8 @@ class Walks:
 
     def __init__(self, lookahead: Lookahead) -> None:
         self._lookahead, self._words = lookahead, Words.on_stack([0] * (1 + 2 * _WALK_WORDS))
-        self.address = select(is_present(lookahead), self._words.address, 0)
-        with only_if(is_present(lookahead)):
+        self.address = select(lookahead.step > 0, self._words.address, 0)
+        with only_if(lookahead.step > 0):
             self._words[0] = lookahead.step
 
     def start(
@@ -73,7 +79,7 @@ class Walks:
     ) -> None:
         """Begin on a box of the source or of the target, as `staging.move` would take it."""
         lookahead, walk = self._lookahead, self._words + (1 + side * _WALK_WORDS)
-        with only_if(is_present(lookahead)):
+        with only_if(lookahead.step > 0):
             steps = lookahead.target_steps if side == TARGET else lookahead.source_steps
             call(lookahead.start, walk, region, box, tensor, channels, steps)
 

@@ -4,6 +4,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 import opreg
+from opreg.sizes import sizes_in
 from opreg_numba._jit.ir import Int, Variable, Words, call, loop, minimum, only_if
 from opreg_numba._jit.records import Code, Size, Table, each
 from opreg_numba._jit.routine import Routine
@@ -87,9 +88,9 @@ def _record(box: Box, vectors: Vectors, first_task: int, tasks: int) -> _Piece:
     itemsize, cuts, tiles = vectors.itemsize, [], 1
     for place, (size, source, target) in enumerate(axes):
         step = tile[place] if place < _MOVER_AXES else 1
-        if size > step:
+        if size is not step and (sizes_in((size, step)) or size > step):
             nbytes, count, slot = step * itemsize, ceil_div(size, step), min(place, _MOVER_AXES)
-            cuts.append(_Cut(target * nbytes, source * nbytes, count, step, size, slot))
+            cuts.append((target, _Cut(target * nbytes, source * nbytes, count, step, size, slot)))
             tiles *= count
     cuts.sort(key=itemgetter(0))  # so that one tile follows another along the target
     _, sources, targets = zip(*axes[:_MOVER_AXES], strict=True)
@@ -102,7 +103,7 @@ def _record(box: Box, vectors: Vectors, first_task: int, tasks: int) -> _Piece:
         source=box.source * itemsize,
         target=box.target * itemsize,
         cut_count=len(cuts),
-        cuts=cuts,
+        cuts=[cut for _, cut in cuts],
         shape=(*tile, *sources, *targets),
     )
 

@@ -22,8 +22,9 @@ from opreg_numba._jit.records import Output, Source, Table
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import copies
 from opreg_numba._micro.copies import CHANNEL, Side, X, Y
-from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._runtime.job import Job, JobOp, ScratchLayout, threads_for
 from opreg_numba._target.cpu import Cpu
+from opreg_numba._target.sizes import times
 from opreg_numba._target.types import Vectors
 
 _MAX_TRANSPOSED = 16  # a larger square of bytes would not fit in the registers
@@ -109,6 +110,6 @@ def moving_op(
 ) -> JobOp:
     """Make an Op with as many threads as the size of the output can keep busy."""
     nbytes = math.prod(problem.output.shape) * problem.output.dtype.itemsize
-    cycles = nbytes * (1 + cpu.costs.write) / cpu.costs.l3_bytes_per_cycle
-    threads = max(1, min(problem.num_threads, int(cycles // cpu.costs.hand_off)))
-    return JobOp(Job(task, record, tasks, threads, scratch, cycles / threads))
+    cycles = times(nbytes, (1 + cpu.costs.write) / cpu.costs.l3_bytes_per_cycle)
+    threads = threads_for(cycles, problem, cpu)
+    return JobOp(Job(task, record, tasks, threads, scratch, cycles // threads))

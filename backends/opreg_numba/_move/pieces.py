@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from opreg.sizes import exceeds, largest, smallest
 from opreg_numba._runtime.boxes import balanced
 from opreg_numba._target.sizes import round_up
 
@@ -92,7 +93,7 @@ def interleaved(boxes: list[Box]) -> Iterator[list[Box]]:
             yield group
             group = []
         group.append(box)
-        end = max(end, box.end)
+        end = largest(end, box.end)
     if group:
         yield group
 
@@ -120,22 +121,24 @@ def _take_mover(axes: list[Axis]) -> tuple[str, int, Axis, Axis]:
     return "elements", 0, last, other
 
 
-def _part(size: int, limit: int, multiple: int = 1) -> int:
+def _part(size: int, limit: int, multiple: int = 1) -> Any:
     """Cut an axis into nearly equal parts of about `limit`, and return their size."""
-    return min(round_up(balanced(size, limit), multiple), size)
+    return smallest(round_up(balanced(size, limit), multiple), size)
 
 
 def nest_of(box: Box, budget: int, line: int) -> Nest:
     """Plan a box in tiles of about `budget` elements, of which `line` fill a cache line."""
-    axes, budget = [_UNIT, _UNIT, _UNIT, *box.axes], max(budget, _MIN_TILE)
+    axes, budget = [_UNIT, _UNIT, _UNIT, *box.axes], largest(budget, _MIN_TILE)
     mover, factor, columns, rows = _take_mover(axes)
     is_crossed = abs(rows.source) < abs(columns.source) or rows.target < columns.target
     side = _part(rows.size, _TILE_SIDE, line) if is_crossed and rows.source else 1
     width = _part(columns.size, budget // (rows.size if mover == "interleave" else side), line)
     height = rows.size if mover == "interleave" else side
-    if width == columns.size and height < rows.size:
-        height = _part(rows.size, max(budget // width, side), line if side > 1 else 1)
-    is_small = axes[-1].size * rows.size * columns.size < _MIN_TILE
+    if mover != "interleave":  # if whole rows fit, more of them do
+        taller = _part(rows.size, largest(budget // width, side), line if side > 1 else 1)
+        height += (taller - height) * exceeds(width + 1, columns.size)
+    has_choice = sum(axis is not _UNIT for axis in axes) > 1
+    is_small = has_choice and axes[-1].size * rows.size * columns.size < _MIN_TILE
     planes = axes.pop(axes.index(max(axes)) if is_small else -1)
     depth = _part(planes.size, budget // (width * height))
     return Nest(mover, factor, [columns, rows, planes, *axes], [width, height, depth])

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import opreg
 from opreg.axes import Lines
+from opreg.sizes import largest, smallest
 from opreg_numba._jit.ir import (
     Index,
     Int,
@@ -167,10 +168,10 @@ def resample_op(problem: opreg.Problem, cpu: Cpu) -> JobOp:
     unrolled = (taps if taps in _UNROLLED_TAPS else None) if "weights" in problem.inputs else 0
     code = blend.compile(Blend(vectors, unrolled))
     sizes, per_task = (lines, length, rows, taps, inner), cpu.l1 // 2 // itemsize
-    staged = min(lines, _MAX_LINES, cpu.l2 // 2 // itemsize // (length * inner))
-    is_dense = length <= 2 * rows * taps  # or else most of a staged line goes unused
-    if inner < min(vectors.lanes, _SHORT_RUN) and staged >= _MIN_LINES and is_dense:
-        tile_rows, layout = min(per_task // (2 * _MAX_LINES), rows), ScratchLayout(itemsize)
+    staged = smallest(lines, _MAX_LINES, cpu.l2 // 2 // itemsize // (length * inner))
+    is_short = inner < min(vectors.lanes, _SHORT_RUN) and staged >= _MIN_LINES
+    if is_short and length <= 2 * rows * taps:  # or else most of a staged line goes unused
+        tile_rows, layout = smallest(per_task // (2 * _MAX_LINES), rows), ScratchLayout(itemsize)
         work = _Work(code, itemsize, *sizes, staged, tile_rows, inner)._replace(
             stage=move.compile(Mover(vectors, "from_planes", 0)),
             unstage=move.compile(Mover(vectors, "to_planes", 0)),
@@ -180,8 +181,8 @@ def resample_op(problem: opreg.Problem, cpu: Cpu) -> JobOp:
         tasks = ceil_div(lines, staged)
         return moving_op(problem, cpu, _staged.compile(), work, tasks, layout)
     tile_inner = balanced(inner, per_task)
-    tile_rows = max(min(per_task // tile_inner, rows), 1)
-    tile_lines = max(per_task // (tile_inner * tile_rows), 1)
+    tile_rows = largest(smallest(per_task // tile_inner, rows), 1)
+    tile_lines = largest(per_task // (tile_inner * tile_rows), 1)
     work = _Work(code, itemsize, *sizes, tile_lines, tile_rows, tile_inner)
     tasks = ceil_div(lines, tile_lines) * ceil_div(rows, tile_rows) * ceil_div(inner, tile_inner)
     return moving_op(problem, cpu, _direct.compile(), work, tasks)

@@ -5,6 +5,7 @@ import math
 from opreg import Problem
 from opreg.axes import Lines
 from opreg.pooling import Geometry
+from opreg.sizes import largest, smallest
 from opreg_numba._micro.buffers import off_the_same_sets
 from opreg_numba._pool.gradient import GradientVariant, shares_size, spread_gradient
 from opreg_numba._pool.limits import MAX_TAPS
@@ -12,9 +13,9 @@ from opreg_numba._pool.nests import BREADTH, Variant, pool_pixels, pool_rows, st
 from opreg_numba._pool.windows import Axis, Windows
 from opreg_numba._reduction.op import reduction
 from opreg_numba._runtime.boxes import balanced
-from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._runtime.job import Job, JobOp, ScratchLayout, threads_for
 from opreg_numba._target.cpu import Cpu
-from opreg_numba._target.sizes import ceil_div, round_up
+from opreg_numba._target.sizes import ceil_div, round_up, times
 from opreg_numba._target.types import Vectors
 
 # Each stride of `pool_rows` is compiled apart, and takes that many loads for each vector.
@@ -38,9 +39,9 @@ def pooling_op(problem: Problem, cpu: Cpu) -> JobOp:
     tasks = job.planes.tasks * job.z.tasks * job.y.tasks * job.x.tasks
     elements = math.prod(problem.inputs["data"].shape)
     elements += math.prod(problem.output.shape) * sum(geometry.kernel)
-    cycles = elements / vectors.lanes * cpu.costs.copied_vector
-    threads = min(problem.num_threads, math.ceil(cycles / cpu.costs.hand_off))
-    return JobOp(Job(code, job, tasks, threads, scratch, cycles / threads))
+    cycles = times(elements, cpu.costs.copied_vector / vectors.lanes)
+    threads = threads_for(cycles + int(cpu.costs.hand_off), problem, cpu)
+    return JobOp(Job(code, job, tasks, threads, scratch, cycles // threads))
 
 
 def gradient_op(problem: Problem, cpu: Cpu) -> JobOp:
@@ -129,7 +130,7 @@ def _plan(
     channels = x.pitch
     # The cache holds a staged row of all the channels, or of several planes. But a row is several
     # windows long, since neighbouring tasks both stage the columns that their windows share.
-    x = _in_tasks_of(x, max(room // max(channels, 2 * BREADTH), 4 * x.span) // x.stride)
+    x = _in_tasks_of(x, largest(room // largest(channels, 2 * BREADTH), 4 * x.span) // x.stride)
     reach = (x.per_task - 1) * x.stride + x.span
     rows = z.kernel * y.kernel
     row_offsets = scratch.reserve(rows * _WORD // variant.vectors.itemsize)
@@ -137,7 +138,8 @@ def _plan(
     if channels == 1 and (is_sliding or (x.dilate == 1 and variant.vectors.itemsize > 1)):
         # Lanes that are not kept read further, and the padding is filled in whole vectors.
         pitch = off_the_same_sets(reach + min(x.stride, lanes) + 2 * lanes, variant.vectors)
-        per_task = min(round_up(max(room // pitch // 2, 1), BREADTH), _MAX_STREAMS, planes.outputs)
+        fitting = round_up(largest(room // pitch // 2, 1), BREADTH)
+        per_task = smallest(fitting, _MAX_STREAMS, planes.outputs)
         planes = planes._replace(per_task=per_task, tasks=ceil_div(planes.outputs, per_task))
         staged = scratch.reserve(planes.per_task * pitch)
         counts = scratch.reserve(x.per_task + lanes)
@@ -145,7 +147,7 @@ def _plan(
     else:
         planes, pitch, counts = _in_tasks_of(planes, room // planes.pitch), 0, 0
         is_staged = _staging_pays(rows, x, reach)
-        staged = scratch.reserve(min(reach, x.size) * channels) if is_staged else 0
+        staged = scratch.reserve(smallest(reach, x.size) * channels) if is_staged else 0
         code = pool_pixels.compile(variant)
     y = _in_tasks_of(y, 4 * room // (planes.per_task * reach * channels * y.stride))
     summing = variant._replace(pool_type="sum") if variant.pool_type == "avg" else variant
@@ -155,5 +157,5 @@ def _plan(
 
 def _staging_pays(rows: int, x: Axis, reach: int) -> bool:
     """Compare the loads and stores for one output. Staging also keeps each running sum short."""
-    direct, staged = rows * x.kernel, (rows + 1) * reach / x.per_task + x.kernel
-    return bool(staged < direct or direct > MAX_TAPS)
+    direct, staged = rows * x.kernel, (rows + 1) * reach + x.kernel * x.per_task
+    return bool(direct > MAX_TAPS or staged < direct * x.per_task)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opreg import Problem
+from opreg.sizes import largest, smallest
 from opreg_numba._jit.ir import (
     Flag,
     Int,
@@ -33,7 +34,7 @@ from opreg_numba._micro.totals import MAX_OF_NUMBERS, SUM
 from opreg_numba._micro.vector_math import exp_of_negative, where
 from opreg_numba._products.matrix import Matrix, covering, rounded_up, spans
 from opreg_numba._products.multiplier import FEW_ROWS, Factor, Multiplier, multiplier_of, tile_for
-from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._runtime.job import Job, JobOp, ScratchLayout, threads_for
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import ceil_div, round_up
 from opreg_numba._target.types import FLOAT64, UINT8, Vectors
@@ -292,10 +293,10 @@ def attention_op(problem: Problem, cpu: Cpu) -> JobOp:
     # At two multiply-adds a cycle. Staging costs about as much as two rows.
     terms = width + value_width + _EXPONENTIAL_TERMS
     cycles = batch * key_heads * (rows + 2) * (keys // lanes + 1) * terms // 2
-    threads = max(1, min(problem.num_threads, cycles // int(cpu.costs.hand_off)))
-    pieces = max(ceil_div(rows, _TASK_ROWS), ceil_div(4 * (threads - 1), batch * key_heads))
+    threads = threads_for(cycles, problem, cpu)
+    pieces = largest(ceil_div(rows, _TASK_ROWS), ceil_div(4 * (threads - 1), batch * key_heads))
     fitting = cpu.l2 // 3 // ((width + value_width) * vectors.itemsize)
-    most = round_up(max(1, min(fitting, _MOST_KEYS)), panel)
+    most = round_up(largest(1, smallest(fitting, _MOST_KEYS)), panel)
     block, task_rows = round_up(ceil_div(keys, keys // most + 1), panel), ceil_div(rows, pieces)
 
     layout = ScratchLayout(vectors.itemsize)

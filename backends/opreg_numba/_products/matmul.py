@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from opreg import Problem
+from opreg.sizes import smallest
 from opreg_numba._jit.ir import (
     Flag,
     Index,
@@ -23,7 +24,7 @@ from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.gather_tile import TileVariant
 from opreg_numba._products.matrix import Matrix, rounded_up
 from opreg_numba._products.multiplier import FEW_ROWS, Factor, Multiplier, multiplier_of, tile_for
-from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._runtime.job import Job, JobOp, ScratchLayout, threads_for
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import ceil_div, round_up
 
@@ -182,12 +183,12 @@ def matmul_op(problem: Problem, cpu: Cpu) -> JobOp:
     products, vectors = math.prod(axis.size for axis in axes), tile.vectors
     width = tile.breadth * vectors.lanes
     cycles = (rows + 2) * (depth + 2) * ceil_div(columns, vectors.lanes) // 2 + int(cpu.costs.task)
-    threads = max(1, min(problem.num_threads, products * cycles // int(cpu.costs.hand_off)))
+    threads = threads_for(products * cycles, problem, cpu)
     # Each thread gets as many boxes as the others, unless there are plenty of products.
-    sharing = min(threads, ceil_div(4 * threads, products))
+    sharing = smallest(threads, ceil_div(4 * threads, products))
     pieces = round_up(ceil_div(cycles, _TASK_CYCLES), sharing)
     layout = ScratchLayout(vectors.itemsize)
-    room = min(cpu.l2 // 2 // vectors.itemsize, (depth + 1) * round_up(columns, width))
+    room = smallest(cpu.l2 // 2 // vectors.itemsize, (depth + 1) * round_up(columns, width))
     record = _Job(
         multiplier=multiplier_of(tile),
         axes=axes,

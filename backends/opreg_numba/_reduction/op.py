@@ -26,8 +26,9 @@ from opreg_numba._micro import vector_math
 from opreg_numba._micro.totals import MAX, MAX_OF_NUMBERS, MIN, SUM
 from opreg_numba._reduction.plan import Tiles, arrangement, plan_tiles
 from opreg_numba._reduction.tiles import ARRANGEMENTS, Spot, Term, Tile
-from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._runtime.job import Job, JobOp, ScratchLayout, threads_for
 from opreg_numba._target.cpu import Cpu
+from opreg_numba._target.sizes import times
 from opreg_numba._target.types import FLOAT32, FLOAT64, Vectors
 
 _EXTREMES = {"max": MAX, "min": MIN}
@@ -249,8 +250,8 @@ def _op(
     assert lines is not None  # the kernel requires it
     vectors, costs = Vectors.of(cpu, problem.output.dtype), cpu.costs
     per_vector = costs.copied_vector if routine is reduce else costs.elementwise_vector
-    cycles = math.prod(lines[:3]) / vectors.lanes * per_vector
-    threads = max(1, min(problem.num_threads, int(cycles // costs.hand_off)))
+    cycles = times(math.prod(lines[:3]), per_vector / vectors.lanes)
+    threads = threads_for(cycles, problem, cpu)
     scratch = ScratchLayout(vectors.itemsize)
     tiles = plan_tiles(lines, threads, vectors, cpu, scratch)
     factors = tuple(problem.inputs)[1:]
@@ -258,7 +259,7 @@ def _op(
     variant = Variant(vectors, arrangement(lines), kind, by_line, by_position, eps > 0)
     work = Work(tiles, np.array([math.sqrt(eps)]).view(np.int64), lines.period or 1)
     task = routine.compile(variant)
-    return JobOp(Job(task, work, tiles.count, threads, scratch, cycles / threads))
+    return JobOp(Job(task, work, tiles.count, threads, scratch, cycles // threads))
 
 
 def reduction(kind: str, lines: Lines | None, problem: Problem, cpu: Cpu) -> JobOp:

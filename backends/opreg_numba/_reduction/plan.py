@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from opreg.axes import Lines
+from opreg.sizes import exceeds, largest, smallest
 from opreg_numba._jit.records import Size
 from opreg_numba._runtime.job import ScratchLayout
 from opreg_numba._target.cpu import Cpu
@@ -52,15 +53,16 @@ def plan_tiles(
 ) -> Tiles:
     (outer, length, inner, group, _), itemsize = lines, vectors.itemsize
     if inner > 1:
-        spans, span, unit = outer, inner, math.lcm(group, vectors.line)
-        fitting = cpu.l2 // 4 // length
-        most = min(max(fitting, _FEWEST_COLUMN_BYTES), _MOST_COLUMN_BYTES) // itemsize
+        unit = vectors.line if group == 1 else math.lcm(group, vectors.line)
+        spans, span, fitting = outer, inner, cpu.l2 // 4 // length
+        most = smallest(largest(fitting, _FEWEST_COLUMN_BYTES), _MOST_COLUMN_BYTES) // itemsize
     else:
         spans, span, unit = 1, outer, group
-        most = max(1, min(cpu.l1 // 3 // (length * itemsize), _MAX_ROWS))
+        most = largest(1, smallest(cpu.l1 // 3 // (length * itemsize), _MAX_ROWS))
     # Each thread gets as many tiles as the others.
-    across = round_up(ceil_div(span, most), threads // math.gcd(threads, spans))
-    width = min(round_up(ceil_div(span, across), unit), span)
+    are_uneven = exceeds(spans % threads, 0)
+    across = round_up(ceil_div(span, most), 1 + (threads - 1) * are_uneven)
+    width = smallest(round_up(ceil_div(span, across), unit), span)
     across, capacity = ceil_div(span, width), round_up(width, vectors.line) + vectors.line
     return Tiles(
         count=spans * across,

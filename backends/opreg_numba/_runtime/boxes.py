@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from opreg.sizes import largest
 from opreg_numba._target.sizes import ceil_div
 
 
@@ -37,28 +38,30 @@ class Split(NamedTuple):
 
 def balanced(extent: int, most: int) -> int:
     """Return the size of near-equal parts of at most `most`: 100 in parts of up to 64 gives 50."""
-    if most >= extent:
+    if type(extent) is int and (extent <= 1 or (type(most) is int and most >= extent)):
         return extent
-    return ceil_div(extent, ceil_div(extent, most)) if most > 1 else 1
+    return ceil_div(extent, ceil_div(extent, largest(most, 1)))
+
+
+def run_box(extents: Sequence[int], volume: int) -> tuple[int, ...]:
+    """Return a box of about this volume that is a run of consecutive positions.
+
+    On a 56x56 image a volume of 12 gives a part of one row, and 192 gives three whole rows. Such a
+    box can only be cut short at its end, so at an edge nothing is computed in vain.
+    """
+    box = []
+    for extent in reversed(extents):
+        box.append(balanced(extent, volume))
+        volume = volume // extent
+    return tuple(reversed(box))
 
 
 def run_boxes(
     extents: Sequence[int], volumes: Iterable[int], threads: int
 ) -> list[tuple[int, ...]]:
-    """List boxes of about these volumes, each of them a run of consecutive positions.
-
-    On a 56x56 image a volume of 12 gives a part of one row, and 192 gives three whole rows. Such a
-    box can only be cut short at its end, so at an edge nothing is computed in vain.
-    """
-    total = math.prod(extents)
-    boxes = []
-    for volume in (*volumes, min(max(volumes), ceil_div(total, threads))):
-        box = []
-        for extent in reversed(extents):
-            box.append(balanced(extent, volume))
-            volume = volume // extent
-        boxes.append(tuple(reversed(box)))
-    return list(dict.fromkeys(boxes))
+    """List such boxes of these volumes, and one that gives each thread a box."""
+    volumes = (*volumes, min(max(volumes), ceil_div(math.prod(extents), threads)))
+    return list(dict.fromkeys([run_box(extents, volume) for volume in volumes]))
 
 
 def shares(

@@ -1,14 +1,15 @@
 """A compiled task, its tables and its share of scratch, ready to run on arrays."""
 
 import functools
-from array import array
-from typing import Any, Self, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 from numpy.typing import NDArray
 
 import opreg
-from opreg.extend import lent_openmp
-from opreg_numba._jit.records import Overlay, Stored
+from opreg.extend import Call, lent_openmp
+from opreg.sizes import Size, exceeds, largest, smallest
+from opreg_numba._jit.storing import Stored
 from opreg_numba._runtime import scratch, threads
 from opreg_numba._runtime.batch import Batch
 from opreg_numba._runtime.launch import (
@@ -19,19 +20,12 @@ from opreg_numba._runtime.launch import (
     lead_borrowed,
     take_part,
 )
+from opreg_numba._runtime.resizing import OpenRecord
+from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import CACHE_LINE, round_up
 
-_CLAIM_CYCLES = 2e4
+_CLAIM_CYCLES = 20_000
 _SMALL_SCRATCH = 2**16
-
-_Any = TypeVar("_Any")
-
-
-def _altered(original: _Any, **attributes: Any) -> _Any:
-    """Copy an object with some attributes changed, in a third of the time of `copy.copy`."""
-    twin = object.__new__(type(original))
-    twin.__dict__ = original.__dict__ | attributes
-    return twin
 
 
 class ScratchLayout:
@@ -55,6 +49,21 @@ def _borrowing_lead(openmp: tuple[int, ...]) -> Any:
     return functools.partial(lead_borrowed.function(), take_part.compile(), *openmp)
 
 
+def _limited(count: Any, most: Any) -> Any:
+    """Return a count of 1 or more, which is no larger than `most` if that allows."""
+    return 1 if type(count) is int and count <= 1 else largest(smallest(count, most), 1)
+
+
+def threads_for(cycles: Any, problem: opreg.Problem, cpu: Cpu) -> Any:
+    """Return how many threads this much work repays."""
+    return _limited(problem.num_threads, cycles // int(cpu.costs.hand_off))
+
+
+def all_or_one(cycles: Any, problem: opreg.Problem, cpu: Cpu) -> Any:
+    """Return all the threads if this much work repays a second, and otherwise 1."""
+    return 1 + (problem.num_threads - 1) * exceeds(cycles, int(cpu.costs.hand_off))
+
+
 class Job:
     """Runs tasks that write apart from each other, so any thread may take any of them.
 
@@ -62,6 +71,9 @@ class Job:
         task: The address of a routine `task(record, operands, scratch, index)`.
         layout: Each thread's scratch, if the tasks use any.
         cycles: The estimated time of the whole job on `thread_count` threads.
+
+    Attributes:
+        record: Has the `address` of its `Launch`, unless that holds open sizes.
     """
 
     def __init__(
@@ -74,54 +86,49 @@ class Job:
         cycles: float = 0,
     ) -> None:
         scratch_bytes = (layout or ScratchLayout(1)).nbytes
-        thread_count = max(min(thread_count, tasks, threads.MAX_THREADS), 1)
-        per_task = max(cycles * thread_count / max(tasks, 1), 1.0)
-        claim = max(1, int(_CLAIM_CYCLES / per_task), tasks // (thread_count * 16))
-        per_slice = thread_count * max(1, int(SLICE_CYCLES / per_task))
-        claim = max(1, min(claim, min(tasks, per_slice) // (thread_count * 4)))
-        self._stored = Stored(
+        cycles = cycles if isinstance(cycles, Size) else int(cycles)
+        thread_count = _limited(thread_count, smallest(tasks, threads.MAX_THREADS))
+        per_task = largest(cycles * thread_count // largest(tasks, 1), 1)
+        claim = largest(_CLAIM_CYCLES // per_task, tasks // (thread_count * 16))
+        self._slice = thread_count * largest(1, SLICE_CYCLES // per_task)
+        stored = Stored(
             Launch(
                 task=task,
                 job=record,
                 none=id(None),
-                claim=claim,
+                claim=_limited(claim, smallest(tasks, self._slice) // (thread_count * 4)),
                 threads=thread_count,
                 scratch_bytes=scratch_bytes,
                 mailboxes=threads.MAILBOXES,
                 pause=threads.PAUSE,
+                tasks=tasks,
+                cycles=cycles,
             )
         )
-        self.address, self._record_type = self._stored.address, type(record)
-        self._firsts = range(0, tasks, per_slice)
-        self.tasks, self.helpers = tasks, thread_count - 1
-        self.task_cycles = per_task / thread_count
-        self._lead = _lead()
-        self.scratch_bytes = scratch_bytes * thread_count
-        self.nbytes = self._stored.nbytes
+        self.record: Any = OpenRecord(stored) if stored.formulas else stored
+        self._tasks, self._helpers, self._lead = tasks, thread_count - 1, _lead()
+        self.scratch_bytes, self.nbytes = scratch_bytes * thread_count, stored.nbytes
 
-    def overlay(self) -> Overlay:
-        """Start on variants of this job. The paths of its record's fields begin with "job"."""
-        return Overlay(self._stored, Launch, job=self._record_type)
-
-    def varied(self, words: "array[int]", tasks: int) -> Self:
-        """Return the job of a copy from `overlay`, which has this many tasks."""
-        firsts, (address, _) = range(0, tasks, self._firsts.step), words.buffer_info()
-        return _altered(self, _words=words, address=address, tasks=tasks, _firsts=firsts)
+    @property
+    def is_open(self) -> bool:
+        return isinstance(self.record, OpenRecord)
 
     def run(self, *arrays: NDArray[Any] | None) -> int:
         """Run every task, and return their results, or-ed.
 
         A task sees a null pointer for an array that is None, or that is left off the end.
         """
-        block, firsts, flags = scratch.take(self.scratch_bytes), self._firsts, 0
-        run_tasks, helpers = self._lead, self.helpers
+        block, tasks, flags = scratch.take(self.scratch_bytes), self._tasks, 0
+        run_tasks, helpers = self._lead, self._helpers
         if helpers and (openmp := lent_openmp.get()):
             run_tasks, helpers = _borrowing_lead(openmp), 0
-        for first in firsts:
+        first = 0
+        while first < tasks:
             if helpers:
                 threads.wake(helpers)
-            stop = min(first + firsts.step, firsts.stop)
-            flags |= run_tasks(self.address, first, stop, block.address, id(arrays))
+            stop = min(first + self._slice, tasks)
+            flags |= run_tasks(self.record.address, first, stop, block.address, id(arrays))
+            first = stop
         scratch.give_back(block)
         return flags
 
@@ -132,34 +139,28 @@ class JobOp(opreg.Op):
     def __init__(self, job: Job) -> None:
         self.adopt(job)
 
-    @property
-    def is_one_job(self) -> bool:
-        """Whether `compute` only runs the job on its arguments.
+    def job_and_operands(self, arguments: Sequence[Any]) -> tuple[Job, Sequence[Any]] | None:
+        """Return the job that is all of `compute(*arguments)`, and its operands, if there is one.
 
         If that job can set a flag, the Op has `mend(arguments, operands)` to finish its work.
         """
-        return type(self).compute is JobOp.compute
+        return (self.job, arguments) if type(self).compute is JobOp.compute else None
 
-    def job_and_arrays(self, arguments: list[Any]) -> tuple[Job, tuple[Any, ...]]:
-        """Return that one job, and its operands, for `compute(*arguments)`."""
-        return self.job, tuple(arguments)
-
-    def start_batch(self, arguments: list[Any]) -> Batch | None:
-        batch = Batch()
-        return batch if batch.add(self, arguments) else None
+    def join(self, batch: Any, call: Call) -> Batch | None:
+        if (found := self.job_and_operands(call.arguments)) is None:
+            return None
+        joined = batch if isinstance(batch, Batch) else Batch()
+        joined.add(self, found[0], call, found[1])
+        return joined
 
     def adopt(self, job: Job) -> None:
         self.job, self.workspace = job, job.scratch_bytes
         self.nbytes += job.nbytes
 
-    def with_job(self, job: Job | None) -> Self | None:
-        """Return a copy of this Op that runs a `varied` job, if there is one."""
-        return None if job is None else _altered(self, job=job)
-
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         self.job.run(out, *inputs)
 
     def release(self) -> None:
-        # A stream of new sizes releases a plan at each call, and should not allocate each time.
-        if self.workspace > _SMALL_SCRATCH:
+        # A stream of new problems releases a plan at each call, and should not allocate each time.
+        if self.job.is_open or int(self.workspace) > _SMALL_SCRATCH:
             scratch.release()

@@ -13,10 +13,10 @@ from opreg_numba._jit.ir import Int, Variable, Words, call, loop, minimum, only_
 from opreg_numba._jit.records import Code, Size, address_of, read
 from opreg_numba._jit.routine import Routine
 
-SLICE_CYCLES = 3e8  # Python gets to see a Ctrl-C about this often
+SLICE_CYCLES = 300_000_000  # Python gets to see a Ctrl-C about this often
 MAILBOX_WORDS = 16  # a mailbox has its cache lines to itself
 SCRATCH_HEADER_WORDS = 16  # zeroed for each call, so that a task can leave notes for the next
-_MAX_OPERANDS = 16
+MAX_OPERANDS = 16
 _RANGE_WORDS = 8  # a run's next task and its end have a cache line to themselves
 _FREE, _BUSY = 0, 1
 _IDLE_POLLS = 1000  # about half a millisecond, which spans the gap between a network's layers
@@ -33,6 +33,7 @@ class Launch(NamedTuple):
         claim: The tasks that a thread takes at a time.
         scratch_bytes: For each thread.
         pause: The C function that yields the processor.
+        cycles: The estimated time of all the tasks, on all the threads.
     """
 
     task: Code
@@ -43,6 +44,8 @@ class Launch(NamedTuple):
     scratch_bytes: Size
     mailboxes: Size
     pause: Code
+    tasks: Size
+    cycles: Size
 
 
 class _Frame(IntEnum):
@@ -87,20 +90,38 @@ def _ranges(launch: Launch, first: Int, stop: Int) -> Int:
     return ranges.address
 
 
+def item_of(python_tuple: Words, index: Int) -> Int:
+    return python_tuple[index + _TUPLE_ITEMS]
+
+
+def data_of(ndarray: Int) -> Int:
+    return Words(ndarray)[_ARRAY_DATA]
+
+
 def _addresses(launch: Launch, arrays: Words) -> Words:
     """List the data pointers of a tuple of ndarrays. One that is None or missing gives null."""
-    addresses = Words.on_stack([0] * _MAX_OPERANDS)
-    for index in loop(minimum(arrays[_TUPLE_LENGTH], _MAX_OPERANDS)):
-        array = arrays[index + _TUPLE_ITEMS]
+    addresses = Words.on_stack([0] * MAX_OPERANDS)
+    for index in loop(minimum(arrays[_TUPLE_LENGTH], MAX_OPERANDS)):
+        array = item_of(arrays, index)
         with only_if(~array.equals(launch.none)):
-            addresses[index] = Words(array)[_ARRAY_DATA]
+            addresses[index] = data_of(array)
     return addresses
 
 
 @Routine.light
 def lead(_: None, launch: Launch, first: Int, stop: Int, scratch: Int, arrays: Words) -> Int:
     """Run a range of tasks on a tuple of ndarrays, and return the tasks' results, or-ed."""
-    operands, helpers = _addresses(launch, arrays).address, launch.threads - 1
+    return _lead(launch, first, stop, scratch, _addresses(launch, arrays).address)
+
+
+@Routine
+def lead_on(_: None, launch: Launch, first: Int, stop: Int, scratch: Int, operands: Int) -> Int:
+    """Do as `lead`, on a list of addresses."""
+    return _lead(launch, first, stop, scratch, operands)
+
+
+def _lead(launch: Launch, first: Int, stop: Int, scratch: Int, operands: Int) -> Int:
+    helpers = launch.threads - 1
     frame = Words.on_stack(
         [address_of(launch), scratch, operands, _ranges(launch, first, stop), helpers, 0]
     )

@@ -1,14 +1,13 @@
-"""Finds the box, groups and panels of a task from its number, and builds tables of offsets."""
+"""Finds the box, groups and panels of a task from its number."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
+from opreg.sizes import largest
 from opreg_numba._jit.ir import Int, Words, minimum
 from opreg_numba._jit.records import Size
 from opreg_numba._runtime.boxes import Split
+from opreg_numba._target.sizes import ceil_div
 
 # From the slowest digit to the fastest, so that consecutive tasks walk along memory.
 _PLANAR_ORDER = (0, 4, 1, 2, 3, 5)
@@ -44,9 +43,9 @@ def digits_of(
     divisor = row_step = 1
     for axis in reversed(_PLANAR_ORDER if is_planar else _INTERLEAVED_ORDER):
         extent, size = extents[axis], sizes[axis]
-        boxes = -(-extent // size)
+        boxes = ceil_div(extent, size)
         if axis < 4:
-            last = max(extent - size, 0) if overlap and axis >= 2 else extent
+            last = largest(extent - size, 0) if overlap and axis >= 2 else extent
             digits[axis] = Digit(divisor, boxes, size, extent, last, points[axis], row_step)
             row_step *= size * points[axis]
         else:
@@ -79,22 +78,3 @@ def share_of(digits: list[Digit], task: Int) -> Share:
         rows += (amounts[-1] * digit.points - 1) * digit.row_step
     groups, panels = ((starts[axis], starts[axis] + amounts[axis]) for axis in (4, 5))
     return Share(Words.on_stack(starts[:4]), amounts[:4], rows, groups, panels)
-
-
-def offsets(*axes: Any) -> NDArray[np.int64]:
-    """Return every sum of one offset from each axis: [0, 10] and [1, 2] give [1, 2, 11, 12]."""
-    table, shift = None, 0
-    for along in axes:
-        if len(along) == 1:  # as most are, which need not cost a call of NumPy
-            shift += int(along[0])
-        elif table is None:
-            table = np.asarray(along, np.int64).ravel()
-        else:
-            table = np.add.outer(table, np.asarray(along, np.int64)).ravel()
-    return np.array([shift], np.int64) if table is None else table + shift
-
-
-def steps(count: int, step: int, first: int = 0) -> NDArray[np.int64]:
-    if count > 1 and step:
-        return np.arange(first, first + count * step, step, dtype=np.int64)
-    return np.array([first] * count, np.int64)

@@ -7,22 +7,21 @@ import pkgutil
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
 import opreg
 from opreg import Problem, when
 from opreg.activation import ACTIVATIONS
+from opreg.sizes import fixed, typical
 from opreg_numba._conv.algorithms import ALGORITHMS
-from opreg_numba._conv.common.correlation import MAX_RANK
+from opreg_numba._conv.common.correlation import MAX_RANK, correlation_of
 from opreg_numba._conv.quantized import methods as quantized
 from opreg_numba._filter import cost as filter_cost
 from opreg_numba._pool import limits
 from opreg_numba._reduction import NORMALIZE_CONDITIONS, REDUCE_CONDITIONS
 from opreg_numba._select import availability
-from opreg_numba._select.lengths import SignalPlanner, planner_of
-from opreg_numba._select.planner import Planner
+from opreg_numba._select.planner import Planner, why_wrong_shape
 from opreg_numba._target.cpu import Cpu
 
 PRIORITY = 40
@@ -115,34 +114,50 @@ def _sole_kernel(cpu: Cpu, backend: str, operator: str) -> opreg.Kernel:
         requires=requires,
         prefers=[_NOTHING_TO_PACK] * is_matmul,
         estimate=estimate,
+        resizable=True,
     )
 
 
+def _is_plannable(problem: Problem) -> bool:
+    return problem.output.dtype in _DTYPES and len(problem.params.stride) <= MAX_RANK
+
+
 def _float_kernel(
-    cpu: Cpu, planner: Callable[[Problem], Any], backend: str, operator: str, name: str
+    cpu: Cpu, planner: Callable[[Problem], Planner], backend: str, operator: str, name: str
 ) -> opreg.Kernel:
     algorithm, (options, rewrites) = ALGORITHMS[operator][name], _OPTIONS[operator]
-    # An Op holds no weights, so a network's equal layers can share one.
-    made: WeakValueDictionary[Problem, opreg.Op] = WeakValueDictionary()
+
+    def leader(problem: Problem) -> Planner | None:
+        """Return the planner of the typical problem, if that is another and has memory to spare."""
+        usual = typical(problem)
+        if usual is problem or 0 in problem.output.shape:
+            return None
+        return found if (found := planner(usual)).is_roomy(name) else None
 
     def create_op(problem: Problem) -> opreg.Op | Callable[..., Any]:
         availability.import_compiler()
-        if planner(problem).is_empty:
+        if (found := leader(problem)) and (op := found.resized_op(name, problem)):
+            return op
+        if (found := planner(problem := fixed(problem))).is_empty:
             return lambda *_: np.zeros(problem.output.shape, problem.output.dtype)
-        op = made.get(problem)
-        if op is None:
-            op = made[problem] = planner(problem).op(name)
-        return op
+        return found.op(name)
 
     def why_unsupported(problem: Problem) -> str | None:
-        # The other conditions have their own words for what cannot be planned.
-        return found.why_unsupported(name) if (found := planner(problem)) else None
+        if not _is_plannable(problem):
+            return None  # the other conditions have their own words for that
+        if typical(problem) is not problem and 0 not in problem.output.shape:
+            wrong_shape = why_wrong_shape(algorithm, correlation_of(problem, cpu))
+            if wrong_shape or leader(problem):
+                return wrong_shape
+        return planner(fixed(problem)).why_unsupported(name)
 
     def seconds(problem: Problem) -> float:
         return float(planner(problem).cycles(name) / cpu.hertz)
 
     def least_seconds(problem: Problem) -> float:
-        return found.least_cycles(name) / cpu.hertz if (found := planner(problem)) else math.inf
+        return (
+            planner(problem).least_cycles(name) / cpu.hertz if _is_plannable(problem) else math.inf
+        )
 
     fits = when.that(algorithm.need, lambda problem: not why_unsupported(problem), why_unsupported)
     return opreg.Kernel(
@@ -155,6 +170,7 @@ def _float_kernel(
         rewrites=rewrites,
         estimate=seconds,
         lower_bound=least_seconds,
+        resizable=True,
     )
 
 
@@ -189,6 +205,7 @@ def _quantized_kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg
         prefers=prefers,
         estimate=partial(in_seconds, quantized.cycles),
         lower_bound=partial(in_seconds, quantized.least_cycles),
+        resizable=True,
     )
 
 
@@ -197,11 +214,10 @@ def kernels_for(cpu: Cpu, backend: str) -> list[opreg.Kernel]:
 
     # Each kernel asks about the same problem in turn.
     @functools.lru_cache(maxsize=32)
-    def planner(problem: Problem) -> Planner | SignalPlanner | None:
+    def planner(problem: Problem) -> Planner:
         if problem.accuracy != "standard":  # it rules out some algorithms, and changes no plan
             return planner(dataclasses.replace(problem, accuracy="standard"))
-        is_plannable = problem.output.dtype in _DTYPES and len(problem.params.stride) <= MAX_RANK
-        return planner_of(problem, cpu) if is_plannable else None
+        return Planner(problem, cpu)
 
     convolutions = [
         _float_kernel(cpu, planner, backend, operator, name)

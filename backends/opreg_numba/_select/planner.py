@@ -10,8 +10,10 @@ from opreg import Op, Problem
 from opreg.convolution import Geometry
 from opreg_numba._conv.algorithms import ALGORITHMS
 from opreg_numba._conv.common import estimate
-from opreg_numba._conv.common.correlation import correlation_of
+from opreg_numba._conv.common.algorithm import Algorithm
+from opreg_numba._conv.common.correlation import Correlation, correlation_of
 from opreg_numba._conv.common.plans import Plan, cheapest
+from opreg_numba._conv.common.resizing import is_alike, leaves_room
 from opreg_numba._target.cpu import Cpu
 
 _MAX_OFFSET = 2**40
@@ -21,6 +23,17 @@ WORKSPACE_FLOOR = 2**18
 # Such a plan should run only if no other keeps to the workspace.
 _OVERSIZE_HANDICAP = 10
 _op_class = functools.cache(pkgutil.resolve_name)
+
+
+def why_wrong_shape(algorithm: Algorithm, work: Correlation) -> str | None:
+    """Say why an algorithm could not run a correlation in any amount of memory."""
+    if work.phase_count > _MAX_PHASES:
+        return f"holes in {work.phase_count} phases, more than {_MAX_PHASES}"
+    if found := algorithm.why_unsupported(work):
+        return found
+    if max(max(a.stride, abs(a.dilate), abs(a.pad)) for a in work.axes) > _MAX_OFFSET:
+        return f"a stride, dilation or pad above {_MAX_OFFSET}"
+    return None
 
 
 class Planner:
@@ -54,25 +67,31 @@ class Planner:
         op: Op = _op_class(self._algorithms[name].op)(self._problem, self.plan(name))
         return op
 
+    def is_roomy(self, name: str) -> bool:
+        """Say whether an algorithm runs the problem in far less memory than it may take."""
+        return not (self.is_empty or self.why_unsupported(name)) and leaves_room(self.plan(name))
+
+    def resized_op(self, name: str, problem: Problem) -> Op | None:
+        """Make an Op for the same layer at other sizes by this one's plan, if that suits them."""
+        algorithm, work = self._algorithms[name], correlation_of(problem, self._work.cpu)
+        if not (algorithm.resized and self.is_roomy(name) and is_alike(self._work, work)):
+            return None
+        if (plan := algorithm.resized(self.plan(name), work)) is None:
+            return None
+        op: Op = _op_class(algorithm.op)(problem, plan)
+        return op if 2 * op.workspace <= work.workspace else None
+
     def why_unsupported(self, name: str) -> str | None:
         """Say why an algorithm cannot run the problem, if it cannot."""
         if name not in self._reasons:
-            wrong_shape = None if name in self._bounds else self.why_wrong_shape(name)
+            wrong_shape = None if name in self._bounds else self._why_wrong_shape(name)
             self._reasons[name] = wrong_shape or self._why_too_large(name)
         return self._reasons[name]
 
-    def why_wrong_shape(self, name: str) -> str | None:
-        """Say why an algorithm could not run the problem in any amount of memory."""
-        work = self._work
+    def _why_wrong_shape(self, name: str) -> str | None:
         if self.is_empty:
             return None if name == "direct" else "an empty array"
-        if work.phase_count > _MAX_PHASES:
-            return f"holes in {work.phase_count} phases, more than {_MAX_PHASES}"
-        if found := self._algorithms[name].why_unsupported(work):
-            return found
-        if max(max(a.stride, abs(a.dilate), abs(a.pad)) for a in work.axes) > _MAX_OFFSET:
-            return f"a stride, dilation or pad above {_MAX_OFFSET}"
-        return None
+        return why_wrong_shape(self._algorithms[name], self._work)
 
     def _why_too_large(self, name: str) -> str | None:
         work, algorithm = self._work, self._algorithms[name]
@@ -92,7 +111,7 @@ class Planner:
 
     def least_cycles(self, name: str) -> float:
         """Return a lower bound on `cycles`, without planning. It is infinite for a wrong shape."""
-        if name not in self._bounds and not self.why_wrong_shape(name):
+        if name not in self._bounds and not self._why_wrong_shape(name):
             least = 0 if self.is_empty else self._algorithms[name].least_cycles(self._work)
             self._bounds[name] = self._handicapped(name, estimate.shared_at_best(least, self._work))
         return self._bounds.get(name, math.inf)

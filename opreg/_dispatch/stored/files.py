@@ -1,6 +1,7 @@
 """A file of tuned choices: versioned JSON, which is read and written whole, or not at all."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import Any, NamedTuple
 from opreg._declare.conditions import matches
 from opreg._declare.operator import Operator
 from opreg._errors import OpregError, brief
-from opreg._problem import Problem, Record
+from opreg._problem import Problem, Record, fixed, open_sizes
+from opreg._sizes.size import largest
 from opreg._util.cpus import cpu_model
 from opreg._util.files import check_regular, replacing
 
@@ -63,6 +65,28 @@ def key_of(operator: Operator, problem: Problem) -> Key:
         problem.num_threads,
         cpu_model(),
     )
+
+
+def tuning_for(entries: Entries, operator: Operator, problem: Problem) -> Winner | None:
+    """Look a problem up. A plan for open sizes is kept from serving any that have a tuning."""
+    key = key_of(operator, problem)
+    if key in entries:
+        fixed(problem)
+    elif open_sizes(problem):
+        sizes = [size for spec in problem.inputs.values() for size in spec.shape]
+        kind = key._replace(inputs=Record({}), params=Record({}))
+        for other in entries:
+            if other._replace(inputs=kind.inputs, params=kind.params) == kind:
+                _check_apart(sizes, [other.inputs.get(name, "") for name in problem.inputs])
+    return entries.get(key)
+
+
+def _check_apart(sizes: list[Any], specs: list[str]) -> None:
+    """Compare sizes with those in the texts of specs, which leaves a check of the outcome."""
+    tuned = [int(size) for spec in specs for size in re.findall(r"\d{1,20}", spec.split(" ")[0])]
+    pairs = [*zip(sizes, tuned, strict=False)]
+    if len(sizes) == len(tuned) and all(a == b for a, b in pairs if type(a) is int):
+        bool(sum(largest(a - b, b - a) for a, b in pairs))
 
 
 def as_dicts(entries: Entries) -> list[dict[str, Any]]:

@@ -45,8 +45,8 @@ class Lines(NamedTuple):
     def of(cls, problem: Problem) -> "Lines | None":
         """Return the lines of a `Reduce` or a `Normalize`, or None if its axes make none."""
         shape, *factors = (spec.shape for spec in problem.inputs.values())
-        factor, *others = {(1,) * (len(shape) - len(each)) + each for each in factors} or [()]
-        if others:
+        factor, *others = [(1,) * (len(shape) - len(each)) + each for each in factors] or [()]
+        if any(each != factor for each in others):
             return None
         axes = [axis for axis in range(-len(shape), 0) if shape[axis] != 1]
         letters = "".join(

@@ -33,6 +33,7 @@ SOFTMAX = Operator(
     rewrites=[WIDEN, TRANSPOSE_LAYOUT],
     case_guide=cases.SoftmaxGuide,
     chunking=lambda problem, chunks: follow_data(problem, chunks, [problem.params.axis]),
+    resizable=["data"],
 )
 
 LAYER_NORM = Operator(
@@ -67,6 +68,7 @@ LAYER_NORM = Operator(
     chunking=lambda problem, chunks: follow_data(
         problem, chunks, [problem.params.axis], unsplit=["gamma", "beta"]
     ),
+    resizable=["data", "gamma", "beta"],
 )
 
 NORMALIZE = Operator(
@@ -100,6 +102,7 @@ NORMALIZE = Operator(
     rewrites=[WIDEN],
     case_guide=cases.NormalizeGuide,
     chunking=lambda problem, chunks: follow_data(problem, chunks, problem.params.axis),
+    resizable=["data", "gamma", "beta"],
 )
 
 
@@ -133,6 +136,7 @@ REDUCE = Operator(
     rewrites=[WIDEN],
     case_guide=cases.ReduceGuide,
     chunking=lambda problem, chunks: follow_data(problem, chunks, problem.params.axis),
+    resizable=["data"],
 )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import opreg
 from opreg import Op, Problem, Rewrite, TensorSpec
 from opreg._operators.common.rewrites import Transposed
-from opreg.extend import Array, Composite
+from opreg.extend import Array, Batch, Call
 
 _NEUTRAL = {"gamma": 1, "beta": 0}
 
@@ -16,11 +16,12 @@ def _restate_filled(problem: Problem) -> Problem | None:
     absent = [name for name in _NEUTRAL if name not in problem.inputs]
     if not absent:
         return None
-    inputs = {**problem.inputs, **dict.fromkeys(absent, TensorSpec(None, problem.output.dtype))}
+    length = int(problem.output.shape[problem.params.axis])  # which the filling fixes
+    inputs = {**problem.inputs, **dict.fromkeys(absent, TensorSpec([length], problem.output.dtype))}
     return opreg.restate(problem, inputs=inputs, constants=[*problem.constants, *absent])
 
 
-class _Filled(Composite):
+class _Filled(Op):
     def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
         spec, self._op = inner.inputs["gamma"], op
         self._filled = [
@@ -33,9 +34,15 @@ class _Filled(Composite):
     def pack(self, name: str, array: Array) -> Any:
         return self._op.pack(name, array)
 
-    def steps(self, memory: Array, out: Array, *inputs: Any) -> list[tuple[Op, list[Any]]]:
+    def _arguments(self, out: Any, *inputs: Any) -> list[Any]:
         factors = [inputs[at] if each is None else each for at, each in enumerate(self._filled, 1)]
-        return [(self._op, [out, inputs[0], *factors])]
+        return [out, inputs[0], *factors]
+
+    def compute(self, out: Array, *inputs: Any) -> None:
+        self._op.compute(*self._arguments(out, *inputs))
+
+    def join(self, batch: Batch | None, call: Call) -> Batch | None:
+        return self._op.join(batch, call._replace(arguments=self._arguments(*call.arguments)))
 
 
 FILL = Rewrite("fill in gamma and beta", _restate_filled, _Filled, lossless=True, compulsory=True)

@@ -59,9 +59,10 @@ def broadcast(*shapes: Sizes) -> Sizes | None:
     """Return the shape to which these broadcast together, or None if they do not."""
     result: list[int | None] = []
     for sizes in zip_longest(*map(reversed, shapes), fillvalue=1):
-        if len(known := set(sizes) - {1, None}) > 1:
+        known = [size for size in sizes if size is not None and size != 1]
+        if any(size != known[0] for size in known):
             return None
-        result.append(known.pop() if known else None if None in sizes else 1)
+        result.append(known[0] if known else None if None in sizes else 1)
     return tuple(reversed(result))
 
 

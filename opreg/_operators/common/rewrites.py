@@ -11,6 +11,7 @@ from opreg._operators.common.activations import finish, is_exact
 from opreg._operators.common.dtypes import is_narrow
 from opreg._operators.common.windows import Parts
 from opreg.extend import Adapter, Array, Dispatched
+from opreg.sizes import sizes_in
 
 # NumPy casts fewer elements than this before a kernel would be planned.
 _FEWEST_TO_DISPATCH = 4096
@@ -41,32 +42,33 @@ class _Widened(_Copying):
 
     def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
         super().__init__(outer, inner, op)
-        self._casts: dict[tuple[object, ...], Op] = {}
+        pairs = {name: (spec, inner.inputs[name]) for name, spec in outer.inputs.items()}
+        self._casts = {
+            name: Dispatched(_cast_problem(outer, source, target))
+            for name, (source, target) in (pairs | {"": (inner.output, outer.output)}).items()
+            if source.dtype != target.dtype
+            and (sizes_in(source.shape) or math.prod(source.shape) >= _FEWEST_TO_DISPATCH)
+        }
 
     def convert(self, name: str, array: Array) -> Array:
-        dtype = self.inner.inputs[name].dtype
-        if array.dtype == dtype or array.size < _FEWEST_TO_DISPATCH:
+        if name not in self._casts or array.size < _FEWEST_TO_DISPATCH:
             return array
-        wide = np.empty(array.shape, dtype)
-        self._cast(array, wide)
+        wide = np.empty(array.shape, self.inner.inputs[name].dtype)
+        self._casts[name].compute(wide, array)
         return wide
 
     def restore(self, result: Array, out: Array) -> None:
-        if out.size < _FEWEST_TO_DISPATCH:
+        if out.size < _FEWEST_TO_DISPATCH or type(self.outer.output) is not TensorSpec:
             out[...] = result
         else:
-            self._cast(result, out)
+            self._casts[""].compute(out, result)
 
-    def _cast(self, array: Array, out: Array) -> None:
-        key = array.shape, array.dtype, out.dtype
-        if key not in self._casts:
-            inputs, params = {"data": TensorSpec(array.shape, array.dtype)}, {"to": out.dtype.name}
-            self._casts[key] = Dispatched(
-                opreg.restate(
-                    self.outer, operator="Cast", inputs=inputs, params=params, constants=()
-                )
-            )
-        self._casts[key].compute(out, array)
+
+def _cast_problem(outer: Problem, source: TensorSpec, target: TensorSpec) -> Problem:
+    params = {"to": target.dtype.name}
+    return opreg.restate(
+        outer, operator="Cast", inputs={"data": source}, params=params, constants=()
+    )
 
 
 def _widen(problem: Problem) -> Problem | None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from opreg import ParamError, Problem, ShapeError
 from opreg._operators.common.inference import Sizes
+from opreg.sizes import largest
 
 MAX_RANK = 6
 # As in PyTorch, one integer in a tuple stands for every axis: (2,) is (2, 2) for an image.
@@ -110,7 +111,7 @@ def _same_pad(
     if span is None or (length is None and stride > 1):
         return None
     last_window = -1 if length is None else (-(-length // stride) - 1) * stride - length
-    return split_evenly(max(last_window + span, 0), word == "same_upper")
+    return split_evenly(largest(last_window + span, 0), word == "same_upper")
 
 
 def claim_of_shape(name: str, shape: Sizes, leading: int = 2) -> RankClaim:
@@ -184,9 +185,9 @@ def _rank(problem: Problem) -> int:
     return len(problem.params.kernel)
 
 
-def _batch(problem: Problem) -> int:
+def _batch(problem: Problem) -> Any:
     """The number of images."""
-    return int(problem.inputs.get("data", problem.output).shape[0])
+    return problem.inputs.get("data", problem.output).shape[0]
 
 
 # What a kernel's conditions can test beside the parameters, as in `when.rank(2)`.

@@ -1,6 +1,5 @@
 """The sizes of a convolution, in one form for all the operators and both layouts."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -48,7 +47,6 @@ class Geometry(NamedTuple):
     channels_last: bool
 
     @classmethod
-    @functools.lru_cache(maxsize=16)  # each kernel's conditions ask about the same problem in turn
     def of(cls, problem: Problem) -> "Geometry":
         """Read the geometry of a problem whose sizes are all known."""
         params = problem.params

@@ -22,6 +22,7 @@ from opreg._operators.convolution.rewrites.weight_gradient_as_forward import (
     WEIGHT_GRADIENT_AS_FORWARD,
 )
 from opreg._operators.convolution.roles import ROLES
+from opreg._operators.convolution.typical import typical_layer
 
 _declare = partial(
     Operator,
@@ -67,10 +68,12 @@ CONVOLUTION = _declare(
     """,
     [_DATA, _WEIGHT, _BIAS, RESIDUAL],
     _CONVOLUTION_PARAMS,
-    forward.infer_convolution,
+    forward.infer_forward,
     gradient=gradients.product_gradient,
     reference=reference.convolution,
     rewrites=_REWRITES,
+    resizable=["data", "residual"],
+    typical=typical_layer,
 )
 
 GROUP_CONVOLUTION = _declare(
@@ -99,6 +102,8 @@ GROUP_CONVOLUTION = _declare(
     gradient=gradients.product_gradient,
     reference=reference.group_convolution,
     rewrites=[groups.AS_CONVOLUTION],
+    resizable=["data", "residual"],
+    typical=typical_layer,
 )
 
 DECONVOLUTION = _declare(
@@ -133,6 +138,8 @@ DECONVOLUTION = _declare(
     gradient=gradients.product_gradient,
     reference=reference.deconvolution,
     rewrites=[_WIDEN, FINISH, *TRANSPOSED_AS_FORWARD, *CROP, *_REARRANGE],
+    resizable=["data", "residual"],
+    typical=typical_layer,
 )
 
 BACKWARD_DATA = _declare(
@@ -212,7 +219,7 @@ ADDER = _declare(
     """,
     [_DATA, _WEIGHT, _BIAS],
     _CONVOLUTION_PARAMS,
-    forward.infer_convolution,
+    forward.infer_forward,
     gradient=gradients.adder_gradient,
     reference=reference.adder,
     rewrites=_REWRITES,

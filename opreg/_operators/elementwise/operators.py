@@ -35,6 +35,7 @@ ACTIVATION = Operator(
     reference=activation,
     case_guide=cases.ActivationGuide,
     chunking=follow_data,
+    resizable=["data"],
 )
 
 
@@ -73,6 +74,7 @@ ELEMENTWISE = Operator(
     inference.infer_elementwise,
     reference=reference.elementwise,
     case_guide=cases.ElementwiseGuide,
+    resizable=INPUTS,
 )
 
 
@@ -92,6 +94,7 @@ CAST = Operator(
     inference.infer_cast,
     reference=reference.cast,
     case_guide=cases.CastGuide,
+    resizable=["data"],
 )
 
 
@@ -115,6 +118,7 @@ SPECIAL_FUNCTION = Operator(
     helper=True,
     case_guide=cases.SpecialGuide,
     chunking=follow_data,
+    resizable=["data"],
 )
 
 

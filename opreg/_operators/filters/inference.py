@@ -9,6 +9,7 @@ from opreg import DTypeError, ParamError, ShapeError, TensorSpec
 from opreg._operators.common.dtypes import INTEGERS, real_dtype, require_dtype
 from opreg._operators.common.inference import Inputs, Params
 from opreg.extend import dtype_name
+from opreg.sizes import largest
 
 INEXACT = ("float32", "float64", "complex64", "complex128")
 DTYPES = (*INEXACT, *INTEGERS)
@@ -102,13 +103,13 @@ def infer_filter(inputs: Inputs, params: Params) -> TensorSpec:
     return TensorSpec(params["shape"], params["to"])
 
 
-def _count_outputs(params: Params, length: int, up: int, taps: int) -> int:
+def _count_outputs(params: Params, length: int, up: int, taps: int) -> Any:
     first, down, count = params["first"], params["down"], params["count"]
-    most = max(-((first - (length - taps + 1) * up) // down), 0)
+    most = largest(-((first - (length - taps + 1) * up) // down), 0)
     if count is not None and count > most:
         needed = (first + (count - 1) * down) // up + taps
         raise ShapeError(f"{count} outputs read {needed} samples, but data has {length}")
-    return int(most if count is None else count)
+    return most if count is None else count
 
 
 def infer_polyphase(inputs: Inputs, params: Params) -> TensorSpec:

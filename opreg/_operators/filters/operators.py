@@ -104,6 +104,7 @@ FILTER = Operator(
     inference.infer_filter,
     reference=reference.filtered,
     rewrites=[FILTER_PARTS],
+    resizable=["data", "shape"],
     case_guide=cases.FilterGuide,
 )
 
@@ -136,6 +137,7 @@ POLYPHASE = Operator(
     inference.infer_polyphase,
     reference=reference.polyphase,
     rewrites=[POLYPHASE_PARTS],
+    resizable=["data", "count"],
     case_guide=cases.PolyphaseGuide,
 )
 

@@ -9,6 +9,7 @@ from opreg._operators.common.dtypes import FLOATS
 from opreg._operators.common.inference import Inputs, Params, same_shape, settle_axis
 from opreg._operators.moving.pieces import MAX_INPUTS, check_filled, check_inside
 from opreg.extend import dtype_name
+from opreg.sizes import present, replaced
 
 
 def infer_assemble(inputs: Inputs, params: Params) -> TensorSpec:
@@ -29,7 +30,8 @@ def infer_assemble(inputs: Inputs, params: Params) -> TensorSpec:
             length = math.prod(source.shape)
             check_inside(place, f"x{number}", length, sizes, source_offset, source_strides)
         check_inside(place, "the output", total, sizes, target_offset, target_strides)
-    check_filled(params["pieces"], total)
+    # Only a door gives open sizes. The sums would overflow a tape, so just the present ones count.
+    check_filled(*replaced((params["pieces"], total), present))
     return TensorSpec(params["shape"], dtypes.pop() if dtypes else None)
 
 

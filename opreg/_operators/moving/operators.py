@@ -40,6 +40,7 @@ ASSEMBLE = Operator(
     inference.infer_assemble,
     reference=reference.assemble,
     case_guide=cases.AssembleGuide,
+    resizable=[f"x{number}" for number in range(MAX_INPUTS)],
 )
 
 
@@ -70,6 +71,7 @@ RESAMPLE = Operator(
     inference.infer_resample,
     reference=reference.resample,
     case_guide=cases.ResampleGuide,
+    resizable=["data", "indices", "weights"],
 )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from opreg import Param, ParamError, ShapeError
 from opreg.extend import brief
+from opreg.sizes import Size
 
 MAX_INPUTS = 8
 _MAX_AXES = 64
@@ -32,6 +33,10 @@ def read_pieces(pieces: Any) -> tuple[Piece, ...]:
     return tuple(map(_read_piece, pieces))
 
 
+def _whole(number: Any) -> Any:
+    return number if type(number) is Size else index(number)
+
+
 def _read_piece(piece: Any) -> Piece:
     try:
         number, sizes, source_offset, source_strides, target_offset, target_strides = piece
@@ -41,11 +46,11 @@ def _read_piece(piece: Any) -> Piece:
             )
         read = (
             index(number),
-            tuple(map(index, sizes)),
-            index(source_offset),
-            tuple(map(index, source_strides)),
-            index(target_offset),
-            tuple(map(index, target_strides)),
+            tuple(map(_whole, sizes)),
+            _whole(source_offset),
+            tuple(map(_whole, source_strides)),
+            _whole(target_offset),
+            tuple(map(_whole, target_strides)),
         )
     except ParamError:
         raise
@@ -54,7 +59,7 @@ def _read_piece(piece: Any) -> Piece:
             "must each be (input number, sizes, source offset, source strides, target offset, "
             f"target strides), in integers, got {brief(piece)}"
         ) from None
-    if min(read[1], default=0) < 0:
+    if any(size < 0 for size in read[1]):
         raise ParamError(f"cannot have a negative size, got {brief(piece)}")
     return read
 

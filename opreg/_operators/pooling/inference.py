@@ -93,7 +93,7 @@ def _count_windows(image: Sizes, params: Params) -> Sizes:
     spans = list(map(dilated, params["kernel"], params["dilate"]))
     if not isinstance(params["pad"], str):
         for axis, (pair, span) in enumerate(zip(params["pad"], spans, strict=True)):
-            if max(pair) >= span:
+            if any(side >= span for side in pair):
                 raise ParamError(
                     f"pad {max(pair)} must be below kernel {span}, the window's span on spatial "
                     f"axis {axis}, or a window has no data"

@@ -95,6 +95,7 @@ POOLING = _declare(
     gradient=gradients.pooling_gradient,
     reference=reference.pooling,
     rewrites=[WIDEN, TRANSPOSE_LAYOUT],
+    resizable=["data"],
 )
 
 BACKWARD = _declare(

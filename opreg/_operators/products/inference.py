@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opreg import ShapeError, TensorSpec
+from opreg import Problem, ShapeError, TensorSpec, restate
 from opreg._operators.common.dtypes import FLOATS, output_dtype, require_dtype
 from opreg._operators.common.inference import (
     Inputs,
@@ -19,7 +19,9 @@ from opreg._operators.common.inference import (
     shape_of,
     write_back,
 )
+from opreg.sizes import fixed, size_class
 
+_EXACT_ROWS = 4
 _ATTENTION_AXES = {
     "query": ("batch", "number of heads", "number of queries", "width"),
     "key": ("batch", "number of key heads", "number of keys", "width"),
@@ -73,6 +75,17 @@ def infer_fully_connected(inputs: Inputs, params: Params) -> TensorSpec:
         data, output = (*rows, *_completed(rest, features, of_data, of_weight)), (*rows, hidden)
     shapes = {"data": data, "weight": (hidden, features)}
     return write_back(inputs, params, shapes, output)
+
+
+def typical_rows(problem: Problem) -> Problem:
+    """Round the number of a FullyConnected's rows, as that of a signal's samples is."""
+    if 0 in problem.output.shape:
+        return fixed(problem)
+    rows, inputs = size_class(math.prod(problem.output.shape[:-1]), _EXACT_ROWS), {**problem.inputs}
+    for name, length in zip(("residual", "data"), inputs["weight"].shape, strict=True):
+        if name in inputs:
+            inputs[name] = TensorSpec((rows, length), inputs[name].dtype)
+    return restate(problem, inputs=inputs)
 
 
 def turned(items: Sequence[Any], is_turned: bool) -> tuple[Any, ...]:

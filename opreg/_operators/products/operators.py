@@ -53,6 +53,8 @@ FULLY_CONNECTED = Operator(
     rewrites=[LAYER_AS_CONVOLUTION, FINISH],
     case_guide=cases.FullyConnectedGuide,
     chunking=chunking.fully_connected,
+    resizable=["data", "residual"],
+    typical=inference.typical_rows,
 )
 
 
@@ -86,6 +88,7 @@ MATMUL = Operator(
     rewrites=[MATMUL_AS_CONVOLUTION, WIDEN],
     case_guide=cases.MatMulGuide,
     chunking=chunking.matmul,
+    resizable=["a", "b"],
 )
 
 
@@ -141,6 +144,7 @@ ATTENTION = Operator(
     reference=reference.attention,
     rewrites=[WIDEN],
     case_guide=cases.AttentionGuide,
+    resizable=["query", "key", "value", "mask"],
 )
 
 

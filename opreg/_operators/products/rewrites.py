@@ -1,7 +1,6 @@
 """States FullyConnected and MatMul as convolutions with one tap."""
 
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +8,11 @@ import numpy as np
 import opreg
 from opreg import Op, Problem, Rewrite, TensorSpec
 from opreg._operators.products.inference import turned
-from opreg.extend import Array, Composite, Dispatched, Reshaped
+from opreg.extend import Array, Dispatched, Reshaped
+from opreg.sizes import largest
 
 ONE_TAP: dict[str, Any] = {"kernel": 1, "layout": "channels_last"}
 Shape = tuple[int, ...]
-_CACHE_LINE = 64
 
 
 def shapes_in_convolution(problem: Problem) -> dict[str, Shape]:
@@ -103,29 +102,30 @@ def _copy(outer: Problem, operand: _Operand) -> Op | None:
     )
 
 
-class _Arranged(Composite):
+class _Arranged(Op):
     def __init__(self, outer: Problem, inner: Problem, op: Op) -> None:
         data, self._weight, _ = _operands(outer)
         self._op, self._is_bound, self._shape = op, bool(inner.constants), inner.output.shape
-        self._operands: list[tuple[_Operand, Op | None, slice]] = []
-        for operand in (data,) if self._is_bound else (data, self._weight):
-            copy = _copy(outer, operand)
-            nbytes = math.prod(operand.shape) * outer.output.dtype.itemsize if copy else 0
-            self._operands.append((operand, copy, slice(self.scratch, self.scratch + nbytes)))
-            self.scratch += nbytes + -nbytes % _CACHE_LINE
-        copies = [copy.workspace for _, copy, _ in self._operands if copy]
-        self.workspace = self.scratch + max([op.workspace, *copies])
-        self.nbytes, self.packing = op.nbytes, (self._weight, op.packing)
+        fresh = (data,) if self._is_bound else (data, self._weight)
+        self._operands = [(operand, _copy(outer, operand)) for operand in fresh]
+        copied = sum(math.prod(operand.shape) for operand, copy in self._operands if copy)
+        needs = [copy.workspace for _, copy in self._operands if copy]
+        self.workspace = copied * outer.output.dtype.itemsize + largest(op.workspace, 0, *needs)
+        self.nbytes, self.packing = (
+            op.nbytes,
+            (self._weight if self._is_bound else None, op.packing),
+        )
 
-    def steps(self, memory: Array, out: Array, *inputs: Any) -> Iterator[tuple[Op, list[Any]]]:
+    def compute(self, out: Array, *inputs: Any) -> None:
         arrays = dict(zip("ab", inputs, strict=True))
-        for operand, copy, place in self._operands:
+        for operand, copy in self._operands:
+            array = arrays[operand.name]
             if copy:
-                given, arrays[operand.name] = arrays[operand.name], memory[place].view(out.dtype)
-                yield copy, [arrays[operand.name], given.reshape(-1)]
-            arrays[operand.name] = arrays[operand.name].reshape(operand.shape)
+                given, array = array, np.empty(math.prod(operand.shape), out.dtype)
+                copy.compute(array, given.reshape(-1))
+            arrays[operand.name] = array.reshape(operand.shape)
         weight = arrays.pop(self._weight.name)
-        yield self._op, [out.reshape(self._shape), *arrays.values(), weight]
+        self._op.compute(out.reshape(self._shape), *arrays.values(), weight)
 
     def pack(self, name: str, array: Array) -> Any:
         if not (self._is_bound and name == self._weight.name):

@@ -9,10 +9,13 @@ from typing import Any
 from propcache import cached_property
 
 from opreg import NoKernelError, ParamError, ShapeError, TensorSpec
-from opreg.extend import Plan, Settings, lent_openmp, make_plan, recalled_problem, registry
+from opreg.extend import Plan, Plans, Settings, lent_openmp, on_change, registry
 from opreg.interop.torch import _team
 from opreg.interop.torch._tensors import Layout
 from opreg.interop.torch._weights import Packer
+
+_plans = Plans()
+on_change(_plans.clear)
 
 
 class Declined(Exception):
@@ -28,14 +31,12 @@ def _plan(
 ) -> Plan:
     registry().check_backend(operator, settings.backend)
     try:
-        problem = recalled_problem(
-            registry().operator(operator), specs, params, settings, constants
-        )
-        if 0 in problem.output.shape:
-            raise Declined("the output is empty")
-        return make_plan(problem, settings)
+        plan = _plans.get(registry().operator(operator), specs, params, settings, constants)
     except (NoKernelError, ParamError, ShapeError) as error:
         raise Declined(str(error)) from None
+    if 0 in plan.problem.output.shape:
+        raise Declined("the output is empty")
+    return plan
 
 
 class Step:

@@ -56,7 +56,8 @@ def spelt(lines=LAYER_NORM, axes=(-1,), g=(6,), b=(6,), **options):
 def test_a_node_is_one_call_in_both_layouts(line, opset):
     for lines in (line, channels_last(line)):
         wanted = "LayerNorm" if "Layer" in line else "Normalize"
-        assert calls(lines, opset=opset, **VECTORS) == [wanted]
+        repeats_g = ["Assemble"] * ("axis = 1" in line)  # along axes that are open
+        assert calls(lines, opset=opset, **VECTORS) == [*repeats_g, wanted]
 
 
 def test_group_normalization_once_had_a_scale_for_each_group():
@@ -211,5 +212,5 @@ def test_a_plugins_layer_norm_conforms(seen):
     ],
 )
 def test_a_plugins_layer_norm_runs_in_a_session(seen, lines, shape):
-    assert calls(lines, axes=[-1], g=VECTORS["g"], b=VECTORS["b"]) == ["LayerNorm"]
+    assert calls(lines, axes=[-1], g=VECTORS["g"], b=VECTORS["b"])[-1] == "LayerNorm"
     assert seen == [shape]

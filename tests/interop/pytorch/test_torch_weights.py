@@ -121,7 +121,9 @@ def test_a_weight_that_keeps_changing_is_seldom_packed_ahead(layer, data):
 
 
 @torch.no_grad()
-def test_the_memory_is_bounded_and_goes_with_the_model(layer, data, monkeypatch):
+def test_the_memory_is_bounded_and_goes_with_the_model(
+    layer, data, monkeypatch, weights_on_the_heap
+):
     monkeypatch.setattr(_weights, "MAX_BYTES", limit := 20 * layer.weight.nbytes)
     enable()
     for mode in torch.no_grad(), torch.enable_grad():  # so that both plans exist

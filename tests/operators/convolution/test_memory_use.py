@@ -33,7 +33,7 @@ def test_memory_levels_off_as_new_sizes_arrive(monkeypatch):
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
-    held_after(range(8, 2000, 22))  # compiles the code that these sizes share
+    held_after([*range(8, 70), *range(70, 2000, 22)])  # makes the plans that these sizes share
     tracemalloc.start()
     try:
         early, late = held_after(range(9, 2000, 66)), held_after(range(10, 2000, 22))

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from opreg import Problem
 from opreg_numba._conv.columns.plan import MAX_SHUFFLED_STRIDE, ColumnsPlan
 from opreg_numba._conv.common.operands import Operands, job_of
@@ -91,7 +89,7 @@ class ColumnsOp(JobOp):
             terms=terms.columns,
             row_step=y.step * source.pitches[2],
             column_step=x.step,
-            target_strides=np.array([axis.target_stride for axis in work.axes]),
+            target_strides=tuple(axis.target_stride for axis in work.axes),
             staged=layout.reserve(source.size),
             spelt=layout.reserve(len(terms.columns) * plan.term_pitch),
         )

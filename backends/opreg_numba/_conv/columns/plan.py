@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.common.plans import TilePlan
+from opreg_numba._conv.common.resizing import schedule_like
 from opreg_numba._micro.buffers import Buffer, off_the_same_sets, planar
-from opreg_numba._runtime.boxes import Split, run_boxes
+from opreg_numba._runtime.boxes import Split, run_box, run_boxes
 from opreg_numba._target.sizes import ceil_div
 
 _BOX_PIXELS = (64, 256, 512, 1024)
@@ -52,6 +53,27 @@ def least_cycles(work: Correlation) -> float:
     return vectors * work.groups * work.channels * work.taps * per_term
 
 
+def _layout(work: Correlation, box: tuple[int, ...]) -> tuple[Split, Buffer, int]:
+    """Return the split, the source and the term pitch."""
+    split = Split((*work.outputs, work.groups, work.filters), (*box, 1, work.filters))
+    source, lanes = (
+        planar(work.source, work.windows(box), work.channels, work.vectors),
+        work.vectors.lanes,
+    )
+    # The last vector of a row reads on past its end.
+    source = source._replace(size=source.size + MAX_SHUFFLED_STRIDE * lanes)
+    return split, source, off_the_same_sets(math.prod(box) + lanes, work.vectors)
+
+
+def resized(like: ColumnsPlan, work: Correlation) -> ColumnsPlan | None:
+    box = (1, 1, *run_box(work.outputs[2:], math.prod(like.split.box)))
+    if like.tile[1] * work.vectors.lanes > math.prod(box):
+        return None
+    split, source, pitch = _layout(work, box)
+    schedule = schedule_like(like, work, split.tasks)
+    return ColumnsPlan(*schedule, work, split, like.tile, source, pitch)
+
+
 def candidates(work: Correlation) -> Iterator[ColumnsPlan]:
     vectors, costs, depth = work.vectors, work.costs, work.channels * work.taps
     extents, weight_bytes = work.outputs, work.filters * depth * vectors.itemsize
@@ -63,11 +85,7 @@ def candidates(work: Correlation) -> Iterator[ColumnsPlan]:
         pixels, box = rows * columns, (1, 1, rows, columns)
         if pixels < vectors.lanes:
             continue
-        split = Split((*extents, work.groups, work.filters), (*box, 1, work.filters))
-        source = planar(work.source, work.windows(box), work.channels, vectors)
-        # The last vector of a row reads on past its end.
-        source = source._replace(size=source.size + MAX_SHUFFLED_STRIDE * vectors.lanes)
-        pitch = off_the_same_sets(pixels + vectors.lanes, vectors)
+        split, source, pitch = _layout(work, box)
         scratch = (source.size + depth * pitch) * vectors.itemsize
         per_row = costs.copy_run + ceil_div(columns, vectors.lanes) * _spelling(work)
         summing, tile = min(

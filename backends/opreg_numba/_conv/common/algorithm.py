@@ -26,8 +26,8 @@ class Algorithm(NamedTuple):
         is_transform: Whether it rounds more than a direct sum, which `accuracy="strict"` forbids.
         may_recompute: Whether it hands a call with a NaN or an Inf to the direct kernel.
         handicap: (factor, cycles). It competes with its estimate times the one, plus the other.
-        can_shorten: Whether it takes every 1-D signal of more than 32 samples if it takes a longer
-            one, and its Op has `shortened(problem)`, which returns an Op for that or None.
+        resized: Carries a plan over to the same layer at other sizes, which may be open, or returns
+            None if it does not suit them. Without this, each size is planned by itself.
     """
 
     name: str
@@ -40,7 +40,7 @@ class Algorithm(NamedTuple):
     is_transform: bool = False
     may_recompute: bool = False
     handicap: tuple[float, float] = (1, 0)
-    can_shorten: bool = False
+    resized: Callable[[Any, Correlation], Plan | None] | None = None
 
     @classmethod
     def of(
@@ -48,5 +48,6 @@ class Algorithm(NamedTuple):
     ) -> "Algorithm":
         """Declare the algorithm of a folder, given its module `plan` and its class in `op`."""
         folder = plan.__name__.removesuffix(".plan")
+        rest["resized"] = getattr(plan, "resized", None)
         functions = plan.why_unsupported, plan.candidates, plan.least_cycles
         return cls(folder.split(".")[-1], operators, need, *functions, f"{folder}.op:{op}", **rest)

@@ -5,19 +5,20 @@ and three spatial axes, and strides stand in for the layout. A 1-D layer gets tw
 transposed layer of stride 2 becomes a correlation whose source has a hole after each element.
 """
 
-import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from propcache import cached_property
 
 from opreg import Problem
 from opreg.convolution import Geometry
+from opreg.sizes import exceeds
 from opreg_numba._micro.buffers import Span, Tensor
 from opreg_numba._micro.terms import Term
 from opreg_numba._target.costs import Costs
 from opreg_numba._target.cpu import Cpu
+from opreg_numba._target.sizes import ceil_div
 from opreg_numba._target.types import Vectors
 
 MAX_RANK = 3
@@ -87,7 +88,7 @@ class Axis(NamedTuple):
     @property
     def positions(self) -> int:
         """The number of periods, the last of which may be cut short."""
-        return -(-self.target // self.period)
+        return ceil_div(self.target, self.period)
 
     @property
     def is_pointwise(self) -> bool:
@@ -111,12 +112,14 @@ class Axis(NamedTuple):
                 phases.append(Phase(taps, first * taps, 1, offset * taps, 1))
         return phases
 
-    @functools.lru_cache(maxsize=64)  # noqa: B019, as an axis is only a few numbers
     def receptive_field(self) -> tuple[int, int]:
         """Return the lowest offset that any tap reads, and the length up to the highest.
 
         With 3 taps and a pad of 1 it is (-1, 3), so 8 outputs read 10 elements, from one before.
         """
+        if self.source_dilate == 1:
+            reach = (self.taps - 1) * self.dilate
+            return min(reach, 0) - self.pad, abs(reach) + 1
         ends = [
             phase.offset + tap * phase.offset_step
             for phase in self.phases()
@@ -220,11 +223,11 @@ class Correlation(_Fields):
         return [Span(step, low, (size - 1) * step + length) for (step, low, length), size in reads]
 
     @property
-    def outgrows_caches(self) -> bool:
-        """Whether prefetching the source and the target pays. The third cache keeps up without."""
+    def outgrows_caches(self) -> Any:
+        """1 if prefetching the source and the target pays, or 0 if the third cache keeps up."""
         sources = math.prod(self.source.sizes) * self.channels
         targets = math.prod(self.outputs) * self.filters
-        return (sources + targets) * self.groups * self.vectors.itemsize > self.cpu.l3 // 2
+        return exceeds((sources + targets) * self.groups * self.vectors.itemsize, self.cpu.l3 // 2)
 
     @cached_property
     def source(self) -> Tensor:
@@ -246,11 +249,6 @@ def _strides(
     return outer_size * math.prod(sizes), 1 if channels_last else math.prod(sizes), spatial
 
 
-def length_axis(problem: Problem) -> int:
-    """Return the spatial axis of a 1-D problem's arrays."""
-    return 1 if problem.params.layout == "channels_last" else 2
-
-
 def correlation_of(problem: Problem, cpu: Cpu, vectors: Vectors | None = None) -> Correlation:
     shape = Geometry.of(problem)
     last = shape.channels_last
@@ -258,7 +256,7 @@ def correlation_of(problem: Problem, cpu: Cpu, vectors: Vectors | None = None) -
     result_batch, result_filter, result = _strides(shape.groups * shape.filters, shape.result, last)
     weight_filter, weight_channel, weight = _strides(shape.channels, shape.kernel, last)
     axes = [Axis(shape.batch, shape.batch, image_batch, result_batch)]
-    pads = [before for before, _ in shape.pad]
+    pads = [int(before) for before, _ in shape.pad]
     windows = shape.kernel, shape.stride, shape.dilate, shape.data_dilate, pads
     axes += map(Axis, shape.image, shape.result, image, result, weight, *windows)
     workspace = int(problem.params.get("workspace", _USUAL_WORKSPACE_MB) * 2**20)
@@ -341,7 +339,7 @@ def _subsampled(axis: Axis) -> Axis:
     is_cheaper_whole = axis.source_stride == 1 and axis.stride == 2
     if (axis.taps, axis.source_dilate, axis.pad) != (1, 1, 0) or is_cheaper_whole:
         return axis
-    kept = min(-(-axis.source // axis.stride), axis.target)
+    kept = min(ceil_div(axis.source, axis.stride), axis.target)
     step = axis.source_stride * (axis.stride if kept > 1 else 1)
     return axis._replace(source=kept, source_stride=step, stride=1)
 

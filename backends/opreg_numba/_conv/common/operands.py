@@ -8,11 +8,12 @@ from opreg_numba._conv.common.filters import Bank, channels_of
 from opreg_numba._conv.common.panels import is_ragged
 from opreg_numba._conv.common.plans import BoxPlan, Plan, StagedPlan
 from opreg_numba._jit.ir import Index, Int, Pointer, Words, only_if
-from opreg_numba._jit.records import NO_RECORDS, Output, Source, Weights, is_present
+from opreg_numba._jit.records import NO_RECORDS, Output, Source, Weights
 from opreg_numba._micro.gather_tile import Products, TileVariant
 from opreg_numba._micro.lookahead import SOURCE, Lookahead, Walks, lookahead_of
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import Job, ScratchLayout
+from opreg_numba._runtime.tables import count_of
 from opreg_numba._runtime.tasks import Digit, share_of
 from opreg_numba._target.sizes import ceil_div
 from opreg_numba._target.types import Vectors
@@ -66,7 +67,7 @@ def walks_from(
 ) -> Walks:
     """Emit a task's walks, and begin on the source of the task that follows it."""
     walks = Walks(ahead)
-    with only_if(is_present(ahead)):
+    with only_if(ahead.step > 0):
         share = share_of(digits, task + 1)
         walks.start(SOURCE, region, share.box, *channels_of(bank, share.groups, source, region))
     return walks
@@ -74,8 +75,7 @@ def walks_from(
 
 def lookahead_for(plan: BoxPlan, products: Products) -> Lookahead:
     """Plan to fetch ahead, if that pays, while each panel computes these products."""
-    if not plan.work.outgrows_caches:
-        return NO_RECORDS  # type: ignore[no-any-return]
     blocks = sum(ceil_div(max(product.depth, 1), products.block) for product in products.items)
-    per_panel = blocks * ceil_div(len(products.rows), plan.panels.tile[0])
-    return lookahead_of(plan.work.vectors, per_panel * math.prod(plan.split.sizes[4:]), per_panel)
+    per_panel = blocks * ceil_div(count_of(products.rows), plan.panels.tile[0])
+    steps = per_panel * math.prod(plan.split.sizes[4:]), per_panel
+    return lookahead_of(plan.work.vectors, plan.work.outgrows_caches, *steps)

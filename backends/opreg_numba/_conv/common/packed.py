@@ -1,6 +1,6 @@
 """What the Ops that pack their weights in panels share."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -95,10 +95,10 @@ class PanelOp(JobOp):
         work, count = plan.work, plan.panels.total
         self._is_bound, self._packing_job = work.is_bound, None
         self._packed_bytes = count * packer.size * work.vectors.itemsize
+        packer = packer._replace(bank=packer.bank._replace(staged_group=0, staged_panel=0))
         if work.is_bound:
             # The key is all that the packing code reads, so equal keys cannot give other panels.
-            unstaged = packer.bank._replace(staged_group=0, staged_panel=0)
-            self.packing = count, _frozen(packer._replace(bank=unstaged))
+            self.packing = count, _frozen(packer)
         if plan.packs_in_task:
             spare = layout.reserve(spare_size)
             return packer._replace(spare=spare, slot=layout.reserve(packer.size))
@@ -106,7 +106,8 @@ class PanelOp(JobOp):
         cycles = self._packed_bytes * work.costs.packing_job_byte
         ahead = packer._replace(spare=own.reserve(spare_size))
         code = _packing_task.compile(work.vectors)
-        self._packing_job = Job(code, ahead, count, plan.threads, own, cycles)
+        threads = work.threads if work.is_bound else plan.threads
+        self._packing_job = Job(code, ahead, count, threads, own, cycles)
         self.nbytes = self._packing_job.nbytes
         return packer
 
@@ -121,9 +122,8 @@ class PanelOp(JobOp):
     def pack(self, name: str, array: NDArray[Any]) -> Any:
         return self.panels(array) if name == "weight" else np.ascontiguousarray(array)
 
-    @property
-    def is_one_job(self) -> bool:
-        return self._is_bound
+    def job_and_operands(self, arguments: Sequence[Any]) -> tuple[Job, Sequence[Any]] | None:
+        return (self.job, arguments) if self._is_bound else None
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         panels = inputs[1] if self._is_bound else self.panels(inputs[1])

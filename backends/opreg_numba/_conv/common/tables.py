@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from opreg_numba._conv.common.correlation import Axis, Correlation, Phase
 from opreg_numba._micro.buffers import Buffer
 from opreg_numba._runtime.boxes import balanced
-from opreg_numba._runtime.tasks import offsets, steps
+from opreg_numba._runtime.tables import listed, offsets, steps
 
 
 class Terms(NamedTuple):
@@ -29,7 +29,7 @@ class Terms(NamedTuple):
 def each_phase(work: Correlation, target: Buffer) -> Iterator[tuple[Sequence[Phase], int]]:
     """Yield each combination of the axes' phases, and where its outputs start in a box."""
     starts = offsets(*map(steps, (axis.period for axis in work.axes), target.pitches))
-    return zip(itertools.product(*map(Axis.phases, work.axes)), starts.tolist(), strict=True)
+    return zip(itertools.product(*map(Axis.phases, work.axes)), listed(starts), strict=True)
 
 
 def tap_offsets(source: Buffer, phases: Sequence[Phase]) -> list[NDArray[Any]]:
@@ -54,7 +54,7 @@ def terms_of(
     return Terms([(size, stride) for size, stride, _ in sums], first, columns)
 
 
-def box_offsets(box: tuple[int, ...], buffer: Buffer) -> NDArray[Any]:
+def box_offsets(box: tuple[int, ...], buffer: Buffer) -> Any:
     """Return where each position of a box starts in a buffer."""
     axes = zip(box, buffer.windows, buffer.pitches, strict=True)
     return offsets(*(steps(size, window.scale * pitch) for size, window, pitch in axes))

@@ -16,7 +16,7 @@ DIRECT = Algorithm(
     candidates=plan.candidates,
     least_cycles=plan.least_cycles,
     op=f"{__name__}.op:GatherOp",
-    can_shorten=True,
+    resized=plan.resized,
 )
 DEPTHWISE = DIRECT._replace(
     name="depthwise",

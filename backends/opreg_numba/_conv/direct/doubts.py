@@ -9,12 +9,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.direct.plan import MARKS, cells_of
 from opreg_numba._jit.ir import Flag, Int, Words, only_if
 from opreg_numba._jit.records import Size, Table
+from opreg_numba._target.sizes import ceil_div
 
 
 class Grid(NamedTuple):
@@ -39,10 +38,9 @@ def grid_of(work: Correlation) -> Grid:
     cells = cells_of(work)
     sizes = [size * axis.period for size, axis in zip(cells.box, work.axes, strict=True)]
     pitches = [math.prod(cells.counts[axis + 1 : 4]) for axis in range(4)]
-    run = -(-cells.boxes // MARKS)
-    words = -(-cells.boxes // run)
-    periods = np.array([axis.period for axis in work.axes])
-    return Grid(periods, np.array(sizes), np.array(pitches), run, 1 + words, words // 3)
+    run = ceil_div(cells.boxes, MARKS)
+    words = ceil_div(cells.boxes, run)
+    return Grid((*work.periods,), (*sizes,), (*pitches,), run, 1 + words, words // 3)
 
 
 def _word(grid: Grid, position: Sequence[Int]) -> Int:

@@ -4,14 +4,15 @@ With holes in the source (data dilation, or the stride of a transposed convoluti
 phase is a product of its own over the taps that meet data, so no zero is ever multiplied.
 """
 
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 from propcache import cached_property
 
 from opreg import Problem
 from opreg_numba._conv.common import filters
+from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.common.filters import Bank
 from opreg_numba._conv.common.operands import (
     Operands,
@@ -23,7 +24,6 @@ from opreg_numba._conv.common.operands import (
 )
 from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights, panels_of_columns
 from opreg_numba._conv.common.plans import PanelPlan
-from opreg_numba._conv.common.shortening import Shortener
 from opreg_numba._conv.common.tables import box_offsets, depth_block, each_phase, terms_of
 from opreg_numba._conv.direct import doubts
 from opreg_numba._conv.direct.doubts import Grid
@@ -186,7 +186,6 @@ class GatherOp(PanelOp):
             ahead=lookahead_for(plan, products),
         )
         self.adopt(job_of(_gather_task.compile(vectors), record, plan, layout))
-        self._shortener = Shortener(problem, plan, self.job)
         is_product = work.groups == work.taps == 1 and work.weight_strides[1:] == (work.channels, 1)
         is_plain = is_product and recipe.size == work.channels * panels.width
         self._matrix = (work.filters, work.channels, panels.width) if is_plain else None
@@ -198,12 +197,10 @@ class GatherOp(PanelOp):
             return panels_of_columns(array.reshape(count, channels).T, width)
         return super().pack(name, array)
 
-    def shortened(self, problem: Problem) -> Self | None:
-        return self.with_job(self._shortener.job_for(problem))
-
 
 class AdderDataGradientOp(GatherOp):
-    is_one_job = False
+    def job_and_operands(self, arguments: Sequence[Any]) -> None:
+        return None
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         gradient, data, weight = inputs
@@ -231,13 +228,17 @@ class Recomputation:
     """
 
     def __init__(
-        self, problem: Problem, plan: Callable[[], PanelPlan], grid: Grid = NO_RECORDS
+        self,
+        problem: Problem,
+        work: Correlation,
+        plan: Callable[[Correlation], PanelPlan],
+        grid: Grid = NO_RECORDS,
     ) -> None:
-        self._problem, self._plan, self._grid = problem, plan, grid
+        self._problem, self._work, self._plan, self._grid = problem, work, plan, grid
 
     @cached_property
     def op(self) -> GatherOp:
-        return GatherOp(self._problem, self._plan(), self._grid)
+        return GatherOp(self._problem, self._plan(self._work), self._grid)
 
     def _repacked(self, weight: Packings) -> Any:
         if self.op.packing not in weight.direct:

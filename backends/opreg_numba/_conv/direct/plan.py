@@ -16,8 +16,9 @@ from opreg_numba._conv.common.panels import (
     term_cycles,
 )
 from opreg_numba._conv.common.plans import PanelPlan, cheapest
+from opreg_numba._conv.common.resizing import schedule_like, split_like
 from opreg_numba._micro.buffers import Buffer, Span, in_place, interleaved, planar
-from opreg_numba._runtime.boxes import Split, run_boxes
+from opreg_numba._runtime.boxes import Split, run_box, run_boxes
 from opreg_numba._target.sizes import ceil_div, round_up
 
 BOX_PIXELS = (1, 12, 48, 96, 192, 384, 768)
@@ -92,17 +93,27 @@ def candidates(
             yield PanelPlan(*schedule, work, split, source, target, panels, packs_in_task)
 
 
+def resized(like: PanelPlan, work: Correlation) -> PanelPlan:
+    split, panels = split_like(like, work.positions, work.threads), like.panels
+    source = source_buffer(work, panels, split.box, split.sizes[4])
+    target, schedule = (
+        target_buffer(work, panels, split.box),
+        schedule_like(like, work, split.tasks),
+    )
+    return PanelPlan(*schedule, work, split, source, target, panels, like.packs_in_task)
+
+
 def cells_of(work: Correlation) -> Split:
-    return Split(work.positions, run_boxes(work.positions, [CELL_POSITIONS], 1)[0])
+    return Split(work.positions, run_box(work.positions, CELL_POSITIONS))
 
 
 def plan_direct(work: Correlation) -> PanelPlan:
     return cheapest(candidates(work), work.workspace)
 
 
-def plan_by_cell(work: Correlation, mapped: Correlation) -> PanelPlan:
-    """Plan with the cells of a map of doubts for boxes. `mapped` may be a longer signal."""
-    return cheapest(candidates(work, only_box=cells_of(mapped).box), work.workspace)
+def plan_by_cell(work: Correlation) -> PanelPlan:
+    """Plan with the cells of a map of doubts for boxes."""
+    return cheapest(candidates(work, only_box=cells_of(work).box), work.workspace)
 
 
 def least_summing(work: Correlation, is_depthwise: bool = False) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Axis, Correlation
 from opreg_numba._conv.common.plans import TilePlan
+from opreg_numba._conv.common.resizing import schedule_like
 from opreg_numba._runtime.boxes import Split, balanced
 from opreg_numba._target.sizes import ceil_div, round_up
 
@@ -43,15 +44,27 @@ def least_cycles(work: Correlation) -> float:
     return outputs * min(_dot_cycles(work, tile) for tile in _TILES)
 
 
+def _split(work: Correlation, tile: tuple[int, int]) -> Split:
+    """A task's pixels stay in the first cache while a few filters at a time pass over them."""
+    pixels, row_bytes = pixel_axis(work).target, work.channels * work.vectors.itemsize
+    box = round_up(balanced(pixels, work.cpu.l1 // 2 // row_bytes), tile[0])
+    filters = round_up(balanced(work.filters, work.cpu.l2 // 4 // row_bytes), tile[1])
+    return Split((1, 1, 1, pixels, work.groups, work.filters), (1, 1, 1, box, 1, filters))
+
+
+def resized(like: TilePlan, work: Correlation) -> TilePlan | None:
+    if like.tile[0] > pixel_axis(work).target:
+        return None
+    split = _split(work, like.tile)
+    return TilePlan(*schedule_like(like, work, split.tasks), work, split, like.tile)
+
+
 def candidates(work: Correlation) -> Iterator[TilePlan]:
     pixels, row_bytes = pixel_axis(work).target, work.channels * work.vectors.itemsize
     for tile in _TILES:
         if tile[0] > pixels or tile[1] > work.filters:
             continue
-        # A task's pixels stay in the first cache while a few filters at a time pass over them.
-        box = round_up(balanced(pixels, work.cpu.l1 // 2 // row_bytes), tile[0])
-        filters = round_up(balanced(work.filters, work.cpu.l2 // 4 // row_bytes), tile[1])
-        split = Split((1, 1, 1, pixels, work.groups, work.filters), (1, 1, 1, box, 1, filters))
+        split = _split(work, tile)
         outputs = round_up(pixels, tile[0]) * round_up(work.filters, tile[1]) * work.groups
         weight_bytes = work.groups * work.filters * row_bytes
         summing = outputs * _dot_cycles(work, tile)

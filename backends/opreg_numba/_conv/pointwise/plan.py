@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.common.plans import TilePlan
+from opreg_numba._conv.common.resizing import schedule_like
 from opreg_numba._runtime.boxes import Split, balanced
 from opreg_numba._target.sizes import ceil_div
 
@@ -53,3 +54,14 @@ def candidates(work: Correlation) -> Iterator[TilePlan]:
             cycles = split.tasks * (costs.task + staging + compute)
             schedule = estimate.on_threads(cycles, split.tasks, work, chunk * panel_bytes)
             yield TilePlan(*schedule, work, split, tile)
+
+
+def resized(like: TilePlan, work: Correlation) -> TilePlan | None:
+    (batch, _, _, x), width = work.axes, like.tile[1] * work.vectors.lanes
+    if width > x.target:
+        return None
+    panels, (*_, chunk, _, filters) = ceil_div(x.target, width), like.split.sizes
+    chunk += chunk // 2 * (like.split.counts[3] == 1)  # a second chunk would read all the weights
+    extents = batch.target, 1, 1, panels, work.groups, work.filters
+    split = Split(extents, (1, 1, 1, balanced(panels, chunk), 1, filters))
+    return TilePlan(*schedule_like(like, work, split.tasks), work, split, like.tile)

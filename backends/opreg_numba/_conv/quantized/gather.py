@@ -18,7 +18,8 @@ from opreg_numba._micro.epilogue import FILTER_ROWS, HEADER_WORDS, Header, formu
 from opreg_numba._micro.gather_tile import Product, Products, compute, multiply
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import Job, ScratchLayout
-from opreg_numba._runtime.tasks import Digit, digits_of, offsets, share_of, steps
+from opreg_numba._runtime.tables import offsets, steps
+from opreg_numba._runtime.tasks import Digit, digits_of, share_of
 from opreg_numba._target.sizes import CACHE_LINE, ceil_div
 from opreg_numba._target.types import UINT8, Element, Vectors
 

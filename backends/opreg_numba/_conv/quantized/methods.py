@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from opreg import Problem
 from opreg.convolution import Geometry
+from opreg.sizes import fixed, typical
 from opreg_numba._conv.common import estimate
+from opreg_numba._conv.common.resizing import is_alike, leaves_room
 from opreg_numba._conv.quantized import plan as untiled
 from opreg_numba._conv.quantized import tiling as tiled
 from opreg_numba._conv.quantized.plan import QuantizedPlan
@@ -57,6 +59,22 @@ def plan_of(problem: Problem, cpu: Cpu, algorithm: str, method: Method) -> Quant
     return untiled.plan_of(problem, cpu, method.dot, algorithm)
 
 
+def plans_of(
+    problem: Problem, cpu: Cpu, algorithm: str, method: Method
+) -> tuple[QuantizedPlan, QuantizedPlan]:
+    """Return a plan of plain sizes to pack by, and one for the problem's own, which may be open."""
+    if (usual := typical(problem)) is not problem and not why_unsupported(usual, cpu, algorithm):
+        like, work = (
+            plan_of(usual, cpu, algorithm, method),
+            untiled.work_of(problem, cpu, method.dot),
+        )
+        resized: Any = tiled.resized if method.tiling else untiled.resized
+        if leaves_room(like) and is_alike(like.work, work) and (plan := resized(like, work)):
+            return like, plan
+    plan = plan_of(fixed(problem), cpu, algorithm, method)
+    return plan, plan
+
+
 def methods_of(problem: Problem, cpu: Cpu, algorithm: str, flags: frozenset[str]) -> list[Method]:
     """List them for a CPU with these features, the fastest first. The last takes any weight."""
     dots = [dot for dot in cpu.dots if flags.issuperset(dot.needs)]
@@ -64,7 +82,7 @@ def methods_of(problem: Problem, cpu: Cpu, algorithm: str, flags: frozenset[str]
         return [Method(dot) for dot in dots]
     dot = next(dot for dot in dots if dot.source == INT16)
     methods = [Method(dot, LARGE), Method(dot, SMALL)]
-    large, small = (plan_of(problem, cpu, algorithm, method) for method in methods)
+    large, small = (plan_of(typical(problem), cpu, algorithm, method) for method in methods)
     is_better = large.cycles < small.cycles and large.scratch_bytes <= large.work.workspace
     return methods if is_better else methods[1:]
 

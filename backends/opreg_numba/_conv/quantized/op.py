@@ -4,15 +4,17 @@ Packing needs several inputs at once, and `pack` is given one at a time. So it i
 first call, and the results are kept with the weight.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from opreg import Problem
+from opreg.sizes import Deferred
 from opreg_numba._conv.quantized import gather, packing, strips, winograd
-from opreg_numba._conv.quantized.methods import Method, methods_of, plan_of
+from opreg_numba._conv.quantized.methods import Method, methods_of, plans_of
 from opreg_numba._conv.quantized.plan import QuantizedPlan, WordStripPlan
 from opreg_numba._conv.quantized.tiling import TiledPlan
 from opreg_numba._jit import codegen
@@ -32,6 +34,10 @@ class _Ready(NamedTuple):
     sources: list[Any]
 
 
+class _UnplannedError(Exception):
+    """A weight needs another method than the first, which is planned for one size at a time."""
+
+
 class _Weight:
     def __init__(self, array: _Array) -> None:
         self.array = array
@@ -43,7 +49,8 @@ class QuantizedOp(JobOp):
     packs_views = True
 
     def __init__(self, problem: Problem, cpu: Cpu, algorithm: str) -> None:
-        self._problem, self._cpu, self._algorithm = problem, cpu, algorithm
+        self._problem, self._cpu, self._algorithm = Deferred(problem), cpu, algorithm
+        self._names, self._constants = [*problem.inputs], problem.constants
         self._methods = methods_of(problem, cpu, algorithm, codegen.features())
         self._planned: dict[Method, tuple[QuantizedPlan, Job]] = {}
         plan, job = self._plan(self._methods[0])
@@ -59,28 +66,31 @@ class QuantizedOp(JobOp):
         self._finished_form = self._form + repr(finish)
 
     def _plan(self, method: Method) -> tuple[QuantizedPlan, Job]:
+        """Return the plan to pack by, and the job."""
         if method not in self._planned:
-            plan = plan_of(self._problem, self._cpu, self._algorithm, method)
+            if self._planned and self.job.is_open:
+                raise _UnplannedError
+            like, plan = plans_of(self._problem(), self._cpu, self._algorithm, method)
             if isinstance(plan, WordStripPlan):
-                job = strips.job_for(self._problem, plan)
+                job = strips.job_for(self._problem(), plan)
             elif isinstance(plan, TiledPlan):
-                job = winograd.job_for(self._problem, plan)
+                job = winograd.job_for(self._problem(), plan)
             else:
-                job = gather.job_for(self._problem, plan)
-            self._planned[method] = plan, job
+                job = gather.job_for(self._problem(), plan)
+            self._planned[method] = like, job
         return self._planned[method]
 
     def pack(self, name: str, array: _Array) -> Any:
         return _Weight(array) if name == "weight" else np.ascontiguousarray(array)
 
     def _packed(self, weight: _Weight, zero_point: _Array | None) -> tuple[Method, packing.Packed]:
-        is_constant = zero_point is None or "weight_zero_point" in self._problem.constants
+        is_constant = zero_point is None or "weight_zero_point" in self._constants
         key = self._form, None if zero_point is None else zero_point.tobytes()
         found = weight.packed.get(key)
         if found is None:
             centered = packing.centered(weight.array, zero_point)
             method = next(each for each in self._methods if each.is_exact_for(centered))
-            found = method, packing.pack_weight(self._problem, self._plan(method)[0], centered)
+            found = method, packing.pack_weight(self._problem(), self._plan(method)[0], centered)
             if not is_constant:
                 weight.packed.clear()
             weight.packed[key] = found
@@ -88,29 +98,32 @@ class QuantizedOp(JobOp):
 
     def _prepared(self, given: dict[str, Any]) -> _Ready:
         weight, sources = given["weight"], [given[name] for name in self._small]
-        if "weight" not in self._problem.constants:
+        if "weight" not in self._constants:
             weight = _Weight(weight)
         key = self._finished_form, *map(id, sources)
         ready = weight.ready.get(key) if self._is_bound else None
         if ready is None:
             method, packed = self._packed(weight, given.get("weight_zero_point"))
-            table = packing.pack_finish(self._problem, self._plan(method)[0], packed.totals, given)
+            table = packing.pack_finish(
+                self._problem(), self._plan(method)[0], packed.totals, given
+            )
             ready = _Ready(method, packed.panels, table, sources)
             if self._is_bound:
                 weight.ready[key] = ready
         return ready
 
-    @property
-    def is_one_job(self) -> bool:
-        return self._is_bound
+    def job_and_operands(self, arguments: Sequence[Any]) -> tuple[Job, Sequence[Any]] | None:
+        with suppress(_UnplannedError):
+            return self._job_and_arrays(arguments) if self._is_bound else None
+        return None
 
-    def job_and_arrays(self, arguments: list[Any]) -> tuple[Job, tuple[Any, ...]]:
+    def _job_and_arrays(self, arguments: Sequence[Any]) -> tuple[Job, tuple[Any, ...]]:
         out, *inputs = (each for each in arguments if each is not None)
-        given = dict(zip(self._problem.inputs, inputs, strict=True))
+        given = dict(zip(self._names, inputs, strict=True))
         ready = self._prepared(given)
         arrays = out, given["data"], ready.panels, ready.table, given.get("residual")
         return self._plan(ready.method)[1], arrays
 
     def compute(self, out: _Array, *inputs: Any) -> None:
-        job, arrays = self.job_and_arrays([out, *inputs])
+        job, arrays = self._job_and_arrays([out, *inputs])
         job.run(*arrays)

@@ -9,10 +9,10 @@ they are depends on the kernel:
 - strips: one channel's pixels in a few rows, which are read in place.
 """
 
-import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from opreg import Problem
 from opreg.convolution import Geometry
@@ -21,6 +21,7 @@ from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Correlation, Phase, correlation_of
 from opreg_numba._conv.common.panels import Panels, panels_of, splits
 from opreg_numba._conv.common.plans import BoxPlan, cheapest
+from opreg_numba._conv.common.resizing import box_like, schedule_like, split_like
 from opreg_numba._conv.direct.plan import BOX_PIXELS, target_buffer
 from opreg_numba._conv.strips import plan as strips
 from opreg_numba._micro.buffers import Buffer, in_place, interleaved
@@ -83,7 +84,6 @@ class WordStripPlan(_Words, strips.StripPlan):
 QuantizedPlan = WordBoxPlan | WordStripPlan
 
 
-@functools.lru_cache(maxsize=8)
 def work_of(problem: Problem, cpu: Cpu, dot: Dot) -> Correlation:
     # A byte is stored in the same way whatever its sign, so only a residual's sign matters.
     output = dtype_name(problem.inputs.get("residual", problem.output).dtype)
@@ -199,6 +199,19 @@ def _candidates(
             cycles += boxes * panels.total * per_panel
             schedule = estimate.on_threads(cycles, split.tasks, work, scratch)
             yield WordBoxPlan(*schedule, work, split, source, target, panels, dot, data)
+
+
+def resized(like: QuantizedPlan, work: Correlation) -> Any:
+    """Carry a plan over to the same layer at other sizes, or return None."""
+    if isinstance(like, WordStripPlan):
+        return strips.resized(like, work)
+    split, panels = split_like(like, work.positions, work.threads), like.panels
+    if panels.is_depthwise:
+        split = Split(split.extents, (*box_like(like, work.positions), *like.split.sizes[4:]))
+    source = _source_buffer(moving(work, like.data), panels, like.dot, like.data, split.box)
+    target = target_buffer(moving(work, work.vectors.types.output), panels, split.box)
+    schedule = schedule_like(like, work, split.tasks)
+    return WordBoxPlan(*schedule, work, split, source, target, panels, like.dot, like.data)
 
 
 def plan_of(problem: Problem, cpu: Cpu, dot: Dot, algorithm: str) -> QuantizedPlan:

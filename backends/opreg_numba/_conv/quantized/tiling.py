@@ -14,10 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opreg import Problem
+from opreg.sizes import typical
 from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.common.panels import Panels, splits
 from opreg_numba._conv.common.plans import cheapest
+from opreg_numba._conv.common.resizing import schedule_like, split_like
 from opreg_numba._conv.quantized import plan as direct
 from opreg_numba._conv.quantized.plan import WordBoxPlan, moving
 from opreg_numba._conv.winograd.matrices import Matrix
@@ -148,11 +150,23 @@ def _transform_cycles(work: Correlation, tiling: Tiling, is_final: bool) -> floa
     return costs.transform + lines * per_line + rounding
 
 
+def _extents(work: Correlation, tiling: Tiling) -> tuple[int, ...]:
+    batch, z, y, x = work.outputs
+    return batch, z, ceil_div(y, tiling.side), ceil_div(x, tiling.side)
+
+
+def resized(like: TiledPlan, work: Correlation) -> TiledPlan:
+    split, panels = split_like(like, _extents(work, like.tiling), work.threads), like.panels
+    copies = moving(work, like.data), moving(work, work.vectors.types.output)
+    filters = int(split.sizes[5]) * panels.width
+    buffers = _buffers(work, copies, like.tiling.side, split.box, filters)
+    schedule = schedule_like(like, work, split.tasks)
+    return TiledPlan(*schedule, work, split, *buffers, panels, like.dot, like.data, like.tiling)
+
+
 def _candidates(work: Correlation, dot: Dot, data: Element, tiling: Tiling) -> Iterator[TiledPlan]:
     costs, panels, points = work.costs, direct.panels_for(work, dot, False), tiling.points
-    batch, z, y, x = work.outputs
-    extents = batch, z, ceil_div(y, tiling.side), ceil_div(x, tiling.side)
-    depth = ceil_div(work.channels, dot.taps)
+    extents, depth = _extents(work, tiling), ceil_div(work.channels, dot.taps)
     panel_bytes = points * depth * panels.width * 4
     packing = 0 if work.is_bound else _PACKING_BYTES * panel_bytes * panels.total // 2
     copies = reading, writing = moving(work, data), moving(work, work.vectors.types.output)
@@ -196,6 +210,7 @@ def why_unsupported(problem: Problem, cpu: Cpu) -> str | None:
         return "a stride or a dilation"
     if work.channels > MOST_CHANNELS:
         return f"{work.channels} channels in a group, more than {MOST_CHANNELS}"
+    work = direct.work_of(problem := typical(problem), cpu, PLAIN_PAIRS)
     plans = _candidates(work, PLAIN_PAIRS, direct.data_of(problem), SMALL)  # the smallest first
     if any(plan.scratch_bytes <= work.workspace for plan in plans):
         return None

@@ -24,7 +24,8 @@ from opreg_numba._micro.epilogue import FILTER_ROWS, HEADER_WORDS, Activation, H
 from opreg_numba._micro.gather_tile import Product, Products, TileVariant, compute, multiply
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import Job, ScratchLayout
-from opreg_numba._runtime.tasks import Digit, digits_of, offsets, share_of, steps
+from opreg_numba._runtime.tables import offsets, steps
+from opreg_numba._runtime.tasks import Digit, digits_of, share_of
 from opreg_numba._target.sizes import ceil_div
 from opreg_numba._target.types import INT8, INT16, INT32, UINT8, Element, Types, Vectors
 

@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from opreg import Problem
+from opreg.sizes import largest
 from opreg_numba._conv.common.operands import Operands, job_of, like_target
-from opreg_numba._conv.common.shortening import Shortener
 from opreg_numba._conv.rows.plan import RowPlan
 from opreg_numba._conv.rows.tile import Edge, Planes, RowVariant, StripList, Sweep, sweep
 from opreg_numba._jit.ir import Int, Pointer, Words, call, minimum, only_if
@@ -20,7 +19,8 @@ from opreg_numba._micro.copies import nest
 from opreg_numba._micro.epilogue import activation_of
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import JobOp, ScratchLayout
-from opreg_numba._runtime.tasks import Digit, digits_of, offsets, share_of, steps
+from opreg_numba._runtime.tables import offsets, scaled, side_by_side, steps
+from opreg_numba._runtime.tasks import Digit, digits_of, share_of
 from opreg_numba._target.types import Vectors
 
 
@@ -118,21 +118,18 @@ def _strip_starts(plan: RowPlan) -> Iterator[tuple[int, int, NDArray[Any], NDArr
 def _strip_lists(plan: RowPlan) -> dict[tuple[int, int], StripList]:
     work, found = plan.work, defaultdict(list)
     for down, across, *starts in _strip_starts(plan):
-        in_source = [steps(work.channels, plan.source.channel_pitch)]
-        in_weight = [steps(work.channels, work.weight_strides[2])]
-        along = (steps(work.axes[1].taps, 1), *starts)
-        for axis, taps, pitch in zip(work.axes[1:], along, plan.source.pitches[1:], strict=True):
-            in_source.append(taps * abs(axis.dilate) * pitch)
+        pitches = plan.source.channel_pitch, *plan.source.pitches[1:]
+        along = (steps(work.channels, 1), steps(work.axes[1].taps, 1), *starts)
+        pixels, in_weight = [along[0]], [along[0] * work.weight_strides[2]]
+        for axis, taps in zip(work.axes[1:], along[1:], strict=True):
+            pixels.append(taps * abs(axis.dilate))
             in_order = taps if axis.dilate > 0 else axis.taps - 1 - taps
             in_weight.append(in_order * axis.weight_stride)
-        columns = [offsets(*in_source), offsets(*in_weight)]
+        columns = [offsets(*map(scaled, pixels, pitches)), offsets(*in_weight)]
         for number in (2, 3):
-            pixels = [0 * each for each in in_source]
-            pixels[number] = along[number - 1] * abs(work.axes[number].dilate)
-            columns.append(offsets(*pixels))
-        found[down, across].append(np.stack(columns, 1))
-    tables = {kind: np.concatenate(found[kind]) for kind in sorted(found)}
-    return {kind: StripList(table, len(table)) for kind, table in tables.items()}
+            columns.append(offsets(*(each * (at == number) for at, each in enumerate(pixels))))
+        found[down, across].append(columns)
+    return {kind: StripList(*side_by_side(found[kind])) for kind in sorted(found)}
 
 
 def _sweep_of(problem: Problem, plan: RowPlan) -> Sweep:
@@ -147,7 +144,7 @@ def _sweep_of(problem: Problem, plan: RowPlan) -> Sweep:
     return Sweep(
         code=sweep.compile(variant),
         rows=rows,
-        columns=columns if plan.is_masked else max(columns, lanes),
+        columns=columns if plan.is_masked else largest(columns, lanes),
         grain=grain,
         source_row=source_row,
         target_row=target_row,
@@ -182,10 +179,3 @@ class RowOp(JobOp):
             residual=layout.reserve(plan.target.size * work.has_residual),
         )
         self.adopt(job_of(_row_task.compile(work.vectors), record, plan, layout))
-        width = ("sweep", "rows" if plan.tile.is_folded else "columns")
-        self._shortener = Shortener(problem, plan, self.job, plan.tile.strips.height * lanes, width)
-        # Read in place, the channels lie a signal's length apart, and that is in the tables.
-        self._has_fixed_length = work.channels > 1 and not plan.source.size
-
-    def shortened(self, problem: Problem) -> Self | None:
-        return None if self._has_fixed_length else self.with_job(self._shortener.job_for(problem))

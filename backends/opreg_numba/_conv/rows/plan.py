@@ -1,14 +1,16 @@
 """Plans the row kernel: picks a tile height for each size of box, and estimates its time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from opreg.sizes import exceeds, largest
 from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Axis, Correlation
 from opreg_numba._conv.common.plans import StagedPlan
-from opreg_numba._micro.buffers import Span, in_place, planar, share_sets
+from opreg_numba._conv.common.resizing import box_like, schedule_like
+from opreg_numba._micro.buffers import Buffer, Span, in_place, planar, share_sets
 from opreg_numba._runtime.boxes import Split, balanced
 from opreg_numba._target.sizes import LONGEST_MASKED, ceil_div
 
@@ -76,10 +78,10 @@ class RowPlan(StagedPlan):
     is_masked: bool
 
     @property
-    def fetches_ahead(self) -> bool:
-        """Whether to prefetch: the arrays outgrow the caches, and each task takes whole rows."""
-        is_linear = self.split.counts[3] == 1 and self.source.tensor.strides[3] == 1
-        return self.work.outgrows_caches and is_linear
+    def fetches_ahead(self) -> Any:
+        """1 to prefetch, where the arrays outgrow the caches and each task takes whole rows."""
+        is_linear = exceeds(2, self.split.counts[3]) * (self.source.tensor.strides[3] == 1)
+        return self.work.outgrows_caches * is_linear
 
 
 def why_unsupported(work: Correlation) -> str | None:
@@ -144,37 +146,62 @@ def _may_mask(work: Correlation) -> bool:
     return work.cpu.has_masks and is_image and batch.is_unpadded and z.is_unpadded
 
 
-def candidates(work: Correlation) -> Iterator[RowPlan]:
+def _layout(
+    work: Correlation, box: Sequence[int], tile: RowTile, groups: int
+) -> tuple[Split, Buffer, Buffer, bool]:
+    """Return the split, the source, the target, and whether loads and stores are masked."""
     vectors, image, result = work.vectors, work.source, work.target
-    is_readable = image.strides[3] == 1 and work.is_unpadded
-    is_aliased = work.axes[2].taps > 3 and share_sets(image.strides[2], vectors)
-    may_mask = _may_mask(work) and not is_aliased
+    is_wide, windows = box[3] >= vectors.lanes, work.windows(box)
+    is_readable = is_wide and image.strides[3] == 1 and work.is_unpadded
+    may_mask = not (tile.is_folded or is_readable) and _may_mask(work)
+    is_aliased = (may_mask or (is_readable and not tile.is_folded)) and work.axes[2].taps > 3
+    is_aliased = is_aliased and bool(share_sets(image.strides[2], vectors))
+    is_masked = may_mask and not is_aliased
+    if is_masked or (is_readable and not is_aliased):
+        source = in_place(image, windows, groups * work.channels)
+    else:
+        # Even a row that is narrower than a vector is read as a whole one.
+        overhang = largest(vectors.lanes - box[3], 0) * work.axes[3].step
+        padded = windows[3]._replace(length=windows[3].length + overhang)
+        source = planar(image, [*windows[:3], padded], groups * work.channels, vectors)
+    outputs, filters = [Span(1, 0, size) for size in box], balanced(work.filters, 4 * vectors.line)
+    groups = groups if filters == work.filters else 1
+    if (is_wide or is_masked) and result.strides[3] == 1:
+        target = in_place(result, outputs, groups * filters)
+    else:
+        target = planar(result, outputs, groups * filters, vectors)
+    split = Split((*work.outputs, work.groups, work.filters), (*box, groups, filters))
+    return split, source, target, is_masked
+
+
+def resized(like: RowPlan, work: Correlation) -> RowPlan:
+    box, tile = box_like(like, work.outputs), like.tile
+    if tile.strips.height > (box[3] // work.vectors.lanes if tile.is_folded else box[2]):
+        _, tile = _best_tile(work, *map(_power_within, box[2:]))
+    split, source, target, is_masked = _layout(work, box, tile, like.split.sizes[4])
+    schedule = schedule_like(like, work, split.tasks)
+    return RowPlan(*schedule, work, split, source, target, tile, is_masked)
+
+
+def _power_within(size: int) -> int:
+    """Round down to a power of two, by comparisons, which leave a size open."""
+    power = 1
+    while 2 * power <= size:
+        power *= 2
+    return power
+
+
+def candidates(work: Correlation) -> Iterator[RowPlan]:
+    vectors = work.vectors
     for box in dict.fromkeys(_boxes(work)):
         per_plane, tile = _best_tile(work, box[2], box[3])
-        is_wide = box[3] >= vectors.lanes
-        is_masked = may_mask and not tile.is_folded and not (is_wide and is_readable)
-        windows = work.windows(box)
-        # Even a row that is narrower than a vector is read as a whole one.
-        overhang = max(vectors.lanes - box[3], 0) * work.axes[3].step
-        padded = windows[3]._replace(length=windows[3].length + overhang)
-        pixels = math.prod(window.length for window in windows)
+        pixels = math.prod(window.length for window in work.windows(box))
         group_bytes = pixels * max(work.channels, 1) * vectors.itemsize
         chunks = {1, work.cpu.l1 // 2 // group_bytes}
-        if image.channel_stride == 1:
+        if work.source.channel_stride == 1:
             chunks.add(ceil_div(vectors.line, max(work.channels, 1)))
         for groups in {balanced(work.groups, chunk) for chunk in chunks}:
-            if is_masked or (is_wide and is_readable and (tile.is_folded or not is_aliased)):
-                source = in_place(image, windows, groups * work.channels)
-            else:
-                source = planar(image, [*windows[:3], padded], groups * work.channels, vectors)
-            outputs = [Span(1, 0, size) for size in box]
-            filters = balanced(work.filters, 4 * vectors.line)
-            groups = groups if filters == work.filters else 1
-            if (is_wide or is_masked) and result.strides[3] == 1:
-                target = in_place(result, outputs, groups * filters)
-            else:
-                target = planar(result, outputs, groups * filters, vectors)
-            split = Split((*work.outputs, work.groups, work.filters), (*box, groups, filters))
+            split, source, target, is_masked = _layout(work, box, tile, groups)
             compute = per_plane * box[0] * box[1] * work.groups * work.filters * split.boxes
             compute *= 1 + work.costs.spilled_rows * estimate.spilled(group_bytes, work.cpu.l1)
             moving = work.costs.task + estimate.copy(source, work) + estimate.copy(target, work)

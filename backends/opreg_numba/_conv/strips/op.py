@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from opreg import Problem
+from opreg.sizes import exceeds
 from opreg_numba._conv.common.correlation import Axis
 from opreg_numba._conv.common.operands import Operands, job_of, position_read
 from opreg_numba._conv.common.packed import PanelOp
@@ -225,7 +226,9 @@ class StripOp(PanelOp):
             load_step=x.step // tile.stride,
             receptive_field=(tile.height - 1) * x.step + x.receptive_field()[1] - 1,
             activation=activation_of(problem, plan.work.vectors),
-            fetches=work.outgrows_caches and work.axes[2].target > 1 and plan.split.counts[3] == 1,
+            fetches=work.outgrows_caches
+            * (work.axes[2].target > 1)
+            * exceeds(2, plan.split.counts[3]),
         )
         list_size = STRIP_WORDS * 8 // work.vectors.itemsize * work.taps
         full, short = layout.reserve(list_size), layout.reserve(list_size)

@@ -1,12 +1,15 @@
 """Plans the strip kernel: one size of box, and the tile height that suits it best."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from opreg.sizes import smallest
 from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Axis, Correlation
 from opreg_numba._conv.common.plans import Plan
+from opreg_numba._conv.common.resizing import schedule_like
 from opreg_numba._conv.rows.plan import Strips, strip_shapes
 from opreg_numba._runtime.boxes import Split, balanced
 from opreg_numba._target.sizes import ceil_div
@@ -56,12 +59,25 @@ def least_cycles(work: Correlation) -> float:
     return vectors * work.taps * work.costs.fma * math.prod(map(_share_on_data, work.axes))
 
 
-def candidates(work: Correlation) -> Iterator[StripPlan]:
-    extents = batch, z, y, x = work.outputs
+def _box(work: Correlation) -> tuple[int, ...]:
+    batch, z, y, x = work.outputs
     pixels = max(_BOX_BYTES // (work.groups * work.vectors.itemsize), 1)
     columns = balanced(x, max(pixels, 256))
-    rows = balanced(y, min(pixels // columns, ceil_div(y * z * batch, 4 * work.threads)))
-    box = balanced(batch, pixels // (x * y * z) // 4), 1, rows, columns
+    rows = balanced(y, smallest(pixels // columns, ceil_div(y * z * batch, 4 * work.threads)))
+    return balanced(batch, pixels // (x * y * z) // 4), 1, rows, columns
+
+
+def resized(like: StripPlan, work: Correlation) -> StripPlan | None:
+    split = Split((*work.outputs, 1, 1), (*_box(work), 1, 1))
+    if like.tile.height > split.box[3]:
+        return None
+    schedule = schedule_like(like, work, split.tasks)._asdict()
+    return dataclasses.replace(like, **schedule, work=work, split=split)
+
+
+def candidates(work: Correlation) -> Iterator[StripPlan]:
+    extents, box = work.outputs, _box(work)
+    (batch, z, y, _), columns = extents, box[3]
     per_row, tile = min(
         (ceil_div(columns, tile.height) * _tile_cycles(work, tile), tile)
         for tile in strip_shapes(work.axes[3], columns, work.cpu.registers - 1)

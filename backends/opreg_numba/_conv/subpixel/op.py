@@ -1,7 +1,6 @@
 """The subpixel kernels: one correlation over all the phases, whose planes are then interleaved."""
 
 import itertools
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,7 +51,7 @@ class SubpixelOp(opreg.Op):
 
     def __init__(self, problem: opreg.Problem, plan: SubpixelPlan) -> None:
         self._work, self._folded = plan.work, plan.inner.work
-        self._recomputation = Recomputation(problem, partial(plan_direct, plan.work))
+        self._recomputation = Recomputation(problem, plan.work, plan_direct)
         self._params, inner_problem = problem.params, problem
         if plan.work.has_residual:  # it lies as the target does, so it is added after interleaving
             inner_problem = opreg.restate(problem, params={"activation": None})

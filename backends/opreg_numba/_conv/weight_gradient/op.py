@@ -46,7 +46,8 @@ from opreg_numba._micro.gather_tile import Product, Products, TileVariant, compu
 from opreg_numba._micro.lookahead import SOURCE, TARGET, Lookahead, Walks
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
-from opreg_numba._runtime.tasks import Digit, Share, digits_of, share_of, steps
+from opreg_numba._runtime.tables import steps
+from opreg_numba._runtime.tasks import Digit, Share, digits_of, share_of
 from opreg_numba._target.types import Vectors
 
 

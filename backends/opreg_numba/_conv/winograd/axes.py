@@ -6,7 +6,6 @@
 - An axis with holes has a target of several phases, which count as more filters.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Iterable
@@ -80,7 +79,6 @@ class TiledAxis(NamedTuple):
         return Span(scale, self.target_offset, units * scale)
 
 
-@functools.lru_cache(maxsize=256)
 def tiled_axis(axis: Axis, outputs: int) -> TiledAxis:
     order, pad = range(axis.taps), axis.pad
     if axis.dilate < 0:
@@ -142,7 +140,6 @@ class Tiles(tuple[TiledAxis, ...]):
         return math.prod(each.gradient_growth if is_gradient else each.growth for each in found)
 
 
-@functools.lru_cache(maxsize=32)
 def tiles_of(axes: tuple[Axis, ...], outputs: int) -> Tiles:
     return Tiles(tiled_axis(axis, outputs) for axis in axes)
 

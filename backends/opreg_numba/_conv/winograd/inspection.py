@@ -19,7 +19,7 @@ from opreg_numba._jit.ir import Int, Pointer, Variable, select
 from opreg_numba._jit.records import Size, Table, Weights
 from opreg_numba._jit.routine import Routine
 from opreg_numba._runtime.job import Job
-from opreg_numba._runtime.tasks import offsets, steps
+from opreg_numba._runtime.tables import offsets, steps
 from opreg_numba._target.types import Vectors
 
 

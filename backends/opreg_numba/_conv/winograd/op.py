@@ -1,15 +1,14 @@
 """The Winograd kernels: transform a box of tiles, multiply, and transform back, panel by panel."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from opreg import Problem
+from opreg.sizes import Deferred
 from opreg_numba._conv.common import filters
-from opreg_numba._conv.common.correlation import Correlation, correlation_of
 from opreg_numba._conv.common.filters import Bank
 from opreg_numba._conv.common.operands import (
     Operands,
@@ -19,12 +18,11 @@ from opreg_numba._conv.common.operands import (
     walks_from,
 )
 from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights
-from opreg_numba._conv.common.shortening import Shortener
 from opreg_numba._conv.common.tables import depth_block
 from opreg_numba._conv.direct import doubts
 from opreg_numba._conv.direct.doubts import Grid
 from opreg_numba._conv.direct.op import Recomputation
-from opreg_numba._conv.direct.plan import plan_by_cell, plan_direct
+from opreg_numba._conv.direct.plan import MARKS, plan_by_cell, plan_direct
 from opreg_numba._conv.winograd import judging, spectra
 from opreg_numba._conv.winograd.axes import strictness
 from opreg_numba._conv.winograd.inspection import inspector_of
@@ -42,7 +40,8 @@ from opreg_numba._micro.lookahead import TARGET, Lookahead, Walks
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.boxes import balanced
 from opreg_numba._runtime.job import Job, ScratchLayout
-from opreg_numba._runtime.tasks import Digit, Share, digits_of, offsets, share_of, steps
+from opreg_numba._runtime.tables import count_of, listed, offsets, steps
+from opreg_numba._runtime.tasks import Digit, Share, digits_of, share_of
 from opreg_numba._target.types import Vectors
 
 
@@ -135,7 +134,7 @@ def _back_transforms(problem: Problem, plan: WinogradPlan) -> list[Transform]:
     code = compiled(plan.work.vectors, (t.matrices.result for t in plan.tiles), role)
     count, width = plan.tiles.products, plan.panels.width
     places = spectra.places(plan, is_source=False)
-    tiles, values = steps(len(places[0].tiles), plan.spectra.sums_pitch), steps(count, width)
+    tiles, values = steps(count_of(places[0].tiles), plan.spectra.sums_pitch), steps(count, width)
     activation = activation_of(problem, plan.work.vectors)
     return [
         Transform(code, Place(phase * count * width, tiles, values), place, activation)
@@ -146,9 +145,10 @@ def _back_transforms(problem: Problem, plan: WinogradPlan) -> list[Transform]:
 def _judge(plan: WinogradPlan, grid: Grid, back: list[Transform], layout: ScratchLayout) -> Judge:
     work, where, first = plan.work, plan.spectra, back[0].target
     least = strictness(work, plan.tiles) / judging.HEADROOM
-    positions = len(first.tiles) * len(back) * len(first.values)
+    positions = count_of(first.tiles) * len(back) * len(first.values)
     sources = spectra.places(plan, is_source=True)
-    inputs = offsets([place.start for place in sources], sources[0].values)
+    inputs = listed(offsets([place.start for place in sources], sources[0].values))
+    turn = (1 - len(sources[0].values) // 2) % len(inputs)  # the corner may be padding
     return Judge(
         grid=grid,
         axes=staging.extents_of(plan.target),
@@ -157,9 +157,9 @@ def _judge(plan: WinogradPlan, grid: Grid, back: list[Transform], layout: Scratc
         tile_pitch=where.tile_pitch,
         phase_starts=np.array(where.phase_starts),
         phases=len(where.phase_starts),
-        limits=layout.reserve(len(first.tiles)),
+        limits=layout.reserve(count_of(first.tiles)),
         levels=layout.reserve(positions * work.filter_classes + work.vectors.lanes),
-        starts=np.array([each.target.start for each in back]),
+        starts=tuple(each.target.start for each in back),
         target_phases=len(back),
         tiles=first.tiles,
         outputs=first.values,
@@ -167,7 +167,7 @@ def _judge(plan: WinogradPlan, grid: Grid, back: list[Transform], layout: Scratc
         classes=work.filter_classes,
         class_size=work.filters // work.filter_classes,
         source_tiles=sources[0].tiles,
-        inputs=np.roll(inputs, len(sources[0].values) // 2 - 1),  # the corner may be padding
+        inputs=(*inputs[turn:], *inputs[:turn]),
         input_count=len(inputs),
     )
 
@@ -181,8 +181,10 @@ def _accurate_block(plan: WinogradPlan, depth: int) -> int:
 class WinogradOp(PanelOp):
     def __init__(self, problem: Problem, plan: WinogradPlan) -> None:
         work, panels, vectors = plan.work, plan.panels, plan.work.vectors
-        self._work, self._grid = work, doubts.grid_of(work)
-        self._prepare_redoing(problem, lambda: work)
+        grid, self._most_bytes = doubts.grid_of(work), work.workspace
+        self._map_words, self._most_doubts = grid.words, grid.most
+        self._everything = Deferred(Recomputation(problem, work, plan_direct))
+        self._cells = Deferred(Recomputation(problem, work, plan_by_cell, grid))
         items, packer = packing_of(plan)
         forward = spectra.source_transforms(plan, Role.MEASURED)
         back = _back_transforms(problem, plan)
@@ -212,23 +214,13 @@ class WinogradOp(PanelOp):
             sums=layout.reserve(plan.spectra.sums_size),
             results=layout.reserve(plan.target.size),
             spare_bias=layout.reserve(panels.width),
-            judge=_judge(plan, self._grid, back, layout),
+            judge=_judge(plan, grid, back, layout),
             gain=packer.recipe.gain,
             ahead=lookahead_for(plan, products),
         )
         self.adopt(job_of(_winograd_task.compile(vectors), record, plan, layout))
-        self._shortener, self._inspector = Shortener(problem, plan, self.job), inspector_of(work)
+        self._inspector = inspector_of(work)
         self.packing = self.packing, self._inspector.packing
-
-    def _prepare_redoing(self, problem: Problem, work: Callable[[], Correlation]) -> None:
-        mapped = self._work
-        self._everything = Recomputation(problem, lambda: plan_direct(work()))
-        self._cells = Recomputation(problem, lambda: plan_by_cell(work(), mapped), self._grid)
-
-    def shortened(self, problem: Problem) -> Self | None:
-        if op := self.with_job(self._shortener.job_for(problem)):
-            op._prepare_redoing(problem, functools.partial(correlation_of, problem, self._work.cpu))
-        return op
 
     def _own_form(self, weight: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]] | None:
         """Return the panels and the fewest steps, unless the weight needs direct sums."""
@@ -238,7 +230,7 @@ class WinogradOp(PanelOp):
     def pack(self, name: str, array: NDArray[Any]) -> Any:
         if name != "weight":
             return np.ascontiguousarray(array)
-        return self._everything.packings(self._own_form(np.ascontiguousarray(array)), array)
+        return self._everything().packings(self._own_form(np.ascontiguousarray(array)), array)
 
     def _arrays(
         self, out: Any, source: Any, weight: Any, bias: Any = None, residual: Any = None
@@ -246,18 +238,20 @@ class WinogradOp(PanelOp):
         """Return the job's `Operands`, unless the weight needs direct sums."""
         if (own := weight.own if self._is_bound else self._own_form(weight)) is None:
             return None
-        found = np.zeros(self._grid.words, np.int64)
+        found = np.zeros(1 + MARKS if self.job.is_open else self._map_words, np.int64)
         return out, source, own[0], bias, residual, found, None, own[1]
 
-    def job_and_arrays(self, arguments: list[Any]) -> tuple[Job, tuple[Any, ...]]:
-        if arrays := self._arrays(*arguments):
+    def job_and_operands(self, arguments: Sequence[Any]) -> tuple[Job, Sequence[Any]] | None:
+        if self._is_bound and (arrays := self._arrays(*arguments)):
             return self.job, arrays
-        return self._everything.op.job_and_arrays(self._everything.repacked(arguments))
+        if not self._is_bound or self.job.is_open:  # direct sums are planned for one size at a time
+            return None
+        return self._everything().op.job_and_operands(self._everything().repacked(arguments))
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         arguments = [out, *inputs]
         if (arrays := self._arrays(*arguments)) is None:
-            self._everything.compute(*arguments)
+            self._everything().compute(*arguments)
         elif self.job.run(*arrays):
             arrays = arrays[3:]  # frees the panels: the direct kernel may take the whole workspace
             self.mend(arguments, arrays)
@@ -265,8 +259,8 @@ class WinogradOp(PanelOp):
     def mend(self, arguments: list[Any], arrays: tuple[Any, ...]) -> None:
         """Compute the doubtful outputs directly, and clear the map of them."""
         *_, bias, residual, found, _, _ = arrays
-        if found[0] > self._grid.most or self._cells.op.workspace > self._work.workspace:
-            self._everything.compute(*arguments)
+        if found[0] > self._most_doubts or self._cells().op.workspace > self._most_bytes:
+            self._everything().compute(*arguments)
         else:
-            self._cells.compute(*arguments[:3], bias, residual, found)
+            self._cells().compute(*arguments[:3], bias, residual, found)
         found.fill(0)

@@ -17,7 +17,7 @@ from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
 from opreg_numba._micro.gather_tile import Product
 from opreg_numba._micro.staging import Region
-from opreg_numba._runtime.tasks import offsets, steps
+from opreg_numba._runtime.tables import offsets, steps
 from opreg_numba._target.types import Vectors
 
 
@@ -73,7 +73,7 @@ def _products(
             members[piece.target_phase * count + product].append(number)
 
     @functools.cache
-    def columns(*phases: int) -> NDArray[Any]:
+    def columns(*phases: int) -> Any:
         return offsets([plan.spectra.phase_starts[phase] for phase in phases], steps(channels, 1))
 
     items, packed = [], 0

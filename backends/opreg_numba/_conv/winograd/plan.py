@@ -20,6 +20,7 @@ from opreg_numba._conv.common.panels import (
     tap_block,
 )
 from opreg_numba._conv.common.plans import BoxPlan, PanelPlan
+from opreg_numba._conv.common.resizing import schedule_like, split_like
 from opreg_numba._conv.direct.plan import CELL_POSITIONS, MAP_BYTES
 from opreg_numba._conv.winograd.axes import TiledAxis, Tiles, strictness, tiles_of
 from opreg_numba._micro.buffers import Buffer, interleaved, off_the_same_sets
@@ -152,14 +153,35 @@ def _splits(
     work: Correlation, panels: Panels, tiles: Tiles
 ) -> Iterator[tuple[Split, Buffer, Buffer]]:
     """Yield each way to cut the work into tasks, with the source's and the target's buffers."""
-    chunks, filters = group_chunks(panels), min(panels.width, panels.filters)
     for box in boxes_of(work, tiles, _BOX_TILES):
-        windows = list(map(TiledAxis.target_window, tiles, box))
-        target = interleaved(work.target, windows, filters, work.vectors, room=panels.width)
-        windows = list(map(TiledAxis.source_window, tiles, box))
-        for split in splits(work, panels, Split(tiles.units, box), chunks):
-            channels = split.sizes[4] * panels.channels
-            yield split, interleaved(work.source, windows, channels, work.vectors), target
+        target = _target(work, panels, tiles, box)
+        for split in splits(work, panels, Split(tiles.units, box), group_chunks(panels)):
+            yield split, _source(work, panels, tiles, split), target
+
+
+def _source(work: Correlation, panels: Panels, tiles: Tiles, split: Split) -> Buffer:
+    windows = list(map(TiledAxis.source_window, tiles, split.box))
+    return interleaved(work.source, windows, split.sizes[4] * panels.channels, work.vectors)
+
+
+def _target(work: Correlation, panels: Panels, tiles: Tiles, box: Sequence[int]) -> Buffer:
+    windows, filters = (
+        [*map(TiledAxis.target_window, tiles, box)],
+        min(panels.width, panels.filters),
+    )
+    return interleaved(work.target, windows, filters, work.vectors, room=panels.width)
+
+
+def resized(like: WinogradPlan, work: Correlation) -> WinogradPlan:
+    panels, tiles = like.panels, tiles_of(work.axes, max(like.tiles.outputs))
+    split = split_like(like, tiles.units, work.threads)
+    source, target = _source(work, panels, tiles, split), _target(work, panels, tiles, split.box)
+    count = math.prod(split.box) * tiles.per_unit
+    spectra = spectra_of(work, tiles, count, source.channels, panels.width)
+    schedule, packs_in_task = schedule_like(like, work, split.tasks), like.packs_in_task
+    return WinogradPlan(
+        *schedule, work, split, source, target, panels, packs_in_task, tiles, spectra
+    )
 
 
 def candidates(work: Correlation, outputs: int) -> Iterator[WinogradPlan]:

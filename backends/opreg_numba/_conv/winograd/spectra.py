@@ -13,7 +13,7 @@ from opreg_numba._conv.winograd.axes import Tiles
 from opreg_numba._conv.winograd.matrices import Matrix
 from opreg_numba._conv.winograd.plan import TiledPlan
 from opreg_numba._conv.winograd.transforms import Parts, Place, Role, Transform, compiled
-from opreg_numba._runtime.tasks import offsets, steps
+from opreg_numba._runtime.tables import count_of, listed, offsets, steps
 
 
 def places(plan: TiledPlan, is_source: bool) -> list[Place]:
@@ -28,7 +28,8 @@ def places(plan: TiledPlan, is_source: bool) -> list[Place]:
         values.append(steps(count, tiled.interleave * step))
         starts = tiled.source_starts if is_source else range(tiled.target_phases)
         phases.append([start * pitch for start in starts])
-    return [Place(start, offsets(*tiles), offsets(*values)) for start in offsets(*phases)]
+    tables = offsets(*tiles), offsets(*values)
+    return [Place(start, *tables) for start in listed(offsets(*phases))]
 
 
 def source_transforms(plan: TiledPlan, role: Role = Role.PLAIN) -> list[Transform]:
@@ -39,11 +40,11 @@ def source_transforms(plan: TiledPlan, role: Role = Role.PLAIN) -> list[Transfor
     code = compiled(plan.work.vectors, matrices, role, parts)
     products = steps(plan.tiles.products + 1, spectra.product_pitch)
     phases, transforms = places(plan, is_source=True), []
-    tiles = steps(len(phases[0].tiles), spectra.tile_pitch)
+    tiles = steps(count_of(phases[0].tiles), spectra.tile_pitch)
     for first in range(0, len(phases), parts.number):
-        starts = np.array([place.start for place in phases[first : first + parts.number]])
+        starts = [place.start - phases[first].start for place in phases[first:][: parts.number]]
         spectrum = Place(spectra.phase_starts[first], tiles, products)
-        transforms.append(Transform(code, phases[first], spectrum, parts=starts - starts[0]))
+        transforms.append(Transform(code, phases[first], spectrum, parts=(*starts,)))
     return transforms
 
 

@@ -1,9 +1,8 @@
 """Inference for the forward operators."""
 
-import functools
 from typing import Any
 
-from opreg import OpregError, ParamError, ShapeError, TensorSpec
+from opreg import ParamError, ShapeError, TensorSpec
 from opreg._operators.common.inference import (
     Inputs,
     Params,
@@ -13,7 +12,7 @@ from opreg._operators.common.inference import (
     shape_of,
     write_back,
 )
-from opreg._operators.common.windows import Parts, dilated, result_size, split_evenly
+from opreg._operators.common.windows import Parts, dilated, split_evenly
 from opreg._operators.convolution.inference.steps import (
     first_known,
     flat_weight,
@@ -25,43 +24,6 @@ from opreg._operators.convolution.inference.steps import (
     settle_groups,
     settle_rank,
 )
-
-
-@functools.lru_cache(maxsize=256)
-def _settled_for_any_size(
-    inputs: tuple[tuple[str, Any, Any], ...], params: tuple[tuple[str, Any], ...], *_: object
-) -> tuple[Inputs, Params, TensorSpec]:
-    specs, settled = {name: TensorSpec(*spec) for name, *spec in inputs}, dict(params)
-    return specs, settled, infer_forward(specs, settled)
-
-
-def _infer_image_size(inputs: Inputs, params: Params) -> TensorSpec | None:
-    """Do only the arithmetic on the image's size, as the rest is the same for every image."""
-    data, layout = inputs["data"], params["layout"]
-    axes = slice(1, -1) if layout == "channels_last" else slice(2, None)
-    image, shape = data.shape[axes], [*data.shape]
-    shape[axes] = [None] * len(image)
-    others = [(name, s.shape, s.dtype) for name, s in inputs.items() if name != "data"]
-    try:
-        specs, settled, output = _settled_for_any_size(
-            (("data", tuple(shape), data.dtype), *others),
-            tuple(params.items()),
-            getattr(layout, "rank", None),
-        )
-    except OpregError:
-        return None  # the message should quote the real sizes
-    params.update(settled)
-    shape = [*output.shape]
-    shape[axes] = result_size(params, image, specs["weight"].shape[axes])
-    inputs.update(specs, data=data)
-    return TensorSpec(tuple(shape), output.dtype)
-
-
-def infer_convolution(inputs: Inputs, params: Params) -> TensorSpec:
-    is_known = all(s.shape and None not in s.shape and s.dtype is not None for s in inputs.values())
-    is_plain = "data" in inputs and "weight" in inputs and "residual" not in inputs
-    output = _infer_image_size(inputs, params) if is_known and is_plain else None
-    return output or infer_forward(inputs, params)
 
 
 def infer_forward(inputs: Inputs, params: Params, is_grouped: bool = False) -> TensorSpec:

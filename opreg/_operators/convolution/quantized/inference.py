@@ -7,7 +7,7 @@ import numpy as np
 from opreg import DTypeError, ParamError, ShapeError, TensorSpec
 from opreg._operators.common.dtypes import FLOATS
 from opreg._operators.common.inference import Inputs, Params, shape_of
-from opreg._operators.convolution.inference.forward import infer_convolution
+from opreg._operators.convolution.inference.forward import infer_forward
 from opreg.extend import Array, dtype_name
 
 
@@ -67,7 +67,7 @@ def infer_quantized(inputs: Inputs, params: Params) -> TensorSpec:
     present: list[str] = [name for name in ("data", "weight", "bias") if name in inputs]
     present += ["residual"] * ("residual" in dtypes)
     real = {name: TensorSpec(shape_of(inputs, name), np.float32) for name in present}
-    output = infer_convolution(real, params)
+    output = infer_forward(real, params)
     for name, spec in real.items():
         inputs[name] = TensorSpec(spec.shape, dtypes.get(name, np.int32))
     for name, dtype in dtypes.items():
@@ -87,7 +87,7 @@ def infer_integer(inputs: Inputs, params: Params) -> TensorSpec:
     }
     real = {name: TensorSpec(shape_of(inputs, name), np.float32) for name in dtypes}
     params["no_bias"] = True
-    output = infer_convolution(real, params)
+    output = infer_forward(real, params)
     del params["no_bias"]
     inputs.update({name: TensorSpec(real[name].shape, dtypes[name]) for name in dtypes})
     if "data_zero_point" in inputs:

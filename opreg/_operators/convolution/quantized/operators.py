@@ -12,6 +12,7 @@ from opreg._operators.convolution.quantized import inference
 from opreg._operators.convolution.quantized.cases import IntegerGuide, QuantizedGuide
 from opreg._operators.convolution.quantized.rewrites import IN_FLOATS
 from opreg._operators.convolution.reference import integer_convolution, quantized_convolution
+from opreg._operators.convolution.typical import typical_layer
 
 _input = partial(Input, keeps_dtype=True)
 _scale = partial(_input, check=inference.check_scale)
@@ -70,6 +71,8 @@ QUANTIZED_CONVOLUTION = Operator(
     reference=quantized_convolution,
     facts=FACTS,
     case_guide=QuantizedGuide,
+    resizable=["data", "residual"],
+    typical=typical_layer,
 )
 
 INTEGER_CONVOLUTION = Operator(
@@ -103,4 +106,6 @@ INTEGER_CONVOLUTION = Operator(
     facts=FACTS,
     rewrites=[IN_FLOATS],
     case_guide=IntegerGuide,
+    resizable=["data"],
+    typical=typical_layer,
 )

@@ -14,7 +14,7 @@ from opreg import Problem
 from opreg._operators.convolution.geometry import Geometry, window_length
 from opreg._operators.convolution.roles import ROLES, Role, role_of
 
-_MB = 2**20
+_MB, _LARGEST_EIGHTH = 2**20, 2**40
 # Smaller pieces would save less memory than NumPy's own buffers take.
 _SMALLEST_BUDGET_BYTES = 32 << 10
 
@@ -45,7 +45,9 @@ def fits(problem: Problem, nbytes: int) -> bool:
 
 
 def with_less_workspace(problem: Problem, nbytes: int) -> Problem:
-    left = max(0.0, problem.params.workspace - nbytes / _MB)
+    """Take copies off the workspace, in whole eighths of it, so that near sizes share a plan."""
+    eighth = max(int(min(problem.params.workspace * _MB / 8, _LARGEST_EIGHTH)), 1)
+    left = max(0.0, problem.params.workspace - int(-(-nbytes // eighth)) * eighth / _MB)
     return dataclasses.replace(problem, params=problem.params | {"workspace": left})
 
 

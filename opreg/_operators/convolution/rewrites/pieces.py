@@ -49,7 +49,8 @@ def in_pieces_or_whole(
     """
 
     def whole_bytes(problem: Problem) -> int:
-        return int(copied(problem, Geometry.of(problem)) * problem.output.dtype.itemsize)
+        nbytes: int = copied(problem, Geometry.of(problem)) * problem.output.dtype.itemsize
+        return nbytes
 
     def piece_bytes(problem: Problem, piece: Geometry) -> int:
         elements = batched_elements(problem, piece) + copied(problem, piece)
@@ -95,7 +96,8 @@ def cast_in_pieces(rewrite: Rewrite) -> Rewrite:
     """Keep a rewrite that only casts to the workspace. A piece is cast as it is copied."""
 
     def nbytes(cast: Problem, geometry: Geometry) -> int:
-        return int(batched_elements(cast, geometry) * cast.output.dtype.itemsize)
+        size: int = batched_elements(cast, geometry) * cast.output.dtype.itemsize
+        return size
 
     def restate(problem: Problem) -> Problem | None:
         if (cast := rewrite.restate(problem)) is None:

@@ -7,10 +7,11 @@ import dataclasses
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from opreg import Kernel, Problem, ShapeError, when
+from opreg import Kernel, Op, Problem, ShapeError, when
 from opreg._operators.common.activation_table import ACTIVATIONS
 from opreg._operators.convolution.geometry import Geometry
 from opreg._operators.convolution.params import PAD_MODE
@@ -25,6 +26,7 @@ from opreg._operators.convolution.via.windows import (
     with_one_tap,
 )
 from opreg.extend import estimated_seconds
+from opreg.sizes import fixed
 
 # Above NumPy's kernels, which take integers and complex numbers as they are. A plugin's kernel for
 # those dtypes comes first.
@@ -83,9 +85,14 @@ def _in_floats(problem: Problem) -> Problem:
     return dataclasses.replace(floats, accuracy="strict")
 
 
+def _kernel(name: str, operator: str, create_op: Callable[[Problem], Op], **options: Any) -> Kernel:
+    """Declare one that is chosen as a resizable kernel is, though each Op serves one size."""
+    return Kernel(name, operator, lambda p: create_op(fixed(p)), resizable=True, **options)
+
+
 KERNELS = [
     *(
-        Kernel(
+        _kernel(
             "via.floats",
             operator,
             ExactFloats,
@@ -97,7 +104,7 @@ KERNELS = [
         for operator, opt_ins in _OPT_INS.items()
     ),
     *(
-        Kernel(
+        _kernel(
             "via.real_parts",
             operator,
             RealParts,
@@ -110,7 +117,7 @@ KERNELS = [
         if operator != "Adder"
     ),
     *(
-        Kernel(
+        _kernel(
             "via.live_taps",
             operator,
             OnLiveTaps,
@@ -127,7 +134,7 @@ KERNELS = [
             "ConvolutionBackwardWeight": [],
         }.items()
     ),
-    Kernel(
+    _kernel(
         "via.windows",
         "Convolution",
         on_windows,

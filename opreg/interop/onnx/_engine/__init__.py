@@ -1,12 +1,14 @@
-"""Runs a graph: records its operator calls for the sizes at hand, and then replays them.
+"""Runs a graph: records its operator calls once, and then replays them at any size.
 
 | module | job |
 | --- | --- |
 | `schedule` | the nodes in order, and when each value is needed |
 | `recording` | the calls for a stretch of nodes; one whose inputs are all known is computed |
-| `precedents` | repeats what a node recorded for the next node like it |
+| `imports` | which sizes of its arrays a recording leaves open |
+| `placing`, `layout` | where each buffer and each tensor lies, at any size |
 | `plans` | the plans and packed constants that recordings share |
-| `replay` | a recording with its kernels chosen, its constants packed and its buffers placed |
+| `sequence` | a recording's steps with their kernels chosen, in batches |
+| `replay` | runs a recording, and gets it ready for a new size |
 | `host` | runs the nodes that no registered operator takes |
 | `handovers` | the neighbouring nodes that go to ONNX Runtime together |
 | `profile` | times each step of a run, for `opreg run --profile` |

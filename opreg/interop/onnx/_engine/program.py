@@ -1,12 +1,12 @@
 """Runs a whole graph.
 
 Most networks are one recording. Where a node has no operator, or a size depends on the data, the
-graph is several recordings, with such nodes between them. Each is kept for the sizes that it has
-seen, so a model whose first half has a new size still reuses the recording of its second half.
+graph is several recordings, with such nodes between them. A recording serves every size at which
+its nodes are lowered in the same way, so a stretch of nodes seldom needs more than one or two.
 """
 
 import functools
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
@@ -14,21 +14,22 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from opreg import OpregError, ParamError
-from opreg.extend import PlanCache, Settings, registry, too_large
+from opreg.extend import Settings, fewer_collections, registry, too_large
 from opreg.interop.onnx._engine.handovers import Handovers
 from opreg.interop.onnx._engine.host import Host, Runner, Unsupported
 from opreg.interop.onnx._engine.host.control import CONTROL
 from opreg.interop.onnx._engine.host.runner import own_copy
-from opreg.interop.onnx._engine.plans import Plans
+from opreg.interop.onnx._engine.plans import Families
 from opreg.interop.onnx._engine.profile import Profile, open_profile
-from opreg.interop.onnx._engine.recording import Recording, record
-from opreg.interop.onnx._engine.replay import Arena, Replay
+from opreg.interop.onnx._engine.recording import record
+from opreg.interop.onnx._engine.replay import Arena, Replay, State
 from opreg.interop.onnx._engine.schedule import Schedule
 from opreg.interop.onnx._reading.graphs import captures, constant, is_a, label, subgraphs
+from opreg.sizes import present
 
 _SUBGRAPH = "its subgraph"
 _UNTIMED = nullcontext()
-_MAX_SIZES = 32  # recordings that are kept for one stretch of nodes
+_MAX_RECORDINGS = 32  # that are kept for one stretch of nodes
 _MAX_EXPLORED = 2**28  # bytes of one tensor, in a run that only serves to find the later steps
 
 
@@ -40,7 +41,7 @@ class HostStep(NamedTuple):
     note: str
 
 
-Parts = list[Recording | HostStep]
+Parts = list[Replay | HostStep]
 
 
 class _TooLarge(OpregError):
@@ -63,26 +64,36 @@ class Program:
     """
 
     def __init__(
-        self, graph: ir.Graph, opset: int, settings: Settings, host: Host, is_main: bool = True
+        self,
+        graph: ir.Graph,
+        opset: int,
+        settings: Settings,
+        host: Host,
+        outer: "Program | None" = None,
     ) -> None:
         self.inputs, self._outputs = list(graph.inputs), list(graph.outputs)
         # Only the user may write to a result. To copy a body's would make a growing list quadratic.
-        self._private = frozenset(graph.outputs if is_main else ())
+        self._private = frozenset(() if outer else graph.outputs)
+        shapes = (value.shape for value in graph.inputs)
+        self._has_open_axes: bool = (
+            outer._has_open_axes
+            if outer
+            else not all(s is not None and s.is_static() for s in shapes)
+        )
         self.schedule = Schedule(graph, opset, settings, host)
         self._handovers = Handovers(self.schedule)
         self._captures = captures(graph)
         self._control_labels = {node: label(node) for node in graph if is_a(node, *CONTROL)}
         self._bodies = {
-            body: Program(body, opset, settings, host, is_main=False)
+            body: Program(body, opset, settings, host, self)
             for node in self._control_labels
             for body in subgraphs(node)
         }
         self.refusals = self._handovers.refusals
         for body in self._bodies.values():
             self.refusals |= body.refusals
-        self._plans = Plans(settings)
-        self._replays: defaultdict[int, PlanCache[Replay]]
-        self._replays = defaultdict(lambda: PlanCache(_MAX_SIZES))
+        self._families = Families(settings)
+        self._replays: dict[int, tuple[Replay, ...]] = {}  # the latest to be used comes first
         self._arenas: deque[Arena] = deque()  # one for each run that has gone on at the same time
 
     def run(self, feeds: Mapping[ir.Value, Any], wanted: Sequence[int] | None = None) -> list[Any]:
@@ -97,6 +108,7 @@ class Program:
                 position = self._advance(position, arrays, arena)
         except MemoryError as error:
             raise too_large("the model", error) from None
+        arena.end_run()
         self._arenas.append(arena)
         results: list[Any] = []
         shared = set(feeds)
@@ -116,7 +128,7 @@ class Program:
     def _explore(self, arrays: dict[ir.Value, Any], parts: Parts, runs_last: bool) -> None:
         """Add each part to `parts`, and run it on NumPy's kernels, which need no compiling."""
         schedule, start = self.schedule, 0
-        plans = Plans(schedule.settings._replace(backend="numpy"))
+        on_numpy = Families(schedule.settings._replace(backend="numpy"))
         while start < len(schedule.nodes):
             recording, node = record(schedule, start, arrays), schedule.nodes[start]
             if recording.stop == start and node in self._control_labels:
@@ -124,10 +136,12 @@ class Program:
                 start += 1
                 continue
             if (stop := recording.stop) > start:
-                parts.append(recording)
+                parts.append(Replay(recording, self._families, self._has_open_axes))
                 held = [t.buffer for s in recording.steps for t in (s.output, *s.inputs.values())]
                 held += (each.buffer for each in recording.imports)
-                sizes = [each.nbytes for each in held if each.known is None]
+                sizes = [
+                    present(each.size) * each.dtype.itemsize for each in held if each.known is None
+                ]
             else:
                 task = self._handovers.task_at(start)
                 nodes, values = task.excerpt.nodes, task.excerpt.inputs
@@ -143,7 +157,8 @@ class Program:
                 parts.append(HostStep(schedule.nodes[stop:][:1] or [node], "unknown", note))
                 raise _TooLarge
             if recording.stop > start:
-                Replay(recording, plans).run(arrays, Arena())
+                replay, state = self._recorded(start, arrays, arena := Arena(), on_numpy)
+                replay.run(state, arrays, arena)
             elif not self._run_outside(start, arrays, None):
                 parts.pop()  # its nodes go one by one instead
                 continue
@@ -169,24 +184,39 @@ class Program:
         """Run one recording, or else one task, and return the position after it."""
         schedule, stop, profile = self.schedule, start, open_profile.get()
         if schedule.horizons[start] > start:
-            replay = self._replay(start, arrays)
+            replay, state = self._replay(start, arrays, arena)
             stop = replay.recording.stop
             with profile.replaying(replay.recording.steps) if profile else _UNTIMED:
-                replay.run(arrays, arena)
+                replay.run(state, arrays, arena)
         if stop == start:
             stop += self._run_outside(start, arrays, profile)
         for value in schedule.expiring(start, stop):
             arrays.pop(value, None)
         return stop
 
-    def _replay(self, start: int, arrays: Mapping[ir.Value, Any]) -> Replay:
-        replays = self._replays[start]
-        replay = replays.get(self.schedule.key(start, arrays))
-        if replay is None or replay.registry is not registry():
-            replay = Replay(record(self.schedule, start, arrays), self._plans)
-            # The key is made anew, since the recording may have needed the contents of an array.
-            replays.put(self.schedule.key(start, arrays), replay, replay.nbytes)
-        return replay
+    def _replay(
+        self, start: int, arrays: dict[ir.Value, Any], arena: Arena
+    ) -> tuple[Replay, State]:
+        """Return the replay that suits these arrays, and its state for them."""
+        replays, now = self._replays.get(start, ()), registry()
+        for replay in replays:
+            if replay.registry is now and (state := replay.prepared(arrays, arena)):
+                break
+        else:
+            replay, state = self._recorded(start, arrays, arena, self._families)
+        if not replays or replay is not replays[0]:
+            others = [each for each in replays if each is not replay and each.registry is now]
+            self._replays[start] = (replay, *others[: _MAX_RECORDINGS - 1])
+        return replay, state
+
+    def _recorded(
+        self, start: int, arrays: dict[ir.Value, Any], arena: Arena, families: Families
+    ) -> tuple[Replay, State]:
+        with fewer_collections():
+            replay = Replay(record(self.schedule, start, arrays), families, self._has_open_axes)
+        state = replay.prepared(arrays, arena)
+        assert state is not None
+        return replay, state
 
     def _keep(self, results: Mapping[ir.Value, Any], arrays: dict[ir.Value, Any]) -> None:
         for value, result in results.items():

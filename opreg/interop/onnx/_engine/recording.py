@@ -1,35 +1,41 @@
-"""Records the operator calls of a stretch of nodes, for the sizes of the arrays at hand.
+"""Records the operator calls of a stretch of nodes, with the arrays' sizes left open.
 
 All that follows from sizes and constants alone, such as the chains of Shape, Gather and Concat that
-exporters write, is computed now and leaves no step. A recording stops before the first node that
-it cannot take.
+exporters write, becomes formulas and leaves no step. A recording stops before the first node that
+it cannot take. A node that needs a size to be fixed gets a recording of its own, so that the
+others still serve all sizes.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from opreg.extend import make_plan
-from opreg.interop.onnx._engine.host import Host
+from opreg.extend import Array, make_plan
+from opreg.interop.onnx._engine.host import Host, Task
+from opreg.interop.onnx._engine.imports import Import, Imports, Reading
 from opreg.interop.onnx._engine.plans import settings_for
 from opreg.interop.onnx._engine.schedule import Schedule
-from opreg.interop.onnx._lowering.recorder import Decline, Recorder, Step
-from opreg.interop.onnx._lowering.table import lowering_of
-from opreg.interop.onnx._lowering.tensor import Buffer, Sizes, Tensor, is_numeric, memory_order
+from opreg.interop.onnx._lowering.from_sizes import computed, derived
+from opreg.interop.onnx._lowering.recorder import Decline, Derivation, Recorder, Step
+from opreg.interop.onnx._lowering.table import Lowering, lowering_of
+from opreg.interop.onnx._lowering.tensor import Buffer, Tensor, is_numeric
 from opreg.interop.onnx._reading.graphs import is_foldable, naming_node
+from opreg.sizes import Fixing, Formulas, fixed, present, sizes_in
 
 
 def _run(step: Step, recorder: Recorder) -> None:
     """Run on NumPy's kernels, since compiling one for a single call would take longer."""
-    problem = step.problem
+    problem = fixed(step.problem)
     plan = make_plan(problem, settings_for(problem, recorder.settings._replace(backend="numpy")))
     arrays = {name: recorder.need(tensor) for name, tensor in step.inputs.items()}
     if step.guard:
-        step.guard(*map(arrays.get, plan.argument_names))
+        check, name, number = step.guard
+        check(arrays[name], number)
     arrays |= {name: plan.pack(name, arrays[name]) for name in problem.constants}
     results = problem.split(plan.run([*map(arrays.get, plan.argument_names)]))
     for output, result in zip(step.outputs, results, strict=True):
@@ -58,63 +64,38 @@ def fold(
     return [Tensor.of(results.get(value, left_out)) for value in node.outputs]
 
 
-class Import(NamedTuple):
-    """An array that a recording reads. Transposed by `order`, its elements are the buffer's."""
-
-    value: ir.Value
-    buffer: Buffer
-    order: Sizes
-
-
 @dataclass(eq=False)
 class Recording:
     """The calls that stand for the nodes from `start` up to `stop`.
 
     Attributes:
+        formulas: Of the open sizes. Their tape takes what `readings` finds in the arrays.
         exports: The values that later nodes or the caller need.
         why_stopped: What the node at `stop` has, if its lowering declined it.
     """
 
     start: int
     stop: int
+    formulas: Formulas
+    readings: list[Reading]
     imports: list[Import]
+    derivations: list[Derivation]
     steps: list[Step]
     exports: dict[ir.Value, Tensor]
     why_stopped: str
 
 
-class _Imports(dict[Buffer, Import]):
-    """The arrays that a recording has read so far."""
-
-    def __init__(self, schedule: Schedule, arrays: Mapping[ir.Value, Any]) -> None:
-        self._schedule, self._arrays = schedule, arrays
-
-    def add(self, value: ir.Value) -> Tensor:
-        if not is_numeric(array := self._arrays[value]):
-            raise Decline("strings, a sequence or an optional")
-        order = memory_order(array.shape, array.strides)
-        tensor = Tensor.new(array.shape, array.dtype, order)
-        self[tensor.buffer] = Import(value, tensor.buffer, order)
-        if self._schedule.is_read_ahead(value, array):
-            self.reveal(tensor.buffer)
-        return tensor
-
-    def reveal(self, buffer: Buffer) -> None:
-        """Make an import's contents known. From now on they are part of the key of a recording."""
-        if buffer not in self:
-            raise Decline("an input that is computed from the data")
-        value, _, order = self[buffer]
-        self._schedule.read_ahead(value, self._arrays[value])
-        buffer.known = self._arrays[value].transpose(order).flatten()
+def _on_host(task: Task, *arrays: Array) -> list[Array]:
+    return [*task.run(arrays).values()]
 
 
-class _Tape:
+class _Draft:
     """The state of a recording that is being made."""
 
     def __init__(self, schedule: Schedule, arrays: Mapping[ir.Value, Any]) -> None:
-        self._schedule = schedule
+        self._schedule, self.formulas = schedule, Formulas()
         self.tensors: dict[ir.Value, Tensor] = {}
-        self.imports = _Imports(schedule, arrays)
+        self.imports = Imports(schedule, arrays, self.formulas)
         self.recorder = Recorder(schedule.settings, schedule.opset, self.imports.reveal)
 
     def _tensor(self, value: ir.Value) -> Tensor:
@@ -126,14 +107,35 @@ class _Tape:
         inputs = [
             None if each is None else made(each) or self._tensor(each) for each in node.inputs
         ]
-        outputs = self._schedule.precedents.apply(self.recorder, node, inputs, self._lower)
-        self.tensors.update(zip(node.outputs, outputs, strict=False))
+        self.tensors.update(zip(node.outputs, self._lower(node, inputs), strict=False))
 
     def _lower(self, node: ir.Node, inputs: Sequence[Tensor | None]) -> Sequence[Tensor]:
-        is_known = all(each is None or each.buffer.known is not None for each in inputs)
-        if is_known and is_foldable(node):
+        given, lower = [*filter(None, inputs)], self._schedule.lowerings.get(node)
+        if not (all(each.buffer.is_determined for each in given) and is_foldable(node)):
+            return self._apply(lower, node, inputs)
+        is_scale = node.op_type == "Cast" and node.outputs[0] in self._schedule.scales
+        if is_scale and (numbers := given[0].numbers):
+            # A head's width hardly ever changes, so to fix it need not end the recording.
+            steady = [present(size) for size in numbers if size == present(size)]
+            inputs = given = [Tensor.of_sizes(steady, given[0].shape, given[0].dtype)]
+        if all(each.is_known for each in given):
             return fold(self.recorder, self._schedule.host, node, inputs)
-        lower = self._schedule.lowerings.get(node)
+        if lower is not None and lower.makes_views:
+            return self._apply(lower, node, inputs)
+        with naming_node(node):
+            if result := computed(node, inputs):
+                return [result]
+        if any(sizes_in(each.shape) for each in given):  # it may be large, and a kernel is quicker
+            with suppress(Decline):
+                return self._apply(lower, node, inputs)
+        run = partial(_on_host, self._schedule.host.task(node))
+        with naming_node(node):
+            result = derived(self.recorder, node, inputs, run)
+        return [result] if result else self._apply(lower, node, inputs)
+
+    def _apply(
+        self, lower: Lowering | None, node: ir.Node, inputs: Sequence[Tensor | None]
+    ) -> Sequence[Tensor]:
         if lower is None:
             raise Decline("")
         with naming_node(node):
@@ -143,7 +145,7 @@ class _Tape:
         """Give each of the graph's outputs a C-contiguous buffer that is no other output's."""
         taken = set(self.imports)
         for value, tensor in exports.items():
-            if value.is_graph_output() and tensor.buffer.known is None:
+            if value.is_graph_output() and not tensor.buffer.is_determined:
                 is_whole = tensor.is_dense and tensor.size == tensor.buffer.size
                 if tensor.buffer in taken or not is_whole:
                     self.recorder.node = value.producer() or self.recorder.node
@@ -163,20 +165,39 @@ def _useful(steps: Sequence[Step], exports: Iterable[Tensor]) -> list[Step]:
     return kept[::-1]
 
 
+def _needed(derivations: Sequence[Derivation], read: set[Buffer]) -> list[Derivation]:
+    """Return those that fill a buffer that is read, and add what they read."""
+    kept = []
+    for each in reversed(derivations):
+        if not read.isdisjoint(each.buffers):
+            read.update(one.buffer for one in each.arguments if isinstance(one, Tensor))
+            kept.append(each)
+    return kept[::-1]
+
+
 def record(schedule: Schedule, start: int, arrays: Mapping[ir.Value, Any]) -> Recording:
     """Record from one node on, given the arrays of the values that were computed before it."""
-    tape, stop, why_stopped = _Tape(schedule, arrays), start, ""
-    while stop < schedule.horizons[start]:
+    draft, stop, why_stopped = _Draft(schedule, arrays), start, ""
+    formulas = draft.formulas
+    while stop < schedule.horizons[start] and not formulas.has_fixed:
+        formulas.may_fix = stop == start
         try:
-            tape.add(schedule.nodes[stop])
-        except Decline as reason:
+            draft.add(schedule.nodes[stop])
+        except (Decline, Fixing) as reason:
             why_stopped = str(reason)
             break
         stop += 1
-    exports = {value: tape.tensors[value] for value in schedule.outliving(start, stop)}
-    tape.own_copies(exports)
-    steps = _useful(tape.recorder.steps, exports.values())
+    formulas.may_fix = True
+    exports = {value: draft.tensors[value] for value in schedule.outliving(start, stop)}
+    draft.own_copies(exports)
+    steps = _useful(draft.recorder.steps, exports.values())
     read = {tensor.buffer for step in steps for tensor in step.inputs.values()}
     read.update(tensor.buffer for tensor in exports.values())
-    imports = [each for buffer, each in tape.imports.items() if buffer in read]
-    return Recording(start, stop, imports, steps, exports, why_stopped)
+    derivations = _needed(draft.recorder.derivations, read)
+    imports = [
+        i for buffer, i in draft.imports.items() if buffer in read and not buffer.is_determined
+    ]
+    readings = draft.imports.readings
+    return Recording(
+        start, stop, formulas, readings, imports, derivations, steps, exports, why_stopped
+    )

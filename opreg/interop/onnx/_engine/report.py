@@ -1,17 +1,19 @@
 """The table that `Session.explain` returns."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import onnx_ir as ir
 
 from opreg import NoKernelError, Problem
-from opreg.extend import Rows, Settings, Table, chosen_for
+from opreg.extend import Rows, Settings, Table
 from opreg.interop.onnx._engine.plans import settings_for
 from opreg.interop.onnx._engine.program import HostStep
-from opreg.interop.onnx._engine.recording import Recording
+from opreg.interop.onnx._engine.replay import Replay
 from opreg.interop.onnx._lowering.recorder import Step
 from opreg.interop.onnx._reading.graphs import origins
+from opreg.sizes import present, with_sizes
 
 
 @dataclass(frozen=True)
@@ -36,17 +38,17 @@ def _nodes(*nodes: ir.Node) -> tuple[tuple[str, str], ...]:
 
 def _drops_to_float(step: Step) -> bool:
     """Say whether a step turns bytes that the model has computed into floats."""
-    variables = (each for each in step.inputs.values() if each.buffer.known is None)
+    variables = (each for each in step.inputs.values() if not each.is_known)
     return step.output.dtype.kind == "f" and any(
         each.dtype in ("int8", "uint8") for each in variables
     )
 
 
-def _row(step: Step, settings: Settings) -> Row:
-    problem = step.problem
-    own = settings_for(problem, settings)
+def _row(step: Step, choose: Callable[[], Any], settings: Settings) -> Row:
+    problem = with_sizes(step.problem, present)
+    own = settings_for(problem, settings) if settings.backend else settings
     try:
-        chosen = chosen_for(problem, own)
+        chosen = choose()
     except NoKernelError as error:
         return Row(_nodes(step.node), problem, "none", " ".join(str(error).split()))
     fused = [problem.params.get("activation"), "residual" in problem.inputs and "residual"]
@@ -61,10 +63,10 @@ def _row(step: Step, settings: Settings) -> Row:
     return Row(_nodes(step.node), problem, chosen.kernel, ", ".join(notes))
 
 
-def _rows(parts: Iterable[Recording | HostStep], settings: Settings) -> Iterator[Row]:
+def _rows(parts: Iterable[Replay | HostStep], settings: Settings) -> Iterator[Row]:
     for part in parts:
-        if isinstance(part, Recording):
-            yield from (_row(step, settings) for step in part.steps)
+        if isinstance(part, Replay):
+            yield from (_row(step, choose, settings) for step, choose in part.choices())
         else:
             yield Row(_nodes(*part.nodes), None, part.runner, part.note)
 
@@ -72,7 +74,7 @@ def _rows(parts: Iterable[Recording | HostStep], settings: Settings) -> Iterator
 class Report(Rows[Row]):
     """The steps of a run, in order. It prints as a table."""
 
-    def __init__(self, parts: Iterable[Recording | HostStep], settings: Settings) -> None:
+    def __init__(self, parts: Iterable[Replay | HostStep], settings: Settings) -> None:
         super().__init__(list(_rows(parts, settings)))
 
     def table(self) -> Table:

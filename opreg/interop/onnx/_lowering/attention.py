@@ -3,6 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
+from opreg.extend import Array
 from opreg.interop.onnx._lowering.axes import need_floats
 from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term, cast, widened
 from opreg.interop.onnx._lowering.moving import concatenated
@@ -23,6 +24,10 @@ def _in_heads(recorder: Recorder, x: Tensor, heads: int | None) -> Tensor:
     if x.ndim != 3 or heads is None or heads < 1 or x.shape[2] % heads:
         raise Decline(f"shape {x.shape} for {heads} heads")
     return recorder.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)).moveaxis(2, 1)
+
+
+def _seen(queries: int, keys: int, new: int) -> list[Array]:
+    return [np.tri(queries, keys, keys - new, bool)]
 
 
 @lowers("Attention")
@@ -56,7 +61,9 @@ def _attention(
         raise Decline(f"a mask of {mask.dtype}")
     mask = mask and widened(recorder, mask.without_repeats())
     if causal and keys > new > 1:  # the queries come after the cache, which `causal` cannot say
-        is_seen = Tensor.of(np.tri(queries, keys, keys - new, bool))
+        [is_seen] = recorder.derive(
+            _seen, (queries, keys, new), [((queries, keys), np.dtype(bool))]
+        )
         if mask and mask.dtype == bool:
             mask = chain.booleans(chain("mul", Term.of(is_seen), Term.of(mask)))
         elif mask:

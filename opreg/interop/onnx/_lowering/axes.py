@@ -13,7 +13,7 @@ import numpy as np
 from opreg.extend import Array
 from opreg.interop.onnx._lowering.elementwise.expressions import FLOATS
 from opreg.interop.onnx._lowering.recorder import Decline, Recorder
-from opreg.interop.onnx._lowering.tensor import Tensor, inverse
+from opreg.interop.onnx._lowering.tensor import Picks, Tensor, inverse
 
 
 def order_of(x: Tensor) -> list[int]:
@@ -53,14 +53,14 @@ def _picked_view(x: Tensor, axis: int, positions: Array) -> Tensor | None:
     """Return a view of some positions on an axis, if they are evenly spaced."""
     count = len(positions)
     if not count:
-        return x.slice(axis, range(0))
+        return x.slice(axis, Picks(0, 0))
     first = int(positions[0])
     step = int(positions[1]) - first if count > 1 else 1
     if count > 2 and (np.diff(positions) != step).any():
         return None
     if step:
-        return x.slice(axis, range(first, first + count * step, step))
-    return x.slice(axis, range(first, first + 1)).broadcast_to(with_size(x.shape, axis, count))
+        return x.slice(axis, Picks(first, count, step))
+    return x.slice(axis, Picks(first, 1)).broadcast_to(with_size(x.shape, axis, count))
 
 
 def resampled(

@@ -16,7 +16,7 @@ from opreg.interop.onnx._lowering.axes import need_floats
 from opreg.interop.onnx._lowering.elementwise.expressions import FLOATS, Chain, Term
 from opreg.interop.onnx._lowering.recorder import Decline, Recorder, attributes_of
 from opreg.interop.onnx._lowering.table import lowers
-from opreg.interop.onnx._lowering.tensor import Sizes, Tensor, inverse
+from opreg.interop.onnx._lowering.tensor import Sizes, Tensor, broadcast_shape, inverse
 from opreg.interop.onnx._lowering.windows import convolution_params, transposed_params
 from opreg.interop.onnx._reading.graphs import FUSED
 
@@ -94,7 +94,7 @@ def product_shape(a: Tensor, b: Tensor) -> Sizes:
     pairs = zip(a.shape[-3::-1], b.shape[-3::-1], strict=False)
     if a.shape[-1] != b.shape[-2] or any(1 not in pair and pair[0] != pair[1] for pair in pairs):
         raise ShapeError(f"cannot multiply shape {a.shape} by {b.shape}")
-    return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    return (*broadcast_shape([a.shape[:-2], b.shape[:-2]]), a.shape[-2], b.shape[-1])
 
 
 def _as_it_lies(x: Tensor) -> tuple[Tensor, bool]:
@@ -107,7 +107,7 @@ def _as_it_lies(x: Tensor) -> tuple[Tensor, bool]:
 def matmul(recorder: Recorder, a: Tensor, b: Tensor) -> Tensor:
     if not (a.ndim and b.ndim):
         raise ShapeError(f"cannot multiply shape {a.shape} by {b.shape}")
-    if b.ndim == 2 and b.size and b.buffer.known is not None:
+    if b.ndim == 2 and b.size and b.is_known:
         return _by_one_matrix(recorder, recorder.node, a, b)
     left = a if a.ndim > 1 else recorder.reshape(a, (1, a.size))
     right = b if b.ndim > 1 else recorder.reshape(b, (b.size, 1))

@@ -1,7 +1,8 @@
 """The nodes that copy data: Concat, Tile, DepthToSpace, SpaceToDepth, Pad and Gather."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -20,7 +21,8 @@ from opreg.interop.onnx._lowering.recorder import (
     integers,
 )
 from opreg.interop.onnx._lowering.table import lowers
-from opreg.interop.onnx._lowering.tensor import Tensor
+from opreg.interop.onnx._lowering.tensor import Picks, Tensor
+from opreg.sizes import largest, sizes_in, smallest
 
 _MODES = {"constant": "zeros", "edge": "replicate", "reflect": "reflect", "wrap": "circular"}
 
@@ -28,7 +30,20 @@ _MODES = {"constant": "zeros", "edge": "replicate", "reflect": "reflect", "wrap"
 def _claim_on_order(part: Tensor) -> tuple[int, bool, int]:
     """The result lies in memory as the part does that ranks highest here."""
     moving = sum(size > 1 for size in part.without_repeats().shape)
-    return moving, part.buffer.known is None, part.size
+    return moving, not part.is_known, part.size
+
+
+def _rearranged(parts: Sequence[Tensor], arrange: Callable[..., Any]) -> Tensor | None:
+    """If the parts are a few numbers, some of them open, arrange them as a function does arrays."""
+    numbers: list[Any] = []
+    places = []
+    for part in parts:
+        if (own := part.numbers) is None:
+            return None
+        places.append(np.arange(len(numbers), len(numbers) + len(own)).reshape(part.shape))
+        numbers += own
+    picks = np.asarray(arrange(*places))
+    return Tensor.of_sizes([numbers[at] for at in picks.flat], picks.shape, parts[0].dtype)
 
 
 def _joined(recorder: Recorder, parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -39,7 +54,7 @@ def _joined(recorder: Recorder, parts: Sequence[Tensor], axis: int) -> Tensor:
         return _joined(recorder, [_joined(recorder, batch, axis) for batch in batches], axis)
     edges = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
     result = new_like(max(parts, key=_claim_on_order), with_size(parts[0].shape, axis, edges[-1]))
-    targets = (result.slice(axis, range(*ends)) for ends in itertools.pairwise(edges))
+    targets = (result.slice(axis, Picks.between(*ends)) for ends in itertools.pairwise(edges))
     recorder.assemble(list(zip(parts, targets, strict=True)))
     return result
 
@@ -58,8 +73,10 @@ def concatenated(recorder: Recorder, parts: Sequence[Tensor], axis: int) -> Tens
             raise DTypeError(f"cannot join {first.dtype} and {part.dtype}")
         if part.ndim != first.ndim or with_size(part.shape, axis) != with_size(first.shape, axis):
             raise ShapeError(f"cannot join shapes {first.shape} and {part.shape} on axis {axis}")
-    if all(part.buffer.known is not None for part in parts):
+    if all(part.is_known for part in parts):
         return Tensor.of(np.concatenate([recorder.need(part) for part in parts], axis))
+    if joined := _rearranged(parts, lambda *places: np.concatenate(places, axis)):
+        return joined
     return _joined(recorder, [part for part in parts if part.shape[axis]] or [first], axis)
 
 
@@ -68,7 +85,7 @@ def _tile(recorder: Recorder, node: ir.Node, x: Tensor, repeats: Tensor, *axis: 
     if axis:
         raise Decline("the inputs of opset 1")
     counts = integers(recorder, "repeats", repeats) or []
-    if len(counts) != x.ndim or min(counts, default=0) < 0:
+    if len(counts) != x.ndim or any(count < 0 for count in counts):
         raise ParamError(f"repeats {brief(counts)} do not fit an input of shape {x.shape}")
     return repeated(recorder, x, counts, whole=True)
 
@@ -135,8 +152,9 @@ def surrounded(
     borders = []
     for axis in result.order:  # the outermost first, so that its borders are single runs
         start, stop = befores[axis], befores[axis] + x.shape[axis]
-        borders += [inside.slice(axis, each) for each in (range(start), range(stop, shape[axis]))]
-        inside = inside.slice(axis, range(start, stop))
+        sides = Picks(0, start), Picks.between(stop, shape[axis])
+        borders += [inside.slice(axis, each) for each in sides]
+        inside = inside.slice(axis, Picks(start, x.shape[axis]))
     recorder.assemble([(x, inside), *((fill.broadcast_to(each.shape), each) for each in borders)])
     return result
 
@@ -149,6 +167,22 @@ def _picked_from(
         positions = source_positions(size, range(-before, total - before), _MODES[mode])
         x = picked(recorder, x, axis, positions)
     return x
+
+
+def _stretches(size: int, before: int, after: int, mode: str) -> list[tuple[Picks, Picks]]:
+    """Pair the runs of a padded axis with the positions that fill each."""
+    if not (before < size and after < size):  # a border may then pass over the data again
+        runs = padded_runs(int(size), range(-before, size + after), _MODES[mode])
+        return [(Picks.of(a), Picks.of(b)) for a, b in itertools.islice(runs, MAX_PIECES + 1)]
+    left, right = {
+        "edge": (Picks(0, 1), Picks(size - 1, 1)),
+        "reflect": (Picks(before, before, -1), Picks(size - 2, after, -1)),
+        "wrap": (Picks(size - before, before), Picks(0, after)),
+    }[mode]
+    written = Picks(0, before), Picks(before, size), Picks(before + size, after)
+    return [
+        each for each in zip(written, (left, Picks(0, size), right), strict=True) if each[0].count
+    ]
 
 
 def _extended(
@@ -164,8 +198,7 @@ def _extended(
     for axis, (size, before, total) in enumerate(zip(x.shape, befores, shape, strict=True)):
         if size == total:
             continue
-        runs = padded_runs(size, range(-before, total - before), _MODES[mode])
-        stretches = list(itertools.islice(runs, MAX_PIECES + 1))
+        stretches = _stretches(size, before, total - before - size, mode)
         if len(pieces) * len(stretches) > MAX_PIECES:
             return _picked_from(recorder, x, mode, befores, shape)
         pieces = [
@@ -208,19 +241,25 @@ def _pad(
     shape, befores, kept = list(x.shape), [0] * x.ndim, x
     for axis, before, after in zip(padded, widths, widths[len(padded) :], strict=False):
         shape[axis] += before + after
-        befores[axis] = max(before, 0)
-        kept = kept.slice(axis, range(max(-before, 0), x.shape[axis] + min(after, 0)))
-    if min(shape, default=0) < 0:
+        befores[axis] = largest(before, 0)
+        kept = kept.slice(
+            axis, Picks.between(largest(-before, 0), x.shape[axis] + smallest(after, 0))
+        )
+    if any(size < 0 for size in shape):
         raise ShapeError(f"the pads {brief(widths)} cut more than there is of shape {x.shape}")
     if mode == "constant":
         return surrounded(recorder, kept, _fill(recorder, node, x, value), befores, shape)
     return kept if kept.shape == tuple(shape) else _extended(recorder, kept, mode, befores, shape)
 
 
+def _check_index(index: int, size: int) -> None:
+    if not (index < size and -index <= size):
+        raise ShapeError(f"the index {index} is out of range for an axis of size {size}")
+
+
 def _check_range(indices: Array, size: int) -> None:
     for index in (int(indices.min()), int(indices.max())) if indices.size else ():
-        if not -size <= index < size:
-            raise ShapeError(f"the index {index} is out of range for an axis of size {size}")
+        _check_index(index, size)
 
 
 # It picks from a known input itself, since exporters read every size with it.
@@ -231,13 +270,25 @@ def _gather(recorder: Recorder, node: ir.Node, x: Tensor, indices: Tensor) -> Te
     size, known = x.shape[axis], indices.value
     if indices.dtype.kind != "i":
         raise DTypeError(f"indices takes signed integers, got {indices.dtype}")
-    if known is None:
+    if indices.size == 1 and (numbers := indices.numbers):
+        [index] = numbers
+        _check_index(index, size)
+        result = x.slice(axis, Picks(index + size if index < 0 else index, 1))
+    elif known is None:
         result = resampled(recorder, x, axis, recorder.reshape(indices, [indices.size]))
         # `Resample` would take the nearest end for a bad index.
-        recorder.guard(lambda _data, given: _check_range(given, size))
+        recorder.guard(_check_range, "indices", size)
     else:
         _check_range(known, size)
         if (data := x.value) is not None:
             return Tensor.of(np.asarray(data.take(known, axis)))
-        result = picked(recorder, x, axis, known.ravel().astype(np.int64) % max(size, 1))
+        if taken := _rearranged([x], lambda places: places.take(known, axis)):
+            return taken
+        positions = known.ravel().astype(np.int64)
+        if positions.min(initial=0) < 0 and sizes_in(size):
+            result = resampled(recorder, x, axis, Tensor.of(positions))
+        else:
+            result = picked(
+                recorder, x, axis, positions % size if (positions < 0).any() else positions
+            )
     return recorder.reshape(result, with_size(x.shape, axis, *indices.shape))

@@ -7,10 +7,12 @@ import math
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from opreg import ParamError, ShapeError
 from opreg.axes import Lines
+from opreg.extend import Array
 from opreg.interop.onnx._lowering.axes import call_along, need_floats, order_of
 from opreg.interop.onnx._lowering.elementwise.expressions import HALVES, Chain, Term, cast, widened
 from opreg.interop.onnx._lowering.elementwise.formulas import EPSILON
@@ -170,13 +172,18 @@ def _lp_normalization(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
     return compute(recorder, formula, x, [axis_in(node.attributes.get_int("axis", -1), x.ndim)])
 
 
+def _root(count: int, dtype: np.dtype[Any]) -> list[Array]:
+    return [np.array(count**0.5, dtype)]
+
+
 @lowers("MeanVarianceNormalization")
 def _mean_variance_normalization(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
     need_floats(x)
 
     def formula(f: Chain, total: Total, data: Term) -> Term:
         centred = f("sub", data, total("mean", data))
-        deviation = f("div", total("norm", centred), x.count(axes) ** 0.5)
+        [root] = recorder.derive(_root, (x.count(axes), data.dtype), [((), data.dtype)])
+        deviation = f("div", total("norm", centred), Term.of(root))
         return f("div", centred, f("add", deviation, node.attributes.get_float("epsilon", 1e-9)))
 
     axes = axes_in(node.attributes.get_ints("axes", (0, 2, 3)) or range(x.ndim), x.ndim)

@@ -15,6 +15,7 @@ from opreg.interop.onnx._lowering.table import lowers
 from opreg.interop.onnx._lowering.tensor import Tensor, inverse
 from opreg.interop.onnx._lowering.windows import integers_of, window_params
 from opreg.interop.onnx._reading.graphs import is_used
+from opreg.sizes import exceeds, largest, smallest
 
 _MAX_RANK = 3
 
@@ -107,7 +108,7 @@ def _window(node: ir.Node, x: Tensor) -> dict[str, Any]:
     if attributes.get("ceil_mode"):
         params |= _rounded_up(sizes, spans, params)
     for size, pair, span in zip(sizes, params["pad"], spans, strict=True):
-        if span > size + sum(pair):
+        if size < span - sum(pair):
             raise Decline("a window larger than the padded data")
     return params
 
@@ -121,13 +122,19 @@ def _rounded_up(sizes: Sequence[int], spans: list[int], params: dict[str, Any]) 
     exact = []
     for size, span, stride, pad in zip(sizes, spans, params["stride"], params["pad"], strict=True):
         last_start = -(-(size + sum(pad) - span) // stride) * stride - pad[0]
-        last_start -= stride * (last_start >= size)
+        last_start -= stride * exceeds(last_start + 1, size)
         exact.append((pad[0], last_start + span - size))
-    extended = {"pad": tuple(map(max, exact, params["pad"]))}
+    ends = [
+        (before, end, after) for (before, end), (_, after) in zip(exact, params["pad"], strict=True)
+    ]
+    extended = {"pad": tuple((before, largest(*rest)) for before, *rest in ends)}
     # Does an average that counts its pads also count what lies past them? PyTorch and ONNX Runtime
     # say no. ONNX's test suite says yes for a dilated window, which PyTorch does not have.
     if not params.get("count_include_pad") or max(params["dilate"]) > 1:
         return extended
     if not any(map(any, params["pad"])):
         return extended | {"count_include_pad": False}
-    return {"pad": tuple(map(min, exact, params["pad"])), "pooling_convention": "full"}
+    return {
+        "pad": tuple((before, smallest(*rest)) for before, *rest in ends),
+        "pooling_convention": "full",
+    }

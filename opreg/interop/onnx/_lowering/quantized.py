@@ -19,7 +19,7 @@ from opreg.interop.onnx._lowering.layers import matmul
 from opreg.interop.onnx._lowering.pooling import pool
 from opreg.interop.onnx._lowering.recorder import Decline, Recorder, attributes_of
 from opreg.interop.onnx._lowering.table import lowers
-from opreg.interop.onnx._lowering.tensor import Tensor
+from opreg.interop.onnx._lowering.tensor import Picks, Tensor
 from opreg.interop.onnx._lowering.windows import convolution_params, integers_of, transposed_params
 from opreg.interop.onnx._reading.graphs import FUSED
 
@@ -112,7 +112,7 @@ def _transposed(recorder: Recorder, node: ir.Node, *given: Tensor | None) -> Ten
     result = Tensor.new(whole, phases.dtype, (0, *range(2, rank + 2), 1))
     recorder.assemble([(source, recorder.reshape(result, source.shape))])
     for axis, picks in enumerate(kept, 2):
-        result = result.slice(axis, picks)
+        result = result.slice(axis, Picks.of(picks))
     return result
 
 

@@ -7,11 +7,13 @@ their place.
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
 from opreg import DTypeError, ParamError, Problem
-from opreg.extend import Array, Settings, brief, naming, recalled_problem, registry
+from opreg.extend import Array, Settings, brief, naming, params_key, problem_of_call, registry
 from opreg.interop.onnx._lowering.tensor import Buffer, Tensor
+from opreg.sizes import identity, replaced, sizes_in
 
 MAX_SOURCES = 8  # as many inputs as `Assemble` has
 MAX_PIECES = 1024  # for one call of it, as each takes time to plan
@@ -26,7 +28,8 @@ class Step(NamedTuple):
 
     Attributes:
         params: As the lowering gave them. Unlike the problem's, a pad "same" is still that word.
-        guard: Is given the call's inputs in each run, and raises if their contents are wrong.
+        guard: A function, the name of an input and a number. In each run the function gets that
+            input and that number, and raises if the contents are wrong.
     """
 
     node: ir.Node
@@ -34,11 +37,22 @@ class Step(NamedTuple):
     inputs: dict[str, Tensor]
     outputs: tuple[Tensor, ...]
     params: dict[str, Any]
-    guard: Callable[..., None] | None = None
+    guard: tuple[Callable[[Array, int], None], str, int] | None = None
 
     @property
     def output(self) -> Tensor:
         return self.outputs[0]
+
+
+class Derivation(NamedTuple):
+    """Fills buffers for each size: `function(*arguments)` returns their contents.
+
+    It gets an int for each open size among the arguments, and an array for each tensor.
+    """
+
+    function: Callable[..., Sequence[Array]]
+    arguments: Sequence[Any]
+    buffers: Sequence[Buffer]
 
 
 class Recorder:
@@ -46,7 +60,6 @@ class Recorder:
 
     Attributes:
         node: The node that is being lowered.
-        copies: The contiguous copy of each view that has needed one, by its buffer and place.
     """
 
     node: ir.Node
@@ -56,7 +69,10 @@ class Recorder:
     ) -> None:
         self.settings, self._opset, self._reveal = settings, opset, reveal
         self.steps: list[Step] = []
-        self.copies: dict[tuple[Buffer, Hashable], Tensor] = {}
+        self.derivations: list[Derivation] = []
+        self._copies: dict[tuple[Buffer, Hashable], Tensor] = {}
+        self._derived: dict[Hashable, list[Tensor]] = {}
+        self._problems: dict[Hashable, Problem] = {}
 
     @property
     def opset(self) -> int:
@@ -69,11 +85,44 @@ class Recorder:
         If the model computes them from its data, the recording ends before this node, and the next
         one is made for those contents. To use contents only if they come free, read `tensor.value`.
         """
-        if tensor.buffer.known is None and self._reveal:
-            self._reveal(tensor.buffer)
+        buffer = self._revealed(tensor)
+        if buffer.sizes is not None:
+            buffer.hold([*map(int, buffer.sizes)])
+        replaced(tensor.place, int)
         contents = tensor.value
         assert contents is not None
         return contents
+
+    def numbers(self, tensor: Tensor) -> list[Any]:
+        """Do as `need` for a tensor of integers, but return a flat list, and leave sizes open."""
+        self._revealed(tensor)
+        found = tensor.numbers
+        return self.need(tensor).ravel().tolist() if found is None else found
+
+    def _revealed(self, tensor: Tensor) -> Buffer:
+        buffer = tensor.buffer
+        if buffer.known is None and buffer.sizes is None and self._reveal:
+            self._reveal(buffer)
+        return buffer
+
+    def derive(
+        self,
+        function: Callable[..., Sequence[Array]],
+        arguments: Sequence[Any],
+        specs: Sequence[tuple[Sequence[int], np.dtype[Any]]],
+    ) -> list[Tensor]:
+        """Return tensors of these shapes and dtypes, which a `Derivation` fills.
+
+        If no argument is open or a tensor, the function is called now, and its results are known.
+        """
+        if not sizes_in(arguments) and not any(isinstance(each, Tensor) for each in arguments):
+            return [*map(Tensor.of, function(*replaced([*arguments], int)))]
+        if (key := (function, identity(arguments))) not in self._derived:
+            self._derived[key] = made = [Tensor.new(*spec) for spec in specs]
+            for tensor in made:
+                tensor.buffer.is_derived = tensor.buffer.known is None
+            self.derivations.append(Derivation(function, arguments, [t.buffer for t in made]))
+        return self._derived[key]
 
     def problem(
         self, operator: str, inputs: Mapping[str, Tensor | None], /, **params: Any
@@ -81,9 +130,16 @@ class Recorder:
         """Return the problem of a call, without recording it. Known inputs count as bound."""
         declared = registry().operator(operator)
         given = {name: tensor for name, tensor in inputs.items() if tensor is not None}
-        constants = [name for name, tensor in given.items() if tensor.buffer.known is not None]
-        with naming(declared.name):
-            return recalled_problem(declared, given, params, self.settings, constants)
+        constants = [name for name, tensor in given.items() if tensor.is_known]
+        spelling = params_key(replaced(params, lambda size: [None, size.slot]))
+        specs = [(name, identity(tensor.shape), tensor.dtype) for name, tensor in given.items()]
+        key = operator, spelling or object(), *constants, *specs
+        if key not in self._problems:
+            with naming(declared.name):
+                self._problems[key] = problem_of_call(
+                    declared, given, params, self.settings, constants
+                )
+        return self._problems[key]
 
     def call(self, operator: str, inputs: Mapping[str, Tensor | None], /, **params: Any) -> Tensor:
         """Record a call, and return its first result. Inputs are made C-contiguous."""
@@ -95,9 +151,9 @@ class Recorder:
         self.steps.append(Step(self.node, problem, dense, outputs, params))
         return outputs[0]
 
-    def guard(self, check: Callable[..., None]) -> None:
+    def guard(self, check: Callable[[Array, int], None], name: str, number: int) -> None:
         """Give the last call a `Step.guard`."""
-        self.steps[-1] = self.steps[-1]._replace(guard=check)
+        self.steps[-1] = self.steps[-1]._replace(guard=(check, name, number))
 
     def assemble(self, pieces: Sequence[tuple[Tensor, Tensor]]) -> None:
         """Record the copies that fill a tensor from `Tensor.new`.
@@ -132,10 +188,11 @@ class Recorder:
             return tensor
         if (known := tensor.value) is not None:
             return Tensor.of(known.copy())
-        key = tensor.buffer, tensor.place
-        if key not in self.copies:
-            self.copies[key] = self.copy(tensor)
-        return self.copies[key]
+        if (numbers := tensor.numbers) is not None:
+            return Tensor.of_sizes(numbers, tensor.shape, tensor.dtype)
+        if (key := (tensor.buffer, identity(tensor.place))) not in self._copies:
+            self._copies[key] = self.copy(tensor)
+        return self._copies[key]
 
     def reshape(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
         """Return a view of another shape, or else a copy."""
@@ -155,15 +212,14 @@ def integers(recorder: Recorder, name: str, tensor: Tensor | None) -> list[int] 
         return None if given is None else list(given)
     if tensor.dtype.kind not in "iu":
         raise DTypeError(f"{name} takes integers, got {tensor.dtype}")
-    values: list[int] = recorder.need(tensor).ravel().tolist()
-    return values
+    return recorder.numbers(tensor)
 
 
 def axis_in(axis: int, rank: int) -> int:
     """Check an axis, which may count from the end, and return it counted from the start."""
     if not -rank <= axis < rank:
         raise ParamError(f"axis {axis} is out of range for {rank} axes")
-    return axis % rank
+    return int(axis) % rank
 
 
 def axes_in(axes: Iterable[int], rank: int) -> list[int]:

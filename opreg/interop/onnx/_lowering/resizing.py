@@ -15,13 +15,18 @@ from opreg.interop.onnx._lowering.moving import surrounded
 from opreg.interop.onnx._lowering.recorder import Decline, Recorder, axes_in, integers
 from opreg.interop.onnx._lowering.table import lowers
 from opreg.interop.onnx._lowering.tensor import Tensor
+from opreg.sizes import sizes_in
 
 _MAX_LENGTH = 2**27  # of a resized axis, whose tables then take gigabytes
+_MOST_REPEATS, _LONGEST_REPEATED = 16, 2**16  # up to which float32 finds each nearest pixel
 _CROP = "tf_crop_and_resize"
 
 
 class _Axis(NamedTuple):
-    """One axis, before and after. `start` and `end` bound the crop, as fractions of the input."""
+    """One axis, before and after. `start` and `end` bound the crop, as fractions of the input.
+
+    While `old` or `new` is open, a `scale` of None stands for their ratio.
+    """
 
     old: Any
     new: Any
@@ -164,18 +169,28 @@ def _reals(recorder: Recorder, tensor: Tensor | None) -> list[float]:
 def _by_scales(olds: Sequence[int], scales: Sequence[float]) -> list[_Axis]:
     if len(scales) != len(olds) or not all(0 < scale < math.inf for scale in scales):
         raise ParamError(f"{len(olds)} axes take as many positive scales, got {brief(scales)}")
-    axes = [_Axis(old, 0, scale) for old, scale in zip(olds, scales, strict=True)]
-    return [each._replace(new=int(_single_precision(each)(each.old * each.scale))) for each in axes]
+    return [_Axis(old, _scaled(old, scale), scale) for old, scale in zip(olds, scales, strict=True)]
+
+
+def _scaled(old: int, scale: float) -> int:
+    top, bottom = float(scale).as_integer_ratio()
+    if sizes_in(old) and old * top < 2**24:  # float32 does not round it
+        return old * top // bottom
+    return int(_single_precision(_Axis(old, 0, scale))(old * scale))
+
+
+def _with_scale(old: int, new: int, scale: float | None = None) -> _Axis:
+    if scale is None and not sizes_in((old, new)):
+        scale = new / old if old else 1.0
+    return _Axis(old, new, scale)
 
 
 def _by_sizes(olds: Sequence[int], sizes: Sequence[int], policy: str) -> list[_Axis]:
-    if len(sizes) != len(olds) or min(sizes) < 0:
+    if len(sizes) != len(olds) or any(size < 0 for size in sizes):
         raise ParamError(f"{len(olds)} axes take as many sizes, none negative, got {brief(sizes)}")
-    axes = [
-        _Axis(old, new, new / old if old else 1.0) for old, new in zip(olds, sizes, strict=True)
-    ]
     if policy == "stretch":
-        return axes
+        return [*map(_with_scale, olds, sizes)]
+    axes = [*map(_with_scale, map(int, olds), map(int, sizes))]
     scale = (min if policy == "not_larger" else max)(each.scale for each in axes)
     return [_Axis(old, int(old * scale + 0.5), scale) for old in olds]
 
@@ -198,9 +213,32 @@ def _repeats_each(positions: Array, old: int) -> bool:
     return count > 0 and not rest and (np.arange(old) == positions.reshape(old, count).T).all()
 
 
+def _tables(method: _Method, dtype: Any, old: int, new: int, scale: float | None) -> list[Array]:
+    """Return the indices for an axis that is not cropped, and any weights."""
+    axis = _with_scale(old, new, scale)
+    if method.filter is None:
+        return [_nearest(method, axis)]
+    indices, weights = method.filter.taps(_places_of(method.transform, axis), axis)
+    return [indices, weights.astype(dtype)]
+
+
+def _repeats(method: _Method, axis: _Axis) -> int | None:
+    """Return how often an open axis has each element repeated, if it has that at all lengths."""
+    if method.filter or method.transform == "align_corners" or axis.new > _LONGEST_REPEATED:
+        return None
+    count = next((n for n in range(2, _MOST_REPEATS + 1) if axis.new == n * axis.old), None)
+    if count is None or axis.scale not in (None, count):
+        return None
+    return count if _repeats_each(_nearest(method, _Axis(3, 3 * count, count)), 3) else None
+
+
+def _changes(axis: _Axis) -> bool:
+    return axis[2:] not in ((1, 0, 1), (None, 0, 1)) or axis.new != axis.old
+
+
 def _resized(recorder: Recorder, x: Tensor, axes: dict[int, _Axis], method: _Method) -> Tensor:
     shape = [axes[number].new if number in axes else old for number, old in enumerate(x.shape)]
-    axes = {number: each for number, each in axes.items() if each[1:] != (each.old, 1, 0, 1)}
+    axes = {number: each for number, each in axes.items() if _changes(each)}
     if 0 in shape:
         return new_like(x, shape)
     if not x.size or any(each.new > _MAX_LENGTH for each in axes.values()):
@@ -217,12 +255,25 @@ def _resized(recorder: Recorder, x: Tensor, axes: dict[int, _Axis], method: _Met
     counts, befores = [1] * x.ndim, [0] * x.ndim
     for number in shrinking + growing:
         axis = axes[number]
+        is_plain = method.transform != _CROP and not (method.filter and method.filter.antialias)
+        if is_plain and sizes_in(axis):
+            if count := _repeats(method, axis):
+                counts[number] = count
+                continue
+            taps = () if method.filter is None else (2 if method.filter.cubic is None else 4,)
+            specs = [((axis.new, *taps), dtype) for dtype in (np.dtype(np.int64), x.dtype)]
+            tables = recorder.derive(_tables, (method, x.dtype, *axis[:3]), specs[: 1 + len(taps)])
+            x = resampled(recorder, x, number, *tables)
+            continue
+        old, new = int(axis.old), int(axis.new)
+        axis = axis._replace(old=old, new=new, scale=_with_scale(old, new, axis.scale).scale)
         inside = _inside(axis) if method.transform == _CROP else slice(0, None)
         befores[number] = inside.start
         if method.filter:
             indices, weights = method.filter.taps(_places_of(method.transform, axis)[inside], axis)
-            tables = Tensor.of(indices), Tensor.of(weights.astype(x.dtype))
-            x = resampled(recorder, x, number, *tables)
+            x = resampled(
+                recorder, x, number, Tensor.of(indices), Tensor.of(weights.astype(x.dtype))
+            )
         elif _repeats_each(positions := _nearest(method, axis)[inside], axis.old):
             counts[number] = len(positions) // axis.old
         else:

@@ -19,7 +19,7 @@ from opreg.interop.onnx._lowering.layers import matmul, product_shape
 from opreg.interop.onnx._lowering.recorder import Recorder
 from opreg.interop.onnx._lowering.reducing import softmax, softmax_axes
 from opreg.interop.onnx._lowering.table import lowers
-from opreg.interop.onnx._lowering.tensor import Sizes, Tensor, broadcasts
+from opreg.interop.onnx._lowering.tensor import Picks, Sizes, Tensor, broadcasts
 from opreg.interop.onnx._lowering.views import reshaped
 from opreg.interop.onnx._reading.graphs import FUSED
 
@@ -147,13 +147,15 @@ def _with_shared_heads(
     """
     batch, heads, *matrix = x.shape
     if x.strides[1] == 0:
-        return x.slice(1, range(1))
+        return x.slice(1, Picks(0, 1))
     if not (expanded and merged and x.buffer is merged.buffer and x.is_dense and merged.is_dense):
         return x
     if expanded.shape[-2:] != x.shape[-2:] or expanded.strides[-3:-2] != (0,):
         return x
     shared, rest = divmod(heads, expanded.shape[-3])
-    return x if rest else recorder.reshape(expanded.slice(-3, range(1)), (batch, shared, *matrix))
+    return (
+        x if rest else recorder.reshape(expanded.slice(-3, Picks(0, 1)), (batch, shared, *matrix))
+    )
 
 
 def _in_one_call(

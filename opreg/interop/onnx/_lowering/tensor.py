@@ -1,15 +1,15 @@
-"""A value while a graph is recorded: its sizes are known, but as a rule not its contents.
+"""A value while a graph is recorded: its sizes, which may be open, but as a rule not its contents.
 
 A tensor is a strided view of a buffer, as a NumPy array is. So a transpose, a slice and most
 reshapes cost nothing, and an image can be (batch, channels, y, x) to ONNX while it lies
 channels-last in memory.
 """
 
-import functools
+import itertools
 import math
 import sys
 from collections.abc import Collection, Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -17,9 +17,11 @@ from numpy.lib.stride_tricks import as_strided
 
 from opreg import ShapeError
 from opreg.extend import Array, brief
+from opreg.sizes import largest, sizes_in
 
 Sizes = tuple[int, ...]
 
+MAX_NUMBERS = 64  # in a tensor that may hold open sizes, which is room for any shape
 _MAX_AXES = 64
 _MAX_ELEMENTS = sys.maxsize // 16  # NumPy counts bytes, even those of an empty array's other axes
 
@@ -30,23 +32,50 @@ class Buffer:
     Attributes:
         known: The elements, if they are the same whenever the recording is replayed.
         packed: What kernels have made of those elements, for as long as some replay uses it.
-        is_constant: Whether it is a constant of the model, which lives as long as the Session.
-        last_read: Becomes a new object whenever a tensor's `value` is read, which is the only way
-            for a lowering to read the elements.
+        sizes: In place of `known`, the elements if they are a few numbers of which some are open.
+        is_derived: Whether the elements are computed for each size, ahead of the steps.
     """
 
-    __slots__ = ("dtype", "is_constant", "known", "last_read", "packed", "size")
+    __slots__ = ("dtype", "is_derived", "known", "packed", "size", "sizes")
 
     def __init__(self, size: int, dtype: np.dtype[Any], known: Array | None = None) -> None:
         self.size, self.dtype = size, dtype
         self.known = known if size else np.empty(0, dtype)
         self.packed: WeakValueDictionary[Hashable, Any] | None = None
-        self.is_constant = False
-        self.last_read: object = None
+        self.sizes: list[Any] | None = None
+        self.is_derived = False
 
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def is_determined(self) -> bool:
+        """Whether the elements follow from the sizes, and not from the data."""
+        return self.known is not None or self.sizes is not None or self.is_derived
+
+    def hold(self, numbers: list[Any]) -> None:
+        """Set the elements to whole numbers, which may be open."""
+        if sizes_in(numbers):
+            self.sizes = numbers
+        else:
+            self.known, self.sizes = np.array([*map(int, numbers)]).astype(self.dtype), None
+
+
+class Picks(NamedTuple):
+    """Some positions on an axis, as in a `range`, but any of the three may be open."""
+
+    start: Any
+    count: Any
+    step: Any = 1
+
+    @classmethod
+    def between(cls, start: int, stop: int) -> "Picks":
+        return cls(start, largest(stop - start, 0))
+
+    @classmethod
+    def of(cls, positions: range) -> "Picks":
+        return cls(positions.start, len(positions), positions.step)
 
 
 def _check_shape(shape: Sequence[int]) -> None:
@@ -54,9 +83,7 @@ def _check_shape(shape: Sequence[int]) -> None:
         raise ShapeError(f"no array has the shape {brief(tuple(shape))}")
 
 
-@functools.lru_cache(maxsize=256)
 def _dense_strides(shape: Sizes) -> Sizes:
-    _check_shape(shape)
     strides, step = [], 1
     for size in reversed(shape):
         strides.append(step)
@@ -64,10 +91,15 @@ def _dense_strides(shape: Sizes) -> Sizes:
     return tuple(reversed(strides))
 
 
-@functools.lru_cache(maxsize=256)
-def _is_dense(shape: Sizes, strides: Sizes) -> bool:
-    axes = zip(shape, strides, _dense_strides(shape), strict=True)
-    return 0 in shape or all(size == 1 or mine == dense for size, mine, dense in axes)
+def broadcast_shape(shapes: Sequence[Sizes]) -> Sizes:
+    result: list[int] = []
+    for sizes in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
+        first, *others = [size for size in sizes if size != 1] or [1]
+        if any(size != first for size in others):
+            listed = " and ".join(map(str, shapes))
+            raise ShapeError(f"the shapes {listed} do not broadcast together")
+        result.append(first)
+    return tuple(reversed(result))
 
 
 def is_numeric(value: object) -> bool:
@@ -85,11 +117,11 @@ def inverse(order: Sequence[int]) -> Sizes:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
-@functools.lru_cache(maxsize=256)
 def memory_order(shape: Sizes, strides: Sizes) -> Sizes:
     """List the axes from the slowest in memory to the fastest. Unit and broadcast axes lead."""
-    steps = [-abs(stride) if size > 1 else 0 for size, stride in zip(shape, strides, strict=True)]
-    return tuple(sorted(range(len(shape)), key=lambda axis: steps[axis] or -math.inf))
+    moving = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis]]
+    still = [axis for axis in range(len(shape)) if axis not in moving]
+    return (*still, *sorted(moving, key=lambda axis: abs(strides[axis]), reverse=True))
 
 
 class Tensor:
@@ -107,6 +139,7 @@ class Tensor:
         """Make a tensor that fills a buffer of its own, with its axes in this order in memory."""
         if order is not None:
             return cls.new([shape[axis] for axis in order], dtype).transpose(inverse(order))
+        _check_shape(shape)
         return cls(Buffer(math.prod(shape), dtype), tuple(shape), _dense_strides(tuple(shape)))
 
     @classmethod
@@ -118,6 +151,13 @@ class Tensor:
         order = memory_order(array.shape, array.strides)
         tensor = cls.new(array.shape, array.dtype, order)
         tensor.buffer.known = array.transpose(order).ravel()
+        return tensor
+
+    @classmethod
+    def of_sizes(cls, numbers: list[Any], shape: Sequence[int], dtype: np.dtype[Any]) -> "Tensor":
+        """Make a tensor of whole numbers, which may be open."""
+        tensor = cls.new(shape, dtype)
+        tensor.buffer.hold(numbers)
         return tensor
 
     @property
@@ -137,15 +177,30 @@ class Tensor:
         return math.prod(self.shape[axis] for axis in axes)
 
     @property
-    def value(self) -> Array | None:
-        """The contents, if they are known."""
-        if self.buffer.known is None:
-            return None
-        self.buffer.last_read = object()
-        return self.view(self.buffer.known)
+    def is_known(self) -> bool:
+        """Whether its contents are the same at all sizes."""
+        return self.buffer.known is not None and not sizes_in(self.place)
 
     @property
-    def place(self) -> Hashable:
+    def value(self) -> Array | None:
+        """The contents, if they are known."""
+        known = self.buffer.known
+        return None if known is None or sizes_in(self.place) else self.view(known)
+
+    @property
+    def numbers(self) -> list[Any] | None:
+        """The contents in a flat list, if they are a few whole numbers, known or open."""
+        buffer = self.buffer
+        if buffer.dtype.kind not in "bi" or sizes_in(self.place) or self.size > MAX_NUMBERS:
+            return None
+        if buffer.sizes is None:
+            return None if buffer.known is None else self.view(buffer.known).ravel().tolist()
+        if self.is_dense:
+            return buffer.sizes[self.offset : self.offset + self.size]
+        return [buffer.sizes[at] for at in self.view(np.arange(buffer.size)).flat]
+
+    @property
+    def place(self) -> tuple[Sizes, Sizes, int]:
         """Tells this view apart from the other views of its buffer."""
         return self.shape, self.strides, self.offset
 
@@ -161,7 +216,12 @@ class Tensor:
     @property
     def is_dense(self) -> bool:
         """Whether it is C-contiguous, as the inputs of an operator must be."""
-        return _is_dense(self.shape, self.strides)
+        step = 1
+        for size, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
+            if size != 1 and stride != step:
+                return 0 in self.shape
+            step *= size
+        return True
 
     def view(self, elements: Array) -> Array:
         """Return this view of the buffer's elements, which are given as a flat array."""
@@ -182,12 +242,12 @@ class Tensor:
         order.insert(destination % self.ndim, order.pop(source))
         return self.transpose(order)
 
-    def slice(self, axis: int, picks: range) -> "Tensor":
+    def slice(self, axis: int, picks: Picks) -> "Tensor":
         """Keep some positions of one axis. They must lie inside it."""
         shape, strides = list(self.shape), list(self.strides)
-        offset = self.offset + (picks.start * strides[axis] if picks else 0)
-        shape[axis] = len(picks)
-        strides[axis] *= picks.step if len(picks) > 1 else 1
+        offset = self.offset + (picks.start * strides[axis] if picks.count else 0)
+        shape[axis] = picks.count
+        strides[axis] *= picks.step if picks.step != 1 and picks.count > 1 else 1
         return Tensor(self.buffer, tuple(shape), tuple(strides), offset)
 
     def broadcast_to(self, shape: Sequence[int]) -> "Tensor":

@@ -10,7 +10,10 @@ from opreg import ParamError, ShapeError
 from opreg.extend import brief
 from opreg.interop.onnx._lowering.recorder import Decline, Recorder, axes_in, axis_in, integers
 from opreg.interop.onnx._lowering.table import lowers
-from opreg.interop.onnx._lowering.tensor import Tensor
+from opreg.interop.onnx._lowering.tensor import Picks, Tensor
+from opreg.sizes import largest, smallest
+
+_INT64 = np.dtype(np.int64)
 
 
 @lowers("Identity", makes_views=True)
@@ -35,12 +38,12 @@ def _dropout(
 @lowers("Shape", makes_views=True)
 def _shape(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
     part = slice(node.attributes.get_int("start"), node.attributes.get_int("end"))
-    return Tensor.of(np.array(x.shape[part], np.int64))
+    return Tensor.of_sizes([*x.shape[part]], [len(x.shape[part])], _INT64)
 
 
 @lowers("Size", makes_views=True)
 def _size(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
-    return Tensor.of(np.array(x.size, np.int64))
+    return Tensor.of_sizes([x.size], [], _INT64)
 
 
 @lowers("Transpose", makes_views=True)
@@ -63,7 +66,7 @@ def reshaped(recorder: Recorder, x: Tensor, shape: Tensor | None, allows_zero: b
         sizes[: x.ndim] = (size or own for size, own in zip(sizes, x.shape, strict=False))
     if sizes.count(-1) == 1 and (others := -math.prod(sizes)) > 0:
         sizes[sizes.index(-1)] = x.size // others
-    if min(sizes, default=0) < 0 or math.prod(sizes) != x.size:
+    if any(size < 0 for size in sizes) or math.prod(sizes) != x.size:
         raise ShapeError(f"shape {x.shape} cannot become {brief(wanted)}")
     return recorder.reshape(x, sizes)
 
@@ -96,7 +99,7 @@ def _unsqueeze(recorder: Recorder, node: ir.Node, x: Tensor, axes: Tensor | None
 @lowers("Expand", makes_views=True)
 def _expand(recorder: Recorder, node: ir.Node, x: Tensor, shape: Tensor) -> Tensor:
     wanted = integers(recorder, "shape", shape) or []
-    if min(wanted, default=0) < 0:
+    if any(size < 0 for size in wanted):
         raise ShapeError(f"a size cannot be negative, got {brief(wanted)}")
     pairs = itertools.zip_longest(reversed(x.shape), reversed(wanted), fillvalue=1)
     return x.broadcast_to([own if size == 1 else size for own, size in pairs][::-1])
@@ -111,11 +114,16 @@ def _constant_of_shape(recorder: Recorder, node: ir.Node, shape: Tensor) -> Tens
     return _expand(recorder, node, Tensor.of(fill.reshape(())), shape)
 
 
-def _picks(size: int, start: int, end: int, step: int) -> range:
+def _picks(size: int, start: int, end: int, step: int) -> Picks:
     """Clamp a slice as ONNX does. Unlike in Python, a backward slice may start at -size - 1."""
     if step == 0:
         raise ParamError("a step cannot be 0")
-    return range(size)[max(start, -size) : end : step]
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+    start, end = (
+        n + size if n < 0 else n for n in (largest(start, -size), largest(end, -size - 1))
+    )
+    start, end = (smallest(largest(n, low), high) for n in (start, end))
+    return Picks(start, largest(-((start - end) // step), 0), step)
 
 
 @lowers("Slice", makes_views=True)
@@ -142,8 +150,8 @@ def _split(
     size, lengths = x.shape[axis], integers(recorder, "split", split)
     if not lengths:
         most = -(-size // count)
-        lengths = [max(0, min(most, size - part * most)) for part in range(count)]
-    if len(lengths) != count or sum(lengths) != size or min(lengths) < 0:
+        lengths = [largest(0, smallest(most, size - part * most)) for part in range(count)]
+    if len(lengths) != count or sum(lengths) != size or any(n < 0 for n in lengths):
         raise ShapeError(f"an axis of {size} cannot be split in {count} as {brief(lengths)}")
     ends = itertools.pairwise([0, *itertools.accumulate(lengths)])
-    return [x.slice(axis, range(*each)) for each in ends]
+    return [x.slice(axis, Picks.between(*each)) for each in ends]

@@ -17,7 +17,7 @@ import opreg
 from opreg.testing._case import objections
 from opreg_numba._conv.overlap_add import op as overlap_add
 from opreg_numba._jit.routine import Routine
-from opreg_numba._runtime import job, threads
+from opreg_numba._runtime import job, resizing, threads
 from opreg_numba._select.kernels import kernels_for
 from opreg_numba._target.cpu import CPUS
 
@@ -53,6 +53,7 @@ def measure(case, name):
 
 
 def main():
+    resizing._run_tape(), resizing._fill()  # these lay out the tables, which count
     Routine.compile = threads.wake = lambda *_: 0
     job._lead = lambda: lambda *_: 0
     # Its steps, of which there may be one for each pixel, all hold the same memory.

@@ -7,6 +7,7 @@ import random
 import pytest
 
 import opreg
+from opreg.sizes import typical
 from opreg_numba._conv.algorithms import ALGORITHMS
 from opreg_numba._select.planner import Planner
 
@@ -119,5 +120,6 @@ def test_no_kernel_that_was_ruled_out_unplanned_is_cheaper(operator, layout):
         found = opreg.explain(operator, **inputs[operator], **params)
         own = [kernel for kernel in opreg.kernels(operator) if kernel.backend == "row"]
         able = {row.kernel for row in found.candidates if row.eligible and not row.rewrites}
-        bids = {each.name: each.estimate(found.problem) for each in own if each.name in able}
+        usual = typical(found.problem)
+        bids = {each.name: each.estimate(usual) for each in own if each.name in able}
         assert bids[found.chosen] == min(bids.values()), found.problem

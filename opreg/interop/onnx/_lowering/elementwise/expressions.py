@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from opreg import ShapeError
 from opreg.activation import ACT_TYPES
 from opreg.elementwise import INPUTS, MAX_STEPS, spell
 from opreg.extend import as_dtype, dtype_name
 from opreg.interop.onnx._lowering.recorder import Recorder
-from opreg.interop.onnx._lowering.tensor import Sizes, Tensor, inverse
+from opreg.interop.onnx._lowering.tensor import Sizes, Tensor, broadcast_shape, inverse
+from opreg.sizes import identity, sizes_in
 
 FLOATS = frozenset(map(as_dtype, ("float16", "bfloat16", "float32", "float64")))
 BYTES = frozenset(map(as_dtype, ("int8", "uint8")))
@@ -57,19 +57,9 @@ class Term:
         return None if value is None else float(value.flat[0])
 
 
-def _broadcast(shapes: Sequence[Sizes]) -> Sizes:
-    if len(set(shapes)) == 1:
-        return shapes[0]
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = " and ".join(map(str, shapes))
-        raise ShapeError(f"the shapes {listed} do not broadcast together") from None
-
-
 def _working_order(tensors: Sequence[Tensor]) -> Sizes:
     """Return the memory order of the largest tensor. Its axes of size 1 keep their places."""
-    largest = max(tensors, key=lambda tensor: (tensor.size, tensor.buffer.known is None))
+    largest = max(tensors, key=lambda tensor: (tensor.size, not tensor.is_known))
     moving = (axis for axis in largest.order if largest.shape[axis] > 1)
     return tuple(next(moving) if size > 1 else axis for axis, size in enumerate(largest.shape))
 
@@ -125,11 +115,11 @@ class Chain:
         terms = [each for each in arguments if isinstance(each, Term)]
         typed = terms[1:] if function == "where" else terms
         dtype = next((t.dtype for t in typed if t.dtype in FLOATS), np.dtype(np.float32))
-        shape = _broadcast([each.shape for each in terms])
-        stored = _broadcast([each.stored for each in terms])
+        shape = broadcast_shape([each.shape for each in terms])
+        stored = broadcast_shape([each.stored for each in terms])
         given = [self._argument(each, math.prod(stored), dtype) for each in arguments]
         spelt = (each if isinstance(each, Term) else repr(each) for each in given)
-        key = function, shape, dtype.char, *spelt
+        key = function, identity(shape), dtype.char, *spelt
         if key not in self._terms:
             self._terms[key] = Term(shape, stored, dtype, function=function, arguments=given)
             self._program(self._terms[key])
@@ -141,6 +131,8 @@ class Chain:
         return replace(whole, dtype=dtype, tensor=None, unsaturated=whole)
 
     def _argument(self, given: Term | float, size: int, dtype: np.dtype[Any]) -> Term | float:
+        if sizes_in(given):
+            return Term.of(Tensor.of_sizes([given], (), dtype))
         if not isinstance(given, Term):
             return float(given)
         if (number := given.number) is not None:

@@ -1,4 +1,4 @@
-"""Signals of similar lengths, which share one search and one set of tables."""
+"""Layers of similar sizes, which share one plan."""
 
 import random
 
@@ -9,22 +9,18 @@ from tile_cases import LAYOUTS, operands_for
 
 import opreg
 from opreg import when
+from opreg.extend import Plan
 from opreg.testing import reference
-from opreg_numba._select import lengths
-from opreg_numba._select.planner import Planner
 
 REFERENCES = {"Convolution": reference.convolution, "Deconvolution": reference.deconvolution}
 
 
 @pytest.fixture
-def searches(monkeypatch):
-    """List the output of each problem that an Op is built for from nothing."""
-    built, make = [], Planner.op
-    monkeypatch.setattr(
-        Planner, "op", lambda self, name: built.append(self._problem.output) or make(self, name)
-    )
-    lengths._classes.clear()
-    return built
+def planned(monkeypatch):
+    """List the plans that are made from nothing."""
+    made, create = [], Plan.__init__
+    monkeypatch.setattr(Plan, "__init__", lambda *given: made.append(1) or create(*given))
+    return made
 
 
 def drawn_layer(draw, operator, kernel):
@@ -47,7 +43,7 @@ def drawn_layer(draw, operator, kernel):
 
 @pytest.mark.parametrize("kernel", ["direct", "depthwise", "rows", "winograd2"])
 @pytest.mark.parametrize("operator", REFERENCES)
-def test_a_shortened_job_gives_the_reference_result(operator, kernel):
+def test_a_resized_job_gives_the_reference_result(operator, kernel):
     draw = random.Random(0).choice
     for _ in range(25):
         channels, weight, params = drawn_layer(draw, operator, kernel)
@@ -68,26 +64,47 @@ def test_a_shortened_job_gives_the_reference_result(operator, kernel):
 
 
 @pytest.mark.parametrize("odd_samples", [[70], range(0, 200, 7)], ids=["one", "many"])
-def test_a_shortened_transform_redoes_its_doubtful_outputs(odd_samples):
+def test_a_resized_transform_redoes_its_doubtful_outputs(odd_samples):
     data, weight = random_arrays((2, 16, 203), (16, 16, 3))
     data[1, 3, odd_samples] = np.nan
-    result = opreg.invoke("Convolution", data, weight, pad=1, backend="numba.winograd2")
+    with opreg.bind("Convolution", weight=weight, pad=1, backend="numba.winograd2") as layer:
+        layer(np.pad(data, [(0, 0), (0, 0), (0, 20)]))
+        result = layer(data)
     np.testing.assert_allclose(result, reference.convolution(data, weight, pad=1), atol=1e-3)
 
 
-def test_new_lengths_build_no_new_tables(searches):
-    with opreg.bind("Convolution", weight=np.ones((1, 1, 31), np.float32), pad=15) as smooth:
-        for length in range(4500, 5500, 50):
-            assert smooth(np.ones((1, 1, length), np.float32))[0, 0, 20:-20].min() == 31
-    assert [spec.shape for spec in searches] == [(1, 1, 8192)]
+@pytest.mark.parametrize(
+    ("kernel", "weight", "params"),
+    [
+        ("direct", (16, 16, 3, 3), {"stride": 2}),
+        ("direct", (16, 3, 3, 16), {"layout": "channels_last"}),
+        ("winograd4", (16, 16, 3, 3), {"pad": 1}),
+        ("pointwise", (16, 16, 1, 1), {}),
+        ("columns", (16, 16, 3, 3), {"pad": 1}),
+        ("dots", (2, 1, 1, 16), {"layout": "channels_last"}),
+        ("rows", (16, 1, 3, 3), {"num_group": 16, "pad": 1}),
+        ("strips", (16, 3, 3, 1), {"num_group": 16, "pad": 1, "layout": "channels_last"}),
+    ],
+)
+@pytest.mark.parametrize("threads", [1, 2])
+def test_new_sizes_of_an_image_share_a_plan(planned, kernel, weight, params, threads):
+    stride, is_last = params.get("stride", 1), "layout" in params
+    [weight] = random_arrays(weight)
+    with opreg.config(backend=f"numba.{kernel}", num_threads=threads):
+        layer = opreg.bind("Convolution", weight=weight, **params)
+    for height, width in zip(range(37, 47), range(47, 37, -1), strict=True):
+        image = height * stride, width * stride
+        [data] = random_arrays((1, *image, 16) if is_last else (1, 16, *image))
+        normal = opreg.infer("Convolution", data, weight, **params).params
+        assert_close(layer(data), reference.convolution(data, weight, **normal), f"{image}")
+    assert len(planned) <= 2
 
 
-def test_a_result_does_not_depend_on_the_calls_before(searches):
+def test_a_result_does_not_depend_on_the_calls_before():
     rng = np.random.default_rng(0)
     data, weight = rng.standard_normal((1, 32, 380), "f"), rng.standard_normal((32, 32, 5), "f")
 
     def last_result(*sizes):
-        lengths._classes.clear()
         with opreg.bind("Convolution", weight=weight) as layer, opreg.trace() as calls:
             return [layer(data[..., :size]) for size in sizes][-1], calls[-1].kernel
 

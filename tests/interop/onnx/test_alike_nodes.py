@@ -1,4 +1,4 @@
-"""Nodes that look alike, of which a Session lowers only the first."""
+"""Nodes that look alike, and so may share a plan."""
 
 import numpy as np
 import pytest

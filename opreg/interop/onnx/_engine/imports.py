@@ -1,0 +1,130 @@
+"""How a recording reads the arrays that it starts from, and whether it suits those of a later run.
+
+Their sizes, and the few whole numbers that steer nodes, are the inputs of the recording's tape.
+"""
+
+from collections.abc import Hashable, Mapping
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from opreg.interop.onnx._engine.schedule import Schedule
+from opreg.interop.onnx._lowering.recorder import Decline
+from opreg.interop.onnx._lowering.tensor import (
+    MAX_NUMBERS,
+    Buffer,
+    Sizes,
+    Tensor,
+    is_numeric,
+    memory_order,
+)
+from opreg.sizes import Formulas, sizes_in
+
+_LONGEST_SHAPE = 8
+
+
+class Import(NamedTuple):
+    """An array that a recording reads. Transposed by `order`, its elements are the buffer's."""
+
+    value: ir.Value
+    buffer: Buffer
+    order: Sizes
+
+
+class _Part(Enum):
+    SHAPE = auto()
+    NUMBERS = auto()
+    BYTES = auto()
+    STEADINESS = auto()
+
+
+class Reading(NamedTuple):
+    """One look at an array. All but its sizes and its numbers must be as `seen`."""
+
+    value: ir.Value
+    part: _Part
+    seen: Hashable
+
+
+def _form(array: Any) -> Hashable:
+    if not is_numeric(array):
+        return None
+    return (
+        array.dtype,
+        array.ndim,
+        array.flags.c_contiguous or memory_order(array.shape, array.strides),
+    )
+
+
+def read(readings: list[Reading], arrays: Mapping[ir.Value, Any]) -> list[int] | None:
+    """Return the inputs of a recording's tape, or None if the arrays differ in anything else."""
+    numbers: list[int] = []
+    for value, part, seen in readings:
+        array = arrays[value]
+        if part is _Part.SHAPE:
+            if _form(array) != seen:
+                return None
+            numbers += array.shape if seen else ()
+        elif part is _Part.NUMBERS:
+            if array.size != seen:
+                return None
+            numbers += array.ravel().tolist()
+        elif (array.tobytes() if part is _Part.BYTES else array.flags.writeable) != seen:
+            return None
+    return numbers
+
+
+class Imports(dict[Buffer, Import]):
+    """The arrays that a recording has read so far, and how."""
+
+    def __init__(
+        self, schedule: Schedule, arrays: Mapping[ir.Value, Any], formulas: Formulas
+    ) -> None:
+        self._schedule, self._arrays, self._formulas = schedule, arrays, formulas
+        self._named: dict[str, Any] = {}
+        self.readings: list[Reading] = []
+
+    def _size(self, size: int, stated: Any) -> Any:
+        """Axes that the model gives one name share a size, as far as they are equal."""
+        name = None if stated is None or isinstance(stated, int) else stated.value
+        if not name:
+            return self._formulas.take(size, like=stated if isinstance(stated, int) else None)
+        found = self._formulas.take(size, like=self._named.get(name))
+        self._named.setdefault(name, found)
+        return found
+
+    def add(self, value: ir.Value) -> Tensor:
+        array = self._arrays[value]
+        self.readings.append(Reading(value, _Part.SHAPE, _form(array)))
+        if not is_numeric(array):
+            raise Decline("strings, a sequence or an optional")
+        stated: Any = value.shape if value.shape and len(value.shape) == array.ndim else None
+        producer, is_from_sizes = value.producer(), value in self._schedule.from_sizes
+        is_short = array.ndim == 1 and array.size <= _LONGEST_SHAPE
+        if is_from_sizes and is_short and producer and producer.op_type != "Range":
+            stated = array.shape  # it is a shape, whose length is a rank
+        shape = [*map(self._size, array.shape, stated or [None] * array.ndim)]
+        order = memory_order(array.shape, array.strides)
+        tensor = Tensor.new(shape, array.dtype, order)
+        self[tensor.buffer] = Import(value, tensor.buffer, order)
+        if is_from_sizes and not sizes_in(shape) and array.size <= MAX_NUMBERS:
+            # An earlier recording leaves a value read-only if it is the same at all its sizes.
+            self.readings.append(Reading(value, _Part.STEADINESS, array.flags.writeable))
+            if array.dtype.kind == "i" or not array.flags.writeable:
+                self.reveal(tensor.buffer)
+        return tensor
+
+    def reveal(self, buffer: Buffer) -> None:
+        """Make an import's contents known, or open sizes if they are a few whole numbers."""
+        if buffer not in self:
+            raise Decline("an input that is computed from the data")
+        value, _, order = self[buffer]
+        array, count = self._arrays[value], int(buffer.size)
+        if array.dtype.kind == "i" and array.ndim <= 1 and count <= MAX_NUMBERS:
+            self.readings.append(Reading(value, _Part.NUMBERS, count))
+            buffer.hold([*map(self._formulas.take, array.ravel().tolist())])
+        else:
+            self.readings.append(Reading(value, _Part.BYTES, array.tobytes()))
+            buffer.known = np.array(array.transpose(order), order="C").ravel()
