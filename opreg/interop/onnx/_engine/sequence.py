@@ -51,7 +51,7 @@ class _Alone:
             self._arguments = [packed[name].content if name in packed else None for name in names]
             dtypes = {name: view.dtype for name, view in inputs.items()}
             self._is_direct = plan.takes_as_they_are(dtypes) and not self._is_traced
-            self._pattern = pattern
+            self._pattern, self._plain = pattern, [step.inputs[n].buffer.known for n in packed]
         self._plan, self._outputs = plan, [view.at(values) for view in outputs]
         self._inputs = [(plan.argument_names.index(n), v.at(values)) for n, v in inputs.items()]
         return True
@@ -65,6 +65,9 @@ class _Alone:
             plan.fill(out, arguments)
         else:
             plan.run(arguments, out)
+        if self._plain:  # a kernel may pack only in its first call
+            put_back(self._plain)
+            self._plain = []
 
 
 class _Guard:
