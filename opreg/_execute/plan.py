@@ -65,6 +65,7 @@ class Plan:
         if not fit.kernel.resizable:
             route = route._replace(problems=tuple(map(fixed, route.problems)))
         self._problem = Deferred(problem := route.problems[0])
+        self._operator, self._output = problem.operator, problem.output
         self._shape, self._dtype = problem.output.shape, problem.output.dtype
         self._is_plain = not isinstance(problem.output, tuple)
         self._is_empty = all(0 in each.shape for each in problem.outputs)
@@ -209,8 +210,8 @@ class Plan:
     def _run_into(self, inputs: list[Any], out: Any, accumulate: Any) -> Any:
         if out is None and isinstance(accumulate, int | np.bool_) and not accumulate:
             return self._run_fresh(inputs)
-        with naming(self.problem.operator):
-            targets = checked_out(out, accumulate, self.problem)
+        with naming(self._operator):
+            targets = checked_out(out, accumulate, self._output)
         target, flags = targets[0], targets[0].flags
         is_ready = self._is_plain and flags.c_contiguous and flags.aligned and target.dtype.isnative
         overlaps = (np.may_share_memory(target, inputs[slot]) for slot, _, _ in self._fresh_inputs)

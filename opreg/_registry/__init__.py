@@ -62,7 +62,7 @@ def _discover() -> Registry:
             return known
         _discoverer, _so_far = threading.get_ident(), Registry()
         try:
-            with fewer_collections():
+            with fewer_collections(is_lasting=True):
                 failures = dict(load_plugins(_add))
             _registry = registry = replace(_so_far, failures=failures)
         finally:

@@ -23,6 +23,8 @@ def added(left: Polynomial, right: Polynomial, sign: int) -> Polynomial | None:
 
 
 def multiplied(left: Polynomial, right: Polynomial) -> Polynomial | None:
+    if len(right) == 1 and () in right:
+        return {product: coefficient * right[()] for product, coefficient in left.items()}
     total: Polynomial = {}
     for one, a in left.items():
         for other, b in right.items():
@@ -51,11 +53,13 @@ def divided(left: Polynomial, right: Polynomial) -> Polynomial | None:
     return added({}, quotient, 1)
 
 
-def least(polynomial: Polynomial, floors: Mapping[int, int]) -> int | None:
+def least(polynomial: Polynomial, floors: Mapping[int, int]) -> float:
     """Return a lower bound, given one of 0 or more for some of the unknowns."""
     total = 0
-    for product, coefficient in polynomial.items():
-        if product and (coefficient < 0 or not all(map(floors.__contains__, product))):
-            return None
-        total += coefficient * math.prod(map(floors.__getitem__, product))
+    for product, term in polynomial.items():
+        for slot in product:
+            if term < 0 or slot not in floors:
+                return -math.inf
+            term *= floors[slot]
+        total += term
     return total

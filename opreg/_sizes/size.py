@@ -20,6 +20,7 @@ from opreg._sizes.tape import FUNCTIONS, LIMIT, Code, Tape
 _REALS: Any = (int, float, np.integer, np.floating)
 _LEAST_OPEN = 2  # a size of 0 or 1 changes too much, as by broadcasting, to share a plan
 _LARGEST_OPEN, _LARGEST_WORD = 2**48, 2**63 - 1
+_NEUTRAL = {Code.ADD: 0, Code.SUBTRACT: 0, Code.MULTIPLY: 1, Code.DIVIDE: 1}
 
 
 class Fixing(BaseException):
@@ -27,12 +28,18 @@ class Fixing(BaseException):
 
 
 def _arithmetic(code: Code, function: Callable[..., Any], is_reflected: bool = False) -> Any:
+    neutral = None if is_reflected else _NEUTRAL.get(code)
+
     def method(self: "Size", other: Any) -> Any:
-        if isinstance(other, bool | np.integer):
+        if type(other) is not Size and type(other) is not int:
+            if not isinstance(other, bool | np.integer):
+                return function(other, int(self)) if is_reflected else function(int(self), other)
             other = int(other)
-        if type(other) is int or type(other) is Size:
-            return self.formulas.combine(code, *((other, self) if is_reflected else (self, other)))
-        return function(other, int(self)) if is_reflected else function(int(self), other)
+        if type(other) is int and other == neutral and self.is_open:
+            return self
+        if is_reflected:
+            return self.formulas.combine(code, other, self)
+        return self.formulas.combine(code, self, other)
 
     return method
 
@@ -69,7 +76,7 @@ class Size:
     Its text is that of its present value, and fixes nothing, so use that only in messages.
     """
 
-    __slots__ = ("formulas", "is_known", "polynomial", "slot", "sources", "value")
+    __slots__ = ("formulas", "is_known", "key", "polynomial", "slot", "sources", "value")
     __array_ufunc__ = None  # so that NumPy leaves arithmetic to this class
 
     def __init__(
@@ -77,7 +84,7 @@ class Size:
     ) -> None:
         self.formulas, self.slot, self.value = formulas, slot, value
         self.sources, self.polynomial = sources, polynomial  # `sources` has a bit for each input
-        self.is_known = False
+        self.is_known, self.key = False, (slot,)
 
     @property
     def is_open(self) -> bool:
@@ -248,16 +255,17 @@ class Formulas:
 
     def _least(self, left: Any, right: Any = 0) -> float:
         """Return a lower bound on `left - right`."""
-        gap = polynomials.added(_polynomial(left), _polynomial(right), -1)
-        least = None if gap is None else polynomials.least(gap, self._floors)
-        return -math.inf if least is None else least
+        if type(right) is int:
+            return polynomials.least(_polynomial(left), self._floors) - right
+        gap = polynomials.added(_polynomial(left), right.polynomial, -1)
+        return -math.inf if gap is None else polynomials.least(gap, self._floors)
 
     def _operand(self, number: Any) -> tuple[Any, Any]:
         """Return it as a plain int if it is not open here, and a key for it."""
         if type(number) is not Size:
             return number, number
         if number.formulas is self and not number.is_known and number.sources & self.open_inputs:
-            return number, (number.slot,)
+            return number, number.key
         return (value := int(number)), value
 
     def combine(self, code: Code, left: Any, right: Any) -> Any:
@@ -271,16 +279,17 @@ class Formulas:
         return result
 
     def _combined(self, code: Code, left: Any, right: Any) -> Any:
-        value = FUNCTIONS[code](present(left), present(right))
-        if max(abs(value), abs(present(left)), abs(present(right))) >= LIMIT:
+        first, second = present(left), present(right)
+        value = FUNCTIONS[code](first, second)
+        if not (-LIMIT < value < LIMIT and -LIMIT < first < LIMIT and -LIMIT < second < LIMIT):
             return FUNCTIONS[code](int(left), int(right))
         one, other = _polynomial(left), _polynomial(right)
         polynomial, floor = None, -math.inf
-        if code in (Code.ADD, Code.SUBTRACT):
+        if code <= Code.SUBTRACT:
             polynomial = polynomials.added(one, other, 1 if code == Code.ADD else -1)
         elif code == Code.MULTIPLY:
             polynomial = polynomials.multiplied(one, other)
-        elif code in (Code.DIVIDE, Code.REMAINDER):
+        elif code <= Code.REMAINDER:
             is_positive = right > 0 or not right < 0  # a divisor keeps its sign, and so is never 0
             if (polynomial := polynomials.divided(one, other)) is not None and code != Code.DIVIDE:
                 polynomial = _polynomial(value)
@@ -323,7 +332,7 @@ class Formulas:
         if type(one) is int and type(other) is int:
             return answer
         if (key := (Code.IS_EQUAL, left_key, right_key)) not in self._outcomes:
-            low, high = sorted((one, other), key=present)
+            low, high = (one, other) if present(one) < present(other) else (other, one)
             if answer or self._least(high, low) < 1:
                 self._check(Code.IS_EQUAL if answer else Code.IS_UNEQUAL, one, other)
             if answer and (type(one) is int or type(other) is int):

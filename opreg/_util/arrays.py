@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opreg._errors import DTypeError, ParamError, ShapeError
-from opreg._problem import MAX_AXES, Array, Problem, TensorSpec, as_dtype
+from opreg._problem import MAX_AXES, Array, TensorSpec, as_dtype
 
 
 def _is_masked(value: Any) -> bool:
@@ -97,13 +97,12 @@ def conform(array: Array, dtype: np.dtype[Any]) -> Array:
     return array.reshape(-1).reshape(array.shape)
 
 
-def checked_out(out: Any, accumulate: Any, problem: Problem) -> list[Array]:
+def checked_out(out: Any, accumulate: Any, outputs: TensorSpec) -> list[Array]:
     """Return the plain arrays of an `out=`, or refuse one that cannot take the result."""
     if not isinstance(accumulate, int | np.bool_):
         raise ParamError(f"accumulate must be True or False, got {type(accumulate).__name__}")
     if out is None:
         raise ParamError("accumulate=True needs out=, the array to add the result to")
-    outputs = problem.output
     if not isinstance(outputs, tuple):
         return [_checked_target(out, outputs)]
     if not isinstance(out, tuple | list) or len(out) != len(outputs):

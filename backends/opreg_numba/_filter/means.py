@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from propcache import cached_property
 
 from opreg import Problem
-from opreg.sizes import largest, smallest
+from opreg.sizes import Deferred, largest, smallest
 from opreg_numba._filter.plan import Axis, boundary
 from opreg_numba._filter.rows import (
     Conversion,
@@ -301,11 +301,11 @@ def _job(problem: Problem, cpu: Cpu, is_careful: bool) -> Job:
 class Mean(JobOp):
     def __init__(self, problem: Problem, cpu: Cpu) -> None:
         self.adopt(_job(problem, cpu, is_careful=False))
-        self._problem, self._cpu = problem, cpu
+        self._problem, self._cpu = Deferred(problem), cpu
 
     @cached_property
     def _careful(self) -> Job:
-        return _job(self._problem, self._cpu, is_careful=True)
+        return _job(self._problem(), self._cpu, is_careful=True)
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         if self.job.run(out, *inputs):

@@ -14,6 +14,7 @@ from opreg_numba._target.types import FLOAT64, Vectors
 TABLES = 9  # the most numbers that an operator keeps for each line
 _MAX_ROWS = 256  # their tables must leave the first-level cache to the data
 _MAX_SHORT_ROW = 10  # up to here, transposing a row costs less than combining its lanes
+_FEWEST_SHORT_ROWS = 512  # fewer do not repay compiling another routine
 # The bytes of a tile's row: enough for the prefetcher, and few enough for the tables.
 _FEWEST_COLUMN_BYTES, _MOST_COLUMN_BYTES = 1024, 2048
 
@@ -45,7 +46,8 @@ def arrangement(lines: Lines) -> str:
     """Name the way that the lines lie, as a key of `tiles.ARRANGEMENTS`."""
     if lines.inner > 1:
         return "columns"
-    return "rows" if lines.length > _MAX_SHORT_ROW else "short rows"
+    is_short = largest(lines.length - _MAX_SHORT_ROW, _FEWEST_SHORT_ROWS - lines.outer) <= 0
+    return "short rows" if is_short else "rows"
 
 
 def plan_tiles(

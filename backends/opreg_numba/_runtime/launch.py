@@ -114,7 +114,7 @@ def lead(_: None, launch: Launch, first: Int, stop: Int, scratch: Int, arrays: W
     return _lead(launch, first, stop, scratch, _addresses(launch, arrays).address)
 
 
-@Routine
+@Routine.light
 def lead_on(_: None, launch: Launch, first: Int, stop: Int, scratch: Int, operands: Int) -> Int:
     """Do as `lead`, on a list of addresses."""
     return _lead(launch, first, stop, scratch, operands)

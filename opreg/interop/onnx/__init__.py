@@ -9,7 +9,7 @@ from opreg.extend import fewer_collections as _fewer_collections
 from opreg.interop._extras import require as _require
 from opreg.interop.onnx._sympy import sympy_deferred as _sympy_deferred
 
-with _fewer_collections():
+with _fewer_collections(is_lasting=True):
     _require("onnx", "onnx")
     with _sympy_deferred():
         _require("onnx_ir", "onnx")

@@ -19,7 +19,7 @@ from opreg.extend import Array, current_settings, registry
 Translation = Callable[[], Any] | None
 SMALL = None
 # About what it takes to translate and plan a call of a new size.
-PLANNING_NANOSECONDS = 360_000
+PLANNING_NANOSECONDS = 180_000
 
 _logger = logging.getLogger("opreg.interop.scipy")
 

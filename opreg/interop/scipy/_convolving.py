@@ -23,7 +23,7 @@ from opreg.interop.scipy._filtering import dense
 
 _FFT_CALL, _FFT_BUTTERFLY = 40_000, 1.0  # the nanoseconds of SciPy's transforms, in float64
 # Planning a `Convolution` takes this many times as long as planning a `Filter`.
-_PLANNING_RATIO = 4
+_PLANNING_RATIO = 8
 _SAMPLE_OUTPUTS, _SAMPLE_TAPS = 10**5, 400
 
 

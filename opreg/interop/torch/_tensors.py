@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -15,6 +16,8 @@ DTYPES = {
     getattr(torch, name): as_dtype(name) for name in ("float16", "bfloat16", "float32", "float64")
 }
 _CPU = torch.device("cpu")
+# One type serves all sizes, since ctypes is slow to make one, and only the collector frees it.
+_Memory: Any = ctypes.c_char * sys.maxsize
 
 
 class Layout:
@@ -29,11 +32,10 @@ class Layout:
         order = [0, *axes[2:], *axes[1:2]] if is_last else axes
         self.spec = TensorSpec(tuple(shape[axis] for axis in order), DTYPES[dtype])
         itemsize = self.spec.dtype.itemsize
-        self._strides = tuple(math.prod(self.spec.shape[order.index(axis) + 1 :]) for axis in axes)
         self._array_shape: Any = self.spec.shape
+        self._strides = [math.prod(self._array_shape[order.index(axis) + 1 :]) for axis in axes]
         self._array_dtype = self.spec.dtype
         self._itemsize = itemsize
-        self._bytes: Any = ctypes.c_char * (math.prod(shape) * itemsize)
 
     @classmethod
     def of_array(cls, shape: Sequence[Any], dtype: Any, is_last: bool) -> Self:
@@ -54,10 +56,10 @@ class Layout:
         return self.view(self.copy(tensor))
 
     def view(self, tensor: Any) -> Array:
-        """Return an array on the memory of a tensor that `fits`. Its `base` is those bytes."""
+        """Return an array on the memory of a tensor that `fits`."""
         if (address := tensor.data_ptr()) % self._itemsize:
             return self.view_of_copy(tensor)
         # `Tensor.numpy` refuses bfloat16, and bars the tensor from ever being resized.
-        memory = self._bytes.from_address(address)
+        memory = _Memory.from_address(address)
         memory.owner = tensor
         return ndarray(self._array_shape, self._array_dtype, memory)

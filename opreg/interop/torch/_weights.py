@@ -58,6 +58,10 @@ def is_worth_keeping(weight: Any) -> bool:
     return isinstance(weight, torch.nn.Parameter)
 
 
+def _bytes_of(array: Array) -> memoryview:
+    return array.ravel().view(np.uint8).data
+
+
 def _bytes_beside(copy: Array, packed: Any) -> int:
     """Count the memory that packing added. A kernel's own kind of object counts as one copy."""
     if isinstance(packed, np.ndarray):
@@ -87,7 +91,7 @@ class Packer:
             kept = _Kept()
         elif kept.copy is None:
             kept.pause -= 1
-        elif kept.copy == array.base:
+        elif kept.copy == _bytes_of(array):
             kept.was_reused = True
             return kept.packed
         elif kept.was_reused:
@@ -104,7 +108,7 @@ class Packer:
         if 2 * array.nbytes > room:
             return _Kept(_LONGEST_PAUSE)
         kept = _Kept(0, next_pause)
-        kept.copy = bytearray(array.base)  # type: ignore[arg-type]
+        kept.copy = bytearray(_bytes_of(array))
         copy = np.frombuffer(kept.copy, array.dtype).reshape(array.shape)
         kept.packed = self._plan.pack("weight", copy)
         added = _bytes_beside(copy, kept.packed)
