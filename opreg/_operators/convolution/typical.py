@@ -15,7 +15,7 @@ _EXACT_SIDE, _EXACT_LENGTH = 16, 4
 _SHORTEST_LONG_SIDE = 56  # along which the last tile's waste no longer counts
 
 
-def _image(sizes: tuple[int, ...]) -> list[int]:
+def _image(sizes: list[int]) -> list[int]:
     """An image counts as a square of its area, unless it is a narrow strip."""
     if len(sizes) == 1:
         return [size_class(sizes[0], _EXACT_LENGTH)]
@@ -35,7 +35,10 @@ def typical_layer(problem: Problem) -> Problem:
     if not g.products or max(g.data_dilate) > 1 or any(map(operator.lt, g.image, g.span)):
         return fixed(problem)
     pads = tuple((int(before), int(after)) for before, after in problem.params.pad)
-    sizes = _image(g.result)
+    # A dilated layer is as many plain ones on interleaved images, whose size is what counts.
+    gaps = [gap if taps > 1 else 1 for gap, taps in zip(g.dilate, g.kernel, strict=True)]
+    plain = _image([-(-size // gap) for size, gap in zip(g.result, gaps, strict=True)])
+    sizes = [*map(operator.mul, plain, gaps)]
     if not is_transposed:
         axes = zip(sizes, g.stride, g.span, pads, strict=True)
         sizes = [max(size * step - 1 + span - sum(pad), span) for size, step, span, pad in axes]

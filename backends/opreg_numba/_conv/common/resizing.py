@@ -30,16 +30,20 @@ def leaves_room(plan: Plan) -> bool:
 
 
 def box_like(like: Plan, extents: Sequence[int]) -> tuple[int, ...]:
-    """Return a box with about the sides of a plan's. One that spans its axis may grow by half."""
-    sides = zip(extents, like.split.box, like.split.counts, strict=False)
-    return tuple(balanced(extent, side + side // 2 * (count == 1)) for extent, side, count in sides)
+    """Return a box with about the sides of a plan's. Its rows may grow, as long ones pay."""
+    *outer, columns = like.split.box
+    grown = [
+        side + side // 2 * (count == 1)
+        for side, count in zip(outer, like.split.counts, strict=False)
+    ]
+    return (*map(balanced, extents, (*grown, columns + 3 * columns // 4)),)
 
 
-def split_like(like: Plan, extents: Sequence[int], threads: int) -> Split:
+def split_like(like: Plan, extents: Sequence[int], threads: int, tile_rows: int = 1) -> Split:
     """Cut positions into runs as large as a plan's, and share them out as evenly as it does."""
     groups, panels = like.split.extents[4:]
     chunk, part = like.split.sizes[4:]
-    total, volume = math.prod(extents), math.prod(like.split.box)
+    total, volume = math.prod(extents), round_up(math.prod(like.split.box), tile_rows)
     if like.split.boxes == 1:  # a second box would stream all the weights again
         volume += volume // 2
     shares_panels = threads > 1 and chunk == 1 and panels >= threads

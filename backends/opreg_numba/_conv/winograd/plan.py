@@ -174,7 +174,9 @@ def _target(work: Correlation, panels: Panels, tiles: Tiles, box: Sequence[int])
 
 def resized(like: WinogradPlan, work: Correlation) -> WinogradPlan:
     panels, tiles = like.panels, tiles_of(work.axes, max(like.tiles.outputs))
-    split = split_like(like, tiles.units, work.threads)
+    split = split_like(
+        like, tiles.units, work.threads, ceil_div(panels.tile[0], like.tiles.per_unit)
+    )
     source, target = _source(work, panels, tiles, split), _target(work, panels, tiles, split.box)
     count = math.prod(split.box) * tiles.per_unit
     spectra = spectra_of(work, tiles, count, source.channels, panels.width)
