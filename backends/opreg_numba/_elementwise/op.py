@@ -23,7 +23,6 @@ from opreg_numba._elementwise.routines import (
     run_block,
     sweep,
 )
-from opreg_numba._jit.codegen import features
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout, all_or_one
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import round_up, times
@@ -61,8 +60,7 @@ def _job(
     with np.errstate(over="ignore"):
         numbers[: len(constants)] = constants
     output, *inputs = (dtype_name(spec.dtype) for spec in specs)
-    has_f16c = vectors.lanes >= 8 and "f16c" in features()
-    code = sweep.compile(Sweep(vectors, formula, tuple(inputs), output, len(constants), has_f16c))
+    code = sweep.compile(Sweep(vectors, formula, tuple(inputs), output, len(constants)))
     return _blocks_job(problem, cpu, code, numbers)
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from opreg_numba._elementwise.narrow_floats import narrowed, widened
 from opreg_numba._elementwise.plan import Blocks, Operand
 from opreg_numba._jit.integers import converted, looked_up, rounded_to_bytes
 from opreg_numba._jit.ir import (
@@ -28,15 +27,14 @@ from opreg_numba._micro.copies import fill
 from opreg_numba._runtime.launch import SCRATCH_HEADER_WORDS
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.features import target_features
-from opreg_numba._target.types import FLOAT32, FLOAT64, INT8, INT32, UINT8, UINT16, Vectors
+from opreg_numba._target.types import FLOAT32, FLOAT64, INT8, INT32, UINT8, Element, Vectors
 
 # For each input, the scratch's header notes from where it was last expanded, and to what length.
 _MAX_INPUTS = SCRATCH_HEADER_WORDS // 2
 _ALIGNED_FROM = 16  # vectors, as aligning a run computes one more
 _PERMUTED = 64  # the bytes that one permutation looks up
 # The lanes that hold each dtype in memory.
-_STORED = {each.name: each for each in (FLOAT32, FLOAT64, INT8, UINT8, INT32)}
-_STORED |= {"bool": UINT8, "float16": UINT16, "bfloat16": UINT16}
+_STORED = {each.name: each for each in (FLOAT32, FLOAT64, INT8, UINT8, INT32)} | {"bool": UINT8}
 
 
 class Sweep(NamedTuple):
@@ -52,7 +50,9 @@ class Sweep(NamedTuple):
     inputs: tuple[str, ...]
     output: str
     constants: int
-    has_f16c: bool
+
+    def stored(self, dtype: str) -> Element:
+        return _STORED.get(dtype) or self.vectors.narrow(dtype)
 
 
 class Work(NamedTuple):
@@ -71,16 +71,12 @@ class Work(NamedTuple):
 
 
 def _read(variant: Sweep, source: Pointer, dtype: str) -> Vector:
-    stored = source.load(variant.vectors.lanes)
-    if _STORED[dtype] == UINT16:
-        return widened(stored, dtype, variant.has_f16c)
-    return converted(stored, _STORED[dtype], variant.vectors.element)
+    values, stored = source.load(variant.vectors.lanes), variant.stored(dtype)
+    return values if stored.is_narrow else converted(values, stored, variant.vectors.element)
 
 
 def _as_output(variant: Sweep, result: Vector) -> Vector:
-    stored = _STORED[variant.output]
-    if stored == UINT16:
-        return narrowed(result, variant.output, variant.has_f16c)
+    stored = variant.stored(variant.output)
     if variant.output == "bool":
         result = vector_math.where(result.compare("==", 0), 0, result.like(1)).converted(FLOAT32)
     return rounded_to_bytes(result, stored == INT8) if stored.itemsize == 1 else result
@@ -89,9 +85,11 @@ def _as_output(variant: Sweep, result: Vector) -> Vector:
 @Routine
 def sweep(variant: Sweep, output: Int, sources: Words, numbers: Pointer, length: Int) -> None:
     """Apply the formula to at least one vector of elements. The last overlaps the one before."""
-    lanes, stored = variant.vectors.lanes, _STORED[variant.output]
+    lanes, stored = variant.vectors.lanes, variant.stored(variant.output)
     target = Pointer.at(output, stored)
-    starts = [(Pointer.at(sources[at], _STORED[x]), x) for at, x in enumerate(variant.inputs)]
+    starts = [
+        (Pointer.at(sources[at], variant.stored(x)), x) for at, x in enumerate(variant.inputs)
+    ]
     constants = [(numbers + index).broadcast(lanes) for index in range(variant.constants)]
     # The first overlaps too, so that the stores between the two never straddle cache lines.
     misalignment = output // stored.itemsize % lanes

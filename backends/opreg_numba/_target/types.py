@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from opreg_numba._target.dots import Dot
 
 _MAX_TRANSPOSE_BYTES = 32  # wider rows would need shuffles across many lanes
+_F16C_BYTES = 32  # that extension came with vectors of this size
 
 
 class Element(NamedTuple):
@@ -23,8 +24,16 @@ class Element(NamedTuple):
     def is_float(self) -> bool:
         return self.name.startswith("float")
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it is a 16-bit float. A pointer to those loads and stores float32."""
+        return self.name.endswith("float16")
+
 
 FLOAT16, FLOAT32, FLOAT64 = Element("float16", 2), Element("float32", 4), Element("float64", 8)
+BFLOAT16 = Element("bfloat16", 2)
+# The same bits as float16, for the rows that count on no instruction to convert them.
+EMULATED_FLOAT16 = Element("emulated float16", 2)
 UINT8, UINT16 = Element("uint8", 1), Element("uint16", 2)
 INT8, INT16, INT32, INT64 = (Element(f"int{8 * size}", size) for size in (1, 2, 4, 8))
 
@@ -60,9 +69,27 @@ class Vectors(NamedTuple):
         return cls.carrying(cpu, next(c for c in carriers if dtype.itemsize % c.itemsize == 0))
 
     @classmethod
+    def computing(cls, cpu: "Cpu", dtype: np.dtype[Any]) -> "Vectors":
+        """Return the vectors that read and write any float. They compute 16 bits in float32."""
+        if dtype.itemsize > 2:
+            return cls.of(cpu, dtype)
+        wide = cls.carrying(cpu, FLOAT32)
+        return wide.storing(wide.narrow(dtype.name))
+
+    @classmethod
     def carrying(cls, cpu: "Cpu", element: Element) -> "Vectors":
         """Return the vectors whose types are all this one."""
         return cls(Types(element, element, element, element), cpu.vector_bytes // element.itemsize)
+
+    def narrow(self, name: str) -> Element:
+        """Return the type in which these vectors keep "float16" or "bfloat16" in memory."""
+        if name == BFLOAT16.name:
+            return BFLOAT16
+        return FLOAT16 if self.lanes * self.itemsize >= _F16C_BYTES else EMULATED_FLOAT16
+
+    def storing(self, element: Element) -> "Vectors":
+        """Return the same vectors, for a source and an output of another type."""
+        return self._replace(types=self.types._replace(source=element, output=element))
 
     @property
     def element(self) -> Element:

@@ -15,32 +15,39 @@ from opreg_numba._jit.ir.emitting import (
     kind_of,
     opaque,
 )
+from opreg_numba._jit.ir.narrow_floats import narrowed, widened
 from opreg_numba._jit.ir.scalars import Address, Flag, Index, Int, Word, as_word, select
 from opreg_numba._jit.ir.vectors import Mask, Vector, either
-from opreg_numba._target.types import Element
+from opreg_numba._target.types import UINT16, Element
 
 
 class Pointer(Address):
-    """The address of numbers of one type. Offsets count elements."""
+    """The address of numbers of one type. Offsets count elements.
 
-    def __init__(self, value: Any, element: Any) -> None:
-        self.ir, self._element = value, element
+    16-bit floats are loaded as float32, and a float32 is rounded as it is stored.
+    """
+
+    def __init__(self, value: Any, element: Any, narrow: Element | None = None) -> None:
+        self.ir, self._element, self._narrow = value, element, narrow
 
     @staticmethod
     def at(address: Word, element: Element) -> "Pointer":
-        kind = kind_of(element)
-        return Pointer(builder().inttoptr(as_word(address), kind.as_pointer()), kind)
+        narrow = element if element.is_narrow else None
+        kind = kind_of(UINT16 if narrow else element)
+        return Pointer(builder().inttoptr(as_word(address), kind.as_pointer()), kind, narrow)
 
     @staticmethod
     def on_stack(count: int, element: Element) -> "Pointer":
         return Pointer(allocate(kind_of(element), count), kind_of(element))
 
     def __add__(self, offset: Index) -> "Pointer":
-        return Pointer(builder().gep(self.ir, [as_word(offset)]), self._element)
+        return Pointer(builder().gep(self.ir, [as_word(offset)]), self._element, self._narrow)
 
     def like(self, address: Word) -> "Pointer":
         """Return a pointer to the same type at another address."""
-        return Pointer(builder().inttoptr(as_word(address), self.ir.type), self._element)
+        return Pointer(
+            builder().inttoptr(as_word(address), self.ir.type), self._element, self._narrow
+        )
 
     def is_present(self) -> Flag:
         """Test that the pointer is not null, which stands for an array that was left out."""
@@ -63,10 +70,12 @@ class Pointer(Address):
     def load(self, lanes: int, mask: Mask | None = None) -> Vector:
         """Read a vector. The lanes outside a mask touch no memory, and hold 0."""
         if mask is None:
-            return Vector(builder().load(self._as_vector(lanes), align=1))
-        kind = ir.VectorType(self._element, lanes)
-        arguments = [self._as_vector(lanes), LANE(1), mask.ir, kind(None)]
-        return Vector(call_intrinsic(self._masked("load", lanes), kind, arguments))
+            stored = builder().load(self._as_vector(lanes), align=1)
+        else:
+            kind = ir.VectorType(self._element, lanes)
+            arguments = [self._as_vector(lanes), LANE(1), mask.ir, kind(None)]
+            stored = call_intrinsic(self._masked("load", lanes), kind, arguments)
+        return widened(Vector(stored), self._narrow) if self._narrow else Vector(stored)
 
     def byte(self) -> Int:
         """Read one uint8."""
@@ -76,6 +85,7 @@ class Pointer(Address):
         return self.load(1).shuffled([0] * lanes)
 
     def store(self, value: Vector, mask: Mask | None = None) -> None:
+        value = narrowed(value, self._narrow) if self._narrow else value
         if mask is None:
             builder().store(value.ir, self._as_vector(value.lanes), align=1)
         else:
@@ -83,7 +93,7 @@ class Pointer(Address):
             call_intrinsic(self._masked("store", value.lanes), ir.VoidType(), arguments)
 
     def pinned(self) -> "Pointer":
-        return Pointer(opaque(self.ir), self._element)
+        return Pointer(opaque(self.ir), self._element, self._narrow)
 
     def walk(self, step: "Stride") -> Iterator["Pointer"]:
         """Yield this address and those that follow, each by one addition to the last."""
