@@ -180,7 +180,8 @@ class Batch:
         self._launches, self._rows, self._operands = array("q"), array("q"), array("q")
         self._needs, self._memory = array("q", [0, 0]), array("q")
         self._tables: Stored | None = None
-        self._sized: dict[int, Any] = {}  # the Ops that Python has had to run at these sizes
+        # The Ops that Python has had to run at these sizes. Calls of other sizes may share an Op.
+        self._sized: dict[tuple[int, ...], Any] = {}
 
     def add(self, op: Any, job: Any, call: Call, operands: Sequence[Any]) -> None:
         """Append a call of an Op, which runs this job on these operands."""
@@ -243,10 +244,10 @@ class Batch:
     def _finish(self, number: int, blocks: tuple[Array, ...], is_flagged: bool) -> None:
         """Mend a call that has set a flag, or run a long one in slices."""
         op, call, operands = self._members[number]
-        if id(op) not in self._sized:
+        if (key := (id(op), *call.inputs)) not in self._sized:
             own = call.tape.run([self._values[slot] for slot in call.inputs])
             assert own is not None
-            self._sized[id(op)] = Template(op).at(own)
+            self._sized[key] = Template(op).at(own)
 
         def found(one: Any) -> Any:
             if type(one) is not Place:
@@ -255,6 +256,6 @@ class Batch:
 
         arguments = [*map(found, call.arguments)]
         if is_flagged:
-            self._sized[id(op)].mend(arguments, (*map(found, operands),))
+            self._sized[key].mend(arguments, (*map(found, operands),))
         else:
-            self._sized[id(op)].compute(*arguments)
+            self._sized[key].compute(*arguments)

@@ -1,7 +1,6 @@
 """One Session at many sizes: it plans once, and gives what a fresh Session gives."""
 
 import gc
-import os
 import re
 
 import numpy as np
@@ -14,8 +13,9 @@ from onnx_peer import parsed, peer_of
 
 import opreg
 from opreg.interop.onnx import Session
+from opreg.testing import reference
 
-DRAWS = int(os.getenv("DRAWS", "3"))
+DRAWS = 3
 
 
 def with_axes(model, feeds, are_open):
@@ -85,7 +85,7 @@ def check_sequence(model, feeds, seed):
 @pytest.mark.parametrize("op_type", DRAWERS)
 def test_a_drawn_node_gives_what_a_fresh_session_does(op_type):
     ran = 0
-    with opreg.config(backend=os.getenv("BACKEND", "numpy")):
+    with opreg.config(backend="numpy"):
         for seed in range(20 * DRAWS):
             ran += check_sequence(*drawn(op_type, seed)[1:], seed) > 0
             if ran == DRAWS:
@@ -94,7 +94,7 @@ def test_a_drawn_node_gives_what_a_fresh_session_does(op_type):
 
 
 def test_drawn_graphs_give_what_a_fresh_session_does():
-    with opreg.config(backend=os.getenv("BACKEND", "numpy")):
+    with opreg.config(backend="numpy"):
         assert (
             sum(check_sequence(*drawn_graph(seed), seed) for seed in range(8 * DRAWS)) > 8 * DRAWS
         )
@@ -197,6 +197,30 @@ def test_new_sizes_are_not_planned_and_leave_no_garbage(name, planned):
     finally:
         gc.enable()
     assert planned() - before <= 2
+
+
+def test_a_refused_feed_costs_the_next_run_no_planning(planned):
+    graph = "(int64[L] x) => (float[] y) { a = Gather(table, x)  y = Softmax(a) }"
+    session = Session(parsed(graph, table=floats(9, 4)))
+    session.run(None, {"x": ints(1, 2, 3)})
+    before = planned()
+    with pytest.raises(opreg.ShapeError, match="out of range"):
+        session.run(None, {"x": ints(1, 9)})
+    gc.collect()
+    assert session.run(None, {"x": ints(1, 2, 3, 4)})[0].shape == (4, 4)
+    assert planned() == before
+
+
+def test_equal_layers_of_two_sizes_each_redo_their_own_doubtful_outputs():
+    graph = """(float[1,8,H,W] a, float[1,8,Y,X] b) => (float[] c, float[] d) {
+        c = Conv(a, w)  d = Conv(b, w)
+    }"""
+    weight, feeds = IMAGE_CONSTANTS["w"], {"a": floats(1, 8, 60, 62), "b": floats(1, 8, 40, 44)}
+    feeds["a"][0, 0, 5, 5] = feeds["b"][0, 0, 9, 9] = np.nan
+    with opreg.config(backend="numba.winograd2"):
+        results = Session(parsed(graph, w=weight)).run(None, feeds)
+    for found, data in zip(results, feeds.values(), strict=True):
+        np.testing.assert_allclose(found, reference.convolution(data, weight), atol=1e-4)
 
 
 def test_a_node_that_needs_its_sizes_leaves_the_others_open(planned):

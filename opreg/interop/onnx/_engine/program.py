@@ -108,6 +108,9 @@ class Program:
                 position = self._advance(position, arrays, arena)
         except MemoryError as error:
             raise too_large("the model", error) from None
+        except OpregError:  # such as a bad feed, which should not cost the next run its plans
+            self._arenas.append(arena)
+            raise
         arena.end_run()
         self._arenas.append(arena)
         results: list[Any] = []
