@@ -4,6 +4,7 @@ import operator
 from array import array
 from collections.abc import Callable, Sequence
 from enum import IntEnum
+from typing import ClassVar
 
 LIMIT = 2**62
 
@@ -56,20 +57,20 @@ class Tape:
     Attributes:
         steps: Four words for each: its `Code`, and the slots of its result and its two operands.
         start: Each slot before a run. That of a constant holds it.
-        runner: Runs the steps. A backend may put a compiled function in its place.
+        runner: Runs the steps of every tape. A backend may put a compiled function in its place.
         LIMIT: A run fails where a result is not below this in magnitude.
     """
 
     LIMIT = LIMIT
+    runner: ClassVar[Callable[["Tape", Sequence[int], "array[int]"], bool]] = _run
 
     def __init__(self) -> None:
         self.steps, self.start = array("q"), array("q")
-        self.runner: Callable[[Tape, Sequence[int], array[int]], bool] = _run
 
     def run(self, inputs: Sequence[int]) -> "array[int] | None":
         """Return the value of each slot for these inputs, or None if a check fails."""
         values = self.start[:]
-        return values if self.runner(self, inputs, values) else None
+        return values if self.runner(inputs, values) else None
 
     def guess(self, inputs: Sequence[int]) -> list[int]:
         """Do as `run` without the checks, for inputs that the plan need not suit."""

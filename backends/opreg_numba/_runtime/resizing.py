@@ -136,8 +136,8 @@ class OpenRecord(Resizable):
 
     def __init__(self, stored: Stored) -> None:
         self.stored = stored
-        stored.formulas.tape.runner = run_compiled
         _run_tape(), _fill()  # so that no later size waits for the compiler
+        Tape.runner = run_compiled
 
     def resized(self, values: "array[int]") -> Filled:
         stored = self.stored
