@@ -1,6 +1,6 @@
 """Carries the decisions of a plan over to the same layer at other sizes, with no search.
 
-Those sizes may be open, so nothing here compares them.
+Those sizes may be open, so they are compared only where that cannot be helped.
 """
 
 import math
@@ -27,6 +27,14 @@ def is_alike(like: Correlation, work: Correlation) -> bool:
 def leaves_room(plan: Plan) -> bool:
     """Say whether a plan's memory is so far below the workspace that other sizes will fit too."""
     return 2 * plan.scratch_bytes <= plan.work.workspace
+
+
+def power_within(size: int) -> int:
+    """Round down to a power of two, by comparisons, which leave a size open."""
+    power = 1
+    while 2 * power <= size:
+        power *= 2
+    return power
 
 
 def box_like(like: Plan, extents: Sequence[int]) -> tuple[int, ...]:

@@ -10,10 +10,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from opreg.sizes import largest
 from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Axis, Correlation
 from opreg_numba._conv.common.panels import packing_cycles
 from opreg_numba._conv.common.plans import PanelPlan, Plan
+from opreg_numba._conv.common.resizing import schedule_like
 from opreg_numba._conv.direct import plan as direct
 from opreg_numba._runtime.boxes import balanced
 from opreg_numba._target.sizes import ceil_div
@@ -101,20 +103,33 @@ def least_cycles(work: Correlation) -> float:
     return direct.least_summing(whole) + _adding_cycles(work)
 
 
-def candidates(work: Correlation) -> Iterator[OverlapAddPlan]:
+def _one_step(work: Correlation) -> tuple[Correlation, int, int]:
+    """Return the product of one step, the number of steps, and the bytes of a step's frames."""
     frame_bytes = frame_size(work) * work.vectors.itemsize
     batch, size = work.axes[0].source, image_pixels(work)
     most = max(work.cpu.l2 // 2 // frame_bytes, _AMPLE_PIXELS)
     most = max(min(most, work.workspace // 2 // frame_bytes), 1)
-    images, pixels = balanced(batch, max(most // size, 1)), balanced(size, most)
+    images, pixels = balanced(batch, largest(most // size, 1)), balanced(size, most)
     steps, held = ceil_div(batch, images) * ceil_div(size, pixels), images * pixels * frame_bytes
     # A weight that serves several products is packed once, ahead of them all.
     is_packed_ahead = work.is_bound or steps > 1
-    rest = work._replace(workspace=max(work.workspace - held, 0), is_bound=is_packed_ahead)
-    product = direct.plan_direct(_product(rest, images, pixels))
+    rest = work._replace(workspace=largest(work.workspace - held, 0), is_bound=is_packed_ahead)
+    return _product(rest, images, pixels), steps, held
+
+
+def resized(like: OverlapAddPlan, work: Correlation) -> OverlapAddPlan:
+    step, _, held = _one_step(work)
+    product, cycles = direct.resized(like.product, step), schedule_like(like, work, 1).cycles
+    scratch = product.scratch_bytes + held
+    return OverlapAddPlan(cycles, scratch, product.threads, work, product.split, product)
+
+
+def candidates(work: Correlation) -> Iterator[OverlapAddPlan]:
+    step, steps, held = _one_step(work)
+    product = direct.plan_direct(step)
     per_step = product.cycles + work.costs.numpy_phase + estimate.written(held, held, work)
     cycles, panels = steps * per_step + _adding_cycles(work), product.panels
-    if is_packed_ahead and not work.is_bound:
+    if step.is_bound and not work.is_bound:
         cycles += panels.total * packing_cycles(product.work, panels, False)
     scratch = product.scratch_bytes + held
     yield OverlapAddPlan(cycles, scratch, product.threads, work, product.split, product)

@@ -9,7 +9,7 @@ from opreg.sizes import exceeds, largest
 from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Axis, Correlation
 from opreg_numba._conv.common.plans import StagedPlan
-from opreg_numba._conv.common.resizing import box_like, schedule_like
+from opreg_numba._conv.common.resizing import box_like, power_within, schedule_like
 from opreg_numba._micro.buffers import Buffer, Span, in_place, planar, share_sets
 from opreg_numba._runtime.boxes import Split, balanced
 from opreg_numba._target.sizes import LONGEST_MASKED, ceil_div
@@ -177,18 +177,10 @@ def _layout(
 def resized(like: RowPlan, work: Correlation) -> RowPlan:
     box, tile = box_like(like, work.outputs), like.tile
     if tile.strips.height > (box[3] // work.vectors.lanes if tile.is_folded else box[2]):
-        _, tile = _best_tile(work, *map(_power_within, box[2:]))
+        _, tile = _best_tile(work, *map(power_within, box[2:]))
     split, source, target, is_masked = _layout(work, box, tile, like.split.sizes[4])
     schedule = schedule_like(like, work, split.tasks)
     return RowPlan(*schedule, work, split, source, target, tile, is_masked)
-
-
-def _power_within(size: int) -> int:
-    """Round down to a power of two, by comparisons, which leave a size open."""
-    power = 1
-    while 2 * power <= size:
-        power *= 2
-    return power
 
 
 def candidates(work: Correlation) -> Iterator[RowPlan]:

@@ -9,7 +9,7 @@ from opreg.sizes import smallest
 from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Axis, Correlation
 from opreg_numba._conv.common.plans import Plan
-from opreg_numba._conv.common.resizing import schedule_like
+from opreg_numba._conv.common.resizing import power_within, schedule_like
 from opreg_numba._conv.rows.plan import Strips, strip_shapes
 from opreg_numba._runtime.boxes import Split, balanced
 from opreg_numba._target.sizes import ceil_div
@@ -67,22 +67,26 @@ def _box(work: Correlation) -> tuple[int, ...]:
     return balanced(batch, pixels // (x * y * z) // 4), 1, rows, columns
 
 
-def resized(like: StripPlan, work: Correlation) -> StripPlan | None:
-    split = Split((*work.outputs, 1, 1), (*_box(work), 1, 1))
-    if like.tile.height > split.box[3]:
-        return None
-    schedule = schedule_like(like, work, split.tasks)._asdict()
-    return dataclasses.replace(like, **schedule, work=work, split=split)
-
-
-def candidates(work: Correlation) -> Iterator[StripPlan]:
-    extents, box = work.outputs, _box(work)
-    (batch, z, y, _), columns = extents, box[3]
-    per_row, tile = min(
+def _best_tile(work: Correlation, columns: int) -> tuple[float, Strips]:
+    """Return the cycles for a row of a box, and the tile that takes no more."""
+    return min(
         (ceil_div(columns, tile.height) * _tile_cycles(work, tile), tile)
         for tile in strip_shapes(work.axes[3], columns, work.cpu.registers - 1)
         if tile.height <= _MAX_HEIGHT or tile.lengths[0] > 3
     )
+
+
+def resized(like: StripPlan, work: Correlation) -> StripPlan:
+    split, tile = Split((*work.outputs, 1, 1), (*_box(work), 1, 1)), like.tile
+    if tile.height > split.box[3]:
+        _, tile = _best_tile(like.work, power_within(split.box[3]))
+    schedule = schedule_like(like, work, split.tasks)._asdict()
+    return dataclasses.replace(like, **schedule, work=work, split=split, tile=tile)
+
+
+def candidates(work: Correlation) -> Iterator[StripPlan]:
+    extents, box = work.outputs, _box(work)
+    (batch, z, y, _), (per_row, tile) = extents, _best_tile(work, box[3])
     split = Split((*extents, 1, 1), (*box, 1, 1))
     cycles = per_row * split.counts[3] * batch * z * y * ceil_div(work.groups, work.vectors.lanes)
     if not work.is_bound:

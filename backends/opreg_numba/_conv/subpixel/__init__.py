@@ -21,7 +21,7 @@ def _on_top_of(inner: Algorithm, name: str) -> Algorithm:
         least_cycles=lambda work: inner.least_cycles(plan.folded(work)),
         op=f"{__name__}.op:SubpixelOp",
         may_recompute=True,
-        resized=None,
+        resized=partial(plan.resized, of_inner=inner.resized),
     )
 
 

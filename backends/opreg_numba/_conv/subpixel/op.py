@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 import opreg
 from opreg.activation import finish
+from opreg.sizes import Deferred
 from opreg_numba._conv.common.correlation import Axis
 from opreg_numba._conv.common.plans import PanelPlan
 from opreg_numba._conv.direct.op import GatherOp, Recomputation
@@ -35,10 +36,9 @@ def _slices(axis: Axis, tiled: TiledAxis | None) -> list[tuple[slice, slice, sli
         first = ceil_div(max(0, -tiled.target_offset - phase), axis.source_dilate)
         start = first * axis.source_dilate + tiled.target_offset + phase
         outputs = slice(start, None, axis.source_dilate)
-        positions = slice(first, first + len(range(axis.target)[outputs]))
         stop = taps.stop if taps.stop >= 0 else None  # a range that walks backward ends at -1
         kernel = slice(taps.start, stop, taps.step) if taps else slice(0)
-        pairs.append((slice(len(taps)), kernel, positions, outputs))
+        pairs.append((slice(len(taps)), kernel, slice(first, None), outputs))
     return pairs
 
 
@@ -51,7 +51,7 @@ class SubpixelOp(opreg.Op):
 
     def __init__(self, problem: opreg.Problem, plan: SubpixelPlan) -> None:
         self._work, self._folded = plan.work, plan.inner.work
-        self._recomputation = Recomputation(problem, plan.work, plan_direct)
+        self._recomputation = Deferred(Recomputation(problem, plan.work, plan_direct))
         self._params, inner_problem = problem.params, problem
         if plan.work.has_residual:  # it lies as the target does, so it is added after interleaving
             inner_problem = opreg.restate(problem, params={"activation": None})
@@ -89,14 +89,14 @@ class SubpixelOp(opreg.Op):
     def pack(self, name: str, array: NDArray[Any]) -> Any:
         if name != "weight":
             return np.ascontiguousarray(array)
-        return self._recomputation.packings(self._own_form(np.ascontiguousarray(array)), array)
+        return self._recomputation().packings(self._own_form(np.ascontiguousarray(array)), array)
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
         (source, weight), work = inputs[:2], self._work
         bias, residual = (*inputs[2:], None, None)[:2]
         folded = weight.own if work.is_bound else self._own_form(weight)
         if folded is None:
-            self._recomputation.compute(out, *inputs)
+            self._recomputation().compute(out, *inputs)
             return
         shape = work.groups, len(self._phases), work.filters, *self._folded.outputs
         planes = np.empty(shape, out.dtype)
@@ -106,13 +106,14 @@ class SubpixelOp(opreg.Op):
         if self._has_zero_taps and np.isnan(planes.max()):
             # A phase that is a tap short has a zero there, which must not meet a NaN or an Inf.
             del planes, folded  # the direct kernel may take the whole workspace
-            self._recomputation.compute(out, *inputs)
+            self._recomputation().compute(out, *inputs)
             return
         step, steps = work.target_channel_stride, (axis.target_stride for axis in work.axes)
         sizes = [work.groups, work.filters, *work.outputs]
         target = _view(out, sizes, [work.filters * step, step, *steps])
         for phase, (_, _, positions, outputs) in enumerate(self._phases):
-            target[..., *outputs] = planes[:, phase][..., *positions]
+            written = target[..., *outputs]
+            written[...] = planes[:, phase][..., *positions][*map(slice, written.shape)]
         if residual is not None:
             finish(out, self._params, residual)
 

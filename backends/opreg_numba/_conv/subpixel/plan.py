@@ -72,16 +72,25 @@ def why_unsupported(work: Correlation, of_inner: Callable[[Correlation], str | N
     return of_inner(inner)
 
 
+def _held_bytes(inner: Correlation) -> int:
+    """Count the planes, a bias for each phase, and the folded weight unless it is bound."""
+    weights = 0 if inner.is_bound else inner.weight_strides[0]
+    return _planes_bytes(inner) + inner.groups * (inner.filters + weights) * inner.vectors.itemsize
+
+
+def resized(like: SubpixelPlan, work: Correlation, of_inner: Any) -> SubpixelPlan:
+    held = _held_bytes(inner := folded(work))
+    plan = of_inner(like.inner, inner._replace(workspace=work.workspace - held))
+    schedule = plan.cycles, plan.scratch_bytes + held, plan.threads
+    return SubpixelPlan(*schedule, work, plan.split, _tiled_axes(work), plan)
+
+
 def candidates(
     work: Correlation, of_inner: Callable[[Correlation], Iterator[Plan]]
 ) -> Iterator[SubpixelPlan]:
-    inner, itemsize, tiled_axes = folded(work), work.vectors.itemsize, _tiled_axes(work)
-    elements = _planes_bytes(inner) // itemsize
-    if not work.is_bound:
-        elements += inner.groups * inner.weight_strides[0]
-    shuffling = work.costs.numpy_element * elements + work.costs.numpy_calls
+    held, tiled_axes = _held_bytes(inner := folded(work)), _tiled_axes(work)
+    shuffling = work.costs.numpy_element * held / work.vectors.itemsize + work.costs.numpy_calls
     shuffling += work.costs.numpy_phase * _phases(work)
-    held = (elements + inner.groups * inner.filters) * itemsize  # with a bias for each phase
     for plan in of_inner(inner._replace(workspace=work.workspace - held)):
         schedule = plan.cycles + shuffling, plan.scratch_bytes + held, plan.threads
         yield SubpixelPlan(*schedule, work, plan.split, tiled_axes, plan)

@@ -100,6 +100,30 @@ def test_new_sizes_of_an_image_share_a_plan(planned, kernel, weight, params, thr
     assert len(planned) <= 2
 
 
+@pytest.mark.parametrize(
+    "kernel", ["subpixel", "subpixel_rows", "subpixel_winograd", "overlap_add"]
+)
+def test_new_sizes_of_a_transposed_layer_share_a_plan(planned, kernel):
+    [weight], params = random_arrays((8, 3, 5, 4)), {"stride": 2, "pad": 1}
+    layer = opreg.bind("Deconvolution", weight=weight, backend=f"numba.{kernel}", **params)
+    for height, width in zip(range(38, 46), range(46, 38, -1), strict=True):
+        [data] = random_arrays((1, 8, height, width))
+        data[0, 1, 2, 3] = np.nan if height > 43 else 0
+        expected = reference.deconvolution(data, weight, **params)
+        np.testing.assert_allclose(layer(data), expected, atol=1e-3)
+    assert len(planned) <= 2
+
+
+def test_a_narrow_image_keeps_its_height_open(planned):
+    [weight], params = random_arrays((16, 1, 3, 3)), {"num_group": 16, "pad": 1}
+    weight, params = np.moveaxis(weight, 1, -1), params | {"layout": "channels_last"}
+    layer = opreg.bind("Convolution", weight=weight, backend="numba.strips", **params)
+    for height in range(70, 80):
+        [data] = random_arrays((1, height, 5, 16))
+        assert_close(layer(data), reference.convolution(data, weight, **params), f"{height}")
+    assert len(planned) <= 2
+
+
 def test_a_result_does_not_depend_on_the_calls_before():
     rng = np.random.default_rng(0)
     data, weight = rng.standard_normal((1, 32, 380), "f"), rng.standard_normal((32, 32, 5), "f")
