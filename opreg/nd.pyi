@@ -1655,6 +1655,105 @@ def Attention(
     array([2., 3.])
     """
 
+def Recurrent(
+    data: ArrayLike,
+    weight: ArrayLike,
+    recurrence: ArrayLike,
+    bias: ArrayLike | None = None,
+    lengths: ArrayLike | None = None,
+    state: ArrayLike | None = None,
+    cell: ArrayLike | None = None,
+    peepholes: ArrayLike | None = None,
+    *,
+    mode: str | None = "lstm",
+    hidden_size: _Int = None,
+    direction: str | None = "forward",
+    batch_first: bool | _Int = False,
+    activations: _Nested = None,
+    clip: _Float = None,
+    linear_before_reset: bool | _Int = False,
+    coupled: bool | _Int = False,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Run one recurrent layer along a batch of sequences: an LSTM, a GRU or a plain RNN.
+
+    At each step, every gate takes the sum `x @ weight.T + h @ recurrence.T + bias`, of the step's
+    data x and the hidden state h. With `activations` of (f, g, k), the next state is:
+
+        "rnn"    h = f(sum)
+        "gru"    z, r = f(sum), f(sum);  n = g(sum, with r * h in place of h)
+                 h = (1 - z) * n + z * h
+        "lstm"   i, o, forget = f(sum), f(sum), f(sum);  c = forget * c + i * g(sum)
+                 h = o * k(c)
+
+    The weights are laid out as in ONNX, with the gates in the order in which they appear above.
+    PyTorch's order is (i, forget, g, o) and (r, z, n), and its GRU has `linear_before_reset`.
+
+    The first output is h at every step: (length, batch, directions x hidden size), or with the
+    batch first. Then come the last h and, for an LSTM, the last c, each shaped as `state` is.
+    float16 and bfloat16 are computed in float32.
+
+    Parameters
+    ----------
+    data : array_like
+        (length, batch, features), or with the batch first.
+    weight : array_like
+        Multiplies the data: (directions, gates x hidden size, features).
+    recurrence : array_like
+        Multiplies h: (directions, gates x hidden size, hidden size).
+    bias : array_like, optional
+        The weight's, and then the recurrence's: (directions, 2 x gates x hidden size).
+    lengths : array_like, optional
+        The steps in each sequence: (batch,) integers, clipped to the data's length. Past
+        its end a sequence gives zeros, and one of no steps has last states of zero.
+    state : array_like, optional
+        The first h: (directions, batch, hidden size), or else 0.
+    cell : array_like, optional
+        An LSTM's first c, in the same way.
+    peepholes : array_like, optional
+        An LSTM's gates i, o and forget add these times c, which for o is the new c:
+        (directions, 3 x hidden size).
+    mode : {'lstm', 'gru', 'rnn'}, default 'lstm'
+        The kind of layer.
+    hidden_size : int, optional
+        It is taken from the weights when absent, and checked when given. At least 0.
+    direction : {'forward', 'reverse', 'bidirectional'}, default 'forward'
+        'reverse' starts at each sequence's last step. 'bidirectional' runs forward with the
+        first set of weights, and in reverse with the second.
+    batch_first : bool, default False
+        If True, the data and the first output are (batch, length, ...).
+    activations : A name, or a sequence of names, optional
+        The functions f, g and k, as far as the mode has them, by the names that
+        `Activation` takes, except 'leaky_relu'. When absent, a gate has 'sigmoid' and all
+        else 'tanh', and kernels see that.
+    clip : float, optional
+        Limits the size of each sum, before its function. At least 0.
+    linear_before_reset : bool, default False
+        If True, a GRU's r multiplies `h @ recurrence.T` and its bias, in place of h.
+    coupled : bool, default False
+        If True, an LSTM's forget gate is 1 - i.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> x, one = np.ones((3, 1, 1)), np.ones((1, 1, 1))
+    >>> every, last = opreg.nd.Recurrent(x, one, one, mode="rnn", activations="relu")
+    >>> every.ravel(), last.ravel()
+    (array([1., 2., 3.]), array([3.]))
+    """
+
 def Softmax(
     data: ArrayLike,
     *,

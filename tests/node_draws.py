@@ -718,7 +718,8 @@ def _recurrent(d):
     named |= {name: d.maybe(0, 1) for name in ("linear_before_reset", "input_forget")}
     named |= {"hidden_size": width, "direction": direction, "clip": d.maybe(1.5)}
     named["sequence_lens"] = d.maybe(np.int32(d.between(0, steps, batch)))
-    count = ways * {"RNN": 1, "GRU": 2, "LSTM": 3}[d.op_type]
-    named["activations"] = d.maybe([d.pick("Tanh", "Sigmoid", "Softsign") for _ in range(count)])
+    count = {"RNN": 1, "GRU": 2, "LSTM": 3}[d.op_type]
+    functions = [d.pick("Tanh", "Sigmoid", "Softsign") for _ in range(count)]
+    named["activations"] = d.maybe(functions * ways)
     weights = d.array([ways, rows, features]), d.array([ways, rows, width])
     return [d.array([steps, batch, features]), *weights], named

@@ -50,6 +50,7 @@ _ADDERS = {"Adder": ("Adder", _ANY_ADDER)} | {
 _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
     "QuantizedConvolution": ("requantize", "_convolution.quantized:Requantize", _ANY_QUANTIZED),
     "Attention": ("attention", "_products:Attention", [_WIDE]),
+    "Recurrent": ("recurrent", "_recurrent:Recurrent", [_WIDE]),
     "Activation": ("activation", "_elementwise:Activation", [when.slope()]),
     "SpecialFunction": ("activation", "_elementwise:SpecialFunction", []),
     "Elementwise": ("elementwise", "_elementwise:Elementwise", [when.to()]),
@@ -69,7 +70,7 @@ _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
 # The Ops of these only keep their problem. The others are made for each size.
 _OF_ANY_SIZE = {
     *("Activation", "SpecialFunction", "Elementwise", "Cast", "Assemble", "Resample"),
-    *("LayerNorm", "Normalize", "Reduce", "Softmax", "FullyConnected", "MatMul"),
+    *("LayerNorm", "Normalize", "Reduce", "Softmax", "FullyConnected", "MatMul", "Recurrent"),
 }
 _resolve = functools.cache(pkgutil.resolve_name)
 

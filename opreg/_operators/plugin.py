@@ -9,12 +9,14 @@ from opreg._operators.filters import operators as filters
 from opreg._operators.moving import operators as moving
 from opreg._operators.pooling import operators as pooling
 from opreg._operators.products import operators as products
+from opreg._operators.recurrent import operators as recurrent
 
 # In the order of the operator reference.
 FAMILIES = {
     "Convolutions": [*convolution.OPERATORS],
     "Pooling": [*pooling.OPERATORS],
     "Products": [*products.OPERATORS],
+    "Recurrent layers": [*recurrent.OPERATORS],
     "Along an axis": [*along_axes.OPERATORS],
     "Element by element": [*elementwise.OPERATORS],
     "Moving data": [*moving.OPERATORS],

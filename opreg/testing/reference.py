@@ -21,6 +21,7 @@ from opreg._operators.convolution.reference import (
 )
 from opreg._operators.pooling.reference import pooling
 from opreg._operators.products.reference import attention, fully_connected, matmul
+from opreg._operators.recurrent.reference import recurrent
 
 __all__ = [
     "activation",
@@ -38,6 +39,7 @@ __all__ = [
     "normalize",
     "pooling",
     "quantized_convolution",
+    "recurrent",
     "reduce",
     "softmax",
 ]

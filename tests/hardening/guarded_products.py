@@ -3,6 +3,7 @@
 import numpy as np
 from guarded_calls import guarded_bytes, guarded_copy
 from product_cases import attention_calls, matmul_calls
+from recurrent_cases import recurrent_calls
 
 import opreg
 from opreg_numba._runtime import scratch
@@ -10,14 +11,17 @@ from opreg_numba._runtime import scratch
 
 def check(operator, inputs, **params):
     expected = opreg.invoke(operator, *inputs, backend="numpy", **params)
+    results = expected if isinstance(expected, tuple) else [expected]
     for at_end in (False, True):
         print(operator, [each.shape for each in inputs], params, flush=True)
         scratch.release()
         scratch.aligned_bytes = lambda count, at_end=at_end: guarded_bytes(count, at_end)
-        out = guarded_copy(np.full_like(expected, 77), at_end)
+        outs = [guarded_copy(np.full_like(each, 77), at_end) for each in results]
+        out = (*outs,) if results is expected else outs[0]
         guarded = [guarded_copy(each, at_end) for each in inputs]
         opreg.invoke(operator, *guarded, out=out, backend=f"numba.{operator.lower()}", **params)
-        np.testing.assert_allclose(out, expected, atol=1e-5)
+        for pair in zip(outs, results, strict=True):
+            np.testing.assert_allclose(*pair, atol=1e-5)
 
 
 for mask, causal in (("boolean", True), ("added", False)):
@@ -25,3 +29,5 @@ for mask, causal in (("boolean", True), ("added", False)):
         check("Attention", inputs, causal=causal)
 for a, b, turns, _ in matmul_calls("float32"):
     check("MatMul", [a, b], **turns)
+for inputs, params in recurrent_calls("float32"):
+    check("Recurrent", inputs, **params)

@@ -64,6 +64,22 @@ def all_or_one(cycles: Any, problem: opreg.Problem, cpu: Cpu) -> Any:
     return 1 + (problem.num_threads - 1) * exceeds(cycles, int(cpu.costs.hand_off))
 
 
+def launch_of(task: int, record: Any, tasks: Any, thread_count: Any) -> Launch:
+    """Describe tasks that are taken one at a time, and need no scratch of their own."""
+    return Launch(
+        task=task,
+        job=record,
+        none=id(None),
+        claim=1,
+        threads=thread_count,
+        scratch_bytes=8 * SCRATCH_HEADER_WORDS,
+        mailboxes=threads.MAILBOXES,
+        pause=threads.PAUSE,
+        tasks=tasks,
+        cycles=0,
+    )
+
+
 class Job:
     """Runs tasks that write apart from each other, so any thread may take any of them.
 
@@ -91,20 +107,9 @@ class Job:
         per_task = largest(cycles * thread_count // largest(tasks, 1), 1)
         claim = largest(_CLAIM_CYCLES // per_task, tasks // (thread_count * 16))
         self._slice = thread_count * largest(1, SLICE_CYCLES // per_task)
-        stored = Stored(
-            Launch(
-                task=task,
-                job=record,
-                none=id(None),
-                claim=_limited(claim, smallest(tasks, self._slice) // (thread_count * 4)),
-                threads=thread_count,
-                scratch_bytes=scratch_bytes,
-                mailboxes=threads.MAILBOXES,
-                pause=threads.PAUSE,
-                tasks=tasks,
-                cycles=cycles,
-            )
-        )
+        claim = _limited(claim, smallest(tasks, self._slice) // (thread_count * 4))
+        launch = launch_of(task, record, tasks, thread_count)
+        stored = Stored(launch._replace(claim=claim, scratch_bytes=scratch_bytes, cycles=cycles))
         self.record: Any = OpenRecord(stored) if stored.formulas else stored
         self._tasks, self._helpers, self._lead = tasks, thread_count - 1, _lead()
         self.scratch_bytes, self.nbytes = scratch_bytes * thread_count, stored.nbytes

@@ -89,6 +89,7 @@ _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
     "Elementwise": ("elementwise", "_elementwise.op:elementwise_op", [_ELEMENTS, when.to()]),
     "Attention": ("attention", "_products.attention:attention_op", [_FLOATS]),
     "MatMul": ("matmul", "_products.matmul:matmul_op", [_FLOATS]),
+    "Recurrent": ("recurrent", "_recurrent.op:RecurrentOp", [_FLOATS]),
     "Filter": ("filter", "_filter.op:filter_op", [_PLAIN_BITS]),
     "Polyphase": ("polyphase", "_filter.polyphase:polyphase_op", [_FLOATS]),
 }

@@ -81,6 +81,10 @@ class Pointer(Address):
         """Read one uint8."""
         return Int(builder().zext(builder().load(self.ir), WORD))
 
+    def integer(self) -> Int:
+        """Read one signed integer."""
+        return Int(builder().sext(builder().load(self.ir), WORD))
+
     def broadcast(self, lanes: int) -> Vector:
         return self.load(1).shuffled([0] * lanes)
 

@@ -22,6 +22,7 @@ from opreg.interop.onnx._lowering import (  # noqa: F401 (each fills the table)
     normalizing,
     pooling,
     quantized,
+    recurrent,
     reducing,
     resizing,
     spelt_attention,

@@ -3,7 +3,7 @@
 | module | job |
 | --- | --- |
 | `task` | chooses among the runners below |
-| `table` | the nodes on NumPy, from `arithmetic`, `making` and `recurrent` |
+| `table` | the nodes on NumPy, from `arithmetic` and `making` |
 | `runtime` | runs nodes on ONNX Runtime, as is the rule |
 | `passing_over` | when a node is kept from ONNX Runtime, which would be wrong or slower |
 | `fallbacks` | runs a node that ONNX Runtime lacks in float32, or on ONNX's reference code |
@@ -11,7 +11,7 @@
 | `control` | the nodes that run a subgraph |
 """
 
-from opreg.interop.onnx._engine.host import arithmetic, making, recurrent  # noqa: F401 (the table)
+from opreg.interop.onnx._engine.host import arithmetic, making  # noqa: F401 (the table)
 from opreg.interop.onnx._engine.host.runner import Runner, Unsupported
 from opreg.interop.onnx._engine.host.task import Host, Task
 

@@ -68,6 +68,8 @@ def _protected(given: Any) -> Any:
 
 def on_reference_code(excerpt: Excerpt) -> Callable[..., tuple[Any, ...]]:
     """ONNX's reference code is imported only if some node needs it."""
+    if is_a(excerpt.nodes[0], "RNN", "GRU", "LSTM"):
+        raise Unsupported(f"{REFERENCE} would ignore its activations")
     from onnx.reference import ReferenceEvaluator
 
     try:

@@ -13,7 +13,6 @@ from opreg.interop.onnx._reading.graphs import is_used
 Inputs = Sequence[Any]
 
 _MAX_SMALL = 2**13  # elements, for which NumPy takes about as long as handing them over
-_MAX_STEPS = 2  # of an LSTM, as in a model that is fed a stream
 
 
 class Rule(NamedTuple):
@@ -34,12 +33,6 @@ def _are_small(node: ir.Node, inputs: Inputs) -> bool:
 
 def _is_empty(node: ir.Node, inputs: Inputs) -> bool:
     return not inputs[0].size
-
-
-def _recurrent(node: ir.Node, inputs: Inputs) -> bool:
-    """It lacks float64, and aborts the process on an empty batch."""
-    is_short = node.op_type == "LSTM" and len(inputs[0]) <= _MAX_STEPS
-    return is_short or inputs[0].dtype == float or not inputs[0].size
 
 
 def _attention(node: ir.Node, inputs: Inputs) -> bool:
@@ -66,7 +59,6 @@ _RULES = {
     "NonZero": Rule(_are_small),  # it gives a scalar an axis
     # Its transforms have a hundred times the error of NumPy's, and its Range adds up roundings.
     **dict.fromkeys(["DFT", "STFT", "Range"], Rule(lambda *_: True)),
-    **dict.fromkeys(["RNN", "GRU", "LSTM"], Rule(_recurrent)),
     **dict.fromkeys(["GlobalAveragePool", "GlobalLpPool"], Rule(_is_empty)),
     **dict.fromkeys(["LayerNormalization", "ReduceMax", "ReduceMin"], Rule(_is_empty)),
     **dict.fromkeys(
