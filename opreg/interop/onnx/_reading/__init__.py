@@ -26,7 +26,7 @@ from opreg.interop.onnx._reading.protos import (
     nodes_in,
     opsets_of,
 )
-from opreg.interop.onnx._reading.qoperators import RESTATES_KEY
+from opreg.interop.onnx._reading.restating import RESTATES_KEY
 from opreg.interop.onnx._reading.shelf import Content, Part, shelved
 from opreg.interop.onnx._reading.weights import take_weights
 from opreg.interop.onnx._reading.wire import without_weights

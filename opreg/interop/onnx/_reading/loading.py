@@ -26,7 +26,8 @@ from opreg.interop.onnx._reading.protos import (
     root_cause,
     subgraphs_of,
 )
-from opreg.interop.onnx._reading.qoperators import RESTATES_KEY, restate_qoperators
+from opreg.interop.onnx._reading.qoperators import QUANTIZED
+from opreg.interop.onnx._reading.restating import RESTATES_KEY, restate_nodes
 from opreg.interop.onnx._reading.shelf import Content
 from opreg.interop.onnx._reading.signature import Signature
 from opreg.interop.onnx._reading.twins import merge_twins
@@ -229,7 +230,7 @@ def load(
     for depth, graph in enumerate(list(graphs_in(proto.graph))):
         _settle_constants(graph, () if depth else overridden)
     for graph in reversed(list(graphs_in(proto.graph))):
-        restate_qoperators(graph, opsets.get("", 0))
+        restate_nodes(graph, QUANTIZED, opsets.get("", 0))
     proto = _with_types(proto)
     try:
         signature = Signature(declared, proto.graph, inner)

@@ -11,6 +11,7 @@ from opreg.extend import brief
 Body = onnx.GraphProto | onnx.FunctionProto
 _Body = TypeVar("_Body", bound=Body)
 
+MICROSOFT = "com.microsoft"  # the domain of ONNX Runtime's own nodes
 # The nodes whose subgraphs a Session runs. Any other's go to another engine unchanged.
 CONTROL_TYPES = ("If", "Loop", "Scan", "SequenceMap")
 
