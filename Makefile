@@ -8,7 +8,7 @@ PLUGIN_PIP := $(PLUGIN_VENV)/bin/python -m pip install --quiet --disable-pip-ver
 # Each worker starts on a long run of tests of its own, so two seldom compile the same code at once.
 PYTEST_ON_ALL_CORES := $(BIN)/python -m pytest -n auto --dist worksteal
 
-.PHONY: bench demo docs test test-all test-arm test-frozen test-kit test-newest test-oldest test-plugins test-rows test-scipy test-slow lint
+.PHONY: bench bench-packages demo docs test test-all test-arm test-frozen test-kit test-newest test-oldest test-plugins test-rows test-scipy test-slow lint
 .NOTPARALLEL:
 
 # make demo PHOTO=path/to/photo.jpg
@@ -18,6 +18,11 @@ demo: $(VENV)/.has-demo
 # Rewrites the figures of docs/performance.md and the README. ARGS=--help says more.
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Runs real packages on ONNX Runtime and on opreg, compares their results, and rewrites their table.
+bench-packages:
+	$(MAKE) $(VENV)-packages/.has-packages VENV=$(VENV)-packages
+	$(VENV)-packages/bin/python -m benchmarks packages $(ARGS)
 
 # Rewrites the operator reference, the support table and the stubs of opreg.nd.
 docs: $(VENV)/.has-dev

@@ -16,6 +16,7 @@ from benchmarks.sections.choice import quality_of_choice
 from benchmarks.sections.cliffs import hunt
 from benchmarks.sections.models import float_networks, quantized_networks
 from benchmarks.sections.new_sizes import cost_of_a_new_size
+from benchmarks.sections.packages import whole_jobs
 from benchmarks.sections.pytorch import pytorch_models
 from benchmarks.sections.rules import cost_of_the_rules
 from benchmarks.sections.scaling import scaling
@@ -42,7 +43,9 @@ SECTIONS: dict[str, Section] = {
     "scaling": scaling,
     "choice": quality_of_choice,
     "cliffs": hunt,
+    "packages": whole_jobs,
 }
+_ON_REQUEST = "packages"  # it needs an environment of its own
 
 
 def _positive(text: str) -> int:
@@ -54,7 +57,7 @@ def _positive(text: str) -> int:
 def _parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; the default is all")
+    add("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; by default, all but the last")
     add("--rounds", type=_positive, default=4, help="the turns that each library takes on a case")
     add("--problems", type=_positive, default=300, help="how many 'choice' and 'cliffs' draw")
     add("--seed", type=int, default=0, help="decides what they draw")
@@ -74,7 +77,7 @@ def _publish(root: Path, name: str, report: Report) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     parsed, console = _parse(arguments), Console()
-    names = parsed.sections or list(SECTIONS)
+    names = parsed.sections or [name for name in SECTIONS if name != _ON_REQUEST]
     try:
         # A missing marker fails now, rather than after minutes of timing.
         for page, name in [(README, "headline"), *((PAGE, name) for name in names)]:

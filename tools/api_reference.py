@@ -15,6 +15,7 @@ MODULES = (
     "opreg",
     "opreg.tunings",
     "opreg.interop.onnx",
+    "opreg.interop.onnxruntime",
     "opreg.interop.torch",
     "opreg.when",
     "opreg.testing",

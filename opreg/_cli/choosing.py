@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
-from opreg._cli import call, model
+from opreg._cli import call, model, versus
 from opreg._cli.output import AsJson, print_json, print_table, spec_fields, working_on
 from opreg._config import config, current_settings
 from opreg._dispatch.choice import choose
 from opreg._dispatch.explain import Explanation, explain, explanation_of
-from opreg._errors import NoKernelError, OpregError
+from opreg._errors import NoKernelError, OpregError, ParamError
 from opreg._problem import Problem
 from opreg._tuning.comparison import Comparison, compare
 from opreg._tuning.tuner import Tuning, tune, tune_problem
@@ -41,10 +41,8 @@ def _explanation_fields(explanation: Explanation) -> dict[str, Any]:
     }
 
 
-def _explain_step(problem: Problem) -> model.Finding:
-    from opreg.interop.onnx._engine.plans import settings_for
-
-    settings = settings_for(problem, current_settings())
+def _explain_step(problem: Problem, steps: Any) -> model.Finding:
+    settings = steps.settings_for(problem)
     # A Session may name a plugin's kernel in `settings`, though the user has forced none.
     forced = current_settings().backend and settings.backend
     found = explanation_of(problem, forced, choose(problem, settings))
@@ -102,7 +100,7 @@ def _tuning_fields(tuning: Tuning) -> dict[str, Any]:
     return fields | {"chosen": tuning.chosen, "stored": tuning.stored}
 
 
-def _tune_step(problem: Problem) -> model.Finding:
+def _tune_step(problem: Problem, _steps: Any) -> model.Finding:
     tuning = tune_problem(problem)
     fields, time = _tuning_fields(tuning), duration(tuning.comparison[0].seconds)
     if tuning.stored:
@@ -123,15 +121,27 @@ def run_compare(
     is_bound: call.IsBound = False,
     accuracy: call.Accuracy = None,
     threads: call.Threads = None,
+    shapes: model.Shapes = None,
+    seed: model.Seed = 0,
+    tolerance: versus.Tolerance = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run a call on each kernel, and show its error and time.
+    """Show the errors and times of a model beside ONNX Runtime, or of a call on each kernel.
 
     \b
     opreg compare Convolution --data 1x64x56x56 --weight 64x64x3x3 pad=1
+    opreg compare model.onnx --shape x=1x3x224x224
     """
-    asked = call.read_call(words, dtype, constants, is_bound)
     names = ",".join(backend).replace(",", " ").split() if backend else None
+    if model.is_named_in(words):
+        model.refuse_call_options(dtype, constants, is_bound)
+        if names and len(names) > 1:
+            raise ParamError("a model takes one --backend")
+        with config(backend=names[0] if names else None, accuracy=accuracy, num_threads=threads):
+            return versus.compare_model(words, shapes or (), seed, tolerance, as_json)
+    if seed or tolerance is not None:
+        raise ParamError("--seed and --tolerance are for a model")
+    asked = call.read_call(words, dtype, constants, is_bound, shapes or ())
     with config(accuracy=accuracy, num_threads=threads), working_on("comparing the kernels"):
         comparison = compare(
             asked.operator, backend=names, constants=asked.constants, **asked.arguments

@@ -1,7 +1,8 @@
 """Gets a model's inputs from the command line: from files, or as shapes to draw arrays for."""
 
+import math
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,11 @@ from opreg._cli.results import key_for
 from opreg._errors import OpregError, ParamError, ShapeError, brief, suggestion
 from opreg._problem import Array
 from opreg._util.files import check_regular
+
+Guess = Callable[[Any, int], int]
+
+_TOKENS = ("ids", "input_ids", "decoder_input_ids", "tokens")
+_RATES = ("sr", "sample_rate", "sampling_rate")
 
 
 def split_file_word(word: str) -> tuple[str | None, Path]:
@@ -69,9 +75,26 @@ def _dtype(argument: Any) -> np.dtype[Any] | None:
     return code.numpy() if code else None
 
 
-def _shape(argument: Any, axes: Mapping[str, int]) -> tuple[int, ...]:
+def usual_size(argument: Any, axis: int) -> int:
+    """Guess the size of an open axis, from its name and its place."""
+    name, rank = str(argument.shape[axis]).lower(), len(argument.shape)
+    is_sequence = any(word in name for word in ("seq", "len", "time", "frame", "sample"))
+    if "batch" in name or (axis == 0 and not is_sequence):
+        return 1
+    if rank == 4 and not is_sequence:
+        is_channels_last = argument.shape[3] in (1, 3, 4)
+        return 3 if axis == 1 and not is_channels_last else 224
+    return 128
+
+
+def _shape(argument: Any, axes: dict[str, int], guess: Guess | None) -> tuple[int, ...]:
     """Return an input's declared shape, with the size of each named axis that another input has."""
     sizes = [axes.get(size, size) for size in argument.shape]
+    for axis, size in enumerate(sizes):
+        if guess and not isinstance(size, int):
+            sizes[axis] = axes.get(size) or guess(argument, axis)
+            if isinstance(size, str) and size.isidentifier():
+                axes[size] = sizes[axis]
     if not all(isinstance(size, int) and size >= 0 for size in sizes):
         raise ShapeError(
             f"the input {brief(argument.name)} has the open shape {brief(argument.shape)}: "
@@ -89,6 +112,10 @@ def _drawn(argument: Any, shape: tuple[int, ...], generator: "np.random.Generato
         if dtype.name in ("int8", "uint8"):
             limits = np.iinfo(dtype)
             return np.asarray(generator.integers(limits.min, limits.max + 1, shape, dtype))
+        if "int" in dtype.name and argument.name in _TOKENS:  # equal ones would hide a mix-up
+            return np.asarray(generator.integers(1, 100, shape), dtype)
+        if argument.name in _RATES and math.prod(shape) == 1:
+            return np.full(shape, 16_000, dtype)
         if "int" in dtype.name or dtype.kind == "b":
             return np.ones(shape, dtype)
         return np.asarray(generator.random(shape, np.float32), dtype)
@@ -105,9 +132,16 @@ def draw(
 
 
 def read_inputs(
-    inputs: Sequence[Any], files: Sequence[str], shape_words: Sequence[str]
+    inputs: Sequence[Any],
+    files: Sequence[str],
+    shape_words: Sequence[str],
+    guess: Guess | None = None,
 ) -> tuple[dict[str, Array], dict[str, tuple[int, ...]]]:
-    """Return the arrays in the files, and a shape for each other one of a Session's inputs."""
+    """Return the arrays in the files, and a shape for each other one of a Session's inputs.
+
+    Args:
+        guess: Gives a size for an open axis that has none. Without it, that is an error.
+    """
     names = [each.name for each in inputs]
     arrays: dict[str, Array] = {}
     sizes: dict[str, tuple[int, ...]] = {}
@@ -137,7 +171,9 @@ def read_inputs(
     shapes = {}
     for each in inputs:
         if each.name not in arrays:
-            shapes[each.name] = sizes[each.name] if each.name in sizes else _shape(each, axes)
+            shapes[each.name] = (
+                sizes[each.name] if each.name in sizes else _shape(each, axes, guess)
+            )
         elif (dtype := _dtype(each)) is not None and (dtype.hasobject or dtype.isbuiltin == 2):
             arrays[each.name] = _cast(each.name, arrays[each.name], dtype)
     return arrays, shapes

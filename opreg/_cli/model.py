@@ -22,6 +22,7 @@ Shapes = Annotated[
         "--shape", metavar="[NAME=]SHAPE", help="The size of a model's input, as in x=1x3x224x224."
     ),
 ]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Seeds the random inputs.")]
 
 
 class Finding(NamedTuple):
@@ -80,7 +81,7 @@ def _cells(step: Any, found: Finding | None) -> tuple[str, ...]:
 def go_through(
     words: Sequence[str],
     shapes: Sequence[str],
-    examine: Callable[[Problem], Finding],
+    examine: Callable[[Problem, Any], Finding],
     as_json: bool,
 ) -> None:
     """Print a row for each step of a Session. The words are the model, and any files of inputs."""
@@ -94,7 +95,7 @@ def go_through(
     findings: dict[Problem | None, Finding] = {}
     for number, problem in enumerate(problems, 1):
         with working_on(f"{number}/{len(problems)} {problem}"):
-            findings[problem] = examine(problem)
+            findings[problem] = examine(problem, steps)
     pairs = [(step, findings.get(step.problem)) for step in steps]
     if as_json:
         print_json({"model": path, "steps": [_fields(*pair) for pair in pairs]})

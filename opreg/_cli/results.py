@@ -25,14 +25,14 @@ def key_for(name: str) -> str:
     return name if is_plain and not is_path else quote(name, safe="")
 
 
-def _plain_arrays(name: str, value: Any) -> Iterator[tuple[str, Array]]:
+def plain_arrays(name: str, value: Any) -> Iterator[tuple[str, Array]]:
     """Turn an output into arrays that NumPy stores without a pickle.
 
     The items of a sequence or a map called "y" are called "y.0", "y.1" and so on.
     """
     if isinstance(value, list | dict):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _plain_arrays(f"{name}.{key}", item)
+            yield from plain_arrays(f"{name}.{key}", item)
     elif value is not None:
         array = np.asarray(value)
         if array.dtype.hasobject:
@@ -80,7 +80,7 @@ def write(path: Path, arrays: Mapping[str, Array]) -> None:
 def by_key(outputs: Mapping[str, Any]) -> dict[str, Array]:
     """Return the arrays to store for a model's outputs."""
     arrays = {}
-    for name, array in (pair for each in outputs.items() for pair in _plain_arrays(*each)):
+    for name, array in (pair for each in outputs.items() for pair in plain_arrays(*each)):
         if (key := key_for(name)) in arrays:
             raise OpregError(f"two outputs would be stored as {brief(key)}")
         arrays[key] = array

@@ -36,25 +36,20 @@ _Output = Annotated[
     ),
 ]
 _Profile = Annotated[bool, typer.Option("--profile", help="Run again, and time each step.")]
-_Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Seeds the random inputs.")]
 
 # A quick model is run several times, since another process may disturb any one run.
 _MAX_RUNS, _ENOUGH_SECONDS = 10, 1.0
 
 
-def _profile(run: Callable[[], object]) -> dict[str, Any]:
+def _profile(run: Callable[[], list[dict[str, Any]]]) -> dict[str, Any]:
     """Return the JSON for the fastest of a few runs. Steps and kernels come costliest first."""
-    from opreg.interop.onnx._engine.profile import profiling
-
     runs: list[tuple[float, Any]] = []
     with working_on("profiling"):
         while len(runs) < _MAX_RUNS and sum(each[0] for each in runs) < _ENOUGH_SECONDS:
-            with profiling() as timings:
-                start = perf_counter()
-                run()
-                runs.append((perf_counter() - start, timings))
-    whole, timings = min(runs, key=lambda each: each[0])
-    steps = [timing.fields() for timing in timings.costliest_first()]
+            start = perf_counter()
+            steps = run()
+            runs.append((perf_counter() - start, steps))
+    whole, steps = min(runs, key=lambda each: each[0])
     totals: dict[str, dict[str, Any]] = {}
     for step in steps:
         kernel = step["kernel"]
@@ -95,7 +90,7 @@ def run(
     shapes: model.Shapes = None,
     output: _Output = None,
     is_profiled: _Profile = False,
-    seed: _Seed = 0,
+    seed: model.Seed = 0,
     backend: call.Backend = None,
     accuracy: call.Accuracy = None,
     threads: call.Threads = None,
@@ -122,7 +117,7 @@ def run(
         names = (each.name for each in session.get_outputs())
         arrays = results.by_key(dict(zip(names, values, strict=True)))
         results.write(target, arrays)
-        timed = _profile(lambda: session.run(None, given)) if is_profiled else None
+        timed = _profile(lambda: session.profile(given)) if is_profiled else None
     inputs, outputs = _specs(given), _specs(arrays)
     if as_json:
         print_json(

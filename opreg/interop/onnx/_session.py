@@ -23,6 +23,7 @@ from opreg.extend import (
 )
 from opreg.interop.onnx._engine.handovers import check_runnable
 from opreg.interop.onnx._engine.host import Host
+from opreg.interop.onnx._engine.profile import profiling
 from opreg.interop.onnx._engine.program import Program
 from opreg.interop.onnx._engine.report import Report
 from opreg.interop.onnx._passes import optimise
@@ -57,10 +58,11 @@ class Session:
         model: A path, the bytes of a file, or a `ModelProto`, which is not changed.
     """
 
-    def __init__(self, model: Source) -> None:
+    def __init__(self, model: Source | StoredModel) -> None:
         try:
             with fewer_collections():
-                self._open(read_model(model), current_settings())
+                stored = model if isinstance(model, StoredModel) else read_model(model)
+                self._open(stored, current_settings())
         except ModelError as error:
             where = f"{model}" if isinstance(model, str | os.PathLike) else "the model"
             raise ModelError(printable(f"{where}: {error}")) from None
@@ -158,6 +160,15 @@ class Session:
         program, feeds = self._bound(self._signature.examples({**(inputs or {}), **named}))
         with _under(self._settings):
             return Report(program.steps(feeds), self._settings)
+
+    def profile(self, input_feed: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """Run the model once, and return a dict for each step, the costliest first.
+
+        It has the step's `nodes`, `operator`, `kernel`, `calls` and `seconds`.
+        """
+        with profiling() as timings:
+            self.run(None, input_feed)
+        return [timing.fields() for timing in timings.costliest_first()]
 
     def __getstate__(self) -> dict[str, Any]:
         """Hold the user's own model, and nothing that depends on this release or on this CPU."""

@@ -76,6 +76,11 @@ class Report(Rows[Row]):
 
     def __init__(self, parts: Iterable[Replay | HostStep], settings: Settings) -> None:
         super().__init__(list(_rows(parts, settings)))
+        self._settings = settings
+
+    def settings_for(self, problem: Problem) -> Settings:
+        """Return the settings under which the Session dispatches a step's problem."""
+        return settings_for(problem, self._settings)
 
     def table(self) -> Table:
         outside = sum(row.problem is None for row in self)

@@ -51,6 +51,10 @@ def _sizes(kind: onnx.TypeProto) -> list[Size] | None:
     ]
 
 
+def argument_of(value: onnx.ValueInfoProto) -> Argument:
+    return Argument(value.name, _sizes(value.type) or [], _type_name(value.type))
+
+
 def _merged(declared: Size, inferred: Size) -> Size:
     if isinstance(inferred, int):
         return None if isinstance(declared, int) and declared != inferred else inferred
@@ -179,10 +183,7 @@ class Signature:
         self, declared: onnx.GraphProto, inferred: onnx.GraphProto, inner: Collection[str]
     ) -> None:
         self.inner = inner
-        self.inputs = [
-            Argument(each.name, _sizes(each.type) or [], _type_name(each.type))
-            for each in inferred.input
-        ]
+        self.inputs = list(map(argument_of, inferred.input))
         pairs = zip(declared.output, inferred.output, strict=True)
         self.outputs = [_output(stated, found.type) for stated, found in pairs]
         self._accepted = {each.name: _Input(each.type) for each in declared.input}

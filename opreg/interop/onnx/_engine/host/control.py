@@ -6,15 +6,19 @@ and its inputs.
 
 import itertools
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from opreg import ShapeError
+from opreg import OpregError, ShapeError
 from opreg.extend import Array
 
 Call = Callable[[ir.Graph, Sequence[Any]], list[Any]]
+
+# Says whether another thread has called the run off. Only a Loop can go on without end.
+is_called_off: ContextVar[Callable[[], bool]] = ContextVar("opreg_called_off", default=bool)
 
 
 def _item(name: str, array: Array) -> Any:
@@ -49,6 +53,8 @@ def _loop(
     for trip in itertools.count() if trips is None else range(_item("the trip count", trips)):
         if not _item("the condition", condition):
             break
+        if is_called_off.get()():
+            raise OpregError("the run was called off")
         condition, *results = call(body, [np.array(trip, np.int64), condition, *carried])
         carried = results[: len(initial)]
         rounds.append(results[len(initial) :])

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import inspect
 import os
 import re
 import weakref
@@ -45,6 +46,18 @@ def library() -> Any:
     return onnxruntime
 
 
+def session_class() -> Any:
+    """Return its own InferenceSession, though opreg's may have taken that name."""
+    return library().capi.onnxruntime_inference_collection.InferenceSession
+
+
+def real_session(*arguments: Any, **keywords: Any) -> Any:
+    """Make a session of its own, though opreg may have wrapped the constructor."""
+    session = object.__new__(kind := session_class())
+    inspect.unwrap(kind.__init__)(session, *arguments, **keywords)
+    return session
+
+
 @functools.cache
 def schemas() -> dict[tuple[str, str], list[Any]]:
     """Return the forms that it knows of each (domain, type) of node, the newest first."""
@@ -79,7 +92,7 @@ def _is_numpys(code: int) -> bool:
     return not code or onnx.helper.tensor_dtype_to_np_dtype(code).isbuiltin == 1
 
 
-def _as_value(content: Any) -> Any:
+def as_value(content: Any) -> Any:
     """Return ONNX Runtime's own form of an array. It shares the memory where it can."""
     if not isinstance(content, np.ndarray) or content.dtype.kind == "O":
         raise Unsupported(f"{NAME} cannot give this type for strings, sequences or maps")
@@ -91,7 +104,7 @@ def _as_value(content: Any) -> Any:
     return library().OrtValue.ortvalue_from_numpy_with_onnx_type(array, int(code))
 
 
-def _as_array(value: Any) -> Array:
+def as_array(value: Any) -> Array:
     code, shape = ir.DataType(value.element_type()), value.shape()
     if _is_numpys(code):
         plain: Array = value.numpy()
@@ -160,7 +173,7 @@ class OnRuntime:
             if array.size <= _MAX_INLINE or array.dtype.kind == "O":
                 model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
                 continue
-            large[name] = _as_value(array)  # given apart, since a model holds under 2 GB
+            large[name] = as_value(array)  # given apart, since a model holds under 2 GB
             tensor = model.graph.initializer.add(name=name, data_type=code, dims=array.shape)
             tensor.data_location = tensor.EXTERNAL
             tensor.external_data.add(key="location", value="apart")
@@ -171,7 +184,7 @@ class OnRuntime:
         for opset in self._excerpt.equivalent_opsets():
             model.opset_import[0].version = opset
             try:
-                return library().InferenceSession(
+                return real_session(
                     model.SerializeToString(), options, _PROVIDERS, enable_fallback=False
                 )
             except MemoryError:
@@ -186,12 +199,10 @@ class OnRuntime:
         feeds = {name: inputs[at] for name, at in self._fed}
         try:
             if self._gives_rare:
-                values = {name: _as_value(each) for name, each in feeds.items()}
-                return tuple(
-                    map(_as_array, self._session.run_with_ort_values(self._wanted, values))
-                )
+                values = {name: as_value(each) for name, each in feeds.items()}
+                return tuple(map(as_array, self._session.run_with_ort_values(self._wanted, values)))
             for name in self._rare:
-                feeds[name] = _as_value(feeds[name])
+                feeds[name] = as_value(feeds[name])
             return tuple(self._session.run(self._wanted, feeds))
         except (OpregError, MemoryError):
             raise

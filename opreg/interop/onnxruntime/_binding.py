@@ -1,0 +1,144 @@
+"""Binds the inputs and the outputs of runs to memory. ONNX Runtime's class cannot be read back."""
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from opreg.extend import Array
+from opreg.interop.onnx._engine.host.runtime import as_array, as_value, library
+
+
+def _check_device(device_type: str) -> None:
+    if device_type.lower() != "cpu":
+        raise RuntimeError(f"this session runs on the CPU, and cannot bind memory on {device_type}")
+
+
+def _memory(pointer: int, nbytes: int) -> Array:
+    if nbytes and not pointer:
+        raise RuntimeError("the pointer to the data is null")
+    return np.ctypeslib.as_array((ctypes.c_uint8 * nbytes).from_address(pointer))
+
+
+def _value_at(pointer: int, element_type: Any, shape: Sequence[int]) -> Any:
+    """Return an OrtValue of the caller's memory. The type is NumPy's, or ONNX's code for it."""
+    if isinstance(element_type, int):
+        element_type = onnx.helper.tensor_dtype_to_np_dtype(element_type)
+    if (dtype := np.dtype(element_type)).kind in "OSU":
+        raise RuntimeError("only tensors of numbers can be bound")
+    array = _memory(pointer, math.prod(shape) * dtype.itemsize).view(dtype).reshape(tuple(shape))
+    code = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+    return library().OrtValue.ortvalue_from_numpy_with_onnx_type(array, code)
+
+
+def _bytes_of(value: Any) -> Array:
+    bits = math.prod(value.shape()) * ir.DataType(value.element_type()).bitwidth
+    return _memory(value.data_ptr(), -(-bits // 8))
+
+
+def _fill(name: str, target: Any, result: Any) -> None:
+    wanted, found = ((each.data_type(), each.shape()) for each in (target, result))
+    if wanted != found:
+        raise RuntimeError(f"Error in execution: {name} is bound as {wanted}, but is {found}")
+    if math.prod(found[1]):
+        _bytes_of(target)[:] = _bytes_of(result)
+
+
+class IOBinding(library().IOBinding):  # type: ignore[misc]
+    """What `io_binding()` gives for a session on opreg. Every value in it is an OrtValue."""
+
+    def __init__(self, engine: Any) -> None:
+        self._engine = engine
+        self._inputs: dict[str, Any] = {}
+        self._targets: dict[str, Any] = {}  # None where a run is to make the output
+        self._results: list[Any] = []
+
+    def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
+        if not isinstance(arr_on_cpu, np.ndarray) or arr_on_cpu.dtype.kind in "OSU":
+            raise RuntimeError(f"only an array of numbers can be bound, and {name} is none")
+        if name not in self._engine.feeds.dtypes:
+            raise RuntimeError(f"the model has no input {name}")
+        self._inputs[name] = as_value(arr_on_cpu)
+
+    def bind_input(
+        self,
+        name: str,
+        device_type: str,
+        device_id: int,
+        element_type: Any,
+        shape: Sequence[int],
+        buffer_ptr: int,
+    ) -> None:
+        _check_device(device_type)
+        self._inputs[name] = _value_at(buffer_ptr, element_type, shape)
+
+    def bind_ortvalue_input(self, name: str, ortvalue: Any) -> None:
+        _check_device(ortvalue.device_name() if ortvalue.is_tensor() else "cpu")
+        self._inputs[name] = ortvalue
+
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: Any = None,
+        shape: Sequence[int] | None = None,
+        buffer_ptr: int | None = None,
+    ) -> None:
+        if buffer_ptr is None:  # as in ONNX Runtime, a device that is not in use means the CPU
+            self._targets[name] = None
+            return
+        if element_type is None or shape is None:
+            raise ValueError("an output that has a buffer needs an element_type and a shape")
+        _check_device(device_type)
+        self._targets[name] = _value_at(buffer_ptr, element_type, shape)
+
+    def bind_ortvalue_output(self, name: str, ortvalue: Any) -> None:
+        _check_device(ortvalue.device_name())
+        self._targets[name] = ortvalue
+
+    def synchronize_inputs(self) -> None:
+        """Do nothing, since the CPU has nothing under way."""
+
+    synchronize_outputs = synchronize_inputs
+
+    def clear_binding_inputs(self) -> None:
+        self._inputs.clear()
+
+    def clear_binding_outputs(self) -> None:
+        self._targets.clear()
+        self._results = []
+
+    def run_on(self, engine: Any, run_options: Any) -> None:
+        if engine is not self._engine:
+            raise ValueError("an IOBinding must be used with the session that made it")
+        if not self._targets:
+            raise RuntimeError("Error in execution: At least one output should be requested.")
+        try:
+            results = engine.run_with_ort_values(list(self._targets), self._inputs, run_options)
+        except Exception as error:
+            raise RuntimeError(f"Error in execution: {error}") from error
+        self._results = []
+        for (name, target), result in zip(self._targets.items(), results, strict=True):
+            if target is not None:
+                _fill(name, target, result)
+            self._results.append(result if target is None else target)
+
+    def get_outputs(self) -> list[Any]:
+        return list(self._results or self._targets.values())
+
+    def get_outputs_as_ortvaluevector(self) -> Any:
+        vector = library().capi.onnxruntime_pybind11_state.OrtValueVector()
+        for result in self._results:
+            # The vector would not keep an array alive, so it gets memory of its own.
+            make = library().OrtValue.ortvalue_from_shape_and_type
+            _fill("an output", own := make(result.shape(), result.element_type()), result)
+            vector.push_back(own._get_c_value())
+        return vector
+
+    def copy_outputs_to_cpu(self) -> list[Any]:
+        return [as_array(each).copy() for each in self._results]
