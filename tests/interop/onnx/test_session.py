@@ -467,3 +467,10 @@ def test_a_tuning_takes_effect_in_a_session_that_has_run(tmp_path, monkeypatch):
         assert "tuned" in session.explain()[0].note
     finally:
         opreg.tunings.clear()
+
+
+def test_a_profile_times_each_compiled_step():
+    session = Session(parsed("(float[N] x) => (float[N] y) { y = Neg (x) }"))
+    session.run(None, feeds := {"x": np.ones(9, np.float32)})
+    (step,) = session.profile(feeds)
+    assert (step["kernel"], step["calls"]) == ("numba.elementwise", 1)

@@ -76,6 +76,7 @@ open_profile: ContextVar[Profile | None] = ContextVar("opreg_profile", default=N
 def profiling() -> Iterator[Profile]:
     token = open_profile.set(profile := Profile())
     try:
-        yield profile
+        with trace():  # so that each step is made ready as a call of its own
+            yield profile
     finally:
         open_profile.reset(token)
