@@ -48,6 +48,8 @@ def model_of(lines, outputs):
     [
         # constants and unused nodes
         ("k = Neg(w); j = Relu(k); y = Conv(x, j); unused = Exp(y)", "y", "Conv"),
+        (f"{CONV}; a = Identity(c); i = Identity(a); y = Relu(i)", "y", "Conv+Relu"),
+        (f"{CONV}; a = Identity(c); i = Identity(a); y = Relu(i)", "y i", "Conv Relu"),
         ("k = Conv(w, w); y = MaxPool<kernel_shape = [1, 1]>(k)", "y k", ""),
         ("y, i = MaxPool<kernel_shape = [2, 2]>(x)", "y", "MaxPool"),
         ("y, mask = Dropout(x)", "y mask", ""),

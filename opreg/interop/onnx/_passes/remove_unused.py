@@ -1,10 +1,10 @@
-"""Removes what no output needs: nodes, constants, and a node's optional outputs."""
+"""Removes what no output needs: nodes, Identity, constants, and a node's optional outputs."""
 
 import onnx
 import onnx_ir as ir
 from onnx.defs import OpSchema
 
-from opreg.interop.onnx._reading.graphs import is_used, subgraphs
+from opreg.interop.onnx._reading.graphs import is_a, is_used, subgraphs
 
 
 def _is_training(node: ir.Node, schema: OpSchema) -> bool:
@@ -31,6 +31,11 @@ def _drop_outputs(node: ir.Node, opset: int) -> None:
 def _sweep(graph: ir.Graph, opset: int) -> None:
     for node in reversed(graph):
         if not any(map(is_used, node.outputs)):
+            graph.remove(node, safe=True)
+            continue
+        # Some exporters put one after every node, where it would part a layer from its activation.
+        if is_a(node, "Identity") and node.inputs[0] and not node.outputs[0].is_graph_output():
+            node.outputs[0].replace_all_uses_with(node.inputs[0])
             graph.remove(node, safe=True)
             continue
         while node.inputs and node.inputs[-1] is None:
