@@ -57,10 +57,20 @@ class Planner:
         return self._plans[name]
 
     def _candidates(self, name: str) -> Iterator[Plan]:
-        """Yield an algorithm's plans, of which each is worked out only once."""
-        found = self._found.get(name) or self._algorithms[name].candidates(self._work)
-        self._found[name], plans = itertools.tee(found)
-        return plans
+        """Take over an algorithm's plans. Threads share a planner, but cannot share an iterator."""
+        return self._found.pop(name, None) or iter(self._algorithms[name].candidates(self._work))
+
+    def _any_fits(self, name: str, limit: int) -> bool:
+        """Small candidates come first, so this seldom works out more than one."""
+        if name in self._plans:
+            return self._plans[name].scratch_bytes <= limit
+        seen, plans = [], self._candidates(name)
+        for plan in plans:
+            seen.append(plan)
+            if plan.scratch_bytes <= limit:
+                break
+        self._found[name] = itertools.chain(seen, plans)  # so that none is worked out twice
+        return any(plan.scratch_bytes <= limit for plan in seen)
 
     def op(self, name: str) -> Op:
         """Make the Op that runs an algorithm's best plan."""
@@ -97,10 +107,8 @@ class Planner:
         work, algorithm = self._work, self._algorithms[name]
         if self.is_empty:
             return None
-        # Small candidates come first, so this seldom works out more than one.
         limit = max(work.workspace, WORKSPACE_FLOOR)
-        plans = [self._plans[name]] if name in self._plans else self._candidates(name)
-        if not any(plan.scratch_bytes <= limit for plan in plans):
+        if not self._any_fits(name, limit):
             needed, allowed = self.plan(name).scratch_bytes / 2**20, limit / 2**20
             return f"a smallest tile of {needed:.2f} MB, where the workspace has {allowed:.2f}"
         return self.why_unsupported("direct") if algorithm.may_recompute else None
