@@ -6,7 +6,7 @@ holds the addresses of `GOMP_parallel` and `omp_get_thread_num`, to lend kernels
 """
 
 from opreg._config import Settings, current_settings, local_settings
-from opreg._declare.op import Batch, Call, Place, lent_openmp
+from opreg._declare.op import Batch, Call, Place, Rounds, lent_openmp
 from opreg._dispatch.choice import estimated_seconds, step_settings
 from opreg._dispatch.inference import problem_of_call
 from opreg._errors import brief, check_fits, naming, suggestion, too_large
@@ -38,6 +38,7 @@ __all__ = [
     "PlanCache",
     "Plans",
     "Reshaped",
+    "Rounds",
     "Rows",
     "Settings",
     "Table",

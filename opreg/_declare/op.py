@@ -39,6 +39,21 @@ class Call(NamedTuple):
     inputs: Sequence[int]
 
 
+class Rounds(NamedTuple):
+    """Runs of a loop's body. In round r, a block starts `r * stride + r % 2 * swing` bytes later.
+
+    Attributes:
+        most: How many there are, unless the condition ends them.
+        strides, swings: One for each block.
+        condition: The block, if any, whose first byte is 0 after the last round.
+    """
+
+    most: int
+    strides: Sequence[int]
+    swings: Sequence[int]
+    condition: int | None
+
+
 class Batch(Protocol):
     """Steps of a model that a backend runs without returning to Python, at any of their sizes."""
 
@@ -47,6 +62,12 @@ class Batch(Protocol):
 
     def run(self, blocks: tuple[Array, ...]) -> None:
         """Make the calls, on these blocks of memory."""
+
+    def repeat(self, blocks: tuple[Array, ...], rounds: Rounds) -> int:
+        """Make the calls for as many rounds as it likes, and return how many it has finished.
+
+        The others are given to `run`, so it may always return 0.
+        """
 
 
 class Op:

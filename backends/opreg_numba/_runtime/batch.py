@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opreg.extend import Array, Call, Place
+from opreg.extend import Array, Call, Place, Rounds
 from opreg.sizes import Template
 from opreg_numba._jit.ir import (
     Int,
+    Pointer,
     Variable,
     Words,
     branches,
@@ -39,9 +40,11 @@ from opreg_numba._runtime.launch import (
     lead_on,
 )
 from opreg_numba._runtime.resizing import fill, run_tape
+from opreg_numba._target.types import UINT8
 
 # A helper falls asleep when it finds nothing to do for about this long, and only Python wakes it.
 _MAX_SOLO_CYCLES = 200_000
+_MAX_ROUND_CYCLES = 1_000_000  # beside which Python's share of a round does not count
 _CONSTANT = -1  # in place of a block's number, beside the id of an array or else 0
 
 
@@ -78,11 +81,12 @@ class _Tables(NamedTuple):
         rows: For each call, where its words start in `operands`: its source's number, the number
             of its operands, and two for each of those, which are a `Place` or a constant.
         spare: Room for the slots and the inputs of any tape.
-        needs: Receives the most scratch bytes, and the most threads, of any job.
+        needs: Receives the most scratch bytes and threads of any job, and the most cycles.
     """
 
     run_tape: Code
     fill: Code
+    lead: Code
     sources: list[_Source]
     source_count: Size
     launches: Words
@@ -97,7 +101,7 @@ class _Tables(NamedTuple):
 def _resize(_: None, tables: _Tables, values: Words, memory: Int, room: Int) -> Int:
     """Return the bytes that the records take, or -1 if a tape refuses. Fill as many as fit."""
     used, number, own = Variable(Int.of(0)), Variable(Int.of(0)), tables.spare
-    tables.needs[0] = tables.needs[1] = 0
+    tables.needs[0] = tables.needs[1] = tables.needs[2] = 0
     for source in each(tables.sources, tables.source_count):
         with only_if(used.value >= 0):
             inputs = own + source.slots
@@ -115,6 +119,7 @@ def _resize(_: None, tables: _Tables, values: Words, memory: Int, room: Int) -> 
                 launch = read(Launch, tables.launches[number.value])
                 tables.needs[0] = maximum(tables.needs[0], launch.scratch_bytes * launch.threads)
                 tables.needs[1] = maximum(tables.needs[1], launch.threads)
+                tables.needs[2] = maximum(tables.needs[2], launch.cycles)
             used.value = select(passes, used.value, -1)
         number.value += 1
     return used.value
@@ -122,9 +127,12 @@ def _resize(_: None, tables: _Tables, values: Words, memory: Int, room: Int) -> 
 
 @Routine.light
 def _lead_all(
-    _: None, tables: _Tables, lead: Int, first: Int, values: Words, blocks: Words, memory: Int
+    _: None, tables: _Tables, first: Int, values: Words, blocks: Words, memory: Int, shifts: Words
 ) -> Int:
-    """Run the calls from `first` on, until Python has something to do."""
+    """Run the calls from `first` on, until Python has something to do.
+
+    `shifts` is null, or has the bytes by which each block is moved.
+    """
     number, pause = Variable(first), Variable(Int.of(_Pause.NOT_BEGUN))
     spent, solo = Variable(Int.of(0)), Variable(Int.of(0))
     addresses = Words.on_stack([0] * MAX_OPERANDS)
@@ -135,8 +143,8 @@ def _lead_all(
         is_late = (launch.threads > 1) & (solo.value > _MAX_SOLO_CYCLES)
         pause.value = select(launch.cycles > SLICE_CYCLES, _Pause.TOO_LONG, pause.value)
         with only_if(~is_late & (spent.value <= SLICE_CYCLES)):
-            _find_operands(row, values, blocks, addresses)
-            is_done = call(lead, launch, 0, launch.tasks, memory, addresses).equals(0)
+            _find_operands(row, values, blocks, shifts, addresses)
+            is_done = call(tables.lead, launch, 0, launch.tasks, memory, addresses).equals(0)
             solo.value = select(launch.threads > 1, 0, solo.value + launch.cycles)
             pause.value = select(is_done, pause.value, _Pause.FLAGGED)
             number.value += select(is_done, 1, 0)
@@ -144,7 +152,9 @@ def _lead_all(
     return number.value * 4 + pause.value
 
 
-def _find_operands(row: Words, values: Words, blocks: Words, addresses: Words) -> None:
+def _find_operands(
+    row: Words, values: Words, blocks: Words, shifts: Words, addresses: Words
+) -> None:
     for index in loop(MAX_OPERANDS):
         addresses[index] = 0
     for index in loop(row[1]):
@@ -152,12 +162,47 @@ def _find_operands(row: Words, values: Words, blocks: Words, addresses: Words) -
         for is_placed in branches(block >= 0):
             if is_placed:
                 addresses[index] = data_of(item_of(blocks, block)) + values[word]
+                with only_if(shifts.address > 0):
+                    addresses[index] += shifts[block]
             else:
                 with only_if(word > 0):
                     addresses[index] = data_of(word)
 
 
-_resizer, _leader = functools.cache(_resize.function), functools.cache(_lead_all.function)
+class _Loop(NamedTuple):
+    """`Rounds` as compiled code reads it. A `condition` of -1 stands for none."""
+
+    lead_all: Code
+    most: Size
+    condition: Size
+    block_count: Size
+    strides: Table
+    swings: Table
+    shifts: Size
+
+
+@Routine.light
+def _repeat(
+    _: None, tables: _Tables, rounds: _Loop, values: Words, blocks: Words, memory: Int
+) -> Int:
+    """Return the rounds that were finished. One that Python has a part in is given up."""
+    done, shifts = Variable(Int.of(0)), Words(rounds.shifts)
+    for again in repeat():
+        for at in loop(rounds.block_count):
+            shifts[at] = done.value * rounds.strides[at] + done.value % 2 * rounds.swings[at]
+        outcome = call(rounds.lead_all, tables, 0, values, blocks, memory, shifts)
+        with only_if(outcome.equals(4 * tables.count)):
+            done.value += 1
+            again.value = rounds.most - done.value
+            with only_if(rounds.condition >= 0):
+                flag = data_of(item_of(blocks, rounds.condition)) + shifts[rounds.condition]
+                again.value = select(Pointer.at(flag, UINT8).byte() > 0, again.value, 0)
+    return done.value
+
+
+_resizer, _leader, _repeater = (
+    functools.cache(each.function) for each in (_resize, _lead_all, _repeat)
+)
 
 
 def _address(words: "array[int]") -> Any:
@@ -178,7 +223,7 @@ class Batch:
         self._numbers: dict[tuple[object, ...], int] = {}
         self._sources: list[_Source] = []
         self._launches, self._rows, self._operands = array("q"), array("q"), array("q")
-        self._needs, self._memory = array("q", [0, 0]), array("q")
+        self._needs, self._memory = array("q", [0, 0, 0]), array("q")
         self._tables: Stored | None = None
         # The Ops that Python has had to run at these sizes. Calls of other sizes may share an Op.
         self._sized: dict[tuple[int, ...], Any] = {}
@@ -200,10 +245,11 @@ class Batch:
 
     def _stored(self) -> Stored:
         room = max(source.slots + source.input_count for source in self._sources)
-        self._lead, self._spare = lead_on.compile(), array("q", [0]) * (room + 1)
+        self._spare = array("q", [0]) * (room + 1)
         tables = _Tables(
             run_tape=run_tape.compile(),
             fill=fill.compile(),
+            lead=lead_on.compile(),
             sources=self._sources,
             source_count=len(self._sources),
             launches=_address(self._launches),
@@ -228,18 +274,32 @@ class Batch:
 
     def run(self, blocks: tuple[Array, ...]) -> None:
         assert self._tables is not None
-        (nbytes, count), number, lead_all = self._needs, 0, _leader()
+        (nbytes, count, _), number, lead_all = self._needs, 0, _leader()
         tables, values = self._tables.address, self._values.buffer_info()[0]
         while number < len(self._rows):
             block = scratch.take(nbytes)
             if count > 1:
                 threads.wake(count - 1)
-            outcome = lead_all(tables, self._lead, number, values, id(blocks), block.address)
+            outcome = lead_all(tables, number, values, id(blocks), block.address, 0)
             scratch.give_back(block)
             number, pause = divmod(outcome, 4)
             if pause:
                 self._finish(number, blocks, pause == _Pause.FLAGGED)
                 number += 1
+
+    def repeat(self, blocks: tuple[Array, ...], rounds: Rounds) -> int:
+        assert self._tables is not None
+        (nbytes, count, cycles), condition = self._needs, rounds.condition
+        if count > 1 or cycles > _MAX_ROUND_CYCLES:
+            return 0
+        most = min(rounds.most, SLICE_CYCLES // (cycles * len(self._rows) + 1) + 1)
+        tables = [array("q", each) for each in (rounds.strides, rounds.swings, rounds.strides)]
+        counts = most, -1 if condition is None else condition, len(blocks)
+        record = array("q", _Loop(_lead_all.compile(), *counts, *map(_address, tables)))
+        block, places = scratch.take(nbytes), (_address(record), _address(self._values))
+        done = _repeater()(self._tables.address, *places, id(blocks), block.address)
+        scratch.give_back(block)
+        return done
 
     def _finish(self, number: int, blocks: tuple[Array, ...], is_flagged: bool) -> None:
         """Mend a call that has set a flag, or run a long one in slices."""

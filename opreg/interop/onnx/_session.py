@@ -26,6 +26,7 @@ from opreg.interop.onnx._engine.host import Host
 from opreg.interop.onnx._engine.profile import profiling
 from opreg.interop.onnx._engine.program import Program
 from opreg.interop.onnx._engine.report import Report
+from opreg.interop.onnx._engine.schedule import Schedule
 from opreg.interop.onnx._passes import optimise
 from opreg.interop.onnx._passes.shelve_constants import shelve_constants
 from opreg.interop.onnx._reading import Source, StoredModel, read_model
@@ -84,7 +85,7 @@ class Session:
                 if self._stored.is_from_file:
                     shelve_constants(model)
                 host = Host(opsets, settings.num_threads)
-                program = Program(model.graph, opsets.get("", 0), settings, host)
+                program = Program(Schedule(model.graph, opsets.get("", 0), settings, host))
             check_runnable(program.refusals)
         except BaseException:
             dismantle(model.graph)

@@ -128,8 +128,7 @@ def test_a_file_of_inputs_decides_the_branch(cli):
     np.save("no.npy", False)
     for options, branch in (("", "then_branch"), ("flag=no.npy", "else_branch")):
         steps = rows(cli, f"explain epoch=3.onnx {options}")
-        assert [step["op_type"] for step in steps if step["outside"]] == ["If"]
-        assert branch in {step["node"] for step in steps}
+        assert [step["node"] for step in steps][1:] == [branch]
 
 
 def test_a_named_axis_is_given_once(cli):
@@ -150,7 +149,7 @@ def test_a_size_that_depends_on_the_data_is_found(cli):
     assert result_shapes(cli, "m.onnx kept=kept.npy") == [[1, 2, 3]]
 
 
-BRANCH = "g () => (float[] t) { t = Conv(x, w) }"
+BRANCH = "g () => (float[] t) { h = Hardmax(x) t = Conv(h, w) }"
 
 
 @pytest.mark.parametrize(

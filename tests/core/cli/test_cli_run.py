@@ -77,10 +77,14 @@ def test_a_name_is_never_a_path(cli, name, key):
 
 
 def test_the_profile_has_every_step_under_its_nodes(cli):
-    onnx.save(nested_model(), "m.onnx")
+    model = nested_model()
+    for branch in model.graph.node[1].attribute:  # so that the If runs them as models of their own
+        branch.g.node.append(onnx.helper.make_node("Trilu", [branch.name], [f"{branch.name}_top"]))
+        branch.g.output[0].name += "_top"
+    onnx.save(model, "m.onnx")
     profile = json.loads(cli("run m.onnx --profile --backend numpy --json")[1])["profile"]
     steps = sorted((step["nodes"][0]["op_type"], step["kernel"][:6]) for step in profile["steps"])
-    assert steps == [("Conv", "numpy."), ("Conv", "numpy."), ("If", "outsid")]
+    assert steps == [("Conv", "numpy."), ("Conv", "numpy."), ("If", "outsid"), ("Trilu", "outsid")]
     by_step, by_kernel = (sum(e["seconds"] for e in profile[key]) for key in ("steps", "kernels"))
     assert 0 < by_step == pytest.approx(by_kernel)
     assert by_step < profile["seconds"]

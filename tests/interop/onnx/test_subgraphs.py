@@ -1,5 +1,7 @@
 """If, Loop, Scan and SequenceMap, and values that are no tensors of numbers."""
 
+import sys
+
 import numpy as np
 import pytest
 from onnx_models import floats
@@ -26,8 +28,72 @@ def test_a_branch_is_fused_and_explained_and_reads_outer_values():
     )
     runs = [{"x": floats(1, 8, n), "c": np.array(c)} for n in (5, 9) for c in (True, False)]
     session = compared(model, *runs)
-    assert steps_of(session, runs[0]) == ["Conv", "If", "Conv+Add+Relu"]
-    assert steps_of(session, runs[1]) == ["Conv", "If", "Relu"]
+    assert steps_of(session, runs[0]) == ["Conv", "Conv+Add+Relu"]
+    assert steps_of(session, runs[1]) == ["Conv", "Relu"]
+
+
+def python_calls(session, feeds):
+    """Count the functions that a run calls, once it is planned."""
+    calls = []
+    session.run(None, feeds)
+    sys.setprofile(lambda _, event, __: calls.append(event))
+    try:
+        session.run(None, feeds)
+    finally:
+        sys.setprofile(None)
+    return calls.count("call")
+
+
+def branching(condition, then="a = Neg(h)"):
+    branches = f"""then_branch = t () => (float[] a) {{ {then} }},
+        else_branch = e () => (float[] b) {{ b = Concat<axis = 0>(h, x) }}"""
+    nodes = f"h = Tanh(x)  {condition}  i = If<{branches}>(c)  y = Exp(i)"
+    ports = "(float[?] x, int64 n) => (float[] y)"
+    return parsed(f"{ports} {{ {nodes} }}", three=3, zero=np.float32(0))
+
+
+RUNS = [
+    {"x": floats(size) + n % 5 - 2, "n": np.array(n)}
+    for size, n in ((2, 3), (2, -3), (5, 0), (3, 9), (4, 2**62), (1, 1), (3, -(2**63)), (5, 3))
+]
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "c = Equal(n, three)",
+        "m = Mul(n, three)  d = Greater(m, n)  c = Not(d)",
+        "s = Size(x)  c = Less(s, three)",
+        "s = Size(h)  c = Less(s, n)",
+    ],
+)
+def test_an_if_on_sizes_or_a_small_input_leaves_no_step(condition):
+    session = compared(branching(condition), *RUNS)
+    for feeds in RUNS[:4]:
+        assert all(row.problem for row in session.explain(feeds))
+
+
+def test_a_counter_that_steers_an_if_needs_no_new_recording():
+    session, x, counts = Session(branching("c = Less(n, three)")), floats(4), []
+    session.run(None, {"x": x, "n": np.array(2)})
+    sys.setprofile(lambda frame, *_: counts.append(frame.f_code.co_name))
+    try:
+        for n in range(-3, 2):
+            session.run(None, {"x": x, "n": np.array(n)})
+    finally:
+        sys.setprofile(None)
+    assert "run" in counts
+    assert "record" not in counts
+
+
+def test_an_if_on_the_data_follows_it():
+    compared(branching("m = ReduceSum<keepdims = 0>(h)  c = Less(m, zero)"), *RUNS)
+
+
+def test_a_branch_with_a_node_outside_the_registry_runs_by_itself():
+    model = branching("c = Equal(n, three)", "k = NonZero(h)  a = Cast<to = 1>(k)")
+    session = compared(model, *RUNS)
+    assert ["If" in steps_of(session, feeds) for feeds in RUNS[:2]] == [True, False]
 
 
 def test_an_error_in_a_branch_waits_until_the_branch_runs():
@@ -66,6 +132,51 @@ def test_a_loop_carries_values_that_grow_and_stacks_the_others(limits):
     assert "Conv" in steps_of(compared(model, *runs), runs[0])
 
 
+def looping(body, trips="n"):
+    graph = f"""b (int64 i, bool on, float[?] p, float[?] q)
+        => (bool go, float[?] u, float[?] v, float[?] o) {{ {body} }}"""
+    ports = "(float[?] x, float[?,?] table, int64 n) => (float[] y, float[] z, float[] rows)"
+    loop = f'y, z, rows = Loop<body = {graph}>({trips}, "", x, x)'
+    constants = {"one": np.float32(1), "limit": np.float32(30), "k": floats(3), "three": 3}
+    return parsed(f"{ports} {{ {loop} }}", **constants)
+
+
+def loop_feeds(n):
+    return {"x": floats(3), "table": floats(50, 3), "n": np.array(n)}
+
+
+STEADY_BODIES = [
+    "go = Identity(on)  u = Add(q, one)  v = Neg(p)  o = Mul(p, x)",
+    "go = Identity(on)  u = Identity(q)  r = Gather(table, i)  v = Add(p, r)  o = Identity(k)",
+    "u = Add(p, one)  m = ReduceMax<keepdims = 0>(u)  go = Less(m, limit)  v = Identity(k)"
+    "  o = Sub(q, u)",
+]
+
+
+@pytest.mark.parametrize("body", STEADY_BODIES)
+def test_a_steady_loop_costs_no_python_for_each_round(body):
+    session = compared(looping(body), *map(loop_feeds, (1, 2, 13, 50)))
+    assert python_calls(session, loop_feeds(50)) - python_calls(session, loop_feeds(13)) < 5
+    with opreg.config(backend="numpy"):
+        compared(looping(body), loop_feeds(50))
+
+
+def test_a_long_loop_goes_on_where_its_last_stretch_ended():
+    compared(looping(STEADY_BODIES[0]), loop_feeds(9001))
+
+
+def test_an_index_is_checked_only_in_the_rounds_that_run():
+    with pytest.raises(opreg.ShapeError, match="index 50 is out of range"):
+        Session(looping(STEADY_BODIES[1])).run(None, loop_feeds(51))
+    compared(looping(STEADY_BODIES[2].replace("Identity(k)", "Gather(table, i)")), loop_feeds(99))
+
+
+@pytest.mark.parametrize("body", STEADY_BODIES)
+def test_a_short_loop_is_unrolled_unless_the_data_may_end_it(body):
+    session = compared(looping(body, "three"), loop_feeds(0))
+    assert ("Loop" in steps_of(session, loop_feeds(0))) == ("Less" in body)
+
+
 SUM = """body = b (float[2] s, float[2] v) => (float[2] t, float[2] o) {
     t = Add(s, v)  o = Mul(t, v) }, num_scan_inputs = 1"""
 
@@ -79,11 +190,14 @@ SUM = """body = b (float[2] s, float[2] v) => (float[2] t, float[2] o) {
         ", scan_input_axes = [1]",
     ],
 )
-def test_a_scan_takes_any_axis_and_direction(attributes):
-    ports = "(float[2] first, float[?,?] x) => (float[] last, float[] y)"
-    model = parsed(f"{ports} {{ last, y = Scan<{SUM}{attributes}>(first, x) }}")
+@pytest.mark.parametrize("is_unrolled", [False, True])
+def test_a_scan_takes_any_axis_and_direction(attributes, is_unrolled):
     x = floats(2, 5) if "input_axes" in attributes else floats(5, 2)
-    compared(model, {"first": floats(2), "x": x})
+    sizes = list(x.shape) if is_unrolled else "[?,?]"
+    ports = f"(float[2] first, float{sizes} x) => (float[] last, float[] y)"
+    model = parsed(f"{ports} {{ last, y = Scan<{SUM}{attributes}>(first, x) }}")
+    feeds = {"first": floats(2), "x": x}
+    assert ("Scan" in steps_of(compared(model, feeds), feeds)) != is_unrolled
 
 
 @pytest.mark.parametrize("lengths", ['""', "n"])

@@ -23,6 +23,9 @@ from opreg.interop.onnx._lowering.tensor import (
 from opreg.sizes import Formulas, sizes_in
 
 _LONGEST_SHAPE = 8
+# A number that steers an If goes on the tape with this added, since one below 2 would be fixed.
+_LIFT = 2**40
+_MAX_STEERING = 4  # inputs of one recording. Each may double the recordings that a model needs.
 
 
 class Import(NamedTuple):
@@ -36,6 +39,7 @@ class Import(NamedTuple):
 class _Part(Enum):
     SHAPE = auto()
     NUMBERS = auto()
+    LIFTED = auto()
     BYTES = auto()
     STEADINESS = auto()
 
@@ -58,6 +62,16 @@ def _form(array: Any) -> Hashable:
     )
 
 
+def _lifted(array: Any) -> list[int] | None:
+    numbers = array.ravel().tolist()
+    return [each + _LIFT for each in numbers] if max(map(abs, numbers)) < _LIFT // 2 else None
+
+
+def looked_into(readings: list[Reading]) -> list[ir.Value]:
+    """Return the values of which more than the shape counts."""
+    return [each.value for each in readings if each.part is not _Part.SHAPE]
+
+
 def read(readings: list[Reading], arrays: Mapping[ir.Value, Any]) -> list[int] | None:
     """Return the inputs of a recording's tape, or None if the arrays differ in anything else."""
     numbers: list[int] = []
@@ -71,6 +85,10 @@ def read(readings: list[Reading], arrays: Mapping[ir.Value, Any]) -> list[int] |
             if array.size != seen:
                 return None
             numbers += array.ravel().tolist()
+        elif part is _Part.LIFTED:
+            if array.size != seen or not (lifted := _lifted(array)):
+                return None
+            numbers += lifted
         elif (array.tobytes() if part is _Part.BYTES else array.flags.writeable) != seen:
             return None
     return numbers
@@ -84,6 +102,7 @@ class Imports(dict[Buffer, Import]):
     ) -> None:
         self._schedule, self._arrays, self._formulas = schedule, arrays, formulas
         self._named: dict[str, Any] = {}
+        self._steering: dict[Buffer, Buffer] = {}
         self.readings: list[Reading] = []
 
     def _size(self, size: int, stated: Any) -> Any:
@@ -115,6 +134,27 @@ class Imports(dict[Buffer, Import]):
             if array.dtype.kind == "i" or not array.flags.writeable:
                 self.reveal(tensor.buffer)
         return tensor
+
+    def for_steering(self, tensor: Tensor) -> Tensor:
+        """Return a stand-in that holds a small import's contents, or else the tensor itself."""
+        buffer = tensor.buffer
+        if buffer not in self._steering and (numbers := self._steering_numbers(buffer)):
+            self._steering[buffer] = Tensor.of_sizes(numbers, [len(numbers)], buffer.dtype).buffer
+        return Tensor(self._steering.get(buffer, buffer), *tensor.place)
+
+    def _steering_numbers(self, buffer: Buffer) -> list[Any] | None:
+        if buffer not in self or buffer.is_determined or len(self._steering) == _MAX_STEERING:
+            return None
+        array = self._arrays[value := self[buffer].value]
+        if not (array.flags.c_contiguous and 0 < array.size <= _LONGEST_SHAPE):
+            return None
+        if array.dtype == bool:
+            self.readings.append(Reading(value, _Part.BYTES, array.tobytes()))
+            return [*array.ravel().tolist()]
+        if array.dtype.kind != "i" or not (lifted := _lifted(array)):
+            return None
+        self.readings.append(Reading(value, _Part.LIFTED, array.size))
+        return [self._formulas.take(each) - _LIFT for each in lifted]
 
     def reveal(self, buffer: Buffer) -> None:
         """Make an import's contents known, or open sizes if they are a few whole numbers."""

@@ -3,15 +3,18 @@
 A run's memory is a tuple of blocks: the arena, and then each buffer that is not in it.
 """
 
+import math
 from array import array
 from collections.abc import Callable, Sequence
+from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from opreg.extend import Array, Place
-from opreg.interop.onnx._engine.placing import place_buffers
+from opreg.interop.onnx._engine.placing import aligned_bytes, place_buffers
 from opreg.interop.onnx._engine.plans import Form
 from opreg.interop.onnx._engine.recording import Recording
 from opreg.interop.onnx._lowering.recorder import Step
@@ -20,6 +23,9 @@ from opreg.sizes import Size
 
 Blocks = Sequence[Any]
 Finder = Callable[[Blocks], Array]
+Maker = Callable[[], Array]
+
+_SMALL_BYTES = 2**14  # of a result, which then gains less by its alignment than that costs
 
 
 class View(NamedTuple):
@@ -62,7 +68,7 @@ class Layout:
     Attributes:
         forms: Each different call, the slots of its sizes, and the first step that makes it.
         imports: The block of each, its value, and the transposition that makes it contiguous.
-        fresh: The block and the slot of the bytes of each export that the steps fill.
+        read_blocks, written: The block of each import, and of each export that the steps fill.
         nbytes: The slot of the arena's size.
     """
 
@@ -87,7 +93,10 @@ class Layout:
         ]
         imported = {each.buffer for each in recording.imports}
         made = [each for each in exported if each not in imported and not each.is_determined]
-        self.fresh = [(self._block(each), self._slot(each.nbytes)) for each in made]
+        self._fresh = {self._block(each): self._slot(each.nbytes) for each in made}
+        self.read_blocks = {value: block for block, value, _ in self.imports}
+        places = {value: view.place.block for value, view, _, _ in self._exports}
+        self.written = {value: block for value, block in places.items() if block in self._fresh}
         self._numbers = [
             (block, [*map(self._slot, buffer.sizes)], buffer.dtype)
             for buffer, block in self._blocks.items()
@@ -137,15 +146,27 @@ class Layout:
                 blocks[block] = np.ascontiguousarray(result)
         return blocks
 
-    def exports(self, values: "array[int]", blocks: Blocks) -> list[tuple[ir.Value, Finder]]:
-        """Pair each export with what finds it after a run. `blocks` are the determined ones."""
-        found = []
+    def exports(
+        self, values: "array[int]", blocks: Blocks
+    ) -> tuple[list[tuple[ir.Value, Finder]], list[tuple[int, Maker]]]:
+        """Pair each export with what finds it after a run, and each new block with what makes it.
+
+        `blocks` are the determined ones.
+        """
+        found: list[tuple[ir.Value, Finder]] = []
+        sizes = {block: values[slot] for block, slot in self._fresh.items()}
+        makers: dict[int, Maker] = {b: partial(aligned_bytes, n) for b, n in sizes.items()}
         for value, view, is_steady, tensor in self._exports:
-            find = view.at(values)
+            find, block = view.at(values), view.place.block
             if tensor.buffer.is_determined:
                 find = _keeper(find(blocks), is_steady, value.is_graph_output())
+            elif sizes.get(block, _SMALL_BYTES) < _SMALL_BYTES and not view.strides:
+                shape = [values[slot] for slot in view.shape]
+                if math.prod(shape) * view.dtype.itemsize == sizes[block]:
+                    makers[block], find = partial(np.empty, shape, view.dtype), itemgetter(block)
+                    del sizes[block]  # which now has this export's shape
             found.append((value, find))
-        return found
+        return found, [*makers.items()]
 
 
 def _keeper(content: Array, is_steady: bool, is_output: bool) -> Finder:

@@ -11,20 +11,23 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
 from opreg import OpregError, ParamError
-from opreg.extend import Settings, fewer_collections, registry, too_large
+from opreg.extend import Array, fewer_collections, is_tracing, registry, too_large
 from opreg.interop.onnx._engine.handovers import Handovers
-from opreg.interop.onnx._engine.host import Host, Runner, Unsupported
-from opreg.interop.onnx._engine.host.control import CONTROL
+from opreg.interop.onnx._engine.host import Runner, Unsupported
+from opreg.interop.onnx._engine.host.control import CONTROL, Stretch
 from opreg.interop.onnx._engine.host.runner import own_copy
 from opreg.interop.onnx._engine.plans import Families
 from opreg.interop.onnx._engine.profile import Profile, open_profile
 from opreg.interop.onnx._engine.recording import record
 from opreg.interop.onnx._engine.replay import Arena, Replay, State
+from opreg.interop.onnx._engine.rounds import Ports, run_rounds
 from opreg.interop.onnx._engine.schedule import Schedule
-from opreg.interop.onnx._reading.graphs import captures, constant, is_a, label, subgraphs
+from opreg.interop.onnx._lowering.tensor import is_numeric
+from opreg.interop.onnx._reading.graphs import constant, is_a, label
 from opreg.sizes import present
 
 _SUBGRAPH = "its subgraph"
@@ -42,6 +45,7 @@ class HostStep(NamedTuple):
 
 
 Parts = list[Replay | HostStep]
+_Explorer = Callable[["Program", dict[ir.Value, Any]], list[Any]]
 
 
 class _TooLarge(OpregError):
@@ -56,6 +60,35 @@ def _contents(values: Sequence[ir.Value | None], arrays: Mapping[ir.Value, Any])
     return [_content(value, arrays) for value in values]
 
 
+class _Body(NamedTuple):
+    """A subgraph with the outer values that it reads. An `explorer` runs it in its own way."""
+
+    program: "Program"
+    captured: dict[ir.Value, Any]
+    explorer: _Explorer | None
+
+    def _feeds(self, inputs: Sequence[Any]) -> dict[ir.Value, Any]:
+        if len(inputs) != len(names := self.program.inputs):
+            raise ParamError(f"its subgraph takes {len(names)} inputs, got {len(inputs)}")
+        return self.captured | dict(zip(names, inputs, strict=True))
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        return (self.explorer or Program.run)(self.program, self._feeds(inputs))
+
+    def repeat(
+        self, carried: Sequence[Any], scanned: Sequence[Array], is_loop: bool
+    ) -> Stretch | None:
+        inputs, outputs, count = self.program.inputs, self.program.schedule.outputs, len(carried)
+        if self.explorer or len(outputs) < count or not all(map(is_numeric, (*carried, *scanned))):
+            return None
+        rows = [x[0, ...] for x in scanned]
+        given = (*rows, *carried) if is_loop else (*carried, *rows)
+        feeds = self._feeds([np.asarray(x, order="C") for x in given])
+        taking, reading = (inputs[1:], inputs[:1]) if is_loop else (inputs[:count], inputs[count:])
+        ports = Ports([*zip(taking, outputs, strict=False)], reading, outputs[count:], is_loop)
+        return self.program.repeat(ports, feeds, scanned)
+
+
 class Program:
     """A graph that is ready to run. Threads may share one.
 
@@ -63,46 +96,36 @@ class Program:
         refusals: Why each node that nothing can run is refused, in subgraphs too.
     """
 
-    def __init__(
-        self,
-        graph: ir.Graph,
-        opset: int,
-        settings: Settings,
-        host: Host,
-        outer: "Program | None" = None,
-    ) -> None:
-        self.inputs, self._outputs = list(graph.inputs), list(graph.outputs)
+    def __init__(self, schedule: Schedule, outer: "Program | None" = None) -> None:
+        self.schedule, self.inputs, self._outputs = schedule, schedule.inputs, schedule.outputs
         # Only the user may write to a result. To copy a body's would make a growing list quadratic.
-        self._private = frozenset(() if outer else graph.outputs)
-        shapes = (value.shape for value in graph.inputs)
+        self._private = frozenset(() if outer else schedule.outputs)
+        shapes = (value.shape for value in schedule.inputs)
         self._has_open_axes: bool = (
             outer._has_open_axes
             if outer
             else not all(s is not None and s.is_static() for s in shapes)
         )
-        self.schedule = Schedule(graph, opset, settings, host)
-        self._handovers = Handovers(self.schedule)
-        self._captures = captures(graph)
-        self._control_labels = {node: label(node) for node in graph if is_a(node, *CONTROL)}
-        self._bodies = {
-            body: Program(body, opset, settings, host, self)
-            for node in self._control_labels
-            for body in subgraphs(node)
-        }
+        self._families: Families = outer._families if outer else Families(schedule.settings)
+        self._handovers = Handovers(schedule)
+        self._control_labels = {n: label(n) for n in schedule.nodes if is_a(n, *CONTROL)}
+        self._bodies = {graph: Program(body, self) for graph, body in schedule.bodies.items()}
         self.refusals = self._handovers.refusals
         for body in self._bodies.values():
             self.refusals |= body.refusals
-        self._families = Families(settings)
         self._replays: dict[int, tuple[Replay, ...]] = {}  # the latest to be used comes first
         self._arenas: deque[Arena] = deque()  # one for each run that has gone on at the same time
+
+    def _arena(self) -> Arena:
+        try:
+            return self._arenas.pop()
+        except IndexError:
+            return Arena()
 
     def run(self, feeds: Mapping[ir.Value, Any], wanted: Sequence[int] | None = None) -> list[Any]:
         """Return the outputs at the `wanted` positions, or all."""
         arrays, position = dict(feeds), 0
-        try:
-            arena = self._arenas.pop()
-        except IndexError:
-            arena = Arena()
+        arena = self._arena()
         try:
             while position < len(self.schedule.nodes):
                 position = self._advance(position, arrays, arena)
@@ -120,6 +143,19 @@ class Program:
             results.append(arrays[value] if is_own else own_copy(_content(value, arrays)))
             shared.add(value)
         return results
+
+    def repeat(
+        self, ports: Ports, arrays: dict[ir.Value, Any], scanned: Sequence[Array]
+    ) -> Stretch | None:
+        """Do as `run_rounds`, if this body is one recording."""
+        if not self.schedule.is_all_recorded or is_tracing() or open_profile.get():
+            return None
+        replay, state = self._replay(0, arrays, arena := self._arena())
+        is_whole = replay.recording.stop == len(self.schedule.nodes)
+        stretch = run_rounds(replay, state, arena, ports, arrays, scanned) if is_whole else None
+        arena.end_run()
+        self._arenas.append(arena)
+        return stretch
 
     def steps(self, feeds: Mapping[ir.Value, Any]) -> Parts:
         """Return what a run would do. The last part is not run, since no step depends on it."""
@@ -246,15 +282,12 @@ class Program:
         return len(nodes)
 
     def _run_control(
-        self, node: ir.Node, arrays: dict[ir.Value, Any], run_body: Callable[..., list[Any]] = run
+        self, node: ir.Node, arrays: dict[ir.Value, Any], run_body: _Explorer | None = None
     ) -> None:
-        def call(graph: ir.Graph, inputs: Sequence[Any]) -> list[Any]:
+        def body_of(graph: ir.Graph) -> _Body:
             body = self._bodies[graph]
-            if len(inputs) != len(body.inputs):
-                raise ParamError(f"its subgraph takes {len(body.inputs)} inputs, got {len(inputs)}")
-            captured = {value: arrays[value] for value in body._captures}
-            return run_body(body, captured | dict(zip(body.inputs, inputs, strict=True)))
+            return _Body(body, {value: arrays[value] for value in body.schedule.captures}, run_body)
 
-        compute = functools.partial(CONTROL[node.op_type], call, node)
+        compute = functools.partial(CONTROL[node.op_type], body_of, node)
         runner = Runner(self._control_labels[node], _SUBGRAPH, compute, node.outputs)
         self._keep(runner.run(_contents(node.inputs, arrays), self._private), arrays)

@@ -18,13 +18,14 @@ import onnx_ir as ir
 from opreg.extend import Array, make_plan
 from opreg.interop.onnx._engine.host import Host, Task
 from opreg.interop.onnx._engine.imports import Import, Imports, Reading
+from opreg.interop.onnx._engine.inlining import INLINERS
 from opreg.interop.onnx._engine.plans import settings_for
 from opreg.interop.onnx._engine.schedule import Schedule
 from opreg.interop.onnx._lowering.from_sizes import computed, derived
 from opreg.interop.onnx._lowering.recorder import Decline, Derivation, Recorder, Step
 from opreg.interop.onnx._lowering.table import Lowering, lowering_of
 from opreg.interop.onnx._lowering.tensor import Buffer, Tensor, is_numeric
-from opreg.interop.onnx._reading.graphs import is_foldable, naming_node
+from opreg.interop.onnx._reading.graphs import is_a, is_foldable, naming_node
 from opreg.sizes import Fixing, Formulas, fixed, present, sizes_in
 
 
@@ -99,7 +100,8 @@ class _Draft:
         self.recorder = Recorder(schedule.settings, schedule.opset, self.imports.reveal)
 
     def _tensor(self, value: ir.Value) -> Tensor:
-        self.tensors[value] = self._schedule.constant_tensor(value) or self.imports.add(value)
+        if value not in self.tensors:
+            self.tensors[value] = self._schedule.constant_tensor(value) or self.imports.add(value)
         return self.tensors[value]
 
     def add(self, node: ir.Node) -> None:
@@ -107,7 +109,43 @@ class _Draft:
         inputs = [
             None if each is None else made(each) or self._tensor(each) for each in node.inputs
         ]
-        self.tensors.update(zip(node.outputs, self._lower(node, inputs), strict=False))
+        if node in self._schedule.steering:
+            inputs = self._steered(inputs)
+        is_inlined = self._schedule.bodies and is_a(node, *INLINERS)
+        outputs = self._inline(node, inputs) if is_inlined else self._lower(node, inputs)
+        self.tensors.update(zip(node.outputs, outputs, strict=False))
+
+    def _steered(self, inputs: list[Tensor | None]) -> list[Tensor | None]:
+        """Look into a node's small imports, if its result then no longer depends on the data."""
+        buffers = [each.buffer for each in inputs if each]
+        if all(each.is_determined or each in self.imports for each in buffers):
+            shown = [each and self.imports.for_steering(each) for each in inputs]
+            if all(each.buffer.is_determined for each in shown if each):
+                return shown
+        return inputs
+
+    def _inline(self, node: ir.Node, inputs: Sequence[Tensor | None]) -> Sequence[Tensor]:
+        # Run by itself, a subgraph can give a node that fixes a size a recording of its own.
+        self.formulas.may_fix, self.recorder.node = False, node
+
+        def call(graph: ir.Graph, given: Sequence[Tensor]) -> list[Tensor]:
+            outer, body = self._schedule, self._schedule.bodies[graph]
+            if not body.is_all_recorded or len(given) != len(body.inputs):
+                raise Decline("")
+            self.tensors.update(zip(body.inputs, given, strict=True))
+            self._schedule = body
+            try:
+                for each in body.nodes:
+                    self.add(each)
+                return [*map(self._tensor, body.outputs)]
+            finally:
+                self._schedule, self.recorder.node = outer, node
+
+        with naming_node(node):
+            outputs = INLINERS[node.op_type](call, self.recorder, node, *inputs)
+        if len(outputs) < len(node.outputs):
+            raise Decline("")
+        return outputs
 
     def _lower(self, node: ir.Node, inputs: Sequence[Tensor | None]) -> Sequence[Tensor]:
         given, lower = [*filter(None, inputs)], self._schedule.lowerings.get(node)

@@ -14,14 +14,13 @@ from opreg.extend import (
     Array,
     Batch,
     PlanCache,
-    check_fits,
     fewer_collections,
     is_tracing,
     registry,
 )
 from opreg.interop.onnx._engine.imports import read
-from opreg.interop.onnx._engine.layout import Finder, Layout
-from opreg.interop.onnx._engine.placing import ALIGNMENT
+from opreg.interop.onnx._engine.layout import Finder, Layout, Maker
+from opreg.interop.onnx._engine.placing import aligned_bytes
 from opreg.interop.onnx._engine.plans import Families, Packed, usual_size
 from opreg.interop.onnx._engine.recording import Recording
 from opreg.interop.onnx._engine.sequence import Layer, link
@@ -30,13 +29,6 @@ from opreg.interop.onnx._lowering.recorder import Step
 _MAX_LINKS = 16  # of one recording
 # Memory goes back after so many runs in a row that needed less than this share of it.
 _SPARE_RUNS, _SPARE_SHARE, _MIN_SPARE_BYTES = 16, 1 / 4, 2**22
-
-
-def _aligned_bytes(count: int) -> Array:
-    check_fits(count + ALIGNMENT)
-    memory = np.empty(count + ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % ALIGNMENT
-    return memory[start : start + count]
 
 
 @dataclass
@@ -53,7 +45,7 @@ class State:
     parts: list[Batch]
     nbytes: int
     blocks: list[Any]
-    fresh: list[tuple[int, int]]
+    fresh: list[tuple[int, Maker]]
     exports: list[tuple[ir.Value, Finder]]
 
     def __init__(self) -> None:
@@ -66,21 +58,23 @@ class Arena:
     """The memory for the buffers of one run at a time, and each replay's state for that run."""
 
     def __init__(self) -> None:
-        self.memory, self._needed, self._spare_runs = _aligned_bytes(0), 0, 0
+        self.memory, self._needed, self._spare_runs = aligned_bytes(0), 0, 0
         self.states: WeakKeyDictionary[Replay, State] = WeakKeyDictionary()
 
-    def reserve(self, nbytes: int) -> None:
-        self._needed = max(self._needed, nbytes)
+    def reserve(self, nbytes: int) -> Array:
+        if nbytes > self._needed:
+            self._needed = nbytes
         if nbytes > len(self.memory):
-            self.memory = _aligned_bytes(0)  # so that the old and the new are never held at once
-            self.memory = _aligned_bytes(nbytes)
+            self.memory = aligned_bytes(0)  # so that the old and the new are never held at once
+            self.memory = aligned_bytes(nbytes)
+        return self.memory
 
     def end_run(self) -> None:
         """Give back what one large run took, once the runs have been much smaller for a while."""
-        is_spare = max(self._needed / _SPARE_SHARE, _MIN_SPARE_BYTES) < len(self.memory)
+        is_spare = _MIN_SPARE_BYTES < len(self.memory) > self._needed / _SPARE_SHARE
         self._needed, self._spare_runs = 0, (self._spare_runs + 1) * is_spare
         if self._spare_runs >= _SPARE_RUNS:
-            self.memory = _aligned_bytes(0)
+            self.memory = aligned_bytes(0)
 
 
 class Replay:
@@ -94,7 +88,7 @@ class Replay:
     def __init__(self, recording: Recording, families: Families, expects: bool) -> None:
         self.recording, self.registry = recording, registry()
         self._families, self._expects, formulas = families, expects, recording.formulas
-        self._layout, self._tape = Layout(recording), formulas.tape
+        self.layout, self._tape = Layout(recording), formulas.tape
         self._open = [n for n in range(len(formulas.inputs)) if formulas.open_inputs >> n & 1]
         self._packed: set[Packed] = set()
 
@@ -104,7 +98,7 @@ class Replay:
         for number in self._open:
             usual[number] = usual_size(inputs[number])
         guess = self._tape.guess(usual)
-        for form, slots, step in self._layout.forms:
+        for form, slots, step in self.layout.forms:
             has_choice = self.registry.operators[form.operator].typical is not None
             is_expected = has_choice and (self._expects or not slots)
             expected = [guess[slot] for slot in slots] if is_expected else None
@@ -119,7 +113,7 @@ class Replay:
             functools.cache(functools.partial(each.family.chosen, [values[n] for n in each.slots]))
             for each in self._layers(inputs)
         ]
-        return [(placed.step, choosers[placed.layer]) for placed in self._layout.steps]
+        return [(placed.step, choosers[placed.layer]) for placed in self.layout.steps]
 
     def prepared(self, arrays: MutableMapping[ir.Value, Any], arena: Arena) -> State | None:
         """Get ready to run on these arrays, or return None if the recording does not suit them."""
@@ -129,12 +123,12 @@ class Replay:
         if state is None or state.made_for != wanted:
             if (values := self._tape.run(inputs)) is None:
                 return None
-            state, layout = state or arena.states.setdefault(self, State()), self._layout
+            state, layout = state or arena.states.setdefault(self, State()), self.layout
             state.made_for = None
             state.parts, state.nbytes = self._parts(state, values, *wanted), values[layout.nbytes]
-            state.fresh = [(block, values[slot]) for block, slot in layout.fresh]
             state.blocks = layout.determined_blocks(values)
-            state.exports, state.made_for = layout.exports(values, state.blocks), wanted
+            state.exports, state.fresh = layout.exports(values, state.blocks)
+            state.made_for = wanted
         return state
 
     def _parts(
@@ -150,23 +144,28 @@ class Replay:
             patterns = [layer.match(values)[0] for layer in choice.layers]
             key = kind, *[None if each.is_rigid else each for each in patterns]
             if (parts := state.links.get(key)) is None:
-                parts = link(self._layout.steps, choice.layers, values, self._packed, is_traced)
+                parts = link(self.layout.steps, choice.layers, values, self._packed, is_traced)
                 state.links.put(key, parts, 0)
         choice.parts, fits = parts, all(part.resize(values) for part in parts)
         assert fits  # as the patterns were chosen for these values
         return parts
 
-    def run(self, state: State, arrays: MutableMapping[ir.Value, Any], arena: Arena) -> None:
-        """Read the imports from `arrays`, and add the exports to it."""
-        arena.reserve(state.nbytes)
+    def blocks(
+        self, state: State, arrays: MutableMapping[ir.Value, Any], arena: Arena
+    ) -> tuple[Array, ...]:
+        """Return the memory for one run."""
         given = state.blocks.copy()
-        given[0] = arena.memory
-        for block, value, order in self._layout.imports:
+        given[0] = arena.reserve(state.nbytes)
+        for block, value, order in self.layout.imports:
             content = arrays[value]
             given[block] = np.ascontiguousarray(content.transpose(order) if order else content)
-        for block, nbytes in state.fresh:
-            given[block] = _aligned_bytes(nbytes)
-        blocks = (*given,)
+        for block, make in state.fresh:
+            given[block] = make()
+        return (*given,)
+
+    def run(self, state: State, arrays: MutableMapping[ir.Value, Any], arena: Arena) -> None:
+        """Read the imports from `arrays`, and add the exports to it."""
+        blocks = self.blocks(state, arrays, arena)
         for part in state.parts:
             part.run(blocks)
         for value, find in state.exports:

@@ -8,7 +8,17 @@ from opreg.extend import Settings
 from opreg.interop.onnx._engine.host import Host
 from opreg.interop.onnx._lowering.table import Lowering, lowering_of
 from opreg.interop.onnx._lowering.tensor import Tensor
-from opreg.interop.onnx._reading.graphs import FUSED, constant, from_sizes, is_on_numbers, reads
+from opreg.interop.onnx._reading.graphs import (
+    FUSED,
+    constant,
+    from_sizes,
+    is_a,
+    is_on_numbers,
+    outer_values,
+    steering,
+    subgraphs,
+)
+from opreg.interop.onnx._reading.protos import CONTROL_TYPES
 
 
 def _scales(nodes: Sequence[ir.Node], from_sizes: Container[ir.Value]) -> set[ir.Value]:
@@ -31,34 +41,68 @@ class Schedule:
         last_reads: The position of each value's last reader. An output's is past the end.
         from_sizes: The values that follow from sizes and constants alone.
         scales: Those of them from which attention gets its scale.
+        bodies: The schedules of its nodes' subgraphs, as far as a Session runs those itself.
+        captures: The values of outer graphs that it reads, other than constants.
+        steering: The nodes of the whole model that lead to an If's condition.
     """
 
-    def __init__(self, graph: ir.Graph, opset: int, settings: Settings, host: Host) -> None:
+    def __init__(
+        self,
+        graph: ir.Graph,
+        opset: int,
+        settings: Settings,
+        host: Host,
+        outer: "Schedule | None" = None,
+    ) -> None:
         self.nodes, self.opset, self.settings, self.host = list(graph), opset, settings, host
+        self.inputs, self.outputs = list(graph.inputs), list(graph.outputs)
+        self.steering: set[ir.Node] = outer.steering if outer else steering(graph)
+        self._constants: dict[ir.Value, Tensor] = outer._constants if outer else {}
         self.lowerings: dict[ir.Node, Lowering] = {}
         self.last_reads: dict[ir.Value, int] = {}
-        self._constants: dict[ir.Value, Tensor] = {}
+        self.bodies: dict[ir.Graph, Schedule] = {}
         self.from_sizes = from_sizes(graph)
         self._expiring: dict[tuple[int, int], list[ir.Value]] = {}
         self._outliving: dict[tuple[int, int], list[ir.Value]] = {}
         for position, node in enumerate(self.nodes):
-            for value in reads(node):
+            for body in subgraphs(node) if is_a(node, *CONTROL_TYPES) else ():
+                self.bodies[body] = Schedule(body, opset, settings, host, self)
+            for value in self._reads(node):
                 if value.const_value is None:
                     self.last_reads[value] = position
             if is_on_numbers(node) and (lowering := lowering_of(node)):
                 self.lowerings[node] = lowering
         self.last_reads.update(dict.fromkeys(graph.outputs, len(self.nodes)))
+        variables = (value for value in self.last_reads if outer and value.const_value is None)
+        own = {*self.inputs, *(value for node in self.nodes if outer for value in node.outputs)}
+        self.captures = [value for value in variables if value not in own]
         self.scales = _scales(self.nodes, self.from_sizes)
         self.horizons = list(range(len(self.nodes) + 1))
         for position, node in reversed(list(enumerate(self.nodes))):
-            if node in self.lowerings or not self.from_sizes.isdisjoint(node.outputs):
+            is_recorded = node in self.lowerings or not self.from_sizes.isdisjoint(node.outputs)
+            if is_recorded or self._may_inline(node):
                 self.horizons[position] = self.horizons[position + 1]
+
+    @property
+    def is_all_recorded(self) -> bool:
+        """Whether one recording may take all its nodes."""
+        return self.horizons[0] == len(self.nodes)
+
+    def _may_inline(self, node: ir.Node) -> bool:
+        is_plain = is_a(node, "If", "Loop", "Scan") and is_on_numbers(node)
+        return is_plain and any(self.bodies[body].is_all_recorded for body in subgraphs(node))
+
+    def _reads(self, node: ir.Node) -> list[ir.Value]:
+        inputs = [value for value in node.inputs if value is not None]
+        if not is_a(node, *CONTROL_TYPES):
+            return inputs + outer_values(node)
+        return inputs + [value for body in subgraphs(node) for value in self.bodies[body].captures]
 
     def expiring(self, start: int, stop: int) -> list[ir.Value]:
         """Return the values from before a stretch of nodes that nothing after it needs."""
         if (start, stop) not in self._expiring:
             stretch = self.nodes[start:stop]
-            inputs = {value for node in stretch for value in reads(node)}
+            inputs = {value for node in stretch for value in self._reads(node)}
             inputs.difference_update(value for node in stretch for value in node.outputs)
             expired = [each for each in inputs if self.last_reads.get(each, stop) < stop]
             self._expiring[start, stop] = expired

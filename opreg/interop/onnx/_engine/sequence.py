@@ -5,9 +5,10 @@ with no Python for each step. The others are called one by one.
 """
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from opreg.extend import Batch, Call, Family, Pattern, Plan, naming
+from opreg import OpregError
+from opreg.extend import Array, Batch, Call, Family, Pattern, Plan, Rounds, naming
 from opreg.interop.onnx._engine.layout import Blocks, PlacedStep
 from opreg.interop.onnx._engine.plans import Packed, pack
 from opreg.interop.onnx._lowering.recorder import Step
@@ -37,7 +38,12 @@ class Layer:
 Packer = Callable[[Plan, Step], dict[str, Packed]]
 
 
-class _Alone:
+class _InPython:
+    def repeat(self, blocks: Blocks, rounds: Rounds) -> int:
+        return 0
+
+
+class _Alone(_InPython):
     """A step that Python calls. It looks its plan up for each size."""
 
     def __init__(self, placed: PlacedStep, layer: Layer, packer: Packer, is_traced: bool) -> None:
@@ -70,8 +76,8 @@ class _Alone:
             self._plain = []
 
 
-class _Guard:
-    """Checks the contents of a step's input, just before that step."""
+class _Guard(_InPython):
+    """Checks the contents of a step's input, before that step."""
 
     def __init__(self, placed: PlacedStep) -> None:
         assert placed.step.guard is not None
@@ -87,8 +93,30 @@ class _Guard:
         return True
 
     def run(self, blocks: Blocks) -> None:
-        with naming(self._label):
+        try:
             self._check(self._find(blocks), self._limit)
+        except OpregError:
+            with naming(self._label):
+                raise
+
+    def passes_in(self, blocks: Blocks, rounds: Rounds, rows: Mapping[int, Array]) -> bool:
+        """Say whether the check is sure to pass in every round."""
+        block = self._view.place.block
+        try:
+            self._check(rows[block] if block in rows else self._find(blocks), self._limit)
+        except OpregError:
+            return False
+        return not rounds.swings[block]
+
+
+def repeated(
+    parts: Sequence[Batch], blocks: tuple[Array, ...], rounds: Rounds, rows: Mapping[int, Array]
+) -> int:
+    """Do as `Batch.repeat`. `rows` has all the rounds' contents of each block that strides."""
+    if not parts:
+        return 0
+    is_safe = all(isinstance(p, _Guard) and p.passes_in(blocks, rounds, rows) for p in parts[:-1])
+    return parts[-1].repeat(blocks, rounds) if is_safe else 0
 
 
 def _joined(
@@ -142,12 +170,16 @@ def link(
     order = sorted(range(len(steps)), key=constant_bytes, reverse=True)
     packed = {number: packer(plans[steps[number].layer][1], steps[number].step) for number in order}
     parts: list[Batch] = []
+    early: list[Batch] = []
+    made = {output.buffer for placed in steps for output in placed.step.outputs}
     batch: Batch | None = None
     for number, placed in enumerate(steps):
         layer, (pattern, _) = layers[placed.layer], plans[placed.layer]
-        if placed.step.guard:
+        if (guard := placed.step.guard) and placed.step.inputs[guard[1]].buffer in made:
             parts.append(_Guard(placed))
             batch = None
+        elif guard:  # it can go ahead of the steps, and so splits no batch
+            early.append(_Guard(placed))
         before, batch = (
             batch,
             None if is_traced else _joined(batch, placed, layer, pattern, packed[number]),
@@ -156,4 +188,4 @@ def link(
             parts.append(_Alone(placed, layer, packer, is_traced))
         elif batch is not before:
             parts.append(batch)
-    return parts
+    return early + parts

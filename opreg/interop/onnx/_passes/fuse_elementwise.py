@@ -11,7 +11,7 @@ from opreg.elementwise import MAX_STEPS
 from opreg.interop.onnx._lowering.elementwise import FUSED_TYPE, Member
 from opreg.interop.onnx._lowering.elementwise.formulas import FORMULAS, why_unsupported
 from opreg.interop.onnx._passes.editing import set_inputs
-from opreg.interop.onnx._reading.graphs import FUSED, all_graphs, from_sizes, origins
+from opreg.interop.onnx._reading.graphs import FUSED, all_graphs, from_sizes, origins, steering
 
 
 def _is_fusable(node: ir.Node) -> bool:
@@ -25,13 +25,13 @@ def _is_fusable(node: ir.Node) -> bool:
     return not why_unsupported(node, dtypes)
 
 
-def _groups(graph: ir.Graph) -> list[list[ir.Node]]:
+def _groups(graph: ir.Graph, deciding: set[ir.Node]) -> list[list[ir.Node]]:
     """Return the groups of more than one node, each in the graph's order."""
     lasts: dict[ir.Node, ir.Node] = {}
     groups: dict[ir.Node, list[ir.Node]] = {}
     left_alone = from_sizes(graph)  # as they are, they cost a run nothing
     for node in reversed(graph):
-        if left_alone.isdisjoint(node.outputs) and _is_fusable(node):
+        if left_alone.isdisjoint(node.outputs) and node not in deciding and _is_fusable(node):
             result = node.outputs[0]
             readers = {lasts.get(reader) for reader in result.consumers()}
             shared = readers.pop() if len(readers) == 1 and not result.is_graph_output() else None
@@ -56,6 +56,7 @@ def _fuse(nodes: list[ir.Node], graph: ir.Graph) -> None:
 
 
 def fuse_elementwise(model: ir.Model) -> None:
+    deciding = steering(model.graph)
     for graph in all_graphs(model):
-        for group in _groups(graph):
+        for group in _groups(graph, deciding):
             _fuse(group, graph)

@@ -18,6 +18,14 @@ _RANDOM = frozenset(
         *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
     }
 )
+_INTEGERS = (ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64)
+_ON_INTEGERS = frozenset(
+    {
+        *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Not", "And", "Or", "Xor"),
+        *("Add", "Sub", "Mul", "Div", "Mod", "Cast"),
+        *("Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze"),
+    }
+)
 
 
 def is_a(node: ir.Node | None, *op_types: str, domain: str = "") -> bool:
@@ -82,11 +90,6 @@ def reads(node: ir.Node) -> list[ir.Value]:
     return inputs + outer_values(node) if subgraphs(node) else inputs
 
 
-def captures(graph: ir.Graph) -> list[ir.Value]:
-    """Return the values of outer graphs that a subgraph reads, other than constants."""
-    return [value for value in _outer_values(graph) if value.const_value is None]
-
-
 def is_foldable(node: ir.Node) -> bool:
     """Say whether a node may be computed ahead of a run, once all its inputs are known."""
     return node.domain == "" and node.op_type not in _RANDOM and not subgraphs(node)
@@ -103,6 +106,29 @@ def from_sizes(graph: ir.Graph) -> set[ir.Value]:
         if is_known and is_on_numbers(node):
             found.update(node.outputs)
     return found
+
+
+def steering(graph: ir.Graph) -> set[ir.Node]:
+    """Return the nodes, in subgraphs too, whose integers and booleans lead to an If's condition.
+
+    A recording computes them from small inputs. No size follows from their integers.
+    """
+    found: set[ir.Node] = set()
+    wanted: set[ir.Value | None] = set()
+    for _, nodes in reversed(listed_graphs(graph)):
+        for node in reversed(nodes):
+            if node.op_type == "If" or (wanted and _steers(node, wanted, found)):
+                found.add(node)
+                wanted.update(node.inputs)
+    return found
+
+
+def _steers(node: ir.Node, wanted: set[ir.Value | None], found: set[ir.Node]) -> bool:
+    if node.domain or node.op_type not in _ON_INTEGERS or (result := node.outputs[0]) not in wanted:
+        return False
+    is_private = found.issuperset(result.consumers()) and not result.is_graph_output()
+    are_whole = all(value.dtype in _INTEGERS for value in node.inputs if value)
+    return are_whole and (is_private or result.dtype == ir.DataType.BOOL)
 
 
 def is_used(value: ir.Value) -> bool:

@@ -1,13 +1,13 @@
 """The nodes that run a subgraph.
 
-Each function gets `call(subgraph, inputs)`, which returns the subgraph's outputs, and then the node
-and its inputs.
+Each function gets `body_of(subgraph)`, and then the node and its inputs.
 """
 
-import itertools
+import functools
+import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import onnx_ir as ir
@@ -15,10 +15,38 @@ import onnx_ir as ir
 from opreg import OpregError, ShapeError
 from opreg.extend import Array
 
-Call = Callable[[ir.Graph, Sequence[Any]], list[Any]]
+_ROUNDS = 2**12  # of a Loop, that are offered to its body at a time
+_TRIES = 3  # A carried value often takes a round or two to reach its lasting shape.
+
+
+class Stretch(NamedTuple):
+    """Some rounds of a loop: how many, the carried values after them, and the stacked results."""
+
+    rounds: int
+    carried: list[Any]
+    stacked: list[Array]
+
+
+class Body(Protocol):
+    """A subgraph, with the outer values that it reads."""
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]: ...
+
+    def repeat(
+        self, carried: Sequence[Any], scanned: Sequence[Array], is_loop: bool
+    ) -> Stretch | None:
+        """Run a round for each row of `scanned`, or for the first few, if it has a quick way."""
+
+
+Bodies = Callable[[ir.Graph], Body]
 
 # Says whether another thread has called the run off. Only a Loop can go on without end.
 is_called_off: ContextVar[Callable[[], bool]] = ContextVar("opreg_called_off", default=bool)
+
+
+def check_called_off() -> None:
+    if is_called_off.get()():
+        raise OpregError("the run was called off")
 
 
 def _item(name: str, array: Array) -> Any:
@@ -27,15 +55,17 @@ def _item(name: str, array: Array) -> Any:
     return array.item()
 
 
-def _if(call: Call, node: ir.Node, condition: Array) -> tuple[Any, ...]:
+def _if(body_of: Bodies, node: ir.Node, condition: Array) -> tuple[Any, ...]:
     branch = "then_branch" if _item("the condition", condition) else "else_branch"
-    return tuple(call(node.attributes[branch].as_graph(), []))
+    return tuple(body_of(node.attributes[branch].as_graph()).run([]))
 
 
-def _stacked(rounds: Sequence[Sequence[Array]], outputs: Sequence[ir.Value]) -> list[Array]:
-    """Join what each round gave. After no round, the shapes are those known of the subgraph."""
-    if rounds:
-        return [np.stack(each) for each in zip(*rounds, strict=True)]
+def _joined(stretches: Sequence[Sequence[Array]], outputs: Sequence[ir.Value]) -> list[Array]:
+    """Join the stacked results. After no round, the shapes are those known of the subgraph."""
+    if len(stretches) == 1:
+        return [*stretches[0]]
+    if stretches:
+        return [np.concatenate(each) for each in zip(*stretches, strict=True)]
     return [
         np.empty(
             (0, *(size if isinstance(size, int) else 0 for size in value.shape or ())),
@@ -45,49 +75,74 @@ def _stacked(rounds: Sequence[Sequence[Array]], outputs: Sequence[ir.Value]) -> 
     ]
 
 
+def _iterated(
+    body_of: Bodies,
+    node: ir.Node,
+    carried: list[Any],
+    rows: Callable[[int], list[Array]],
+    count: float,
+) -> tuple[list[Any], list[Array]]:
+    """Return the last carried values, and the stacked results.
+
+    `rows(first)` gives the scanned inputs from a round on. A Loop scans the rounds' numbers, and
+    carries its condition first.
+    """
+    graph, is_loop = node.attributes["body"].as_graph(), node.op_type == "Loop"
+    body, done, tries, stretches = body_of(graph), 0, _TRIES, []
+    while done < count and (not is_loop or _item("the condition", carried[0])):
+        check_called_off()
+        scanned = rows(done)
+        if not (stretch := tries > 0 and body.repeat(carried, scanned, is_loop)):
+            first, tries = [each[0, ...] for each in scanned], tries - 1
+            results = body.run([*first, *carried] if is_loop else [*carried, *first])
+            stacked = [np.expand_dims(each, 0) for each in results[len(carried) :]]
+            stretch = Stretch(1, results[: len(carried)], stacked)
+        done, carried = done + stretch.rounds, stretch.carried
+        stretches.append(stretch.stacked)
+    return carried, _joined(stretches, graph.outputs[len(carried) :])
+
+
 def _loop(
-    call: Call, node: ir.Node, trips: Array | None = None, condition: Any = None, *initial: Any
+    body_of: Bodies, node: ir.Node, trips: Array | None = None, condition: Any = None, *initial: Any
 ) -> tuple[Any, ...]:
-    body, carried, rounds = node.attributes["body"].as_graph(), list(initial), []
-    condition = np.array(True) if condition is None else condition
-    for trip in itertools.count() if trips is None else range(_item("the trip count", trips)):
-        if not _item("the condition", condition):
-            break
-        if is_called_off.get()():
-            raise OpregError("the run was called off")
-        condition, *results = call(body, [np.array(trip, np.int64), condition, *carried])
-        carried = results[: len(initial)]
-        rounds.append(results[len(initial) :])
-    return (*carried, *_stacked(rounds, body.outputs[1 + len(initial) :]))
+    count = math.inf if trips is None else _item("the trip count", trips)
+    given = [np.array(True) if condition is None else condition, *initial]
+
+    def numbers(first: int) -> list[Array]:
+        return [np.arange(first, min(first + _ROUNDS, count), dtype=np.int64)]
+
+    (_, *carried), stacked = _iterated(body_of, node, given, numbers, count)
+    return (*carried, *stacked)
 
 
-def _scan_one(call: Call, node: ir.Node, inputs: Sequence[Array]) -> tuple[Array, ...]:
-    def setting(name: str, index: int) -> int:
-        given = node.attributes.get_ints(name)
-        return given[index] if given else 0
+def scan_setting(node: ir.Node, name: str, index: int) -> int:
+    given = node.attributes.get_ints(name) or ()
+    return given[index] if index < len(given) else 0
 
-    body = node.attributes["body"].as_graph()
-    count = len(inputs) - node.attributes["num_scan_inputs"].as_int()
-    states, scanned, rounds = list(inputs[:count]), [], []
+
+def _scan_one(body_of: Bodies, node: ir.Node, inputs: Sequence[Array]) -> tuple[Array, ...]:
+    setting = functools.partial(scan_setting, node)
+    count, scanned = len(inputs) - node.attributes["num_scan_inputs"].as_int(), []
     for index, array in enumerate(inputs[count:]):
         is_reverse = setting("scan_input_directions", index) or setting("directions", index)
-        array = np.moveaxis(array, setting("scan_input_axes", index), 0)
+        if axis := setting("scan_input_axes", index):
+            array = np.moveaxis(array, axis, 0)
         scanned.append(array[::-1] if is_reverse else array)
     if len(lengths := set(map(len, scanned))) != 1:
         raise ShapeError(f"the scanned inputs need one length, got {sorted(lengths)}")
-    for position in range(*lengths):
-        results = call(body, [*states, *(each[position, ...] for each in scanned)])
-        states = results[:count]
-        rounds.append(results[count:])
-    for index, array in enumerate(_stacked(rounds, body.outputs[count:])):
+    states, stacked = _iterated(
+        body_of, node, [*inputs[:count]], lambda first: [x[first:] for x in scanned], *lengths
+    )
+    for index, array in enumerate(stacked):
         array = array[::-1] if setting("scan_output_directions", index) else array
-        states.append(np.moveaxis(array, 0, setting("scan_output_axes", index)))
+        axis = setting("scan_output_axes", index)
+        states.append(np.moveaxis(array, 0, axis) if axis else array)
     return tuple(states)
 
 
-def _scan(call: Call, node: ir.Node, *inputs: Any) -> tuple[Array, ...]:
+def _scan(body_of: Bodies, node: ir.Node, *inputs: Any) -> tuple[Array, ...]:
     if len(inputs) == len(node.attributes["body"].as_graph().inputs):
-        return _scan_one(call, node, inputs)
+        return _scan_one(body_of, node, inputs)
     # In opset 8, the first input is the length of each sequence, and all else has a batch axis.
     lengths, *arrays = inputs
     count, longest = len(arrays) - node.attributes["num_scan_inputs"].as_int(), arrays[-1].shape[1]
@@ -95,7 +150,7 @@ def _scan(call: Call, node: ir.Node, *inputs: Any) -> tuple[Array, ...]:
     for row in range(len(arrays[-1])):
         length = longest if lengths is None else lengths[row]
         own = [a[row, ...] for a in arrays[:count]] + [a[row, :length] for a in arrays[count:]]
-        results = _scan_one(call, node, own)
+        results = _scan_one(body_of, node, own)
         padded = (
             np.concatenate([each, np.zeros((longest - length, *each.shape[1:]), each.dtype)])
             for each in results[count:]
@@ -104,9 +159,10 @@ def _scan(call: Call, node: ir.Node, *inputs: Any) -> tuple[Array, ...]:
     return tuple(map(np.stack, zip(*rows, strict=True)))
 
 
-def _sequence_map(call: Call, node: ir.Node, *inputs: Any) -> tuple[list[Array], ...]:
+def _sequence_map(body_of: Bodies, node: ir.Node, *inputs: Any) -> tuple[list[Array], ...]:
     columns = (each if isinstance(each, list) else [each] * len(inputs[0]) for each in inputs)
-    rounds = [call(node.attributes["body"].as_graph(), row) for row in zip(*columns, strict=True)]
+    body = body_of(node.attributes["body"].as_graph())
+    rounds = [body.run(row) for row in zip(*columns, strict=True)]
     return tuple([each[index] for each in rounds] for index in range(len(node.outputs)))
 
 
