@@ -6,16 +6,21 @@ from typing import Any, NamedTuple
 
 from opreg.sizes import exceeds, smallest
 from opreg_numba._target.sizes import ceil_div, round_up
-from opreg_numba._target.types import Vectors
+from opreg_numba._target.types import Element, Vectors
 
 
 class Tensor(NamedTuple):
-    """An array in memory: its batch, z, y and x axes, and its channels."""
+    """An array in memory: its batch, z, y and x axes, and its channels.
+
+    Attributes:
+        narrow: Its type, if that is a 16-bit float. Its buffers then hold float32.
+    """
 
     sizes: tuple[int, ...]
     strides: tuple[int, ...]
     channels: int
     channel_stride: int
+    narrow: Element | None = None
 
 
 class Span(NamedTuple):

@@ -47,7 +47,7 @@ from opreg_numba._micro import lookahead
 from opreg_numba._micro.epilogue import Activation, Bias, finish, finish_integers, first_sums
 from opreg_numba._micro.terms import Term
 from opreg_numba._target.sizes import CACHE_LINE, ceil_div
-from opreg_numba._target.types import Vectors
+from opreg_numba._target.types import FLOAT16, FLOAT32, Vectors
 
 _UNROLL = 4
 # A larger tile hides its loop's overhead anyway. A tile of dot instructions is slower unrolled.
@@ -134,9 +134,12 @@ def compute(
     addend: Word = 0,
     compared: Word = 0,
     walks: Index = 0,
+    widen: Index = 0,
+    spare: Word = 0,
 ) -> None:
     """Emit a call of the compiled `multiply`."""
-    call(products.code, products, a, b, c, rows, depth, columns, bias, addend, compared, walks)
+    options = bias, addend, compared, walks, widen, spare
+    call(products.code, products, a, b, c, rows, depth, columns, *options)
 
 
 @Routine.light
@@ -153,6 +156,8 @@ def multiply(
     addend: Output,
     compared: Source,
     walks: Words,
+    widen: Int,
+    spare: Weights,
 ) -> None:
     """Compute each product on the first `row_count` rows.
 
@@ -162,20 +167,25 @@ def multiply(
         addend: A matrix to add, laid out as C is. It may be null, or C itself.
         compared: For a signed term, the matrix H, laid out as C is.
         walks: What to fetch ahead after each tile, or null.
+        widen: Null, unless B is in 16 bits. It is then the routine that puts a block in `spare`.
     """
     width = variant.breadth * variant.vectors.lanes
     tiles = (row_count + (variant.height - 1)) // variant.height
     fetches = tiles * _fetches_per_step(variant)
-    ahead_step = (fetches + (width * variant.vectors.itemsize - 1)) // fetches
+    is_wide = widen.equals(0) if variant.vectors.element == FLOAT32 else Int.of(0).equals(0)
+    itemsize = select(is_wide, variant.vectors.types.weight.itemsize, FLOAT16.itemsize)
+    ahead_step = (fetches + (width * itemsize - 1)) // fetches
     for product in each(products.items, products.length):
         depth = minimum(product.depth, depth_limit)
         # A block of B stays in the first cache while the rows of A stream from the second.
         for first in loop(0, maximum(depth, 1), products.block):
             steps = minimum(products.block, depth - first)
-            block_b = b + (product.b + first * width)
+            packed = Int.of(b) + (product.b + first * width) * itemsize
+            with only_if(~is_wide):
+                call(widen, spare, packed, steps * width)
             block = _Block(
                 a=a + product.a,
-                b=block_b,
+                b=either(is_wide, b.like(packed), spare),
                 c=c + product.c,
                 columns=product.columns + first,
                 depth=steps,
@@ -183,7 +193,7 @@ def multiply(
                 addend=either(first > 0, c, addend).skip(product.c),
                 activation=unless(first + steps < depth, products.activation),
                 compared=compared + product.c,
-                ahead=Variable(Int.of(block_b + steps * width)),
+                ahead=Variable(packed + steps * width * itemsize),
                 ahead_step=ahead_step,
                 fetches=(products.fetches > 0) & first.equals(0),
                 column_count=column_count,

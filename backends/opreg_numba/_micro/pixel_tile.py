@@ -10,7 +10,7 @@ from itertools import count
 from typing import NamedTuple
 
 from opreg_numba._jit.ir import Int, Pointer, Variable, Vector, loop, minimum
-from opreg_numba._jit.records import Code, Output, Size, Source, Weights
+from opreg_numba._jit.records import Code, Output, Size, Weights
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.epilogue import Activation, Bias, finish
 from opreg_numba._micro.gather_tile import TileVariant, tile_rows, unrolled
@@ -40,7 +40,7 @@ class PixelProduct(NamedTuple):
 def multiply_pixels(
     variant: TileVariant,
     product: PixelProduct,
-    staged: Source,
+    staged: Pointer,
     weight: Weights,
     bias: Pointer,
     residual: Output,

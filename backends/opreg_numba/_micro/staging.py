@@ -24,7 +24,7 @@ from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import copies
 from opreg_numba._micro.buffers import Buffer, copy_mode
 from opreg_numba._micro.copies import CHANNEL, Side, X
-from opreg_numba._target.types import Vectors
+from opreg_numba._target.types import Element, Vectors
 
 MEMO_WORDS = 6
 
@@ -64,6 +64,7 @@ class _MoveVariant(NamedTuple):
     vectors: Vectors
     mode: str
     is_inward: bool
+    narrow: Element | None
 
 
 def extents_of(buffer: Buffer) -> list[Extent]:
@@ -88,8 +89,9 @@ def region_of(
     if mode == "whole rows" and buffer.size:
         size, _, scale, offset, length, _ = (value * tensor.channels for value in axes[X])
         axes[X], mode, most_channels = Extent(size, 1, scale, offset, length, 1), "rows", 1
+    variant = _MoveVariant(vectors, mode, is_inward, tensor.narrow)
     return Region(
-        move=_move.compile(_MoveVariant(vectors, mode, is_inward)) if buffer.size else 0,
+        move=_move.compile(variant) if buffer.size else 0,
         clear=_clear.compile(vectors) if buffer.size and is_inward and is_padded else 0,
         axes=axes,
         channel_stride=tensor.channel_stride,
@@ -143,6 +145,7 @@ def _move(
     channels: Int,
 ) -> None:
     clips, axes = _clips(region, box), [region.axes[index] for index in range(4)]
+    tensor = Pointer.at(tensor, variant.narrow) if variant.narrow else tensor
     strides = [*(axis.stride for axis in axes), region.channel_stride]
     outside = Side(_in_tensor(region, clips, tensor), strides)
     inside = Side(buffer, [*(axis.pitch for axis in axes), region.channel_pitch])
@@ -198,7 +201,7 @@ def _clear(
 
 def locate(region: Region, box: Words, tensor: Pointer, buffer: Pointer) -> Pointer:
     """Return where a box's window lies: in the buffer, or in a tensor that is used in place."""
-    return either(region.move > 0, buffer, corner(region, box, tensor))
+    return either(region.move > 0, buffer, buffer.like(corner(region, box, tensor)))
 
 
 def corner(region: Region, box: Words, tensor: Pointer) -> Pointer:
@@ -241,4 +244,4 @@ def fetch(region: Region, box: Words, tensor: Pointer, buffer: Pointer, channels
     with only_if(tensor.is_present()):
         move(region, box, tensor, buffer, channels)
         found.value = Int.of(locate(region, box, tensor, buffer))
-    return tensor.like(found.value)
+    return buffer.like(found.value)

@@ -20,6 +20,7 @@ from opreg_numba._jit.ir import (
     overlapping,
     select,
 )
+from opreg_numba._jit.records import Output, Source
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.copies import fill, widths
 from opreg_numba._micro.totals import MAX, SUM, Total
@@ -88,15 +89,15 @@ def side_by_side(count: Int, breadth: int) -> Iterator[list[Int]]:
 
 
 class Arrays(NamedTuple):
-    target: Pointer
-    source: Pointer
+    target: Output
+    source: Source
 
 
 @Routine.light
 def stage_rows(
     variant: Variant,
     job: Windows,
-    source: Pointer,
+    source: Source,
     offsets: Words,
     rows: Int,
     run: Int,
@@ -135,7 +136,8 @@ def pool_pixels(variant: Variant, job: Windows, arrays: Arrays, memory: Pointer,
             with only_if(is_staged):
                 call(job.stage, job, image + skipped, offsets, count, run, 1, staged)
                 offsets[0] = 0 - skipped
-            source, count = either(is_staged, staged, image), select(is_staged, 1, count)
+            source = staged if variant.vectors.is_narrow else either(is_staged, staged, image)
+            count = select(is_staged, 1, count)
             target = output_row(job, arrays.target, plane, depths.first, row)
             for column in loop(*columns):
                 x, pixel = taps_of(job, job.x, column), target + column * channels

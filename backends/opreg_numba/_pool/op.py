@@ -26,12 +26,13 @@ _WORD = 8
 
 def pooling_op(problem: Problem, cpu: Cpu) -> JobOp:
     geometry, pool_type = Geometry.of(problem), problem.params.pool_type
-    if geometry.is_whole and problem.output.dtype.kind == "f":
+    dtype = problem.output.dtype
+    if geometry.is_whole and dtype.itemsize > 1:
         planes, channels = _planes_and_channels(geometry)
         lines = Lines(planes, math.prod(geometry.image), channels)
         return reduction("mean" if pool_type == "avg" else pool_type, lines, problem, cpu)
-    vectors = Vectors.of(cpu, problem.output.dtype)
-    variant = Variant(vectors, pool_type, problem.output.dtype.kind == "i")
+    vectors = Vectors.of(cpu, dtype) if dtype.itemsize == 1 else Vectors.computing(cpu, dtype)
+    variant = Variant(vectors, pool_type, dtype.kind == "i")
     scratch = ScratchLayout(vectors.itemsize)
     # What a task stages takes half of the cache, and the data streams through the rest.
     room = cpu.l1 // 2 // vectors.itemsize
@@ -146,7 +147,7 @@ def _plan(
         code = pool_rows.compile(variant._replace(stride=x.stride if is_sliding else 0))
     else:
         planes, pitch, counts = _in_tasks_of(planes, room // planes.pitch), 0, 0
-        is_staged = _staging_pays(rows, x, reach)
+        is_staged = variant.vectors.is_narrow or _staging_pays(rows, x, reach)
         staged = scratch.reserve(smallest(reach, x.size) * channels) if is_staged else 0
         code = pool_pixels.compile(variant)
     y = _in_tasks_of(y, 4 * room // (planes.per_task * reach * channels * y.stride))

@@ -27,12 +27,12 @@ from opreg_numba._jit.ir import (
     only_if,
     select,
 )
-from opreg_numba._jit.records import Size, Table
+from opreg_numba._jit.records import Output, Size, Source, Table
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.copies import fill
 from opreg_numba._micro.totals import MAX_OF_NUMBERS, SUM
 from opreg_numba._micro.vector_math import exp_of_negative, where
-from opreg_numba._products.matrix import Matrix, covering, rounded_up, spans
+from opreg_numba._products.matrix import Matrix, copy, covering, rounded_up, spans
 from opreg_numba._products.multiplier import FEW_ROWS, Factor, Multiplier, multiplier_of, tile_for
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout, threads_for
 from opreg_numba._target.cpu import Cpu
@@ -53,10 +53,10 @@ class _Variant(NamedTuple):
 
 
 class _Arrays(NamedTuple):
-    out: Pointer
-    query: Pointer
-    key: Pointer
-    value: Pointer
+    out: Output
+    query: Source
+    key: Source
+    value: Source
     mask: Size
 
 
@@ -68,6 +68,7 @@ class _MaskShape(NamedTuple):
 
 
 class _Scratch(NamedTuple):
+    queries: Size
     keys: Size
     values: Size
     scores: Size
@@ -143,13 +144,21 @@ class _Task:
                 with only_if(seen > 0):
                     # Scratch has room for whole vectors, which spares the tiles a ragged edge.
                     whole = select(self.is_staged, rounded_up(seen, self.lanes), seen)
-                    keys.multiply(self.scores, self.query.part(row), rows, job.width, whole, 0)
+                    keys.multiply(self.scores, self._queries(row, rows), rows, job.width, whole, 0)
                     self._find_peaks(row, rows, first, seen)
                     self._rescale(row, rows, first)
                     self._weigh(row, rows, seen)
                     whole = select(self.is_staged, self.columns, job.value_width)
                     values.multiply(self.sums.part(row), self.scores, rows, seen, whole, first)
         self._finish()
+
+    def _queries(self, row: Int, rows: Int) -> Matrix:
+        """Return a strip of the queries, in the type of the sums."""
+        if not self.variant.vectors.is_narrow:
+            return self.query.part(row)
+        wide = Matrix(self.memory + self.job.scratch.queries, self.job.width)
+        copy(wide, self.query.part(row), rows, self.job.width, self.lanes)
+        return wide
 
     def _factor(self, b: Matrix, depth: Int, columns: Int, room: Int) -> Factor:
         return Factor(self.job.multiplier, b, depth, columns, self.is_staged, self.memory + room)
@@ -301,6 +310,7 @@ def attention_op(problem: Problem, cpu: Cpu) -> JobOp:
 
     layout = ScratchLayout(vectors.itemsize)
     scratch = _Scratch(
+        queries=layout.reserve(_STRIP_ROWS * width * vectors.is_narrow),
         keys=layout.reserve(block * width),
         values=layout.reserve(block * round_up(value_width, panel)),
         scores=layout.reserve(_STRIP_ROWS * block),

@@ -37,7 +37,7 @@ def multiply_in_place(
     adds: Int,
 ) -> None:
     """Either `right`'s rows are contiguous, or both factors are along the summed axis."""
-    c, a, b = map(received, (target, left, right))
+    c, a, b = received(target), received(left), received(right, vectors.types.source)
     for is_dots in branches(a.column.equals(1) & b.row.equals(1)):
         if is_dots:
             _dots(vectors, c, a, b, rows, depth, columns, adds > 0)

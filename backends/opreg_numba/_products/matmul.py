@@ -19,10 +19,10 @@ from opreg_numba._jit.ir import (
     minimum,
     select,
 )
-from opreg_numba._jit.records import Size, each
+from opreg_numba._jit.records import Output, Size, Source, each
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.gather_tile import TileVariant
-from opreg_numba._products.matrix import Matrix, rounded_up
+from opreg_numba._products.matrix import Matrix, copy, rounded_up
 from opreg_numba._products.multiplier import FEW_ROWS, Factor, Multiplier, multiplier_of, tile_for
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout, threads_for
 from opreg_numba._target.cpu import Cpu
@@ -30,14 +30,16 @@ from opreg_numba._target.sizes import ceil_div, round_up
 
 _TERMS = 384  # in a block, so that a tile's rows stay in the first cache from panel to panel
 _TERMS_OF_ONE_PANEL = 2048  # which reads the rows only once, and gains by long runs
+_NARROW_ROWS = 96  # of 16-bit floats, whose terms and sums are held in float32 at a time
+_NARROW_COLUMNS = 512
 _TASK_CYCLES = 10**8
 _OVERHEAD = 8  # reading a box's factors takes as long as this many more rows and columns
 
 
 class _Arrays(NamedTuple):
-    out: Pointer
-    a: Pointer
-    b: Pointer
+    out: Output
+    a: Source
+    b: Source
 
 
 class _Axis(NamedTuple):
@@ -56,6 +58,7 @@ class _Job(NamedTuple):
         pieces: The tasks that share one product.
         a_panel, b_panels: Where the factors are staged in scratch.
         room: The elements that `b_panels` has.
+        sums: Where in scratch a result of 16 bits is summed.
     """
 
     multiplier: Multiplier
@@ -72,6 +75,7 @@ class _Job(NamedTuple):
     a_panel: Size
     b_panels: Size
     room: Size
+    sums: Size
 
 
 class _Product(NamedTuple):
@@ -131,6 +135,9 @@ def _matmul(tile: TileVariant, job: _Job, arrays: _Arrays, memory: Pointer, inde
     is_turned = whole.a.column > 1
     is_staged = (whole.rows > FEW_ROWS) | (is_turned & (whole.b.column > 1))
     depth = maximum(job.depth, 1)
+    if tile.vectors.is_narrow:
+        _narrow_box(tile, job, box, is_staged, memory)
+        return
     longest = select(is_wide | is_turned, _TERMS, minimum(_TERMS_OF_ONE_PANEL, job.room // width))
     terms = select(is_staged, _part(depth, _part(depth, longest)), depth)
     most = select(is_staged, job.room // terms // width * width, whole.columns)
@@ -156,6 +163,31 @@ def _matmul(tile: TileVariant, job: _Job, arrays: _Arrays, memory: Pointer, inde
                         rows,
                     )
                     b.multiply(c.part(row), panel, rows, count, columns, term)
+
+
+def _narrow_box(
+    tile: TileVariant, job: _Job, box: _Product, is_staged: Flag, memory: Pointer
+) -> None:
+    """Go through blocks of `a` and of the result in float32, so that each sum is rounded once."""
+    lanes, depth, is_turned = tile.vectors.lanes, maximum(job.depth, 1), box.a.column > 1
+    width, terms = tile.breadth * lanes, _part(depth, _part(depth, _TERMS))
+    most = minimum(job.room // terms, _NARROW_COLUMNS) // width * width
+    sums = Matrix(memory + job.sums, most)
+    for row in loop(0, box.rows, _NARROW_ROWS):
+        rows = minimum(_NARROW_ROWS, box.rows - row)
+        # The copy lies as `a` does.
+        lines = Matrix(memory + job.a_panel, select(is_turned, rows, terms))
+        wide = _either(is_turned, lines.turned(), lines)
+        for column in loop(0, box.columns, most):
+            columns = minimum(most, box.columns - column)
+            for term in loop(0, depth, terms):
+                count, a = minimum(terms, job.depth - term), box.a.part(row, term)
+                sizes = select(is_turned, count, rows), select(is_turned, rows, count)
+                copy(lines, _either(is_turned, a.turned(), a), *sizes, lanes)
+                part, room = box.b.part(term, column), memory + job.b_panels
+                b = Factor(job.multiplier, part, count, columns, is_staged, room)
+                b.multiply(sums, wide, rows, count, columns, term)
+            copy(box.c.part(row, column), sums, rows, columns, lanes)
 
 
 def _steps_along(leading: tuple[int, ...], size: int) -> list[int]:
@@ -189,6 +221,7 @@ def matmul_op(problem: Problem, cpu: Cpu) -> JobOp:
     pieces = round_up(ceil_div(cycles, _TASK_CYCLES), sharing)
     layout = ScratchLayout(vectors.itemsize)
     room = smallest(cpu.l2 // 2 // vectors.itemsize, (depth + 1) * round_up(columns, width))
+    held = smallest(rows, _NARROW_ROWS) * vectors.is_narrow
     record = _Job(
         multiplier=multiplier_of(tile),
         axes=axes,
@@ -201,9 +234,10 @@ def matmul_op(problem: Problem, cpu: Cpu) -> JobOp:
         b_row=1 if tb else columns,
         b_column=depth if tb else 1,
         pieces=pieces,
-        a_panel=layout.reserve(ta * _TERMS * width),
+        a_panel=layout.reserve(_TERMS * (held if vectors.is_narrow else ta * width)),
         b_panels=layout.reserve(room),
         room=room,
+        sums=layout.reserve(held * _NARROW_COLUMNS),
     )
     task, share = _matmul.compile(tile), products * cycles // threads
     return JobOp(Job(task, record, products * pieces, threads, layout, share))

@@ -17,6 +17,7 @@ from opreg_numba._jit.ir import (
 )
 from opreg_numba._jit.records import Size
 from opreg_numba._micro.copies import disjoint_vectors
+from opreg_numba._target.types import Element
 
 
 class Matrix(NamedTuple):
@@ -41,9 +42,17 @@ class Matrix(NamedTuple):
         return Words.on_stack(self)
 
 
-def received(record: Matrix) -> Matrix:
-    """Read the fields of a routine's argument."""
-    return Matrix(record.start, record.row, record.column)
+def received(record: Matrix, element: Element | None = None) -> Matrix:
+    """Read the fields of a routine's argument. Its numbers are by default of the sums' type."""
+    start = Pointer.at(record.start, element) if element else record.start
+    return Matrix(start, record.row, record.column)
+
+
+def copy(target: Matrix, source: Matrix, rows: Int, columns: Int, lanes: int) -> None:
+    """Convert a matrix whose rows are contiguous to the type of another."""
+    for row in loop(rows):
+        for at, width in spans(columns, lanes):
+            (target.at(row) + at).store((source.at(row) + at).load(width))
 
 
 def rounded_up(count: Int, step: int) -> Int:

@@ -22,12 +22,13 @@ class Multiplier(NamedTuple):
 
 
 def tile_for(problem: Problem, cpu: Cpu) -> TileVariant:
-    return TileVariant(Vectors.of(cpu, problem.output.dtype), *cpu.gather_tiles[0])
+    return TileVariant(Vectors.computing(cpu, problem.output.dtype), *cpu.gather_tiles[0])
 
 
 def multiplier_of(tile: TileVariant) -> Multiplier:
-    in_place = multiply_in_place.compile(tile.vectors)
-    return Multiplier(stage.compile(tile), multiply_panels.compile(tile), in_place)
+    """The right factor has the type of the source, and the other matrices that of the sums."""
+    on_panels = multiply_panels.compile(tile._replace(vectors=tile.vectors.wide))
+    return Multiplier(stage.compile(tile), on_panels, multiply_in_place.compile(tile.vectors))
 
 
 class Factor:

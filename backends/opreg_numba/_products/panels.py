@@ -26,7 +26,8 @@ _SHORTER = 2  # the rows that a short tile lacks
 @Routine.light
 def stage(tile: TileVariant, panels: Pointer, given: Matrix, depth: Int, columns: Int) -> None:
     """Lay a matrix out as [panel][term][column]. Its last vector is filled up with any numbers."""
-    b, lanes, side = received(given), tile.vectors.lanes, tile.vectors.transposed
+    b = received(given, tile.vectors.types.source)
+    lanes, side = tile.vectors.lanes, tile.vectors.transposed
     width = tile.breadth * lanes
 
     def place(term: Int, column: Int) -> Pointer:

@@ -20,7 +20,7 @@ from opreg_numba._jit.ir import (
     repeat,
     select,
 )
-from opreg_numba._jit.records import Size, Table
+from opreg_numba._jit.records import Output, Size, Source, Table
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import vector_math
 from opreg_numba._micro.totals import MAX, MAX_OF_NUMBERS, MIN, SUM
@@ -72,10 +72,10 @@ class Work(NamedTuple):
 
 
 class Arrays(NamedTuple):
-    target: Pointer
-    source: Pointer
-    gamma: Pointer
-    beta: Pointer
+    target: Output
+    source: Source
+    gamma: Source
+    beta: Source
 
 
 def _tile(variant: Variant, work: Work, arrays: Arrays, memory: Pointer, index: Int) -> Tile:
@@ -143,13 +143,15 @@ def softmax(variant: Variant, work: Work, arrays: Arrays, memory: Pointer, index
     tile = _tile(variant, work, arrays, memory, index)
     (maxima,) = tile.totals(MAX_OF_NUMBERS, lambda at: at.load(tile.source))
     peaks = tile.tabulate(lambda x: x, maxima)  # in the data's type
+    waits = not variant.vectors.is_narrow  # the powers in the result's place, unless that rounds
 
     def lowered(at: Spot) -> Vector:
         return at.load(tile.source) - at.of_line(peaks)
 
     def power(at: Spot) -> Vector:
         value = vector_math.exp_of_negative(lowered(at))
-        at.store(tile.target, value)
+        if waits:
+            at.store(tile.target, value)
         return value
 
     if variant.kind == "log":
@@ -159,7 +161,8 @@ def softmax(variant: Variant, work: Work, arrays: Arrays, memory: Pointer, index
     else:
         shares = tile.tabulate(lambda total: 1 / total, *tile.totals(SUM, power))
         for at in tile.spots():
-            at.store(tile.target, at.load(tile.target) * at.of_line(shares))
+            value = at.load(tile.target) if waits else power(at)
+            at.store(tile.target, value * at.of_line(shares))
 
 
 def _log_sums(tile: Tile, lowered: Term) -> Pointer:
@@ -248,7 +251,7 @@ def _op(
     routine: Routine, kind: str, lines: Lines | None, problem: Problem, cpu: Cpu, eps: float = 0
 ) -> JobOp:
     assert lines is not None  # the kernel requires it
-    vectors, costs = Vectors.of(cpu, problem.output.dtype), cpu.costs
+    vectors, costs = Vectors.computing(cpu, problem.output.dtype), cpu.costs
     per_vector = costs.copied_vector if routine is reduce else costs.elementwise_vector
     cycles = times(math.prod(lines[:3]), per_vector / vectors.lanes)
     threads = threads_for(cycles, problem, cpu)

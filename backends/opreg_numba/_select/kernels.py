@@ -37,15 +37,19 @@ _PLAIN_BITS = when.that(
     "a dtype that holds no objects",
     lambda problem: problem.output.dtype.itemsize > 0 and not problem.output.dtype.hasobject,
 )
-_FLOATS_OR_BYTES = when.dtype(*_DTYPES, "int8", "uint8")
 _NARROW = ("float16", "bfloat16")
+_FLOATS_OR_BYTES = when.dtype(*_DTYPES, *_NARROW, "int8", "uint8")
 _NARROW_CAST = (when.dtype("float32") & when.data_dtype(*_NARROW)) | (
     when.dtype(*_NARROW) & when.data_dtype("float32")
 )
 _ANY_FLOATS = when.dtype(*_DTYPES, *_NARROW)
 _ELEMENTS = when.dtype(*_DTYPES, *_NARROW, "int8", "uint8", "bool")
 _UNBLENDED = _PLAIN_BITS & when.weights(False)
-_REQUIRES = [_NUMBA, _FLOATS, when.rank(max=MAX_RANK), when.layout()]
+_REQUIRES = [when.rank(max=MAX_RANK), when.layout()]
+_BOUND_NARROW = when.dtype(*_NARROW) & when.that(
+    "a bound weight and bias",
+    lambda problem: {"weight", "bias"}.intersection(problem.inputs) <= {*problem.constants},
+)
 _ACTIVATIONS = [when.activation(None, *ACTIVATIONS), when.slope()]
 _EPILOGUE = [*_ACTIVATIONS, when.residual()]
 # For each operator, what its kernels opt in to, and the rewrite that gives them the rest.
@@ -82,13 +86,13 @@ _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
     "Cast": ("cast", "_elementwise.op:cast_op", [_NARROW_CAST]),
     "Assemble": ("assemble", "_move.assemble:assemble_op", [_PLAIN_BITS]),
     "Resample": ("resample", "_move.resample:resample_op", [_FLOATS | _UNBLENDED]),
-    "LayerNorm": ("normalize", "_reduction.op:normalize_op", [_FLOATS]),
-    "Normalize": ("normalize", "_reduction.op:normalize_op", [_FLOATS, *NORMALIZE_CONDITIONS]),
-    "Reduce": ("reduce", "_reduction.op:reduce_op", [_FLOATS, *REDUCE_CONDITIONS]),
-    "Softmax": ("softmax", "_reduction.op:softmax_op", [_FLOATS]),
+    "LayerNorm": ("normalize", "_reduction.op:normalize_op", [_ANY_FLOATS]),
+    "Normalize": ("normalize", "_reduction.op:normalize_op", [_ANY_FLOATS, *NORMALIZE_CONDITIONS]),
+    "Reduce": ("reduce", "_reduction.op:reduce_op", [_ANY_FLOATS, *REDUCE_CONDITIONS]),
+    "Softmax": ("softmax", "_reduction.op:softmax_op", [_ANY_FLOATS]),
     "Elementwise": ("elementwise", "_elementwise.op:elementwise_op", [_ELEMENTS, when.to()]),
-    "Attention": ("attention", "_products.attention:attention_op", [_FLOATS]),
-    "MatMul": ("matmul", "_products.matmul:matmul_op", [_FLOATS]),
+    "Attention": ("attention", "_products.attention:attention_op", [_ANY_FLOATS]),
+    "MatMul": ("matmul", "_products.matmul:matmul_op", [_ANY_FLOATS]),
     "Recurrent": ("recurrent", "_recurrent.op:RecurrentOp", [_FLOATS]),
     "Filter": ("filter", "_filter.op:filter_op", [_PLAIN_BITS]),
     "Polyphase": ("polyphase", "_filter.polyphase:polyphase_op", [_FLOATS]),
@@ -119,14 +123,16 @@ def _sole_kernel(cpu: Cpu, backend: str, operator: str) -> opreg.Kernel:
     )
 
 
-def _is_plannable(problem: Problem) -> bool:
-    return problem.output.dtype in _DTYPES and len(problem.params.stride) <= MAX_RANK
-
-
 def _float_kernel(
     cpu: Cpu, planner: Callable[[Problem], Planner], backend: str, operator: str, name: str
 ) -> opreg.Kernel:
     algorithm, (options, rewrites) = ALGORITHMS[operator][name], _OPTIONS[operator]
+    takes_narrow = algorithm.takes_narrow and operator in ("Convolution", "Deconvolution")
+
+    def is_plannable(problem: Problem) -> bool:
+        dtype = problem.output.dtype
+        is_float = dtype in _DTYPES or (takes_narrow and dtype.name in _NARROW)
+        return is_float and len(problem.params.stride) <= MAX_RANK
 
     def leader(problem: Problem) -> Planner | None:
         """Return the planner of the typical problem, if that is another and has memory to spare."""
@@ -144,7 +150,7 @@ def _float_kernel(
         return found.op(name)
 
     def why_unsupported(problem: Problem) -> str | None:
-        if not _is_plannable(problem):
+        if not is_plannable(problem):
             return None  # the other conditions have their own words for that
         if typical(problem) is not problem and 0 not in problem.output.shape:
             wrong_shape = why_wrong_shape(algorithm, correlation_of(problem, cpu))
@@ -157,16 +163,17 @@ def _float_kernel(
 
     def least_seconds(problem: Problem) -> float:
         return (
-            planner(problem).least_cycles(name) / cpu.hertz if _is_plannable(problem) else math.inf
+            planner(problem).least_cycles(name) / cpu.hertz if is_plannable(problem) else math.inf
         )
 
     fits = when.that(algorithm.need, lambda problem: not why_unsupported(problem), why_unsupported)
+    dtypes = _FLOATS | _BOUND_NARROW if takes_narrow else _FLOATS
     return opreg.Kernel(
         f"{backend}.{name}",
         operator,
         create_op,
         priority=PRIORITY,
-        requires=[*_REQUIRES, *options, fits],
+        requires=[_NUMBA, dtypes, *_REQUIRES, *options, fits],
         transform=algorithm.is_transform,
         rewrites=rewrites,
         estimate=seconds,

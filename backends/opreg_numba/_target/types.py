@@ -92,6 +92,15 @@ class Vectors(NamedTuple):
         return self._replace(types=self.types._replace(source=element, output=element))
 
     @property
+    def wide(self) -> "Vectors":
+        """The same vectors for code that touches only scratch, which all types can share."""
+        return self.storing(self.types.accumulator)
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.types.source.is_narrow
+
+    @property
     def element(self) -> Element:
         """The accumulator's type."""
         return self.types.accumulator

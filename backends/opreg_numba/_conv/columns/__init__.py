@@ -9,4 +9,4 @@ from opreg_numba._conv.columns import plan
 from opreg_numba._conv.common.algorithm import Algorithm
 
 _NEED = "a channels-first layer with a vector of pixels in each image"
-ALGORITHMS = (Algorithm.of(plan, "ColumnsOp", ("Convolution",), _NEED),)
+ALGORITHMS = (Algorithm.of(plan, "ColumnsOp", ("Convolution",), _NEED, takes_narrow=True),)

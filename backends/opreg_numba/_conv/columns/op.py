@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from opreg import Problem
 from opreg_numba._conv.columns.plan import MAX_SHUFFLED_STRIDE, ColumnsPlan
-from opreg_numba._conv.common.operands import Operands, job_of
+from opreg_numba._conv.common.operands import LayerOp, Operands, job_of
 from opreg_numba._conv.common.planes import Planes, compute_planes, planes_of
 from opreg_numba._conv.common.tables import terms_of
 from opreg_numba._jit.ir import Int, Pointer, Words, loop
@@ -12,7 +12,7 @@ from opreg_numba._jit.records import Size, Table
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
 from opreg_numba._micro.staging import Region, region_of
-from opreg_numba._runtime.job import JobOp, ScratchLayout
+from opreg_numba._runtime.job import ScratchLayout
 from opreg_numba._runtime.tasks import Digit, digits_of, share_of
 from opreg_numba._target.types import Vectors
 
@@ -74,7 +74,7 @@ def _copy_row(variant: _Variant, reader: Pointer, writer: Pointer, count: Int, s
             (writer + column).store((reader + column * step).load(1))
 
 
-class ColumnsOp(JobOp):
+class ColumnsOp(LayerOp):
     def __init__(self, problem: Problem, plan: ColumnsPlan) -> None:
         work, source, layout = plan.work, plan.source, ScratchLayout(plan.work.vectors.itemsize)
         (_, _, y, x), (_, _, rows, columns) = work.axes, plan.split.box
@@ -93,5 +93,5 @@ class ColumnsOp(JobOp):
             staged=layout.reserve(source.size),
             spelt=layout.reserve(len(terms.columns) * plan.term_pitch),
         )
-        variant = _Variant(work.vectors, x.step if x.step <= MAX_SHUFFLED_STRIDE else 0)
+        variant = _Variant(work.outer, x.step if x.step <= MAX_SHUFFLED_STRIDE else 0)
         self.adopt(job_of(_columns_task.compile(variant), record, plan, layout))

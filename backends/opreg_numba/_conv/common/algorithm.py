@@ -25,6 +25,7 @@ class Algorithm(NamedTuple):
             import the compiler.
         is_transform: Whether it rounds more than a direct sum, which `accuracy="strict"` forbids.
         may_recompute: Whether it hands a call with a NaN or an Inf to the direct kernel.
+        takes_narrow: Whether it reads and writes 16-bit floats, if its weight and bias are bound.
         handicap: (factor, cycles). It competes with its estimate times the one, plus the other.
         resized: Carries a plan over to the same layer at other sizes, which may be open, or returns
             None if it does not suit them. Without this, each size is planned by itself.
@@ -39,6 +40,7 @@ class Algorithm(NamedTuple):
     op: str
     is_transform: bool = False
     may_recompute: bool = False
+    takes_narrow: bool = False
     handicap: tuple[float, float] = (1, 0)
     resized: Callable[[Any, Correlation], Plan | None] | None = None
 

@@ -19,7 +19,7 @@ from opreg_numba._micro.terms import Term
 from opreg_numba._target.costs import Costs
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import ceil_div
-from opreg_numba._target.types import Vectors
+from opreg_numba._target.types import Element, Vectors
 
 MAX_RANK = 3
 # Scratch is kept after a call, so it leaves room for the buffers of a rewrite's NumPy arithmetic.
@@ -150,6 +150,7 @@ class _Fields(NamedTuple):
         workspace: The bytes of temporary memory that a plan may take.
         is_bound: Whether the weight is a constant, which is packed once.
         term: What is summed.
+        narrow: The type of the source and the target, if that is a 16-bit float.
         filter_classes: The equal runs of a group's filters that stand for different positions.
     """
 
@@ -167,6 +168,7 @@ class _Fields(NamedTuple):
     is_bound: bool
     has_residual: bool
     term: Term
+    narrow: Element | None = None
     filter_classes: int = 1
 
 
@@ -179,6 +181,11 @@ class Correlation(_Fields):
     @cached_property
     def costs(self) -> Costs:
         return self.cpu.costs
+
+    @property
+    def outer(self) -> Vectors:
+        """The vectors of the code that touches the source and the target, and not just buffers."""
+        return self.vectors.storing(self.narrow) if self.narrow else self.vectors
 
     @cached_property
     def taps(self) -> int:
@@ -232,12 +239,14 @@ class Correlation(_Fields):
     @cached_property
     def source(self) -> Tensor:
         sizes, _, strides, *_ = zip(*self.axes, strict=True)
-        return Tensor(sizes, strides, self.groups * self.channels, self.source_channel_stride)
+        channels = self.groups * self.channels
+        return Tensor(sizes, strides, channels, self.source_channel_stride, self.narrow)
 
     @cached_property
     def target(self) -> Tensor:
         _, sizes, _, strides, *_ = zip(*self.axes, strict=True)
-        return Tensor(sizes, strides, self.groups * self.filters, self.target_channel_stride)
+        filters = self.groups * self.filters
+        return Tensor(sizes, strides, filters, self.target_channel_stride, self.narrow)
 
 
 def _strides(
@@ -260,6 +269,8 @@ def correlation_of(problem: Problem, cpu: Cpu, vectors: Vectors | None = None) -
     windows = shape.kernel, shape.stride, shape.dilate, shape.data_dilate, pads
     axes += map(Axis, shape.image, shape.result, image, result, weight, *windows)
     workspace = int(problem.params.get("workspace", _USUAL_WORKSPACE_MB) * 2**20)
+    outer = vectors or Vectors.computing(cpu, problem.output.dtype)
+    narrow = outer.types.source if outer.is_narrow else None
     forward = Correlation(
         axes=tuple(axes),
         groups=shape.groups,
@@ -269,12 +280,13 @@ def correlation_of(problem: Problem, cpu: Cpu, vectors: Vectors | None = None) -
         target_channel_stride=result_filter,
         weight_strides=(shape.filters * weight_filter, weight_filter, weight_channel),
         cpu=cpu,
-        vectors=vectors or Vectors.of(cpu, problem.output.dtype),
+        vectors=outer.wide if narrow else outer,
         threads=problem.num_threads,
         workspace=max(workspace - _RESERVED_BYTES, 0),
         is_bound="weight" in problem.constants,
         has_residual="residual" in problem.inputs,
         term=_TERMS.get(problem.operator, Term.PRODUCT),
+        narrow=narrow,
     )
     work = _transposed(forward) if problem.operator in _TRANSPOSED else forward
     return work._replace(axes=_simplified(work.axes))

@@ -3,6 +3,9 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from opreg_numba._conv.common.correlation import Axis
 from opreg_numba._conv.common.filters import Bank, channels_of
 from opreg_numba._conv.common.panels import is_ragged
@@ -12,11 +15,12 @@ from opreg_numba._jit.records import NO_RECORDS, Output, Source, Weights
 from opreg_numba._micro.gather_tile import Products, TileVariant
 from opreg_numba._micro.lookahead import SOURCE, Lookahead, Walks, lookahead_of
 from opreg_numba._micro.staging import Region, region_of
-from opreg_numba._runtime.job import Job, ScratchLayout
+from opreg_numba._micro.widening import widened
+from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._runtime.tables import count_of
 from opreg_numba._runtime.tasks import Digit, share_of
 from opreg_numba._target.sizes import ceil_div
-from opreg_numba._target.types import Vectors
+from opreg_numba._target.types import UINT16, Vectors
 
 
 class Operands(NamedTuple):
@@ -26,6 +30,7 @@ class Operands(NamedTuple):
         doubts: The map of outputs that a transform marks, and that the direct kernel then redoes.
         compared: For the gradient of Adder's data, the data itself.
         weight_steps: For a transform, holds how coarse the weight's coarsest filter is.
+        reader: Holds the address of the routine for the form in which the weight is packed.
     """
 
     target: Output
@@ -36,6 +41,14 @@ class Operands(NamedTuple):
     doubts: Words
     compared: Source
     weight_steps: Pointer
+    reader: Words
+
+
+class LayerOp(JobOp):
+    """Its tasks read the weight and the bias in the type of the sums, whatever the data's is."""
+
+    def pack(self, name: str, array: NDArray[Any]) -> Any:
+        return widened(array) if name in ("weight", "bias") else np.ascontiguousarray(array)
 
 
 def job_of(task: int, record: Any, plan: Plan, layout: ScratchLayout) -> Job:
@@ -78,4 +91,6 @@ def lookahead_for(plan: BoxPlan, products: Products) -> Lookahead:
     blocks = sum(ceil_div(max(product.depth, 1), products.block) for product in products.items)
     per_panel = blocks * ceil_div(count_of(products.rows), plan.panels.tile[0])
     steps = per_panel * math.prod(plan.split.sizes[4:]), per_panel
-    return lookahead_of(plan.work.vectors, plan.work.outgrows_caches, *steps)
+    work = plan.work
+    items = Vectors.carrying(work.cpu, UINT16) if work.narrow else work.vectors
+    return lookahead_of(items, work.outgrows_caches, *steps)

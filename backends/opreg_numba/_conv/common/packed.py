@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opreg_numba._conv.common.filters import Bank, Panel, panel_at
+from opreg_numba._conv.common.operands import LayerOp
 from opreg_numba._conv.common.plans import PanelPlan
 from opreg_numba._jit.ir import Int, Pointer, call, either, only_if
 from opreg_numba._jit.records import Code, Size, Weights
 from opreg_numba._jit.routine import Routine
+from opreg_numba._micro.widening import widened
 from opreg_numba._runtime import scratch
-from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
+from opreg_numba._runtime.job import Job, ScratchLayout
 from opreg_numba._target.types import Vectors
 
 _ROWS = 64  # that are read side by side; more would thrash the TLB
@@ -35,14 +37,16 @@ class Packer(NamedTuple):
     slot: Size
 
 
-def _pack(packer: Packer, panel: Panel, weight: Pointer, packed: Pointer, spare: Pointer) -> None:
+def pack_panel(
+    packer: Packer, panel: Panel, weight: Pointer, packed: Pointer, spare: Pointer
+) -> None:
     call(packer.code, packer.recipe, weight + panel.weight_offset, panel.filters, packed, spare)
 
 
 def panel_weights(packer: Packer, panel: Panel, weight: Pointer, memory: Pointer) -> Pointer:
     """Return a packed panel, packing it now if that was not done ahead."""
     with only_if(packer.slot > 0):
-        _pack(packer, panel, weight, memory + packer.slot, memory + packer.spare)
+        pack_panel(packer, panel, weight, memory + packer.slot, memory + packer.spare)
     ahead: Pointer = weight + panel.number * packer.size
     return either(packer.slot > 0, memory + Int.of(packer.slot), ahead)
 
@@ -57,7 +61,9 @@ def _packing_task(
     vectors: Vectors, packer: Packer, arrays: _Operands, memory: Pointer, task: Int
 ) -> None:
     panel = panel_at(packer.bank, task // packer.bank.panels, task % packer.bank.panels)
-    _pack(packer, panel, arrays.weight, arrays.packed + task * packer.size, memory + packer.spare)
+    pack_panel(
+        packer, panel, arrays.weight, arrays.packed + task * packer.size, memory + packer.spare
+    )
 
 
 def panels_of_columns(matrix: NDArray[Any], width: int) -> NDArray[Any]:
@@ -82,7 +88,7 @@ def _frozen(record: Any) -> Hashable:
     return record.tobytes() if isinstance(record, np.ndarray) else cast(Hashable, record)
 
 
-class PanelOp(JobOp):
+class PanelOp(LayerOp):
     """Packs a constant weight once. Any other is packed at each call, ahead or inside the tasks."""
 
     packs_views = True
@@ -111,16 +117,16 @@ class PanelOp(JobOp):
         self.nbytes = self._packing_job.nbytes
         return packer
 
-    def panels(self, weight: NDArray[Any]) -> NDArray[Any]:
+    def panels(self, weight: NDArray[Any]) -> Any:
         if self._packing_job is None:
-            return np.ascontiguousarray(weight)
+            return widened(weight)
         allocate = scratch.lasting_bytes if self._is_bound else scratch.aligned_bytes
         panels = allocate(self._packed_bytes)
-        self._packing_job.run(panels, np.ascontiguousarray(weight))
+        self._packing_job.run(panels, widened(weight))
         return panels
 
     def pack(self, name: str, array: NDArray[Any]) -> Any:
-        return self.panels(array) if name == "weight" else np.ascontiguousarray(array)
+        return self.panels(array) if name == "weight" else super().pack(name, array)
 
     def job_and_operands(self, arguments: Sequence[Any]) -> tuple[Job, Sequence[Any]] | None:
         return (self.job, arguments) if self._is_bound else None

@@ -12,6 +12,8 @@ from opreg_numba._micro.terms import Term
 from opreg_numba._runtime.boxes import Split, shares
 from opreg_numba._target.sizes import ceil_div
 
+_MAX_LIGHT_BYTES = 2**18
+
 
 class Panels(NamedTuple):
     """The panels of a problem. They depend on the weight alone, so data of any size shares them.
@@ -64,6 +66,12 @@ def panels_of(work: Correlation, is_depthwise: bool) -> Panels:
     return Panels(False, tile, width, work.groups, work.channels, filters, count, 1, work.channels)
 
 
+def is_heavy(work: Correlation) -> bool:
+    """Say whether a weight is bound, and so large that its size counts: in memory and in time."""
+    nbytes = work.groups * work.filters * work.channels * work.taps * work.vectors.itemsize
+    return work.is_bound and work.term == Term.PRODUCT and nbytes > _MAX_LIGHT_BYTES
+
+
 def is_ragged(work: Correlation, panels: Panels) -> bool:
     """Say whether some panel has fewer filters than its width."""
     filters = work.groups * work.filters if panels.is_depthwise else panels.filters
@@ -102,6 +110,11 @@ def splits(
     """Yield the ways to divide each box among tasks: by chunks of groups, or by panels."""
     for share in shares(panels.groups, panels.per_group, boxes.boxes, work.threads, chunks):
         yield Split((*boxes.extents, panels.groups, panels.per_group), (*boxes.box, *share))
+
+
+def longest_block(work: Correlation, width: int) -> int:
+    """Return how many terms of a panel take about half of the first cache."""
+    return max(64, work.cpu.l1 * 9 // 16 // (width * work.vectors.itemsize))
 
 
 def tap_block(work: Correlation, panels: Panels) -> int:

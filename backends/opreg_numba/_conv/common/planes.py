@@ -27,7 +27,7 @@ def planes_of(
     """`staged` is a `PixelProduct`'s term pitch, panel pitch and last panel."""
     work = plan.work
     product = PixelProduct(
-        multiply_pixels.compile(TileVariant(work.vectors, *plan.tile)),
+        multiply_pixels.compile(TileVariant(work.outer, *plan.tile)),
         work.channels * work.taps,
         *staged,
         weight_filter=work.weight_strides[1],

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from opreg_numba._conv.common.correlation import Axis, Correlation, Phase
+from opreg_numba._conv.common.panels import longest_block
 from opreg_numba._micro.buffers import Buffer
 from opreg_numba._runtime.boxes import balanced
 from opreg_numba._runtime.tables import listed, offsets, steps
@@ -62,5 +63,4 @@ def box_offsets(box: tuple[int, ...], buffer: Buffer) -> Any:
 
 def depth_block(work: Correlation, width: int, depth: int) -> int:
     """Cut a sum into equal blocks whose weights take about half of the first cache."""
-    fitting = work.cpu.l1 * 9 // 16 // (width * work.vectors.itemsize)
-    return balanced(max(depth, 1), max(64, fitting))
+    return balanced(max(depth, 1), longest_block(work, width))

@@ -16,6 +16,7 @@ DIRECT = Algorithm(
     candidates=plan.candidates,
     least_cycles=plan.least_cycles,
     op=f"{__name__}.op:GatherOp",
+    takes_narrow=True,
     resized=plan.resized,
 )
 DEPTHWISE = DIRECT._replace(

@@ -4,16 +4,18 @@ With holes in the source (data dilation, or the stride of a transposed convoluti
 phase is a product of its own over the taps that meet data, so no zero is ever multiplied.
 """
 
+import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 from propcache import cached_property
 
 from opreg import Problem
 from opreg_numba._conv.common import filters
 from opreg_numba._conv.common.correlation import Correlation
-from opreg_numba._conv.common.filters import Bank
+from opreg_numba._conv.common.filters import Bank, Panel
 from opreg_numba._conv.common.operands import (
     Operands,
     job_of,
@@ -23,21 +25,35 @@ from opreg_numba._conv.common.operands import (
     walks_from,
 )
 from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights, panels_of_columns
-from opreg_numba._conv.common.plans import PanelPlan
 from opreg_numba._conv.common.tables import box_offsets, depth_block, each_phase, terms_of
 from opreg_numba._conv.direct import doubts
 from opreg_numba._conv.direct.doubts import Grid
-from opreg_numba._jit.ir import Int, Pointer, Variable, Words, only_if, select
+from opreg_numba._conv.direct.narrowing import Narrowed, Narrowing
+from opreg_numba._conv.direct.plan import STREAMS, DirectPlan, spare_size
+from opreg_numba._jit.ir import (
+    Int,
+    Mask,
+    Pointer,
+    Variable,
+    Words,
+    call,
+    either,
+    loop,
+    only_if,
+    select,
+)
 from opreg_numba._jit.records import NO_RECORDS, Size, each, is_present
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
-from opreg_numba._micro.epilogue import activation_of
-from opreg_numba._micro.gather_tile import Product, Products, compute, multiply
+from opreg_numba._micro.epilogue import Bias, activation_of, finish
+from opreg_numba._micro.gather_tile import Product, Products, TileVariant, compute, multiply
 from opreg_numba._micro.lookahead import TARGET, Lookahead
 from opreg_numba._micro.staging import Region, region_of
-from opreg_numba._runtime.job import ScratchLayout
+from opreg_numba._micro.stream_tile import multiply_streams
+from opreg_numba._micro.widening import widen, widened
+from opreg_numba._runtime.job import Job, ScratchLayout
 from opreg_numba._runtime.tasks import Digit, Share, digits_of, share_of
-from opreg_numba._target.types import Vectors
+from opreg_numba._target.types import Element, Vectors
 
 
 class _Piece(NamedTuple):
@@ -70,7 +86,7 @@ class _Job(NamedTuple):
     """What a task reads.
 
     Attributes:
-        staged, sums, spare_bias, compared: Where each of these buffers lies in scratch.
+        staged, sums, spare, spare_bias, compared: Where each of these buffers lies in scratch.
         grid: If there is one, a task does its box only where that is marked as doubtful.
         like_target: Stages a box of an array that has the target's shape, as the sums are laid out.
     """
@@ -83,6 +99,7 @@ class _Job(NamedTuple):
     target: Region
     staged: Size
     sums: Size
+    spare: Size
     spare_bias: Size
     like_target: Region
     compared: Size
@@ -109,20 +126,19 @@ def _compute_box(
         job.source, share.box, source, memory + job.staged, channels, Words(memory)
     )
     walks = walks_from(job.ahead, job.digits, bank, job.source, arrays.source, task)
+    widen, is_narrow = Variable(Int.of(0)), arrays.reader.address > 0
+    with only_if(is_narrow):
+        widen.value = arrays.reader[0]
     # The staged box stays in the second cache, and one panel's sums in the first.
     for group, panel, index in filters.each_panel(bank, share):
-        first_filter = panel.first_filter * job.target.channel_stride
-        results = arrays.target + first_filter
-        sums = staging.locate(job.target, share.box, results, memory + job.sums)
+        results, sums, bias, addend = _ends(vectors, job, arrays, memory, share, panel)
         a = staged + ((group - share.groups[0]) * bank.staged_group + index * bank.staged_panel)
         b = panel_weights(job.packer, panel, arrays.weight, memory)
-        bias = filters.panel_bias(vectors, bank, panel, arrays.bias, memory + job.spare_bias)
+        b = either(is_narrow, arrays.weight + panel.number * job.packer.size // 2, b)
         compared = memory + job.compared
         with only_if(arrays.compared.is_present()):
-            data = arrays.compared + first_filter
+            data = arrays.compared + panel.first_filter * job.target.channel_stride
             staging.move(job.like_target, share.box, data, compared, panel.filters)
-        residual = arrays.residual.skip(first_filter)
-        addend = staging.fetch(job.like_target, share.box, residual, sums, panel.filters)
         with only_if(job.target.move > 0):
             walks.start(TARGET, job.target, share.box, results, panel.filters)
         compute(
@@ -136,11 +152,83 @@ def _compute_box(
             addend=addend,
             compared=compared,
             walks=walks.address,
+            widen=widen.value,
+            spare=memory + job.spare,
         )
         staging.move(job.target, share.box, results, sums, panel.filters)
 
 
-def _products(plan: PanelPlan) -> tuple[list[Product], _Recipe]:
+def _ends(
+    vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, share: Share, panel: Panel
+) -> tuple[Pointer, Pointer, Pointer, Pointer]:
+    """Return a panel's start in the target, and where its box's sums, bias and addend lie."""
+    first_filter = panel.first_filter * job.target.channel_stride
+    results, residual = arrays.target + first_filter, arrays.residual.skip(first_filter)
+    sums = staging.locate(job.target, share.box, results, memory + job.sums)
+    bias = filters.panel_bias(vectors, job.bank, panel, arrays.bias, memory + job.spare_bias)
+    addend = staging.fetch(job.like_target, share.box, residual, sums, panel.filters)
+    return results, sums, bias, addend
+
+
+@Routine.light
+def _stream_task(
+    tile: TileVariant, job: _Job, arrays: Operands, memory: Pointer, task: Int
+) -> None:
+    """Cut the task's panels into a few runs, and take one of each run at a time."""
+    share, bank, totals = share_of(job.digits, task), job.bank, memory + job.spare
+    source, channels = filters.channels_of(bank, share.groups, arrays.source, job.source)
+    staged = staging.stage(
+        job.source, share.box, source, memory + job.staged, channels, Words(memory)
+    )
+    (first, stop), size = share.panels, share.rows * bank.width
+    run = (stop - first + (STREAMS - 1)) // STREAMS
+    for group in loop(*share.groups):
+        a, before = staged + (group - share.groups[0]) * bank.staged_group, group * bank.panels
+        for leader in loop(first, first + run):
+            staging.fill_zeros(tile.vectors, totals, STREAMS * size)
+            panels = before + leader, before + stop, run
+            call(arrays.reader[0], job.products, a, arrays.weight, totals, share.rows, *panels)
+            for index in loop(leader, stop, run):
+                panel = filters.panel_at(bank, group, index)
+                own = totals + (index - leader) // run * size
+                _finish_panel(tile, job, arrays, memory, share, panel, own)
+
+
+def _finish_panel(
+    tile: TileVariant,
+    job: _Job,
+    arrays: Operands,
+    memory: Pointer,
+    share: Share,
+    panel: Panel,
+    totals: Pointer,
+) -> None:
+    results, sums, bias, addend = _ends(tile.vectors, job, arrays, memory, share, panel)
+    lanes = tile.vectors.lanes
+    columns = range(0, tile.breadth * lanes, lanes)
+    masks = [Mask.first(panel.filters - at, lanes) if tile.is_masked else None for at in columns]
+    biases = Bias(bias, lambda start: [(start + at).load(lanes) for at in columns])
+    for row in loop(share.rows):
+        values = [Variable((totals + row * job.bank.width + at).load(lanes)) for at in columns]
+        places = functools.partial(_places, job.products.outputs[row], columns)
+        finish(tile.vectors, values, sums, places, job.products.activation, biases, addend, masks)
+    staging.move(job.target, share.box, results, sums, panel.filters)
+
+
+def _places(offset: Int, columns: range, matrix: Pointer) -> list[Pointer]:
+    return [matrix + offset + at for at in columns]
+
+
+@functools.cache
+def _reader(tile: TileVariant, weight: Element, is_streamed: bool) -> NDArray[Any]:
+    """Return the operand that names the routine for panels of this type."""
+    if not is_streamed:
+        return np.array([widen.compile(tile.vectors.storing(weight))], np.int64)
+    vectors = tile.vectors._replace(types=tile.vectors.types._replace(weight=weight))
+    return np.array([multiply_streams.compile(TileVariant(vectors, *tile[1:3]))], np.int64)
+
+
+def _products(plan: DirectPlan) -> tuple[list[Product], _Recipe]:
     """Return each phase's product, and how to pack a panel for them."""
     work, panels, size = plan.work, plan.panels, 0
     items, pieces = [], []
@@ -155,13 +243,18 @@ def _products(plan: PanelPlan) -> tuple[list[Product], _Recipe]:
 
 
 class GatherOp(PanelOp):
-    def __init__(self, problem: Problem, plan: PanelPlan, grid: Grid = NO_RECORDS) -> None:
+    def __init__(self, problem: Problem, plan: DirectPlan, grid: Grid = NO_RECORDS) -> None:
         work, panels, vectors = plan.work, plan.panels, plan.work.vectors
         (items, recipe), layout = _products(plan), ScratchLayout(vectors.itemsize)
         bank = filters.bank_of(work, panels, plan.source.channel_pitch)
         packer = Packer(_pack_panel.compile(vectors), recipe, bank, recipe.size, 0, 0)
+        tile = self._tile = tile_of(plan)
+        self._is_streamed, self._narrowing = plan.is_streamed, None
+        if plan.may_narrow:
+            bare = packer._replace(bank=bank._replace(staged_group=0))
+            self._narrowing = Narrowing(work.vectors, work.costs, work.threads, bare, panels.total)
         products = Products(
-            code=multiply.compile(tile_of(plan)),
+            code=0 if plan.is_streamed else multiply.compile(tile),
             items=items,
             length=len(items),
             rows=box_offsets(plan.split.box, plan.source),
@@ -179,23 +272,55 @@ class GatherOp(PanelOp):
             target=region_of(plan.target, vectors, False),
             staged=layout.reserve(plan.source.size),
             sums=layout.reserve(plan.target.size),
+            spare=layout.reserve(spare_size(work, panels, plan.split.box, plan.is_streamed)),
             spare_bias=layout.reserve(panels.width),
             like_target=like_target(plan, vectors),
             compared=layout.reserve(plan.target.size * work.term.is_signed),
             grid=grid,
-            ahead=lookahead_for(plan, products),
+            ahead=NO_RECORDS if plan.is_streamed else lookahead_for(plan, products),
         )
-        self.adopt(job_of(_gather_task.compile(vectors), record, plan, layout))
+        if plan.is_streamed:
+            task = _stream_task.compile(tile._replace(vectors=work.outer))
+        else:
+            task = _gather_task.compile(work.outer)
+        self.adopt(job_of(task, record, plan, layout))
         is_product = work.groups == work.taps == 1 and work.weight_strides[1:] == (work.channels, 1)
         is_plain = is_product and recipe.size == work.channels * panels.width
-        self._matrix = (work.filters, work.channels, panels.width) if is_plain else None
+        self._matrix = (work.filters, work.channels) if is_plain else None
 
-    def pack(self, name: str, array: NDArray[Any]) -> Any:
-        is_turned = array.strides[:1] == (array.itemsize,) and not array.flags.c_contiguous
-        if name == "weight" and self._matrix and is_turned:
-            count, channels, width = self._matrix
-            return panels_of_columns(array.reshape(count, channels).T, width)
-        return super().pack(name, array)
+    def panels(self, weight: NDArray[Any]) -> Any:
+        is_turned = weight.strides[:1] == (weight.itemsize,) and not weight.flags.c_contiguous
+        columns = weight.reshape(self._matrix).T if self._matrix and is_turned else None
+        if self._narrowing and (found := self._narrowing.tried(weight, columns)):
+            return found
+        if columns is None:
+            return super().panels(weight)
+        width = self._tile.breadth * self._tile.vectors.lanes
+        return panels_of_columns(columns if columns.itemsize > 2 else widened(columns), width)
+
+    def _operands(self, out: Any, source: Any, panels: Any, *others: Any) -> tuple[Any, ...]:
+        if not (self._is_streamed or type(panels) is Narrowed):
+            return out, source, panels, *others
+        plain = panels, self._tile.vectors.element
+        panels, element = panels if type(panels) is Narrowed else plain
+        left_out = [None] * (Operands._fields.index("reader") - 3 - len(others))
+        return (
+            out,
+            source,
+            panels,
+            *others,
+            *left_out,
+            _reader(self._tile, element, self._is_streamed),
+        )
+
+    def job_and_operands(self, arguments: Sequence[Any]) -> tuple[Job, Sequence[Any]] | None:
+        return (self.job, self._operands(*arguments)) if self._is_bound else None
+
+    def compute(self, out: NDArray[Any], *inputs: Any) -> None:
+        if self._is_bound:
+            self.job.run(*self._operands(out, *inputs))
+        else:
+            super().compute(out, *inputs)
 
 
 class AdderDataGradientOp(GatherOp):
@@ -231,7 +356,7 @@ class Recomputation:
         self,
         problem: Problem,
         work: Correlation,
-        plan: Callable[[Correlation], PanelPlan],
+        plan: Callable[[Correlation], DirectPlan],
         grid: Grid = NO_RECORDS,
     ) -> None:
         self._problem, self._work, self._plan, self._grid = problem, work, plan, grid

@@ -3,13 +3,16 @@
 import math
 import operator
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.common.panels import (
     Panels,
     group_chunks,
+    is_heavy,
     is_ragged,
+    longest_block,
     packing_cycles,
     panels_of,
     splits,
@@ -26,6 +29,31 @@ BOX_PIXELS = (1, 12, 48, 96, 192, 384, 768)
 CELL_POSITIONS = 24  # enough for a few gather tiles to share the staging and the weights of a box
 MARKS = 2048  # the most words in a map of doubts
 MAP_BYTES = 8 * (1 + MARKS)
+STREAMS = 4  # the panels that are read side by side. One alone gets two thirds of the bandwidth.
+_MAX_STREAMED_ROWS = 8  # more are bound by their arithmetic
+
+
+@dataclass
+class DirectPlan(PanelPlan):
+    """`is_streamed` says that so few rows use a heavy weight that it is read in several streams."""
+
+    is_streamed: bool
+
+    @property
+    def may_narrow(self) -> bool:
+        return _may_narrow(self.work, self.panels)
+
+
+def _may_narrow(work: Correlation, panels: Panels) -> bool:
+    """Say whether the weight is kept in 16 bits if its values allow. No size of the data counts."""
+    return is_heavy(work) and work.vectors.itemsize == 4 and not panels.is_depthwise
+
+
+def spare_size(work: Correlation, panels: Panels, box: tuple[int, ...], is_streamed: bool) -> int:
+    """Return the scratch for the streams' sums, or else for a widened block of a panel."""
+    if is_streamed:
+        return STREAMS * math.prod(box) * panels.width
+    return longest_block(work, panels.width) * panels.width * _may_narrow(work, panels)
 
 
 def source_buffer(work: Correlation, panels: Panels, box: tuple[int, ...], groups: int) -> Buffer:
@@ -33,7 +61,8 @@ def source_buffer(work: Correlation, panels: Panels, box: tuple[int, ...], group
     tensor, vectors = work.source, work.vectors
     windows, channels = work.windows(box), groups * panels.channels
     has_whole_vectors = panels.repeat == 1 and tensor.channels % panels.width == 0
-    if not work.is_planar and (has_whole_vectors or not panels.is_depthwise) and work.is_unpadded:
+    is_readable = not (work.is_planar or work.narrow)
+    if is_readable and (has_whole_vectors or not panels.is_depthwise) and work.is_unpadded:
         return in_place(tensor, windows, channels)
     if panels.is_depthwise:
         lanes = groups * panels.per_group * panels.width
@@ -48,7 +77,7 @@ def target_buffer(work: Correlation, panels: Panels, box: tuple[int, ...]) -> Bu
     windows = [Span(period, 0, size * period) for period, size in zip(periods, box, strict=True)]
     fits = work.cpu.has_masks or not is_ragged(work, panels)
     is_exact = fits and not any(map(operator.mod, tensor.sizes, periods))
-    if tensor.channel_stride == 1 and is_exact and not work.term.is_signed:
+    if tensor.channel_stride == 1 and is_exact and not (work.term.is_signed or work.narrow):
         return in_place(tensor, windows, panels.width)
     room = round_up(panels.width, work.vectors.lanes)
     return interleaved(tensor, windows, min(panels.width, panels.filters), work.vectors, room)
@@ -64,13 +93,14 @@ def why_not_depthwise(work: Correlation) -> str | None:
 
 def candidates(
     work: Correlation, is_depthwise: bool = False, only_box: tuple[int, ...] = ()
-) -> Iterator[PanelPlan]:
+) -> Iterator[DirectPlan]:
     itemsize, costs, panels = work.vectors.itemsize, work.costs, panels_of(work, is_depthwise)
     extents, phases, per_term = work.positions, work.phase_count, term_cycles(work, panels)
     depth = panels.depth * math.prod(sum(p.taps for p in axis.phases()) for axis in work.axes)
     panel_bytes = depth * panels.width * itemsize
     packing = 0.0 if work.is_bound else packing_cycles(work, panels, phases > 1)
-    chunks = group_chunks(panels)
+    chunks, is_dense = group_chunks(panels), phases == 1 and not (is_depthwise or only_box)
+    is_streamed = is_dense and is_heavy(work) and math.prod(extents) <= _MAX_STREAMED_ROWS
     for box in [only_box] if only_box else run_boxes(extents, BOX_PIXELS, work.threads):
         target, boxes = target_buffer(work, panels, box), Split(extents, box).boxes
         packs_in_task = boxes == 1 and not work.is_bound
@@ -78,7 +108,7 @@ def candidates(
         compute = phases * estimate.products(rows, depth / phases, panels.tile, per_term, work)
         if not packs_in_task:
             compute = estimate.streamed(compute, panel_bytes, panel_bytes * panels.total, work)
-        storing = estimate.copy(target, work)
+        storing, spare = estimate.copy(target, work), spare_size(work, panels, box, is_streamed)
         storing *= 1 + costs.spilled_sums * estimate.spilled(target.size * itemsize, work.cpu.l1)
         for split in splits(work, panels, Split(extents, box), chunks):
             source = source_buffer(work, panels, box, split.sizes[4])
@@ -88,30 +118,32 @@ def candidates(
             tasks = split.tasks
             cycles = tasks * (costs.task + estimate.copy(source, work, panels.repeat))
             cycles += panels.total * (boxes * per_panel + packing)
-            scratch = (source.size + target.size * (1 + work.term.is_signed)) * itemsize
+            scratch = (source.size + target.size * (1 + work.term.is_signed) + spare) * itemsize
             schedule = estimate.on_threads(cycles, tasks, work, scratch)
-            yield PanelPlan(*schedule, work, split, source, target, panels, packs_in_task)
+            buffers = source, target
+            yield DirectPlan(*schedule, work, split, *buffers, panels, packs_in_task, is_streamed)
 
 
-def resized(like: PanelPlan, work: Correlation) -> PanelPlan:
+def resized(like: DirectPlan, work: Correlation) -> DirectPlan:
     split, panels = split_like(like, work.positions, work.threads), like.panels
     source = source_buffer(work, panels, split.box, split.sizes[4])
     target, schedule = (
         target_buffer(work, panels, split.box),
         schedule_like(like, work, split.tasks),
     )
-    return PanelPlan(*schedule, work, split, source, target, panels, like.packs_in_task)
+    choices = panels, like.packs_in_task, like.is_streamed
+    return DirectPlan(*schedule, work, split, source, target, *choices)
 
 
 def cells_of(work: Correlation) -> Split:
     return Split(work.positions, run_box(work.positions, CELL_POSITIONS))
 
 
-def plan_direct(work: Correlation) -> PanelPlan:
+def plan_direct(work: Correlation) -> DirectPlan:
     return cheapest(candidates(work), work.workspace)
 
 
-def plan_by_cell(work: Correlation) -> PanelPlan:
+def plan_by_cell(work: Correlation) -> DirectPlan:
     """Plan with the cells of a map of doubts for boxes."""
     return cheapest(candidates(work, only_box=cells_of(work).box), work.workspace)
 

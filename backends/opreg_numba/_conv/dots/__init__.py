@@ -9,4 +9,6 @@ from opreg_numba._conv.dots import plan
 
 _NEED = "a 1x1 layer whose channels lie side by side"
 _HANDICAP = 1.25, 0  # a packed weight streams a little faster than several plain rows
-ALGORITHMS = (Algorithm.of(plan, "DotsOp", ("Convolution",), _NEED, handicap=_HANDICAP),)
+ALGORITHMS = (
+    Algorithm.of(plan, "DotsOp", ("Convolution",), _NEED, takes_narrow=True, handicap=_HANDICAP),
+)

@@ -4,7 +4,7 @@ import itertools
 from typing import NamedTuple
 
 from opreg import Problem
-from opreg_numba._conv.common.operands import Operands, job_of
+from opreg_numba._conv.common.operands import LayerOp, Operands, job_of
 from opreg_numba._conv.common.plans import TilePlan
 from opreg_numba._conv.dots.plan import pixel_axis
 from opreg_numba._jit.ir import Int, Mask, Pointer, Variable, Vector, loop, minimum, only_if
@@ -12,7 +12,7 @@ from opreg_numba._jit.records import Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.epilogue import Activation, Bias, activation_of, finish
 from opreg_numba._micro.totals import SUM
-from opreg_numba._runtime.job import JobOp, ScratchLayout
+from opreg_numba._runtime.job import ScratchLayout
 from opreg_numba._runtime.tasks import Digit, digits_of, share_of
 from opreg_numba._target.types import Vectors
 
@@ -88,7 +88,7 @@ def _dots(
     return [Variable(SUM.of_all_lanes(total.value)) for total in sums]
 
 
-class DotsOp(JobOp):
+class DotsOp(LayerOp):
     def __init__(self, problem: Problem, plan: TilePlan) -> None:
         work, axis = plan.work, pixel_axis(plan.work)
         record = _Job(
@@ -101,5 +101,5 @@ class DotsOp(JobOp):
             target_filter=work.target_channel_stride,
             activation=activation_of(problem, work.vectors._replace(lanes=1)),
         )
-        task = _dots_task.compile(_Variant(work.vectors, *plan.tile))
+        task = _dots_task.compile(_Variant(work.outer, *plan.tile))
         self.adopt(job_of(task, record, plan, ScratchLayout(work.vectors.itemsize)))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Axis, Correlation
+from opreg_numba._conv.common.panels import is_heavy
 from opreg_numba._conv.common.plans import TilePlan
 from opreg_numba._conv.common.resizing import schedule_like
 from opreg_numba._runtime.boxes import Split, balanced
@@ -13,8 +14,7 @@ from opreg_numba._target.sizes import ceil_div, round_up
 # (pixels, filters). Eight sums in flight keep the multipliers busy, and fit any CPU's registers.
 _TILES = ((1, 1), (1, 8), (2, 4), (4, 2), (8, 1))
 # A bound weight of many filters is packed as soon as a call has several rows, as a decoder's prompt
-# does. A large one streams as fast in that form, so it should not be kept in a second for one row.
-_MAX_SPARE_BYTES = 2**18
+# does. A heavy one streams as fast in that form, so it should not be kept in a second for one row.
 _FEW_FILTERS = 64
 
 
@@ -70,6 +70,6 @@ def candidates(work: Correlation) -> Iterator[TilePlan]:
         summing = outputs * _dot_cycles(work, tile)
         summing = estimate.streamed(summing, weight_bytes * split.counts[3], weight_bytes, work)
         cycles = summing + split.tasks * work.costs.task
-        if work.is_bound and weight_bytes > _MAX_SPARE_BYTES and work.filters > _FEW_FILTERS:
+        if is_heavy(work) and work.filters > _FEW_FILTERS:
             cycles *= 2
         yield TilePlan(*estimate.on_threads(cycles, split.tasks, work, 0), work, split, tile)

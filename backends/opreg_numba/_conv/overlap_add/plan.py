@@ -14,7 +14,7 @@ from opreg.sizes import largest
 from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Axis, Correlation
 from opreg_numba._conv.common.panels import packing_cycles
-from opreg_numba._conv.common.plans import PanelPlan, Plan
+from opreg_numba._conv.common.plans import Plan
 from opreg_numba._conv.common.resizing import schedule_like
 from opreg_numba._conv.direct import plan as direct
 from opreg_numba._runtime.boxes import balanced
@@ -26,7 +26,7 @@ _AMPLE_PIXELS = 256
 
 @dataclass
 class OverlapAddPlan(Plan):
-    product: PanelPlan
+    product: direct.DirectPlan
 
 
 class Runs(NamedTuple):

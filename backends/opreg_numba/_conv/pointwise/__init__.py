@@ -8,4 +8,4 @@ from opreg_numba._conv.common.algorithm import CONVOLUTIONS, Algorithm
 from opreg_numba._conv.pointwise import plan
 
 _NEED = "a channels-first 1x1 layer with a vector of pixels"
-ALGORITHMS = (Algorithm.of(plan, "PointwiseOp", CONVOLUTIONS, _NEED),)
+ALGORITHMS = (Algorithm.of(plan, "PointwiseOp", CONVOLUTIONS, _NEED, takes_narrow=True),)

@@ -3,14 +3,14 @@
 from typing import NamedTuple
 
 from opreg import Problem
-from opreg_numba._conv.common.operands import Operands, job_of
+from opreg_numba._conv.common.operands import LayerOp, Operands, job_of
 from opreg_numba._conv.common.planes import Planes, compute_planes, planes_of
 from opreg_numba._conv.common.plans import TilePlan
 from opreg_numba._jit.ir import Int, Pointer, loop, minimum
 from opreg_numba._jit.records import Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.gather_tile import TileVariant
-from opreg_numba._runtime.job import JobOp, ScratchLayout
+from opreg_numba._runtime.job import ScratchLayout
 from opreg_numba._runtime.tasks import Digit, digits_of, share_of
 
 
@@ -45,7 +45,7 @@ def _pointwise_task(
     compute_planes(job.planes, arrays, share, staged, image * job.target_batch + first, pixels)
 
 
-class PointwiseOp(JobOp):
+class PointwiseOp(LayerOp):
     def __init__(self, problem: Problem, plan: TilePlan) -> None:
         work, layout = plan.work, ScratchLayout(plan.work.vectors.itemsize)
         (batch, _, _, x), width = work.axes, plan.tile[1] * work.vectors.lanes
@@ -60,5 +60,5 @@ class PointwiseOp(JobOp):
             source_channel=work.source_channel_stride,
             staged=layout.reserve(size),
         )
-        task = _pointwise_task.compile(TileVariant(work.vectors, *plan.tile))
+        task = _pointwise_task.compile(TileVariant(work.outer, *plan.tile))
         self.adopt(job_of(task, record, plan, layout))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from opreg import Problem
 from opreg.sizes import largest
-from opreg_numba._conv.common.operands import Operands, job_of, like_target
+from opreg_numba._conv.common.operands import LayerOp, Operands, job_of, like_target
 from opreg_numba._conv.rows.plan import RowPlan
 from opreg_numba._conv.rows.tile import Edge, Planes, RowVariant, StripList, Sweep, sweep
 from opreg_numba._jit.ir import Int, Pointer, Words, call, minimum, only_if
@@ -18,7 +18,7 @@ from opreg_numba._micro import staging
 from opreg_numba._micro.copies import nest
 from opreg_numba._micro.epilogue import activation_of
 from opreg_numba._micro.staging import Region, region_of
-from opreg_numba._runtime.job import JobOp, ScratchLayout
+from opreg_numba._runtime.job import ScratchLayout
 from opreg_numba._runtime.tables import offsets, scaled, side_by_side, steps
 from opreg_numba._runtime.tasks import Digit, digits_of, share_of
 from opreg_numba._target.types import Vectors
@@ -160,7 +160,7 @@ def _sweep_of(problem: Problem, plan: RowPlan) -> Sweep:
     )
 
 
-class RowOp(JobOp):
+class RowOp(LayerOp):
     def __init__(self, problem: Problem, plan: RowPlan) -> None:
         work, layout = plan.work, ScratchLayout(plan.work.vectors.itemsize)
         lanes = work.vectors.lanes
@@ -178,4 +178,4 @@ class RowOp(JobOp):
             like_target=like_target(plan, work.vectors),
             residual=layout.reserve(plan.target.size * work.has_residual),
         )
-        self.adopt(job_of(_row_task.compile(work.vectors), record, plan, layout))
+        self.adopt(job_of(_row_task.compile(work.outer), record, plan, layout))

@@ -143,7 +143,8 @@ def _may_mask(work: Correlation) -> bool:
     batch, z, y, x = work.axes
     is_short = x.source + abs(x.pad) + x.receptive_field()[1] < LONGEST_MASKED
     is_image = y.target > 1 and x.source_stride == 1 and is_short
-    return work.cpu.has_masks and is_image and batch.is_unpadded and z.is_unpadded
+    has_masks = work.cpu.has_masks and not work.narrow
+    return has_masks and is_image and batch.is_unpadded and z.is_unpadded
 
 
 def _layout(
@@ -152,7 +153,7 @@ def _layout(
     """Return the split, the source, the target, and whether loads and stores are masked."""
     vectors, image, result = work.vectors, work.source, work.target
     is_wide, windows = box[3] >= vectors.lanes, work.windows(box)
-    is_readable = is_wide and image.strides[3] == 1 and work.is_unpadded
+    is_readable = not work.narrow and is_wide and image.strides[3] == 1 and work.is_unpadded
     may_mask = not (tile.is_folded or is_readable) and _may_mask(work)
     is_aliased = (may_mask or (is_readable and not tile.is_folded)) and work.axes[2].taps > 3
     is_aliased = is_aliased and bool(share_sets(image.strides[2], vectors))
@@ -166,7 +167,7 @@ def _layout(
         source = planar(image, [*windows[:3], padded], groups * work.channels, vectors)
     outputs, filters = [Span(1, 0, size) for size in box], balanced(work.filters, 4 * vectors.line)
     groups = groups if filters == work.filters else 1
-    if (is_wide or is_masked) and result.strides[3] == 1:
+    if not work.narrow and (is_wide or is_masked) and result.strides[3] == 1:
         target = in_place(result, outputs, groups * filters)
     else:
         target = planar(result, outputs, groups * filters, vectors)

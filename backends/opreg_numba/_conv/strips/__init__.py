@@ -4,4 +4,4 @@ from opreg_numba._conv.common.algorithm import CONVOLUTIONS, Algorithm
 from opreg_numba._conv.strips import plan
 
 _NEED = "a channels-last depthwise layer with a vector of channels"
-ALGORITHMS = (Algorithm.of(plan, "StripOp", CONVOLUTIONS, _NEED),)
+ALGORITHMS = (Algorithm.of(plan, "StripOp", CONVOLUTIONS, _NEED, takes_narrow=True),)

@@ -37,6 +37,7 @@ from opreg_numba._jit.records import Code, Output, Size, Source, Weights
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.epilogue import Activation, activation_of, finish, lanewise_bias, walk_from
 from opreg_numba._micro.lookahead import fetch_runs
+from opreg_numba._micro.widening import widened
 from opreg_numba._runtime import scratch
 from opreg_numba._runtime.job import ScratchLayout
 from opreg_numba._runtime.tasks import Digit, Share, digits_of, share_of
@@ -93,9 +94,9 @@ def _sweep_line(
     cursors: Words,
 ) -> None:
     """Compute outputs `first` to `stop` from the listed strips. Bias and residual may be null."""
-    tile, element, lanes = variant.tile, variant.vectors.element, variant.vectors.lanes
+    tile, types, lanes = variant.tile, variant.vectors.types, variant.vectors.lanes
     pitches = line.load_step * line.source_pitch, line.channels, line.target_pitch
-    strides = _Strides(*(Stride(pitch, element) for pitch in pitches))
+    strides = _Strides(*map(Stride, pitches, (types.source, types.weight, types.output)))
     lists = {tile.lengths[1]: (short, short_count), tile.lengths[0]: (full, full_count)}
     for first_pixel in loop(first, stop, tile.height):
         pixel = minimum(first_pixel, stop - tile.height)
@@ -216,7 +217,7 @@ class StripOp(PanelOp):
         axes = [axis.forward() for axis in work.axes]
         axes = [axis._replace(weight_stride=axis.weight_stride * work.groups) for axis in axes]
         line = _Line(
-            code=_sweep_line.compile(_Variant(work.vectors, tile)),
+            code=_sweep_line.compile(_Variant(work.outer, tile)),
             channels=work.groups,
             size=x.source,
             source_pitch=x.source_stride,
@@ -234,11 +235,11 @@ class StripOp(PanelOp):
         full, short = layout.reserve(list_size), layout.reserve(list_size)
         digits = digits_of(plan.split, False, overlap=True)
         record = _Job(digits, axes, tile.lengths[0], line, full, short)
-        self.adopt(job_of(_strip_task.compile(work.vectors), record, plan, layout))
+        self.adopt(job_of(_strip_task.compile(work.outer), record, plan, layout))
 
     def panels(self, weight: NDArray[Any]) -> NDArray[Any]:
         """Lay out [tap][channel]."""
-        taps = weight.reshape(len(weight), -1).T[:: self._order]
+        taps = widened(weight).reshape(len(weight), -1).T[:: self._order]
         packed = scratch.aligned_bytes(taps.nbytes)
-        packed.view(weight.dtype).reshape(taps.shape)[...] = taps
+        packed.view(taps.dtype).reshape(taps.shape)[...] = taps
         return packed

@@ -22,6 +22,7 @@ def _on_top_of(inner: Algorithm, name: str) -> Algorithm:
         op=f"{__name__}.op:SubpixelOp",
         may_recompute=True,
         resized=partial(plan.resized, of_inner=inner.resized),
+        takes_narrow=False,
     )
 
 

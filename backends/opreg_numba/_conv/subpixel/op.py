@@ -11,9 +11,8 @@ import opreg
 from opreg.activation import finish
 from opreg.sizes import Deferred
 from opreg_numba._conv.common.correlation import Axis
-from opreg_numba._conv.common.plans import PanelPlan
 from opreg_numba._conv.direct.op import GatherOp, Recomputation
-from opreg_numba._conv.direct.plan import plan_direct
+from opreg_numba._conv.direct.plan import DirectPlan, plan_direct
 from opreg_numba._conv.rows.op import RowOp
 from opreg_numba._conv.rows.plan import RowPlan
 from opreg_numba._conv.subpixel.plan import SubpixelPlan
@@ -24,7 +23,7 @@ from opreg_numba._conv.winograd.plan import WinogradPlan
 from opreg_numba._target.sizes import ceil_div
 
 _ALL = slice(None)
-_OPS: dict[type, Any] = {PanelPlan: GatherOp, RowPlan: RowOp, WinogradPlan: WinogradOp}
+_OPS: dict[type, Any] = {DirectPlan: GatherOp, RowPlan: RowOp, WinogradPlan: WinogradOp}
 
 
 def _slices(axis: Axis, tiled: TiledAxis | None) -> list[tuple[slice, slice, slice, slice]]:

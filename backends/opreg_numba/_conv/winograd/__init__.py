@@ -28,6 +28,7 @@ def with_tiles_of(outputs: int) -> Algorithm:
         op=f"{__name__}.op:WinogradOp",
         is_transform=True,
         may_recompute=True,
+        takes_narrow=True,
         resized=plan.resized,
         handicap=(factor * _TILE_HANDICAPS.get(outputs, 1.0), cycles),
     )

@@ -38,6 +38,7 @@ from opreg_numba._micro.epilogue import activation_of
 from opreg_numba._micro.gather_tile import Products, TileVariant, compute, multiply
 from opreg_numba._micro.lookahead import TARGET, Lookahead, Walks
 from opreg_numba._micro.staging import Region, region_of
+from opreg_numba._micro.widening import widened
 from opreg_numba._runtime.boxes import balanced
 from opreg_numba._runtime.job import Job, ScratchLayout
 from opreg_numba._runtime.tables import count_of, listed, offsets, steps
@@ -218,7 +219,7 @@ class WinogradOp(PanelOp):
             gain=packer.recipe.gain,
             ahead=lookahead_for(plan, products),
         )
-        self.adopt(job_of(_winograd_task.compile(vectors), record, plan, layout))
+        self.adopt(job_of(_winograd_task.compile(work.outer), record, plan, layout))
         self._inspector = inspector_of(work)
         self.packing = self.packing, self._inspector.packing
 
@@ -229,8 +230,8 @@ class WinogradOp(PanelOp):
 
     def pack(self, name: str, array: NDArray[Any]) -> Any:
         if name != "weight":
-            return np.ascontiguousarray(array)
-        return self._everything().packings(self._own_form(np.ascontiguousarray(array)), array)
+            return super().pack(name, array)
+        return self._everything().packings(self._own_form(widened(array)), array)
 
     def _arrays(
         self, out: Any, source: Any, weight: Any, bias: Any = None, residual: Any = None

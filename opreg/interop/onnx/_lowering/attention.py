@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from opreg.extend import Array
 from opreg.interop.onnx._lowering.axes import need_floats
-from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term, cast, widened
+from opreg.interop.onnx._lowering.elementwise.expressions import Chain, Term, widened
 from opreg.interop.onnx._lowering.moving import concatenated
 from opreg.interop.onnx._lowering.recorder import Decline, Recorder, attributes_of
 from opreg.interop.onnx._lowering.table import lowers
@@ -70,10 +70,9 @@ def _attention(
             mask = chain.tensor(chain("where", Term.of(is_seen), Term.of(mask), -np.inf))
         else:
             mask = is_seen
-    inputs = {n: widened(recorder, x) for n, x in {"query": q, "key": k, "value": v}.items()}
+    inputs = {"query": q, "key": k, "value": v, "mask": mask}
     params = {"scale": given.get("scale"), "causal": causal and keys == new}
-    result = recorder.call("Attention", {**inputs, "mask": mask}, **params)
-    result = cast(recorder, result, q.dtype)
+    result = recorder.call("Attention", inputs, **params)
     if query.ndim == 3:
         joined = (*query.shape[:2], q.shape[1] * v.shape[3])
         result = recorder.reshape(result.moveaxis(1, 2), joined)

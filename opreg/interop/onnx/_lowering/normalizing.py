@@ -47,10 +47,6 @@ def _normalized(
     """Normalise over some axes, and apply factors that broadcast as in NumPy."""
     if not x.size:
         return _scaled_apart(recorder, x, factors)
-    if x.dtype in HALVES:
-        factors = {name: widened(recorder, each) for name, each in factors.items()}
-        result = _normalized(recorder, widened(recorder, x), axes, factors, is_layer, **params)
-        return cast(recorder, result, x.dtype)
     sizes = (enumerate(each.shape, x.ndim - each.ndim) for each in factors.values())
     varying = {axis for each in sizes for axis, size in each if size > 1}
     shape = [size if axis in varying else 1 for axis, size in enumerate(x.shape)]
@@ -72,6 +68,10 @@ def _normalized(
             found = in_order(sorted(order_of(x), key=axes.__contains__))
         if found:
             return found
+    if x.dtype in HALVES:  # which are rounded only once
+        factors = {name: widened(recorder, each) for name, each in factors.items()}
+        result = _normalized(recorder, widened(recorder, x), axes, factors, is_layer, **params)
+        return cast(recorder, result, x.dtype)
     return _scaled_apart(recorder, _normalized(recorder, x, axes, {}, is_layer, **params), factors)
 
 

@@ -97,8 +97,11 @@ def _reduce(recorder: Recorder, node: ir.Node, x: Tensor, axes: Tensor | None = 
     named = axes_in(integers(recorder, "axes", axes) or [], x.ndim)
     if not named and not node.attributes.get_int("noop_with_empty_axes"):
         named = list(range(x.ndim))
-    formula = _FORMULAS.get(node.op_type, lambda _, total, data: total(kind, data))
-    result = compute(recorder, formula, x, named)
+    if kind and x.size and len(runs_of(x, named)) < 2:  # one call, which sums widely by itself
+        result = _reduced(recorder, kind, x, named)
+    else:
+        formula = _FORMULAS.get(node.op_type, lambda _, total, data: total(kind, data))
+        result = compute(recorder, formula, x, named)
     if node.attributes.get_int("keepdims", 1):
         return result
     return recorder.reshape(result, [n for axis, n in enumerate(x.shape) if axis not in named])
@@ -120,5 +123,4 @@ def softmax_axes(recorder: Recorder, axis: int | None, rank: int) -> Collection[
 def softmax(recorder: Recorder, x: Tensor, axes: Collection[int], log: bool = False) -> Tensor:
     if not x.size:
         return x
-    result = call_along(recorder, "Softmax", widened(recorder, x), axes, log=log)
-    return cast(recorder, result, x.dtype)
+    return call_along(recorder, "Softmax", x, axes, log=log)

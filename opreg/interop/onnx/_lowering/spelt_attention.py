@@ -180,7 +180,8 @@ def _in_one_call(
     pair = [in_heads(key.moveaxis(-1, -2), first[:-2]), in_heads(value, scores.shape[:-2])]
     shared = [_with_shared_heads(recorder, x, *repeats[2 * n :][:2]) for n, x in enumerate(pair)]
     key, value = shared if shared[0].shape[1] == shared[1].shape[1] else pair
-    query, key, value = (widened(recorder, x) for x in (query, key, value))
+    if len({query.dtype, key.dtype, value.dtype}) > 1:
+        query, key, value = (widened(recorder, x) for x in (query, key, value))
     if scores.mask:
         mask = f.booleans(scores.mask) if scores.fill and not scores.mask.tensor else None
         mask = (mask or f.tensor(scores.mask)).without_repeats()
@@ -201,7 +202,8 @@ def _in_one_call(
         added = f.tensor(f("where", Term.of(mask), 0, -np.inf)) if scores.fill else mask
         peaks = Term.of(call_along(recorder, "Reduce", added, [3], kind="max"))
         instead = mean_value() if scores.fill not in (None, -np.inf) else np.nan
-        result = f("where", f("equal", f.cast(peaks, value.dtype), -np.inf), instead, result)
+        is_blind = f.booleans(f("equal", peaks, -np.inf))
+        result = f("where", Term.of(is_blind), instead, result)
     if any(verb == "guard" for verb, _, _ in stages):  # weights of 0, which keep a value's NaN
         result = f("where", f("equal", result, result), result, f("mul", mean_value(), 0))
     if scores.blanked:
