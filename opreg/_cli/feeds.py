@@ -3,6 +3,7 @@
 import math
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -75,16 +76,23 @@ def _dtype(argument: Any) -> np.dtype[Any] | None:
     return code.numpy() if code else None
 
 
-def usual_size(argument: Any, axis: int) -> int:
+def _usual_size(length: int, side: int, argument: Any, axis: int) -> int:
     """Guess the size of an open axis, from its name and its place."""
-    name, rank = str(argument.shape[axis]).lower(), len(argument.shape)
-    is_sequence = any(word in name for word in ("seq", "len", "time", "frame", "sample"))
-    if "batch" in name or (axis == 0 and not is_sequence):
+    shape, name = argument.shape, str(argument.shape[axis]).lower()
+    if name.startswith("past") and "+" not in name:  # a decoder's cache starts empty
+        return 0
+    if any(word in name for word in ("seq", "len", "time", "frame", "sample")):
+        return length
+    is_state = len(shape) == 3 and axis == 1 and isinstance(shape[0], int) and shape[0] > 1
+    if "batch" in name or axis == 0 or is_state:
         return 1
-    if rank == 4 and not is_sequence:
-        is_channels_last = argument.shape[3] in (1, 3, 4)
-        return 3 if axis == 1 and not is_channels_last else 224
-    return 128
+    if len(shape) == 4:
+        return 3 if axis == 1 and shape[3] not in (1, 3, 4) else side
+    return length
+
+
+# A model may need a longer sequence, or an image that halves more often.
+GUESSES = [partial(_usual_size, *each) for each in ((128, 224), (512, 256), (16_000, 640))]
 
 
 def _shape(argument: Any, axes: dict[str, int], guess: Guess | None) -> tuple[int, ...]:
@@ -92,7 +100,7 @@ def _shape(argument: Any, axes: dict[str, int], guess: Guess | None) -> tuple[in
     sizes = [axes.get(size, size) for size in argument.shape]
     for axis, size in enumerate(sizes):
         if guess and not isinstance(size, int):
-            sizes[axis] = axes.get(size) or guess(argument, axis)
+            sizes[axis] = axes.get(size, guess(argument, axis))
             if isinstance(size, str) and size.isidentifier():
                 axes[size] = sizes[axis]
     if not all(isinstance(size, int) and size >= 0 for size in sizes):
@@ -103,7 +111,9 @@ def _shape(argument: Any, axes: dict[str, int], guess: Guess | None) -> tuple[in
     return tuple(sizes)
 
 
-def _drawn(argument: Any, shape: tuple[int, ...], generator: "np.random.Generator") -> Array:
+def _drawn(
+    argument: Any, shape: tuple[int, ...], length: int, generator: "np.random.Generator"
+) -> Array:
     """Draw values that nearly any model takes: 1 is a valid index, length, count and mask."""
     dtype = _dtype(argument)
     if dtype is None or dtype.hasobject:
@@ -114,6 +124,8 @@ def _drawn(argument: Any, shape: tuple[int, ...], generator: "np.random.Generato
             return np.asarray(generator.integers(limits.min, limits.max + 1, shape, dtype))
         if "int" in dtype.name and argument.name in _TOKENS:  # equal ones would hide a mix-up
             return np.asarray(generator.integers(1, 100, shape), dtype)
+        if "int" in dtype.name and argument.name.endswith("lengths"):
+            return np.full(shape, length, dtype)
         if argument.name in _RATES and math.prod(shape) == 1:
             return np.full(shape, 16_000, dtype)
         if "int" in dtype.name or dtype.kind == "b":
@@ -128,7 +140,8 @@ def draw(
 ) -> dict[str, Array]:
     generator = np.random.default_rng(seed)
     drawn = (each for each in inputs if each.name in shapes)
-    return {each.name: _drawn(each, shapes[each.name], generator) for each in drawn}
+    length = min((shape[1] for shape in shapes.values() if len(shape) == 2), default=1)
+    return {each.name: _drawn(each, shapes[each.name], length, generator) for each in drawn}
 
 
 def read_inputs(

@@ -2,9 +2,9 @@
 
 import importlib
 import math
+import re
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping, Sequence
 from time import perf_counter
 from typing import Annotated, Any
 
@@ -28,17 +28,14 @@ Tolerance = Annotated[
 _Run = Callable[[], list[Any]]
 
 _OURS, _THEIRS = "opreg", "ONNX Runtime"
-_TOLERANCE, _FLOAT16_TOLERANCE = 1e-3, 1e-2
+# In 8 bits, a last bit that differs can become a whole step, and later layers spread that.
+_TOLERANCE, _FLOAT16_TOLERANCE, _QUANTISED_TOLERANCE = 1e-3, 2e-2, 0.15
 _TURNS, _TURN_SECONDS, _ENOUGH_SECONDS = 10, 0.1, 10.0
 _AGREES, _DIFFERS, _RANDOM = "agrees", "differs", "random"
 
 
-@contextmanager
-def _blaming_runtime(advice: str = "") -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # its errors have no base of their own
-        raise OpregError(f"{_THEIRS} failed: {' '.join(str(error).split())}{advice}") from None
+def _failure(error: Exception, advice: str = "") -> OpregError:
+    return OpregError(f"{_THEIRS} failed: {' '.join(str(error).split())}{advice}")
 
 
 def _open_on_runtime(path: str, threads: int) -> Any:
@@ -49,7 +46,44 @@ def _open_on_runtime(path: str, threads: int) -> Any:
     # Its threads would go on spinning through opreg's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     runtime = importlib.import_module("onnxruntime")
-    return runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    try:
+        return runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    except Exception as error:  # its errors have no base of their own
+        raise _failure(error) from None
+
+
+def _first_run(
+    peer: Any, inputs: Sequence[Any], files: Sequence[str], shapes: Sequence[str], seed: int
+) -> tuple[dict[str, Array], Collection[str], list[Any], float]:
+    """Find inputs that the model takes. Return them, which are drawn, its outputs and seconds."""
+    failures = []
+    for guess in feeds.GUESSES:
+        given, drawn = feeds.read_inputs(inputs, files, shapes, guess)
+        given |= feeds.draw(inputs, drawn, seed)
+        start = perf_counter()
+        try:
+            return given, drawn, peer.run(None, given), perf_counter() - start
+        except Exception as error:
+            advice = (
+                f"\nIts inputs were drawn as {brief(drawn)}. Give --shape NAME=SHAPE, or files."
+            )
+            failures.append(_failure(error, advice if drawn else ""))
+    raise failures[0]
+
+
+def _usual_tolerance(path: str) -> float:
+    """Return the tolerance for a model's floats, by the coarsest numbers that it computes with."""
+    import onnx
+
+    graphs, tolerance = [onnx.load(path, "protobuf", load_external_data=False).graph], _TOLERANCE
+    for graph in graphs:
+        graphs += (each.g for node in graph.node for each in node.attribute if each.HasField("g"))
+        if any(re.search("Quantize|QLinear|Integer|NBits", node.op_type) for node in graph.node):
+            return _QUANTISED_TOLERANCE
+        codes = [each.data_type for each in graph.initializer]
+        if onnx.TensorProto.FLOAT16 in codes + [x.type.tensor_type.elem_type for x in graph.output]:
+            tolerance = _FLOAT16_TOLERANCE
+    return tolerance
 
 
 def _difference(found: Array | None, wanted: Array | None) -> tuple[float, float]:
@@ -70,13 +104,15 @@ def _difference(found: Array | None, wanted: Array | None) -> tuple[float, float
 
 
 def _judged(
-    found: Array | None, wanted: Array | None, again: Array | None, tolerance: float | None
+    found: Array | None, wanted: Array | None, again: Array | None, tolerances: Sequence[float]
 ) -> dict[str, Any]:
-    """Return the JSON for one output. `again` is from ONNX Runtime's second run."""
+    """Return the JSON for one output. `again` is from ONNX Runtime's second run.
+
+    Args:
+        tolerances: That for integers, and that for floats.
+    """
     shown = wanted if wanted is not None else found if found is not None else np.empty(0)
-    if tolerance is None:
-        usual = _FLOAT16_TOLERANCE if shown.dtype == np.float16 else _TOLERANCE
-        tolerance = usual if shown.dtype.kind in "fc" else 0.0
+    tolerance = tolerances[shown.dtype.kind in "fc"]
     difference, error = _difference(found, wanted)
     is_random = wanted is not None and _difference(again, wanted)[1] > tolerance
     verdict = _RANDOM if is_random else _AGREES if error <= tolerance else _DIFFERS
@@ -135,19 +171,12 @@ def compare_model(
     start = perf_counter()
     session = model.open_session(path)
     first = {_OURS: perf_counter() - start}
-    given, drawn = feeds.read_inputs(session.get_inputs(), files, shapes, feeds.usual_size)
-    given |= feeds.draw(session.get_inputs(), drawn, seed)
-    specs = {name: TensorSpec(array.shape, array.dtype) for name, array in given.items()}
-    used = ", ".join(f"{name}={specs[name]}" for name in list(drawn)[:8])
-    advice = f"\nIt got drawn inputs: {used}. Give --shape NAME=SHAPE, or files." if drawn else ""
     with working_on(f"running {path} on {_THEIRS}"):
-        with _blaming_runtime():
-            start = perf_counter()
-            peer = _open_on_runtime(path, threads)
-        with _blaming_runtime(advice):
-            wanted = peer.run(None, given)
-            first[_THEIRS] = perf_counter() - start
-            again = peer.run(None, given)
+        start = perf_counter()
+        peer = _open_on_runtime(path, threads)
+        opening = perf_counter() - start
+        given, drawn, wanted, running = _first_run(peer, session.get_inputs(), files, shapes, seed)
+        first[_THEIRS], again = opening + running, peer.run(None, given)
     with working_on(f"running {path}"):
         start = perf_counter()
         found = session.run(None, given)
@@ -161,8 +190,10 @@ def compare_model(
         dict(pair for each in zip(names, values, strict=True) for pair in plain_arrays(*each))
         for values in (found, wanted, again)
     ]
+    tolerances = (0.0, _usual_tolerance(path)) if tolerance is None else (tolerance, tolerance)
+    specs = {name: TensorSpec(array.shape, array.dtype) for name, array in given.items()}
     outputs = {
-        key: _judged(arrays[0].get(key), arrays[1].get(key), arrays[2].get(key), tolerance)
+        key: _judged(arrays[0].get(key), arrays[1].get(key), arrays[2].get(key), tolerances)
         for key in arrays[1] | arrays[0]
     }
     differing = [key for key, each in outputs.items() if each["verdict"] == _DIFFERS]
@@ -178,7 +209,4 @@ def compare_model(
         }
     )
     if differing:
-        raise OpregError(
-            f"the outputs {brief(differing)} differ from {_THEIRS}'s by more than the tolerance. "
-            "A model in 8 bits magnifies rounding, and may need a wider --tolerance"
-        )
+        raise OpregError(f"the outputs {brief(differing)} differ from {_THEIRS}'s")

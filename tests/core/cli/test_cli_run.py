@@ -56,6 +56,14 @@ def test_drawn_inputs_suit_their_dtypes_and_share_named_axes(cli):
     assert (first["y"] != other["y"]).all()
 
 
+def test_drawn_tokens_and_lengths_suit_their_names(cli):
+    save("""g (int64[1,9] input_ids, int64[1] input_lengths) => (int64[1,9] i, int64[1] n) {
+        i = Identity(input_ids) n = Identity(input_lengths) }""")
+    found = outputs(cli)
+    assert found["n"].tolist() == [9]
+    assert 0 < found["i"].min() < found["i"].max() < 100
+
+
 def test_no_output_needs_a_pickle(cli):
     save("""g (float[2,3] x) => (string[1] s, bfloat16[2,3] b, seq(float[2,3]) q) {
         s = Constant<value = string[1] {"hi"}>() b = Cast<to = 16>(x)

@@ -91,6 +91,21 @@ def test_random_and_other_kinds_of_output_are_told_apart(compare):
     assert (status, verdicts) == (0, {"r": "random", "s": "agrees", "q.0": "agrees"})
 
 
+def test_a_longer_sequence_is_tried_and_a_cache_starts_empty(compare):
+    graph = """(float[B, T] x, float[2, K, 4] state, float[B, 2, past_length, 4] past)
+        => (float[2, 256] y) { y = Reshape (x, to) }"""
+    report = compare(graph, to=np.array([2, 256]))[1]
+    assert shapes(report) == {"x": [1, 512], "state": [2, 1, 4], "past": [1, 2, 0, 4]}
+
+
+def test_the_tolerance_follows_the_models_numbers(compare):
+    graph = "(float[9] x) => (uint8[9] q, float s) { q, s, z = DynamicQuantizeLinear (x) }"
+    outputs = compare(graph)[1]["outputs"]
+    assert (outputs["q"]["tolerance"], outputs["s"]["tolerance"]) == (0, 0.15)
+    graph = "(float16[9] x) => (float16[9] y) { y = Neg (x) }"
+    assert compare(graph)[1]["outputs"]["y"]["tolerance"] == 0.02
+
+
 def test_sizes_that_do_not_suit_get_advice(compare):
     graph = "(float[N] x) => (float[7] y) { y = Reshape (x, to) }"
     status, _, complaints = compare(graph, to=np.array([7]))
