@@ -255,3 +255,32 @@ def test_strings_are_arrays_of_str():
     assert_same(session.run(None, {"x": encoded}), session.run(None, {"x": texts}))
     with pytest.raises(opreg.DTypeError, match="input 'x': needs strings, got float32"):
         session.run(None, {"x": floats(2)})
+
+
+@pytest.mark.parametrize(
+    ("passing_on", "outputs", "operator"),
+    [
+        ("Identity (m)", "", "FullyConnected"),
+        ("Identity (m)", ", float[2, 2] last", "MatMul"),
+        ("Neg (m)", "", "MatMul"),
+        ("Identity (a)", "", "MatMul"),
+    ],
+)
+def test_a_weight_that_a_loop_only_carries_is_a_constant(passing_on, outputs, operator):
+    model = parsed(
+        f"""(float[2, 2] x, int64 n) => (float[2, 2] y, float[N, 2, 2] all{outputs}) {{
+            last, z, all = Loop (n, "", w, x) <body = body (
+                int64 i, bool c, float[2, 2] m, float[2, 2] a
+            ) => (bool d, float[2, 2] k, float[2, 2] b, float[2, 2] each) {{
+                d = Identity (c)
+                k = {passing_on}
+                b = MatMul (a, m)
+                each = Neg (a)
+            }}>
+            y = Add (z, last)
+        }}""",
+        w=np.float32([[1, 2], [3, 4]]),
+    )
+    runs = [{"x": np.float32([[1, 0], [-1, 2]]), "n": np.array(n)} for n in (0, 3)]
+    steps = compared(model, *runs).explain(runs[1])
+    assert operator in [step.problem.operator for step in steps if step.problem]

@@ -15,6 +15,7 @@ from opreg.interop.onnx._passes.fuse_attention import fuse_attention
 from opreg.interop.onnx._passes.fuse_elementwise import fuse_elementwise
 from opreg.interop.onnx._passes.fuse_layers import fold_pads, fold_scales, fuse_residuals
 from opreg.interop.onnx._passes.fuse_normalizations import fuse_normalizations
+from opreg.interop.onnx._passes.hoist_invariants import hoist_invariants
 from opreg.interop.onnx._passes.quantized import keep_in_bytes, may_be_a_weight
 from opreg.interop.onnx._passes.remove_unused import remove_unused, remove_unused_constants
 from opreg.interop.onnx._passes.restating import (
@@ -30,6 +31,7 @@ def optimise(model: ir.Model) -> None:
     """Change a model in place. Afterwards it is for the engine alone, and no longer valid ONNX."""
     given = [node for node, _ in each_node(model)]
     remove_unused(model)
+    hoist_invariants(model)
     spread_types(model)
     restate_cast_like(model)
     leave_light_scans(model)
