@@ -787,6 +787,124 @@ def QuantizedConvolution(
     array([[[102, 111]]], dtype=uint8)
     """
 
+def DynamicQuantizedConvolution(
+    data: ArrayLike,
+    weight: ArrayLike,
+    weight_scale: ArrayLike,
+    weight_zero_point: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    residual: ArrayLike | None = None,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = 1,
+    groups: _Int = 1,
+    layout: _Nested = "channels_first",
+    activation: str | None = None,
+    slope: _Float = 0.01,
+    no_bias: bool | _Int = None,
+    out: NDArray[Any] | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> NDArray[Any]:
+    """Round float data to 256 steps over its own range, and convolve it with 8-bit filters.
+
+    This is a layer of a dynamically quantised model: ONNX's DynamicQuantizeLinear, then ConvInteger
+    or, with one tap, MatMulInteger, and the scaling back to floats. The shapes and the window are
+    those of `Convolution`. The range is that of the whole batch, and includes 0.
+
+        scale = (max(data, 0) - min(data, 0)) / 255, or 1 if that is 0
+        zero  = round(-min(data, 0) / scale)
+        steps = clip(round(data / scale), -zero, 255 - zero)
+        sum   = the Convolution of steps and (weight - weight_zero_point)
+        out   = activation(sum * scale * weight_scale + bias + residual)
+
+    A half is rounded to the even side. The sums are exact on every CPU, and the rest is worked out
+    in float32, as which all real inputs are read. One NaN or Inf in the data makes every output
+    NaN. There is no gradient.
+
+    Parameters
+    ----------
+    data : array_like
+        The images: (batch, channels, *spatial).
+    weight : array_like
+        The filters, in int8 or uint8: (num_filter, channels / num_group, *kernel).
+    weight_scale : array_like
+        One number, or one per filter.
+    weight_zero_point : array_like, optional
+        One value of the weight's dtype, or one per filter, or else 0.
+    bias : array_like, optional
+        One number per filter.
+    residual : array_like, optional
+        An array of the output's shape, added after the bias and before the activation.
+    kernel : int or tuple of int, optional
+        The kernel's spatial size. It is taken from the weight when absent, or where an axis
+        is -1, and checked against the weight when given. At least -1.
+    num_filter : int, optional
+        The number of filters. It is taken from the weight when absent, and checked when
+        given. At least 0.
+    stride : int or tuple of int, default 1
+        The step from one window to the next. At least 1.
+    dilate : int or tuple of int, default 1
+        The step from one tap of the kernel to the next. At least 1. Also spelt `dilation`.
+    data_dilate : int or tuple of int, default 1
+        The step from one input element to the next: zeros fill the holes, before padding.
+        At least 1.
+    pad : int, tuple of int, tuple of (int, int) or {'valid', 'same', 'same_upper', 'same_lower'},
+            default 0
+        What is added before and after each spatial axis. A negative pad crops, after the
+        other side has been padded. 'same' gives ceil(size / stride) outputs, and puts an
+        odd unit last, as 'same_upper' does; 'same_lower' puts it first. Also spelt
+        `padding`.
+    pad_mode : {'zeros', 'reflect', 'replicate', 'circular', 'symmetric'}, default 'zeros'
+        What fills the padding, as `numpy.pad`'s constant, reflect, edge, wrap and symmetric
+        do. Also spelt `padding_mode`.
+    num_group : int, default 1
+        Splits the channels and the filters into groups that are convolved apart. 0 means
+        one group per input channel. At least 0. Also spelt `groups`.
+    layout : {'channels_first', 'channels_last', 'NCW', 'NCHW', 'NCDHW', 'NWC', 'NHWC', 'NDHWC'},
+            default 'channels_first'
+        Channels-last moves the channel axis of the data, the weight and the output to the
+        end.
+    activation : {'relu', 'relu6', 'leaky_relu', 'sigmoid', 'tanh', 'silu', 'gelu', 'gelu_tanh',
+            'hardswish', 'hardsigmoid'}, optional
+        Applied last, to each output x: 'relu' is max(x, 0); 'relu6' is min(max(x, 0), 6);
+        'leaky_relu' is x, or slope * x below 0; 'sigmoid' is 1 / (1 + exp(-x)); 'tanh' is
+        tanh(x); 'silu' is x * sigmoid(x); 'gelu' is x * (1 + erf(x / sqrt(2))) / 2;
+        'gelu_tanh' is x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2; 'hardswish'
+        is x * hardsigmoid(x); 'hardsigmoid' is min(max(x / 6 + 0.5, 0), 1). NaN stays NaN.
+        Integers take only 'relu' and 'relu6'.
+    slope : float, default 0.01
+        The slope of 'leaky_relu' below 0. Other activations ignore it.
+    no_bias : bool, optional
+        Follows from whether a bias is passed. A contradiction is an error.
+    out : ndarray, optional
+        Where to put the result. It may be strided or overlap an input.
+    accumulate : bool, default False
+        Add the finished result to `out`.
+    backend : str, optional
+        The backend ("numpy") or the kernel that must run.
+
+    Returns
+    -------
+    ndarray
+        `out`, or else a fresh C-contiguous array.
+
+    Examples
+    --------
+    >>> data, weight = np.float32([[[0.2, 1.3, 127.5]]]), np.int8([[[1, 2]]])
+    >>> opreg.nd.DynamicQuantizedConvolution(data, weight, 0.25)
+    array([[[ 0.75 , 64.125]]], dtype=float32)
+    """
+
 def IntegerConvolution(
     data: ArrayLike,
     weight: ArrayLike,

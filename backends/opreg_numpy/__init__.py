@@ -19,13 +19,14 @@ _ANY_ACTIVATION = [when.activation(None, *ACTIVATIONS), when.slope()]
 _ANY_GRADIENT = [_WIDE, when.layout()]
 _ANY_ADDER = [*_ANY_GRADIENT, *_ANY_ACTIVATION]
 _ANY_LAYER = [*_ANY_ADDER, when.residual()]
-_ANY_QUANTIZED = [
+_ANY_DYNAMIC = [
     when.layout(),
     when.data_dilate(),
     when.pad_mode("zeros", "reflect", "replicate", "circular", "symmetric"),
     *_ANY_ACTIVATION,
-    *(when.residual(), when.residual_scale(), when.residual_zero_point()),
+    when.residual(),
 ]
+_ANY_QUANTIZED = [*_ANY_DYNAMIC, when.residual_scale(), when.residual_zero_point()]
 _ANY_POOLING = [
     when.pool_type("max", "avg", "sum"),
     when.dilate(),
@@ -49,6 +50,7 @@ _ADDERS = {"Adder": ("Adder", _ANY_ADDER)} | {
 # The operators that have one kernel: its name, its `Op(problem)`, and its conditions.
 _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
     "QuantizedConvolution": ("requantize", "_convolution.quantized:Requantize", _ANY_QUANTIZED),
+    "DynamicQuantizedConvolution": ("requantize", "_convolution.quantized:Dynamic", _ANY_DYNAMIC),
     "Attention": ("attention", "_products:Attention", [_WIDE]),
     "Recurrent": ("recurrent", "_recurrent:Recurrent", [_WIDE]),
     "Activation": ("activation", "_elementwise:Activation", [when.slope()]),

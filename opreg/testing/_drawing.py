@@ -170,6 +170,11 @@ class Drawer:
                 return knobs
             if distance < nearest[0]:
                 nearest = (distance, knobs)
+        self._allowance, typical = 1.0, self.space.typical
+        knobs = {name: typical.get(name, value) for name, value in self.space.simplest().items()}
+        if self.is_inside(knobs):
+            return knobs
+        self._allowance = _MAX_COST
         if nearest[1] and (case := self.case(nearest[1])):
             reasons = "; ".join(word() for word in objections(self.kernel, case.problem))
             raise NoCaseError(f"the nearest was {case.problem}, where the kernel {reasons}")

@@ -8,7 +8,7 @@ from llvmlite import ir
 from opreg_numba._jit.ir import Vector, either, joined
 from opreg_numba._jit.ir.emitting import builder, call_intrinsic, kind_of
 from opreg_numba._target.dots import Dot
-from opreg_numba._target.types import INT32, INT64, UINT8, Element
+from opreg_numba._target.types import INT16, INT32, INT64, UINT8, Element
 
 
 def _kind(element: Element, lanes: int) -> Any:
@@ -98,3 +98,30 @@ def plus_dot(dot: Dot, total: Vector, source: Vector, weight: Vector) -> Vector:
     arguments = [total.ir] * dot.accumulates + arguments
     result = Vector(call_intrinsic(dot.intrinsic, total.ir.type, arguments))
     return result if dot.accumulates else total + result
+
+
+def _half_words(dot: Dot, source: Vector, weight: Vector) -> Vector:
+    """Return the two sums of 16 bits that a saturating instruction makes in each word."""
+    left, right = source.viewed(dot.source), weight.viewed(dot.weight)
+    if dot.intrinsic:
+        kind = _kind(INT16, left.lanes // 2)
+        return Vector(call_intrinsic(dot.intrinsic, kind, [left.ir, right.ir]))
+    products = converted(left, dot.source, INT16) * converted(right, dot.weight, INT16)
+    even, odd = (products.shuffled(range(first, left.lanes, 2)) for first in range(2))
+    return even.intrinsic("sadd.sat", odd)
+
+
+def plus_dots(
+    dot: Dot, total: Vector, pairs: Sequence[tuple[Vector, Vector]], factor: int = 1
+) -> Vector:
+    """Add a multiple of several dot products, each of a source and a weight.
+
+    For a saturating instruction, the products in each half of a word must add up within an int16.
+    """
+    if dot.widener:
+        first, *others = (_half_words(dot, *pair) for pair in pairs)
+        return plus_dot(dot.widener, total, sum(others, first), first.like(factor))
+    result = total if factor == 1 else total.like(0)
+    for pair in pairs:
+        result = plus_dot(dot, result, *pair)
+    return result if factor == 1 else total + result * factor

@@ -5,7 +5,7 @@
 The sums are still in registers, so the whole step costs no further pass over the output.
 
 Integer sums start from their bias. They are then scaled to floats for the addend and the
-activation, and rounded to bytes.
+activation, and rounded to bytes unless the output is float.
 """
 
 import math
@@ -38,7 +38,7 @@ from opreg_numba._target.sizes import round_up
 from opreg_numba._target.types import FLOAT32, INT32, UINT8, Types, Vectors
 
 # The vectors that go through a formula side by side. One alone would wait on its own results.
-_INTERLEAVED = 3
+INTERLEAVED = 3
 # Adding this to a float32 leaves no bits for a fraction, so its low bits are a rounded integer.
 ROUNDER = 1.5 * 2**23
 # An integer tile's table has a header, and then rows of each filter's first sum, factor and offset.
@@ -78,7 +78,7 @@ class _Formula(NamedTuple):
 
 @Routine.light
 def _apply(variant: _Formula, values: Pointer, count: Int, constants: Pointer) -> None:
-    lanes, formula = variant.vectors.lanes * _INTERLEAVED, ACTIVATIONS[variant.name].formula
+    lanes, formula = variant.vectors.lanes * INTERLEAVED, ACTIVATIONS[variant.name].formula
     slope = constants.broadcast(lanes)
     for first in loop(0, count * variant.vectors.lanes, lanes):
         (values + first).store(formula(vector_math, (values + first).load(lanes), slope))
@@ -102,9 +102,9 @@ def _as_floats(vectors: Vectors) -> Vectors:
 
 
 def formula_of(problem: Problem, vectors: Vectors) -> Activation:
-    """Return an integer problem's activation, unless the bounds of its results do all its work."""
+    """Return an integer problem's activation, unless the bounds of its bytes do all its work."""
     name = problem.params.get("activation")
-    if name is None or ACTIVATIONS[name].bounds:
+    if name is None or (ACTIVATIONS[name].bounds and not vectors.types.output.is_float):
         return NO_RECORDS  # type: ignore[no-any-return]
     return activation_of(problem, _as_floats(vectors))
 
@@ -188,6 +188,9 @@ def finish_integers(
             factor, offset = ((floats + at).load(lanes) for at in rows)
             real = integers.converted(total.value, INT32, FLOAT32)
             values.append(Variable(offset.plus_product(real, factor)))
+    if output.is_float:
+        finish(_as_floats(vectors), values, target, places, activation, None, addend, masks)
+        return
     with only_if(((floats + Header.IS_UNROUNDED).load(1) > 0).any()):
         with only_if(addend.is_present()):
             zero = (floats + Header.RESIDUAL_ZERO).broadcast(lanes)
@@ -219,12 +222,24 @@ def _activate(vectors: Vectors, activation: Activation, sums: Sequence[Variable[
             _apply_formula(vectors, activation, sums)
 
 
+def activate_all(vectors: Vectors, activation: Activation, values: Pointer, count: Int) -> None:
+    """Activate so many vectors in place. There must be room for `INTERLEAVED` more."""
+    constants, lanes = values.like(activation.constants.address), vectors.lanes
+    for is_clip in branches(activation.code.equals(0)):
+        if is_clip:
+            low, high = constants.broadcast(lanes), (constants + 1).broadcast(lanes)
+            for at in loop(0, count * lanes, lanes):
+                (values + at).store((values + at).load(lanes).at_least(low).at_most(high))
+        else:
+            call(activation.code, values, count, constants)
+
+
 def _apply_formula(
     vectors: Vectors, activation: Activation, sums: Sequence[Variable[Vector]]
 ) -> None:
     constants, lanes = activation.constants.address, vectors.lanes
     # Not in the target: where tiles overlap, a value there would be activated twice.
-    count = round_up(len(sums), _INTERLEAVED)
+    count = round_up(len(sums), INTERLEAVED)
     values = Pointer.on_stack(count * lanes, vectors.element)
     for index in range(count):
         (values + index * lanes).store(sums[index % len(sums)].value)

@@ -72,6 +72,7 @@ _BEATS_FLOATS = when.that(
 )
 _QUANTIZED_OPTIONS = {
     "QuantizedConvolution": [*_EPILOGUE, when.residual_scale(), when.residual_zero_point()],
+    "DynamicQuantizedConvolution": _EPILOGUE,
     "IntegerConvolution": [],
 }
 _NOTHING_TO_PACK = when.that(
@@ -217,6 +218,22 @@ def _quantized_kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg
     )
 
 
+def _runs_kernel(cpu: Cpu, backend: str) -> opreg.Kernel:
+    def why_unsupported(problem: Problem) -> str | None:
+        return quantized.why_no_runs(problem, cpu, availability.compiler_flags())
+
+    need = "a 1x1 layer, sums that fit an int32, and a CPU that multiplies bytes"
+    fits = when.that(need, lambda problem: not why_unsupported(problem), why_unsupported)
+    return opreg.Kernel(
+        f"{backend}.runs",
+        "DynamicQuantizedConvolution",
+        partial(_create_op, "_conv.quantized.runs:RunsOp", (cpu,)),
+        priority=PRIORITY + 1,
+        requires=[_NUMBA, *_EPILOGUE, when.layout("channels_last"), when.num_group(1), fits],
+        resizable=True,
+    )
+
+
 def kernels_for(cpu: Cpu, backend: str) -> list[opreg.Kernel]:
     """Return every kernel for one row of the CPU table, each named `<backend>.<algorithm>`."""
 
@@ -236,5 +253,7 @@ def kernels_for(cpu: Cpu, backend: str) -> list[opreg.Kernel]:
         _quantized_kernel(cpu, backend, operator, name)
         for operator in _QUANTIZED_OPTIONS
         for name in ("direct", "depthwise", "strips", "winograd")
+        if (operator, name) != ("DynamicQuantizedConvolution", "strips")  # it stages nothing
     ]
+    convolutions.append(_runs_kernel(cpu, backend))
     return convolutions + [_sole_kernel(cpu, backend, operator) for operator in _SOLE_KERNELS]

@@ -25,6 +25,7 @@ class Cpu(NamedTuple):
         l1, l2: The bytes of data cache that one core can count on.
         l3: The bytes of the cache that the cores share.
         dots: The dot instructions that such a processor may have, the fastest first.
+        saturating: One on bytes that is not exact, for where it has none of those.
         has_masks: Whether a load or a store of some of a vector's lanes is as quick as of all.
         hertz: How many of the costs' cycles pass in a second, to bid against other backends.
     """
@@ -39,6 +40,7 @@ class Cpu(NamedTuple):
     l3: int
     costs: Costs
     dots: tuple[Dot, ...] = (PLAIN_PAIRS,)
+    saturating: tuple[Dot, ...] = ()
     has_masks: bool = False
     hertz: float = 3.5e9
 
@@ -55,6 +57,7 @@ CPUS = (
         l3=16 * MIB,
         costs=ZEN4,
         dots=(dots.AVX512_VNNI, dots.AVX512_VNNI_PAIRS, dots.AVX512_PAIRS, PLAIN_PAIRS),
+        saturating=(dots.AVX512_SATURATING,),
         has_masks=True,
         hertz=2.2e9,  # its costs count pairs of cycles
     ),
@@ -69,6 +72,7 @@ CPUS = (
         l3=16 * MIB,
         costs=ZEN3,
         dots=(dots.AVX_VNNI, dots.AVX_VNNI_PAIRS, dots.AVX2_PAIRS, PLAIN_PAIRS),
+        saturating=(dots.AVX2_SATURATING,),
     ),
     Cpu(
         name="neon",

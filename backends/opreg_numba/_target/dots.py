@@ -2,7 +2,7 @@
 
 A dot instruction multiplies the 32-bit words of two vectors piece by piece, and adds the products
 up within each word. With bytes for pieces, (1, 2, 3, 4) and (1, 1, 1, -1) give 2. All of these are
-exact. x86's `vpmaddubsw` is not, since its sums saturate at 16 bits, so it has no row.
+exact, except x86's `vpmaddubsw`, which only a kernel that keeps its sums small may use.
 """
 
 from typing import NamedTuple
@@ -20,6 +20,8 @@ class Dot(NamedTuple):
         intrinsic: LLVM's function for it. Without one, plain vector arithmetic does the same.
         takes_words: Whether that function wants its operands as words, and not as pieces.
         accumulates: Whether it also adds to a running sum.
+        widener: Is set if it gives two sums of 16 bits in each word, which saturate. This is then
+            the dot instruction for pairs, which adds those two up.
     """
 
     name: str
@@ -29,6 +31,7 @@ class Dot(NamedTuple):
     intrinsic: str | None = None
     takes_words: bool = False
     accumulates: bool = False
+    widener: "Dot | None" = None
 
     @property
     def taps(self) -> int:
@@ -49,3 +52,9 @@ AVX_VNNI_PAIRS = _vnni("vpdpwssd", INT16, INT16, 256, "avxvnni")
 AVX512_PAIRS = Dot("vpmaddwd", INT16, INT16, ("avx512bw",), "llvm.x86.avx512.pmaddw.d.512")
 AVX2_PAIRS = Dot("vpmaddwd", INT16, INT16, ("avx2",), "llvm.x86.avx2.pmadd.wd")
 PLAIN_PAIRS = Dot("plain", INT16, INT16)
+AVX512_SATURATING = Dot(
+    "vpmaddubsw", UINT8, INT8, ("avx512bw",), "llvm.x86.avx512.pmaddubs.w.512", widener=AVX512_PAIRS
+)
+AVX2_SATURATING = Dot(
+    "vpmaddubsw", UINT8, INT8, ("avx2",), "llvm.x86.avx2.pmadd.ub.sw", widener=AVX2_PAIRS
+)

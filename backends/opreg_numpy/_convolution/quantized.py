@@ -1,4 +1,4 @@
-"""QuantizedConvolution as an exact integer Convolution, and the rounding of its sums in float64."""
+"""The quantised convolutions as an exact integer Convolution, whose sums are scaled in float64."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from opreg.extend import Array
 _WINDOW = ("stride", "dilate", "data_dilate", "pad", "pad_mode", "num_group", "layout")
 
 
-class Requantize(opreg.Op):
+class _Layer(opreg.Op):
     def __init__(self, problem: opreg.Problem) -> None:
         self._problem = problem
         self._window = {name: problem.params[name] for name in _WINDOW}
@@ -22,8 +22,31 @@ class Requantize(opreg.Op):
         params = self._problem.params
         return values.reshape(-1, *[1] * len(params.kernel) * (params.layout != "channels_last"))
 
+    def _named(self, inputs: tuple[Any, ...]) -> dict[str, Any]:
+        return dict(zip(self._problem.inputs, (x for x in inputs if x is not None), strict=True))
+
+
+class Dynamic(_Layer):
+    @np.errstate(all="ignore")
     def compute(self, out: Array, *inputs: Any) -> None:
-        given = dict(zip(self._problem.inputs, (x for x in inputs if x is not None), strict=True))
+        given = self._named(inputs)
+        low, high = given["data"].min(initial=0), given["data"].max(initial=0)
+        scale = (high - low) / np.float32(255) or np.float32(1)
+        if not np.isfinite(scale):
+            out[...] = np.nan
+            return
+        zero = min(np.rint(-low / scale), 255)
+        data = np.rint(given["data"] / scale).clip(-zero, 255 - zero).astype(np.int16)
+        middle = np.reshape(given.get("weight_zero_point", 0), (-1, *[1] * (out.ndim - 1)))
+        weight = np.subtract(given["weight"], middle, dtype=np.int16)
+        sums = opreg.invoke("Convolution", data, weight, **self._window)
+        np.multiply(sums, self._by_filter(scale * given["weight_scale"]), out=out)
+        finish(out, self._problem.params, given.get("bias"), given.get("residual"))
+
+
+class Requantize(_Layer):
+    def compute(self, out: Array, *inputs: Any) -> None:
+        given = self._named(inputs)
 
         def centered(name: str) -> Any:
             zero = given[f"{name}_zero_point"].reshape(-1, *[1] * (out.ndim - 1))

@@ -20,7 +20,7 @@ class Geometry(NamedTuple):
     | operator                    | the image is | the result is |
     | --------------------------- | ------------ | ------------- |
     | (Group)Convolution, Adder   | data         | the output    |
-    | QuantizedConvolution        | data         | the output    |
+    | the 8-bit convolutions      | data         | the output    |
     | Deconvolution               | the output   | data          |
     | ConvolutionBackwardData     | the output   | grad          |
     | ConvolutionBackwardWeight   | data         | grad          |

@@ -215,6 +215,33 @@ def quantized_convolution(
     return np.ascontiguousarray(np.clip(steps + zero, limits.min, limits.max), zero.dtype)
 
 
+@np.errstate(all="ignore")
+def dynamic_quantized_convolution(
+    data: ArrayLike,
+    weight: ArrayLike,
+    weight_scale: ArrayLike,
+    weight_zero_point: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    residual: ArrayLike | None = None,
+    *,
+    activation: str | None = None,
+    slope: float = 0.01,
+    **params: Any,
+) -> _Array:
+    """Compute `DynamicQuantizedConvolution`: the bytes in float32, and all the rest in float64."""
+    x = np.asarray(data, np.float32)
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale = (high - low) / np.float32(255) or np.float32(1)
+    zero = np.clip(np.rint(-low / scale), 0, 255)
+    unsigned = np.clip(np.rint(x / scale) + zero, 0, 255)
+    w, w_zero = widened(weight, 0 if weight_zero_point is None else weight_zero_point)
+    sums = convolution(np.nan_to_num(unsigned - zero).astype(float), (w.T - w_zero).T, **params)
+    axis = -1 if params.get("layout") == "channels_last" else 1
+    real = np.moveaxis(sums, axis, -1) * (float(scale) * np.asarray(weight_scale, float))
+    real = np.moveaxis(real if bias is None else real + bias, -1, axis)
+    return finished(real, [residual], activation, slope)
+
+
 def integer_convolution(
     data: ArrayLike, weight: ArrayLike, data_zero_point: ArrayLike = 0, **params: Any
 ) -> _Array:

@@ -27,6 +27,7 @@ ROLES = {
     "Convolution": Roles(_FORWARD, "result"),
     "GroupConvolution": Roles(_FORWARD, "result"),
     "QuantizedConvolution": Roles(_FORWARD, "result"),
+    "DynamicQuantizedConvolution": Roles(_FORWARD, "result"),
     "IntegerConvolution": Roles(_FORWARD, "result"),
     "Deconvolution": Roles({"data": "result", "weight": "weight"}, "image"),
     "ConvolutionBackwardData": Roles({"grad": "result", "weight": "weight"}, "image"),

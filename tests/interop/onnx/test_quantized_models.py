@@ -134,7 +134,8 @@ def test_a_dynamic_model_runs_in_the_registry(tmp_path, weights, per_channel):
     steps = assert_as_close_as_the_peer(network(), model, noise(*SHAPE))
     assert all(step.problem for step in steps)
     products = [step for step in steps if step.nodes[0][0].endswith("Integer")]
-    assert "IntegerConvolution" in {step.problem.operator for step in products}
+    layers = {step.problem.operator for step in products} - {"Assemble"}
+    assert layers == {"DynamicQuantizedConvolution"}
 
 
 @pytest.mark.parametrize("per_channel", [False, True])

@@ -8,6 +8,7 @@ from opreg_numba._conv.common import filters
 from opreg_numba._conv.common.filters import Bank
 from opreg_numba._conv.common.operands import Operands, job_of, like_target, tile_of
 from opreg_numba._conv.common.tables import box_offsets, each_phase, tap_offsets
+from opreg_numba._conv.quantized import dynamic
 from opreg_numba._conv.quantized.plan import WordBoxPlan, is_merged
 from opreg_numba._jit import integers
 from opreg_numba._jit.ir import Int, Pointer, Words, loop
@@ -50,24 +51,30 @@ class _Job(NamedTuple):
     staged_size: Size
     converted: Size
     results: Size
+    scaling: dynamic.Scaling
 
 
 def _as_operand(variant: _Variant, job: _Job, staged: Pointer, memory: Int) -> Pointer:
-    """Return the staged bytes in the type that the dot instruction takes."""
-    wanted = variant.vectors.types.source
-    if variant.data == wanted:
+    """Return the staged values in the type that the dot instruction takes."""
+    data, wanted = variant.data, variant.vectors.types.source
+    if data.is_float:
+        data, staged = UINT8, dynamic.rounded(job.scaling, variant.vectors.lanes, staged, memory)
+    if data == wanted:
         return staged
     converted = Pointer.at(memory + job.converted, wanted)
     lanes = variant.vectors.lanes * variant.vectors.itemsize // wanted.itemsize
     for at in loop(0, job.staged_size, lanes):
-        (converted + at).store(integers.converted((staged + at).load(lanes), variant.data, wanted))
+        (converted + at).store(integers.converted((staged + at).load(lanes), data, wanted))
     return converted
 
 
 @Routine
 def _quantized_task(variant: _Variant, job: _Job, arrays: Operands, memory: Int, task: Int) -> None:
     share, bank = share_of(job.digits, task), job.bank
-    data, buffer = Pointer.at(arrays.source, UINT8), Pointer.at(memory + job.staged, UINT8)
+    data, tables = Pointer.at(arrays.source, variant.data), arrays.bias
+    buffer = data.like(memory + job.staged)
+    if variant.data.is_float:
+        tables = dynamic.scaled_table(job.scaling, variant.vectors.lanes, data, tables, memory)
     padding, spare = arrays.bias + Header.PADDING, arrays.target.like(memory + job.results)
     # A group's staged box stays in cache for all its panels.
     for group in loop(*share.groups):
@@ -83,7 +90,7 @@ def _quantized_task(variant: _Variant, job: _Job, arrays: Operands, memory: Int,
             c = staging.locate(job.target, share.box, target, spare)
             addend = staging.fetch(job.residual, share.box, residual, c, panel.filters)
             b = arrays.weight + panel.number * job.panel_words
-            table = arrays.bias + panel.number * job.table_words
+            table = tables + panel.number * job.table_words
             compute(
                 job.products, a, b, c, share.rows, columns=panel.filters, bias=table, addend=addend
             )
@@ -133,9 +140,12 @@ def job_for(problem: Problem, plan: WordBoxPlan) -> Job:
         source=region_of(plan.source, reading, True, mode=mode),
         target=region_of(plan.target, writing, False),
         residual=like_target(plan, writing),
-        staged=layout.reserve(room),
+        staged=layout.reserve(room * plan.data.itemsize),
         staged_size=plan.source.size,
-        converted=layout.reserve(room * plan.dot.source.itemsize * (plan.data != plan.dot.source)),
+        converted=layout.reserve(
+            room * plan.dot.source.itemsize * (plan.data_bytes != plan.dot.source)
+        ),
         results=layout.reserve(plan.target.size * writing.itemsize),
+        scaling=dynamic.scaling_of(problem, plan, layout),
     )
     return job_of(_quantized_task.compile(_Variant(vectors, plan.data)), record, plan, layout)

@@ -45,6 +45,23 @@ def why_unsupported(problem: Problem, cpu: Cpu, algorithm: str) -> str | None:
     return untiled.why_unsupported(problem, cpu, algorithm)
 
 
+def byte_dot(cpu: Cpu, flags: frozenset[str]) -> Dot | None:
+    """Return the best instruction that multiplies bytes, even if it saturates."""
+    dots = (dot for dot in (*cpu.dots, *cpu.saturating) if flags.issuperset(dot.needs))
+    return next((dot for dot in dots if dot.source.itemsize == 1), None)
+
+
+def why_no_runs(problem: Problem, cpu: Cpu, flags: frozenset[str]) -> str | None:
+    shape = Geometry.of(problem)
+    if not shape.products:
+        return "an empty array"
+    if {*shape.kernel, *shape.stride, *shape.data_dilate} != {1} or any(map(any, shape.pad)):
+        return "a window, a stride or a pad"
+    if shape.channels > untiled.MOST_TERMS:
+        return f"{shape.channels} terms in a sum, more than {untiled.MOST_TERMS}"
+    return None if byte_dot(cpu, flags) else "a CPU that cannot multiply bytes"
+
+
 def beats_floats(problem: Problem) -> bool:
     """Say whether there are filters enough to fill the lanes, or sums too long for float32."""
     shape = Geometry.of(problem)
@@ -78,9 +95,9 @@ def plans_of(
 def methods_of(problem: Problem, cpu: Cpu, algorithm: str, flags: frozenset[str]) -> list[Method]:
     """List them for a CPU with these features, the fastest first. The last takes any weight."""
     dots = [dot for dot in cpu.dots if flags.issuperset(dot.needs)]
-    if algorithm != "winograd":
-        return [Method(dot) for dot in dots]
     dot = next(dot for dot in dots if dot.source == INT16)
+    if algorithm != "winograd":
+        return [*map(Method, dots[: dots.index(dot) + 1])]
     methods = [Method(dot, LARGE), Method(dot, SMALL)]
     large, small = (plan_of(typical(problem), cpu, algorithm, method) for method in methods)
     is_better = large.cycles < small.cycles and large.scratch_bytes <= large.work.workspace

@@ -55,6 +55,9 @@ class QuantizedOp(JobOp):
         self._planned: dict[Method, tuple[QuantizedPlan, Job]] = {}
         plan, job = self._plan(self._methods[0])
         self.adopt(job)
+        # Less its zero point, such a weight seldom fits an int8. Later, the sizes are closed.
+        if job.is_open and problem.inputs["weight"].dtype != np.int8 and algorithm != "winograd":
+            self._planned |= {method: self._new_plan(method) for method in self._methods[1:]}
         self._small = [name for name in problem.inputs if name not in (*_IMAGES, "weight")]
         self._is_bound = {"weight", *self._small}.issubset(problem.constants)
         # What the packed forms depend on, beside the constants. The data's size is not among it.
@@ -70,15 +73,16 @@ class QuantizedOp(JobOp):
         if method not in self._planned:
             if self._planned and self.job.is_open:
                 raise _UnplannedError
-            like, plan = plans_of(self._problem(), self._cpu, self._algorithm, method)
-            if isinstance(plan, WordStripPlan):
-                job = strips.job_for(self._problem(), plan)
-            elif isinstance(plan, TiledPlan):
-                job = winograd.job_for(self._problem(), plan)
-            else:
-                job = gather.job_for(self._problem(), plan)
-            self._planned[method] = like, job
+            self._planned[method] = self._new_plan(method)
         return self._planned[method]
+
+    def _new_plan(self, method: Method) -> tuple[QuantizedPlan, Job]:
+        like, plan = plans_of(self._problem(), self._cpu, self._algorithm, method)
+        if isinstance(plan, WordStripPlan):
+            return like, strips.job_for(self._problem(), plan)
+        if isinstance(plan, TiledPlan):
+            return like, winograd.job_for(self._problem(), plan)
+        return like, gather.job_for(self._problem(), plan)
 
     def pack(self, name: str, array: _Array) -> Any:
         return _Weight(array) if name == "weight" else np.ascontiguousarray(array)

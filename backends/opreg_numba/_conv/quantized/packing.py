@@ -151,6 +151,8 @@ def pack_finish(
     problem: Problem, plan: QuantizedPlan, totals: _Array, given: Mapping[str, _Array]
 ) -> _Array:
     """Build the epilogue's table: a header and the filters' rows, for each panel and phase."""
+    if plan.data.is_float:
+        return _table(plan, np.zeros(HEADER_WORDS, np.int32), _unscaled_rows(totals, given))
     zero = given["data_zero_point"].item() if "data_zero_point" in given else 0
     header = np.zeros(HEADER_WORDS, np.int32)
     header[Header.PADDING] = zero
@@ -165,6 +167,19 @@ def pack_finish(
     if "output_scale" in given:
         for row, values in enumerate(_rounding(problem, given, bias - kept, header), 1):
             rows[..., row] = _float_bits(values).reshape(-1, 1)
+    return _table(plan, header, rows)
+
+
+def _unscaled_rows(totals: _Array, given: Mapping[str, _Array]) -> _Array:
+    """Return the rows for a zero point of 1 and a scale of 1, which each call then corrects."""
+    rows = np.zeros((totals.shape[1], len(totals), FILTER_ROWS), np.int32)
+    rows[..., 0] = -totals.T
+    for row, values in enumerate((given["weight_scale"], given.get("bias", 0)), 1):
+        rows.view(np.float32)[..., row] = np.reshape(values, (-1, 1))
+    return rows
+
+
+def _table(plan: QuantizedPlan, header: _Array, rows: _Array) -> _Array:
     entries = _in_panels(plan, plan.table_panels, rows.reshape(len(rows), -1))
     entries = entries.reshape(-1, FILTER_ROWS * plan.table_panels.width)
     return _aligned([header[None].repeat(len(entries), 0), entries], 1)

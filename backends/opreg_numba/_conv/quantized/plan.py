@@ -29,13 +29,13 @@ from opreg_numba._runtime.boxes import Split, balanced, run_boxes
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.dots import PLAIN_PAIRS, Dot
 from opreg_numba._target.sizes import CACHE_LINE, ceil_div
-from opreg_numba._target.types import INT8, INT32, UINT8, Element, Types, Vectors
+from opreg_numba._target.types import FLOAT32, INT8, INT32, UINT8, Element, Types, Vectors
 
 MOST_TERMS = 2**31 // 255**2  # so that no sum can overflow an int32
 _MOST_PHASES, _MOST_OFFSET = 256, 2**40
 _PATCH_SIDES = (4, 8, 16, 32)
 _WORD_REGISTERS = 3  # what the strips kernel needs to make a word
-_ELEMENTS = {each.name: each for each in (UINT8, INT8, INT32)}
+_ELEMENTS = {each.name: each for each in (UINT8, INT8, INT32, FLOAT32)}
 
 
 @dataclass
@@ -43,12 +43,16 @@ class _Words:
     """What every 8-bit plan adds to a float one.
 
     Attributes:
-        data: The source's type.
+        data: The source's type. Floats are rounded to bytes once they are staged.
     """
 
     panels: Panels
     dot: Dot
     data: Element
+
+    @property
+    def data_bytes(self) -> Element:
+        return UINT8 if self.data.is_float else self.data
 
     @property
     def operand(self) -> Element:
@@ -87,13 +91,18 @@ QuantizedPlan = WordBoxPlan | WordStripPlan
 def work_of(problem: Problem, cpu: Cpu, dot: Dot) -> Correlation:
     # A byte is stored in the same way whatever its sign, so only a residual's sign matters.
     output = dtype_name(problem.inputs.get("residual", problem.output).dtype)
-    is_byte = output != "int32" and "residual" not in problem.inputs
+    is_byte = output.endswith("int8") and "residual" not in problem.inputs
     types = Types(dot.source, INT32, INT32, UINT8 if is_byte else _ELEMENTS[output], dot)
     return correlation_of(problem, cpu, Vectors(types, cpu.vector_bytes // INT32.itemsize))
 
 
 def data_of(problem: Problem) -> Element:
     return _ELEMENTS[dtype_name(problem.inputs["data"].dtype)]
+
+
+def staged_bytes(data: Element) -> int:
+    """Return the scratch that one value of the source takes, until it is a byte."""
+    return 1 + data.itemsize * data.is_float
 
 
 def moving(work: Correlation, element: Element) -> Correlation:
@@ -116,8 +125,12 @@ def why_unsupported(problem: Problem, cpu: Cpu, algorithm: str) -> str | None:
     if algorithm == "strips":
         return strips.why_unsupported(work)
     window = math.prod(axis.receptive_field()[1] for axis in work.axes)
-    # It is staged as bytes, and perhaps again as 16-bit values.
-    needed = 3 * window * max(work.channels + CACHE_LINE, work.vectors.lanes)
+    # It is staged up to its bytes, and perhaps again as 16-bit values.
+    needed = (
+        (staged_bytes(data_of(problem)) + 2)
+        * window
+        * max(work.channels + CACHE_LINE, work.vectors.lanes)
+    )
     return f"a window of {needed / 2**20:.0f} MB" if needed > work.workspace else None
 
 
@@ -192,7 +205,7 @@ def _candidates(
             staging *= 1 + estimate.spilled(lines, work.cpu.l1)
         per_panel = costs.panel + compute + estimate.copy(target, writing)
         chunks = panels.groups, ceil_div(4 * CACHE_LINE, panels.channels), 1
-        scratch = 3 * source.size + target.size * writing.vectors.itemsize
+        scratch = (staged_bytes(data) + 2) * source.size + target.size * writing.vectors.itemsize
         for split in splits(work, panels, Split(extents, box), chunks):
             stagings = boxes * panels.groups * split.counts[5]
             cycles = split.tasks * costs.task + stagings * staging

@@ -187,7 +187,8 @@ def _candidates(work: Correlation, dot: Dot, data: Element, tiling: Tiling) -> I
             staging = estimate.copy(source, reading) + estimate.copy(target, writing)
             cycles = split.tasks * (costs.task + staging + rows * inward)
             cycles += boxes * panels.total * per_panel
-            scratch = held + source.size + target.size * writing.vectors.itemsize
+            scratch = held + source.size * direct.staged_bytes(data)
+            scratch += target.size * writing.vectors.itemsize
             schedule = estimate.on_threads(cycles, split.tasks, work, scratch, packing)
             yield TiledPlan(*schedule, work, split, source, target, panels, dot, data, tiling)
 

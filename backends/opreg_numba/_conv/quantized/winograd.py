@@ -12,6 +12,7 @@ from opreg_numba._conv.common import filters
 from opreg_numba._conv.common.filters import Bank
 from opreg_numba._conv.common.operands import Operands, job_of, like_target
 from opreg_numba._conv.common.tables import box_offsets
+from opreg_numba._conv.quantized import dynamic
 from opreg_numba._conv.quantized.tiling import TiledPlan, Tiling, spectrum_pitches, sum_pitch
 from opreg_numba._conv.winograd.passes import passes
 from opreg_numba._jit import integers
@@ -26,7 +27,7 @@ from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._runtime.job import Job, ScratchLayout
 from opreg_numba._runtime.tables import offsets, steps
 from opreg_numba._runtime.tasks import Digit, digits_of, share_of
-from opreg_numba._target.sizes import ceil_div
+from opreg_numba._target.sizes import CACHE_LINE, ceil_div
 from opreg_numba._target.types import INT8, INT16, INT32, UINT8, Element, Types, Vectors
 
 
@@ -68,6 +69,7 @@ class _Job(NamedTuple):
     spectra: Size
     sums: Size
     results: Size
+    scaling: dynamic.Scaling
 
 
 def _load(grid: _Grid, start: Pointer, lanes: int, index: Index) -> Vector:
@@ -115,12 +117,17 @@ def _finish(
 @Routine
 def _tiled_task(variant: _Variant, job: _Job, arrays: Operands, memory: Int, task: Int) -> None:
     share, bank, lanes = share_of(job.digits, task), job.bank, variant.vectors.lanes
-    data, buffer = Pointer.at(arrays.source, UINT8), Pointer.at(memory + job.staged, UINT8)
+    data, tables = Pointer.at(arrays.source, variant.data), arrays.bias
+    buffer = data.like(memory + job.staged)
     spectra, sums = Pointer.at(memory + job.spectra, INT16), Pointer.at(memory + job.sums, INT32)
     group = share.groups[0]
     source, channels = filters.channels_of(bank, share.groups, data, job.source)
     padding = arrays.bias + Header.PADDING
     staged = staging.stage(job.source, share.box, source, buffer, channels, Words(memory), padding)
+    if variant.data.is_float:
+        tables = dynamic.scaled_table(job.scaling, lanes, data, tables, memory)
+        staged = dynamic.rounded(job.scaling, lanes, staged, memory)
+        variant = variant._replace(data=UINT8)
     _transform(variant, job, staged, spectra, share.rows)
 
     first = filters.panel_at(bank, group, share.panels[0]).first_filter
@@ -136,7 +143,7 @@ def _tiled_task(variant: _Variant, job: _Job, arrays: Operands, memory: Int, tas
         for tile in loop(share.rows):
             for lane in loop(0, panel.filters, lanes):
                 number = panel.number * bank.width + lane
-                table = arrays.bias + number // lanes * HEADER_WORDS + number * FILTER_ROWS
+                table = tables + number // lanes * HEADER_WORDS + number * FILTER_ROWS
                 at = job.target_grid.tiles[tile] + (panel.first_filter - first + lane)
                 start = sums + (job.sum_grid.tiles[tile] + lane)
                 _finish(variant, job, start, table, results + at, addend.skip(at))
@@ -183,10 +190,11 @@ def job_for(problem: Problem, plan: TiledPlan) -> Job:
         spectrum_grid=spectrum_grid,
         sum_grid=sum_grid,
         target_grid=_grid_of(plan, plan.target, tiling.side),
-        staged=layout.reserve(plan.source.size),
+        staged=layout.reserve((plan.source.size + CACHE_LINE) * plan.data.itemsize),
         spectra=layout.reserve(points * per_spectrum * INT16.itemsize),
         sums=layout.reserve(points * per_sum * INT32.itemsize),
         results=layout.reserve(plan.target.size * writing.itemsize),
+        scaling=dynamic.scaling_of(problem, plan, layout),
     )
     task = _tiled_task.compile(_Variant(work.vectors, plan.data, tiling))
     return job_of(task, record, plan, layout)

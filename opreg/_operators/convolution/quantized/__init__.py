@@ -1,1 +1,1 @@
-"""The convolutions of 8-bit integers: QuantizedConvolution, and its bare sums."""
+"""The convolutions of 8-bit integers: with fixed scales, with dynamic ones, and the bare sums."""

@@ -84,6 +84,47 @@ class QuantizedGuide(ConvolutionGuide):
         }
 
 
+class DynamicGuide(ConvolutionGuide):
+    def __init__(self, operator: Operator) -> None:
+        super().__init__(operator)
+        self.knobs = {
+            **self.knobs,
+            "dtype": Knob(("float32",)),
+            "weight_dtype": Knob(("int8", "uint8")),
+            "scale per filter": Knob((False, True)),
+            "zero points": Knob(("none", "one", "per filter")),
+        }
+
+    def call(self, knobs: Knobs, params: dict[str, Any]) -> tuple[Shapes, dict[str, Any]]:
+        shapes, params = super().call(knobs | {"residual": False}, params)
+        filters = shapes["weight"][:1]
+        shapes["weight_scale"] = filters * knobs["scale per filter"]
+        if knobs["zero points"] != "none":
+            shapes["weight_zero_point"] = filters * (knobs["zero points"] == "per filter")
+        if knobs["residual"]:
+            shapes["residual"] = infer(self._name, **shapes, **params).output.shape
+        return shapes, params
+
+    def dtypes(self, knobs: Knobs) -> dict[str, str]:
+        return {"weight": knobs["weight_dtype"], "weight_zero_point": knobs["weight_dtype"]}
+
+    def expectations(self, problem: Problem) -> Expectations:
+        non_finite = [("data", math.nan), ("data", -math.inf)]
+        return Expectations(without_activation={"activation": None}, non_finite=non_finite)
+
+    def operands(
+        self, problem: Problem, random: "np.random.Generator", is_whole: bool
+    ) -> dict[str, Array]:
+        """Draw bytes over their whole range, and scales that give results of a few units."""
+        terms = math.prod(problem.inputs["weight"].shape[1:]) or 1
+        scales = random.uniform(0.5, 2, problem.inputs["weight_scale"].shape)
+        drawn = {"weight_scale": np.asarray(scales / (_SPREAD * math.sqrt(terms)), np.float32)}
+        for name, spec in problem.inputs.items():
+            if spec.dtype.itemsize == 1:
+                drawn[name] = random.integers(0, 256, spec.shape, np.uint8).view(spec.dtype)
+        return drawn
+
+
 class IntegerGuide(ConvolutionGuide):
     def __init__(self, operator: Operator) -> None:
         super().__init__(operator)

@@ -77,6 +77,20 @@ def infer_quantized(inputs: Inputs, params: Params) -> TensorSpec:
     return TensorSpec(output.shape, dtypes["output"])
 
 
+def infer_dynamic(inputs: Inputs, params: Params) -> TensorSpec:
+    dtype = _settle_dtype(inputs, "weight", np.int8)
+    for name in ("data", "weight_scale", "bias", "residual"):
+        _scale_dtype(inputs, name)
+    present = [name for name in inputs if not name.startswith("weight_")]
+    real = {name: TensorSpec(shape_of(inputs, name), np.float32) for name in present}
+    output = infer_forward(real, params)
+    inputs.update(real, weight=TensorSpec(real["weight"].shape, dtype))
+    _settle_values(inputs, "weight_scale", np.float32, params["num_filter"])
+    if "weight_zero_point" in inputs:
+        _settle_values(inputs, "weight_zero_point", dtype, params["num_filter"])
+    return output
+
+
 def infer_integer(inputs: Inputs, params: Params) -> TensorSpec:
     weight = _dtype_of(inputs, "weight")
     if weight is not None and dtype_name(weight) not in ("int8", "uint8", "int16"):

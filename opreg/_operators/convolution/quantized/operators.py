@@ -1,17 +1,17 @@
-"""The declarations of QuantizedConvolution and IntegerConvolution."""
+"""The declarations of the convolutions that multiply bytes."""
 
 from dataclasses import replace
 from functools import partial
 
 from opreg import Input, Operator
 from opreg._operators.common.activations import ACTIVATION, SLOPE
-from opreg._operators.common.params import KERNEL, LAYOUT, NO_BIAS
+from opreg._operators.common.params import KERNEL, LAYOUT, NO_BIAS, RESIDUAL
 from opreg._operators.convolution import params as p
+from opreg._operators.convolution import reference
 from opreg._operators.convolution.geometry import FACTS
 from opreg._operators.convolution.quantized import inference
-from opreg._operators.convolution.quantized.cases import IntegerGuide, QuantizedGuide
+from opreg._operators.convolution.quantized.cases import DynamicGuide, IntegerGuide, QuantizedGuide
 from opreg._operators.convolution.quantized.rewrites import IN_FLOATS
-from opreg._operators.convolution.reference import integer_convolution, quantized_convolution
 from opreg._operators.convolution.typical import typical_layer
 
 _input = partial(Input, keeps_dtype=True)
@@ -68,9 +68,56 @@ QUANTIZED_CONVOLUTION = Operator(
         *(SLOPE, NO_BIAS),
     ],
     inference.infer_quantized,
-    reference=quantized_convolution,
+    reference=reference.quantized_convolution,
     facts=FACTS,
     case_guide=QuantizedGuide,
+    resizable=["data", "residual"],
+    typical=typical_layer,
+)
+
+DYNAMIC_QUANTIZED_CONVOLUTION = Operator(
+    "DynamicQuantizedConvolution",
+    """Round float data to 256 steps over its own range, and convolve it with 8-bit filters.
+
+    This is a layer of a dynamically quantised model: ONNX's DynamicQuantizeLinear, then ConvInteger
+    or, with one tap, MatMulInteger, and the scaling back to floats. The shapes and the window are
+    those of `Convolution`. The range is that of the whole batch, and includes 0.
+
+        scale = (max(data, 0) - min(data, 0)) / 255, or 1 if that is 0
+        zero  = round(-min(data, 0) / scale)
+        steps = clip(round(data / scale), -zero, 255 - zero)
+        sum   = the Convolution of steps and (weight - weight_zero_point)
+        out   = activation(sum * scale * weight_scale + bias + residual)
+
+    A half is rounded to the even side. The sums are exact on every CPU, and the rest is worked out
+    in float32, as which all real inputs are read. One NaN or Inf in the data makes every output
+    NaN. There is no gradient.
+
+    Examples
+    --------
+    >>> data, weight = np.float32([[[0.2, 1.3, 127.5]]]), np.int8([[[1, 2]]])
+    >>> opreg.nd.DynamicQuantizedConvolution(data, weight, 0.25)
+    array([[[ 0.75 , 64.125]]], dtype=float32)
+    """,
+    [
+        _input("data", "The images: (batch, channels, *spatial)."),
+        _input(
+            "weight", "The filters, in int8 or uint8: (num_filter, channels / num_group, *kernel)."
+        ),
+        _input("weight_scale", "One number, or one per filter."),
+        _input(
+            "weight_zero_point",
+            "One value of the weight's dtype, or one per filter, or else 0.",
+            optional=True,
+        ),
+        _input("bias", "One number per filter.", optional=True),
+        replace(RESIDUAL, keeps_dtype=True),
+    ],
+    [KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP, LAYOUT, ACTIVATION, SLOPE, NO_BIAS],
+    inference.infer_dynamic,
+    reference=reference.dynamic_quantized_convolution,
+    facts=FACTS,
+    case_guide=DynamicGuide,
     resizable=["data", "residual"],
     typical=typical_layer,
 )
@@ -102,7 +149,7 @@ INTEGER_CONVOLUTION = Operator(
     ],
     [KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP, LAYOUT],
     inference.infer_integer,
-    reference=integer_convolution,
+    reference=reference.integer_convolution,
     facts=FACTS,
     rewrites=[IN_FLOATS],
     case_guide=IntegerGuide,

@@ -16,6 +16,7 @@ node that a pass has made cannot be declined, since nothing else can run it.
 
 from opreg.interop.onnx._lowering import (  # noqa: F401 (each fills the table)
     attention,
+    dynamic,
     elementwise,
     layers,
     moving,

@@ -26,7 +26,16 @@ _FORMS = {
 }
 
 
-def _call_layer(
+def finished_apart(recorder: Recorder, result: Tensor, residual: Tensor) -> Tensor:
+    """Record a residual that broadcasts, and the layer's activation, as any Add and activation."""
+    chain, activation = Chain(recorder), dict(recorder.node.meta.get("activation", {}))
+    total = chain("add", Term.of(result), Term.of(residual))
+    if name := activation.pop("activation", None):
+        total = chain(name, total, *activation.values())
+    return chain.whole(total)
+
+
+def call_layer(
     recorder: Recorder,
     operator: str,
     inputs: dict[str, Tensor | None],
@@ -35,17 +44,12 @@ def _call_layer(
     residual: Tensor | None,
 ) -> Tensor:
     """Record a layer whose result, transposed by `order`, is what the operator returns."""
-    activation = dict(recorder.node.meta.get("activation", {}))
+    activation = recorder.node.meta.get("activation", {})
     if residual is not None:
         made = recorder.problem(operator, inputs, **params).output.shape
         if residual.ndim != len(order) or residual.transpose(order).shape != made:
-            # The residual broadcasts, so this is an Add and an activation like any others.
             result = recorder.call(operator, inputs, **params).transpose(inverse(order))
-            chain = Chain(recorder)
-            total = chain("add", Term.of(result), Term.of(residual))
-            if name := activation.pop("activation", None):
-                total = chain(name, total, *activation.values())
-            return chain.whole(total)
+            return finished_apart(recorder, result, residual)
         inputs = inputs | {"residual": residual.transpose(order)}
     return recorder.call(operator, inputs, **params, **activation).transpose(inverse(order))
 
@@ -69,7 +73,7 @@ def _convolution(
     if node.meta.get("channels_last") or data.lies_channels_last:
         order, params = (0, *order[2:], 1), params | {"layout": "channels_last"}
     inputs = {"data": data.transpose(order), "weight": weight.transpose(order), "bias": bias}
-    return _call_layer(recorder, operator, inputs, params, order, residual)
+    return call_layer(recorder, operator, inputs, params, order, residual)
 
 
 @lowers("MatMul", domain=FUSED)
@@ -86,7 +90,7 @@ def _by_one_matrix(
     # The rows are independent, so they are taken in the order in which they lie.
     order = (*(axis for axis in data.order if axis != data.ndim - 1), data.ndim - 1)
     inputs = {"data": data.transpose(order), "weight": weight.transpose((1, 0)), "bias": bias}
-    return _call_layer(recorder, "FullyConnected", inputs, {"flatten": False}, order, residual)
+    return call_layer(recorder, "FullyConnected", inputs, {"flatten": False}, order, residual)
 
 
 def product_shape(a: Tensor, b: Tensor) -> Sizes:

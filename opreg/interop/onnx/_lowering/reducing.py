@@ -58,7 +58,7 @@ def _of_nothing(kind: str, dtype: np.dtype[Any]) -> Array:
     return np.array({"max": low, "min": high, "prod": 1}.get(kind, 0), dtype)
 
 
-def _reduced(recorder: Recorder, kind: str, x: Tensor, axes: Collection[int]) -> Tensor:
+def reduced(recorder: Recorder, kind: str, x: Tensor, axes: Collection[int]) -> Tensor:
     """Reduce some axes to size 1. It takes a call for each run that they make in memory."""
     if not x.size:
         shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
@@ -72,10 +72,10 @@ def _reduced(recorder: Recorder, kind: str, x: Tensor, axes: Collection[int]) ->
     if len(runs) < 2 or kind == "prod" or x.dtype.kind in "iu":
         return call_along(recorder, "Reduce", x, axes, kind=kind)
     if kind == "mean":  # a mean of means would round a whole number
-        chain, total = Chain(recorder), Term.of(_reduced(recorder, "sum", x, axes))
+        chain, total = Chain(recorder), Term.of(reduced(recorder, "sum", x, axes))
         return chain.tensor(chain("div", total, x.count(axes)))
     x = call_along(recorder, "Reduce", x, max(runs, key=x.count), kind=kind)
-    return _reduced(recorder, "sum" if kind.startswith("sum") else kind, x, axes)
+    return reduced(recorder, "sum" if kind.startswith("sum") else kind, x, axes)
 
 
 def compute(recorder: Recorder, formula: Formula, x: Tensor, axes: Collection[int]) -> Tensor:
@@ -83,7 +83,7 @@ def compute(recorder: Recorder, formula: Formula, x: Tensor, axes: Collection[in
     chain = Chain(recorder)
 
     def total(kind: str, term: Term) -> Term:
-        return Term.of(_reduced(recorder, kind, chain.whole(term), axes))
+        return Term.of(reduced(recorder, kind, chain.whole(term), axes))
 
     result = formula(chain, total, Term.of(widened(recorder, x)))
     return cast(recorder, chain.whole(result), x.dtype)
@@ -98,7 +98,7 @@ def _reduce(recorder: Recorder, node: ir.Node, x: Tensor, axes: Tensor | None = 
     if not named and not node.attributes.get_int("noop_with_empty_axes"):
         named = list(range(x.ndim))
     if kind and x.size and len(runs_of(x, named)) < 2:  # one call, which sums widely by itself
-        result = _reduced(recorder, kind, x, named)
+        result = reduced(recorder, kind, x, named)
     else:
         formula = _FORMULAS.get(node.op_type, lambda _, total, data: total(kind, data))
         result = compute(recorder, formula, x, named)

@@ -61,6 +61,8 @@ def is_layer(node: ir.Node) -> bool:
 
     Once fused, its inputs are the data, the weight, the bias and the residual.
     """
+    if is_a(node, "ConvDynamic", "MatMulDynamic", domain=FUSED):
+        return True
     if node.op_type not in ("Conv", "ConvTranspose", "MatMul") or node.domain not in ("", FUSED):
         return False
     if len(node.inputs) < 2 or len(node.outputs) != 1:

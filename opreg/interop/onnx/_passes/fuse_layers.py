@@ -1,6 +1,6 @@
 """The passes by which a layer takes over the Pad before it, and the scales and the sum after it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -41,12 +41,13 @@ def _zero_pads(pad: ir.Node, rank: int, zero: np.ndarray) -> np.ndarray | None:
 @node_pass
 def fold_pads(node: ir.Node, graph: ir.Graph) -> None:
     """Move a Pad with zeros into the convolution that reads it."""
-    if node.op_type not in ("Conv", "QLinearConv"):
+    if node.op_type not in ("Conv", "ConvDynamic", "QLinearConv"):
         return
     if is_a(node, "QLinearConv") or is_a(node, "QLinearConv", domain=FUSED):
         weight, zero = node.inputs[3], constant(node.inputs[2])
     else:
-        weight, zero = input_at(node, 1), np.zeros(()) if is_a(node, "Conv") else None
+        is_float = is_a(node, "Conv") or is_a(node, "ConvDynamic", domain=FUSED)
+        weight, zero = input_at(node, 1), np.zeros(()) if is_float else None
     padded = input_at(node, 0)
     if zero is None or padded is None or weight is None or weight.shape is None:
         return
@@ -69,7 +70,7 @@ def fold_pads(node: ir.Node, graph: ir.Graph) -> None:
         graph.remove(pad, safe=True)
 
 
-class _Output(NamedTuple):
+class Output(NamedTuple):
     """A layer's output: its fewest axes, its channel axis from the end, and its channels."""
 
     rank: int
@@ -86,16 +87,16 @@ class _Output(NamedTuple):
         return np.broadcast_to(array.astype(np.float64).ravel(), self.channels)
 
 
-def _output_of(layer: ir.Node, weight: Array) -> _Output:
-    if layer.op_type == "MatMul":
+def output_of(layer: ir.Node, weight: Array) -> Output:
+    if layer.op_type.startswith("MatMul"):
         shape = layer.outputs[0].shape
-        return _Output(1 if shape is None else len(shape), -1, weight.shape[1])
+        return Output(1 if shape is None else len(shape), -1, weight.shape[1])
     groups = layer.attributes.get_int("group", 1)
-    channels = len(weight) if layer.op_type == "Conv" else weight.shape[1] * groups
-    return _Output(weight.ndim, 1 - weight.ndim, channels)
+    channels = weight.shape[1] * groups if layer.op_type == "ConvTranspose" else len(weight)
+    return Output(weight.ndim, 1 - weight.ndim, channels)
 
 
-def _of_batch_norm(node: ir.Node, output: _Output) -> tuple[Array, Array] | None:
+def _of_batch_norm(node: ir.Node, output: Output) -> tuple[Array, Array] | None:
     arrays = [constant(value) for value in node.inputs[1:]]
     vectors = [
         a.astype(np.float64) for a in arrays if a is not None and a.shape == (output.channels,)
@@ -108,7 +109,7 @@ def _of_batch_norm(node: ir.Node, output: _Output) -> tuple[Array, Array] | None
     return scale, shift - mean * scale
 
 
-def _scale_and_shift(node: ir.Node, x: ir.Value, output: _Output) -> tuple[Array, Array] | None:
+def scale_and_shift(node: ir.Node, x: ir.Value, output: Output) -> tuple[Array, Array] | None:
     """Return s and t if the node computes x * s + t, with one of each for each channel."""
     if is_a(node, "BatchNormalization"):
         return _of_batch_norm(node, output)
@@ -162,18 +163,22 @@ def _is_well_formed(layer: ir.Node, weight: Array) -> bool:
     return has_axes and has_floats and groups > 0 and len(weight) % groups == 0
 
 
+def rounds(shift: Array, dtype: np.dtype[Any]) -> bool:
+    """To add so large a number, and then subtract it, is a way to round."""
+    return bool(np.abs(shift).max() >= 2.0 ** (ir.DataType.from_numpy(dtype).mantissa_bitwidth - 1))
+
+
 def _fold_next(layer: ir.Node, graph: ir.Graph) -> bool:
     weight, reader = constant(layer.inputs[1]), only_reader(layer.outputs[0])
     if weight is None or reader is None or not _is_well_formed(layer, weight):
         return False
-    output, given = _output_of(layer, weight), input_at(layer, 2)
+    output, given = output_of(layer, weight), input_at(layer, 2)
     bias = np.zeros(output.channels) if given is None else constant(given)
-    found = _scale_and_shift(reader, layer.outputs[0], output)
+    found = scale_and_shift(reader, layer.outputs[0], output)
     if found is None or bias is None or bias.shape != (output.channels,):
         return False
     scale, shift = found
-    # To add so large a number, and then subtract it, is a way to round.
-    if np.abs(shift).max() >= 2.0 ** (ir.DataType.from_numpy(weight.dtype).mantissa_bitwidth - 1):
+    if rounds(shift, weight.dtype):
         return False
     moved = bias.astype(np.float64) * scale
     shifted = (moved + shift).astype(weight.dtype)

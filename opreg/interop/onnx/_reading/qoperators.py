@@ -49,17 +49,6 @@ def _gemm(w: Writer, *inputs: str) -> str:
     return w.quantized(result, scale, zero) if scale else result
 
 
-def _dynamic_quantize(w: Writer, x: str) -> list[str]:
-    nothing, scalar = w.constant(0), w.constant([], np.int64)
-    # The reshape tells inference that these are single numbers, even where x's rank is unknown.
-    least, most = (w("Reshape", w(kind, x), scalar) for kind in ("ReduceMin", "ReduceMax"))
-    low = w("Min", least, nothing)
-    span = w("Sub", w("Max", most, nothing), low)
-    scale = w("Where", w("Equal", span, nothing), w.constant(1), w("Div", span, w.constant(255)))
-    zero = w.quantized(w("Neg", low), scale, w.constant(0, np.uint8))
-    return [w.quantized(x, scale, zero), scale, zero]
-
-
 def _product_to_float(w: Writer, a: str, b: str, *others: str) -> str:
     a_scale, b_scale, a_zero, b_zero, bias = others
     sums = w("Cast", w("MatMulInteger", a, b, a_zero, b_zero), to=TensorProto.FLOAT)
@@ -68,8 +57,9 @@ def _product_to_float(w: Writer, a: str, b: str, *others: str) -> str:
 
 
 def _dynamic_product(w: Writer, x: str, b: str, b_scale: str, b_zero: str, bias: str) -> str:
-    a, a_scale, a_zero = _dynamic_quantize(w, x)
-    return _product_to_float(w, a, b, a_scale, b_scale, a_zero, b_zero, bias)
+    a = w("DynamicQuantizeLinear", x)
+    w.nodes[-1].output.extend([f"{a}/scale", f"{a}/zero"])
+    return _product_to_float(w, a, b, f"{a}/scale", b_scale, f"{a}/zero", b_zero, bias)
 
 
 def _dynamic_lstm(w: Writer, x: str, weight: str, recurrence: str, *others: str) -> list[str]:
@@ -142,6 +132,5 @@ QUANTIZED: Rules = {
     ),
     (MICROSOFT, "DynamicQuantizeMatMul"): Rule(_dynamic_product, "xxx..", 5),
     (MICROSOFT, "DynamicQuantizeLSTM"): Rule(_dynamic_lstm, "xxx.....xxxx", outputs=3),
-    ("", "DynamicQuantizeLinear"): Rule(_dynamic_quantize, "x", outputs=3),
     ("", "QLinearMatMul"): Rule(_binary, "x{8}", takes=_has_plain_scales),
 }

@@ -11,14 +11,16 @@ from registering import registered
 import opreg
 import opreg.testing
 from opreg.testing import reference
+from opreg_numba._conv.quantized import runs
 from opreg_numba._micro.gather_tile import TileVariant, multiply
 from opreg_numba._select.kernels import kernels_for
 from opreg_numba._target.cpu import CPUS
 from opreg_numba._target.dots import PLAIN_PAIRS
-from opreg_numba._target.types import INT32, UINT8, Types, Vectors
+from opreg_numba._target.types import FLOAT32, INT32, UINT8, Types, Vectors
 
 NAME = "QuantizedConvolution"
 INSTRUCTIONS = [(cpu, dot) for cpu in CPUS for dot in cpu.dots if dot.intrinsic]
+SATURATING = [(cpu, dot) for cpu in CPUS for dot in cpu.saturating]
 # Instructions for the same types have the same twin.
 TWINS = {(cpu.name, dot.source): (cpu, dot) for cpu, dot in INSTRUCTIONS}.values()
 # A kernel that fails to compile only warns, and another one then gives the right result.
@@ -99,6 +101,29 @@ def test_strips_inside_and_at_the_edges(row, kernel, window, dtype):
     for channels in (lanes, 2 * lanes + 1):
         given = layer((2, 6, 47, channels), (channels, *kernel, 1), dtype)
         check("row.strips", given, num_group=0, pad=2, **window)
+
+
+def check_dynamic(kernel, weight, **window):
+    random = np.random.default_rng(0)
+    given = {
+        "data": random.uniform(-1, 3, (2, 5, 6, 9)).astype(np.float32),
+        "weight": random.integers(-128, 128, weight, np.int8),
+        "weight_scale": random.uniform(-0.01, 0.01, weight[0]),
+        "bias": random.standard_normal(weight[0]),
+    }
+    given |= window | {"pad": 1, "layout": "channels_last", "activation": "relu6"}
+    result = opreg.nd.DynamicQuantizedConvolution(**given, backend=kernel)
+    expected = reference.dynamic_quantized_convolution(**given)
+    np.testing.assert_allclose(result, expected, atol=3e-6)
+
+
+def test_floats_are_rounded_to_each_instructions_operands(row):
+    check_dynamic("row.direct", (6, 3, 3, 3), num_group=3, data_dilate=(1, 2))
+
+
+def test_floats_are_rounded_for_depthwise_layers_and_winograd():
+    check_dynamic("numba.depthwise", (9, 3, 3, 1), num_group=9)
+    check_dynamic("numba.winograd", (5, 3, 3, 9))
 
 
 def test_winograd_tiles_inside_and_at_the_edges(row):
@@ -225,7 +250,7 @@ def test_this_machines_kernels_conform():
         opreg.testing.check("numba", operator=operator, cases=3)
 
 
-@pytest.mark.parametrize("instruction", INSTRUCTIONS, ids=label)
+@pytest.mark.parametrize("instruction", INSTRUCTIONS + SATURATING, ids=label)
 def test_each_instruction_is_in_the_code_for_its_cpu(instruction):
     cpu, dot = instruction
     llvm.initialize_all_targets()
@@ -237,7 +262,11 @@ def test_each_instruction_is_in_the_code_for_its_cpu(instruction):
         pytest.skip(f"this LLVM has no code generator for {triple}")
     machine = target.create_target_machine(features=",".join(f"+{each}" for each in dot.needs))
     vectors = Vectors(Types(dot.source, INT32, INT32, UINT8, dot), cpu.vector_bytes // 4)
-    module = llvm.parse_assembly(str(multiply._module("tile", TileVariant(vectors, 1, 1))))
+    routine, variant = multiply, TileVariant(vectors, 1, 1)
+    if dot.widener:
+        floats = vectors._replace(types=vectors.types._replace(output=FLOAT32))
+        routine, variant = runs._run_task, runs._Variant(floats, 1)
+    module = llvm.parse_assembly(str(routine._module("tile", variant)))
     module.triple = triple
     register = {64: "%zmm", 32: "%ymm", 16: ".4s"}[cpu.vector_bytes]
     lines = machine.emit_assembly(module).splitlines()

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from opreg.interop.onnx._passes.editing import each_node
 from opreg.interop.onnx._passes.fold_constants import fold_constants
 from opreg.interop.onnx._passes.quantized.conversions import cancel_conversions, unshare_dequantize
+from opreg.interop.onnx._passes.quantized.dynamic import fuse_dynamic_layers
 from opreg.interop.onnx._passes.quantized.fuse_layers import fuse_quantized_layers
 from opreg.interop.onnx._passes.quantized.weights import centre_integer_weights
 from opreg.interop.onnx._passes.remove_unused import remove_unused
@@ -25,6 +26,7 @@ def keep_in_bytes(model: ir.Model) -> None:
     """Run these passes, unless the model is a float one. Then fold the weights left over."""
     nodes = (node for node, _ in each_node(model))
     if any(is_a(node, "DequantizeLinear", "ConvInteger", "MatMulInteger") for node in nodes):
+        fuse_dynamic_layers(model)
         centre_integer_weights(model)
         cancel_conversions(model)
         remove_unused(model)

@@ -96,26 +96,31 @@ def by_phase(
     return Filters(numbers, *(np.resize(each, len(numbers)) for each in filters[1:]))
 
 
-@node_pass
-def centre_integer_weights(node: ir.Node, graph: ir.Graph) -> None:
-    """Take the zero points off the constant weights of ConvInteger and MatMulInteger.
-
-    These are the layers of a dynamically quantised model. The 8-bit kernels take centred weights.
-    """
+def integer_weight(node: ir.Node) -> tuple[Array, Array] | None:
+    """Return the weight and its zero points, of a ConvInteger or MatMulInteger that is a layer."""
     if not is_a(node, "ConvInteger", "MatMulInteger"):
-        return
-    weight, data_zero, weight_zero = (input_at(node, index) for index in (1, 2, 3))
+        return None
+    weight, weight_zero = input_at(node, 1), input_at(node, 3)
     weights, zeros = constant(weight), constant(weight_zero) if weight_zero else np.zeros(())
-    if weights is None or zeros is None or (data_zero and not is_one_number(data_zero)):
-        return
+    if weights is None or zeros is None:
+        return None
     is_product = node.op_type == "MatMulInteger"
     has_rank = weights.ndim == 2 if is_product else weights.ndim > 2
-    if not has_rank or weights.dtype not in (np.int8, np.uint8) or not weights.size:
+    if not has_rank or not is_bytes(weights) or not weights.size:
+        return None
+    fits = zeros.ndim <= 1 and zeros.size in (1, weights.shape[-is_product])
+    return (weights, zeros) if fits else None
+
+
+@node_pass
+def centre_integer_weights(node: ir.Node, graph: ir.Graph) -> None:
+    """Take the zero points off the weights of such layers, as `IntegerConvolution` wants them."""
+    found, data_zero = integer_weight(node), input_at(node, 2)
+    if found is None or (data_zero and not is_one_number(data_zero)):
         return
-    if zeros.ndim > 1 or zeros.size not in (1, weights.shape[-is_product]):
-        return
+    weights, zeros = found
     if zeros.any():
-        zeros = zeros if is_product else zeros.reshape(-1, *[1] * (weights.ndim - 1))
+        zeros = zeros if weights.ndim == 2 else zeros.reshape(-1, *[1] * (weights.ndim - 1))
         node.replace_input_with(1, constant_value(np.subtract(weights, zeros, dtype=np.int16)))
     node.domain = FUSED
     node.resize_inputs(3)
