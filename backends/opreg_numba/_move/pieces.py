@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from opreg.sizes import exceeds, largest, smallest
+from opreg.sizes import exceeds, largest, sizes_in, smallest
 from opreg_numba._runtime.boxes import balanced
 from opreg_numba._target.sizes import round_up
 
@@ -98,17 +98,22 @@ def interleaved(boxes: list[Box]) -> Iterator[list[Box]]:
         yield group
 
 
+def _is_shuffled(factor: int) -> bool:
+    """Each factor has its own code, which an open size would have to wait for."""
+    return not sizes_in(factor) and -1 <= factor <= MAX_SHUFFLED
+
+
 def _take_mover(axes: list[Axis]) -> tuple[str, int, Axis, Axis]:
     """Return a mover, its factor, its columns and its rows, and remove those two from `axes`."""
     last = axes.pop()
     if last.target == 1 and last.source == 1:
         return "runs", 0, last, axes.pop()
-    if last.target == 1 and last.size <= MAX_SHUFFLED and axes[-1][1:] == (1, last.size):
+    if last.target == 1 and _is_shuffled(last.size) and axes[-1][1:] == (1, last.size):
         return "interleave", last.size, axes.pop(), last
     # Where another axis runs along the source, both go in one tile, so each line is read once.
     along = next((place for place, axis in enumerate(axes) if abs(axis.source) == 1), -1)
     other = axes.pop(along if abs(last.source) > 1 else -1)
-    if last.target == 1 and -1 <= last.source <= MAX_SHUFFLED:
+    if last.target == 1 and _is_shuffled(last.source):
         return "pick", last.source, last, other
     if last.target == other.source == 1 and min(last.size, other.size) >= _MIN_TRANSPOSED:
         # The columns run along the planes, on whichever side the planes lie further apart.
