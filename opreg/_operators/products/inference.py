@@ -88,6 +88,19 @@ def typical_rows(problem: Problem) -> Problem:
     return restate(problem, inputs=inputs)
 
 
+def typical_product(problem: Problem) -> Problem:
+    """Round each of a MatMul's sizes, but for those that a bound input has too."""
+    inputs = {**problem.inputs}
+    kept = [0, *(size for name in problem.constants for size in inputs[name].shape)]
+    for name, spec in inputs.items():
+        shape = [int(n) if n in kept else size_class(n, _EXACT_ROWS) for n in spec.shape]
+        inputs[name] = TensorSpec(shape, spec.dtype)
+    try:
+        return restate(problem, inputs=inputs)
+    except ShapeError:  # it has more elements than an array may
+        return fixed(problem)
+
+
 def turned(items: Sequence[Any], is_turned: bool) -> tuple[Any, ...]:
     """Swap the last two items, if told to."""
     return (*items[:-2], items[-1], items[-2]) if is_turned else tuple(items)

@@ -89,6 +89,7 @@ MATMUL = Operator(
     case_guide=cases.MatMulGuide,
     chunking=chunking.matmul,
     resizable=["a", "b"],
+    typical=inference.typical_product,
 )
 
 

@@ -114,6 +114,15 @@ def test_new_sizes_of_a_transposed_layer_share_a_plan(planned, kernel):
     assert len(planned) <= 2
 
 
+def test_new_rows_for_a_bound_matrix_share_a_plan(planned):
+    [b] = random_arrays((24, 40))
+    layer = opreg.bind("MatMul", b=b)
+    for rows in range(70, 80):
+        [a] = random_arrays((2, rows, 24))
+        assert_close(layer(a), a.astype(float) @ b, f"{rows}")
+    assert len(planned) <= 2
+
+
 def test_a_narrow_image_keeps_its_height_open(planned):
     [weight], params = random_arrays((16, 1, 3, 3)), {"num_group": 16, "pad": 1}
     weight, params = np.moveaxis(weight, 1, -1), params | {"layout": "channels_last"}
@@ -151,3 +160,15 @@ def test_a_plugins_condition_is_asked_at_each_length(plug):
     for batch, length in [(1, 101), (1, 102), (1, 104), (1, 105), (2, 105), (1, 107)]:
         chosen = opreg.explain("Convolution", (batch, 1, length), (1, 1, 3)).chosen
         assert (chosen == "guest.odd") == (batch == 1 and length % 2 == 1)
+
+
+def test_an_interrupted_search_spoils_no_later_one(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    data, weight = random_arrays((1, 11, 9, 9), (13, 11, 2, 3))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr("opreg_numba._conv.common.estimate.on_threads", interrupt)
+        opreg.invoke("Convolution", data, weight, backend="numba.direct")
+    result = opreg.invoke("Convolution", data, weight, backend="numba.direct")
+    assert_close(result, reference.convolution(data, weight), "after an interrupt")
