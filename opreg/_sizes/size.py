@@ -114,6 +114,7 @@ class Size:
     __rshift__, __rrshift__ = _of_the_value(operator.rshift), _of_the_value(operator.rshift, True)
     __and__ = __rand__ = _of_the_value(operator.and_)
     __or__ = __ror__ = _of_the_value(operator.or_)
+    __xor__ = __rxor__ = _of_the_value(operator.xor)
     __hash__, __float__, __round__ = _of_the_value(hash), _of_the_value(float), _of_the_value(round)
     bit_length = _of_the_value(int.bit_length)
 
@@ -125,6 +126,12 @@ class Size:
 
     def __neg__(self) -> Any:
         return 0 - self
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __invert__(self) -> Any:
+        return -1 - self
 
     def __abs__(self) -> Any:
         return self if self >= 0 else -self
@@ -189,7 +196,7 @@ class Formulas:
         self._outcomes: dict[Hashable, Any] = {}
 
     def take(self, value: int, like: Any = None) -> Any:
-        """Add an input, and return a size for it. A value of 0 or 1, or below, stays as it is.
+        """Add an input, and return a size for it. A value of -1, 0 or 1 stays as it is.
 
         If it equals `like`, a number or a size, it is that from now on.
         """
@@ -200,8 +207,11 @@ class Formulas:
         size = self._new(slot, value, 1 << number, None)
         self._input_slots.add(slot)
         if like is None or present(like) != value:
-            like = size if _LEAST_OPEN <= value < _LARGEST_OPEN else value
-        if like is size:
+            like = size if _LEAST_OPEN <= abs(value) < _LARGEST_OPEN else value
+        if like is size and value < 0:  # such as the stride of a mirrored image
+            self._check(Code.IS_AT_MOST, size, -_LEAST_OPEN)
+            self._check(Code.IS_LESS, -_LARGEST_OPEN, size)
+        elif like is size:
             self._check(Code.IS_AT_MOST, _LEAST_OPEN, size)
             self._check(Code.IS_LESS, size, _LARGEST_OPEN)
             self._floors[slot] = _LEAST_OPEN
@@ -340,12 +350,16 @@ class Formulas:
             self._outcomes[key] = answer
         return answer
 
-    def fix(self, size: Size) -> None:
-        """Check that a size keeps its value."""
+    def narrow(self) -> None:
+        """Note that the plan is about to count on one value of something that may change."""
         if not self.may_fix and not self._is_closed:
             raise Fixing
-        self._check(Code.IS_EQUAL, size, size.value)
         self.has_fixed = True
+
+    def fix(self, size: Size) -> None:
+        """Check that a size keeps its value."""
+        self.narrow()
+        self._check(Code.IS_EQUAL, size, size.value)
         self._know(size)
 
     def _know(self, size: Size) -> None:

@@ -13,6 +13,7 @@ from onnx_peer import parsed, peer_of
 
 import opreg
 from opreg.interop.onnx import Session
+from opreg.interop.onnx._engine import program
 from opreg.testing import reference
 
 DRAWS = 3
@@ -223,15 +224,54 @@ def test_equal_layers_of_two_sizes_each_redo_their_own_doubtful_outputs():
         np.testing.assert_allclose(found, reference.convolution(data, weight), atol=1e-4)
 
 
-def test_a_node_that_needs_its_sizes_leaves_the_others_open(planned):
-    graph = """(float[1,8,H,W] x) => (float[] y) {
-        a = Conv(x, w)  b = Resize<mode = "linear">(a, , scales)  y = Conv(b, w)
-    }"""
-    session = Session(parsed(graph, w=IMAGE_CONSTANTS["w"], scales=np.float32([1, 1, 0.7, 0.7])))
-    session.run(None, {"x": floats(1, 8, 40, 41)})
-    before = planned()
-    assert session.run(None, {"x": floats(1, 8, 52, 42)})[0].shape == (1, 8, 33, 26)
-    assert planned() - before <= 2  # the two passes of the Resize
+@pytest.fixture
+def recorded(monkeypatch):
+    """List the number of nodes in each recording that is made."""
+    lengths, record = [], program.record
+
+    def counted(schedule, start, arrays):
+        lengths.append((recording := record(schedule, start, arrays)).stop - start)
+        return recording
+
+    monkeypatch.setattr(program, "record", counted)
+    return lengths
+
+
+IDIOM_CONSTANTS = {
+    **{"w": IMAGE_CONSTANTS["w"][..., :1, :1], "pads": IMAGE_CONSTANTS["pads"]},
+    **{"scales": np.float32([1, 1, 0.7, 1.1]), "sizes": ints(1, 8, 9, 70), "first": ints(0)},
+    **{"grid": floats(1, 8, 4, 4), "sides": np.float32([1, 8, 4, 4])},
+}
+FROM_SIZES = "s = Shape(a)  f = Cast<to = 1>(s)  q = Div(f, sides)  b = Resize(grid, , q)"
+# The CumSum runs outside the registry, so the width crosses from one recording to the next.
+ACROSS = """s = Shape<start = 3>(a)  u = Unsqueeze(s, first)  c = CumSum(a, first)
+    f = Cast<to = 1>(u)  b = Div(c, f)"""
+
+
+@pytest.mark.parametrize(
+    ("nodes", "again"),
+    [
+        ('b = Resize<mode = "linear">(a, , scales)', []),
+        ('b = Resize<mode = "cubic", antialias = 1>(a, , , sizes)', []),
+        ('b = Pad<mode = "reflect">(a, pads)', []),
+        (ACROSS, []),
+        (FROM_SIZES, [1]),
+    ],
+    ids=["rounded scales", "antialias", "mirror", "a matrix of sizes", "scales from sizes"],
+)
+def test_only_a_node_that_needs_its_sizes_is_planned_again(nodes, again, recorded, planned):
+    pytest.importorskip("onnxruntime")
+    graph = f"(float[1,8,H,W] x) => (float[] y) {{ a = Conv(x, w)  {nodes}  y = Conv(b, w) }}"
+    model = parsed(graph, **IDIOM_CONSTANTS)
+    session, peer = Session(model), peer_of(model)
+    session.run(None, {"x": floats(1, 8, 41, 43)})
+    for height, width in [(50, 44), (47, 50)]:
+        feeds, before = {"x": floats(1, 8, height, width)}, planned()
+        recorded.clear()
+        [found], [expected] = session.run(None, feeds), peer.run(None, feeds)
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+        assert recorded == again
+        assert planned() - before <= 2 * len(again)  # the two passes of the Resize
 
 
 def test_a_plugins_kernel_gets_plain_sizes_once_for_each(plug):

@@ -23,7 +23,7 @@ from opreg.interop.onnx._lowering.tensor import (
 from opreg.sizes import Formulas, sizes_in
 
 _LONGEST_SHAPE = 8
-# A number that steers an If goes on the tape with this added, since one below 2 would be fixed.
+# A number that steers an If goes on the tape with this added, since one from -1 to 1 would be fixed.
 _LIFT = 2**40
 _MAX_STEERING = 4  # inputs of one recording. Each may double the recordings that a model needs.
 
@@ -70,6 +70,11 @@ def _lifted(array: Any) -> list[int] | None:
 def looked_into(readings: list[Reading]) -> list[ir.Value]:
     """Return the values of which more than the shape counts."""
     return [each.value for each in readings if each.part is not _Part.SHAPE]
+
+
+def _are_numbers(array: Any) -> bool:
+    is_in_order: bool = array.ndim <= 1 or array.flags.c_contiguous
+    return array.dtype.kind == "i" and array.size <= MAX_NUMBERS and is_in_order
 
 
 def read(readings: list[Reading], arrays: Mapping[ir.Value, Any]) -> list[int] | None:
@@ -131,8 +136,10 @@ class Imports(dict[Buffer, Import]):
         if is_from_sizes and not sizes_in(shape) and array.size <= MAX_NUMBERS:
             # An earlier recording leaves a value read-only if it is the same at all its sizes.
             self.readings.append(Reading(value, _Part.STEADINESS, array.flags.writeable))
-            if array.dtype.kind == "i" or not array.flags.writeable:
+            if _are_numbers(array):
                 self.reveal(tensor.buffer)
+            elif not array.flags.writeable:
+                self._memorize(tensor.buffer)
         return tensor
 
     def for_steering(self, tensor: Tensor) -> Tensor:
@@ -160,11 +167,15 @@ class Imports(dict[Buffer, Import]):
         """Make an import's contents known, or open sizes if they are a few whole numbers."""
         if buffer not in self:
             raise Decline("an input that is computed from the data")
-        value, _, order = self[buffer]
-        array, count = self._arrays[value], int(buffer.size)
-        if array.dtype.kind == "i" and array.ndim <= 1 and count <= MAX_NUMBERS:
+        value, count = self[buffer].value, int(buffer.size)
+        if _are_numbers(array := self._arrays[value]):
             self.readings.append(Reading(value, _Part.NUMBERS, count))
             buffer.hold([*map(self._formulas.take, array.ravel().tolist())])
         else:
-            self.readings.append(Reading(value, _Part.BYTES, array.tobytes()))
-            buffer.known = np.array(array.transpose(order), order="C").ravel()
+            self._formulas.narrow()  # they may differ at each size, as a Resize's scales can
+            self._memorize(buffer)
+
+    def _memorize(self, buffer: Buffer) -> None:
+        value, _, order = self[buffer]
+        self.readings.append(Reading(value, _Part.BYTES, (array := self._arrays[value]).tobytes()))
+        buffer.known = np.array(array.transpose(order), order="C").ravel()

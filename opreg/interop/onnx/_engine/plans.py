@@ -29,6 +29,8 @@ _USUAL_LONG_SIZE = 2**16
 
 
 def usual_size(size: int) -> int:
+    if size < 0:
+        return -usual_size(-size)
     for limit, usual in _USUAL_SIZES:
         if size < limit:
             return size if size < 2 else usual

@@ -15,7 +15,7 @@ from opreg.interop.onnx._lowering.moving import surrounded
 from opreg.interop.onnx._lowering.recorder import Decline, Recorder, axes_in, integers
 from opreg.interop.onnx._lowering.table import lowers
 from opreg.interop.onnx._lowering.tensor import Tensor
-from opreg.sizes import sizes_in
+from opreg.sizes import exceeds, largest, sizes_in
 
 _MAX_LENGTH = 2**27  # of a resized axis, whose tables then take gigabytes
 _MOST_REPEATS, _LONGEST_REPEATED = 16, 2**16  # up to which float32 finds each nearest pixel
@@ -113,10 +113,18 @@ class _Filter(NamedTuple):
         far = a * (distance - 1) * np.minimum(distance - 2, 0) ** 2
         return np.where(distance <= 1, near, far)
 
-    def taps(self, places: Array, axis: _Axis) -> tuple[Array, Array]:
+    def radius(self, axis: _Axis) -> Any:
+        """Count the inputs that it weighs on each side of a place."""
+        own = 1 if self.cubic is None else 2
+        if not self.antialias:
+            return own
+        if axis.scale is None:
+            return largest(-(-own * axis.old // axis.new), own)
+        return math.ceil(own / min(axis.scale, 1.0))
+
+    def taps(self, places: Array, axis: _Axis, radius: int) -> tuple[Array, Array]:
         """Return the indices and the weights for `Resample`."""
         shrink = min(axis.scale, 1.0) if self.antialias else 1.0
-        radius = math.ceil((1 if self.cubic is None else 2) / shrink)
         indices = np.ceil(places)[:, None] + np.arange(-radius, radius)
         weights = self._weigh(np.abs(indices - places[:, None]) * shrink)
         inside = np.clip(indices, 0, axis.old - 1)
@@ -176,6 +184,12 @@ def _scaled(old: int, scale: float) -> int:
     top, bottom = float(scale).as_integer_ratio()
     if sizes_in(old) and old * top < 2**24:  # float32 does not round it
         return old * top // bottom
+    if sizes_in(old) and top < 2**24 and largest(old, -(-old * top // bottom)) <= _LONGEST_SINGLE:
+        # To round is to add half of the last of float32's 24 bits, which doubles with the product.
+        half: int = sum(
+            exceeds(old * top, 2**bit - 1) * 2 ** max(bit - 25, 0) for bit in range(24, 45)
+        )
+        return (old * top + half) // bottom
     return int(_single_precision(_Axis(old, 0, scale))(old * scale))
 
 
@@ -213,12 +227,12 @@ def _repeats_each(positions: Array, old: int) -> bool:
     return count > 0 and not rest and (np.arange(old) == positions.reshape(old, count).T).all()
 
 
-def _tables(method: _Method, dtype: Any, old: int, new: int, scale: float | None) -> list[Array]:
+def _tables(method: _Method, dtype: Any, radius: int, *sizes: Any) -> list[Array]:
     """Return the indices for an axis that is not cropped, and any weights."""
-    axis = _with_scale(old, new, scale)
+    axis = _with_scale(*sizes)
     if method.filter is None:
         return [_nearest(method, axis)]
-    indices, weights = method.filter.taps(_places_of(method.transform, axis), axis)
+    indices, weights = method.filter.taps(_places_of(method.transform, axis), axis, radius)
     return [indices, weights.astype(dtype)]
 
 
@@ -255,14 +269,16 @@ def _resized(recorder: Recorder, x: Tensor, axes: dict[int, _Axis], method: _Met
     counts, befores = [1] * x.ndim, [0] * x.ndim
     for number in shrinking + growing:
         axis = axes[number]
-        is_plain = method.transform != _CROP and not (method.filter and method.filter.antialias)
-        if is_plain and sizes_in(axis):
+        radius = method.filter.radius(axis) if method.filter else 0
+        if method.transform != _CROP and sizes_in(axis):
             if count := _repeats(method, axis):
                 counts[number] = count
                 continue
-            taps = () if method.filter is None else (2 if method.filter.cubic is None else 4,)
+            taps = (2 * radius,) if method.filter else ()
             specs = [((axis.new, *taps), dtype) for dtype in (np.dtype(np.int64), x.dtype)]
-            tables = recorder.derive(_tables, (method, x.dtype, *axis[:3]), specs[: 1 + len(taps)])
+            tables = recorder.derive(
+                _tables, (method, x.dtype, radius, *axis[:3]), specs[: 1 + len(taps)]
+            )
             x = resampled(recorder, x, number, *tables)
             continue
         old, new = int(axis.old), int(axis.new)
@@ -270,7 +286,8 @@ def _resized(recorder: Recorder, x: Tensor, axes: dict[int, _Axis], method: _Met
         inside = _inside(axis) if method.transform == _CROP else slice(0, None)
         befores[number] = inside.start
         if method.filter:
-            indices, weights = method.filter.taps(_places_of(method.transform, axis)[inside], axis)
+            places = _places_of(method.transform, axis)[inside]
+            indices, weights = method.filter.taps(places, axis, int(radius))
             x = resampled(
                 recorder, x, number, Tensor.of(indices), Tensor.of(weights.astype(x.dtype))
             )
