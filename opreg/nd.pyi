@@ -2148,6 +2148,11 @@ def Elementwise(
     result is rounded and saturated, and a NaN becomes the lowest value. So one pass can dequantise,
     compute and quantise.
 
+    If an input is int64, the program computes in int64 instead, which wraps around, as a result of
+    int32 does. It then takes no floats, and its functions are add, sub, mul, neg, abs, sign, max,
+            min, where, equal, less, less_equal, greater, greater_equal, floor_div.
+    The last rounds down, and gives 0 for a divisor of 0.
+
     A kernel finds the program already parsed: see `opreg.elementwise.Program`.
 
     Parameters
@@ -2170,7 +2175,7 @@ def Elementwise(
         What the program calls x7.
     program : str, optional
         The steps, with a semicolon between them.
-    to : {'int8', 'uint8', 'bool'}, optional
+    to : {'int8', 'uint8', 'bool', 'int32'}, optional
         The output's dtype, if no float.
     out : ndarray, optional
         Where to put the result. It may be strided or overlap an input.

@@ -485,6 +485,18 @@ def _attention(d):
     return [*(d.array([batch, *shape], values=values) for shape in shapes), d.maybe(mask)], named
 
 
+@draws("RotaryEmbedding")
+def _rotary_embedding(d):
+    (batch, heads, length), pairs, rest = d.shape(3, 3), d.between(1, 3), 2 * d.between(0, 1)
+    named = {"interleaved": d.maybe(0, 1), "rotary_embedding_dim": 2 * pairs if rest else None}
+    shape = [batch, heads, length, 2 * pairs + rest]
+    if d.chance():
+        shape, named["num_heads"] = [batch, length, heads * shape[3]], heads
+    positions = d.maybe(d.random.integers(0, 5, (batch, length)))
+    table = [batch, length, pairs] if positions is None else [5, pairs]
+    return [*(d.array(each, values="whole") for each in (shape, table, table)), positions], named
+
+
 @draws("Gather")
 def _gather(d):
     x = d.data(1)

@@ -13,6 +13,7 @@ from opreg.extend import Array
 from opreg_numpy._op import NumpyOp
 
 _PIECE_BYTES = 2**15
+_BYTES = ("int8", "uint8")
 
 
 def _special(name: str, x: Any, **options: Any) -> Any:
@@ -62,11 +63,11 @@ class Elementwise(opreg.Op):
     def __init__(self, problem: opreg.Problem) -> None:
         program = problem.params.program
         self._formula = program.formula
-        is_double = any(spec.dtype == np.float64 for spec in problem.inputs.values())
-        self._dtype = np.dtype(np.float64 if is_double else np.float32)
+        wide = (spec.dtype for spec in problem.inputs.values() if spec.dtype.itemsize == 8)
+        self._dtype = next(wide, np.dtype(np.float32))
         with np.errstate(over="ignore"):
             self._constants = list(np.array(program.constants, self._dtype))
-        self._limits = np.iinfo(problem.params.to) if problem.output.dtype.kind in "iu" else None
+        self._limits = np.iinfo(problem.params.to) if problem.params.to in _BYTES else None
         self.workspace = _PIECE_BYTES * (len(problem.inputs) + len(program.formula.steps) + 1)
 
     def compute(self, out: Array, *inputs: Array) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opreg
-from opreg._operators.elementwise.functions import FUNCTIONS
+from opreg._operators.elementwise.functions import FUNCTIONS, ON_FLOATS
 from opreg._operators.elementwise.reference import elementwise
 from opreg.elementwise import INPUTS, spell
 from opreg.testing import check
@@ -28,7 +28,7 @@ def hard_values(dtype):
 
 @BACKENDS
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", ON_FLOATS)
 def test_a_function_is_right_over_the_whole_range(name, dtype, backend):
     values, arity, limits = hard_values(dtype), FUNCTIONS[name].arity, np.finfo(dtype)
     arrays = [values] if arity == 1 else [values[:, None], values[::59], values[:7, None, None]]
@@ -107,8 +107,8 @@ def test_wrong_inputs_are_refused():
         run("v0 = add(x0, x1)", np.ones(2), np.ones(3))
     with pytest.raises(opreg.DTypeError, match="x1 2 float32"):
         run("v0 = add(x0, x1)", np.ones(2), np.ones(2, "float32"))
-    with pytest.raises(opreg.DTypeError, match="x0 2 int64"):
-        run("v0 = abs(x0)", np.ones(2, "int64"))
+    with pytest.raises(opreg.DTypeError, match="x0 2 uint64"):
+        run("v0 = abs(x0)", np.ones(2, "uint64"))
     with pytest.raises(opreg.DTypeError, match="int8 is computed from float32"):
         run("v0 = abs(x0)", np.ones(2), to="int8")
     with pytest.raises(opreg.ParamError, match="the input x1 is missing"):

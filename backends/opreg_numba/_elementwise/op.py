@@ -26,15 +26,20 @@ from opreg_numba._elementwise.routines import (
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout, all_or_one
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import round_up, times
-from opreg_numba._target.types import Vectors
+from opreg_numba._target.types import FLOAT32, FLOAT64, INT64, Vectors
 
 # A look-up of one byte at a time costs about as much as this many steps on vectors.
 _STEPS_PER_LOOK_UP = 8
 
 
 def _vectors(problem: Problem, cpu: Cpu) -> Vectors:
-    is_double = any(spec.dtype == np.float64 for spec in problem.inputs.values())
-    return Vectors.of(cpu, np.dtype(np.float64 if is_double else np.float32))
+    """The lanes hold every input exactly, or else as the output will, and are as wide as any."""
+    dtypes, output = [spec.dtype for spec in problem.inputs.values()], problem.output.dtype
+    is_wide = any(each.itemsize == 8 for each in (*dtypes, output))
+    is_whole = is_wide or (problem.operator == "Cast" and output.kind in "iu")
+    if is_whole and all(each.kind in "biu" for each in dtypes):
+        return Vectors.carrying(cpu, INT64)
+    return Vectors.carrying(cpu, FLOAT64 if is_wide else FLOAT32)
 
 
 def _blocks_job(problem: Problem, cpu: Cpu, code: int, numbers: NDArray[Any]) -> Job:
@@ -60,7 +65,8 @@ def _job(
     with np.errstate(over="ignore"):
         numbers[: len(constants)] = constants
     output, *inputs = (dtype_name(spec.dtype) for spec in specs)
-    code = sweep.compile(Sweep(vectors, formula, tuple(inputs), output, len(constants)))
+    saturates = problem.operator == "Elementwise" and output in ("int8", "uint8")
+    code = sweep.compile(Sweep(vectors, formula, tuple(inputs), output, len(constants), saturates))
     return _blocks_job(problem, cpu, code, numbers)
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from opreg_numba._elementwise import integer_math
 from opreg_numba._elementwise.plan import Blocks, Operand
-from opreg_numba._jit.integers import converted, looked_up, rounded_to_bytes
+from opreg_numba._jit.integers import cast, converted, looked_up, rounded_to_bytes
 from opreg_numba._jit.ir import (
     Int,
     Pointer,
@@ -13,6 +14,7 @@ from opreg_numba._jit.ir import (
     Words,
     branches,
     call,
+    either,
     loop,
     maximum,
     minimum,
@@ -27,14 +29,26 @@ from opreg_numba._micro.copies import fill
 from opreg_numba._runtime.launch import SCRATCH_HEADER_WORDS
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.features import target_features
-from opreg_numba._target.types import FLOAT32, FLOAT64, INT8, INT32, UINT8, Element, Vectors
+from opreg_numba._target.types import (
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    UINT8,
+    UINT16,
+    Element,
+    Vectors,
+)
 
 # For each input, the scratch's header notes from where it was last expanded, and to what length.
 _MAX_INPUTS = SCRATCH_HEADER_WORDS // 2
 _ALIGNED_FROM = 16  # vectors, as aligning a run computes one more
 _PERMUTED = 64  # the bytes that one permutation looks up
 # The lanes that hold each dtype in memory.
-_STORED = {each.name: each for each in (FLOAT32, FLOAT64, INT8, UINT8, INT32)} | {"bool": UINT8}
+_STORED = {e.name: e for e in (FLOAT32, FLOAT64, INT8, UINT8, INT16, UINT16, INT32, INT64)}
+_STORED["bool"] = UINT8
 
 
 class Sweep(NamedTuple):
@@ -43,6 +57,7 @@ class Sweep(NamedTuple):
     Attributes:
         formula: `formula(xp, inputs, constants)`. Its repr names it in the cache of machine code.
         inputs, output: The names of their dtypes.
+        saturates: Whether a result of bytes is rounded and saturated, where a cast cuts it.
     """
 
     vectors: Vectors
@@ -50,6 +65,7 @@ class Sweep(NamedTuple):
     inputs: tuple[str, ...]
     output: str
     constants: int
+    saturates: bool
 
     def stored(self, dtype: str) -> Element:
         return _STORED.get(dtype) or self.vectors.narrow(dtype)
@@ -72,14 +88,19 @@ class Work(NamedTuple):
 
 def _read(variant: Sweep, source: Pointer, dtype: str) -> Vector:
     values, stored = source.load(variant.vectors.lanes), variant.stored(dtype)
-    return values if stored.is_narrow else converted(values, stored, variant.vectors.element)
+    return converted(values, FLOAT32 if stored.is_narrow else stored, variant.vectors.element)
 
 
 def _as_output(variant: Sweep, result: Vector) -> Vector:
-    stored = variant.stored(variant.output)
+    stored, own = variant.stored(variant.output), variant.vectors.element
     if variant.output == "bool":
-        result = vector_math.where(result.compare("==", 0), 0, result.like(1)).converted(FLOAT32)
-    return rounded_to_bytes(result, stored == INT8) if stored.itemsize == 1 else result
+        zeros = result.like(0).bits().converted(UINT8)
+        return either(result.compare("==", 0), zeros, zeros.like(1))
+    if variant.saturates:
+        return rounded_to_bytes(result, stored == INT8)
+    if stored.is_float or stored.is_narrow:
+        return converted(result, own, FLOAT32 if stored.is_narrow else stored)
+    return cast(result, stored) if own.is_float else result.converted(stored)
 
 
 @Routine
@@ -91,14 +112,13 @@ def sweep(variant: Sweep, output: Int, sources: Words, numbers: Pointer, length:
         (Pointer.at(sources[at], variant.stored(x)), x) for at, x in enumerate(variant.inputs)
     ]
     constants = [(numbers + index).broadcast(lanes) for index in range(variant.constants)]
+    xp = vector_math if variant.vectors.element.is_float else integer_math
     # The first overlaps too, so that the stores between the two never straddle cache lines.
     misalignment = output // stored.itemsize % lanes
     for first in loop(0 - select(length > _ALIGNED_FROM * lanes, misalignment, 0), length, lanes):
         offset = minimum(maximum(first, 0), length - lanes)
         inputs = [_read(variant, start + offset, dtype) for start, dtype in starts]
-        (target + offset).store(
-            _as_output(variant, variant.formula(vector_math, inputs, constants))
-        )
+        (target + offset).store(_as_output(variant, variant.formula(xp, inputs, constants)))
 
 
 class Lookup(NamedTuple):

@@ -39,11 +39,14 @@ _PLAIN_BITS = when.that(
 )
 _NARROW = ("float16", "bfloat16")
 _FLOATS_OR_BYTES = when.dtype(*_DTYPES, *_NARROW, "int8", "uint8")
-_NARROW_CAST = (when.dtype("float32") & when.data_dtype(*_NARROW)) | (
-    when.dtype(*_NARROW) & when.data_dtype("float32")
+_WHOLE = ("bool", "int8", "uint8", "int16", "uint16", "int32", "int64")
+_CASTABLE = (*_WHOLE, "float32", *_NARROW)
+# From float64 to 16 bits would round twice.
+_CASTS = (when.data_dtype(*_CASTABLE) & when.dtype(*_CASTABLE, "float64")) | (
+    when.data_dtype("float64") & when.dtype(*_WHOLE, *_DTYPES)
 )
 _ANY_FLOATS = when.dtype(*_DTYPES, *_NARROW)
-_ELEMENTS = when.dtype(*_DTYPES, *_NARROW, "int8", "uint8", "bool")
+_ELEMENTS = when.dtype(*_DTYPES, *_NARROW, "int8", "uint8", "int32", "int64", "bool")
 _UNBLENDED = _PLAIN_BITS & when.weights(False)
 _REQUIRES = [when.rank(max=MAX_RANK), when.layout()]
 _BOUND_NARROW = when.dtype(*_NARROW) & when.that(
@@ -84,7 +87,7 @@ _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
     "Activation": ("activation", "_elementwise.op:activation_op", [_ANY_FLOATS, when.slope()]),
     "Pooling": ("pool", "_pool.op:pooling_op", [_FLOATS_OR_BYTES, *limits.CONDITIONS]),
     "PoolingBackward": ("pool", "_pool.op:gradient_op", [_FLOATS, *limits.GRADIENT_CONDITIONS]),
-    "Cast": ("cast", "_elementwise.op:cast_op", [_NARROW_CAST]),
+    "Cast": ("cast", "_elementwise.op:cast_op", [_CASTS]),
     "Assemble": ("assemble", "_move.assemble:assemble_op", [_PLAIN_BITS]),
     "Resample": ("resample", "_move.resample:resample_op", [_FLOATS | _UNBLENDED]),
     "LayerNorm": ("normalize", "_reduction.op:normalize_op", [_ANY_FLOATS]),

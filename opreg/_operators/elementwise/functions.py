@@ -22,7 +22,7 @@ def _from_namespace(name: str, arity: int = 1) -> Function:
 
 
 def _comparison(test: Callable[[Any, Any, Any], Any]) -> Function:
-    return Function(2, lambda xp, a, b: xp.where(test(xp, a, b), xp.ones_like(a), 0.0))
+    return Function(2, lambda xp, a, b: xp.where(test(xp, a, b), xp.ones_like(a), 0))
 
 
 def _activation(activation: Activation) -> Function:
@@ -43,6 +43,7 @@ FUNCTIONS: Mapping[str, Function] = {
     "sub": Function(2, lambda xp, a, b: a - b),
     "mul": Function(2, lambda xp, a, b: a * b),
     "div": Function(2, lambda xp, a, b: a / b),
+    "floor_div": _from_namespace("floor_divide", 2),
     "neg": Function(1, lambda xp, x: -x),
     "abs": Function(1, lambda xp, x: abs(x)),
     "reciprocal": Function(1, lambda xp, x: 1.0 / x),
@@ -57,8 +58,14 @@ FUNCTIONS: Mapping[str, Function] = {
     "greater": _comparison(lambda xp, a, b: a > b),
     "greater_equal": _comparison(lambda xp, a, b: a >= b),
     "equal": _comparison(lambda xp, a, b: xp.equal(a, b)),
-    "where": Function(3, lambda xp, test, yes, no: xp.where(xp.equal(test, 0.0), no, yes)),
+    "where": Function(3, lambda xp, test, yes, no: xp.where(xp.equal(test, 0), no, yes)),
     "elu": Function(2, lambda xp, x, alpha: xp.where(x < 0.0, alpha * xp.expm1(x), x)),
     "mish": Function(1, _mish),
     **{name: _activation(activation) for name, activation in ACT_TYPES.items()},
 }
+
+_FOR_BOTH = ("add", "sub", "mul", "neg", "abs", "sign", "max", "min", "where", "equal")
+_ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
+# Those that a program of each kind may call.
+ON_INTEGERS = (*_FOR_BOTH, *_ORDERINGS, "floor_div")
+ON_FLOATS = tuple(name for name in FUNCTIONS if name != "floor_div")

@@ -1,11 +1,14 @@
 """Infers the shapes and dtypes of the operators that work element by element."""
 
+from collections.abc import Sequence
+
 from opreg import DTypeError, ParamError, ShapeError, TensorSpec
 from opreg._operators.common.activation_table import ACT_TYPES
 from opreg._operators.common.activations import SPECIAL_FUNCTIONS, settle_activation
 from opreg._operators.common.dtypes import FLOATS, INTEGERS, require_dtype
 from opreg._operators.common.inference import Inputs, Params, broadcast
-from opreg._operators.elementwise.program import INPUTS, parse
+from opreg._operators.elementwise.functions import ON_FLOATS, ON_INTEGERS
+from opreg._operators.elementwise.program import EXACT_NUMBERS, INPUTS, Program, parse
 from opreg.extend import dtype_name
 
 BYTES = ("int8", "uint8")
@@ -27,8 +30,33 @@ def _listed(inputs: Inputs) -> str:
     return ", ".join(f"{name} {spec}" for name, spec in inputs.items())
 
 
-def _output_dtype(inputs: Inputs, to: str | None) -> str | None:
+def _check_calls(program: Program, allowed: Sequence[str], kind: str) -> None:
+    for function, _ in program.formula.steps:
+        if function not in allowed:
+            raise ParamError(f"program calls {function}, which does not take {kind}")
+
+
+def _integer_dtype(inputs: Inputs, given: set[str], program: Program, to: str | None) -> str:
+    if not given.issubset(("bool", "int64", *READ_AS_FLOAT)) or to in BYTES:
+        raise DTypeError(
+            "with int64, the inputs are bool, int8, uint8, int32 or int64, and the result is "
+            f"bool, int32 or int64; got {_listed(inputs)}"
+        )
+    _check_calls(program, ON_INTEGERS, "integers")
+    for number in program.constants:
+        if not (abs(number) < EXACT_NUMBERS and number.is_integer()):
+            raise ParamError(f"a program on integers takes whole numbers under 2**53, got {number}")
+    return to or "int64"
+
+
+def _output_dtype(inputs: Inputs, program: Program, to: str | None) -> str | None:
     given = {dtype_name(spec.dtype) for spec in inputs.values() if spec.dtype is not None}
+    if "int64" in given:
+        return _integer_dtype(inputs, given, program, to)
+    if "x0" in inputs and all(spec.dtype is not None for spec in inputs.values()):
+        _check_calls(program, ON_FLOATS, "floats")
+        if to == "int32":
+            raise DTypeError(f"a result of int32 is computed from int64; got {_listed(inputs)}")
     names = {"float32" if name in READ_AS_FLOAT else name for name in given - {"bool"}}
     if len(names) > 1 or not names.issubset(FLOATS):
         raise DTypeError(f"the inputs must share one of {', '.join(FLOATS)}; got {_listed(inputs)}")
@@ -41,7 +69,7 @@ def infer_elementwise(inputs: Inputs, params: Params) -> TensorSpec:
     if params["program"] is None:
         raise ParamError("needs a program, such as 'v0 = add(x0, x1)'")
     program = params["program"] = parse(params["program"])
-    dtype = _output_dtype(inputs, params["to"])
+    dtype = _output_dtype(inputs, program, params["to"])
     if "x0" not in inputs:  # as when the others are being bound
         return TensorSpec(None, dtype)
     if missing := program.inputs.union(INPUTS[: len(inputs)]) - inputs.keys():

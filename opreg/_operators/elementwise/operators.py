@@ -5,12 +5,12 @@ from opreg._operators.common.activations import ACT_TYPE, SLOPE, SPECIAL_FUNCTIO
 from opreg._operators.common.dtypes import named_dtype
 from opreg._operators.common.reference import activation
 from opreg._operators.elementwise import cases, gradients, inference, reference
-from opreg._operators.elementwise.functions import FUNCTIONS
+from opreg._operators.elementwise.functions import ON_FLOATS, ON_INTEGERS
 from opreg._operators.elementwise.inference import CAST_DTYPES
 from opreg._operators.elementwise.program import INPUTS
 from opreg.chunking import follow_data
 
-_RESULTS = (*inference.BYTES, "bool")
+_RESULTS = (*inference.BYTES, "bool", "int32")
 _INTEGERS = ", ".join(inference.READ_AS_FLOAT)
 _DATA = Input("data", "An array of any shape.")
 
@@ -46,7 +46,7 @@ ELEMENTWISE = Operator(
     A program is a list of steps, named v0, v1 and so on in order, and the last is the result. Each
     step calls one function on inputs (x0 to x7), earlier steps or numbers.
 
-    The functions are {", ".join(FUNCTIONS)}.
+    The functions are {", ".join(ON_FLOATS)}.
 
     A comparison gives 0 or 1, `where` tests for nonzero, `max` and `min` keep a NaN, and `round`
     takes a tie to the even side. The second argument of `leaky_relu` and `elu` is their factor.
@@ -55,6 +55,10 @@ ELEMENTWISE = Operator(
     An input of {_INTEGERS} is read as float32, and one of bool as 0 or 1. For bytes, the
     result is rounded and saturated, and a NaN becomes the lowest value. So one pass can dequantise,
     compute and quantise.
+
+    If an input is int64, the program computes in int64 instead, which wraps around, as a result of
+    int32 does. It then takes no floats, and its functions are {", ".join(ON_INTEGERS)}.
+    The last rounds down, and gives 0 for a divisor of 0.
 
     A kernel finds the program already parsed: see `opreg.elementwise.Program`.
 

@@ -15,6 +15,7 @@ from opreg.extend import brief, suggestion
 
 INPUTS = tuple(f"x{index}" for index in range(8))
 MAX_STEPS = 128
+EXACT_NUMBERS = 2**53  # a program's numbers are read as float64, which holds the integers below
 _MAX_CHARACTERS = 128 * MAX_STEPS
 
 _STEP = re.compile(r"(\w+) *= *(\w+)\(([^()]*)\)", re.ASCII)

@@ -14,6 +14,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
+    "floor_div": np.floor_divide,
     "neg": np.negative,
     "max": np.maximum,
     "min": np.minimum,
@@ -32,13 +33,14 @@ def _apply(function: str, *arguments: Any) -> Any:
 
 def elementwise(*inputs: NDArray[Any], program: str, to: str | None = None) -> NDArray[Any]:
     arrays = np.broadcast_arrays(*inputs)
-    values = {f"x{index}": array.astype(np.float64) for index, array in enumerate(arrays)}
+    kind: Any = np.int64 if any(array.dtype == np.int64 for array in arrays) else np.float64
+    values = {f"x{index}": array.astype(kind) for index, array in enumerate(arrays)}
     for statement in program.split(";"):
         name, function, *words = re.findall(r"[^\s=(),]+", statement)
-        arguments = [values[word] if word in values else np.float64(word) for word in words]
-        values[name] = np.full(arrays[0].shape, _apply(function, *arguments), np.float64)
-    if to is None:
-        return values[name]
+        arguments = [values[word] if word in values else kind(float(word)) for word in words]
+        values[name] = np.full(arrays[0].shape, _apply(function, *arguments), kind)
+    if to in (None, "int32"):
+        return np.asarray(values[name], to)
     if to == "bool":
         return np.asarray(values[name] != 0)
     limits = np.iinfo(to)

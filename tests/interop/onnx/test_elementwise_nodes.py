@@ -148,13 +148,6 @@ def test_arithmetic_on_sizes_costs_no_step():
     assert operators(problems) == ["Assemble"]
 
 
-def test_integers_run_outside_the_registry_and_stay_exact():
-    x = np.array([2**62 + 1, -7])
-    session = Session(build("a = Abs(x); y = Sub(a, one)", {"x": x}, one=np.int64(1)))
-    assert session.run(None, {"x": x})[0].tolist() == [2**62, 6]
-    assert "inputs of int64" in str(session.explain(x=x))
-
-
 def test_shapes_that_do_not_broadcast_name_their_node():
     feeds = {"x": X, "s": floats(7)}
     with pytest.raises(opreg.ShapeError, match=r"Add node 'y': the shapes .* and \(7,\) do not"):

@@ -35,7 +35,7 @@ def result_of(model, **feeds):
 def test_neighbours_go_together_and_operators_stay():
     model = parsed(
         f"""{ONE} {{
-            a = MatMul(x, w)  b = com.microsoft.FastGelu(a)  c = Reshape(b, s)  d = Tan(c)
+            a = MatMul(x, w)  b = com.microsoft.Trilu(a)  c = Reshape(b, s)  d = Tan(c)
             e = Relu(d)  f = Mul(e, e)  y, i = TopK(f, k)
         }}""",
         w=floats(32, 64) / 16,
@@ -43,7 +43,7 @@ def test_neighbours_go_together_and_operators_stay():
         k=[3],
     )
     session = compared(model, {"x": X}, {"x": X[:1]}, {"x": X[:0]})
-    assert runners(session, {"x": X}) == [(RUNTIME, "FastGelu+Reshape+Tan"), (RUNTIME, "TopK")]
+    assert runners(session, {"x": X}) == [(RUNTIME, "Trilu+Reshape+Tan"), (RUNTIME, "TopK")]
     assert (("Relu", "e"), ("Mul", "f")) in [row.nodes for row in session.explain(x=X)]
     assert_same(
         pickle.loads(pickle.dumps(session)).run(None, {"x": X}), session.run(None, {"x": X})
@@ -55,17 +55,17 @@ def test_neighbours_go_together_and_operators_stay():
 
 
 def test_its_own_nodes_of_the_standard_domain_run():
-    nodes = "y = SimplifiedLayerNormalization<axis = -1, epsilon = 0.1>(x, s)"
+    nodes = "y, spread = SimplifiedLayerNormalization<axis = -1, epsilon = 0.1>(x, s)"
     compared(parsed(f"{ONE} {{ {nodes} }}", 14, s=floats(32)), {"x": X})
 
 
 def test_a_node_in_a_branch_or_a_function_runs():
-    branch = "g () => (float[] t) { t = com.microsoft.BiasGelu(a, b) }"
+    branch = "g () => (float[] t) { t = com.microsoft.CDist(a, b) }"
     nodes = f"a = local.F(x)  y = If<then_branch = {branch}, else_branch = {branch}>(yes)"
     body = '<domain: "local", opset_import: ["" : 11]> F (u) => (v) { v = Hardmax(u) }'
-    model = parsed(f"{ONE} {{ {nodes} }} {body}", b=floats(32), yes=True)
+    model = parsed(f"{ONE} {{ {nodes} }} {body}", b=floats(2, 32), yes=True)
     a = np.eye(32, dtype="f")[X.argmax(1)]
-    plain = parsed(f"{ONE} {{ y = com.microsoft.BiasGelu(x, b) }}", b=floats(32))
+    plain = parsed(f"{ONE} {{ y = com.microsoft.CDist(x, b) }}", b=floats(2, 32))
     assert_same(result_of(model, x=X), peer_of(plain).run(None, {"x": a})[0])
 
 
@@ -91,8 +91,8 @@ def test_the_subgraph_of_one_of_its_nodes_reaches_it_unchanged(plug):
 
 
 def test_a_node_whose_types_only_a_run_tells_runs():
-    nodes = 'a = opreg.Activation<act_type = "relu">(x)  b = Tan(a)  y = com.microsoft.Gelu(b)'
-    plain = "a = Relu(x)  b = Tan(a)  y = com.microsoft.Gelu(b)"
+    nodes = 'a = opreg.Activation<act_type = "relu">(x)  b = Tan(a)  y = com.microsoft.Trilu(b)'
+    plain = "a = Relu(x)  b = Tan(a)  y = com.microsoft.Trilu(b)"
     wanted = peer_of(parsed(f"{ONE} {{ {plain} }}")).run(None, {"x": X})
     assert_same([result_of(parsed(f"{ONE} {{ {nodes} }}"), x=X)], wanted)
 
@@ -331,8 +331,8 @@ def test_an_error_names_the_node_among_its_neighbours_and_prints_nothing(capfd):
 def saved(tmp_path):
     models = {
         "own": "a = Relu(x)  s = Shape(a)  t = Mul(s, s)  c = CumSum(a, k)  y = Reshape(c, s)",
-        "other": "a = Tan(x)  b = Relu(a)  c = com.microsoft.Gelu(b)  y = Det(c)",
-        "threaded": "a = com.microsoft.FusedMatMul(x, x)  y = Relu(a)",
+        "other": "a = Tan(x)  b = Relu(a)  c = com.microsoft.Trilu(b)  y = Det(c)",
+        "threaded": "a = com.microsoft.Trilu(x)  y = Relu(a)",
     }
     for name, nodes in models.items():
         onnx.save(parsed(f"{ONE} {{ {nodes} }}", k=0), tmp_path / f"{name}.onnx")
@@ -364,7 +364,7 @@ def test_it_is_imported_only_if_needed_and_without_telemetry(saved):
     """
     done = processes.run(script, cwd=saved, OPREG_BACKEND="numpy")
     processes.assert_quiet_success(done)
-    assert all(word in done.stdout for word in ("pip install onnxruntime", "Tan", "Gelu", "Det"))
+    assert all(word in done.stdout for word in ("pip install onnxruntime", "Tan", "Trilu", "Det"))
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads as Linux does")
@@ -381,9 +381,9 @@ def test_it_keeps_to_the_sessions_threads_and_a_forked_child_runs_and_ends(saved
                 sessions.append(Session("threaded.onnx"))
             counts.append(len(os.listdir("/proc/self/task")))
         assert np.diff(counts).tolist() == [0, 2]
-        assert sessions[2].run(None, feeds)[0].min() == 200
+        assert sessions[2].run(None, feeds)[0].sum() == 20100
         if not os.fork():
-            sys.exit(int(sessions.pop().run(None, feeds)[0].min() != 200))
+            sys.exit(int(sessions.pop().run(None, feeds)[0].sum() != 20100))
         assert os.wait()[1] == 0
     """
     processes.assert_quiet_success(processes.run(script, cwd=saved, OPREG_BACKEND="numpy"))

@@ -12,6 +12,7 @@ from opreg.interop.onnx import Session
 X = floats(2, 3, 4, 5)
 INTS = np.int64([[7, -7, 6, -1], [0, 2**62 + 1, -9, 5]])
 NORMS = {"s": floats(3), "b": floats(3) + 1, "m": floats(3) - 1, "v": floats(3) ** 2}
+BYTES = np.uint8([0, 1, 200])
 
 
 def model_of(lines, feeds, opset=19, outputs="y", **constants):
@@ -32,9 +33,9 @@ def fed_and_folded(line, x, opset=19, outputs="y", **constants):
         ("y = Div(x, k)", INTS, {"k": [2, 2, -4, 3]}),
         ("y = Mod(x, k)", INTS, {"k": [2, 2, -4, 3]}),
         ("y = Mod<fmod = 1>(x, k)", INTS[:1], {"k": [2, 2, -4, 3]}),
-        ("y = Max(x, k, k)", INTS[:1], {"k": 1}),
-        ('y = Clip(x, "", k)', INTS[:1], {"k": 1}),
-        ("c = Less(x, k); y = Where(c, x, k)", INTS, {"k": 1}),
+        ("y = Max(x, k, k)", BYTES, {"k": np.uint8(1)}),
+        ('y = Clip(x, "", k)', BYTES, {"k": np.uint8(1)}),
+        ("c = Less(x, k); y = Where(c, x, k)", BYTES, {"k": np.uint8(1)}),
         ("y = CumSum<exclusive = 1, reverse = 1>(x, k)", X, {"k": -2}),
         ("y = GatherElements<axis = 1>(x, k)", INTS, {"k": [[-1, 0, 0]]}),
         ("y = GatherND<batch_dims = 1>(x, k)", X, {"k": [[[2, -1]], [[0, 1]]]}),

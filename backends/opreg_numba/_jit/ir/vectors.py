@@ -141,10 +141,14 @@ class Vector:
     __rmul__ = __mul__
 
     def __neg__(self) -> "Vector":
-        return Vector(builder().fneg(self.ir))
+        return 0 - self if self._is_integer else Vector(builder().fneg(self.ir))
 
     def __abs__(self) -> "Vector":
-        return self.intrinsic("fabs")
+        return either(self < 0, -self, self) if self._is_integer else self.intrinsic("fabs")
+
+    def quotient(self, divisor: "Vector") -> "Vector":
+        """Divide signed integers, and cut toward zero."""
+        return self._combined("sdiv", divisor)
 
     def compare(self, relation: str, other: "Lanes") -> Mask:
         """Test "<", "==" or the like in each lane. It is false for a NaN."""

@@ -21,11 +21,13 @@ from opreg.interop.onnx._lowering import (  # noqa: F401 (each fills the table)
     layers,
     moving,
     normalizing,
+    optimised_attention,
     pooling,
     quantized,
     recurrent,
     reducing,
     resizing,
+    rotary,
     spelt_attention,
     views,
 )

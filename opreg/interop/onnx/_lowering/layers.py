@@ -77,7 +77,7 @@ def _convolution(
 
 
 @lowers("MatMul", domain=FUSED)
-def _by_one_matrix(
+def by_one_matrix(
     recorder: Recorder,
     node: ir.Node,
     data: Tensor,
@@ -112,7 +112,7 @@ def matmul(recorder: Recorder, a: Tensor, b: Tensor) -> Tensor:
     if not (a.ndim and b.ndim):
         raise ShapeError(f"cannot multiply shape {a.shape} by {b.shape}")
     if b.ndim == 2 and b.size and b.is_known:
-        return _by_one_matrix(recorder, recorder.node, a, b)
+        return by_one_matrix(recorder, recorder.node, a, b)
     left = a if a.ndim > 1 else recorder.reshape(a, (1, a.size))
     right = b if b.ndim > 1 else recorder.reshape(b, (b.size, 1))
     *batch, rows, columns = product_shape(left, right)

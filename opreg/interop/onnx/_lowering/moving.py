@@ -265,8 +265,11 @@ def _check_range(indices: Array, size: int) -> None:
 # It picks from a known input itself, since exporters read every size with it.
 @lowers("Gather", makes_views=True)
 def _gather(recorder: Recorder, node: ir.Node, x: Tensor, indices: Tensor) -> Tensor:
+    return gathered(recorder, x, axis_in(node.attributes.get_int("axis", 0), x.ndim), indices)
+
+
+def gathered(recorder: Recorder, x: Tensor, axis: int, indices: Tensor) -> Tensor:
     """It is a view where the indices are known and evenly spaced, and otherwise a `Resample`."""
-    axis = axis_in(node.attributes.get_int("axis", 0), x.ndim)
     size, known = x.shape[axis], indices.value
     if indices.dtype.kind != "i":
         raise DTypeError(f"indices takes signed integers, got {indices.dtype}")

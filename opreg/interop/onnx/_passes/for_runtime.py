@@ -49,7 +49,8 @@ def spread_types(model: ir.Model) -> None:
     With dtypes, later nodes can be fused, and one that nothing can run is refused at once.
     """
     nodes = [node for node, _ in each_node(model) if node.domain != DOMAIN]
-    if all(onnx.defs.has(node.op_type, node.domain) for node in nodes):
+    foreign = (node for node in nodes if not onnx.defs.has(node.op_type, node.domain))
+    if all(is_typed(value) for node in foreign for value in node.outputs if value.name):
         return
     with suppress(Unsupported):  # without ONNX Runtime, the nodes are refused later, by name
         for node in nodes:

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,8 @@ from opreg.extend import brief, registry, suggestion
 from opreg.interop.onnx._reading import StoredModel, flattened
 from opreg.interop.onnx._reading.functions import OTHER_OPSET, own_opset
 from opreg.interop.onnx._reading.graphs import DOMAIN, FOR_RUNTIME, FUSED, subgraphs
+from opreg.interop.onnx._reading.inference import give_types, take_types, with_types
+from opreg.interop.onnx._reading.optimised import OPTIMISED
 from opreg.interop.onnx._reading.protos import (
     ModelError,
     graphs_in,
@@ -136,52 +137,6 @@ def _settle_constants(graph: onnx.GraphProto, overridden: Collection[str]) -> No
             del graph.node[index]
 
 
-def _forget_stored_types(graph: onnx.GraphProto) -> None:
-    """Keep only what inference cannot find. Editing a model often leaves the rest out of date."""
-    unknown = (node for node in graph.node[:] if node.domain or not onnx.defs.has(node.op_type))
-    opaque = {name for node in unknown for name in node.output}
-    kept = onnx.GraphProto(value_info=[each for each in graph.value_info if each.name in opaque])
-    del graph.value_info[:]
-    graph.value_info.extend(kept.value_info)
-    for output in graph.output:
-        if output.name not in opaque:
-            output.ClearField("type")
-
-
-def _with_types(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Add the dtypes and shapes that ONNX can infer. They only let more nodes be fused."""
-    for graph in graphs_in(model.graph):
-        _forget_stored_types(graph)
-        for dim in (dim for value in graph.input for dim in value.type.tensor_type.shape.dim):
-            if dim.dim_value < 0:  # some exporters' way to leave a size open
-                dim.ClearField("dim_value")
-    model.ir_version = max(model.ir_version, 4)  # before 4, each initializer had to be an input
-    # A node that ONNX stumbles over gets its own error when it runs.
-    with suppress(Exception):
-        return onnx.shape_inference.infer_shapes(model, data_prop=True)
-    return model
-
-
-def _take_types(graph: onnx.GraphProto) -> dict[str, bytes]:
-    """Remove the types of the inner values. Few of them differ, and onnx-ir would read each."""
-    types = {each.name: each.type.SerializeToString() for each in graph.value_info[:]}
-    graph.ClearField("value_info")
-    return types
-
-
-def _type_and_shape(stated: bytes) -> tuple[ir.TypeProtocol | None, ir.Shape | None]:
-    kind = onnx.TypeProto.FromString(stated)
-    shape = ir.serde.deserialize_type_proto_for_shape(kind)
-    return ir.serde.deserialize_type_proto_for_type(kind), shape
-
-
-def _give_types(graph: ir.Graph, types: Mapping[str, bytes]) -> None:
-    read = functools.cache(_type_and_shape)
-    for value in (value for node in graph for value in node.outputs):
-        if (stated := types.get(value.name or "")) and not value.is_graph_output():
-            value.type, value.shape = read(stated)
-
-
 def _complete(graph: ir.Graph, proto: onnx.GraphProto, weights: Mapping[str, Content]) -> None:
     """Give each constant its array, and each node its own opset."""
     for tensor in proto.initializer:
@@ -230,15 +185,15 @@ def load(
     for depth, graph in enumerate(list(graphs_in(proto.graph))):
         _settle_constants(graph, () if depth else overridden)
     for graph in reversed(list(graphs_in(proto.graph))):
-        restate_nodes(graph, QUANTIZED, opsets.get("", 0))
-    proto = _with_types(proto)
+        restate_nodes(graph, {**QUANTIZED, **OPTIMISED}, opsets.get("", 0))
+    proto = with_types(proto)
     try:
         signature = Signature(declared, proto.graph, inner)
         for graph in graphs_in(proto.graph):
             disguise_maps(graph)
-        types = _take_types(proto.graph)
+        types = take_types(proto.graph)
         model = ir.serde.deserialize_model(proto)
-        _give_types(model.graph, types)
+        give_types(model.graph, types)
         _complete(model.graph, proto.graph, stored.weights)
         return model, signature
     except (ir.serde.SerdeError, KeyError, TypeError, ValueError) as error:

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from opreg.interop.onnx._reading.protos import MICROSOFT
-from opreg.interop.onnx._reading.restating import Constants, Rule, Rules, Writer
+from opreg.interop.onnx._reading.restating import Rule, Rules, Writer
 
 
 def _unary(w: Writer, x: str, xs: str, xz: str, scale: str, zero: str) -> str:
@@ -84,32 +84,32 @@ def _as_standard(w: Writer, *inputs: str) -> str:
     return w(w.node.op_type, *inputs, **w.attributes)
 
 
-def _is_plain_window(w: Writer, _: Constants) -> bool:
+def _is_plain_window(w: Writer) -> bool:
     """Rounded up, QLinearAveragePool counts what lies past its pads, and AveragePool does not."""
     get = w.attributes.get
     return not (get("channels_last") or (get("ceil_mode") and get("count_include_pad")))
 
 
-def _has_standard_type(w: Writer, constants: Constants) -> bool:
+def _has_standard_type(w: Writer) -> bool:
     """ONNX Runtime's own conversions serve 16 and 4 bits to the opsets that lack them."""
     data, _, zero = w.node.input
-    whole = constants.get(zero or data)
+    whole = w.constants.get(zero or data)
     return bool(
         whole and whole.data_type in (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT32)
     )
 
 
-def _has_plain_scales(w: Writer, constants: Constants) -> bool:
+def _has_plain_scales(w: Writer) -> bool:
     """Say whether a QLinearMatMul has fixed float32 scales, of which only B's may be a vector."""
-    scales = [constants.get(w.node.input[at]) for at in (1, 6, 4)]
+    scales = [w.constants.get(w.node.input[at]) for at in (1, 6, 4)]
     if not all(each and each.data_type == TensorProto.FLOAT for each in scales):
         return False
     a, y, b = (list(each.dims) for each in scales if each)
     return set(a + y) <= {1} and len(b) <= 1
 
 
-def _is_to_float32(w: Writer, constants: Constants) -> bool:
-    scale = constants.get(w.node.input[3])
+def _is_to_float32(w: Writer) -> bool:
+    scale = w.constants.get(w.node.input[3])
     return scale is not None and scale.data_type == TensorProto.FLOAT
 
 

@@ -14,14 +14,18 @@ from opreg.interop.onnx._reading.protos import name_of
 RESTATES_KEY = "opreg.restates"  # in a node's `metadata_props`, the type of the node that it serves
 _FIRST_OPSET = 10  # that has QuantizeLinear, and a Slice that takes inputs
 
-Constants = Mapping[str, TensorProto]
-
 
 class Writer:
     """Writes the nodes that replace one, as in `w("Add", a, b)`. Values are given by name."""
 
-    def __init__(self, node: onnx.NodeProto, graph: onnx.GraphProto, opset: int) -> None:
-        self.node, self._graph, self.opset = node, graph, opset
+    def __init__(
+        self,
+        node: onnx.NodeProto,
+        graph: onnx.GraphProto,
+        constants: Mapping[str, TensorProto],
+        opset: int,
+    ) -> None:
+        self.node, self._graph, self.constants, self.opset = node, graph, constants, opset
         self.attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
         self.nodes: list[onnx.NodeProto] = []
 
@@ -70,17 +74,17 @@ class Rule(NamedTuple):
     inputs: str
     arity: int = 0
     outputs: int = 1
-    takes: Callable[[Writer, Constants], bool] = lambda *_: True
+    takes: Callable[[Writer], bool] = lambda _: True
 
 
 Rules = Mapping[tuple[str, str], Rule]  # by the domain and the type of a node
 
 
-def _restated(w: Writer, rule: Rule, constants: Constants) -> list[onnx.NodeProto] | None:
+def _restated(w: Writer, rule: Rule) -> list[onnx.NodeProto] | None:
     inputs = w.node.input
     inputs.extend([""] * (rule.arity - len(inputs)))  # ONNX Runtime, too, aborts on a short list
     fits = re.fullmatch(rule.inputs, "".join("x" if name else "-" for name in inputs))
-    if not (fits and 1 <= len(w.node.output) <= rule.outputs and rule.takes(w, constants)):
+    if not (fits and 1 <= len(w.node.output) <= rule.outputs and rule.takes(w)):
         return None
     results = rule.restate(w, *inputs)
     return w.finish([results] if isinstance(results, str) else results)
@@ -92,7 +96,7 @@ def restate_nodes(graph: onnx.GraphProto, rules: Rules, opset: int) -> None:
     for index in reversed(range(len(graph.node) if opset >= _FIRST_OPSET else 0)):
         node = graph.node[index]
         rule = rules.get((node.domain, node.op_type))
-        if rule and (nodes := _restated(Writer(node, graph, opset), rule, constants)):
+        if rule and (nodes := _restated(Writer(node, graph, constants, opset), rule)):
             for made in reversed(nodes):
                 graph.node.insert(index + 1, made)
             del graph.node[index]

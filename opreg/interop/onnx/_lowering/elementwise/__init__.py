@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from opreg.extend import naming
-from opreg.interop.onnx._lowering.elementwise import formulas
+from opreg.interop.onnx._lowering.elementwise import formulas, integers
 from opreg.interop.onnx._lowering.elementwise.expressions import HALVES, Chain, Term, cast
 from opreg.interop.onnx._lowering.recorder import Decline, Recorder
 from opreg.interop.onnx._lowering.table import lowers
@@ -60,8 +60,12 @@ def _fused(recorder: Recorder, node: ir.Node, *inputs: Tensor | None) -> Tensor:
     return _record(recorder, node.meta["members"], inputs)
 
 
-@lowers(*formulas.FORMULAS)
+@lowers(*formulas.FORMULAS, *integers.ON_INTEGERS)
 def _lone(recorder: Recorder, node: ir.Node, *inputs: Tensor | None) -> Tensor:
+    if integers.takes(node, inputs):
+        return integers.record(recorder, node, inputs)
+    if node.op_type not in formulas.FORMULAS:
+        raise Decline("inputs that are not int32 or int64")
     dtypes = [None if each is None else each.dtype for each in inputs]
     if reason := formulas.why_unsupported(node, dtypes):
         raise Decline(reason)

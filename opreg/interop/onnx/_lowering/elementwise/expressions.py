@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from opreg.activation import ACT_TYPES
-from opreg.elementwise import INPUTS, MAX_STEPS, spell
+from opreg.elementwise import EXACT_NUMBERS, INPUTS, MAX_STEPS, spell
 from opreg.extend import as_dtype, dtype_name
 from opreg.interop.onnx._lowering.recorder import Recorder
 from opreg.interop.onnx._lowering.tensor import Sizes, Tensor, broadcast_shape, inverse
@@ -22,7 +22,9 @@ from opreg.sizes import identity, sizes_in
 FLOATS = frozenset(map(as_dtype, ("float16", "bfloat16", "float32", "float64")))
 BYTES = frozenset(map(as_dtype, ("int8", "uint8")))
 INTEGERS = BYTES | {as_dtype("int32")}  # those that `Elementwise` reads
+INT64 = as_dtype("int64")
 HALVES = frozenset(each for each in FLOATS if each.itemsize == 2)
+_COMPUTED = FLOATS | {INT64}
 _MOST_PLAIN_STEPS = 8  # a longer function of a byte is worth a pass of its own
 
 
@@ -54,7 +56,9 @@ class Term:
     def number(self) -> float | None:
         """Its value, if it is one element that is known."""
         value = self.tensor.value if self.tensor and math.prod(self.shape) == 1 else None
-        return None if value is None else float(value.flat[0])
+        if value is None or (self.dtype == INT64 and abs(int(value.flat[0])) >= EXACT_NUMBERS):
+            return None
+        return float(value.flat[0])
 
 
 def _working_order(tensors: Sequence[Tensor]) -> Sizes:
@@ -74,7 +78,7 @@ class _Program:
         self._word(term)
         # The inputs set the dtype, which numbers and booleans alone do not.
         if not any(x.dtype == term.dtype for x in self.inputs) and (
-            not self.inputs or term.dtype in FLOATS - {np.dtype(np.float32)}
+            not self.inputs or term.dtype in _COMPUTED - {np.dtype(np.float32)}
         ):
             self.inputs[Tensor.of(np.zeros((), term.dtype))] = f"x{len(self.inputs)}"
 
@@ -111,10 +115,10 @@ class Chain:
         self._bytes: dict[Term, Term] = {}  # for a float that is one, the term of bytes
 
     def __call__(self, function: str, *arguments: Term | float) -> Term:
-        """Apply a function of `Elementwise`, in the dtype of its first float argument."""
+        """Apply a function of `Elementwise`, in the dtype of its first float or int64 argument."""
         terms = [each for each in arguments if isinstance(each, Term)]
         typed = terms[1:] if function == "where" else terms
-        dtype = next((t.dtype for t in typed if t.dtype in FLOATS), np.dtype(np.float32))
+        dtype = next((t.dtype for t in typed if t.dtype in _COMPUTED), np.dtype(np.float32))
         shape = broadcast_shape([each.shape for each in terms])
         stored = broadcast_shape([each.stored for each in terms])
         given = [self._argument(each, math.prod(stored), dtype) for each in arguments]
@@ -166,7 +170,7 @@ class Chain:
         """Record a term, unless that has been done."""
         if term.tensor is None:
             to = dtype_name(term.dtype) if term.dtype in BYTES else None
-            term.tensor = self._recorded(term, to)
+            term.tensor = self.recorded(term, to)
         return term.tensor
 
     def whole(self, term: Term) -> Tensor:
@@ -175,10 +179,10 @@ class Chain:
 
     def booleans(self, term: Term) -> Tensor:
         """Record where a term that is still to be computed is not 0."""
-        return self._recorded(term, "bool")
+        return self.recorded(term, "bool")
 
-    def _recorded(self, term: Term, to: str | None) -> Tensor:
-        """The result lies in memory as the largest input does."""
+    def recorded(self, term: Term, to: str | None) -> Tensor:
+        """Record a term that is still to be computed. It lies in memory as its largest input."""
         if self._bytes:
             self._record_tables(self._program(term))
         program, rank = self._program(term), len(term.shape)

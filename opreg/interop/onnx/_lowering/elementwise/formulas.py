@@ -213,6 +213,8 @@ def _takes_dtypes(node: ir.Node, dtypes: Sequence[np.dtype[Any] | None]) -> bool
             return first in CASTABLE and node.attributes["to"].value in _CAST_DTYPES
         case "And" | "Or" | "Xor" | "Not":
             return set(dtypes) == {_BOOL}
+        case "Equal" if first == _BOOL:
+            return set(dtypes) == {_BOOL}
         case "Where":
             return first == _BOOL and len(set(others)) == 1 and others[0] in FLOATS
         case "QuantizeLinear" | "DequantizeLinear":
