@@ -23,7 +23,7 @@ from opreg.interop.onnx._lowering.tensor import (
 from opreg.sizes import Formulas, sizes_in
 
 _LONGEST_SHAPE = 8
-# A number that steers an If goes on the tape with this added, since one from -1 to 1 would be fixed.
+# A number that steers an If goes on the tape with this added, as -1, 0 and 1 would be fixed.
 _LIFT = 2**40
 _MAX_STEERING = 4  # inputs of one recording. Each may double the recordings that a model needs.
 
