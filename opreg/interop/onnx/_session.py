@@ -72,6 +72,7 @@ class Session:
         registry().check_backend("Session", settings.backend)
         self._stored, self._settings = stored, settings
         model, self._signature = load(stored)
+        self._names = [each.name for each in self._signature.outputs]
         self._program = self._prepared(model)
         self._variants: PlanCache[Program] = PlanCache(_MAX_VARIANTS)
         self._lock = ForkSafeLock()
@@ -101,12 +102,16 @@ class Session:
         checked, program = self._signature.checked(feeds), self._program
         # An initializer is folded and packed, and an inner value may be fused away. So to feed the
         # one or to show the other takes another program.
-        if (overridden := self._signature.overridable.intersection(checked)) or shown:
+        if shown or len(checked) > len(program.inputs):
+            overridden = self._signature.overridable.intersection(checked)
             with self._lock:
                 known = self._variants.get((overridden, shown))
                 program = known or self._prepared(load(self._stored, overridden, shown)[0])
                 self._variants.put((overridden, shown), program, 0)
-        return program, {value: checked[value.name or ""] for value in program.inputs}
+        arrays = {}
+        for name, value in program.named_inputs:
+            arrays[value] = checked[name]
+        return program, arrays
 
     def get_inputs(self) -> list[Argument]:
         """Return the `name`, `shape` and `type` of each input that has no initializer."""
@@ -120,11 +125,13 @@ class Session:
         self, output_names: Sequence[str] | None
     ) -> tuple[Sequence[int] | None, tuple[str, ...]]:
         """Return where the named values are among the outputs, and the inner ones to add."""
-        if not isinstance(output_names, list | tuple | None):
+        if output_names is None or (type(output_names) is list and output_names == self._names):
+            return None, ()
+        if not isinstance(output_names, list | tuple):
             raise ParamError(f"output_names is a list of names or None, got {brief(output_names)}")
         if not output_names:
             return None, ()
-        known = [each.name for each in self._signature.outputs]
+        known = self._names
         for name in output_names:
             if not (name in known or (isinstance(name, str) and name in self._signature.inner)):
                 raise ParamError(

@@ -53,18 +53,18 @@ class Reading(NamedTuple):
 
 
 def _form(array: Any) -> Hashable:
-    if not is_numeric(array):
+    if not isinstance(array, np.ndarray) or (dtype := array.dtype).kind == "O":
         return None
-    return (
-        array.dtype,
-        array.ndim,
-        array.flags.c_contiguous or memory_order(array.shape, array.strides),
-    )
+    return dtype, array.ndim, array.flags.c_contiguous or memory_order(array.shape, array.strides)
 
 
 def _lifted(array: Any) -> list[int] | None:
-    numbers = array.ravel().tolist()
-    return [each + _LIFT for each in numbers] if max(map(abs, numbers)) < _LIFT // 2 else None
+    numbers: list[int] = array.ravel().tolist()
+    for place, number in enumerate(numbers):
+        if abs(number) >= _LIFT // 2:
+            return None
+        numbers[place] += _LIFT
+    return numbers
 
 
 def looked_into(readings: list[Reading]) -> list[ir.Value]:

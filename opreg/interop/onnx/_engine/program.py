@@ -7,7 +7,7 @@ its nodes are lowered in the same way, so a stretch of nodes seldom needs more t
 
 import functools
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
@@ -98,6 +98,10 @@ class Program:
 
     def __init__(self, schedule: Schedule, outer: "Program | None" = None) -> None:
         self.schedule, self.inputs, self._outputs = schedule, schedule.inputs, schedule.outputs
+        self.named_inputs = [(value.name or "", value) for value in schedule.inputs]
+        self._node_count, nodes = len(schedule.nodes), set(schedule.nodes)
+        self._made = {value for value in self._outputs if value.producer() in nodes}
+        self._results = self._picked(range(len(self._outputs)))
         # Only the user may write to a result. To copy a body's would make a growing list quadratic.
         self._private = frozenset(() if outer else schedule.outputs)
         shapes = (value.shape for value in schedule.inputs)
@@ -116,19 +120,24 @@ class Program:
         self._replays: dict[int, tuple[Replay, ...]] = {}  # the latest to be used comes first
         self._arenas: deque[Arena] = deque()  # one for each run that has gone on at the same time
 
+    def _picked(self, positions: Iterable[int]) -> list[tuple[ir.Value, bool]]:
+        """Return some outputs, and whether a run's array for each is nobody else's."""
+        values = [self._outputs[position] for position in positions]
+        firsts = {value: place for place, value in reversed([*enumerate(values)])}
+        return [(v, v in self._made and firsts[v] == place) for place, v in enumerate(values)]
+
     def _arena(self) -> Arena:
         try:
             return self._arenas.pop()
         except IndexError:
             return Arena()
 
-    def run(self, feeds: Mapping[ir.Value, Any], wanted: Sequence[int] | None = None) -> list[Any]:
-        """Return the outputs at the `wanted` positions, or all."""
-        arrays, position = dict(feeds), 0
-        arena = self._arena()
+    def run(self, arrays: dict[ir.Value, Any], wanted: Sequence[int] | None = None) -> list[Any]:
+        """Return the outputs at the `wanted` positions, or all. The feeds' dict is used up."""
+        position, arena, profile = 0, self._arena(), open_profile.get()
         try:
-            while position < len(self.schedule.nodes):
-                position = self._advance(position, arrays, arena)
+            while position < self._node_count:
+                position = self._advance(position, arrays, arena, profile)
         except MemoryError as error:
             raise too_large("the model", error) from None
         except OpregError:  # such as a bad feed, which should not cost the next run its plans
@@ -137,11 +146,8 @@ class Program:
         arena.end_run()
         self._arenas.append(arena)
         results: list[Any] = []
-        shared = set(feeds)
-        for value in self._outputs if wanted is None else map(self._outputs.__getitem__, wanted):
-            is_own = value in arrays and value not in shared
+        for value, is_own in self._results if wanted is None else self._picked(wanted):
             results.append(arrays[value] if is_own else own_copy(_content(value, arrays)))
-            shared.add(value)
         return results
 
     def repeat(
@@ -219,17 +225,22 @@ class Program:
         parts.append(HostStep([node], _SUBGRAPH, "whose steps follow"))
         self._run_control(node, arrays, run_body)
 
-    def _advance(self, start: int, arrays: dict[ir.Value, Any], arena: Arena) -> int:
+    def _advance(
+        self, start: int, arrays: dict[ir.Value, Any], arena: Arena, profile: Profile | None
+    ) -> int:
         """Run one recording, or else one task, and return the position after it."""
-        schedule, stop, profile = self.schedule, start, open_profile.get()
+        schedule, stop = self.schedule, start
         if schedule.horizons[start] > start:
             replay, state = self._replay(start, arrays, arena)
             stop = replay.recording.stop
-            with profile.replaying(replay.recording.steps) if profile else _UNTIMED:
+            if profile:
+                with profile.replaying(replay.recording.steps):
+                    replay.run(state, arrays, arena)
+            elif stop > start:
                 replay.run(state, arrays, arena)
         if stop == start:
             stop += self._run_outside(start, arrays, profile)
-        for value in schedule.expiring(start, stop):
+        for value in schedule.expiring(start, stop) if stop < self._node_count else ():
             arrays.pop(value, None)
         return stop
 

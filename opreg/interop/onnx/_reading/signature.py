@@ -101,14 +101,20 @@ class _Input:
             self._element.sizes = None  # ONNX Runtime does not hold a sequence to them either
         code = kind.tensor_type.elem_type
         self._dtype = onnx.helper.tensor_dtype_to_np_dtype(code) if code else None
+        self._passed: tuple[Any, ...] = ()  # the dtype and shape of an array that was just right
 
     def checked(self, given: Any) -> Any:
         """Return a feed in the form that the engine takes. It may share the feed's memory."""
+        is_array = type(given) is np.ndarray
+        if is_array and (given.dtype, given.shape) == self._passed and given.flags.aligned:
+            return given
         if given is None and self.is_optional:
             return None
         if self._element is None and not self._is_map and given is not None:
             array = self._array(given)
             self._check_shape(array.shape)
+            if array is given and array.dtype.kind != "O":
+                self._passed = array.dtype, array.shape
             return array
         if self._element is not None and isinstance(given, list | tuple):
             return list(map(self._element.checked, given))
@@ -187,7 +193,8 @@ class Signature:
         pairs = zip(declared.output, inferred.output, strict=True)
         self.outputs = [_output(stated, found.type) for stated, found in pairs]
         self._accepted = {each.name: _Input(each.type) for each in declared.input}
-        self.overridable = frozenset(self._accepted) - {each.name for each in self.inputs}
+        self._needed = {each.name for each in self.inputs}
+        self.overridable = frozenset(self._accepted) - self._needed
 
     def _check_names(self, names: Collection[Any]) -> None:
         for name in names:
@@ -195,20 +202,24 @@ class Signature:
                 known = suggestion(name, [each.name for each in self.inputs])
                 raise ParamError(f"the model has no input {brief(name)}; {known}")
 
-    def checked(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        """Return a value for each input, and for each initializer that is overridden."""
+    def _left_out(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """Check the names, and return None for each optional input that is not fed."""
         if not isinstance(feeds, Mapping):
             raise DTypeError(f"the feeds are a dict of arrays by name, got {type(feeds).__name__}")
         self._check_names(feeds)
-        checked: dict[str, Any] = {}
-        for name, shape, kind in self.inputs:
-            if name not in feeds:
-                if not self._accepted[name].is_optional:
-                    raise ParamError(
-                        f"the input {brief(name)} is missing: it needs a {kind} of shape "
-                        f"{brief(tuple(shape))}, and the feeds are {brief(list(feeds))}"
-                    )
-                checked[name] = None
+        missing = [each for each in self.inputs if each.name not in feeds]
+        for name, shape, kind in missing:
+            if not self._accepted[name].is_optional:
+                raise ParamError(
+                    f"the input {brief(name)} is missing: it needs a {kind} of shape "
+                    f"{brief(tuple(shape))}, and the feeds are {brief(list(feeds))}"
+                )
+        return {each.name: None for each in missing}
+
+    def checked(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a value for each input, and for each initializer that is overridden."""
+        is_complete = type(feeds) is dict and feeds.keys() == self._needed
+        checked = {} if is_complete else self._left_out(feeds)
         for name, given in feeds.items():
             try:
                 checked[name] = self._accepted[name].checked(given)
