@@ -141,8 +141,8 @@ class Replay:
         if choice.parts is not None and all(part.resize(values) for part in choice.parts):
             return choice.parts
         with fewer_collections():
-            patterns = [layer.match(values)[0] for layer in choice.layers]
-            key = kind, *[None if each.is_rigid else each for each in patterns]
+            patterns = [(layer, layer.match(values)[0]) for layer in choice.layers]
+            key = kind, *[each if layer.may_join(each, values) else None for layer, each in patterns]
             if (parts := state.links.get(key)) is None:
                 parts = link(self.layout.steps, choice.layers, values, self._packed, is_traced)
                 state.links.put(key, parts, 0)

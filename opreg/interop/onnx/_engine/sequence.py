@@ -4,6 +4,7 @@ Neighbouring steps join a backend's batch where they can. That takes a new size,
 with no Python for each step. The others are called one by one.
 """
 
+import math
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 
@@ -14,6 +15,8 @@ from opreg.interop.onnx._engine.plans import Packed, pack
 from opreg.interop.onnx._lowering.recorder import Step
 from opreg.interop.onnx._reading.graphs import label, naming_node
 from opreg.interop.onnx._reading.shelf import put_back
+
+_FEW = 8
 
 
 class Layer:
@@ -26,6 +29,10 @@ class Layer:
     def match(self, values: "array[int]") -> tuple[Pattern, "array[int]"]:
         with naming_node(self._node):
             return self.family.match([values[slot] for slot in self.slots])
+
+    def may_join(self, pattern: Pattern, values: "array[int]") -> bool:
+        """A rigid pattern would need a new batch at each size, unless such sizes are few."""
+        return not pattern.is_rigid or math.prod(abs(values[slot]) for slot in self.slots) <= _FEW
 
     def plan(self, values: "array[int]") -> tuple[Pattern, Plan]:
         sizes = [values[slot] for slot in self.slots]
@@ -128,7 +135,7 @@ def _joined(
 ) -> Batch | None:
     plan, (step, _, outputs, inputs, _) = pattern.plan, placed
     dtypes = {name: view.dtype for name, view in inputs.items()}
-    if pattern.is_rigid or not plan.takes_as_they_are(dtypes):
+    if not plan.takes_as_they_are(dtypes):
         return None
     given = {name: each.content for name, each in packed.items()}
     given |= {name: view.place for name, view in inputs.items()}
@@ -180,10 +187,8 @@ def link(
             batch = None
         elif guard:  # it can go ahead of the steps, and so splits no batch
             early.append(_Guard(placed))
-        before, batch = (
-            batch,
-            None if is_traced else _joined(batch, placed, layer, pattern, packed[number]),
-        )
+        before, may_join = batch, not is_traced and layer.may_join(pattern, values)
+        batch = _joined(batch, placed, layer, pattern, packed[number]) if may_join else None
         if batch is None:
             parts.append(_Alone(placed, layer, packer, is_traced))
         elif batch is not before:

@@ -28,6 +28,7 @@ _KINDS = {
     "ReduceSum": "sum",
     "ReduceSumSquare": "sum_square",
 }
+_KEEPING = ("max", "mean", "min", "prod", "sum")  # which give one number back as it is
 _POOL_TYPES = {"mean": "avg", "max": "max"}
 
 
@@ -63,6 +64,8 @@ def reduced(recorder: Recorder, kind: str, x: Tensor, axes: Collection[int]) -> 
     if not x.size:
         shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
         return Tensor.of(_of_nothing(kind, x.dtype)).broadcast_to(shape)
+    if kind in _KEEPING and all(x.shape[axis] == 1 for axis in axes):
+        return x
     if kind in _POOL_TYPES and x.dtype.kind == "f" and (channels := _channel_axis(x, axes)):
         image = x.moveaxis(channels, 1)
         pooled = pool(recorder, image, pool_type=_POOL_TYPES[kind], global_pool=True)
