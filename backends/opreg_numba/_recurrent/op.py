@@ -19,12 +19,14 @@ from opreg_numba._runtime.scratch import lasting_bytes
 from opreg_numba._runtime.threads import MAX_THREADS
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import ceil_div, round_up
+from opreg_numba._target.types import Vectors
 
 _INPUTS = ("data", "weight", "recurrence", "bias", "lengths", "state", "cell", "peepholes")
 _GATES = {"lstm": 4, "gru": 3, "rnn": 1}
+_BIASES = 4  # gates, for each direction
 _ROWS = 96  # of data in one product, and so the most sequences in a task
 _GATE_CYCLES = 16  # for a vector
-_SHARED_BYTES = 2**17  # of a recurrence whose every product repays a hand-off to another thread
+_SHARED_BYTES = 2**18  # of a recurrence whose every product repays a hand-off to another thread
 
 
 def _is_at_most(size: Any, limit: int) -> bool:
@@ -32,11 +34,12 @@ def _is_at_most(size: Any, limit: int) -> bool:
     return type(size := settled(size)) is int and size <= limit
 
 
-def _gate_routines(problem: Problem, vectors: Any) -> list[int]:
+def _gate_routines(problem: Problem, vectors: Vectors) -> list[int]:
     params = problem.params
     halves = [gates.GRU] if params.linear_before_reset else [gates.RESETTING, gates.UPDATING]
     kinds = {"lstm": [gates.LSTM], "gru": halves, "rnn": [gates.RNN]}[params.mode]
-    return [gates.advance.compile(gates.Variant(vectors, k, params.activations)) for k in kinds]
+    rest = params.activations, params.clip is not None
+    return [gates.advance.compile(gates.Variant(vectors, kind, *rest)) for kind in kinds]
 
 
 class RecurrentOp(JobOp):
@@ -61,8 +64,10 @@ class RecurrentOp(JobOp):
         cycles = ways * length * (batch + 2) * row_cycles + int(cpu.costs.task)
         threads = smallest(threads_for(cycles, problem, cpu), MAX_THREADS)
         # Where the sequences are too few to go round, the threads share each product instead.
-        is_large = columns * hidden * vectors.itemsize >= _SHARED_BYTES and ways == 1
-        is_team = exceeds(tile.height * threads, batch + tile.height - 1) if is_large else 0
+        nbytes = columns * hidden * vectors.itemsize
+        is_large = nbytes >= _SHARED_BYTES and ways == 1
+        fewest = product.FEW_ROWS if nbytes > cpu.l2 else 1  # that repay reading all the weights
+        is_team = exceeds(fewest * threads, batch) if is_large else 0
         pieces = 1 + (threads - 1) * is_team
         sharers = ceil_div(threads - pieces + 1, ways)
         rows = ceil_div(batch, round_up(ceil_div(batch, _ROWS), sharers))
@@ -76,7 +81,7 @@ class RecurrentOp(JobOp):
         sharing = product.Sharing(many_rows, pieces, cpu.l2 // 4 // vectors.itemsize)
         team, layout = launch_of(multiply, sharing, pieces, pieces), ScratchLayout(vectors.itemsize)
         routines, lengths = _gate_routines(problem, vectors), problem.inputs.get("lengths")
-        clip = np.array([math.inf if params.clip is None else params.clip, 0], self._dtype)
+        clip = np.array([min(params.clip or 0, float(np.finfo(self._dtype).max)), 0], self._dtype)
         layer = Layer(
             multiply=multiply,
             advance=routines[0],
@@ -104,7 +109,10 @@ class RecurrentOp(JobOp):
             width=width,
             columns=columns,
             first_columns=2 * units if routines[1:] else columns,
-            bias_size=2 * self._gates * units,
+            bias_size=_BIASES * units,
+            no_bias=np.zeros(ways * _BIASES * units, np.int64)
+            if "bias" not in problem.inputs
+            else 0,
             reversed_from=params.direction != "reverse",
             rows=rows,
             parts=parts,
@@ -122,6 +130,16 @@ class RecurrentOp(JobOp):
         spread = np.zeros((ways, count, self._units), self._dtype)
         spread[..., :hidden] = array.reshape(ways, count, hidden)
         return spread
+
+    def _summed(self, bias: Array) -> Array:
+        """Add the two halves, except where a GRU's reset may come between them."""
+        of_data, of_state = np.split(self._spread(bias, 2 * self._gates), 2, 1)
+        packed = np.zeros((len(bias), _BIASES, self._units), self._dtype)
+        with np.errstate(all="ignore"):
+            packed[:, : self._gates] = of_data + of_state
+        if self._gates == _GATES["gru"]:
+            packed[:, 2], packed[:, 3] = of_data[:, 2], of_state[:, 2]
+        return packed
 
     def _in_panels(self, matrix: Array) -> Array:
         """Lay a matrix out as [direction][panel][term][column]."""
@@ -155,6 +173,6 @@ class RecurrentOp(JobOp):
 _PACKERS: dict[str, Any] = {
     "weight": RecurrentOp._in_panels,
     "recurrence": RecurrentOp._in_panels,
-    "bias": lambda op, array: op._spread(array, 2 * op._gates),
+    "bias": RecurrentOp._summed,
     "peepholes": lambda op, array: op._spread(array, 3),
 }

@@ -72,6 +72,7 @@ class Layer(NamedTuple):
         time_step, batch_step: The rows of the data from one step, and one sequence, to the next.
         columns: Those of the packed weights, of which `first_columns` are in the first product.
         bias_size: That of one direction.
+        no_bias: The address of zeros, if the call has no bias.
         reversed_from: The first direction that runs backward.
         rows, parts: The most sequences in a task, and the tasks for each direction.
         stretch: The steps whose data is multiplied at once.
@@ -98,6 +99,7 @@ class Layer(NamedTuple):
     columns: Size
     first_columns: Size
     bias_size: Size
+    no_bias: Size
     reversed_from: Size
     rows: Size
     parts: Size
@@ -217,7 +219,8 @@ def run_sequences(
     # Tasks past the last only make their threads ready for a shared product.
     with only_if(index < layer.ways * layer.parts):
         task = _Task(vectors, layer, arrays, memory, index)
-        bias = arrays.bias.skip(task.way * layer.bias_size)
+        bias = either(arrays.bias.is_present(), arrays.bias, memory.like(layer.no_bias))
+        bias += task.way * layer.bias_size
         peepholes = arrays.peepholes.skip(task.way * 3 * layer.units)
         clip = memory.like(Words.on_stack([layer.clip]).address)
         gates = Words.on_stack(Gates(layer.units, bias, peepholes, clip, layer.is_coupled))

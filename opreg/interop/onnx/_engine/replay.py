@@ -142,7 +142,10 @@ class Replay:
             return choice.parts
         with fewer_collections():
             patterns = [(layer, layer.match(values)[0]) for layer in choice.layers]
-            key = kind, *[each if layer.may_join(each, values) else None for layer, each in patterns]
+            key = (
+                kind,
+                *[each if layer.may_join(each, values) else None for layer, each in patterns],
+            )
             if (parts := state.links.get(key)) is None:
                 parts = link(self.layout.steps, choice.layers, values, self._packed, is_traced)
                 state.links.put(key, parts, 0)
