@@ -4,6 +4,7 @@ A is broadcast and B is loaded as vectors. Rank, stride, dilation and layout all
 tables, so one tile serves convolutions, their gradients and Winograd's products.
 
 For integers, an element of A or B is a 32-bit word of several values, and * is a dot instruction.
+If B has 16-bit floats, the first tile of a block widens them, and leaves a copy for the others.
 """
 
 from collections.abc import Iterator
@@ -47,7 +48,7 @@ from opreg_numba._micro import lookahead
 from opreg_numba._micro.epilogue import Activation, Bias, finish, finish_integers, first_sums
 from opreg_numba._micro.terms import Term
 from opreg_numba._target.sizes import CACHE_LINE, ceil_div
-from opreg_numba._target.types import FLOAT16, FLOAT32, Vectors
+from opreg_numba._target.types import Vectors
 
 _UNROLL = 4
 # A larger tile hides its loop's overhead anyway. A tile of dot instructions is slower unrolled.
@@ -134,12 +135,12 @@ def compute(
     addend: Word = 0,
     compared: Word = 0,
     walks: Index = 0,
-    widen: Index = 0,
     spare: Word = 0,
+    code: Int | None = None,
 ) -> None:
-    """Emit a call of the compiled `multiply`."""
-    options = bias, addend, compared, walks, widen, spare
-    call(products.code, products, a, b, c, rows, depth, columns, *options)
+    """Emit a call of the compiled `multiply`, by default of the one that the products name."""
+    options = bias, addend, compared, walks, spare
+    call(products.code if code is None else code, products, a, b, c, rows, depth, columns, *options)
 
 
 @Routine.light
@@ -156,8 +157,7 @@ def multiply(
     addend: Output,
     compared: Source,
     walks: Words,
-    widen: Int,
-    spare: Weights,
+    spare: Pointer,
 ) -> None:
     """Compute each product on the first `row_count` rows.
 
@@ -167,25 +167,22 @@ def multiply(
         addend: A matrix to add, laid out as C is. It may be null, or C itself.
         compared: For a signed term, the matrix H, laid out as C is.
         walks: What to fetch ahead after each tile, or null.
-        widen: Null, unless B is in 16 bits. It is then the routine that puts a block in `spare`.
+        spare: If B has 16-bit floats, room for a block of it in float32.
     """
     width = variant.breadth * variant.vectors.lanes
     tiles = (row_count + (variant.height - 1)) // variant.height
     fetches = tiles * _fetches_per_step(variant)
-    is_wide = widen.equals(0) if variant.vectors.element == FLOAT32 else Int.of(0).equals(0)
-    itemsize = select(is_wide, variant.vectors.types.weight.itemsize, FLOAT16.itemsize)
-    ahead_step = (fetches + (width * itemsize - 1)) // fetches
+    weight = variant.vectors.types.weight
+    ahead_step = (fetches + (width * weight.itemsize - 1)) // fetches
     for product in each(products.items, products.length):
         depth = minimum(product.depth, depth_limit)
         # A block of B stays in the first cache while the rows of A stream from the second.
         for first in loop(0, maximum(depth, 1), products.block):
             steps = minimum(products.block, depth - first)
-            packed = Int.of(b) + (product.b + first * width) * itemsize
-            with only_if(~is_wide):
-                call(widen, spare, packed, steps * width)
+            block_b = b + (product.b + first * width)
             block = _Block(
                 a=a + product.a,
-                b=either(is_wide, b.like(packed), spare),
+                b=block_b,
                 c=c + product.c,
                 columns=product.columns + first,
                 depth=steps,
@@ -193,14 +190,39 @@ def multiply(
                 addend=either(first > 0, c, addend).skip(product.c),
                 activation=unless(first + steps < depth, products.activation),
                 compared=compared + product.c,
-                ahead=Variable(packed + steps * width * itemsize),
+                ahead=Variable(Int.of(block_b + steps * width)),
                 ahead_step=ahead_step,
                 fetches=(products.fetches > 0) & first.equals(0),
                 column_count=column_count,
             )
-            for height, row in tile_rows(variant, row_count):
-                lookahead.step(walks)
-                _tile(variant, height, block, products.rows + row, products.outputs + row)
+            if weight.is_narrow:
+                _widening_tiles(variant, products, block, row_count, walks, spare)
+            else:
+                _tiles(variant, products, block, Int.of(0), row_count, walks)
+
+
+def _tiles(
+    variant: TileVariant, products: Products, block: _Block, first: Int, stop: Int, walks: Words
+) -> None:
+    for height, row in tile_rows(variant, stop - first):
+        lookahead.step(walks)
+        _tile(variant, products, block, [first + row + at for at in range(height)])
+
+
+def _widening_tiles(
+    variant: TileVariant,
+    products: Products,
+    block: _Block,
+    row_count: Int,
+    walks: Words,
+    spare: Pointer,
+) -> None:
+    """The first tile has the full height. If there are fewer rows, it repeats the last."""
+    lookahead.step(walks)
+    rows = [minimum(row, row_count - 1) for row in range(variant.height)]
+    _tile(variant, products, block, rows, spare)
+    with only_if(row_count > variant.height):
+        _tiles(variant, products, block._replace(b=spare), Int.of(variant.height), row_count, walks)
 
 
 def _fetches_per_step(variant: TileVariant) -> int:
@@ -236,10 +258,17 @@ def unrolled(variant: TileVariant, height: int, depth: Int) -> Iterator[Int]:
     yield from loop(done, depth)
 
 
-def _tile(variant: TileVariant, height: int, block: _Block, rows: Words, outputs: Words) -> None:
-    lanes = variant.vectors.lanes
+def _tile(
+    variant: TileVariant,
+    products: Products,
+    block: _Block,
+    rows: list[Int],
+    copy: Pointer | None = None,
+) -> None:
+    """Compute these rows of a block, and store what it loads of B in `copy`, if there is one."""
+    lanes, height, outputs = variant.vectors.lanes, len(rows), products.outputs
     width = variant.breadth * lanes
-    starts = [(block.a + rows[row]).pinned() for row in range(height)]
+    starts = [(block.a + products.rows[row]).pinned() for row in rows]
     types = variant.vectors.types
     if types.dot:
         firsts = first_sums(variant.vectors, block.bias, variant.breadth)
@@ -250,22 +279,26 @@ def _tile(variant: TileVariant, height: int, block: _Block, rows: Words, outputs
     # The lines that the epilogue will touch arrive while the sums are made.
     for matrix in (block.c, block.addend):
         with only_if(block.fetches & matrix.is_present()):
-            for row in range(height):
+            for row in rows:
                 for at in range(0, width, CACHE_LINE // types.output.itemsize):
                     prefetch(matrix + outputs[row] + at)
 
     for k in unrolled(variant, height, block.depth):
         column = block.columns[k]
         weights = [(block.b + (k * width + at)).load(lanes) for at in range(0, width, lanes)]
-        for row, start in enumerate(starts):
-            _add_terms(variant, start + column, weights, sums[row], block.compared + outputs[row])
+        if copy is not None:
+            for index, weight in enumerate(weights):
+                (copy + (k * width + index * lanes)).store(weight)
+            keep_order()
+        for row, start, totals in zip(rows, starts, sums, strict=True):
+            _add_terms(variant, start + column, weights, totals, block.compared + outputs[row])
         if not variant.is_lanewise:
             # Between them, the tiles of a block fetch the block of B that follows it.
             for _ in range(_fetches_per_step(variant)):
                 prefetch(block.ahead.value)
                 block.ahead.value += block.ahead_step
 
-    offsets, columns = [outputs[row] for row in range(height)], range(0, width, lanes)
+    offsets, columns = [outputs[row] for row in rows], range(0, width, lanes)
 
     def places(matrix: Pointer) -> Iterator[Pointer]:
         return (matrix + offset + at for offset in offsets for at in columns)

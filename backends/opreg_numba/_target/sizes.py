@@ -4,6 +4,7 @@ from typing import Any
 
 _UNIT = 256
 CACHE_LINE = 64
+STREAMS = 4  # that a core must read side by side. One alone gets two thirds of the bandwidth.
 LONGEST_MASKED = 2**30  # of a row that masks apply to, since they count in 32 bits
 
 

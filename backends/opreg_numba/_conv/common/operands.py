@@ -30,7 +30,7 @@ class Operands(NamedTuple):
         doubts: The map of outputs that a transform marks, and that the direct kernel then redoes.
         compared: For the gradient of Adder's data, the data itself.
         weight_steps: For a transform, holds how coarse the weight's coarsest filter is.
-        reader: Holds the address of the routine for the form in which the weight is packed.
+        reader: For a heavy weight, the routine that multiplies by it, and the bytes of its values.
     """
 
     target: Output

@@ -14,6 +14,8 @@ from opreg_numba._conv.common.plans import Plan
 from opreg_numba._runtime.boxes import Split, balanced, run_box
 from opreg_numba._target.sizes import ceil_div, round_up, times
 
+_FEW_ROWS = 8  # a box this small may double
+
 
 def is_alike(like: Correlation, work: Correlation) -> bool:
     """Say whether two forms of one layer have kept the same axes."""
@@ -53,7 +55,7 @@ def split_like(like: Plan, extents: Sequence[int], threads: int, tile_rows: int 
     chunk, part = like.split.sizes[4:]
     total, volume = math.prod(extents), round_up(math.prod(like.split.box), tile_rows)
     if like.split.boxes == 1:  # a second box would stream all the weights again
-        volume += volume // 2
+        volume += max(volume // 2, min(volume, _FEW_ROWS))
     shares_panels = threads > 1 and chunk == 1 and panels >= threads
     if threads > 1 and like.split.tasks % threads == 0 and like.split.tasks == like.split.boxes:
         count = ceil_div(total, volume)

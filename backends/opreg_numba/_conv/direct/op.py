@@ -29,7 +29,7 @@ from opreg_numba._conv.common.tables import box_offsets, depth_block, each_phase
 from opreg_numba._conv.direct import doubts
 from opreg_numba._conv.direct.doubts import Grid
 from opreg_numba._conv.direct.narrowing import Narrowed, Narrowing
-from opreg_numba._conv.direct.plan import STREAMS, DirectPlan, spare_size
+from opreg_numba._conv.direct.plan import DirectPlan, spare_size
 from opreg_numba._jit.ir import (
     Int,
     Mask,
@@ -50,9 +50,10 @@ from opreg_numba._micro.gather_tile import Product, Products, TileVariant, compu
 from opreg_numba._micro.lookahead import TARGET, Lookahead
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._micro.stream_tile import multiply_streams
-from opreg_numba._micro.widening import widen, widened
+from opreg_numba._micro.widening import widened
 from opreg_numba._runtime.job import Job, ScratchLayout
 from opreg_numba._runtime.tasks import Digit, Share, digits_of, share_of
+from opreg_numba._target.sizes import STREAMS
 from opreg_numba._target.types import Element, Vectors
 
 
@@ -126,15 +127,16 @@ def _compute_box(
         job.source, share.box, source, memory + job.staged, channels, Words(memory)
     )
     walks = walks_from(job.ahead, job.digits, bank, job.source, arrays.source, task)
-    widen, is_narrow = Variable(Int.of(0)), arrays.reader.address > 0
-    with only_if(is_narrow):
-        widen.value = arrays.reader[0]
+    code, is_heavy = Variable(job.products.code), job.products.code.equals(0)
+    panel_bytes = Variable(Int.of(0))
+    with only_if(is_heavy):
+        code.value, panel_bytes.value = arrays.reader[0], arrays.reader[1] * job.packer.size
     # The staged box stays in the second cache, and one panel's sums in the first.
     for group, panel, index in filters.each_panel(bank, share):
         results, sums, bias, addend = _ends(vectors, job, arrays, memory, share, panel)
         a = staged + ((group - share.groups[0]) * bank.staged_group + index * bank.staged_panel)
         b = panel_weights(job.packer, panel, arrays.weight, memory)
-        b = either(is_narrow, arrays.weight + panel.number * job.packer.size // 2, b)
+        b = either(is_heavy, b.like(Int.of(arrays.weight) + panel.number * panel_bytes.value), b)
         compared = memory + job.compared
         with only_if(arrays.compared.is_present()):
             data = arrays.compared + panel.first_filter * job.target.channel_stride
@@ -152,8 +154,8 @@ def _compute_box(
             addend=addend,
             compared=compared,
             walks=walks.address,
-            widen=widen.value,
             spare=memory + job.spare,
+            code=code.value,
         )
         staging.move(job.target, share.box, results, sums, panel.filters)
 
@@ -186,12 +188,12 @@ def _stream_task(
         a, before = staged + (group - share.groups[0]) * bank.staged_group, group * bank.panels
         for leader in loop(first, first + run):
             staging.fill_zeros(tile.vectors, totals, STREAMS * size)
-            panels = before + leader, before + stop, run
+            count = (stop - leader + run - 1) // run
+            panels = before + leader, run, count
             call(arrays.reader[0], job.products, a, arrays.weight, totals, share.rows, *panels)
-            for index in loop(leader, stop, run):
-                panel = filters.panel_at(bank, group, index)
-                own = totals + (index - leader) // run * size
-                _finish_panel(tile, job, arrays, memory, share, panel, own)
+            for stream in loop(count):
+                panel = filters.panel_at(bank, group, leader + stream * run)
+                _finish_panel(tile, job, arrays, memory, share, panel, totals + stream * size)
 
 
 def _finish_panel(
@@ -222,10 +224,12 @@ def _places(offset: Int, columns: range, matrix: Pointer) -> list[Pointer]:
 @functools.cache
 def _reader(tile: TileVariant, weight: Element, is_streamed: bool) -> NDArray[Any]:
     """Return the operand that names the routine for panels of this type."""
-    if not is_streamed:
-        return np.array([widen.compile(tile.vectors.storing(weight))], np.int64)
     vectors = tile.vectors._replace(types=tile.vectors.types._replace(weight=weight))
-    return np.array([multiply_streams.compile(TileVariant(vectors, *tile[1:3]))], np.int64)
+    if is_streamed:
+        code = multiply_streams.compile(tile._replace(vectors=vectors, is_masked=False))
+    else:
+        code = multiply.compile(tile._replace(vectors=vectors))
+    return np.array([code, weight.itemsize], np.int64)
 
 
 def _products(plan: DirectPlan) -> tuple[list[Product], _Recipe]:
@@ -250,11 +254,12 @@ class GatherOp(PanelOp):
         packer = Packer(_pack_panel.compile(vectors), recipe, bank, recipe.size, 0, 0)
         tile = self._tile = tile_of(plan)
         self._is_streamed, self._narrowing = plan.is_streamed, None
+        self._has_reader = plan.is_streamed or plan.may_narrow  # which only the packed weight tells
         if plan.may_narrow:
             bare = packer._replace(bank=bank._replace(staged_group=0))
             self._narrowing = Narrowing(work.vectors, work.costs, work.threads, bare, panels.total)
         products = Products(
-            code=0 if plan.is_streamed else multiply.compile(tile),
+            code=0 if self._has_reader else multiply.compile(tile),
             items=items,
             length=len(items),
             rows=box_offsets(plan.split.box, plan.source),
@@ -299,19 +304,13 @@ class GatherOp(PanelOp):
         return panels_of_columns(columns if columns.itemsize > 2 else widened(columns), width)
 
     def _operands(self, out: Any, source: Any, panels: Any, *others: Any) -> tuple[Any, ...]:
-        if not (self._is_streamed or type(panels) is Narrowed):
+        if not self._has_reader:
             return out, source, panels, *others
         plain = panels, self._tile.vectors.element
         panels, element = panels if type(panels) is Narrowed else plain
         left_out = [None] * (Operands._fields.index("reader") - 3 - len(others))
-        return (
-            out,
-            source,
-            panels,
-            *others,
-            *left_out,
-            _reader(self._tile, element, self._is_streamed),
-        )
+        reader = _reader(self._tile, element, self._is_streamed)
+        return out, source, panels, *others, *left_out, reader
 
     def job_and_operands(self, arguments: Sequence[Any]) -> tuple[Job, Sequence[Any]] | None:
         return (self.job, self._operands(*arguments)) if self._is_bound else None

@@ -22,14 +22,13 @@ from opreg_numba._conv.common.plans import PanelPlan, cheapest
 from opreg_numba._conv.common.resizing import schedule_like, split_like
 from opreg_numba._micro.buffers import Buffer, Span, in_place, interleaved, planar
 from opreg_numba._runtime.boxes import Split, run_box, run_boxes
-from opreg_numba._target.sizes import ceil_div, round_up
+from opreg_numba._target.sizes import STREAMS, ceil_div, round_up
 
 BOX_PIXELS = (1, 12, 48, 96, 192, 384, 768)
 # The outputs that a transform has in doubt are computed again in cells: see `doubts`.
 CELL_POSITIONS = 24  # enough for a few gather tiles to share the staging and the weights of a box
 MARKS = 2048  # the most words in a map of doubts
 MAP_BYTES = 8 * (1 + MARKS)
-STREAMS = 4  # the panels that are read side by side. One alone gets two thirds of the bandwidth.
 _MAX_STREAMED_ROWS = 8  # more are bound by their arithmetic
 
 

@@ -10,7 +10,7 @@ from opreg_numba._micro.gather_tile import TileVariant, multiply
 from opreg_numba._micro.pixel_tile import multiply_pixels
 from opreg_numba._products.panels import multiply_panels
 from opreg_numba._target.cpu import CPUS
-from opreg_numba._target.types import FLOAT32, Types, Vectors
+from opreg_numba._target.types import BFLOAT16, FLOAT32, Types, Vectors
 
 ROWS = {cpu.name: cpu for cpu in CPUS}
 TRIPLE = "x86_64-unknown-linux-gnu"
@@ -35,12 +35,19 @@ def innermost_loops(code):
 
 
 @pytest.mark.parametrize(
-    "routine", [multiply, multiply_pixels, multiply_panels], ids=["gather", "pixel", "panels"]
+    ("routine", "weight"),
+    [
+        (multiply, FLOAT32),
+        (multiply, BFLOAT16),
+        (multiply_pixels, FLOAT32),
+        (multiply_panels, FLOAT32),
+    ],
+    ids=["gather", "widening", "pixel", "panels"],
 )
 @pytest.mark.parametrize(("row", "processor"), [("avx2", "znver3"), ("avx512", "skylake-avx512")])
-def test_the_loop_over_terms_spills_no_vector(routine, row, processor):
+def test_the_loop_over_terms_spills_no_vector(routine, weight, row, processor):
     cpu = ROWS[row]
-    vectors = Vectors(Types(FLOAT32, FLOAT32, FLOAT32, FLOAT32), cpu.vector_bytes // 4)
+    vectors = Vectors(Types(FLOAT32, weight, FLOAT32, FLOAT32), cpu.vector_bytes // 4)
     module = routine._module("tile", TileVariant(vectors, *cpu.gather_tiles[0]))
     code = assembly(module, processor, 1 if routine._is_light else 3)
     loops = [body for body in innermost_loops(code) if "vfmadd" in body]
