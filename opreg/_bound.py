@@ -20,6 +20,8 @@ from opreg._util.arrays import as_array, as_spec
 from opreg._util.locks import ForkSafeLock
 from opreg._util.plan_cache import PlanCache
 
+_MAX_PACKINGS = 16  # a kernel may pack in another way for each size, as a transform's spectrum is
+
 
 class _Ready(NamedTuple):
     """A plan and its argument list. The constants are packed, and a call fills in the `slots`."""
@@ -104,6 +106,9 @@ class Bound:
         with self._lock:
             self._live_constants()  # raises if another thread has released it meanwhile
             if (packed := self._packed.get(plan.packing)) is None:
+                if len(self._packed) == _MAX_PACKINGS:
+                    self._packed.clear()
+                    self._ready.clear()
                 packed = {name: plan.pack(name, array) for name, array in constants.items()}
                 self._packed[plan.packing] = packed
             names = plan.argument_names

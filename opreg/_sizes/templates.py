@@ -208,9 +208,10 @@ def _check_bare(thing: Any, seen: set[int]) -> None:
         raise UncopyableError
     if not (type(thing) in _SCALARS or isinstance(thing, (Size, *_OPAQUE)) or id(thing) in seen):
         seen.add(id(thing))
-        is_function = isinstance(thing, FunctionType)
-        parts = (thing.__closure__, thing.__defaults__) if is_function else None
-        for part in parts or gc.get_referents(thing):
+        parts: Sequence[Any] = gc.get_referents(thing)
+        if isinstance(thing, FunctionType):  # whose globals would lead to everything
+            parts = thing.__closure__, thing.__defaults__, thing.__kwdefaults__, vars(thing)
+        for part in parts:
             _check_bare(part, seen)
 
 

@@ -2,6 +2,7 @@
 
 import gc
 import re
+import weakref
 
 import numpy as np
 import onnx
@@ -289,6 +290,31 @@ def test_a_plugins_kernel_gets_plain_sizes_once_for_each(plug):
         np.testing.assert_allclose(y, 1 / length if length % 2 else length, rtol=1e-6)
     assert made == [(2, 20), (2, 22)]
     assert {type(size) for shape in made for size in shape} == {int}
+
+
+@pytest.mark.parametrize("door", ["Session", "bind"])
+def test_a_kernel_that_packs_for_each_size_is_left_few_packings(plug, door):
+    alive, weight = weakref.WeakValueDictionary(), floats(2, 1, 3)
+
+    class BySize(opreg.Op):
+        def __init__(self, problem):
+            self.packing = problem.output.shape
+
+        def pack(self, name, array):
+            alive[self.packing] = packed = np.full(self.packing, array.sum())
+            return packed
+
+        def compute(self, out, data, packed):
+            out[...] = packed
+
+    plug(opreg.Kernel("mine.conv", "Convolution", BySize, priority=100))
+    session = Session(parsed("(float[1,1,L] x) => (float[] y) { y = Conv(x, w) }", w=weight))
+    layer = opreg.bind("Convolution", weight=weight)
+    for length in [*range(20, 60), 20]:
+        data = floats(1, 1, length)
+        found = layer(data) if door == "bind" else session.run(None, {"x": data})[0]
+        np.testing.assert_array_equal(found, np.full((1, 2, length - 2), weight.sum()))
+    assert 0 < len(alive) <= 16
 
 
 def test_a_tuning_applies_to_its_own_size_alone(store):

@@ -6,7 +6,8 @@ with no Python for each step. The others are called one by one.
 
 import math
 from array import array
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Mapping, Sequence
 
 from opreg import OpregError
 from opreg.extend import Array, Batch, Call, Family, Pattern, Plan, Rounds, naming
@@ -17,6 +18,7 @@ from opreg.interop.onnx._reading.graphs import label, naming_node
 from opreg.interop.onnx._reading.shelf import put_back
 
 _FEW = 8
+_MAX_PACKINGS = 4  # that one step keeps, as a kernel may pack in another way for each size
 
 
 class Layer:
@@ -42,9 +44,6 @@ class Layer:
         return last[1:]
 
 
-Packer = Callable[[Plan, Step], dict[str, Packed]]
-
-
 class _InPython:
     def repeat(self, blocks: Blocks, rounds: Rounds) -> int:
         return 0
@@ -53,14 +52,17 @@ class _InPython:
 class _Alone(_InPython):
     """A step that Python calls. It looks its plan up for each size."""
 
-    def __init__(self, placed: PlacedStep, layer: Layer, packer: Packer, is_traced: bool) -> None:
-        self._placed, self._layer, self._packer, self._is_traced = placed, layer, packer, is_traced
+    def __init__(self, placed: PlacedStep, layer: Layer, is_traced: bool) -> None:
+        self._placed, self._layer, self._is_traced = placed, layer, is_traced
+        self._packings: deque[dict[str, Packed]] = deque(maxlen=_MAX_PACKINGS)
         self._pattern: Pattern | None = None
 
     def resize(self, values: "array[int]") -> bool:
         (step, _, outputs, inputs, _), (pattern, plan) = self._placed, self._layer.plan(values)
         if pattern is not self._pattern:
-            packed, names = self._packer(plan, step), plan.argument_names
+            packed, names = pack(plan, step), plan.argument_names
+            if packed not in self._packings:
+                self._packings.append(packed)
             self._arguments = [packed[name].content if name in packed else None for name in names]
             dtypes = {name: view.dtype for name, view in inputs.items()}
             self._is_direct = plan.takes_as_they_are(dtypes) and not self._is_traced
@@ -162,10 +164,6 @@ def link(
         is_traced: Whether each step must be a call of its own.
     """
 
-    def packer(plan: Plan, step: Step) -> dict[str, Packed]:
-        kept.update((packed := pack(plan, step)).values())
-        return packed
-
     def constant_bytes(number: int) -> int:
         step = steps[number].step
         return sum(
@@ -175,7 +173,8 @@ def link(
     plans = [layer.plan(values) for layer in layers]
     # While a weight is packed it is held twice, so the largest goes first, while there is room.
     order = sorted(range(len(steps)), key=constant_bytes, reverse=True)
-    packed = {number: packer(plans[steps[number].layer][1], steps[number].step) for number in order}
+    packed = {number: pack(plans[steps[number].layer][1], steps[number].step) for number in order}
+    kept.update(each for by_name in packed.values() for each in by_name.values())
     parts: list[Batch] = []
     early: list[Batch] = []
     made = {output.buffer for placed in steps for output in placed.step.outputs}
@@ -190,7 +189,7 @@ def link(
         before, may_join = batch, not is_traced and layer.may_join(pattern, values)
         batch = _joined(batch, placed, layer, pattern, packed[number]) if may_join else None
         if batch is None:
-            parts.append(_Alone(placed, layer, packer, is_traced))
+            parts.append(_Alone(placed, layer, is_traced))
         elif batch is not before:
             parts.append(batch)
     return early + parts
