@@ -171,6 +171,18 @@ def test_an_index_is_checked_only_in_the_rounds_that_run():
     compared(looping(STEADY_BODIES[2].replace("Identity(k)", "Gather(table, i)")), loop_feeds(99))
 
 
+@pytest.mark.parametrize("index", ["j = Identity(count)", "j = Sub(one, count)"])
+def test_a_carried_or_computed_index_is_checked_without_python_in_each_round(index):
+    body = f"""b (int64 i, bool on, int64 count) => (bool go, int64 next, float[?] row) {{
+        go = Identity(on)  next = Add(count, one)  {index}  row = Gather(table, j) }}"""
+    ports = "(float[?] x, float[?,?] table, int64 n) => (int64 last, float[] y)"
+    model = parsed(f'{ports} {{ last, y = Loop<body = {body}>(n, "", zero) }}', one=1, zero=0)
+    session = compared(model, loop_feeds(50))
+    assert python_calls(session, loop_feeds(50)) - python_calls(session, loop_feeds(13)) < 5
+    with pytest.raises(opreg.ShapeError, match=r"Gather node 'row'.* out of range"):
+        session.run(None, loop_feeds(53))
+
+
 @pytest.mark.parametrize("body", STEADY_BODIES)
 def test_a_short_loop_is_unrolled_unless_the_data_may_end_it(body):
     session = compared(looping(body, "three"), loop_feeds(0))

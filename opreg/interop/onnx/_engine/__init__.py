@@ -9,6 +9,7 @@
 | `placing`, `layout` | where each buffer and each tensor lies, at any size |
 | `plans` | the plans and packed constants that recordings share |
 | `sequence` | a recording's steps with their kernels chosen, in batches |
+| `guards` | checks indices and lengths, once the steps have run |
 | `replay` | runs a recording, and gets it ready for a new size |
 | `rounds` | replays a loop's body many times over |
 | `host` | runs the nodes that no registered operator takes |

@@ -76,11 +76,14 @@ class Layout:
         self._slot = recording.formulas.slot
         self._blocks: dict[Buffer, int] = {}
         exported = dict.fromkeys(tensor.buffer for tensor in recording.exports.values())
-        self._offsets, total = place_buffers(recording.steps, exported)
+        guarded = [step.inputs[step.guard[1]].buffer for step in recording.steps if step.guard]
+        lasting = exported | dict.fromkeys(guarded)
+        self._offsets, total = place_buffers(recording.steps, lasting)
         self.nbytes = self._slot(total)
         self.forms: list[tuple[Form, list[int], Step]] = []
         layers: dict[int, int] = {}  # by the id of the problem, which equal steps share
         self.steps = [self._placed(step, layers) for step in recording.steps]
+        self.guarded = [placed for placed in self.steps if placed.step.guard]
         self._exports = [(v, self._view(t), t.is_known, t) for v, t in recording.exports.items()]
         self._derivations = [
             (function, [*map(self._argument, arguments)], [*map(self._block, buffers)])
@@ -92,7 +95,7 @@ class Layout:
             if buffer in self._blocks
         ]
         imported = {each.buffer for each in recording.imports}
-        made = [each for each in exported if each not in imported and not each.is_determined]
+        made = [each for each in lasting if each not in imported and not each.is_determined]
         self._fresh = {self._block(each): self._slot(each.nbytes) for each in made}
         self.read_blocks = {value: block for block, value, _ in self.imports}
         places = {value: view.place.block for value, view, _, _ in self._exports}
@@ -155,7 +158,10 @@ class Layout:
         """
         found: list[tuple[ir.Value, Finder]] = []
         sizes = {block: values[slot] for block, slot in self._fresh.items()}
-        makers: dict[int, Maker] = {b: partial(aligned_bytes, n) for b, n in sizes.items()}
+        makers: dict[int, Maker] = {
+            block: partial(np.empty, n, np.uint8) if n < _SMALL_BYTES else partial(aligned_bytes, n)
+            for block, n in sizes.items()
+        }
         for value, view, is_steady, tensor in self._exports:
             find, block = view.at(values), view.place.block
             if tensor.buffer.is_determined:

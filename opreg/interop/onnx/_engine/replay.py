@@ -18,6 +18,7 @@ from opreg.extend import (
     is_tracing,
     registry,
 )
+from opreg.interop.onnx._engine.guards import Guard
 from opreg.interop.onnx._engine.imports import read
 from opreg.interop.onnx._engine.layout import Finder, Layout, Maker
 from opreg.interop.onnx._engine.placing import aligned_bytes
@@ -43,6 +44,7 @@ class State:
     """What a replay keeps on one arena. All but its caches is for the sizes of its last run."""
 
     parts: list[Batch]
+    guards: list[Guard]
     nbytes: int
     blocks: list[Any]
     fresh: list[tuple[int, Maker]]
@@ -128,6 +130,7 @@ class Replay:
             state.parts, state.nbytes = self._parts(state, values, *wanted), values[layout.nbytes]
             state.blocks = layout.determined_blocks(values)
             state.exports, state.fresh = layout.exports(values, state.blocks)
+            state.guards = [Guard(placed, values) for placed in layout.guarded]
             state.made_for = wanted
         return state
 
@@ -171,5 +174,7 @@ class Replay:
         blocks = self.blocks(state, arrays, arena)
         for part in state.parts:
             part.run(blocks)
+        for guard in state.guards:
+            guard.check(blocks)
         for value, find in state.exports:
             arrays[value] = find(blocks)

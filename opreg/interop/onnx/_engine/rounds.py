@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from opreg.extend import Array, Rounds, check_fits
+from opreg.extend import Array, Batch, Rounds, check_fits
 from opreg.interop.onnx._engine.host.control import Stretch, check_called_off
 from opreg.interop.onnx._engine.imports import looked_into
 from opreg.interop.onnx._engine.replay import Arena, Replay, State
-from opreg.interop.onnx._engine.sequence import repeated
+from opreg.interop.onnx._lowering.tensor import is_numeric
 from opreg.interop.onnx._reading.graphs import constant
 
-_MAX_GUESSED_BYTES = 2**24  # of results for rounds that a condition may yet call off
+_MAX_BYTES = 2**24  # for the rows of one stretch, unless they are all sure to be results
 
 
 class Ports(NamedTuple):
@@ -36,8 +36,9 @@ class Ports(NamedTuple):
     is_conditional: bool
 
 
-def _is_like(one: Any, other: Array) -> bool:
-    return isinstance(one, np.ndarray) and (one.shape, one.dtype) == (other.shape, other.dtype)
+def _rows_like(sample: Array, count: int) -> Array:
+    check_fits(count * sample.nbytes)
+    return np.empty((count, *sample.shape), sample.dtype)
 
 
 class _Memory:
@@ -47,6 +48,16 @@ class _Memory:
         self.blocks = blocks
         self.rows: dict[int, Array] = {}
         self.pairs: dict[int, tuple[Array, int]] = {}  # with the row for the even rounds
+
+    def carry(self, read: int | None, written: int, first: Array, kept_rounds: int) -> None:
+        """Make each round read from one block what the last has written to another."""
+        rows = _rows_like(first, max(kept_rounds + 1, 2))
+        rows[0] = first
+        for block, start in ((read, 0), (written, 1)):
+            if block is not None and kept_rounds:
+                self.rows[block] = rows[start:]
+            elif block is not None:
+                self.pairs[block] = rows, start
 
     def at(self, number: int) -> tuple[Array, ...]:
         for block, rows in self.rows.items():
@@ -64,6 +75,39 @@ class _Memory:
         return Rounds(count, strides, swings, condition)
 
 
+def _samples(
+    replay: Replay, state: State, ports: Ports, arrays: dict[ir.Value, Any], blocks: list[Any]
+) -> dict[ir.Value, Array] | None:
+    """Return an array like each output, or None if the rounds may differ.
+
+    For an output that no step writes, it is what every round gives.
+    """
+    writes, exports = replay.layout.written, dict(state.exports)
+    outputs = [*(output for _, output in ports.carried), *ports.stacked]
+    moving = {*ports.scanned, *(given for given, output in ports.carried if given is not output)}
+    made = [each for each in outputs if each in writes]
+    if len(set(made)) < len(made) or not moving.isdisjoint(outputs):
+        return None
+    samples: dict[ir.Value, Any] = {
+        each: exports[each](blocks) if each in exports else arrays.get(each, constant(each))
+        for each in outputs
+    }
+    if not all(map(is_numeric, samples.values())):
+        return None
+    for given, output in ports.carried:
+        first, later = arrays[given], samples[output]
+        if (first.shape, first.dtype) != (later.shape, later.dtype):
+            return None
+        if output not in writes:
+            if first.tobytes() != later.tobytes():
+                return None
+            moving.discard(given)
+    is_plain = not ports.is_conditional or samples[outputs[0]].dtype == bool
+    return (
+        samples if is_plain and moving.isdisjoint(looked_into(replay.recording.readings)) else None
+    )
+
+
 def run_rounds(
     replay: Replay,
     state: State,
@@ -76,42 +120,26 @@ def run_rounds(
 
     `arrays` has the first round's inputs, all C-contiguous, for which `state` is prepared.
     """
-    memory = _Memory([*replay.blocks(state, arrays, arena)])
-    reads, writes, exports = replay.layout.read_blocks, replay.layout.written, dict(state.exports)
-    outputs = [*(output for _, output in ports.carried), *ports.stacked]
-    moving = {*ports.scanned, *(given for given, output in ports.carried if given is not output)}
-    made = [each for each in outputs if each in writes]
-    if len(set(made)) < len(made) or not moving.isdisjoint(outputs):
+    blocks = [*replay.blocks(state, arrays, arena)]
+    if (samples := _samples(replay, state, ports, arrays, blocks)) is None:
         return None
-    # What the steps do not write is the same in every round.
-    samples: dict[ir.Value, Any] = {
-        each: exports[each](memory.blocks) if each in exports else arrays.get(each, constant(each))
-        for each in outputs
-    }
-    for given, output in ports.carried:
-        if not _is_like(sample := samples[output], arrays[given]):
-            return None
-        if output in writes:
-            (pair := np.empty((2, *sample.shape), sample.dtype))[0] = arrays[given]
-            memory.pairs[writes[output]] = pair, 1
-            if given in reads:
-                memory.pairs[reads[given]] = pair, 0
-        elif sample.tobytes() == arrays[given].tobytes():
-            moving.discard(given)
-        else:
-            return None
-    is_stackable = all(isinstance(samples[each], np.ndarray) for each in ports.stacked)
-    if not (is_stackable and moving.isdisjoint(looked_into(replay.recording.readings))):
-        return None
+    reads, writes, memory = replay.layout.read_blocks, replay.layout.written, _Memory(blocks)
+    condition = writes.get(ports.carried[0][1]) if ports.is_conditional else None
+    # What a guard reads is kept from every round.
+    guarded = {guard.block for guard in state.guards}
+    fresh = guarded.intersection(block for block, _ in state.fresh)
+    carried = [
+        (reads.get(given), writes[v], arrays[given]) for given, v in ports.carried if v in writes
+    ]
+    kept = [*(blocks[block] for block in fresh), *(x for read, _, x in carried if read in guarded)]
+    stacked, count = [samples[each] for each in ports.stacked], len(scanned[0])
+    if guessed := sum(each.nbytes for each in kept + stacked * (condition is not None)):
+        count = min(count, _MAX_BYTES // guessed + 1)
 
-    count, row_bytes = len(scanned[0]), sum(samples[each].nbytes for each in ports.stacked)
-    condition = writes.get(outputs[0]) if ports.is_conditional else None
-    if condition is not None:
-        if samples[outputs[0]].dtype != bool:
-            return None
-        count = min(count, _MAX_GUESSED_BYTES // (row_bytes + 1) + 1)
-    check_fits(count * row_bytes)
-    stacks = [np.empty((count, *samples[v].shape), samples[v].dtype) for v in ports.stacked]
+    memory.rows |= {block: _rows_like(blocks[block], count) for block in fresh}
+    for read, written, first in carried:
+        memory.carry(read, written, first, count if read in guarded or written in guarded else 0)
+    stacks = [_rows_like(each, count) for each in stacked]
     for value, stack in zip(ports.stacked, stacks, strict=True):
         if value in writes:
             memory.rows[writes[value]] = stack
@@ -121,21 +149,28 @@ def run_rounds(
         if value in reads:
             memory.rows[reads[value]] = np.ascontiguousarray(rows[:count])
 
-    done = _run(state, memory, count, condition)
-    last = memory.at(done - 1)
-    carried = [last[writes[v]] if v in writes else samples[v] for _, v in ports.carried]
-    return Stretch(done, carried, [stack[:done] for stack in stacks])
+    done, last = _run(state.parts, memory, count, condition)
+    for guard in state.guards:
+        if guard.block in memory.rows:
+            guard.check_rounds(last, memory.rows[guard.block][:done])
+        else:
+            guard.check(last)
+    results = [last[writes[v]] if v in writes else samples[v] for _, v in ports.carried]
+    return Stretch(done, results, [stack[:done] for stack in stacks])
 
 
-def _run(state: State, memory: _Memory, count: int, condition: int | None) -> int:
-    """Return how many rounds ran. Python takes those that compiled code has left."""
-    rounds = memory.rounds(count, condition)
-    done = repeated(state.parts, memory.at(0), rounds, memory.rows)
-    blocks = memory.at(max(done - 1, 0))
+def _run(
+    parts: Sequence[Batch], memory: _Memory, count: int, condition: int | None
+) -> tuple[int, tuple[Array, ...]]:
+    """Return how many rounds ran, and the last one's blocks. Python takes what a batch leaves."""
+    blocks = memory.at(0)
+    done = parts[0].repeat(blocks, memory.rounds(count, condition)) if len(parts) == 1 else 0
+    if done:
+        blocks = memory.at(done - 1)
     while done < count and (condition is None or not done or blocks[condition]):
         check_called_off()
         blocks = memory.at(done)
-        for part in state.parts:
+        for part in parts:
             part.run(blocks)
         done += 1
-    return done
+    return done, blocks

@@ -7,14 +7,13 @@ with no Python for each step. The others are called one by one.
 import math
 from array import array
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from opreg import OpregError
-from opreg.extend import Array, Batch, Call, Family, Pattern, Plan, Rounds, naming
+from opreg.extend import Batch, Call, Family, Pattern, Plan, Rounds
 from opreg.interop.onnx._engine.layout import Blocks, PlacedStep
 from opreg.interop.onnx._engine.plans import Packed, pack
 from opreg.interop.onnx._lowering.recorder import Step
-from opreg.interop.onnx._reading.graphs import label, naming_node
+from opreg.interop.onnx._reading.graphs import naming_node
 from opreg.interop.onnx._reading.shelf import put_back
 
 _FEW = 8
@@ -44,12 +43,7 @@ class Layer:
         return last[1:]
 
 
-class _InPython:
-    def repeat(self, blocks: Blocks, rounds: Rounds) -> int:
-        return 0
-
-
-class _Alone(_InPython):
+class _Alone:
     """A step that Python calls. It looks its plan up for each size."""
 
     def __init__(self, placed: PlacedStep, layer: Layer, is_traced: bool) -> None:
@@ -84,48 +78,8 @@ class _Alone(_InPython):
             put_back(self._plain)
             self._plain = []
 
-
-class _Guard(_InPython):
-    """Checks the contents of a step's input, before that step."""
-
-    def __init__(self, placed: PlacedStep) -> None:
-        assert placed.step.guard is not None
-        self._check, name, _ = placed.step.guard
-        self._view, self._slot, self._label = (
-            placed.inputs[name],
-            placed.limit,
-            label(placed.step.node),
-        )
-
-    def resize(self, values: "array[int]") -> bool:
-        self._find, self._limit = self._view.at(values), values[self._slot]
-        return True
-
-    def run(self, blocks: Blocks) -> None:
-        try:
-            self._check(self._find(blocks), self._limit)
-        except OpregError:
-            with naming(self._label):
-                raise
-
-    def passes_in(self, blocks: Blocks, rounds: Rounds, rows: Mapping[int, Array]) -> bool:
-        """Say whether the check is sure to pass in every round."""
-        block = self._view.place.block
-        try:
-            self._check(rows[block] if block in rows else self._find(blocks), self._limit)
-        except OpregError:
-            return False
-        return not rounds.swings[block]
-
-
-def repeated(
-    parts: Sequence[Batch], blocks: tuple[Array, ...], rounds: Rounds, rows: Mapping[int, Array]
-) -> int:
-    """Do as `Batch.repeat`. `rows` has all the rounds' contents of each block that strides."""
-    if not parts:
+    def repeat(self, blocks: Blocks, rounds: Rounds) -> int:
         return 0
-    is_safe = all(isinstance(p, _Guard) and p.passes_in(blocks, rounds, rows) for p in parts[:-1])
-    return parts[-1].repeat(blocks, rounds) if is_safe else 0
 
 
 def _joined(
@@ -176,20 +130,13 @@ def link(
     packed = {number: pack(plans[steps[number].layer][1], steps[number].step) for number in order}
     kept.update(each for by_name in packed.values() for each in by_name.values())
     parts: list[Batch] = []
-    early: list[Batch] = []
-    made = {output.buffer for placed in steps for output in placed.step.outputs}
     batch: Batch | None = None
     for number, placed in enumerate(steps):
         layer, (pattern, _) = layers[placed.layer], plans[placed.layer]
-        if (guard := placed.step.guard) and placed.step.inputs[guard[1]].buffer in made:
-            parts.append(_Guard(placed))
-            batch = None
-        elif guard:  # it can go ahead of the steps, and so splits no batch
-            early.append(_Guard(placed))
         before, may_join = batch, not is_traced and layer.may_join(pattern, values)
         batch = _joined(batch, placed, layer, pattern, packed[number]) if may_join else None
         if batch is None:
             parts.append(_Alone(placed, layer, is_traced))
         elif batch is not before:
             parts.append(batch)
-    return early + parts
+    return parts

@@ -25,6 +25,7 @@ from opreg.interop.onnx._lowering.tensor import Picks, Tensor
 from opreg.sizes import largest, sizes_in, smallest
 
 _MODES = {"constant": "zeros", "edge": "replicate", "reflect": "reflect", "wrap": "circular"}
+_FEW_INDICES = 64  # which Python compares sooner than NumPy has begun
 
 
 def _claim_on_order(part: Tensor) -> tuple[int, bool, int]:
@@ -258,7 +259,11 @@ def _check_index(index: int, size: int) -> None:
 
 
 def _check_range(indices: Array, size: int) -> None:
-    for index in (int(indices.min()), int(indices.max())) if indices.size else ():
+    if indices.size <= _FEW_INDICES:
+        listed = indices.ravel().tolist()
+    else:
+        listed = [int(indices.min()), int(indices.max())]
+    for index in (min(listed), max(listed)) if listed else ():
         _check_index(index, size)
 
 

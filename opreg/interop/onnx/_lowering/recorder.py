@@ -28,8 +28,8 @@ class Step(NamedTuple):
 
     Attributes:
         params: As the lowering gave them. Unlike the problem's, a pad "same" is still that word.
-        guard: A function, the name of an input and a number. In each run the function gets that
-            input and that number, and raises if the contents are wrong.
+        guard: A function, the name of an input and a number. After each run the function gets
+            that input's elements and that number, and raises if they are wrong.
     """
 
     node: ir.Node

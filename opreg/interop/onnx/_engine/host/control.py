@@ -95,7 +95,7 @@ def _iterated(
         if not (stretch := tries > 0 and body.repeat(carried, scanned, is_loop)):
             first, tries = [each[0, ...] for each in scanned], tries - 1
             results = body.run([*first, *carried] if is_loop else [*carried, *first])
-            stacked = [np.expand_dims(each, 0) for each in results[len(carried) :]]
+            stacked = [np.asarray(each)[None] for each in results[len(carried) :]]
             stretch = Stretch(1, results[: len(carried)], stacked)
         done, carried = done + stretch.rounds, stretch.carried
         stretches.append(stretch.stacked)
