@@ -209,12 +209,17 @@ def test_a_node_that_fails_gets_the_same_exception_and_the_session_goes_on(caplo
     assert not caplog.records
 
 
-def test_a_changed_file_is_not_taken_for_the_model(tmp_path):
-    (path := tmp_path / "model.onnx").write_bytes(LOOKUP)
-    session = ort.InferenceSession(path)
-    path.write_bytes(parsed("(int64[N] x) => (int64[N] y) { y = Neg (x) }").SerializeToString())
-    with pytest.raises(ort.capi.onnxruntime_pybind11_state.Fail, match="file has changed"):
-        session.run(None, {"x": np.array([9])})
+def test_the_exception_is_the_same_after_the_file_has_gone(tmp_path):
+    table = np.zeros((600, 2), np.float32)
+    model = parsed("(int64[N] x) => (float[N, 2] y) { y = Gather (w, x) }", w=table)
+
+    def look_up(kind):
+        onnx.save(model, path := tmp_path / "model.onnx")
+        session = kind(path)
+        path.unlink()
+        session.run(None, {"x": np.array([600])})
+
+    assert assert_alike(look_up).__name__ == "InvalidArgument"
 
 
 def test_a_run_that_opreg_cannot_serve_is_handed_over_and_logged_once(monkeypatch, caplog):
@@ -378,7 +383,9 @@ def test_run_with_ort_values_gives_the_same(graph, logged, caplog):
     def twice(kind):
         session = kind(parsed(graph).SerializeToString())
         feeds = {"x": ort.OrtValue.ortvalue_from_numpy(X)}
-        return [session.run_with_ort_values(None, feeds)[0].numpy().copy() for _ in range(2)]
+        first = session.run_with_ort_values(None, feeds)[0].numpy()  # it outlives its OrtValue
+        feeds = {"x": ort.OrtValue.ortvalue_from_numpy(X + 1)}
+        return [first, session.run_with_ort_values(None, feeds)[0].numpy()]
 
     assert isinstance(assert_alike(twice), list)
     assert len(caplog.records) == logged

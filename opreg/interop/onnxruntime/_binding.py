@@ -1,16 +1,12 @@
 """Binds the inputs and the outputs of runs to memory. ONNX Runtime's class cannot be read back."""
 
-import ctypes
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import onnx
-import onnx_ir as ir
 
-from opreg.extend import Array
 from opreg.interop.onnx._engine.host.runtime import as_array, as_value, library
+from opreg.interop.onnxruntime._values import copy_value, value_at
 
 
 def _check_device(device_type: str) -> None:
@@ -18,34 +14,11 @@ def _check_device(device_type: str) -> None:
         raise RuntimeError(f"this session runs on the CPU, and cannot bind memory on {device_type}")
 
 
-def _memory(pointer: int, nbytes: int) -> Array:
-    if nbytes and not pointer:
-        raise RuntimeError("the pointer to the data is null")
-    return np.ctypeslib.as_array((ctypes.c_uint8 * nbytes).from_address(pointer))
-
-
-def _value_at(pointer: int, element_type: Any, shape: Sequence[int]) -> Any:
-    """Return an OrtValue of the caller's memory. The type is NumPy's, or ONNX's code for it."""
-    if isinstance(element_type, int):
-        element_type = onnx.helper.tensor_dtype_to_np_dtype(element_type)
-    if (dtype := np.dtype(element_type)).kind in "OSU":
-        raise RuntimeError("only tensors of numbers can be bound")
-    array = _memory(pointer, math.prod(shape) * dtype.itemsize).view(dtype).reshape(tuple(shape))
-    code = onnx.helper.np_dtype_to_tensor_dtype(dtype)
-    return library().OrtValue.ortvalue_from_numpy_with_onnx_type(array, code)
-
-
-def _bytes_of(value: Any) -> Array:
-    bits = math.prod(value.shape()) * ir.DataType(value.element_type()).bitwidth
-    return _memory(value.data_ptr(), -(-bits // 8))
-
-
 def _fill(name: str, target: Any, result: Any) -> None:
     wanted, found = ((each.data_type(), each.shape()) for each in (target, result))
     if wanted != found:
         raise RuntimeError(f"Error in execution: {name} is bound as {wanted}, but is {found}")
-    if math.prod(found[1]):
-        _bytes_of(target)[:] = _bytes_of(result)
+    copy_value(target, result)
 
 
 class IOBinding(library().IOBinding):  # type: ignore[misc]
@@ -74,7 +47,7 @@ class IOBinding(library().IOBinding):  # type: ignore[misc]
         buffer_ptr: int,
     ) -> None:
         _check_device(device_type)
-        self._inputs[name] = _value_at(buffer_ptr, element_type, shape)
+        self._inputs[name] = value_at(buffer_ptr, element_type, shape)
 
     def bind_ortvalue_input(self, name: str, ortvalue: Any) -> None:
         _check_device(ortvalue.device_name() if ortvalue.is_tensor() else "cpu")
@@ -95,7 +68,7 @@ class IOBinding(library().IOBinding):  # type: ignore[misc]
         if element_type is None or shape is None:
             raise ValueError("an output that has a buffer needs an element_type and a shape")
         _check_device(device_type)
-        self._targets[name] = _value_at(buffer_ptr, element_type, shape)
+        self._targets[name] = value_at(buffer_ptr, element_type, shape)
 
     def bind_ortvalue_output(self, name: str, ortvalue: Any) -> None:
         _check_device(ortvalue.device_name())
@@ -134,10 +107,7 @@ class IOBinding(library().IOBinding):  # type: ignore[misc]
     def get_outputs_as_ortvaluevector(self) -> Any:
         vector = library().capi.onnxruntime_pybind11_state.OrtValueVector()
         for result in self._results:
-            # The vector would not keep an array alive, so it gets memory of its own.
-            make = library().OrtValue.ortvalue_from_shape_and_type
-            _fill("an output", own := make(result.shape(), result.element_type()), result)
-            vector.push_back(own._get_c_value())
+            vector.push_back(result._get_c_value())
         return vector
 
     def copy_outputs_to_cpu(self) -> list[Any]:

@@ -5,7 +5,6 @@ from typing import Any
 import onnx
 
 from opreg import OpregError, config
-from opreg.interop.onnx import Session
 from opreg.interop.onnx._reading import read_model
 from opreg.interop.onnxruntime._options import Unhonoured, apply_options, check_request
 from opreg.interop.onnxruntime._request import Request
@@ -23,7 +22,7 @@ def _on_opreg(request: Request) -> OnOpreg:
     stored, providers = apply_options(request, stored, model)
     threads = min(request.options.intra_op_num_threads if request.options else 0, _MAX_THREADS)
     with config(num_threads=threads if threads > 0 else None):
-        return OnOpreg(request, Session(stored), model, providers)
+        return OnOpreg(request, stored, model, providers)
 
 
 def open_engine(request: Request) -> Any:

@@ -5,7 +5,6 @@ import logging
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any, NoReturn
 
 import onnx
@@ -14,12 +13,14 @@ from opreg import OpregError
 from opreg.extend import ForkSafeLock, current_settings
 from opreg.interop.onnx import Session
 from opreg.interop.onnx._engine.host.control import is_called_off
-from opreg.interop.onnx._engine.host.runtime import as_value, library
+from opreg.interop.onnx._engine.host.runtime import library
+from opreg.interop.onnx._reading import StoredModel
 from opreg.interop.onnx._reading.signature import argument_of
 from opreg.interop.onnxruntime._descriptions import ModelMetadata, NodeArg
 from opreg.interop.onnxruntime._feeds import Feeds
 from opreg.interop.onnxruntime._options import noted_on
 from opreg.interop.onnxruntime._request import Request
+from opreg.interop.onnxruntime._values import owning_value
 
 _STATUS = {"Fail": "1 : FAIL", "InvalidArgument": "2 : INVALID_ARGUMENT"}
 
@@ -36,14 +37,6 @@ def _without_status(error: Exception) -> str:
 def _check_not_terminated(run_options: Any) -> None:
     if run_options is not None and run_options.terminate:
         raise _error("Fail", "Exiting due to terminate flag being set to true.")
-
-
-def _stamp(model: str | bytes) -> tuple[int, int] | None:
-    """Return what changes when a model's file does."""
-    with suppress(OSError):
-        if isinstance(model, str):
-            return (found := os.stat(model)).st_size, found.st_mtime_ns
-    return None
 
 
 def _of_any_model(name: str) -> Callable[..., Any]:
@@ -67,12 +60,13 @@ class OnOpreg:
     def __init__(
         self,
         request: Request,
-        session: Session,
+        stored: StoredModel,
         model: onnx.ModelProto,
         providers: dict[str, dict[str, str]],
     ) -> None:
-        self._request, self._session, self._provider_options = request, session, providers
-        self._providers, self._stamp = list(providers), _stamp(request.model)
+        self._request, self._provider_options = request, providers
+        self._session = session = Session(stored)
+        self._providers, self._stored = list(providers), stored
         self._model_path = request.model if isinstance(request.model, str) else None
         self._model_bytes = None if self._model_path else request.model
         self.feeds, self._metadata = Feeds(model), ModelMetadata(model)
@@ -87,14 +81,16 @@ class OnOpreg:
     def __reduce__(self) -> NoReturn:
         raise TypeError("cannot pickle an InferenceSession; opreg.interop.onnx.Session can be")
 
+    def _open_twin(self) -> Any:
+        """Prefer the Session's copy of the model, since the file may have changed or gone."""
+        content = self._model_bytes or self._stored.as_one_file() or self._request.model
+        return self._request._replace(model=content).on_runtime()
+
     def hand_over(self, reason: str, call: Callable[[Any], Any], detail: str = "") -> Any:
         """Make a call on the twin. If that serves it, log why, once for each reason."""
         with self._lock:
             if self._twin is None:
-                if _stamp(self._request.model) != self._stamp:
-                    gone = "ONNX Runtime cannot step in, since the model's file has changed"
-                    raise _error("Fail", f"{reason}{detail}; {gone}")
-                self._twin = self._request.on_runtime()
+                self._twin = self._open_twin()
         result = call(self._twin)
         if reason not in self._logged:
             self._logged.add(reason)
@@ -179,7 +175,7 @@ class OnOpreg:
     ) -> Any:
         names, values = self._names(output_names), input_dict_ort_values
         if all(each.is_tensor() for each in values.values()) and self._gives_numbers(names):
-            return list(map(as_value, self.run(names, values, run_options)))
+            return list(map(owning_value, self.run(names, values, run_options)))
         return self.hand_over(
             "only it makes an OrtValue of strings, sequences or maps",
             lambda twin: twin.run_with_ort_values(names, values, run_options),

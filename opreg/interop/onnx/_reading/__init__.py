@@ -27,8 +27,8 @@ from opreg.interop.onnx._reading.protos import (
     opsets_of,
 )
 from opreg.interop.onnx._reading.restating import RESTATES_KEY
-from opreg.interop.onnx._reading.shelf import Content, Part, shelved
-from opreg.interop.onnx._reading.weights import take_weights
+from opreg.interop.onnx._reading.shelf import Content, Part, put_back, shelved
+from opreg.interop.onnx._reading.weights import restore_weights, take_weights
 from opreg.interop.onnx._reading.wire import without_weights
 
 Source = str | os.PathLike[str] | bytes | onnx.ModelProto
@@ -54,6 +54,14 @@ class StoredModel(NamedTuple):
     def of(cls, skeleton: bytes, parts: Mapping[str, Part], is_from_file: bool) -> "StoredModel":
         contents = shelved([*parts.values()]) if is_from_file else map(Part.whole, parts.values())
         return cls(skeleton, dict(zip(parts, contents, strict=True)), is_from_file)
+
+    def as_one_file(self) -> bytes | None:
+        """Return the model with its weights inside, unless no file could hold that."""
+        if len(self.skeleton) + sum(map(len, self.weights.values())) >= MAX_FILE_BYTES:
+            return None
+        restore_weights(model := _parse(self.skeleton), self.weights)
+        put_back(self.weights.values())
+        return bytes(model.SerializeToString())
 
 
 def _parse(content: bytes) -> onnx.ModelProto:

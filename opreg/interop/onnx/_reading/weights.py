@@ -171,6 +171,15 @@ def take_weights(
     return weights
 
 
+def restore_weights(model: onnx.ModelProto, weights: Mapping[str, Content]) -> None:
+    """Undo `take_weights`."""
+    for tensor in _dense_tensors(model, None):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            tensor.raw_data = bytes(weights[tensor.external_data[0].value])
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
+
+
 def array_of(tensor: TensorProto, weights: Mapping[str, Content]) -> Array:
     """Return the values of a skeleton's tensor. A large one shares the memory of `weights`."""
     if tensor.data_location != TensorProto.EXTERNAL:
