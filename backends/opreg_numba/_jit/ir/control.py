@@ -6,7 +6,14 @@ from typing import Any
 
 from llvmlite import ir
 
-from opreg_numba._jit.ir.emitting import LANE, WORD, builder, call_intrinsic, current_builder
+from opreg_numba._jit.ir.emitting import (
+    LANE,
+    WORD,
+    Builder,
+    builder,
+    call_intrinsic,
+    current_builder,
+)
 from opreg_numba._jit.ir.memory import Variable
 from opreg_numba._jit.ir.scalars import Flag, Index, Int, as_word, minimum
 
@@ -29,16 +36,16 @@ def keep_order() -> None:
 
 @contextmanager
 def only_if(flag: Flag) -> Iterator[None]:
-    with builder().if_then(flag.ir):
+    with builder().if_then(flag.ir), builder().apart():
         yield
 
 
 def branches(flag: Flag) -> Iterator[bool]:
     """Yield True while emitting the code for a set flag, then False for a clear one."""
     with builder().if_else(flag.ir) as (yes, no):
-        with yes:
+        with yes, builder().apart():
             yield True
-        with no:
+        with no, builder().apart():
             yield False
 
 
@@ -57,10 +64,12 @@ def loop(
     emit.position_at_end(body)
     index = emit.phi(WORD)
     index.add_incoming(as_word(first), before)
-    yield Int(index)
-    following = Int(index) + step
+    with emit.apart():
+        yield Int(index)
+        following = Int(index) + step
+        is_left = following < stop
     index.add_incoming(following.ir, emit.block)
-    _keep_rolled(emit.cbranch((following < stop).ir, body, after))
+    _keep_rolled(emit.cbranch(is_left.ir, body, after))
     emit.position_at_end(after)
 
 
@@ -104,7 +113,7 @@ def function(symbol: str, arity: int) -> Iterator[tuple[Any, list[Int], Variable
     set.add(defined.attributes, '"no-builtins"')
     entry, body = defined.append_basic_block(), defined.append_basic_block()
     ir.IRBuilder(entry).branch(body)
-    token = current_builder.set(ir.IRBuilder(body))
+    token = current_builder.set(Builder(body))
     try:
         result = Variable(Int.of(0))
         yield module, [Int(argument) for argument in defined.args], result

@@ -1,5 +1,6 @@
 """Pointers, tables of words, and variables."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -14,11 +15,26 @@ from opreg_numba._jit.ir.emitting import (
     call_intrinsic,
     kind_of,
     opaque,
+    pointer_type,
 )
 from opreg_numba._jit.ir.narrow_floats import narrowed, widened
 from opreg_numba._jit.ir.scalars import Address, Flag, Index, Int, Word, as_word, select
 from opreg_numba._jit.ir.vectors import Mask, Vector, either
 from opreg_numba._target.types import UINT16, Element
+
+
+def _address(word: Any, kind: Any) -> Any:
+    return builder().once("inttoptr", word, kind)
+
+
+def _moved(pointer: Any, offset: Index) -> Any:
+    is_still = type(offset) is int and offset == 0
+    return pointer if is_still else builder().once("element_at", pointer, as_word(offset))
+
+
+@functools.cache
+def _vector_pointer(element: Any, lanes: int) -> Any:
+    return ir.VectorType(element, lanes).as_pointer()
 
 
 class Pointer(Address):
@@ -34,20 +50,18 @@ class Pointer(Address):
     def at(address: Word, element: Element) -> "Pointer":
         narrow = element if element.is_narrow else None
         kind = kind_of(UINT16 if narrow else element)
-        return Pointer(builder().inttoptr(as_word(address), kind.as_pointer()), kind, narrow)
+        return Pointer(_address(as_word(address), pointer_type(kind)), kind, narrow)
 
     @staticmethod
     def on_stack(count: int, element: Element) -> "Pointer":
         return Pointer(allocate(kind_of(element), count), kind_of(element))
 
     def __add__(self, offset: Index) -> "Pointer":
-        return Pointer(builder().gep(self.ir, [as_word(offset)]), self._element, self._narrow)
+        return Pointer(_moved(self.ir, offset), self._element, self._narrow)
 
     def like(self, address: Word) -> "Pointer":
         """Return a pointer to the same type at another address."""
-        return Pointer(
-            builder().inttoptr(as_word(address), self.ir.type), self._element, self._narrow
-        )
+        return Pointer(_address(as_word(address), self.ir.type), self._element, self._narrow)
 
     def is_present(self) -> Flag:
         """Test that the pointer is not null, which stands for an array that was left out."""
@@ -62,7 +76,7 @@ class Pointer(Address):
         return either(flag, self.like(0), self)
 
     def _as_vector(self, lanes: int) -> Any:
-        return builder().bitcast(self.ir, ir.VectorType(self._element, lanes).as_pointer())
+        return builder().once("bitcast", self.ir, _vector_pointer(self._element, lanes))
 
     def _masked(self, action: str, lanes: int) -> str:
         return f"llvm.masked.{action}.v{lanes}{self._element.intrinsic_name}.p0"
@@ -139,15 +153,12 @@ class Words:
         return Words(self.address + offset * 8, self._is_constant)
 
     def _slot(self, index: Index) -> Any:
-        return builder().gep(
-            builder().inttoptr(self.address.ir, WORD.as_pointer()), [as_word(index)]
-        )
+        return _moved(_address(self.address.ir, pointer_type(WORD)), index)
 
     def __getitem__(self, index: Index) -> Int:
-        value = builder().load(self._slot(index), align=8)
         if self._is_constant:
-            value.set_metadata("invariant.load", builder().module.add_metadata([]))
-        return Int(value)
+            return Int(builder().once("constant_load", self._slot(index), None))
+        return Int(builder().load(self._slot(index), align=8))
 
     def __setitem__(self, index: Index, value: Word) -> None:
         builder().store(as_word(value), self._slot(index), align=8)

@@ -2,9 +2,7 @@
 
 from typing import Any, Self
 
-from llvmlite import ir
-
-from opreg_numba._jit.ir.emitting import WORD, builder, opaque
+from opreg_numba._jit.ir.emitting import WORD, builder, opaque, word_constant
 
 
 class Address:
@@ -15,8 +13,8 @@ class Address:
 
 def as_word(value: "Word") -> Any:
     if isinstance(value, Address):
-        return builder().ptrtoint(value.ir, WORD)
-    return value.ir if isinstance(value, Int) else ir.Constant(WORD, int(value))
+        return builder().once("ptrtoint", value.ir, WORD)
+    return value.ir if isinstance(value, Int) else word_constant(int(value))
 
 
 class Flag:
@@ -48,23 +46,28 @@ class Int:
     def of(value: "Word") -> "Int":
         return Int(as_word(value))
 
+    def _combined(self, instruction: str, other: "Index", neutral: int | None = None) -> "Int":
+        if type(other) is int and other == neutral:
+            return self
+        return Int(builder().once(instruction, self.ir, as_word(other)))
+
     def __add__(self, other: "Index") -> "Int":
-        return Int(builder().add(self.ir, as_word(other)))
+        return self._combined("add", other, 0)
 
     def __sub__(self, other: "Index") -> "Int":
-        return Int(builder().sub(self.ir, as_word(other)))
+        return self._combined("sub", other, 0)
 
     def __rsub__(self, other: int) -> "Int":
         return Int.of(other) - self
 
     def __mul__(self, other: "Index") -> "Int":
-        return Int(builder().mul(self.ir, as_word(other)))
+        return self._combined("mul", other, 1)
 
     def __floordiv__(self, other: "Index") -> "Int":
-        return Int(builder().udiv(self.ir, as_word(other)))
+        return self._combined("udiv", other, 1)
 
     def __mod__(self, other: "Index") -> "Int":
-        return Int(builder().urem(self.ir, as_word(other)))
+        return self._combined("urem", other)
 
     def __or__(self, other: "Index") -> "Int":
         return Int(builder().or_(self.ir, as_word(other)))
