@@ -95,7 +95,7 @@ class Registry(Sizeless):
                 new.handlers[handler.array_type] = handler
         for plugin in plugins:
             for kernel in plugin.kernels:
-                new._add_kernel(plugin, kernel)
+                new._add_kernel(plugin, kernel, self)
         for ranked in new.kernels.values():
             ranked.sort(key=by_priority)
         return new
@@ -115,10 +115,12 @@ class Registry(Sizeless):
             if (other := self.onnx_nodes.setdefault(key, operator.name)) != operator.name:
                 raise PluginError(f"plugin {plugin.name}: the ONNX node {node} is taken by {other}")
 
-    def _add_kernel(self, plugin: Plugin, kernel: Kernel) -> None:
+    def _add_kernel(self, plugin: Plugin, kernel: Kernel, earlier: "Registry") -> None:
         try:
             operator = self.operator(kernel.operator)
-            _check_conditions(kernel, operator)
+            is_same = earlier.operators.get(operator.name) is operator
+            if not (is_same and kernel in earlier.kernels[operator.name]):
+                _check_conditions(kernel, operator)
         except OpregError as error:
             culprit = f"plugin {plugin.name}, kernel {kernel.name}"
             raise PluginError(f"{culprit}: {error}{defined_at(kernel.create_op)}") from error

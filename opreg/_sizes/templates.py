@@ -1,11 +1,10 @@
 """Copies objects that hold open sizes, with other numbers in their places."""
 
 import gc
-from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Hashable, Sequence
 from enum import Enum
-from functools import partial
+from functools import lru_cache, partial
 from operator import itemgetter
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any, Generic, TypeVar
@@ -18,6 +17,8 @@ Thing = TypeVar("Thing")
 _Steady = tuple[dict[Any, Any], list[Any]]
 
 _SCALARS = frozenset({int, float, bool, str, bytes, type(None)})
+_SEQUENCES = (tuple, list)
+_NESTED = (*_SEQUENCES, dict)
 
 
 class UncopyableError(Exception):
@@ -30,12 +31,12 @@ class Sizeless:
     __slots__ = ()
 
 
-class Resizable(ABC):
+class Resizable:
     """An object that makes its own copy for other sizes, such as a record for compiled code."""
 
-    @abstractmethod
     def resized(self, values: "array[int]") -> Any:
         """Return what takes its place, given the value of each slot of its sizes' tape."""
+        raise NotImplementedError
 
 
 _OPAQUE = (Sizeless, type, ModuleType, BuiltinFunctionType, Enum, str, array, np.ndarray, np.dtype)
@@ -55,10 +56,10 @@ def replaced(thing: Any, change: Callable[[Size], Any]) -> Any:
 
 def has_sizes(thing: Any) -> bool:
     """Say whether nested tuples, lists and dicts hold a `Size`, open or not."""
-    if not isinstance(thing, tuple | list | dict):
+    if not isinstance(thing, _NESTED):
         return type(thing) is Size
     parts = thing.values() if isinstance(thing, dict) else thing
-    return any(type(each) not in _SCALARS and has_sizes(each) for each in parts)
+    return not _SCALARS.issuperset(map(type, parts)) and any(map(has_sizes, parts))
 
 
 def sizes_in(thing: Any) -> list[Size]:
@@ -67,9 +68,15 @@ def sizes_in(thing: Any) -> list[Size]:
         return [thing] if thing.is_open else []
     if type(thing) is dict:
         thing = [*thing.values()]
-    if not isinstance(thing, tuple | list):
+    if not isinstance(thing, _SEQUENCES):
         return []
-    return [size for each in thing if type(each) not in _SCALARS for size in sizes_in(each)]
+    found = []
+    for each in thing:
+        if type(each) is Size:
+            found += [each] * each.is_open
+        elif type(each) not in _SCALARS:
+            found += sizes_in(each)
+    return found
 
 
 def identity(thing: Any) -> Hashable:
@@ -79,7 +86,7 @@ def identity(thing: Any) -> Hashable:
     """
     if type(thing) is Size:
         return (Size, thing.slot) if thing.is_open else thing.value
-    if isinstance(thing, tuple | list):
+    if isinstance(thing, _SEQUENCES):
         return tuple([each if type(each) is int else identity(each) for each in thing])
     key: Hashable = thing
     return key
@@ -135,25 +142,31 @@ class _Planner:
         """Return where the copy of a thing will be, or None if it can be shared."""
         if type(thing) in _SCALARS or isinstance(thing, _OPAQUE):
             return None
-        if id(thing) in self._under_way:
+        if type(thing) is tuple and _SCALARS.issuperset(map(type, thing)):
+            return None
+        if (key := id(thing)) in self._under_way:
             _check_bare(thing, set())
-        elif id(thing) not in self._places:
+        elif key not in self._places:
             self._kept.append(thing)
-            self._under_way.add(id(thing))
-            self._places[id(thing)] = self._planned(thing)
-            self._under_way.remove(id(thing))
-        return self._places.get(id(thing))
+            self._under_way.add(key)
+            self._places[key] = self._planned(thing)
+            self._under_way.remove(key)
+        return self._places.get(key)
 
     def _all(self, things: Sequence[Any], is_needed: bool = False) -> list[int]:
         """Return a place for each of several things, unless all can be shared."""
-        places = [*map(self.place, things)]
+        places = [None if type(each) in _SCALARS else self.place(each) for each in things]
         if not is_needed and not any(places):
             return []
         return [place or self._new(thing) for place, thing in zip(places, things, strict=True)]
 
     def _changing(self, items: dict[Any, Any]) -> tuple[_Steady, list[int]]:
         """Return a dict without what changes, the names of that, and its places."""
-        places = {name: place for name, each in items.items() if (place := self.place(each))}
+        places = {
+            name: place
+            for name, each in items.items()
+            if type(each) not in _SCALARS and (place := self.place(each))
+        }
         return (items | dict.fromkeys(places), [*places]), [*places.values()]
 
     def _planned(self, thing: Any) -> int | None:
@@ -215,6 +228,7 @@ def _check_bare(thing: Any, seen: set[int]) -> None:
             _check_bare(part, seen)
 
 
+@lru_cache(maxsize=256)
 def _has_only_a_dict(kind: type) -> bool:
     has_slots = any(getattr(base, "__slots__", ()) for base in kind.__mro__)
     return bool(kind.__dictoffset__) and not has_slots

@@ -31,10 +31,10 @@ def _terms(*coefficients: float) -> Array:
 
 
 def _product(left: Array, right: Array) -> Array:
-    terms = np.trim_zeros(np.convolve(left, right), "b")
-    if len(terms) > _MAX_TERMS:
+    terms = np.convolve(left, right)
+    if terms[_MAX_TERMS:].any():
         raise NoSuchCurve
-    return _terms(*terms)
+    return terms[:_MAX_TERMS]
 
 
 class Curve(NamedTuple):
@@ -88,8 +88,10 @@ class Curve(NamedTuple):
         )
 
     def is_close_to(self, other: "Curve", tolerance: float) -> bool:
-        mine, theirs = (np.r_[each.plain, each.factor, each.inner] for each in (self, other))
-        return self.function == other.function and np.allclose(mine, theirs, tolerance, 0)
+        if self.function != other.function:
+            return False
+        mine, theirs = (np.array([each.plain, each.factor, each.inner]) for each in (self, other))
+        return np.allclose(mine, theirs, tolerance, 0)
 
 
 def number(value: float) -> Curve:
