@@ -161,7 +161,6 @@ MODELS = {
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_result_does_not_depend_on_the_sizes_before(name):
-    pytest.importorskip("onnxruntime")
     model, feeds_for = MODELS[name][0](), MODELS[name][1]
     random, veteran, peer = np.random.default_rng(0), Session(model), peer_of(model)
     for _ in range(4 * DRAWS):
@@ -261,7 +260,6 @@ ACROSS = """s = Shape<start = 3>(a)  u = Unsqueeze(s, first)  c = CumSum(a, firs
     ids=["rounded scales", "antialias", "mirror", "a matrix of sizes", "scales from sizes"],
 )
 def test_only_a_node_that_needs_its_sizes_is_planned_again(nodes, again, recorded, planned):
-    pytest.importorskip("onnxruntime")
     graph = f"(float[1,8,H,W] x) => (float[] y) {{ a = Conv(x, w)  {nodes}  y = Conv(b, w) }}"
     model = parsed(graph, **IDIOM_CONSTANTS)
     session, peer = Session(model), peer_of(model)

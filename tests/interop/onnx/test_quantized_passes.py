@@ -6,11 +6,12 @@ The scales are powers of two, so float32 is exact too, and the results must be e
 import numpy as np
 import onnx
 import pytest
-from onnx_peer import compared, steps_of
+from onnx_peer import compared, peer_of, steps_of
 from onnx_sessions import build
 
 import opreg
 from opreg.interop.onnx import Session
+from opreg.interop.onnx._engine import program
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.integers(0, 256, (2, 4, 6, 8)).astype("uint8")
@@ -221,3 +222,18 @@ def test_a_dynamic_product_is_a_step_even_where_the_rank_is_unknown():
     steps = Session(model).explain(x=X)
     assert "IntegerConvolution" in {step.problem.operator for step in steps if step.problem}
     compared(model, {"x": X})
+
+
+def test_a_transposed_layer_and_a_mean_serve_new_sizes(monkeypatch):
+    up = "c = ConvTranspose<group = 2, strides = [2, 2], pads = [1, 0, 0, 1]>(f, halves, b)"
+    model = model_of(f"{up}; y = Q(c, t, u); a = GlobalAveragePool(f); m = Q(a, t, u)", "y m")
+    for dim in model.graph.input[0].type.tensor_type.shape.dim[2:]:
+        dim.Clear()
+    images = [RANDOM.integers(0, 256, (2, 4, *size), "uint8") for size in [(7, 9), (11, 5)]]
+    expected = [peer_of(model).run(None, {"x": x}) for x in images]
+    session = Session(model)
+    for x, (y, m) in zip(images, expected, strict=True):
+        found = session.run(None, {"x": x})
+        np.testing.assert_array_equal(found[0], y, strict=True)
+        np.testing.assert_array_equal(found[1], m, strict=True)
+        monkeypatch.setattr(program, "record", None)  # the first recording must do

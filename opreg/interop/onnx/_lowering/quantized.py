@@ -22,6 +22,7 @@ from opreg.interop.onnx._lowering.table import lowers
 from opreg.interop.onnx._lowering.tensor import Picks, Tensor
 from opreg.interop.onnx._lowering.windows import convolution_params, integers_of, transposed_params
 from opreg.interop.onnx._reading.graphs import FUSED
+from opreg.sizes import sizes_in
 
 # The inputs of QLinearConv, and then the residual that a pass may add.
 _INPUTS = (
@@ -83,7 +84,8 @@ def _average(recorder: Recorder, node: ir.Node, *given: Tensor | None) -> Tensor
     if len(shape) < 3 or 0 in shape[1:]:
         raise ShapeError(f"cannot pool data of shape {shape}")
     kernel = integers_of(attributes, "kernel_shape", (len(shape) - 2,), 1) or shape[2:]
-    if node.op_type.endswith("GlobalAveragePool") and math.prod(kernel) > _MOST_AVERAGED:
+    is_global = node.op_type.endswith("GlobalAveragePool")  # its weights would fix an open size
+    if is_global and (sizes_in(kernel) or math.prod(kernel) > _MOST_AVERAGED):
         return _mean_in_float(recorder, inputs)
     inputs["weight"] = Tensor.of(np.ones((), np.int8)).broadcast_to((shape[1], 1, *kernel))
     inputs["weight_scale"] = Tensor.of(np.array(1 / math.prod(kernel), np.float32))
@@ -100,9 +102,9 @@ def _transposed(recorder: Recorder, node: ir.Node, *given: Tensor | None) -> Ten
     params = transposed_params(attributes_of(node), shape, stated)
     batch, filters, *wanted = infer("Deconvolution", shape, stated, **params).output.shape
     strides, groups = params["stride"], params["num_group"]
-    kept = [range(pad[0], pad[0] + n) for pad, n in zip(params["pad"], wanted, strict=True)]
-    axes = zip(shape[2:], taps, strides, kept, strict=True)
-    pad = tuple((k - 1, max(-(-each.stop // stride) - n, 0)) for n, k, stride, each in axes)
+    kept = [Picks(pad[0], n) for pad, n in zip(params["pad"], wanted, strict=True)]
+    axes = zip(shape[2:], taps, strides, [each.start + each.count for each in kept], strict=True)
+    pad = tuple((k - 1, max(-(-stop // stride) - n, 0)) for n, k, stride, stop in axes)
     phases = _convolve(recorder, inputs, {"pad": pad, "num_group": groups})
     sizes, rank = phases.shape[2:], len(strides)
     split = recorder.reshape(phases, (batch, groups, *strides, filters // groups, *sizes))
@@ -112,7 +114,7 @@ def _transposed(recorder: Recorder, node: ir.Node, *given: Tensor | None) -> Ten
     result = Tensor.new(whole, phases.dtype, (0, *range(2, rank + 2), 1))
     recorder.assemble([(source, recorder.reshape(result, source.shape))])
     for axis, picks in enumerate(kept, 2):
-        result = result.slice(axis, Picks.of(picks))
+        result = result.slice(axis, picks)
     return result
 
 
