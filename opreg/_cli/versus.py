@@ -38,7 +38,7 @@ def _failure(error: Exception, advice: str = "") -> OpregError:
     return OpregError(f"{_THEIRS} failed: {' '.join(str(error).split())}{advice}")
 
 
-def _open_on_runtime(path: str, threads: int) -> Any:
+def _open_on_runtime(path: str, threads: int, optimises: bool = True) -> Any:
     from opreg.interop.onnxruntime import SessionOptions  # which turns the telemetry off
 
     options = SessionOptions()
@@ -46,6 +46,8 @@ def _open_on_runtime(path: str, threads: int) -> Any:
     # Its threads would go on spinning through opreg's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     runtime = importlib.import_module("onnxruntime")
+    if not optimises:
+        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
         return runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
     except Exception as error:  # its errors have no base of their own
@@ -84,6 +86,10 @@ def _usual_tolerance(path: str) -> float:
         if onnx.TensorProto.FLOAT16 in codes + [x.type.tensor_type.elem_type for x in graph.output]:
             tolerance = _FLOAT16_TOLERANCE
     return tolerance
+
+
+def _by_name(names: Sequence[str], values: Sequence[Any]) -> dict[str, Array]:
+    return dict(pair for each in zip(names, values, strict=True) for pair in plain_arrays(*each))
 
 
 def _difference(found: Array | None, wanted: Array | None) -> tuple[float, float]:
@@ -186,10 +192,7 @@ def compare_model(
             {_OURS: lambda: session.run(None, given), _THEIRS: lambda: peer.run(None, given)}
         )
     names = [each.name for each in session.get_outputs()]
-    arrays = [
-        dict(pair for each in zip(names, values, strict=True) for pair in plain_arrays(*each))
-        for values in (found, wanted, again)
-    ]
+    arrays = [_by_name(names, values) for values in (found, wanted, again)]
     tolerances = (0.0, _usual_tolerance(path)) if tolerance is None else (tolerance, tolerance)
     specs = {name: TensorSpec(array.shape, array.dtype) for name, array in given.items()}
     outputs = {
@@ -209,4 +212,10 @@ def compare_model(
         }
     )
     if differing:
-        raise OpregError(f"the outputs {brief(differing)} differ from {_THEIRS}'s")
+        plain = _by_name(names, _open_on_runtime(path, threads, optimises=False).run(None, given))
+        own = max(_difference(plain.get(key), arrays[1].get(key))[1] for key in differing)
+        hint = f", whose optimiser alone moves them by {own:.2g}: the model magnifies rounding"
+        raise OpregError(
+            f"the outputs {brief(differing)} differ from {_THEIRS}'s"
+            + hint * (own > max(*tolerances, _TOLERANCE))
+        )

@@ -81,6 +81,16 @@ def test_a_difference_sets_the_status(compare, monkeypatch, spoil, options, erro
     assert ("differ from ONNX Runtime's" in complaints) == bool(status)
 
 
+def test_a_model_that_magnifies_rounding_is_named_as_such(compare, monkeypatch):
+    monkeypatch.setattr(Session, "run", lambda *_: [np.zeros((1, 64, 9), np.float32)])
+    graph = """(float[1, 64, 9] x) => (float[1, 64, 9] y) {
+        c = Conv (x, w) m = Mul (c, large) y = Sin (m) }"""  # its optimiser folds the scale in
+    weight = np.random.default_rng(0).standard_normal((64, 64, 1), np.float32)
+    status, _, complaints = compare(graph, w=weight, large=np.float32(1e7))
+    assert status == 1
+    assert "magnifies rounding" in complaints
+
+
 def test_random_and_other_kinds_of_output_are_told_apart(compare):
     status, report, _ = compare("""(float[9] x) => (float[9] r, string[9] s, seq(float[9]) q) {
         r = RandomNormalLike (x)
