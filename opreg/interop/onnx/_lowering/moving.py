@@ -11,6 +11,7 @@ from opreg import DTypeError, ParamError, ShapeError
 from opreg.convolution import padded_runs, source_positions
 from opreg.extend import Array, brief
 from opreg.interop.onnx._lowering.axes import new_like, picked, repeated, resampled, with_size
+from opreg.interop.onnx._lowering.elementwise.expressions import cast
 from opreg.interop.onnx._lowering.recorder import (
     MAX_PIECES,
     MAX_SOURCES,
@@ -283,7 +284,8 @@ def gathered(recorder: Recorder, x: Tensor, axis: int, indices: Tensor) -> Tenso
         _check_index(index, size)
         result = x.slice(axis, Picks(index + size if index < 0 else index, 1))
     elif known is None:
-        result = resampled(recorder, x, axis, recorder.reshape(indices, [indices.size]))
+        wide = cast(recorder, indices, np.dtype(np.int64))  # or Python would, in each run
+        result = resampled(recorder, x, axis, recorder.reshape(wide, [indices.size]))
         # `Resample` would take the nearest end for a bad index.
         recorder.guard(_check_range, "indices", size)
     else:
