@@ -189,6 +189,28 @@ def test_a_short_loop_is_unrolled_unless_the_data_may_end_it(body):
     assert ("Loop" in steps_of(session, loop_feeds(0))) == ("Less" in body)
 
 
+@pytest.mark.parametrize(
+    ("insert", "after", "is_stacked"),
+    [
+        ("m = SequenceInsert(l, u)", "axis = 0, new_axis = 1", True),
+        ("v = Neg(u)  m = SequenceInsert(l, v)", "axis = -1, new_axis = 1", True),
+        ("m = SequenceInsert(l, u)", "axis = 0", False),
+        ("m = SequenceInsert(l, u, zero)", "axis = 0, new_axis = 1", False),
+        ("m = SequenceInsert(l, x)", "axis = 0, new_axis = 1", False),
+        ("k = SequenceInsert(l, u)  m = SequenceInsert(k, u)", "axis = 0, new_axis = 1", False),
+    ],
+)
+def test_a_list_that_is_only_appended_to_and_stacked_is_never_made(insert, after, is_stacked):
+    body = f"""b (int64 i, bool on, seq(float[]) l, float[?] p)
+        => (bool go, seq(float[]) m, float[?] u) {{ go = Identity(on)  u = Add(p, x)  {insert} }}"""
+    nodes = f"""e = SequenceEmpty()  all, z = Loop<body = {body}>(n, "", e, x)
+        y = ConcatFromSequence<{after}>(all)"""
+    ports = "(float[?] x, float[?,?] table, int64 n) => (float[] y, float[] z)"
+    session = compared(parsed(f"{ports} {{ {nodes} }}", zero=0), loop_feeds(1), loop_feeds(20))
+    extra = python_calls(session, loop_feeds(20)) - python_calls(session, loop_feeds(10))
+    assert (extra < 5) == is_stacked
+
+
 SUM = """body = b (float[2] s, float[2] v) => (float[2] t, float[2] o) {
     t = Add(s, v)  o = Mul(t, v) }, num_scan_inputs = 1"""
 

@@ -85,7 +85,7 @@ def _samples(
     writes, exports = replay.layout.written, dict(state.exports)
     outputs = [*(output for _, output in ports.carried), *ports.stacked]
     moving = {*ports.scanned, *(given for given, output in ports.carried if given is not output)}
-    made = [each for each in outputs if each in writes]
+    made = [each for _, each in ports.carried if each in writes]
     if len(set(made)) < len(made) or not moving.isdisjoint(outputs):
         return None
     samples: dict[ir.Value, Any] = {
@@ -136,15 +136,18 @@ def run_rounds(
     if guessed := sum(each.nbytes for each in kept + stacked * (condition is not None)):
         count = min(count, _MAX_BYTES // guessed + 1)
 
-    memory.rows |= {block: _rows_like(blocks[block], count) for block in fresh}
+    lasting = guarded | {writes[each] for each in ports.stacked if each in writes}
     for read, written, first in carried:
-        memory.carry(read, written, first, count if read in guarded or written in guarded else 0)
-    stacks = [_rows_like(each, count) for each in stacked]
-    for value, stack in zip(ports.stacked, stacks, strict=True):
-        if value in writes:
-            memory.rows[writes[value]] = stack
+        memory.carry(read, written, first, count if read in guarded or written in lasting else 0)
+    stacks = []
+    for value, sample in zip(ports.stacked, stacked, strict=True):
+        stack = _rows_like(sample, count)
+        if value in writes:  # a carried value has its rows already
+            stack = memory.rows.setdefault(writes[value], stack)
         else:
-            stack[...] = samples[value]
+            stack[...] = sample
+        stacks.append(stack)
+    memory.rows |= {block: _rows_like(blocks[block], count) for block in fresh - memory.rows.keys()}
     for value, rows in zip(ports.scanned, scanned, strict=True):
         if value in reads:
             memory.rows[reads[value]] = np.ascontiguousarray(rows[:count])

@@ -11,6 +11,7 @@ from opreg.extend import brief
 from opreg.interop.onnx._lowering.recorder import Decline, Recorder, axes_in, axis_in, integers
 from opreg.interop.onnx._lowering.table import lowers
 from opreg.interop.onnx._lowering.tensor import Picks, Tensor
+from opreg.interop.onnx._reading.graphs import FUSED
 from opreg.sizes import largest, smallest
 
 _INT64 = np.dtype(np.int64)
@@ -52,6 +53,11 @@ def _transpose(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
     if len(order) != x.ndim:
         raise ParamError(f"perm {brief(order)} does not fit an input of shape {x.shape}")
     return x.transpose(order)
+
+
+@lowers("MoveFirstAxis", domain=FUSED, makes_views=True)
+def _move_first_axis(recorder: Recorder, node: ir.Node, x: Tensor) -> Tensor:
+    return x.moveaxis(0, axis_in(node.attributes.get_int("axis", 0), x.ndim))
 
 
 @lowers("Reshape", makes_views=True)

@@ -2,6 +2,7 @@
 
 import onnx_ir as ir
 
+from opreg.interop.onnx._passes.carried_values import hoist_invariants, stack_lists
 from opreg.interop.onnx._passes.choose_layouts import choose_layouts
 from opreg.interop.onnx._passes.editing import each_node
 from opreg.interop.onnx._passes.fold_constants import fold_constants
@@ -15,7 +16,6 @@ from opreg.interop.onnx._passes.fuse_attention import fuse_attention
 from opreg.interop.onnx._passes.fuse_elementwise import fuse_elementwise
 from opreg.interop.onnx._passes.fuse_layers import fold_pads, fold_scales, fuse_residuals
 from opreg.interop.onnx._passes.fuse_normalizations import fuse_normalizations
-from opreg.interop.onnx._passes.hoist_invariants import hoist_invariants
 from opreg.interop.onnx._passes.quantized import keep_in_bytes, may_be_a_weight
 from opreg.interop.onnx._passes.remove_unused import remove_unused, remove_unused_constants
 from opreg.interop.onnx._passes.restating import (
@@ -32,6 +32,7 @@ def optimise(model: ir.Model) -> None:
     given = [node for node, _ in each_node(model)]
     remove_unused(model)
     hoist_invariants(model)
+    stack_lists(model)
     spread_types(model)
     restate_cast_like(model)
     leave_light_scans(model)
