@@ -14,7 +14,7 @@ from benchmarks.page import table
 from benchmarks.runtimes import OPREG
 from benchmarks.sections import Options, Report
 
-_SIDES = range(32, 64)
+_FILTERED = range(260, 292)  # smaller images are left to SciPy
 _UNTIMED, _TIMED = 20, 200
 
 
@@ -36,20 +36,25 @@ class _Case(NamedTuple):
     prepare: Callable[[], Callable[[np.ndarray], Any]]
     before: tuple[int, ...] = ()
     after: tuple[int, ...] = ()
+    sides: range = range(32, 64)
 
 
 _CASES = (
     _Case("a bound 3x3 layer", partial(_layer, "channels_first", (32, 32, 3, 3)), (1, 32)),
     _Case("the same, channels-last", partial(_layer, "channels_last", (32, 3, 3, 32)), (1,), (32,)),
-    _Case("ndimage.gaussian_filter(2)", partial(_filter, "gaussian_filter", 2)),
-    _Case("ndimage.correlate(3x3)", partial(_filter, "correlate", np.sin(np.eye(3) + 1))),
+    _Case("ndimage.gaussian_filter(2)", partial(_filter, "gaussian_filter", 2), sides=_FILTERED),
+    _Case(
+        "ndimage.correlate(3x3)",
+        partial(_filter, "correlate", np.sin(np.eye(3) + 1)),
+        sides=_FILTERED,
+    ),
 )
 
 
 def _measure(case: _Case) -> tuple[float, float]:
     """Return the median seconds of a call at a known size, and the more that a first one takes."""
     call, random, known, extra = case.prepare(), np.random.default_rng(0), [], []
-    sizes = random.permutation([(height, width) for height in _SIDES for width in _SIDES])
+    sizes = random.permutation([(height, width) for height in case.sides for width in case.sides])
     for size in sizes[: _UNTIMED + _TIMED]:
         image = random.standard_normal((*case.before, *size, *case.after), np.float32)
         stamps = [time.perf_counter()]

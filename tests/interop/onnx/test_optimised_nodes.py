@@ -106,6 +106,7 @@ def test_a_fused_gemm(activation):
     [
         ("alpha = 0.5", (2, 3, 4), (4, 5)),
         ("transB = 1, alpha = 0.25", (2, 3, 4), (2, 5, 4)),
+        ("transB = 1", (2, 3, 6, 4), (1, 5, 4)),
         ("transA = 1", (2, 4, 3), (2, 4, 5)),
         ("transBatchA = 1, transBatchB = 1, transB = 1", (3, 2, 6, 4), (5, 2, 6, 4)),
         ("transBatchA = 1, transA = 1", (4, 2, 3), (2, 4, 5)),

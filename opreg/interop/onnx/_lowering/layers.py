@@ -131,15 +131,28 @@ def _matmul(recorder: Recorder, node: ir.Node, a: Tensor, b: Tensor) -> Tensor:
     return matmul(recorder, a, b)
 
 
-def _subscripts(node: ir.Node, operands: Sequence[Tensor]) -> list[str]:
-    """Return the letters of two operands and the result. Digits stand for the axes of a "..."."""
+def _spelt_out(
+    recorder: Recorder, node: ir.Node, operands: Sequence[Tensor]
+) -> tuple[list[str], list[Tensor]]:
+    """Return the letters of two operands and the result, and the operands to match them.
+
+    Digits stand for the axes of a "...", along which the operands are broadcast together.
+    """
     equation = node.attributes.get_string("equation", "").replace(" ", "")
     found = re.fullmatch(r"([a-zA-Z.]*),([a-zA-Z.]*)->([a-zA-Z.]*)", equation)
     if found is None or len(operands) != 2:
         raise Decline("an equation without two operands and a named result")
-    named = zip(operands, found.groups(), strict=False)
-    dots = max((x.ndim - len(word) + 3 for x, word in named if "..." in word), default=0)
-    return [word.replace("...", "0123456789"[: max(dots, 0)]) for word in found.groups()]
+    spread, dotted = [*operands], {}
+    for at, (x, word) in enumerate(zip(operands, found.groups(), strict=False)):
+        if "..." in word and (count := x.ndim - len(word) + 3) >= 0:
+            dotted[at] = slice(word.index("..."), word.index("...") + count)
+    dots = broadcast_shape([operands[at].shape[axes] for at, axes in dotted.items()])
+    for at, axes in dotted.items():
+        shape = operands[at].shape
+        before, own, after = shape[: axes.start], shape[axes], shape[axes.stop :]
+        padded = (*before, *[1] * (len(dots) - len(own)), *own, *after)
+        spread[at] = recorder.reshape(operands[at], padded).broadcast_to((*before, *dots, *after))
+    return [word.replace("...", "0123456789"[: len(dots)]) for word in found.groups()], spread
 
 
 def _of_nothing(node: ir.Node, operands: Sequence[Tensor]) -> Tensor:
@@ -156,8 +169,8 @@ def _of_nothing(node: ir.Node, operands: Sequence[Tensor]) -> Tensor:
 def _einsum(recorder: Recorder, node: ir.Node, *operands: Tensor) -> Tensor:
     if not all(each.size for each in operands):
         return _of_nothing(node, operands)
-    left, right, result = words = _subscripts(node, operands)
-    (a, b), letters = operands, "".join(words)
+    words, (a, b) = _spelt_out(recorder, node, operands)
+    (left, right, result), letters = words, "".join(words)
     need_floats(a, b)
     sizes = dict(zip(left + right, a.shape + b.shape, strict=False))
     if (
