@@ -65,7 +65,10 @@ def tile_of(plan: BoxPlan) -> TileVariant:
     """Name the gather tile for a plan. It is masked if a ragged panel is stored in place."""
     work, panels = plan.work, plan.panels
     is_masked = not plan.target.size and is_ragged(work, panels)
-    return TileVariant(work.vectors, *panels.tile, panels.is_depthwise, work.term, is_masked)
+    vectors = work.vectors
+    if work.narrow and not plan.target.size:
+        vectors = vectors._replace(types=vectors.types._replace(output=work.narrow))
+    return TileVariant(vectors, *panels.tile, panels.is_depthwise, work.term, is_masked)
 
 
 def like_target(plan: StagedPlan, vectors: Vectors) -> Region:

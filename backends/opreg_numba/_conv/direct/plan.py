@@ -76,7 +76,10 @@ def target_buffer(work: Correlation, panels: Panels, box: tuple[int, ...]) -> Bu
     windows = [Span(period, 0, size * period) for period, size in zip(periods, box, strict=True)]
     fits = work.cpu.has_masks or not is_ragged(work, panels)
     is_exact = fits and not any(map(operator.mod, tensor.sizes, periods))
-    if tensor.channel_stride == 1 and is_exact and not (work.term.is_signed or work.narrow):
+    # The sums wait in the target between blocks of terms, and 16 bits would round them.
+    is_one_block = panels.depth * work.taps <= longest_block(work, panels.width)
+    may_round = not work.narrow or (is_one_block and not is_heavy(work))
+    if tensor.channel_stride == 1 and is_exact and may_round and not work.term.is_signed:
         return in_place(tensor, windows, panels.width)
     room = round_up(panels.width, work.vectors.lanes)
     return interleaved(tensor, windows, min(panels.width, panels.filters), work.vectors, room)
