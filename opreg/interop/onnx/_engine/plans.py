@@ -6,8 +6,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from opreg import Problem, TensorSpec
+import numpy as np
+
+from opreg import Problem, TensorSpec, restate
 from opreg.extend import (
+    Array,
+    Dispatched,
     Family,
     Plan,
     Settings,
@@ -17,6 +21,7 @@ from opreg.extend import (
     registry,
     step_settings,
 )
+from opreg.interop.onnx._lowering.elementwise.expressions import HALVES
 from opreg.interop.onnx._lowering.recorder import Step
 from opreg.interop.onnx._reading.shelf import put_back
 from opreg.sizes import Size, identity, replaced, sizes_in
@@ -108,6 +113,16 @@ class Packed:
     content: Any
 
 
+def _as_input(values: Array, problem: Problem, name: str) -> Array:
+    """Widen a weight that was left in 16 bits. A plan's own cast is slow, and reorders it."""
+    if values.dtype not in HALVES or problem.inputs[name].dtype != np.float32:
+        return values
+    inputs, params = {"data": TensorSpec(values.shape, values.dtype)}, {"to": "float32"}
+    cast = restate(problem, operator="Cast", inputs=inputs, params=params, constants=())
+    Dispatched(cast).compute(wide := np.empty(values.shape, np.float32), values)
+    return wide
+
+
 def pack(plan: Plan, step: Step) -> dict[str, Packed]:
     """Pack a step's constants, unless the same call on data of another size has done so.
 
@@ -126,7 +141,8 @@ def pack(plan: Plan, step: Step) -> dict[str, Packed]:
         if buffer.packed is None:
             buffer.packed = WeakValueDictionary()
         if (packed := buffer.packed.get(key)) is None:
-            packed = buffer.packed[key] = Packed(plan.pack(name, tensor.view(buffer.known)))
+            values = _as_input(buffer.known, problem, name)
+            packed = buffer.packed[key] = Packed(plan.pack(name, tensor.view(values)))
             put_back([buffer.known])
         found[name] = packed
     return found

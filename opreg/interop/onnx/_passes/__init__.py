@@ -16,6 +16,7 @@ from opreg.interop.onnx._passes.fuse_attention import fuse_attention
 from opreg.interop.onnx._passes.fuse_elementwise import fuse_elementwise
 from opreg.interop.onnx._passes.fuse_layers import fold_pads, fold_scales, fuse_residuals
 from opreg.interop.onnx._passes.fuse_normalizations import fuse_normalizations
+from opreg.interop.onnx._passes.narrow_weights import read_narrow_weights, widens_a_matrix
 from opreg.interop.onnx._passes.quantized import keep_in_bytes, may_be_a_weight
 from opreg.interop.onnx._passes.remove_unused import remove_unused, remove_unused_constants
 from opreg.interop.onnx._passes.restating import (
@@ -36,11 +37,12 @@ def optimise(model: ir.Model) -> None:
     spread_types(model)
     restate_cast_like(model)
     leave_light_scans(model)
-    fold_constants(model, keeps=may_be_a_weight)
+    fold_constants(model, keeps=lambda node: may_be_a_weight(node) or widens_a_matrix(node))
     leave_low_bit_products(model)
     restate_cross_entropy(model)
     restate_gemms(model)
     keep_in_bytes(model)
+    read_narrow_weights(model)
     fuse_attention(model)
     fuse_normalizations(model)
     fold_pads(model)

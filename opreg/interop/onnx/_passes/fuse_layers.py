@@ -140,7 +140,7 @@ def _by_filter(layer: ir.Node, weight: Array) -> Array:
     return grouped if layer.op_type == "Conv" else grouped.swapaxes(1, 2)
 
 
-def _scaled(layer: ir.Node, weight: Array, scale: Array) -> Array | None:
+def _scaled(layer: ir.Node, weight: Array, scale: Array, dtype: np.dtype[Any]) -> Array | None:
     """Return the weight times the scale, or None if a filter would lose digits to underflow."""
     if np.all(scale == 1):
         return weight
@@ -148,11 +148,11 @@ def _scaled(layer: ir.Node, weight: Array, scale: Array) -> Array | None:
     product = weight.astype(wide, "K" if layer.op_type == "MatMul" else "C")
     filters = _by_filter(layer, product)
     filters *= scale.astype(wide).reshape(*filters.shape[:2], 1, 1)
-    if weight.dtype == np.float16:  # the one dtype whose range a real scale can leave
+    if dtype == np.float16:  # the one dtype whose range a real scale can leave
         largest = abs(filters).max((2, 3))
         if np.any((largest > 0) & (largest < np.finfo(np.float16).smallest_normal)):
             return None
-    return product.astype(weight.dtype, copy=False)
+    return product.astype(dtype, copy=False)
 
 
 def _is_well_formed(layer: ir.Node, weight: Array) -> bool:
@@ -178,14 +178,16 @@ def _fold_next(layer: ir.Node, graph: ir.Graph) -> bool:
     if found is None or bias is None or bias.shape != (output.channels,):
         return False
     scale, shift = found
-    if rounds(shift, weight.dtype):
+    # A float32 layer's weight may have been left in 16 bits.
+    dtype = np.dtype(np.float32) if layer.outputs[0].dtype == ir.DataType.FLOAT else weight.dtype
+    if rounds(shift, dtype):
         return False
     moved = bias.astype(np.float64) * scale
-    shifted = (moved + shift).astype(weight.dtype)
+    shifted = (moved + shift).astype(dtype)
     is_exact = np.all(np.abs(np.frexp(scale)[0]) == 0.5) and np.all(shifted - moved == shift)
     if not is_exact and is_coarse(_by_filter(layer, weight)):
         return False
-    if (scaled := _scaled(layer, weight, scale)) is None:
+    if (scaled := _scaled(layer, weight, scale, dtype)) is None:
         return False
     # A product that overflows in the weight alone might not have done so in the result.
     if not (np.isfinite(shifted).all() and (scaled is weight or np.isfinite(scaled).all())):
