@@ -54,6 +54,11 @@ def test_products_stay_inside_their_arrays():
     assert process.returncode == 0, f"{process.stdout[-400:]}\n{process.stderr}"
 
 
+def test_heavy_weights_and_16_bit_data_stay_inside_their_arrays():
+    process = run(SCRIPT.with_name("guarded_weights.py"))
+    assert process.returncode == 0, process.stderr
+
+
 def test_filters_stay_inside_their_arrays():
     process = run(SCRIPT.with_name("guarded_filters.py"))
     assert process.returncode == 0, f"{process.stdout[-400:]}\n{process.stderr}"

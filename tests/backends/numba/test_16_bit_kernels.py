@@ -1,20 +1,22 @@
 """The kernels that read and write 16-bit floats, which compute in float32 and round once."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 from tile_cases import channels_last
 
 import opreg
+from opreg_numba._target.cpu import CPUS
 
+# The first row has masks and may use F16C. The last converts by integer arithmetic.
+pytestmark = pytest.mark.parametrize(
+    "registered_cpu", [CPUS[0], CPUS[-1]], ids=lambda cpu: cpu.name, indirect=True, scope="module"
+)
 random = np.random.default_rng(0)
 
 
 @pytest.fixture
 def normal(cpu):
-    """Rows of narrow vectors convert float16 by arithmetic. bfloat16 is alike on all rows."""
-    kind = ml_dtypes.bfloat16 if cpu.name == "neon" else np.float16
-    return lambda *shape: random.standard_normal(shape).astype(kind)
+    return lambda *shape: random.standard_normal(shape).astype(np.float16)
 
 
 def check(operator, backend, inputs, bound=(), **params):
@@ -26,13 +28,14 @@ def check(operator, backend, inputs, bound=(), **params):
     wide = {name: each.astype(np.float64) for name, each in inputs.items()}
     expected = opreg.invoke(operator, **wide, backend="numpy", **params)
     assert result.itemsize == 2
-    half_step = float(ml_dtypes.finfo(result.dtype).eps) / 2
+    half_step = 2.0**-11
     np.testing.assert_allclose(result.astype(np.float64), expected, rtol=half_step, atol=3e-5)
 
 
 # kernel: (data, weight, the layout, other parameters)
 LAYERS = {
     "direct": ((2, 5, 6, 7), (19, 5, 3, 3), "channels_first", {"pad": 1}),
+    "depthwise": ((1, 19, 5, 9), (19, 1, 3, 3), "channels_last", {"num_group": 19}),
     "dots": ((3, 37, 1, 1), (5, 37, 1, 1), "channels_last", {}),
     "strips": ((1, 19, 5, 9), (19, 1, 3, 3), "channels_last", {"pad": 1, "num_group": 19}),
     "rows": ((1, 2, 9, 21), (2, 1, 3, 3), "channels_first", {"num_group": 2}),

@@ -1,0 +1,30 @@
+"""Runs heavy weights and 16-bit data with arrays, panels and scratch against unreadable pages."""
+
+import itertools
+
+import numpy as np
+from guarded_calls import guarded_bytes, guarded_copy
+
+import opreg
+from opreg.extend import current_settings, make_plan
+from opreg_numba._runtime import scratch
+
+random = np.random.default_rng(0)
+
+for at_end, dtype, rows in itertools.product((False, True), ("float32", "float16"), (1, 7, 11)):
+    scratch.release()
+    scratch.aligned_bytes = lambda count, at_end=at_end: guarded_bytes(count, at_end)
+    scratch.lasting_bytes = scratch.aligned_bytes
+    shapes = (rows, 317), (317, 211), (rows, 211)
+    data, matrix, out = (
+        guarded_copy(random.integers(-2, 3, s).astype(dtype), at_end) for s in shapes
+    )
+    expected = data.astype(float) @ matrix
+    bound = opreg.restate(opreg.infer("FullyConnected", data, matrix.T), constants=["weight"])
+    plan = make_plan(bound, current_settings("numba.direct"))
+    plan.run([data, plan.pack("weight", matrix.T), None, None], out)
+    np.testing.assert_array_equal(out, expected)
+    if dtype == "float16":
+        out.fill(77)
+        opreg.invoke("MatMul", data, matrix, out=out, backend="numba.matmul")
+        np.testing.assert_array_equal(out, expected)
