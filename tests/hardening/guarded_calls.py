@@ -102,6 +102,19 @@ def check_adders_gradient(case):
             np.testing.assert_allclose(found, expected[name], atol=1e-3)
 
 
+def check_runs():
+    """The last run of channels and the last panel of filters both overlap the one before."""
+    data, weight = np.zeros((1, 3, 5, 19), np.float32), np.ones((67, 1, 2, 19), np.int8)
+    data[..., 0], params = 255, {"layout": "channels_last", "pad": (0, 1)}
+    for at_end in (False, True):
+        scratch.release()
+        scratch.aligned_bytes = lambda count, at_end=at_end: guarded_bytes(count, at_end)
+        blank = np.zeros((1, 3, 6, 67), np.float32)
+        x, residual, out = (guarded_copy(array, at_end) for array in (data, blank, blank))
+        opreg.nd.DynamicQuantizedConvolution(x, weight, 1, residual=residual, out=out, **params)
+        assert (out == 255 * np.array([1, 2, 2, 2, 2, 1])[:, None]).all()
+
+
 def main(operator, examples):
     options = settings(max_examples=examples, derandomize=True, deadline=None, database=None)
     drawn = given(cases(dtypes=("float32",), operator=operator))(check)
@@ -110,6 +123,8 @@ def main(operator, examples):
         check(case)
         if operator == "Adder":
             check_adders_gradient(case)
+    if operator == "Convolution":
+        check_runs()
     missed = [name for name in ALGORITHMS[operator] if not runs[operator, name]]
     assert not missed, f"no case reached {missed}"
 

@@ -116,11 +116,13 @@ def plus_dots(
 ) -> Vector:
     """Add a multiple of several dot products, each of a source and a weight.
 
-    For a saturating instruction, the products in each half of a word must add up within an int16.
+    A saturating instruction adds up every other one of them in 16 bits, which must not overflow.
     """
     if dot.widener:
-        first, *others = (_half_words(dot, *pair) for pair in pairs)
-        return plus_dot(dot.widener, total, sum(others, first), first.like(factor))
+        for some in (pairs[::2], pairs[1::2]):
+            first, *others = (_half_words(dot, *pair) for pair in some)
+            total = plus_dot(dot.widener, total, sum(others, first), first.like(factor))
+        return total
     result = total if factor == 1 else total.like(0)
     for pair in pairs:
         result = plus_dot(dot, result, *pair)

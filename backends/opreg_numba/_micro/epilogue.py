@@ -38,7 +38,7 @@ from opreg_numba._target.sizes import round_up
 from opreg_numba._target.types import FLOAT32, INT32, UINT8, Types, Vectors
 
 # The vectors that go through a formula side by side. One alone would wait on its own results.
-INTERLEAVED = 3
+_INTERLEAVED = 3
 # Adding this to a float32 leaves no bits for a fraction, so its low bits are a rounded integer.
 ROUNDER = 1.5 * 2**23
 # An integer tile's table has a header, and then rows of each filter's first sum, factor and offset.
@@ -56,6 +56,7 @@ class Header(IntEnum):
     RESIDUAL_ZERO = 5
     RESIDUAL_FACTOR = 6
     LAST_FACTOR = 7
+    ORIGIN = 8  # what is taken off the data as it is staged, by a kernel that does so
 
 
 class Activation(NamedTuple):
@@ -78,7 +79,7 @@ class _Formula(NamedTuple):
 
 @Routine.light
 def _apply(variant: _Formula, values: Pointer, count: Int, constants: Pointer) -> None:
-    lanes, formula = variant.vectors.lanes * INTERLEAVED, ACTIVATIONS[variant.name].formula
+    lanes, formula = variant.vectors.lanes * _INTERLEAVED, ACTIVATIONS[variant.name].formula
     slope = constants.broadcast(lanes)
     for first in loop(0, count * variant.vectors.lanes, lanes):
         (values + first).store(formula(vector_math, (values + first).load(lanes), slope))
@@ -222,24 +223,12 @@ def _activate(vectors: Vectors, activation: Activation, sums: Sequence[Variable[
             _apply_formula(vectors, activation, sums)
 
 
-def activate_all(vectors: Vectors, activation: Activation, values: Pointer, count: Int) -> None:
-    """Activate so many vectors in place. There must be room for `INTERLEAVED` more."""
-    constants, lanes = values.like(activation.constants.address), vectors.lanes
-    for is_clip in branches(activation.code.equals(0)):
-        if is_clip:
-            low, high = constants.broadcast(lanes), (constants + 1).broadcast(lanes)
-            for at in loop(0, count * lanes, lanes):
-                (values + at).store((values + at).load(lanes).at_least(low).at_most(high))
-        else:
-            call(activation.code, values, count, constants)
-
-
 def _apply_formula(
     vectors: Vectors, activation: Activation, sums: Sequence[Variable[Vector]]
 ) -> None:
     constants, lanes = activation.constants.address, vectors.lanes
     # Not in the target: where tiles overlap, a value there would be activated twice.
-    count = round_up(len(sums), INTERLEAVED)
+    count = round_up(len(sums), _INTERLEAVED)
     values = Pointer.on_stack(count * lanes, vectors.element)
     for index in range(count):
         (values + index * lanes).store(sums[index % len(sums)].value)

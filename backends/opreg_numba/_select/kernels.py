@@ -17,6 +17,7 @@ from opreg.sizes import fixed, typical
 from opreg_numba._conv.algorithms import ALGORITHMS
 from opreg_numba._conv.common.correlation import MAX_RANK, correlation_of
 from opreg_numba._conv.quantized import methods as quantized
+from opreg_numba._conv.quantized.runs import plan as runs
 from opreg_numba._filter import cost as filter_cost
 from opreg_numba._pool import limits
 from opreg_numba._reduction import NORMALIZE_CONDITIONS, REDUCE_CONDITIONS
@@ -221,18 +222,23 @@ def _quantized_kernel(cpu: Cpu, backend: str, operator: str, name: str) -> opreg
     )
 
 
-def _runs_kernel(cpu: Cpu, backend: str) -> opreg.Kernel:
-    def why_unsupported(problem: Problem) -> str | None:
-        return quantized.why_no_runs(problem, cpu, availability.compiler_flags())
+def _runs_kernel(cpu: Cpu, backend: str, operator: str) -> opreg.Kernel:
+    def is_best(problem: Problem) -> bool:
+        return runs.is_best(problem, cpu, availability.compiler_flags())
 
-    need = "a 1x1 layer, sums that fit an int32, and a CPU that multiplies bytes"
-    fits = when.that(need, lambda problem: not why_unsupported(problem), why_unsupported)
+    need = "sums that fit an int32"
     return opreg.Kernel(
         f"{backend}.runs",
-        "DynamicQuantizedConvolution",
-        partial(_create_op, "_conv.quantized.runs:RunsOp", (cpu,)),
+        operator,
+        partial(_create_op, "_conv.quantized.runs.op:RunsOp", (cpu,)),
         priority=PRIORITY + 1,
-        requires=[_NUMBA, *_EPILOGUE, when.layout("channels_last"), when.num_group(1), fits],
+        requires=[
+            *(_NUMBA, when.rank(max=MAX_RANK), when.layout("channels_last"), when.num_group(1)),
+            *(when.group_channels(min=runs.RUN), when.group_filters(min=runs.RUN)),
+            *_QUANTIZED_OPTIONS[operator],
+            when.that(need, lambda p: not runs.why_unsupported(p), runs.why_unsupported),
+        ],
+        prefers=[when.that("a layer that it is the fastest for on this CPU", is_best)],
         resizable=True,
     )
 
@@ -258,5 +264,8 @@ def kernels_for(cpu: Cpu, backend: str) -> list[opreg.Kernel]:
         for name in ("direct", "depthwise", "strips", "winograd")
         if (operator, name) != ("DynamicQuantizedConvolution", "strips")  # it stages nothing
     ]
-    convolutions.append(_runs_kernel(cpu, backend))
+    convolutions += [
+        _runs_kernel(cpu, backend, operator)
+        for operator in ("QuantizedConvolution", "DynamicQuantizedConvolution")
+    ]
     return convolutions + [_sole_kernel(cpu, backend, operator) for operator in _SOLE_KERNELS]

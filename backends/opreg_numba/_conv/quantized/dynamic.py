@@ -9,6 +9,7 @@ from typing import NamedTuple
 from opreg import Problem
 from opreg_numba._conv.quantized.plan import WordBoxPlan
 from opreg_numba._jit.ir import (
+    Flag,
     Index,
     Int,
     Mask,
@@ -82,8 +83,8 @@ def range_of(problem: Problem, cpu: Cpu) -> Range:
     return Range(code, math.prod(problem.inputs["data"].shape))
 
 
-def is_first_task(memory: Int) -> Int:
-    return 1 - Words(memory)[_IS_KNOWN]
+def is_first_task(memory: Int) -> Flag:
+    return Words(memory)[_IS_KNOWN].equals(0)
 
 
 def find_range(record: Range, data: Pointer, memory: Int) -> None:
@@ -146,7 +147,7 @@ def scaled_table(
 ) -> Pointer:
     """Return the epilogue's table for this data."""
     table, width = unscaled.like(memory + scaling.table), scaling.width
-    with only_if(is_first_task(memory) > 0):
+    with only_if(is_first_task(memory)):
         find_range(scaling.range, data, memory)
         rounding, size = Rounding(memory, lanes), HEADER_WORDS + FILTER_ROWS * width
         zero = rounding.whole(rounding.zero + rounding.zero.holding(scaling.shift))

@@ -45,23 +45,6 @@ def why_unsupported(problem: Problem, cpu: Cpu, algorithm: str) -> str | None:
     return untiled.why_unsupported(problem, cpu, algorithm)
 
 
-def byte_dot(cpu: Cpu, flags: frozenset[str]) -> Dot | None:
-    """Return the best instruction that multiplies bytes, even if it saturates."""
-    dots = (dot for dot in (*cpu.dots, *cpu.saturating) if flags.issuperset(dot.needs))
-    return next((dot for dot in dots if dot.source.itemsize == 1), None)
-
-
-def why_no_runs(problem: Problem, cpu: Cpu, flags: frozenset[str]) -> str | None:
-    shape = Geometry.of(problem)
-    if not shape.products:
-        return "an empty array"
-    if {*shape.kernel, *shape.stride, *shape.data_dilate} != {1} or any(map(any, shape.pad)):
-        return "a window, a stride or a pad"
-    if shape.channels > untiled.MOST_TERMS:
-        return f"{shape.channels} terms in a sum, more than {untiled.MOST_TERMS}"
-    return None if byte_dot(cpu, flags) else "a CPU that cannot multiply bytes"
-
-
 def beats_floats(problem: Problem) -> bool:
     """Say whether there are filters enough to fill the lanes, or sums too long for float32."""
     shape = Geometry.of(problem)

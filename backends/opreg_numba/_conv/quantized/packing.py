@@ -1,6 +1,7 @@
 """Turns an 8-bit layer's weight, zero points, scales and bias into what its tiles read."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -147,39 +148,44 @@ def _rounding(
     return factor, excess * np.minimum(factor, _LARGEST_FACTOR)
 
 
+def finishing(
+    problem: Problem, totals: _Array, given: Mapping[str, _Array], shift: int = 0
+) -> tuple[_Array, _Array]:
+    """Return the epilogue's header, and its rows as (filter, phase, row).
+
+    Args:
+        shift: How far the data's bytes are moved to be operands.
+    """
+    header = np.zeros(HEADER_WORDS, np.int32)
+    rows = np.zeros((totals.shape[1], len(totals), FILTER_ROWS), np.int32)
+    if problem.output.dtype.kind == "f":  # each call multiplies in its own zero point and scale
+        rows[..., 0] = -totals.T
+        for row, values in enumerate((given["weight_scale"], given.get("bias", 0)), 1):
+            rows.view(np.float32)[..., row] = np.reshape(values, (-1, 1))
+        return header, rows
+    zero = given["data_zero_point"].item() if "data_zero_point" in given else 0
+    header[Header.PADDING] = zero
+    # Of a bias that could make a sum overflow, the excess is added as a float.
+    room = 2**31 - 1 - 255**2 * math.prod(problem.inputs["weight"].shape[1:])
+    bias = given["bias"].astype(np.int64) if "bias" in given else np.zeros(1, np.int64)
+    kept = np.minimum(np.maximum(bias, -room), room)
+    rows[..., 0] = (kept - (zero + shift) * totals).T  # if this wraps around, the sum wraps back
+    if "output_scale" in given:
+        for row, values in enumerate(_rounding(problem, given, bias - kept, header), 1):
+            rows[..., row] = _float_bits(values).reshape(-1, 1)
+    return header, rows
+
+
+def table_of(header: _Array, entries: _Array) -> _Array:
+    return _aligned([header[None].repeat(len(entries), 0), entries], 1)
+
+
 def pack_finish(
     problem: Problem, plan: QuantizedPlan, totals: _Array, given: Mapping[str, _Array]
 ) -> _Array:
     """Build the epilogue's table: a header and the filters' rows, for each panel and phase."""
-    if plan.data.is_float:
-        return _table(plan, np.zeros(HEADER_WORDS, np.int32), _unscaled_rows(totals, given))
-    zero = given["data_zero_point"].item() if "data_zero_point" in given else 0
-    header = np.zeros(HEADER_WORDS, np.int32)
-    header[Header.PADDING] = zero
-    if plan.operand != plan.data and plan.operand.itemsize == 1:  # the bytes are moved by 128
-        zero += 128 if plan.data.name == "int8" else -128
-    # Of a bias that could make a sum overflow, the excess is added as a float.
-    room = 2**31 - 1 - 255**2 * plan.work.channels * plan.work.taps
-    bias = given["bias"].astype(np.int64) if "bias" in given else np.zeros(1, np.int64)
-    kept = np.minimum(np.maximum(bias, -room), room)
-    rows = np.zeros((totals.shape[1], len(totals), FILTER_ROWS), np.int32)
-    rows[..., 0] = (kept - zero * totals).T  # this may wrap around, and the sum then wraps back
-    if "output_scale" in given:
-        for row, values in enumerate(_rounding(problem, given, bias - kept, header), 1):
-            rows[..., row] = _float_bits(values).reshape(-1, 1)
-    return _table(plan, header, rows)
-
-
-def _unscaled_rows(totals: _Array, given: Mapping[str, _Array]) -> _Array:
-    """Return the rows for a zero point of 1 and a scale of 1, which each call then corrects."""
-    rows = np.zeros((totals.shape[1], len(totals), FILTER_ROWS), np.int32)
-    rows[..., 0] = -totals.T
-    for row, values in enumerate((given["weight_scale"], given.get("bias", 0)), 1):
-        rows.view(np.float32)[..., row] = np.reshape(values, (-1, 1))
-    return rows
-
-
-def _table(plan: QuantizedPlan, header: _Array, rows: _Array) -> _Array:
+    is_moved = plan.operand != plan.data and plan.operand.itemsize == 1
+    shift = is_moved * (128 if plan.data.name == "int8" else -128)
+    header, rows = finishing(problem, totals, given, shift)
     entries = _in_panels(plan, plan.table_panels, rows.reshape(len(rows), -1))
-    entries = entries.reshape(-1, FILTER_ROWS * plan.table_panels.width)
-    return _aligned([header[None].repeat(len(entries), 0), entries], 1)
+    return table_of(header, entries.reshape(-1, FILTER_ROWS * plan.table_panels.width))

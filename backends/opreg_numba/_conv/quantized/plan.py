@@ -32,7 +32,7 @@ from opreg_numba._target.sizes import CACHE_LINE, ceil_div
 from opreg_numba._target.types import FLOAT32, INT8, INT32, UINT8, Element, Types, Vectors
 
 MOST_TERMS = 2**31 // 255**2  # so that no sum can overflow an int32
-_MOST_PHASES, _MOST_OFFSET = 256, 2**40
+_MOST_PHASES, MOST_OFFSET = 256, 2**40
 _PATCH_SIDES = (4, 8, 16, 32)
 _WORD_REGISTERS = 3  # what the strips kernel needs to make a word
 _ELEMENTS = {each.name: each for each in (UINT8, INT8, INT32, FLOAT32)}
@@ -88,11 +88,15 @@ class WordStripPlan(_Words, strips.StripPlan):
 QuantizedPlan = WordBoxPlan | WordStripPlan
 
 
-def work_of(problem: Problem, cpu: Cpu, dot: Dot) -> Correlation:
+def output_of(problem: Problem) -> Element:
     # A byte is stored in the same way whatever its sign, so only a residual's sign matters.
     output = dtype_name(problem.inputs.get("residual", problem.output).dtype)
     is_byte = output.endswith("int8") and "residual" not in problem.inputs
-    types = Types(dot.source, INT32, INT32, UINT8 if is_byte else _ELEMENTS[output], dot)
+    return UINT8 if is_byte else _ELEMENTS[output]
+
+
+def work_of(problem: Problem, cpu: Cpu, dot: Dot) -> Correlation:
+    types = Types(dot.source, INT32, INT32, output_of(problem), dot)
     return correlation_of(problem, cpu, Vectors(types, cpu.vector_bytes // INT32.itemsize))
 
 
@@ -120,8 +124,8 @@ def why_unsupported(problem: Problem, cpu: Cpu, algorithm: str) -> str | None:
         return f"{work.channels * work.taps} terms in a sum, more than {MOST_TERMS}"
     if work.phase_count > _MOST_PHASES:
         return f"holes in {work.phase_count} phases, more than {_MOST_PHASES}"
-    if max(max(a.stride, a.dilate, abs(a.pad)) for a in work.axes) > _MOST_OFFSET:
-        return f"a stride, dilation or pad above {_MOST_OFFSET}"
+    if max(max(a.stride, a.dilate, abs(a.pad)) for a in work.axes) > MOST_OFFSET:
+        return f"a stride, dilation or pad above {MOST_OFFSET}"
     if algorithm == "strips":
         return strips.why_unsupported(work)
     window = math.prod(axis.receptive_field()[1] for axis in work.axes)

@@ -11,12 +11,12 @@ from registering import registered
 import opreg
 import opreg.testing
 from opreg.testing import reference
-from opreg_numba._conv.quantized import runs
+from opreg_numba._conv.quantized.runs import tile
 from opreg_numba._micro.gather_tile import TileVariant, multiply
 from opreg_numba._select.kernels import kernels_for
 from opreg_numba._target.cpu import CPUS
 from opreg_numba._target.dots import PLAIN_PAIRS
-from opreg_numba._target.types import FLOAT32, INT32, UINT8, Types, Vectors
+from opreg_numba._target.types import INT32, UINT8, Types, Vectors
 
 NAME = "QuantizedConvolution"
 INSTRUCTIONS = [(cpu, dot) for cpu in CPUS for dot in cpu.dots if dot.intrinsic]
@@ -264,8 +264,7 @@ def test_each_instruction_is_in_the_code_for_its_cpu(instruction):
     vectors = Vectors(Types(dot.source, INT32, INT32, UINT8, dot), cpu.vector_bytes // 4)
     routine, variant = multiply, TileVariant(vectors, 1, 1)
     if dot.widener:
-        floats = vectors._replace(types=vectors.types._replace(output=FLOAT32))
-        routine, variant = runs._run_task, runs._Variant(floats, 1)
+        routine, variant = tile.run_task, tile.Variant(vectors, 1)
     module = llvm.parse_assembly(str(routine._module("tile", variant)))
     module.triple = triple
     register = {64: "%zmm", 32: "%ymm", 16: ".4s"}[cpu.vector_bytes]
