@@ -25,7 +25,7 @@ from opreg._errors import (
     suggestion,
 )
 from opreg._problem import MAX_AXES, Outputs, Problem, Record, TensorSpec, with_sizes
-from opreg._sizes.size import settled
+from opreg._sizes.size import settled, text_fixing
 from opreg._sizes.templates import has_sizes, replaced
 from opreg._util.arrays import as_spec
 
@@ -82,7 +82,8 @@ def make_problem(
         if name not in operator.resizable and has_sizes(spec.shape):
             inputs[name] = TensorSpec(replaced(spec.shape, int), spec.dtype)
     try:
-        output = operator.infer(inputs, params)
+        with text_fixing(False):
+            output = operator.infer(inputs, params)
     except OpregError:
         _check_are_arrays(specs)  # the likely cause, and the clearer message
         raise

@@ -27,6 +27,7 @@ from opreg._errors import (
 )
 from opreg._execute.trace import open_traces, record
 from opreg._problem import Array, Problem, as_dtype, fixed
+from opreg._sizes.size import text_fixing
 from opreg._sizes.templates import Deferred, Sizeless
 from opreg._util.arrays import c_strides, checked_out, conform
 
@@ -97,7 +98,8 @@ class Plan:
     def _create_op(self, route: Route) -> Op:
         if self._is_empty:
             return Op()
-        made = self._guarded(self.kernel.create_op, route.problems[-1], passing=ImportError)
+        with text_fixing(True):
+            made = self._guarded(self.kernel.create_op, route.problems[-1], passing=ImportError)
         if not isinstance(made, Op) and not callable(made):
             raise PluginError(
                 f"{self.culprit}: create_op gave {brief(made)}, not an Op or function"
@@ -231,8 +233,9 @@ class Plan:
 def make_plan(problem: Problem, settings: Settings) -> Plan:
     """Choose a kernel and create its `Op`, choosing again if its library cannot be imported."""
     while True:
-        choice = choose(problem, settings)
-        log_choice(problem, settings, choice)
+        with text_fixing(False):  # a kernel that hands its work on is inside `create_op`
+            choice = choose(problem, settings)
+            log_choice(problem, settings, choice)
         winner = choice.winner_or_raise(settings.backend)
         try:
             return Plan(choice.registry, winner)

@@ -7,7 +7,9 @@ value is the same. So wherever all the checks pass, the code would have taken th
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ _REALS: Any = (int, float, np.integer, np.floating)
 _LEAST_OPEN = 2  # a size of 0 or 1 changes too much, as by broadcasting, to share a plan
 _LARGEST_OPEN, _LARGEST_WORD = 2**48, 2**63 - 1
 _NEUTRAL = {Code.ADD: 0, Code.SUBTRACT: 0, Code.MULTIPLY: 1, Code.DIVIDE: 1}
+_text_fixes = ContextVar("opreg_text_fixes", default=False)
 
 
 class Fixing(BaseException):
@@ -73,7 +76,8 @@ def _ordering(is_below: bool, is_strict: bool) -> Any:
 class Size:
     """An integer that may be another in a later call. See `opreg.sizes`.
 
-    Its text is that of its present value, and fixes nothing, so use that only in messages.
+    To write it as text fixes it inside `create_op`, where that may be source code, but not
+    elsewhere, where it is for a message.
     """
 
     __slots__ = ("formulas", "is_known", "key", "polynomial", "slot", "sources", "value")
@@ -153,10 +157,19 @@ class Size:
         return int, (int(self),)
 
     def __format__(self, spec: str) -> str:
-        return format(self.value, spec)
+        return format(int(self) if _text_fixes.get() else self.value, spec)
 
     def __repr__(self) -> str:
-        return repr(self.value)
+        return format(self)
+
+
+@contextmanager
+def text_fixing(fixes: bool) -> Iterator[None]:
+    token = _text_fixes.set(fixes)
+    try:
+        yield
+    finally:
+        _text_fixes.reset(token)
 
 
 def settled(number: Any) -> Any:

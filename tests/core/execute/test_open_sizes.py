@@ -74,6 +74,7 @@ def test_a_comparison_makes_one_op_for_each_answer(offer_formula):
         lambda size: int(np.prod([size, 3])),
         lambda size: {4: 1, 7: 2}.get(size, 0),
         lambda size: size**2 >> 1,
+        lambda size: eval(f"{size} + sum({(size, 1)})"),
         lambda size: "abcdefghij"[:size].count("") + size.bit_length(),
     ],
 )
