@@ -11,7 +11,7 @@ from opreg_numba._conv.winograd import axes, plan
 TILES = (2, 3, 4, 5, 6, 8)
 # These two are preferences, not times. A transform must gain this factor and these cycles to be
 # worth its rounding error and its longer compilation.
-_HANDICAP = 1.03, 10_000
+_HANDICAP = 1.03, 5000
 # Tiles of 8 round about three times as much as tiles of 6, which a deep network compounds.
 _TILE_HANDICAPS = {8: 1.1}
 

@@ -29,7 +29,7 @@ from opreg.sizes import Size, identity, replaced, sizes_in
 _UNDOING_REWRITES = ("finish separately", "transpose the layout")
 # Kernels are chosen as if each open axis of the model were as long as is usual below these limits.
 # So a few choices serve all sizes, and none depends on the sizes that came before.
-_USUAL_SIZES = ((2**4, 2**3), (2**9, 2**8), (2**14, 2**11))
+_USUAL_SIZES = ((2**4, 2**3), (2**9, 2**8), (2**10, 3 * 2**8), (2**14, 2**11))
 _USUAL_LONG_SIZE = 2**16
 
 
