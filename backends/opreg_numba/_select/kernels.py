@@ -83,6 +83,20 @@ _NOTHING_TO_PACK = when.that(
     "a b that is not one bound matrix",
     lambda problem: problem.constants != ("b",) or len(problem.inputs["b"].shape) > 2,
 )
+_PACKED_IN_A_STEP = 2**16  # weights, in the time that NumPy takes for a step of a recurrent layer
+
+
+def _repays_packing(problem: Problem) -> bool:
+    fresh = {"weight", "recurrence"}.difference(problem.constants)
+    count = sum(math.prod(problem.inputs[name].shape) for name in fresh)
+    length = problem.output.shape[int(problem.params.batch_first)]
+    return not fresh or bool(count <= _PACKED_IN_A_STEP * length)
+
+
+_SOLE_PREFERS = {
+    "MatMul": [_NOTHING_TO_PACK],
+    "Recurrent": [when.that("bound weights, or enough steps to repay packing", _repays_packing)],
+}
 # The operators that have one kernel: its name, its `Op(problem, cpu)`, and its conditions.
 _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
     "Activation": ("activation", "_elementwise.op:activation_op", [_ANY_FLOATS, when.slope()]),
@@ -122,7 +136,7 @@ def _sole_kernel(cpu: Cpu, backend: str, operator: str) -> opreg.Kernel:
         create_op,
         priority=PRIORITY + is_matmul,
         requires=requires,
-        prefers=[_NOTHING_TO_PACK] * is_matmul,
+        prefers=_SOLE_PREFERS.get(operator, ()),
         estimate=estimate,
         resizable=True,
     )

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from onnx_models import floats
 from onnx_peer import assert_same, compared, parsed, peer_of
 
@@ -36,6 +37,16 @@ def test_the_batch_may_come_first():
     session = Session(parsed(text % (GRU % ", layout = 1"), **WEIGHTS))
     found = session.run(None, {"x": x.swapaxes(0, 1), "h": h.swapaxes(0, 1)})
     assert_same(found, [np.moveaxis(every, 2, 0), last.swapaxes(0, 1)])
+
+
+def test_float16_weights_are_packed_once():
+    text, x = f"(float[?,?,5] x) => (float[] y) {{ y = {GRU % ''}(x, w, r) }}", floats(6, 3, 5)
+    halves = {name: each.astype("e") for name, each in WEIGHTS.items()}
+    session = Session(parsed(text.replace("float", "float16"), **halves))
+    (wanted,) = peer_of(parsed(text, **WEIGHTS)).run(None, {"x": x})
+    assert_allclose(session.run(None, {"x": x.astype("e")})[0], wanted.astype("e"), atol=5e-3)
+    problems = [row.problem for row in session.explain(x=x.shape)]
+    assert [each.constants for each in problems if each.constants] == [("weight", "recurrence")]
 
 
 def test_fed_lengths_are_checked_in_each_run():

@@ -38,6 +38,11 @@ def _unless_zero(state: Tensor | None, batch: int) -> Tensor | None:
     return None if known is not None and known.size == 1 and not known.any() else state
 
 
+def _wide(recorder: Recorder, x: Tensor) -> Tensor:
+    """A constant is widened when it is packed."""
+    return x if x.is_known else widened(recorder, x)
+
+
 @lowers("LSTM", "GRU", "RNN")
 def _recurrent(recorder: Recorder, node: ir.Node, *given: Tensor | None) -> list[Tensor]:
     stated, inputs = attributes_of(node), dict(zip(_INPUTS, (*given, *[None] * 5), strict=False))
@@ -62,7 +67,7 @@ def _recurrent(recorder: Recorder, node: ir.Node, *given: Tensor | None) -> list
     ways = 1 + (stated.get("direction") == "bidirectional")
     recorder.call(
         "Recurrent",
-        {name: each and widened(recorder, each) for name, each in inputs.items()}
+        {name: each and _wide(recorder, each) for name, each in inputs.items()}
         | {"lengths": lengths},
         mode=node.op_type.lower(),
         batch_first=batch_first,

@@ -25,6 +25,15 @@ def test_each_row_matches_the_reference_on_any_threads(cpu):
         on_any_threads("row", inputs, params, 2e-6 if dtype == "float32" else 1e-14)
 
 
+def test_large_weights_are_packed_for_one_step_only_if_they_are_bound():
+    def chosen(length, **options):
+        shapes = (length, 1, 256), (1, 1024, 256), (1, 1024, 256)
+        return opreg.explain("Recurrent", *shapes, **options).chosen
+
+    assert chosen(1) == "numpy.recurrent"
+    assert chosen(50) == chosen(1, constants=["weight", "recurrence"]) == "numba.recurrent"
+
+
 @pytest.mark.parametrize(("mode", "gates", "batch"), [("lstm", 4, 1), ("gru", 3, 5)])
 def test_threads_that_share_each_product_give_the_same(mode, gates, batch):
     inputs = layer(np.random.default_rng(0), gates, (12, batch, 30, 210))[:6]
