@@ -215,17 +215,6 @@ def test_attention_takes_a_past_though_nothing_reads_the_present():
     assert_same(Session(parsed(text % "", 23, p=past)).run(None, feeds), wanted)
 
 
-@pytest.mark.parametrize(
-    ("body", "runner"),
-    [("o = ReduceSumSquare(d)", RUNTIME), ("o = ReduceMax(d)", "its subgraph")],
-)
-def test_only_a_scan_of_distances_is_given_away(body, runner):
-    scan = f"b (float[32] v) => (float[1] o) {{ d = Sub(v, k)  {body} }}"
-    nodes = f"a = Trilu(x)  y = Scan<body = {scan}, num_scan_inputs = 1>(a)"
-    session = compared(parsed(f"{ONE} {{ {nodes} }}", k=floats(32)), {"x": X})
-    assert [name for name, types in runners(session, {"x": X}) if "Scan" in types] == [runner]
-
-
 def test_a_node_that_needs_the_shape_of_an_input_gets_it():
     node = 'MatMulNBits<K = 32, N = 3, bits = 4, block_size = 32>(x, q, s, "", "", b)'
     text = f"(float[?,32] x, float[3] b) => (float[] y) {{ y = com.microsoft.{node} }}"

@@ -7,7 +7,6 @@ from opreg.interop.onnx._passes.choose_layouts import choose_layouts
 from opreg.interop.onnx._passes.editing import each_node
 from opreg.interop.onnx._passes.fold_constants import fold_constants
 from opreg.interop.onnx._passes.for_runtime import (
-    leave_light_scans,
     leave_low_bit_products,
     spread_types,
 )
@@ -36,7 +35,6 @@ def optimise(model: ir.Model) -> None:
     stack_lists(model)
     spread_types(model)
     restate_cast_like(model)
-    leave_light_scans(model)
     fold_constants(model, keeps=lambda node: may_be_a_weight(node) or widens_a_matrix(node))
     leave_low_bit_products(model)
     restate_cross_entropy(model)

@@ -1,6 +1,6 @@
 """The passes for ONNX Runtime's share of a model.
 
-One finds the dtypes of its nodes. The others leave to it what opreg would run many times slower.
+One finds the dtypes of its nodes. The other leaves to it what opreg would run many times slower.
 """
 
 import itertools
@@ -11,19 +11,13 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from opreg.interop.onnx._engine.host import Host, Unsupported, runtime
-from opreg.interop.onnx._lowering.table import lowering_of
+from opreg.interop.onnx._engine.host import Unsupported, runtime
 from opreg.interop.onnx._passes.editing import each_node, node_pass
 from opreg.interop.onnx._reading.graphs import DOMAIN, FOR_RUNTIME, constant, is_a, only_reader
 from opreg.interop.onnx._reading.protos import CONTROL_TYPES
 from opreg.interop.onnx._reading.types import is_typed
 
 _PACKED = {"INT4", "UINT4", "INT2", "UINT2"}
-_DISTANCES = (
-    *("Abs", "Add", "Identity", "Mul", "Pow", "Sqrt", "Sub"),
-    *("ReduceL1", "ReduceL2", "ReduceSum", "ReduceSumSquare"),
-)
-_RESTATED = ("ConvInteger", "Gemm", "MatMulInteger", "QLinearMatMul")  # by later passes
 
 
 def _paired(values: Sequence[ir.Value | None], forms: list[Any]) -> Iterator[tuple[ir.Value, Any]]:
@@ -76,33 +70,3 @@ def leave_low_bit_products(node: ir.Node, graph: ir.Graph) -> None:
         return
     node.prepend(maker)  # so that the two go together
     node.domain = maker.domain = FOR_RUNTIME
-
-
-def _is_light(body: ir.Graph) -> bool:
-    """Say whether a body only measures distances. ONNX Runtime also needs its outputs' shapes."""
-    dtypes = [value.dtype for node in body for value in node.outputs]
-    return (
-        all(is_a(node, *_DISTANCES) for node in body)
-        and set(dtypes) <= {ir.DataType.FLOAT, ir.DataType.DOUBLE}
-        and all(value.shape is not None for value in body.outputs)
-    )
-
-
-def _needs_runtime(node: ir.Node, host: Host) -> bool:
-    is_own = lowering_of(node) or is_a(node, *_RESTATED, *CONTROL_TYPES)
-    return not (is_own or host.task(node).has_numpy_code)
-
-
-def leave_light_scans(model: ir.Model) -> None:
-    """A Session steps through a Scan in Python, which dwarfs a body of a little arithmetic.
-
-    scikit-learn's models scan their training rows so. Only a model that needs ONNX Runtime anyway
-    gives such a Scan away.
-    """
-    host = Host(model.opset_imports, threads=1)
-    for node, _ in each_node(model):
-        is_light = is_a(node, "Scan") and _is_light(node.attributes["body"].as_graph())
-        if is_light and any(_needs_runtime(other, host) for other, _ in each_node(model)):
-            with suppress(Unsupported):
-                if host.task(node).prepare() == runtime.NAME:
-                    node.domain = FOR_RUNTIME
