@@ -1,5 +1,6 @@
 """If, Loop, Scan and SequenceMap, and values that are no tensors of numbers."""
 
+import itertools
 import sys
 
 import numpy as np
@@ -9,6 +10,7 @@ from onnx_peer import assert_same, compared, parsed, steps_of
 
 import opreg
 from opreg.interop.onnx import Session
+from opreg_numba._runtime import batch
 
 W = floats(8, 8, 3) / 4
 
@@ -163,6 +165,18 @@ def test_a_steady_loop_costs_no_python_for_each_round(body):
 
 def test_a_long_loop_goes_on_where_its_last_stretch_ended():
     compared(looping(STEADY_BODIES[0]), loop_feeds(9001))
+
+
+def test_a_batch_may_return_to_python_after_any_round(monkeypatch):
+    repeat, limits = batch.Batch.repeat, itertools.cycle([3, 4, 0])
+
+    def briefly(self, blocks, rounds):
+        most = min(next(limits), rounds.most)
+        return most and repeat(self, blocks, rounds._replace(most=most))
+
+    monkeypatch.setattr(batch.Batch, "repeat", briefly)
+    compared(looping(STEADY_BODIES[0]), loop_feeds(150))
+    compared(looping(STEADY_BODIES[2]), loop_feeds(150))
 
 
 def test_an_index_is_checked_only_in_the_rounds_that_run():

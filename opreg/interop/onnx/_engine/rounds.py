@@ -18,6 +18,7 @@ from opreg.interop.onnx._lowering.tensor import is_numeric
 from opreg.interop.onnx._reading.graphs import constant
 
 _MAX_BYTES = 2**24  # for the rows of one stretch, unless they are all sure to be results
+_ROUNDS_IN_PYTHON = 64  # before a batch that has left one is asked again
 
 
 class Ports(NamedTuple):
@@ -66,13 +67,13 @@ class _Memory:
             self.blocks[block] = pair[(first + number) % 2, ...]
         return (*self.blocks,)
 
-    def rounds(self, count: int, condition: int | None) -> Rounds:
+    def rounds(self, start: int, stop: int, condition: int | None) -> Rounds:
         strides, swings = [0] * len(self.blocks), [0] * len(self.blocks)
         for block, rows in self.rows.items():
             strides[block] = rows.nbytes // len(rows)
         for block, (pair, first) in self.pairs.items():
-            swings[block] = pair.nbytes // 2 * (1 - 2 * first)
-        return Rounds(count, strides, swings, condition)
+            swings[block] = pair.nbytes // 2 * (-1) ** (first + start)
+        return Rounds(stop - start, strides, swings, condition)
 
 
 def _samples(
@@ -166,14 +167,18 @@ def _run(
     parts: Sequence[Batch], memory: _Memory, count: int, condition: int | None
 ) -> tuple[int, tuple[Array, ...]]:
     """Return how many rounds ran, and the last one's blocks. Python takes what a batch leaves."""
-    blocks = memory.at(0)
-    done = parts[0].repeat(blocks, memory.rounds(count, condition)) if len(parts) == 1 else 0
-    if done:
-        blocks = memory.at(done - 1)
-    while done < count and (condition is None or not done or blocks[condition]):
+    done, resumed = 0, 0 if len(parts) == 1 else count
+    while True:
         check_called_off()
-        blocks = memory.at(done)
-        for part in parts:
-            part.run(blocks)
-        done += 1
-    return done, blocks
+        blocks, repeated = memory.at(done), 0
+        if done >= resumed:
+            repeated = parts[0].repeat(blocks, memory.rounds(done, count, condition))
+            resumed = done if repeated else done + _ROUNDS_IN_PYTHON
+        if repeated:
+            blocks = memory.at(done + repeated - 1)
+        else:
+            for part in parts:
+                part.run(blocks)
+        done += repeated or 1
+        if done == count or (condition is not None and not blocks[condition]):
+            return done, blocks
