@@ -223,3 +223,38 @@ def test_a_rotary_embedding(interleaved, shape, pairs, form, positions):
                 {n: t[feeds["each"]] for n, t in tables.items()},
             )
     check(f"y = {node}", feeds, opset=opset, **tables)
+
+
+@pytest.mark.parametrize("mask", [[[1, 1, 1, 1, 0], [1, 1, 0, 0, 0]], [4, 2]])
+@pytest.mark.parametrize(
+    ("attributes", "outputs"), [("", "y"), (", unidirectional = 1", "y"), ("", "y p")]
+)
+def test_quantised_attention_begins_with_one_dynamic_layer(mask, attributes, outputs):
+    node = f"ms.QAttention<num_heads = 2{attributes}>(q, w, b, s, t, mask, z, u)"
+    nodes = f"q, s, z = DynamicQuantizeLinear(x)  {outputs.replace(' ', ', ')} = {node}"
+    constants = {"w": RANDOM.integers(0, 256, (8, 24), np.uint8), "b": floats(24)}
+    constants |= {"t": np.float32(0.003), "u": np.uint8(120)}
+    feeds = {"x": floats(2, 5, 8), "mask": int32(mask)}
+    steps = check(nodes, feeds, outputs, is_own=outputs == "y", **constants)
+    assert ("DynamicQuantizeLinear" not in steps) == (outputs == "y")
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        "ids, kinds, w, p, k, g, b, mask, s, t, s, t, s, z, u, u, z, u",
+        "ids, , w, p, , g, b, , s, t, , t, s, z, u, , z, u",
+    ],
+)
+def test_a_quantised_embedding(inputs):
+    feeds = {name: int32(RANDOM.integers(0, 2, (3, 5))) for name in ("ids", "kinds", "mask")}
+    shapes = dict.fromkeys("wpk", (7, 8)) | dict.fromkeys("gb", (8,))
+    constants = {name: RANDOM.integers(0, 256, shape, np.uint8) for name, shape in shapes.items()}
+    constants |= {
+        "s": np.float32(0.01),
+        "t": np.float32(0.02),
+        "z": np.uint8(99),
+        "u": np.uint8(130),
+    }
+    nodes = f"y, lengths = ms.QEmbedLayerNormalization<epsilon = 0.01>({inputs})"
+    check(nodes, feeds, "y lengths", **constants)

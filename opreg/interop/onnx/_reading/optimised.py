@@ -4,6 +4,7 @@ The passes then fuse them in opreg's own way. Its nodes for attention have lower
 what they mean depends on their inputs' ranks.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,10 @@ def _lengths(w: Writer, mask: str) -> str:
     return w("Cast", totals, to=TensorProto.INT32)
 
 
-def _embedding(w: Writer, ids: str, kinds: str, *others: str) -> list[str]:
+def embedding(
+    w: Writer, ids: str, kinds: str, *others: str, scalings: Sequence[tuple[str, str]] = ()
+) -> list[str]:
+    """`scalings` has the scale and the zero point of each table, if they hold bytes."""
     words, places, kind_table, gamma, beta, mask, positions = others
     zero, one, two = (w.constant([number], np.int64) for number in range(3))
     shape = w("Shape", ids)
@@ -80,7 +84,10 @@ def _embedding(w: Writer, ids: str, kinds: str, *others: str) -> list[str]:
         by_place = w("Gather", places, positions)
     else:
         by_place = w("Slice", places, zero, w("Slice", shape, one, two))
-    total = _plus(w, w("Gather", words, ids), by_place, kinds and w("Gather", kind_table, kinds))
+    parts = [w("Gather", words, ids), by_place, kinds and w("Gather", kind_table, kinds)]
+    for at, scaling in enumerate(scalings):
+        parts[at] = parts[at] and w.real(parts[at], *scaling)
+    total = _plus(w, *parts)
     nothing = w.constant(0, np.int32)
     lengths = _lengths(w, mask) if mask else w("Expand", nothing, w("Slice", shape, zero, one))
     return [_layer_norm(w, total, gamma, beta), lengths, total]
@@ -141,7 +148,7 @@ OPTIMISED: Rules = {
     (MICROSOFT, "SkipSimplifiedLayerNormalization"): Rule(
         _skip_rms_norm, "xxx.", 4, 4, _has_no_statistics
     ),
-    (MICROSOFT, "EmbedLayerNormalization"): Rule(_embedding, "x(xxxx|-xx-)xx..", 9, 3),
+    (MICROSOFT, "EmbedLayerNormalization"): Rule(embedding, "x(xxxx|-xx-)xx..", 9, 3),
     (MICROSOFT, "FusedConv"): Rule(_activated_layer, "xx..", 4, takes=_has_known_activation),
     (MICROSOFT, "FusedGemm"): Rule(_activated_layer, "xx.-", 4, takes=_has_known_activation),
     (MICROSOFT, "FusedMatMul"): Rule(_product, "xx"),

@@ -5,9 +5,12 @@ DequantizeLinear, Add and QuantizeLinear. Shape inference and the passes know on
 A rare form of a node is left as it is, for ONNX Runtime or for its own lowering.
 """
 
+import itertools
+
 import numpy as np
 from onnx import TensorProto
 
+from opreg.interop.onnx._reading.optimised import embedding
 from opreg.interop.onnx._reading.protos import MICROSOFT
 from opreg.interop.onnx._reading.restating import Rule, Rules, Writer
 
@@ -60,6 +63,31 @@ def _dynamic_product(w: Writer, x: str, b: str, b_scale: str, b_zero: str, bias:
     a = w("DynamicQuantizeLinear", x)
     w.nodes[-1].output.extend([f"{a}/scale", f"{a}/zero"])
     return _product_to_float(w, a, b, f"{a}/scale", b_scale, f"{a}/zero", b_zero, bias)
+
+
+def _attention(w: Writer, x: str, weight: str, bias: str, *others: str) -> str:
+    scale, weight_scale, mask, zero, weight_zero, _ = others
+    projected = _product_to_float(w, x, weight, scale, weight_scale, zero, weight_zero, bias)
+    width = w.constants[weight].dims[1] // 3
+    *ends, last = (w.constant([each], np.int64) for each in (0, width, 2 * width, 3 * width, -1))
+    parts = [w("Slice", projected, *pair, last) for pair in itertools.pairwise(ends)]
+    result = w("MultiHeadAttention", *parts, "", mask, **w.attributes)
+    w.nodes[-1].domain = MICROSOFT
+    return result
+
+
+def _is_plain_attention(w: Writer) -> bool:
+    weight, bias = (w.constants.get(name) for name in w.node.input[1:3])
+    if not (weight and bias and bias.data_type == TensorProto.FLOAT):
+        return False
+    known = {"num_heads", "scale", "mask_filter_value", "unidirectional"}
+    return len(weight.dims) == 2 and weight.dims[1] % 3 == 0 and known.issuperset(w.attributes)
+
+
+def _embedding(w: Writer, ids: str, kinds: str, *others: str) -> list[str]:
+    stored, mask, scalings = others[:5], others[5], [*zip(others[6:11], others[11:], strict=True)]
+    gamma, beta = (w.real(stored[at], *scalings[at]) for at in (3, 4))
+    return embedding(w, ids, kinds, *stored[:3], gamma, beta, mask, "", scalings=scalings[:3])
 
 
 def _dynamic_lstm(w: Writer, x: str, weight: str, recurrence: str, *others: str) -> list[str]:
@@ -131,6 +159,10 @@ QUANTIZED: Rules = {
         _product_to_float, "xxxx...", 7, takes=_is_to_float32
     ),
     (MICROSOFT, "DynamicQuantizeMatMul"): Rule(_dynamic_product, "xxx..", 5),
+    (MICROSOFT, "QAttention"): Rule(_attention, "xxxxx...-", 9, takes=_is_plain_attention),
+    (MICROSOFT, "QEmbedLayerNormalization"): Rule(
+        _embedding, "x(x{6}.x{10}|-xx-xx.(xx-xx){2})", 18, 2
+    ),
     (MICROSOFT, "DynamicQuantizeLSTM"): Rule(_dynamic_lstm, "xxx.....xxxx", outputs=3),
     ("", "QLinearMatMul"): Rule(_binary, "x{8}", takes=_has_plain_scales),
 }
