@@ -4,7 +4,6 @@ With holes in the source (data dilation, or the stride of a transposed convoluti
 phase is a product of its own over the taps that meet data, so no zero is ever multiplied.
 """
 
-import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,46 +14,37 @@ from propcache import cached_property
 from opreg import Problem
 from opreg_numba._conv.common import filters
 from opreg_numba._conv.common.correlation import Correlation
-from opreg_numba._conv.common.filters import Bank, Panel
 from opreg_numba._conv.common.operands import (
     Operands,
     job_of,
     like_target,
     lookahead_for,
     tile_of,
-    walks_from,
 )
-from opreg_numba._conv.common.packed import Packer, PanelOp, panel_weights, panels_of_columns
+from opreg_numba._conv.common.packed import Packer, PanelOp, panels_of_columns
 from opreg_numba._conv.common.tables import box_offsets, depth_block, each_phase, terms_of
-from opreg_numba._conv.direct import doubts
 from opreg_numba._conv.direct.doubts import Grid
 from opreg_numba._conv.direct.narrowing import Narrowed, Narrowing
 from opreg_numba._conv.direct.plan import DirectPlan, spare_size
+from opreg_numba._conv.direct.tasks import Layer, gather_task, stream_task
 from opreg_numba._jit.ir import (
     Int,
-    Mask,
     Pointer,
-    Variable,
-    Words,
-    call,
-    either,
-    loop,
     only_if,
-    select,
 )
-from opreg_numba._jit.records import NO_RECORDS, Size, each, is_present
+from opreg_numba._jit.records import NO_RECORDS, Size, each
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
-from opreg_numba._micro.epilogue import Bias, activation_of, finish
-from opreg_numba._micro.gather_tile import Product, Products, TileVariant, compute, multiply
-from opreg_numba._micro.lookahead import TARGET, Lookahead
+from opreg_numba._micro.epilogue import activation_of
+from opreg_numba._micro.gather_tile import Product, Products, TileVariant, multiply
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._micro.stream_tile import multiply_streams
 from opreg_numba._micro.widening import widened
 from opreg_numba._runtime.job import Job, ScratchLayout
-from opreg_numba._runtime.tasks import Digit, Share, digits_of, share_of
-from opreg_numba._target.sizes import STREAMS
+from opreg_numba._runtime.tasks import digits_of
 from opreg_numba._target.types import Element, Vectors
+
+_LEFT_OUT = (None,) * (Operands._fields.index("reader") - Operands._fields.index("bias"))
 
 
 class _Piece(NamedTuple):
@@ -83,147 +73,9 @@ def _pack_panel(
         filters.move_weights(piece.region, weight + piece.weight, packed + piece.packed, count)
 
 
-class _Job(NamedTuple):
-    """What a task reads.
-
-    Attributes:
-        staged, sums, spare, spare_bias, compared: Where each of these buffers lies in scratch.
-        grid: If there is one, a task does its box only where that is marked as doubtful.
-        like_target: Stages a box of an array that has the target's shape, as the sums are laid out.
-    """
-
-    digits: list[Digit]
-    bank: Bank
-    packer: Packer
-    products: Products
-    source: Region
-    target: Region
-    staged: Size
-    sums: Size
-    spare: Size
-    spare_bias: Size
-    like_target: Region
-    compared: Size
-    grid: Grid
-    ahead: Lookahead
-
-
-@Routine.light
-def _gather_task(vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, task: Int) -> None:
-    share, is_wanted = share_of(job.digits, task), Variable(Int.of(1))
-    with only_if(is_present(job.grid)):
-        corner = [share.box[axis] * job.grid.periods[axis] for axis in range(4)]
-        is_wanted.value = select(doubts.is_marked(job.grid, arrays.doubts, corner), 1, 0)
-    with only_if(is_wanted.value > 0):
-        _compute_box(vectors, job, arrays, memory, share, task)
-
-
-def _compute_box(
-    vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, share: Share, task: Int
-) -> None:
-    bank = job.bank
-    source, channels = filters.channels_of(bank, share.groups, arrays.source, job.source)
-    staged = staging.stage(
-        job.source, share.box, source, memory + job.staged, channels, Words(memory)
-    )
-    walks = walks_from(job.ahead, job.digits, bank, job.source, arrays.source, task)
-    code, is_heavy = Variable(job.products.code), job.products.code.equals(0)
-    panel_bytes = Variable(Int.of(0))
-    with only_if(is_heavy):
-        code.value, panel_bytes.value = arrays.reader[0], arrays.reader[1] * job.packer.size
-    # The staged box stays in the second cache, and one panel's sums in the first.
-    for group, panel, index in filters.each_panel(bank, share):
-        results, sums, bias, addend = _ends(vectors, job, arrays, memory, share, panel)
-        a = staged + ((group - share.groups[0]) * bank.staged_group + index * bank.staged_panel)
-        b = panel_weights(job.packer, panel, arrays.weight, memory)
-        b = either(is_heavy, b.like(Int.of(arrays.weight) + panel.number * panel_bytes.value), b)
-        compared = memory + job.compared
-        with only_if(arrays.compared.is_present()):
-            data = arrays.compared + panel.first_filter * job.target.channel_stride
-            staging.move(job.like_target, share.box, data, compared, panel.filters)
-        with only_if(job.target.move > 0):
-            walks.start(TARGET, job.target, share.box, results, panel.filters)
-        compute(
-            job.products,
-            a,
-            b,
-            sums,
-            share.rows,
-            columns=panel.filters,
-            bias=bias,
-            addend=addend,
-            compared=compared,
-            walks=walks.address,
-            spare=memory + job.spare,
-            code=code.value,
-        )
-        staging.move(job.target, share.box, results, sums, panel.filters)
-
-
-def _ends(
-    vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, share: Share, panel: Panel
-) -> tuple[Pointer, Pointer, Pointer, Pointer]:
-    """Return a panel's start in the target, and where its box's sums, bias and addend lie."""
-    first_filter = panel.first_filter * job.target.channel_stride
-    results, residual = arrays.target + first_filter, arrays.residual.skip(first_filter)
-    sums = staging.locate(job.target, share.box, results, memory + job.sums)
-    bias = filters.panel_bias(vectors, job.bank, panel, arrays.bias, memory + job.spare_bias)
-    addend = staging.fetch(job.like_target, share.box, residual, sums, panel.filters)
-    return results, sums, bias, addend
-
-
-@Routine.light
-def _stream_task(
-    tile: TileVariant, job: _Job, arrays: Operands, memory: Pointer, task: Int
-) -> None:
-    """Cut the task's panels into a few runs, and take one of each run at a time."""
-    share, bank, totals = share_of(job.digits, task), job.bank, memory + job.spare
-    source, channels = filters.channels_of(bank, share.groups, arrays.source, job.source)
-    staged = staging.stage(
-        job.source, share.box, source, memory + job.staged, channels, Words(memory)
-    )
-    (first, stop), size = share.panels, share.rows * bank.width
-    run = (stop - first + (STREAMS - 1)) // STREAMS
-    for group in loop(*share.groups):
-        a, before = staged + (group - share.groups[0]) * bank.staged_group, group * bank.panels
-        for leader in loop(first, first + run):
-            staging.fill_zeros(tile.vectors, totals, STREAMS * size)
-            count = (stop - leader + run - 1) // run
-            panels = before + leader, run, count
-            call(arrays.reader[0], job.products, a, arrays.weight, totals, share.rows, *panels)
-            for stream in loop(count):
-                panel = filters.panel_at(bank, group, leader + stream * run)
-                _finish_panel(tile, job, arrays, memory, share, panel, totals + stream * size)
-
-
-def _finish_panel(
-    tile: TileVariant,
-    job: _Job,
-    arrays: Operands,
-    memory: Pointer,
-    share: Share,
-    panel: Panel,
-    totals: Pointer,
-) -> None:
-    results, sums, bias, addend = _ends(tile.vectors, job, arrays, memory, share, panel)
-    lanes = tile.vectors.lanes
-    columns = range(0, tile.breadth * lanes, lanes)
-    masks = [Mask.first(panel.filters - at, lanes) if tile.is_masked else None for at in columns]
-    biases = Bias(bias, lambda start: [(start + at).load(lanes) for at in columns])
-    for row in loop(share.rows):
-        values = [Variable((totals + row * job.bank.width + at).load(lanes)) for at in columns]
-        places = functools.partial(_places, job.products.outputs[row], columns)
-        finish(tile.vectors, values, sums, places, job.products.activation, biases, addend, masks)
-    staging.move(job.target, share.box, results, sums, panel.filters)
-
-
-def _places(offset: Int, columns: range, matrix: Pointer) -> list[Pointer]:
-    return [matrix + offset + at for at in columns]
-
-
-@functools.cache
-def _reader(tile: TileVariant, weight: Element, is_streamed: bool) -> NDArray[Any]:
-    """Return the operand that names the routine for panels of this type."""
+def _reader(tile: TileVariant, narrow: Element | None, is_streamed: bool) -> NDArray[Any]:
+    """Return the operand that names the routine for panels of this type, or of the sums' own."""
+    weight = narrow or tile.vectors.element
     vectors = tile.vectors._replace(types=tile.vectors.types._replace(weight=weight))
     if is_streamed:
         code = multiply_streams.compile(tile._replace(vectors=vectors, is_masked=False))
@@ -255,6 +107,7 @@ class GatherOp(PanelOp):
         tile = self._tile = tile_of(plan)
         self._is_streamed, self._narrowing = plan.is_streamed, None
         self._has_reader = plan.is_streamed or plan.may_narrow  # which only the packed weight tells
+        self._readers: dict[Element | None, NDArray[Any]] = {}
         if plan.may_narrow:
             bare = packer._replace(bank=bank._replace(staged_group=0))
             self._narrowing = Narrowing(work.vectors, work.costs, work.threads, bare, panels.total)
@@ -268,7 +121,7 @@ class GatherOp(PanelOp):
             activation=activation_of(problem, vectors),
             fetches=not plan.target.size,
         )
-        record = _Job(
+        record = Layer(
             digits=digits_of(plan.split, work.is_planar),
             bank=bank,
             packer=self.prepare_packing(plan, packer, 0, layout),
@@ -285,9 +138,9 @@ class GatherOp(PanelOp):
             ahead=NO_RECORDS if plan.is_streamed else lookahead_for(plan, products),
         )
         if plan.is_streamed:
-            task = _stream_task.compile(tile._replace(vectors=work.outer))
+            task = stream_task.compile(tile._replace(vectors=work.outer))
         else:
-            task = _gather_task.compile(work.outer)
+            task = gather_task.compile(work.outer)
         self.adopt(job_of(task, record, plan, layout))
         is_product = work.groups == work.taps == 1 and work.weight_strides[1:] == (work.channels, 1)
         is_plain = is_product and recipe.size == work.channels * panels.width
@@ -306,11 +159,10 @@ class GatherOp(PanelOp):
     def _operands(self, out: Any, source: Any, panels: Any, *others: Any) -> tuple[Any, ...]:
         if not self._has_reader:
             return out, source, panels, *others
-        plain = panels, self._tile.vectors.element
-        panels, element = panels if type(panels) is Narrowed else plain
-        left_out = [None] * (Operands._fields.index("reader") - 3 - len(others))
-        reader = _reader(self._tile, element, self._is_streamed)
-        return out, source, panels, *others, *left_out, reader
+        panels, element = panels if type(panels) is Narrowed else (panels, None)
+        if (reader := self._readers.get(element)) is None:
+            reader = self._readers[element] = _reader(self._tile, element, self._is_streamed)
+        return out, source, panels, *others, *_LEFT_OUT[len(others) :], reader
 
     def job_and_operands(self, arguments: Sequence[Any]) -> tuple[Job, Sequence[Any]] | None:
         return (self.job, self._operands(*arguments)) if self._is_bound else None
