@@ -26,7 +26,7 @@ _GATES = {"lstm": 4, "gru": 3, "rnn": 1}
 _BIASES = 4  # gates, for each direction
 _ROWS = 96  # of data in one product, and so the most sequences in a task
 _GATE_CYCLES = 16  # for a vector
-_SHARED_BYTES = 2**18  # of a recurrence whose every product repays a hand-off to another thread
+_SHARED_BYTES = 2**18  # of weights, times the rows, in a product that repays a hand-off
 
 
 def _is_at_most(size: Any, limit: int) -> bool:
@@ -65,9 +65,8 @@ class RecurrentOp(JobOp):
         threads = smallest(threads_for(cycles, problem, cpu), MAX_THREADS)
         # Where the sequences are too few to go round, the threads share each product instead.
         nbytes = columns * hidden * vectors.itemsize
-        is_large = nbytes >= _SHARED_BYTES and ways == 1
         fewest = product.FEW_ROWS if nbytes > cpu.l2 else 1  # that repay reading all the weights
-        is_team = exceeds(fewest * threads, batch) if is_large else 0
+        is_team = exceeds(fewest * threads, batch) if ways == 1 else 0
         pieces = 1 + (threads - 1) * is_team
         sharers = ceil_div(threads - pieces + 1, ways)
         rows = ceil_div(batch, round_up(ceil_div(batch, _ROWS), sharers))
@@ -86,8 +85,9 @@ class RecurrentOp(JobOp):
             multiply=multiply,
             advance=routines[0],
             finish=sum(routines[1:]),
-            lead=lead_on.compile() if is_large and problem.num_threads > 1 else 0,
-            sharing=sharing,
+            lead=lead_on.compile() if ways == 1 and problem.num_threads > 1 else 0,
+            sharing=sharing._replace(pieces=1),
+            least_shared=_SHARED_BYTES // (width * vectors.itemsize),
             team=team,
             room=Room(
                 data=layout.reserve(stretch * rows * features),

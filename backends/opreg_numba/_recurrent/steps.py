@@ -68,7 +68,7 @@ class Layer(NamedTuple):
 
     Attributes:
         advance, finish: The gates after the state's product, and after a second one or else 0.
-        team: Shares each product among threads, if it has several.
+        team: Shares a product of at least `least_shared` terms of a panel, if it has several tasks.
         time_step, batch_step: The rows of the data from one step, and one sequence, to the next.
         columns: Those of the packed weights, of which `first_columns` are in the first product.
         bias_size: That of one direction.
@@ -85,6 +85,7 @@ class Layer(NamedTuple):
     finish: Code
     lead: Code
     sharing: Sharing
+    least_shared: Size
     team: Launch
     room: Room
     length: Size
@@ -171,10 +172,11 @@ class _Task:
 
     def _multiply(self, product: Product) -> None:
         layer, given = self.layer, Words.on_stack(product)
-        for is_shared in branches(layer.sharing.pieces > 1):
+        is_large = product.rows * product.depth * product.count >= layer.least_shared
+        for is_shared in branches(is_large & (layer.team.tasks > 1)):
             if is_shared:
                 scratch = self.memory + layer.room.team
-                call(layer.lead, layer.team, 0, layer.sharing.pieces, scratch, given)
+                call(layer.lead, layer.team, 0, layer.team.tasks, scratch, given)
             else:
                 call(layer.multiply, layer.sharing, given, 0, 0)
 

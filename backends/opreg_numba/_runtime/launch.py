@@ -6,10 +6,22 @@ waits for the rest. So a helper that is late, asleep or busy with another caller
 no helper touches a call's memory after that call has returned.
 """
 
+from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple
 
-from opreg_numba._jit.ir import Int, Variable, Words, call, loop, minimum, only_if, repeat, select
+from opreg_numba._jit.ir import (
+    Flag,
+    Int,
+    Variable,
+    Words,
+    call,
+    loop,
+    minimum,
+    only_if,
+    repeat,
+    select,
+)
 from opreg_numba._jit.records import Code, Size, address_of, read
 from opreg_numba._jit.routine import Routine
 
@@ -19,6 +31,7 @@ SCRATCH_HEADER_WORDS = 16  # zeroed for each call, so that a task can leave note
 MAX_OPERANDS = 16
 _RANGE_WORDS = 8  # a run's next task and its end have a cache line to themselves
 _FREE, _BUSY = 0, 1
+_SPINS = 8192
 _IDLE_POLLS = 1000  # about half a millisecond, which spans the gap between a network's layers
 # Where CPython keeps an ndarray's data pointer, and a tuple's length and items, in words.
 _ARRAY_DATA = _TUPLE_LENGTH = object.__basicsize__ // 8
@@ -58,6 +71,14 @@ class _Frame(IntEnum):
     HELPERS = 4
     FLAGS = 5
     THREAD_NUMBER = 6  # the C function that gives it, on borrowed threads only
+
+
+def _spin_while(holds: Callable[[], Flag]) -> None:
+    """Wait for a few microseconds at most. To yield the processor would take as long."""
+    left = Variable(Int.of(_SPINS))
+    for again in repeat():
+        left.value -= 1
+        again.value = select(holds(), left.value, 0)
 
 
 def _work(frame: Words, thread: Int) -> None:
@@ -133,6 +154,7 @@ def _lead(launch: Launch, first: Int, stop: Int, scratch: Int, operands: Int) ->
     for thread in loop(1, launch.threads):
         with only_if(mailboxes.swap_if(thread * MAILBOX_WORDS, frame.address, _FREE)):
             frame.atomic_update("add", _Frame.HELPERS, -1)
+    _spin_while(lambda: frame.atomic_load(_Frame.HELPERS) > 0)
     for again in repeat():
         again.value = frame.atomic_load(_Frame.HELPERS)
         with only_if(again.value > 0):
@@ -151,7 +173,9 @@ def assist(_: None, mailboxes: Words, thread: Int, pause: Int) -> None:
             mailbox.atomic_update("xchg", 0, _FREE)
             Words(posted).atomic_update("add", _Frame.HELPERS, -1)
             polls.value = Int.of(_IDLE_POLLS)
-        call(pause)
+            _spin_while(lambda: mailbox.atomic_load(0) <= _BUSY)
+        with only_if(mailbox.atomic_load(0) <= _BUSY):
+            call(pause)
         polls.value = again.value = polls.value - 1
 
 
