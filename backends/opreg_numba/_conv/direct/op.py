@@ -73,12 +73,12 @@ def _pack_panel(
         filters.move_weights(piece.region, weight + piece.weight, packed + piece.packed, count)
 
 
-def _reader(tile: TileVariant, narrow: Element | None, is_streamed: bool) -> NDArray[Any]:
+def _reader(tile: TileVariant, narrow: Element | None, stream_height: int) -> NDArray[Any]:
     """Return the operand that names the routine for panels of this type, or of the sums' own."""
     weight = narrow or tile.vectors.element
     vectors = tile.vectors._replace(types=tile.vectors.types._replace(weight=weight))
-    if is_streamed:
-        code = multiply_streams.compile(tile._replace(vectors=vectors, is_masked=False))
+    if stream_height:
+        code = multiply_streams.compile(TileVariant(vectors, stream_height, tile.breadth))
     else:
         code = multiply.compile(tile._replace(vectors=vectors))
     return np.array([code, weight.itemsize], np.int64)
@@ -105,8 +105,9 @@ class GatherOp(PanelOp):
         bank = filters.bank_of(work, panels, plan.source.channel_pitch)
         packer = Packer(_pack_panel.compile(vectors), recipe, bank, recipe.size, 0, 0)
         tile = self._tile = tile_of(plan)
-        self._is_streamed, self._narrowing = plan.is_streamed, None
-        self._has_reader = plan.is_streamed or plan.may_narrow  # which only the packed weight tells
+        self._stream_height, is_streamed = plan.stream_height, plan.stream_height > 0
+        self._narrowing: Narrowing | None = None
+        self._has_reader = is_streamed or plan.may_narrow  # which only the packed weight tells
         self._readers: dict[Element | None, NDArray[Any]] = {}
         if plan.may_narrow:
             bare = packer._replace(bank=bank._replace(staged_group=0))
@@ -130,14 +131,14 @@ class GatherOp(PanelOp):
             target=region_of(plan.target, vectors, False),
             staged=layout.reserve(plan.source.size),
             sums=layout.reserve(plan.target.size),
-            spare=layout.reserve(spare_size(work, panels, plan.split.box, plan.is_streamed)),
+            spare=layout.reserve(spare_size(work, panels, plan.split.box, is_streamed)),
             spare_bias=layout.reserve(panels.width),
             like_target=like_target(plan, vectors),
             compared=layout.reserve(plan.target.size * work.term.is_signed),
             grid=grid,
-            ahead=NO_RECORDS if plan.is_streamed else lookahead_for(plan, products),
+            ahead=NO_RECORDS if is_streamed else lookahead_for(plan, products),
         )
-        if plan.is_streamed:
+        if is_streamed:
             task = stream_task.compile(tile._replace(vectors=work.outer))
         else:
             task = gather_task.compile(work.outer)
@@ -161,7 +162,7 @@ class GatherOp(PanelOp):
             return out, source, panels, *others
         panels, element = panels if type(panels) is Narrowed else (panels, None)
         if (reader := self._readers.get(element)) is None:
-            reader = self._readers[element] = _reader(self._tile, element, self._is_streamed)
+            reader = self._readers[element] = _reader(self._tile, element, self._stream_height)
         return out, source, panels, *others, *_LEFT_OUT[len(others) :], reader
 
     def job_and_operands(self, arguments: Sequence[Any]) -> tuple[Job, Sequence[Any]] | None:

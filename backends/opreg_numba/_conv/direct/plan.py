@@ -34,9 +34,14 @@ _MAX_STREAMED_ROWS = 8  # more are bound by their arithmetic
 
 @dataclass
 class DirectPlan(PanelPlan):
-    """`is_streamed` says that so few rows use a heavy weight that it is read in several streams."""
+    """A plan of the direct kernel.
 
-    is_streamed: bool
+    Attributes:
+        stream_height: Above 0 if so few rows use a heavy weight that it is read in several streams.
+            It is the most rows of such a tile: a lone row spares compiling the other heights.
+    """
+
+    stream_height: int
 
     @property
     def may_narrow(self) -> bool:
@@ -103,6 +108,7 @@ def candidates(
     packing = 0.0 if work.is_bound else packing_cycles(work, panels, phases > 1)
     chunks, is_dense = group_chunks(panels), phases == 1 and not (is_depthwise or only_box)
     is_streamed = is_dense and is_heavy(work) and math.prod(extents) <= _MAX_STREAMED_ROWS
+    height = (panels.tile[0] if math.prod(extents) > 1 else 1) * is_streamed
     for box in [only_box] if only_box else run_boxes(extents, BOX_PIXELS, work.threads):
         target, boxes = target_buffer(work, panels, box), Split(extents, box).boxes
         packs_in_task = boxes == 1 and not work.is_bound
@@ -123,7 +129,7 @@ def candidates(
             scratch = (source.size + target.size * (1 + work.term.is_signed) + spare) * itemsize
             schedule = estimate.on_threads(cycles, tasks, work, scratch)
             buffers = source, target
-            yield DirectPlan(*schedule, work, split, *buffers, panels, packs_in_task, is_streamed)
+            yield DirectPlan(*schedule, work, split, *buffers, panels, packs_in_task, height)
 
 
 def resized(like: DirectPlan, work: Correlation) -> DirectPlan:
@@ -133,7 +139,7 @@ def resized(like: DirectPlan, work: Correlation) -> DirectPlan:
         target_buffer(work, panels, split.box),
         schedule_like(like, work, split.tasks),
     )
-    choices = panels, like.packs_in_task, like.is_streamed
+    choices = panels, like.packs_in_task, like.stream_height
     return DirectPlan(*schedule, work, split, source, target, *choices)
 
 
