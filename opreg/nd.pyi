@@ -1720,6 +1720,7 @@ def Attention(
     *,
     scale: _Float = None,
     causal: bool | _Int = False,
+    cached: bool | _Int = False,
     out: NDArray[Any] | None = None,
     accumulate: bool = False,
     backend: str | None = None,
@@ -1754,6 +1755,9 @@ def Attention(
     causal : bool, default False
         If True, query i sees only the keys 0 to i, however many there are. A mask applies
         as well.
+    cached : bool, default False
+        If True, the queries go with the last keys, and those before are a decoder's cache.
+        Under `causal`, query i then sees the keys 0 to i + keys - queries.
     out : ndarray, optional
         Where to put the result. It may be strided or overlap an input.
     accumulate : bool, default False

@@ -51,7 +51,7 @@ _ADDERS = {"Adder": ("Adder", _ANY_ADDER)} | {
 _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
     "QuantizedConvolution": ("requantize", "_convolution.quantized:Requantize", _ANY_QUANTIZED),
     "DynamicQuantizedConvolution": ("requantize", "_convolution.quantized:Dynamic", _ANY_DYNAMIC),
-    "Attention": ("attention", "_products:Attention", [_WIDE]),
+    "Attention": ("attention", "_products:Attention", [_WIDE, when.cached()]),
     "Recurrent": ("recurrent", "_recurrent:Recurrent", [_WIDE]),
     "Activation": ("activation", "_elementwise:Activation", [when.slope()]),
     "SpecialFunction": ("activation", "_elementwise:SpecialFunction", []),

@@ -39,10 +39,11 @@ class Attention(NumpyOp):
         super().__init__(problem)
         self.workspace = 4 * _SCORES * problem.output.dtype.itemsize
 
-    def _masked(self, scores: Any, mask: Array, first: int) -> Any:
+    def _masked(self, scores: Any, mask: Array, last_seen: int) -> Any:
         scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
         if self.params.causal:
-            return np.where(np.tri(mask.shape[-2], mask.shape[-1], first, bool), scores, -np.inf)
+            is_seen = np.tri(mask.shape[-2], mask.shape[-1], last_seen, bool)
+            return np.where(is_seen, scores, -np.inf)
         return scores
 
     @np.errstate(all="ignore")
@@ -54,11 +55,12 @@ class Attention(NumpyOp):
         with blas_threads(self.problem.num_threads, min(step, queries) * keys * width):
             for n, head, first in product(range(batch), range(shared), range(0, queries, step)):
                 box = n, slice(head * group, (head + 1) * group), slice(first, first + step)
+                last_seen = first + (keys - queries) * self.params.cached
                 scores = query[box] @ key[n, head].T * self.params.scale
-                scores = self._masked(scores, mask[box], first)
+                scores = self._masked(scores, mask[box], last_seen)
                 scores -= scores.max(-1, keepdims=True, initial=-np.inf)
                 np.exp(scores, out=scores)
                 scores /= scores.sum(-1, keepdims=True)
-                is_hidden = self._masked(np.float32(0), mask[box], first) == -np.inf
+                is_hidden = self._masked(np.float32(0), mask[box], last_seen) == -np.inf
                 is_blind = is_hidden.all(-1, keepdims=True)
                 out[box] = np.where(is_blind, 0, scores @ value[n, head])

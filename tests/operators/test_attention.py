@@ -76,6 +76,15 @@ def test_blocks_of_queries_and_of_keys_join_up(backend):
 
 
 @pytest.mark.parametrize("backend", KERNELS)
+@pytest.mark.parametrize(("queries", "keys"), [(2, 9), (301, 1100), (60, 7)])
+def test_cached_queries_go_with_the_last_keys(queries, keys, backend):
+    q, k, v = draw(1, 4, 2, queries, keys)
+    got = nd.Attention(q, k, v, causal=True, cached=True, backend=backend)
+    want = reference.attention(q, k, v, np.tri(queries, keys, keys - queries, bool))
+    np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+@pytest.mark.parametrize("backend", KERNELS)
 def test_the_scores_of_a_long_sequence_are_never_held_at_once(backend):
     q, k, v = draw(1, 1, 1, 4000, 4000)
     with opreg.config(backend=backend, num_threads=1):

@@ -95,6 +95,7 @@ class _Job(NamedTuple):
     width: Size
     value_width: Size
     mask: _MaskShape
+    is_cached: Size
     pieces: Size
     block: Size
     scale: Table
@@ -170,13 +171,20 @@ class _Task:
             peak.value = peak.value.peak_with((self.value.start + at).load(self.lanes, mask))
         return ~(~(peak.value < math.inf)).any()
 
+    def _visible(self, query: Int) -> Int:
+        """Return how many keys `causal` leaves to a query."""
+        job = self.job
+        if not self.variant.is_causal:
+            return Int.of(job.keys)
+        return maximum(minimum(query + 1 + (job.keys - job.queries) * job.is_cached, job.keys), 0)
+
     def _reach(self, row: Int, rows: Int, skips: Flag | None) -> Int:
         """Return how many keys these rows need."""
         job = self.job
         if skips is None:
             return Int.of(job.keys)
         queries = minimum((self.first + row) % job.queries + rows, job.queries)
-        return select(skips, minimum(queries, job.keys), job.keys)
+        return select(skips, self._visible(queries - 1), job.keys)
 
     def _places(self, row: Int, rows: Int) -> Iterator[tuple[Int, Int, Int]]:
         """Emit a loop over rows. Yield each one's number, its query, and where its mask starts."""
@@ -219,7 +227,7 @@ class _Task:
             scores, peak = self.scores.at(at), Variable((self.peaks + row + at).broadcast(lanes))
             if variant.mask:
                 self._stage_mask(start, first, count, at.equals(0))
-            seen = maximum(minimum(count, query + 1 - first), 0) if variant.is_causal else count
+            seen = maximum(minimum(count, self._visible(query) - first), 0)
             for key, inside in covering(seen, lanes):
                 score = (scores + key).load(lanes)
                 if variant.mask == "added":
@@ -276,8 +284,7 @@ class _Task:
 
     def _is_blind(self, query: Int, start: Int) -> Flag:
         """Test whether all keys are hidden from a query, whatever their scores."""
-        job = self.job
-        keys = minimum(job.keys, query + 1) if self.variant.is_causal else Int.of(job.keys)
+        job, keys = self.job, self._visible(query)
         if not self.variant.mask:
             return keys.equals(0)
         seen = Variable(Int.of(0))
@@ -328,6 +335,7 @@ def attention_op(problem: Problem, cpu: Cpu) -> JobOp:
         width=width,
         value_width=value_width,
         mask=_MaskShape(*(1, 1, 1, 1, *(mask.shape if mask else ()))[-4:]),
+        is_cached=problem.params.cached,
         pieces=pieces,
         block=block,
         scale=np.array([problem.params.scale], np.float64).view(np.int64),

@@ -110,7 +110,7 @@ _SOLE_KERNELS: dict[str, tuple[str, str, list[Any]]] = {
     "Reduce": ("reduce", "_reduction.op:reduce_op", [_ANY_FLOATS, *REDUCE_CONDITIONS]),
     "Softmax": ("softmax", "_reduction.op:softmax_op", [_ANY_FLOATS]),
     "Elementwise": ("elementwise", "_elementwise.op:elementwise_op", [_ELEMENTS, when.to()]),
-    "Attention": ("attention", "_products.attention:attention_op", [_ANY_FLOATS]),
+    "Attention": ("attention", "_products.attention:attention_op", [_ANY_FLOATS, when.cached()]),
     "MatMul": ("matmul", "_products.matmul:matmul_op", [_ANY_FLOATS]),
     "Recurrent": ("recurrent", "_recurrent.op:RecurrentOp", [_FLOATS]),
     "Filter": ("filter", "_filter.op:filter_op", [_PLAIN_BITS]),

@@ -113,7 +113,7 @@ class AttentionGuide(CaseGuide):
         "dtype": Knob(("float32", "float32", "float64", "float16", "bfloat16")),
         **dict.fromkeys(("batch", "key_heads", "group"), Knob((1, 1, 2, 3))),
         **dict.fromkeys(_LENGTHS, Knob(SIZES)),
-        **dict.fromkeys(("causal", "mask", "boolean_mask"), Knob((False, True))),
+        **dict.fromkeys(("causal", "cached", "mask", "boolean_mask"), Knob((False, True))),
         "mask_axes": Knob(_MASK_AXES),
         "scale": Knob((None, 0.25, -0.1)),
     }

@@ -140,6 +140,14 @@ ATTENTION = Operator(
             "applies as well.",
             default=False,
         ),
+        Param(
+            "cached",
+            bool,
+            "If True, the queries go with the last keys, and those before are a decoder's cache. "
+            "Under `causal`, query i then sees the keys 0 to i + keys - queries.",
+            default=False,
+            opt_in=True,
+        ),
     ],
     inference.infer_attention,
     reference=reference.attention,

@@ -46,6 +46,7 @@ def attention(
     *,
     scale: float | None = None,
     causal: bool = False,
+    cached: bool = False,
 ) -> NDArray[Any]:
     """Compute `Attention` in float64, without BLAS."""
     q, k, v = (np.asarray(each).astype(np.float64) for each in (query, key, value))
@@ -55,7 +56,7 @@ def attention(
     for n, head in np.ndindex(q.shape[:2]):
         shared, own = head * k.shape[1] // q.shape[1], masks[n, head]
         is_seen, added = (own, 0.0) if own.dtype == bool else (np.ones(own.shape, bool), own)
-        is_seen = np.tril(is_seen) if causal else is_seen
+        is_seen = np.tril(is_seen, (k.shape[2] - q.shape[2]) * cached) if causal else is_seen
         products = np.einsum("qw,kw->qk", q[n, head], k[n, shared])
         scores = np.where(is_seen, products * factor + added, -np.inf)
         weights = np.exp(scores - scores.max(1, keepdims=True, initial=-np.inf))

@@ -49,7 +49,9 @@ def test_causal_attention_goes_on_from_its_cache(mask, new):
     feeds |= dict(zip("KV", floats(2, 1, 2, 5, 4), strict=True))
     feeds |= {"added": floats(new, 5 + new), "sees": floats(new, 5 + new) > -0.5}
     lines = f"y, keys, values = Attention<is_causal = 1>(q, k, v, {mask}, K, V)"
-    assert "Attention" in operators(checked(build(lines, feeds, "y keys values"), feeds, 1e-5))
+    calls = checked(build(lines, feeds, "y keys values"), feeds, 1e-5)
+    (call,) = (each for each in calls if each.operator == "Attention")
+    assert ("mask" in call.inputs) == bool(mask)  # or memory would grow with the square
 
 
 def test_a_product_of_computed_values_reads_them_as_they_lie():

@@ -53,8 +53,9 @@ def attend(
     (q, k, v), chain = factors, Chain(recorder)
     queries, keys = q.shape[2], k.shape[2]
     mask = mask and widened(recorder, mask.without_repeats())
-    # Where the queries come after a cache, `causal` cannot say so.
-    if new is not None and keys > new > 1:
+    has_cache = new is not None and keys > new > 1  # one new key hides none
+    is_cached = has_cache and queries == new
+    if new is not None and has_cache and not is_cached:
         is_seen = seen(recorder, queries, keys, new)
         if mask and mask.dtype == bool:
             mask = chain.booleans(chain("mul", Term.of(is_seen), Term.of(mask)))
@@ -62,7 +63,8 @@ def attend(
             mask = chain.tensor(chain("where", Term.of(is_seen), Term.of(mask), -np.inf))
         else:
             mask = is_seen
-    params = {"scale": scale, "causal": new is not None and keys == new}
+    is_causal = is_cached or (new is not None and keys == new)
+    params = {"scale": scale, "causal": is_causal, "cached": is_cached}
     return recorder.call("Attention", {"query": q, "key": k, "value": v, "mask": mask}, **params)
 
 

@@ -98,11 +98,13 @@ def _masked(
         raise Decline(f"a bias of shape {bias.shape}")
     added = bias and Term.of(widened(recorder, bias))
     if padding:
-        is_kept = _is_kept(recorder, f, padding, scores)
-        term = f("where", is_kept, 0, given.get("mask_filter_value", _USUAL_FILTER))
-        if is_causal:  # a row that is all padding may weigh later keys as it does its own
+        fill = given.get("mask_filter_value", _USUAL_FILTER)
+        term = f("where", _is_kept(recorder, f, padding, scores), 0, fill)
+        # A row that is all padding may then weigh later keys as it does its own.
+        if is_causal and (bias or fill <= _LOWEST):
             term = f("where", Term.of(seen(recorder, queries, keys, new)), term, _LOWEST)
-        added, is_causal = f("add", term, added) if added else term, False
+            is_causal = False
+        added = f("add", term, added) if added else term
     mask, scale = f.tensor(added) if added else None, given.get("scale") or None
     result = attend(recorder, (q, k, v), mask, new if is_causal else None, scale)
     return [joined_heads(recorder, result), k, v]
