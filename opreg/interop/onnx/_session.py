@@ -122,10 +122,10 @@ class Session:
         return [each._replace(shape=list(each.shape)) for each in self._signature.outputs]
 
     def _positions(
-        self, output_names: Sequence[str] | None
+        self, output_names: Sequence[str]
     ) -> tuple[Sequence[int] | None, tuple[str, ...]]:
         """Return where the named values are among the outputs, and the inner ones to add."""
-        if output_names is None or (type(output_names) is list and output_names == self._names):
+        if type(output_names) is list and output_names == self._names:
             return None, ()
         if not isinstance(output_names, list | tuple):
             raise ParamError(f"output_names is a list of names or None, got {brief(output_names)}")
@@ -147,7 +147,7 @@ class Session:
         dict, and an empty optional is None. The feeds are never written. One may override an
         initializer that the model lists among its inputs.
         """
-        positions, shown = self._positions(output_names)
+        positions, shown = (None, ()) if output_names is None else self._positions(output_names)
         program, feeds = self._bound(input_feed, shown)
         token = local_settings.set(self._settings)  # `_under` would slow a small model
         try:

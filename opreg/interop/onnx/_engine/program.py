@@ -122,9 +122,11 @@ class Program:
 
     def _picked(self, positions: Iterable[int]) -> list[tuple[ir.Value, bool]]:
         """Return some outputs, and whether a run's array for each is nobody else's."""
-        values = [self._outputs[position] for position in positions]
-        firsts = {value: place for place, value in reversed([*enumerate(values)])}
-        return [(v, v in self._made and firsts[v] == place) for place, v in enumerate(values)]
+        made, picked = self._made.copy(), []
+        for value in map(self._outputs.__getitem__, positions):
+            picked.append((value, value in made))
+            made.discard(value)
+        return picked
 
     def _arena(self) -> Arena:
         try:
