@@ -23,7 +23,7 @@ def normal(*shape, kind=np.float32, scale=1):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_no_step_makes_a_float32_copy(kind):
+def test_no_step_makes_a_float32_copy_or_is_planned_again(kind, monkeypatch):
     weights = {"w": normal(12, 3, 3, 3, kind=kind), "gain": normal(12, kind=kind)}
     weights["m"] = normal(12, 12, kind=kind, scale=0.1)
     sizes = {"shape": np.array([0, 0, -1]), "one": np.array([1])}
@@ -33,13 +33,14 @@ def test_no_step_makes_a_float32_copy(kind):
         return Session(build(BLOCK, {"x": np.zeros((1,) * 4, dtype)}, **stored, **sizes))
 
     narrow, wide = session_in(kind), session_in(np.float32)
-    for side in (18, 22):
+    for side in (20, 24):
         x = normal(2, 3, side, 20, kind=kind)
         [found], [wanted] = narrow.run(None, {"x": x}), wide.run(None, {"x": x.astype(np.float32)})
         assert found.dtype == kind
         np.testing.assert_allclose(
             found.astype(float), wanted, 4 * float(ml_dtypes.finfo(kind).eps)
         )
+        monkeypatch.setattr(opreg.extend.Plan, "__init__", lambda *_: pytest.fail("planned again"))
     with opreg.trace() as calls:
         narrow.run(None, {"x": x})
     assert {call.problem.output.dtype for call in calls} == {np.dtype(kind)}
