@@ -107,6 +107,8 @@ def test_it_describes_a_model_alike(tmp_path):
             isinstance(session.get_inputs()[0], ort.NodeArg),
             (session.get_providers(), session.get_provider_options(), session._model_path),
             (session.get_session_options().intra_op_num_threads, session.end_profiling()),
+            [each.name for each in session._inputs_meta + session._outputs_meta],
+            (session._model_meta.graph_name, session._provider_options),
             (session.get_tuning_results(), session.disable_fallback(), hasattr(session, "nothing")),
         )
 
@@ -407,6 +409,8 @@ def test_a_binding_reads_and_writes_the_callers_memory(make, caplog):
         session.run_with_iobinding(binding)
         seen += [y.copy(), *(each.numpy().copy() for each in binding.get_outputs())]
         seen.append(binding.get_outputs_as_ortvaluevector()[0].numpy().copy())
+        binding.bind_ortvalue_output("y", ort.OrtValue.ortvalue_from_numpy(X + 1))
+        seen += [each.numpy().copy() for each in binding.get_outputs()]
         binding.clear_binding_inputs()
         binding.clear_binding_outputs()
         state = ort.OrtValue.ortvalue_from_shape_and_type([3, 2], np.float32)

@@ -28,14 +28,12 @@ class IOBinding(library().IOBinding):  # type: ignore[misc]
         self._engine = engine
         self._inputs: dict[str, Any] = {}
         self._targets: dict[str, Any] = {}  # None where a run is to make the output
-        self._results: list[Any] = []
+        self._outputs: dict[str, Any] = {}  # the targets, or what the last run made for them
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         if not isinstance(arr_on_cpu, np.ndarray) or arr_on_cpu.dtype.kind in "OSU":
             raise RuntimeError(f"only an array of numbers can be bound, and {name} is none")
-        if name not in self._engine.feeds.dtypes:
-            raise RuntimeError(f"the model has no input {name}")
-        self._inputs[name] = as_value(arr_on_cpu)
+        self.bind_ortvalue_input(name, as_value(arr_on_cpu))
 
     def bind_input(
         self,
@@ -47,10 +45,12 @@ class IOBinding(library().IOBinding):  # type: ignore[misc]
         buffer_ptr: int,
     ) -> None:
         _check_device(device_type)
-        self._inputs[name] = value_at(buffer_ptr, element_type, shape)
+        self.bind_ortvalue_input(name, value_at(buffer_ptr, element_type, shape))
 
     def bind_ortvalue_input(self, name: str, ortvalue: Any) -> None:
         _check_device(ortvalue.device_name() if ortvalue.is_tensor() else "cpu")
+        if name not in self._engine.feeds.dtypes:
+            raise RuntimeError(f"the model has no input {name}")
         self._inputs[name] = ortvalue
 
     def bind_output(
@@ -63,16 +63,16 @@ class IOBinding(library().IOBinding):  # type: ignore[misc]
         buffer_ptr: int | None = None,
     ) -> None:
         if buffer_ptr is None:  # as in ONNX Runtime, a device that is not in use means the CPU
-            self._targets[name] = None
+            self._targets[name] = self._outputs[name] = None
             return
         if element_type is None or shape is None:
             raise ValueError("an output that has a buffer needs an element_type and a shape")
         _check_device(device_type)
-        self._targets[name] = value_at(buffer_ptr, element_type, shape)
+        self._targets[name] = self._outputs[name] = value_at(buffer_ptr, element_type, shape)
 
     def bind_ortvalue_output(self, name: str, ortvalue: Any) -> None:
         _check_device(ortvalue.device_name())
-        self._targets[name] = ortvalue
+        self._targets[name] = self._outputs[name] = ortvalue
 
     def synchronize_inputs(self) -> None:
         """Do nothing, since the CPU has nothing under way."""
@@ -84,7 +84,7 @@ class IOBinding(library().IOBinding):  # type: ignore[misc]
 
     def clear_binding_outputs(self) -> None:
         self._targets.clear()
-        self._results = []
+        self._outputs.clear()
 
     def run_on(self, engine: Any, run_options: Any) -> None:
         if engine is not self._engine:
@@ -95,20 +95,19 @@ class IOBinding(library().IOBinding):  # type: ignore[misc]
             results = engine.run_with_ort_values(list(self._targets), self._inputs, run_options)
         except Exception as error:
             raise RuntimeError(f"Error in execution: {error}") from error
-        self._results = []
         for (name, target), result in zip(self._targets.items(), results, strict=True):
             if target is not None:
                 _fill(name, target, result)
-            self._results.append(result if target is None else target)
+            self._outputs[name] = result if target is None else target
 
     def get_outputs(self) -> list[Any]:
-        return list(self._results or self._targets.values())
+        return list(self._outputs.values())
 
     def get_outputs_as_ortvaluevector(self) -> Any:
         vector = library().capi.onnxruntime_pybind11_state.OrtValueVector()
-        for result in self._results:
+        for result in filter(None, self._outputs.values()):
             vector.push_back(result._get_c_value())
         return vector
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        return [as_array(each).copy() for each in self._results]
+        return [as_array(each).copy() for each in filter(None, self._outputs.values())]

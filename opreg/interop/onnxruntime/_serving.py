@@ -55,7 +55,11 @@ def _of_the_twin(name: str) -> Callable[..., Any]:
 class OnOpreg:
     """Serves one model. A call that opreg cannot serve goes to its twin, on ONNX Runtime."""
 
-    BORROWED = frozenset({"_model_bytes", "_model_path", "_providers", "_sess", "_sess_options"})
+    # The private attributes of ONNX Runtime's class that packages and subclasses read.
+    BORROWED = frozenset(
+        {"_inputs_meta", "_model_bytes", "_model_meta", "_model_path", "_outputs_meta"}
+        | {"_provider_options", "_providers", "_sess", "_sess_options"}
+    )
 
     def __init__(
         self,
@@ -69,10 +73,10 @@ class OnOpreg:
         self._providers, self._stored = list(providers), stored
         self._model_path = request.model if isinstance(request.model, str) else None
         self._model_bytes = None if self._model_path else request.model
-        self.feeds, self._metadata = Feeds(model), ModelMetadata(model)
-        self._inputs = list(map(NodeArg, session.get_inputs()))
-        self._outputs = list(map(NodeArg, session.get_outputs()))
-        self._output_types = {each.name: each.type for each in self._outputs}
+        self.feeds, self._model_meta = Feeds(model), ModelMetadata(model)
+        self._inputs_meta = list(map(NodeArg, session.get_inputs()))
+        self._outputs_meta = list(map(NodeArg, session.get_outputs()))
+        self._output_types = {each.name: each.type for each in self._outputs_meta}
         self._threads, self._lock = current_settings().num_threads, ForkSafeLock()
         self._pools: dict[int, ThreadPoolExecutor] = {}  # by process, since a fork has no threads
         self._twin: Any = None
@@ -147,7 +151,7 @@ class OnOpreg:
         run_options: Any = None,
     ) -> None:
         feeds = dict(input_feed)
-        if any(each.name not in feeds and "optional" not in each.type for each in self._inputs):
+        if any(x.name not in feeds and "optional" not in x.type for x in self._inputs_meta):
             self.feeds.converted(feeds)  # this one mistake is raised at once
 
         def serve() -> None:
@@ -194,16 +198,16 @@ class OnOpreg:
             self.hand_over(reason, lambda twin: twin.run_with_iobinding(iobinding, run_options))
 
     def get_inputs(self) -> list[NodeArg]:
-        return self._inputs
+        return self._inputs_meta
 
     def get_outputs(self) -> list[NodeArg]:
-        return self._outputs
+        return self._outputs_meta
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         return [NodeArg(argument_of(each)) for each in self.feeds.overridable]
 
     def get_modelmeta(self) -> ModelMetadata:
-        return self._metadata
+        return self._model_meta
 
     def get_providers(self) -> list[str]:
         return self._providers
@@ -215,7 +219,7 @@ class OnOpreg:
         return self._request.options or library().SessionOptions()
 
     def get_output_memory_infos(self) -> list[Any]:
-        return [self.feeds.judge().get_output_memory_infos()[0]] * len(self._outputs)
+        return [self.feeds.judge().get_output_memory_infos()[0]] * len(self._outputs_meta)
 
     _sess_options = property(get_session_options)
 
