@@ -110,6 +110,8 @@ def test_a_fused_gemm(activation):
         ("transA = 1", (2, 4, 3), (2, 4, 5)),
         ("transBatchA = 1, transBatchB = 1, transB = 1", (3, 2, 6, 4), (5, 2, 6, 4)),
         ("transBatchA = 1, transA = 1", (4, 2, 3), (2, 4, 5)),
+        ("transB = 1", (4,), (2, 5, 4)),
+        ("transA = 1, transB = 1", (4,), (4,)),
     ],
 )
 def test_a_fused_product(attributes, a, b, opset):
@@ -122,6 +124,23 @@ def test_fused_products_are_still_attention():
     nodes = """s = ms.FusedMatMul<transB = 1, alpha = 0.3>(x, x)  p = Softmax(s)  a = MatMul(p, x)
         y = ms.FusedMatMul<transB = 1>(a, w)"""
     assert len(check(nodes, {"x": floats(2, 3, 5, 8)}, w=floats(4, 8))) == 2
+
+
+def test_a_transposed_matrix_by_a_vector():
+    """ONNX Runtime gets this wrong."""
+    a, b = floats(2, 4, 3), floats(4)
+    model = model_of("y = ms.FusedMatMul<transA = 1>(a, b)", feeds := {"a": a, "b": b})
+    np.testing.assert_allclose(Session(model).run(None, feeds)[0], b @ a, atol=1e-5)
+
+
+def test_one_query_without_a_batch_axis():
+    nodes = "s = ms.FusedMatMul<transB = 1, alpha = 0.3>(q, k)  p = Softmax(s)  y = MatMul(p, k)"
+    check(nodes, {"q": floats(8), "k": floats(5, 8)})
+
+
+def test_a_simplified_norm_has_the_type_of_its_scale():
+    nodes = "h = Cast<to = 10>(x)  y = SimplifiedLayerNormalization<epsilon = 0.75>(h, g)"
+    check(nodes, {"x": np.float32([[0.5, -0.5]])}, is_own=False, g=np.float32([2, 3]))
 
 
 def masks(keys):

@@ -19,6 +19,7 @@ from opreg.interop.onnx._lowering.table import lowers
 from opreg.interop.onnx._lowering.tensor import Sizes, Tensor, broadcast_shape, inverse
 from opreg.interop.onnx._lowering.windows import convolution_params, transposed_params
 from opreg.interop.onnx._reading.graphs import FUSED
+from opreg.interop.onnx._reading.protos import MICROSOFT
 
 _FORMS = {
     "Conv": ("Convolution", convolution_params),
@@ -129,6 +130,19 @@ def _matmul(recorder: Recorder, node: ir.Node, a: Tensor, b: Tensor) -> Tensor:
     if a.dtype.kind in "iu":
         raise Decline(f"the dtype {a.dtype}")
     return matmul(recorder, a, b)
+
+
+@lowers("FusedMatMul", domain=MICROSOFT)
+def _transposing(recorder: Recorder, node: ir.Node, a: Tensor, b: Tensor) -> Tensor:
+    def moved(x: Tensor, name: str) -> Tensor:
+        if x.ndim > 2 and node.attributes.get_int(f"transBatch{name}"):
+            x = x.moveaxis(0, x.ndim - 2)
+        is_transposed = x.ndim > 1 and node.attributes.get_int(f"trans{name}")
+        return x.moveaxis(x.ndim - 1, x.ndim - 2) if is_transposed else x
+
+    if "alpha" in node.attributes:
+        raise Decline("the attribute alpha")
+    return _matmul(recorder, node, moved(a, "A"), moved(b, "B"))
 
 
 def _spelt_out(

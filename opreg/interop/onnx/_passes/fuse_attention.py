@@ -20,6 +20,7 @@ from opreg.interop.onnx._passes.editing import (
     restate_node,
 )
 from opreg.interop.onnx._reading.graphs import constant, is_a, is_foldable, is_one_number
+from opreg.interop.onnx._reading.protos import MICROSOFT
 
 _MOST_NODES = 16  # between the products
 _EINSUM = re.compile(r"((?:\.\.\.)?[a-zA-Z]*)(\w)(\w),\1(?:\3(\w)|(\w)\3)->\1\2(?:\4|\5)")
@@ -45,6 +46,8 @@ def _product(node: ir.Node | None) -> tuple[Operand, Operand, bool] | None:
     """Return the factors of a product of matrices, and whether it transposes the second."""
     if node is None or len(node.inputs) != 2 or None in node.inputs or is_layer(node):
         return None
+    if (node.domain, node.op_type, *node.attributes) == (MICROSOFT, "FusedMatMul", "transB"):
+        return node.inputs[0], node.inputs[1], bool(node.attributes.get_int("transB"))
     if is_a(node, "Einsum"):
         found = _EINSUM.fullmatch(node.attributes.get_string("equation", "").replace(" ", ""))
         letters = "".join(found.groups("")).lstrip(".") if found else ""

@@ -19,7 +19,7 @@ _STAND_INS = {
         ("Identity",),
     ),
     ("", "CastLike"): ("Reshape",),
-    ("", "Einsum"): ("Reshape",),
+    (MICROSOFT, "FusedMatMul"): ("Reshape",),
     (MICROSOFT, "RotaryEmbedding"): ("Identity",),
     (MICROSOFT, "Attention"): ("Tile", "Reshape"),
     (MICROSOFT, "MultiHeadAttention"): ("Tile", "Reshape", "Reshape"),

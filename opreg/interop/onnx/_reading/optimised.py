@@ -40,7 +40,9 @@ def _quick_gelu(w: Writer, x: str) -> str:
 
 
 def _rms_norm(w: Writer, x: str, gamma: str) -> str:
-    return w.in_opset(23, "RMSNormalization", x, gamma, **w.attributes)
+    """The result has the type of `gamma`."""
+    result = w.in_opset(23, "RMSNormalization", x, gamma, **w.attributes)
+    return w("Cast", result, to=w.constants[gamma].data_type) if gamma in w.constants else result
 
 
 def _layer_norm(w: Writer, x: str, *factors: str) -> str:
@@ -118,19 +120,14 @@ def _has_known_activation(w: Writer) -> bool:
     return "activation" not in w.attributes or _activation(w) is not None
 
 
-def _subscripts(w: Writer, operand: str, letters: str) -> str:
-    first, last = [*letters][:: -1 if w.attributes.get(f"trans{operand}") else 1]
-    return f"{first}...{last}" if w.attributes.get(f"transBatch{operand}") else f"...{first}{last}"
-
-
 def _product(w: Writer, a: str, b: str) -> str:
-    left, right = _subscripts(w, "A", "ij"), _subscripts(w, "B", "jk")
-    if right == "...kj" and b in w.constants and len(w.constants[b].dims) == 2:
-        b, right = w("Transpose", b, perm=[1, 0]), "...jk"
-    if (left, right) == ("...ij", "...jk"):
-        result = w("MatMul", a, b)
-    else:
-        result = w.in_opset(12, "Einsum", a, b, equation=f"{left},{right}->...ik")
+    """Leave a FusedMatMul only what it transposes, which depends on the ranks."""
+    moves = {name: 1 for name, each in w.attributes.items() if name.startswith("trans") and each}
+    if "transB" in moves and b in w.constants and len(w.constants[b].dims) == 2:
+        b = w("Transpose", b, perm=[1, 0])
+        del moves["transB"]
+    result = w("FusedMatMul" if moves else "MatMul", a, b, **moves)
+    w.nodes[-1].domain = MICROSOFT if moves else ""
     if (alpha := w.attributes.get("alpha", 1.0)) == 1:
         return result
     return w("Mul", result, w.in_opset(15, "CastLike", w.constant(alpha), a))
