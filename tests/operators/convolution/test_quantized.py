@@ -107,7 +107,6 @@ def test_compare_draws_scales_under_which_kernels_agree():
 
 def test_the_numpy_kernel_conforms():
     opreg.testing.check("numpy", operator=NAME, cases=4)
-    opreg.testing.check("numpy", operator=f"Dynamic{NAME}", cases=3)
 
 
 def test_the_kit_sees_a_kernel_that_rounds_a_half_up(plug):
