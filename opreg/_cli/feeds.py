@@ -166,7 +166,8 @@ def read_inputs(
 
     for name, array in (pair for word in files for pair in _arrays_in(word, names)):
         note(name, array.shape)
-        arrays[name] = array
+        is_native = array.dtype.isnative  # ONNX Runtime would misread any other
+        arrays[name] = array if is_native else array.astype(array.dtype.newbyteorder("="))
     for key, _, text in (word.rpartition("=") for word in shape_words):
         if key and key not in names:
             raise ParamError(f"the model has no input {brief(key)}; {suggestion(key, names)}")

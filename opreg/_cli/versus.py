@@ -213,9 +213,13 @@ def compare_model(
     )
     if differing:
         plain = _by_name(names, _open_on_runtime(path, threads, optimises=False).run(None, given))
-        own = max(_difference(plain.get(key), arrays[1].get(key))[1] for key in differing)
-        hint = f", whose optimiser alone moves them by {own:.2g}: the model magnifies rounding"
-        raise OpregError(
-            f"the outputs {brief(differing)} differ from {_THEIRS}'s"
-            + hint * (own > max(*tolerances, _TOLERANCE))
+        ours, own = (
+            max(_difference(plain.get(key), each.get(key))[1] for key in differing)
+            for each in arrays[:2]
         )
+        hint = ""
+        if ours <= tolerances[1] < own:
+            hint = ", but agree with them once its optimiser is off"
+        elif own > max(*tolerances, _TOLERANCE):
+            hint = f", whose optimiser alone moves them by {own:.2g}: the model magnifies rounding"
+        raise OpregError(f"the outputs {brief(differing)} differ from {_THEIRS}'s{hint}")

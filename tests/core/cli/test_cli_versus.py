@@ -5,7 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
-from onnx_peer import parsed
+from onnx_peer import parsed, peer_of
 
 from opreg.interop.onnx import Session
 
@@ -89,6 +89,14 @@ def test_a_model_that_magnifies_rounding_is_named_as_such(compare, monkeypatch):
     status, _, complaints = compare(graph, w=weight, large=np.float32(1e7))
     assert status == 1
     assert "magnifies rounding" in complaints
+    plain = peer_of(parsed(graph, w=weight, large=np.float32(1e7)))
+    monkeypatch.setattr(Session, "run", lambda _, *arguments: plain.run(*arguments))
+    assert "once its optimiser is off" in compare(graph, w=weight, large=np.float32(1e7))[2]
+
+
+def test_a_file_in_the_other_byte_order_agrees(compare):
+    np.save("x.npy", np.array([[1, 2]], np.dtype(np.float32).newbyteorder()))
+    assert compare(NEGATE, "x.npy --json")[1]["agree"]
 
 
 def test_random_and_other_kinds_of_output_are_told_apart(compare):
