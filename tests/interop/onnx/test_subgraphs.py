@@ -332,3 +332,15 @@ def test_a_weight_that_a_loop_only_carries_is_a_constant(passing_on, outputs, op
     runs = [{"x": np.float32([[1, 0], [-1, 2]]), "n": np.array(n)} for n in (0, 3)]
     steps = compared(model, *runs).explain(runs[1])
     assert operator in [step.problem.operator for step in steps if step.problem]
+
+
+@pytest.mark.parametrize("trips", ["n", "three"])
+def test_a_rounds_number_and_condition_have_the_declared_rank(trips):
+    model = parsed(
+        f"""(int64 n, float[T, 3] x) => (float[?, 1, 3] y, bool[?, 1] z) {{
+        y, z = Loop ({trips}, "") <body = b (int64[1] i, bool[1] c) =>
+            (bool[1] d, float[1, 3] row, bool[1] no) {{
+            d = Identity (c)  row = Gather (x, i)  no = Not (c) }}> }}""",
+        three=np.array(3),
+    )
+    compared(model, {"n": np.array(12), "x": np.arange(36, dtype=np.float32).reshape(12, 3)})

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from opreg.interop.onnx._engine.host.control import scan_setting
+from opreg.interop.onnx._engine.host.control import counter_shapes, scan_setting
 from opreg.interop.onnx._lowering.moving import concatenated
 from opreg.interop.onnx._lowering.recorder import Decline, Recorder, axis_in
 from opreg.interop.onnx._lowering.tensor import Picks, Tensor
@@ -48,14 +48,15 @@ def _if(call: Call, recorder: Recorder, node: ir.Node, condition: Tensor) -> lis
 
 def _loop(call: Call, recorder: Recorder, node: ir.Node, *inputs: Any) -> list[Tensor]:
     (trips, condition), carried = (*inputs, None, None)[:2], [*inputs[2:]]
-    body, condition = node.attributes["body"].as_graph(), condition or Tensor.of(np.array(True))
+    of_number, of_condition = counter_shapes(body := node.attributes["body"].as_graph())
+    condition = condition or Tensor.of(np.full(of_condition, True))
     if trips is None or not _number(condition) or not all(carried):
         raise Decline("")
     rounds = []
     for trip in _rounds(_number(trips), body):
         if not _number(condition):
             break
-        number = Tensor.of(np.array(trip, np.int64))
+        number = Tensor.of(np.full(of_number, trip, np.int64))
         condition, *results = call(body, [number, condition, *carried])
         rounds.append(results[len(carried) :])
         carried = results[: len(carried)]

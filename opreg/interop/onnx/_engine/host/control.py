@@ -102,14 +102,23 @@ def _iterated(
     return carried, _joined(stretches, graph.outputs[len(carried) :])
 
 
+def counter_shapes(body: ir.Graph) -> list[tuple[int, ...]]:
+    """Return the shapes of a round's number and its condition. Some exporters give them an axis."""
+    shapes = [*(value.shape or () for value in body.inputs[:2]), (), ()]
+    return [(1,) if len(shape) == 1 else () for shape in shapes[:2]]
+
+
 def _loop(
     body_of: Bodies, node: ir.Node, trips: Array | None = None, condition: Any = None, *initial: Any
 ) -> tuple[Any, ...]:
     count = math.inf if trips is None else _item("the trip count", trips)
-    given = [np.array(True) if condition is None else condition, *initial]
+    of_number, of_condition = counter_shapes(node.attributes["body"].as_graph())
+    given = [np.full(of_condition, True) if condition is None else condition, *initial]
 
     def numbers(first: int) -> list[Array]:
-        return [np.arange(first, min(first + _ROUNDS, count), dtype=np.int64)]
+        return [
+            np.arange(first, min(first + _ROUNDS, count), dtype=np.int64).reshape(-1, *of_number)
+        ]
 
     (_, *carried), stacked = _iterated(body_of, node, given, numbers, count)
     return (*carried, *stacked)
