@@ -54,6 +54,16 @@ def test_causal_attention_goes_on_from_its_cache(mask, new):
     assert ("mask" in call.inputs) == bool(mask)  # or memory would grow with the square
 
 
+def test_a_spread_padding_mask_is_never_written_out():
+    """The open width ends a recording before the Attention, so the mask passes to the next."""
+    lines = """n = Shape<start = 2, end = 3>(x); square = Concat<axis = 0>(n, n);
+        spread = Expand(mask, square); added = Neg(spread); y = Attention(x, x, x, added)"""
+    for length in (1, 5, 60):
+        feeds = {"x": floats(2, 1, length, 4), "mask": floats(2, 1, 1, length)}
+        calls = checked(build(lines, feeds), feeds, 1e-5)
+        assert calls[-1].inputs["mask"].shape == feeds["mask"].shape
+
+
 def test_a_product_of_computed_values_reads_them_as_they_lie():
     feeds = {"a": floats(2, 4, 5), "b": floats(6, 4)}
     lines = """s = Transpose<perm = [0, 2, 1]>(a); t = Transpose(b); all = Expand(t, batch);

@@ -8,6 +8,7 @@ from onnx_peer import compared, parsed, steps_of
 from opreg.interop.onnx import Session
 
 RANDOM = np.random.default_rng(0)
+ONE_WAY = "unidirectional = 1"
 LOWEST = "mask_filter_value = -3.4028234e38"
 
 
@@ -150,7 +151,7 @@ def masks(keys):
 
 @pytest.mark.parametrize("mask", [None, "ends", "both", "rows", "all"])
 @pytest.mark.parametrize("past", [None, 0, 3])
-@pytest.mark.parametrize("attributes", ["scale = 0.2", LOWEST, f"unidirectional = 1, {LOWEST}"])
+@pytest.mark.parametrize("attributes", ["scale = 0.2", LOWEST, ONE_WAY, f"{ONE_WAY}, {LOWEST}"])
 def test_attention_with_its_projection(mask, past, attributes):
     feeds = {"x": floats(3, 5, 8)} | ({"mask": int32(masks(5 + (past or 0))[mask])} if mask else {})
     inputs, outputs = f"x, w, b, {'mask' if mask else ''}".rstrip(", "), "y"

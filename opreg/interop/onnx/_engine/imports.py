@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from opreg.extend import Array
 from opreg.interop.onnx._engine.schedule import Schedule
 from opreg.interop.onnx._lowering.recorder import Decline
 from opreg.interop.onnx._lowering.tensor import (
@@ -29,11 +30,22 @@ _MAX_STEERING = 4  # inputs of one recording. Each may double the recordings tha
 
 
 class Import(NamedTuple):
-    """An array that a recording reads. Transposed by `order`, its elements are the buffer's."""
+    """An array that a recording reads. Along the axes `repeated`, it is broadcast."""
 
     value: ir.Value
     buffer: Buffer
     order: Sizes
+    repeated: Sizes
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.repeated and [*self.order] == sorted(self.order)
+
+    def arranged(self, array: Array) -> Array:
+        """Return a view whose elements are the buffer's."""
+        if self.repeated:
+            array = array[(*(slice(1 if n in self.repeated else None) for n in range(array.ndim)),)]
+        return array.transpose(self.order)
 
 
 class _Part(Enum):
@@ -52,10 +64,19 @@ class Reading(NamedTuple):
     seen: Hashable
 
 
+def _repeated(array: Array) -> Sizes:
+    """An array with no strides at all may stand in for a dense one, so it counts as dense."""
+    if array.flags.c_contiguous or not any(array.strides):
+        return ()
+    return tuple(n for n, size in enumerate(array.shape) if size > 1 and not array.strides[n])
+
+
 def _form(array: Any) -> Hashable:
     if not isinstance(array, np.ndarray) or (dtype := array.dtype).kind == "O":
         return None
-    return dtype, array.ndim, array.flags.c_contiguous or memory_order(array.shape, array.strides)
+    if array.flags.c_contiguous:
+        return dtype, array.ndim
+    return dtype, memory_order(array.shape, array.strides), _repeated(array)
 
 
 def _lifted(array: Any) -> list[int] | None:
@@ -130,9 +151,10 @@ class Imports(dict[Buffer, Import]):
         if is_from_sizes and is_short and producer and producer.op_type != "Range":
             stated = array.shape  # it is a shape, whose length is a rank
         shape = [*map(self._size, array.shape, stated or [None] * array.ndim)]
-        order = memory_order(array.shape, array.strides)
-        tensor = Tensor.new(shape, array.dtype, order)
-        self[tensor.buffer] = Import(value, tensor.buffer, order)
+        order, repeated = memory_order(array.shape, array.strides), _repeated(array)
+        stored = [1 if axis in repeated else size for axis, size in enumerate(shape)]
+        tensor = Tensor.new(stored, array.dtype, order)
+        self[tensor.buffer] = Import(value, tensor.buffer, order, repeated)
         if is_from_sizes and not sizes_in(shape) and array.size <= MAX_NUMBERS:
             # An earlier recording leaves a value read-only if it is the same at all its sizes.
             self.readings.append(Reading(value, _Part.STEADINESS, array.flags.writeable))
@@ -140,7 +162,7 @@ class Imports(dict[Buffer, Import]):
                 self.reveal(tensor.buffer)
             elif not array.flags.writeable:
                 self._memorize(tensor.buffer)
-        return tensor
+        return tensor.broadcast_to(shape) if repeated else tensor
 
     def for_steering(self, tensor: Tensor) -> Tensor:
         """Return a stand-in that holds a small import's contents, or else the tensor itself."""
@@ -176,6 +198,6 @@ class Imports(dict[Buffer, Import]):
             self._memorize(buffer)
 
     def _memorize(self, buffer: Buffer) -> None:
-        value, _, order = self[buffer]
+        value = self[buffer].value
         self.readings.append(Reading(value, _Part.BYTES, (array := self._arrays[value]).tobytes()))
-        buffer.known = np.array(array.transpose(order), order="C").ravel()
+        buffer.known = np.array(self[buffer].arranged(array), order="C").ravel()

@@ -67,7 +67,7 @@ class Layout:
 
     Attributes:
         forms: Each different call, the slots of its sizes, and the first step that makes it.
-        imports: The block of each, its value, and the transposition that makes it contiguous.
+        imports: The block of each, its value, and any function that arranges its elements.
         read_blocks, written: The block of each import, and of each export that the steps fill.
         nbytes: The slot of the arena's size.
     """
@@ -90,9 +90,9 @@ class Layout:
             for function, arguments, buffers in recording.derivations
         ]
         self.imports = [
-            (self._blocks[buffer], value, None if [*order] == sorted(order) else order)
-            for value, buffer, order in recording.imports
-            if buffer in self._blocks
+            (self._blocks[each.buffer], each.value, None if each.is_plain else each.arranged)
+            for each in recording.imports
+            if each.buffer in self._blocks
         ]
         imported = {each.buffer for each in recording.imports}
         made = [each for each in lasting if each not in imported and not each.is_determined]

@@ -162,9 +162,9 @@ class Replay:
         """Return the memory for one run."""
         given = state.blocks.copy()
         given[0] = arena.reserve(state.nbytes)
-        for block, value, order in self.layout.imports:
+        for block, value, arranged in self.layout.imports:
             content = arrays[value]
-            given[block] = np.ascontiguousarray(content.transpose(order) if order else content)
+            given[block] = np.ascontiguousarray(arranged(content) if arranged else content)
         for block, make in state.fresh:
             given[block] = make()
         return (*given,)
