@@ -32,10 +32,15 @@ def expecting(expectation: Expectation | None) -> Iterator[None]:
 
 
 def _expected(problem: Problem, expectation: Expectation) -> Problem | None:
-    """Return the problem at the expected sizes, unless it has no such form."""
+    """Return the problem at the expected sizes, unless it has no such form.
+
+    An axis of one element is planned in a way of its own, so that must not change.
+    """
     with suppress(OpregError):
         guess = with_sizes(problem, expectation)
-        if 0 not in guess.output.shape and restate(guess).output == guess.output:
+        sizes = zip(problem.output.shape, guess.output.shape, strict=True)
+        is_alike = all(usual and (own == 1) == (usual == 1) for own, usual in sizes)
+        if is_alike and restate(guess).output == guess.output:
             return guess
     return None
 

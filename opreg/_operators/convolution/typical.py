@@ -4,6 +4,7 @@ The best kernel for a small image changes with every pixel, so small classes are
 """
 
 import operator
+from collections.abc import Sequence
 
 import opreg
 from opreg import Problem, TensorSpec
@@ -29,19 +30,26 @@ def _image(sizes: list[int]) -> list[int]:
     return [*(size_class(size, _EXACT_LENGTH) for size in outer), *rounded]
 
 
-def typical_layer(problem: Problem) -> Problem:
-    g, is_transposed = Geometry.of(problem), problem.operator == "Deconvolution"
-    # Where the kernel outgrows the image, or has holes to skip, every size counts.
-    if not g.products or max(g.data_dilate) > 1 or any(map(operator.lt, g.image, g.span)):
-        return fixed(problem)
-    pads = tuple((int(before), int(after)) for before, after in problem.params.pad)
+def _typical_image(g: Geometry, pads: Sequence[tuple[int, int]], is_transposed: bool) -> list[int]:
+    # Where the kernel outgrows the image, or has holes to skip, every pixel counts.
+    if max(g.data_dilate) > 1 or any(map(operator.lt, g.image, g.span)):
+        return [*map(int, g.result if is_transposed else g.image)]
     # A dilated layer is as many plain ones on interleaved images, whose size is what counts.
     gaps = [gap if taps > 1 else 1 for gap, taps in zip(g.dilate, g.kernel, strict=True)]
     plain = _image([-(-size // gap) for size, gap in zip(g.result, gaps, strict=True)])
     sizes = [*map(operator.mul, plain, gaps)]
-    if not is_transposed:
-        axes = zip(sizes, g.stride, g.span, pads, strict=True)
-        sizes = [max(size * step - 1 + span - sum(pad), span) for size, step, span, pad in axes]
+    if is_transposed:
+        return sizes
+    axes = zip(sizes, g.stride, g.span, pads, strict=True)
+    return [max(size * step - 1 + span - sum(pad), span) for size, step, span, pad in axes]
+
+
+def typical_layer(problem: Problem) -> Problem:
+    g = Geometry.of(problem)
+    if not g.products:
+        return fixed(problem)
+    pads = tuple((int(before), int(after)) for before, after in problem.params.pad)
+    sizes = _typical_image(g, pads, problem.operator == "Deconvolution")
     batch = size_class(g.batch, _EXACT_LENGTH)
     channels = problem.inputs["data"].shape[-1 if g.channels_last else 1]
     inputs = {**problem.inputs}

@@ -200,6 +200,15 @@ def test_new_sizes_are_not_planned_and_leave_no_garbage(name, planned):
     assert planned() - before <= 2
 
 
+def test_a_layer_with_one_output_stays_open_to_the_batch(planned):
+    graph = "(float[N,8,L] x) => (float[] y) { y = Conv<strides = [2], pads = [1, 1]>(x, w) }"
+    session, counts = Session(parsed(graph, w=floats(16, 8, 3))), []
+    for batch in range(65, 72):
+        assert session.run(None, {"x": floats(batch, 8, 2)})[0].shape == (batch, 16, 1)
+        counts.append(planned())
+    assert counts[0] == counts[-1]
+
+
 def test_a_refused_feed_costs_the_next_run_no_planning(planned):
     graph = "(int64[L] x) => (float[] y) { a = Gather(table, x)  y = Softmax(a) }"
     session = Session(parsed(graph, table=floats(9, 4)))
