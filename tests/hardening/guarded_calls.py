@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import sys
 from collections import Counter
+from itertools import product
 
 import numpy as np
 from conv_cases import Case, assert_case, cases, channels_last, random_arrays
@@ -102,11 +103,12 @@ def check_adders_gradient(case):
             np.testing.assert_allclose(found, expected[name], atol=1e-3)
 
 
-def check_runs():
+def check_dynamic_layer():
     """The last run of channels and the last panel of filters both overlap the one before."""
     data, weight = np.zeros((1, 3, 5, 19), np.float32), np.ones((67, 1, 2, 19), np.int8)
-    data[..., 0], params = 255, {"layout": "channels_last", "pad": (0, 1)}
-    for at_end in (False, True):
+    data[..., 0] = 255
+    for at_end, kernel in product((False, True), ("numba.runs", "numba.direct")):
+        params = {"layout": "channels_last", "pad": (0, 1), "backend": kernel}
         scratch.release()
         scratch.aligned_bytes = lambda count, at_end=at_end: guarded_bytes(count, at_end)
         blank = np.zeros((1, 3, 6, 67), np.float32)
@@ -124,7 +126,7 @@ def main(operator, examples):
         if operator == "Adder":
             check_adders_gradient(case)
     if operator == "Convolution":
-        check_runs()
+        check_dynamic_layer()
     missed = [name for name in ALGORITHMS[operator] if not runs[operator, name]]
     assert not missed, f"no case reached {missed}"
 

@@ -28,3 +28,9 @@ for at_end, dtype, rows in itertools.product((False, True), ("float32", "float16
         out.fill(77)
         opreg.invoke("MatMul", data, matrix, out=out, backend="numba.matmul")
         np.testing.assert_array_equal(out, expected)
+        query, keys = out[None, None], matrix[None, None]
+        np.testing.assert_allclose(
+            opreg.nd.Attention(query, keys, keys, backend="numba.attention"),
+            opreg.nd.Attention(query, keys, keys, backend="numpy"),
+            atol=2e-3,
+        )

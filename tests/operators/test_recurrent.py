@@ -4,12 +4,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 from recurrent_cases import layer
 
 import opreg
+import opreg.testing
 
 BACKENDS = ["numpy", "numba"]
 
 
 def lstm(sizes=(5, 3, 4, 2), ways=1):
     return layer(np.random.default_rng(0), 4, sizes, ways)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_kernel_conforms(backend):
+    opreg.testing.check(f"{backend}.recurrent", cases=2)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
