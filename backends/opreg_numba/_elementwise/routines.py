@@ -192,7 +192,7 @@ def _input_offsets(blocks: Blocks, block: Int) -> Words:
     return offsets
 
 
-@Routine.light
+@Routine.plain
 def run_block(vectors: Vectors, work: Work, arrays: Words, scratch: Words, block: Int) -> None:
     """Compute one block. One that is shorter than a vector goes wholly through the scratch."""
     blocks, lanes, sizes = work.blocks, vectors.lanes, work.itemsizes

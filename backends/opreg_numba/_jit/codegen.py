@@ -84,11 +84,11 @@ def features() -> frozenset[str]:
     return frozenset(flag[1:] for flag in _target().features.split(",") if flag.startswith("+"))
 
 
-def build(symbol: str, arity: int, text: str, is_light: bool, path: Path) -> int:
+def build(symbol: str, arity: int, text: str, level: int, path: Path) -> int:
     """Compile a module of IR, store its code, and return an address for its function `symbol`."""
     global _has_built
     target, threads = _target(), current_settings().num_threads
-    level = min(target.level, 1) if is_light else target.level
+    level = min(target.level, level)
     # The first is built here, where a broken llvmlite or a full disk can be reported.
     if threads == 1 or not _has_built:
         with _llvm() as llvm:

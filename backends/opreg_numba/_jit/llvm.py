@@ -63,15 +63,24 @@ def _linker(target: Target) -> Any:
 
 
 def optimise(module: Any, machine: Any, level: int) -> None:
-    """Simplify a parsed module's functions.
+    """Simplify a parsed module's functions. At level 0, only put their variables in registers.
 
     A routine is one function, whose loops are unrolled and vectorised already. So the rest of
     LLVM's pipeline would add two thirds to the time, and gain nothing.
     """
-    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(level))
+    is_plain = not level and hasattr(binding.FunctionPassManager, "add_sroa_pass")  # from 0.45 on
+    options = binding.create_pipeline_tuning_options(max(level, 1))
+    builder = binding.create_pass_builder(machine, options)
     for function in module.functions:
-        if not function.is_declaration:
-            passes.getFunctionPassManager().run(function, passes)
+        if function.is_declaration:
+            continue
+        if is_plain:
+            passes = binding.create_new_function_pass_manager()
+            passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+        else:
+            passes = builder.getFunctionPassManager()
+        passes.run(function, builder)
 
 
 def check(text: str) -> None:
@@ -81,7 +90,7 @@ def check(text: str) -> None:
 
 
 def build(target: Target, text: str, level: int) -> bytes:
-    """Compile a module of IR. At level 0, do not optimise it."""
+    """Compile a module of IR, which is optimised at this level, if the target's is above 0."""
     idle = _idle_compilers.setdefault(target, [])
     try:
         context, machine = idle.pop()
@@ -92,7 +101,7 @@ def build(target: Target, text: str, level: int) -> bytes:
         with binding.parse_assembly(text, context) as module:
             module.verify()
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
-            if level:
+            if target.level:
                 optimise(module, machine, level)
             return bytes(machine.emit_object(module))
     finally:

@@ -55,15 +55,20 @@ class Routine:
     how to read them, as a record's do. `emit` may return an `Int`.
     """
 
-    def __init__(self, emit: Callable[..., Any], is_light: bool = False) -> None:
-        self._emit, self._is_light = emit, is_light
+    def __init__(self, emit: Callable[..., Any], level: int = 3) -> None:
+        self._emit, self._level = emit, level
         self._arity = emit.__code__.co_argcount - 1
         self._compiled: dict[Any, int] = {}
 
     @classmethod
     def light(cls, emit: Callable[..., Any]) -> Self:
         """Optimise at LLVM's first level, in half the time, where the higher ones gain nothing."""
-        return cls(emit, is_light=True)
+        return cls(emit, level=1)
+
+    @classmethod
+    def plain(cls, emit: Callable[..., Any]) -> Self:
+        """Skip nearly all of the optimiser, for a routine that has no hot loop of its own."""
+        return cls(emit, level=0)
 
     def compile(self, variant: Any = None) -> int:
         """Return the address of the machine code, which stays loaded for good."""
@@ -90,7 +95,7 @@ class Routine:
         with progress(f"compiling routine {next(_numbers)}, {name} (only once on a machine)"):
             with fewer_collections():
                 text = str(self._module(symbol, variant))
-            return codegen.build(symbol, self._arity, text, self._is_light, path)
+            return codegen.build(symbol, self._arity, text, self._level, path)
 
     def _module(self, symbol: str, variant: Any) -> Any:
         parameters = list(inspect.signature(self._emit).parameters.values())[1:]

@@ -99,7 +99,7 @@ def fetch_runs(vectors: Vectors, cursors: Words, *counts: int) -> None:
         cursors[index] = cursor + nbytes
 
 
-@Routine
+@Routine.plain
 def _start(
     vectors: Vectors,
     walk: Words,
@@ -137,7 +137,7 @@ def _start(
     walk[_Walk.PACE] = minimum((chunks + (steps - 1)) // steps, _MOST_CHUNKS)
 
 
-@Routine
+@Routine.plain
 def _step(_: None, walks: Words) -> None:
     for walk in (walks, walks + _WALK_WORDS):
         count = minimum(walk[_Walk.PACE], walk[_Walk.LEFT])

@@ -170,7 +170,7 @@ def fill_zeros(vectors: Vectors, start: Pointer, count: Index) -> None:
     copies.fill(start, count, Vector.full(0, vectors))
 
 
-@Routine.light
+@Routine.plain
 def _clear(
     vectors: Vectors, region: Region, box: Words, buffer: Pointer, memo: Words, zero_point: Pointer
 ) -> None:

@@ -72,7 +72,7 @@ def _copy_tile(piece: _Piece, operands: Words, tile: Int) -> None:
     call(piece.mover, source.value + piece.source, target.value + piece.target, strides, counts)
 
 
-@Routine
+@Routine.plain
 def _task(_: None, job: _Pieces, operands: Words, _scratch: Int, index: Int) -> None:
     """Copy the same share of each piece of a group, so that they fill cache lines together."""
     for piece in each(job.pieces, job.piece_count):

@@ -97,7 +97,7 @@ class _Tables(NamedTuple):
     needs: Words
 
 
-@Routine.light
+@Routine.plain
 def _resize(_: None, tables: _Tables, values: Words, memory: Int, room: Int) -> Int:
     """Return the bytes that the records take, or -1 if a tape refuses. Fill as many as fit."""
     used, number, own = Variable(Int.of(0)), Variable(Int.of(0)), tables.spare
@@ -125,7 +125,7 @@ def _resize(_: None, tables: _Tables, values: Words, memory: Int, room: Int) -> 
     return used.value
 
 
-@Routine.light
+@Routine.plain
 def _lead_all(
     _: None, tables: _Tables, first: Int, values: Words, blocks: Words, memory: Int, shifts: Words
 ) -> Int:
@@ -181,7 +181,7 @@ class _Loop(NamedTuple):
     shifts: Size
 
 
-@Routine.light
+@Routine.plain
 def _repeat(
     _: None, tables: _Tables, rounds: _Loop, values: Words, blocks: Words, memory: Int
 ) -> Int:

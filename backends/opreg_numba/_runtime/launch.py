@@ -129,13 +129,13 @@ def _addresses(launch: Launch, arrays: Words) -> Words:
     return addresses
 
 
-@Routine.light
+@Routine.plain
 def lead(_: None, launch: Launch, first: Int, stop: Int, scratch: Int, arrays: Words) -> Int:
     """Run a range of tasks on a tuple of ndarrays, and return the tasks' results, or-ed."""
     return _lead(launch, first, stop, scratch, _addresses(launch, arrays).address)
 
 
-@Routine.light
+@Routine.plain
 def lead_on(_: None, launch: Launch, first: Int, stop: Int, scratch: Int, operands: Int) -> Int:
     """Do as `lead`, on a list of addresses."""
     return _lead(launch, first, stop, scratch, operands)
@@ -162,7 +162,7 @@ def _lead(launch: Launch, first: Int, stop: Int, scratch: Int, operands: Int) ->
     return frame.atomic_load(_Frame.FLAGS)
 
 
-@Routine.light
+@Routine.plain
 def assist(_: None, mailboxes: Words, thread: Int, pause: Int) -> None:
     """Serve a mailbox until it has stayed empty for a while."""
     mailbox, polls = mailboxes + thread * MAILBOX_WORDS, Variable(Int.of(_IDLE_POLLS))
@@ -179,7 +179,7 @@ def assist(_: None, mailboxes: Words, thread: Int, pause: Int) -> None:
         polls.value = again.value = polls.value - 1
 
 
-@Routine.light
+@Routine.plain
 def take_part(_: None, frame: Words) -> None:
     """What each borrowed OpenMP thread runs. A job may use fewer threads than there are."""
     thread = call(frame[_Frame.THREAD_NUMBER]) % 2**32  # a C int fills only half a word
@@ -187,7 +187,7 @@ def take_part(_: None, frame: Words) -> None:
         _work(frame, thread)
 
 
-@Routine.light
+@Routine.plain
 def lead_borrowed(
     _: None,
     member: Int,

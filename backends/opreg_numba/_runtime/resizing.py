@@ -57,7 +57,7 @@ def _result(code: Int, left: Int, right: Int) -> Int:
     return result.value
 
 
-@Routine.light
+@Routine.plain
 def run_tape(_: None, steps: Words, words: Int, inputs: Words, values: Words) -> Int:
     """Return 1 if every check passes."""
     at, passes = Variable(Int.of(0)), Variable(Int.of(1))
@@ -89,7 +89,7 @@ def _step(code: Int, values: Words, slot: Int, left: Int, right: Int) -> Int:
     return passes.value
 
 
-@Routine.light
+@Routine.plain
 def fill(_: None, blueprint: Blueprint, values: Words, memory: Words) -> Int:
     """Lay out a blueprint's records and tables, and return the address of the outermost."""
     for index in loop(blueprint.word_count):

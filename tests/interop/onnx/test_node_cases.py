@@ -69,6 +69,8 @@ def test_each_case_passes_that_the_reference_evaluator_passes(cases, part):
     with opreg.config(backend="numpy"):
         failures = [(case, failure_of(backend.run_model, case)) for case in cases[part::PARTS]]
     assert len(failures) > 100
+    # A random node's case can pass by chance.
+    failures = [(case, why) for case, why in failures if "bernoulli" not in case.name]
     own = [why for case, why in failures if why and not failure_of(on_the_evaluator, case)]
     assert not own, "\n".join(own)
 

@@ -56,7 +56,7 @@ class _Operands(NamedTuple):
     weight: Weights
 
 
-@Routine.light
+@Routine.plain
 def _packing_task(
     vectors: Vectors, packer: Packer, arrays: _Operands, memory: Pointer, task: Int
 ) -> None:

@@ -61,7 +61,7 @@ class Layer(NamedTuple):
     ahead: Lookahead
 
 
-@Routine.light
+@Routine.plain
 def gather_task(vectors: Vectors, job: Layer, arrays: Operands, memory: Pointer, task: Int) -> None:
     share, is_wanted = share_of(job.digits, task), Variable(Int.of(1))
     with only_if(is_present(job.grid)):
@@ -125,7 +125,7 @@ def _ends(
     return results, sums, bias, addend
 
 
-@Routine.light
+@Routine.plain
 def stream_task(
     tile: TileVariant, job: Layer, arrays: Operands, memory: Pointer, task: Int
 ) -> None:

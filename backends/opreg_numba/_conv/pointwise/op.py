@@ -24,7 +24,7 @@ class _Job(NamedTuple):
     staged: Size
 
 
-@Routine.light
+@Routine.plain
 def _pointwise_task(
     variant: TileVariant, job: _Job, arrays: Operands, memory: Pointer, task: Int
 ) -> None:

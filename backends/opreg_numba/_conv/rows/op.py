@@ -45,7 +45,7 @@ class _Job(NamedTuple):
     residual: Size
 
 
-@Routine.light
+@Routine.plain
 def _row_task(vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, task: Int) -> None:
     share, source, target = share_of(job.digits, task), arrays.source, arrays.target
     groups = share.groups[1] - share.groups[0]

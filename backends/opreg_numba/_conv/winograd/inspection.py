@@ -46,7 +46,7 @@ class _Operands(NamedTuple):
     weight: Weights
 
 
-@Routine.light
+@Routine.plain
 def _inspect(vectors: Vectors, at: _Layout, arrays: _Operands, _: Pointer, task: Int) -> Int:
     """Return 1 for a masked or a coarse weight. Store the steps of its coarsest filter."""
     search, fewest = Search(), Variable(Grain(vectors).steps)

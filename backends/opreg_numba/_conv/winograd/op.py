@@ -68,7 +68,7 @@ class _Job(NamedTuple):
     ahead: Lookahead
 
 
-@Routine.light
+@Routine.plain
 def _winograd_task(
     vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, task: Int
 ) -> Int:

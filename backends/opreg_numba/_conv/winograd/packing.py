@@ -43,7 +43,7 @@ class _Variant(NamedTuple):
     width: int
 
 
-@Routine.light
+@Routine.plain
 def _pack_panel(
     variant: _Variant, recipe: Recipe, weight: Pointer, count: Int, packed: Pointer, taps: Pointer
 ) -> None:

@@ -49,7 +49,7 @@ def test_the_loop_over_terms_spills_no_vector(routine, weight, row, processor):
     cpu = ROWS[row]
     vectors = Vectors(Types(FLOAT32, weight, FLOAT32, FLOAT32), cpu.vector_bytes // 4)
     module = routine._module("tile", TileVariant(vectors, *cpu.gather_tiles[0]))
-    code = assembly(module, processor, 1 if routine._is_light else 3)
+    code = assembly(module, processor, routine._level)
     loops = [body for body in innermost_loops(code) if "vfmadd" in body]
     assert loops
     assert [line for body in loops for line in re.findall(r".*mm.*\(%rsp\).*", body)] == []
