@@ -166,7 +166,7 @@ def _copy(lanes: int, source: Pointer, target: Pointer, length: Int) -> None:
                 (target + offset).store((source + offset).load(lanes))
 
 
-@Routine
+@Routine.light
 def expand(
     carrier: Vectors, operand: Operand, source: Pointer, buffer: Pointer, length: Int
 ) -> None:

@@ -120,7 +120,7 @@ def stage_rows(
                         (staged + plane * job.staged_pitch + start + at).store(total)
 
 
-@Routine
+@Routine.light
 def pool_pixels(variant: Variant, job: Windows, arrays: Arrays, memory: Pointer, task: Int) -> None:
     """Pool one output pixel at a time, with its channels in the lanes."""
     planes, depths, rows, columns = task_ranges(job, task)
