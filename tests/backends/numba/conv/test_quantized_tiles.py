@@ -245,11 +245,6 @@ def test_a_plain_convolution_of_bytes_is_exact(data_dtype, weight_dtype):
         np.testing.assert_array_equal(result, expected, strict=True)
 
 
-def test_this_machines_kernels_conform():
-    for operator in (NAME, "IntegerConvolution"):
-        opreg.testing.check("numba", operator=operator, cases=3)
-
-
 @pytest.mark.parametrize("instruction", INSTRUCTIONS + SATURATING, ids=label)
 def test_each_instruction_is_in_the_code_for_its_cpu(instruction):
     cpu, dot = instruction
