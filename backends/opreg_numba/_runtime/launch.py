@@ -1,6 +1,6 @@
 """The compiled half of the thread pool: how a caller and its helpers share a range of tasks.
 
-Each helper has a mailbox of one word. A caller posts the address of its frame into the mailboxes
+Each helper has a mailbox. A caller posts the address of its frame into the mailboxes
 that are free, works through the tasks itself, takes back the posts that nobody picked up, and
 waits for the rest. So a helper that is late, asleep or busy with another caller delays nobody, and
 no helper touches a call's memory after that call has returned.
@@ -31,6 +31,7 @@ SCRATCH_HEADER_WORDS = 16  # zeroed for each call, so that a task can leave note
 MAX_OPERANDS = 16
 _RANGE_WORDS = 8  # a run's next task and its end have a cache line to themselves
 _FREE, _BUSY = 0, 1
+_CALLERS = 1  # the word of a mailbox that counts the calls under way, which its helper stays up for
 _SPINS = 8192
 _IDLE_POLLS = 1000  # about half a millisecond, which spans the gap between a network's layers
 # Where CPython keeps an ndarray's data pointer, and a tuple's length and items, in words.
@@ -148,6 +149,7 @@ def _lead(launch: Launch, first: Int, stop: Int, scratch: Int, operands: Int) ->
     )
     mailboxes = Words(launch.mailboxes)
     for thread in loop(1, launch.threads):
+        mailboxes.atomic_update("add", thread * MAILBOX_WORDS + _CALLERS, 1)
         with only_if(~mailboxes.swap_if(thread * MAILBOX_WORDS, _FREE, frame.address)):
             frame.atomic_update("add", _Frame.HELPERS, -1)
     _work(frame, Int.of(0))
@@ -159,12 +161,17 @@ def _lead(launch: Launch, first: Int, stop: Int, scratch: Int, operands: Int) ->
         again.value = frame.atomic_load(_Frame.HELPERS)
         with only_if(again.value > 0):
             call(launch.pause)
+    for thread in loop(1, launch.threads):
+        mailboxes.atomic_update("add", thread * MAILBOX_WORDS + _CALLERS, -1)
     return frame.atomic_load(_Frame.FLAGS)
 
 
 @Routine.plain
 def assist(_: None, mailboxes: Words, thread: Int, pause: Int) -> None:
-    """Serve a mailbox until it has stayed empty for a while."""
+    """Serve a mailbox until it has stayed empty for a while after the end of a call.
+
+    Another thread's last task may take longer than that, and nobody wakes a helper within a batch.
+    """
     mailbox, polls = mailboxes + thread * MAILBOX_WORDS, Variable(Int.of(_IDLE_POLLS))
     for again in repeat():
         posted = mailbox.atomic_load(0)
@@ -176,7 +183,8 @@ def assist(_: None, mailboxes: Words, thread: Int, pause: Int) -> None:
             _spin_while(lambda: mailbox.atomic_load(0) <= _BUSY)
         with only_if(mailbox.atomic_load(0) <= _BUSY):
             call(pause)
-        polls.value = again.value = polls.value - 1
+        polls.value = select(mailbox.atomic_load(_CALLERS) > 0, _IDLE_POLLS, polls.value - 1)
+        again.value = polls.value
 
 
 @Routine.plain
