@@ -151,6 +151,9 @@ def _move(
     inside = Side(buffer, [*(axis.pitch for axis in axes), region.channel_pitch])
     inside = inside._replace(start=inside.at({i: clip.in_buffer for i, clip in enumerate(clips)}))
     counts = [*(clip.amount for clip in clips), minimum(channels, region.most_channels)]
+    # LLVM would take the clipping apart again for each loop.
+    counts = [count.pinned() for count in counts]
+    outside, inside = (side._replace(start=side.start.pinned()) for side in (outside, inside))
     source, target = (outside, inside) if variant.is_inward else (inside, outside)
     if variant.mode == "elements":
         for copy in loop(region.repeat):
