@@ -1,17 +1,21 @@
 # Generated from the declarations by `make docs`. Do not edit.
 from collections.abc import Callable, Sequence
-from typing import Any, SupportsFloat, SupportsIndex, TypeAlias
+from typing import Any, SupportsFloat, SupportsIndex, TypeAlias, overload
 
+from numpy import generic
 from numpy.typing import ArrayLike, NDArray
 
+# These give a NumPy array. Another library's array may give one of its own.
+_NumPys: TypeAlias = NDArray[Any] | generic | Sequence[Any] | complex
 # Any parameter may be a string in MXNet's form, or None for its default.
 _Int: TypeAlias = SupportsIndex | str | None
 _Float: TypeAlias = SupportsFloat | str | None
 _Ints: TypeAlias = _Int | Sequence[_Int]
 _Nested: TypeAlias = _Int | Sequence[_Ints]
 
+@overload
 def Convolution(
-    data: ArrayLike,
+    data: _NumPys,
     weight: ArrayLike,
     bias: ArrayLike | None = None,
     residual: ArrayLike | None = None,
@@ -127,8 +131,39 @@ def Convolution(
     array([[[21., 43.]]])
     """
 
+@overload
+def Convolution(
+    data: Any,
+    weight: Any,
+    bias: Any | None = None,
+    residual: Any | None = None,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = 1,
+    groups: _Int = 1,
+    layout: _Nested = "channels_first",
+    activation: str | None = None,
+    slope: _Float = 0.01,
+    no_bias: bool | _Int = None,
+    workspace: _Float = 64,
+    cudnn_tune: object = None,
+    cudnn_off: object = None,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def GroupConvolution(
-    data: ArrayLike,
+    data: _NumPys,
     weight: ArrayLike,
     bias: ArrayLike | None = None,
     residual: ArrayLike | None = None,
@@ -238,8 +273,39 @@ def GroupConvolution(
             [2., 3.]]])
     """
 
+@overload
+def GroupConvolution(
+    data: Any,
+    weight: Any,
+    bias: Any | None = None,
+    residual: Any | None = None,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = None,
+    groups: _Int = None,
+    layout: _Nested = "channels_first",
+    activation: str | None = None,
+    slope: _Float = 0.01,
+    no_bias: bool | _Int = None,
+    workspace: _Float = 64,
+    cudnn_tune: object = None,
+    cudnn_off: object = None,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def Deconvolution(
-    data: ArrayLike,
+    data: _NumPys,
     weight: ArrayLike,
     bias: ArrayLike | None = None,
     residual: ArrayLike | None = None,
@@ -359,8 +425,41 @@ def Deconvolution(
     array([[[ 1.,  2., 13., 20., 30.]]])
     """
 
+@overload
+def Deconvolution(
+    data: Any,
+    weight: Any,
+    bias: Any | None = None,
+    residual: Any | None = None,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    adj: _Ints = 0,
+    output_padding: _Ints = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    target_shape: _Nested = None,
+    num_group: _Int = 1,
+    groups: _Int = 1,
+    layout: _Nested = "channels_first",
+    activation: str | None = None,
+    slope: _Float = 0.01,
+    no_bias: bool | _Int = None,
+    workspace: _Float = 64,
+    cudnn_tune: object = None,
+    cudnn_off: object = None,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def ConvolutionBackwardData(
-    grad: ArrayLike,
+    grad: _NumPys,
     weight: ArrayLike,
     *,
     data_shape: _Nested = None,
@@ -455,8 +554,35 @@ def ConvolutionBackwardData(
     array([[[ 1., 10.,  2., 20.,  0.]]])
     """
 
+@overload
+def ConvolutionBackwardData(
+    grad: Any,
+    weight: Any,
+    *,
+    data_shape: _Nested = None,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = None,
+    groups: _Int = None,
+    layout: _Nested = "channels_first",
+    workspace: _Float = 64,
+    cudnn_tune: object = None,
+    cudnn_off: object = None,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def ConvolutionBackwardWeight(
-    grad: ArrayLike,
+    grad: _NumPys,
     data: ArrayLike,
     *,
     kernel: _Ints = None,
@@ -546,8 +672,34 @@ def ConvolutionBackwardWeight(
     array([[[31., 42.]]])
     """
 
+@overload
+def ConvolutionBackwardWeight(
+    grad: Any,
+    data: Any,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = 1,
+    groups: _Int = 1,
+    layout: _Nested = "channels_first",
+    workspace: _Float = 64,
+    cudnn_tune: object = None,
+    cudnn_off: object = None,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def Adder(
-    data: ArrayLike,
+    data: _NumPys,
     weight: ArrayLike,
     bias: ArrayLike | None = None,
     *,
@@ -656,8 +808,38 @@ def Adder(
     array([[[-2., -1., -7.]]])
     """
 
+@overload
+def Adder(
+    data: Any,
+    weight: Any,
+    bias: Any | None = None,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = 1,
+    groups: _Int = 1,
+    layout: _Nested = "channels_first",
+    activation: str | None = None,
+    slope: _Float = 0.01,
+    no_bias: bool | _Int = None,
+    workspace: _Float = 64,
+    cudnn_tune: object = None,
+    cudnn_off: object = None,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def QuantizedConvolution(
-    data: ArrayLike,
+    data: _NumPys,
     data_scale: ArrayLike,
     data_zero_point: ArrayLike,
     weight: ArrayLike,
@@ -787,8 +969,44 @@ def QuantizedConvolution(
     array([[[102, 111]]], dtype=uint8)
     """
 
+@overload
+def QuantizedConvolution(
+    data: Any,
+    data_scale: Any,
+    data_zero_point: Any,
+    weight: Any,
+    weight_scale: Any,
+    weight_zero_point: Any,
+    output_scale: Any,
+    output_zero_point: Any,
+    bias: Any | None = None,
+    residual: Any | None = None,
+    residual_scale: Any | None = None,
+    residual_zero_point: Any | None = None,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = 1,
+    groups: _Int = 1,
+    layout: _Nested = "channels_first",
+    activation: str | None = None,
+    slope: _Float = 0.01,
+    no_bias: bool | _Int = None,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def DynamicQuantizedConvolution(
-    data: ArrayLike,
+    data: _NumPys,
     weight: ArrayLike,
     weight_scale: ArrayLike,
     weight_zero_point: ArrayLike | None = None,
@@ -905,8 +1123,38 @@ def DynamicQuantizedConvolution(
     array([[[ 0.75 , 64.125]]], dtype=float32)
     """
 
+@overload
+def DynamicQuantizedConvolution(
+    data: Any,
+    weight: Any,
+    weight_scale: Any,
+    weight_zero_point: Any | None = None,
+    bias: Any | None = None,
+    residual: Any | None = None,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = 1,
+    groups: _Int = 1,
+    layout: _Nested = "channels_first",
+    activation: str | None = None,
+    slope: _Float = 0.01,
+    no_bias: bool | _Int = None,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def IntegerConvolution(
-    data: ArrayLike,
+    data: _NumPys,
     weight: ArrayLike,
     data_zero_point: ArrayLike | None = None,
     *,
@@ -991,8 +1239,32 @@ def IntegerConvolution(
     array([[[ 4, 22]]], dtype=int32)
     """
 
+@overload
+def IntegerConvolution(
+    data: Any,
+    weight: Any,
+    data_zero_point: Any | None = None,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = 1,
+    groups: _Int = 1,
+    layout: _Nested = "channels_first",
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def AdderBackwardData(
-    grad: ArrayLike,
+    grad: _NumPys,
     data: ArrayLike,
     weight: ArrayLike,
     *,
@@ -1084,8 +1356,35 @@ def AdderBackwardData(
     array([[[ 3., -5.]]])
     """
 
+@overload
+def AdderBackwardData(
+    grad: Any,
+    data: Any,
+    weight: Any,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = 1,
+    groups: _Int = 1,
+    layout: _Nested = "channels_first",
+    workspace: _Float = 64,
+    cudnn_tune: object = None,
+    cudnn_off: object = None,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def AdderBackwardWeight(
-    grad: ArrayLike,
+    grad: _NumPys,
     data: ArrayLike,
     weight: ArrayLike,
     *,
@@ -1177,8 +1476,35 @@ def AdderBackwardWeight(
     array([[[2.]]])
     """
 
+@overload
+def AdderBackwardWeight(
+    grad: Any,
+    data: Any,
+    weight: Any,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = 1,
+    groups: _Int = 1,
+    layout: _Nested = "channels_first",
+    workspace: _Float = 64,
+    cudnn_tune: object = None,
+    cudnn_off: object = None,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def AdderDataTangent(
-    tangent: ArrayLike,
+    tangent: _NumPys,
     data: ArrayLike,
     weight: ArrayLike,
     *,
@@ -1270,8 +1596,35 @@ def AdderDataTangent(
     array([[[ 3., -5.]]])
     """
 
+@overload
+def AdderDataTangent(
+    tangent: Any,
+    data: Any,
+    weight: Any,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = 1,
+    groups: _Int = 1,
+    layout: _Nested = "channels_first",
+    workspace: _Float = 64,
+    cudnn_tune: object = None,
+    cudnn_off: object = None,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def AdderWeightTangent(
-    tangent: ArrayLike,
+    tangent: _NumPys,
     data: ArrayLike,
     weight: ArrayLike,
     *,
@@ -1363,8 +1716,35 @@ def AdderWeightTangent(
     array([[[-3.,  3.]]])
     """
 
+@overload
+def AdderWeightTangent(
+    tangent: Any,
+    data: Any,
+    weight: Any,
+    *,
+    kernel: _Ints = None,
+    num_filter: _Int = None,
+    stride: _Ints = 1,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    data_dilate: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    pad_mode: str | None = "zeros",
+    padding_mode: str | None = "zeros",
+    num_group: _Int = 1,
+    groups: _Int = 1,
+    layout: _Nested = "channels_first",
+    workspace: _Float = 64,
+    cudnn_tune: object = None,
+    cudnn_off: object = None,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def Pooling(
-    data: ArrayLike,
+    data: _NumPys,
     *,
     kernel: _Ints = None,
     pool_type: str | None = "max",
@@ -1450,8 +1830,30 @@ def Pooling(
     array([[[3., 3., 7.]]])
     """
 
+@overload
+def Pooling(
+    data: Any,
+    *,
+    kernel: _Ints = None,
+    pool_type: str | None = "max",
+    stride: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    global_pool: bool | _Int = False,
+    pooling_convention: str | None = "valid",
+    count_include_pad: bool | _Int = True,
+    layout: _Nested = "channels_first",
+    cudnn_off: object = None,
+    p_value: object = None,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def PoolingBackward(
-    grad: ArrayLike,
+    grad: _NumPys,
     data: ArrayLike,
     *,
     kernel: _Ints = None,
@@ -1523,8 +1925,31 @@ def PoolingBackward(
     array([[[ 0., 10., 20.,  0.]]])
     """
 
+@overload
+def PoolingBackward(
+    grad: Any,
+    data: Any,
+    *,
+    kernel: _Ints = None,
+    pool_type: str | None = "max",
+    stride: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    global_pool: bool | _Int = False,
+    pooling_convention: str | None = "valid",
+    count_include_pad: bool | _Int = True,
+    layout: _Nested = "channels_first",
+    cudnn_off: object = None,
+    p_value: object = None,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def PoolingTangent(
-    tangent: ArrayLike,
+    tangent: _NumPys,
     data: ArrayLike,
     *,
     kernel: _Ints = None,
@@ -1596,8 +2021,31 @@ def PoolingTangent(
     array([[[7., 8.]]])
     """
 
+@overload
+def PoolingTangent(
+    tangent: Any,
+    data: Any,
+    *,
+    kernel: _Ints = None,
+    pool_type: str | None = "max",
+    stride: _Ints = 1,
+    pad: _Nested = 0,
+    padding: _Nested = 0,
+    dilate: _Ints = 1,
+    dilation: _Ints = 1,
+    global_pool: bool | _Int = False,
+    pooling_convention: str | None = "valid",
+    count_include_pad: bool | _Int = True,
+    layout: _Nested = "channels_first",
+    cudnn_off: object = None,
+    p_value: object = None,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def FullyConnected(
-    data: ArrayLike,
+    data: _NumPys,
     weight: ArrayLike,
     bias: ArrayLike | None = None,
     residual: ArrayLike | None = None,
@@ -1665,8 +2113,25 @@ def FullyConnected(
     array([[21.,  0.]])
     """
 
+@overload
+def FullyConnected(
+    data: Any,
+    weight: Any,
+    bias: Any | None = None,
+    residual: Any | None = None,
+    *,
+    num_hidden: _Int = None,
+    no_bias: bool | _Int = None,
+    flatten: bool | _Int = True,
+    activation: str | None = None,
+    slope: _Float = 0.01,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def MatMul(
-    a: ArrayLike,
+    a: _NumPys,
     b: ArrayLike,
     *,
     transpose_a: bool | _Int = False,
@@ -1712,8 +2177,20 @@ def MatMul(
     array([[21., -1.]])
     """
 
+@overload
+def MatMul(
+    a: Any,
+    b: Any,
+    *,
+    transpose_a: bool | _Int = False,
+    transpose_b: bool | _Int = False,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def Attention(
-    query: ArrayLike,
+    query: _NumPys,
     key: ArrayLike,
     value: ArrayLike,
     mask: ArrayLike | None = None,
@@ -1777,8 +2254,23 @@ def Attention(
     array([2., 3.])
     """
 
+@overload
+def Attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    mask: Any | None = None,
+    *,
+    scale: _Float = None,
+    causal: bool | _Int = False,
+    cached: bool | _Int = False,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def Recurrent(
-    data: ArrayLike,
+    data: _NumPys,
     weight: ArrayLike,
     recurrence: ArrayLike,
     bias: ArrayLike | None = None,
@@ -1795,10 +2287,10 @@ def Recurrent(
     clip: _Float = None,
     linear_before_reset: bool | _Int = False,
     coupled: bool | _Int = False,
-    out: NDArray[Any] | None = None,
+    out: tuple[NDArray[Any], ...] | None = None,
     accumulate: bool = False,
     backend: str | None = None,
-) -> NDArray[Any]:
+) -> tuple[NDArray[Any], ...]:
     """Run one recurrent layer along a batch of sequences: an LSTM, a GRU or a plain RNN.
 
     At each step, every gate takes the sum `x @ weight.T + h @ recurrence.T + bias`, of the step's
@@ -1876,8 +2368,32 @@ def Recurrent(
     (array([1., 2., 3.]), array([3.]))
     """
 
+@overload
+def Recurrent(
+    data: Any,
+    weight: Any,
+    recurrence: Any,
+    bias: Any | None = None,
+    lengths: Any | None = None,
+    state: Any | None = None,
+    cell: Any | None = None,
+    peepholes: Any | None = None,
+    *,
+    mode: str | None = "lstm",
+    hidden_size: _Int = None,
+    direction: str | None = "forward",
+    batch_first: bool | _Int = False,
+    activations: _Nested = None,
+    clip: _Float = None,
+    linear_before_reset: bool | _Int = False,
+    coupled: bool | _Int = False,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def Softmax(
-    data: ArrayLike,
+    data: _NumPys,
     *,
     axis: _Int = -1,
     log: bool | _Int = False,
@@ -1918,8 +2434,19 @@ def Softmax(
            [1. , 0. ]])
     """
 
+@overload
+def Softmax(
+    data: Any,
+    *,
+    axis: _Int = -1,
+    log: bool | _Int = False,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def LayerNorm(
-    data: ArrayLike,
+    data: _NumPys,
     gamma: ArrayLike | None = None,
     beta: ArrayLike | None = None,
     *,
@@ -1971,8 +2498,21 @@ def LayerNorm(
            [  1.,  98.]])
     """
 
+@overload
+def LayerNorm(
+    data: Any,
+    gamma: Any | None = None,
+    beta: Any | None = None,
+    *,
+    axis: _Int = -1,
+    eps: _Float = 1e-05,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def Normalize(
-    data: ArrayLike,
+    data: _NumPys,
     gamma: ArrayLike | None = None,
     beta: ArrayLike | None = None,
     *,
@@ -2024,8 +2564,22 @@ def Normalize(
            [-3.,  3.]])
     """
 
+@overload
+def Normalize(
+    data: Any,
+    gamma: Any | None = None,
+    beta: Any | None = None,
+    *,
+    axis: _Ints = -1,
+    center: bool | _Int = True,
+    eps: _Float = 1e-05,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def Reduce(
-    data: ArrayLike,
+    data: _NumPys,
     *,
     kind: str | None = "sum",
     axis: _Ints = None,
@@ -2069,8 +2623,20 @@ def Reduce(
     array([ 5., 13.])
     """
 
+@overload
+def Reduce(
+    data: Any,
+    *,
+    kind: str | None = "sum",
+    axis: _Ints = None,
+    keepdims: bool | _Int = False,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def Activation(
-    data: ArrayLike,
+    data: _NumPys,
     *,
     act_type: str | None = None,
     slope: _Float = 0.01,
@@ -2118,8 +2684,19 @@ def Activation(
     array([-0.5,  0. ,  3. ])
     """
 
+@overload
+def Activation(
+    data: Any,
+    *,
+    act_type: str | None = None,
+    slope: _Float = 0.01,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def Elementwise(
-    x0: ArrayLike,
+    x0: _NumPys,
     x1: ArrayLike | None = None,
     x2: ArrayLike | None = None,
     x3: ArrayLike | None = None,
@@ -2199,8 +2776,26 @@ def Elementwise(
     array([3., 1.])
     """
 
+@overload
+def Elementwise(
+    x0: Any,
+    x1: Any | None = None,
+    x2: Any | None = None,
+    x3: Any | None = None,
+    x4: Any | None = None,
+    x5: Any | None = None,
+    x6: Any | None = None,
+    x7: Any | None = None,
+    *,
+    program: str | None = None,
+    to: _Nested = None,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def Cast(
-    data: ArrayLike,
+    data: _NumPys,
     *,
     to: _Nested = None,
     out: NDArray[Any] | None = None,
@@ -2236,8 +2831,18 @@ def Cast(
     array([-1,  0,  2], dtype=int8)
     """
 
+@overload
+def Cast(
+    data: Any,
+    *,
+    to: _Nested = None,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def SpecialFunction(
-    data: ArrayLike,
+    data: _NumPys,
     *,
     function: str | None = None,
     out: NDArray[Any] | None = None,
@@ -2273,8 +2878,18 @@ def SpecialFunction(
     array([0.   , 0.5  , 0.841])
     """
 
+@overload
+def SpecialFunction(
+    data: Any,
+    *,
+    function: str | None = None,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def Assemble(
-    x0: ArrayLike,
+    x0: _NumPys,
     x1: ArrayLike | None = None,
     x2: ArrayLike | None = None,
     x3: ArrayLike | None = None,
@@ -2341,8 +2956,26 @@ def Assemble(
     array([3, 2, 1, 9, 9])
     """
 
+@overload
+def Assemble(
+    x0: Any,
+    x1: Any | None = None,
+    x2: Any | None = None,
+    x3: Any | None = None,
+    x4: Any | None = None,
+    x5: Any | None = None,
+    x6: Any | None = None,
+    x7: Any | None = None,
+    *,
+    shape: _Ints = (),
+    pieces: _Nested = (),
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def Resample(
-    data: ArrayLike,
+    data: _NumPys,
     indices: ArrayLike,
     weights: ArrayLike | None = None,
     *,
@@ -2391,8 +3024,20 @@ def Resample(
     array([15., 25.])
     """
 
+@overload
+def Resample(
+    data: Any,
+    indices: Any,
+    weights: Any | None = None,
+    *,
+    axis: _Int = 0,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def Filter(
-    data: ArrayLike,
+    data: _NumPys,
     weights: ArrayLike | None = None,
     fill: ArrayLike | None = None,
     *,
@@ -2487,8 +3132,29 @@ def Filter(
     array([[2. , 5.5, 4.5]])
     """
 
+@overload
+def Filter(
+    data: Any,
+    weights: Any | None = None,
+    fill: Any | None = None,
+    *,
+    kernel: _Ints = None,
+    start: _Ints = None,
+    shape: _Ints = None,
+    modes: _Nested = None,
+    passes: _Ints = None,
+    folds: _Ints = None,
+    skip_zeros: bool | _Int = False,
+    sums: str | None = "float64",
+    freedom: str | None = "none",
+    to: _Nested = None,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+@overload
 def Polyphase(
-    data: ArrayLike,
+    data: _NumPys,
     phases: ArrayLike,
     *,
     count: _Int = None,
@@ -2537,5 +3203,18 @@ def Polyphase(
     array([2., 3., 4., 6.])
     """
 
+@overload
+def Polyphase(
+    data: Any,
+    phases: Any,
+    *,
+    count: _Int = None,
+    down: _Int = 1,
+    first: _Int = 0,
+    out: Any | None = None,
+    accumulate: bool = False,
+    backend: str | None = None,
+) -> Any: ...
+
 # The operators of plugins.
-def __getattr__(name: str) -> Callable[..., NDArray[Any]]: ...
+def __getattr__(name: str) -> Callable[..., Any]: ...

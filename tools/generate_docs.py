@@ -179,10 +179,13 @@ def support_table() -> str:
 _STUB_HEAD = f"""\
 # {NOTICE}
 from collections.abc import Callable, Sequence
-from typing import Any, SupportsFloat, SupportsIndex, TypeAlias
+from typing import Any, SupportsFloat, SupportsIndex, TypeAlias, overload
 
+from numpy import generic
 from numpy.typing import ArrayLike, NDArray
 
+# These give a NumPy array. Another library's array may give one of its own.
+_NumPys: TypeAlias = NDArray[Any] | generic | Sequence[Any] | complex
 # Any parameter may be a string in MXNet's form, or None for its default.
 _Int: TypeAlias = SupportsIndex | str | None
 _Float: TypeAlias = SupportsFloat | str | None
@@ -191,7 +194,7 @@ _Nested: TypeAlias = _Int | Sequence[_Ints]
 """
 _STUB_TAIL = """\
 # The operators of plugins.
-def __getattr__(name: str) -> Callable[..., NDArray[Any]]: ...
+def __getattr__(name: str) -> Callable[..., Any]: ...
 """
 _ANNOTATIONS: dict[object, str] = {
     int: "_Int",
@@ -202,9 +205,10 @@ _ANNOTATIONS: dict[object, str] = {
 }
 
 
-def _stub(operator: Operator) -> str:
+def _overload(operator: Operator, first: str, other: str, result: str) -> str:
     arguments = [
-        f"{each.name}: ArrayLike{' | None = None' * each.optional}" for each in operator.inputs
+        f"{each.name}: {other if at else first}{' | None = None' * each.optional}"
+        for at, each in enumerate(operator.inputs)
     ]
     arguments.append("*")
     for param in operator.params:
@@ -212,16 +216,22 @@ def _stub(operator: Operator) -> str:
         default = f'"{param.default}"' if isinstance(param.default, str) else param.default
         arguments += [f"{name}: {annotation} = {default}" for name in (param.name, *param.aliases)]
     arguments += [f"{name}: object = None" for name in operator.ignored]
-    arguments += ["out: NDArray[Any] | None = None", "accumulate: bool = False"]
+    arguments += [f"out: {result} | None = None", "accumulate: bool = False"]
     arguments.append("backend: str | None = None")
     signature = "".join(f"    {argument},\n" for argument in arguments)
+    return f"@overload\ndef {operator.name}(\n{signature}) -> {result}:"
+
+
+def _stub(operator: Operator) -> str:
+    result = "tuple[NDArray[Any], ...]" if operator.name == "Recurrent" else "NDArray[Any]"
     # Only a list of choices is too long for a line.
     doc = "\n".join(
         textwrap.fill(line, 96, subsequent_indent="        ")
         for line in docstring(operator).splitlines()
     )
     body = textwrap.indent(f'"""{doc}\n"""', "    ")
-    return f"def {operator.name}(\n{signature}) -> NDArray[Any]:\n{body}\n"
+    for_numpy = _overload(operator, "_NumPys", "ArrayLike", result)
+    return f"{for_numpy}\n{body}\n\n{_overload(operator, 'Any', 'Any', 'Any')} ...\n"
 
 
 def nd_stubs() -> str:
