@@ -316,5 +316,10 @@ class Strict(opreg.Device):
 
     library, kinds = "array_api_strict", ("device1", "device2", "no_float64", "no_x64", "cpu")
 
+    def contiguous(self, array: Any) -> Any:
+        return (
+            array if (view := np.from_dlpack(array)).flags.c_contiguous else self.from_numpy(view)
+        )
+
     def may_share_memory(self, first: Any, second: Any) -> bool:
         return np.may_share_memory(np.from_dlpack(first), np.from_dlpack(second))

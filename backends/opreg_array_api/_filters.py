@@ -7,7 +7,7 @@ from typing import Any
 from opreg import Device, Problem
 from opreg.convolution import source_positions
 from opreg.extend import boxes
-from opreg_array_api._functions import clip
+from opreg_array_api._functions import clip, divide
 from opreg_array_api._op import USUAL_BYTES, Sizes, tile_within
 from opreg_array_api._windows import INDEX_BYTES
 
@@ -86,7 +86,7 @@ def _line_sums(device: Device, params: Any, block: Any, axis: int, weights: Any,
     if weights is None:
         for tap in range(taps):
             sums.add(under(tap))
-        return sums.total() / device.new((1,), params.sums, taps)
+        return divide(device, sums.total(), taps)
     first = taps // 2 if fold else taps - 1
     sums.add(under(first), weights[first])
     for tap in range(first):

@@ -1,20 +1,20 @@
 """The functions that the formulas of activations and of elementwise programs call.
 
 None passes a number to the library's `clip` or `maximum`, which would copy it from the host, and
-so wait for the device.
+so wait for the device. Each is written so that the library's autograd finds the right derivative.
 """
 
 import functools
 import importlib
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
 from opreg import Device
 from opreg.activation import ACT_TYPES
 
-# The standard has no erf. These libraries have their own.
+# The standard has no erf or sigmoid. These libraries have their own.
 _SPECIAL = {
     "cupy": "cupyx.scipy.special",
     "jax": "jax.scipy.special",
@@ -34,8 +34,18 @@ def sign(xp: Any, x: Any) -> Any:
 
 
 def clip(xp: Any, x: Any, low: float | None, high: float | None) -> Any:
-    x = x if low is None else xp.where(x < low, low, x)
-    return x if high is None else xp.where(x > high, high, x)
+    x = x if low is None else xp.where(x <= low, low, x)
+    return x if high is None else xp.where(x >= high, high, x)
+
+
+def divide(device: Device, a: Any, b: Any) -> Any:
+    """Round only once, so that 41 / 41 is 1. A library may multiply by the reciprocal instead.
+
+    PyTorch does so on a GPU if the divisor is a plain number, and JAX whenever it is broadcast.
+    """
+    if isinstance(b, int):
+        b = device.new((), device.dtype_of(a), b)
+    return a / (device.xp.where(device.xp.isnan(a), a, b) if device.library == "jax" else b)
 
 
 def _floor_divide(xp: Any, a: Any, b: Any) -> Any:
@@ -70,10 +80,17 @@ def _erf(xp: Any, x: Any) -> Any:
     return xp.where(abs(x) < 0.5, x * _polynomial(x * x, series), 1 - _erfc(xp, x))
 
 
+_STAND_INS: dict[str, Callable[[Any, Any], Any]] = {
+    "erf": _erf,
+    "erfc": _erfc,
+    "expit": lambda xp, x: 1 / (1 + xp.exp(-x)),
+}
+
+
 def _special(device: Device, name: str, x: Any) -> Any:
     if device.library in _SPECIAL:
         return getattr(importlib.import_module(_SPECIAL[device.library]), name)(x)
-    return (_erf if name == "erf" else _erfc)(device.xp, x)
+    return _STAND_INS[name](device.xp, x)
 
 
 @functools.cache
@@ -82,13 +99,14 @@ def functions_of(device: Device) -> Any:
     return SimpleNamespace(
         **{name: getattr(xp, name) for name in _AS_THEY_ARE},
         clip=functools.partial(clip, xp),
+        divide=functools.partial(divide, device),
         equal=lambda a, b: a == b,
         erf=functools.partial(_special, device, "erf"),
         erfc=functools.partial(_special, device, "erfc"),
         floor_divide=functools.partial(_floor_divide, xp),
         power=xp.pow,
         rint=xp.round,
-        sigmoid=lambda x: 1 / (1 + xp.exp(-x)),
+        sigmoid=functools.partial(_special, device, "expit"),
         sign=functools.partial(sign, xp),
     )
 
@@ -99,4 +117,6 @@ def activated(device: Device, x: Any, params: Mapping[str, Any], key: str = "act
         return x
     if (bounds := ACT_TYPES[name].bounds) is not None:
         return clip(device.xp, x, *bounds)  # whose bounds suit integers too
+    if name == "softrelu":  # the formula's two terms each have a kink at 0
+        return device.xp.logaddexp(x, device.new((), device.dtype_of(x), 0))
     return ACT_TYPES[name].formula(functions_of(device), x, params.get("slope"))

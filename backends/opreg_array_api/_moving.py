@@ -23,12 +23,23 @@ def _is_one_run(sizes: Sequence[int], strides: Sequence[int]) -> bool:
     )
 
 
+def _in_target_order(piece: Any) -> Any:
+    """Turn a piece's axes so that it writes forwards. One that is all the output is then a run."""
+    number, sizes, source, source_strides, target, target_strides = piece
+    axes = []
+    for size, read, written in zip(sizes, source_strides, target_strides, strict=True):
+        if written < 0:
+            source, target = source + (size - 1) * read, target + (size - 1) * written
+        axes.append((abs(written), -read if written < 0 else read, size))
+    writes, reads, sizes = ([axis[at] for axis in sorted(axes, reverse=True)] for at in range(3))
+    return number, sizes, source, reads, target, writes
+
+
 def assemble(device: Device, problem: Problem, *inputs: Any) -> Any:
     """The standard cannot scatter, so the pieces are joined and then, if need be, sorted."""
     xp = device.xp
-    pieces = sorted(
-        (each for each in problem.params.pieces if 0 not in each[1]), key=lambda p: p[4]
-    )
+    pieces = [_in_target_order(each) for each in problem.params.pieces if 0 not in each[1]]
+    pieces.sort(key=lambda piece: piece[4])
     parts = [
         xp.take(device.reshape(inputs[number], (-1,)), _positions(device, *source), axis=0)
         for number, *source, _, _ in pieces

@@ -7,7 +7,7 @@ from typing import Any
 from opreg import Device, Problem
 from opreg.extend import boxes
 from opreg.pooling import Geometry
-from opreg_array_api._functions import clip
+from opreg_array_api._functions import clip, divide
 from opreg_array_api._op import USUAL_BYTES, Sizes, in_tiles, lengths, sum_dtype, tile_within
 from opreg_array_api._windows import INDEX_BYTES, Windows, patch_lengths
 
@@ -108,12 +108,7 @@ def _of_whole_images(device: Device, problem: Problem, data: Any) -> Any:
     g, kind = Geometry.of(problem), problem.params.pool_type
     axes = tuple(range(1, 1 + g.rank) if g.channels_last else range(2, 2 + g.rank))
     total = (device.xp.max if kind == "max" else device.xp.sum)(data, axis=axes, keepdims=True)
-    # A library may multiply by the reciprocal of a plain number, which rounds exact averages.
-    return (
-        total / device.new((1,), problem.output.dtype, math.prod(g.image))
-        if kind == "avg"
-        else total
-    )
+    return divide(device, total, math.prod(g.image)) if kind == "avg" else total
 
 
 @in_tiles(_is_one_tile)
@@ -126,7 +121,8 @@ def forward(device: Device, problem: Problem, out: Any, data: Any) -> Any:
     for box in pool.tiles():
         pooled = reduce(pool.windows.read(device.part(data, box[0]), fill), axis=1)
         pooled = device.reshape(pooled, lengths(box))
-        total = device.put(total, box, pooled / pool.divisors(box) if kind == "avg" else pooled)
+        pooled = divide(device, pooled, pool.divisors(box)) if kind == "avg" else pooled
+        total = device.put(total, box, pooled)
     return pool.laid_out(total)
 
 
@@ -136,7 +132,7 @@ def backward(device: Device, problem: Problem, out: Any, grad: Any, data: Any) -
     grad, data, total = map(pool.arranged, (grad, data, device.put(out, (...,), 0)))
     for box in pool.tiles():
         shares = device.part(grad, *box)
-        shares = shares / pool.divisors(box) if kind == "avg" else shares
+        shares = divide(device, shares, pool.divisors(box)) if kind == "avg" else shares
         shares = device.reshape(shares, (shares.shape[0], 1, -1))
         if kind == "max":
             shares = xp.where(pool.winners(device.part(data, box[0])), shares, 0)

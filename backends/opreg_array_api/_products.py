@@ -50,8 +50,10 @@ def _shares(xp: Any, scores: Any, is_hidden: Any, added: Any) -> tuple[Any, Any]
         scores = xp.where(is_hidden, -math.inf, scores)
     if added is not None:
         is_hidden = added == -math.inf if is_hidden is None else is_hidden | (added == -math.inf)
-    scores = xp.exp(scores - xp.max(scores, axis=-1, keepdims=True))
     is_blind = None if is_hidden is None else xp.all(is_hidden, axis=-1, keepdims=True)
+    if is_blind is not None:
+        scores = xp.where(is_blind, 0, scores)  # a NaN here would reach the library's gradients
+    scores = xp.exp(scores - xp.max(scores, axis=-1, keepdims=True))
     return scores / xp.sum(scores, axis=-1, keepdims=True), is_blind
 
 

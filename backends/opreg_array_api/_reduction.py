@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from opreg import Device, Problem
+from opreg_array_api._functions import divide
 
 # By the bytes of a float: a peak beyond 2**first, either way, is scaled by 2**-second.
 _RANGES = {4: (40, 85), 8: (300, 650)}
@@ -29,7 +30,7 @@ class _Along:
         return device.xp.sum(values, axis=self.axes, dtype=device.dtype(self.wide), keepdims=True)
 
     def mean(self, values: Any) -> Any:
-        return self._device.astype(self.sum(values) / self.length, self._dtype)
+        return self._device.astype(divide(self._device, self.sum(values), self.length), self._dtype)
 
     def shrinkage(self, values: Any) -> Any:
         """Return the powers of two that bring each line to where its squares are in range."""
@@ -40,12 +41,8 @@ class _Along:
 
 
 def reduce(device: Device, problem: Problem, data: Any) -> Any:
-    xp, along, kind, output = (
-        device.xp,
-        _Along(device, problem),
-        problem.params.kind,
-        problem.output,
-    )
+    xp, along = device.xp, _Along(device, problem)
+    kind, output = problem.params.kind, problem.output
     if not along.length:
         return device.new(output.shape, output.dtype, float(kind == "prod"))
     if kind in ("max", "min"):
@@ -61,7 +58,7 @@ def reduce(device: Device, problem: Problem, data: Any) -> Any:
             total = xp.sqrt(along.sum(device.astype(terms, along.wide) ** 2))
         else:
             total = along.sum(abs(terms) if kind == "sum_abs" else terms)
-        total = (total / along.length if kind == "mean" else total) / factors
+        total = (divide(device, total, along.length) if kind == "mean" else total) / factors
     return device.reshape(device.astype(total, output.dtype), output.shape)
 
 
@@ -87,9 +84,10 @@ def normalize(
     if problem.params.get("center", True):
         result = result - along.mean(result)
         result = result - along.mean(result)  # what the rounding of the mean has left
-    result = result / xp.hypot(
-        xp.sqrt(along.mean(result * result)), factors * problem.params.eps**0.5
-    )
+    variance = along.mean(result * result)
+    is_flat = variance == 0  # where a root has no derivative
+    spread = xp.where(is_flat, 0, xp.sqrt(xp.where(is_flat, 1, variance)))
+    result = result / xp.hypot(spread, factors * problem.params.eps**0.5)
     result = result if gamma is None else result * gamma
     return result if beta is None else result + beta
 

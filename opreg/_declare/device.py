@@ -1,6 +1,7 @@
 """`Device`: where some arrays lie, and how their library makes, moves and writes them."""
 
 import importlib
+import math
 import re
 from collections.abc import Hashable, Iterable
 from contextlib import AbstractContextManager
@@ -20,6 +21,7 @@ _DTYPES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *(*_NARROW_FLOATS, "float32", "float64", "complex64", "complex128"),
 )
+_DLPACK_CPU = 1
 _STAND_INS = {"int64": "int32", "float64": "float32", "complex128": "complex64"}
 
 
@@ -35,7 +37,8 @@ class Device(Sizeless):
         kinds: The kinds of device that the library may have, the best first.
         handle: The library's own name for the device. None stands for wherever the library will
             put the work, as while JAX traces a function.
-        is_mutable: Whether an array can be written to.
+        is_mutable: Whether an array can be written to, also through a slice, a `reshape` or a
+            `permute` of it.
         has_values: Is False if arrays have only a shape and a dtype.
     """
 
@@ -132,14 +135,18 @@ class Device(Sizeless):
         return self.xp.asarray(np.array(array, order="C"), dtype=dtype, device=self.handle)
 
     def to_numpy(self, array: Any) -> Array:
-        return np.array(np.from_dlpack(array))
+        """Copy an array to the host, as the kit, `compare` and an input's `check` must."""
+        options: Any = {} if array.__dlpack_device__()[0] == _DLPACK_CPU else {"device": "cpu"}
+        return np.array(np.from_dlpack(array, **options))
 
     def new(self, shape: tuple[int, ...], dtype: Any, value: Any = None) -> Any:
         """Make an array that is filled with a value, or else is uninitialised."""
         options = {"dtype": self.dtype(dtype), "device": self.handle}
         if value is None:
             return self.xp.empty(shape, **options)
-        if value == 0:  # NumPy's zeros take no time until they are read
+        if (
+            value == 0 and math.copysign(1, value) > 0
+        ):  # NumPy's zeros take no time until they are read
             return self.xp.zeros(shape, **options)
         return self.xp.full(shape, value, **options)
 
@@ -170,7 +177,7 @@ class Device(Sizeless):
 
     def may_share_memory(self, first: Any, second: Any) -> bool:
         """Say whether writing to one array could change the other."""
-        return self.is_mutable
+        return self.is_mutable or first is second
 
     def fresh(self, result: Any, others: Iterable[Any]) -> Any:
         """Return a result contiguous, and as a copy if writing to it could change another array."""
@@ -194,7 +201,7 @@ class Device(Sizeless):
             values = self.xp.astype(values, array.dtype)
         if flipped:
             values = self.xp.flip(values, axis=flipped)
-        if not self.is_mutable:
+        if not self.is_mutable and hasattr(array, "at"):
             return array.at[slices].add(values) if add else array.at[slices].set(values)
         if add and array.dtype == self.xp.bool:
             array[slices] |= values

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from propcache import cached_property
 
 from opreg import _registry
 from opreg._config import Settings
@@ -27,7 +28,7 @@ handle_readers: dict[type, Callable[[Any], Hashable]] = {}
 _classes: dict[type, type[Device] | None] = {}
 _by_handle: dict[tuple[type[Device], Hashable], Device] = {}
 _by_location: dict[Location, Device] = {}
-_unlisted: dict[Any, type[Device]] = {}
+_unlisted: dict[type, type[Device]] = {}
 _lock = ForkSafeLock()
 
 
@@ -39,28 +40,41 @@ def _forget_types() -> None:
 _registry.on_change(_forget_types)
 
 
+class _Unlisted(Device):
+    """A device of a library of the standard that no plugin knows. Tiny arrays show what it is."""
+
+    def name(self) -> str:
+        with suppress(Exception):
+            kind, number = self.xp.empty(1, device=self.handle).__dlpack_device__()
+            return f"{_DLPACK_KINDS[kind]}:{number}"
+        return super().name()
+
+    @cached_property
+    def is_mutable(self) -> bool:  # type: ignore[override]
+        """The standard promises neither views nor writing."""
+        with suppress(Exception):
+            whole = self.xp.zeros((1, 2), device=self.handle)
+            self.part(self.permute(self.reshape(whole, (2, 1)), (1, 0)), slice(1))[...] = 1
+            return bool(whole[0, 0] == 1)
+        return False
+
+
 def _unlisted_class(array: Any) -> type[Device] | None:
-    """Describe a library of the standard that no plugin knows."""
     is_standard = hasattr(array, "__array_namespace__") and hasattr(array, "device")
     if not is_standard or isinstance(array, np.ndarray | np.generic):
         return None
     if not all(isinstance(each, Hashable) for each in (array.device, array.dtype)):
         return None  # no plan could be found by them
-    xp, kind = array.__array_namespace__(), None
-    with suppress(AttributeError, BufferError, TypeError, ValueError):
-        kind = _DLPACK_KINDS.get(array.__dlpack_device__()[0])
+    xp = array.__array_namespace__()
 
-    class Unlisted(Device):
+    class Unlisted(_Unlisted):
         library = type(array).__module__.partition(".")[0]
 
         @classmethod
         def namespace(cls) -> Any:
             return xp
 
-        def name(self) -> str:
-            return kind or super().name()
-
-    return _unlisted.setdefault((type(array), kind), Unlisted)
+    return _unlisted.setdefault(type(array), Unlisted)
 
 
 def _class_of(array: Any) -> type[Device] | None:
@@ -207,7 +221,8 @@ def device_of_call(arrays: Mapping[str, Any], settings: Settings, *backends: str
     else:
         return NUMPY
     devices = {name: device_of(each) for name, each in arrays.items() if each is not None}
-    roaming = (each for each in devices.values() if each.handle is None and not each.is_mutable)
+    listed = (each for each in devices.values() if not isinstance(each, _Unlisted))
+    roaming = (each for each in listed if each.handle is None and not each.is_mutable)
     if anywhere := next(roaming, None):
         devices = {n: anywhere if type(d) is type(anywhere) else d for n, d in devices.items()}
     (name, device), *others = devices.items()

@@ -12,7 +12,7 @@ from opreg._declare.conditions import locating_facts
 from opreg._declare.operator import split_arguments
 from opreg._dispatch.bids import NO_BID, Fit
 from opreg._dispatch.choice import Choice, choose
-from opreg._dispatch.devices import described, first_present, locations_named
+from opreg._dispatch.devices import described, device_of, first_present, locations_named
 from opreg._dispatch.inference import problem_of_question
 from opreg._dispatch.search import Verdict
 from opreg._errors import ParamError, naming
@@ -174,22 +174,24 @@ def read_question(
         keywords, device = {**keywords, "device": device}, None
     with naming(operator.name):
         given, params = split_arguments(operator, positional, keywords)
+        options = [] if device is None else locations_named(device)
+        arrays = [each for each in given.values() if not is_description(each)]
+        if arrays and _is_among(own := device_of(arrays[0]).location, options):
+            settings = settings._replace(location=own)  # so that NumPy does not read "torch:cpu"
         specs, settings = described(given, settings, *backends)
-        if device is not None:
-            settings = settings._replace(location=_meant(device, given, settings, is_run))
+        found = settings.location or HOST
+        if options and not arrays:
+            meant = first_present(options).location if is_run else options[0]
+            settings = settings._replace(location=meant)
+        elif options and not (
+            _is_among(found, options) or (HOST in options and found.kind == "cpu")
+        ):
+            raise ParamError(f"the arrays are on {found}, but device is {device}; give only shapes")
         return problem_of_question(operator, specs, params, settings, constants), given
 
 
-def _meant(device: Any, given: Mapping[str, Any], settings: Settings, is_run: bool) -> Location:
-    """Return the location that a `device=` stands for, which any arrays must have too."""
-    options = locations_named(device)
-    if all(map(is_description, given.values())):
-        return first_present(options).location if is_run else options[0]
-    found = settings.location or HOST
-    is_the_cpu = HOST in options and found.kind == "cpu"
-    if not is_the_cpu and not any(each in (found, found._replace(number=None)) for each in options):
-        raise ParamError(f"the arrays are on {found}, but device is {device}; give only shapes")
-    return found
+def _is_among(location: Location, options: list[Location]) -> bool:
+    return location in options or location._replace(number=None) in options
 
 
 def explain(

@@ -212,4 +212,4 @@ def check_dtypes(device: Device, *problems: Problem) -> None:
         device.dtype(spec.dtype)
     for dtype in (spec.dtype for problem in problems for spec in problem.outputs):
         if not device.has(dtype):
-            raise DTypeError(f"the result would be {dtype}, which {device.location} does not have")
+            raise DTypeError(f"the call needs {dtype}, which {device.location} does not have")

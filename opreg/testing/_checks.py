@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
@@ -182,7 +182,8 @@ class _Trial:
             for name in same:
                 arrays[name][...] = drawn[name]
         changed = self._placed(arrays)
-        given = {name: device.put(each, (...,), changed[name]) for name, each in given.items()}
+        with device.scope(True) or nullcontext():
+            given = {name: device.put(each, (...,), changed[name]) for name, each in given.items()}
         second = device.to_numpy(self._run(given))
         self._judge(second, arrays, "after the inputs were changed in place")
         self._same(device.to_numpy(first), kept, "a later call changed an earlier result")

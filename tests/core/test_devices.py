@@ -125,6 +125,16 @@ def test_a_result_is_never_an_input_and_an_op_may_write_it(plug):
         assert (read(result), result.device) == (X.tolist(), ONE)
 
 
+def test_an_op_never_gets_a_strided_input_or_out(plug):
+    class Flat(opreg.Op):
+        def compute(self, out, data):
+            xp.reshape(out, (-1,), copy=False)[...] = xp.reshape(data, (-1,), copy=False)
+
+    plug(mine(lambda _: Flat()))
+    data, out = on(ONE, X.reshape(2, 2)).T, on(ONE, np.zeros((2, 2), np.float32)).T
+    assert read(nd.Softmax(data, out=out)) == [[1, 3], [2, 4]]
+
+
 @pytest.mark.parametrize(
     ("wrong", "message"),
     [
@@ -155,6 +165,9 @@ def test_explain_takes_a_device_beside_shapes(plug):
     found = opreg.explain("Softmax", on(ONE, X), device="device1")
     assert found.problem == opreg.infer("Softmax", on(ONE, X))
     assert "needs device cuda or npu, got device1" in str(found)
+    assert opreg.explain("Softmax", on(None, X), device="array_api_strict:cpu").chosen == (
+        "array_api.softmax"
+    )
     with pytest.raises(opreg.ParamError, match="did you mean 'cuda'"):
         opreg.explain("Softmax", SHAPE, device="cude")
     with pytest.raises(opreg.ParamError, match="the arrays are on numpy:cpu, but device is cuda"):
@@ -317,13 +330,27 @@ def test_a_plugins_device_takes_the_place_of_a_built_in_one():
         opreg.unregister(plugin)
 
 
-def test_a_library_of_the_standard_needs_no_plugin():
-    script = """import array_api_strict as xp, numpy as np, opreg.extend
+_OTHER_LIBRARIES = {
+    "plain": "",
+    "with no views": """new = Array._new
+Array._new = staticmethod(lambda x, device: new(np.array(x), device=device))""",
+    "on a real device": """Array.__dlpack_device__ = lambda x: (1 + ("1" in str(x.device)), 0)
+Array.__dlpack__ = lambda x, dl_device=None, **_: dl_device and x._array.__dlpack__()""",
+}
+
+
+@pytest.mark.parametrize("library", _OTHER_LIBRARIES)
+def test_a_library_of_the_standard_needs_no_plugin(library):
+    script = f"""import array_api_strict as xp, numpy as np, opreg.extend
 opreg.extend.registry().handlers.clear()  # as if opreg did not know the library
+Array = type(xp.ones(1))
+{_OTHER_LIBRARIES[library]}
 x = xp.ones((1, 1, 4), device=xp.Device("device1"))
 y = opreg.nd.Convolution(x, x, pad=1)
-assert y.device == x.device and np.from_dlpack(y).tolist() == [[[3, 4, 3]]]
-assert opreg.compare("Softmax", (2, 3), device="device1")[0].ok"""
+assert y.device == x.device and y._array.tolist() == [[[3, 4, 3]]]
+kind = "{"cuda" if "real" in library else "device1"}"
+assert [opreg.infer("Softmax", each).device for each in (x, xp.ones(1))] == [kind, "cpu"]
+assert opreg.compare("Deconvolution", x, x, stride=2)[0].ok"""
     assert_quiet_success(run(script))
 
 

@@ -53,6 +53,17 @@ def test_only_a_transform_gets_products_of_jaxs_default_precision(is_transform, 
     assert ("HIGHEST" in program) != is_transform
 
 
+def test_an_exact_quotient_is_exact():
+    ones = jnp.ones((2, 2, 41))  # 41 times its reciprocal is under 1
+    with opreg.config(backend="array_api"):
+        found = [
+            nd.Reduce(ones, kind="mean", axis=2),
+            nd.Pooling(ones, global_pool=True, pool_type="avg"),
+            nd.Elementwise(ones * 41, program="v0 = div(x0, 41)"),
+        ]
+    assert all((each == 1).all() for each in found)
+
+
 def test_an_op_that_only_writes_is_told_to_return_its_result(plug):
     class Silent(opreg.Op):
         def compute(self, out, data):

@@ -81,6 +81,10 @@ def ones_like(x: Vector) -> Vector:
     return x.like(1)
 
 
+def divide(left: Vector, right: Vector) -> Vector:
+    return left / right
+
+
 def equal(left: Vector, right: Lanes) -> Mask:
     return left.compare("==", right)
 

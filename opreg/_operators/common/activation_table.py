@@ -86,7 +86,8 @@ def _gelu_gradient(xp: Any, x: Any, grad: Any, slope: Any) -> Any:
 
 
 def _gelu_tanh(xp: Any, x: Any, slope: Any) -> Any:
-    return xp.clip(x, -_FAR, None) * xp.sigmoid(x * (x * x * _CUBIC + _LINEAR))
+    x = xp.clip(x, -_FAR, None)
+    return x * xp.sigmoid(x * (x * x * _CUBIC + _LINEAR))
 
 
 def _gelu_tanh_gradient(xp: Any, x: Any, grad: Any, slope: Any) -> Any:

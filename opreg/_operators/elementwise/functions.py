@@ -42,7 +42,7 @@ FUNCTIONS: Mapping[str, Function] = {
     "add": Function(2, lambda xp, a, b: a + b),
     "sub": Function(2, lambda xp, a, b: a - b),
     "mul": Function(2, lambda xp, a, b: a * b),
-    "div": Function(2, lambda xp, a, b: a / b),
+    "div": _from_namespace("divide", 2),
     "floor_div": _from_namespace("floor_divide", 2),
     "neg": Function(1, lambda xp, x: -x),
     "abs": Function(1, lambda xp, x: abs(x)),

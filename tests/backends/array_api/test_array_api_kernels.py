@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from conv_cases import assert_case, held_by, random_arrays
 from device_cases import FLOAT_OPERATORS, check_example
+from processes import assert_quiet_success
+from processes import run as run_apart
 from scipy import ndimage, special
 from workspace_cases import large_case
 
@@ -93,6 +95,24 @@ def test_complex_filters_are_split_into_real_parts(operator, shape, dtypes):
     np.testing.assert_allclose(run(operator, *arrays), expected, atol=1e-5)
 
 
+def test_a_constant_keeps_the_sign_of_its_zero():
+    assert run("Elementwise", np.float32([1]), program="v0 = div(x0, -0.0)") == [-np.inf]
+
+
+def test_cupys_arrays_stay_on_their_device_and_no_call_waits():
+    script = """import pretended_cupy, cupy, device_cases, opreg.testing
+with cupy.cuda.Device(1):
+    x = cupy.ones((2, 2, 5), "float32")
+y = opreg.nd.Convolution(x, x, pad=2, pad_mode="reflect", activation="gelu")
+opreg.backward("Softmax", y, opreg.nd.LayerNorm(y, out=y, accumulate=True))
+assert y.device.id == 1 and not pretended_cupy.waits
+for operator in device_cases.FLOAT_OPERATORS:
+    device_cases.check_example(opreg.extend.device_of(x), operator)
+opreg.testing.check("array_api.softmax", device="cupy:cuda:1", cases=1)
+assert opreg.compare("Softmax", x)[0].ok"""
+    assert_quiet_success(run_apart(script))
+
+
 def test_a_result_that_the_device_cannot_hold_is_refused():
-    with pytest.raises(opreg.DTypeError, match=r"would be float64, which .*no_float64 does not"):
+    with pytest.raises(opreg.DTypeError, match=r"needs float64, which .*no_float64 does not"):
         nd.Cast(NARROW.from_numpy(np.float32([1])), to="float64")

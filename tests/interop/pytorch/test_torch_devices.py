@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import opreg
 from opreg import nd, when
+from opreg.activation import ACT_TYPES, ACTIVATIONS
 from opreg.extend import device_of
 
 CPU, META = (device_of(torch.ones(1, device=kind)) for kind in ("cpu", "meta"))
@@ -45,6 +46,39 @@ def test_a_layer_and_its_gradients_move_nothing_from_the_host():
         nd.Pooling(nd.LayerNorm(y), kernel=2, pool_type="avg")
         nd.Elementwise(y, program="v0 = max(x0, 0.5); v1 = relu6(v0)")
     assert (grads["data"].shape, grads["weight"].shape) == (x.shape, w.shape)
+
+
+def gradients(function, *tensors):
+    leaves = [each.clone().requires_grad_() for each in tensors]
+    result = function(*leaves)
+    return torch.autograd.grad(result, leaves, torch.arange(result.numel()).reshape(result.shape))
+
+
+@pytest.mark.parametrize("name", sorted({*ACT_TYPES} - {"leaky_relu"}))
+def test_autograd_follows_an_activation_at_its_kinks_and_far_out(name):
+    x, one = torch.tensor([[[-200, -12, -3, 0, 0.5, 6, 200]]]), torch.ones(1, 1, 1)
+    call = ("Convolution", one) if name in ACTIVATIONS else ("Activation",)
+    params = {"activation" if name in ACTIVATIONS else "act_type": name}
+    (found,) = gradients(
+        lambda x: opreg.invoke(call[0], x, *call[1:], **params, backend="array_api"), x
+    )
+    grad = np.float32([[range(7)]])
+    expected = opreg.backward("Activation", grad, x, act_type=name, backend="numpy")["data"]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_autograd_follows_a_flat_row_and_a_query_that_sees_no_key():
+    x, mask = torch.arange(12.0).reshape(1, 1, 3, 4) % 5, torch.ones(3, 3, dtype=bool).tril(-1)
+    x[..., 0, :] = 0
+
+    def model(norm, attend):
+        return gradients(lambda x: attend(x, norm(x), x, mask), x)
+
+    with opreg.config(backend="array_api"):
+        found = model(nd.LayerNorm, nd.Attention)
+    own = torch.nn.functional
+    expected = model(lambda x: own.layer_norm(x, [4]), own.scaled_dot_product_attention)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-3)
 
 
 def test_tensors_on_the_cpu_still_give_numpys_arrays_unless_a_backend_is_forced():
