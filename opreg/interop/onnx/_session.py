@@ -21,6 +21,7 @@ from opreg.extend import (
     registry,
     suggestion,
 )
+from opreg.interop.onnx._engine.exploring import parts_of
 from opreg.interop.onnx._engine.handovers import check_runnable
 from opreg.interop.onnx._engine.host import Host
 from opreg.interop.onnx._engine.profile import profiling
@@ -169,7 +170,7 @@ class Session:
             self._signature.examples({**(inputs or {}), **named})
         )
         with _under(self._settings):
-            return Report(program.steps(feeds), self._settings)
+            return Report(parts_of(program, feeds), self._settings)
 
     def profile(self, input_feed: Mapping[str, Any]) -> list[dict[str, Any]]:
         """Run the model once, and return a dict for each step, the costliest first.

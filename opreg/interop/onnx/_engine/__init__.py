@@ -15,6 +15,6 @@
 | `host` | runs the nodes that no registered operator takes |
 | `handovers` | the neighbouring nodes that go to ONNX Runtime together |
 | `profile` | times each step of a run, for `opreg run --profile` |
-| `report` | the table of steps, for `explain` |
 | `program` | a whole graph: recordings, and the nodes between them |
+| `exploring`, `report` | find a run's steps, and make their table, for `explain` |
 """

@@ -8,7 +8,7 @@ its nodes are lowered in the same way, so a stretch of nodes seldom needs more t
 import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,35 +28,19 @@ from opreg.interop.onnx._engine.rounds import Ports, run_rounds
 from opreg.interop.onnx._engine.schedule import Schedule
 from opreg.interop.onnx._lowering.tensor import is_numeric
 from opreg.interop.onnx._reading.graphs import constant, is_a, label
-from opreg.sizes import present
 
-_SUBGRAPH = "its subgraph"
+SUBGRAPH = "its subgraph"
 _UNTIMED = nullcontext()
 _MAX_RECORDINGS = 32  # that are kept for one stretch of nodes
-_MAX_EXPLORED = 2**28  # bytes of one tensor, in a run that only serves to find the later steps
 
-
-class HostStep(NamedTuple):
-    """Nodes that run outside the registry, what runs them, and why."""
-
-    nodes: Sequence[ir.Node]
-    runner: str
-    note: str
-
-
-Parts = list[Replay | HostStep]
 _Explorer = Callable[["Program", dict[ir.Value, Any]], list[Any]]
-
-
-class _TooLarge(OpregError):
-    """Ends a list of steps early."""
 
 
 def _content(value: ir.Value | None, arrays: Mapping[ir.Value, Any]) -> Any:
     return arrays[value] if value is not None and value in arrays else constant(value)
 
 
-def _contents(values: Sequence[ir.Value | None], arrays: Mapping[ir.Value, Any]) -> list[Any]:
+def contents(values: Sequence[ir.Value | None], arrays: Mapping[ir.Value, Any]) -> list[Any]:
     return [_content(value, arrays) for value in values]
 
 
@@ -105,16 +89,16 @@ class Program:
         # Only the user may write to a result. To copy a body's would make a growing list quadratic.
         self._private = frozenset(() if outer else schedule.outputs)
         shapes = (value.shape for value in schedule.inputs)
-        self._has_open_axes: bool = (
-            outer._has_open_axes
+        self.has_open_axes: bool = (
+            outer.has_open_axes
             if outer
             else not all(s is not None and s.is_static() for s in shapes)
         )
-        self._families: Families = outer._families if outer else Families(schedule.settings)
-        self._handovers = Handovers(schedule)
-        self._control_labels = {n: label(n) for n in schedule.nodes if is_a(n, *CONTROL)}
+        self.families: Families = outer.families if outer else Families(schedule.settings)
+        self.handovers = Handovers(schedule)
+        self.control_labels = {n: label(n) for n in schedule.nodes if is_a(n, *CONTROL)}
         self._bodies = {graph: Program(body, self) for graph, body in schedule.bodies.items()}
-        self.refusals = self._handovers.refusals
+        self.refusals = self.handovers.refusals
         for body in self._bodies.values():
             self.refusals |= body.refusals
         self._replays: dict[int, tuple[Replay, ...]] = {}  # the latest to be used comes first
@@ -165,68 +149,6 @@ class Program:
         self._arenas.append(arena)
         return stretch
 
-    def steps(self, feeds: Mapping[ir.Value, Any]) -> Parts:
-        """Return what a run would do. The last part is not run, since no step depends on it."""
-        parts: Parts = []
-        with suppress(_TooLarge):
-            self._explore(dict(feeds), parts, runs_last=False)
-        return parts
-
-    def _explore(self, arrays: dict[ir.Value, Any], parts: Parts, runs_last: bool) -> None:
-        """Add each part to `parts`, and run it on NumPy's kernels, which need no compiling."""
-        schedule, start = self.schedule, 0
-        on_numpy = Families(schedule.settings._replace(backend="numpy"))
-        while start < len(schedule.nodes):
-            recording, node = record(schedule, start, arrays), schedule.nodes[start]
-            if recording.stop == start and node in self._control_labels:
-                self._explore_bodies(node, arrays, parts)
-                start += 1
-                continue
-            if (stop := recording.stop) > start:
-                parts.append(Replay(recording, self._families, self._has_open_axes))
-                held = [t.buffer for s in recording.steps for t in (s.output, *s.inputs.values())]
-                held += (each.buffer for each in recording.imports)
-                sizes = [
-                    present(each.size) * each.dtype.itemsize for each in held if each.known is None
-                ]
-            else:
-                task = self._handovers.task_at(start)
-                nodes, values = task.excerpt.nodes, task.excerpt.inputs
-                runner, reason = task.runner(_contents(values, arrays)), recording.why_stopped
-                note = f"no operator takes {reason}" if reason else "opreg has no operator for this"
-                parts.append(HostStep(nodes, runner.name, note))
-                stop += len(nodes)
-                sizes = [getattr(arrays.get(value), "nbytes", 0) for value in filter(None, values)]
-            if stop == len(schedule.nodes) and not runs_last:
-                return
-            if (largest := max(sizes, default=0)) > _MAX_EXPLORED:
-                note = f"to find the steps from here on takes a run on {largest:,} bytes"
-                parts.append(HostStep(schedule.nodes[stop:][:1] or [node], "unknown", note))
-                raise _TooLarge
-            if recording.stop > start:
-                replay, state = self._recorded(start, arrays, arena := Arena(), on_numpy)
-                replay.run(state, arrays, arena)
-            elif not self._run_outside(start, arrays, None):
-                parts.pop()  # its nodes go one by one instead
-                continue
-            for value in schedule.expiring(start, stop):
-                arrays.pop(value, None)
-            start = stop
-
-    def _explore_bodies(self, node: ir.Node, arrays: dict[ir.Value, Any], parts: Parts) -> None:
-        """Run a node that has subgraphs, and add the parts of the first run of each."""
-        seen: set[Program] = set()
-
-        def run_body(body: Program, feeds: dict[ir.Value, Any]) -> list[Any]:
-            if body in seen:
-                return body.run(feeds)
-            seen.add(body)
-            body._explore(feeds, parts, runs_last=True)
-            return _contents(body._outputs, feeds)
-
-        parts.append(HostStep([node], _SUBGRAPH, "whose steps follow"))
-        self._run_control(node, arrays, run_body)
-
     def _advance(
         self, start: int, arrays: dict[ir.Value, Any], arena: Arena, profile: Profile | None
     ) -> int:
@@ -241,7 +163,7 @@ class Program:
             elif stop > start:
                 replay.run(state, arrays, arena)
         if stop == start:
-            stop += self._run_outside(start, arrays, profile)
+            stop += self.run_outside(start, arrays, profile)
         for value in schedule.expiring(start, stop) if stop < self._node_count else ():
             arrays.pop(value, None)
         return stop
@@ -255,17 +177,17 @@ class Program:
             if replay.registry is now and (state := replay.prepared(arrays, arena)):
                 break
         else:
-            replay, state = self._recorded(start, arrays, arena, self._families)
+            replay, state = self.recorded(start, arrays, arena, self.families)
         if not replays or replay is not replays[0]:
             others = [each for each in replays if each is not replay and each.registry is now]
             self._replays[start] = (replay, *others[: _MAX_RECORDINGS - 1])
         return replay, state
 
-    def _recorded(
+    def recorded(
         self, start: int, arrays: dict[ir.Value, Any], arena: Arena, families: Families
     ) -> tuple[Replay, State]:
         with fewer_collections():
-            replay = Replay(record(self.schedule, start, arrays), families, self._has_open_axes)
+            replay = Replay(record(self.schedule, start, arrays), families, self.has_open_axes)
         state = replay.prepared(arrays, arena)
         assert state is not None
         return replay, state
@@ -275,26 +197,26 @@ class Program:
             if value in self.schedule.last_reads:
                 arrays[value] = result
 
-    def _run_outside(self, start: int, arrays: dict[ir.Value, Any], profile: Profile | None) -> int:
+    def run_outside(self, start: int, arrays: dict[ir.Value, Any], profile: Profile | None) -> int:
         """Run nodes outside the registry, and return how many."""
         node = self.schedule.nodes[start]
-        if node in self._control_labels:
+        if node in self.control_labels:
             with profile.hosting([node]) if profile else _UNTIMED:
-                self._run_control(node, arrays)
+                self.run_control(node, arrays)
             return 1
-        task = self._handovers.task_at(start)
+        task = self.handovers.task_at(start)
         nodes = task.excerpt.nodes
         try:
             with profile.hosting(nodes) if profile else _UNTIMED:
-                self._keep(task.run(_contents(task.excerpt.inputs, arrays), self._private), arrays)
+                self._keep(task.run(contents(task.excerpt.inputs, arrays), self._private), arrays)
         except Unsupported:
             if len(nodes) == 1:
                 raise
-            self._handovers.split(start)
+            self.handovers.split(start)
             return 0
         return len(nodes)
 
-    def _run_control(
+    def run_control(
         self, node: ir.Node, arrays: dict[ir.Value, Any], run_body: _Explorer | None = None
     ) -> None:
         def body_of(graph: ir.Graph) -> _Body:
@@ -302,5 +224,5 @@ class Program:
             return _Body(body, {value: arrays[value] for value in body.schedule.captures}, run_body)
 
         compute = functools.partial(CONTROL[node.op_type], body_of, node)
-        runner = Runner(self._control_labels[node], _SUBGRAPH, compute, node.outputs)
-        self._keep(runner.run(_contents(node.inputs, arrays), self._private), arrays)
+        runner = Runner(self.control_labels[node], SUBGRAPH, compute, node.outputs)
+        self._keep(runner.run(contents(node.inputs, arrays), self._private), arrays)

@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from opreg import NoKernelError, Problem
 from opreg.extend import Rows, Settings, Table
+from opreg.interop.onnx._engine.exploring import HostStep
 from opreg.interop.onnx._engine.plans import settings_for
-from opreg.interop.onnx._engine.program import HostStep
 from opreg.interop.onnx._engine.replay import Replay
 from opreg.interop.onnx._lowering.recorder import Step
 from opreg.interop.onnx._reading.graphs import origins
