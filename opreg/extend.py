@@ -19,15 +19,17 @@ from opreg._execute.trace import is_tracing
 from opreg._problem import Array, as_dtype, dtype_name
 from opreg._registry import current as registry
 from opreg._registry import on_change
-from opreg._util.arrays import as_array, boxes
+from opreg._util.arrays import ALIGNMENT, aligned_bytes, as_array, boxes
 from opreg._util.blas import blas_threads
 from opreg._util.collector import fewer_collections
+from opreg._util.files import replacing
 from opreg._util.locks import ForkSafeLock
 from opreg._util.plan_cache import PlanCache, params_key
 from opreg._util.progress import progress
 from opreg._util.tables import Rows, Table, printable
 
 __all__ = [
+    "ALIGNMENT",
     "Adapter",
     "Array",
     "Batch",
@@ -45,6 +47,7 @@ __all__ = [
     "Rows",
     "Settings",
     "Table",
+    "aligned_bytes",
     "as_array",
     "as_dtype",
     "blas_threads",
@@ -67,6 +70,7 @@ __all__ = [
     "problem_of_call",
     "progress",
     "registry",
+    "replacing",
     "step_settings",
     "suggestion",
     "too_large",

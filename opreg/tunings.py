@@ -33,7 +33,7 @@ def clear() -> None:
 
 def export(path: str | _os.PathLike[str]) -> None:
     """Write every choice to a file that `load` reads."""
-    _files.write(_as_path(path), _store.everything(), f".{_os.urandom(4).hex()}.draft")
+    _files.write(_as_path(path), _store.everything())
 
 
 def load(path: str | _os.PathLike[str]) -> None:

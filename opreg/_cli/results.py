@@ -1,6 +1,5 @@
 """Writes a model's outputs for `opreg run`, to one .npz or .npy file."""
 
-import uuid
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -66,7 +65,7 @@ def check_target(path: Path, sources: Iterable[Path]) -> None:
 def write(path: Path, arrays: Mapping[str, Array]) -> None:
     if path.suffix == ".npy" and len(arrays) != 1:
         raise ParamError(f"a .npy file holds one array, but there are {len(arrays)}: use .npz")
-    with _writing(path), replacing(path, f".{uuid.uuid4().hex}.tmp") as file:
+    with _writing(path), replacing(path) as file:
         if path.suffix == ".npy":
             np.lib.format.write_array(file, next(iter(arrays.values())), allow_pickle=False)
             return

@@ -77,9 +77,8 @@ def size_class(size: int, exact: int, axes: int = 1) -> int:
         top = 1 << high.bit_length() - 1
         parts = top if top < exact else 4 if top == exact else 2 if top < _COARSE else 1
         low, high = high, high + max(top // parts, 1)
-    is_inside: bool = (
-        low**axes < size <= high**axes
-    )  # which keeps an open size's plan to this class
+    # This comparison keeps an open size's plan to its class.
+    is_inside: bool = low**axes < size <= high**axes
     return (high if high <= 2 * exact else (low + high + 1) // 2) * is_inside
 
 

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from opreg._errors import DTypeError, ParamError, ShapeError
+from opreg._errors import DTypeError, ParamError, ShapeError, check_fits
 from opreg._problem import MAX_AXES, Array, TensorSpec, as_dtype
+
+ALIGNMENT = 64  # a cache line, and the widest vector
 
 
 def _is_masked(value: Any) -> bool:
@@ -78,6 +80,14 @@ def as_spec(name: str, value: Any) -> TensorSpec:
     if not isinstance(getattr(value, "dtype", None), np.dtype) or _is_masked(value):
         value = as_array(name, value)
     return TensorSpec(value.shape, value.dtype)
+
+
+def aligned_bytes(count: int) -> Array:
+    """Allocate memory that starts at a multiple of `ALIGNMENT`, which is 64 bytes."""
+    check_fits(count + ALIGNMENT)
+    memory = np.empty(count + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + count]
 
 
 def c_strides(spec: TensorSpec) -> tuple[int, ...]:

@@ -24,18 +24,26 @@ def _replace_patiently(draft: Path, target: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path, draft_suffix: str) -> Iterator[BinaryIO]:
-    """Open a draft beside a file, which takes the file's place if the block succeeds."""
+def replacing(path: Path, *, is_locked: bool = False, is_cache: bool = False) -> Iterator[BinaryIO]:
+    """Open a draft beside a file, which takes the file's place if the block succeeds.
+
+    Args:
+        is_locked: There is no other writer. One draft's name then serves all, so that killed
+            writers leave no pile of them.
+        is_cache: The file can be made again, so wait neither for the disk nor for a reader.
+    """
     check_regular(path)
     target = Path(os.path.realpath(path))  # a link stays a link
-    draft = target.with_name(target.name + draft_suffix)
+    mark = "" if is_locked else f".{os.urandom(8).hex()}"
+    draft = target.with_name(f"{target.name}{mark}.draft")
     try:
         draft.unlink(missing_ok=True)
         with draft.open("xb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        _replace_patiently(draft, target)
+            if not is_cache:
+                file.flush()
+                os.fsync(file.fileno())
+        (os.replace if is_cache else _replace_patiently)(draft, target)
     finally:
         with suppress(OSError):
             draft.unlink()

@@ -22,12 +22,14 @@ llvmlite.binding.TargetMachine.emit_object = lambda *_: 1 / 0
 """
 WITHOUT_OUR_LOADER = "from opreg_numba._jit import elf; elf.load = lambda code: None\n"
 AT_EACH_WRITE = """
-import errno, os, pathlib, signal
-def write_half(path, content):
-    with open(path, "wb") as file:
-        file.write(content[: len(content) // 2])
-    {}
-pathlib.Path.write_bytes = write_half
+import errno, io, os, pathlib, signal
+class Halving(io.FileIO):
+    def write(self, content):
+        super().write(content[: len(content) // 2])
+        {}
+def opened(path, mode="r", *rest, usual=pathlib.Path.open, **options):
+    return Halving(path, mode) if mode == "xb" else usual(path, mode, *rest, **options)
+pathlib.Path.open = opened
 """
 
 

@@ -4,14 +4,13 @@ A file that is missing, damaged or of another format is a miss, and the routine 
 Files are named by all that their code depends on, so writers that race write the same thing.
 """
 
-import contextlib
 import functools
 import hashlib
-import os
 import warnings
 from pathlib import Path
 
 import opreg
+from opreg.extend import replacing
 
 _FORMAT = b"opreg-code-2"
 _HEADER_BYTES = len(_FORMAT) + hashlib.sha256().digest_size
@@ -35,22 +34,18 @@ def load(path: Path) -> bytes | None:
 
 
 def save(path: Path, code: bytes, *, warn: bool = True) -> None:
-    partial = path.with_suffix(f".{os.urandom(16).hex()}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(_header(path, code) + code)
-        os.replace(partial, path)
+        with replacing(path, is_cache=True) as file:
+            file.write(_header(path, code) + code)
     except OSError as error:
         # Windows will not replace a file that is being read, but then a rival has stored it.
         if warn and load(path) is None:
-            _warn_once(path.parent, error.strerror)
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+            _warn_once(path.parent, error.strerror or str(error))
 
 
 @functools.cache
-def _warn_once(folder: Path, reason: str | None) -> None:
+def _warn_once(folder: Path, reason: str) -> None:
     warnings.warn(
         f"opreg cannot store compiled code in {folder} ({reason}), so each process compiles it "
         "again; set OPREG_CACHE_DIR to a folder that it can write",

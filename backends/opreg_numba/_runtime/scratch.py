@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from opreg_numba._target.sizes import CACHE_LINE
+from opreg.extend import aligned_bytes as aligned_bytes
 
 MAX_KEPT_BLOCKS = 4
 MAX_KEPT_BYTES = 16 * 2**20
@@ -17,12 +17,6 @@ MAX_KEPT_BYTES = 16 * 2**20
 THREAD_OVERHEAD_BYTES = 1024
 _MIN_MAPPED_BYTES = 2**17
 _HUGE_PAGE_BYTES = 2**21
-
-
-def aligned_bytes(count: int) -> NDArray[Any]:
-    """Allocate memory that starts on a cache line."""
-    raw = np.empty(count + CACHE_LINE, np.uint8)
-    return raw[-raw.ctypes.data % CACHE_LINE :][:count]
 
 
 def lasting_bytes(count: int) -> NDArray[Any]:

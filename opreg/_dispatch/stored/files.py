@@ -188,14 +188,14 @@ def read(path: Path) -> Entries:
         raise StoreError(f"the tuning file {path} {error}") from None
 
 
-def write(path: Path, entries: Entries, draft_suffix: str) -> None:
-    """Replace the file in one step, from a draft beside it that no other writer is using."""
+def write(path: Path, entries: Entries, *, is_locked: bool = False) -> None:
+    """Replace the file in one step."""
     # One entry a line, so that a file under version control diffs well.
     lines = ",\n".join(map(json.dumps, as_dicts(entries)))
     content = f'{{"version": {VERSION}, "entries": [\n{lines}\n]}}\n'.encode()
     try:
         _check_size(content)
-        with replacing(path, draft_suffix) as file:
+        with replacing(path, is_locked=is_locked) as file:
             file.write(content)
     except (OSError, ValueError) as error:
         raise StoreError(f"the tuning file {path} cannot be written: {error}") from None

@@ -109,8 +109,7 @@ def _update(path: Path, change: Callable[[Entries], Entries]) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(f"{os.path.realpath(path)}.lock", timeout=LOCK_SECONDS):
-            # Under the lock one draft name serves all, so killed writers leave no pile of them.
-            files.write(path, change(_read(path)), ".draft")
+            files.write(path, change(_read(path)), is_locked=True)
     except (OSError, NotImplementedError) as error:
         raise StoreError(f"the tuning file {path} cannot be written: {error}") from None
 

@@ -112,10 +112,8 @@ class _Arranged(Op):
         copied = sum(math.prod(operand.shape) for operand, copy in self._operands if copy)
         needs = [copy.workspace for _, copy in self._operands if copy]
         self.workspace = copied * outer.output.dtype.itemsize + largest(op.workspace, 0, *needs)
-        self.nbytes, self.packing = (
-            op.nbytes,
-            (self._weight if self._is_bound else None, op.packing),
-        )
+        self.nbytes = op.nbytes
+        self.packing = self._weight if self._is_bound else None, op.packing
 
     def compute(self, out: Any, *inputs: Any) -> Any:
         arrays, device = dict(zip("ab", inputs, strict=True)), self._device

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from opreg.extend import Array, Place
-from opreg.interop.onnx._engine.placing import aligned_bytes, place_buffers
+from opreg.extend import Array, Place, aligned_bytes
+from opreg.interop.onnx._engine.placing import place_buffers
 from opreg.interop.onnx._engine.plans import Form
 from opreg.interop.onnx._engine.recording import Recording
 from opreg.interop.onnx._lowering.recorder import Step

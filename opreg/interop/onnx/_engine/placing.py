@@ -5,21 +5,10 @@ from collections import defaultdict
 from collections.abc import Container, Sequence
 from typing import Any
 
-import numpy as np
-
-from opreg.extend import Array, check_fits
+from opreg.extend import ALIGNMENT
 from opreg.interop.onnx._lowering.recorder import Step
 from opreg.interop.onnx._lowering.tensor import Buffer
 from opreg.sizes import largest, present
-
-ALIGNMENT = 64  # a cache line, and the widest vector
-
-
-def aligned_bytes(count: int) -> Array:
-    check_fits(count + ALIGNMENT)
-    memory = np.empty(count + ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % ALIGNMENT
-    return memory[start : start + count]
 
 
 class _Block:

@@ -14,6 +14,7 @@ from opreg.extend import (
     Array,
     Batch,
     PlanCache,
+    aligned_bytes,
     fewer_collections,
     is_tracing,
     registry,
@@ -21,7 +22,6 @@ from opreg.extend import (
 from opreg.interop.onnx._engine.guards import Guard
 from opreg.interop.onnx._engine.imports import read
 from opreg.interop.onnx._engine.layout import Finder, Layout, Maker
-from opreg.interop.onnx._engine.placing import aligned_bytes
 from opreg.interop.onnx._engine.plans import Families, Packed, usual_size
 from opreg.interop.onnx._engine.recording import Recording
 from opreg.interop.onnx._engine.sequence import Layer, link
