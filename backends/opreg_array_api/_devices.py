@@ -304,6 +304,8 @@ class Jax(opreg.Device):
         return self._dtypes_by_x64[bool(self._jax.config.jax_enable_x64)]
 
     def to_numpy(self, array: Any) -> Array:
+        if isinstance(array, self._jax.core.Tracer):
+            raise opreg.DTypeError("this call must read an input's values, but JAX is tracing it")
         return np.array(array)
 
 

@@ -64,6 +64,14 @@ def test_an_exact_quotient_is_exact():
     assert all((each == 1).all() for each in found)
 
 
+def test_a_traced_input_whose_values_must_be_checked_is_refused(plug):
+    data = opreg.Input("data", "Any.", check=lambda name, array: None)
+    operator = opreg.Operator("Checked", "Checked.", [data], [], lambda inputs, _: inputs["data"])
+    plug(operator, opreg.Kernel("a.b", "Checked", lambda _: abs, requires=when.library("jax")))
+    with pytest.raises(opreg.DTypeError, match="JAX is tracing it"):
+        jax.jit(nd.Checked)(X)
+
+
 def test_an_op_that_only_writes_is_told_to_return_its_result(plug):
     class Silent(opreg.Op):
         def compute(self, out, data):
