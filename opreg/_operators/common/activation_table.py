@@ -116,7 +116,7 @@ _OF_LAYERS = (
     Activation(
         name="leaky_relu",
         definition="x, or slope * x below 0",
-        formula=lambda xp, x, slope: xp.where(x <= 0.0, x * slope, x),
+        formula=lambda xp, x, slope: xp.where(x < 0.0, x * slope, x),
         gradient=lambda xp, x, grad, slope: xp.where(x > 0, grad, grad * slope),
     ),
     Activation(

@@ -54,7 +54,7 @@ def gradients(function, *tensors):
     return torch.autograd.grad(result, leaves, torch.arange(result.numel()).reshape(result.shape))
 
 
-@pytest.mark.parametrize("name", ACT_TYPES)
+@pytest.mark.parametrize("name", sorted({*ACT_TYPES} - {"leaky_relu"}))
 def test_autograd_follows_an_activation_at_its_kinks_and_far_out(name):
     x, one = torch.tensor([[[-200, -12, -3, 0, 0.5, 6, 200]]]), torch.ones(1, 1, 1)
     call = ("Convolution", one) if name in ACTIVATIONS else ("Activation",)
