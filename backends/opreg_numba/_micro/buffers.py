@@ -37,6 +37,7 @@ class Buffer(NamedTuple):
     Attributes:
         pitches: The buffer's strides along the batch, z, y and x.
         size: Its elements. Zero means that the tensor is used in place.
+        phases: Above 1, each channel is so many planes, which take the pixels of a row in turn.
     """
 
     tensor: Tensor
@@ -45,6 +46,7 @@ class Buffer(NamedTuple):
     pitches: tuple[int, ...]
     channel_pitch: int
     size: int
+    phases: int = 1
 
     @property
     def pixels(self) -> int:
@@ -79,14 +81,15 @@ def interleaved(
     return Buffer(tensor, tuple(windows), channels, pitches, 1, size)
 
 
-def planar(tensor: Tensor, windows: Sequence[Span], channels: int, vectors: Vectors) -> Buffer:
-    """Lay out [channel][batch][z][y][x], each row starting on a vector."""
-    row = round_up(windows[3].length, vectors.lanes)
+def planar(
+    tensor: Tensor, windows: Sequence[Span], channels: int, vectors: Vectors, phases: int = 1
+) -> Buffer:
+    """Lay out [channel][phase][batch][z][y][x], each row starting on a vector."""
+    row = round_up(ceil_div(windows[3].length, phases), vectors.lanes)
     pitches = _pitches(windows, 1, row + vectors.line * share_sets(row, vectors))
-    plane = off_the_same_sets(pitches[0] * windows[0].length, vectors)
-    return Buffer(
-        tensor, tuple(windows), channels, pitches, plane, plane * channels + vectors.lanes
-    )
+    pitch = off_the_same_sets(pitches[0] * windows[0].length, vectors) * phases
+    size = pitch * channels + vectors.lanes
+    return Buffer(tensor, tuple(windows), channels, pitches, pitch, size, phases)
 
 
 def in_place(tensor: Tensor, windows: Sequence[Span], channels: int) -> Buffer:
@@ -98,6 +101,8 @@ def copy_mode(buffer: Buffer, repeat: int = 1) -> str:
     tensor = buffer.tensor
     if repeat > 1:
         return "elements"
+    if buffer.phases > 1:
+        return "phases" if tensor.strides[3] == 1 else "elements"
     if buffer.channel_pitch == 1:
         is_dense = tensor.strides[3] == buffer.pitches[3] == tensor.channels == buffer.channels
         if tensor.channel_stride == 1 and buffer.channels > 1:

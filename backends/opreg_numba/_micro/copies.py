@@ -13,11 +13,14 @@ from opreg_numba._jit.ir import (
     Pointer,
     Stride,
     Vector,
+    joined,
     loop,
     minimum,
+    mixed,
     only_if,
     overlapping,
     prefetch,
+    select,
 )
 from opreg_numba._target.types import Vectors
 
@@ -59,6 +62,13 @@ def nest(
         is_filled &= counts[axis] > 0
     with only_if(is_filled):
         yield from loops(axes)
+
+
+def with_rows_joined(counts: list[Int], one: Side, other: Side) -> list[Int]:
+    """Count all rows as one, if they lie end to end on both sides. Short ones fill no vector."""
+    first, second = (side.strides[Y].equals(counts[X] * side.strides[X]) for side in (one, other))
+    rows = select(first & second, counts[Y], 1)
+    return [*counts[:Y], select(first & second, 1, counts[Y]), counts[X] * rows, counts[CHANNEL]]
 
 
 def fill(start: Pointer, count: Index, value: Vector) -> None:
@@ -117,6 +127,59 @@ def copy_vectors(vectors: Vectors, source: Side, target: Side, counts: list[Int]
 def copy_elements(source: Side, target: Side, counts: list[Int]) -> None:
     for indices in nest(counts, [BATCH, Z, Y, CHANNEL, X]):
         target.at(indices).store(source.at(indices).load(1))
+
+
+class Phases(NamedTuple):
+    """So many planes, `pitch` apart, which take the pixels of a row in turn."""
+
+    number: int
+    pitch: Int
+
+    def place(self, pixel: Index) -> Int:
+        return Int.of(pixel) % self.number * self.pitch + Int.of(pixel) // self.number
+
+
+def deal_elements(source: Side, target: Side, counts: list[Int], phases: Phases) -> None:
+    strides = [*source.strides[:X], source.strides[X] * phases.number, source.strides[CHANNEL]]
+    for phase in loop(phases.number):
+        pixels = (counts[X] + (phases.number - 1 - phase)) // phases.number
+        plane = target._replace(start=target.start + phase * phases.pitch)
+        own = [*counts[:X], pixels, counts[CHANNEL]]
+        copy_elements(Side(source.at({X: phase}), strides), plane, own)
+
+
+def copy_phases(
+    vectors: Vectors, source: Side, target: Side, counts: list[Int], phases: Phases
+) -> None:
+    """Do as `deal_elements`, from a layout that is contiguous along x."""
+    count = phases.number
+
+    def deal(reader: Pointer, writers: list[Pointer], width: int) -> None:
+        # As in `columns_of`, no shuffle crosses between the halves. Pinned, they stay two loads.
+        if half := width // 2:
+            upper = (reader + count * half).pinned()
+            starts = range(0, count * half, half)
+            parts = [joined([(side + at).load(half) for side in (reader, upper)]) for at in starts]
+        else:
+            parts, half = [(reader + at).load(1) for at in range(count)], 1
+        for phase, writer in enumerate(writers):
+            places = [divmod(pixel, half) for pixel in range(phase, count * half, count)]
+            picks = [(part, side + lane) for side in range(0, width, half) for part, lane in places]
+            writer.store(mixed(parts, picks))
+
+    with only_if(counts[X] < count):
+        deal_elements(source, target, counts, phases)
+    for width in widths(vectors.lanes, counts[X] // count):
+        last = counts[X] - count * width
+        firsts, lasts = (
+            [phases.place(start + phase).pinned() for phase in range(count)] for start in (0, last)
+        )
+        for indices in nest(counts, [CHANNEL, BATCH, Z, Y]):
+            reader, writer = source.at(indices), target.at(indices)
+            stop = (last + (count - 1)) // count
+            for at in loop(0, stop, width) if width == vectors.lanes else [0]:
+                deal(reader + at * count, [writer + place + at for place in firsts], width)
+            deal(reader + last, [writer + place for place in lasts], width)
 
 
 def copy_transposed(

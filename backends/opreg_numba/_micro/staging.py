@@ -48,6 +48,7 @@ class Region(NamedTuple):
         most_channels: 1 where a row's pixels and channels are copied as one run.
         repeat: The copies of each channel that lie side by side in the buffer.
         planes: How many times the rows occur in the buffer, `channel_pitch` apart.
+        phases: As in `Buffer`. Such a region is inward, and its windows start on the first phase.
     """
 
     move: Code
@@ -58,6 +59,7 @@ class Region(NamedTuple):
     most_channels: Size
     repeat: Size
     planes: Size
+    phases: Size
     is_inward: Size
 
 
@@ -68,6 +70,7 @@ class _MoveVariant(NamedTuple):
     mode: str
     is_inward: bool | None
     narrow: Element | None
+    phases: int
 
 
 def extents_of(buffer: Buffer) -> list[Extent]:
@@ -93,7 +96,8 @@ def region_of(
         size, _, scale, offset, length, _ = (value * tensor.channels for value in axes[X])
         axes[X], mode, most_channels = Extent(size, 1, scale, offset, length, 1), "rows", 1
     is_symmetric = mode in ("rows", "pixels") and not tensor.narrow
-    variant = _MoveVariant(vectors, mode, None if is_symmetric else is_inward, tensor.narrow)
+    direction = None if is_symmetric else is_inward
+    variant = _MoveVariant(vectors, mode, direction, tensor.narrow, buffer.phases)
     return Region(
         move=_move.compile(variant) if buffer.size else 0,
         clear=_clear.compile(vectors) if buffer.size and is_inward and is_padded else 0,
@@ -103,6 +107,7 @@ def region_of(
         most_channels=most_channels,
         repeat=repeat,
         planes=1 if buffer.channel_pitch == 1 else buffer.channels,
+        phases=buffer.phases,
         is_inward=int(is_inward),
     )
 
@@ -159,8 +164,11 @@ def _move(
     strides = [*(axis.stride for axis in axes), region.channel_stride]
     outside = Side(_in_tensor(region, clips, tensor), strides)
     inside = Side(buffer, [*(axis.pitch for axis in axes), region.channel_pitch])
-    inside = inside._replace(start=inside.at({i: clip.in_buffer for i, clip in enumerate(clips)}))
+    skipped = {index: clip.in_buffer for index, clip in enumerate(clips)}
+    inside = inside._replace(start=inside.at({**skipped, X: skipped[X] // variant.phases}))
     counts = [*(clip.amount for clip in clips), minimum(channels, region.most_channels)]
+    if variant.phases == 1:
+        counts = copies.with_rows_joined(counts, outside, inside)
     # LLVM would take the clipping apart again for each loop.
     counts = [count.pinned() for count in counts]
     outside, inside = (side._replace(start=side.start.pinned()) for side in (outside, inside))
@@ -170,7 +178,13 @@ def _move(
             _chosen(region.is_inward > 0, *sides)
             for sides in ((outside, inside), (inside, outside))
         )
-    if variant.mode == "elements":
+    if variant.phases > 1:
+        phases = copies.Phases(variant.phases, region.channel_pitch // variant.phases)
+        if variant.mode == "phases":
+            copies.copy_phases(variant.vectors, source, target, counts, phases)
+        else:
+            copies.deal_elements(source, target, counts, phases)
+    elif variant.mode == "elements":
         for copy in loop(region.repeat):
             copies.copy_elements(source, target._replace(start=target.start + copy), counts)
     elif variant.mode == "vectors":
@@ -204,17 +218,20 @@ def _clear(
         memo[index] = value
 
     with only_if(~is_known):
-        for plane in loop(region.planes):
-            for image in loop(batch.length):
-                start = buffer + (plane * region.channel_pitch + image * batch.pitch)
-                for sheet in loop(z.length):
-                    for line in loop(y.length):
-                        row = start + (sheet * z.pitch + line * y.pitch)
-                        has_data = clips[0].covers(sheet) & clips[1].covers(line)
-                        left = select(has_data, clips[2].in_buffer, 0)
-                        right = select(has_data, clips[2].in_buffer + clips[2].amount, 0)
-                        copies.fill(row, left * x.pitch, zero)
-                        copies.fill(row + right * x.pitch, (x.length - right) * x.pitch, zero)
+        for phase in loop(region.phases):
+            ends = clips[2].in_buffer, clips[2].in_buffer + clips[2].amount, x.length
+            left, right, end = (
+                (at + (region.phases - 1 - phase)) // region.phases * x.pitch for at in ends
+            )
+            first = buffer + phase * (region.channel_pitch // region.phases)
+            for at in copies.nest([region.planes, batch.length, z.length], range(3)):
+                start = first + (at[0] * region.channel_pitch + at[1] * batch.pitch)
+                for line in loop(y.length):
+                    row = start + (at[2] * z.pitch + line * y.pitch)
+                    has_data = clips[0].covers(at[2]) & clips[1].covers(line)
+                    after = select(has_data, right, 0)
+                    copies.fill(row, select(has_data, left, 0), zero)
+                    copies.fill(row + after, end - after, zero)
 
 
 def locate(region: Region, box: Words, tensor: Pointer, buffer: Pointer) -> Pointer:

@@ -43,6 +43,8 @@ def copy_row(mode: str, width: int, channels: int, work: Correlation) -> float:
         return width * run(channels)
     if mode == "rows":
         return channels * run(width)
+    if mode == "phases":
+        return channels * (run(width) + costs.copy_run)
     side = min(vectors.transposed, 1 << min(width, channels).bit_length() >> 1)
     if mode == "elements" or side < 2:
         return channels * (costs.copy_run + costs.copied_element * width)

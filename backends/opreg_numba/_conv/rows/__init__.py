@@ -7,6 +7,6 @@ filters to fill a vector.
 from opreg_numba._conv.common.algorithm import CONVOLUTIONS, Algorithm
 from opreg_numba._conv.rows import plan
 
-_NEED = f"a stride of at most {plan.MAX_LANE_STRIDE} along the last axis"
+_NEED = f"a stride of at most {plan.MAX_STRIDE} along the last axis"
 ROWS = Algorithm.of(plan, "RowOp", CONVOLUTIONS, _NEED, takes_narrow=True)
 ALGORITHMS = (ROWS,)

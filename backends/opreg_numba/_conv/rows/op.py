@@ -113,23 +113,35 @@ def _strip_starts(plan: RowPlan) -> Iterator[tuple[int, int, NDArray[Any], NDArr
                 yield down, 1, steps(y.taps, 1), first + starts * period
         return
     # After an odd pad, it is the second tap that starts on an aligned element.
-    lone = x.taps % tile.across if x.receptive_field()[0] % 2 else 0
+    shared = min(tile.across, plan.lane_stride)
+    lone = x.taps % shared if x.receptive_field()[0] % 2 else 0
     for down, y_taps in _runs(y.taps, length):
-        for across, x_taps in _runs(x.taps, tile.across, lone):
+        for across, x_taps in _runs(x.taps, shared, lone):
             yield down, across, y_taps, x_taps
+
+
+def _in_row(plan: RowPlan, pixels: NDArray[Any]) -> Any:
+    """Return where these pixels of the first output's window lie in a row of the source."""
+    source = plan.source
+    if source.phases == 1:
+        return scaled(pixels, source.pitches[3])
+    lead = int(plan.work.axes[3].receptive_field()[0] % source.phases)
+    places = (divmod(lead + pixel, source.phases) for pixel in pixels.tolist())
+    return tuple(at + phase * (source.channel_pitch // source.phases) for at, phase in places)
 
 
 def _strip_lists(plan: RowPlan) -> dict[tuple[int, int], StripList]:
     work, found = plan.work, defaultdict(list)
+    pitches = plan.source.channel_pitch, *plan.source.pitches[1:3]
     for down, across, *starts in _strip_starts(plan):
-        pitches = plan.source.channel_pitch, *plan.source.pitches[1:]
         along = (steps(work.channels, 1), steps(work.axes[1].taps, 1), *starts)
         pixels, in_weight = [along[0]], [along[0] * work.weight_strides[2]]
         for axis, taps in zip(work.axes[1:], along[1:], strict=True):
             pixels.append(taps * abs(axis.dilate))
             in_order = taps if axis.dilate > 0 else axis.taps - 1 - taps
             in_weight.append(in_order * axis.weight_stride)
-        columns = [offsets(*map(scaled, pixels, pitches)), offsets(*in_weight)]
+        in_source = offsets(*map(scaled, pixels[:3], pitches), _in_row(plan, pixels[3]))
+        columns = [in_source, offsets(*in_weight)]
         for number in (2, 3):
             columns.append(offsets(*(each * (at == number) for at, each in enumerate(pixels))))
         found[down, across].append(columns)
@@ -143,8 +155,9 @@ def _sweep_of(problem: Problem, plan: RowPlan) -> Sweep:
     source_row, target_row, grain = plan.source.pitches[2] * y.step, plan.target.pitches[2], 1
     if tile.is_folded:
         rows, columns, grain, down = columns, lanes, lanes, across * lanes * x.step
-        source_row, target_row = x.step, 1
-    variant = RowVariant(plan.work.vectors, tile.strips, x.step, tuple(lists), plan.is_masked)
+        source_row, target_row = plan.lane_stride, 1
+    vectors, kinds = plan.work.vectors, tuple(lists)
+    variant = RowVariant(vectors, tile.strips, x.step, plan.lane_stride, kinds, plan.is_masked)
     return Sweep(
         code=sweep.compile(variant),
         rows=rows,
@@ -167,7 +180,7 @@ def _sweep_of(problem: Problem, plan: RowPlan) -> Sweep:
 class RowOp(LayerOp):
     def __init__(self, problem: Problem, plan: RowPlan) -> None:
         work, layout = plan.work, ScratchLayout(plan.work.vectors.itemsize)
-        lanes = work.vectors.lanes
+        lanes, left = work.vectors.lanes, plan.source.windows[3].offset // plan.source.phases
         record = _Job(
             digits=digits_of(plan.split, work.is_planar, overlap=True),
             sweep=_sweep_of(problem, plan),
@@ -177,7 +190,7 @@ class RowOp(LayerOp):
             channels=work.channels,
             filters=work.filters,
             # The data after the padding starts on a vector, so that it is stored aligned.
-            staged=layout.reserve(plan.source.size + lanes) + plan.source.windows[3].offset % lanes,
+            staged=layout.reserve(plan.source.size + lanes) + left % lanes,
             results=layout.reserve(plan.target.size),
             like_target=like_target(plan, work.vectors),
             residual=layout.reserve(plan.target.size * work.has_residual),

@@ -14,7 +14,8 @@ from opreg_numba._micro.buffers import Buffer, Span, in_place, planar, share_set
 from opreg_numba._runtime.boxes import Split, balanced
 from opreg_numba._target.sizes import LONGEST_MASKED, ceil_div
 
-MAX_LANE_STRIDE = 2
+MAX_STRIDE = 4
+_MAX_LANE_STRIDE = 2
 _HEIGHTS = (1, 2, 4, 6, 7, 8, 10, 12, 14, 16)
 _FOLDED_HEIGHTS = (2, 4, 8)
 
@@ -78,6 +79,10 @@ class RowPlan(StagedPlan):
     is_masked: bool
 
     @property
+    def lane_stride(self) -> int:
+        return self.work.axes[3].step // self.source.phases
+
+    @property
     def fetches_ahead(self) -> Any:
         """1 to prefetch, where the arrays outgrow the caches and each task takes whole rows."""
         is_linear = exceeds(2, self.split.counts[3]) * (self.source.tensor.strides[3] == 1)
@@ -87,16 +92,27 @@ class RowPlan(StagedPlan):
 def why_unsupported(work: Correlation) -> str | None:
     if work.has_holes:
         return "holes in the source"
-    if work.axes[3].step > MAX_LANE_STRIDE:
+    if work.axes[3].step > MAX_STRIDE:
         return f"a stride of {work.axes[3].step} along the last axis"
     return None
+
+
+def _lane_stride(work: Correlation) -> int:
+    """Return how far apart the lanes are expected to read: 1, if staging separates the phases.
+
+    A tile shuffles a strided row again for each pair of taps, and staging does so only once. That
+    does not repay a copy which is not needed otherwise, or one that could not be made in vectors.
+    """
+    x = work.axes[3]
+    is_shuffled = _may_mask(work) or x.source_stride != 1 or (work.is_unpadded and x.taps <= 3)
+    return x.step if is_shuffled and x.step <= _MAX_LANE_STRIDE else 1
 
 
 def _tile_cycles(work: Correlation, strips: Strips, across: int) -> float:
     taps = strips.lengths[0]
     per_strip = max(
         strips.height * taps * work.costs.row_fma,
-        strips.loads * work.axes[3].step / across * work.costs.unaligned_load
+        strips.loads * _lane_stride(work) / across * work.costs.unaligned_load
         + taps * work.costs.row_weight,
         taps * work.costs.fma_latency,
     )
@@ -107,15 +123,15 @@ def _tile_cycles(work: Correlation, strips: Strips, across: int) -> float:
 def _best_tile(work: Correlation, rows: int, columns: int) -> tuple[float, RowTile]:
     """Return the cycles for one plane of a box, and the tile that gives them."""
     _, _, y, x = work.axes
-    lanes, options = work.vectors.lanes, []
-    across = min(x.step, x.taps) if abs(x.dilate) == 1 else 1
-    for strips in strip_shapes(y, rows, work.cpu.registers - x.step * across, across):
+    lanes, step, options = work.vectors.lanes, _lane_stride(work), []
+    across = min(step, x.taps) if abs(x.dilate) == 1 else 1
+    for strips in strip_shapes(y, rows, work.cpu.registers - step * across, across):
         tiles = ceil_div(rows, strips.height) * ceil_div(columns, lanes)
         cycles = work.costs.sweep + tiles * _tile_cycles(work, strips, across)
         options.append((cycles, RowTile(strips, across, False)))
     # Folded, the taps that lie a vector apart make the columns of the kernel.
     column = x._replace(taps=ceil_div(x.taps, lanes * x.step), stride=1)
-    for strips in strip_shapes(column, columns // lanes, work.cpu.registers - x.step):
+    for strips in strip_shapes(column, columns // lanes, work.cpu.registers - step):
         if strips.height in _FOLDED_HEIGHTS:
             tiles = ceil_div(columns, strips.height * lanes)
             cycles = rows * (work.costs.sweep + tiles * _tile_cycles(work, strips, 1))
@@ -153,18 +169,23 @@ def _layout(
     """Return the split, the source, the target, and whether loads and stores are masked."""
     vectors, image, result = work.vectors, work.source, work.target
     is_wide, windows = box[3] >= vectors.lanes, work.windows(box)
-    is_readable = not work.narrow and is_wide and image.strides[3] == 1 and work.is_unpadded
-    may_mask = not (tile.is_folded or is_readable) and _may_mask(work)
-    is_aliased = (may_mask or (is_readable and not tile.is_folded)) and work.axes[2].taps > 3
+    step = work.axes[3].step
+    phases = step // _lane_stride(work) if image.strides[3] != 1 else step
+    may_stay = not work.narrow and _lane_stride(work) == step
+    is_readable = may_stay and is_wide and image.strides[3] == 1 and work.is_unpadded
+    may_mask = may_stay and not (tile.is_folded or is_readable) and _may_mask(work)
+    is_aliased = may_mask or (is_readable and not tile.is_folded)
+    is_aliased = is_aliased and work.axes[2].taps * step > 3
     is_aliased = is_aliased and bool(share_sets(image.strides[2], vectors))
     is_masked = may_mask and not is_aliased
     if is_masked or (is_readable and not is_aliased):
         source = in_place(image, windows, groups * work.channels)
     else:
         # Even a row that is narrower than a vector is read as a whole one.
-        overhang = largest(vectors.lanes - box[3], 0) * work.axes[3].step
-        padded = windows[3]._replace(length=windows[3].length + overhang)
-        source = planar(image, [*windows[:3], padded], groups * work.channels, vectors)
+        scale, offset, length = windows[3]
+        overhang, lead = largest(vectors.lanes - box[3], 0) * step, offset % phases
+        padded = Span(scale, offset - lead, lead + length + overhang)
+        source = planar(image, [*windows[:3], padded], groups * work.channels, vectors, phases)
     outputs, filters = [Span(1, 0, size) for size in box], balanced(work.filters, 4 * vectors.line)
     groups = groups if filters == work.filters else 1
     if not work.narrow and (is_wide or is_masked) and result.strides[3] == 1:
@@ -188,9 +209,10 @@ def candidates(work: Correlation) -> Iterator[RowPlan]:
     vectors = work.vectors
     for box in dict.fromkeys(_boxes(work)):
         per_plane, tile = _best_tile(work, box[2], box[3])
-        pixels = math.prod(window.length for window in work.windows(box))
-        group_bytes = pixels * max(work.channels, 1) * vectors.itemsize
-        chunks = {1, work.cpu.l1 // 2 // group_bytes}
+        _, source, target, _ = _layout(work, box, tile, 1)
+        group_bytes = source.pixels * max(work.channels, 1) * vectors.itemsize
+        staged_bytes = (source.size + target.size) * vectors.itemsize
+        chunks = {1, work.cpu.l1 // 2 // max(group_bytes, staged_bytes)}
         if work.source.channel_stride == 1:
             chunks.add(ceil_div(vectors.line, max(work.channels, 1)))
         for groups in {balanced(work.groups, chunk) for chunk in chunks}:

@@ -33,7 +33,8 @@ class RowVariant(NamedTuple):
     """What a sweep is compiled for.
 
     Attributes:
-        lane_stride: How far the source moves from one lane to the next.
+        step: The layer's stride along x.
+        lane_stride: How far the source moves from one lane to the next. Within a phase, that is 1.
         kinds: The (taps down, taps across) of each kind of strip that occurs. Under a lane stride
             of 2, the even and the odd elements of two loads serve two neighbouring taps.
         is_masked: The source is read in place, and the loads leave out what lies on padding.
@@ -41,6 +42,7 @@ class RowVariant(NamedTuple):
 
     vectors: Vectors
     strips: Strips
+    step: int
     lane_stride: int
     kinds: tuple[tuple[int, int], ...]
     is_masked: bool
@@ -128,7 +130,7 @@ def sweep(
         taps = weight + (group * plane.weight_group + index * plane.weight_filter)
         for row, column in _each_tile(variant, plane):
             with only_if(plane.fetches > 0):
-                loads = tile.height * tile.stride * variant.lane_stride
+                loads = tile.height * tile.stride * variant.step
                 fetch_runs(variant.vectors, cursors, loads, tile.height)
             first = either(bias.is_present(), bias + number, zero).broadcast(lanes)
             sums = [Variable(first) for _ in range(tile.height)]

@@ -27,6 +27,19 @@ def test_a_signal_around_the_length_that_folds_into_rows(cpu, dtype):
         check_convolution("row.rows", dtype, (2, 2, length + 4), (2, 2, 5), activation="relu")
 
 
+@pytest.mark.parametrize("stride", [2, 3, 4])
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_a_stride_s_phases_at_every_width_and_pad(stride, layout):
+    order = (0, 1, 2, 3) if layout == "NCHW" else (0, 2, 3, 1)
+    for width, left in itertools.product([1, 2, 5, 8, 15, 33, 70], range(-1, 4)):
+        params = {"num_group": 2, "stride": stride, "pad": [(1, 1), (left, 5)]}
+        arrays = small_integers((2, 2, 4, width), (2, 1, 3, 5))
+        turned = (array.transpose(order) for array in arrays)
+        result = opreg.invoke("Convolution", *turned, layout=layout, backend="numba.rows", **params)
+        expected = reference.convolution(*arrays, **params).transpose(order)
+        np.testing.assert_array_equal(result, expected, str(params))
+
+
 def test_the_largest_depthwise_kernel():
     for stride in (1, 2):
         shapes = (1, 2, 40, 45), (2, 1, 31, 31)
