@@ -146,10 +146,11 @@ def compute(
     compared: Word = 0,
     walks: Index = 0,
     spare: Word = 0,
+    survey: Word = 0,
     code: Int | None = None,
 ) -> None:
     """Emit a call of the compiled `multiply`, by default of the one that the products name."""
-    options = bias, addend, compared, walks, spare
+    options = bias, addend, compared, walks, spare, survey
     call(products.code if code is None else code, products, a, b, c, rows, depth, columns, *options)
 
 
@@ -168,6 +169,7 @@ def multiply(
     compared: Source,
     walks: Words,
     spare: Pointer,
+    _survey: Int,
 ) -> None:
     """Compute each product on the first `row_count` rows.
 
@@ -178,6 +180,7 @@ def multiply(
         compared: For a signed term, the matrix H, laid out as C is.
         walks: What to fetch ahead after each tile, or null.
         spare: If B has 16-bit floats, room for a block of it in float32.
+        _survey: For a tile that stands in for this one, what it must know of each column of B.
     """
     width = variant.breadth * variant.vectors.lanes
     tiles = (row_count + (variant.height - 1)) // variant.height

@@ -152,6 +152,7 @@ def multiply_matrices(
     _compared: Int,
     walks: Words,
     _spare: Int,
+    _survey: Int,
 ) -> None:
     """Do as the gather tile's `multiply`, on at least one product and one row."""
     registers, vectors = Registers.of(variant.unit), variant.vectors

@@ -30,10 +30,10 @@ from opreg_numba._jit.ir import (
     only_if,
     select,
 )
-from opreg_numba._jit.records import Code, Size, Table
+from opreg_numba._jit.records import Code, Size, Table, read
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.copies import columns_of, fill
-from opreg_numba._micro.gather_tile import Product, Products
+from opreg_numba._micro.gather_tile import Product, Products, compute
 from opreg_numba._micro.matrix_tile import MatrixVariant, multiply_matrices, tried_unit
 from opreg_numba._micro.splitting import LINE, MAGNITUDE, load_some, store_parts
 from opreg_numba._products.matrix import Matrix, covering, received
@@ -260,20 +260,15 @@ def _multiply(
                 pitch=a.row // SIDE,
             )
             addend = c.start.unless(adds.equals(0))
-            call(
-                code.tile,
-                Words.on_stack(products),
+            compute(
+                read(Products, Words.on_stack(products).address),
                 a.start,
                 panels,
                 c.start,
                 rows,
-                0,
-                stop - column,
-                0,
-                addend,
-                0,
-                0,
-                0,
+                columns=stop - column,
+                addend=addend,
+                code=code.tile,
             )
 
 

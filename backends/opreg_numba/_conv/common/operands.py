@@ -30,7 +30,7 @@ class Operands(NamedTuple):
         doubts: The map of outputs that a transform marks, and that the direct kernel then redoes.
         compared: For the gradient of Adder's data, the data itself.
         survey: What a transform has found out about the weight.
-        reader: For a heavy weight, the routine that multiplies by it, and the bytes of its values.
+        reader: For a heavy weight, the routine that multiplies by it, and the size of its panels.
     """
 
     target: Output

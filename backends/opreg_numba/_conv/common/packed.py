@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from opreg_numba._conv.common.filters import Bank, Panel, panel_at
 from opreg_numba._conv.common.operands import LayerOp
 from opreg_numba._conv.common.plans import PanelPlan
-from opreg_numba._jit.ir import Int, Pointer, call, either, only_if
+from opreg_numba._jit.ir import Int, Pointer, Variable, call, either, only_if
 from opreg_numba._jit.records import Code, Size, Weights
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.widening import widened
@@ -45,11 +45,25 @@ def pack_panel(
     )
 
 
-def panel_weights(packer: Packer, panel: Panel, weight: Pointer, memory: Pointer) -> Pointer:
-    """Return a packed panel, packing it now if that was not done ahead."""
+def panel_weights(
+    packer: Packer,
+    panel: Panel,
+    weight: Pointer,
+    memory: Pointer,
+    size: Int | None = None,
+    doubt: Variable[Int] | None = None,
+) -> Pointer:
+    """Return a packed panel, packing it now if that was not done ahead.
+
+    Args:
+        size: That of the panels that were, if it may not be the packer's.
+        doubt: Is set if the packer cannot take this panel.
+    """
     with only_if(packer.slot > 0):
-        pack_panel(packer, panel, weight, memory + packer.slot, memory + packer.spare)
-    ahead: Pointer = weight + panel.number * packer.size
+        is_lost = pack_panel(packer, panel, weight, memory + packer.slot, memory + packer.spare)
+        if doubt:
+            doubt.value |= is_lost
+    ahead: Pointer = weight + panel.number * (packer.size if size is None else size)
     return either(packer.slot > 0, memory + Int.of(packer.slot), ahead)
 
 

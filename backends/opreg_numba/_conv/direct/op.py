@@ -26,13 +26,9 @@ from opreg_numba._conv.common.packed import Packer, PanelOp, panels_of_columns
 from opreg_numba._conv.common.tables import box_offsets, depth_block, each_phase, terms_of
 from opreg_numba._conv.direct.doubts import Grid
 from opreg_numba._conv.direct.narrowing import Narrowing
-from opreg_numba._conv.direct.plan import DirectPlan, spare_size
+from opreg_numba._conv.direct.plan import DirectPlan
 from opreg_numba._conv.direct.tasks import Layer, gather_task, stream_task
-from opreg_numba._jit.ir import (
-    Int,
-    Pointer,
-    only_if,
-)
+from opreg_numba._jit.ir import Int, Pointer, only_if
 from opreg_numba._jit.records import NO_RECORDS, Size, each
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
@@ -78,7 +74,7 @@ class _Recipe(NamedTuple):
 
 
 @Routine.light
-def pack_plainly(
+def _pack_plainly(
     vectors: Vectors, recipe: _Recipe, weight: Pointer, count: Int, packed: Pointer, _: Pointer
 ) -> None:
     """Lay out [phase][k][filter], where k runs in the order of the weight's memory."""
@@ -88,7 +84,7 @@ def pack_plainly(
         filters.move_weights(piece.region, weight + piece.weight, packed + piece.packed, count)
 
 
-def products_of(plan: DirectPlan) -> tuple[list[Product], _Recipe]:
+def _products_of(plan: DirectPlan) -> tuple[list[Product], _Recipe]:
     """Return each phase's product, and how to pack a panel for them."""
     work, panels, size = plan.work, plan.panels, 0
     items, pieces = [], []
@@ -102,55 +98,73 @@ def products_of(plan: DirectPlan) -> tuple[list[Product], _Recipe]:
     return items, _Recipe(pieces, len(pieces), panels.width, size)
 
 
+def layer_of(problem: Problem, plan: DirectPlan, layout: ScratchLayout) -> Layer:
+    """Describe a plan to its tasks. As it is, they take packed panels and a reader for them."""
+    work, panels, vectors = plan.work, plan.panels, plan.work.vectors
+    items, recipe = _products_of(plan)
+    bank = filters.bank_of(work, panels, plan.source.channel_pitch)
+    products = Products(
+        code=0,
+        items=items,
+        length=len(items),
+        rows=box_offsets(plan.split.box, plan.source),
+        outputs=box_offsets(plan.split.box, plan.target),
+        block=depth_block(work, panels.width, max(product.depth for product in items)),
+        activation=activation_of(problem, vectors),
+        fetches=not plan.target.size,
+    )
+    unstaged = bank._replace(staged_group=0)
+    return Layer(
+        digits=digits_of(plan.split, work.is_planar),
+        bank=bank,
+        packer=Packer(_pack_plainly.compile(vectors), recipe, unstaged, recipe.size, 0, 0),
+        products=products,
+        source=region_of(plan.source, vectors, True, panels.repeat),
+        target=region_of(plan.target, vectors, False),
+        staged=layout.reserve(plan.source.size),
+        sums=layout.reserve(plan.target.size),
+        spare=layout.reserve(plan.spare_size),
+        spare_bias=layout.reserve(panels.width),
+        like_target=like_target(plan, vectors),
+        compared=layout.reserve(plan.target.size * work.term.is_signed),
+        ahead=NO_RECORDS if plan.stream_height else lookahead_for(plan, products),
+    )
+
+
+def reader_of(code: int, size: int, element: Element | None) -> NDArray[Any]:
+    """Make the operand that names the routine for some panels. 16 bits halve their plain size."""
+    return np.array([code, size // (2 if element else 1)], np.int64)
+
+
 class GatherOp(PanelOp):
     _multiply = multiply
 
     def __init__(self, problem: Problem, plan: DirectPlan, grid: Grid = NO_RECORDS) -> None:
-        work, panels, vectors = plan.work, plan.panels, plan.work.vectors
-        (items, recipe), layout = products_of(plan), ScratchLayout(vectors.itemsize)
-        bank = filters.bank_of(work, panels, plan.source.channel_pitch)
-        packer = Packer(pack_plainly.compile(vectors), recipe, bank, recipe.size, 0, 0)
-        tile = self._tile = tile_of(plan)
-        self._stream_height, is_streamed = plan.stream_height, plan.stream_height > 0
+        work, panels, layout = plan.work, plan.panels, ScratchLayout(plan.work.vectors.itemsize)
+        layer = layer_of(problem, plan, layout)
+        tile, self._panel_size = tile_of(plan), layer.packer.size
+        self._tile, self._stream_height = tile, plan.stream_height
         self._narrowing: Narrowing | None = None
-        self._has_reader = is_streamed or plan.may_narrow  # which only the packed weight tells
+        # Only the packed weight tells which.
+        self._has_reader = plan.stream_height > 0 or plan.may_narrow
         self._readers: dict[Element | None, NDArray[Any]] = {}
         if plan.may_narrow:
-            bare = packer._replace(bank=bank._replace(staged_group=0))
-            self._narrowing = Narrowing(work.vectors, work.costs, work.threads, bare, panels.total)
-        products = Products(
-            code=0 if self._has_reader else self._multiply.compile(tile),
-            items=items,
-            length=len(items),
-            rows=box_offsets(plan.split.box, plan.source),
-            outputs=box_offsets(plan.split.box, plan.target),
-            block=depth_block(work, panels.width, max(product.depth for product in items)),
-            activation=activation_of(problem, vectors),
-            fetches=not plan.target.size,
-        )
-        record = Layer(
-            digits=digits_of(plan.split, work.is_planar),
-            bank=bank,
-            packer=self.prepare_packing(plan, packer, 0, layout),
-            products=products,
-            source=region_of(plan.source, vectors, True, panels.repeat),
-            target=region_of(plan.target, vectors, False),
-            staged=layout.reserve(plan.source.size),
-            sums=layout.reserve(plan.target.size),
-            spare=layout.reserve(spare_size(work, panels, plan.split.box, is_streamed)),
-            spare_bias=layout.reserve(panels.width),
-            like_target=like_target(plan, vectors),
-            compared=layout.reserve(plan.target.size * work.term.is_signed),
+            self._narrowing = Narrowing(
+                work.vectors, work.costs, work.threads, layer.packer, panels.total
+            )
+        code = 0 if self._has_reader else self._multiply.compile(tile)
+        record = layer._replace(
+            packer=self.prepare_packing(plan, layer.packer, 0, layout),
+            products=layer.products._replace(code=code),
             grid=grid,
-            ahead=NO_RECORDS if is_streamed else lookahead_for(plan, products),
         )
-        if is_streamed:
+        if plan.stream_height:
             task = stream_task.compile(tile._replace(vectors=work.outer))
         else:
             task = gather_task.compile(work.outer)
         self.adopt(job_of(task, self._adapted(record, plan, layout), plan, layout))
         is_product = work.groups == work.taps == 1 and work.weight_strides[1:] == (work.channels, 1)
-        is_plain = is_product and recipe.size == work.channels * panels.width
+        is_plain = is_product and self._panel_size == work.channels * panels.width
         self._matrix = (work.filters, work.channels) if is_plain else None
 
     def _adapted(self, layer: Layer, plan: DirectPlan, layout: ScratchLayout) -> Layer:
@@ -180,7 +194,7 @@ class GatherOp(PanelOp):
                 code = multiply_streams.compile(tile)
             else:
                 code = self._multiply.compile(self._tile._replace(vectors=vectors))
-            self._readers[element] = np.array([code, vectors.types.weight.itemsize], np.int64)
+            self._readers[element] = reader_of(code, self._panel_size, element)
         return self._readers[element]
 
     def _operands(self, out: Any, source: Any, weight: Packed, *others: Any) -> tuple[Any, ...]:

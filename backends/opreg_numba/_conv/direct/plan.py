@@ -47,6 +47,10 @@ class DirectPlan(PanelPlan):
     def may_narrow(self) -> bool:
         return _may_narrow(self.work, self.panels)
 
+    @property
+    def spare_size(self) -> int:
+        return spare_size(self.work, self.panels, self.split.box, self.stream_height > 0)
+
 
 def _may_narrow(work: Correlation, panels: Panels) -> bool:
     """Say whether the weight is kept in 16 bits if its values allow. No size of the data counts."""
@@ -92,6 +96,12 @@ def target_buffer(work: Correlation, panels: Panels, box: tuple[int, ...]) -> Bu
     return interleaved(tensor, windows, min(panels.width, panels.filters), work.vectors, room)
 
 
+def storing_cycles(work: Correlation, target: Buffer) -> float:
+    """Estimate moving one panel's sums to the target."""
+    spill = estimate.spilled(target.size * work.vectors.itemsize, work.cpu.l1)
+    return estimate.copy(target, work) * (1 + work.costs.spilled_sums * spill)
+
+
 def why_not_depthwise(work: Correlation) -> str | None:
     group_stride, filter_stride, _ = work.weight_strides
     if work.channels != 1:
@@ -120,8 +130,7 @@ def candidates(
         compute = phases * estimate.products(rows, depth / phases, panels.tile, per_term, work)
         if not packs_in_task:
             compute = estimate.streamed(compute, panel_bytes, panel_bytes * panels.total, work)
-        storing, spare = estimate.copy(target, work), spare_size(work, panels, box, is_streamed)
-        storing *= 1 + costs.spilled_sums * estimate.spilled(target.size * itemsize, work.cpu.l1)
+        storing, spare = storing_cycles(work, target), spare_size(work, panels, box, is_streamed)
         for split in splits(work, panels, Split(extents, box), chunks):
             source = source_buffer(work, panels, box, split.sizes[4])
             staged_bytes = source.pixels * source.channels * panels.repeat * itemsize
@@ -140,10 +149,8 @@ def candidates(
 def resized(like: DirectPlan, work: Correlation) -> DirectPlan:
     split, panels = split_like(like, work.positions, work.threads), like.panels
     source = source_buffer(work, panels, split.box, split.sizes[4])
-    target, schedule = (
-        target_buffer(work, panels, split.box),
-        schedule_like(like, work, split.tasks),
-    )
+    target = target_buffer(work, panels, split.box)
+    schedule = schedule_like(like, work, split.tasks)
     choices = panels, like.packs_in_task, like.stream_height
     return DirectPlan(*schedule, work, split, source, target, *choices)
 

@@ -5,10 +5,7 @@ from typing import NamedTuple
 
 from opreg_numba._conv.common import filters
 from opreg_numba._conv.common.filters import Bank, Panel
-from opreg_numba._conv.common.operands import (
-    Operands,
-    walks_from,
-)
+from opreg_numba._conv.common.operands import Operands, walks_from
 from opreg_numba._conv.common.packed import Packer, panel_weights
 from opreg_numba._conv.direct import doubts
 from opreg_numba._conv.direct.doubts import Grid
@@ -19,7 +16,6 @@ from opreg_numba._jit.ir import (
     Variable,
     Words,
     call,
-    either,
     loop,
     only_if,
     select,
@@ -40,14 +36,16 @@ class Restaging(NamedTuple):
     """For a tile that reads a copy of a box's rows, and a survey of the weight.
 
     Attributes:
-        code: Makes the copy, as `code(products, box, row count, survey, copy)`.
+        code: Makes the copy, as `code(recipe, box, row count, survey, copy)`. It returns 1 if the
+            tile cannot take the box.
         rows: Where the copy lies in scratch.
         filters: Where in the survey the values for each filter start.
     """
 
     code: Code
+    recipe: Size
     rows: Size
-    filters: Size
+    filters: Size = 0
 
 
 class Layer(NamedTuple):
@@ -71,8 +69,8 @@ class Layer(NamedTuple):
     spare_bias: Size
     like_target: Region
     compared: Size
-    grid: Grid
     ahead: Lookahead
+    grid: Grid = NO_RECORDS
     restaging: Restaging = NO_RECORDS
 
 
@@ -83,58 +81,74 @@ def gather_task(vectors: Vectors, job: Layer, arrays: Operands, memory: Pointer,
         corner = [share.box[axis] * job.grid.periods[axis] for axis in range(4)]
         is_wanted.value = select(doubts.is_marked(job.grid, arrays.doubts, corner), 1, 0)
     with only_if(is_wanted.value > 0):
-        _compute_box(vectors, job, arrays, memory, share, task)
+        compute_box(vectors, job, arrays, memory, share, task)
 
 
-def _compute_box(
-    vectors: Vectors, job: Layer, arrays: Operands, memory: Pointer, share: Share, task: Int
-) -> None:
-    bank = job.bank
-    source, channels = filters.channels_of(bank, share.groups, arrays.source, job.source)
+class _Box(NamedTuple):
+    """A staged box. Without a `Restaging`, `rows` is the same, and no tile reads `survey`."""
+
+    staged: Pointer
+    rows: Pointer
+    survey: Pointer
+    doubt: Variable[Int]
+
+
+def _stage_box(job: Layer, arrays: Operands, memory: Pointer, share: Share) -> _Box:
+    source, channels = filters.channels_of(job.bank, share.groups, arrays.source, job.source)
     staged = staging.stage(
         job.source, share.box, source, memory + job.staged, channels, Words(memory)
     )
-    walks = walks_from(job.ahead, job.digits, bank, job.source, arrays.source, task)
-    code, is_heavy = Variable(job.products.code), job.products.code.equals(0)
-    panel_bytes = Variable(Int.of(0))
-    with only_if(is_heavy):
-        code.value, panel_bytes.value = arrays.reader[0], arrays.reader[1] * job.packer.size
-    rows, surveyed = Variable(Int.of(staged)), Variable(Int.of(0))
-    with only_if(is_present(job.restaging)):
-        rows.value = Int.of(memory + job.restaging.rows)
-        surveyed.value = Int.of(arrays.survey + job.restaging.filters)
-        call(job.restaging.code, job.products, staged, share.rows, arrays.survey, rows.value)
-    staged, survey = staged.like(rows.value), memory.like(surveyed.value)
-    # The staged box stays in the second cache, and one panel's sums in the first.
-    for group, panel, index in filters.each_panel(bank, share):
-        results, sums, bias, addend = panel_ends(vectors, job, arrays, memory, share, panel)
-        a = staged + ((group - share.groups[0]) * bank.staged_group + index * bank.staged_panel)
-        b = panel_weights(job.packer, panel, arrays.weight, memory)
-        b = either(is_heavy, b.like(Int.of(arrays.weight) + panel.number * panel_bytes.value), b)
-        compared = memory + job.compared
-        with only_if(arrays.compared.is_present()):
-            data = arrays.compared + panel.first_filter * job.target.channel_stride
-            staging.move(job.like_target, share.box, data, compared, panel.filters)
-        with only_if(job.target.move > 0):
-            walks.start(TARGET, job.target, share.box, results, panel.filters)
-        compute(
-            job.products,
-            a,
-            b,
-            sums,
-            share.rows,
-            columns=panel.filters,
-            bias=bias,
-            addend=addend,
-            compared=either(survey.is_present(), survey + panel.first_filter, compared),
-            walks=walks.address,
-            spare=memory + job.spare,
-            code=code.value,
+    rows, survey, doubt = (Variable(Int.of(start)) for start in (staged, 0, 0))
+    with only_if(is_present(restaging := job.restaging)):
+        rows.value = Int.of(memory + restaging.rows)
+        survey.value = Int.of(arrays.survey + restaging.filters)
+        doubt.value = call(
+            restaging.code, restaging.recipe, staged, share.rows, arrays.survey, rows.value
         )
-        staging.move(job.target, share.box, results, sums, panel.filters)
+    return _Box(staged, staged.like(rows.value), memory.like(survey.value), doubt)
 
 
-def panel_ends(
+def compute_box(
+    vectors: Vectors, job: Layer, arrays: Operands, memory: Pointer, share: Share, task: Int
+) -> Int:
+    """Return 1 if the tile cannot take the box, or a panel that this task packed."""
+    bank, box = job.bank, _stage_box(job, arrays, memory, share)
+    with only_if(box.doubt.value.equals(0)):
+        walks = walks_from(job.ahead, job.digits, bank, job.source, arrays.source, task)
+        code, size = Variable(job.products.code), Variable(Int.of(job.packer.size))
+        with only_if(code.value.equals(0)):
+            code.value, size.value = arrays.reader[0], arrays.reader[1]
+        # The staged box stays in the second cache, and one panel's sums in the first.
+        for group, panel, index in filters.each_panel(bank, share):
+            results, sums, bias, addend = _panel_ends(vectors, job, arrays, memory, share, panel)
+            offset = (group - share.groups[0]) * bank.staged_group + index * bank.staged_panel
+            b = panel_weights(job.packer, panel, arrays.weight, memory, size.value, box.doubt)
+            compared = memory + job.compared
+            with only_if(arrays.compared.is_present()):
+                data = arrays.compared + panel.first_filter * job.target.channel_stride
+                staging.move(job.like_target, share.box, data, compared, panel.filters)
+            with only_if(job.target.move > 0):
+                walks.start(TARGET, job.target, share.box, results, panel.filters)
+            compute(
+                job.products,
+                box.rows + offset,
+                b,
+                sums,
+                share.rows,
+                columns=panel.filters,
+                bias=bias,
+                addend=addend,
+                compared=compared,
+                walks=walks.address,
+                spare=memory + job.spare,
+                survey=box.survey + panel.first_filter,
+                code=code.value,
+            )
+            staging.move(job.target, share.box, results, sums, panel.filters)
+    return box.doubt.value
+
+
+def _panel_ends(
     vectors: Vectors, job: Layer, arrays: Operands, memory: Pointer, share: Share, panel: Panel
 ) -> tuple[Pointer, Pointer, Pointer, Pointer]:
     """Return a panel's start in the target, and where its box's sums, bias and addend lie."""
@@ -150,15 +164,20 @@ def panel_ends(
 def stream_task(
     tile: TileVariant, job: Layer, arrays: Operands, memory: Pointer, task: Int
 ) -> None:
-    share = share_of(job.digits, task)
-    source, channels = filters.channels_of(job.bank, share.groups, arrays.source, job.source)
-    staged = staging.stage(
-        job.source, share.box, source, memory + job.staged, channels, Words(memory)
-    )
-    stream_panels(tile, job, arrays, memory, share, staged)
+    stream_box(tile, job, arrays, memory, share_of(job.digits, task))
 
 
-def stream_panels(
+def stream_box(
+    tile: TileVariant, job: Layer, arrays: Operands, memory: Pointer, share: Share
+) -> Int:
+    """Return 1 if the tile cannot take the box. The streams read it as it is staged."""
+    box = _stage_box(job, arrays, memory, share)
+    with only_if(box.doubt.value.equals(0)):
+        _stream_panels(tile, job, arrays, memory, share, box.staged)
+    return box.doubt.value
+
+
+def _stream_panels(
     tile: TileVariant, job: Layer, arrays: Operands, memory: Pointer, share: Share, staged: Pointer
 ) -> None:
     """Cut a task's panels into a few runs, and take one of each run at a time."""
@@ -186,7 +205,7 @@ def _finish_panel(
     panel: Panel,
     totals: Pointer,
 ) -> None:
-    results, sums, bias, addend = panel_ends(tile.vectors, job, arrays, memory, share, panel)
+    results, sums, bias, addend = _panel_ends(tile.vectors, job, arrays, memory, share, panel)
     lanes = tile.vectors.lanes
     columns = range(0, tile.breadth * lanes, lanes)
     masks = [Mask.first(panel.filters - at, lanes) if tile.is_masked else None for at in columns]

@@ -8,7 +8,7 @@ from opreg import Problem
 from opreg_numba._conv.direct.op import GatherOp, Packed
 from opreg_numba._conv.direct.plan import DirectPlan
 from opreg_numba._conv.direct.tasks import Layer, Restaging
-from opreg_numba._conv.paired.plan import block_of, depth_of, rows_size, spare_size
+from opreg_numba._conv.paired.plan import block_of, depth_of, rows_size
 from opreg_numba._conv.paired.rows import scale_rows
 from opreg_numba._conv.paired.survey import Header, survey_of
 from opreg_numba._conv.paired.tile import multiply_pairs
@@ -26,10 +26,9 @@ class PairedOp(GatherOp):
     def _adapted(self, layer: Layer, plan: DirectPlan, layout: ScratchLayout) -> Layer:
         work = plan.work
         rows = layout.reserve(rows_size(work, plan.split.box))
-        restaging = Restaging(scale_rows.compile(work.vectors), rows, Header.SIZE + depth_of(work))
         products = layer.products._replace(block=block_of(work, plan.panels))
-        spare = layout.reserve(spare_size(work, plan.panels, plan.split.box))
-        return layer._replace(spare=spare, restaging=restaging, products=products)
+        code, filters = scale_rows.compile(work.vectors), Header.SIZE + depth_of(work)
+        return layer._replace(products=products, restaging=Restaging(code, products, rows, filters))
 
     def _survey(self, weight: Packed) -> Any:
         if weight.survey is None:

@@ -8,7 +8,7 @@ from opreg_numba._conv.common import estimate
 from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.common.panels import Panels, panels_of, splits
 from opreg_numba._conv.common.resizing import schedule_like, split_like
-from opreg_numba._conv.direct.plan import DirectPlan, source_buffer, target_buffer
+from opreg_numba._conv.direct.plan import DirectPlan, source_buffer, storing_cycles, target_buffer
 from opreg_numba._micro.buffers import Buffer
 from opreg_numba._runtime.boxes import Split, balanced, run_boxes
 from opreg_numba._target.sizes import ceil_div, round_up
@@ -19,6 +19,12 @@ ROW_HEADER = 8  # the room for each row in its tile's header
 _BOX_PIXELS = (4, 32, 48, 64, 96, 128)
 _LEAST_BLOCK = 96  # terms. Fewer would not repay storing the sums between blocks.
 _NO_GAIN = 1.1  # a handicap, which leaves a call that would pair nothing to the direct kernel
+
+
+class PairedPlan(DirectPlan):
+    @property
+    def spare_size(self) -> int:
+        return _spare_size(self.work, self.panels, self.split.box)
 
 
 def depth_of(work: Correlation) -> int:
@@ -36,7 +42,7 @@ def rows_size(work: Correlation, box: tuple[int, ...]) -> int:
     return round_up(math.prod(box), HEIGHT) * (ROW_HEADER + depth_of(work))
 
 
-def spare_size(work: Correlation, panels: Panels, box: tuple[int, ...]) -> int:
+def _spare_size(work: Correlation, panels: Panels, box: tuple[int, ...]) -> int:
     """Return the scratch for a widened block of a panel, and for the sums between blocks."""
     return (block_of(work, panels) + round_up(math.prod(box), HEIGHT)) * panels.width
 
@@ -72,12 +78,11 @@ def _whole_tiles(work: Correlation, box: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _buffers(work: Correlation, panels: Panels, box: tuple[int, ...]) -> tuple[Buffer, Buffer]:
-    return source_buffer(work, panels, box, 1, may_be_planar=False), target_buffer(
-        work, panels, box
-    )
+    source = source_buffer(work, panels, box, 1, may_be_planar=False)
+    return source, target_buffer(work, panels, box)
 
 
-def candidates(work: Correlation) -> Iterator[DirectPlan]:
+def candidates(work: Correlation) -> Iterator[PairedPlan]:
     itemsize, costs, panels = work.vectors.itemsize, work.costs, panels_of(work, False)
     panel_bytes = depth_of(work) * panels.width * itemsize
     for uneven in run_boxes(work.positions, _BOX_PIXELS, work.threads):
@@ -88,25 +93,22 @@ def candidates(work: Correlation) -> Iterator[DirectPlan]:
         summing = _summing(work, panels, padded) / boxes.boxes
         compute = estimate.streamed(summing, panel_bytes, panel_bytes * panels.total, work)
         compute *= 1 + costs.spilled_products * estimate.spilled(copied * itemsize, work.cpu.l2)
-        storing = estimate.copy(target, work)
-        storing *= 1 + costs.spilled_sums * estimate.spilled(target.size * itemsize, work.cpu.l1)
+        storing = storing_cycles(work, target)
         per_task = costs.task + estimate.copy(source, work) + _scaling(work, rows)
-        scratch = (source.size + target.size + copied + spare_size(work, panels, box)) * itemsize
+        scratch = (source.size + target.size + copied + _spare_size(work, panels, box)) * itemsize
         for split in splits(work, panels, boxes, (1,)):
             cycles = panels.total * boxes.boxes * (costs.panel + compute + storing)
             cycles += split.tasks * per_task
             schedule = estimate.on_threads(cycles, split.tasks, work, scratch)
-            yield DirectPlan(*schedule, work, split, source, target, panels, False, 0)
+            yield PairedPlan(*schedule, work, split, source, target, panels, False, 0)
 
 
-def resized(like: DirectPlan, work: Correlation) -> DirectPlan:
+def resized(like: PairedPlan, work: Correlation) -> PairedPlan:
     split = split_like(like, work.positions, work.threads)
     split = Split(split.extents, (*_whole_tiles(work, split.box), *split.sizes[4:]))
-    schedule, buffers = (
-        schedule_like(like, work, split.tasks),
-        _buffers(work, like.panels, split.box),
-    )
-    return DirectPlan(*schedule, work, split, *buffers, like.panels, False, 0)
+    schedule = schedule_like(like, work, split.tasks)
+    source, target = _buffers(work, like.panels, split.box)
+    return PairedPlan(*schedule, work, split, source, target, like.panels, False, 0)
 
 
 def least_cycles(work: Correlation) -> float:

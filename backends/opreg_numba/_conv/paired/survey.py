@@ -12,6 +12,7 @@ from opreg_numba._jit.ir import Int, Pointer, Variable, Vector, loop
 from opreg_numba._jit.records import Size, Weights
 from opreg_numba._jit.routine import Routine
 from opreg_numba._runtime.job import Job
+from opreg_numba._target.sizes import ceil_div
 from opreg_numba._target.types import Vectors
 
 FRACTION = 2**23 - 1  # those bits of a float32
@@ -87,7 +88,7 @@ def survey_of(
     vectors: Vectors, weight: NDArray[Any], filters: int, width: int, depth: int
 ) -> NDArray[np.float32]:
     """Return the survey of these panels. A panel that needs direct sums has NaN for its pairs."""
-    panels = -(-filters // width)
+    panels = ceil_div(filters, width)
     totals = np.empty((len(_Found._fields), panels * width), np.float32)
     magnitudes = np.zeros((depth, vectors.lanes), np.float32)
     Job(_look.compile(vectors), _Shape(panels, width, depth)).run(totals, magnitudes, weight)

@@ -49,11 +49,12 @@ def multiply_pairs(
     column_count: Int,
     bias: Pointer,
     addend: Output,
-    filter_pairs: Pointer,
+    _compared: Int,
     walks: Words,
     spare: Pointer,
+    filter_pairs: Pointer,
 ) -> None:
-    """The arguments are those of `multiply`, with the panel's part of the survey for `compared`."""
+    """The arguments are those of `multiply`. The survey has each filter's sum of pairs."""
     vectors, depth, count = variant.vectors, products.items[0].depth, padded(row_count)
     lanes, weight = vectors.lanes, vectors.types.weight
     columns = range(0, width := variant.breadth * lanes, lanes)

@@ -120,7 +120,7 @@ class Packing:
         work = plan.work
         rows, self._most_parts = np.concatenate([*_plain_rows(plan)]), parts_of(work)
         self._rows, self.steps = rows, len(rows) // TERMS
-        self._plain = plain._replace(bank=plain.bank._replace(staged_group=0))
+        self._plain = plain
         self._inspector = inspector_of(
             work, Rules(work.vectors, WEIGHT_RANGE[0], self._most_parts > 1)
         )
