@@ -26,6 +26,7 @@ _AS_THEY_ARE = (
     *("maximum", "minimum", "ones_like", "where"),
 )
 _SERIES_TERMS = 12  # of erf below 0.5
+_FINITE = 2.0**127  # in float32, so that 0 times it is 0
 
 
 def sign(xp: Any, x: Any) -> Any:
@@ -119,4 +120,6 @@ def activated(device: Device, x: Any, params: Mapping[str, Any], key: str = "act
         return clip(device.xp, x, *bounds)  # whose bounds suit integers too
     if name == "softrelu":  # the formula's two terms each have a kink at 0
         return device.xp.logaddexp(x, device.new((), device.dtype_of(x), 0))
+    if name == "leaky_relu" and abs(params["slope"]) < _FINITE:  # its derivative at 0 is the slope
+        return device.xp.where(x > 0, x, x * params["slope"])
     return ACT_TYPES[name].formula(functions_of(device), x, params.get("slope"))
