@@ -188,7 +188,8 @@ class Bound:
 
 def _constant(name: str, value: Any, device: Device) -> Any:
     if device is not NUMPY:
-        return device.copy(value)
+        with device.lasting():
+            return device.copy(value)
     array = as_array(name, value)
     if array.dtype == object and (handler := find_handler((value,), {})):
         raise DTypeError(

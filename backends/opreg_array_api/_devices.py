@@ -138,6 +138,11 @@ class Torch(opreg.Device):
                 stack.enter_context(_full_products)
             yield
 
+    def lasting(self) -> AbstractContextManager[Any]:
+        # Autograd refuses the tensors that were made in inference mode.
+        ordinary: AbstractContextManager[Any] = self._torch.inference_mode(False)
+        return ordinary
+
     def dtypes(self) -> dict[str, Any]:
         return self._own_dtypes
 
@@ -299,6 +304,10 @@ class Jax(opreg.Device):
             if not is_transform:
                 stack.enter_context(self._jax.default_matmul_precision("highest"))
             yield
+
+    def lasting(self) -> AbstractContextManager[Any]:
+        untraced: AbstractContextManager[Any] = self._jax.ensure_compile_time_eval()
+        return untraced
 
     def dtypes(self) -> dict[str, Any]:
         return self._dtypes_by_x64[bool(self._jax.config.jax_enable_x64)]

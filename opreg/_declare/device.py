@@ -4,7 +4,7 @@ import importlib
 import math
 import re
 from collections.abc import Hashable, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 
 import numpy as np
@@ -95,6 +95,13 @@ class Device(Sizeless):
         transform, it also has matrix products keep all the digits of their dtype.
         """
         return None
+
+    def lasting(self) -> AbstractContextManager[Any]:
+        """Return the context in which to make arrays for later calls, such as packed weights.
+
+        It leaves any mode of the caller's that would spoil them, such as a trace.
+        """
+        return nullcontext()
 
     def dtypes(self) -> dict[str, Any]:
         """Return the library's dtypes that this device has, by their names in NumPy."""

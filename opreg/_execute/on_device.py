@@ -108,7 +108,7 @@ class DevicePlan(Plan):
         return _OnDevice(op, problem, self.culprit)
 
     def _guarded(self, call: Any, *arguments: Any, passing: type[Exception] = PluginError) -> Any:
-        with self.device.scope(self.kernel.transform) or nullcontext():
+        with self.device.lasting(), self.device.scope(self.kernel.transform) or nullcontext():
             return super()._guarded(call, *arguments, passing=passing)
 
     def _check(self, name: str, array: Any) -> None:
@@ -187,7 +187,7 @@ class DevicePlan(Plan):
                 return out
             results = self.problem.split(self._compute(None, inputs))
             for target, result in zip(targets, results, strict=True):
-                self._guarded(device.put, target, (), result, bool(accumulate))
+                super()._guarded(device.put, target, (), result, bool(accumulate))
         return out
 
     def _targets(self, out: Any, accumulate: Any) -> list[Any]:

@@ -43,6 +43,13 @@ def test_a_call_can_be_traced_and_differentiated():
     np.testing.assert_allclose(jax.grad(lambda w: layer(w).sum())(W), grads["weight"], atol=1e-4)
 
 
+def test_a_layer_that_was_first_called_under_a_trace_works_after_it():
+    x, w = X.astype("float16"), W.astype("float16")
+    layer = opreg.bind("Convolution", weight=w, backend="array_api")
+    traced = jax.jit(lambda: layer(x))()
+    np.testing.assert_array_equal(layer(x), traced)
+
+
 @pytest.mark.parametrize("is_transform", [False, True])
 def test_only_a_transform_gets_products_of_jaxs_default_precision(is_transform, plug):
     needs = [when.library("jax")]

@@ -54,7 +54,7 @@ def gradients(function, *tensors):
     return torch.autograd.grad(result, leaves, torch.arange(result.numel()).reshape(result.shape))
 
 
-@pytest.mark.parametrize("name", sorted({*ACT_TYPES} - {"leaky_relu"}))
+@pytest.mark.parametrize("name", ACT_TYPES)
 def test_autograd_follows_an_activation_at_its_kinks_and_far_out(name):
     x, one = torch.tensor([[[-200, -12, -3, 0, 0.5, 6, 200]]]), torch.ones(1, 1, 1)
     call = ("Convolution", one) if name in ACTIVATIONS else ("Activation",)
@@ -65,6 +65,20 @@ def test_autograd_follows_an_activation_at_its_kinks_and_far_out(name):
     grad = np.float32([[range(7)]])
     expected = opreg.backward("Activation", grad, x, act_type=name, backend="numpy")["data"]
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_leaky_relu_keeps_0_under_an_infinite_slope():
+    x = torch.tensor([-1.0, 0, 1])
+    found = nd.Activation(x, act_type="leaky_relu", slope=1e300, backend="array_api")
+    assert found.tolist() == [-np.inf, 0, 1]
+
+
+def test_autograd_follows_a_layer_that_was_bound_and_first_called_in_inference_mode():
+    x, w = torch.ones(1, 2, 5).half(), torch.ones(2, 2, 3).half()
+    with torch.inference_mode():
+        layer = opreg.bind("Convolution", weight=w, backend="array_api")
+        layer(x, out=layer(x), accumulate=True)
+    torch.testing.assert_close(gradients(layer, x), gradients(lambda x: torch.conv1d(x, w), x))
 
 
 def test_autograd_follows_a_flat_row_and_a_query_that_sees_no_key():
