@@ -1,4 +1,4 @@
-"""Integer vectors: conversions, look-ups and dots. Only the last two use a CPU's own code."""
+"""Integer vectors: conversions, look-ups and dots. Some use a CPU's own code."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from llvmlite import ir
 from opreg_numba._jit.ir import Vector, either, joined
 from opreg_numba._jit.ir.emitting import builder, call_intrinsic, kind_of
 from opreg_numba._target.dots import Dot
-from opreg_numba._target.types import INT16, INT32, INT64, UINT8, Element
+from opreg_numba._target.types import INT16, INT32, INT64, UINT8, Element, Vectors
 
 
 def _kind(element: Element, lanes: int) -> Any:
@@ -76,6 +76,30 @@ def rounded_to_bytes(vector: Vector, is_signed: bool) -> Vector:
     return (bounded + 1.5 * 2**23).bits().converted(UINT8)
 
 
+def has_packs(vectors: Vectors) -> bool:
+    """Say whether these are AVX2's vectors, for which `packed_bytes` is made."""
+    dot = vectors.types.dot
+    return vectors.lanes == 8 and dot is not None and (dot.intrinsic or "").startswith("llvm.x86")
+
+
+def packed_bytes(words: Sequence[Vector]) -> Vector:
+    """Saturate four AVX2 vectors of int32s to uint8s. Each half has that half of each in turn."""
+
+    def pack(name: str, element: Element, left: Vector, right: Vector) -> Vector:
+        kind = _kind(element, 2 * left.lanes)
+        return Vector(call_intrinsic(f"llvm.x86.avx2.{name}", kind, [left.ir, right.ir]))
+
+    halves = (pack("packssdw", INT16, *pair) for pair in (words[:2], words[2:]))
+    return pack("packuswb", UINT8, *halves)
+
+
+def unpacked(packed: Vector) -> list[Vector]:
+    """Return the eight bytes of each vector that `packed_bytes` took."""
+    low, high = (packed.viewed(INT32).shuffled(range(first, first + 4)) for first in (0, 4))
+    pairs = (low.shuffled([at, at + 4, at + 1, at + 5], high).viewed(UINT8) for at in (0, 2))
+    return [pair.shuffled(range(first, first + 8)) for pair in pairs for first in (0, 8)]
+
+
 def looked_up(indices: Vector, quarters: Sequence[Vector]) -> Vector:
     """Replace 64 bytes by their entries in a table of four such vectors. It needs AVX-512 VBMI."""
     symbol, kind = "llvm.x86.avx512.vpermi2var.qi.512", indices.ir.type
@@ -125,7 +149,7 @@ def plus_dots(
     A saturating instruction adds up every other one of them in 16 bits, which must not overflow.
     """
     if dot.widener:
-        for some in (pairs[::2], pairs[1::2]):
+        for some in filter(None, (pairs[::2], pairs[1::2])):
             first, *others = (_half_words(dot, *pair) for pair in some)
             total = plus_dot(dot.widener, total, sum(others, first), first.like(factor))
         return total

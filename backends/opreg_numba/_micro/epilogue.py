@@ -9,7 +9,7 @@ activation, and rounded to bytes unless the output is float.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
 from itertools import chain, cycle, repeat
 from typing import NamedTuple
@@ -59,6 +59,8 @@ class Header(IntEnum):
     RESIDUAL_FACTOR = 6
     LAST_FACTOR = 7
     ORIGIN = 8  # what is taken off the data as it is staged, by a kernel that does so
+    SPAN = 9  # in each byte, the steps from the lowest result to the highest
+    LOWEST = 10  # in each byte, that lowest result
 
 
 class Activation(NamedTuple):
@@ -218,11 +220,28 @@ def finish_integers(
         for value in values:
             value.value = factor.like(ROUNDER).plus_product(value.value, factor)
     # Compared as integers, these floats keep their order, and the multipliers stay free.
-    low, high = ((table + bound).broadcast(lanes) for bound in (Header.LOW, Header.HIGH))
-    zero_point = Pointer.at(table + Header.ZERO_POINT, UINT8).broadcast(lanes)
-    for value, place, mask in zip(values, places(target), cycle(masks), strict=False):
-        steps = value.value.bits().intrinsic("smax", low).intrinsic("smin", high)
-        place.store(steps.converted(UINT8) + zero_point, mask)
+    low = (table + Header.LOW).broadcast(lanes)
+    raised = [value.value.bits().intrinsic("smax", low) for value in values]
+    results = (_packed if integers.has_packs(vectors) else _cut)(raised, table)
+    for result, place, mask in zip(results, places(target), cycle(masks), strict=False):
+        place.store(result, mask)
+
+
+def _cut(rounded: list[Vector], table: Pointer) -> Iterator[Vector]:
+    """Yield the bytes of results that are no lower than their bound."""
+    high = (table + Header.HIGH).broadcast(rounded[0].lanes)
+    zero_point = Pointer.at(table + Header.ZERO_POINT, UINT8).broadcast(high.lanes)
+    return (each.intrinsic("smin", high).converted(UINT8) + zero_point for each in rounded)
+
+
+def _packed(rounded: list[Vector], table: Pointer) -> Iterator[Vector]:
+    """Do as `_cut`, four vectors at a time. AVX2 takes four shuffles to cut one to bytes."""
+    words = Header.LOW, Header.SPAN, Header.LOWEST
+    low, span, lowest = ((table + word).broadcast(rounded[0].lanes) for word in words)
+    for first in range(0, len(rounded), 4):
+        steps = [each - low for each in rounded[first : first + 4]]
+        packed = integers.packed_bytes((steps * 4)[:4]).intrinsic("umin", span.viewed(UINT8))
+        yield from integers.unpacked(packed + lowest.viewed(UINT8))[: len(steps)]
 
 
 def _activate(vectors: Vectors, activation: Activation, sums: Sequence[Variable[Vector]]) -> None:

@@ -149,6 +149,8 @@ def _rounding(
     factor = given["weight_scale"].astype(np.float64) * given["data_scale"].item() / unit
     header[Header.LOW], header[Header.HIGH] = _float_bits([ROUNDER + low, ROUNDER + high])
     header[Header.ZERO_POINT] = zero
+    in_bytes = header.view(np.uint8).reshape(-1, 4)
+    in_bytes[Header.SPAN], in_bytes[Header.LOWEST] = high - low, (low + zero) % 256
     if bounds and "residual" not in given and not excess.any():
         return factor, ROUNDER
     header[Header.IS_UNROUNDED] = _float_bits(1)

@@ -238,4 +238,8 @@ def plan_of(problem: Problem, cpu: Cpu, dot: Dot, algorithm: str) -> QuantizedPl
     # Like the other 8-bit plans, it counts no time for packing the weight.
     narrow = cpu._replace(registers=cpu.registers - _WORD_REGISTERS)
     [plan] = strips.candidates(work._replace(cpu=narrow, is_bound=True))
+    # It lists the address of each load of a tile, and holds a pixel of padding.
+    taps, tile = work.axes[3].taps, plan.tile
+    loads = work.taps // taps * ceil_div(taps, tile.lengths[0]) * (tile.loads + work.vectors.lanes)
+    plan.scratch_bytes += plan.threads * (8 * loads + work.groups)
     return WordStripPlan(**vars(plan), panels=panels_for(work, dot, True), dot=dot, data=data)

@@ -16,45 +16,55 @@ from opreg_numba._conv.rows.plan import Strips
 from opreg_numba._conv.strips.op import each_row
 from opreg_numba._jit import integers
 from opreg_numba._jit.ir import (
+    Index,
     Int,
     Pointer,
     Stride,
     Variable,
     Vector,
     Words,
-    branches,
+    either,
     loop,
     minimum,
-    only_if,
     select,
 )
-from opreg_numba._jit.records import Size
+from opreg_numba._jit.records import Size, Table
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import epilogue
+from opreg_numba._micro.copies import fill
 from opreg_numba._micro.epilogue import FILTER_ROWS, HEADER_WORDS, Activation, Header
 from opreg_numba._runtime.job import Job, ScratchLayout
+from opreg_numba._runtime.tables import steps
 from opreg_numba._runtime.tasks import Digit, digits_of, share_of
-from opreg_numba._target.sizes import round_up
-from opreg_numba._target.types import UINT8, Element, Vectors
+from opreg_numba._target.sizes import ceil_div, round_up
+from opreg_numba._target.types import INT16, INT32, INT64, UINT8, Element, Vectors
 
-_ROW_WORDS = 2  # where a row of taps reads, and 1 if that is data or 0 if it is the padding
+_ROW_WORDS = 2  # where a row of taps reads, and -1 if that is data or 0 if it is padding
 
 
 class _Variant(NamedTuple):
+    """`word_rows` are the rows of taps in each word but those of the last rows, and in those."""
+
     vectors: Vectors
     data: Element
     tile: Strips
-    rows_per_word: int
+    word_rows: tuple[int, int]
+
+    @property
+    def slots(self) -> int:
+        """The addresses that are listed for one row of a strip, in whole vectors."""
+        return round_up(self.tile.loads, self.vectors.lanes // 2)
 
 
 class _Job(NamedTuple):
     """What a task reads. Its operands' `bias` is the epilogue's table.
 
     Attributes:
-        rows: The rows of taps. Like the taps of x, they are rounded up, with weights of zero.
-        listed: Where in scratch those rows are listed for the output row at hand.
-        load_step: The pixels from one load of a strip to the next.
-        receptive_field: The pixels from a tile's first load to its last.
+        rows: The rows of taps.
+        listed: Where in scratch they are listed for the output row at hand.
+        pixels: Where the addresses of a tile's pixels lie, as [strip along x][row][load].
+        blank: Where a pixel of padding lies.
+        steps, shifts: How far each load of a strip is from its first, in pixels and in bytes.
     """
 
     digits: list[Digit]
@@ -62,95 +72,109 @@ class _Job(NamedTuple):
     channels: Size
     rows: Size
     listed: Size
-    load_step: Size
-    receptive_field: Size
+    pixels: Size
+    blank: Size
+    steps: Table
+    shifts: Table
     activation: Activation
-
-
-class _Line(NamedTuple):
-    """One row of the output: its listed rows of taps, its offset, and a word of padding."""
-
-    rows: Words
-    offset: Int
-    padding: Vector
 
 
 @Routine
 def _strip_task(variant: _Variant, job: _Job, arrays: Operands, memory: Int, task: Int) -> None:
-    share, lanes = share_of(job.digits, task), variant.vectors.lanes
-    rows, columns = Words(memory + job.listed), (share.box[3], share.box[3] + share.amounts[3])
-    pad_pixel = Pointer.on_stack(lanes, UINT8)
-    zero_points = Pointer.at(arrays.bias + Header.PADDING, UINT8).broadcast(lanes)
-    pad_pixel.store(zero_points)
-    padding = _word(variant, [zero_points])
+    share, height = share_of(job.digits, task), variant.tile.height
+    first, stop = share.box[3], share.box[3] + share.amounts[3]
+    padding = Pointer.at(arrays.bias + Header.PADDING, UINT8).broadcast(variant.vectors.lanes)
+    fill(Pointer.at(memory + job.blank, UINT8), job.channels, padding)
     for image, sheet, line, row in each_row(job.axes, share):
         source = Int.of(arrays.source) + image * job.axes[0].source_stride
-        _list_rows(job, sheet, line, source, pad_pixel, rows)
-        _sweep_line(variant, job, arrays, _Line(rows, row, padding), *columns)
+        _list_rows(job, sheet, line, source, memory)
+        for first_pixel in loop(first, stop, height):
+            pixel = minimum(first_pixel, stop - height)
+            _list_pixels(variant, job, pixel, memory)
+            offset = row + pixel * job.axes[3].target_stride
+            _sweep_channels(variant, job, arrays, Words(memory + job.pixels), offset)
 
 
-def _list_rows(job: _Job, sheet: Int, line: Int, source: Int, pad: Pointer, rows: Words) -> None:
+def _list_rows(job: _Job, sheet: Int, line: Int, source: Int, memory: Int) -> None:
     z, y = job.axes[1], job.axes[2]
-    for row in loop(job.rows):
-        at_z, at_y = position_read(z, sheet, row // y.taps), position_read(y, line, row % y.taps)
-        has_data = at_z.is_index_of(z.source) & at_y.is_index_of(y.source)
-        start = source + at_z * z.source_stride + at_y * y.source_stride
-        rows[row * _ROW_WORDS] = select(has_data, start, Int.of(pad))
-        rows[row * _ROW_WORDS + 1] = select(has_data, 1, 0)
+    for z_tap in loop(z.taps, may_be_empty=False):
+        for y_tap in loop(y.taps, may_be_empty=False):
+            at_z, at_y = position_read(z, sheet, z_tap), position_read(y, line, y_tap)
+            listed = Words(memory + job.listed) + (z_tap * y.taps + y_tap) * _ROW_WORDS
+            listed[0] = source + at_z * z.source_stride + at_y * y.source_stride
+            listed[1] = select(at_z.is_index_of(z.source) & at_y.is_index_of(y.source), -1, 0)
 
 
-def _sweep_line(
-    variant: _Variant, job: _Job, arrays: Operands, line: _Line, first: Int, stop: Int
+def _list_pixels(variant: _Variant, job: _Job, pixel: Int, memory: Int) -> None:
+    """List what a tile reads, once for all the channels. So the tile itself tests nothing."""
+    x, lanes, blank = job.axes[3], variant.vectors.lanes // 2, memory + job.blank
+    rows, slots = Pointer.at(memory + job.listed, INT64), Variable(memory + job.pixels)
+
+    def in_lanes(value: Index) -> Vector:
+        return rows.like(Words.on_stack([value]).address).broadcast(lanes)
+
+    for tap in loop(0, x.taps, variant.tile.lengths[0], may_be_empty=False):
+        start, parts = position_read(x, pixel, tap), []
+        for at in range(0, variant.slots, lanes):
+            places = rows.like((job.steps + at).address).load(lanes) + in_lanes(start)
+            shifts = rows.like((job.shifts + at).address).load(lanes)
+            is_inside = (places >= 0) & (places < in_lanes(x.source))
+            inside = either(is_inside, places.like(-1), places.like(0))
+            parts.append((shifts + in_lanes(start * x.source_stride - blank), inside))
+        for row in loop(0, job.rows * _ROW_WORDS, _ROW_WORDS, may_be_empty=False):
+            first, has_data = ((rows + (row + word)).broadcast(lanes) for word in range(_ROW_WORDS))
+            for shift, inside in parts:
+                rows.like(slots.value).store(
+                    in_lanes(blank) + ((first + shift) & inside & has_data)
+                )
+                slots.value += 8 * lanes
+
+
+def _each_group(variant: _Variant, job: _Job) -> Iterator[tuple[Int, int]]:
+    """Yield the first row of taps of each group that shares words, and its number of rows."""
+    most, last = variant.word_rows
+    stop = job.rows - last * (last < most)
+    for row in loop(0, stop, most, may_be_empty=False):
+        yield row, most
+    if last < most:
+        yield stop, last
+
+
+def _sweep_channels(
+    variant: _Variant, job: _Job, arrays: Operands, pixels: Words, offset: Int
 ) -> None:
-    vectors, height, x = variant.vectors, variant.tile.height, job.axes[3]
+    vectors, x, weights = variant.vectors, job.axes[3], Variable(Int.of(arrays.weight))
     target_step = Stride(x.target_stride, vectors.types.output)
-    for first_pixel in loop(first, stop, height):
-        pixel = minimum(first_pixel, stop - height)
-        start = pixel * x.stride - x.pad
-        is_inside = (start >= 0) & (start + job.receptive_field < x.source)
-        weights = Variable(Int.of(arrays.weight))
-        for first_channel in loop(0, job.channels, vectors.lanes):
-            channel = minimum(first_channel, job.channels - vectors.lanes)
-            table = arrays.bias + first_channel * (HEADER_WORDS // vectors.lanes + FILTER_ROWS)
-            (bias,) = epilogue.first_sums(vectors, table, 1)
-            sums = [Variable(bias) for _ in range(height)]
-            for skips_tests in branches(is_inside):
-                for row in loop(0, job.rows, variant.rows_per_word):
-                    for tap in loop(0, x.taps, variant.tile.lengths[0]):
-                        at = start + tap * x.dilate
-                        words = _words(variant, job, line, row, at, channel, skips_tests)
-                        _add_strip(variant, words, weights, sums)
-            offset = line.offset + pixel * x.target_stride + channel
-            places = epilogue.walk_from(offset, target_step)
-            rows = [[total] for total in sums]
-            epilogue.finish_integers(
-                vectors, rows, arrays.target, places, job.activation, table, arrays.residual
-            )
+    for first_channel in loop(0, job.channels, vectors.lanes, may_be_empty=False):
+        channel = minimum(first_channel, job.channels - vectors.lanes)
+        table = arrays.bias + first_channel * (HEADER_WORDS // vectors.lanes + FILTER_ROWS)
+        (bias,) = epilogue.first_sums(vectors, table, 1)
+        sums = [Variable(bias) for _ in range(variant.tile.height)]
+        for row, count in _each_group(variant, job):
+            strip = Variable(row * variant.slots)
+            for _ in loop(0, x.taps, variant.tile.lengths[0], may_be_empty=False):
+                words = _words(variant, pixels + strip.value, count, channel)
+                _add_strip(variant, words, weights, sums)
+                strip.value += job.rows * variant.slots
+        places = epilogue.walk_from(offset + channel, target_step)
+        tile = [[total] for total in sums]
+        epilogue.finish_integers(
+            vectors, tile, arrays.target, places, job.activation, table, arrays.residual
+        )
 
 
-def _word(variant: _Variant, pieces: list[Vector]) -> Vector:
+def _words(variant: _Variant, pixels: Words, rows: int, channel: Int) -> Iterator[Vector]:
     """Interleave a pixel from each of a few rows, in the type that the dot instruction takes."""
-    dot = variant.vectors.types.dot
+    dot, lanes = variant.vectors.types.dot, variant.vectors.lanes
     assert dot is not None
-    return integers.converted(integers.interleaved(pieces, dot.taps), variant.data, dot.source)
-
-
-def _words(
-    variant: _Variant, job: _Job, line: _Line, row: Int, pixel: Int, channel: Int, is_inside: bool
-) -> Iterator[Vector]:
-    """Yield the words from `pixel` on. A row that is padding does not move from its one pixel."""
-    x, walks = job.axes[3], []
-    for index in range(variant.rows_per_word):
-        listed = line.rows + (row + index) * _ROW_WORDS
-        start = Pointer.at(listed[0] + listed[1] * (pixel * x.source_stride + channel), UINT8)
-        walks.append(start.walk(Stride(listed[1] * (job.load_step * x.source_stride), UINT8)))
-    for readers in zip(*walks, strict=False):
-        word = Variable(line.padding)
-        with only_if(Int.of(0).equals(0) if is_inside else pixel.is_index_of(x.source)):
-            word.value = _word(variant, [each.load(variant.vectors.lanes) for each in readers])
-        yield word.value
-        if not is_inside:
-            pixel = (pixel + job.load_step).pinned()
+    for load in range(variant.tile.loads):
+        starts = (pixels[row * variant.slots + load] + channel for row in range(rows))
+        pieces = [Pointer.at(start, UINT8).load(lanes) for start in starts]
+        if rows == 1 and dot.source == INT16:  # the upper half meets a weight of zero
+            yield integers.converted(pieces[0], variant.data, INT32)
+        else:
+            word = integers.interleaved(pieces, dot.taps)
+            yield integers.converted(word, variant.data, dot.source)
 
 
 def _add_strip(
@@ -170,18 +194,19 @@ def _add_strip(
 
 def job_for(problem: Problem, plan: WordStripPlan) -> Job:
     work, tile, layout = plan.work, plan.tile, ScratchLayout(1)
-    x = work.axes[3]
-    rows = round_up(work.taps // x.taps, plan.rows_per_word)
-    span = (round_up(x.taps, tile.lengths[0]) - 1) * x.dilate
+    x, most = work.axes[3], plan.rows_per_word
+    rows, strips = work.taps // x.taps, ceil_div(x.taps, tile.lengths[0])
+    variant = _Variant(work.vectors, plan.data, tile, (most, rows % most or most))
     record = _Job(
         digits=digits_of(plan.split, False, overlap=True),
         axes=list(work.axes),
         channels=work.groups,
         rows=rows,
         listed=layout.reserve(8 * _ROW_WORDS * rows),
-        load_step=x.step // tile.stride,
-        receptive_field=(tile.height - 1) * x.step + span,
+        pixels=layout.reserve(8 * strips * rows * variant.slots),
+        blank=layout.reserve(work.groups + work.vectors.lanes),
+        steps=steps(variant.slots, x.step // tile.stride),
+        shifts=steps(variant.slots, x.step // tile.stride * x.source_stride),
         activation=epilogue.formula_of(problem, work.vectors),
     )
-    task = _strip_task.compile(_Variant(work.vectors, plan.data, tile, plan.rows_per_word))
-    return job_of(task, record, plan, layout)
+    return job_of(_strip_task.compile(variant), record, plan, layout)

@@ -15,6 +15,7 @@ from opreg_numba._jit.ir.control import (
     only_if,
     overlapping,
     repeat,
+    set_bits,
 )
 from opreg_numba._jit.ir.memory import Pointer, Stride, Variable, Words, prefetch
 from opreg_numba._jit.ir.scalars import Flag, Index, Int, Word, maximum, minimum, select
@@ -48,4 +49,5 @@ __all__ = [
     "prefetch",
     "repeat",
     "select",
+    "set_bits",
 ]

@@ -108,6 +108,16 @@ def repeat() -> Iterator[Variable[Int]]:
     emit.position_at_end(after)
 
 
+def set_bits(word: Int) -> Iterator[Int]:
+    """Emit a loop over the places of the bits that are set, from the lowest."""
+    emit, left = builder(), Variable(word)
+    with only_if(~word.equals(0)):
+        for again in repeat():
+            bits = left.value
+            yield Int(emit.cttz(bits.ir, ir.IntType(1)(1)))
+            again.value = left.value = Int(emit.and_(bits.ir, (bits - 1).ir))
+
+
 def _keep_rolled(back_edge: Any) -> None:
     """Stop LLVM from unrolling or vectorising a loop: the generators have done both."""
     module = builder().module

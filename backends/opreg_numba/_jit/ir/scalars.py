@@ -90,6 +90,9 @@ class Int:
     def __ge__(self, other: "Index") -> Flag:
         return self._compare(">=", other)
 
+    def bit_count(self) -> "Int":
+        return Int(builder().ctpop(self.ir))
+
     def pinned(self) -> "Int":
         return Int(opaque(self.ir))
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 
-from opreg_numba._jit.ir.emitting import LANE, WORD, builder, call_intrinsic, kind_of
+from opreg_numba._jit.ir.emitting import BYTE, LANE, WORD, builder, call_intrinsic, kind_of
 from opreg_numba._jit.ir.scalars import Address, Flag, Int
 from opreg_numba._target.types import Element, Vectors
 
@@ -32,6 +32,10 @@ class Mask(Flag):
         starts = _in_each_lane(start, lanes)
         indices = builder().add(starts, starts.type(list(range(lanes))))
         return Mask(builder().icmp_unsigned("<", indices, _in_each_lane(size, lanes)))
+
+    def packed(self) -> "Vector":
+        """Return bytes with a bit for each lane, the first lane in the lowest."""
+        return Vector(builder().bitcast(self.ir, ir.VectorType(BYTE, self.ir.type.count // 8)))
 
     def any(self) -> Flag:
         bits = ir.IntType(self.ir.type.count)

@@ -47,10 +47,11 @@ def _job_for(problem: Problem, cpu: Cpu, variant: tile.Variant) -> Job:
     # Threads that share a box each stage it, so they take boxes of their own if there are enough.
     apart = largest(smallest(threads, rows // _FEWEST_ROWS), 1)
     box_rows = ceil_div(rows, round_up(ceil_div(rows, most), apart))
-    boxes, pitch = ceil_div(rows, box_rows), box_rows // 2 * 2 + 1
+    boxes, pitch = ceil_div(rows, box_rows), (box_rows + 1) // 4 * 4 + 2
     wanted = ceil_div(1 + (_TASKS_PER_THREAD * threads - 1) * smallest(threads - 1, 1), boxes)
     share, types = ceil_div(panels, wanted), variant.vectors.types
     reading = variant.vectors._replace(types=types._replace(source=data, output=INT32))
+    mark_words = ceil_div(box_rows, staging.MARKED_ROWS)
     record = tile.Tasks(
         stage=staging.stage.compile(reading),
         box=staging.Box(
@@ -58,9 +59,13 @@ def _job_for(problem: Problem, cpu: Cpu, variant: tile.Variant) -> Job:
             channels=layer.channels,
             depth=depth,
             pitch=pitch,
-            totals=layout.reserve(INT32.itemsize * box_rows),
+            pixels=layout.reserve(8 * layer.taps * pitch),
+            blank=layout.reserve(data.itemsize * (layer.channels + RUN)),
+            totals=layout.reserve(INT32.itemsize * pitch),
+            marks=layout.reserve(8 * mark_words * (depth // RUN)),
+            mark_words=mark_words,
             lows=layout.reserve(depth * pitch),
-            highs=layout.reserve(8 * staging.HIGH_WORDS * (depth // RUN) * box_rows),
+            highs=layout.reserve(staging.HIGH_BYTES * (depth // 4) * box_rows),
             wide=layout.reserve(2 * depth * pitch * bool(variant.dot.widener)),
         ),
         range=dynamic.range_of(problem, cpu) if data.is_float else NO_RECORDS,

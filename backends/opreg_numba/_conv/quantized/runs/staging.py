@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from opreg_numba._conv.quantized.dynamic import Rounding
-from opreg_numba._conv.quantized.runs.plan import RUN
+from opreg_numba._conv.quantized.runs.plan import RUN, WORDS
 from opreg_numba._jit import integers
 from opreg_numba._jit.ir import (
     Flag,
@@ -15,6 +15,7 @@ from opreg_numba._jit.ir import (
     Variable,
     Vector,
     Words,
+    branches,
     either,
     joined,
     loop,
@@ -22,21 +23,23 @@ from opreg_numba._jit.ir import (
     minimum,
     only_if,
     select,
+    set_bits,
 )
 from opreg_numba._jit.records import Size, Source
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.epilogue import Header
 from opreg_numba._runtime.launch import SCRATCH_HEADER_WORDS
-from opreg_numba._target.dots import Dot
-from opreg_numba._target.types import INT8, INT16, INT32, UINT8, Vectors
+from opreg_numba._target.dots import PLAIN_PAIRS, Dot
+from opreg_numba._target.types import INT16, INT32, UINT8, Vectors
 
 HIGH_BITS = 4
-HIGH_WORDS = 4  # 64-bit ones for each high part: its first term, its row, and its bytes
+HIGH_BYTES = 8  # for each high part: its word and its row as int16s, and then its four values
+MARKED_ROWS = 64 // WORDS  # in 64 bits of marks
 # The last words of a thread's scratch header. The first is the staged box's number, plus 1.
 STAGED_BOX, HIGH_COUNT, FORM = range(SCRATCH_HEADER_WORDS - 3, SCRATCH_HEADER_WORDS)
 # The most that a byte holds, and that the other operand can multiply within an int16.
 _LARGEST_SIGNED, _LARGEST_UNSIGNED = 127, 255
-_MOST_SPLIT_PERCENT = 35  # of a box's runs; past that, products of 16 bits are quicker
+_MOST_SPLIT_PERCENT = 27  # of a box's words; past that, products of 16 bits are quicker
 
 
 class Form(IntEnum):
@@ -60,8 +63,12 @@ class Box(NamedTuple):
     """The layer's z, y and x axes, and a box's place in scratch.
 
     Attributes:
-        pitch: The rows that `lows` has room for in each run.
+        pitch: The rows that `lows` has room for in each run. It is even.
+        pixels: Where the address is listed that each tap reads for each row.
+        blank: Where a pixel of padding lies.
         lows, highs, totals: Where the runs lie, the list of high parts, and each row's total.
+        marks, mark_words: Where a bit says of each word that it must be split, and the 64-bit words
+            of those for each run.
         wide: Where the runs lie in that form.
     """
 
@@ -69,28 +76,62 @@ class Box(NamedTuple):
     channels: Size
     depth: Size
     pitch: Size
+    pixels: Size
+    blank: Size
     lows: Size
     highs: Size
     totals: Size
+    marks: Size
+    mark_words: Size
     wide: Size
 
 
-def _folded(values: Vector, lanes: int) -> Vector:
-    """Add the halves of a vector to each other, until it has so many lanes."""
-    while (half := values.lanes // 2) >= lanes:
-        values = values.shuffled(range(half)) + values.shuffled(range(half, 2 * half))
-    return values
+class _Bytes:
+    """Reads the data as uint8s. Its values are staged less the `origin`, which is one of those."""
+
+    def __init__(self, vectors: Vectors, table: Pointer, memory: Int) -> None:
+        self._source = vectors.types.source
+        if self._source.is_float:
+            self._rounding = Rounding(memory, RUN)
+            self._zero = self._rounding.whole(self._rounding.zero)
+            self.padding, self._origin = self._rounding.zero.like(0), self._zero.converted(UINT8)
+        else:
+            words = (table + word for word in (Header.PADDING, Header.ORIGIN))
+            self.padding, origin = (word.broadcast(RUN).converted(UINT8) for word in words)
+            self._origin = integers.converted(origin, self._source, UINT8)
+
+    def origin(self, lanes: int) -> Vector:
+        return self._origin.shuffled([0] * lanes)
+
+    def run_at(self, start: Pointer) -> Vector:
+        if self._source.is_float:
+            return (self._rounding.steps(start.load(RUN)) + self._zero).converted(UINT8)
+        return integers.converted(start.load(RUN), self._source, UINT8)
+
+    def sides(self, values: Vector) -> list[Vector]:
+        """Return how far each value lies above the origin, and how far below."""
+        origin = self.origin(values.lanes)
+        return [values.intrinsic("usub.sat", origin), origin.intrinsic("usub.sat", values)]
 
 
-def _is_too_large(dot: Dot, steps: Vector, largest: Vector) -> Flag:
+def _pair_sums(values: Vector) -> Vector:
+    return (values.viewed(INT16) & 255) + (values.viewed(INT16) >> 8)
+
+
+def _too_large(dot: Dot, sides: list[Vector], largest: Vector) -> Mask:
+    """Find the words to split."""
     if not dot.widener:
-        return (steps.intrinsic("smax", 0 - steps) > largest).any()
+        excess = (sides[0] | sides[1]).intrinsic("usub.sat", largest.converted(UINT8))
+        return excess.viewed(INT32).compare("!=", 0)
     # A sum of 16 bits has two neighbouring channels, and those 8 further on. Weights take it
-    # furthest by meeting only its positive terms, or only its negative ones.
-    positive = steps.intrinsic("smax", steps.like(0))
-    both = joined([_folded(each, RUN // 2) for each in (positive, positive - steps)])
-    both += both.shuffled([lane ^ 1 for lane in range(RUN)])
-    return (both > largest).any()
+    # furthest by meeting only its positive terms, or only its negative ones. Of a sum that is too
+    # large, it is enough to split the pairs that are above half the limit.
+    largest, loads = largest.shuffled(range(RUN)), []
+    for pairs in map(_pair_sums, sides):
+        others = pairs.shuffled([lane ^ RUN // 4 for lane in range(pairs.lanes)])
+        loads.append(pairs + others.intrinsic("smin", (largest + 1) >> 1))
+    excess = loads[0].intrinsic("smax", loads[1]).intrinsic("usub.sat", largest)
+    return excess.viewed(INT32).compare("!=", 0)
 
 
 def _each_pixel(box: Box, first: Int, stop: Int) -> Iterator[tuple[Int, Int, Int, Flag]]:
@@ -110,78 +151,100 @@ def _each_pixel(box: Box, first: Int, stop: Int) -> Iterator[tuple[Int, Int, Int
                     yield row - first, above * x.taps + tap, pixels + at_x, is_inside
 
 
-def _split(steps: Vector, entry: Words, term: Int, row: Int) -> Vector:
-    """List a run's high part, and return its low one."""
-    entry[0], entry[1] = term, row
-    # Shifted without its sign, it is wrong only in bits that the bytes leave out.
-    Pointer.at((entry + 2).address, INT8).store((steps >> HIGH_BITS).converted(INT8))
-    return steps & ((1 << HIGH_BITS) - 1)
+def _list_pixels(box: Box, data: Pointer, first: Int, stop: Int, memory: Int) -> None:
+    """One more row, of padding, makes up an odd number."""
+    pixels, blank = Words(memory + box.pixels), memory + box.blank
+    for tap in loop(box.axes[0].taps * box.axes[1].taps * box.axes[2].taps):
+        pixels[tap * box.pitch + minimum(stop - first, box.pitch - 1)] = blank
+    for row, tap, pixel, is_inside in _each_pixel(box, first, stop):
+        pixels[tap * box.pitch + row] = select(
+            is_inside, Int.of(data + pixel * box.channels), blank
+        )
 
 
-def _widen(box: Box, rows: Int, count: Int, is_unsigned: Flag, memory: Int) -> None:
-    """Put the low and the high parts together again."""
-    lows, wide = Pointer.at(memory + box.lows, INT8), Pointer.at(memory + box.wide, INT16)
+def _copy(
+    dot: Dot, box: Box, data: Pointer, read: _Bytes, rows: Int, largest: Vector, memory: Int
+) -> None:
+    """Stage two rows at a time, with their totals and marks. A value may wrap around."""
+    pixels, origin = Words(memory + box.pixels), read.origin(2 * RUN)
+    repeated = Mask.first((0 - box.channels) % RUN, RUN)
+    kept = either(repeated, read.origin(RUN).like(0), read.origin(RUN).like(-1))
+    for row in loop(0, rows, 2):
+        total = Variable(origin.viewed(INT32).like(0))
+        place, mark = (
+            Variable(memory + box.lows + row * RUN),
+            Variable(memory + box.marks + row // 2),
+        )
+        for tap in loop(box.axes[0].taps * box.axes[1].taps * box.axes[2].taps, may_be_empty=False):
+            starts = [data.like(pixels[tap * box.pitch + row + side]) for side in range(2)]
+            for channel in loop(0, box.channels, RUN, may_be_empty=False):
+                at = minimum(channel, box.channels - RUN)
+                values = Variable(joined([read.run_at(start + at) for start in starts]))
+                with only_if(at < channel):
+                    values.value = ((values.value - origin) & joined([kept, kept])) + origin
+                sides = read.sides(values.value)
+                pairs = _pair_sums(sides[0]) - _pair_sums(sides[1])
+                total.value = integers.plus_dot(
+                    dot.widener or PLAIN_PAIRS, total.value, pairs, pairs.like(1)
+                )
+                Pointer.at(place.value, UINT8).store(values.value - origin)
+                Pointer.at(mark.value, UINT8).store(_too_large(dot, sides, largest).packed())
+                place.value += box.pitch * RUN
+                mark.value += box.mark_words * 8
+        for apart in (1, 2):
+            total.value += total.value.shuffled([lane ^ apart for lane in range(2 * WORDS)])
+        (Pointer.at(memory + box.totals, INT32) + row).store(total.value.shuffled([0, WORDS]))
+
+
+def _split(box: Box, read: _Bytes, memory: Int) -> None:
+    """List the high part of each marked word, and leave its low one. Both keep the value's sign."""
+    entry, marks = Variable(memory + box.highs), Words(memory + box.marks)
+    for run in loop(box.depth // RUN):
+        for chunk in loop(box.mark_words):
+            for bit in set_bits(marks[run * box.mark_words + chunk]):
+                word = chunk * 64 + bit
+                low = Pointer.at(memory + box.lows + (run * box.pitch * RUN + word * 4), UINT8)
+                above, below = read.sides(low.load(4) + read.origin(4))
+                low.store((above & 2**HIGH_BITS - 1) - (below & 2**HIGH_BITS - 1))
+                Words(entry.value)[0] = run * WORDS + word % WORDS + word // WORDS * 2**16
+                low.like(entry.value + 4).store((above >> HIGH_BITS) - (below >> HIGH_BITS))
+                entry.value += HIGH_BYTES
+
+
+def _widen(box: Box, read: _Bytes, rows: Int, memory: Int) -> None:
+    lows, wide = Pointer.at(memory + box.lows, UINT8), Pointer.at(memory + box.wide, INT16)
     order = [word + piece for word in range(0, RUN, 4) for piece in (0, 2, 1, 3)]
-
-    def widened(run: Pointer) -> Vector:
-        return integers.converted(run.load(RUN).shuffled(order), INT8, INT16)
-
+    origin = read.origin(RUN)
     for start in loop(0, box.depth * box.pitch, RUN * box.pitch):
         for at in loop(start, start + rows * RUN, RUN):
-            steps = widened(lows + at)
-            (wide + at).store(steps & either(is_unsigned, steps.like(255), steps.like(-1)))
-    for number in loop(count):
-        entry = Words(memory + box.highs) + number * HIGH_WORDS
-        place = wide + (entry[0] * box.pitch + entry[1] * RUN)
-        place.store(place.load(RUN) + (widened(lows.like((entry + 2).address)) << HIGH_BITS))
+            values = (lows + at).load(RUN).shuffled(order) + origin
+            (wide + at).store(values.converted(INT16) - origin.converted(INT16))
 
 
 @Routine.light
 def stage(
     vectors: Vectors, box: Box, data: Source, table: Pointer, first: Int, stop: Int, memory: Int
 ) -> None:
-    source, notes, count = vectors.types.source, Words(memory), Variable(Int.of(0))
-    dot = vectors.types.dot
+    notes, marks, dot = Words(memory), Words(memory + box.marks), vectors.types.dot
     assert dot is not None
-    if source.is_float:
-        rounding = Rounding(memory, RUN)
-        zero = origin = rounding.whole(rounding.zero).converted(INT16)
-    else:
-        words = (table + word for word in (Header.PADDING, Header.ORIGIN))
-        zero, origin = (word.broadcast(RUN).converted(INT16) for word in words)
-
-    def steps_at(start: Pointer) -> Vector:
-        if source.is_float:
-            return rounding.steps(start.load(RUN)).converted(INT16)
-        return integers.converted(start.load(RUN), source, INT16) - origin
-
-    is_unsigned = origin.compare("==", -128 * (source == INT8)).any()
-    is_unsigned &= Int.of(dot.source == UINT8) > 0
+    read, rows = _Bytes(vectors, table, memory), stop - first
+    is_unsigned = read.origin(1).compare("==", 0).any() & (Int.of(dot.source == UINT8) > 0)
     notes[FORM] = select(is_unsigned, Form.UNSIGNED, Form.SIGNED)
-    largest = either(is_unsigned, zero.like(_LARGEST_UNSIGNED), zero.like(_LARGEST_SIGNED))
-    totals, padded = Pointer.at(memory + box.totals, INT32), (box.channels + RUN - 1) // RUN * RUN
-    nothing = _folded(zero.like(0), RUN // 2).converted(INT32)
-    for row in loop(0, stop - first, nothing.lanes):
-        (totals + row).store(nothing)
-    for row, tap, pixel, is_inside in _each_pixel(box, first, stop):
-        total, start = Variable(nothing), data + pixel * box.channels
-        for channel in loop(0, box.channels, RUN, may_be_empty=False):
-            term, low = tap * padded + channel, Variable(zero - origin)
-            with only_if(is_inside):
-                low.value = steps_at(start + minimum(channel, box.channels - RUN))
-            with only_if(channel + RUN > box.channels):
-                repeated = Mask.first(padded - box.channels, RUN)
-                low.value = either(repeated, zero.like(0), low.value)
-            total.value += integers.converted(_folded(low.value, RUN // 2), INT16, INT32)
-            with only_if(_is_too_large(dot, low.value, largest)):
-                entry = Words(memory + box.highs) + count.value * HIGH_WORDS
-                low.value = _split(low.value, entry, term, row)
-                count.value += 1
-            place = memory + box.lows + (term * box.pitch + row * RUN)
-            Pointer.at(place, INT8).store(low.value.converted(INT8))
-        (totals + row).store((totals + row).load(1) + _folded(total.value, 1))
+    limits = map(read.origin(2 * RUN).converted(INT16).like, (_LARGEST_UNSIGNED, _LARGEST_SIGNED))
+    for channel in loop(0, box.channels, RUN):
+        (data.like(memory + box.blank) + channel).store(read.padding)
+    for at in loop(box.depth // RUN * box.mark_words):
+        marks[at] = 0
+    _list_pixels(box, data, first, stop, memory)
+    _copy(dot, box, data, read, rows, either(is_unsigned, *limits), memory)
+    count = Variable(Int.of(0))
+    for at in loop(box.depth // RUN * box.mark_words):
+        count.value += marks[at].bit_count()
     notes[HIGH_COUNT] = count.value
-    if dot.widener:
-        with only_if(count.value * (100 * RUN) > (stop - first) * box.depth * _MOST_SPLIT_PERCENT):
-            _widen(box, stop - first, count.value, is_unsigned, memory)
+    are_many = count.value * (100 * 4) > rows * box.depth * _MOST_SPLIT_PERCENT
+    for is_wide in branches(are_many) if dot.widener else [False]:
+        if is_wide:
+            _widen(box, read, rows, memory)
             notes[FORM] = Form.WIDE
+        else:
+            _split(box, read, memory)

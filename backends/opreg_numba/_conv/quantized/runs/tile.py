@@ -16,6 +16,7 @@ from opreg_numba._jit import integers
 from opreg_numba._jit.ir import (
     Int,
     Pointer,
+    Stride,
     Variable,
     Vector,
     Words,
@@ -36,7 +37,7 @@ from opreg_numba._target.types import FLOAT32, INT16, UINT8, Vectors
 
 TABLE_ROWS = FILTER_ROWS + 1  # the last has what each filter's weights lack, as they are packed
 _AHEAD_BYTES = 2048
-_ROWS_TO_FINISH = 3  # at a time, so that an activation has vectors enough to work on
+_ROWS_TO_FINISH = 4  # at a time, so that an activation has vectors enough to work on
 
 
 class Variant(NamedTuple):
@@ -85,27 +86,29 @@ def _multiply(
 ) -> None:
     lanes, width, sums = variant.vectors.lanes, variant.width, panel.like(memory + job.sums)
 
-    def weights_at(term: Int) -> list[Vector]:
-        start = panel + term * (width // 4)
-        packed = [(start + at).load(lanes).viewed(UINT8) for at in range(0, WORDS * width, lanes)]
+    def weights_at(word: Int, count: int) -> list[Vector]:
+        start = panel + word * width
+        packed = [(start + at).load(lanes).viewed(UINT8) for at in range(0, count * width, lanes)]
         return [each + 128 * is_unsigned for each in packed]
 
     def add(run: Pointer, weights: list[Vector], row: Int, factor: int = 1) -> None:
-        words = [(run + word).broadcast(lanes) for word in range(WORDS)]
+        words = [(run + word).broadcast(lanes) for word in range(len(weights) // variant.breadth)]
         for index in range(variant.breadth):
             place, own = sums + (row * width + index * lanes), weights[index :: variant.breadth]
             pairs = [*zip(*((words, own) if is_unsigned else (own, words)), strict=True)]
             place.store(integers.plus_dots(variant.dot, place.load(lanes), pairs, factor))
 
     for term in loop(0, job.box.depth, RUN):
-        weights, runs = weights_at(term), panel.like(memory + job.box.lows + term * job.box.pitch)
+        weights = weights_at(term // 4, WORDS)
+        runs = panel.like(memory + job.box.lows + term * job.box.pitch)
         for line in range(0, RUN * width, CACHE_LINE):
             prefetch(Int.of(panel) + term * width + (_AHEAD_BYTES + line))
         for row in loop(rows, may_be_empty=False):
             add(runs + row * WORDS, weights, row)
     for number in loop(Words(memory)[staging.HIGH_COUNT]):
-        entry = Words(memory + job.box.highs) + number * staging.HIGH_WORDS
-        add(panel.like((entry + 2).address), weights_at(entry[0]), entry[1], 2**staging.HIGH_BITS)
+        entry = Pointer.at(memory + job.box.highs + number * staging.HIGH_BYTES, INT16)
+        word, row = entry.integer(), (entry + 1).integer()
+        add(panel.like(entry + 2), weights_at(word, 1), row, 2**staging.HIGH_BITS)
 
 
 def _multiply_wide(variant: Variant, job: Tasks, panel: Pointer, rows: Int, memory: Int) -> None:
@@ -156,8 +159,8 @@ def _scaled(table: Pointer, width: int, memory: Int) -> Pointer:
     return table.like(copy)
 
 
-def _places(offsets: list[Int], columns: range, array: Pointer) -> Iterator[Pointer]:
-    return (array + offset + at for offset in offsets for at in columns)
+def _places(offset: Int, step: Stride, columns: range, array: Pointer) -> Iterator[Pointer]:
+    return (row + at for row in (array + offset).walk(step) for at in columns)
 
 
 def _finish(variant: Variant, job: Tasks, arrays: _Arrays, rows: Int, memory: Int) -> None:
@@ -166,13 +169,18 @@ def _finish(variant: Variant, job: Tasks, arrays: _Arrays, rows: Int, memory: In
     if vectors.types.output.is_float:
         table = _scaled(table, width, memory)
     sums, columns = table.like(memory + job.sums), range(0, width, vectors.lanes)
-    for first in loop(0, rows, _ROWS_TO_FINISH):
-        some = [minimum(first + row, rows - 1) for row in range(_ROWS_TO_FINISH)]
+    # The last rows overlap those before. Of too few, each is finished in all places of a tile.
+    apart = select(rows < _ROWS_TO_FINISH, 0, 1).pinned()
+    count = 1 + apart * (_ROWS_TO_FINISH - 1)
+    step = Stride(apart * job.filters, vectors.types.output)
+    for first in loop(0, rows, count):
+        start = minimum(first, rows - count)
+        corner = sums + start * width
         tile = [
-            [Variable((sums + (row * width + at)).load(vectors.lanes)) for at in columns]
-            for row in some
+            [Variable((corner + apart * (row * width) + at).load(vectors.lanes)) for at in columns]
+            for row in range(_ROWS_TO_FINISH)
         ]
-        places = partial(_places, [row * job.filters for row in some], columns)
+        places = partial(_places, start * job.filters, step, columns)
         epilogue.finish_integers(
             vectors, tile, arrays.out, places, job.activation, table, arrays.residual
         )
