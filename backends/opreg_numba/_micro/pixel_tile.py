@@ -4,8 +4,9 @@ It is the gather tile turned round. Weights are broadcast from where they lie, s
 packing, and each filter's results are stored straight into its plane.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from opreg_numba._jit.ir import (
@@ -13,18 +14,27 @@ from opreg_numba._jit.ir import (
     Pointer,
     Variable,
     Vector,
-    either,
     loop,
     minimum,
+    only_if,
+    prefetch,
+    select,
 )
-from opreg_numba._jit.records import Code, Output, Size, Weights
+from opreg_numba._jit.records import Code, Output, Size, Source, Weights
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro.epilogue import Activation, finish
 from opreg_numba._micro.gather_tile import TileVariant, tile_rows, unrolled
+from opreg_numba._target.types import Vectors
+
+_PANELS_AHEAD = 2
 
 
 class PixelProduct(NamedTuple):
-    """A product of filters and staged pixels, which lie as [panel][term][a tile's width]."""
+    """A product of filters and staged pixels, which lie as [panel][term][a tile's width].
+
+    Attributes:
+        source_term: If the pixels are still to be staged, their step from term to term.
+    """
 
     code: Code
     depth: Size
@@ -32,6 +42,10 @@ class PixelProduct(NamedTuple):
     weight_term: Size
     target_filter: Size
     activation: Activation
+    source_term: Size = 0
+
+
+_Terms = Callable[[Int], list[Vector]]
 
 
 @Routine.light
@@ -39,6 +53,7 @@ def multiply_pixels(
     variant: TileVariant,
     product: PixelProduct,
     staged: Pointer,
+    source: Source,
     weight: Weights,
     bias: Pointer,
     residual: Output,
@@ -46,56 +61,85 @@ def multiply_pixels(
     filters: Int,
     pixels: Int,
 ) -> None:
-    """The last panel ends on the last pixel, so it overlaps what comes before it."""
-    width = variant.breadth * variant.vectors.lanes
-    zeros = Pointer.on_stack(variant.height, variant.vectors.element)
-    zeros.store(Vector.full(0, variant.vectors._replace(lanes=variant.height)))
-    # A few filters stay in the first cache and are written in order, while the panels stream by.
-    for rows in tile_rows(variant, filters):
-        first, taps = rows[0], [(weight + row * product.weight_filter).pinned() for row in rows]
-        biases = either(bias.is_present(), bias + first, zeros)
+    """The last panel ends on the last pixel, so it overlaps what comes before it.
+
+    Given a `source`, the first filters stage it as they read it. A copy would only wait for it.
+    """
+    vectors, lanes = variant.vectors, variant.vectors.lanes
+    columns = range(0, width := variant.breadth * lanes, lanes)
+    lines = columns[:: max(vectors.line // lanes, 1)]
+
+    def sweep(rows: list[Int], terms_of: Callable[[Pointer, Int], _Terms]) -> None:
+        taps = [(weight + row * product.weight_filter).pinned() for row in rows]
+        planes, biases = [row * product.target_filter for row in rows], _biases(vectors, bias, rows)
         for panel in loop((pixels + (width - 1)) // width):
-            start = staged + panel * product.depth * width
-            sums = _sums(variant, product, taps, start, biases)
-            corner = first * product.target_filter + minimum(panel * width, pixels - width)
-            finish(
-                variant.vectors,
-                [total for totals in sums for total in totals],
-                target,
-                partial(_places, variant, product, corner),
-                product.activation,
-                addend=residual,
-            )
+            pixel = minimum(panel * width, pixels - width)
+            terms = terms_of(staged + panel * product.depth * width, pixel)
+            for place in _places(planes, lines, pixel + _PANELS_AHEAD * width, target):
+                prefetch(place)
+            sums = _sums(variant, product, taps, terms, biases)
+            places = partial(_places, planes, columns, pixel)
+            finish(vectors, sums, target, places, product.activation, addend=residual)
+
+    def staging(panel: Pointer, pixel: Int) -> _Terms:
+        cursor = Variable(Int.of(source + pixel))
+
+        def terms(term: Int) -> list[Vector]:
+            start = source.like(cursor.value)
+            values = [(start + at).load(lanes) for at in columns]
+            for at, value in zip(columns, values, strict=True):
+                (panel + term * width + at).store(value)
+            for at in lines:
+                prefetch(start + (_PANELS_AHEAD * width + at))
+            cursor.value = Int.of(start + product.source_term).pinned()
+            return values
+
+        return terms
+
+    def reading(fetched: tuple[Int, Int], panel: Pointer, pixel: Int) -> _Terms:
+        for term in loop(*fetched):
+            for at in lines:
+                prefetch(source + (term * product.source_term + pixels + pixel + at))
+        return lambda term: [(panel + term * width + at).load(lanes) for at in columns]
+
+    # A few filters stay in the first cache and are written in order, while the panels stream by.
+    done, terms = (select(source.is_present(), n, 0) for n in (variant.height, product.depth))
+    with only_if(source.is_present()):
+        sweep([minimum(row, filters - 1) for row in range(variant.height)], staging)
+    with only_if(filters > done):
+        for rows in tile_rows(variant, filters - done):
+            # Each of the other filters fetches one term of the pixels that come next.
+            fetched = rows[0], minimum(rows[0] + len(rows), terms)
+            sweep([done + row for row in rows], partial(reading, fetched))
 
 
-def _places(
-    variant: TileVariant, product: PixelProduct, corner: Int, array: Pointer
-) -> Iterator[Pointer]:
-    """Yield where a tile's vectors lie in an array of the target's shape, filter by filter."""
-    row = array + corner
-    while True:
-        yield from (row + index * variant.vectors.lanes for index in range(variant.breadth))
-        row = (row + product.target_filter).pinned()
+def _biases(vectors: Vectors, bias: Pointer, rows: list[Int]) -> Pointer:
+    biases = Pointer.on_stack(len(rows), vectors.element)
+    biases.store(Vector.full(0, vectors._replace(lanes=len(rows))))
+    with only_if(bias.is_present()):
+        for index, row in enumerate(rows):
+            (biases + index).store((bias + row).load(1))
+    return biases
+
+
+def _places(planes: list[Int], columns: range, pixel: Int, array: Pointer) -> list[Pointer]:
+    """List where a tile's vectors lie in an array of the target's shape, filter by filter."""
+    corner = (array + pixel).pinned()
+    return [corner + plane + at for plane in planes for at in columns]
 
 
 def _sums(
-    variant: TileVariant,
-    product: PixelProduct,
-    taps: list[Pointer],
-    panel: Pointer,
-    biases: Pointer,
-) -> list[list[Variable[Vector]]]:
+    variant: TileVariant, product: PixelProduct, taps: list[Pointer], terms: _Terms, biases: Pointer
+) -> list[Variable[Vector]]:
     lanes = variant.vectors.lanes
     firsts = [(biases + row).broadcast(lanes) for row in range(len(taps))]
     sums = [[Variable(first) for _ in range(variant.breadth)] for first in firsts]
-    # The CPU fetches ahead by itself only where a panel's terms lie side by side.
     column, step = Variable(Int.of(0)), product.weight_term.pinned()
     for term in unrolled(variant, len(taps), product.depth):
-        start = panel + term * (variant.breadth * lanes)
-        values = [(start + at * lanes).load(lanes) for at in range(variant.breadth)]
+        values = terms(term)
         for tap, totals in zip(taps, sums, strict=True):
             factor = (tap + column.value).broadcast(lanes)
             for total, value in zip(totals, values, strict=True):
                 total.value = total.value.plus_product(factor, value)
         column.value = (column.value + step).pinned()
-    return sums
+    return list(chain(*sums))

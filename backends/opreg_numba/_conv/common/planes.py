@@ -5,7 +5,7 @@ from typing import NamedTuple
 from opreg import Problem
 from opreg_numba._conv.common.operands import Operands
 from opreg_numba._conv.common.plans import TilePlan
-from opreg_numba._jit.ir import Index, Int, Pointer, call
+from opreg_numba._jit.ir import Index, Int, Pointer, Word, call
 from opreg_numba._jit.records import Size
 from opreg_numba._micro.epilogue import activation_of
 from opreg_numba._micro.gather_tile import TileVariant
@@ -30,12 +30,19 @@ def planes_of(problem: Problem, plan: TilePlan, weight_term: int) -> Planes:
         weight_term=weight_term,
         target_filter=work.target_channel_stride,
         activation=activation_of(problem, work.vectors),
+        source_term=work.source_channel_stride,
     )
     return Planes(product, work.filters, work.weight_strides[0])
 
 
 def compute_planes(
-    planes: Planes, arrays: Operands, share: Share, staged: Pointer, first_pixel: Int, pixels: Index
+    planes: Planes,
+    arrays: Operands,
+    share: Share,
+    staged: Pointer,
+    first_pixel: Int,
+    pixels: Index,
+    source: Word = 0,
 ) -> None:
     """Emit the product for a task's group and filters. `first_pixel` is an offset in the target."""
     product, group, (first, stop) = planes.product, share.groups[0], share.panels
@@ -43,4 +50,4 @@ def compute_planes(
     number = group * planes.filters + first
     corner = first_pixel + number * product.target_filter
     ends = arrays.bias.skip(number), arrays.residual.skip(corner), arrays.target + corner
-    call(product.code, product, staged, weight, *ends, stop - first, pixels)
+    call(product.code, product, staged, source, weight, *ends, stop - first, pixels)

@@ -1,4 +1,4 @@
-"""The pointwise kernel: copies a run of pixels into panels, and runs the pixel tile on them."""
+"""The pointwise kernel: runs the pixel tile on a run of pixels, which it stages in panels."""
 
 from typing import NamedTuple
 
@@ -6,12 +6,12 @@ from opreg import Problem
 from opreg_numba._conv.common.operands import LayerOp, Operands, job_of
 from opreg_numba._conv.common.planes import Planes, compute_planes, planes_of
 from opreg_numba._conv.common.plans import TilePlan
-from opreg_numba._jit.ir import Int, Pointer, loop, minimum
+from opreg_numba._jit.ir import Int, Pointer, minimum
 from opreg_numba._jit.records import Size
 from opreg_numba._jit.routine import Routine
-from opreg_numba._micro.gather_tile import TileVariant
 from opreg_numba._runtime.job import ScratchLayout
 from opreg_numba._runtime.tasks import Digit, digits_of, share_of
+from opreg_numba._target.types import Vectors
 
 
 class _Job(NamedTuple):
@@ -20,29 +20,22 @@ class _Job(NamedTuple):
     pixels: Size
     source_batch: Size
     target_batch: Size
-    source_channel: Size
+    width: Size
     staged: Size
 
 
 @Routine.plain
 def _pointwise_task(
-    variant: TileVariant, job: _Job, arrays: Operands, memory: Pointer, task: Int
+    vectors: Vectors, job: _Job, arrays: Operands, memory: Pointer, task: Int
 ) -> None:
-    share, lanes = share_of(job.digits, task), variant.vectors.lanes
-    image, channels, width = share.box[0], job.planes.product.depth, variant.breadth * lanes
-    source = arrays.source + image * job.source_batch
-    source += share.groups[0] * channels * job.source_channel
-    staged, first = memory + job.staged, share.box[3] * width
-    for channel in loop(channels):
-        for panel in loop(share.amounts[3]):
-            # The last panel overlaps the one before, so that all are whole.
-            pixel = minimum(first + panel * width, job.pixels - width)
-            reader = source + (channel * job.source_channel + pixel)
-            writer = staged + (panel * channels + channel) * width
-            for at in range(0, width, lanes):
-                (writer + at).store((reader + at).load(lanes))
-    pixels = minimum(share.amounts[3] * width, job.pixels - first)
-    compute_planes(job.planes, arrays, share, staged, image * job.target_batch + first, pixels)
+    share, product = share_of(job.digits, task), job.planes.product
+    # The last panel overlaps the one before, so that all are whole.
+    image, first = share.box[0], share.box[3] * job.width
+    stop = minimum(first + share.amounts[3] * job.width, job.pixels)
+    source = arrays.source + (image * job.source_batch + first)
+    source += share.groups[0] * product.depth * product.source_term
+    corner = image * job.target_batch + first
+    compute_planes(job.planes, arrays, share, memory + job.staged, corner, stop - first, source)
 
 
 class PointwiseOp(LayerOp):
@@ -56,8 +49,8 @@ class PointwiseOp(LayerOp):
             pixels=x.target,
             source_batch=batch.source_stride,
             target_batch=batch.target_stride,
-            source_channel=work.source_channel_stride,
+            width=width,
             staged=layout.reserve(size),
         )
-        task = _pointwise_task.compile(TileVariant(work.outer, *plan.tile))
+        task = _pointwise_task.compile(work.outer)
         self.adopt(job_of(task, record, plan, layout))

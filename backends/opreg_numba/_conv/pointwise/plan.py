@@ -45,7 +45,8 @@ def candidates(work: Correlation) -> Iterator[TilePlan]:
             extents = batch.target, 1, 1, panels, work.groups, work.filters
             split = Split(extents, (1, 1, 1, chunk, 1, filters))
             per_task, weight_share = panels / split.counts[3], weight_bytes / split.counts[5]
-            per_panel = estimate.products(filters, work.channels, tile, costs.pointwise_fma, work)
+            rows = max(filters, tile[0])  # the tile that stages has the full height
+            per_panel = estimate.products(rows, work.channels, tile, costs.pointwise_fma, work)
             footprint = weight_bytes * work.groups
             compute = estimate.streamed(per_task * per_panel, weight_share, footprint, work)
             if work.weight_strides[2] > 1:  # each step along the channels takes a new cache line
