@@ -87,10 +87,19 @@ def _vocoder() -> nn.Module:
     return nn.Sequential(*layers, nn.Conv1d(32, 1, 7, padding=3), nn.Tanh())
 
 
+def _mlp() -> nn.Module:
+    return nn.Sequential(nn.Linear(1024, 1024), nn.ReLU(), nn.Linear(1024, 1024))
+
+
+def _encoder_layer() -> nn.Module:
+    return nn.TransformerEncoderLayer(256, 4, 1024, batch_first=True)
+
+
 class TorchNetwork(NamedTuple):
     name: str
     build: Callable[[], nn.Module]
     shape: tuple[int, ...]  # of one sample
+    dtype: torch.dtype = torch.float32
 
     def prepare(self, is_training: bool, on_opreg: bool, is_channels_last: bool) -> Call:
         """Return a call that runs the network, and gives its output."""
@@ -101,6 +110,7 @@ class TorchNetwork(NamedTuple):
         torch.manual_seed(0)
         model = self.build().eval()  # the statistics of so small a batch would magnify rounding
         data = torch.randn(_TRAINING_BATCH if is_training else 1, *self.shape)
+        model, data = model.to(self.dtype), data.to(self.dtype)
         if is_channels_last:
             model, data = (each.to(memory_format=torch.channels_last) for each in (model, data))
 
@@ -110,7 +120,7 @@ class TorchNetwork(NamedTuple):
             if is_training:
                 model.zero_grad()
                 output.square().mean().backward()
-            return [output.detach().numpy()]
+            return [output.detach().float().numpy()]
 
         return run
 
@@ -120,4 +130,10 @@ NETWORKS = (
     TorchNetwork("MobileNetV2", _mobilenet_v2, (3, 224, 224)),
     TorchNetwork("U-Net", _unet, (3, 192, 192)),
     TorchNetwork("vocoder", _vocoder, (80, 64)),
+)
+LINEAR_NETWORKS = (
+    TorchNetwork("MLP, 4 rows", _mlp, (4, 1024)),
+    TorchNetwork("MLP, 128 rows", _mlp, (128, 1024)),
+    TorchNetwork("transformer layer", _encoder_layer, (64, 256)),
+    TorchNetwork("the same in bfloat16", _encoder_layer, (64, 256), torch.bfloat16),
 )
