@@ -80,7 +80,7 @@ class Routine:
 
     def function(self, variant: Any = None) -> Callable[..., int]:
         """Return the routine for Python to call with words, without the GIL."""
-        words = [ctypes.c_int64] * self._arity
+        words = [ctypes.c_void_p] * self._arity  # ctypes converts an int to this the soonest
         return ctypes.CFUNCTYPE(ctypes.c_int64, *words)(self.compile(variant))
 
     def _load_or_build(self, variant: Any) -> int:

@@ -123,18 +123,25 @@ class Job:
 
         A task sees a null pointer for an array that is None, or that is left off the end.
         """
-        block, tasks, flags = scratch.take(self.scratch_bytes), self._tasks, 0
-        run_tasks, helpers = self._lead, self._helpers
+        block, tasks = scratch.take(self.scratch_bytes), int(self._tasks)
+        if self._helpers or not 0 < tasks <= self._slice:
+            flags = self._run_in_slices(block, arrays)
+        else:
+            flags = self._lead(self.record.address, 0, tasks, block.address, id(arrays))
+        scratch.give_back(block)
+        return flags
+
+    def _run_in_slices(self, block: scratch.Block, arrays: tuple[Any, ...]) -> int:
+        run_tasks, helpers, tasks = self._lead, self._helpers, int(self._tasks)
         if helpers and (openmp := lent_openmp.get()):
             run_tasks, helpers = _borrowing_lead(openmp), 0
-        first = 0
+        first = flags = 0
         while first < tasks:
             if helpers:
                 threads.wake(helpers)
-            stop = min(first + self._slice, tasks)
+            stop = min(first + int(self._slice), tasks)
             flags |= run_tasks(self.record.address, first, stop, block.address, id(arrays))
             first = stop
-        scratch.give_back(block)
         return flags
 
 

@@ -4,8 +4,10 @@ Autograd, autocast, `vmap` and the compilers all work above these kernels, so th
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import torch
 
 from opreg.extend import ForkSafeLock, on_change
@@ -15,6 +17,8 @@ from opreg.interop.torch._steps import forget_plans, planned
 from opreg.interop.torch._weights import forget, is_worth_keeping
 
 on_change(forget)
+
+_LARGEST_HEAP_BLOCK = 2**25 - 2**17
 
 _library: Any = None
 _lock = ForkSafeLock()
@@ -60,6 +64,17 @@ def _hide_from_compiler(function: Callable[..., Any]) -> None:
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
 
 
+def _keep_freed_memory() -> None:
+    """Have glibc reuse the memory of a model's activations, and not fault it in at each run.
+
+    It gives the heap's free end back to the system once that is twice the largest block ever freed,
+    of up to 32 MB. PyTorch's convolutions raise that limit by their copies, and opreg's make none.
+    So this frees one such block, untouched. A limit that the user has set stays as it is.
+    """
+    with suppress(MemoryError):
+        np.empty(_LARGEST_HEAP_BLOCK, np.uint8)
+
+
 def install() -> None:
     global _library
     with _lock:
@@ -71,6 +86,7 @@ def install() -> None:
             _hide_from_compiler(kernel)
             library.impl(name, kernel, "CPU", with_keyset=True)
         _modules.redirect()
+        _keep_freed_memory()
         _library = library
 
 

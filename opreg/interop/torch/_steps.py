@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from operator import call
 from typing import Any
 
 import torch
@@ -121,19 +120,29 @@ class Step:
             return self._make_plan(self._settings._replace(backend=self.kernel.name), [])
         return None
 
+    def _with_weight(self, packer: Packer, weight: Any) -> tuple[Plan, Any]:
+        """Return the plan for a weight that may be new or have changed, and what to give it."""
+        array = self._views[1](weight)
+        if (packed := packer.packed(weight, array)) is not None:
+            return self._plan, packed
+        if self._plan_for_fresh_weight is not None:
+            return self._plan_for_fresh_weight, array
+        return self._plan, self._plan.pack("weight", array)
+
     def __call__(self, *tensors: Any) -> Any:
         """Run the operator. A last tensor that was not planned for, an absent bias, is ignored."""
-        plan, result = self._plan, self._output.empty()
-        arrays: list[Any] = [*map(call, self._views, tensors)]
+        plan, views, packer = self._plan, self._views, self._packer
+        result, arrays = self._output.empty(), [views[0](tensors[0]), None]
+        if len(views) > 2:
+            arrays.append(views[2](tensors[2]))
         token = lent_openmp.set(_team.entry_points) if self._has_threads else None
         try:
-            if self._packer is not None:
-                if (packed := self._packer.packed(tensors[1], arrays[1])) is not None:
-                    arrays[1] = packed
-                elif self._plan_for_fresh_weight is not None:
-                    plan = self._plan_for_fresh_weight
-                else:
-                    arrays[1] = plan.pack("weight", arrays[1])
+            if packer is None:
+                arrays[1] = views[1](tensors[1])
+            elif (packed := packer.unchanged(tensors[1])) is not None:
+                arrays[1] = packed
+            else:
+                plan, arrays[1] = self._with_weight(packer, tensors[1])
             plan.fill(self._output.view(result), arrays)
         finally:
             if token is not None:

@@ -4,6 +4,7 @@ import ctypes
 import math
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -15,9 +16,22 @@ from opreg.extend import Array, as_dtype
 DTYPES = {
     getattr(torch, name): as_dtype(name) for name in ("float16", "bfloat16", "float32", "float64")
 }
-_CPU = torch.device("cpu")
-# One type serves all sizes, since ctypes is slow to make one, and only the collector frees it.
-_Memory: Any = ctypes.c_char * sys.maxsize
+
+
+class _Memory(ctypes.Array[ctypes.c_char]):
+    """Serves all sizes, since ctypes is slow to make a type, and only the collector frees one."""
+
+    __slots__ = ("owner",)
+    _type_, _length_ = ctypes.c_char, sys.maxsize
+    owner: Any
+
+
+_memory_at: Any = _Memory.from_address
+
+
+def bytes_at(address: int, count: int) -> memoryview:
+    """Show memory without keeping it alive."""
+    return ndarray(count, "u1", _memory_at(address)).data
 
 
 class Layout:
@@ -27,7 +41,7 @@ class Layout:
     """
 
     def __init__(self, shape: Sequence[int], dtype: Any, is_last: bool) -> None:
-        self._shape, self._dtype = tuple(shape), dtype
+        self._shape = tuple(shape)
         axes = [*range(len(shape))]
         order = [0, *axes[2:], *axes[1:2]] if is_last else axes
         self.spec = TensorSpec(tuple(shape[axis] for axis in order), DTYPES[dtype])
@@ -36,14 +50,14 @@ class Layout:
         self._strides = [math.prod(self._array_shape[order.index(axis) + 1 :]) for axis in axes]
         self._array_dtype = self.spec.dtype
         self._itemsize = itemsize
+        self.empty = partial(
+            torch.empty_strided, self._shape, self._strides, dtype=dtype, device=torch.device("cpu")
+        )
 
     @classmethod
     def of_array(cls, shape: Sequence[Any], dtype: Any, is_last: bool) -> Self:
         """Return the layout whose arrays have this shape."""
         return cls((shape[0], shape[-1], *shape[1:-1]) if is_last else shape, dtype, is_last)
-
-    def empty(self) -> Any:
-        return torch.empty_strided(self._shape, self._strides, dtype=self._dtype, device=_CPU)
 
     def fits(self, tensor: Any) -> bool:
         axes = zip(self._shape, tensor.stride(), self._strides, strict=True)
@@ -60,6 +74,6 @@ class Layout:
         if (address := tensor.data_ptr()) % self._itemsize:
             return self.view_of_copy(tensor)
         # `Tensor.numpy` refuses bfloat16, and bars the tensor from ever being resized.
-        memory = _Memory.from_address(address)
+        memory = _memory_at(address)
         memory.owner = tensor
         return ndarray(self._array_shape, self._array_dtype, memory)

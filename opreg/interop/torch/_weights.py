@@ -7,12 +7,14 @@ weight, byte for byte, with the copy that was packed. That is quicker than packi
 import math
 import weakref
 from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from opreg.extend import Array, Plan, PlanCache
+from opreg.interop.torch._tensors import bytes_at
 
 MAX_BYTES = 512 * 2**20
 _FIRST_PAUSE, _LONGEST_PAUSE = 8, 1024  # in calls
@@ -81,6 +83,20 @@ class Packer:
         described = (problem.operator, problem.inputs["weight"], problem.params, plan.packing)
         self._format = _formats.get((described, plan.inner_settings)) or object()
         _formats.put((described, plan.inner_settings), self._format, 0)
+        # By address: what was packed from there, and the bytes that lie there now.
+        self._seen: dict[int, tuple[weakref.ref[_Kept], Any]] = {}
+
+    def unchanged(self, tensor: Any) -> Any:
+        """Return the packed form of a weight that lies and is as it was, or else None."""
+        if seen := self._seen.get(tensor.data_ptr()):
+            kept = seen[0]()
+            if kept is not None and kept.copy == seen[1]:
+                return kept.packed
+        return None
+
+    def _remember(self, address: int, kept: _Kept, nbytes: int) -> None:
+        seen = self._seen
+        seen[address] = weakref.ref(kept, partial(seen.pop, address)), bytes_at(address, nbytes)
 
     def packed(self, tensor: Any, array: Array) -> Any:
         """Return the packed form of `array`, which shows `tensor`, or None if none is kept."""
@@ -93,6 +109,8 @@ class Packer:
             kept.pause -= 1
         elif kept.copy == _bytes_of(array):
             kept.was_reused = True
+            if array.ctypes.data == tensor.data_ptr():
+                self._remember(tensor.data_ptr(), kept, array.nbytes)
             return kept.packed
         elif kept.was_reused:
             kept = _Kept()
