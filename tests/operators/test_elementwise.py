@@ -92,7 +92,7 @@ def test_half_precision_is_rounded_only_at_the_end(dtype, backend):
         ("v0 = add(x0, v0)", "reads 'v0' in v0"),
         ("v0 = add(x0, 1_0)", "reads '1_0'"),
         ("v0 = add(x0, x8)", "reads 'x8'"),
-        ("v0 = add(x0, x1)", "the input x1 is missing"),
+        ("v0 = add(x0, x1)", "call for x1, but none was passed"),
         (spell([("abs", ["x0"])] * 129), "may have 128 steps"),
     ],
     ids=lambda value: str(value)[:24],
@@ -111,8 +111,13 @@ def test_wrong_inputs_are_refused():
         run("v0 = abs(x0)", np.ones(2, "uint64"))
     with pytest.raises(opreg.DTypeError, match="int8 is computed from float32"):
         run("v0 = abs(x0)", np.ones(2), to="int8")
-    with pytest.raises(opreg.ParamError, match="the input x1 is missing"):
+    with pytest.raises(opreg.ParamError, match="call for x1, but none was passed"):
         run("v0 = add(x0, x2)", np.ones(2), None, np.ones(2))
+
+
+@pytest.mark.parametrize(("name", "expected"), [("x0", 3), ("x1", -3)])
+def test_any_input_may_be_bound(name, expected):
+    assert opreg.bind("Elementwise", program="v0 = sub(x0, x1)", **{name: 5.0})(2.0) == expected
 
 
 def test_unknown_sizes_broadcast_and_the_problem_pickles():

@@ -75,7 +75,8 @@ def write_back(inputs: Inputs, params: Params, shapes: Shapes, output: Sizes | N
     """Write the inferred shapes back, fill in unknown dtypes, and return the output."""
     dtype = output_dtype(inputs)
     if "activation" in params:
-        settle_activation(params["activation"], params, dtype)
+        # Without the data, as in `bind`, integer weights may yet give floats.
+        settle_activation(params["activation"], params, dtype if "data" in inputs else None)
     if params.get("no_bias") is False:
         filters = params["num_filter" if "num_filter" in params else "num_hidden"]
         shapes = shapes | {"bias": (filters,)}

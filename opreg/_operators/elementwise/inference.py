@@ -53,7 +53,7 @@ def _output_dtype(inputs: Inputs, program: Program, to: str | None) -> str | Non
     given = {dtype_name(spec.dtype) for spec in inputs.values() if spec.dtype is not None}
     if "int64" in given:
         return _integer_dtype(inputs, given, program, to)
-    if "x0" in inputs and all(spec.dtype is not None for spec in inputs.values()):
+    if all(spec.dtype is not None for spec in inputs.values()):
         _check_calls(program, ON_FLOATS, "floats")
         if to == "int32":
             raise DTypeError(f"a result of int32 is computed from int64; got {_listed(inputs)}")
@@ -69,11 +69,9 @@ def infer_elementwise(inputs: Inputs, params: Params) -> TensorSpec:
     if params["program"] is None:
         raise ParamError("needs a program, such as 'v0 = add(x0, x1)'")
     program = params["program"] = parse(params["program"])
+    for name in INPUTS[: INPUTS.index(max({"x0", *inputs, *program.inputs})) + 1]:
+        inputs.setdefault(name, TensorSpec(None))  # a call must have it, but `bind` need not
     dtype = _output_dtype(inputs, program, params["to"])
-    if "x0" not in inputs:  # as when the others are being bound
-        return TensorSpec(None, dtype)
-    if missing := program.inputs.union(INPUTS[: len(inputs)]) - inputs.keys():
-        raise ParamError(f"the input {min(missing)} is missing")
     if None in (shapes := [spec.shape for spec in inputs.values()]):
         return TensorSpec(None, dtype)
     if (shape := broadcast(*shapes)) is None:

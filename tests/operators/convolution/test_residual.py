@@ -41,6 +41,11 @@ def test_integers_take_only_the_clipping_activations():
         opreg.nd.Convolution([[[1]]], [[[1]]], activation="gelu")
 
 
+def test_a_bound_integer_weight_takes_any_activation_on_float_data():
+    layer = opreg.bind("Convolution", weight=[[[2]]], activation="tanh")
+    np.testing.assert_allclose(layer([[[0.5]]]), [[[np.tanh(1)]]])
+
+
 def test_a_slope_that_nothing_reads_changes_no_problem():
     shapes = ((1, 1, 1), (1, 1, 1))
     plain = opreg.infer("Convolution", *shapes, activation="relu")
