@@ -25,6 +25,7 @@ from opreg_numba._jit.ir import (
     Words,
     branches,
     call,
+    either,
     loop,
     minimum,
     only_if,
@@ -40,7 +41,7 @@ from opreg_numba._products.matrix import Matrix, covering, received
 from opreg_numba._runtime import marks
 from opreg_numba._runtime.job import Job, JobOp
 from opreg_numba._runtime.tables import steps
-from opreg_numba._target.amx import SIDE, TERMS, WIDTH
+from opreg_numba._target.amx import SIDE, TERMS, WIDTH, pitch_of
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import ceil_div
 from opreg_numba._target.types import FLOAT32, INT32, Vectors
@@ -71,11 +72,6 @@ def splitter_of(vectors: Vectors, cpu: Cpu, depth: int) -> Splitter:
     tile = multiply_matrices.compile(MatrixVariant(vectors.wide, tried_unit(cpu), 2, 2))
     tables = steps(MOST_ROWS, 1), steps(ceil_div(depth, TERMS), 2)
     return Splitter(_split.compile(vectors), _multiply.compile(vectors.wide), tile, *tables)
-
-
-def pitch_of(depth: Any) -> Any:
-    """Return the words from one row of a split left factor to the next: an odd number of lines."""
-    return (depth + (TERMS - 1)) // TERMS * TERMS + SIDE
 
 
 class Range:
@@ -140,9 +136,18 @@ class _Target(NamedTuple):
 
 @Routine.light
 def _split(
-    vectors: Vectors, given: Matrix, rows: Int, depth: Int, record: _Target, words: Int
+    vectors: Vectors,
+    given: Matrix,
+    rows: Int,
+    depth: Int,
+    record: _Target,
+    words: Int,
+    table: Words,
 ) -> Int:
-    """Split a matrix of (row, term), and widen a `Range` by it. Return 1 if some row is coarse."""
+    """Split a matrix of (row, term), and widen a `Range` by it. Return 1 if some row is coarse.
+
+    If its terms do not lie side by side, a table may say where each is.
+    """
     source, count = received(given, vectors.types.source), (depth + (TERMS - 1)) // TERMS
     target = _Target(*(getattr(record, name) for name in _Target._fields))
     found = Range(Pointer.at(words, INT32))
@@ -183,11 +188,15 @@ def _split(
         fill(seen, minimum(rows, MOST_COARSE), zero)
         for line in loop(count * SIDE):
             terms = [line // SIDE * TERMS + line % SIDE + at for at in (0, SIDE)]
+            starts = [Variable(term * source.column) for term in terms]
+            with only_if(table.address > 0):
+                for known, term in zip(starts, terms, strict=True):
+                    known.value = table[minimum(term, depth - 1)]
             offset = line // SIDE * target.step + line % SIDE * target.line
             for row in loop(0, rows, SIDE):
                 pair = (
-                    load_some(source.at(0, t) + row, select(t < depth, rows - row, 0))
-                    for t in terms
+                    load_some(source.start + known.value + row, select(term < depth, rows - row, 0))
+                    for known, term in zip(starts, terms, strict=True)
                 )
                 place = seen + row % MOST_COARSE
                 place.store(place.load(SIDE) | split(target.at(row) + offset, *pair))
@@ -207,12 +216,13 @@ def _split(
 
 
 def split_rows(
-    code: Splitter, a: Matrix, rows: Int, depth: Int, room: Pointer, found: Range
+    code: Splitter, a: Matrix, rows: Int, depth: Int, room: Pointer, found: Range, table: Any = 0
 ) -> tuple[Matrix, Int]:
     """Emit the split of a left factor. Return its lines, and whether some row is coarse."""
     pitch = pitch_of(depth)
     target = Words.on_stack(_Target(room, pitch, SIDE, TERMS, SIDE * pitch, WIDTH * pitch, 1))
-    return Matrix(room, pitch), call(code.split, a.passed(), rows, depth, target, found.words)
+    is_coarse = call(code.split, a.passed(), rows, depth, target, found.words, table)
+    return Matrix(room, pitch), is_coarse
 
 
 @Routine.plain
@@ -283,7 +293,8 @@ class SplitFactor:
         target = Words.on_stack(
             _Target(room, SIDE, 2 * _REGISTER, step, _REGISTER, self._steps * step, 0)
         )
-        self.is_coarse = call(code.split, b.turned().passed(), columns, depth, target, found.words)
+        given = b.turned().passed()
+        self.is_coarse = call(code.split, given, columns, depth, target, found.words, 0)
 
     def multiply(
         self, c: Matrix, a: Matrix, rows: Int, depth: Int, columns: Int, adds: Index
@@ -303,6 +314,16 @@ def is_spoilt(results: Matrix, rows: Int, columns: Int, least: Vector) -> Int:
         is_sound = (peak.value >= least).any() & ~(~(peak.value < math.inf)).any()
         found.value = select(is_sound, found.value, 1)
     return found.value
+
+
+def is_out_of_range(found: Range, results: Matrix, rows: Int, columns: Int) -> Int:
+    """Return 1 if a product of values in this range needs plain sums."""
+    doubt = Variable(Int.of(0))
+    with only_if(found.has_huge | found.has_tiny):
+        least = (found.peak() + 1) * LEAST_RESULT
+        least = either(found.has_tiny, least, least.like(0))
+        doubt.value = select(found.is_finite, is_spoilt(results, rows, columns, least), 1)
+    return doubt.value
 
 
 class _Plain:

@@ -20,13 +20,12 @@ from opreg_numba._products.split import (
     SplitProductOp,
     Splitter,
     is_spoilt,
-    pitch_of,
     split_rows,
     splitter_of,
 )
 from opreg_numba._runtime import marks
 from opreg_numba._runtime.job import JobOp
-from opreg_numba._target.amx import SIDE, TERMS, WIDTH
+from opreg_numba._target.amx import SIDE, TERMS, WIDTH, pitch_of
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import round_up
 from opreg_numba._target.types import Vectors

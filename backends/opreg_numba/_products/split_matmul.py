@@ -6,7 +6,6 @@ from opreg_numba._jit.ir import (
     Int,
     Pointer,
     Variable,
-    either,
     loop,
     maximum,
     minimum,
@@ -18,21 +17,19 @@ from opreg_numba._jit.routine import Routine
 from opreg_numba._products import matmul
 from opreg_numba._products.matmul import Arrays, Sizes
 from opreg_numba._products.split import (
-    LEAST_RESULT,
     MOST_COARSE,
     MOST_ROWS,
     Range,
     SplitFactor,
     SplitProductOp,
     Splitter,
-    is_spoilt,
-    pitch_of,
+    is_out_of_range,
     split_rows,
     splitter_of,
 )
 from opreg_numba._runtime import marks
 from opreg_numba._runtime.job import JobOp, ScratchLayout
-from opreg_numba._target.amx import SIDE, TERMS, WIDTH
+from opreg_numba._target.amx import SIDE, TERMS, WIDTH, pitch_of
 from opreg_numba._target.cpu import Cpu
 from opreg_numba._target.sizes import round_up
 from opreg_numba._target.types import FLOAT32, Vectors
@@ -64,10 +61,8 @@ def _split_matmul(_: Vectors, job: Sizes, arrays: Arrays, memory: Pointer, index
                             code, box.a.part(row, term), rows, count, room, found
                         )
                         b.multiply(box.c.part(row, column), a, rows, count, width, term)
-    with only_if(doubt.value.equals(0) & (found.has_huge | found.has_tiny)):
-        least = (found.peak() + 1) * LEAST_RESULT
-        least = either(found.has_tiny, least, least.like(0))
-        doubt.value = select(found.is_finite, is_spoilt(box.c, box.rows, columns, least), 1)
+    with only_if(doubt.value.equals(0)):
+        doubt.value = is_out_of_range(found, box.c, box.rows, columns)
     return marks.mark_if(doubt.value, arrays.marks, index // job.pieces)
 
 

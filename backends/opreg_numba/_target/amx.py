@@ -10,6 +10,7 @@ import logging
 import os
 import sys
 from enum import Enum
+from typing import Any
 
 from opreg_numba._target.features import is_allowed
 
@@ -27,6 +28,11 @@ class Unit(Enum):
 
     AMX = "AMX"
     TWIN = "its twin"
+
+
+def pitch_of(depth: Any) -> Any:
+    """Return the words from one row of a split left factor to the next: an odd number of lines."""
+    return (depth + (TERMS - 1)) // TERMS * TERMS + SIDE
 
 
 def _arch_prctl(request: int, argument: int) -> str | None:

@@ -41,14 +41,17 @@ def _pace(work: Correlation) -> lines.Pace:
     return lines.Pace(work.costs.matrix_step * parts_of(work) / 2, work.costs.matrix_block)
 
 
-def why_unsupported(work: Correlation) -> str | None:
+def why_unsplit(work: Correlation, outputs: int) -> str | None:
     if work.vectors.itemsize != 4:
         return work.vectors.element.name
     if not work.channels:
         return "no channels"
-    if math.prod(work.outputs) * work.groups * work.filters < _MIN_OUTPUTS:
-        return f"fewer than {_MIN_OUTPUTS} outputs"
-    return lines.why_too_many(work)
+    return f"fewer than {_MIN_OUTPUTS} outputs" if outputs < _MIN_OUTPUTS else None
+
+
+def why_unsupported(work: Correlation) -> str | None:
+    outputs = math.prod(work.outputs) * work.groups * work.filters
+    return why_unsplit(work, outputs) or lines.why_too_many(work)
 
 
 def _packing(work: Correlation, lining: Lining) -> float:

@@ -1,15 +1,16 @@
-"""The weight's gradient, by the direct sum or by Winograd's method.
+"""The weight's gradient, by the direct sum, by Winograd's method or on AMX.
 
-It runs the same gather tile as a convolution does, but sums over the pixels, not over the taps.
+It runs the same tiles as a convolution does, but sums over the pixels, not over the taps.
 """
 
 from functools import partial
 
-from opreg_numba._conv import direct, winograd
+from opreg_numba._conv import direct, split, winograd
 from opreg_numba._conv.common.algorithm import Algorithm
 from opreg_numba._conv.direct.plan import least_summing
 from opreg_numba._conv.weight_gradient import plan
 from opreg_numba._conv.winograd import axes
+from opreg_numba._products.gains import MARGIN
 
 _OPERATOR, _OP = "ConvolutionBackwardWeight", f"{__name__}.op:WeightGradientOp"
 
@@ -35,4 +36,17 @@ ALGORITHMS = (
     _plain(direct.DIRECT, _OPERATOR, "AdderBackwardWeight"),
     _plain(direct.DEPTHWISE, _OPERATOR),
     *map(_winograd, winograd.TILES),
+    Algorithm(
+        name="split",
+        operators=(_OPERATOR,),
+        need="sums in float32",
+        why_unsupported=plan.why_not_split,
+        candidates=plan.split_candidates,
+        least_cycles=plan.least_split_cycles,
+        op=_OP,
+        is_transform=True,
+        may_recompute=True,
+        handicap=(MARGIN, 5000),
+        unit=split.AMX,
+    ),
 )

@@ -1,4 +1,4 @@
-"""The weight's gradient, direct or by Winograd: sum over boxes in panels, then unpack them."""
+"""The weight's gradient, by any method: sum over boxes in panels, then unpack them."""
 
 import math
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from opreg_numba._conv.common.tables import box_offsets, depth_block, terms_of
 from opreg_numba._conv.weight_gradient.inspection import inspection_of
 from opreg_numba._conv.weight_gradient.judging import Judge, is_doubtful, judge_of
 from opreg_numba._conv.weight_gradient.plan import GradientPlan, plan_direct_gradient
+from opreg_numba._conv.weight_gradient.splitting import SplitBox, Splitting, splitting_of
 from opreg_numba._conv.winograd import spectra
 from opreg_numba._conv.winograd.matrices import transposed
 from opreg_numba._conv.winograd.places import Place
@@ -46,6 +47,8 @@ from opreg_numba._micro.buffers import off_the_same_sets
 from opreg_numba._micro.gather_tile import Product, Products, TileVariant, compute, multiply
 from opreg_numba._micro.lookahead import SOURCE, TARGET, Lookahead, Walks
 from opreg_numba._micro.staging import Region, region_of
+from opreg_numba._products.matrix import Matrix
+from opreg_numba._products.split import Range, is_out_of_range
 from opreg_numba._runtime.job import Job, JobOp, ScratchLayout
 from opreg_numba._runtime.tables import steps
 from opreg_numba._runtime.tasks import Digit, Share, digits_of, share_of
@@ -53,11 +56,12 @@ from opreg_numba._target.types import Vectors
 
 
 class _Stages(NamedTuple):
-    """What differs between the direct kernel, which has no transforms, and Winograd's.
+    """What differs between the direct kernel, which has no transforms, and the others.
 
     Attributes:
         forward, to_spectrum, back: The transforms of the source, of the gradient and of the sums.
-        a, b, taps: Where in scratch the two spectra lie, and the taps before they are unpacked.
+        a, b, taps: Where in scratch the two spectra or split factors lie, and the taps before
+            they are unpacked.
         pack, compared: For Adder, what stages a panel of its weight, and where.
         block: The channels that are unpacked at a time.
     """
@@ -77,6 +81,7 @@ class _Stages(NamedTuple):
     a: Size = 0
     b: Size = 0
     judge: Judge = NO_RECORDS
+    splitting: Splitting = NO_RECORDS
 
 
 class _Job(NamedTuple):
@@ -120,12 +125,18 @@ class _Operands(NamedTuple):
     weight: Source
 
 
+class _Variant(NamedTuple):
+    vectors: Vectors
+    is_split: bool
+
+
 @Routine
 def _gradient_task(
-    vectors: Vectors, job: _Job, arrays: _Operands, memory: Pointer, task: Int
+    variant: _Variant, job: _Job, arrays: _Operands, memory: Pointer, task: Int
 ) -> Int:
     """Return 1 if a transform's result is in doubt."""
     bank, stages, flags = job.bank, job.stages, Variable(Int.of(0))
+    vectors, found = variant.vectors, Range() if variant.is_split else None
     part = arrays.first_part[0] + task // job.chunks
     first_box, stop_box = part * job.boxes // job.parts, (part + 1) * job.boxes // job.parts
     result = arrays.result + task // job.chunks * job.weight_size
@@ -139,7 +150,8 @@ def _gradient_task(
         for forward in each(stages.forward, stages.forward_count):
             apply(forward, staged, memory + stages.a, share.rows, channels)
         a = either(stages.a > 0, memory + stages.a, staged)
-        sums, walks = Variable(Int.of(job.sums)), Walks(job.ahead)
+        split = found and SplitBox(stages.splitting, staged, share.rows, a, found)
+        slot, walks = Variable(Int.of(job.sums)), Walks(job.ahead)
         following = share_of(job.digits, (box + 1) * job.chunks + task % job.chunks).box
         walks.start(SOURCE, job.source, following, tensor, channels)
         for group, panel, index in filters.each_panel(bank, share):
@@ -148,20 +160,28 @@ def _gradient_task(
                 filters.move_weights(stages.pack, weight, memory + stages.compared, panel.filters)
             gradient = arrays.gradient + panel.first_filter * job.target.channel_stride
             walks.start(TARGET, job.target, following, gradient, panel.filters)
-            compute(
-                stages.products,
-                a + ((group - share.groups[0]) * bank.staged_group + index * bank.staged_panel),
-                _stage_gradient(vectors, job, share, panel, arrays.gradient, memory),
-                memory + sums.value,
-                stages.rows,
-                depth=share.rows,
-                addend=(memory + sums.value).unless(box.equals(first_box)),
-                compared=memory + stages.compared,
-                walks=walks.address,
-            )
+            b = _stage_gradient(vectors, job, share, panel, arrays.gradient, memory)
+            sums = memory + slot.value
+            if split:
+                split.multiply(sums, memory + job.gradient, panel.filters, b, box - first_box)
+            else:
+                compute(
+                    stages.products,
+                    a + ((group - share.groups[0]) * bank.staged_group + index * bank.staged_panel),
+                    b,
+                    sums,
+                    stages.rows,
+                    depth=share.rows,
+                    addend=sums.unless(box.equals(first_box)),
+                    compared=memory + stages.compared,
+                    walks=walks.address,
+                )
             with only_if(box.equals(stop_box - 1)):
-                flags.value |= _unpack(vectors, job, panel, memory + sums.value, result, memory)
-            sums.value += job.slot
+                if found:
+                    results = Matrix(sums, bank.width)
+                    flags.value |= is_out_of_range(found, results, stages.rows, panel.filters)
+                flags.value |= _unpack(vectors, job, panel, sums, result, memory)
+            slot.value += job.slot
     return flags.value
 
 
@@ -215,6 +235,19 @@ def _direct_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
     return stages._replace(pack=pack, compared=layout.reserve(plan.panel_size))
 
 
+def _split_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
+    terms = terms_of(plan.work, plan.panels.depth, plan.source)
+    return _Stages(
+        products=NO_RECORDS,
+        rows=len(terms.columns),
+        unpack=filters.weight_region(plan.work, plan.panels, terms.dimensions, False),
+        block=len(terms.columns),
+        a=layout.reserve(plan.spectra.source_size),
+        b=layout.reserve(plan.spectra.sums_size),
+        splitting=splitting_of(plan),
+    )
+
+
 def _winograd_stages(plan: GradientPlan, layout: ScratchLayout) -> _Stages:
     """The forward pass, transposed: sums are [source phase][product][channel][filter]."""
     work, width, where = plan.work, plan.panels.width, plan.spectra
@@ -260,7 +293,8 @@ class WeightGradientOp(JobOp):
         work, panels, split, vectors = plan.work, plan.panels, plan.split, plan.work.vectors
         self._problem, self._plan, layout = problem, plan, ScratchLayout(vectors.itemsize)
         slot = plan.panel_size if split.boxes > 1 else 0
-        stages = (_winograd_stages if plan.tiles else _direct_stages)(plan, layout)
+        stages_of = _split_stages if plan.is_split else _direct_stages
+        stages = (_winograd_stages if plan.tiles else stages_of)(plan, layout)
         record = _Job(
             digits=digits_of(split, False, [tiled.tiles for tiled in plan.tiles] or [1] * 4),
             bank=filters.bank_of(work, panels, plan.source.channel_pitch),
@@ -276,13 +310,13 @@ class WeightGradientOp(JobOp):
             gradient=layout.reserve(plan.target.size),
             gradient_size=plan.target.size - vectors.lanes,
             sums=layout.reserve(max(plan.panel_size, slot * math.prod(split.sizes[4:]))),
-            ahead=lookahead_for(plan, stages.products),
+            ahead=Lookahead(0, 0, 0, 0) if plan.is_split else lookahead_for(plan, stages.products),
         )
-        task, tasks = _gradient_task.compile(vectors), record.chunks * plan.slabs
-        cycles = plan.cycles / plan.rounds
+        task = _gradient_task.compile(_Variant(vectors, plan.is_split))
+        tasks, cycles = record.chunks * plan.slabs, plan.cycles / plan.rounds
         self.adopt(Job(task, record, tasks, plan.threads, layout, cycles))
         self.workspace = plan.scratch_bytes
-        self._inspection = inspection_of(work) if plan.tiles else None
+        self._inspection = inspection_of(work) if plan.tiles or plan.is_split else None
         self.nbytes += self._inspection.nbytes if self._inspection else 0
 
     @cached_property

@@ -6,10 +6,10 @@ output's gradient) are both read, and its weight is the result.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from opreg_numba._conv.common import estimate
+from opreg_numba._conv.common import estimate, lines
 from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._conv.common.panels import (
     Panels,
@@ -21,6 +21,7 @@ from opreg_numba._conv.common.panels import (
 )
 from opreg_numba._conv.common.plans import cheapest
 from opreg_numba._conv.direct.plan import source_buffer
+from opreg_numba._conv.split.plan import why_unsplit
 from opreg_numba._conv.winograd import plan as winograd
 from opreg_numba._conv.winograd.axes import TiledAxis, Tiles, last_read, tiles_of
 from opreg_numba._conv.winograd.plan import Spectra, TiledPlan
@@ -32,8 +33,10 @@ from opreg_numba._micro.buffers import (
     off_the_same_sets,
     planar,
 )
+from opreg_numba._products import gains
 from opreg_numba._runtime.boxes import Split, balanced, run_boxes
-from opreg_numba._target.sizes import ceil_div
+from opreg_numba._target.amx import SIDE, TERMS, WIDTH, pitch_of
+from opreg_numba._target.sizes import ceil_div, round_up
 
 _BOX_PIXELS = (1, 32, 128, 256, 512)
 _BOX_TILES = (1, 16, 36, 64, 128)
@@ -50,11 +53,13 @@ class GradientPlan(TiledPlan):
         slabs: The runs of boxes that are summed side by side, each into its own partial result.
         rounds: How many times that is done, to cover all the boxes.
         panel_size: The elements of one panel's sums.
+        is_split: Whether the sums are made on AMX. The `spectra` are then the two split factors.
     """
 
     slabs: int
     rounds: int
     panel_size: int
+    is_split: bool = False
 
 
 class _Box(NamedTuple):
@@ -102,6 +107,32 @@ def _direct_boxes(work: Correlation, panels: Panels) -> Iterator[_Box]:
             source = _direct_source(work, panels, box, groups)
             staging = estimate.copy(source, work, panels.repeat)
             yield _Box(boxes, groups, source, target, _NO_SPECTRA, staging, per_panel)
+
+
+def _split_source(work: Correlation, panels: Panels, box: tuple[int, ...]) -> Buffer:
+    """Lay a box out so that either its pixels or its channels lie side by side."""
+    source = _direct_source(work, panels, box, 1)
+    is_run = all(
+        box[axis] == 1 or window.scale * source.pitches[axis] == math.prod(box[axis + 1 :])
+        for axis, window in enumerate(source.windows)
+    )
+    return source if is_run else source_buffer(work, panels, box, 1, may_be_planar=False)
+
+
+def _split_boxes(work: Correlation, panels: Panels) -> Iterator[_Box]:
+    costs, taps, channels = work.costs, work.taps, work.channels
+    for box in run_boxes(work.outputs, _BOX_PIXELS, work.threads):
+        boxes, most = Split(work.outputs, box), math.prod(box)
+        pixels = ceil_div(math.prod(boxes.extents), boxes.boxes)
+        source = _split_source(work, panels, box)
+        target = _gradient_buffer(work, panels, [Span(1, 0, size) for size in box])
+        left, right = taps * round_up(channels, SIDE), round_up(most, TERMS) * WIDTH
+        factors = _NO_SPECTRA._replace(source_size=left * pitch_of(most), sums_size=right)
+        per_task = estimate.copy(source, work) + gains.splitting_cycles(left, pixels, costs)
+        summing = taps * gains.product_cycles(channels, pixels, WIDTH, costs)[1]
+        per_panel = lines.streamed(work, summing, 4 * factors.source_size, 4 * right, 0)
+        per_panel += estimate.copy(target, work) + gains.splitting_cycles(WIDTH, pixels, costs)
+        yield _Box(boxes, 1, source, target, factors, per_task, per_panel)
 
 
 def _target_transform(work: Correlation, panels: Panels, tiles: Tiles) -> float:
@@ -180,6 +211,26 @@ def direct_candidates(work: Correlation, is_depthwise: bool = False) -> Iterator
 
 def plan_direct_gradient(work: Correlation) -> GradientPlan:
     return cheapest(direct_candidates(work), work.workspace)
+
+
+def why_not_split(work: Correlation) -> str | None:
+    return why_unsplit(work, work.groups * work.filters * work.channels * work.taps)
+
+
+def split_candidates(work: Correlation) -> Iterator[GradientPlan]:
+    panels = lines.panels_of(work)
+    size, storing = work.channels * work.taps * WIDTH, packing_cycles(work, panels, False)
+    for box in _split_boxes(work, panels):
+        for plan in _shared_out(work, panels, box, size, storing, _NO_TILES):
+            yield replace(plan, is_split=True)
+
+
+def least_split_cycles(work: Correlation) -> float:
+    pixels, costs = math.prod(work.outputs), work.costs
+    summing = gains.product_cycles(work.channels, pixels, work.filters, costs)[1]
+    return (
+        work.groups * work.taps * (summing + gains.splitting_cycles(work.channels, pixels, costs))
+    )
 
 
 def winograd_candidates(work: Correlation, outputs: int) -> Iterator[GradientPlan]:

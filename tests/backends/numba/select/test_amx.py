@@ -65,6 +65,17 @@ def test_the_choice_for_two_fresh_factors(plug, system, operator, shapes, is_cho
 
 
 @pytest.mark.parametrize(
+    ("channels", "kernel", "is_chosen"), [(256, 1, True), (16, 1, False), (64, 3, False)]
+)
+def test_the_choice_for_a_weights_gradient(plug, system, channels, kernel, is_chosen):
+    system(None)
+    plug(*kernels_for(AMX, "row"))
+    shapes, params = [(8, channels, 28, 28)] * 2, {"kernel": kernel, "pad": kernel // 2}
+    chosen = opreg.explain("ConvolutionBackwardWeight", *shapes, **params, backend="row").chosen
+    assert ("split" in chosen) == is_chosen
+
+
+@pytest.mark.parametrize(
     ("cpu", "error", "flags", "reason"),
     [
         (CPUS[0], None, None, "a CPU without it"),
