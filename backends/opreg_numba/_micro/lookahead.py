@@ -26,12 +26,12 @@ from opreg_numba._jit.records import Code, Size
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
 from opreg_numba._micro.staging import Region
-from opreg_numba._target.sizes import CACHE_LINE, STREAMS
+from opreg_numba._target.sizes import CACHE_LINE
 from opreg_numba._target.types import Vectors
 
 _CHUNK_BYTES = 4 * CACHE_LINE
 _MOST_CHUNKS = 8  # in one step. More would fill the queue of misses, and hold up the next tile.
-_RUN_STREAMS = STREAMS, 2  # the parts of a run that are fetched side by side: source and target
+_RUN_STREAMS = 8, 2  # the parts of a run that are fetched side by side: source and target
 _LEVELS = 5  # the chunks of a run, and then the four other axes of a box
 
 
