@@ -77,7 +77,7 @@ def outgrown(nbytes: float, scratch: int, work: Correlation) -> float:
     return nbytes * _far_share(2 * scratch, work) / work.costs.memory_bytes_per_cycle
 
 
-def _transfer(nbytes: float, footprint: int, work: Correlation) -> float:
+def transfer(nbytes: float, footprint: int, work: Correlation) -> float:
     """Estimate fetching a part of an array. The larger the array, the less of it is in cache."""
     if footprint <= work.cpu.l2 // 2:
         return 0.0
@@ -87,13 +87,13 @@ def _transfer(nbytes: float, footprint: int, work: Correlation) -> float:
 
 def streamed(compute: float, nbytes: float, footprint: int, work: Correlation) -> float:
     """Estimate `compute` cycles of arithmetic that read `nbytes` of an array of `footprint`."""
-    wait = _transfer(nbytes, footprint, work)
+    wait = transfer(nbytes, footprint, work)
     return max(compute, wait) + work.costs.unhidden * min(compute, wait)
 
 
 def written(nbytes: float, footprint: int, work: Correlation) -> float:
     """Estimate the wait for writing `nbytes` of an array of `footprint` bytes."""
-    return work.costs.write * _transfer(nbytes, footprint, work)
+    return work.costs.write * transfer(nbytes, footprint, work)
 
 
 def spilled(nbytes: int, cache: int) -> float:

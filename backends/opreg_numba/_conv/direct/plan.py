@@ -121,6 +121,7 @@ def candidates(
     chunks, is_dense = group_chunks(panels), phases == 1 and not (is_depthwise or only_box)
     is_streamed = is_dense and is_heavy(work) and math.prod(extents) <= MAX_STREAMED_ROWS
     height = (panels.tile[0] if math.prod(extents) > 1 else 1) * is_streamed
+    source_bytes = math.prod(work.source.sizes) * work.source.channels * itemsize
     for box in [only_box] if only_box else run_boxes(extents, BOX_PIXELS, work.threads):
         target, boxes = target_buffer(work, panels, box), Split(extents, box).boxes
         # Packing ahead takes a job of its own, which a small weight does not repay.
@@ -139,6 +140,8 @@ def candidates(
             tasks = split.tasks
             cycles = tasks * (costs.task + estimate.copy(source, work, panels.repeat))
             cycles += panels.total * (boxes * per_panel + packing)
+            if is_depthwise and not source.size:  # with so few terms, it waits for the source
+                cycles += estimate.transfer(source_bytes, source_bytes, work)
             cycles += 0 if work.is_bound else min(repacking, ahead)
             scratch = (source.size + target.size * (1 + work.term.is_signed) + spare) * itemsize
             schedule = estimate.on_threads(cycles, tasks, work, scratch)
