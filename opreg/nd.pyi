@@ -161,6 +161,7 @@ def Convolution(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def GroupConvolution(
     data: _NumPys,
@@ -303,6 +304,7 @@ def GroupConvolution(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Deconvolution(
     data: _NumPys,
@@ -457,6 +459,7 @@ def Deconvolution(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def ConvolutionBackwardData(
     grad: _NumPys,
@@ -580,6 +583,7 @@ def ConvolutionBackwardData(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def ConvolutionBackwardWeight(
     grad: _NumPys,
@@ -697,6 +701,7 @@ def ConvolutionBackwardWeight(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Adder(
     data: _NumPys,
@@ -837,6 +842,7 @@ def Adder(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def QuantizedConvolution(
     data: _NumPys,
@@ -851,6 +857,8 @@ def QuantizedConvolution(
     residual: ArrayLike | None = None,
     residual_scale: ArrayLike | None = None,
     residual_zero_point: ArrayLike | None = None,
+    layer_scale: ArrayLike | None = None,
+    layer_zero_point: ArrayLike | None = None,
     *,
     kernel: _Ints = None,
     num_filter: _Int = None,
@@ -886,6 +894,9 @@ def QuantizedConvolution(
     which can move a result that lies at a tie by one step. A scale must be positive and finite.
     There is no gradient.
 
+    Many models round a layer's result to bytes before they add a residual. Given `layer_scale` and
+    `layer_zero_point`, the first term of `real` is rounded and clamped by them in the same way.
+
     Parameters
     ----------
     data : array_like
@@ -912,6 +923,10 @@ def QuantizedConvolution(
         One number. It comes with the residual.
     residual_zero_point : array_like, optional
         One value of the residual's dtype. It comes with it too.
+    layer_scale : array_like, optional
+        One number, to whose multiples the layer is rounded before the residual is added.
+    layer_zero_point : array_like, optional
+        One int8 or uint8 value. It comes with `layer_scale`.
     kernel : int or tuple of int, optional
         The kernel's spatial size. It is taken from the weight when absent, or where an axis
         is -1, and checked against the weight when given. At least -1.
@@ -983,6 +998,8 @@ def QuantizedConvolution(
     residual: Any | None = None,
     residual_scale: Any | None = None,
     residual_zero_point: Any | None = None,
+    layer_scale: Any | None = None,
+    layer_zero_point: Any | None = None,
     *,
     kernel: _Ints = None,
     num_filter: _Int = None,
@@ -1004,6 +1021,7 @@ def QuantizedConvolution(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def DynamicQuantizedConvolution(
     data: _NumPys,
@@ -1152,6 +1170,7 @@ def DynamicQuantizedConvolution(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def IntegerConvolution(
     data: _NumPys,
@@ -1262,6 +1281,7 @@ def IntegerConvolution(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def AdderBackwardData(
     grad: _NumPys,
@@ -1382,6 +1402,7 @@ def AdderBackwardData(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def AdderBackwardWeight(
     grad: _NumPys,
@@ -1502,6 +1523,7 @@ def AdderBackwardWeight(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def AdderDataTangent(
     tangent: _NumPys,
@@ -1622,6 +1644,7 @@ def AdderDataTangent(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def AdderWeightTangent(
     tangent: _NumPys,
@@ -1742,6 +1765,7 @@ def AdderWeightTangent(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Pooling(
     data: _NumPys,
@@ -1851,6 +1875,7 @@ def Pooling(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def PoolingBackward(
     grad: _NumPys,
@@ -1947,6 +1972,7 @@ def PoolingBackward(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def PoolingTangent(
     tangent: _NumPys,
@@ -2043,6 +2069,7 @@ def PoolingTangent(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def FullyConnected(
     data: _NumPys,
@@ -2129,6 +2156,7 @@ def FullyConnected(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def MatMul(
     a: _NumPys,
@@ -2188,6 +2216,7 @@ def MatMul(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Attention(
     query: _NumPys,
@@ -2268,6 +2297,7 @@ def Attention(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Recurrent(
     data: _NumPys,
@@ -2391,6 +2421,7 @@ def Recurrent(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Softmax(
     data: _NumPys,
@@ -2444,6 +2475,7 @@ def Softmax(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def LayerNorm(
     data: _NumPys,
@@ -2510,6 +2542,7 @@ def LayerNorm(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Normalize(
     data: _NumPys,
@@ -2577,6 +2610,7 @@ def Normalize(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Reduce(
     data: _NumPys,
@@ -2634,6 +2668,7 @@ def Reduce(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Activation(
     data: _NumPys,
@@ -2694,6 +2729,7 @@ def Activation(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Elementwise(
     x0: _NumPys,
@@ -2793,6 +2829,7 @@ def Elementwise(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Cast(
     data: _NumPys,
@@ -2840,6 +2877,7 @@ def Cast(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def SpecialFunction(
     data: _NumPys,
@@ -2887,6 +2925,7 @@ def SpecialFunction(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Assemble(
     x0: _NumPys,
@@ -2973,6 +3012,7 @@ def Assemble(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Resample(
     data: _NumPys,
@@ -3035,6 +3075,7 @@ def Resample(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Filter(
     data: _NumPys,
@@ -3152,6 +3193,7 @@ def Filter(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Polyphase(
     data: _NumPys,

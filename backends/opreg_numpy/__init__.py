@@ -26,7 +26,13 @@ _ANY_DYNAMIC = [
     *_ANY_ACTIVATION,
     when.residual(),
 ]
-_ANY_QUANTIZED = [*_ANY_DYNAMIC, when.residual_scale(), when.residual_zero_point()]
+_ANY_QUANTIZED = [
+    *_ANY_DYNAMIC,
+    when.residual_scale(),
+    when.residual_zero_point(),
+    when.layer_scale(),
+    when.layer_zero_point(),
+]
 _ANY_POOLING = [
     when.pool_type("max", "avg", "sum"),
     when.dilate(),

@@ -61,6 +61,9 @@ class Header(IntEnum):
     ORIGIN = 8  # what is taken off the data as it is staged, by a kernel that does so
     SPAN = 9  # in each byte, the steps from the lowest result to the highest
     LOWEST = 10  # in each byte, that lowest result
+    LAYER_FACTOR = 11  # zero, unless the layer's own result is rounded first, within these bounds
+    LAYER_LOW = 12
+    LAYER_HIGH = 13
 
 
 class Activation(NamedTuple):
@@ -208,6 +211,8 @@ def finish_integers(
         finish(_as_floats(vectors), values, target, places, activation, None, addend, masks)
         return
     with only_if(((floats + Header.IS_UNROUNDED).load(1) > 0).any()):
+        with only_if(((floats + Header.LAYER_FACTOR).load(1) > 0).any()):
+            _round_layer(values, floats)
         with only_if(addend.is_present()):
             zero = (floats + Header.RESIDUAL_ZERO).broadcast(lanes)
             factor = (floats + Header.RESIDUAL_FACTOR).broadcast(lanes)
@@ -225,6 +230,13 @@ def finish_integers(
     results = (_packed if integers.has_packs(vectors) else _cut)(raised, table)
     for result, place, mask in zip(results, places(target), cycle(masks), strict=False):
         place.store(result, mask)
+
+
+def _round_layer(values: list[Variable[Vector]], header: Pointer) -> None:
+    words = Header.LAYER_LOW, Header.LAYER_HIGH, Header.LAYER_FACTOR
+    low, high, factor = ((header + word).broadcast(values[0].value.lanes) for word in words)
+    for value in values:
+        value.value = (value.value.at_least(low).at_most(high) + ROUNDER - ROUNDER) * factor
 
 
 def _cut(rounded: list[Vector], table: Pointer) -> Iterator[Vector]:

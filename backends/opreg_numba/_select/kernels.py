@@ -81,7 +81,11 @@ _BEATS_FLOATS = when.that(
     "for IntegerConvolution, 8 filters in a group or long sums", quantized.beats_floats
 )
 _QUANTIZED_OPTIONS = {
-    "QuantizedConvolution": [*_EPILOGUE, when.residual_scale(), when.residual_zero_point()],
+    "QuantizedConvolution": [
+        *_EPILOGUE,
+        *(when.residual_scale(), when.residual_zero_point()),
+        *(when.layer_scale(), when.layer_zero_point()),
+    ],
     "DynamicQuantizedConvolution": _EPILOGUE,
     "IntegerConvolution": [],
 }

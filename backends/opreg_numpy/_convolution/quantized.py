@@ -55,13 +55,21 @@ class Requantize(_Layer):
         def scale(name: str) -> Array:
             return self._by_filter(given[f"{name}_scale"].astype(np.float64))
 
+        def to_steps(real: Array, name: str) -> int:
+            """Round in place to what a byte less its zero point can be, and return that point."""
+            point = given[f"{name}_zero_point"]
+            zero, limits = int(point.item()), np.iinfo(point.dtype)
+            real /= scale(name)
+            np.rint(real, out=real).clip(limits.min - zero, limits.max - zero, out=real)
+            return zero
+
         data, weight = centered("data"), centered("weight")
         sums = opreg.invoke("Convolution", data, weight, given.get("bias"), **self._window)
-        zero, limits = given["output_zero_point"].item(), np.iinfo(out.dtype)
         with np.errstate(all="ignore"):
             real = sums * (scale("data") * scale("weight"))
+            if "layer_scale" in given:
+                to_steps(real, "layer")
+                real *= scale("layer")
             residual = centered("residual") * scale("residual") if "residual" in given else None
             finish(real, self._problem.params, residual)
-            real /= scale("output")
-            np.rint(real, out=real).clip(limits.min - zero, limits.max - zero, out=real)
-            np.add(real, zero, out=out, casting="unsafe")
+            np.add(real, to_steps(real, "output"), out=out, casting="unsafe")

@@ -195,6 +195,8 @@ def quantized_convolution(
     residual: ArrayLike | None = None,
     residual_scale: ArrayLike | None = None,
     residual_zero_point: ArrayLike | None = None,
+    layer_scale: ArrayLike | None = None,
+    layer_zero_point: ArrayLike | None = None,
     *,
     activation: str | None = None,
     slope: float = 0.01,
@@ -206,11 +208,17 @@ def quantized_convolution(
     axis = -1 if params.get("layout") == "channels_last" else 1
     step = np.asarray(data_scale, float) * np.asarray(weight_scale, float)
     real = np.moveaxis(np.moveaxis(sums, axis, -1) * step, -1, axis)
+    if layer_scale is not None:
+        steps, zero = widened(_to_bytes(real, layer_scale, layer_zero_point), layer_zero_point)
+        real = (steps - zero) * np.asarray(layer_scale, float)
     if residual is not None:
         r, r_zero = widened(residual, residual_zero_point)
         real = real + (r - r_zero) * np.asarray(residual_scale, float)
-    zero = np.asarray(output_zero_point)
-    steps = np.rint(finished(real, [], activation, slope) / np.asarray(output_scale, float))
+    return _to_bytes(finished(real, [], activation, slope), output_scale, output_zero_point)
+
+
+def _to_bytes(real: _Array, scale: ArrayLike, zero_point: ArrayLike | None) -> _Array:
+    zero, steps = np.asarray(zero_point), np.rint(real / np.asarray(scale, float))
     limits = np.iinfo(zero.dtype)
     return np.ascontiguousarray(np.clip(steps + zero, limits.min, limits.max), zero.dtype)
 

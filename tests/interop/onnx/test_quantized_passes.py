@@ -41,6 +41,7 @@ START = """f = DequantizeLinear(x, s, z);
     halves = DequantizeLinear(halves_bytes, two_scales, two_zeros);
     matrix = DequantizeLinear(matrix_bytes, scales, zeros);"""
 CONV = "c = Conv<pads = [1, 1, 1, 1]>(f, w, b)"
+ROUNDED = f"{CONV}; k = Q(c, s, u); d = DQ(k, s, u)"
 
 
 def model_of(lines, outputs="y"):
@@ -76,7 +77,16 @@ def model_of(lines, outputs="y"):
         (
             f"{CONV}; k = Q(c, t, low); d = DQ(k, t, low); a = Add(d, f); y = Q(a, t, u)",
             "y",
-            "Conv+Q DQ+DQ+Add+Q",
+            "Conv+Q+DQ+Add+Q",
+        ),
+        (f"{ROUNDED}; a = Add(f, d); r = Relu(a); y = Q(r, s, z)", "y", "Conv+Q+DQ+Add+Relu+Q"),
+        (f"{ROUNDED}; a = Add(d, f); y = Q(a, s, z)", "y k", "Conv+Q DQ+DQ+Add+Q"),
+        (f"{ROUNDED}; y = Add(d, f)", "y", "Conv+Q DQ+DQ+Add"),
+        (
+            f"{ROUNDED}; e = Conv<pads = [2, 0, 0, 2]>(f, w); j = Q(e, t, z); g = DQ(j, t, z);"
+            "a = Add(g, d); y = Q(a, t, z)",
+            "y",
+            "Conv+Q Conv+Q+DQ+Add+Q",
         ),
         ("p = Pad(f, pads); c = Conv(p, w); y = Q(c, t, u)", "y", "Conv+Q+Pad"),
         ("k = DQ(z, s, z); p = Pad(f, pads, k); c = Conv(p, w); y = Q(c, t, u)", "y", "Conv+Q+Pad"),

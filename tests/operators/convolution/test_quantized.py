@@ -64,6 +64,15 @@ def test_the_residual_is_added_before_the_activation():
     assert result.tolist() == [[[2, 0, 12]]]
 
 
+@pytest.mark.parametrize("backend", [None, "numpy"])
+def test_a_layer_is_rounded_and_clamped_before_its_residual_is_added(backend):
+    data, one, zero = np.int8([[[-9, -3, 1, 3, 5, 100]]]), np.int8([[[1]]]), np.int8(0)
+    given = {"residual": np.ones_like(data), "residual_scale": 1, "residual_zero_point": zero}
+    given |= {"layer_scale": 2, "layer_zero_point": np.uint8(3), "backend": backend}
+    result = opreg.invoke(NAME, data, 1, zero, one, 1, zero, 1, zero, **given)
+    assert result.tolist() == [[[-5, -3, 1, 5, 5, 101]]]
+
+
 @pytest.mark.parametrize("value", [0, -1.0, np.nan, np.inf])
 @pytest.mark.parametrize("name", ["data_scale", "weight_scale", "output_scale"])
 def test_a_bad_scale_is_refused(name, value):

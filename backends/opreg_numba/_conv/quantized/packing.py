@@ -23,6 +23,7 @@ from opreg_numba._target.sizes import CACHE_LINE, ceil_div, round_up
 _Array = NDArray[Any]
 # A factor this large already clamps every result but 0, and leaves float32 room for any sum.
 _LARGEST_FACTOR = 2.0**90
+_LEAST_FACTOR = 2.0**-120  # that float32 tells from 0, which says that there is none
 
 
 class Packed(NamedTuple):
@@ -146,15 +147,20 @@ def _rounding(
         low = max(low, np.rint(bounds[0] / np.float64(step)))
     if bounds and bounds[1] is not None:
         high = min(high, np.rint(bounds[1] / np.float64(step)))
-    factor = given["weight_scale"].astype(np.float64) * given["data_scale"].item() / unit
+    first_unit = given["layer_scale"].item() if "layer_scale" in given else unit
+    factor = given["weight_scale"].astype(np.float64) * given["data_scale"].item() / first_unit
     header[Header.LOW], header[Header.HIGH] = _float_bits([ROUNDER + low, ROUNDER + high])
     header[Header.ZERO_POINT] = zero
     in_bytes = header.view(np.uint8).reshape(-1, 4)
     in_bytes[Header.SPAN], in_bytes[Header.LOWEST] = high - low, (low + zero) % 256
-    if bounds and "residual" not in given and not excess.any():
+    if bounds and given.keys().isdisjoint(("residual", "layer_scale")) and not excess.any():
         return factor, ROUNDER
     header[Header.IS_UNROUNDED] = _float_bits(1)
     header[Header.LAST_FACTOR] = _float_bits(unit / np.float64(step))
+    if (point := given.get("layer_zero_point")) is not None:
+        lowest = np.iinfo(point.dtype).min - point.item()
+        header[Header.LAYER_LOW], header[Header.LAYER_HIGH] = _float_bits([lowest, lowest + 255])
+        header[Header.LAYER_FACTOR] = _float_bits(max(first_unit / np.float64(unit), _LEAST_FACTOR))
     if "residual" in given:
         header[Header.RESIDUAL_ZERO] = _float_bits(given["residual_zero_point"].item())
         scale = given["residual_scale"] / np.float64(unit)

@@ -24,10 +24,13 @@ class QuantizedGuide(ConvolutionGuide):
         unsigned_first = Knob(("uint8", "int8"))
         self.knobs = {
             **self.knobs,
-            **dict.fromkeys(("dtype", "data_dtype", "residual_dtype"), unsigned_first),
+            **dict.fromkeys(
+                ("dtype", "data_dtype", "residual_dtype", "layer_dtype"), unsigned_first
+            ),
             "weight_dtype": Knob(("int8", "uint8")),
             "scale per filter": Knob((False, True)),
             "zero point per filter": Knob((False, True)),
+            "layer_scale": Knob((False, True)),
         }
 
     def call(self, knobs: Knobs, params: dict[str, Any]) -> tuple[Shapes, dict[str, Any]]:
@@ -40,11 +43,13 @@ class QuantizedGuide(ConvolutionGuide):
         if knobs["residual"]:
             shapes |= {"residual": problem.output.shape, "residual_scale": ()}
             shapes["residual_zero_point"] = ()
+        if knobs["layer_scale"]:
+            shapes |= {"layer_scale": (), "layer_zero_point": ()}
         return shapes, params
 
     def dtypes(self, knobs: Knobs) -> dict[str, str]:
         dtypes: dict[str, Any] = {"bias": "int32", "output_scale": "float32"}
-        for name in ("data", "weight", "residual"):
+        for name in ("data", "weight", "residual", "layer"):
             dtypes |= dict.fromkeys((name, f"{name}_zero_point"), knobs[f"{name}_dtype"])
             dtypes[f"{name}_scale"] = "float32"
         return dtypes
@@ -63,6 +68,7 @@ class QuantizedGuide(ConvolutionGuide):
         typical_sum = _SPREAD**2 * math.sqrt(terms)
         # Real values of a few units, which is where the activations bend.
         scales = {"data": 1 / 32, "weight": 64 / typical_sum, "output": 1 / 16, "residual": 1 / 64}
+        scales["layer"] = 1 / 64
 
         def values(name: str, shape: tuple[int, ...], dtype: Any) -> Any:
             if name.endswith("_scale"):

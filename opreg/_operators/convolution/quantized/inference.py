@@ -60,6 +60,8 @@ def infer_quantized(inputs: Inputs, params: Params) -> TensorSpec:
     # Any of the three calls for the others, which a call that is about to run must then have.
     if any(name.startswith("residual") for name in inputs):
         dtypes["residual"] = _settle_dtype(inputs, "residual", dtypes["output"])
+    if any(name.startswith("layer") for name in inputs):
+        dtypes["layer"] = _settle_dtype(inputs, "layer", dtypes["output"])
     if (bias := _dtype_of(inputs, "bias")) is not None and bias != np.int32:
         raise DTypeError(f"bias must be int32, got {bias}")
 

@@ -34,6 +34,9 @@ QUANTIZED_CONVOLUTION = Operator(
     which can move a result that lies at a tie by one step. A scale must be positive and finite.
     There is no gradient.
 
+    Many models round a layer's result to bytes before they add a residual. Given `layer_scale` and
+    `layer_zero_point`, the first term of `real` is rounded and clamped by them in the same way.
+
     Examples
     --------
     >>> data, weight = np.uint8([[[10, 12, 20]]]), np.int8([[[1, 2]]])
@@ -61,6 +64,12 @@ QUANTIZED_CONVOLUTION = Operator(
             "residual_scale", "One number. It comes with the residual.", check=inference.check_scale
         ),
         _later("residual_zero_point", "One value of the residual's dtype. It comes with it too."),
+        _later(
+            "layer_scale",
+            "One number, to whose multiples the layer is rounded before the residual is added.",
+            check=inference.check_scale,
+        ),
+        _later("layer_zero_point", "One int8 or uint8 value. It comes with `layer_scale`."),
     ],
     [
         *(KERNEL, p.NUM_FILTER, *p.WINDOW, p.NUM_GROUP, LAYOUT),

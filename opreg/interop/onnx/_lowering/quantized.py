@@ -25,11 +25,11 @@ from opreg.interop.onnx._lowering.windows import convolution_params, integers_of
 from opreg.interop.onnx._reading.graphs import FUSED
 from opreg.sizes import sizes_in
 
-# The inputs of QLinearConv, and then the residual that a pass may add.
+# The inputs of QLinearConv, and then those for a residual, which a pass may add.
 _INPUTS = (
     *("data", "data_scale", "data_zero_point", "weight", "weight_scale", "weight_zero_point"),
     *("output_scale", "output_zero_point", "bias"),
-    *("residual", "residual_scale", "residual_zero_point"),
+    *("residual", "residual_scale", "residual_zero_point", "layer_scale", "layer_zero_point"),
 )
 _IMAGES = ("data", "weight", "residual")
 _MOST_AVERAGED = 2**14  # pixels; past that, weights as large as the image cost more than floats

@@ -1,9 +1,10 @@
 """Makes one node of a layer that reads dequantised bytes and whose result is quantised again.
 
 Its inputs are those of `QuantizedConvolution`, in order. A QuantizeLinear between a layer and a sum
-is never skipped to fuse that sum: quantisers drop a Relu or a Clip whose work its saturation does.
+keeps its rounding when that sum is fused, since its saturation may do the work of a Relu or a Clip.
 """
 
+import copy
 import math
 from typing import Any
 
@@ -19,7 +20,14 @@ from opreg.interop.onnx._passes.editing import (
     set_inputs,
 )
 from opreg.interop.onnx._passes.fuse_activations import activation_after
-from opreg.interop.onnx._passes.quantized.conversions import QUANTIZE, Encoded, encoded, encoding_of
+from opreg.interop.onnx._passes.quantized.conversions import (
+    DEQUANTIZE,
+    QUANTIZE,
+    Encoded,
+    Encoding,
+    encoded,
+    encoding_of,
+)
 from opreg.interop.onnx._passes.quantized.weights import (
     Filters,
     by_phase,
@@ -43,7 +51,7 @@ class _Tail:
         self.bias_error = 0.0  # from rounding a real bias to steps of the sums
 
     def take(self) -> None:
-        self.nodes += self.value.consumers()
+        self.nodes = [*self.nodes, *self.value.consumers()]
         self.value = self.nodes[-1].outputs[0]
 
     def addend(self) -> ir.Value | None:
@@ -70,9 +78,27 @@ class _Tail:
             self.take()
         return residual
 
+    def take_rounding(self, graph: ir.Graph) -> Encoding | None:
+        """Take a conversion to bytes and back, if a sum and then bytes again follow."""
+        ahead, encoding = copy.copy(self), encoding_of(only_reader(self.value), QUANTIZE)
+        if encoding is None:
+            return None
+        ahead.take()
+        if encoding_of(only_reader(ahead.value), DEQUANTIZE) != encoding:
+            return None
+        ahead.take()
+        if not ahead.take_residual():
+            return None
+        ahead.take_activation(graph)
+        if not encoding_of(only_reader(ahead.value), QUANTIZE):
+            return None
+        self.take()
+        self.take()
+        return encoding
+
     def take_activation(self, graph: ir.Graph) -> dict[str, Any]:
         nodes, activation = activation_after(self.value, graph)
-        self.nodes += nodes
+        self.nodes = [*self.nodes, *nodes]
         self.value = nodes[-1].outputs[0] if nodes else self.value
         return activation
 
@@ -138,10 +164,16 @@ def fuse_quantized_layers(node: ir.Node, graph: ir.Graph) -> None:
         return
     tail = _Tail(node)
     arrays = [None] * 4 if is_pool else _constants(node, tail, data.encoding.scale)
-    residual = tail.take_residual() if is_a(node, "Conv", "MatMul") else None
+    may_add = is_a(node, "Conv", "MatMul")
+    own = tail.take_rounding(graph) if may_add else None
+    residual = tail.take_residual() if may_add else None
     activation = {} if is_pool else tail.take_activation(graph)
     result = encoding_of(only_reader(tail.value), QUANTIZE)
-    if arrays is None or result is None or tail.bias_error > _MAX_BIAS_ERROR * result.scale:
+    if (
+        arrays is None
+        or result is None
+        or tail.bias_error > _MAX_BIAS_ERROR * (own or result).scale
+    ):
         return
     tail.take()
     # The layer moves to the end of its tail, where the residual has been computed.
@@ -150,6 +182,7 @@ def fuse_quantized_layers(node: ir.Node, graph: ir.Graph) -> None:
     absorb(node, tail.nodes, graph)
     *weight, bias = (None if each is None else constant_value(each) for each in arrays)
     inputs = [*data.values(), *weight, *result.values(), bias]
-    set_inputs(node, [*inputs, *residual.values()] if residual else inputs)
+    later = (value for each in (residual, own) if each for value in each.values())
+    set_inputs(node, [*inputs, *later])
     node.op_type, node.meta["activation"] = f"QLinear{node.op_type}", activation
     node.outputs[0].type = tail.value.type
