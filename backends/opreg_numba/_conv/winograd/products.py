@@ -4,7 +4,9 @@ These sums are short and many, and have no epilogue. Their rows lie evenly apart
 order, product after product, so they are fetched a little ahead.
 """
 
-from itertools import chain
+from collections.abc import Callable
+from functools import partial
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from opreg_numba._jit.ir import (
@@ -64,10 +66,12 @@ def multiply_spectra(
     fetches = tiles * _fetches(variant)
     weight_step = ((fetches + (_UNROLL * width * itemsize - 1)) // fetches).pinned()
     a_pitch, c_pitch = (
-        table[minimum(row_count - 1, 1)].pinned() for table in (products.rows, products.outputs)
+        (table[minimum(row_count - 1, 1)] * itemsize).pinned()
+        for table in (products.rows, products.outputs)
     )
     for product in each(products.items, products.length):
-        next_rows = Variable(Int.of(a + product.a) + _BYTES_AHEAD)
+        left, result = (a + product.a).pinned(), (c + product.c).pinned()
+        next_rows = Variable(Int.of(left) + _BYTES_AHEAD)
         for first in loop(0, maximum(product.depth, 1), products.block, may_be_empty=False):
             depth = minimum(products.block, product.depth - first)
             weights = b + (product.b + first * width)
@@ -75,8 +79,16 @@ def multiply_spectra(
             block = _Block(weights, product.columns + first, depth, first, *fetched)
             for rows in tile_rows(variant, row_count, lowest_height(variant)):
                 lookahead.step(walks)
-                sources = [(a + (product.a + row * a_pitch)).pinned() for row in rows]
-                _tile(variant, block, sources, [c + (product.c + row * c_pitch) for row in rows])
+                results = partial(_rows_of, result, c_pitch, rows)
+                _tile(variant, block, _rows_of(left, a_pitch, rows), results)
+
+
+def _rows_of(matrix: Pointer, pitch: Int, rows: list[Int]) -> list[Pointer]:
+    """Find each row from the last, anew at each use: kept, they would be spilled."""
+    addresses = [(Int.of(matrix) + rows[0].pinned() * pitch).pinned()]
+    for before, row in pairwise(rows):
+        addresses.append((addresses[-1] + (row - before) * pitch).pinned())
+    return [matrix.like(address) for address in addresses]
 
 
 def _fetches(variant: TileVariant) -> int:
@@ -84,7 +96,9 @@ def _fetches(variant: TileVariant) -> int:
     return ceil_div(_UNROLL * variant.breadth * variant.vectors.lanes, variant.vectors.line)
 
 
-def _tile(variant: TileVariant, block: _Block, rows: list[Pointer], results: list[Pointer]) -> None:
+def _tile(
+    variant: TileVariant, block: _Block, rows: list[Pointer], results: Callable[[], list[Pointer]]
+) -> None:
     vectors = variant.vectors
     columns = range(0, width := variant.breadth * vectors.lanes, vectors.lanes)
     sums = [[Variable(Vector.full(0, vectors)) for _ in columns] for _ in rows]
@@ -100,7 +114,7 @@ def _tile(variant: TileVariant, block: _Block, rows: list[Pointer], results: lis
 
     # A narrow tile has more rows, whose addresses leave no registers for fetching.
     is_wide = variant.breadth > 1
-    for result in results if is_wide else ():
+    for result in results() if is_wide else ():
         for at in range(0, width, vectors.line):
             prefetch(result + at)
     whole, read = block.depth // _UNROLL * _UNROLL, _UNROLL * len(rows) * vectors.itemsize * is_wide
@@ -115,7 +129,7 @@ def _tile(variant: TileVariant, block: _Block, rows: list[Pointer], results: lis
         block.next_rows.value += read
     for last in loop(whole, block.depth):
         add_term(last)
-    places = [result + at for result in results for at in columns]
+    places = [result + at for result in results() for at in columns]
     with only_if(block.start > 0):
         for place, total in zip(places, chain(*sums), strict=True):
             total.value += place.load(vectors.lanes)
