@@ -107,6 +107,8 @@ def copy_mode(buffer: Buffer, repeat: int = 1) -> str:
         is_dense = tensor.strides[3] == buffer.pitches[3] == tensor.channels == buffer.channels
         if tensor.channel_stride == 1 and buffer.channels > 1:
             return "whole rows" if is_dense else "pixels"
+        if tensor.strides[3] == 1 and buffer.pitches[3] == buffer.channels == tensor.channels == 3:
+            return "colours"
         if tensor.strides[3] == 1:
             return "rows" if buffer.pitches[3] == 1 else "planar tensor"
     elif buffer.pitches[3] == 1 and tensor.strides[3] == 1:

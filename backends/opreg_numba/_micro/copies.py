@@ -124,6 +124,17 @@ def copy_vectors(vectors: Vectors, source: Side, target: Side, counts: list[Int]
                 (writer + at).store(reader.load(lanes))
 
 
+def copy_colours(vectors: Vectors, source: Side, target: Side, counts: list[Int]) -> None:
+    """Copy three planes, which fill no square to transpose, to pixels that have no gaps."""
+    for width in widths(vectors.lanes, counts[X]):
+        picks = [(plane, pixel) for pixel in range(width) for plane in range(3)]
+        for indices in nest(counts, [BATCH, Z, Y, X], {X: width}):
+            reader, writer = source.at(indices), target.at(indices)
+            planes = [(reader + plane * source.strides[CHANNEL]).load(width) for plane in range(3)]
+            for first in range(0, len(picks), width):
+                (writer + first).store(mixed(planes, picks[first : first + width]))
+
+
 def copy_elements(source: Side, target: Side, counts: list[Int]) -> None:
     for indices in nest(counts, [BATCH, Z, Y, CHANNEL, X]):
         target.at(indices).store(source.at(indices).load(1))

@@ -187,13 +187,15 @@ def _move(
     elif variant.mode == "elements":
         for copy in loop(region.repeat):
             copies.copy_elements(source, target._replace(start=target.start + copy), counts)
+    elif variant.mode == "colours" and variant.is_inward:
+        copies.copy_colours(variant.vectors, source, target, counts)
     elif variant.mode == "vectors":
         copies.copy_vectors(variant.vectors, source, target, counts)
     elif variant.mode in ("rows", "pixels"):
         along = X if variant.mode == "rows" else CHANNEL
         copies.copy_runs(variant.vectors, source, target, counts, along)
     else:
-        is_source_planar = (variant.mode == "planar tensor") == variant.is_inward
+        is_source_planar = (variant.mode != "planar buffer") == variant.is_inward
         along = X if is_source_planar else CHANNEL
         copies.copy_transposed(variant.vectors, source, target, counts, along)
 

@@ -37,7 +37,7 @@ def copy_row(mode: str, width: int, channels: int, work: Correlation) -> float:
         lanes = min(vectors.lanes, 1 << length.bit_length() >> 1) or 1
         return costs.copy_run + costs.copied_vector * ceil_div(length, lanes)
 
-    if mode == "whole rows":
+    if mode in ("whole rows", "colours"):
         return run(width * channels)
     if mode == "pixels":
         return width * run(channels)

@@ -186,7 +186,9 @@ def _source(work: Correlation, panels: Panels, tiles: Tiles, split: Split) -> Bu
     channels = split.sizes[4] * panels.channels
     if _is_in_place(work, work.source, work.channels):
         return in_place(work.source, windows, channels)
-    return interleaved(work.source, windows, channels, work.vectors)
+    # With no gaps between few channels, the phases along x lie side by side in one vector.
+    room = channels if channels < work.vectors.lanes else 0
+    return interleaved(work.source, windows, channels, work.vectors, room)
 
 
 def _target(work: Correlation, panels: Panels, tiles: Tiles, box: Sequence[int]) -> Buffer:

@@ -37,18 +37,25 @@ def source_transforms(
     plan: TiledPlan, phases: list[Place], role: Role = Role.PLAIN
 ) -> list[Transform]:
     """From the staged source to its spectrum: one for each phase, or for those that share lanes."""
-    spectra, channels = plan.spectra, plan.source.channels
-    parts = Parts(spectra.sharing, channels if spectra.sharing > 1 else 0)
-    matrices = (tiled.matrices.data for tiled in plan.tiles)
-    code = compiled(plan.work.vectors, matrices, role, parts)
+    spectra, sharing = plan.spectra, plan.spectra.sharing
     products = steps(plan.tiles.products + 1, spectra.product_pitch)
-    transforms = []
     tiles = steps(count_of(phases[0].tiles), spectra.tile_pitch)
-    for first in range(0, len(phases), parts.number):
-        starts = [place.start - phases[first].start for place in phases[first:][: parts.number]]
+    parts, transforms = _parts(plan), []
+    code = compiled(plan.work.vectors, (tiled.matrices.data for tiled in plan.tiles), role, parts)
+    for first in range(0, len(phases), sharing):
+        starts = [place.start - phases[first].start for place in phases[first:][:sharing]]
         spectrum = Place(spectra.phase_starts[first], tiles, products)
         transforms.append(Transform(code, phases[first], spectrum, parts=(*starts,)))
     return transforms
+
+
+def _parts(plan: TiledPlan) -> Parts:
+    """Say how a vector is put together from its phases, unless they lie side by side already."""
+    sharing, channels, x = plan.spectra.sharing, plan.source.channels, plan.tiles[3]
+    are_adjacent = x.stride > 1 and x.source_phases % sharing == 0
+    if sharing == 1 or (are_adjacent and plan.source.pitches[3] == channels):
+        return Parts()
+    return Parts(sharing, channels)
 
 
 class Piece(NamedTuple):
