@@ -26,6 +26,7 @@ _PRODUCT_NS = 1.6  # per point, channel and filter
 _ODD_LINE = 0.4  # what a line outside a vector adds, for each lane that it leaves idle
 _BLOCK_NS = 12_000  # the interpreter's time for a block
 _STEP_NS = 100_000  # and for a step
+_THIN_EDGES_NS = 250_000  # to look again at the outputs whose windows are mostly padding
 _UNCOUNTED = 1.2  # for the look at the operands, and the doubtful outputs that are summed again
 _PARALLEL_SHARE = 0.4  # only the transforms themselves use threads
 
@@ -183,7 +184,10 @@ def least_seconds(problem: opreg.Problem) -> float | None:
 
 
 def seconds(problem: opreg.Problem) -> float:
-    return _on_threads(problem, nanoseconds(problem, choose_blocking(problem, 1)))
+    g = Geometry.of(problem)
+    has_thin_edges = any(2 * max(pad) > span for pad, span in zip(g.pad, g.span, strict=True))
+    transforming = nanoseconds(problem, choose_blocking(problem, 1))
+    return _on_threads(problem, transforming + _THIN_EDGES_NS * has_thin_edges)
 
 
 def speedup(problem: opreg.Problem) -> float:

@@ -104,6 +104,11 @@ class Windows:
     def _sum(self, blocks: Array, sums: Array, outputs: tuple[Array, ...], chunk: int) -> None:
         windows, step = self._view(blocks), max(chunk // self._depth, 1)
         is_layer = self._weight.size > self._depth  # a lone filter need not be gathered
+        if step == 1:  # to gather a long window would take longer than its sum
+            for block, group, filter_, *pixel in np.transpose(outputs).tolist():
+                terms = windows[block, group, *pixel].ravel()
+                sums[block, group, filter_, *pixel] = terms @ self._weight[group, filter_].ravel()
+            return
         for start in range(0, len(outputs[0]), step):
             block, group, filter_, *pixel = (index[start : start + step] for index in outputs)
             terms = windows[block, group, *pixel]

@@ -22,6 +22,7 @@ from opreg_numpy._convolution.windows import add_windows, patch_size, read_windo
 
 # n is the batch, g the groups, c and f the channels and the filters of one.
 _TAPS, _PIXELS = "ABCDEF", "UVWXYZ"
+_LONG_ROW = 512  # pixels, which repay a call of BLAS
 
 
 def contract(subscripts: str, rank: int, left: Array, right: Array) -> Array:
@@ -208,13 +209,33 @@ class Transposed(_Products):
 class WeightGradient(_Products):
     """Each tile adds its windows, times the result's gradient, to the sums."""
 
+    def __init__(self, problem: opreg.Problem, uses_blas: bool = False) -> None:
+        self._has_floats = problem.output.dtype.kind != "i"
+        super().__init__(problem, uses_blas)
+
+    def _takes_dots(self, tile: Tile) -> bool:
+        """With a filter or two, copying a long row would take longer than its dot products do."""
+        g = self._geometry
+        is_planar = not g.channels_last or g.groups * g.channels * g.filters == 1
+        has_long_rows = is_planar and g.stride[-1] == 1 and tile.pixels[-1] >= _LONG_ROW
+        return has_long_rows and g.filters <= 2 and self._has_floats
+
     def _temporary_size(self, tile: Tile) -> int:
+        if self._takes_dots(tile):
+            rows = tile.batch * math.prod(tile.pixels[:-1])
+            return patch_size(self._geometry, tile) + tile.weight_size * (1 + rows)
         by_blas = tile.im2col_size * self._must_copy(tile) + tile.result_size
         summing = by_blas if self._uses_blas else _einsum_buffers(tile)
         return patch_size(self._geometry, tile) + tile.weight_size + summing
 
     def _sum(self, result: Array, windows: Array, shape: tuple[int, ...]) -> Array:
         """Return one tile's part of the weight, which has this shape."""
+        if self._takes_dots(self._tile):
+            rank = self._geometry.rank
+            rows = np.expand_dims(result, tuple(range(3, 4 + rank)))[..., None, :]
+            dots = (rows @ windows[:, :, None, ..., None])[..., 0, 0]
+            summed: Array = dots.sum((0, *range(4 + rank, dots.ndim)))
+            return summed
         if self._uses_blas:
             return self._weight.multiply(self._result.of(result), self._columns(windows).mT, shape)
         return contract("ngfp,ngctp->gfct", self._geometry.rank, result, windows)

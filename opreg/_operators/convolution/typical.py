@@ -35,7 +35,8 @@ def _typical_image(g: Geometry, pads: Sequence[tuple[int, int]], is_transposed: 
     if max(g.data_dilate) > 1 or any(map(operator.lt, g.image, g.span)):
         return [*map(int, g.result if is_transposed else g.image)]
     # A dilated layer is as many plain ones on interleaved images, whose size is what counts.
-    gaps = [gap if taps > 1 else 1 for gap, taps in zip(g.dilate, g.kernel, strict=True)]
+    lines = zip(g.dilate, g.kernel, g.result, strict=True)
+    gaps = [gap if taps > 1 and (gap == 1 or size >= gap) else 1 for gap, taps, size in lines]
     plain = _image([-(-size // gap) for size, gap in zip(g.result, gaps, strict=True)])
     sizes = [*map(operator.mul, plain, gaps)]
     if is_transposed:

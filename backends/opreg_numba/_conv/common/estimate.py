@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from opreg_numba._conv.common.correlation import Correlation
 from opreg_numba._micro.buffers import Buffer, Tensor, copy_mode
-from opreg_numba._runtime.scratch import THREAD_OVERHEAD_BYTES
+from opreg_numba._runtime.scratch import MAX_KEPT_BYTES, THREAD_OVERHEAD_BYTES
 from opreg_numba._target.sizes import ceil_div
+
+_FRESH_BYTE = 2  # of scratch that is too large to be kept, and so faults in at each call
 
 
 def copy(buffer: Buffer, work: Correlation, repeat: int = 1) -> float:
@@ -94,6 +96,13 @@ def streamed(compute: float, nbytes: float, footprint: int, work: Correlation) -
 def written(nbytes: float, footprint: int, work: Correlation) -> float:
     """Estimate the wait for writing `nbytes` of an array of `footprint` bytes."""
     return work.costs.write * transfer(nbytes, footprint, work)
+
+
+def first_filled(nbytes: int, work: Correlation) -> float:
+    """Estimate a call's first pass over a buffer. Under a large dilation it is mostly padding."""
+    if nbytes > MAX_KEPT_BYTES:
+        return nbytes * _FRESH_BYTE
+    return max(nbytes - work.cpu.l2, 0) / work.costs.memory_bytes_per_cycle
 
 
 def spilled(nbytes: int, cache: int) -> float:

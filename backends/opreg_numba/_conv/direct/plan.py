@@ -143,6 +143,7 @@ def candidates(
             if is_depthwise and not source.size:  # with so few terms, it waits for the source
                 cycles += estimate.transfer(source_bytes, source_bytes, work)
             cycles += 0 if work.is_bound else min(repacking, ahead)
+            cycles += estimate.first_filled(source.size * itemsize, work)
             scratch = (source.size + target.size * (1 + work.term.is_signed) + spare) * itemsize
             schedule = estimate.on_threads(cycles, tasks, work, scratch)
             buffers = source, target

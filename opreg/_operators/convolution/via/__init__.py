@@ -19,6 +19,7 @@ from opreg._operators.convolution.roles import resized
 from opreg._operators.convolution.via.integers import ExactFloats
 from opreg._operators.convolution.via.live_taps import OnLiveTaps, live_share, on_live_taps
 from opreg._operators.convolution.via.real_parts import RealParts, in_reals, is_worth_it
+from opreg._operators.convolution.via.swapped import Swapped, can_swap, image_share, swapped
 from opreg._operators.convolution.via.windows import (
     has_few_windows,
     has_large_fresh_weight,
@@ -34,6 +35,7 @@ _CONVERTING_PRIORITY = 15
 # That of the tuned kernels, against which those that change a layer's shape bid.
 _RESHAPING_PRIORITY = 40
 _CALL_SECONDS, _COPY_SECONDS = 10e-6, 0.1e-9  # for a call, and for each element that it converts
+_TURNING = 8  # the time to copy an element backward, over that of a plain copy
 # NumPy is done with fewer products than this before converting could pay.
 _FEWEST_PRODUCTS = 1 << 14
 _FEWEST_PRODUCTS_TO_TRIM = 1 << 20
@@ -57,6 +59,19 @@ _SAVES_ENOUGH = when.that(
     f"a fifth of at least {_FEWEST_PRODUCTS_TO_TRIM} products saved, or half for a bound weight",
     _saves_enough,
 )
+
+
+def _repays_swapping(problem: Problem) -> bool:
+    is_large = Geometry.of(problem).products >= _FEWEST_PRODUCTS_TO_TRIM
+    return is_large and "weight" not in problem.constants and image_share(problem) <= 0.5
+
+
+def _swapping_seconds(problem: Problem) -> float | None:
+    summing = estimated_seconds(swapped(problem))
+    looked_at = sum(math.prod(spec.shape) for spec in problem.inputs.values())
+    moved = 2 * looked_at + _TURNING * math.prod(problem.output.shape)
+    return None if summing is None else summing + 2 * _CALL_SECONDS + moved * _COPY_SECONDS
+
 
 _WINDOW = [when.pad_mode(*PAD_MODE.choices or ()), when.data_dilate()]
 _FINISH = [when.activation(), when.residual()]
@@ -141,6 +156,19 @@ KERNELS = [
             "ConvolutionBackwardData": [],
             "ConvolutionBackwardWeight": [],
         }.items()
+    ),
+    _kernel(
+        "via.swapped",
+        "Convolution",
+        Swapped,
+        priority=_RESHAPING_PRIORITY,
+        requires=[
+            *(_REAL, when.layout(), when.num_group(1), when.dilate(1), *_ANY_FINISH),
+            when.that("an image smaller than the kernel, and room for the output", can_swap),
+        ],
+        prefers=[when.that("half the products saved, and an unbound weight", _repays_swapping)],
+        estimate=_swapping_seconds,
+        lower_bound=lambda problem: _CALL_SECONDS if can_swap(problem) else None,
     ),
     _kernel(
         "via.windows",

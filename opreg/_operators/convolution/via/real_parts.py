@@ -24,6 +24,7 @@ from opreg.extend import Adapter, Array
 
 # How many parts each channel of the image and of the result has: 1 if it is real, and otherwise 2.
 _Parts = tuple[int, int]
+_LONG_ROW, _DOTS_FOR_A_SPLIT = 1024, 4
 
 
 def _after_channels(problem: Problem) -> int:
@@ -129,7 +130,19 @@ def _has_smaller_data(problem: Problem) -> bool:
     )
 
 
+def _is_a_few_dots(problem: Problem) -> bool:
+    """Say whether a weight's gradient is done, as dot products of rows, before they are split."""
+    g = Geometry.of(problem)
+    is_planar = not g.channels_last or g.groups * g.channels * g.filters == 1
+    has_long_rows = is_planar and g.stride[-1] == 1 and g.result[-1] >= _LONG_ROW
+    dots = g.channels * g.filters * math.prod(g.kernel)
+    is_few = g.filters <= 2 and dots <= _DOTS_FOR_A_SPLIT * (g.channels + g.filters)
+    return ROLES[problem.operator].output == "weight" and has_long_rows and is_few
+
+
 def is_worth_it(problem: Problem) -> bool:
+    if _is_a_few_dots(problem):
+        return False
     g = Geometry.of(problem)
     is_product = math.prod((*g.kernel, *g.stride, g.groups)) == 1 and g.image == g.result
     if is_product and "weight" not in problem.constants and g.channels_last:

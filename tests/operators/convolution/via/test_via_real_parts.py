@@ -77,3 +77,14 @@ def test_the_parts_stay_within_the_workspace(weight_dtype):
     result, held = temporary_bytes(x, w, workspace=1)
     assert held <= 2**20
     assert_close(result, Case([x, w], {}).expected())
+
+
+@pytest.mark.parametrize("image", [(1100,), (3, 1100)])
+def test_a_gradient_of_few_taps_on_long_rows_is_not_split(image):
+    taps = (1,) * (len(image) - 1) + (2,)
+    arrays = [each + 1j * each[::-1] for each in random_arrays((2, 6, *image), (4, 3, *taps))]
+    case = as_operator(Case(arrays, {"num_group": 2, "pad": 1, "dilate": 3}), BACKWARD_WEIGHT)
+    with opreg.trace() as calls:
+        result = opreg.invoke(BACKWARD_WEIGHT, *case.arrays, **case.params)
+    assert calls[0].kernel.startswith("numpy.")
+    assert_case(case, [("invoke", result)])
