@@ -305,6 +305,9 @@ def _tile(
                 for at in range(0, width, CACHE_LINE // types.output.itemsize):
                     prefetch(matrix + outputs[row] + at)
 
+    # A low tile of integers waits for its weights, and has the registers to fetch them faster.
+    streams = 2 if types.dot and height <= variant.height - 2 else 1
+    row_bytes = width * types.weight.itemsize
     for k in unrolled(variant, height, block.depth):
         column = block.columns[k]
         weights = [(block.b + (k * width + at)).load(lanes) for at in range(0, width, lanes)]
@@ -318,8 +321,9 @@ def _tile(
             # Between them, the tiles of a block fetch the block of B that follows it. A narrow
             # tile has more rows, whose addresses leave no registers for that.
             for _ in range(_fetches_per_step(variant)):
-                prefetch(block.ahead.value)
-                block.ahead.value += block.ahead_step
+                for stream in range(streams):
+                    prefetch(block.ahead.value + block.depth * (stream * row_bytes // streams))
+                block.ahead.value += (block.ahead_step + (streams - 1)) // streams
 
     offsets, columns = [outputs[row] for row in rows], range(0, width, lanes)
 
