@@ -14,7 +14,6 @@ from opreg.activation import ACT_TYPES
 from opreg.extend import dtype_name
 from opreg_numba._elementwise.plan import plan_blocks
 from opreg_numba._elementwise.routines import (
-    PERMUTED,
     Lookup,
     Sweep,
     Work,
@@ -85,12 +84,7 @@ def elementwise_op(problem: Problem, cpu: Cpu) -> JobOp:
     program = problem.params.program
     (first, *others), to = problem.inputs.values(), problem.params.to
     is_long = len(program.formula.steps) > _STEPS_PER_LOOK_UP
-    if (
-        to
-        and first.dtype.itemsize == 1
-        and not others
-        and (is_long or lookup_width(cpu) == PERMUTED)
-    ):
+    if to and first.dtype.itemsize == 1 and not others and (is_long or lookup_width(cpu) > 1):
         code = look_up.compile(Lookup(_vectors(problem, cpu), lookup_width(cpu)))
         return JobOp(_blocks_job(problem, cpu, code, _table(program, first.dtype, to, cpu)))
     return JobOp(_job(problem, cpu, program.formula, program.constants))

@@ -45,7 +45,7 @@ from opreg_numba._target.types import (
 # For each input, the scratch's header notes from where it was last expanded, and to what length.
 _MAX_INPUTS = SCRATCH_HEADER_WORDS // 2
 _ALIGNED_FROM = 16  # vectors, as aligning a run computes one more
-PERMUTED, _SHUFFLED = 64, 32  # the bytes that one permutation looks up, or 16 shuffles
+_PERMUTED, _SHUFFLED = 64, 32  # the bytes that one permutation looks up, or 16 shuffles
 # The lanes that hold each dtype in memory.
 _STORED = {e.name: e for e in (FLOAT32, FLOAT64, INT8, UINT8, INT16, UINT16, INT32, INT64)}
 _STORED["bool"] = UINT8
@@ -130,8 +130,8 @@ class Lookup(NamedTuple):
 
 def lookup_width(cpu: Cpu) -> int:
     features = target_features()
-    if cpu.vector_bytes == PERMUTED and "AVX512VBMI" in features:
-        return PERMUTED
+    if cpu.vector_bytes == _PERMUTED and "AVX512VBMI" in features:
+        return _PERMUTED
     return _SHUFFLED if cpu.vector_bytes >= _SHUFFLED and "AVX2" in features else 1
 
 
@@ -150,13 +150,13 @@ def look_up(variant: Lookup, output: Int, sources: Words, results: Int, length: 
         if is_short:
             _one_by_one(table, source, target, length)
             continue
-        looking = _by_permuting(table) if variant.width == PERMUTED else _by_shuffling(table)
+        looking = _by_permuting(table) if variant.width == _PERMUTED else _by_shuffling(table)
         for offset in overlapping(length, variant.width):
             (target + offset).store(looking((source + offset).load(variant.width)))
 
 
 def _by_permuting(table: Pointer) -> Callable[[Vector], Vector]:
-    quarters = [(table + start).load(PERMUTED) for start in range(0, 256, PERMUTED)]
+    quarters = [(table + start).load(_PERMUTED) for start in range(0, 256, _PERMUTED)]
     return lambda indices: looked_up(indices, quarters)
 
 
