@@ -8,8 +8,6 @@ import typer
 
 from opreg._cli.call import Device
 from opreg._cli.output import AsJson, print_json, print_text, working_on
-from opreg.testing._kit import cases_each, examine, refuse_if_none_ran, select
-from opreg.testing._report import LEGEND, summary
 
 
 def run(
@@ -42,6 +40,9 @@ def run(
     opreg check numba.direct --operator Convolution
     opreg check array_api --device cuda
     """
+    from opreg.testing._kit import cases_each, examine, refuse_if_none_ran, select
+    from opreg.testing._report import LEGEND, summary
+
     kernels, outcomes = select(backend, operator), []
     for number, kernel in enumerate(kernels, 1):
         with working_on(f"{number}/{len(kernels)} {kernel.name} on {kernel.operator}"):
