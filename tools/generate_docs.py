@@ -235,7 +235,7 @@ def _stub(operator: Operator) -> str:
 
 
 def nd_stubs() -> str:
-    return "\n".join([_STUB_HEAD, *map(_stub, OPERATORS), _STUB_TAIL])
+    return "\n".join([_STUB_HEAD, "".join(map(_stub, OPERATORS)), _STUB_TAIL])
 
 
 FILES = {
