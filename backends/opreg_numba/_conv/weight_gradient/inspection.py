@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opreg_numba._conv.common.correlation import Correlation
+from opreg_numba._conv.weight_gradient.plan import inspecting
 from opreg_numba._conv.winograd.searching import Grain, Search, is_zero, most_steps
 from opreg_numba._jit.ir import Flag, Int, Pointer, Variable, Vector, only_if, select
 from opreg_numba._jit.records import Size, Source, Table
@@ -38,6 +39,7 @@ class _Axis(NamedTuple):
 
     Attributes:
         probes: Some elements, of which each element of the other operand meets at least one.
+        parts: The tasks that share them, or 1.
     """
 
     size: Size
@@ -49,6 +51,7 @@ class _Axis(NamedTuple):
     divisor: Size
     probes: Table
     probe_count: Size
+    parts: Size = 1
 
 
 class _Factor(NamedTuple):
@@ -75,13 +78,15 @@ class _Factors(NamedTuple):
     terms: Size
 
 
-def _probes(search: Search, factor: _Factor, axis: int = 0) -> Iterator[list[Int]]:
+def _probes(search: Search, factor: _Factor, task: Int, axis: int = 0) -> Iterator[list[Int]]:
     if axis == 4:
         yield []
         return
-    for index in search.loop(factor.axes[axis].probe_count):
-        for rest in _probes(search, factor, axis + 1):
-            yield [factor.axes[axis].probes[index], *rest]
+    along = factor.axes[axis]
+    first, stop = ((task % along.parts + end) * along.probe_count // along.parts for end in (0, 1))
+    for index in search.loop(stop - first):
+        for rest in _probes(search, factor, task, axis + 1):
+            yield [along.probes[first + index], *rest]
 
 
 def _partners(
@@ -106,11 +111,11 @@ def _is_blank(vectors: Vectors, factor: _Factor, start: Pointer, pixel: Sequence
 
 
 def _find_blank_patch(
-    vectors: Vectors, search: Search, own: _Factor, other: _Factor, array: Pointer
+    vectors: Vectors, search: Search, own: _Factor, other: _Factor, array: Pointer, task: Int
 ) -> None:
     for group in search.loop(own.groups):
         start = array + group * own.channels * own.channel_stride
-        for probe in _probes(search, own):
+        for probe in _probes(search, own, task):
             with only_if(_is_blank(vectors, own, start, probe)):
                 for theirs in _partners(search, own, other, probe):
                     meeting = Search()
@@ -135,14 +140,15 @@ def _fewest_steps(vectors: Vectors, search: Search, factor: _Factor, array: Poin
 def _inspect(vectors: Vectors, factors: _Factors, arrays: _Operands, _: Pointer, task: Int) -> Int:
     """Return 1 if the operands need direct sums."""
     search, gradient, source = Search(), factors.gradient, factors.source
-    _find_blank_patch(vectors, search, gradient, source, arrays.gradient)
-    _find_blank_patch(vectors, search, source, gradient, arrays.source)
-    left = _fewest_steps(vectors, search, gradient, arrays.gradient)
-    right = _fewest_steps(vectors, search, source, arrays.source)
-    steps = left * right * left.holding(factors.terms)
-    # A gradient of ones is coarse, but has no exact sum with ordinary data.
-    is_ordinary = left.at_least(right) >= Grain(vectors).steps
-    search.end_if((~is_ordinary & (steps <= most_steps(vectors))).any())
+    _find_blank_patch(vectors, search, gradient, source, arrays.gradient, task)
+    _find_blank_patch(vectors, search, source, gradient, arrays.source, task)
+    with only_if(task.equals(0)):
+        left = _fewest_steps(vectors, search, gradient, arrays.gradient)
+        right = _fewest_steps(vectors, search, source, arrays.source)
+        steps = left * right * left.holding(factors.terms)
+        # A gradient of ones is coarse, but has no exact sum with ordinary data.
+        is_ordinary = left.at_least(right) >= Grain(vectors).steps
+        search.end_if((~is_ordinary & (steps <= most_steps(vectors))).any())
     return select(search.has_found, 1, 0)
 
 
@@ -158,7 +164,7 @@ def _fractions() -> NDArray[Any]:
     return np.arange(1, _SAMPLES + 1) * _GOLDEN_RATIO % 1
 
 
-def _factor(work: Correlation, tensor: Tensor, is_source: bool) -> _Factor:
+def _factor(work: Correlation, tensor: Tensor, is_source: bool, tasks: int) -> _Factor:
     axes = []
     for axis, size, stride in zip(work.axes, tensor.sizes, tensor.strides, strict=True):
         dilate = axis.dilate if axis.taps > 1 else 1
@@ -168,6 +174,8 @@ def _factor(work: Correlation, tensor: Tensor, is_source: bool) -> _Factor:
             link, partners = (axis.stride, dilate, -axis.pad, 1), max(axis.taps // axis.stride, 1)
         probes = _probes_of(size, partners, dilate)
         axes.append(_Axis(size, stride, axis.taps, *link, probes, len(probes)))
+    longest = max(range(4), key=lambda number: axes[number].probe_count)
+    axes[longest] = axes[longest]._replace(parts=tasks)
     count = math.prod(tensor.sizes)
     pixels = np.arange(count) if count <= _SAMPLES else (_fractions() * count).astype(np.int64)
     samples = np.dot(tensor.strides, np.unravel_index(pixels, tensor.sizes))
@@ -177,7 +185,9 @@ def _factor(work: Correlation, tensor: Tensor, is_source: bool) -> _Factor:
 
 def inspection_of(work: Correlation) -> Job:
     """Make the job whose `run(gradient, source)` says whether those need direct sums."""
-    gradient, source = _factor(work, work.target, False), _factor(work, work.source, True)
+    cycles, _, tasks = inspecting(work)
+    gradient = _factor(work, work.target, False, tasks)
+    source = _factor(work, work.source, True, tasks)
     pixels = math.prod(work.outputs)
     factors = _Factors(gradient, source, min(max(pixels // _SAMPLES, 1), _MOST_TERMS))
-    return Job(_inspect.compile(work.vectors), factors)
+    return Job(_inspect.compile(work.vectors), factors, tasks, tasks, cycles=cycles)

@@ -42,6 +42,7 @@ _BOX_PIXELS = (1, 32, 128, 256, 512)
 _BOX_TILES = (1, 16, 36, 64, 128)
 _MAX_TASK_CYCLES = 3e8
 _MAX_BOXES_IN_A_SUM = 128  # of a transform, which magnifies the rounding error of a long sum
+_PROBE_CYCLES = 40  # to see that a pixel is not blank, with a mispredicted branch after a ReLU
 _NO_TILES, _NO_SPECTRA = Tiles(), Spectra(0, (), 0, 0, 0, 0, 0)
 
 
@@ -129,6 +130,8 @@ def _split_boxes(work: Correlation, panels: Panels) -> Iterator[_Box]:
         left, right = taps * round_up(channels, SIDE), round_up(most, TERMS) * WIDTH
         factors = _NO_SPECTRA._replace(source_size=left * pitch_of(most), sums_size=right)
         per_task = estimate.copy(source, work) + gains.splitting_cycles(left, pixels, costs)
+        if source.channel_pitch == 1:  # both parts of each line are then transposed
+            per_task += left * ceil_div(pixels, TERMS) * 2 * costs.transposed_vector
         summing = taps * gains.product_cycles(channels, pixels, WIDTH, costs)[1]
         per_panel = lines.streamed(work, summing, 4 * factors.source_size, 4 * right, 0)
         per_panel += estimate.copy(target, work) + gains.splitting_cycles(WIDTH, pixels, costs)
@@ -213,16 +216,23 @@ def plan_direct_gradient(work: Correlation) -> GradientPlan:
     return cheapest(direct_candidates(work), work.workspace)
 
 
+def inspecting(work: Correlation) -> estimate.Schedule:
+    """Estimate a transform's look for blank patches, at one pixel of each window."""
+    source = math.prod(axis.source / axis.taps for axis in work.axes)
+    gradient = math.prod(axis.target / max(axis.taps // axis.stride, 1) for axis in work.axes)
+    return estimate.on_threads(_PROBE_CYCLES * (source + gradient), work.threads, work, 0)
+
+
 def why_not_split(work: Correlation) -> str | None:
     return why_unsplit(work, work.groups * work.filters * work.channels * work.taps)
 
 
 def split_candidates(work: Correlation) -> Iterator[GradientPlan]:
-    panels = lines.panels_of(work)
+    panels, looking = lines.panels_of(work), inspecting(work).cycles
     size, storing = work.channels * work.taps * WIDTH, packing_cycles(work, panels, False)
     for box in _split_boxes(work, panels):
         for plan in _shared_out(work, panels, box, size, storing, _NO_TILES):
-            yield replace(plan, is_split=True)
+            yield replace(plan, cycles=plan.cycles + looking, is_split=True)
 
 
 def least_split_cycles(work: Correlation) -> float:

@@ -100,6 +100,15 @@ def test_a_one_hot_gradient_picks_its_window():
     np.testing.assert_array_equal(gradient(grad, x, kernel=3)[5], x[0, :, 2:5, 3:6])
 
 
+@pytest.mark.parametrize("pixel", [0, 2500, 4999])
+def test_any_thread_finds_a_blank_pixel(pixel):
+    grad, x = operands((1, 5, 5000), (5, 5, 1))
+    grad[..., pixel] = 0
+    with opreg.config(num_threads=3):
+        direct = opreg.invoke(OPERATOR, grad, x, kernel=1, backend="numba.direct")
+        np.testing.assert_array_equal(gradient(grad, x, kernel=1), direct)
+
+
 @pytest.mark.parametrize("factor", [3, 1e20, 1e-30])
 def test_data_that_meets_only_zeros_or_nothing_changes_no_bit(factor):
     grad, x = operands((2, 20, 12, 12), (8, 20, 3, 3))
