@@ -66,9 +66,9 @@ def read(annotation: Any, word: Int, types: Types | None = None) -> Any:
     return _Reader(record_type, word, types)
 
 
-def each(records: Sequence[Record], count: Index) -> Iterator[Record]:
-    """Emit a loop over a list of records."""
-    for index in loop(count):
+def each(records: Sequence[Record], count: Index, first: Index = 0) -> Iterator[Record]:
+    """Emit a loop over so many records of a list."""
+    for index in loop(first, first + count):
         yield records[index]  # type: ignore[call-overload]
 
 

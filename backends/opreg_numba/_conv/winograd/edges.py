@@ -20,7 +20,7 @@ from opreg_numba._runtime.tables import count_of
 from opreg_numba._target.types import Vectors
 
 
-class _Along(NamedTuple):
+class Along(NamedTuple):
     """On one axis, value v of tile t in unit u is `first + u * unit + t * step + v * spacing`."""
 
     size: Size
@@ -34,7 +34,7 @@ class _Along(NamedTuple):
 
 
 class _Phase(NamedTuple):
-    axes: list[_Along]
+    axes: list[Along]
     place: Place
 
 
@@ -48,12 +48,12 @@ class Edges(NamedTuple):
     zeros: Size
 
 
-def _phases(tiled: TiledAxis, size: int, units: int, is_source: bool) -> Iterator[_Along]:
+def phases_along(tiled: TiledAxis, size: int, units: int, is_source: bool) -> Iterator[Along]:
     window = tiled.source_window(1) if is_source else tiled.target_window(1)
     step = tiled.stride if is_source else tiled.target_phases
     values = tiled.products if is_source else tiled.outputs, tiled.interleave * step
     for start in tiled.source_starts if is_source else range(tiled.target_phases):
-        yield _Along(size, window.offset + start, units, window.scale, tiled.tiles, step, *values)
+        yield Along(size, window.offset + start, units, window.scale, tiled.tiles, step, *values)
 
 
 def with_edges(
@@ -70,7 +70,9 @@ def with_edges(
     room = tiles * (1 + count_of(places[0].values)) * 8 // vectors.itemsize
     places = [place._replace(tables=layout.reserve(room), pixel=pixel) for place in places]
     sides = itertools.repeat(is_source)
-    axes = itertools.product(*map(_phases, plan.tiles, buffer.tensor.sizes, plan.split.box, sides))
+    axes = itertools.product(
+        *map(phases_along, plan.tiles, buffer.tensor.sizes, plan.split.box, sides)
+    )
     phases = list(map(_Phase, map(list, axes), places))
     code = _make_tables.compile(vectors)
     return places, Edges(code, phases, len(phases), tiles, buffer.channels * is_source)
@@ -82,7 +84,13 @@ def make_tables(edges: Edges, box: Words, corner: Pointer, memory: Pointer) -> N
         call(edges.code, edges, box, corner, memory)
 
 
-def _each_tile(axes: Sequence[_Along], box: Words) -> Iterator[list[Int]]:
+def ends_inside(axis: Along, start: Int) -> Flag:
+    """Say whether the last value of a tile lies before the end of an axis."""
+    last: Int = start + (axis.values - 1) * axis.spacing
+    return last < Int.of(axis.size)
+
+
+def each_tile(axes: Sequence[Along], box: Words) -> Iterator[list[Int]]:
     """Emit the loops over a box's tiles, and yield where each starts."""
     if not axes:
         yield []
@@ -90,11 +98,11 @@ def _each_tile(axes: Sequence[_Along], box: Words) -> Iterator[list[Int]]:
     axis = axes[0]
     for unit in loop(box[0], box[0] + axis.units, may_be_empty=False):
         for tile in loop(axis.tiles, may_be_empty=False):
-            for rest in _each_tile(axes[1:], box + 1):
+            for rest in each_tile(axes[1:], box + 1):
                 yield [axis.first + unit * axis.unit + tile * axis.step, *rest]
 
 
-def _each_value(axes: Sequence[_Along], starts: Sequence[Int], is_inside: Flag) -> Iterator[Flag]:
+def _each_value(axes: Sequence[Along], starts: Sequence[Int], is_inside: Flag) -> Iterator[Flag]:
     """Emit the loops over a tile's values, and yield whether each lies inside."""
     if not axes:
         yield is_inside
@@ -113,10 +121,10 @@ def _make_tables(
         place, axes = phase.place, [phase.axes[number] for number in range(4)]
         tables, tile = Words(memory + place.tables), Variable(Int.of(0))
         free = Variable((tables + edges.tiles).address)
-        for starts in _each_tile(axes, box):
+        for starts in each_tile(axes, box):
             is_whole = is_in_batch = starts[0].is_index_of(axes[0].size)
             for start, axis in zip(starts[1:], axes[1:], strict=True):
-                is_whole &= (start >= 0) & (start + (axis.values - 1) * axis.spacing < axis.size)
+                is_whole &= (start >= 0) & ends_inside(axis, start)
             tables[tile.value] = select(is_whole, place.values.address, free.value)
             with only_if(~is_whole):
                 spare = (memory + place.pixel).distance_from(

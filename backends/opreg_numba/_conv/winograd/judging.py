@@ -91,8 +91,8 @@ class Judge(NamedTuple):
         axes: Of the target, and of a box of it as it would lie in scratch.
         strictness: Holds the least sum that proves a position, per unit of peak and gain, over
             `HEADROOM`. Then it holds the least peak, other than 0, for which that is so.
-        peaks, tile_pitch, phase_starts, phases: Where in the source's spectrum the peak of each
-            tile, source phase and channel lies.
+        peaks, order, tile_pitch, phase_starts, phases: Where in the source's spectrum the peak of
+            each tile, source phase and channel lies.
         limits: Where in scratch each tile's peak lies, times `HEADROOM`.
         levels: Where each position's level lies: the largest gain for which it is proven. They are
             in the order [tile][target phase][output][class].
@@ -106,6 +106,7 @@ class Judge(NamedTuple):
     axes: list[Extent]
     strictness: Table
     peaks: Size
+    order: Size
     tile_pitch: Size
     phase_starts: Table
     phases: Size
@@ -132,9 +133,9 @@ def start_group(
     """Find each tile's peak among a group's channels, and forget what was proven before."""
     lanes, zero = vectors.lanes, Vector.full(0, vectors)
     for tile in loop(tiles):
-        peak = Variable(zero)
+        peak, rank = Variable(zero), Words(memory + judge.order)[tile]
         for phase in loop(judge.phases):
-            row = peaks + (judge.peaks + tile * judge.tile_pitch + judge.phase_starts[phase])
+            row = peaks + (judge.peaks + rank * judge.tile_pitch + judge.phase_starts[phase])
             for first in loop(0, channels, lanes):
                 own = either(Mask.first(channels - first, lanes), (row + first).load(lanes), zero)
                 peak.value = peak.value.peak_with(own)

@@ -29,6 +29,7 @@ from opreg_numba._conv.winograd.axes import strictness
 from opreg_numba._conv.winograd.edges import Edges, make_tables, with_edges
 from opreg_numba._conv.winograd.inspection import inspector_of
 from opreg_numba._conv.winograd.judging import Judge
+from opreg_numba._conv.winograd.overhangs import Overhangs, order_tiles, overhangs_of
 from opreg_numba._conv.winograd.packing import packing_of
 from opreg_numba._conv.winograd.places import Place
 from opreg_numba._conv.winograd.plan import WinogradPlan
@@ -70,6 +71,7 @@ class _Job(NamedTuple):
     spare_bias: Size
     source_edges: Edges
     target_edges: Edges
+    overhangs: Overhangs
     judge: Judge
     gain: Size
     ahead: Lookahead
@@ -93,6 +95,7 @@ def _winograd_task(
             staging.corner(job.target, share.box, arrays.target),
             memory,
         )
+        runs = order_tiles(job.overhangs, share.box, share.rows, memory)
         for forward in each(job.forward, job.forward_count):
             apply(forward, staged, memory + job.spectrum, share.rows, channels, memory=memory)
         walks = walks_from(job.ahead, job.digits, job.bank, job.source, arrays.source, task)
@@ -100,7 +103,7 @@ def _winograd_task(
             first = (group - share.groups[0]) * job.bank.staged_group
             spectrum = memory + (job.spectrum + first)
             own = share._replace(groups=(group, group + 1))
-            _compute_group(vectors, job, arrays, memory, own, staged + first, spectrum, walks)
+            _compute_group(vectors, job, arrays, memory, own, staged + first, spectrum, walks, runs)
     return doubts.count(arrays.doubts)
 
 
@@ -113,6 +116,7 @@ def _compute_group(
     staged: Pointer,
     spectrum: Pointer,
     walks: Walks,
+    runs: Words,
 ) -> None:
     bank, judge, sums = job.bank, job.judge, memory + job.sums
     judging.start_group(vectors, judge, memory, spectrum, share.rows, bank.channels)
@@ -130,7 +134,7 @@ def _compute_group(
         target = arrays.target + first_filter
         results = staging.locate(job.target, share.box, target, memory + job.results)
         walks.start(TARGET, job.target, share.box, target, panel.filters)
-        compute(job.products, spectrum, packed, sums, share.rows, walks=walks.address)
+        compute(job.products, spectrum, packed, sums, share.rows, walks=walks.address, spare=runs.address)
         gain.store(gain.load(1).peak_with((packed + job.gain).load(1)))
         biases = filters.panel_bias(vectors, bank, panel, arrays.bias, memory + job.spare_bias)
         residual = arrays.residual.skip(first_filter)
@@ -146,14 +150,16 @@ def _compute_group(
     judging.mark_unproven(vectors, judge, memory, gain, share.rows, share.box, arrays.doubts)
 
 
-def _back_transforms(problem: Problem, plan: WinogradPlan, places: list[Place]) -> list[Transform]:
+def _back_transforms(
+    problem: Problem, plan: WinogradPlan, places: list[Place], order: int
+) -> list[Transform]:
     role = Role.FINAL if plan.work.filter_classes == 1 else Role.FINAL_BY_CLASS
     code = compiled(plan.work.vectors, (t.matrices.result for t in plan.tiles), role)
     count, width = plan.tiles.products, plan.panels.width
     tiles, values = steps(count_of(places[0].tiles), plan.spectra.sums_pitch), steps(count, width)
     activation = activation_of(problem, plan.work.vectors)
     return [
-        Transform(code, Place(phase * count * width, tiles, values), place, activation)
+        Transform(code, Place(phase * count * width, tiles, values, order=order), place, activation)
         for phase, place in enumerate(places)
     ]
 
@@ -162,6 +168,7 @@ def _judge(
     plan: WinogradPlan,
     grid: Grid,
     sources: list[Place],
+    order: int,
     layout: ScratchLayout,
     product_error: float,
     least_peak: float,
@@ -177,6 +184,7 @@ def _judge(
         axes=staging.extents_of(box),
         strictness=np.array([least, least_peak], work.vectors.element.name).view(np.int64),
         peaks=plan.tiles.products * where.product_pitch,
+        order=order,
         tile_pitch=where.tile_pitch,
         phase_starts=np.array(where.phase_starts),
         phases=len(where.phase_starts),
@@ -215,8 +223,9 @@ class WinogradOp(PanelOp):
         (sources, source_edges), (targets, target_edges) = (
             with_edges(plan, spectra.places(plan, side), side, layout) for side in (True, False)
         )
-        forward = spectra.source_transforms(plan, sources, self._forward_role)
-        back = _back_transforms(problem, plan, targets)
+        overhangs = overhangs_of(plan, count_of(sources[0].tiles), layout)
+        forward = spectra.source_transforms(plan, sources, self._forward_role, overhangs.order)
+        back = _back_transforms(problem, plan, targets, overhangs.order)
         products = Products(
             code=0,
             items=items,
@@ -245,7 +254,10 @@ class WinogradOp(PanelOp):
             spare_bias=layout.reserve(panels.width),
             source_edges=source_edges,
             target_edges=target_edges,
-            judge=_judge(plan, grid, sources, layout, self._product_error, self._least_peak),
+            overhangs=overhangs,
+            judge=_judge(
+                plan, grid, sources, overhangs.order, layout, self._product_error, self._least_peak
+            ),
             gain=recipe.gain,
             ahead=lookahead_for(plan, products),
         )

@@ -1,6 +1,7 @@
 """Transforms a weight into the panels that Winograd's products read."""
 
 import functools
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from opreg_numba._conv.common import filters
 from opreg_numba._conv.common.packed import Packer
 from opreg_numba._conv.winograd import judging, spectra
+from opreg_numba._conv.winograd.overhangs import products_by_run
 from opreg_numba._conv.winograd.places import Place
 from opreg_numba._conv.winograd.plan import WinogradPlan
 from opreg_numba._conv.winograd.transforms import Transform, apply, compiled
@@ -78,16 +80,17 @@ def _products(
         return offsets([plan.spectra.phase_starts[phase] for phase in phases], steps(channels, 1))
 
     items, packed = [], 0
-    places: list[list[int]] = [[] for _ in pieces]
-    for index, numbers in enumerate(members):
+    places: list[dict[int, int]] = [{} for _ in pieces]
+    for index in chain(*products_by_run(plan.tiles)):
+        numbers = members[index]
         table = columns(*(pieces[number].source_phase for number in numbers))
         spectrum = index % count * plan.spectra.product_pitch
         items.append(Product(spectrum, packed, index * width, len(table), table))
         for number in numbers:
-            places[number].append(packed)
+            places[number][index] = packed
             packed += channels * width
         packed += _gap(plan)
-    return items, list(map(np.array, places))
+    return items, [np.array([place[index] for index in sorted(place)]) for place in places]
 
 
 def _gap(plan: WinogradPlan) -> int:

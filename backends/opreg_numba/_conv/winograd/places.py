@@ -13,6 +13,7 @@ class Place(NamedTuple):
         tables: If the tiles may differ in their values' offsets, where in scratch the address of
             each one's table lies: see `edges`.
         pixel: Where in scratch those tables send a value that lies outside the array.
+        order: If `tiles` goes by rank, where in scratch each tile's lies: see `overhangs`.
     """
 
     start: Size
@@ -20,6 +21,15 @@ class Place(NamedTuple):
     values: Table
     tables: Size = 0
     pixel: Size = 0
+    order: Size = 0
+
+
+def start_of(place: Place, tile: Int, memory: Pointer) -> Int:
+    rank = Variable(tile)
+    with only_if(place.order > 0):
+        rank.value = Words(memory + place.order)[tile]
+    start: Int = place.start + place.tiles[rank.value]
+    return start
 
 
 def values_of(place: Place, tile: Int, memory: Pointer) -> Words:

@@ -273,7 +273,7 @@ def candidates(
         spectra = spectra_of(work, tiles, most_tiles, source.channels, panels.width)
         buffers = source.size + spectra.source_size + spectra.sums_size + target.size
         judging = target.pixels * work.filter_classes + most_tiles
-        scratch = (buffers + judging) * vectors.itemsize
+        scratch = (buffers + judging) * vectors.itemsize + 8 * most_tiles  # and their order
         scratch += _edge_bytes(source, most_tiles, tiles.source_phases, tiles.products, work)
         scratch += _edge_bytes(
             target, most_tiles, tiles.target_phases, math.prod(tiles.outputs), work

@@ -4,11 +4,12 @@ These sums are short and many, and have no epilogue. Their rows lie evenly apart
 order, product after product, so they are fetched a little ahead.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import chain, pairwise
 from typing import NamedTuple
 
+from opreg_numba._conv.winograd.overhangs import each_run
 from opreg_numba._jit.ir import (
     Int,
     Pointer,
@@ -21,15 +22,21 @@ from opreg_numba._jit.ir import (
     minimum,
     only_if,
     prefetch,
+    select,
 )
-from opreg_numba._jit.records import each
+from opreg_numba._jit.records import Size, each
 from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import lookahead
-from opreg_numba._micro.gather_tile import Products, TileVariant, lowest_height, tile_rows
+from opreg_numba._micro.gather_tile import Product, Products, TileVariant, lowest_height, tile_rows
 from opreg_numba._target.sizes import CACHE_LINE, ceil_div
 
 _UNROLL = 4
 _BYTES_AHEAD = 2048
+
+
+class _Matrix(NamedTuple):
+    start: Pointer
+    row_bytes: Int
 
 
 class _Block(NamedTuple):
@@ -58,29 +65,56 @@ def multiply_spectra(
     _addend: Int,
     _compared: Int,
     walks: Words,
-    _spare: Int,
+    runs: Words,
 ) -> None:
-    """The arguments are those of `multiply`."""
-    width, itemsize = variant.breadth * variant.vectors.lanes, variant.vectors.itemsize
-    tiles = (row_count + (variant.height - 1)) // variant.height
-    fetches = tiles * _fetches(variant)
-    weight_step = ((fetches + (_UNROLL * width * itemsize - 1)) // fetches).pinned()
+    """The arguments are those of `multiply`, with the runs of `overhangs` for its `spare`."""
+    vectors, done = variant.vectors, Variable(Int.of(0))
     a_pitch, c_pitch = (
-        (table[minimum(row_count - 1, 1)] * itemsize).pinned()
-        for table in (products.rows, products.outputs)
+        table[minimum(row_count - 1, 1)] for table in (products.rows, products.outputs)
     )
-    for product in each(products.items, products.length):
-        left, result = (a + product.a).pinned(), (c + product.c).pinned()
+    for run in each_run(runs):
+        count = run.stop - run.first
+        # What was left in the other sums might be denormal, and slow to transform.
+        for skipped in loop(row_count - count):
+            row = c + select(skipped < run.first, skipped, skipped + count) * c_pitch
+            for product in each(products.items, run.products, done.value):
+                for at in range(0, variant.breadth * vectors.lanes, vectors.lanes):
+                    (row + (product.c + at)).store(Vector.full(0, vectors))
+        with only_if(count > 0):
+            left, result = (
+                _Matrix(start + run.first * pitch, (pitch * vectors.itemsize).pinned())
+                for start, pitch in ((a, a_pitch), (c, c_pitch))
+            )
+            items = each(products.items, run.products, done.value)
+            _multiply(variant, items, products.block, left, b, result, count, walks)
+        done.value += run.products
+
+
+def _multiply(
+    variant: TileVariant,
+    items: Iterable[Product],
+    most_terms: Size,
+    a: _Matrix,
+    b: Pointer,
+    c: _Matrix,
+    row_count: Int,
+    walks: Words,
+) -> None:
+    width, itemsize = variant.breadth * variant.vectors.lanes, variant.vectors.itemsize
+    fetches = (row_count + (variant.height - 1)) // variant.height * _fetches(variant)
+    weight_step = ((fetches + (_UNROLL * width * itemsize - 1)) // fetches).pinned()
+    for product in items:
+        left, result = (a.start + product.a).pinned(), (c.start + product.c).pinned()
         next_rows = Variable(Int.of(left) + _BYTES_AHEAD)
-        for first in loop(0, maximum(product.depth, 1), products.block, may_be_empty=False):
-            depth = minimum(products.block, product.depth - first)
+        for first in loop(0, maximum(product.depth, 1), most_terms, may_be_empty=False):
+            depth = minimum(most_terms, product.depth - first)
             weights = b + (product.b + first * width)
             fetched = Variable(Int.of(weights + depth * width)), weight_step, next_rows
             block = _Block(weights, product.columns + first, depth, first, *fetched)
             for rows in tile_rows(variant, row_count, lowest_height(variant)):
                 lookahead.step(walks)
-                results = partial(_rows_of, result, c_pitch, rows)
-                _tile(variant, block, _rows_of(left, a_pitch, rows), results)
+                results = partial(_rows_of, result, c.row_bytes, rows)
+                _tile(variant, block, _rows_of(left, a.row_bytes, rows), results)
 
 
 def _rows_of(matrix: Pointer, pitch: Int, rows: list[Int]) -> list[Pointer]:

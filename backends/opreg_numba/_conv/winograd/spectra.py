@@ -34,7 +34,7 @@ def places(plan: TiledPlan, is_source: bool) -> list[Place]:
 
 
 def source_transforms(
-    plan: TiledPlan, phases: list[Place], role: Role = Role.PLAIN
+    plan: TiledPlan, phases: list[Place], role: Role = Role.PLAIN, order: int = 0
 ) -> list[Transform]:
     """From the staged source to its spectrum: one for each phase, or for those that share lanes."""
     spectra, sharing = plan.spectra, plan.spectra.sharing
@@ -44,7 +44,7 @@ def source_transforms(
     code = compiled(plan.work.vectors, (tiled.matrices.data for tiled in plan.tiles), role, parts)
     for first in range(0, len(phases), sharing):
         starts = [place.start - phases[first].start for place in phases[first:][:sharing]]
-        spectrum = Place(spectra.phase_starts[first], tiles, products)
+        spectrum = Place(spectra.phase_starts[first], tiles, products, order=order)
         transforms.append(Transform(code, phases[first], spectrum, parts=(*starts,)))
     return transforms
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from opreg_numba._conv.winograd.judging import Evidence, Witness
 from opreg_numba._conv.winograd.matrices import Matrix
 from opreg_numba._conv.winograd.passes import passes
-from opreg_numba._conv.winograd.places import Place, values_of
+from opreg_numba._conv.winograd.places import Place, start_of, values_of
 from opreg_numba._jit.ir import (
     Index,
     Int,
@@ -111,8 +111,8 @@ def _transform(
     vectors, role, zero = variant.vectors, variant.role, Vector.full(0, variant.vectors)
     is_final = role in (Role.FINAL, Role.FINAL_BY_CLASS)
     for tile in loop(tiles):
-        reader = source + (where.source.start + where.source.tiles[tile])
-        corner = where.target.start + where.target.tiles[tile]
+        reader = source + start_of(where.source, tile, memory)
+        corner = start_of(where.target, tile, memory)
         inputs = values_of(where.source, tile, memory) if role.measures else where.source.values
         outputs = values_of(where.target, tile, memory) if is_final else where.target.values
         witness = is_final and Witness(vectors, evidence, tile, role == Role.FINAL_BY_CLASS)
