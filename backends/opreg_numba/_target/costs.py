@@ -25,6 +25,7 @@ class Costs(NamedTuple):
     distance: float  # Adder's difference, magnitude and sum
     signed: float  # its gradient's difference, sign and product
     fma_latency: float  # until a sum can take its next term
+    row_latency: float  # the same in the row tile, where only a few sums are under way at a time
 
     # A typical elementwise formula on one vector, from the second cache. The fit leaves it alone.
     elementwise_vector: float
@@ -112,6 +113,7 @@ ZEN3 = Costs(
     distance=0.8,
     signed=2.0,
     fma_latency=4,
+    row_latency=4.6,
     elementwise_vector=8,
     panel=100,
     tile=27,

@@ -114,7 +114,7 @@ def _tile_cycles(work: Correlation, strips: Strips, across: int) -> float:
         strips.height * taps * work.costs.row_fma,
         strips.loads * _lane_stride(work) / across * work.costs.unaligned_load
         + taps * work.costs.row_weight,
-        taps * work.costs.fma_latency,
+        taps * work.costs.row_latency,
     )
     summing = work.channels * work.taps / taps * (per_strip + work.costs.strip)
     return summing + work.costs.row_store * strips.height + work.costs.row_tile

@@ -134,7 +134,15 @@ def _compute_group(
         target = arrays.target + first_filter
         results = staging.locate(job.target, share.box, target, memory + job.results)
         walks.start(TARGET, job.target, share.box, target, panel.filters)
-        compute(job.products, spectrum, packed, sums, share.rows, walks=walks.address, spare=runs.address)
+        compute(
+            job.products,
+            spectrum,
+            packed,
+            sums,
+            share.rows,
+            walks=walks.address,
+            spare=runs.address,
+        )
         gain.store(gain.load(1).peak_with((packed + job.gain).load(1)))
         biases = filters.panel_bias(vectors, bank, panel, arrays.bias, memory + job.spare_bias)
         residual = arrays.residual.skip(first_filter)
