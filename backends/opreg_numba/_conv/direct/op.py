@@ -206,10 +206,12 @@ class GatherOp(PanelOp):
         return (self.job, self._operands(*arguments)) if self._is_bound else None
 
     def compute(self, out: NDArray[Any], *inputs: Any) -> None:
-        if self._is_bound:
-            self.job.run(*self._operands(out, *inputs))
-        else:
+        if not self._is_bound:
             super().compute(out, *inputs)
+        elif self._has_reader:
+            self.job.run(*self._operands(out, *inputs))
+        else:  # a tiny layer would feel the operands that it has no use for
+            self.job.run(out, inputs[0], inputs[1].panels, *inputs[2:])
 
 
 class AdderDataGradientOp(GatherOp):
