@@ -102,6 +102,10 @@ def test_a_window_past_the_limits_is_left_to_numpy(window):
     assert opreg.explain("Pooling", (1, 2, 2000), **window).chosen == "numpy.pool"
 
 
+def test_a_dilated_window_may_span_a_long_signal():
+    check((1, 2, 70_040), {"kernel": 3, "dilate": 35_000, "pool_type": "max"}, "float32", "numba")
+
+
 @pytest.mark.parametrize(("shape", "kernel"), [((2, 3, 1600), 1500), ((1, 2, 1200, 3), (1100, 2))])
 @pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
 def test_a_maximum_may_have_more_taps_than_a_sum(shape, kernel, layout):
