@@ -1,6 +1,7 @@
 """Draws calls of the operators for layers, with shapes and dtypes that no network has."""
 
 import math
+import operator
 import random
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -145,6 +146,8 @@ def _pooling(rng: random.Random, name: str, dtype: str) -> tuple[OddCall, int]:
     params = {"pool_type": kind, "kernel": w.kernel, "stride": w.stride, "pad": w.pad}
     if kind == "avg" and set(w.dilate) != {1}:
         return _pooling(rng, name, dtype)  # PyTorch dilates only a maximum
+    if name != "Pooling" and any(map(operator.gt, w.dilate, w.image)):
+        return _pooling(rng, name, dtype)  # PyTorch writes out of bounds for a window of padding
     params |= {"dilate": w.dilate, "layout": _layout(rng)}
     call = OddCall(name, (image,) if name == "Pooling" else (result, image), params, dtype)
     return call, _work(8 * math.prod(result) * math.prod(w.kernel), image, result)
