@@ -161,6 +161,7 @@ def Convolution(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def GroupConvolution(
     data: _NumPys,
@@ -303,6 +304,7 @@ def GroupConvolution(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Deconvolution(
     data: _NumPys,
@@ -457,6 +459,7 @@ def Deconvolution(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def ConvolutionBackwardData(
     grad: _NumPys,
@@ -580,6 +583,7 @@ def ConvolutionBackwardData(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def ConvolutionBackwardWeight(
     grad: _NumPys,
@@ -697,6 +701,7 @@ def ConvolutionBackwardWeight(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Adder(
     data: _NumPys,
@@ -837,6 +842,7 @@ def Adder(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def QuantizedConvolution(
     data: _NumPys,
@@ -1015,6 +1021,7 @@ def QuantizedConvolution(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def DynamicQuantizedConvolution(
     data: _NumPys,
@@ -1163,6 +1170,7 @@ def DynamicQuantizedConvolution(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def IntegerConvolution(
     data: _NumPys,
@@ -1273,6 +1281,7 @@ def IntegerConvolution(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def AdderBackwardData(
     grad: _NumPys,
@@ -1393,6 +1402,7 @@ def AdderBackwardData(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def AdderBackwardWeight(
     grad: _NumPys,
@@ -1513,6 +1523,7 @@ def AdderBackwardWeight(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def AdderDataTangent(
     tangent: _NumPys,
@@ -1633,6 +1644,7 @@ def AdderDataTangent(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def AdderWeightTangent(
     tangent: _NumPys,
@@ -1753,6 +1765,7 @@ def AdderWeightTangent(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Pooling(
     data: _NumPys,
@@ -1862,6 +1875,7 @@ def Pooling(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def PoolingBackward(
     grad: _NumPys,
@@ -1958,6 +1972,7 @@ def PoolingBackward(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def PoolingTangent(
     tangent: _NumPys,
@@ -2054,6 +2069,7 @@ def PoolingTangent(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def FullyConnected(
     data: _NumPys,
@@ -2140,6 +2156,7 @@ def FullyConnected(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def MatMul(
     a: _NumPys,
@@ -2199,6 +2216,7 @@ def MatMul(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Attention(
     query: _NumPys,
@@ -2279,6 +2297,7 @@ def Attention(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Recurrent(
     data: _NumPys,
@@ -2402,6 +2421,7 @@ def Recurrent(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Softmax(
     data: _NumPys,
@@ -2455,6 +2475,7 @@ def Softmax(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def LayerNorm(
     data: _NumPys,
@@ -2521,6 +2542,7 @@ def LayerNorm(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Normalize(
     data: _NumPys,
@@ -2588,6 +2610,7 @@ def Normalize(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Reduce(
     data: _NumPys,
@@ -2645,6 +2668,7 @@ def Reduce(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Activation(
     data: _NumPys,
@@ -2705,6 +2729,7 @@ def Activation(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Elementwise(
     x0: _NumPys,
@@ -2804,6 +2829,7 @@ def Elementwise(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Cast(
     data: _NumPys,
@@ -2851,6 +2877,7 @@ def Cast(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def SpecialFunction(
     data: _NumPys,
@@ -2898,6 +2925,7 @@ def SpecialFunction(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Assemble(
     x0: _NumPys,
@@ -2984,6 +3012,7 @@ def Assemble(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Resample(
     data: _NumPys,
@@ -3046,6 +3075,7 @@ def Resample(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Filter(
     data: _NumPys,
@@ -3163,6 +3193,7 @@ def Filter(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
+
 @overload
 def Polyphase(
     data: _NumPys,

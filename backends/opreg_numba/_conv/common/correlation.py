@@ -351,7 +351,9 @@ def _subsampled(axis: Axis) -> Axis:
     """Turn the stride of a one-tap axis into a view of the elements that it reads."""
     # Along a contiguous axis, copying every other element costs more than copying them all.
     is_cheaper_whole = axis.source_stride == 1 and axis.stride == 2
-    if (axis.taps, axis.source_dilate, axis.pad) != (1, 1, 0) or is_cheaper_whole:
+    if (axis.taps, axis.source_dilate, axis.pad) != (1, 1, 0):
+        return axis
+    if is_cheaper_whole and axis.target > 1:
         return axis
     kept = min(ceil_div(axis.source, axis.stride), axis.target)
     step = axis.source_stride * (axis.stride if kept > 1 else 1)
