@@ -161,7 +161,6 @@ def Convolution(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def GroupConvolution(
     data: _NumPys,
@@ -304,7 +303,6 @@ def GroupConvolution(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def Deconvolution(
     data: _NumPys,
@@ -459,7 +457,6 @@ def Deconvolution(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def ConvolutionBackwardData(
     grad: _NumPys,
@@ -583,7 +580,6 @@ def ConvolutionBackwardData(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def ConvolutionBackwardWeight(
     grad: _NumPys,
@@ -701,7 +697,6 @@ def ConvolutionBackwardWeight(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def Adder(
     data: _NumPys,
@@ -842,7 +837,6 @@ def Adder(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def QuantizedConvolution(
     data: _NumPys,
@@ -1021,7 +1015,6 @@ def QuantizedConvolution(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def DynamicQuantizedConvolution(
     data: _NumPys,
@@ -1170,7 +1163,6 @@ def DynamicQuantizedConvolution(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def IntegerConvolution(
     data: _NumPys,
@@ -1281,7 +1273,6 @@ def IntegerConvolution(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def AdderBackwardData(
     grad: _NumPys,
@@ -1402,7 +1393,6 @@ def AdderBackwardData(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def AdderBackwardWeight(
     grad: _NumPys,
@@ -1523,7 +1513,6 @@ def AdderBackwardWeight(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def AdderDataTangent(
     tangent: _NumPys,
@@ -1644,7 +1633,6 @@ def AdderDataTangent(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def AdderWeightTangent(
     tangent: _NumPys,
@@ -1765,7 +1753,6 @@ def AdderWeightTangent(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def Pooling(
     data: _NumPys,
@@ -1875,7 +1862,6 @@ def Pooling(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def PoolingBackward(
     grad: _NumPys,
@@ -1972,7 +1958,6 @@ def PoolingBackward(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def PoolingTangent(
     tangent: _NumPys,
@@ -2069,7 +2054,6 @@ def PoolingTangent(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def FullyConnected(
     data: _NumPys,
@@ -2156,7 +2140,6 @@ def FullyConnected(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def MatMul(
     a: _NumPys,
@@ -2216,7 +2199,6 @@ def MatMul(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def Attention(
     query: _NumPys,
@@ -2297,7 +2279,6 @@ def Attention(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def Recurrent(
     data: _NumPys,
@@ -2421,7 +2402,6 @@ def Recurrent(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def Softmax(
     data: _NumPys,
@@ -2475,7 +2455,6 @@ def Softmax(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def LayerNorm(
     data: _NumPys,
@@ -2542,7 +2521,6 @@ def LayerNorm(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def Normalize(
     data: _NumPys,
@@ -2610,7 +2588,6 @@ def Normalize(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def Reduce(
     data: _NumPys,
@@ -2668,7 +2645,6 @@ def Reduce(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def Activation(
     data: _NumPys,
@@ -2729,7 +2705,6 @@ def Activation(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def Elementwise(
     x0: _NumPys,
@@ -2829,7 +2804,6 @@ def Elementwise(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def Cast(
     data: _NumPys,
@@ -2877,7 +2851,6 @@ def Cast(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def SpecialFunction(
     data: _NumPys,
@@ -2925,7 +2898,6 @@ def SpecialFunction(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def Assemble(
     x0: _NumPys,
@@ -3012,7 +2984,6 @@ def Assemble(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def Resample(
     data: _NumPys,
@@ -3075,7 +3046,6 @@ def Resample(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def Filter(
     data: _NumPys,
@@ -3193,7 +3163,6 @@ def Filter(
     accumulate: bool = False,
     backend: str | None = None,
 ) -> Any: ...
-
 @overload
 def Polyphase(
     data: _NumPys,

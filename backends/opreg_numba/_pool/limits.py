@@ -39,7 +39,7 @@ def _why_too_large_for_gradient(problem: Problem) -> str | None:
     return f"{overlap} windows" if overlap > MAX_TAPS else None
 
 
-_REACH = f"at most strides of {_MAX_STEP}, spans of that or of twice the image"
+_REACH = f"strides up to {_MAX_STEP}, spans up to that or twice the image"
 _ANY_POOLING = [
     when.pool_type("max", "avg", "sum"),
     when.dilate(),
@@ -49,8 +49,8 @@ _ANY_POOLING = [
 CONDITIONS = [
     *_ANY_POOLING,
     when.that(
-        f"one window over the whole image, or {_REACH}, and {_MAX_STEP} taps along the last axis "
-        f"and across the others ({MAX_TAPS} for a sum or an average)",
+        f"one window over the whole image, or {_REACH}, and up to {_MAX_STEP} taps along the last "
+        f"axis and across the others ({MAX_TAPS} for a sum or an average)",
         lambda problem: not _why_too_large(problem),
         _why_too_large,
     ),
@@ -63,7 +63,7 @@ GRADIENT_CONDITIONS = [
         lambda problem: problem.inputs["data"].dtype,
     ),
     when.that(
-        f"{_REACH}, {_MAX_STEP} taps, and {MAX_TAPS} windows over one element",
+        f"{_REACH}, and up to {_MAX_STEP} taps and {MAX_TAPS} windows over one element",
         lambda problem: not _why_too_large_for_gradient(problem),
         _why_too_large_for_gradient,
     ),
