@@ -32,6 +32,7 @@ from opreg_numba._target.sizes import CACHE_LINE, ceil_div
 
 _UNROLL = 4
 _BYTES_AHEAD = 2048
+_LOWEST = 6  # rows. A lower tile waits for its sums, but to repeat a row costs a short sum more.
 
 
 class _Matrix(NamedTuple):
@@ -111,7 +112,7 @@ def _multiply(
             weights = b + (product.b + first * width)
             fetched = Variable(Int.of(weights + depth * width)), weight_step, next_rows
             block = _Block(weights, product.columns + first, depth, first, *fetched)
-            for rows in tile_rows(variant, row_count, lowest_height(variant)):
+            for rows in tile_rows(variant, row_count, min(lowest_height(variant), _LOWEST)):
                 lookahead.step(walks)
                 results = partial(_rows_of, result, c.row_bytes, rows)
                 _tile(variant, block, _rows_of(left, a.row_bytes, rows), results)
