@@ -73,6 +73,7 @@ class Costs(NamedTuple):
     transposed_vector: float
     plane: float  # to start reading another channel of a channels-first array
     plane_vector: float  # for each vector read from it
+    far_run: float  # to start on another run of an array that outgrows the caches
     numpy_element: float  # in NumPy's strided copy
     partial_sum_byte: float  # to add up the threads' parts of a weight's gradient
 
@@ -148,6 +149,7 @@ ZEN3 = Costs(
     transposed_vector=3.5,
     plane=20,
     plane_vector=1.0,
+    far_run=150,
     numpy_element=3,
     partial_sum_byte=0.25,
     packing=100,

@@ -267,7 +267,8 @@ class WinogradOp(PanelOp):
                 plan, grid, sources, overhangs.order, layout, self._product_error, self._least_peak
             ),
             gain=recipe.gain,
-            ahead=lookahead_for(plan, products),
+            # Planes crowd into a few sets of the second cache, and would be gone before their turn.
+            ahead=Lookahead(0, 0, 0, 0) if work.is_planar else lookahead_for(plan, products),
         )
         self.adopt(job_of(_winograd_task.compile(work.outer), record, plan, layout))
         self._inspector = inspector_of(work)

@@ -204,7 +204,13 @@ def _target(work: Correlation, panels: Panels, tiles: Tiles, box: Sequence[int])
 def _moving(buffer: Buffer, work: Correlation) -> float:
     """Estimate staging a box, or else a transform's wait for the array itself."""
     lines = buffer.pixels * buffer.channels / work.vectors.line
-    return estimate.copy(buffer, work) if buffer.size else lines * work.costs.unstaged_line
+    if not buffer.size:
+        return lines * work.costs.unstaged_line
+    # The CPU fetches ahead only within a run, and each plane of a box has its own.
+    batch, z, y, x = (window.length for window in buffer.windows)
+    runs = buffer.channels * batch * z * (y if x < buffer.tensor.sizes[3] else 1)
+    waits = runs * work.is_planar * work.outgrows_caches
+    return estimate.copy(buffer, work) + float(waits) * work.costs.far_run
 
 
 def _edge_bytes(buffer: Buffer, tiles: int, phases: int, values: int, work: Correlation) -> int:
