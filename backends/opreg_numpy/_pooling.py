@@ -20,6 +20,8 @@ Index = tuple[Any, ...]
 
 # A running sum loses a digit for every hundredfold, so more terms are added in double precision.
 _MAX_SINGLE_TERMS = 256
+_SLIDE_PASSES = 32  # about what summing all the windows of an axis by doubling takes
+_SLIDE_COPIES = 12  # of the data: three lines, each up to four times as long as its own
 
 
 class _Axis:
@@ -66,6 +68,54 @@ class _Axis:
     def shorter_loop(self) -> Iterator[tuple[slice, slice]]:
         return self.by_window() if self.outputs < len(self.taps) else self.by_tap()
 
+    @property
+    def is_long(self) -> bool:
+        """Whether so many long windows overlap that `_slide` is quicker than either loop."""
+        taps = len(self.taps)
+        return taps > _MAX_SINGLE_TERMS and self.outputs * taps > _SLIDE_PASSES * self._covered
+
+    @property
+    def _reach(self) -> int:
+        return (len(self.taps) - 1) * self._dilate
+
+    @property
+    def _covered(self) -> int:
+        """The length that the live taps of all the windows cover, padding included."""
+        return (self.outputs - 1) * self._stride + self._reach + 1
+
+    def _shared(self) -> tuple[slice, slice]:
+        """Return the elements that are covered, and their places in that length."""
+        start = self.taps.start * self._dilate - self._before
+        first, stop = max(start, 0), min(start + self._covered, self.size)
+        return slice(first, stop), slice(first - start, stop - start)
+
+    def _slide(self, line: Array) -> Array:
+        """Sum every window along the first axis, from runs of 1, 2, 4 and so on of its taps."""
+        count, taps, done = len(line) - self._reach, len(self.taps), 0
+        total = np.zeros_like(line[:count])
+        for run in (1 << bit for bit in range(taps.bit_length())):
+            if run > 1:
+                half = run // 2 * self._dilate
+                line = line[:-half] + line[half:]
+            if taps & run:
+                total += line[done * self._dilate :][:count]
+                done += run
+        return total
+
+    def sum_long(self, source: Array, target: Array) -> None:
+        """Give the target each window's sum. Both have this axis first."""
+        elements, places = self._shared()
+        line = np.zeros_like(target, shape=(self._covered, *target.shape[1:]))
+        line[places] = source[elements]
+        target[...] = self._slide(line)[:: self._stride]
+
+    def spread_long(self, source: Array, target: Array) -> None:
+        """Do the adjoint of `sum_long`."""
+        elements, places = self._shared()
+        line = np.zeros_like(target, shape=(self._covered + self._reach, *target.shape[1:]))
+        line[self._reach : self._covered : self._stride] = source
+        target[elements] = self._slide(line)[places]
+
     def counts(self, include_pad: bool) -> Array:
         """Return how many taps each window's average counts."""
         starts = np.arange(self.outputs) * self._stride - self._before
@@ -86,7 +136,8 @@ class _Windows(opreg.Op):
         self.pool_type = problem.params.pool_type
         self._include_pad = problem.params.count_include_pad
         self.sum_dtype = _sum_dtype(problem.output.dtype, max(len(a.taps) for a in self.axes))
-        self.workspace = 2 * math.prod(problem.inputs["data"].shape) * self.sum_dtype.itemsize
+        copies = 2 + _SLIDE_COPIES * any(axis.is_long for axis in self.axes)
+        self.workspace = copies * math.prod(problem.inputs["data"].shape) * self.sum_dtype.itemsize
 
     def fill(self, out: Array, *inputs: Array) -> None:
         raise NotImplementedError
@@ -110,6 +161,10 @@ class _Windows(opreg.Op):
             combine, start = np.maximum, _lowest(dtype)
         for at, axis in enumerate(self.axes, start=2):
             folded = _filled_like(array, at, axis.outputs, start, dtype)
+            if axis.is_long and combine is np.add:
+                axis.sum_long(np.moveaxis(array, at, 0), np.moveaxis(folded, at, 0))
+                array = folded
+                continue
             if len(axis.taps) > _MAX_SINGLE_TERMS:
                 array = array.astype(dtype, copy=False)  # once, and not for each tap
             for outputs, reads in axis.shorter_loop():
@@ -157,8 +212,11 @@ class Backward(_Windows):
         """Add each output to all the elements of its window, one axis at a time."""
         for at, axis in reversed(list(enumerate(self.axes, start=2))):
             spread = _filled_like(array, at, self.geometry.image[at - 2], 0, self.sum_dtype)
-            for outputs, reads in axis.shorter_loop():
-                spread[_along(at, reads)] += array[_along(at, outputs)]
+            if axis.is_long:
+                axis.spread_long(np.moveaxis(array, at, 0), np.moveaxis(spread, at, 0))
+            else:
+                for outputs, reads in axis.shorter_loop():
+                    spread[_along(at, reads)] += array[_along(at, outputs)]
             array = spread
         return array
 

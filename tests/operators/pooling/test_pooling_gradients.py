@@ -73,3 +73,16 @@ def test_a_window_without_data_has_no_second_derivative():
     params = {"kernel": 1, "stride": 2, "pool_type": "avg", "pooling_convention": "full"}
     found = opreg.backward("PoolingBackward", 3 * ones, ones, ones, **params)
     assert found["grad"].tolist() == [[[3, 0]]]
+
+
+@pytest.mark.parametrize(("stride", "dilate", "pad"), [(1, 1, 150), (3, 2, 20), (2, 1, 0)])
+def test_long_sums_and_their_gradient_match_a_matrix(stride, dilate, pad):
+    data, taps = np.random.default_rng(0).standard_normal((1, 2, 1300)), 301
+    window = {"pool_type": "sum", "kernel": taps, "stride": stride, "dilate": dilate, "pad": pad}
+    with opreg.config(backend="numpy"):
+        pooled = opreg.invoke("Pooling", data, **window)
+        gradient = opreg.backward("Pooling", pooled, data, **window)["data"]
+    places = np.arange(1300)[:, None] + pad - stride * np.arange(pooled.shape[2])
+    matrix = (places >= 0) & (places < taps * dilate) & (places % dilate == 0)
+    np.testing.assert_allclose(pooled, data @ matrix, atol=1e-10)
+    np.testing.assert_allclose(gradient, pooled @ matrix.T, atol=1e-8)
