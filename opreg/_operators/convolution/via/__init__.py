@@ -17,6 +17,13 @@ from opreg._operators.convolution.geometry import Geometry
 from opreg._operators.convolution.params import PAD_MODE
 from opreg._operators.convolution.roles import resized
 from opreg._operators.convolution.via.integers import ExactFloats
+from opreg._operators.convolution.via.live_rows import (
+    MOST_ROWS,
+    LiveRows,
+    emptiest_axis,
+    has_padded_rows,
+    rows_of,
+)
 from opreg._operators.convolution.via.live_taps import OnLiveTaps, live_share, on_live_taps
 from opreg._operators.convolution.via.real_parts import RealParts, in_reals, is_worth_it
 from opreg._operators.convolution.via.swapped import Swapped, can_swap, image_share, swapped
@@ -63,7 +70,7 @@ _SAVES_ENOUGH = when.that(
 
 def _repays_swapping(problem: Problem) -> bool:
     is_large = Geometry.of(problem).products >= _FEWEST_PRODUCTS_TO_TRIM
-    return is_large and "weight" not in problem.constants and image_share(problem) <= 0.5
+    return is_large and "weight" not in problem.constants and image_share(problem) <= 0.8
 
 
 def _swapping_seconds(problem: Problem) -> float | None:
@@ -71,6 +78,22 @@ def _swapping_seconds(problem: Problem) -> float | None:
     looked_at = sum(math.prod(spec.shape) for spec in problem.inputs.values())
     moved = 2 * looked_at + _TURNING * math.prod(problem.output.shape)
     return None if summing is None else summing + 2 * _CALL_SECONDS + moved * _COPY_SECONDS
+
+
+def _repays_rows(problem: Problem) -> bool:
+    is_large = Geometry.of(problem).products >= MOST_ROWS * _FEWEST_PRODUCTS_TO_TRIM
+    return is_large and "weight" not in problem.constants and emptiest_axis(problem)[0] <= 0.5
+
+
+def _seconds_by_rows(problem: Problem) -> float | None:
+    """Plan only the fullest row, and count each for its share of that one's taps."""
+    rows = rows_of(problem)
+    fullest = max(rows, key=live_share)
+    if (seconds := _seconds(on_live_taps, fullest)) is None:
+        return None
+    sizes = len(rows) * math.prod(problem.inputs["weight"].shape) + math.prod(problem.output.shape)
+    moving = 3 * len(rows) * _CALL_SECONDS + 4 * sizes * _COPY_SECONDS
+    return seconds * sum(map(live_share, rows)) / live_share(fullest) + moving
 
 
 _WINDOW = [when.pad_mode(*PAD_MODE.choices or ()), when.data_dilate()]
@@ -158,6 +181,19 @@ KERNELS = [
         }.items()
     ),
     _kernel(
+        "via.live_rows",
+        "Convolution",
+        LiveRows,
+        priority=_RESHAPING_PRIORITY,
+        requires=[
+            *(_REAL, when.layout(), *_ANY_FINISH),
+            when.that(f"a padded axis of 2 to {MOST_ROWS} outputs", has_padded_rows),
+        ],
+        prefers=[when.that("half of many products saved, and an unbound weight", _repays_rows)],
+        estimate=_seconds_by_rows,
+        lower_bound=lambda problem: _CALL_SECONDS if _repays_rows(problem) else None,
+    ),
+    _kernel(
         "via.swapped",
         "Convolution",
         Swapped,
@@ -166,7 +202,9 @@ KERNELS = [
             *(_REAL, when.layout(), when.num_group(1), when.dilate(1), *_ANY_FINISH),
             when.that("an image smaller than the kernel, and room for the output", can_swap),
         ],
-        prefers=[when.that("half the products saved, and an unbound weight", _repays_swapping)],
+        prefers=[
+            when.that("a fifth of the products saved, and an unbound weight", _repays_swapping)
+        ],
         estimate=_swapping_seconds,
         lower_bound=lambda problem: _CALL_SECONDS if can_swap(problem) else None,
     ),

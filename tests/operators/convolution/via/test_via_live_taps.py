@@ -41,3 +41,17 @@ def test_it_agrees_with_the_reference(operator, layout, odd_value, sides):
     bound = opreg.bind(operator, backend=KERNEL, **{name: case.arrays[1]}, **case.params)
     invoked = opreg.invoke(operator, *case.arrays, backend=KERNEL, **case.params)
     assert_case(case, [("invoke", invoked), ("bind", bound(case.arrays[0], *case.arrays[2:]))])
+
+
+@pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
+@pytest.mark.parametrize("odd_value", [1.0, np.inf])
+@pytest.mark.parametrize("sides", [(8, 8), (13, -1)], ids=["full", "rows of padding"])
+def test_each_row_on_its_own_live_taps(layout, odd_value, sides):
+    arrays = random_arrays((2, 4, 20, 3), (6, 2, 2, 5), (6,))
+    if layout == "channels_last":
+        arrays = list(map(channels_last, arrays))
+    arrays[1].flat[-1] = odd_value
+    params = {"pad": ((1, 0), sides), "dilate": (1, 2), "stride": (1, 3), "num_group": 2}
+    case = Case(arrays, params | {"layout": layout})
+    result = opreg.invoke("Convolution", *arrays, backend="via.live_rows", **case.params)
+    assert_case(case, [("invoke", result)])

@@ -9,13 +9,13 @@ import opreg
 KERNEL = "via.swapped"
 
 
-def test_it_is_chosen_only_where_it_saves_most_products():
+def test_it_is_chosen_only_where_it_saves_many_products():
     def chosen(samples):
         with opreg.config(accuracy="strict", num_threads=1):
             return opreg.explain("Convolution", (1, 1, samples), (1, 1, 4000), pad=3999).chosen
 
     assert chosen(300) == KERNEL
-    assert chosen(3000) != KERNEL
+    assert chosen(3900) != KERNEL
 
 
 @pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
