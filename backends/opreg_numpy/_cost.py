@@ -45,7 +45,7 @@ def scatter_seconds(problem: opreg.Problem) -> float:
 def has_few_pixels(problem: opreg.Problem) -> bool:
     """Say whether a transposed layer uses each weight too seldom to repay packing it."""
     g = Geometry.of(problem)
-    if "weight" in problem.constants or (g.channels_last and g.groups > 1):
+    if "weight" in problem.constants or (g.channels_last and g.groups > 1 and g.filters > 1):
         return False
     is_large = math.prod(problem.inputs["weight"].shape) >= _FEWEST_SAVED_PRODUCTS
     return is_large and g.batch * math.prod(g.result) <= _FEW_PIXELS

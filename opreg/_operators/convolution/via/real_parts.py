@@ -27,9 +27,18 @@ _Parts = tuple[int, int]
 _LONG_ROW, _DOTS_FOR_A_SPLIT = 1024, 4
 
 
+def _is_planar(problem: Problem) -> bool:
+    """One channel lies alike in both layouts. Planes repay their copy, except in a Convolution."""
+    g = Geometry.of(problem)
+    is_single = g.groups * g.channels * g.filters == 1
+    return not g.channels_last or (is_single and problem.operator != "Convolution")
+
+
 def _after_channels(problem: Problem) -> int:
     """Return the axis on which the parts of each channel go."""
-    return len(problem.output.shape) if problem.params.layout == "channels_last" else 2
+    if problem.params.layout != "channels_last":
+        return 2
+    return 1 if _is_planar(problem) else len(problem.output.shape)
 
 
 def _blocks(real: Array, shape: tuple[int, ...], parts: _Parts, axis: int) -> Array:
@@ -41,6 +50,7 @@ def _blocks(real: Array, shape: tuple[int, ...], parts: _Parts, axis: int) -> Ar
 def in_reals(problem: Problem, batch: int = 1, channels: int = 1, filters: int = 1) -> Problem:
     """Restate a problem in real numbers, with so many times these sizes."""
     g = Geometry.of(problem)
+    g = g._replace(channels_last=not _is_planar(problem))
     g = g._replace(
         batch=g.batch * batch, channels=g.channels * channels, filters=g.filters * filters
     )
@@ -133,8 +143,7 @@ def _has_smaller_data(problem: Problem) -> bool:
 def _is_a_few_dots(problem: Problem) -> bool:
     """Say whether a weight's gradient is done, as dot products of rows, before they are split."""
     g = Geometry.of(problem)
-    is_planar = not g.channels_last or g.groups * g.channels * g.filters == 1
-    has_long_rows = is_planar and g.stride[-1] == 1 and g.result[-1] >= _LONG_ROW
+    has_long_rows = _is_planar(problem) and g.stride[-1] == 1 and g.result[-1] >= _LONG_ROW
     dots = g.channels * g.filters * math.prod(g.kernel)
     is_few = g.filters <= 2 and dots <= _DOTS_FOR_A_SPLIT * (g.channels + g.filters)
     return ROLES[problem.operator].output == "weight" and has_long_rows and is_few

@@ -88,3 +88,12 @@ def test_a_gradient_of_few_taps_on_long_rows_is_not_split(image):
         result = opreg.invoke(BACKWARD_WEIGHT, *case.arrays, **case.params)
     assert calls[0].kernel.startswith("numpy.")
     assert_case(case, [("invoke", result)])
+
+
+@pytest.mark.parametrize("operator", ["Deconvolution", BACKWARD_DATA, BACKWARD_WEIGHT])
+def test_one_channel_that_is_last(operator):
+    shapes = (2, 9, 7, 1), (1, 3, 2, 1), (1,)
+    arrays = [each * (1 + 1j) + 0.5j for each in random_arrays(*shapes)]
+    case = as_operator(Case(arrays, {"layout": "channels_last", "stride": 2, "pad": 1}), operator)
+    result = opreg.invoke(operator, *case.arrays, backend="via.real_parts", **case.params)
+    assert_case(case, [("invoke", result)])
