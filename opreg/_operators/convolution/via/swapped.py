@@ -32,7 +32,7 @@ def _nbytes(problem: Problem) -> int:
 
 
 def can_swap(problem: Problem) -> bool:
-    is_smaller = Geometry.of(problem).products > 0 and image_share(problem) < 1
+    is_smaller = Geometry.of(problem).products > 0 and 0 < image_share(problem) < 1
     return is_smaller and fits(problem, _nbytes(problem))
 
 
