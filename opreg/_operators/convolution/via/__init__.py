@@ -200,7 +200,7 @@ KERNELS = [
         priority=_RESHAPING_PRIORITY,
         requires=[
             *(_REAL, when.layout(), when.num_group(1), when.dilate(1), *_ANY_FINISH),
-            when.that("an image smaller than the kernel, and room for the output", can_swap),
+            when.that("an image no larger than the kernel, and room for the output", can_swap),
         ],
         prefers=[
             when.that("a fifth of the products saved, and an unbound weight", _repays_swapping)

@@ -32,8 +32,8 @@ def _nbytes(problem: Problem) -> int:
 
 
 def can_swap(problem: Problem) -> bool:
-    is_smaller = Geometry.of(problem).products > 0 and 0 < image_share(problem) < 1
-    return is_smaller and fits(problem, _nbytes(problem))
+    is_small = Geometry.of(problem).products > 0 and 0 < image_share(problem) <= 1
+    return is_small and fits(problem, _nbytes(problem))
 
 
 def swapped(problem: Problem) -> Problem:
