@@ -92,6 +92,8 @@ def check(text: str) -> None:
 
 def build(target: Target, text: str, level: int) -> bytes:
     """Compile a module of IR, which is optimised at this level, if the target's is above 0."""
+    if not level:  # the code generator's first level takes a fifth less time
+        target = target._replace(level=min(target.level, 1))
     idle = _idle_compilers.setdefault(target, [])
     try:
         context, machine = idle.pop()
