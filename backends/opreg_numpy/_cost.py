@@ -11,14 +11,17 @@ _SCATTERED_PRODUCT_SECONDS = 0.04e-9
 _RUN_SECONDS, _FLIP_SECONDS = 12e-9, 2e-9  # to add one pixel's filters, and to move one weight
 _ADDED_TERM_PRODUCTS = 38  # take as long as adding one term to the output
 _FEWEST_SAVED_PRODUCTS = 2**18
-_FEW_PIXELS = 2
+_FEW_PIXELS, _FEW_FILTERS = 2, 64
 
 
 def is_mostly_padding(problem: opreg.Problem) -> bool:
     """Say whether the products saved outweigh adding each pixel's terms to the output."""
     g = Geometry.of(problem)
     pixels, weights = math.prod(g.image), g.groups * g.filters * math.prod(g.kernel)
-    saved = (math.prod(g.result) - 2 * pixels) * g.channels - _ADDED_TERM_PRODUCTS * pixels
+    # The compiled kernels lead BLAS by less where few filters share the splitting of complex parts.
+    is_split = problem.output.dtype.kind == "c" and "weight" not in problem.constants
+    lead = 1.4 if is_split and g.filters <= _FEW_FILTERS else 2
+    saved = (math.prod(g.result) - lead * pixels) * g.channels - _ADDED_TERM_PRODUCTS * pixels
     return g.batch * weights * saved > _FEWEST_SAVED_PRODUCTS
 
 
