@@ -327,10 +327,12 @@ class Strict(opreg.Device):
 
     library, kinds = "array_api_strict", ("device1", "device2", "no_float64", "no_x64", "cpu")
 
+    # Before NumPy 2.1, DLPack refuses a read-only array, such as a broadcast one.
+    def to_numpy(self, array: Any) -> Array:
+        return np.array(array._array)
+
     def contiguous(self, array: Any) -> Any:
-        return (
-            array if (view := np.from_dlpack(array)).flags.c_contiguous else self.from_numpy(view)
-        )
+        return array if array._array.flags.c_contiguous else self.from_numpy(array._array)
 
     def may_share_memory(self, first: Any, second: Any) -> bool:
-        return np.may_share_memory(np.from_dlpack(first), np.from_dlpack(second))
+        return np.may_share_memory(first._array, second._array)

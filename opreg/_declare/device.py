@@ -142,7 +142,10 @@ class Device(Sizeless):
         return self.xp.asarray(np.array(array, order="C"), dtype=dtype, device=self.handle)
 
     def to_numpy(self, array: Any) -> Array:
-        """Copy an array to the host, as the kit, `compare` and an input's `check` must."""
+        """Copy an array to the host, as the kit, `compare` and an input's `check` must.
+
+        From another device than the CPU, DLPack needs NumPy 2.1.
+        """
         options: Any = {} if array.__dlpack_device__()[0] == _DLPACK_CPU else {"device": "cpu"}
         return np.array(np.from_dlpack(array, **options))
 

@@ -341,6 +341,8 @@ Array.__dlpack__ = lambda x, dl_device=None, **_: dl_device and x._array.__dlpac
 
 @pytest.mark.parametrize("library", _OTHER_LIBRARIES)
 def test_a_library_of_the_standard_needs_no_plugin(library):
+    if "real" in library:
+        pytest.importorskip("numpy", "2.1", reason="DLPack cannot yet copy to the host")
     script = f"""import array_api_strict as xp, numpy as np, opreg.extend
 opreg.extend.registry().handlers.clear()  # as if opreg did not know the library
 Array = type(xp.ones(1))
