@@ -11,6 +11,14 @@ from opreg.extend import Array, blas_threads
 from opreg_numpy._op import NumpyOp
 
 _SCORES = 1 << 19  # the most that are held at once, unless one query of each head has more
+_SHORT_SUM, _MANY_ROWS = 8, 64
+
+
+def _multiply_parts(left: Array, right: Array, out: Array) -> None:
+    """Multiply complex matrices as real ones, whose short sums BLAS is up to twice as fast at."""
+    blocks, real = np.empty((len(right), 2, right.shape[1]), out.dtype), out.real.dtype
+    blocks[:, 0], blocks[:, 1].real, blocks[:, 1].imag = right, -right.imag, right.real
+    np.matmul(left.view(real), blocks.view(real).reshape(2 * len(right), -1), out=out.view(real))
 
 
 class FullyConnected(NumpyOp):
@@ -19,7 +27,9 @@ class FullyConnected(NumpyOp):
         data, weight, *addends = inputs
         hidden, features = weight.shape
         rows = out.size // hidden
-        multiply = np.multiply if features == 1 else np.matmul  # which would not call BLAS
+        multiply: Any = np.multiply if features == 1 else np.matmul  # which would not call BLAS
+        if out.dtype.kind == "c" and 0 < features <= _SHORT_SUM and rows >= _MANY_ROWS:
+            multiply = _multiply_parts
         with blas_threads(self.problem.num_threads, out.size * features):
             multiply(data.reshape(rows, features), weight.T, out=out.reshape(rows, hidden))
         finish(out, self.params, *addends)

@@ -118,3 +118,13 @@ def test_a_plugin_needs_only_the_product():
 
 def test_its_own_kernel_passes_the_conformance_kit():
     opreg.testing.check("numpy.matmul")
+
+
+@pytest.mark.parametrize("features", [1, 5])
+@pytest.mark.parametrize("is_data_real", [False, True])
+def test_many_complex_rows_of_few_features(features, is_data_real):
+    parts = np.random.default_rng(0).standard_normal((2, 77, features))
+    data, weight = np.split(parts[0] + 1j * parts[1], [70])
+    data = data.real if is_data_real else data
+    found = opreg.invoke("FullyConnected", data, weight, backend="numpy.matmul")
+    np.testing.assert_allclose(found, np.einsum("ik,jk->ij", data, weight), atol=1e-13)
