@@ -29,8 +29,8 @@ from opreg._operators.convolution.via.real_parts import RealParts, in_reals, is_
 from opreg._operators.convolution.via.swapped import Swapped, can_swap, image_share, swapped
 from opreg._operators.convolution.via.windows import (
     has_few_windows,
-    has_large_fresh_weight,
     on_windows,
+    repays_gathering,
     with_one_tap,
 )
 from opreg.extend import estimated_seconds
@@ -101,6 +101,7 @@ _FINISH = [when.activation(), when.residual()]
 _ANY_FINISH = [when.activation(None, *ACTIVATIONS), when.slope(), when.residual()]
 _INEXACT = when.dtype("float32", "float64", "complex64", "complex128")
 _REAL = when.dtype("float32", "float64")
+_ANY_REAL = when.dtype("float32", "float64", "float16", "bfloat16")
 _OPT_INS = {
     "Convolution": [*_WINDOW, *_FINISH],
     "Deconvolution": _FINISH,
@@ -110,7 +111,9 @@ _OPT_INS = {
 }
 
 
-def _seconds(restate: Callable[[Problem], Problem], problem: Problem) -> float | None:
+def _seconds(
+    restate: Callable[[Problem], Problem], problem: Problem, reads_all: bool = True
+) -> float | None:
     """Add the time of the simpler problem to that of converting each array that differs in it."""
     try:
         inner = restate(problem)
@@ -120,7 +123,8 @@ def _seconds(restate: Callable[[Problem], Problem], problem: Problem) -> float |
     copied = 0
     for given, made in (*fresh, (problem.output, inner.output)):
         sizes = {math.prod(given.shape), math.prod(made.shape)}
-        copied += max(sizes) * (len(sizes) > 1 or given.dtype != made.dtype)
+        count = max(sizes) if reads_all else math.prod(made.shape)
+        copied += count * (len(sizes) > 1 or given.dtype != made.dtype)
     summing = estimated_seconds(inner)
     return None if summing is None else summing + _CALL_SECONDS + copied * _COPY_SECONDS
 
@@ -214,11 +218,11 @@ KERNELS = [
         on_windows,
         priority=_RESHAPING_PRIORITY,
         requires=[
-            *(_REAL, when.layout(), when.num_group(1), *_ANY_FINISH),
+            *(_ANY_REAL, when.layout(), when.num_group(1), *_ANY_FINISH),
             when.that("a few outputs for each filter, and several taps", has_few_windows),
         ],
-        prefers=[when.that("a large weight that is not bound", has_large_fresh_weight)],
-        estimate=partial(_seconds, with_one_tap),
+        prefers=[when.that("an unbound weight, and it or the image large", repays_gathering)],
+        estimate=partial(_seconds, with_one_tap, reads_all=False),
         lower_bound=lambda problem: _CALL_SECONDS if has_few_windows(problem) else None,
     ),
 ]

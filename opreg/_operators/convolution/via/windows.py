@@ -18,6 +18,7 @@ from opreg.extend import Adapter, Array, Dispatched
 _MOST_PIXELS = 8
 _FEWEST_FILTERS_PER_PIXEL = 8  # gathering an element takes as long as several products
 _FEWEST_WEIGHTS = 1 << 16
+_UNREAD_FOR_EACH = 64
 
 
 def _sizes(g: Geometry) -> tuple[int, int]:
@@ -38,12 +39,16 @@ def has_few_windows(problem: Problem) -> bool:
     return is_few and math.prod(g.kernel) > 1 and g.products > 0 and fits(problem, _nbytes(problem))
 
 
-def has_large_fresh_weight(problem: Problem) -> bool:
+def repays_gathering(problem: Problem) -> bool:
+    """Say whether it spares packing a large weight, or copying an image that is little read."""
     g = Geometry.of(problem)
     pixels, depth = _sizes(g)
     is_large = g.filters * depth >= _FEWEST_WEIGHTS
     is_fresh = "weight" not in problem.constants
-    return is_fresh and is_large and g.filters >= _FEWEST_FILTERS_PER_PIXEL * pixels
+    elements = math.prod(problem.inputs["data"].shape)
+    is_little_read = elements >= max(_FEWEST_WEIGHTS, _UNREAD_FOR_EACH * pixels * depth)
+    has_many_filters = g.filters >= _FEWEST_FILTERS_PER_PIXEL * pixels
+    return is_fresh and (is_little_read or (is_large and has_many_filters))
 
 
 def with_one_tap(problem: Problem) -> Problem:
