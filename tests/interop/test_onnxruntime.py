@@ -330,6 +330,7 @@ def test_its_own_format_and_its_profile_are_handed_over(tmp_path, caplog):
 
 
 def test_options_that_leave_no_mark_are_noted_and_handed_over(caplog):
+    pytest.importorskip("onnxruntime", "1.23", reason="it takes no files in memory")
     options = ort.SessionOptions()
     with pytest.raises(Exception, match="no-such-library"):
         options.register_custom_ops_library("no-such-library")
@@ -409,7 +410,8 @@ def test_a_binding_reads_and_writes_the_callers_memory(make, caplog):
         session.run_with_iobinding(binding)
         seen += [y.copy(), *(each.numpy().copy() for each in binding.get_outputs())]
         seen.append(binding.get_outputs_as_ortvaluevector()[0].numpy().copy())
-        binding.bind_ortvalue_output("y", ort.OrtValue.ortvalue_from_numpy(X + 1))
+        other = X + 1  # an older ONNX Runtime does not keep it alive
+        binding.bind_ortvalue_output("y", ort.OrtValue.ortvalue_from_numpy(other))
         seen += [each.numpy().copy() for each in binding.get_outputs()]
         binding.clear_binding_inputs()
         binding.clear_binding_outputs()

@@ -140,6 +140,7 @@ def test_one_query_without_a_batch_axis():
 
 
 def test_a_simplified_norm_has_the_type_of_its_scale():
+    pytest.importorskip("onnxruntime", "1.23", reason="it refuses opset 23")
     nodes = "h = Cast<to = 10>(x)  y = SimplifiedLayerNormalization<epsilon = 0.75>(h, g)"
     check(nodes, {"x": np.float32([[0.5, -0.5]])}, is_own=False, g=np.float32([2, 3]))
 

@@ -86,6 +86,8 @@ def assert_as_close_as_the_peer(original, quantized, x):
     [("QUInt8", "QInt8", True), ("QInt8", "QInt8", False), ("QUInt8", "QUInt8", False)],
 )
 def test_a_static_model_stays_in_bytes(tmp_path, form, activations, weights, per_channel):
+    if form == "QOperator" and per_channel:
+        pytest.importorskip("onnxruntime", "1.23", reason="its quantiser fails on this network")
     options = {"weight_type": quantization.QuantType[weights], "per_channel": per_channel}
     # Where the CPU lacks VNNI, ONNX Runtime's sums saturate unless the weights have 7 bits.
     model = statically(network(), tmp_path, SHAPE, form, activations, reduce_range=True, **options)
