@@ -154,9 +154,8 @@ class Device(Sizeless):
         options = {"dtype": self.dtype(dtype), "device": self.handle}
         if value is None:
             return self.xp.empty(shape, **options)
-        if (
-            value == 0 and math.copysign(1, value) > 0
-        ):  # NumPy's zeros take no time until they are read
+        # NumPy's zeros take no time until they are read.
+        if value == 0 and math.copysign(1, value) > 0:
             return self.xp.zeros(shape, **options)
         return self.xp.full(shape, value, **options)
 

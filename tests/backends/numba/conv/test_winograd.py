@@ -69,6 +69,14 @@ def test_winograd_around_its_tile_and_a_vector_of_channels(cpu, dtype):
         check_convolution("row.winograd4", dtype, *shapes, pad=1)
 
 
+@pytest.mark.parametrize("channels", [1, 2, 3])
+def test_few_channels_share_a_vector_among_the_phases_of_a_stride(channels):
+    for width, stride in itertools.product((7, 12, 41), [(2, 2), (2, 1), (1, 4)]):
+        weight = (16, channels, *(2 * step + 1 for step in stride))
+        shapes = (2, channels, 11, width), weight
+        check_convolution("numba.winograd4", "float32", *shapes, stride=stride, pad=2)
+
+
 @pytest.mark.parametrize(("taps", "dilate"), [(8, 1), (11, 3), (16, 1), (40, 2)])
 def test_a_long_kernel_is_summed_in_runs_of_taps(taps, dilate):
     random, params = np.random.default_rng(0), {"dilate": dilate, "pad": 5}
