@@ -1,5 +1,6 @@
 """Draws problems of the convolution family, and runs them on every kernel that can take them."""
 
+import gc
 import json
 import tracemalloc
 from pathlib import Path
@@ -275,13 +276,16 @@ def check_as(operator, *arrays, **params):
 def held_by(call):
     """Return a call's result, and the most memory that it held beside it, once warm."""
     call()
-    scratch.release()  # Numba's kernels keep theirs from one call to the next
-    tracemalloc.start()
+    gc.disable()  # a collection empties Python's free lists, and filling them again would count
     try:
+        call()
+        scratch.release()  # Numba's kernels keep theirs from one call to the next
+        tracemalloc.start()
         result = call()
         return result, tracemalloc.get_traced_memory()[1] - result.nbytes
     finally:
         tracemalloc.stop()
+        gc.enable()
 
 
 def temporary_bytes(*arrays, operator="Convolution", **params):

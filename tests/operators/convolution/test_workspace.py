@@ -38,7 +38,7 @@ def test_temporary_memory_stays_within_the_workspace(operator, name, layout):
         with opreg.config(num_threads=2, backend=kernel):
             result, held = held_by(call)
         copies = padded_bytes(name)
-        if kernel.startswith("numba."):
+        if kernel.startswith(("numba.", "via.live_rows")):  # whose rows run on the former
             copies = padded_bytes(name, rewrites) + packed_bytes(operator, name)
         assert held <= WORKSPACE_MB * 2**20 + copies, kernel
         results.append((kernel, result))
