@@ -35,9 +35,15 @@ def judge(layer: Layer, is_bound: bool, rounds: int) -> Outcome:
     explanation = contenders.explanation(layer, is_bound)
     chosen = str(explanation.chosen)
     prepare = contenders.opreg_bound if is_bound else contenders.opreg_invoked
+    # Without AMX, its kernels give no estimate, and would run on a slow stand-in.
+    rows = (
+        row
+        for row in explanation.candidates
+        if row.estimated_seconds is not None or not row.kernel.startswith("numba.split")
+    )
     calls = {
         row.kernel: prepare(layer, row.kernel)
-        for row in explanation.candidates
+        for row in rows
         if row.kernel == chosen or (row.eligible and row.kernel.startswith(_RIVALS))
     }
     expected, seconds = calls["numpy.im2col"](), {}
