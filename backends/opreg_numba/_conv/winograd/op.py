@@ -267,7 +267,7 @@ class WinogradOp(PanelOp):
                 plan, grid, sources, overhangs.order, layout, self._product_error, self._least_peak
             ),
             gain=recipe.gain,
-            # Planes crowd into a few sets of the second cache, and would be gone before their turn.
+            # With planes, fetching ahead takes as long as it saves.
             ahead=Lookahead(0, 0, 0, 0) if work.is_planar else lookahead_for(plan, products),
         )
         self.adopt(job_of(_winograd_task.compile(work.outer), record, plan, layout))
