@@ -187,14 +187,8 @@ class Plan:
         """Like `run`, for an `out` and inputs that are known to be as a kernel needs them."""
         if open_traces.get():
             self.run(inputs, out)
-            return
-        token = local_settings.set(self.inner_settings)  # `_guarded`, written out as in `_compute`
-        try:
-            self._op.compute(out, *inputs)
-        except Exception as error:
-            self._raise_blamed(error)
-        finally:
-            local_settings.reset(token)
+        else:
+            self._guarded(self._op.compute, out, *inputs)
 
     def _compute(self, result: Array, inputs: list[Any]) -> Any:
         for name in self._checked_inputs:

@@ -60,10 +60,13 @@ class Lookahead(NamedTuple):
     target_steps: Size
 
 
+NO_LOOKAHEAD = Lookahead(0, 0, 0, 0)
+
+
 def lookahead_of(vectors: Vectors, pays: Any, source_steps: int, target_steps: int) -> Lookahead:
     """`pays` is 0 or 1, and may be open."""
     if type(pays) is int and not pays:
-        return Lookahead(0, 0, 0, 0)
+        return NO_LOOKAHEAD
     return Lookahead(_start.compile(vectors), _step.compile() * pays, source_steps, target_steps)
 
 

@@ -45,7 +45,7 @@ from opreg_numba._jit.routine import Routine
 from opreg_numba._micro import staging
 from opreg_numba._micro.buffers import off_the_same_sets
 from opreg_numba._micro.gather_tile import Product, Products, TileVariant, compute, multiply
-from opreg_numba._micro.lookahead import SOURCE, TARGET, Lookahead, Walks
+from opreg_numba._micro.lookahead import NO_LOOKAHEAD, SOURCE, TARGET, Lookahead, Walks
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._products.matrix import Matrix
 from opreg_numba._products.split import Range, is_out_of_range
@@ -310,7 +310,7 @@ class WeightGradientOp(JobOp):
             gradient=layout.reserve(plan.target.size),
             gradient_size=plan.target.size - vectors.lanes,
             sums=layout.reserve(max(plan.panel_size, slot * math.prod(split.sizes[4:]))),
-            ahead=Lookahead(0, 0, 0, 0) if plan.is_split else lookahead_for(plan, stages.products),
+            ahead=NO_LOOKAHEAD if plan.is_split else lookahead_for(plan, stages.products),
         )
         task = _gradient_task.compile(_Variant(vectors, plan.is_split))
         tasks, cycles = record.chunks * plan.slabs, plan.cycles / plan.rounds

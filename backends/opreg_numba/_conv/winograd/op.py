@@ -42,7 +42,7 @@ from opreg_numba._micro import staging
 from opreg_numba._micro.buffers import interleaved
 from opreg_numba._micro.epilogue import activation_of
 from opreg_numba._micro.gather_tile import Products, TileVariant, compute
-from opreg_numba._micro.lookahead import TARGET, Lookahead, Walks
+from opreg_numba._micro.lookahead import NO_LOOKAHEAD, TARGET, Lookahead, Walks
 from opreg_numba._micro.staging import Region, region_of
 from opreg_numba._micro.widening import widened
 from opreg_numba._runtime.boxes import balanced
@@ -268,7 +268,7 @@ class WinogradOp(PanelOp):
             ),
             gain=recipe.gain,
             # With planes, fetching ahead takes as long as it saves.
-            ahead=Lookahead(0, 0, 0, 0) if work.is_planar else lookahead_for(plan, products),
+            ahead=NO_LOOKAHEAD if work.is_planar else lookahead_for(plan, products),
         )
         self.adopt(job_of(_winograd_task.compile(work.outer), record, plan, layout))
         self._inspector = inspector_of(work)
